@@ -1,0 +1,16 @@
+//! The file that holds a compiled extension: written by the compiler, read by server and client.
+//!
+//! ```text
+//! "SPLX"  format: u32  lengths: 3 × u32  BLAKE3 of all else: 32 bytes  manifest  library  source
+//! ```
+//!
+//! Integers are little-endian, the manifest and the source are JSON, and the library is an ELF
+//! shared object. This crate is internal to Splinter, and its API may change in any release.
+
+mod file;
+mod manifest;
+mod shape;
+
+pub use file::{Artifact, Error, FORMAT, Hash};
+pub use manifest::{Manifest, Parameter, Signature, Source};
+pub use shape::{Field, Shape, Variant};

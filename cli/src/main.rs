@@ -1,0 +1,3 @@
+//! The `splinter` command.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The trusted compiler for Splinter extensions.

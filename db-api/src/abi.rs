@@ -1,0 +1,128 @@
+//! The C ABI between a compiled extension (the guest) and the process that runs it (the host).
+//!
+//! Only integers and byte ranges cross it. The guest imports no symbol and has no writable data,
+//! so it finds its host through its stack: a call runs inside a region aligned to
+//! [`REGION_BYTES`], and the [`Host`] table lies [`HOST_OFFSET`] bytes into that region.
+//!
+//! The host owns all that a call holds. A host function that meets a limit does not return: it
+//! ends the call, and no guest code runs again.
+
+/// The version of this ABI, recorded in every artifact.
+pub const VERSION: u32 = 1;
+
+/// The one symbol that a guest exports, an [`Entry`].
+pub const ENTRY_SYMBOL: &str = "splinter_resume";
+
+/// The size and alignment of the region that holds a call's stack.
+pub const REGION_BYTES: usize = 16 << 20;
+
+/// Where in the region the [`Host`] table lies. The stack grows down from below it.
+pub const HOST_OFFSET: usize = REGION_BYTES - 4096;
+
+/// The alignment of every stored value.
+pub const VALUE_ALIGN: usize = 8;
+
+/// The longest name of a table, in bytes.
+pub const TABLE_NAME_BYTES_MAX: usize = 255;
+
+/// Runs function number `function` until it must wait.
+///
+/// `task` is 0 at first and afterwards what the last run returned. The last run does not return,
+/// but calls [`Host::finish`]. The arguments stay in place for the whole call.
+pub type Entry = unsafe extern "C" fn(function: u32, task: usize, arguments: Range) -> usize;
+
+/// A range of bytes.
+#[repr(C)]
+#[derive(Clone, Copy, Debug)]
+pub struct Range {
+    /// The first byte; never null.
+    pub start: *const u8,
+    /// The number of bytes.
+    pub len: usize,
+}
+
+impl Range {
+    /// The range that `bytes` covers.
+    #[inline]
+    pub const fn of(bytes: &[u8]) -> Self {
+        Self { start: bytes.as_ptr(), len: bytes.len() }
+    }
+
+    /// The bytes in the range.
+    ///
+    /// # Safety
+    ///
+    /// The range must be readable, and stay unchanged, for `'a`.
+    #[inline]
+    pub const unsafe fn bytes<'a>(self) -> &'a [u8] {
+        // SAFETY: the caller's promise.
+        unsafe { core::slice::from_raw_parts(self.start, self.len) }
+    }
+}
+
+/// [`Host::get`]: the key has no value.
+pub const ABSENT: u32 = 0;
+/// [`Host::get`]: the value is in `value`, and stays there until the call ends.
+pub const PRESENT: u32 = 1;
+/// [`Host::get`]: this, or anything above it, is a ticket for [`Host::redeem`].
+pub const FIRST_TICKET: u32 = 2;
+
+/// A time to live that never ends.
+pub const FOREVER: u64 = u64::MAX;
+
+/// A time to live in whole milliseconds, rounded up.
+pub fn ttl_ms(ttl: core::time::Duration) -> u64 {
+    u64::try_from(ttl.as_nanos().div_ceil(1_000_000)).unwrap_or(FOREVER)
+}
+
+/// The first millisecond since the Unix epoch in which a record written at `now_us` is absent.
+pub fn expiry_ms(now_us: u64, ttl_ms: u64) -> u64 {
+    // Rounding up keeps a record for all of its time, and no time at all means absent at once.
+    if ttl_ms == 0 { 0 } else { now_us.div_ceil(1000).saturating_add(ttl_ms) }
+}
+
+/// [`Host::finish`]: the payload is the encoded result.
+pub const RETURNED: u32 = 0;
+/// [`Host::finish`]: the payload is the message of the function's own error.
+pub const FAILED: u32 = 1;
+/// [`Host::finish`]: as [`FAILED`], and `code` is the application's code.
+pub const FAILED_WITH_CODE: u32 = 2;
+/// [`Host::finish`]: the payload says why the arguments do not fit the parameters.
+pub const BAD_ARGUMENTS: u32 = 3;
+/// [`Host::finish`]: the payload is a panic's message and place.
+pub const PANICKED: u32 = 4;
+
+/// What a guest can ask of its host. Later versions of the ABI only add to the end.
+#[repr(C)]
+pub struct Host {
+    /// Looks a key up: [`ABSENT`], [`PRESENT`], or a ticket, with which the guest should suspend.
+    pub get: unsafe extern "C" fn(table: Range, key: Range, value: *mut Range) -> u32,
+    /// Answers as `get` does, for a ticket that `get` gave out.
+    pub redeem: unsafe extern "C" fn(ticket: u32, value: *mut Range) -> u32,
+    /// Buffers a write.
+    pub put: unsafe extern "C" fn(table: Range, key: Range, value: Range, ttl_ms: u64),
+    /// Buffers a delete.
+    pub delete: unsafe extern "C" fn(table: Range, key: Range),
+    /// Makes a record with a zeroed value for the guest to fill, and returns its number.
+    pub draft: unsafe extern "C" fn(table: Range, key: Range, len: usize, at: *mut *mut u8) -> u32,
+    /// Buffers a write of a draft, which the guest then no longer touches.
+    pub put_draft: unsafe extern "C" fn(draft: u32, ttl_ms: u64),
+    /// Returns 1 if the slice is used up and the guest should suspend, else 0.
+    pub checkpoint: unsafe extern "C" fn() -> u32,
+    /// The attempt's time, in microseconds since the Unix epoch.
+    pub now_us: unsafe extern "C" fn() -> u64,
+    /// The attempt's seed.
+    pub seed: unsafe extern "C" fn() -> u64,
+    /// Allocates from the call's heap.
+    pub allocate: unsafe extern "C" fn(size: usize, align: usize) -> *mut u8,
+    /// Returns a block to the call's heap.
+    pub release: unsafe extern "C" fn(block: *mut u8, size: usize, align: usize),
+    /// Ends the call.
+    pub finish: unsafe extern "C" fn(status: u32, code: u32, payload: Range) -> !,
+    /// C's `memmove`, which also serves as `memcpy`.
+    pub copy: unsafe extern "C" fn(to: *mut u8, from: *const u8, len: usize) -> *mut u8,
+    /// C's `memset`.
+    pub fill: unsafe extern "C" fn(to: *mut u8, byte: i32, len: usize) -> *mut u8,
+    /// C's `memcmp`.
+    pub compare: unsafe extern "C" fn(left: *const u8, right: *const u8, len: usize) -> i32,
+}

@@ -1,0 +1,134 @@
+//! The handle through which a function reaches its tenant's tables.
+
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Key, ReadBuf, Result, WriteBuf, abi, backend, codec};
+
+/// The name of one of the tenant's tables. A table appears when it is first written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Table<'a>(&'a str);
+
+impl<'a> Table<'a> {
+    /// Names a table, in a constant or at run time. A name has 1 to 255 bytes.
+    pub const fn new(name: &'a str) -> Self {
+        Self(name)
+    }
+
+    /// The table's name.
+    pub const fn name(self) -> &'a str {
+        self.0
+    }
+}
+
+/// One call's view of the store.
+///
+/// A call sees its own writes. They take effect together if it returns `Ok`, and not at all if it
+/// fails. A call may be started again, on either side of the network, so it should have no
+/// meaning beyond its writes and its result. Going past a limit ends the call at once.
+pub struct Db {
+    pub(crate) store: backend::Store,
+}
+
+impl Db {
+    /// Reads a value.
+    #[inline]
+    pub async fn get(&self, table: Table<'_>, key: impl Key) -> Result<Option<ReadBuf>> {
+        let lookup = self.store.get(table.0, key.key_bytes().as_ref());
+        Ok(lookup.await.map(ReadBuf))
+    }
+
+    /// Reads several values, in the order of their keys. On a client this is one round trip.
+    pub async fn multiget<K: Key>(
+        &self,
+        table: Table<'_>,
+        keys: impl IntoIterator<Item = K>,
+    ) -> Result<Vec<Option<ReadBuf>>> {
+        let ask = |key: K| self.store.get(table.0, key.key_bytes().as_ref());
+        let lookups: Vec<_> = keys.into_iter().map(ask).collect();
+        let mut values = Vec::with_capacity(lookups.len());
+        for lookup in lookups {
+            values.push(lookup.await.map(ReadBuf));
+        }
+        Ok(values)
+    }
+
+    /// Reads a value written by [`Db::put_as`].
+    pub async fn get_as<T: DeserializeOwned>(
+        &self,
+        table: Table<'_>,
+        key: impl Key,
+    ) -> Result<Option<T>> {
+        self.get(table, key).await?.map(|value| value.decode()).transpose()
+    }
+
+    /// Writes a value, and clears any time to live that the key had.
+    #[inline]
+    pub fn put(&self, table: Table<'_>, key: impl Key, value: impl AsRef<[u8]>) -> Result<()> {
+        self.store.put(table.0, key.key_bytes().as_ref(), value.as_ref(), abi::FOREVER);
+        Ok(())
+    }
+
+    /// Writes a value that expires `ttl` after [`Db::now`], rounded up to a millisecond.
+    pub fn put_for(
+        &self,
+        table: Table<'_>,
+        key: impl Key,
+        value: impl AsRef<[u8]>,
+        ttl: Duration,
+    ) -> Result<()> {
+        self.store.put(table.0, key.key_bytes().as_ref(), value.as_ref(), abi::ttl_ms(ttl));
+        Ok(())
+    }
+
+    /// Writes a serde value, in the encoding of arguments and results.
+    pub fn put_as<T: Serialize + ?Sized>(
+        &self,
+        table: Table<'_>,
+        key: impl Key,
+        value: &T,
+    ) -> Result<()> {
+        self.put(table, key, codec::encode(value)?)
+    }
+
+    /// Makes a zeroed value of `len` bytes, to fill in place and then [`put`](WriteBuf::put).
+    pub fn alloc(&self, table: Table<'_>, key: impl Key, len: usize) -> Result<WriteBuf<'_>> {
+        Ok(WriteBuf { db: self, draft: self.store.draft(table.0, key.key_bytes().as_ref(), len) })
+    }
+
+    /// Removes a key, if it is there.
+    #[inline]
+    pub fn delete(&self, table: Table<'_>, key: impl Key) -> Result<()> {
+        self.store.delete(table.0, key.key_bytes().as_ref());
+        Ok(())
+    }
+
+    /// Lets other calls run if this one has used up its slice, and costs a clock reading if not.
+    ///
+    /// Await it every few microseconds of a long computation. A call can be moved to its client
+    /// only where it awaits.
+    #[inline]
+    pub async fn yield_now(&self) {
+        self.store.checkpoint().await;
+    }
+
+    /// The server's time since the Unix epoch when this attempt began. It does not advance during
+    /// the call, and calls do not commit in the order of their times.
+    pub fn now(&self) -> Duration {
+        Duration::from_micros(self.store.now_us())
+    }
+
+    /// A number drawn for this attempt, to seed a generator. It is not secret.
+    pub fn seed(&self) -> u64 {
+        self.store.seed()
+    }
+}
+
+impl core::fmt::Debug for Db {
+    fn fmt(&self, formatter: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        formatter.debug_struct("Db").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,130 @@
+//! The back end of [`Db`](crate::Db) inside a compiled extension.
+
+use core::marker::PhantomData;
+use core::pin::Pin;
+use core::task::{Context, Poll};
+
+use super::host;
+use crate::abi::{self, Range};
+
+/// The host's store. The marker keeps it `!Send`, as the back end for tests is.
+pub(crate) struct Store(PhantomData<*const ()>);
+
+/// A value that the host keeps in place until the call ends.
+#[derive(Clone)]
+pub(crate) struct Value(Range);
+
+impl Value {
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: a guest has no statics, so no `Value` outlives its call.
+        unsafe { self.0.bytes() }
+    }
+}
+
+/// The value of a record that the host has made and nobody else sees yet.
+pub(crate) struct Draft {
+    number: u32,
+    start: *mut u8,
+    len: usize,
+}
+
+impl Draft {
+    #[inline]
+    pub(crate) fn bytes(&self) -> &[u8] {
+        // SAFETY: the host zeroed these bytes and leaves them alone until `put_draft`.
+        unsafe { core::slice::from_raw_parts(self.start, self.len) }
+    }
+
+    #[inline]
+    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
+        // SAFETY: as in `bytes`, and a draft cannot be cloned.
+        unsafe { core::slice::from_raw_parts_mut(self.start, self.len) }
+    }
+}
+
+/// A read that the host has been told of.
+pub(crate) struct Lookup {
+    status: u32,
+    value: Range,
+}
+
+impl Future for Lookup {
+    type Output = Option<Value>;
+
+    #[inline]
+    fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
+        if self.status >= abi::FIRST_TICKET {
+            // SAFETY: the ticket is the host's own, and `value` is writable.
+            self.status = unsafe { (host().redeem)(self.status, &raw mut self.value) };
+        }
+        match self.status {
+            abi::ABSENT => Poll::Ready(None),
+            abi::PRESENT => Poll::Ready(Some(Value(self.value))),
+            _ => Poll::Pending,
+        }
+    }
+}
+
+impl Store {
+    pub(crate) fn new() -> Self {
+        Self(PhantomData)
+    }
+
+    #[inline]
+    pub(crate) fn get(&self, table: &str, key: &[u8]) -> Lookup {
+        let mut value = Range::of(&[]);
+        // SAFETY: the ranges are live slices, and `value` is writable.
+        let status = unsafe { (host().get)(name(table), Range::of(key), &raw mut value) };
+        Lookup { status, value }
+    }
+
+    #[inline]
+    pub(crate) fn put(&self, table: &str, key: &[u8], value: &[u8], ttl_ms: u64) {
+        // SAFETY: the ranges are live slices.
+        unsafe { (host().put)(name(table), Range::of(key), Range::of(value), ttl_ms) }
+    }
+
+    #[inline]
+    pub(crate) fn delete(&self, table: &str, key: &[u8]) {
+        // SAFETY: the ranges are live slices.
+        unsafe { (host().delete)(name(table), Range::of(key)) }
+    }
+
+    pub(crate) fn draft(&self, table: &str, key: &[u8], len: usize) -> Draft {
+        let mut start = core::ptr::null_mut();
+        // SAFETY: the ranges are live slices, and `start` is writable.
+        let number = unsafe { (host().draft)(name(table), Range::of(key), len, &raw mut start) };
+        Draft { number, start, len }
+    }
+
+    pub(crate) fn put_draft(&self, draft: Draft, ttl_ms: u64) {
+        // SAFETY: the draft is consumed, so the guest cannot change the record afterwards.
+        unsafe { (host().put_draft)(draft.number, ttl_ms) }
+    }
+
+    #[inline]
+    pub(crate) fn checkpoint(&self) -> impl Future<Output = ()> {
+        // SAFETY: the function has no precondition.
+        let mut suspend = unsafe { (host().checkpoint)() } != 0;
+        core::future::poll_fn(move |_| match core::mem::take(&mut suspend) {
+            true => Poll::Pending,
+            false => Poll::Ready(()),
+        })
+    }
+
+    pub(crate) fn now_us(&self) -> u64 {
+        // SAFETY: the function has no precondition.
+        unsafe { (host().now_us)() }
+    }
+
+    pub(crate) fn seed(&self) -> u64 {
+        // SAFETY: the function has no precondition.
+        unsafe { (host().seed)() }
+    }
+}
+
+#[inline]
+fn name(table: &str) -> Range {
+    Range::of(table.as_bytes())
+}

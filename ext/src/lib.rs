@@ -1,0 +1,1 @@
+//! Small extensions bundled with Splinter.

@@ -1,0 +1,1 @@
+//! Carriers for Splinter's messages (internal).

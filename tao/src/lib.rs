@@ -1,0 +1,1 @@
+//! A social graph on Splinter, with the operations of TAO.

@@ -1,0 +1,1 @@
+//! Splinter's messages, with no I/O (internal).
