@@ -1,1 +1,38 @@
-//! The trusted compiler for Splinter extensions.
+//! The trusted compiler: turns the [`Source`] of a Splinter extension into an [`Artifact`].
+//!
+//! ```no_run
+//! let source = splinter_build::read_source("counter")?;
+//! let artifact = splinter_build::Compiler::new().compile(&source)?;
+//! println!("{} is {}", artifact.manifest().name, artifact.hash());
+//! # Ok::<(), splinter_build::Error>(())
+//! ```
+//!
+//! A build script calls [`embed`] instead.
+//!
+//! ```text
+//! source ──rustc──▶ safe no_std rlib ─────────────┐
+//!    └─────syn────▶ signatures ──▶ shim ──rustc, LTO──▶ shared object ──▶ artifact
+//! ```
+//!
+//! An extension may use `core`, `alloc`, `splinter_api`, `serde`, `bytemuck`, `libm` and
+//! `blowfish`. This crate carries their source and builds them once, into a cache, so compiling
+//! needs a Rust toolchain and its linker but no network. With the same toolchain, the same source
+//! gives the same artifact.
+
+mod cache;
+mod compiler;
+mod diagnostics;
+mod embed;
+mod error;
+mod interface;
+mod rustc;
+mod shim;
+mod source;
+mod toolchain;
+mod toolkit;
+
+pub use compiler::Compiler;
+pub use embed::embed;
+pub use error::Error;
+pub use source::read_source;
+pub use splinter_artifact::{Artifact, Source};

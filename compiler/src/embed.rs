@@ -1,0 +1,72 @@
+//! Compiling an extension from a build script.
+
+use std::path::{Path, PathBuf};
+use std::{env, fs, process};
+
+use crate::error::IoContext;
+use crate::{Compiler, Error, cache, read_source};
+
+/// Compiles the extension at `path` (see [`read_source`]) to `$OUT_DIR/<name>.splinter`.
+///
+/// Call it from a build script. Cargo runs the script again when the extension changes. If the
+/// extension does not compile, this prints why and ends the script, which fails the build.
+///
+/// ```no_run
+/// splinter_build::embed("functions/counter.rs");
+/// ```
+///
+/// The package then has the artifact's bytes as
+/// `include_bytes!(concat!(env!("OUT_DIR"), "/counter.splinter"))`. They are for the machine that
+/// builds. The cache is in `SPLINTER_CACHE_DIR`, or else in cargo's target folder.
+///
+/// # Panics
+///
+/// Outside a build script, where `OUT_DIR` is not set.
+pub fn embed(path: impl AsRef<Path>) {
+    let path = path.as_ref();
+    let out_dir = env::var_os("OUT_DIR").expect("`embed` is for build scripts, which have OUT_DIR");
+    for input in inputs(path) {
+        println!("cargo::rerun-if-changed={}", input.display());
+    }
+    if let (Ok(host), Ok(target)) = (env::var("HOST"), env::var("TARGET"))
+        && host != target
+    {
+        println!("cargo::warning={} is compiled for {host}, not for {target}", path.display());
+    }
+    if let Err(error) = compile_into(path, Path::new(&out_dir)) {
+        eprintln!("{}: {error}", path.display());
+        process::exit(1);
+    }
+}
+
+/// What cargo should watch. A crate's whole folder would include its `target`.
+fn inputs(path: &Path) -> Vec<PathBuf> {
+    let manifest = path.join("Cargo.toml");
+    if manifest.exists() { vec![manifest, path.join("src")] } else { vec![path.into()] }
+}
+
+fn compile_into(path: &Path, out_dir: &Path) -> Result<(), Error> {
+    let source = read_source(path)?;
+    let cache_dir = cache::chosen_dir().unwrap_or_else(|| cache_beside(out_dir));
+    let artifact = Compiler::new().with_cache_dir(cache_dir).compile(&source)?;
+    let file = out_dir.join(format!("{}.splinter", source.name));
+    fs::write(&file, artifact.bytes()).doing("write", &file)
+}
+
+/// A cache that packages share, given that `out_dir` is `TARGET/PROFILE/build/PACKAGE/out`.
+fn cache_beside(out_dir: &Path) -> PathBuf {
+    let build = out_dir.ancestors().take(4).find(|folder| folder.ends_with("build"));
+    build.and_then(|build| build.parent()?.parent()).unwrap_or(out_dir).join("splinter-cache")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_cache_stays_inside_the_target_folder() {
+        let cache = |out_dir| cache_beside(Path::new(out_dir));
+        assert_eq!(cache("/a/target/debug/build/b-1/out"), Path::new("/a/target/splinter-cache"));
+        assert_eq!(cache("/build/a/b/c/d/out"), Path::new("/build/a/b/c/d/out/splinter-cache"));
+    }
+}

@@ -1,0 +1,169 @@
+//! The crate's tree of modules, with the names that each one defines and imports.
+
+use std::collections::{HashMap, HashSet};
+
+use proc_macro2::TokenStream;
+use syn::ext::IdentExt;
+use syn::{Ident, Item, UseTree, Visibility};
+
+use super::attributes::{Attributes, Cfg};
+use super::definition::Definition;
+use super::outline::{Outline, outline};
+use crate::Source;
+use crate::diagnostics::Complaint;
+use crate::source::ROOT;
+
+/// The number of the root module.
+pub(super) const ROOT_MODULE: usize = 0;
+
+/// Modules nested more deeply, and imports by longer paths, are not followed.
+const DEPTH_MAX: usize = 16;
+
+/// A path as its segments. They are shared, since one prefix can serve many imports.
+pub(super) type Path = Vec<std::rc::Rc<str>>;
+
+/// What is known of a crate.
+pub(super) struct Crate {
+    pub(super) modules: Vec<Module>,
+    /// The `pub async fn`s at the root.
+    pub(super) functions: Vec<(syn::Signature, Attributes)>,
+}
+
+#[derive(Default)]
+pub(super) struct Module {
+    pub(super) parent: usize,
+    pub(super) children: HashMap<String, usize>,
+    pub(super) types: HashMap<String, Definition>,
+    pub(super) imports: HashMap<String, Path>,
+    /// The paths before each `::*`.
+    pub(super) globs: Vec<Path>,
+}
+
+impl Crate {
+    /// Parses the root and the modules below it. Only a function that cannot be read is an error:
+    /// any other item is left out, which makes the types that depend on it opaque.
+    pub(super) fn parse(source: &Source, cfg: &Cfg) -> Result<Self, Complaint> {
+        let tokens = source.files[ROOT].parse().map_err(|error: proc_macro2::LexError| {
+            Complaint { message: error.to_string(), line: error.span().start().line }
+        })?;
+        let parsed = Self { modules: vec![Module::default()], functions: Vec::new() };
+        let mut parser = Parser { source, cfg, parsed, files_read: HashSet::from([ROOT.into()]) };
+        parser.module(ROOT_MODULE, tokens, &["src"])?;
+        Ok(parser.parsed)
+    }
+}
+
+struct Parser<'a> {
+    source: &'a Source,
+    cfg: &'a Cfg,
+    parsed: Crate,
+    files_read: HashSet<String>,
+}
+
+impl Parser<'_> {
+    /// Reads the items of a module whose children's files are in `folder`.
+    fn module(&mut self, id: usize, tokens: TokenStream, folder: &[&str]) -> Result<(), Complaint> {
+        for outline in outline(tokens) {
+            match outline.parse() {
+                Ok(item) => self.item(id, item, outline, folder)?,
+                Err(why) if outline.is_function && id == ROOT_MODULE => {
+                    let message = format!("this function's signature cannot be read: {why}");
+                    return Err(Complaint { message, line: outline.line });
+                }
+                Err(_) => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn item(
+        &mut self,
+        id: usize,
+        item: Item,
+        outline: Outline,
+        folder: &[&str],
+    ) -> Result<(), Complaint> {
+        let Some(attributes) = Attributes::active(attributes_of(&item), self.cfg) else {
+            return Ok(());
+        };
+        let module = &mut self.parsed.modules[id];
+        let mut define = |name, definition| drop(module.types.insert(name, definition));
+        match item {
+            Item::Struct(it) => define(plain(&it.ident), Definition::of_struct(id, &it, self.cfg)),
+            Item::Enum(it) => define(plain(&it.ident), Definition::of_enum(id, &it, self.cfg)),
+            Item::Type(it) => define(plain(&it.ident), Definition::of_alias(id, it)),
+            Item::Use(it) => module.import(Path::new(), &it.tree),
+            Item::Mod(it) if !attributes.has("path") && folder.len() < DEPTH_MAX => {
+                self.child(id, &plain(&it.ident), outline.module_body, folder)?;
+            }
+            Item::Fn(it) if id == ROOT_MODULE && matches!(it.vis, Visibility::Public(_)) => {
+                self.parsed.functions.push((it.sig, attributes));
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn child(
+        &mut self,
+        parent: usize,
+        name: &str,
+        body: Option<TokenStream>,
+        folder: &[&str],
+    ) -> Result<(), Complaint> {
+        let id = self.parsed.modules.len();
+        self.parsed.modules.push(Module { parent, ..Module::default() });
+        self.parsed.modules[parent].children.insert(name.into(), id);
+        let folder = [folder, &[name]].concat();
+        let tokens = body.or_else(|| self.file(&folder.join("/")));
+        self.module(id, tokens.unwrap_or_default(), &folder)
+    }
+
+    /// The tokens of a module's file, the first time that they are asked for.
+    fn file(&mut self, stem: &str) -> Option<TokenStream> {
+        let paths = [format!("{stem}.rs"), format!("{stem}/mod.rs")];
+        let path = paths.into_iter().find(|path| self.source.files.contains_key(path))?;
+        let text = &self.source.files[&path];
+        self.files_read.insert(path).then(|| text.parse().ok())?
+    }
+}
+
+impl Module {
+    fn import(&mut self, mut path: Path, tree: &UseTree) {
+        let mut bind = |mut path: Path, target: &Ident, alias: Option<&Ident>| {
+            if target != "self" {
+                path.push(plain(target).into());
+            }
+            let name = alias.map(plain).or(path.last().map(|last| last.to_string()));
+            self.imports.insert(name.unwrap_or_default(), path);
+        };
+        match tree {
+            UseTree::Name(it) => bind(path, &it.ident, None),
+            UseTree::Rename(it) => bind(path, &it.ident, Some(&it.rename)),
+            UseTree::Glob(_) => self.globs.push(path),
+            UseTree::Group(it) => it.items.iter().for_each(|tree| self.import(path.clone(), tree)),
+            UseTree::Path(it) if path.len() < DEPTH_MAX => {
+                path.push(plain(&it.ident).into());
+                self.import(path, &it.tree);
+            }
+            _ => {}
+        }
+    }
+}
+
+/// A name without its `r#`.
+pub(super) fn plain(name: &Ident) -> String {
+    name.unraw().to_string()
+}
+
+fn attributes_of(item: &Item) -> &[syn::Attribute] {
+    match item {
+        Item::Struct(item) => &item.attrs,
+        Item::Enum(item) => &item.attrs,
+        Item::Type(item) => &item.attrs,
+        Item::Use(item) => &item.attrs,
+        Item::Mod(item) => &item.attrs,
+        Item::Fn(item) => &item.attrs,
+        _ => &[],
+    }
+}
