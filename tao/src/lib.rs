@@ -13,3 +13,6 @@ mod types;
 
 pub use edge_list::{Edge, EdgeList, ReadError, ReadProgress};
 pub use types::*;
+
+/// The compiled extension `tao`, ready to install on a server.
+pub const EXTENSION: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/tao.splinter"));

@@ -55,7 +55,7 @@ impl Preamble {
         Ok(())
     }
 
-    /// Takes a line that is neither blank nor a comment. Returns the layout if it is the first edge.
+    /// Takes a line that is neither blank nor a comment. Returns the layout at the first edge.
     pub(super) fn handle_line(
         &mut self,
         line: &Line<'_>,
