@@ -1,0 +1,7 @@
+//! Compiles the bundled extensions with the trusted compiler.
+
+fn main() {
+    for name in ["aggregate", "bank", "chase", "kv", "tree"] {
+        splinter_build::embed(format!("functions/{name}.rs"));
+    }
+}

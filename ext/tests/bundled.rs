@@ -1,0 +1,37 @@
+//! The embedded artifacts are whole, and offer the functions that scripts call.
+
+use splinter_artifact::Artifact;
+
+/// Every function, with `?` before those that only read.
+const OFFERED: &str = "\
+?aggregate.sum(list: u64) -> u64
+aggregate.put_list(list: u64, keys: &[u64])
+aggregate.put_value(key: u64, value: u64, rest: Option<&[u8]>)
+bank.open(id: u64, balance: u64)
+?bank.balance(id: u64) -> u64
+bank.transfer(from: u64, to: u64, amount: u64)
+?bank.total(first: u64, count: u64) -> u64
+?chase.run(start: u64, reads: u32, rounds: u64, yielding: bool) -> u64
+?kv.get(table: &str, key: &[u8]) -> Option<ReadBuf>
+kv.put(table: &str, key: &[u8], value: &[u8])
+kv.delete(table: &str, key: &[u8]) -> bool
+?kv.multiget(table: &str, keys: Vec<&[u8]>) -> Vec<Option<ReadBuf>>
+kv.increment(table: &str, key: &[u8], amount: i64) -> i64
+kv.compare_and_swap(table: &str, key: &[u8], expected: Option<&[u8]>, new: Option<&[u8]>) -> bool
+?tree.find(key: u64) -> Option<u64>
+tree.insert(key: u64, value: u64) -> Option<u64>";
+
+#[test]
+fn the_artifacts_offer_their_documented_functions() {
+    let mut offered = Vec::new();
+    for &(name, bytes) in splinter_ext::ALL {
+        let artifact = Artifact::parse(bytes.to_vec()).unwrap();
+        assert_eq!(artifact.manifest().name, name);
+        for function in &artifact.manifest().functions {
+            assert!(!function.doc.is_empty() && !function.server_only, "{function}");
+            let mark = if function.read_only { "?" } else { "" };
+            offered.push(format!("{mark}{name}.{function}"));
+        }
+    }
+    assert_eq!(offered, OFFERED.lines().collect::<Vec<_>>());
+}
