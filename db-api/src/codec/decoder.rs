@@ -4,8 +4,8 @@ use serde::de::value::{MapAccessDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
 use super::{
-    ARRAY, BIG_NEGATIVE, BIG_UNSIGNED, BYTES, Error, FALSE, FLOAT_32, FLOAT_64, MAJOR_MASK, MAP,
-    NEGATIVE, NULL, TEXT, TRUE, UNSIGNED,
+    ARRAY, BIG_NEGATIVE, BIG_UNSIGNED, BYTES, Error, FALSE, FLOAT_16, FLOAT_32, FLOAT_64,
+    MAJOR_MASK, MAP, NEGATIVE, NULL, TEXT, TRUE, UNSIGNED,
 };
 
 /// How deeply arrays and maps may nest, so that decoding cannot exhaust a stack.
@@ -37,6 +37,18 @@ enum Item<'a> {
 #[cold]
 fn malformed(what: &str) -> Error {
     Error::new(format_args!("the encoded value {what}"))
+}
+
+/// Widens a 16-bit float, which other encoders write whenever it is exact.
+fn half_float(bits: u16) -> f32 {
+    let sign = u32::from(bits & 0x8000) << 16;
+    let (exponent, fraction) = (u32::from(bits >> 10 & 0x1f), bits & 0x3ff);
+    let magnitude = match exponent {
+        0 => (f32::from(fraction) / (1 << 24) as f32).to_bits(),
+        0x1f => f32::INFINITY.to_bits() | u32::from(fraction) << 13,
+        _ => (exponent + 127 - 15) << 23 | u32::from(fraction) << 13,
+    };
+    f32::from_bits(sign | magnitude)
 }
 
 impl<'a> Decoder<'a> {
@@ -135,9 +147,10 @@ impl<'a> Decoder<'a> {
             },
             (_, FALSE | TRUE) => Item::Bool(first == TRUE),
             (_, NULL) => Item::Null,
+            (_, FLOAT_16) => Item::Float32(half_float(number as u16)),
             (_, FLOAT_32) => Item::Float32(f32::from_bits(number as u32)),
             (_, FLOAT_64) => Item::Float64(f64::from_bits(number)),
-            _ => return Err(malformed("has a tag, a half float or an unknown simple value")),
+            _ => return Err(malformed("has a tag or an unknown simple value")),
         })
     }
 
@@ -222,9 +235,8 @@ impl<'a> Deserializer<'a> for &mut Decoder<'a> {
 
     fn deserialize_seq<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
         match self.head_of(BYTES) {
-            Some(len) => {
-                SeqDeserializer::new(self.bytes(len)?.iter().copied()).deserialize_any(visitor)
-            }
+            Some(len) => SeqDeserializer::new(self.bytes(len)?.iter().copied().map(Byte))
+                .deserialize_any(visitor),
             None => self.deserialize_any(visitor),
         }
     }
@@ -273,6 +285,45 @@ impl<'a> Deserializer<'a> for &mut Decoder<'a> {
     serde::forward_to_deserialize_any! {
         <W: Visitor<'a>>
         bool i128 u128 f32 f64 char unit unit_struct map struct ignored_any
+    }
+}
+
+/// An element of a byte string that is read as a sequence. Serde's own deserializer for a `u8`
+/// would not let it become an `Option` or a newtype, as any other integer can.
+struct Byte(u8);
+
+impl<'a> Deserializer<'a> for Byte {
+    type Error = Error;
+
+    #[inline]
+    fn deserialize_any<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_u8(self.0)
+    }
+
+    fn deserialize_option<V: Visitor<'a>>(self, visitor: V) -> Result<V::Value, Error> {
+        visitor.visit_some(self)
+    }
+
+    fn deserialize_newtype_struct<V>(self, _: Name, visitor: V) -> Result<V::Value, Error>
+    where
+        V: Visitor<'a>,
+    {
+        visitor.visit_newtype_struct(self)
+    }
+
+    serde::forward_to_deserialize_any! {
+        <W: Visitor<'a>>
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit
+        unit_struct seq tuple tuple_struct map struct enum identifier ignored_any
+    }
+}
+
+impl IntoDeserializer<'_, Error> for Byte {
+    type Deserializer = Self;
+
+    #[inline]
+    fn into_deserializer(self) -> Self {
+        self
     }
 }
 

@@ -3,7 +3,7 @@
 //! | serde | CBOR |
 //! | --- | --- |
 //! | integers | by value, whatever their width; bignums beyond 64 bits |
-//! | `f32`, `f64` | floats of that width, bit for bit |
+//! | `f32`, `f64` | floats of that width, bit for bit; half floats are read too |
 //! | `()`, `None` | null; `Some(x)` is `x` |
 //! | sequences and tuples | arrays, but byte strings when every element is a `u8` |
 //! | structs and maps | maps; fields by name |
@@ -11,6 +11,9 @@
 //!
 //! Serde hands `Vec<u8>` and `&[u8]` over as sequences, yet reads `&[u8]` only from bytes. The
 //! CBOR crates follow it, so a byte slice could not be an argument; hence this implementation.
+//!
+//! That has one cost. Inside an untagged or internally tagged enum, or a flattened field, serde
+//! buffers the value and will not read a byte string as a sequence: use `&[u8]` there, not `Vec<u8>`.
 
 mod arguments;
 mod byte_probe;
@@ -43,6 +46,7 @@ const BIG_NEGATIVE: u8 = TAG | 3;
 const FALSE: u8 = 0xf4;
 const TRUE: u8 = 0xf5;
 const NULL: u8 = 0xf6;
+const FLOAT_16: u8 = 0xf9;
 const FLOAT_32: u8 = 0xfa;
 const FLOAT_64: u8 = 0xfb;
 
