@@ -158,13 +158,12 @@ fn is_name(name: &str) -> bool {
 }
 
 fn is_path(path: &str) -> bool {
-    let plain = |part: &str| {
-        // A folder that ends in `.rs` could collide with a file.
-        !(part.is_empty() || part.starts_with('.') || part.ends_with(".rs"))
-            && !part.contains(|letter: char| letter.is_control() || letter == '\\')
-    };
+    // A folder that ends in `.rs` could collide with a file.
+    let plain = |part: &str| !(part.is_empty() || part.starts_with('.') || part.ends_with(".rs"));
     let within = path.strip_prefix("src/").and_then(|rest| rest.strip_suffix(".rs"));
-    path.len() <= PATH_BYTES_MAX && within.is_some_and(|within| within.split('/').all(plain))
+    path.len() <= PATH_BYTES_MAX
+        && !path.contains(|letter: char| letter.is_control() || letter == '\\')
+        && within.is_some_and(|within| within.split('/').all(plain))
 }
 
 /// Writes the files of a validated source below `folder`.

@@ -70,3 +70,75 @@ fn functions(source: &Source, cfg: &BTreeSet<String>) -> Verdict {
     }
     if complaints.is_empty() { Ok(functions) } else { Err(complaints) }
 }
+
+// These sources go to the reader alone: rustc would run out of stack or memory on them.
+#[cfg(test)]
+mod tests {
+    use splinter_artifact::Shape;
+
+    use super::*;
+
+    const BYTE: Shape = Shape::Integer { signed: false, bits: 8 };
+
+    fn verdict(root: String) -> Verdict {
+        let files = [("src/lib.rs".into(), root)].into();
+        read(&Source { name: "sample".into(), files }, &BTreeSet::new()).unwrap()
+    }
+
+    /// The shapes of `parameters`, given `items`.
+    fn shapes(items: &str, parameters: &str) -> Vec<Shape> {
+        let functions = verdict(format!("{items} pub async fn f(_: &Db, {parameters}) {{}}"));
+        functions.unwrap().remove(0).signature.parameters.into_iter().map(|it| it.shape).collect()
+    }
+
+    fn doubling_aliases() -> String {
+        let level = |n| format!("type T{n} = (T{0}, T{0});", n - 1);
+        (1..=64).map(level).collect::<String>() + "type T0 = u8;"
+    }
+
+    #[test]
+    fn a_type_that_expands_exponentially_is_opaque_and_spares_the_next() {
+        assert_eq!(shapes(&doubling_aliases(), "a: T64, b: T0"), [Shape::Opaque, BYTE]);
+    }
+
+    #[test]
+    fn many_large_types_together_make_a_bounded_manifest() {
+        let shapes = shapes(&doubling_aliases(), &"a: T9,".repeat(500));
+        assert!(matches!(shapes[0], Shape::Tuple { .. }) && shapes[499] == Shape::Opaque);
+        assert!(serde_json::to_vec(&shapes).unwrap().len() < 4 << 20);
+    }
+
+    #[test]
+    fn cycles_of_aliases_and_imports_end() {
+        let items = "type A = B<A>; type B<T> = B<(T, T)>; use self::C as D; use self::D as C;
+            mod m { pub use super::*; pub use crate::m::*; } use m::*;";
+        assert_eq!(shapes(items, "a: A, c: C, e: u8"), [Shape::Opaque, Shape::Opaque, BYTE]);
+    }
+
+    #[test]
+    fn deep_nesting_does_not_exhaust_the_stack() {
+        let tokens = outline::ITEM_TOKENS_MAX - 16;
+        for depth in [tokens, 100_000] {
+            let items = [
+                format!("type A = {}u8;", "&".repeat(depth)),
+                format!("type A = {}u8{};", "(".repeat(depth), ")".repeat(depth)),
+                format!("type A = {}u8{};", "B<".repeat(depth / 3), ">".repeat(depth / 3)),
+                format!("type A = [u8; {}0{}];", "{".repeat(depth), "}".repeat(depth)),
+                format!("async fn g() {{ {}0{} }}", "(".repeat(depth), ")".repeat(depth)),
+                "mod m {".repeat(depth) + &"}".repeat(depth),
+            ];
+            for items in items {
+                assert_eq!(shapes(&items, "a: u8"), [BYTE]);
+            }
+        }
+    }
+
+    #[test]
+    fn too_long_a_signature_and_too_many_functions_name_their_limits() {
+        let complaint = |root| verdict(root).err().unwrap().remove(0).message;
+        let long = format!("pub async fn f(_: &Db, _: ({})) {{}}", "u8,".repeat(3000));
+        assert!(complaint(long).contains("limit of 4096 tokens"));
+        let many = "pub async fn f(_: &Db) {}".repeat(FUNCTIONS_MAX + 1);
+        assert!(complaint(many).contains("limit of 1024 functions"));
+    }
+}

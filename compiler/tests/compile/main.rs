@@ -1,6 +1,10 @@
 //! The compiler through its public face. The tests are one program, so that they link once.
 
+mod errors;
+mod functions;
 mod library;
+mod shapes;
+mod sources;
 
 use splinter_build::{Artifact, Compiler, Error, Source};
 
