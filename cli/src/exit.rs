@@ -1,0 +1,76 @@
+//! How a command that fails ends: what it prints, and its exit status.
+
+use std::io;
+use std::process::ExitCode;
+
+use serde::Serialize;
+use splinter_client::ErrorKind;
+
+use crate::output::{self, printable_lines};
+
+/// The command line or an input file is at fault.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Usage(pub String);
+
+/// The exit statuses other than success. Scripts depend on their numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Status {
+    No = 1,
+    Usage = 2,
+    NoServer = 3,
+    OutcomeUnknown = 4,
+}
+
+/// An error as `--json` shows it.
+#[derive(Serialize)]
+struct Described {
+    kind: &'static str,
+    message: String,
+    code: Option<u32>,
+    may_have_taken_effect: bool,
+}
+
+/// Tells the user of `error`, and returns the status that goes with it.
+pub(crate) fn report(error: &anyhow::Error, json: bool) -> ExitCode {
+    // A reader that has seen enough, as `head` does, is no failure.
+    if error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    let (status, kind) = classify(error);
+    let from_client = error.downcast_ref::<splinter_client::Error>();
+    let described = Described {
+        kind,
+        message: format!("{error:#}"),
+        code: from_client.and_then(splinter_client::Error::application_code),
+        may_have_taken_effect: status == Status::OutcomeUnknown,
+    };
+    let code = described.code.map(|code| format!(" (code {code})")).unwrap_or_default();
+    output::note(format_args!("error: {}{code}", printable_lines(&described.message)));
+    if json {
+        // If standard output is gone too, the status and the line above still tell.
+        let _ = output::json(&serde_json::json!({ "error": described }));
+    }
+    ExitCode::from(status as u8)
+}
+
+fn classify(error: &anyhow::Error) -> (Status, &'static str) {
+    if let Some(error) = error.downcast_ref::<splinter_client::Error>() {
+        (client_status(error), error.kind().name())
+    } else if error.is::<Usage>() {
+        (Status::Usage, "usage")
+    } else if error.is::<splinter_tao::ReadError>() || error.is::<splinter_build::Error>() {
+        (Status::Usage, "bad_input")
+    } else {
+        (Status::No, ErrorKind::Other.name())
+    }
+}
+
+fn client_status(error: &splinter_client::Error) -> Status {
+    match error.kind() {
+        _ if error.may_have_taken_effect() => Status::OutcomeUnknown,
+        ErrorKind::Unreachable | ErrorKind::Disconnected | ErrorKind::Timeout => Status::NoServer,
+        ErrorKind::BadArguments | ErrorKind::Invalid | ErrorKind::Compile => Status::Usage,
+        _ => Status::No,
+    }
+}
