@@ -1,1 +1,45 @@
 //! The smart client for Splinter.
+//!
+//! ```no_run
+//! # async fn example() -> splinter_client::Result<()> {
+//! let client = splinter_client::Client::connect("127.0.0.1:7450").await?;
+//! let total: i64 = client.invoke("counter.add", ("visits", 1)).await?;
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! When the server is overloaded it pushes heavy calls back, and the client finishes them with the
+//! same compiled code. The caller sees no difference but the time taken.
+//!
+//! ```text
+//! callers ──▶ core ◀── the I/O thread ◀──▶ server
+//!               ▲
+//!               └──── compute threads, started when a call first runs here
+//! ```
+//!
+//! [`Client`] works under any executor, tokio included, and [`blocking::Client`] needs none.
+//! [`Polled`] has no threads at all: its owner drives the same core.
+//!
+//! A thread that runs functions gets a CPU timer that raises `SIGURG`, and the process gets
+//! handlers for that, `SIGSEGV` and `SIGILL`. They pass on every signal that is not theirs.
+
+pub mod blocking;
+mod builder;
+mod client;
+mod core;
+mod error;
+mod outcome;
+mod polled;
+mod requests;
+mod threads;
+
+pub use builder::Builder;
+pub use client::{Client, Scan};
+pub use error::{Error, Result};
+pub use outcome::{Completion, Place, Report};
+pub use polled::{Polled, Session};
+pub use splinter_api::Key;
+#[doc(hidden)]
+pub use splinter_wire::control;
+pub use splinter_wire::control::Replace;
+pub use splinter_wire::{ErrorKind, Placement};

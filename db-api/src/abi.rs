@@ -27,8 +27,9 @@ pub const TABLE_NAME_BYTES_MAX: usize = 255;
 
 /// Runs function number `function` until it must wait.
 ///
-/// `task` is 0 at first and afterwards what the last run returned. The last run does not return,
-/// but calls [`Host::finish`]. The arguments stay in place for the whole call.
+/// `task` is 0 at first and afterwards what the last run returned. The last run calls
+/// [`Host::succeed`] and returns 0, or calls [`Host::fail`]. The arguments stay in place for the
+/// whole call.
 pub type Entry = unsafe extern "C" fn(function: u32, task: usize, arguments: Range) -> usize;
 
 /// A range of bytes.
@@ -81,15 +82,13 @@ pub fn expiry_ms(now_us: u64, ttl_ms: u64) -> u64 {
     if ttl_ms == 0 { 0 } else { now_us.div_ceil(1000).saturating_add(ttl_ms) }
 }
 
-/// [`Host::finish`]: the payload is the encoded result.
-pub const RETURNED: u32 = 0;
-/// [`Host::finish`]: the payload is the message of the function's own error.
+/// [`Host::fail`]: the payload is the message of the function's own error.
 pub const FAILED: u32 = 1;
-/// [`Host::finish`]: as [`FAILED`], and `code` is the application's code.
+/// [`Host::fail`]: as [`FAILED`], and `code` is the application's code.
 pub const FAILED_WITH_CODE: u32 = 2;
-/// [`Host::finish`]: the payload says why the arguments do not fit the parameters.
+/// [`Host::fail`]: the payload says why the arguments do not fit the parameters.
 pub const BAD_ARGUMENTS: u32 = 3;
-/// [`Host::finish`]: the payload is a panic's message and place.
+/// [`Host::fail`]: the payload is a panic's message and place.
 pub const PANICKED: u32 = 4;
 
 /// What a guest can ask of its host. Later versions of the ABI only add to the end.
@@ -117,8 +116,10 @@ pub struct Host {
     pub allocate: unsafe extern "C" fn(size: usize, align: usize) -> *mut u8,
     /// Returns a block to the call's heap.
     pub release: unsafe extern "C" fn(block: *mut u8, size: usize, align: usize),
-    /// Ends the call.
-    pub finish: unsafe extern "C" fn(status: u32, code: u32, payload: Range) -> !,
+    /// Hands over the encoded result, which must stay in the call's heap.
+    pub succeed: unsafe extern "C" fn(result: Range),
+    /// Ends the call without a result.
+    pub fail: unsafe extern "C" fn(status: u32, code: u32, payload: Range) -> !,
     /// C's `memmove`, which also serves as `memcpy`.
     pub copy: unsafe extern "C" fn(to: *mut u8, from: *const u8, len: usize) -> *mut u8,
     /// C's `memset`.

@@ -8,6 +8,9 @@ use serde::de::DeserializeOwned;
 
 use crate::{Key, ReadBuf, Result, WriteBuf, abi, backend, codec};
 
+/// How many keys a multiget asks for before it looks whether its slice is used up.
+const KEYS_PER_CHECKPOINT: usize = 128;
+
 /// The name of one of the tenant's tables. A table appears when it is first written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Table<'a>(&'a str);
@@ -47,8 +50,14 @@ impl Db {
         table: Table<'_>,
         keys: impl IntoIterator<Item = K>,
     ) -> Result<Vec<Option<ReadBuf>>> {
-        let ask = |key: K| self.store.get(table.0, key.key_bytes().as_ref());
-        let lookups: Vec<_> = keys.into_iter().map(ask).collect();
+        let keys = keys.into_iter();
+        let mut lookups = Vec::with_capacity(keys.size_hint().0.min(KEYS_PER_CHECKPOINT));
+        for key in keys {
+            lookups.push(self.store.get(table.0, key.key_bytes().as_ref()));
+            if lookups.len() % KEYS_PER_CHECKPOINT == 0 {
+                self.yield_now().await;
+            }
+        }
         let mut values = Vec::with_capacity(lookups.len());
         for lookup in lookups {
             values.push(lookup.await.map(ReadBuf));

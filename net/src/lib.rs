@@ -1,1 +1,68 @@
-//! Carriers for Splinter's messages (internal).
+//! Carriers for Splinter's messages.
+//!
+//! A [`Link`] moves the bytes of one connection and never blocks. A [`Carrier`] tells one thread
+//! which of its links are ready, and puts it to sleep when none is. A [`Stream`] joins a link to
+//! the buffers of the wire protocol. This crate is internal to Splinter, and its API may change in
+//! any release.
+
+pub mod memory;
+mod stream;
+pub mod tcp;
+
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::task::Waker;
+use std::time::Duration;
+
+pub use stream::Stream;
+
+/// What one read gave.
+#[derive(Clone, Copy, Debug)]
+pub struct Received {
+    /// How many bytes; 0 at the end of the stream.
+    pub len: usize,
+    /// Whether another read might give more without the carrier reporting the link again.
+    pub more: bool,
+}
+
+/// One end of a reliable stream of bytes. What cannot be done now fails with `WouldBlock`.
+pub trait Link: Send {
+    /// Reads into `buffer`, which is not empty.
+    fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Received>;
+
+    /// Writes the start of `bytes`, and returns how many it took.
+    fn send(&mut self, bytes: &[u8]) -> io::Result<usize>;
+
+    /// Whether the other end is who it should be and nobody between can change the bytes.
+    fn is_private(&self) -> bool;
+
+    /// The descriptor to wait on, if the link is a socket.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+}
+
+/// What a link has become ready for.
+#[derive(Clone, Copy, Debug)]
+pub struct Readiness {
+    /// Bytes have arrived.
+    pub readable: bool,
+    /// There is room to send.
+    pub writable: bool,
+    /// The other end has closed, or the link has failed.
+    pub ending: bool,
+}
+
+/// The links of one thread, each known by a number that the thread chooses.
+pub trait Carrier: Send {
+    /// Starts to watch a link.
+    fn attach(&mut self, number: usize, link: &dyn Link) -> io::Result<()>;
+
+    /// Stops watching a link.
+    fn detach(&mut self, number: usize, link: &dyn Link);
+
+    /// Reports links that have become ready, waiting up to `wait` for one or for the waker.
+    /// With no `wait` it waits for as long as it takes.
+    fn poll(&mut self, wait: Option<Duration>, ready: &mut dyn FnMut(usize, Readiness));
+
+    /// Ends the current or the next wait, from any thread.
+    fn waker(&self) -> Waker;
+}

@@ -1,1 +1,34 @@
-//! Loads and runs Splinter functions (internal).
+//! Loads and runs functions. The server and the client use this same code.
+//!
+//! ```text
+//! Call::resume ─▶ the thread's guarded stack ─▶ the function ─▶ host functions ─▶ AccessSet, Heap
+//!      ▲                                             │ needs a record, or its slice is used up
+//!      └──── the owner fills in what is wanted ◀─────┘
+//! ```
+//!
+//! A function never reaches a store. A get only notes the key in the call's [`AccessSet`] and
+//! suspends; the server then looks the key up, and a client fetches it. So the time spent inside
+//! [`Call::resume`] is exactly the call's compute, and a lookup can take as long as it needs.
+//! This crate is internal to Splinter, and its API may change in any release.
+
+mod access;
+mod arch;
+mod call;
+mod clock;
+mod guard;
+mod heap;
+mod host;
+mod library;
+mod record;
+mod signals;
+
+pub use access::{AccessSet, Entry, KeyHasher, Observed, Update};
+pub use arch::{TARGET, prefetch};
+pub use call::{Attempt, Call, Rules, Step};
+pub use clock::{Clock, VirtualTime, process_cpu_ns, thread_cpu_ns};
+pub use library::{Library, LoadError};
+pub use record::{NEVER, Record, RecordRef};
+pub use splinter_api::abi::{TABLE_NAME_BYTES_MAX, expiry_ms};
+
+/// A bit for each version of the function ABI that this release runs.
+pub const ABIS: u64 = 1 << splinter_api::abi::VERSION;

@@ -1,1 +1,38 @@
-//! Splinter's messages, with no I/O (internal).
+//! Splinter's messages, with no I/O.
+//!
+//! ```text
+//! frame    = length: u32  session: u32  message…
+//! message  = length: u32  kind: u8  step: u16  call: u64  fields  hints
+//! ```
+//!
+//! A length counts the bytes after its header. Fixed-width integers are little-endian. Both ends
+//! pack as many messages into a frame as are ready. `docs/wire.md` describes the conversation.
+//! This crate is internal to Splinter, and its API may change in any release.
+
+pub mod control;
+mod failure;
+mod field;
+mod frame;
+mod hints;
+mod limits;
+pub mod reply;
+pub mod request;
+mod types;
+
+pub use failure::{ErrorKind, Failure};
+pub use field::{Items, List, Malformed, Put, Reader, Take};
+pub use frame::{Envelope, FrameError, Inbox, Message, Outbox, Position, Route};
+pub use hints::Hints;
+pub use limits::{Limit, Limits};
+pub use reply::Reply;
+pub use request::Request;
+pub use types::{CallId, HistoryId, Placement, Rights, SessionId, Version};
+
+/// The version of the protocol that this release speaks.
+pub const PROTOCOL: u32 = 1;
+
+/// The address at which a server listens unless told otherwise.
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7450";
+
+/// The tenant that every server starts with.
+pub const DEFAULT_TENANT: &str = "default";

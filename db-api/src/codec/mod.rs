@@ -53,7 +53,8 @@ const FLOAT_64: u8 = 0xfb;
 /// Encodes a value.
 #[inline]
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Result<Vec<u8>, Error> {
-    let mut bytes = Vec::with_capacity(32);
+    // Most results fit, and a call's heap hands out this much as cheaply as less.
+    let mut bytes = Vec::with_capacity(256);
     value.serialize(&mut Encoder::new(&mut bytes))?;
     Ok(bytes)
 }

@@ -44,7 +44,7 @@ fn host() -> &'static Host {
 
 fn end(status: u32, code: u32, payload: &[u8]) -> ! {
     // SAFETY: the range is a live slice.
-    unsafe { (host().finish)(status, code, Range::of(payload)) }
+    unsafe { (host().fail)(status, code, Range::of(payload)) }
 }
 
 /// Starts or continues the future that `start` makes; see [`abi::Entry`].
@@ -70,9 +70,8 @@ pub unsafe fn resume<F: Future<Output = ()>>(
     };
     // SAFETY: the future lies in the call's heap, and is never moved or freed by the guest.
     let pinned = unsafe { Pin::new_unchecked(&mut *future) };
-    // The future ends in `finish`, so coming back from it means that it is pending.
-    let _ = pinned.poll(&mut Context::from_waker(Waker::noop()));
-    future.expose_provenance()
+    let pending = pinned.poll(&mut Context::from_waker(Waker::noop())).is_pending();
+    if pending { future.expose_provenance() } else { 0 }
 }
 
 /// Decodes the next argument, or ends the call.
@@ -94,9 +93,10 @@ fn refuse(error: &codec::Error) -> ! {
 
 /// Ends the call with what its function returned.
 #[inline]
-pub fn finish<T: Serialize, E: Into<Error>>(result: Result<T, E>) -> ! {
+pub fn finish<T: Serialize, E: Into<Error>>(result: Result<T, E>) {
     match result.map_err(Into::into).and_then(|value| Ok(codec::encode(&value)?)) {
-        Ok(encoded) => end(abi::RETURNED, 0, &encoded),
+        // SAFETY: the leaked bytes stay in the call's heap.
+        Ok(encoded) => unsafe { (host().succeed)(Range::of(encoded.leak())) },
         Err(error) => fail(&error),
     }
 }

@@ -47,6 +47,8 @@ impl Draft {
 pub(crate) struct Lookup {
     status: u32,
     value: Range,
+    /// The answer was at hand, so the host has had no chance to end the slice.
+    unchecked: bool,
 }
 
 impl Future for Lookup {
@@ -57,6 +59,8 @@ impl Future for Lookup {
         if self.status >= abi::FIRST_TICKET {
             // SAFETY: the ticket is the host's own, and `value` is writable.
             self.status = unsafe { (host().redeem)(self.status, &raw mut self.value) };
+        } else if core::mem::take(&mut self.unchecked) && slice_is_used_up() {
+            return Poll::Pending;
         }
         match self.status {
             abi::ABSENT => Poll::Ready(None),
@@ -76,7 +80,7 @@ impl Store {
         let mut value = Range::of(&[]);
         // SAFETY: the ranges are live slices, and `value` is writable.
         let status = unsafe { (host().get)(name(table), Range::of(key), &raw mut value) };
-        Lookup { status, value }
+        Lookup { status, value, unchecked: status < abi::FIRST_TICKET }
     }
 
     #[inline]
@@ -105,8 +109,7 @@ impl Store {
 
     #[inline]
     pub(crate) fn checkpoint(&self) -> impl Future<Output = ()> {
-        // SAFETY: the function has no precondition.
-        let mut suspend = unsafe { (host().checkpoint)() } != 0;
+        let mut suspend = slice_is_used_up();
         core::future::poll_fn(move |_| match core::mem::take(&mut suspend) {
             true => Poll::Pending,
             false => Poll::Ready(()),
@@ -127,4 +130,10 @@ impl Store {
 #[inline]
 fn name(table: &str) -> Range {
     Range::of(table.as_bytes())
+}
+
+#[inline]
+fn slice_is_used_up() -> bool {
+    // SAFETY: the function has no precondition.
+    unsafe { (host().checkpoint)() != 0 }
 }

@@ -1,0 +1,123 @@
+//! The client for code that has no executor.
+
+use std::time::Duration;
+
+use pollster::block_on;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::{Key, Placement, Replace, Report, Result};
+
+/// The blocking twin of [`crate::Client`], which documents each operation.
+///
+/// Threads that use clones of one client at the same time share its connection and its frames.
+#[derive(Clone, Debug)]
+pub struct Client(crate::Client);
+
+impl From<crate::Client> for Client {
+    fn from(client: crate::Client) -> Self {
+        Self(client)
+    }
+}
+
+impl Client {
+    /// Connects to `HOST:PORT` with the default choices. For others, use
+    /// [`Builder::connect_blocking`](crate::Builder::connect_blocking).
+    pub fn connect(address: impl ToString) -> Result<Self> {
+        crate::Client::builder().connect_blocking(address)
+    }
+
+    /// The asynchronous handle on the same session.
+    pub fn as_async(&self) -> &crate::Client {
+        &self.0
+    }
+
+    /// Opens another session on the same connection.
+    pub fn open_session(&self, tenant: &str, token: &str) -> Result<Self> {
+        block_on(self.0.open_session(tenant, token)).map(Self)
+    }
+
+    /// A handle whose calls have another placement.
+    #[must_use]
+    pub fn with_placement(&self, placement: Placement) -> Self {
+        Self(self.0.with_placement(placement))
+    }
+
+    /// A handle whose operations have another timeout.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self(self.0.with_timeout(timeout))
+    }
+
+    /// Calls `extension.function`.
+    pub fn invoke<R: DeserializeOwned>(
+        &self,
+        function: &str,
+        arguments: impl Serialize,
+    ) -> Result<R> {
+        block_on(self.0.invoke(function, arguments))
+    }
+
+    /// Calls `extension.function`, and also tells where it ran.
+    pub fn invoke_with_report<R: DeserializeOwned>(
+        &self,
+        function: &str,
+        arguments: impl Serialize,
+    ) -> (Result<R>, Report) {
+        block_on(self.0.invoke_with_report(function, arguments))
+    }
+
+    /// Makes one round trip.
+    pub fn ping(&self) -> Result<()> {
+        block_on(self.0.ping())
+    }
+
+    /// Reads a value.
+    pub fn get(&self, table: &str, key: impl Key) -> Result<Option<Vec<u8>>> {
+        block_on(self.0.get(table, key))
+    }
+
+    /// Reads several values at one instant.
+    pub fn multiget<K: Key>(&self, table: &str, keys: &[K]) -> Result<Vec<Option<Vec<u8>>>> {
+        block_on(self.0.multiget(table, keys))
+    }
+
+    /// Writes a value.
+    pub fn put(&self, table: &str, key: impl Key, value: impl AsRef<[u8]>) -> Result<()> {
+        block_on(self.0.put(table, key, value))
+    }
+
+    /// Writes a value that expires.
+    pub fn put_for(
+        &self,
+        table: &str,
+        key: impl Key,
+        value: impl AsRef<[u8]>,
+        ttl: Duration,
+    ) -> Result<()> {
+        block_on(self.0.put_for(table, key, value, ttl))
+    }
+
+    /// Writes several values at one instant.
+    pub fn multiput<K: Key, V: AsRef<[u8]>>(&self, table: &str, pairs: &[(K, V)]) -> Result<()> {
+        block_on(self.0.multiput(table, pairs))
+    }
+
+    /// Removes a key, and tells whether it was there.
+    pub fn delete(&self, table: &str, key: impl Key) -> Result<bool> {
+        block_on(self.0.delete(table, key))
+    }
+
+    /// The keys and values of a table. The iterator ends after an error.
+    pub fn scan(&self, table: &str) -> impl Iterator<Item = Result<(Vec<u8>, Vec<u8>)>> + use<> {
+        let mut scan = Some(self.0.scan(table));
+        std::iter::from_fn(move || {
+            block_on(scan.as_mut()?.next()).inspect_err(|_| scan = None).transpose()
+        })
+    }
+
+    /// Installs a compiled extension, and tells whether that changed anything.
+    pub fn install(&self, artifact: &[u8], replace: Replace) -> Result<bool> {
+        block_on(self.0.install(artifact, replace))
+    }
+}

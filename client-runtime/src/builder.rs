@@ -1,0 +1,150 @@
+//! The choices that are made before connecting.
+
+use std::time::Duration;
+
+use splinter_artifact::Artifact;
+use splinter_net::tcp::{SocketCarrier, TcpLink};
+use splinter_net::{Carrier, Link};
+use splinter_sandbox::Clock;
+use splinter_wire::{ErrorKind, Placement};
+
+use crate::core::{CodePolicy, Core};
+use crate::{Client, Error, Polled, Result, blocking};
+
+/// How long a server has to accept a connection, and then a session.
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Sets a client up. Start with [`Client::builder`].
+#[derive(Clone)]
+#[must_use]
+pub struct Builder {
+    pub(crate) tenant: String,
+    pub(crate) token: String,
+    pub(crate) placement: Placement,
+    pub(crate) timeout: Option<Duration>,
+    pub(crate) compute_threads: usize,
+    embedded: Vec<Vec<u8>>,
+    fetch_code: Option<bool>,
+}
+
+impl Default for Builder {
+    fn default() -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self {
+            tenant: String::new(),
+            token: String::new(),
+            placement: Placement::default(),
+            timeout: None,
+            compute_threads: (cores / 2).clamp(1, 4),
+            embedded: Vec::new(),
+            fetch_code: None,
+        }
+    }
+}
+
+impl Builder {
+    /// The tenant to work in. The default is the token's, or else `default`.
+    pub fn tenant(self, tenant: impl Into<String>) -> Self {
+        Self { tenant: tenant.into(), ..self }
+    }
+
+    /// The secret to authenticate with.
+    pub fn token(self, token: impl Into<String>) -> Self {
+        Self { token: token.into(), ..self }
+    }
+
+    /// Where calls run. The default is [`Placement::Auto`].
+    pub fn placement(self, placement: Placement) -> Self {
+        Self { placement, ..self }
+    }
+
+    /// How long an operation may take, retries included. The default is 30 seconds, and five
+    /// minutes for installing an extension.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout: Some(timeout), ..self }
+    }
+
+    /// How many threads may run functions here. With 0 every call stays on the server. The
+    /// default is half of the cores, from 1 to 4. A [`Polled`] client uses its owner's thread.
+    pub fn compute_threads(self, compute_threads: usize) -> Self {
+        Self { compute_threads, ..self }
+    }
+
+    /// Adds a compiled extension, to run here whenever the server has that very one installed.
+    pub fn embed(mut self, artifact: impl Into<Vec<u8>>) -> Self {
+        self.embedded.push(artifact.into());
+        self
+    }
+
+    /// Whether to fetch and run the server's copy of an extension that is not embedded.
+    ///
+    /// That is native code. By default it is fetched only over TLS or loopback.
+    pub fn fetch_code(self, fetch: bool) -> Self {
+        Self { fetch_code: Some(fetch), ..self }
+    }
+
+    /// Connects to `HOST:PORT`.
+    pub async fn connect(self, address: impl ToString) -> Result<Client> {
+        Client::start(self, address.to_string()).await
+    }
+
+    /// Connects a client that needs no executor.
+    pub fn connect_blocking(self, address: impl ToString) -> Result<blocking::Client> {
+        pollster::block_on(self.connect(address)).map(blocking::Client::from)
+    }
+
+    /// Connects a client that has no threads, and does its work when it is polled.
+    pub fn connect_polled(self, address: impl ToString) -> Result<Polled> {
+        let (core, carrier) = self.dial(&address.to_string())?;
+        let mut polled = Polled::new(&self, core, Box::new(carrier));
+        polled.wait_until_open()?;
+        Ok(polled)
+    }
+
+    /// A polled client over any link, clock and seed. It is usable once it `is_open`.
+    #[doc(hidden)]
+    pub fn polled_over(
+        self,
+        link: Box<dyn Link>,
+        mut carrier: Box<dyn Carrier>,
+        clock: Clock,
+        seed: u64,
+    ) -> Result<Polled> {
+        let core = self.core(link, &mut *carrier, clock, seed)?;
+        Ok(Polled::new(&self, core, carrier))
+    }
+
+    pub(crate) fn dial<T>(&self, address: &str) -> Result<(Core<T>, SocketCarrier)> {
+        let unreachable =
+            |error| Error::new(ErrorKind::Unreachable, format!("no server at {address}: {error}"));
+        let link = TcpLink::connect(address, CONNECT_TIMEOUT).map_err(unreachable)?;
+        let mut carrier = SocketCarrier::new().map_err(unreachable)?;
+        Ok((self.core(Box::new(link), &mut carrier, Clock::real(), rand::random())?, carrier))
+    }
+
+    fn core<T>(
+        &self,
+        link: Box<dyn Link>,
+        carrier: &mut dyn Carrier,
+        clock: Clock,
+        seed: u64,
+    ) -> Result<Core<T>> {
+        let embedded = self.embedded.iter().map(|bytes| Artifact::parse(bytes.clone()));
+        let policy = CodePolicy {
+            embedded: embedded.collect::<Result<_, _>>().map_err(|error| {
+                Error::new(ErrorKind::Invalid, format!("cannot embed an extension: {error}"))
+            })?,
+            may_fetch: self.fetch_code.unwrap_or_else(|| link.is_private()),
+            threads: self.compute_threads,
+        };
+        carrier.attach(0, &*link).map_err(|error| Error::new(ErrorKind::Unreachable, error))?;
+        Ok(Core::new(link, policy, clock, seed))
+    }
+}
+
+impl std::fmt::Debug for Builder {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        // The token must not reach a log.
+        formatter.debug_struct("Builder").field("tenant", &self.tenant).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,273 @@
+//! The asynchronous client.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_channel::oneshot::Receiver;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use splinter_api::{Key, codec};
+use splinter_wire::control::{Answer, Command};
+use splinter_wire::request::{self, Address, Change, Control, Get, MultiGet, Ping, Write};
+use splinter_wire::{ErrorKind, Items, Placement, SessionId};
+
+use crate::core::Terms;
+use crate::outcome::{Output, Pair};
+use crate::requests::{Plain, write_one};
+use crate::threads::{Driver, Ending, ending};
+use crate::{Builder, Error, Replace, Report, Result};
+
+/// A server's first compilation also builds its toolkit.
+const INSTALL_TIMEOUT: Duration = Duration::from_secs(300);
+
+/// An open session, which closes when its last handle goes.
+struct Session {
+    driver: Arc<Driver>,
+    id: SessionId,
+}
+
+impl Drop for Session {
+    fn drop(&mut self) {
+        self.driver.with_core(|core| core.close(self.id));
+    }
+}
+
+/// A handle on one tenant's session with a server.
+///
+/// Clones are cheap and share the connection. Operations that are in flight together travel
+/// together, and have no order among themselves. Each is strictly serializable. Dropping an
+/// operation's future does not take the operation back.
+#[derive(Clone)]
+pub struct Client {
+    session: Arc<Session>,
+    terms: Terms,
+}
+
+impl Client {
+    /// Connects to `HOST:PORT` with the default choices.
+    pub async fn connect(address: impl ToString) -> Result<Self> {
+        Self::builder().connect(address).await
+    }
+
+    /// Starts to set a client up.
+    pub fn builder() -> Builder {
+        Builder::default()
+    }
+
+    pub(crate) async fn start(builder: Builder, address: String) -> Result<Self> {
+        let Builder { tenant, token, placement, timeout, .. } = builder.clone();
+        let driver = Arc::new(Driver::connect(builder, address).await?);
+        let terms = Terms { session: SessionId::default(), placement, timeout };
+        Self::open(driver, terms, &tenant, &token).await
+    }
+
+    async fn open(driver: Arc<Driver>, terms: Terms, tenant: &str, token: &str) -> Result<Self> {
+        let opening = driver.begin(|core, tag| core.open(tenant, token, tag));
+        let id = ending(opening).await.0?.into_session()?;
+        Ok(Self {
+            session: Arc::new(Session { driver, id }),
+            terms: Terms { session: id, ..terms },
+        })
+    }
+
+    /// Opens another session on the same connection. An empty tenant stands for the token's.
+    pub async fn open_session(&self, tenant: &str, token: &str) -> Result<Self> {
+        Self::open(self.session.driver.clone(), self.terms, tenant, token).await
+    }
+
+    /// A handle whose calls have another placement.
+    #[must_use]
+    pub fn with_placement(&self, placement: Placement) -> Self {
+        Self { session: self.session.clone(), terms: Terms { placement, ..self.terms } }
+    }
+
+    /// A handle whose operations have another timeout.
+    #[must_use]
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
+        Self {
+            session: self.session.clone(),
+            terms: Terms { timeout: Some(timeout), ..self.terms },
+        }
+    }
+
+    /// Calls `extension.function`, and retries it until it runs without a conflict.
+    ///
+    /// `arguments` is a tuple, `()` for none, or one value alone. Serde takes an array for a tuple,
+    /// so a lone `b"abc"` must be written `(b"abc",)`.
+    pub async fn invoke<R: DeserializeOwned>(
+        &self,
+        function: &str,
+        arguments: impl Serialize,
+    ) -> Result<R> {
+        self.invoke_with_report(function, arguments).await.0
+    }
+
+    /// As [`Client::invoke`], and also tells where the call ran.
+    pub async fn invoke_with_report<R: DeserializeOwned>(
+        &self,
+        function: &str,
+        arguments: impl Serialize,
+    ) -> (Result<R>, Report) {
+        let mut encoded = Vec::with_capacity(64);
+        if let Err(error) = codec::encode_arguments(&arguments, &mut encoded) {
+            return (Err(Error::new(ErrorKind::BadArguments, error)), Report::default());
+        }
+        let driver = &self.session.driver;
+        let call = driver.begin(move |core, tag| core.invoke(self.terms, function, &encoded, tag));
+        let (output, report) = ending(call).await;
+        (output.and_then(|output| output.decode()), report)
+    }
+
+    /// Makes one round trip.
+    pub async fn ping(&self) -> Result<()> {
+        done(self.request(&Ping {})).await.map(drop)
+    }
+
+    /// Reads a value.
+    pub async fn get(&self, table: &str, key: impl Key) -> Result<Option<Vec<u8>>> {
+        let get = self.request(&Get { table: table.as_bytes(), key: key.key_bytes().as_ref() });
+        match ending(get).await.0? {
+            Output::Value(value) => Ok(value),
+            _ => Err(Error::unexpected_reply()),
+        }
+    }
+
+    /// Reads several values at one instant, in the order of their keys.
+    pub async fn multiget<K: Key>(&self, table: &str, keys: &[K]) -> Result<Vec<Option<Vec<u8>>>> {
+        let multiget = {
+            let keys: Vec<_> = keys.iter().map(K::key_bytes).collect();
+            let keys = Items(keys.iter().map(AsRef::as_ref));
+            self.request(&MultiGet { table: table.as_bytes(), keys })
+        };
+        match ending(multiget).await.0? {
+            Output::Values(values) => Ok(values),
+            _ => Err(Error::unexpected_reply()),
+        }
+    }
+
+    /// Writes a value, and clears any time to live that the key had.
+    pub async fn put(&self, table: &str, key: impl Key, value: impl AsRef<[u8]>) -> Result<()> {
+        let put =
+            self.request(&write_one(table, key.key_bytes().as_ref(), Some(value.as_ref()), None));
+        done(put).await.map(drop)
+    }
+
+    /// Writes a value that expires after `ttl`, rounded up to a millisecond.
+    pub async fn put_for(
+        &self,
+        table: &str,
+        key: impl Key,
+        value: impl AsRef<[u8]>,
+        ttl: Duration,
+    ) -> Result<()> {
+        let value = Some(value.as_ref());
+        let put = self.request(&write_one(table, key.key_bytes().as_ref(), value, Some(ttl)));
+        done(put).await.map(drop)
+    }
+
+    /// Writes several values at one instant. Of two values for one key, the later wins.
+    pub async fn multiput<K: Key, V: AsRef<[u8]>>(
+        &self,
+        table: &str,
+        pairs: &[(K, V)],
+    ) -> Result<()> {
+        let multiput = {
+            let pairs: Vec<_> = pairs.iter().map(|(key, value)| (key.key_bytes(), value)).collect();
+            let changes = pairs.iter().map(|(key, value)| Change {
+                address: Address::new(table.as_bytes(), key.as_ref()),
+                value: Some(value.as_ref()),
+                time_ms: None,
+            });
+            self.request(&Write { changes: Items(changes) })
+        };
+        done(multiput).await.map(drop)
+    }
+
+    /// Removes a key, and tells whether it was there.
+    pub async fn delete(&self, table: &str, key: impl Key) -> Result<bool> {
+        let delete = self.request(&write_one(table, key.key_bytes().as_ref(), None, None));
+        done(delete).await.map(|removed| removed > 0)
+    }
+
+    /// A cursor over a table, in no particular order.
+    ///
+    /// A scan is no snapshot. It shows each key that is there throughout exactly once, and no key
+    /// twice.
+    pub fn scan(&self, table: &str) -> Scan {
+        Scan {
+            client: self.clone(),
+            table: table.into(),
+            cursor: Some(0),
+            page: Vec::new().into_iter(),
+        }
+    }
+
+    /// Installs an extension that `splinter-build` compiled, and tells whether that changed
+    /// anything.
+    ///
+    /// The server loads the operator's artifact as it is. For anyone else it compiles the source
+    /// that the artifact holds.
+    pub async fn install(&self, artifact: &[u8], replace: Replace) -> Result<bool> {
+        match self.control(&Command::Install { source: None, replace }, artifact).await? {
+            Answer::Installed { changed, .. } => Ok(changed),
+            _ => Err(Error::unexpected_reply()),
+        }
+    }
+
+    /// Sends a command to the server's control thread. This is for Splinter's own tools.
+    #[doc(hidden)]
+    pub async fn control(&self, command: &Command, attachment: &[u8]) -> Result<Answer> {
+        let client = match (command, self.terms.timeout) {
+            (Command::Install { .. }, None) => &self.with_timeout(INSTALL_TIMEOUT),
+            _ => self,
+        };
+        let command = serde_json::to_vec(command).expect("a command is plain data");
+        match ending(client.request(&Control { command: &command, attachment })).await.0? {
+            Output::Answer(answer, _) => Ok(*answer),
+            _ => Err(Error::unexpected_reply()),
+        }
+    }
+
+    fn request(&self, message: &impl Plain) -> Receiver<Ending> {
+        self.session.driver.begin(|core, tag| core.request(self.terms, message, tag))
+    }
+}
+
+/// Waits for a request that is answered by the number of records that it removed.
+async fn done(request: Receiver<Ending>) -> Result<u64> {
+    match ending(request).await.0? {
+        Output::Done { removed } => Ok(removed),
+        _ => Err(Error::unexpected_reply()),
+    }
+}
+
+impl std::fmt::Debug for Client {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Client").field("terms", &self.terms).finish_non_exhaustive()
+    }
+}
+
+/// A cursor over a table, from [`Client::scan`].
+#[derive(Debug)]
+pub struct Scan {
+    client: Client,
+    table: String,
+    cursor: Option<u64>,
+    page: std::vec::IntoIter<Pair>,
+}
+
+impl Scan {
+    /// The next key and its value. After an error, another call goes on from the same place.
+    pub async fn next(&mut self) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
+        while self.page.len() == 0
+            && let Some(cursor) = self.cursor
+        {
+            let scan = self.client.request(&request::Scan { table: self.table.as_bytes(), cursor });
+            let Output::Page { next, pairs } = ending(scan).await.0? else {
+                return Err(Error::unexpected_reply());
+            };
+            (self.cursor, self.page) = (next, pairs.into_iter());
+        }
+        Ok(self.page.next())
+    }
+}

@@ -1,0 +1,426 @@
+//! A call's way between the server and this client. It keeps one id throughout.
+//!
+//! ```text
+//! Queued ─▶ AtServer ─pushback─▶ (AwaitingCode) ─▶ Running ◀─▶ Fetching
+//!    ▲                                               │  ▲
+//!    └──── whatever cannot be finished here ◀── Committing ─conflict─▶ BackingOff
+//! ```
+
+use std::cmp::Reverse;
+
+use rand::RngExt;
+use splinter_sandbox::{Attempt, Observed, Step};
+use splinter_wire::reply::{Pushback, Read, Seen};
+use splinter_wire::request::{Backlog, Commit, Fetch, Finished, Invoke};
+use splinter_wire::{
+    CallId, ErrorKind, Hints, Items, Limit, List, Message, Placement, Reply, Rights, Route,
+};
+
+use super::code::Availability;
+use super::{Core, Job, Pending, Terms, Work};
+use crate::outcome::{Bytes, Output};
+use crate::{Error, Place, Report, Result};
+
+/// After this many conflicts a call goes to the server, which can reserve keys for it.
+const LOCAL_ABORTS_MAX: u64 = 4;
+
+/// The longest wait after a first conflict. It doubles with each further one.
+const BACKOFF_NS: u64 = 50_000;
+
+/// Two names of 64 bytes and a dot are the longest that can be installed.
+const FUNCTION_NAME_BYTES_MAX: usize = 512;
+
+pub(super) enum Stage {
+    Queued,
+    AtServer,
+    AwaitingCode,
+    /// Its job is in the ready queue, or with a driver.
+    Running,
+    Fetching(Box<Job>),
+    Committing(Box<Job>),
+    BackingOff,
+}
+
+pub(super) struct Invocation {
+    /// The function's name, then the encoded arguments.
+    request: Bytes,
+    name_len: usize,
+    placement: Placement,
+    report: Report,
+    pub(super) stage: Stage,
+}
+
+impl Invocation {
+    fn function(&self) -> &[u8] {
+        &self.request[..self.name_len]
+    }
+
+    fn arguments(&self) -> &[u8] {
+        &self.request[self.name_len..]
+    }
+
+    /// The names of the extension and of the function within it.
+    fn names(&self) -> (&str, &str) {
+        let name = std::str::from_utf8(self.function()).expect("it was submitted as text");
+        name.split_once('.').unwrap_or((name, ""))
+    }
+}
+
+impl<T> Pending<T> {
+    fn call(&mut self) -> &mut Invocation {
+        match &mut self.work {
+            Work::Call(call) => call,
+            _ => unreachable!("only calls are placed"),
+        }
+    }
+}
+
+impl<T> Core<T> {
+    /// Submits a call.
+    #[inline]
+    pub(crate) fn invoke(&mut self, terms: Terms, function: &str, arguments: &[u8], tag: T) {
+        if let Err(limit) = self.rules.limits.check(Limit::ArgumentBytes, arguments.len()) {
+            return self.refuse(Some(tag), Error::refusal(self.rules.limits.refusal(limit)));
+        }
+        if function.len() > FUNCTION_NAME_BYTES_MAX {
+            let error = Error::new(ErrorKind::NotFound, "no function has so long a name");
+            return self.refuse(Some(tag), error);
+        }
+        let mut request = Bytes::from_slice(function.as_bytes());
+        request.extend_from_slice(arguments);
+        let placement =
+            if self.extensions.runs_any() { terms.placement } else { Placement::Server };
+        let (name_len, report) = (function.len(), Report::default());
+        let call = Invocation { request, name_len, placement, report, stage: Stage::Queued };
+        let Some(pending) = self.admit(terms, Some(tag), Work::Call(call)) else { return };
+        match placement {
+            Placement::Client => self.start_here(pending, Place::Client),
+            _ => self.start_on_server(pending),
+        }
+    }
+
+    #[inline]
+    fn start_on_server(&mut self, mut pending: Pending<T>) {
+        if self.at_server < self.rules.limits[Limit::CallsInFlight] && self.queued.is_empty() {
+            return self.send_invoke(pending);
+        }
+        pending.call().stage = Stage::Queued;
+        self.queued.push_back(pending.route.call);
+        self.keep(pending);
+    }
+
+    /// Sends the calls for which the server's window now has room.
+    pub(super) fn send_queued(&mut self) {
+        while self.at_server < self.rules.limits[Limit::CallsInFlight] {
+            let Some(call) = self.queued.pop_front() else { break };
+            if let Some(pending) = self.pending.remove(&call) {
+                self.send_invoke(pending);
+            }
+        }
+    }
+
+    #[inline]
+    fn send_invoke(&mut self, mut pending: Pending<T>) {
+        let route = self.next_step(&mut pending);
+        let call = pending.call();
+        (call.stage, call.report.place) = (Stage::AtServer, Place::Server);
+        let refused = self.extensions.has_refusals()
+            && self.extensions.is_refused(route.session, call.names().0, self.now_ns);
+        let placement = match call.placement {
+            Placement::Auto | Placement::Asfp if !refused => call.placement,
+            _ => Placement::Server,
+        };
+        let invoke = Invoke { placement, function: call.function(), arguments: call.arguments() };
+        self.stream.outbox.push(
+            route,
+            &invoke,
+            Hints { aborts: call.report.aborts, ..Hints::NONE },
+        );
+        self.at_server += 1;
+        self.keep(pending);
+    }
+
+    #[inline]
+    fn next_step(&self, pending: &mut Pending<T>) -> Route {
+        pending.route.step = pending.route.step.wrapping_add(1);
+        pending.sent_ns = self.now_ns;
+        pending.route
+    }
+
+    /// Sends a call to the server for good.
+    fn return_to_server(&mut self, mut pending: Pending<T>) {
+        pending.call().placement = Placement::Server;
+        self.start_on_server(pending);
+    }
+
+    /// Begins a fresh attempt here, if this client may and can run the function.
+    fn start_here(&mut self, mut pending: Pending<T>, place: Place) {
+        let Route { session, call: id, .. } = pending.route;
+        let call = pending.call();
+        call.report.place = place;
+        let rights = self.sessions.get(&session).map_or(Rights::NONE, |session| session.rights);
+        if !rights.allow(Rights::to_run_on_client(true)) {
+            return self.return_to_server(pending);
+        }
+        let (extension, function) = call.names();
+        match self.extensions.find(session, extension, self.now_ns) {
+            Availability::Loaded(code) => {
+                let Some(function) = code.runnable(function, rights) else {
+                    return self.return_to_server(pending);
+                };
+                let now_us = self.server_epoch_us + self.now_ns / 1000;
+                let attempt = Attempt { now_us, seed: self.random.random() };
+                let history = self.sessions[&session].history;
+                let job = self.jobs.start(id, function, call.arguments(), attempt, history);
+                self.run(pending, job);
+            }
+            Availability::Refused => self.return_to_server(pending),
+            Availability::Unknown => {
+                let extension = Box::from(extension);
+                call.stage = Stage::AwaitingCode;
+                self.keep(pending);
+                self.await_code(session, extension, id);
+            }
+        }
+    }
+
+    /// Goes on with a call that was waiting for its code, or for its backoff to end.
+    pub(super) fn resume_waiting(&mut self, call: CallId, can_run_here: bool) {
+        let Some(mut pending) = self.pending.remove(&call) else { return };
+        let place = pending.call().report.place;
+        if can_run_here { self.start_here(pending, place) } else { self.return_to_server(pending) }
+    }
+
+    fn run(&mut self, mut pending: Pending<T>, job: Box<Job>) {
+        pending.call().stage = Stage::Running;
+        self.keep(pending);
+        self.jobs.push_new(job);
+    }
+
+    #[inline]
+    pub(super) fn handle_call_reply(
+        &mut self,
+        mut pending: Pending<T>,
+        reply: Reply<'_>,
+        hints: Hints,
+    ) {
+        let call = pending.call();
+        call.report.aborts = call.report.aborts.max(hints.aborts);
+        match (std::mem::replace(&mut call.stage, Stage::Running), reply) {
+            (Stage::AtServer, reply) => {
+                self.at_server -= 1;
+                match reply {
+                    Reply::Pushback(pushback) => self.take_over(pending, pushback, hints),
+                    reply => self.finish(pending, answer_of(reply)),
+                }
+            }
+            (Stage::Fetching(job), Reply::Fetched(fetched)) => {
+                self.supply(pending, job, fetched.records)
+            }
+            (Stage::Committing(job), Reply::Done(_)) => self.finish_here(pending, job),
+            (Stage::Fetching(job) | Stage::Committing(job), Reply::Stale(_)) => {
+                self.extensions.forget(pending.route.session, &job.function.library);
+                self.jobs.recycle(job);
+                self.retry(pending);
+            }
+            (Stage::Committing(job), Reply::Conflict(_)) => {
+                self.jobs.recycle(job);
+                self.retry(pending);
+            }
+            (Stage::Committing(job), reply) => {
+                self.jobs.recycle(job);
+                self.finish(pending, answer_of(reply));
+            }
+            (Stage::Fetching(job), _) => {
+                self.jobs.recycle(job);
+                self.return_to_server(pending);
+            }
+            // Nothing was asked in the other stages.
+            (stage, _) => {
+                pending.call().stage = stage;
+                self.keep(pending);
+            }
+        }
+    }
+
+    /// Restarts a pushed-back call on the records that the server has read for it.
+    fn take_over<'a>(
+        &mut self,
+        mut pending: Pending<T>,
+        pushback: Pushback<List<'a, Read<'a>>>,
+        hints: Hints,
+    ) {
+        let Route { session, call: id, .. } = pending.route;
+        let call = pending.call();
+        call.report.place = Place::PushedBack;
+        let (extension, function) = call.names();
+        let code = self.extensions.find_version(session, extension, pushback.hash);
+        let Some(function) = code.and_then(|code| code.runnable(function, Rights::ALL)) else {
+            // The read set is dropped rather than kept while the code is fetched; that is rare.
+            return self.start_here(pending, Place::PushedBack);
+        };
+        let attempt = Attempt { now_us: pushback.now_us, seed: pushback.seed };
+        let mut job = self.jobs.start(id, function, call.arguments(), attempt, pushback.history);
+        self.jobs.expect(&mut job, hints.compute_ns);
+        for read in pushback.reads {
+            match read {
+                Ok(read)
+                    if self.rules.limits.check(Limit::KeyBytes, read.address.key.len()).is_ok() =>
+                {
+                    job.call.observe_earlier(read);
+                }
+                _ => {
+                    self.jobs.recycle(job);
+                    return self.return_to_server(pending);
+                }
+            }
+        }
+        self.run(pending, job);
+    }
+
+    fn supply<'a>(
+        &mut self,
+        pending: Pending<T>,
+        mut job: Box<Job>,
+        mut records: List<'a, Seen<'a>>,
+    ) {
+        for entry in std::mem::take(&mut job.asked) {
+            let Some(Ok(seen)) = records.next() else {
+                self.jobs.recycle(job);
+                return self.return_to_server(pending);
+            };
+            let accesses = job.call.accesses();
+            let observed = Observed::copy_of(accesses.key(&accesses.entries()[entry]), seen);
+            job.call.observe(entry, observed);
+        }
+        self.keep(pending);
+        self.jobs.push_begun(job);
+    }
+
+    /// The next job to run. The driver gives it back to [`Core::handle_ran`].
+    pub(crate) fn take_job(&mut self) -> Option<Box<Job>> {
+        loop {
+            let job = self.jobs.pop()?;
+            if self.pending.contains_key(&job.id) {
+                return Some(job);
+            }
+            self.jobs.recycle(job);
+        }
+    }
+
+    pub(crate) fn has_jobs(&self) -> bool {
+        self.jobs.has_ready()
+    }
+
+    /// Takes back a job that has run for a slice.
+    pub(crate) fn handle_ran(&mut self, mut job: Box<Job>, step: Step) {
+        self.jobs.account(&mut job, step);
+        if step == Step::Yielded {
+            return self.jobs.push_yielded(job);
+        }
+        let Some(mut pending) = self.pending.remove(&job.id) else { return self.jobs.recycle(job) };
+        let accesses = job.call.accesses();
+        // The server's reads count against this limit sooner here, so the server is the judge.
+        let is_too_large =
+            self.rules.limits.check(Limit::TransactionBytes, accesses.bytes()).is_err();
+        if is_too_large || step == Step::Abandoned {
+            self.jobs.recycle(job);
+            return self.return_to_server(pending);
+        }
+        let route = self.next_step(&mut pending);
+        let code = job.function.code(pending.call().function());
+        let spent = Hints { compute_ns: job.call.compute_ns(), ..Hints::NONE };
+        let stage = if step == Step::Waiting {
+            let addresses = Items(accesses.wanted().map(|(_, entry)| accesses.address(entry)));
+            self.send(route, &Fetch { code, addresses }, Hints::NONE);
+            job.asked = accesses.wanted().map(|(entry, _)| entry).collect();
+            Stage::Fetching(job)
+        } else if accesses.write_count() == 0 && accesses.read_count() == 1 {
+            // One read, which the server served during this call, is a transaction by itself.
+            self.send(route, &Finished { code }, spent);
+            return self.finish_here(pending, job);
+        } else {
+            let (reads, changes) = (Items(accesses.stamps()), Items(accesses.changes()));
+            self.send(route, &Commit { code, history: job.history, reads, changes }, spent);
+            Stage::Committing(job)
+        };
+        pending.call().stage = stage;
+        self.keep(pending);
+    }
+
+    fn send(&mut self, route: Route, message: &impl Message, hints: Hints) {
+        self.stream.outbox.push(route, message, hints);
+    }
+
+    /// Tries again after an attempt here came to nothing.
+    fn retry(&mut self, mut pending: Pending<T>) {
+        let id = pending.route.call;
+        let call = pending.call();
+        call.report.aborts += 1;
+        if call.report.aborts >= LOCAL_ABORTS_MAX {
+            return self.return_to_server(pending);
+        }
+        if call.placement != Placement::Client {
+            return self.start_on_server(pending);
+        }
+        let wait_ns = self.random.random_range(0..BACKOFF_NS << (call.report.aborts - 1));
+        call.stage = Stage::BackingOff;
+        self.backoffs.push(Reverse((self.now_ns + wait_ns, id)));
+        self.keep(pending);
+    }
+
+    pub(super) fn end_backoffs(&mut self) {
+        while let Some(&Reverse((end_ns, call))) = self.backoffs.peek()
+            && end_ns <= self.now_ns
+        {
+            self.backoffs.pop();
+            self.resume_waiting(call, true);
+        }
+    }
+
+    fn finish_here(&mut self, pending: Pending<T>, job: Box<Job>) {
+        let output = match job.call.outcome().expect("the job has ended") {
+            Ok(result) => Ok(Output::Returned(Bytes::from_slice(result))),
+            Err(failure) => Err(Error::refusal(failure.clone())),
+        };
+        self.jobs.recycle(job);
+        self.finish(pending, output);
+    }
+
+    #[inline]
+    fn finish(&mut self, mut pending: Pending<T>, output: Result<Output>) {
+        let report = pending.call().report;
+        self.complete(pending.tag, report, output);
+    }
+
+    /// Ends a call in whatever stage it is.
+    pub(super) fn end_call(&mut self, tag: Option<T>, call: Invocation, output: Result<Output>) {
+        match call.stage {
+            Stage::AtServer => self.at_server -= 1,
+            Stage::Fetching(job) | Stage::Committing(job) => self.jobs.recycle(job),
+            _ => {}
+        }
+        self.complete(tag, call.report, output);
+    }
+
+    /// Tells the server how busy this client is, if that has changed.
+    pub(super) fn report_backlog(&mut self) {
+        if self.round_trip_ns != u64::MAX
+            && let Some((backlog_ns, received_ns)) = self.jobs.news(self.round_trip_ns)
+        {
+            let backlog_ns = backlog_ns / self.extensions.threads().max(1) as u64;
+            let backlog = Backlog { backlog_ns, received_ns, round_trip_ns: self.round_trip_ns };
+            self.send(Route::default(), &backlog, Hints::NONE);
+        }
+    }
+}
+
+/// The server's last word on a call.
+#[inline]
+fn answer_of(reply: Reply<'_>) -> Result<Output> {
+    match reply {
+        Reply::Returned(returned) => Ok(Output::Returned(Bytes::from_slice(returned.result))),
+        Reply::Failure(failure) => Err(Error::refusal(failure)),
+        _ => Err(Error::unexpected_reply()),
+    }
+}

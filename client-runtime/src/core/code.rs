@@ -1,0 +1,253 @@
+//! Which code this client has for each extension, and getting what it lacks.
+//!
+//! The client asks the server which artifact is installed, looks for that hash among the embedded
+//! ones, and only then fetches it. What it knows may go out of date, which is safe: every fetch
+//! and commit names the code, and the server refuses code that is no longer installed.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use hashbrown::HashMap;
+use splinter_artifact::{Artifact, Hash};
+use splinter_sandbox::Library;
+use splinter_wire::control::{Answer, Command};
+use splinter_wire::request::{self, Control};
+use splinter_wire::{CallId, ErrorKind, Hints, Placement, Rights, SessionId};
+
+use super::{Core, Terms, Work};
+use crate::outcome::Output;
+use crate::{Error, Result};
+
+/// How long an extension that could not be loaded stays on the server before another try.
+const REFUSAL_NS: u64 = 10_000_000_000;
+
+/// What the application allows.
+pub(crate) struct CodePolicy {
+    pub(crate) embedded: Vec<Artifact>,
+    pub(crate) may_fetch: bool,
+    pub(crate) threads: usize,
+}
+
+/// A loaded extension.
+pub(super) struct Code {
+    library: Arc<Library>,
+    /// For each function, the recent compute of a call on this client.
+    usual_ns: Arc<[AtomicU64]>,
+}
+
+/// One function of a loaded extension.
+pub(super) struct Function {
+    pub(super) library: Arc<Library>,
+    pub(super) number: u32,
+    usual_ns: Arc<[AtomicU64]>,
+}
+
+impl Code {
+    fn new(library: Arc<Library>) -> Self {
+        let functions = library.artifact().manifest().functions.iter();
+        Self { usual_ns: functions.map(|_| AtomicU64::new(0)).collect(), library }
+    }
+
+    /// The function of this name, if a session with these rights may run it on a client.
+    pub(super) fn runnable(&self, name: &str, rights: Rights) -> Option<Function> {
+        let functions = &self.library.artifact().manifest().functions;
+        let (number, signature) =
+            (0..).zip(functions).find(|(_, function)| function.name == name)?;
+        let allowed =
+            !signature.server_only && rights.allow(Rights::to_run_on_client(signature.read_only));
+        allowed.then(|| Function {
+            library: self.library.clone(),
+            number,
+            usual_ns: self.usual_ns.clone(),
+        })
+    }
+}
+
+impl Function {
+    /// How a fetch or a commit names this code.
+    pub(super) fn code<'a>(&self, function: &'a [u8]) -> request::Code<'a> {
+        request::Code { function, hash: self.library.artifact().hash().short().to_be_bytes() }
+    }
+
+    pub(super) fn usual_ns(&self) -> u64 {
+        self.usual_ns[self.number as usize].load(Relaxed)
+    }
+
+    pub(super) fn record(&self, compute_ns: u64) {
+        self.usual_ns[self.number as usize].store(self.usual_ns().midpoint(compute_ns), Relaxed);
+    }
+}
+
+enum Known {
+    /// These calls wait for it.
+    Coming(Vec<CallId>),
+    Loaded(Code),
+    Refused {
+        until_ns: u64,
+    },
+}
+
+pub(super) enum Availability<'a> {
+    Loaded(&'a Code),
+    Refused,
+    Unknown,
+}
+
+pub(super) struct Extensions {
+    policy: CodePolicy,
+    known: HashMap<SessionId, HashMap<Box<str>, Known>>,
+    has_refusals: bool,
+}
+
+impl Extensions {
+    pub(super) fn new(policy: CodePolicy) -> Self {
+        Self { policy, known: HashMap::new(), has_refusals: false }
+    }
+
+    pub(super) fn threads(&self) -> usize {
+        self.policy.threads
+    }
+
+    /// Whether any call could ever run here.
+    #[inline]
+    pub(super) fn runs_any(&self) -> bool {
+        self.policy.threads > 0 && (self.policy.may_fetch || !self.policy.embedded.is_empty())
+    }
+
+    #[inline]
+    pub(super) fn has_refusals(&self) -> bool {
+        self.has_refusals
+    }
+
+    pub(super) fn is_refused(&self, session: SessionId, name: &str, now_ns: u64) -> bool {
+        matches!(self.find(session, name, now_ns), Availability::Refused)
+    }
+
+    pub(super) fn find(&self, session: SessionId, name: &str, now_ns: u64) -> Availability<'_> {
+        match self.known.get(&session).and_then(|known| known.get(name)) {
+            Some(Known::Loaded(code)) => Availability::Loaded(code),
+            Some(Known::Refused { until_ns }) if now_ns < *until_ns => Availability::Refused,
+            _ => Availability::Unknown,
+        }
+    }
+
+    /// The code with this hash, which the server says is installed under this name.
+    pub(super) fn find_version(
+        &mut self,
+        session: SessionId,
+        name: &str,
+        hash: [u8; 32],
+    ) -> Option<&Code> {
+        let known = self.known.entry(session).or_default();
+        match known.get(name) {
+            Some(Known::Loaded(code)) if code.library.artifact().hash() == Hash(hash) => {}
+            Some(Known::Coming(_) | Known::Refused { .. }) => return None,
+            _ => {
+                known.remove(name);
+                let library = self.policy.load_embedded(&Hash(hash).to_string())?.ok()?;
+                known.insert(name.into(), Known::Loaded(Code::new(library)));
+            }
+        }
+        match known.get(name) {
+            Some(Known::Loaded(code)) => Some(code),
+            _ => None,
+        }
+    }
+
+    /// Forgets a library that the server has called stale.
+    pub(super) fn forget(&mut self, session: SessionId, library: &Arc<Library>) {
+        let name = library.artifact().manifest().name.as_str();
+        if let Some(known) = self.known.get_mut(&session)
+            && matches!(known.get(name), Some(Known::Loaded(code)) if Arc::ptr_eq(&code.library, library))
+        {
+            known.remove(name);
+        }
+    }
+
+    pub(super) fn forget_session(&mut self, session: SessionId) {
+        self.known.remove(&session);
+    }
+}
+
+impl CodePolicy {
+    fn load_embedded(&self, hash: &str) -> Option<Result<Arc<Library>>> {
+        let artifact = self.embedded.iter().find(|artifact| artifact.hash().to_string() == hash)?;
+        Some(Library::load(artifact.clone()).map_err(cannot_run))
+    }
+}
+
+fn cannot_run(cause: impl std::fmt::Display) -> Error {
+    Error::new(ErrorKind::Unsupported, cause)
+}
+
+impl<T> Core<T> {
+    /// Has `call` resumed once the extension's code is here, or is known not to come.
+    pub(super) fn await_code(&mut self, session: SessionId, name: Box<str>, call: CallId) {
+        let known = self.extensions.known.entry(session).or_default();
+        if let Some(Known::Coming(waiting)) = known.get_mut(&name) {
+            return waiting.push(call);
+        }
+        known.insert(name.clone(), Known::Coming(vec![call]));
+        self.ask_for_code(
+            session,
+            &name,
+            &Command::ListExtensions { name: Some(name.to_string()) },
+        );
+    }
+
+    fn ask_for_code(&mut self, session: SessionId, name: &str, command: &Command) {
+        let terms = Terms { session, placement: Placement::Server, timeout: None };
+        let Some(pending) = self.admit(terms, None, Work::Code(name.into())) else {
+            return self.code_arrived(session, name, Err(Error::unexpected_reply()));
+        };
+        let command = serde_json::to_vec(command).expect("a command is plain data");
+        let request = Control { command: &command, attachment: &[] };
+        self.stream.outbox.push(pending.route, &request, Hints::NONE);
+        self.keep(pending);
+    }
+
+    /// Handles the answer to either question about an extension.
+    pub(super) fn code_arrived(&mut self, session: SessionId, name: &str, output: Result<Output>) {
+        let policy = &self.extensions.policy;
+        let library = match output {
+            Ok(Output::Answer(answer, attachment)) => match *answer {
+                Answer::Extensions { extensions } if extensions.len() == 1 => {
+                    match policy.load_embedded(&extensions[0].hash) {
+                        Some(loaded) => loaded,
+                        None if policy.may_fetch => {
+                            let fetch = Command::FetchExtension { name: name.into() };
+                            return self.ask_for_code(session, name, &fetch);
+                        }
+                        None => Err(cannot_run("it is not embedded, and may not be fetched")),
+                    }
+                }
+                Answer::Done if policy.may_fetch => Artifact::parse(attachment)
+                    .map_err(cannot_run)
+                    .and_then(|artifact| Library::load(artifact).map_err(cannot_run)),
+                _ => Err(Error::unexpected_reply()),
+            },
+            Ok(_) => Err(Error::unexpected_reply()),
+            Err(error) => Err(error),
+        };
+        self.settle_code(session, name, library);
+    }
+
+    fn settle_code(&mut self, session: SessionId, name: &str, library: Result<Arc<Library>>) {
+        let Some(known) = self.extensions.known.get_mut(&session) else { return };
+        let Some(Known::Coming(waiting)) = known.remove(name) else { return };
+        let can_run_here = library.is_ok();
+        match library {
+            Ok(library) => _ = known.insert(name.into(), Known::Loaded(Code::new(library))),
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                tracing::warn!("calls of the extension {name:?} stay on the server: {error}");
+                known.insert(name.into(), Known::Refused { until_ns: self.now_ns + REFUSAL_NS });
+                self.extensions.has_refusals = true;
+            }
+            // The server will give these calls the right error, or run them.
+            Err(_) => {}
+        }
+        for call in waiting {
+            self.resume_waiting(call, can_run_here);
+        }
+    }
+}

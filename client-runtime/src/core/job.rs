@@ -1,0 +1,147 @@
+//! Attempts that run on this client: their queue, and the backlog that they add up to.
+
+use std::collections::VecDeque;
+
+use smallvec::SmallVec;
+use splinter_sandbox::{Attempt, Call, KeyHasher, Rules, Step};
+use splinter_wire::{CallId, HistoryId};
+
+use super::code::Function;
+
+/// A job stays first in the queue for this long. Finishing one call at a time keeps latency and
+/// conflicts low, and taking turns after that keeps an endless call from blocking the rest.
+const TURN_NS: u64 = 2_000_000;
+
+const SPARE_CALLS_MAX: usize = 256;
+
+/// One attempt at a call.
+pub(crate) struct Job {
+    pub(super) id: CallId,
+    pub(super) function: Function,
+    pub(super) history: HistoryId,
+    pub(super) call: Box<Call>,
+    /// The entries of the access set that the last fetch asked for.
+    pub(super) asked: SmallVec<[usize; 4]>,
+    expected_ns: u64,
+    /// Its part of the backlog.
+    counted_ns: u64,
+    turn_ends_ns: u64,
+}
+
+impl Job {
+    /// Runs the function for up to `slice_ns`.
+    pub(crate) fn run(&mut self, rules: &Rules, slice_ns: u64, now_ns: &mut u64) -> Step {
+        self.call.resume(&self.function.library, rules, slice_ns, now_ns)
+    }
+}
+
+pub(super) struct Jobs {
+    ready: VecDeque<Box<Job>>,
+    #[expect(clippy::vec_box, reason = "a call moves between this list and a job")]
+    spare: Vec<Box<Call>>,
+    hasher: KeyHasher,
+    /// The compute that all jobs are expected to need still.
+    backlog_ns: u64,
+    /// The wrapping sum of the compute hints of all pushbacks.
+    received_ns: u64,
+    reported: [u64; 3],
+}
+
+impl Jobs {
+    pub(super) fn new(hasher: KeyHasher) -> Self {
+        let (ready, spare) = (VecDeque::new(), Vec::new());
+        Self { ready, spare, hasher, backlog_ns: 0, received_ns: 0, reported: [0; 3] }
+    }
+
+    pub(super) fn start(
+        &mut self,
+        id: CallId,
+        function: Function,
+        arguments: &[u8],
+        attempt: Attempt,
+        history: HistoryId,
+    ) -> Box<Job> {
+        let mut call = self.spare.pop().unwrap_or_else(|| Box::new(Call::new(self.hasher.clone())));
+        call.start(&function.library, function.number, arguments, attempt);
+        let usual_ns = function.usual_ns();
+        let mut job = Box::new(Job {
+            id,
+            function,
+            history,
+            call,
+            asked: SmallVec::new(),
+            expected_ns: 0,
+            counted_ns: 0,
+            turn_ends_ns: TURN_NS,
+        });
+        self.expect(&mut job, usual_ns);
+        job
+    }
+
+    /// Sets how much compute a job is expected to take in all.
+    pub(super) fn expect(&mut self, job: &mut Job, expected_ns: u64) {
+        // No call may compute for an hour, and a bound keeps the sum from overflowing.
+        job.expected_ns = expected_ns.min(1 << 42);
+        self.count(job, job.expected_ns);
+    }
+
+    /// Brings the backlog up to date with a slice that a job has run.
+    pub(super) fn account(&mut self, job: &mut Job, step: Step) {
+        let spent_ns = job.call.compute_ns();
+        if step == Step::Ended {
+            job.function.record(spent_ns);
+            return self.count(job, 0);
+        }
+        // A call that is overdue is taken to be half done.
+        self.count(job, job.expected_ns.checked_sub(spent_ns).unwrap_or(spent_ns));
+    }
+
+    fn count(&mut self, job: &mut Job, left_ns: u64) {
+        self.backlog_ns = self.backlog_ns - job.counted_ns + left_ns;
+        job.counted_ns = left_ns;
+    }
+
+    pub(super) fn count_pushback(&mut self, compute_ns: u64) {
+        self.received_ns = self.received_ns.wrapping_add(compute_ns);
+    }
+
+    /// The backlog and the pushbacks that it includes, unless the server knows all that already.
+    pub(super) fn news(&mut self, round_trip_ns: u64) -> Option<(u64, u64)> {
+        let now = [self.backlog_ns, self.received_ns, round_trip_ns];
+        let is_news = std::mem::replace(&mut self.reported, now) != now;
+        is_news.then_some((self.backlog_ns, self.received_ns))
+    }
+
+    pub(super) fn push_new(&mut self, job: Box<Job>) {
+        self.ready.push_back(job);
+    }
+
+    /// Queues a job whose reads are growing old, ahead of those that have not begun.
+    pub(super) fn push_begun(&mut self, job: Box<Job>) {
+        self.ready.push_front(job);
+    }
+
+    pub(super) fn push_yielded(&mut self, mut job: Box<Job>) {
+        if job.call.compute_ns() < job.turn_ends_ns {
+            return self.push_begun(job);
+        }
+        job.turn_ends_ns = job.call.compute_ns() + TURN_NS;
+        self.push_new(job);
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Box<Job>> {
+        self.ready.pop_front()
+    }
+
+    pub(super) fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    pub(super) fn recycle(&mut self, mut job: Box<Job>) {
+        self.count(&mut job, 0);
+        if self.spare.len() < SPARE_CALLS_MAX {
+            job.call.clear();
+            self.spare.push(job.call);
+        }
+    }
+}

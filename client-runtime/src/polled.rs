@@ -1,0 +1,221 @@
+//! The driver that has no threads.
+
+use std::time::Duration;
+
+use serde::Serialize;
+use splinter_api::{Key, codec};
+use splinter_net::Carrier;
+use splinter_wire::request::Get;
+use splinter_wire::{ErrorKind, Placement, SessionId};
+
+use crate::core::{Core, Terms};
+use crate::outcome::Output;
+use crate::requests::write_one;
+use crate::{Builder, Completion, Error, Result};
+
+/// How long one poll may run functions before it looks at the connection again.
+const COMPUTE_PER_POLL_NS: u64 = 50_000;
+
+/// One of the sessions of a [`Polled`] client.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Session(SessionId);
+
+#[derive(Debug)]
+pub(crate) enum Tag {
+    Opening,
+    User(u64),
+}
+
+/// A client that works only inside [`Polled::poll`], on its owner's thread.
+///
+/// Submit operations, each with a tag of your own, then poll and take their completions. What is
+/// submitted between two polls travels together. This is the fastest way to keep many operations
+/// in flight; pushed-back calls also run inside `poll`.
+///
+/// ```no_run
+/// # fn example() -> splinter_client::Result<()> {
+/// let mut client = splinter_client::Client::builder().connect_polled("127.0.0.1:7450")?;
+/// for tag in 0..100 {
+///     client.invoke(tag, "counter.add", ("visits", 1));
+/// }
+/// while client.in_flight() > 0 {
+///     client.poll(None);
+///     while let Some(completion) = client.next_completion() {
+///         println!("{}: {}", completion.tag, completion.result::<i64>()?);
+///     }
+/// }
+/// # Ok(())
+/// # }
+/// ```
+pub struct Polled {
+    core: Core<Tag>,
+    carrier: Box<dyn Carrier>,
+    terms: Terms,
+    in_flight: usize,
+    /// Completions that came while a session was being opened.
+    set_aside: std::collections::VecDeque<Completion>,
+    opened: Option<Result<SessionId>>,
+    /// Whether the core's clock has been read since the last poll.
+    is_time_fresh: bool,
+    arguments: Vec<u8>,
+}
+
+impl Polled {
+    pub(crate) fn new(builder: &Builder, mut core: Core<Tag>, carrier: Box<dyn Carrier>) -> Self {
+        core.open(&builder.tenant, &builder.token, Tag::Opening);
+        let Builder { placement, timeout, .. } = *builder;
+        Self {
+            core,
+            carrier,
+            terms: Terms { session: SessionId(1), placement, timeout },
+            in_flight: 0,
+            set_aside: Default::default(),
+            opened: None,
+            is_time_fresh: false,
+            arguments: Vec::new(),
+        }
+    }
+
+    /// Whether the session that was last asked for has opened.
+    #[doc(hidden)]
+    pub fn is_open(&mut self) -> Result<bool> {
+        while let Some(completion) = self.take_completion() {
+            self.set_aside.push_back(completion);
+        }
+        self.opened.clone().transpose().map(|session| session.is_some())
+    }
+
+    pub(crate) fn wait_until_open(&mut self) -> Result<Session> {
+        while !self.is_open()? {
+            self.step(None);
+        }
+        self.opened.take().expect("it has just opened").map(Session)
+    }
+
+    /// Opens another session on the same connection, and waits until it is open. An empty tenant
+    /// stands for the token's.
+    pub fn open_session(&mut self, tenant: &str, token: &str) -> Result<Session> {
+        self.opened = None;
+        self.core.tick();
+        self.core.open(tenant, token, Tag::Opening);
+        self.wait_until_open()
+    }
+
+    /// The session in which operations are submitted.
+    pub fn session(&self) -> Session {
+        Session(self.terms.session)
+    }
+
+    /// Submits later operations in another session of this client.
+    pub fn set_session(&mut self, session: Session) {
+        self.terms.session = session.0;
+    }
+
+    /// Gives later calls another placement.
+    pub fn set_placement(&mut self, placement: Placement) {
+        self.terms.placement = placement;
+    }
+
+    /// Submits a call; see [`Client::invoke`](crate::Client::invoke).
+    #[inline]
+    pub fn invoke(&mut self, tag: u64, function: &str, arguments: impl Serialize) {
+        let tag = self.begin(tag);
+        self.arguments.clear();
+        match codec::encode_arguments(&arguments, &mut self.arguments) {
+            Ok(()) => self.core.invoke(self.terms, function, &self.arguments, tag),
+            Err(error) => self.core.refuse(Some(tag), Error::new(ErrorKind::BadArguments, error)),
+        }
+    }
+
+    /// Submits a get.
+    #[inline]
+    pub fn get(&mut self, tag: u64, table: &str, key: impl Key) {
+        let (tag, key) = (self.begin(tag), key.key_bytes());
+        self.core.request(self.terms, &Get { table: table.as_bytes(), key: key.as_ref() }, tag);
+    }
+
+    /// Submits a put.
+    #[inline]
+    pub fn put(&mut self, tag: u64, table: &str, key: impl Key, value: impl AsRef<[u8]>) {
+        let (tag, key) = (self.begin(tag), key.key_bytes());
+        let put = write_one(table, key.as_ref(), Some(value.as_ref()), None);
+        self.core.request(self.terms, &put, tag);
+    }
+
+    /// Submits a delete.
+    pub fn delete(&mut self, tag: u64, table: &str, key: impl Key) {
+        let (tag, key) = (self.begin(tag), key.key_bytes());
+        self.core.request(self.terms, &write_one(table, key.as_ref(), None, None), tag);
+    }
+
+    #[inline]
+    fn begin(&mut self, tag: u64) -> Tag {
+        if !std::mem::replace(&mut self.is_time_fresh, true) {
+            self.core.tick();
+        }
+        self.in_flight += 1;
+        Tag::User(tag)
+    }
+
+    /// How many operations have been submitted and not yet taken as completions.
+    pub fn in_flight(&self) -> usize {
+        self.in_flight
+    }
+
+    /// Sends what was submitted, reads replies, and runs calls that belong here for a moment.
+    ///
+    /// If there is nothing to do it waits for the server, for at most `wait` rounded up to a
+    /// millisecond. It may return without a completion.
+    pub fn poll(&mut self, wait: Option<Duration>) {
+        self.step(if self.set_aside.is_empty() { wait } else { Some(Duration::ZERO) });
+    }
+
+    fn step(&mut self, wait: Option<Duration>) {
+        let core = &mut self.core;
+        core.flush();
+        core.tick();
+        if !core.is_readable() {
+            let is_busy = core.has_jobs() || core.has_completions() || core.in_flight() == 0;
+            let waits = [wait, core.time_to_wake(), is_busy.then_some(Duration::ZERO)];
+            let wait = waits.into_iter().flatten().min();
+            self.carrier.poll(wait, &mut |_, readiness| core.handle_readiness(readiness));
+        }
+        core.receive();
+        let mut now_ns = core.tick();
+        core.handle_time();
+        let end_ns = now_ns + COMPUTE_PER_POLL_NS;
+        while now_ns < end_ns
+            && let Some(mut job) = core.take_job()
+        {
+            let step = job.run(core.rules(), end_ns - now_ns, &mut now_ns);
+            core.handle_ran(job, step);
+        }
+        core.flush();
+        self.is_time_fresh = false;
+    }
+
+    /// The next operation that has ended.
+    #[inline]
+    pub fn next_completion(&mut self) -> Option<Completion> {
+        let completion = self.set_aside.pop_front().or_else(|| self.take_completion())?;
+        self.in_flight -= 1;
+        Some(completion)
+    }
+
+    #[inline]
+    fn take_completion(&mut self) -> Option<Completion> {
+        loop {
+            let Completion { tag, report, output } = self.core.poll_completion()?;
+            match tag {
+                Tag::User(tag) => return Some(Completion { tag, report, output }),
+                Tag::Opening => self.opened = Some(output.and_then(Output::into_session)),
+            }
+        }
+    }
+}
+
+impl std::fmt::Debug for Polled {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Polled").field("in_flight", &self.in_flight).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,200 @@
+//! The driver behind [`Client`](crate::Client): an I/O thread and compute threads around a core.
+//!
+//! A lone operation is sent by its caller, at once. While others are in flight a caller only
+//! wakes the I/O thread, and whatever is submitted before that thread runs travels in one frame.
+
+use std::sync::Arc;
+use std::task::Waker;
+use std::thread;
+use std::time::Duration;
+
+use futures_channel::oneshot;
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use splinter_net::Carrier;
+use splinter_wire::ErrorKind;
+
+use crate::core::Core;
+use crate::outcome::Output;
+use crate::{Builder, Completion, Error, Report, Result};
+
+/// How long a compute thread runs a call before it looks whether anyone still waits for it.
+const SLICE_NS: u64 = 500_000;
+
+/// After a slice this long, a compute thread sends the result itself.
+const SEND_AFTER_NS: u64 = 20_000;
+
+pub(crate) type Ending = (Result<Output>, Report);
+pub(crate) type Tag = oneshot::Sender<Ending>;
+
+struct State {
+    core: Core<Tag>,
+    /// When the I/O thread will wake by itself, while it sleeps and nobody has woken it.
+    asleep_until_ns: Option<u64>,
+    compute_threads: usize,
+    idle_compute_threads: usize,
+    is_stopping: bool,
+}
+
+struct Shared {
+    state: Mutex<State>,
+    jobs_ready: Condvar,
+    io_waker: Waker,
+    compute_threads_max: usize,
+}
+
+/// A connection and its threads, which stop when this is dropped.
+pub(crate) struct Driver(Arc<Shared>);
+
+impl Driver {
+    /// Connects on the new I/O thread, so that the caller's executor never blocks.
+    pub(crate) async fn connect(builder: Builder, address: String) -> Result<Self> {
+        let (sender, receiver) = oneshot::channel();
+        let connect = move || match builder.dial(&address) {
+            Ok((core, mut carrier)) => {
+                let shared = Arc::new(Shared::new(core, carrier.waker(), builder.compute_threads));
+                // If nobody waits for it any more, dropping the driver stops this thread.
+                drop(sender.send(Ok(Self(shared.clone()))));
+                shared.serve_connection(&mut carrier);
+            }
+            Err(error) => drop(sender.send(Err(error))),
+        };
+        let spawned = thread::Builder::new().name("splinter-io".into()).spawn(connect);
+        spawned
+            .map_err(|error| Error::new(ErrorKind::Unreachable, format!("no thread: {error}")))?;
+        receiver.await.unwrap_or_else(|_| Err(thread_failed()))
+    }
+
+    /// Submits an operation. Pass the result to [`ending`].
+    pub(crate) fn begin(
+        &self,
+        submit: impl FnOnce(&mut Core<Tag>, Tag),
+    ) -> oneshot::Receiver<Ending> {
+        let (sender, receiver) = oneshot::channel();
+        self.with_core(|core| submit(core, sender));
+        receiver
+    }
+
+    pub(crate) fn with_core(&self, change: impl FnOnce(&mut Core<Tag>)) {
+        let mut state = self.0.state.lock();
+        state.core.tick();
+        change(&mut state.core);
+        let is_lone = state.core.in_flight() <= 1;
+        self.0.settle(&mut state, is_lone);
+    }
+}
+
+/// Waits for the end of an operation that [`Driver::begin`] submitted.
+pub(crate) async fn ending(receiver: oneshot::Receiver<Ending>) -> Ending {
+    receiver
+        .await
+        .unwrap_or_else(|_| (Err(thread_failed().with_outcome_unknown(true)), Report::default()))
+}
+
+fn thread_failed() -> Error {
+    Error::new(ErrorKind::Other, "the client's thread has failed")
+}
+
+impl Drop for Driver {
+    fn drop(&mut self) {
+        self.0.state.lock().is_stopping = true;
+        self.0.io_waker.wake_by_ref();
+        self.0.jobs_ready.notify_all();
+    }
+}
+
+impl Shared {
+    fn new(core: Core<Tag>, io_waker: Waker, compute_threads_max: usize) -> Self {
+        let state = State {
+            core,
+            asleep_until_ns: None,
+            compute_threads: 0,
+            idle_compute_threads: 0,
+            is_stopping: false,
+        };
+        Self { state: Mutex::new(state), jobs_ready: Condvar::new(), io_waker, compute_threads_max }
+    }
+
+    /// Sees to what a change of the core calls for: sending, computing, and waking callers.
+    fn settle(self: &Arc<Self>, state: &mut MutexGuard<'_, State>, send_now: bool) {
+        if send_now {
+            state.core.flush();
+        }
+        let wake_ns = if send_now { state.core.wake_ns() } else { 0 };
+        let must_wake = state.asleep_until_ns.take_if(|until_ns| wake_ns < *until_ns).is_some();
+        self.start_computing(state);
+        if must_wake || state.core.has_completions() {
+            let completions: Vec<_> = std::iter::from_fn(|| state.core.poll_completion()).collect();
+            MutexGuard::unlocked(state, || {
+                if must_wake {
+                    self.io_waker.wake_by_ref();
+                }
+                for Completion { tag, report, output } in completions {
+                    // The caller may have dropped its future.
+                    drop(tag.send((output, report)));
+                }
+            });
+        }
+    }
+
+    fn start_computing(self: &Arc<Self>, state: &mut State) {
+        if !state.core.has_jobs() {
+            return;
+        }
+        if state.idle_compute_threads > 0 {
+            self.jobs_ready.notify_one();
+        } else if state.compute_threads < self.compute_threads_max {
+            let shared = self.clone();
+            let thread = thread::Builder::new().name("splinter-compute".into());
+            match thread.spawn(move || shared.compute()) {
+                Ok(_) => state.compute_threads += 1,
+                Err(error) => tracing::warn!("cannot start a thread to run functions: {error}"),
+            }
+        }
+    }
+
+    fn serve_connection(self: &Arc<Self>, carrier: &mut dyn Carrier) {
+        let mut state = self.state.lock();
+        while !state.is_stopping {
+            state.core.receive();
+            state.core.tick();
+            state.core.handle_time();
+            self.settle(&mut state, true);
+            // Callers that were just woken may have submitted more, without waking this thread.
+            state.core.flush();
+            let is_busy = state.core.is_readable() || state.core.has_completions();
+            let wait = if is_busy { Some(Duration::ZERO) } else { state.core.time_to_wake() };
+            state.asleep_until_ns = (!is_busy).then(|| state.core.wake_ns());
+            let mut news = None;
+            MutexGuard::unlocked(&mut state, || {
+                carrier.poll(wait, &mut |_, readiness| news = Some(readiness));
+            });
+            state.asleep_until_ns = None;
+            if let Some(readiness) = news {
+                state.core.handle_readiness(readiness);
+            }
+        }
+    }
+
+    fn compute(self: &Arc<Self>) {
+        let mut state = self.state.lock();
+        let rules = state.core.rules().clone();
+        while !state.is_stopping {
+            let Some(mut job) = state.core.take_job() else {
+                state.idle_compute_threads += 1;
+                self.jobs_ready.wait(&mut state);
+                state.idle_compute_threads -= 1;
+                continue;
+            };
+            self.start_computing(&mut state);
+            let (began_ns, step) = MutexGuard::unlocked(&mut state, || {
+                let mut now_ns = rules.clock.now_ns();
+                (now_ns, job.run(&rules, SLICE_NS, &mut now_ns))
+            });
+            // A system call for each cheap job would cost more than the jobs.
+            let was_long = state.core.tick().saturating_sub(began_ns) > SEND_AFTER_NS;
+            state.core.handle_ran(job, step);
+            let send_now = was_long || !state.core.has_jobs();
+            self.settle(&mut state, send_now);
+        }
+    }
+}

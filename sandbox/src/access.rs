@@ -1,0 +1,492 @@
+//! A transaction's read and write sets: one entry for each key that it has touched.
+
+use std::hash::Hasher;
+
+use foldhash::SharedSeed;
+use foldhash::quality::FoldHasher;
+use hashbrown::HashTable;
+use splinter_wire::Version;
+use splinter_wire::reply::{Read, Seen};
+use splinter_wire::request::{Address, Change, Stamp};
+
+use crate::{NEVER, Record, RecordRef};
+
+/// Up to this many entries, a search through them all beats an index.
+const UNINDEXED_MAX: usize = 12;
+
+/// What an entry costs beside its key, its table's name and its values. It is more than the entry
+/// takes in a message, so a set within its limit fits in a frame.
+const ENTRY_BYTES: usize = 64;
+
+/// A set that has held more entries than this gives its memory back when it is cleared.
+const KEPT_ENTRIES_MAX: usize = 256;
+
+/// The seeded hash of keys. A key is hashed once, for both the access set and the store.
+#[derive(Clone, Debug)]
+pub struct KeyHasher {
+    seed: u64,
+    shared: SharedSeed,
+}
+
+impl KeyHasher {
+    /// A hasher for two random numbers.
+    pub fn new(seeds: [u64; 2]) -> Self {
+        Self { seed: seeds[0], shared: SharedSeed::from_u64(seeds[1]) }
+    }
+
+    /// Hashes a key.
+    #[inline]
+    pub fn hash(&self, key: &[u8]) -> u64 {
+        let mut hasher = FoldHasher::with_seed(self.seed, &self.shared);
+        hasher.write(key);
+        hasher.finish()
+    }
+}
+
+/// What a transaction knows of a key's state before its own writes.
+#[derive(Default)]
+pub enum Observed {
+    /// It has not read the key.
+    #[default]
+    Nothing,
+    /// It has asked, and has had no answer yet.
+    Wanted,
+    /// The key was absent, and this was the highest version deleted near it.
+    Absent(Version),
+    /// The key had this version; the value is with the client that read it.
+    Stamped(Version),
+    /// The key had this record, which the owner of the set keeps alive.
+    Lent(Lent),
+    /// The key had this record.
+    Held(Record),
+}
+
+/// A record that is borrowed without a count.
+pub struct Lent(RecordRef<'static>);
+
+impl Observed {
+    /// Borrows `record` without touching its count.
+    ///
+    /// # Safety
+    ///
+    /// The record must stay alive until the set that takes this is cleared or dropped, or
+    /// [`AccessSet::hold`] is called on it.
+    #[inline]
+    pub unsafe fn lent(record: RecordRef<'_>) -> Self {
+        // SAFETY: the caller's promise.
+        Self::Lent(Lent(unsafe { RecordRef::at(record.address()) }))
+    }
+
+    /// A copy of what the other side saw.
+    pub fn copy_of(key: &[u8], seen: Seen<'_>) -> Self {
+        let Some(value) = seen.value else { return Self::Absent(seen.version) };
+        let record = Record::new(key, value, NEVER);
+        record.get().stamp(seen.version);
+        Self::Held(record)
+    }
+
+    /// The record that was read, if it is at hand.
+    #[inline]
+    pub fn record(&self) -> Option<RecordRef<'_>> {
+        match self {
+            Self::Lent(lent) => Some(lent.0),
+            Self::Held(record) => Some(record.get()),
+            _ => None,
+        }
+    }
+
+    /// The version that was read and whether the key was there, if it has been read.
+    #[inline]
+    pub fn stamp(&self) -> Option<(Version, bool)> {
+        match *self {
+            Self::Absent(version) => Some((version, false)),
+            Self::Stamped(version) => Some((version, true)),
+            _ => self.record().map(|record| (record.version(), true)),
+        }
+    }
+
+    /// What was read, as a message shows it.
+    pub fn seen(&self) -> Option<Seen<'_>> {
+        let value = self.record().map(RecordRef::value);
+        self.stamp().map(|(version, _)| Seen { version, value })
+    }
+}
+
+/// What a transaction will do to a key.
+#[derive(Default)]
+pub enum Update {
+    /// Leave it.
+    #[default]
+    Nothing,
+    /// Give it this record.
+    Put(Record),
+    /// Remove it.
+    Delete,
+}
+
+/// One key that a transaction has touched.
+pub struct Entry {
+    /// The key's hash.
+    pub hash: u64,
+    /// The number of its table within the set.
+    pub table: u32,
+    key_start: u32,
+    key_len: u32,
+    /// The function has read its own write, so that record must outlive the next one.
+    shown: bool,
+    observed: Observed,
+    update: Update,
+}
+
+impl Entry {
+    /// What was read.
+    #[inline]
+    pub fn observed(&self) -> &Observed {
+        &self.observed
+    }
+
+    /// What is to be written.
+    #[inline]
+    pub fn update(&self) -> &Update {
+        &self.update
+    }
+
+    /// Whether the key is to be put or deleted.
+    #[inline]
+    pub fn is_written(&self) -> bool {
+        !matches!(self.update, Update::Nothing)
+    }
+}
+
+/// The keys that a transaction has read and written.
+pub struct AccessSet {
+    hasher: KeyHasher,
+    entries: Vec<Entry>,
+    /// The keys and the tables' names, end to end.
+    text: Vec<u8>,
+    tables: Vec<std::ops::Range<usize>>,
+    entry_index: HashTable<u32>,
+    table_index: HashTable<u32>,
+    /// Own writes that were read and then replaced.
+    replaced: Vec<Record>,
+    /// No entry before this one is wanted.
+    settled: usize,
+    /// No entry before this one is lent.
+    held: usize,
+    reads: usize,
+    writes: usize,
+    bytes: usize,
+}
+
+impl AccessSet {
+    /// An empty set.
+    pub fn new(hasher: KeyHasher) -> Self {
+        Self {
+            hasher,
+            entries: Vec::new(),
+            text: Vec::new(),
+            tables: Vec::new(),
+            entry_index: HashTable::new(),
+            table_index: HashTable::new(),
+            replaced: Vec::new(),
+            settled: 0,
+            held: 0,
+            reads: 0,
+            writes: 0,
+            bytes: 0,
+        }
+    }
+
+    /// Forgets everything.
+    #[inline]
+    pub fn clear(&mut self) {
+        if self.entries.len() > KEPT_ENTRIES_MAX || self.text.len() > KEPT_ENTRIES_MAX * 64 {
+            *self = Self::new(self.hasher.clone());
+            return;
+        }
+        self.entries.clear();
+        self.text.clear();
+        self.tables.clear();
+        self.entry_index.clear();
+        self.table_index.clear();
+        self.replaced.clear();
+        (self.settled, self.held, self.reads, self.writes, self.bytes) = (0, 0, 0, 0, 0);
+    }
+
+    /// The entries, in the order in which their keys were first touched.
+    #[inline]
+    pub fn entries(&self) -> &[Entry] {
+        &self.entries
+    }
+
+    /// An entry's key.
+    #[inline]
+    pub fn key(&self, entry: &Entry) -> &[u8] {
+        &self.text[entry.key_start as usize..][..entry.key_len as usize]
+    }
+
+    /// The name of table number `table`.
+    #[inline]
+    pub fn table_name(&self, table: u32) -> &[u8] {
+        &self.text[self.tables[table as usize].clone()]
+    }
+
+    /// How many tables have been touched.
+    #[inline]
+    pub fn table_count(&self) -> usize {
+        self.tables.len()
+    }
+
+    /// How many keys have been read from the store.
+    #[inline]
+    pub fn read_count(&self) -> usize {
+        self.reads
+    }
+
+    /// How many keys are to be written.
+    #[inline]
+    pub fn write_count(&self) -> usize {
+        self.writes
+    }
+
+    /// The size that counts against the limit on a transaction.
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// The number of the entry for a key, which is added if it is new.
+    #[inline]
+    pub fn touch(&mut self, table_name: &[u8], key: &[u8]) -> usize {
+        let table = self.table_number(table_name);
+        let hash = self.hasher.hash(key);
+        let is_it =
+            |entry: &Entry| entry.hash == hash && entry.table == table && self.key(entry) == key;
+        let found = if self.entries.len() <= UNINDEXED_MAX {
+            self.entries.iter().position(is_it)
+        } else {
+            let is_it = |&number: &u32| is_it(&self.entries[number as usize]);
+            self.entry_index.find(index_hash(hash, table), is_it).map(|&number| number as usize)
+        };
+        found.unwrap_or_else(|| {
+            self.bytes += ENTRY_BYTES + table_name.len() + key.len();
+            self.add_entry(table, hash, key)
+        })
+    }
+
+    #[inline]
+    fn add_entry(&mut self, table: u32, hash: u64, key: &[u8]) -> usize {
+        let (key_start, key_len) = (self.text.len() as u32, key.len() as u32);
+        let (observed, update) = (Observed::Nothing, Update::Nothing);
+        self.text.extend_from_slice(key);
+        self.entries.push(Entry {
+            hash,
+            table,
+            key_start,
+            key_len,
+            shown: false,
+            observed,
+            update,
+        });
+        let entries = &self.entries;
+        extend_index(&mut self.entry_index, entries.len(), |&number| {
+            index_hash(entries[number as usize].hash, entries[number as usize].table)
+        });
+        entries.len() - 1
+    }
+
+    #[inline]
+    fn table_number(&mut self, name: &[u8]) -> u32 {
+        let is_it = |&table: &u32| self.table_name(table) == name;
+        let found = if self.tables.len() <= UNINDEXED_MAX {
+            (0..self.tables.len() as u32).find(is_it)
+        } else {
+            self.table_index.find(self.hasher.hash(name), is_it).copied()
+        };
+        found.unwrap_or_else(|| {
+            self.tables.push(self.text.len()..self.text.len() + name.len());
+            self.text.extend_from_slice(name);
+            extend_index(&mut self.table_index, self.tables.len(), |&table| {
+                self.hasher.hash(&self.text[self.tables[table as usize].clone()])
+            });
+            self.tables.len() as u32 - 1
+        })
+    }
+
+    /// Asks for an entry's record, unless it has been read or written already.
+    #[inline]
+    pub fn want(&mut self, number: usize) {
+        let entry = &mut self.entries[number];
+        if matches!((&entry.observed, &entry.update), (Observed::Nothing, Update::Nothing)) {
+            entry.observed = Observed::Wanted;
+            self.settled = self.settled.min(number);
+        }
+    }
+
+    /// The entries that wait for a record, with their numbers.
+    #[inline]
+    pub fn wanted(&self) -> impl Iterator<Item = (usize, &Entry)> + Clone {
+        let unsettled = (self.settled..).zip(&self.entries[self.settled..]);
+        unsettled.filter(|(_, entry)| matches!(entry.observed, Observed::Wanted))
+    }
+
+    /// Records what a read found. Only the first read of a key counts.
+    #[inline]
+    pub fn observe(&mut self, number: usize, observed: Observed) {
+        let entry = &mut self.entries[number];
+        if !matches!(entry.observed, Observed::Nothing | Observed::Wanted) {
+            return;
+        }
+        self.bytes += observed.record().map_or(0, |record| record.value().len());
+        self.reads += 1;
+        self.held = self.held.min(number);
+        entry.observed = observed;
+        let is_settled = |entry: &Entry| !matches!(entry.observed, Observed::Wanted);
+        while self.entries.get(self.settled).is_some_and(is_settled) {
+            self.settled += 1;
+        }
+    }
+
+    /// Buffers a put or a delete, in place of any earlier one of that key.
+    #[inline]
+    pub fn write(&mut self, number: usize, update: Update) {
+        if let Update::Put(record) = &update {
+            self.bytes += record.get().value().len();
+        }
+        let entry = &mut self.entries[number];
+        match (std::mem::replace(&mut entry.update, update), std::mem::take(&mut entry.shown)) {
+            (Update::Nothing, _) => self.writes += 1,
+            (Update::Put(earlier), true) => {
+                self.bytes += ENTRY_BYTES + entry.key_len as usize;
+                self.replaced.push(earlier);
+            }
+            (Update::Put(earlier), false) => self.bytes -= earlier.get().value().len(),
+            (Update::Delete, _) => {}
+        }
+    }
+
+    /// The value that an entry's own write gives it, if it has one. It stays until `clear`.
+    #[inline]
+    pub(crate) fn own_write(&mut self, number: usize) -> Option<Option<&[u8]>> {
+        let entry = &mut self.entries[number];
+        match &entry.update {
+            Update::Nothing => None,
+            Update::Delete => Some(None),
+            Update::Put(record) => {
+                entry.shown = true;
+                Some(Some(record.get().value()))
+            }
+        }
+    }
+
+    /// Takes an entry's write out, to install it. The call that made it must not run again.
+    #[inline]
+    pub fn take_update(&mut self, number: usize) -> Update {
+        std::mem::take(&mut self.entries[number].update)
+    }
+
+    /// Drops every write, so that committing only checks the reads. The call that made them must
+    /// not run again.
+    pub fn drop_writes(&mut self) {
+        if std::mem::take(&mut self.writes) > 0 {
+            self.entries.iter_mut().for_each(|entry| entry.update = Update::Nothing);
+        }
+    }
+
+    /// Takes a count on every record that is only lent, so that the set can be kept.
+    pub fn hold(&mut self) {
+        for entry in &mut self.entries[self.held..] {
+            if let Observed::Lent(lent) = &entry.observed {
+                entry.observed = Observed::Held(lent.0.hold());
+            }
+        }
+        self.held = self.entries.len();
+    }
+
+    /// An entry's table and key.
+    #[inline]
+    pub fn address(&self, entry: &Entry) -> Address<'_> {
+        Address::new(self.table_name(entry.table), self.key(entry))
+    }
+
+    /// The read set with its values, for a pushback.
+    pub fn reads(&self) -> impl Iterator<Item = Read<'_>> + Clone {
+        self.entries.iter().filter_map(|entry| {
+            Some(Read { seen: entry.observed.seen()?, address: self.address(entry) })
+        })
+    }
+
+    /// The read set without its values, for a commit.
+    pub fn stamps(&self) -> impl Iterator<Item = Stamp<'_>> + Clone {
+        self.entries.iter().filter_map(|entry| {
+            let (version, present) = entry.observed.stamp()?;
+            Some(Stamp { address: self.address(entry), version, present })
+        })
+    }
+
+    /// The write set, for a commit.
+    pub fn changes(&self) -> impl Iterator<Item = Change<'_>> + Clone {
+        self.entries.iter().filter_map(|entry| {
+            let record = match &entry.update {
+                Update::Nothing => return None,
+                Update::Put(record) => Some(record.get()),
+                Update::Delete => None,
+            };
+            let time_ms = record.map(RecordRef::expiry_ms).filter(|&expiry| expiry != NEVER);
+            let value = record.map(RecordRef::value);
+            Some(Change { address: self.address(entry), value, time_ms })
+        })
+    }
+}
+
+/// Keeps one key in many tables from piling up in one place of the index.
+#[inline]
+fn index_hash(key_hash: u64, table: u32) -> u64 {
+    key_hash ^ u64::from(table).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+}
+
+/// Brings the index of a list of `len` items up to date, once the list is long enough to need it.
+#[inline]
+fn extend_index(index: &mut HashTable<u32>, len: usize, hash: impl Fn(&u32) -> u64) {
+    if len > UNINDEXED_MAX {
+        for number in index.len() as u32..len as u32 {
+            index.insert_unique(hash(&number), number, &hash);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn empty() -> AccessSet {
+        AccessSet::new(KeyHasher::new([1, 2]))
+    }
+
+    #[test]
+    fn each_table_and_key_has_one_entry_with_or_without_the_index() {
+        let mut set = empty();
+        let pairs = || (0..40_u8).flat_map(|table| (0..40).map(move |len| (table, vec![0; len])));
+        for _ in 0..2 {
+            for (expected, (table, key)) in pairs().enumerate() {
+                assert_eq!(set.touch(&[table], &key), expected);
+                assert_eq!(set.touch(&[0], &[]), 0);
+            }
+        }
+    }
+
+    #[test]
+    fn rewriting_a_key_costs_nothing_unless_the_earlier_value_was_read() {
+        let mut set = empty();
+        let entry = set.touch(b"t", b"k");
+        let put = |set: &mut AccessSet| {
+            set.write(entry, Update::Put(Record::new(b"k", &[0; 100], NEVER)));
+            set.bytes()
+        };
+        let once = put(&mut set);
+        assert_eq!(put(&mut set), once);
+        assert_eq!(set.own_write(entry), Some(Some(&[0; 100][..])));
+        assert!(put(&mut set) > once + 100);
+        assert_eq!(set.write_count(), 1);
+    }
+}

@@ -1,0 +1,315 @@
+//! One attempt at a call, which can be resumed on any thread or dropped at any moment.
+
+use splinter_api::abi::{self, Range};
+use splinter_wire::reply::Read;
+use splinter_wire::{ErrorKind, Failure, Limit, Limits};
+
+use crate::guard::{self, Fault};
+use crate::heap::Heap;
+use crate::host::{Holdings, Running};
+use crate::signals::UNWATCHED_NS_MAX;
+use crate::{AccessSet, Clock, KeyHasher, Library, Observed};
+
+/// A function's own message is cut to this length.
+const MESSAGE_BYTES_MAX: usize = 16 << 10;
+
+/// A call keeps a buffer for arguments of up to this many words for its next use.
+const KEPT_ARGUMENT_WORDS: usize = 512;
+
+/// All that a function may depend on beside its arguments and the records it reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Attempt {
+    /// The server's time, in microseconds since the Unix epoch.
+    pub now_us: u64,
+    /// A random number.
+    pub seed: u64,
+}
+
+/// The terms on which a thread runs calls.
+#[derive(Clone, Debug)]
+pub struct Rules {
+    /// The limits on every call.
+    pub limits: Limits,
+    /// The clock that measures compute.
+    pub clock: Clock,
+    /// How much CPU time a call may use without yielding before it is [`Step::Abandoned`].
+    pub patience_ns: u64,
+}
+
+/// Where [`Call::resume`] left a call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    /// It needs the records that its access set wants.
+    Waiting,
+    /// Its slice is used up.
+    Yielded,
+    /// It has an [outcome](Call::outcome), which holds only if its reads still do.
+    Ended,
+    /// It ran past the thread's patience, and can only be started again.
+    Abandoned,
+}
+
+enum Progress {
+    Unstarted,
+    /// The guest's handle for its future.
+    Suspended(usize),
+    /// The result lies in the heap.
+    Returned(Range),
+    Failed(Failure),
+    Spent,
+}
+
+/// An attempt at a call, with everything that it holds. It is reused from call to call.
+pub struct Call {
+    holdings: Holdings,
+    progress: Progress,
+    /// The library that it was started for.
+    library_serial: u64,
+    function: u32,
+    /// Kept in words, so that a function sees the same alignment wherever it runs.
+    arguments: Vec<u64>,
+    arguments_len: usize,
+    compute_ns: u64,
+}
+
+// SAFETY: the one pointer, to the result, points into the call's own heap.
+unsafe impl Send for Call {}
+
+impl Call {
+    /// A call of nothing yet.
+    pub fn new(hasher: KeyHasher) -> Self {
+        let holdings = Holdings {
+            accesses: AccessSet::new(hasher),
+            heap: Heap::new(),
+            drafts: Vec::new(),
+            draft_bytes: 0,
+            attempt: Attempt::default(),
+            read_only: false,
+        };
+        Self {
+            holdings,
+            progress: Progress::Spent,
+            library_serial: 0,
+            function: 0,
+            arguments: Vec::new(),
+            arguments_len: 0,
+            compute_ns: 0,
+        }
+    }
+
+    /// Makes this a call of function number `function`.
+    #[inline]
+    pub fn start(&mut self, library: &Library, function: u32, arguments: &[u8], attempt: Attempt) {
+        self.library_serial = library.serial;
+        self.function = function;
+        self.holdings.read_only =
+            library.artifact().manifest().functions[function as usize].read_only;
+        self.arguments_len = arguments.len();
+        self.arguments.resize(arguments.len().div_ceil(8), 0);
+        bytemuck::cast_slice_mut(&mut self.arguments)[..arguments.len()].copy_from_slice(arguments);
+        self.restart(attempt);
+    }
+
+    /// Drops what this attempt has done, and begins another with the same arguments.
+    #[inline]
+    pub fn restart(&mut self, attempt: Attempt) {
+        self.drop_attempt();
+        self.holdings.attempt = attempt;
+        self.compute_ns = 0;
+        self.progress = Progress::Unstarted;
+    }
+
+    /// Frees what the call holds, without running any of its code.
+    #[inline]
+    pub fn clear(&mut self) {
+        self.drop_attempt();
+        self.arguments_len = 0;
+        if self.arguments.capacity() > KEPT_ARGUMENT_WORDS {
+            self.arguments = Vec::new();
+        }
+    }
+
+    #[inline]
+    fn drop_attempt(&mut self) {
+        if matches!(self.progress, Progress::Spent) {
+            return;
+        }
+        self.progress = Progress::Spent;
+        self.holdings.accesses.clear();
+        self.holdings.heap.clear();
+        if std::mem::take(&mut self.holdings.draft_bytes) > 0 {
+            self.holdings.drafts = Vec::new();
+        }
+    }
+
+    /// Runs the function until it waits, ends, or yields after `slice_ns` of compute.
+    ///
+    /// `now_ns` is the time of the clock in `rules`, and is brought up to date. Passing it from
+    /// one call to the next costs one clock reading for each switch.
+    #[inline]
+    pub fn resume(
+        &mut self,
+        library: &Library,
+        rules: &Rules,
+        slice_ns: u64,
+        now_ns: &mut u64,
+    ) -> Step {
+        assert_eq!(library.serial, self.library_serial, "a call keeps to one library");
+        let task = match self.progress {
+            Progress::Unstarted => 0,
+            Progress::Suspended(task) => task,
+            _ => panic!("a call that has ended was resumed"),
+        };
+        let cpu_ns_max = rules.limits[Limit::CpuMs] * 1_000_000;
+        let cpu_left_ns = cpu_ns_max.saturating_sub(self.compute_ns);
+        let position = (self.function, task, Range::of(self.arguments()));
+        let mut running = Running {
+            holdings: &mut self.holdings,
+            limits: &rules.limits,
+            clock: &rules.clock,
+            deadline_ns: now_ns.saturating_add(slice_ns),
+            waiting: false,
+            payload: Range::of(&[]),
+        };
+        let ran = guard::with(|guard| {
+            guard.prepare(rules.limits[Limit::StackBytes] as usize).map_err(Fault::from)?;
+            let patience_ns = rules.patience_ns.min(cpu_left_ns);
+            // SAFETY: `task` is this call's own, from this library, and its heap and its
+            // arguments have not changed since.
+            let task = unsafe { guard.enter(library, position, &mut running, patience_ns) }?;
+            running.check_size().map(|()| task)
+        });
+        let (waiting, payload) = (running.waiting, running.payload);
+        self.charge(&rules.clock, now_ns);
+        let failure = match ran {
+            Ok(0) => {
+                self.progress = Progress::Returned(payload);
+                return Step::Ended;
+            }
+            Ok(task) if self.compute_ns <= cpu_ns_max => {
+                self.progress = Progress::Suspended(task);
+                return if waiting { Step::Waiting } else { Step::Yielded };
+            }
+            Err(Fault::Overran) if rules.patience_ns < cpu_left_ns => {
+                self.drop_attempt();
+                return Step::Abandoned;
+            }
+            Ok(_) => self.explain(library, Fault::Overran, payload, &rules.limits),
+            Err(fault) => self.explain(library, fault, payload, &rules.limits),
+        };
+        self.holdings.accesses.drop_writes();
+        self.progress = Progress::Failed(failure);
+        Step::Ended
+    }
+
+    #[inline]
+    fn charge(&mut self, clock: &Clock, now_ns: &mut u64) {
+        let began_ns = std::mem::replace(now_ns, clock.now_ns());
+        let mut elapsed_ns = now_ns.saturating_sub(began_ns);
+        // Time in which the thread was not running is not the call's.
+        if elapsed_ns > UNWATCHED_NS_MAX {
+            elapsed_ns = elapsed_ns.min(guard::with(|guard| guard.watched_ns()) + UNWATCHED_NS_MAX);
+        }
+        self.compute_ns += elapsed_ns;
+    }
+
+    #[cold]
+    fn explain(&self, library: &Library, fault: Fault, payload: Range, limits: &Limits) -> Failure {
+        let manifest = library.artifact().manifest();
+        let name = format!("{}.{}", manifest.name, manifest.functions[self.function as usize].name);
+        // SAFETY: the payload lies in the call's heap, the library or the guest's stack, and no
+        // guest has run since it was passed.
+        let text = unsafe { payload.bytes() };
+        let text = String::from_utf8_lossy(&text[..text.len().min(MESSAGE_BYTES_MAX)]);
+        let limit = |limit| (ErrorKind::Limit, format!("{name}: {}", limits.refusal(limit)));
+        let (kind, message) = match fault {
+            Fault::Failed { status: abi::FAILED, .. } => (ErrorKind::Function, text.into()),
+            Fault::Failed { status: abi::FAILED_WITH_CODE, code } => {
+                return Failure { code: Some(code), ..Failure::new(ErrorKind::Function, text) };
+            }
+            Fault::Failed { status: abi::BAD_ARGUMENTS, .. } => {
+                (ErrorKind::BadArguments, format!("{name}: {text}"))
+            }
+            Fault::Failed { .. } => (ErrorKind::Panic, format!("{name} panicked {text}")),
+            Fault::Trapped => (ErrorKind::Panic, format!("{name} aborted")),
+            Fault::Limit(which) => limit(which),
+            Fault::Overran => limit(Limit::CpuMs),
+            Fault::BadTableName => {
+                let most = abi::TABLE_NAME_BYTES_MAX;
+                (ErrorKind::Invalid, format!("{name}: a table's name must have 1 to {most} bytes"))
+            }
+            Fault::WroteThoughReadOnly => {
+                (ErrorKind::Denied, format!("{name} is marked read-only, but tried to write"))
+            }
+            Fault::System(error) => {
+                (ErrorKind::Other, format!("no stack to run {name} on: {error}"))
+            }
+            Fault::BrokeAbi => (ErrorKind::Other, format!("{name} broke the function ABI")),
+        };
+        Failure::new(kind, message)
+    }
+
+    /// The encoded result or the failure, once the call has [ended](Step::Ended).
+    #[inline]
+    pub fn outcome(&self) -> Option<Result<&[u8], &Failure>> {
+        match &self.progress {
+            // SAFETY: the result lies in the heap, which is cleared only with the progress.
+            Progress::Returned(result) => Some(Ok(unsafe { result.bytes() })),
+            Progress::Failed(failure) => Some(Err(failure)),
+            _ => None,
+        }
+    }
+
+    /// Its encoded arguments.
+    #[inline]
+    pub fn arguments(&self) -> &[u8] {
+        &bytemuck::cast_slice(&self.arguments)[..self.arguments_len]
+    }
+
+    /// This attempt's time and seed.
+    pub fn attempt(&self) -> Attempt {
+        self.holdings.attempt
+    }
+
+    /// c: the time that this attempt has spent in the function's code.
+    #[inline]
+    pub fn compute_ns(&self) -> u64 {
+        self.compute_ns
+    }
+
+    /// Roughly how much memory it keeps alive.
+    pub fn bytes(&self) -> usize {
+        let Holdings { accesses, heap, draft_bytes, .. } = &self.holdings;
+        self.arguments_len + accesses.bytes() + heap.bytes() + draft_bytes
+    }
+
+    /// Its read and write sets.
+    #[inline]
+    pub fn accesses(&self) -> &AccessSet {
+        &self.holdings.accesses
+    }
+
+    /// Records what the read of entry number `entry` found.
+    #[inline]
+    pub fn observe(&mut self, entry: usize, observed: Observed) {
+        self.holdings.accesses.observe(entry, observed);
+    }
+
+    /// Records a read that the server made before it pushed the call back.
+    pub fn observe_earlier(&mut self, Read { address, seen }: Read<'_>) {
+        let entry = self.holdings.accesses.touch(address.table, address.key);
+        self.observe(entry, Observed::copy_of(address.key, seen));
+    }
+
+    /// See [`AccessSet::hold`].
+    pub fn hold(&mut self) {
+        self.holdings.accesses.hold();
+    }
+
+    /// The read and write sets of a call that has ended. Until then the function points into them.
+    #[inline]
+    pub fn accesses_to_commit(&mut self) -> &mut AccessSet {
+        assert!(self.outcome().is_some(), "only a call that has ended commits");
+        &mut self.holdings.accesses
+    }
+}

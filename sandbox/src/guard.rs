@@ -1,0 +1,272 @@
+//! Each thread's guarded stack, on which all its calls take turns.
+//!
+//! ```text
+//! low ─▶ no access │ reserve for host functions │ the call's stack │ Host table ◀─ high
+//! ```
+//!
+//! A suspended call keeps nothing on the stack, since its state is a future in its heap.
+
+use std::cell::{Cell, RefCell, UnsafeCell};
+use std::io;
+use std::ptr;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+
+use splinter_api::abi::{self, HOST_OFFSET, REGION_BYTES, Range};
+use splinter_wire::Limit;
+
+use crate::Library;
+use crate::arch::{self, Switch};
+use crate::host::{HOST, Running};
+use crate::signals::ThreadSignals;
+
+/// The stack that a host function may use, allocator included, once the guest has used its own.
+const HOST_RESERVE: usize = 128 << 10;
+
+/// Why a call was ended from outside its own code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    Limit(Limit),
+    /// It used more CPU time without yielding than the thread allows.
+    Overran,
+    /// It hit a trap instruction, which is how `core` aborts.
+    Trapped,
+    BadTableName,
+    WroteThoughReadOnly,
+    /// It broke the ABI, which code from the trusted compiler never does.
+    BrokeAbi,
+    /// The thread could not be given a stack or a watchdog.
+    System(io::ErrorKind),
+    /// It called `fail`.
+    Failed {
+        status: u32,
+        code: u32,
+    },
+}
+
+impl From<Limit> for Fault {
+    fn from(limit: Limit) -> Self {
+        Self::Limit(limit)
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::System(error.kind())
+    }
+}
+
+/// What a thread shares with its own signal handlers and host functions.
+pub(crate) struct Guard {
+    switch: UnsafeCell<Switch>,
+    region: Cell<usize>,
+    stack_bytes: Cell<usize>,
+    /// A host function ends the call if the stack pointer is below this. The watchdog raises it
+    /// to the top of memory, so that one comparison checks for both.
+    floor: AtomicUsize,
+    /// The running guest's code; the end is 0 while there is none.
+    text_start: AtomicUsize,
+    text_end: AtomicUsize,
+    running: Cell<*mut Running<'static>>,
+    fault: Cell<Option<Fault>>,
+    /// Counts the times that a guest was entered, for the watchdog to tell one stretch from the
+    /// next.
+    stretch: AtomicU64,
+    patience_ns: AtomicU64,
+    watched_stretch: AtomicU64,
+    watched_since_ns: AtomicU64,
+    watched_for_ns: AtomicU64,
+}
+
+thread_local! {
+    // It is constant and has no destructor, so a signal handler may touch it.
+    static GUARD: Guard = const { Guard::unprepared() };
+    static RESOURCES: RefCell<Option<(Region, ThreadSignals)>> = const { RefCell::new(None) };
+}
+
+/// Runs `action` with the calling thread's guard.
+#[inline(always)]
+pub(crate) fn with<T>(action: impl FnOnce(&Guard) -> T) -> T {
+    GUARD.with(action)
+}
+
+impl Guard {
+    const fn unprepared() -> Self {
+        Self {
+            switch: UnsafeCell::new(Switch { host_stack: 0, guest_stack: 0 }),
+            region: Cell::new(0),
+            stack_bytes: Cell::new(0),
+            floor: AtomicUsize::new(0),
+            text_start: AtomicUsize::new(0),
+            text_end: AtomicUsize::new(0),
+            running: Cell::new(ptr::null_mut()),
+            fault: Cell::new(None),
+            stretch: AtomicU64::new(0),
+            patience_ns: AtomicU64::new(0),
+            watched_stretch: AtomicU64::new(0),
+            watched_since_ns: AtomicU64::new(0),
+            watched_for_ns: AtomicU64::new(0),
+        }
+    }
+
+    /// Makes sure that the thread has a stack of this size, and a watchdog.
+    #[inline]
+    pub(crate) fn prepare(&self, stack_bytes: usize) -> io::Result<()> {
+        if self.stack_bytes.get() == stack_bytes { Ok(()) } else { self.set_up(stack_bytes) }
+    }
+
+    #[cold]
+    fn set_up(&self, stack_bytes: usize) -> io::Result<()> {
+        let replace = |resources: &RefCell<_>| {
+            resources.take();
+            let (region, signals) = (Region::new(stack_bytes)?, ThreadSignals::new()?);
+            self.region.set(region.start);
+            // SAFETY: no guest is running on this thread.
+            unsafe { (*self.switch.get()).guest_stack = region.start + HOST_OFFSET };
+            self.stack_bytes.set(stack_bytes);
+            resources.replace(Some((region, signals)));
+            Ok(())
+        };
+        RESOURCES.try_with(replace).map_err(io::Error::other)?
+    }
+
+    /// Runs the guest until it suspends or ends, for at most about `patience_ns` of CPU time.
+    ///
+    /// # Safety
+    ///
+    /// The guard is prepared, and `task` and `arguments` are as [`abi::Entry`] demands.
+    #[inline]
+    pub(crate) unsafe fn enter(
+        &self,
+        library: &Library,
+        (function, task, arguments): (u32, usize, Range),
+        running: &mut Running<'_>,
+        patience_ns: u64,
+    ) -> Result<usize, Fault> {
+        self.running.set(ptr::from_mut(running).cast());
+        self.stretch.store(self.stretch.load(Relaxed) + 1, Relaxed);
+        self.patience_ns.store(patience_ns, Relaxed);
+        self.floor.store(self.region.get() + HOST_OFFSET - self.stack_bytes.get(), Relaxed);
+        self.text_start.store(library.text.start, Relaxed);
+        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+        self.text_end.store(library.text.end, Relaxed);
+        // SAFETY: the caller's promise. Host functions find `running`, which outlives this call.
+        let task =
+            unsafe { arch::enter(function, task, arguments, library.entry, self.switch.get()) };
+        self.text_end.store(0, Relaxed);
+        self.fault.take().map_or(Ok(task), Err)
+    }
+
+    /// The CPU time that the watchdog saw the last stretch use.
+    pub(crate) fn watched_ns(&self) -> u64 {
+        let was_watched = self.watched_stretch.load(Relaxed) == self.stretch.load(Relaxed);
+        if was_watched { self.watched_for_ns.load(Relaxed) } else { 0 }
+    }
+
+    /// Ends the running call if it has too little stack left, or has been told to stop.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Guard::escape`].
+    #[inline(always)]
+    pub(crate) unsafe fn check(&self) {
+        let floor = self.floor.load(Relaxed);
+        if arch::stack_pointer() < floor {
+            let fault = if floor == usize::MAX { Fault::Overran } else { Limit::StackBytes.into() };
+            // SAFETY: the caller's promise.
+            unsafe { self.escape(fault) }
+        }
+    }
+
+    /// The state of the running call.
+    pub(crate) fn running(&self) -> *mut Running<'static> {
+        self.running.get()
+    }
+
+    /// Ends the running call.
+    ///
+    /// # Safety
+    ///
+    /// A guest called this thread's host, and no frame since then has anything to drop.
+    #[cold]
+    pub(crate) unsafe fn escape(&self, fault: Fault) -> ! {
+        self.fault.set(Some(fault));
+        // SAFETY: `enter` saved this stack and is still waiting. What the guest's frames held is
+        // owned by the call.
+        unsafe { arch::escape((*self.switch.get()).host_stack) }
+    }
+
+    /// In a signal handler: ends the call if the signal interrupted the guest's own code.
+    pub(crate) fn abandon(&self, context: &mut libc::ucontext_t, fault: Fault) -> bool {
+        let text = self.text_start.load(Relaxed)..self.text_end.load(Relaxed);
+        let in_guest = text.contains(&arch::program_counter(context));
+        if in_guest {
+            self.fault.set(Some(fault));
+            // SAFETY: the thread is inside the guest, so nothing else is using the switch.
+            arch::escape_after_signal(context, unsafe { (*self.switch.get()).host_stack });
+        }
+        in_guest
+    }
+
+    /// Whether `address` is in this thread's region.
+    pub(crate) fn is_stack(&self, address: usize) -> bool {
+        address & !(REGION_BYTES - 1) == self.region.get()
+    }
+
+    /// In a signal handler: the thread's CPU clock has reached `cpu_ns`.
+    pub(crate) fn tick(&self, context: &mut libc::ucontext_t, cpu_ns: u64) {
+        if self.text_end.load(Relaxed) == 0 {
+            return;
+        }
+        let stretch = self.stretch.load(Relaxed);
+        if self.watched_stretch.swap(stretch, Relaxed) != stretch {
+            self.watched_since_ns.store(cpu_ns, Relaxed);
+        }
+        let watched_ns = cpu_ns - self.watched_since_ns.load(Relaxed);
+        self.watched_for_ns.store(watched_ns, Relaxed);
+        if watched_ns >= self.patience_ns.load(Relaxed) && !self.abandon(context, Fault::Overran) {
+            self.floor.store(usize::MAX, Relaxed);
+        }
+    }
+}
+
+/// An aligned region with a stack and the host's table at its top.
+struct Region {
+    start: usize,
+    mapping: *mut libc::c_void,
+}
+
+impl Region {
+    /// Twice the size, so that an aligned region lies somewhere inside.
+    const MAPPED: usize = 2 * REGION_BYTES;
+
+    fn new(stack_bytes: usize) -> io::Result<Self> {
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+        // SAFETY: a new anonymous mapping disturbs nothing.
+        let mapping =
+            unsafe { libc::mmap(ptr::null_mut(), Self::MAPPED, libc::PROT_NONE, flags, -1, 0) };
+        if mapping == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        let start = mapping.expose_provenance().next_multiple_of(REGION_BYTES);
+        let region = Self { start, mapping };
+        let usable = (HOST_OFFSET - stack_bytes - HOST_RESERVE) & !4095;
+        let access = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: the range and the table lie inside the mapping.
+        unsafe {
+            if libc::mprotect(mapping.with_addr(start + usable), REGION_BYTES - usable, access) != 0
+            {
+                return Err(io::Error::last_os_error());
+            }
+            mapping.with_addr(start + HOST_OFFSET).cast::<abi::Host>().write(HOST);
+        }
+        Ok(region)
+    }
+}
+
+impl Drop for Region {
+    fn drop(&mut self) {
+        with(|guard| guard.stack_bytes.set(0));
+        // SAFETY: no guest is running, and the next one gets a new region.
+        unsafe { libc::munmap(self.mapping, Self::MAPPED) };
+    }
+}

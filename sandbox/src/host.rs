@@ -1,0 +1,237 @@
+//! The host's side of the ABI: the functions that a guest calls.
+//!
+//! They run on the guest's stack. Each checks for headroom first, and none may hold anything that
+//! needs dropping when it ends a call.
+
+use splinter_api::abi::{self, Host, Range};
+use splinter_wire::{Limit, Limits};
+
+use crate::guard::{self, Fault};
+use crate::heap::Heap;
+use crate::{AccessSet, Attempt, Clock, Observed, Record, RecordRef, Update};
+
+/// What the host holds for a call.
+pub(crate) struct Holdings {
+    pub(crate) accesses: AccessSet,
+    pub(crate) heap: Heap,
+    /// Records that the guest is filling, each with its entry.
+    pub(crate) drafts: Vec<Option<(usize, Record)>>,
+    pub(crate) draft_bytes: usize,
+    pub(crate) attempt: Attempt,
+    pub(crate) read_only: bool,
+}
+
+/// A call while its guest runs.
+pub(crate) struct Running<'a> {
+    pub(crate) holdings: &'a mut Holdings,
+    pub(crate) limits: &'a Limits,
+    pub(crate) clock: &'a Clock,
+    pub(crate) deadline_ns: u64,
+    /// The guest awaits a record that has not arrived.
+    pub(crate) waiting: bool,
+    /// What the guest passed to `succeed` or `fail`.
+    pub(crate) payload: Range,
+}
+
+/// What keeping track of a draft costs.
+const DRAFT_BYTES: usize = 64;
+
+impl Running<'_> {
+    #[inline]
+    fn entry(&mut self, table: &[u8], key: &[u8]) -> Result<usize, Fault> {
+        if table.is_empty() || table.len() > abi::TABLE_NAME_BYTES_MAX {
+            return Err(Fault::BadTableName);
+        }
+        self.limits.check(Limit::KeyBytes, key.len())?;
+        let entry = self.holdings.accesses.touch(table, key);
+        self.check_size()?;
+        Ok(entry)
+    }
+
+    #[inline]
+    fn entry_to_write(&mut self, table: &[u8], key: &[u8], len: usize) -> Result<usize, Fault> {
+        if self.holdings.read_only {
+            return Err(Fault::WroteThoughReadOnly);
+        }
+        self.limits.check(Limit::ValueBytes, len)?;
+        self.entry(table, key)
+    }
+
+    #[inline]
+    fn write(&mut self, entry: usize, update: Update) -> Result<(), Fault> {
+        self.holdings.accesses.write(entry, update);
+        self.check_size()
+    }
+
+    #[inline]
+    pub(crate) fn check_size(&self) -> Result<(), Fault> {
+        let bytes = self.holdings.accesses.bytes() + self.holdings.draft_bytes;
+        Ok(self.limits.check(Limit::TransactionBytes, bytes)?)
+    }
+
+    #[inline]
+    fn expiry_ms(&self, ttl_ms: u64) -> u64 {
+        abi::expiry_ms(self.holdings.attempt.now_us, ttl_ms)
+    }
+}
+
+pub(crate) const HOST: Host = Host {
+    get,
+    redeem,
+    put,
+    delete,
+    draft,
+    put_draft,
+    checkpoint,
+    now_us,
+    seed,
+    allocate,
+    release,
+    succeed,
+    fail,
+    copy,
+    fill,
+    compare,
+};
+
+/// Does a host function's work for the running call, and ends the call if that fails.
+///
+/// # Safety
+///
+/// A guest called the host function, which holds nothing that needs dropping.
+#[inline(always)]
+unsafe fn serve<T: Copy>(work: impl FnOnce(&mut Running<'_>) -> Result<T, Fault>) -> T {
+    // SAFETY: the caller's promise. `work` has dropped all that it held by the time it returns.
+    guard::with(|guard| unsafe {
+        guard.check();
+        match work(&mut *guard.running()) {
+            Ok(value) => value,
+            Err(fault) => guard.escape(fault),
+        }
+    })
+}
+
+#[inline]
+fn answer(found: Option<&[u8]>, value: &mut Range) -> u32 {
+    let Some(bytes) = found else { return abi::ABSENT };
+    *value = Range::of(bytes);
+    abi::PRESENT
+}
+
+#[inline]
+fn answer_read(observed: &Observed, entry: usize, value: &mut Range) -> u32 {
+    match observed {
+        Observed::Wanted => abi::FIRST_TICKET + entry as u32,
+        _ => answer(observed.record().map(RecordRef::value), value),
+    }
+}
+
+/// Defines host functions. The guest, which only the trusted compiler makes, vouches for the
+/// ranges and pointers that it passes.
+macro_rules! host_functions {
+    ($(fn $name:ident($call:pat_param $(, $argument:ident: $type:ty)*) -> $output:ty $body:block)*) => {$(
+        unsafe extern "C" fn $name($($argument: $type),*) -> $output {
+            // SAFETY: only a guest calls this, and its arguments are plain data.
+            unsafe { serve(|$call| $body) }
+        }
+    )*};
+}
+
+host_functions! {
+    fn get(call, table: Range, key: Range, value: *mut Range) -> u32 {
+        let entry = call.entry(table.bytes(), key.bytes())?;
+        let accesses = &mut call.holdings.accesses;
+        if let Some(own) = accesses.own_write(entry) {
+            return Ok(answer(own, &mut *value));
+        }
+        accesses.want(entry);
+        Ok(answer_read(accesses.entries()[entry].observed(), entry, &mut *value))
+    }
+
+    fn redeem(call, ticket: u32, value: *mut Range) -> u32 {
+        let entry = ticket.wrapping_sub(abi::FIRST_TICKET) as usize;
+        let read = call.holdings.accesses.entries().get(entry).ok_or(Fault::BrokeAbi)?;
+        let status = answer_read(read.observed(), entry, &mut *value);
+        call.waiting |= status == ticket;
+        Ok(status)
+    }
+
+    fn put(call, table: Range, key: Range, value: Range, ttl_ms: u64) -> () {
+        let entry = call.entry_to_write(table.bytes(), key.bytes(), value.len)?;
+        let record = Record::new(key.bytes(), value.bytes(), call.expiry_ms(ttl_ms));
+        call.write(entry, Update::Put(record))
+    }
+
+    fn delete(call, table: Range, key: Range) -> () {
+        let entry = call.entry_to_write(table.bytes(), key.bytes(), 0)?;
+        call.write(entry, Update::Delete)
+    }
+
+    fn draft(call, table: Range, key: Range, len: usize, start: *mut *mut u8) -> u32 {
+        let entry = call.entry_to_write(table.bytes(), key.bytes(), len)?;
+        call.holdings.draft_bytes += DRAFT_BYTES + key.len + len;
+        call.check_size()?;
+        let mut record = Record::zeroed(key.bytes(), len);
+        *start = record.value_start();
+        call.holdings.drafts.push(Some((entry, record)));
+        Ok(call.holdings.drafts.len() as u32 - 1)
+    }
+
+    fn put_draft(call, draft: u32, ttl_ms: u64) -> () {
+        let draft = call.holdings.drafts.get_mut(draft as usize).and_then(Option::take);
+        let (entry, mut record) = draft.ok_or(Fault::BrokeAbi)?;
+        record.set_expiry(call.expiry_ms(ttl_ms));
+        call.holdings.draft_bytes -= record.get().key().len() + record.get().value().len();
+        call.write(entry, Update::Put(record))
+    }
+
+    fn checkpoint(call) -> u32 {
+        Ok((call.clock.checkpoint_ns() >= call.deadline_ns).into())
+    }
+
+    fn now_us(call) -> u64 {
+        Ok(call.holdings.attempt.now_us)
+    }
+
+    fn seed(call) -> u64 {
+        Ok(call.holdings.attempt.seed)
+    }
+
+    fn allocate(call, size: usize, align: usize) -> *mut u8 {
+        let limit = call.limits[Limit::HeapBytes] as usize;
+        call.holdings.heap.allocate(size, align, limit).ok_or(Limit::HeapBytes.into())
+    }
+
+    fn release(call, block: *mut u8, size: usize, align: usize) -> () {
+        call.holdings.heap.release(block, size, align);
+        Ok(())
+    }
+
+    fn succeed(call, result: Range) -> () {
+        call.payload = result;
+        Ok(call.limits.check(Limit::ResultBytes, result.len)?)
+    }
+
+    fn copy(_, to: *mut u8, from: *const u8, len: usize) -> *mut u8 {
+        Ok(libc::memmove(to.cast(), from.cast(), len).cast())
+    }
+
+    fn fill(_, to: *mut u8, byte: i32, len: usize) -> *mut u8 {
+        Ok(libc::memset(to.cast(), byte, len).cast())
+    }
+
+    fn compare(_, left: *const u8, right: *const u8, len: usize) -> i32 {
+        Ok(libc::memcmp(left.cast(), right.cast(), len))
+    }
+}
+
+unsafe extern "C" fn fail(status: u32, code: u32, payload: Range) -> ! {
+    // SAFETY: only a guest calls this, and its arguments are plain data.
+    unsafe {
+        serve::<()>(|call| {
+            call.payload = payload;
+            Err(Fault::Failed { status, code })
+        });
+    }
+    unreachable!("a failure ends the call")
+}

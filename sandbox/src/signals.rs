@@ -1,0 +1,165 @@
+//! The signals that end a call: a stack overflow, a trap, and the watchdog's tick.
+//!
+//! The watchdog is a timer on each thread's own CPU clock, so it costs an idle thread nothing and
+//! never blames a call for time in which the thread did not run. The handlers pass on whatever is
+//! not theirs, because the client library lives in other people's processes.
+
+use std::ffi::{c_int, c_void};
+use std::io;
+use std::mem::zeroed;
+use std::ptr;
+use std::sync::{Once, OnceLock};
+
+use splinter_wire::Limit;
+
+use crate::guard::{self, Fault};
+use crate::thread_cpu_ns;
+
+/// It is ignored by default, and debuggers let it pass.
+const TICK: c_int = libc::SIGURG;
+
+/// How much CPU time lies between ticks. The kernel rounds this up to its own tick, 1 to 10 ms.
+const TICK_NS: i64 = 2_000_000;
+
+/// The longest that a stretch can have run before the watchdog first sees it, and after it last
+/// does.
+pub(crate) const UNWATCHED_NS_MAX: u64 = 20_000_000;
+
+const SIGNAL_STACK_BYTES: usize = 64 << 10;
+
+const SIGNALS: [c_int; 3] = [libc::SIGSEGV, libc::SIGILL, TICK];
+
+/// The handlers that were there before ours.
+static EARLIER: [OnceLock<libc::sigaction>; 3] = [const { OnceLock::new() }; 3];
+
+/// Marks a tick as coming from one of our timers.
+fn cookie() -> *mut c_void {
+    (&raw const EARLIER).cast_mut().cast()
+}
+
+fn install_handlers() {
+    for (signal, earlier) in SIGNALS.into_iter().zip(&EARLIER) {
+        // SAFETY: a zeroed `sigaction` is valid, and `handle` has the signature for `SA_SIGINFO`.
+        unsafe {
+            let mut action: libc::sigaction = zeroed();
+            libc::sigaction(signal, ptr::null(), &mut action);
+            earlier.get_or_init(|| action);
+            action.sa_sigaction = handle as *const () as usize;
+            action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART;
+            libc::sigaddset(&mut action.sa_mask, TICK);
+            libc::sigaction(signal, &action, ptr::null_mut());
+        }
+    }
+}
+
+unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: the kernel passes both, and which fields are set follows from the signal.
+    let handled = guard::with(|guard| unsafe {
+        let (info, context) = (&*info, &mut *context.cast::<libc::ucontext_t>());
+        match signal {
+            TICK if info.si_code == libc::SI_TIMER && info.si_value().sival_ptr == cookie() => {
+                guard.tick(context, thread_cpu_ns());
+                true
+            }
+            libc::SIGSEGV if info.si_code > 0 && guard.is_stack(info.si_addr().addr()) => {
+                guard.abandon(context, Limit::StackBytes.into())
+            }
+            libc::SIGILL if info.si_code > 0 => guard.abandon(context, Fault::Trapped),
+            _ => false,
+        }
+    });
+    if !handled {
+        // SAFETY: these are the handler's own arguments.
+        unsafe { pass_on(signal, info, context) }
+    }
+}
+
+unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    type Detailed = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+    type Plain = unsafe extern "C" fn(c_int);
+    let index = SIGNALS.iter().position(|&ours| ours == signal);
+    let Some(earlier) = index.and_then(|index| EARLIER[index].get()) else { return };
+    // SAFETY: the earlier handler was installed with the signature that its flags name.
+    unsafe {
+        match earlier.sa_sigaction {
+            libc::SIG_DFL | libc::SIG_IGN if signal == TICK => {}
+            libc::SIG_DFL | libc::SIG_IGN => {
+                libc::sigaction(signal, earlier, ptr::null_mut());
+                libc::raise(signal);
+            }
+            handler if earlier.sa_flags & libc::SA_SIGINFO != 0 => {
+                std::mem::transmute::<usize, Detailed>(handler)(signal, info, context);
+            }
+            handler => std::mem::transmute::<usize, Plain>(handler)(signal),
+        }
+    }
+}
+
+/// One thread's timer, and the stack on which its handlers run.
+pub(crate) struct ThreadSignals {
+    timer: libc::timer_t,
+    stack: Vec<u8>,
+}
+
+impl ThreadSignals {
+    pub(crate) fn new() -> io::Result<Self> {
+        static HANDLERS: Once = Once::new();
+        HANDLERS.call_once(install_handlers);
+        let mut signals = Self { timer: create_timer()?, stack: Vec::new() };
+        let period = libc::timespec { tv_sec: 0, tv_nsec: TICK_NS };
+        let setting = libc::itimerspec { it_interval: period, it_value: period };
+        // SAFETY: each structure is valid when zeroed or is filled in, and the new signal stack
+        // lives until `drop` has taken it out of use.
+        unsafe {
+            if signal_stack().ss_flags & libc::SS_DISABLE != 0 {
+                signals.stack = vec![0; SIGNAL_STACK_BYTES];
+                let ss_sp = signals.stack.as_mut_ptr().cast();
+                let stack = libc::stack_t { ss_sp, ss_flags: 0, ss_size: SIGNAL_STACK_BYTES };
+                succeeded(libc::sigaltstack(&stack, ptr::null_mut()))?;
+            }
+            let mut ours: libc::sigset_t = zeroed();
+            SIGNALS.into_iter().for_each(|signal| _ = libc::sigaddset(&mut ours, signal));
+            libc::pthread_sigmask(libc::SIG_UNBLOCK, &ours, ptr::null_mut());
+            succeeded(libc::timer_settime(signals.timer, 0, &setting, ptr::null_mut()))?;
+        }
+        Ok(signals)
+    }
+}
+
+impl Drop for ThreadSignals {
+    fn drop(&mut self) {
+        let off = libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
+        // SAFETY: the timer is ours, and so is the signal stack if it is turned off.
+        unsafe {
+            libc::timer_delete(self.timer);
+            if signal_stack().ss_sp == self.stack.as_mut_ptr().cast() {
+                libc::sigaltstack(&off, ptr::null_mut());
+            }
+        }
+    }
+}
+
+fn create_timer() -> io::Result<libc::timer_t> {
+    let mut timer = ptr::null_mut();
+    // SAFETY: a zeroed `sigevent` is valid, and both pointers are to locals.
+    unsafe {
+        let mut event: libc::sigevent = zeroed();
+        event.sigev_notify = libc::SIGEV_THREAD_ID;
+        event.sigev_notify_thread_id = libc::gettid();
+        event.sigev_signo = TICK;
+        event.sigev_value.sival_ptr = cookie();
+        succeeded(libc::timer_create(libc::CLOCK_THREAD_CPUTIME_ID, &mut event, &mut timer))?;
+    }
+    Ok(timer)
+}
+
+fn signal_stack() -> libc::stack_t {
+    let mut stack = libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: 0, ss_size: 0 };
+    // SAFETY: this only reads the thread's setting.
+    unsafe { libc::sigaltstack(ptr::null(), &mut stack) };
+    stack
+}
+
+fn succeeded(status: c_int) -> io::Result<()> {
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}

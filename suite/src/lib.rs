@@ -1,0 +1,1 @@
+//! Tests of a Splinter server and its clients together.

@@ -1,0 +1,146 @@
+//! What a server sends. Any request may be answered by a [`Failure`] instead.
+
+use crate::field::{fields, one_of};
+use crate::request::Address;
+use crate::{Failure, HistoryId, Limits, List, Rights, Version};
+
+one_of! {
+    /// Any reply.
+    Reply {
+        Failure(Failure),
+        Welcome(Welcome<'a>),
+        Opened(Opened<'a>),
+        Done(Done),
+        Value(Value<'a>),
+        Values(Values<List<'a, Option<&'a [u8]>>>),
+        Page(Page<List<'a, Pair<'a>>>),
+        Returned(Returned<'a>),
+        Pushback(Pushback<List<'a, Read<'a>>>),
+        Fetched(Fetched<List<'a, Seen<'a>>>),
+        Conflict(Conflict),
+        Stale(Stale),
+        Control(Control<'a>),
+    }
+}
+
+fields! {
+    /// Accepts a connection.
+    Welcome<'a> = 1 {
+        /// The version of the protocol that both ends now speak.
+        protocol: u32,
+        /// The optional features that both ends have.
+        capabilities: u64,
+        /// A bit for each version of the function ABI that the server runs.
+        abis: u64,
+        /// The target of the server's libraries.
+        target: &'a str,
+        /// The server's limits.
+        limits: Limits,
+    }
+
+    /// Accepts a session.
+    Opened<'a> = 2 {
+        /// Its tenant.
+        tenant: &'a str,
+        /// The tenant's history.
+        history: HistoryId,
+        /// What the session may do.
+        rights: Rights,
+    }
+
+    /// The request took effect.
+    Done = 3 {
+        /// How many records it deleted.
+        removed: u64,
+    }
+
+    /// One record.
+    Value<'a> = 4 {
+        /// Its value, if it is there.
+        value: Option<&'a [u8]>,
+    }
+
+    /// Several records.
+    Values = 5 {
+        ;
+        /// Their values, in the order asked for.
+        values: Options,
+    }
+
+    /// A stretch of a table.
+    Page = 6 {
+        /// Where to go on, unless this is the end.
+        next: Option<u64>,
+        ;
+        /// The records, of which there may be none.
+        pairs: Pairs,
+    }
+
+    /// The call committed.
+    Returned<'a> = 7 {
+        /// Its encoded result.
+        result: &'a [u8],
+    }
+
+    /// The server has dropped the call, and the client should run it again on what it has read.
+    ///
+    /// Its writes stay behind: running the same code on the same reads makes them again.
+    Pushback = 8 {
+        /// The hash of the artifact to run.
+        hash: [u8; 32],
+        /// The history in which the reads were made.
+        history: HistoryId,
+        /// The attempt's time, in microseconds since the Unix epoch.
+        now_us: u64,
+        /// The attempt's seed.
+        seed: u64,
+        ;
+        /// The read set.
+        reads: Reads,
+    }
+
+    /// Records for a call on the client.
+    Fetched = 9 {
+        ;
+        /// What was found, in the order asked for.
+        records: Records,
+    }
+
+    /// Something that the call read has changed, and nothing was written.
+    Conflict = 10 {}
+
+    /// The client's code is not the installed one, or the client may no longer run it.
+    Stale = 11 {}
+
+    /// The answer to a command.
+    Control<'a> = 12 {
+        /// An [`Answer`](crate::control::Answer), as JSON.
+        answer: &'a [u8],
+        /// The file that goes with it, if any.
+        attachment: &'a [u8],
+    }
+
+    /// A key and its value.
+    Pair<'a> {
+        /// The key.
+        key: &'a [u8],
+        /// The value.
+        value: &'a [u8],
+    }
+
+    /// What a read saw.
+    Seen<'a> {
+        /// The record's version or, if it was absent, the highest version deleted near it.
+        version: Version,
+        /// The value, if it was there.
+        value: Option<&'a [u8]>,
+    }
+
+    /// An entry of a read set.
+    Read<'a> {
+        /// What was read.
+        address: Address<'a>,
+        /// What was there.
+        seen: Seen<'a>,
+    }
+}

@@ -1,0 +1,218 @@
+//! What a client sends.
+
+use crate::field::{fields, one_of};
+use crate::{HistoryId, List, Placement, Version};
+
+/// The first field of a [`Hello`].
+pub const MAGIC: [u8; 8] = *b"splinter";
+
+one_of! {
+    /// Any request.
+    Request {
+        Hello(Hello<'a>),
+        Open(Open<'a>),
+        Close(Close),
+        Ping(Ping),
+        Get(Get<'a>),
+        MultiGet(MultiGet<'a, List<'a, &'a [u8]>>),
+        Write(Write<List<'a, Change<'a>>>),
+        Scan(Scan<'a>),
+        Invoke(Invoke<'a>),
+        Fetch(Fetch<'a, List<'a, Address<'a>>>),
+        Commit(Commit<'a, List<'a, Stamp<'a>>, List<'a, Change<'a>>>),
+        Finished(Finished<'a>),
+        Backlog(Backlog),
+        Control(Control<'a>),
+    }
+}
+
+fields! {
+    /// Begins a connection. Answered by `Welcome`.
+    Hello<'a> = 1 {
+        /// Always [`MAGIC`].
+        magic: [u8; 8],
+        /// The oldest version of the protocol that the client speaks.
+        oldest: u32,
+        /// The newest one.
+        newest: u32,
+        /// Bits for optional features; none is defined yet.
+        capabilities: u64,
+        /// A bit for each version of the function ABI that the client can run.
+        abis: u64,
+        /// The target whose libraries the client can run.
+        target: &'a str,
+    }
+
+    /// Opens the session that its frame names. Answered by `Opened`.
+    Open<'a> = 2 {
+        /// The tenant; if empty, the token's, or else the default one.
+        tenant: &'a str,
+        /// The secret, which may be empty on an open server.
+        token: &'a str,
+    }
+
+    /// Ends its session. Not answered.
+    Close = 3 {}
+
+    /// Answered by `Done`.
+    Ping = 4 {}
+
+    /// Reads one record. Answered by `Value`.
+    Get<'a> = 5 {
+        /// The table.
+        table: &'a [u8],
+        /// The key.
+        key: &'a [u8],
+    }
+
+    /// Reads several records at one instant. Answered by `Values`.
+    MultiGet<'a> = 6 {
+        /// The table.
+        table: &'a [u8],
+        ;
+        /// The keys.
+        keys: Keys,
+    }
+
+    /// Puts and deletes at one instant. Answered by `Done`.
+    Write = 7 {
+        ;
+        /// The changes, each with a time to live. The last one of a key wins.
+        changes: Changes,
+    }
+
+    /// Reads the next stretch of a table. Answered by `Page`.
+    Scan<'a> = 8 {
+        /// The table.
+        table: &'a [u8],
+        /// 0 at first, then what the last page gave.
+        cursor: u64,
+    }
+
+    /// Calls a function. Answered by `Returned` or `Pushback`.
+    Invoke<'a> = 9 {
+        /// Whether, and by which policy, the call may be pushed back.
+        placement: Placement,
+        /// `extension.function`.
+        function: &'a [u8],
+        /// The encoded argument list.
+        arguments: &'a [u8],
+    }
+
+    /// Reads records for a call that runs on the client. Answered by `Fetched` or `Stale`.
+    Fetch<'a> = 10 {
+        /// The code that is running.
+        code: Code<'a>,
+        ;
+        /// The records.
+        addresses: Addresses,
+    }
+
+    /// Commits a call that ran on the client. Answered by `Done`, `Conflict` or `Stale`.
+    Commit<'a> = 11 {
+        /// The code that ran.
+        code: Code<'a>,
+        /// The history in which the reads were made.
+        history: HistoryId,
+        ;
+        /// What it read.
+        reads: Reads,
+        ;
+        /// What it wrote, each with a time of expiry.
+        changes: Changes,
+    }
+
+    /// Reports a call that ran on the client and needed no commit. Not answered.
+    Finished<'a> = 12 {
+        /// The code that ran.
+        code: Code<'a>,
+    }
+
+    /// Tells the server how busy the client is. Not answered.
+    Backlog = 13 {
+        /// How long the client needs for the calls that it is running, in nanoseconds.
+        backlog_ns: u64,
+        /// The wrapping sum of the compute hints of all pushbacks that this figure includes.
+        received_ns: u64,
+        /// The shortest round trip that the client has seen.
+        round_trip_ns: u64,
+    }
+
+    /// Asks for something that is not on the data path. Answered by `Control`.
+    Control<'a> = 14 {
+        /// A [`Command`](crate::control::Command), as JSON.
+        command: &'a [u8],
+        /// The file that goes with it, if any.
+        attachment: &'a [u8],
+    }
+
+    /// A function in one version of its extension.
+    Code<'a> {
+        /// `extension.function`.
+        function: &'a [u8],
+        /// The start of the artifact's hash.
+        hash: [u8; 8],
+    }
+
+    /// Where a record is.
+    Address<'a> {
+        /// The kind of table.
+        kind: TableKind,
+        /// The table.
+        table: &'a [u8],
+        /// The key.
+        key: &'a [u8],
+    }
+
+    /// What a read saw, without the value.
+    Stamp<'a> {
+        /// What was read.
+        address: Address<'a>,
+        /// The record's version or, if it was absent, the highest version deleted near it.
+        version: Version,
+        /// Whether the record was there.
+        present: bool,
+    }
+
+    /// A put or a delete.
+    Change<'a> {
+        /// What is changed.
+        address: Address<'a>,
+        /// The new value, or none to delete.
+        value: Option<&'a [u8]>,
+        /// In a `Write` the time to live, and in a `Commit` the time of expiry, in milliseconds.
+        time_ms: Option<u64>,
+    }
+}
+
+/// The kind of a table, and of an entry in a read set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TableKind {
+    /// Unordered; a read covers one key.
+    Hash = 0,
+}
+
+impl crate::Put for TableKind {
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        out.push(*self as u8);
+    }
+}
+
+impl crate::Take<'_> for TableKind {
+    #[inline]
+    fn take(reader: &mut crate::Reader<'_>) -> Result<Self, crate::Malformed> {
+        match reader.field::<[u8; 1]>()? {
+            [0] => Ok(Self::Hash),
+            _ => Err(crate::Malformed),
+        }
+    }
+}
+
+impl<'a> Address<'a> {
+    /// A key in a hash table.
+    #[inline]
+    pub fn new(table: &'a [u8], key: &'a [u8]) -> Self {
+        Self { kind: TableKind::Hash, table, key }
+    }
+}
