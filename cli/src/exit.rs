@@ -4,9 +4,9 @@ use std::io;
 use std::process::ExitCode;
 
 use serde::Serialize;
-use splinter_client::ErrorKind;
+use splinter_wire::{ErrorKind, Failure};
 
-use crate::output::{self, printable_lines};
+use crate::output;
 
 /// The command line or an input file is at fault.
 #[derive(Debug, thiserror::Error)]
@@ -46,7 +46,7 @@ pub(crate) fn report(error: &anyhow::Error, json: bool) -> ExitCode {
         may_have_taken_effect: status == Status::OutcomeUnknown,
     };
     let code = described.code.map(|code| format!(" (code {code})")).unwrap_or_default();
-    output::note(format_args!("error: {}{code}", printable_lines(&described.message)));
+    output::note(format_args!("error: {}{code}", described.message));
     if json {
         // If standard output is gone too, the status and the line above still tell.
         let _ = output::json(&serde_json::json!({ "error": described }));
@@ -55,20 +55,26 @@ pub(crate) fn report(error: &anyhow::Error, json: bool) -> ExitCode {
 }
 
 fn classify(error: &anyhow::Error) -> (Status, &'static str) {
+    let by_kind = |kind: ErrorKind| (status_of(kind), kind.name());
     if let Some(error) = error.downcast_ref::<splinter_client::Error>() {
-        (client_status(error), error.kind().name())
+        if error.may_have_taken_effect() {
+            return (Status::OutcomeUnknown, error.kind().name());
+        }
+        by_kind(error.kind())
+    } else if let Some(failure) = error.downcast_ref::<Failure>() {
+        by_kind(failure.kind)
     } else if error.is::<Usage>() {
         (Status::Usage, "usage")
     } else if error.is::<splinter_tao::ReadError>() || error.is::<splinter_build::Error>() {
         (Status::Usage, "bad_input")
     } else {
-        (Status::No, ErrorKind::Other.name())
+        by_kind(ErrorKind::Other)
     }
 }
 
-fn client_status(error: &splinter_client::Error) -> Status {
-    match error.kind() {
-        _ if error.may_have_taken_effect() => Status::OutcomeUnknown,
+/// The status for an operation that is known to have had no effect.
+fn status_of(kind: ErrorKind) -> Status {
+    match kind {
         ErrorKind::Unreachable | ErrorKind::Disconnected | ErrorKind::Timeout => Status::NoServer,
         ErrorKind::BadArguments | ErrorKind::Invalid | ErrorKind::Compile => Status::Usage,
         _ => Status::No,

@@ -1,12 +1,25 @@
 //! The `splinter` command: its options, and the module that each subcommand goes to.
 
+mod config;
+mod control;
 mod exit;
+mod ext;
+mod invoke;
+mod key;
 mod output;
+mod progress;
+mod records;
+mod stats;
+mod tao;
+mod tenant;
+mod text;
 
 use std::env;
+use std::ffi::OsString;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use clap::error::ErrorKind;
 use clap::{Args, Parser, Subcommand};
 use pollster::block_on;
 use splinter_client::Client;
@@ -64,16 +77,75 @@ impl Common {
 enum Command {
     /// Check that the server answers
     Ping,
+    /// Print a value: its exact bytes, unless to a terminal
+    Get(records::RecordArgs),
+    /// Write a value; a table appears on its first write
+    Put(records::PutArgs),
+    /// Remove a key
+    Del(records::RecordArgs),
+    /// Print a table's records in no order: one a line, with a tab between key and value
+    Scan(records::ScanArgs),
+    /// Call a function
+    Invoke(invoke::InvokeArgs),
+    /// Install and list extensions
+    #[command(subcommand)]
+    Ext(ext::ExtCommand),
+    /// Add, list and remove tenants
+    #[command(subcommand)]
+    Tenant(tenant::TenantCommand),
+    /// Show and change the server's settings
+    #[command(subcommand)]
+    Config(config::ConfigCommand),
+    /// Show the workers' load, the tables, and what each function costs and where it ran
+    Stats,
+    /// Load and query a social graph
+    Tao(tao::TaoArgs),
 }
 
 fn main() -> ExitCode {
-    let Cli { command, common } = Cli::parse();
-    run(&common, command).unwrap_or_else(|error| exit::report(&error, common.json))
+    let words: Vec<_> = env::args_os().collect();
+    match parse(&words) {
+        Ok(Cli { command, common }) => {
+            run(&common, command).unwrap_or_else(|error| exit::report(&error, common.json))
+        }
+        Err(error) => refuse(&error, &words),
+    }
+}
+
+fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
+    Cli::try_parse_from(words).or_else(|error| {
+        match Cli::try_parse_from(words.iter().map(invoke::mark_negative_float)) {
+            Ok(cli @ Cli { command: Command::Invoke(_), .. }) => Ok(cli),
+            _ => Err(error),
+        }
+    })
+}
+
+/// Ends a command line that asks for help or cannot be read. The latter is an error like any other.
+fn refuse(error: &clap::Error, words: &[OsString]) -> ExitCode {
+    let json = words.iter().take_while(|word| *word != "--").any(|word| word == "--json");
+    let shows_help = error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
+    if !error.use_stderr() || (shows_help && !json) {
+        error.exit();
+    }
+    let message = error.to_string();
+    let message = message.trim_start_matches("error: ").trim_end();
+    exit::report(&exit::Usage(message.into()).into(), json)
 }
 
 fn run(common: &Common, command: Command) -> Result<ExitCode> {
     match command {
-        Command::Ping => block_on(common.connect()?.ping())?,
+        Command::Ping => records::ping(common)?,
+        Command::Get(args) => records::get(common, &args)?,
+        Command::Put(args) => records::put(common, args)?,
+        Command::Del(args) => records::del(common, &args)?,
+        Command::Scan(args) => records::scan(common, &args)?,
+        Command::Invoke(args) => invoke::run(common, &args)?,
+        Command::Ext(command) => ext::run(common, command)?,
+        Command::Tenant(command) => tenant::run(common, command)?,
+        Command::Config(command) => config::run(common, command)?,
+        Command::Stats => stats::run(common)?,
+        Command::Tao(args) => tao::run(common, args)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -1,21 +1,26 @@
-//! Printing. Nothing here panics on a closed pipe, or lets a user's text steer a terminal.
+//! Printing. Nothing here panics on a closed pipe.
 
 use std::fmt::Display;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 
+use comfy_table::{Table, presets};
 use serde::Serialize;
+
+use crate::text::{printable, printable_lines, to_json};
 
 /// The version of the JSON that the commands print.
 const SCHEMA: u32 = 1;
 
-/// Writes a line of the result.
+/// Writes a line of the result. The caller escapes whatever in it came from a user.
 pub(crate) fn line(text: impl Display) -> io::Result<()> {
-    writeln!(io::stdout().lock(), "{text}")
+    let mut out = io::stdout().lock();
+    writeln!(out, "{text}")?;
+    out.flush()
 }
 
-/// Writes a line to standard error. A command does not fail for want of a reader there.
+/// Writes to standard error. A command does not fail for want of a reader there.
 pub(crate) fn note(text: impl Display) {
-    let _ = writeln!(io::stderr().lock(), "{text}");
+    let _ = writeln!(io::stderr().lock(), "{}", printable_lines(text.to_string()));
 }
 
 /// Writes the fields of `body`, after `schema`, as one object on one line.
@@ -26,18 +31,30 @@ pub(crate) fn json(body: &impl Serialize) -> io::Result<()> {
         #[serde(flatten)]
         body: T,
     }
-    line(serde_json::to_string(&Document { schema: SCHEMA, body })?)
+    line(to_json(&Document { schema: SCHEMA, body })?)
 }
 
-/// `text` with every control character escaped, but for line ends and tabs.
-pub(crate) fn printable_lines(text: &str) -> String {
-    let mut shown = String::with_capacity(text.len());
-    for character in text.chars() {
-        match character {
-            '\n' | '\t' => shown.push(character),
-            _ if character.is_control() => shown.extend(character.escape_default()),
-            _ => shown.push(character),
-        }
+/// Writes a user's value: to a terminal as a printable line, and elsewhere exactly, then `ending`.
+pub(crate) fn value(bytes: &[u8], ending: &str) -> io::Result<()> {
+    let mut out = io::stdout().lock();
+    if out.is_terminal() {
+        return line(printable_lines(bytes.strip_suffix(b"\n").unwrap_or(bytes)));
     }
-    shown
+    out.write_all(bytes)?;
+    out.write_all(ending.as_bytes())?;
+    out.flush()
+}
+
+/// Writes aligned columns under their headings.
+pub(crate) fn table<const N: usize>(
+    headings: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> io::Result<()> {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(headings);
+    table.add_rows(rows.into_iter().map(|row| row.map(|cell| printable(&cell))));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    line(table.trim_fmt())
 }

@@ -1,0 +1,113 @@
+//! `stats`: what the server and the tenant have done, with the terms of the pushback rule.
+
+use std::io;
+use std::time::Duration;
+
+use anyhow::Result;
+use splinter_wire::control::{Answer, Command, FunctionStats, ServerStats, Stats, WorkerStats};
+
+use crate::control::{ask, unexpected};
+use crate::text::{counted, printable};
+use crate::{Common, output, tenant};
+
+/// Stands for a quantity that has not been measured yet.
+const UNMEASURED: &str = "-";
+
+pub(crate) fn run(common: &Common) -> Result<()> {
+    let Answer::Stats(stats) = ask(&common.connect()?, Command::Stats)? else {
+        return Err(unexpected());
+    };
+    if common.json {
+        return Ok(output::json(&stats)?);
+    }
+    if let Some(server) = &stats.server {
+        print_server(server)?;
+    }
+    print_tenant(&stats)?;
+    if !stats.functions.is_empty() {
+        print_functions(&stats.functions)?;
+    }
+    Ok(())
+}
+
+fn print_server(server: &ServerStats) -> io::Result<()> {
+    let ServerStats { version, uptime_s, durability, overload_k, .. } = server;
+    output::line(printable(&format!(
+        "server {version}: up {uptime_s:.0} s, {} of CPU, data in {durability}, k = {overload_k}, \
+         {}, {}",
+        time(server.cpu_ns),
+        counted(server.tenants, "tenant"),
+        counted(server.connections, "connection"),
+    )))?;
+    output::line("")?;
+    let row = |(index, worker): (usize, &WorkerStats)| {
+        [
+            index.to_string(),
+            worker.requests.to_string(),
+            worker.calls.to_string(),
+            worker.pushed_back.to_string(),
+            worker.stolen.to_string(),
+            format!("{} of {}", worker.overloaded_passes, worker.passes),
+            time(worker.busy_ns),
+            worker.request_ns.map_or(UNMEASURED.into(), time),
+            worker.invocation_ns.map_or(UNMEASURED.into(), time),
+        ]
+    };
+    output::table(
+        [
+            "worker",
+            "requests",
+            "calls",
+            "pushed back",
+            "stolen",
+            "overloaded passes",
+            "busy",
+            "D",
+            "I",
+        ],
+        server.workers.iter().enumerate().map(row),
+    )?;
+    output::line("D: the cost of serving one request. I: the further cost of an invocation.\n")
+}
+
+fn print_tenant(Stats { tenant, tables, .. }: &Stats) -> io::Result<()> {
+    output::line(format_args!(
+        "tenant {}: {}, {}, {}",
+        printable(&tenant.name),
+        counted(tenant.records, "record"),
+        counted(tenant.extensions, "extension"),
+        tenant::memory(tenant),
+    ))?;
+    if tables.is_empty() {
+        return Ok(());
+    }
+    output::line("")?;
+    let rows = tables.iter().map(|table| [table.name.clone(), table.records.to_string()]);
+    output::table(["table", "records"], rows)
+}
+
+fn print_functions(functions: &[FunctionStats]) -> io::Result<()> {
+    let row = |function: &FunctionStats| {
+        [
+            function.function.clone(),
+            time(function.compute_ns),
+            function.records.map_or(UNMEASURED.into(), |records| format!("{records:.1}")),
+            function.on_server.to_string(),
+            function.on_client.to_string(),
+            function.pushed_back.to_string(),
+            function.aborts.to_string(),
+            function.errors.to_string(),
+        ]
+    };
+    output::line("")?;
+    output::table(
+        ["function", "c", "n", "on server", "on client", "pushed back", "aborts", "errors"],
+        functions.iter().map(row),
+    )?;
+    output::line("c: the compute time of a call. n: the records that it accesses.")
+}
+
+fn time(nanoseconds: u64) -> String {
+    let decimals = usize::from(nanoseconds >= 1000);
+    format!("{:.decimals$?}", Duration::from_nanos(nanoseconds))
+}
