@@ -1,0 +1,164 @@
+//! One client's share of the load.
+//!
+//! The clock is read once after each poll. That reading ends the calls that the poll completed and
+//! starts those that replace them, so the generator's own time counts as latency and none is lost.
+
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use rand::SeedableRng;
+use splinter_client::{Completion, ErrorKind, Polled};
+
+use crate::arrivals::Arrivals;
+use crate::{Error, Plan, Policy, Random, Result, Tally, Workload};
+
+/// A poll's wait is rounded up to a millisecond and a sleep overshoots, so an open loop spins for
+/// this long before a call is due.
+const SPIN_NS: u64 = 1_200_000;
+
+/// A call in flight.
+struct Flight<O> {
+    operation: O,
+    start_ns: u64,
+    is_measured: bool,
+}
+
+/// What one client saw.
+pub(crate) struct Share<L> {
+    pub(crate) ledger: L,
+    /// One for each of the workload's functions.
+    pub(crate) tallies: Vec<Tally>,
+    pub(crate) right_answers: u64,
+    pub(crate) first_mismatch: Option<String>,
+    pub(crate) first_error: Option<String>,
+}
+
+pub(crate) struct Generator<'a, W: Workload> {
+    workload: &'a W,
+    client: Polled,
+    random: Random,
+    policy: Policy,
+    split_credit: f64,
+    arrivals: Option<Arrivals>,
+    window_ns: Range<u64>,
+    /// Indexed by tag.
+    flights: Vec<Option<Flight<W::Operation>>>,
+    free_tags: Vec<usize>,
+    share: Share<W::Ledger>,
+}
+
+impl<'a, W: Workload> Generator<'a, W> {
+    pub(crate) fn new(workload: &'a W, client: Polled, plan: &Plan, thread: usize) -> Self {
+        let stream = u64::from(plan.repeat) << 32 | thread as u64;
+        let seed = plan.seed ^ stream.wrapping_mul(0xd134_2543_de82_ef95);
+        let mut random = Random::seed_from_u64(seed);
+        // Arrivals have a source of their own, so that the calls are the same at every rate.
+        let gaps = Random::from_rng(&mut random);
+        let in_flight = plan.in_flight_of(thread);
+        Self {
+            workload,
+            client,
+            random,
+            policy: plan.policy,
+            split_credit: 0.0,
+            arrivals: plan.rate.map(|rate| Arrivals::new(rate / plan.threads() as f64, gaps)),
+            window_ns: nanoseconds(plan.warm_up)..nanoseconds(plan.warm_up + plan.length),
+            flights: (0..in_flight).map(|_| None).collect(),
+            free_tags: (0..in_flight).collect(),
+            share: Share {
+                ledger: workload.new_ledger(),
+                tallies: vec![Tally::new(plan.length); workload.functions().len()],
+                right_answers: 0,
+                first_mismatch: None,
+                first_error: None,
+            },
+        }
+    }
+
+    /// Warms up from `origin` on, measures, and waits for the last call.
+    pub(crate) fn run(mut self, origin: Instant) -> Result<Share<W::Ledger>> {
+        // If the whole window were replaced in one go, the two sides would take turns to idle.
+        let batch_len = self.flights.len().div_ceil(2);
+        let mut now_ns = nanoseconds(origin.elapsed());
+        while now_ns < self.window_ns.end || self.client.in_flight() > 0 {
+            let mut wait = None;
+            if now_ns < self.window_ns.end {
+                self.submit_due(now_ns);
+                wait = self.time_to_spare(now_ns);
+            }
+            match wait {
+                Some(wait) if self.client.in_flight() == 0 => std::thread::sleep(wait),
+                wait => self.client.poll(wait),
+            }
+            now_ns = nanoseconds(origin.elapsed());
+            for _ in 0..batch_len {
+                let Some(completion) = self.client.next_completion() else { break };
+                self.finish(&completion, now_ns)?;
+            }
+        }
+        Ok(self.share)
+    }
+
+    #[inline]
+    fn submit_due(&mut self, now_ns: u64) {
+        let is_measured = self.window_ns.contains(&now_ns);
+        while let Some(&tag) = self.free_tags.last() {
+            let due_ns = self.arrivals.as_mut().map_or(Some(now_ns), |it| it.take_due(now_ns));
+            let Some(start_ns) = due_ns else { break };
+            self.free_tags.pop();
+            let operation = self.workload.next(&mut self.share.ledger, &mut self.random);
+            self.client.set_placement(self.policy.place(&mut self.split_credit));
+            self.workload.submit(&operation, tag as u64, &mut self.client);
+            self.flights[tag] = Some(Flight { operation, start_ns, is_measured });
+        }
+    }
+
+    /// How long nothing needs to be sent, or `None` if that depends on an answer.
+    fn time_to_spare(&self, now_ns: u64) -> Option<Duration> {
+        let arrivals = self.arrivals.as_ref().filter(|_| !self.free_tags.is_empty())?;
+        let wake_ns = arrivals.next_ns().saturating_sub(SPIN_NS).min(self.window_ns.end);
+        Some(Duration::from_nanos(wake_ns.saturating_sub(now_ns)))
+    }
+
+    #[inline]
+    fn finish(&mut self, completion: &Completion, now_ns: u64) -> Result<()> {
+        let (tag, share) = (completion.tag as usize, &mut self.share);
+        let flight = self.flights[tag].take().expect("a call ends once");
+        self.free_tags.push(tag);
+        let verdict = self.workload.check_answer(&mut share.ledger, &flight.operation, completion);
+        let tally = &mut share.tallies[self.workload.function_of(&flight.operation)];
+        if flight.is_measured {
+            tally.aborts += completion.report.aborts;
+        }
+        if let Err(error) = verdict {
+            tally.errors += u64::from(flight.is_measured);
+            return share.note(error);
+        }
+        share.right_answers += 1;
+        tally.ended_in_window += u64::from(self.window_ns.contains(&now_ns));
+        if flight.is_measured {
+            tally.record(completion.report.place, now_ns - flight.start_ns);
+        }
+        Ok(())
+    }
+}
+
+impl<L> Share<L> {
+    /// Remembers a failed call, and gives the run up if no later call can succeed.
+    #[cold]
+    fn note(&mut self, error: Error) -> Result<()> {
+        let first = match &error {
+            Error::Mismatch(_) => &mut self.first_mismatch,
+            Error::Client(cause) if cause.kind() != ErrorKind::Disconnected => {
+                &mut self.first_error
+            }
+            _ => return Err(error),
+        };
+        first.get_or_insert_with(|| error.to_string());
+        Ok(())
+    }
+}
+
+fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos() as u64
+}

@@ -1,0 +1,209 @@
+//! A social graph under TAO's operations, with friend suggestions as the heavy calls.
+
+mod answers;
+mod mix;
+mod model;
+mod reads;
+mod writes;
+
+use std::cmp::Reverse;
+
+use rand::{RngExt, SeedableRng};
+use rand_distr::weighted::WeightedAliasIndex;
+use splinter_client::{Completion, Polled};
+use splinter_tao::reference::Graph;
+use splinter_tao::{Edge, EdgeList, Tao};
+
+use self::answers::{OBJECT_TYPE, PAGE_LEN, expect_list, object_data};
+use self::mix::{FUNCTIONS, KINDS, Kind};
+pub use self::mix::{Mix, SUGGEST_FRIENDS};
+use self::model::{Asker, Person, SUGGESTIONS_LEN};
+use self::reads::Read;
+use self::writes::{Cells, Ledger, Write};
+use crate::error::expect;
+use crate::{Random, Result, Target, Workload};
+
+/// The association type of the graph's edges.
+const FRIEND: u32 = 0;
+
+const TABLES: &[&str] = &["tao.objects", "tao.inverses", "tao.lists", "tao.chunks", "tao.links"];
+
+/// An undirected graph with an object at each node, and a mix of calls on it.
+#[derive(Debug)]
+pub struct SocialGraph {
+    mix: Mix,
+    kinds: WeightedAliasIndex<f64>,
+    edges: Vec<Edge>,
+    people: Vec<Person>,
+    askers: Vec<Asker>,
+    cells: Cells,
+    /// The three largest degrees that the store reported, as `(id, degree)`.
+    largest_degrees: Vec<(u64, u64)>,
+}
+
+/// One call.
+#[derive(Clone, Copy, Debug)]
+pub struct Operation(Call);
+
+#[derive(Clone, Copy, Debug)]
+enum Call {
+    Read(Read),
+    Write(Write),
+    Suggest { asker: usize },
+}
+
+impl SocialGraph {
+    /// Computes the right answers for a graph of at least one edge. The seed decides who asks for
+    /// suggestions.
+    pub fn new(edges: &EdgeList, mix: Mix, seed: u64) -> Self {
+        assert!(!edges.edges().is_empty(), "a graph needs an edge");
+        let graph = Graph::new(edges, true);
+        let mut askers = Vec::new();
+        if mix.suggest_percent > 0.0 {
+            askers = model::askers(&graph, edges, &mut Random::seed_from_u64(seed));
+        }
+        let absent_id = (0..=u64::MAX).rfind(|&id| graph.degree(id) == 0);
+        Self {
+            mix,
+            kinds: mix.distribution(),
+            edges: model::timed_edges(edges),
+            people: model::people(&graph, edges),
+            askers,
+            cells: Cells::new(absent_id.expect("no graph has every id")),
+            largest_degrees: Vec::new(),
+        }
+    }
+
+    /// How many nodes the graph has.
+    pub fn nodes(&self) -> usize {
+        self.people.len()
+    }
+
+    /// The three largest degrees as `(id, degree)`. Set-up reads every node's from the store, and
+    /// fails unless all are right.
+    pub fn largest_degrees(&self) -> &[(u64, u64)] {
+        &self.largest_degrees
+    }
+
+    fn read_degrees(&self, target: &Target) -> Result<Vec<(u64, u64)>> {
+        let mut degrees = Vec::with_capacity(self.people.len());
+        target.pipeline(
+            &self.people,
+            |person, tag, client| {
+                client.invoke(tag, Kind::AssocCount.function(), (person.id, FRIEND));
+            },
+            |Person { id, friends }, completion| {
+                let degree = completion.result();
+                degrees.extend(degree.iter().map(|&degree| (*id, degree)));
+                expect(format_args!("the degree of node {id}"), degree, friends.len() as u64)
+            },
+        )?;
+        Ok(degrees)
+    }
+}
+
+impl Workload for SocialGraph {
+    type Operation = Operation;
+    type Ledger = Ledger;
+
+    fn name(&self) -> &'static str {
+        "tao"
+    }
+
+    fn params(&self) -> serde_json::Value {
+        let largest = self.largest_degrees.iter();
+        let largest = largest.map(|(id, degree)| serde_json::json!({"id": id, "degree": degree}));
+        serde_json::json!({
+            "nodes": self.nodes(), "edges": self.edges.len(), "mix": self.mix.name,
+            "suggest_percent": self.mix.suggest_percent, "write_percent": self.mix.write_percent,
+            "askers": self.askers.len(), "page_len": PAGE_LEN,
+            "largest_degrees": largest.collect::<Vec<_>>(),
+        })
+    }
+
+    fn functions(&self) -> &'static [&'static str] {
+        FUNCTIONS
+    }
+
+    fn set_up(&mut self, target: &Target) -> Result<()> {
+        target.claim(self.name(), TABLES)?;
+        self.cells.forget();
+        let tao = Tao::new(target.blocking()?.as_async().clone());
+        pollster::block_on(tao.ensure_installed())?;
+        pollster::block_on(tao.load(&self.edges, FRIEND, true, |_| {}))?;
+        target.pipeline(
+            &self.people,
+            |Person { id, .. }, tag, client| {
+                client.invoke(tag, "tao.obj_put", (id, OBJECT_TYPE, &object_data(*id)[..]));
+            },
+            |_, completion| Ok(completion.status()?),
+        )?;
+        let mut degrees = self.read_degrees(target)?;
+        degrees.sort_unstable_by_key(|&(id, degree)| (Reverse(degree), id));
+        self.largest_degrees = degrees.into_iter().take(3).collect();
+        Ok(())
+    }
+
+    fn new_ledger(&self) -> Ledger {
+        Ledger::default()
+    }
+
+    #[inline]
+    fn next(&self, ledger: &mut Ledger, random: &mut Random) -> Operation {
+        Operation(match KINDS[random.sample(&self.kinds)] {
+            Kind::Suggest => Call::Suggest { asker: random.random_range(0..self.askers.len()) },
+            kind => match Read::draw(kind, &self.people, random) {
+                Some(read) => Call::Read(read),
+                None => Call::Write(self.cells.draw(kind, ledger, random)),
+            },
+        })
+    }
+
+    #[inline]
+    fn function_of(&self, Operation(call): &Operation) -> usize {
+        match call {
+            Call::Read(read) => read.kind() as usize,
+            Call::Write(write) => write.kind as usize,
+            Call::Suggest { .. } => Kind::Suggest as usize,
+        }
+    }
+
+    #[inline]
+    fn submit(&self, Operation(call): &Operation, tag: u64, client: &mut Polled) {
+        match call {
+            Call::Read(read) => read.submit(&self.people, tag, client),
+            Call::Write(write) => write.submit(tag, client),
+            Call::Suggest { asker } => {
+                let id = self.askers[*asker].id;
+                client.invoke(tag, SUGGEST_FRIENDS, (id, FRIEND, SUGGESTIONS_LEN));
+            }
+        }
+    }
+
+    #[inline]
+    fn check_answer(
+        &self,
+        ledger: &mut Ledger,
+        Operation(call): &Operation,
+        completion: &Completion,
+    ) -> Result<()> {
+        match call {
+            Call::Read(read) => read.check(&self.people, completion),
+            Call::Write(write) => write.check(ledger, completion),
+            Call::Suggest { asker } => {
+                let Asker { id, suggestions } = &self.askers[*asker];
+                let what = format_args!("{SUGGEST_FRIENDS} of node {id}");
+                expect_list(what, completion, suggestions.iter().copied())
+            }
+        }
+    }
+
+    fn check_state(&mut self, target: &Target, ledgers: Vec<Ledger>) -> Result<()> {
+        self.cells.check_state(target, ledgers)?;
+        target.pipeline(
+            &Read::of_everything(&self.people),
+            |read, tag, client| read.submit(&self.people, tag, client),
+            |read, completion| read.check(&self.people, completion),
+        )
+    }
+}

@@ -1,0 +1,134 @@
+//! The server and tenant that a workload runs in, and the bulk work that set-up and checks share.
+
+use std::ops::Range;
+
+use splinter_client::control::{Answer, Command};
+use splinter_client::{Builder, Completion, Placement, Polled, Replace, blocking};
+
+use crate::{Error, Result};
+
+/// Has a key for each workload whose tables hold nothing but that workload's data.
+const CLAIMS: &str = "bench.claims";
+
+const KEYS_PER_BATCH: u64 = 1024;
+const PIPELINE_LEN: usize = 256;
+
+/// Where to connect, and as whom.
+#[derive(Clone, Debug)]
+pub struct Target {
+    builder: Builder,
+    address: String,
+}
+
+impl Target {
+    /// The server at `address`, with the builder's tenant and credentials.
+    pub fn new(builder: Builder, address: impl ToString) -> Self {
+        // Set-up and checks stay on the server, so that they do not depend on what is measured.
+        Self { builder: builder.placement(Placement::Server), address: address.to_string() }
+    }
+
+    /// Connects a client that waits for each operation.
+    pub fn blocking(&self) -> Result<blocking::Client> {
+        Ok(self.builder.clone().connect_blocking(&self.address)?)
+    }
+
+    /// Connects a client for the calling thread to poll.
+    pub fn polled(&self) -> Result<Polled> {
+        Ok(self.builder.clone().connect_polled(&self.address)?)
+    }
+
+    /// Installs an extension, unless the tenant has one of that name. Then no right to install is
+    /// needed, nobody's code is replaced, and the checks tell whether it does the same.
+    pub(crate) fn install(&self, name: &str, artifact: &[u8]) -> Result<()> {
+        let client = self.blocking()?;
+        let list = Command::ListExtensions { name: None };
+        match pollster::block_on(client.as_async().control(&list, &[]))? {
+            Answer::Extensions { extensions }
+                if extensions.iter().any(|extension| extension.manifest.name == name) => {}
+            _ => drop(client.install(artifact, Replace::Never)?),
+        }
+        Ok(())
+    }
+
+    /// Empties `tables` for a workload, unless what they hold is someone else's.
+    pub(crate) fn claim(&self, workload: &str, tables: &[&str]) -> Result<()> {
+        let client = self.blocking()?;
+        let is_claimed = client.get(CLAIMS, workload)?.is_some();
+        for table in tables {
+            let mut keys = client.scan(table).map(|pair| pair.map(|(key, _)| key));
+            if is_claimed {
+                self.pipeline(
+                    &keys.collect::<Result<Vec<_>, _>>()?,
+                    |key, tag, client| client.delete(tag, table, key),
+                    |_, completion| Ok(completion.status()?),
+                )?;
+            } else if keys.next().transpose()?.is_some() {
+                return Err(Error::Unfit(format!(
+                    "the workload {workload} would overwrite the table {table}, which holds other \
+                     data; use another tenant"
+                )));
+            }
+        }
+        Ok(client.put(CLAIMS, workload, "")?)
+    }
+
+    /// Submits one operation for each item, many at a time, and checks each as it ends.
+    pub(crate) fn pipeline<T>(
+        &self,
+        items: &[T],
+        submit: impl Fn(&T, u64, &mut Polled),
+        mut check: impl FnMut(&T, &Completion) -> Result<()>,
+    ) -> Result<()> {
+        let mut client = self.polled()?;
+        let mut unsent = items.iter().zip(0..);
+        loop {
+            for (item, tag) in unsent.by_ref().take(PIPELINE_LEN - client.in_flight()) {
+                submit(item, tag, &mut client);
+            }
+            if client.in_flight() == 0 {
+                return Ok(());
+            }
+            client.poll(None);
+            while let Some(completion) = client.next_completion() {
+                check(&items[completion.tag as usize], &completion)?;
+            }
+        }
+    }
+
+    /// Writes the keys `0..keys`.
+    pub(crate) fn fill<V: AsRef<[u8]>>(
+        &self,
+        table: &str,
+        keys: u64,
+        value_of: impl Fn(u64) -> V,
+    ) -> Result<()> {
+        let client = self.blocking()?;
+        for batch in batches(keys) {
+            client.multiput(table, &batch.map(|key| (key, value_of(key))).collect::<Vec<_>>())?;
+        }
+        Ok(())
+    }
+
+    /// Reads the keys `0..keys`, all of which must be there.
+    pub(crate) fn read_back(
+        &self,
+        table: &str,
+        keys: u64,
+        mut check: impl FnMut(u64, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let client = self.blocking()?;
+        for batch in batches(keys) {
+            let values = client.multiget(table, &batch.clone().collect::<Vec<_>>())?;
+            let mut values = values.into_iter();
+            for key in batch {
+                let absent = || Error::Mismatch(format!("key {key} of table {table} is missing"));
+                check(key, &values.next().flatten().ok_or_else(absent)?)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn batches(keys: u64) -> impl Iterator<Item = Range<u64>> {
+    (0..keys).step_by(KEYS_PER_BATCH as usize).map(move |at| at..keys.min(at + KEYS_PER_BATCH))
+}
