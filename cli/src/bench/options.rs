@@ -1,0 +1,159 @@
+//! The options of `bench` and `demo`. A bad one is refused before anything starts.
+
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::RangedU64ValueParser;
+use clap::{Args, Subcommand, ValueEnum, value_parser};
+use splinter_workloads::{Plan, Policy};
+
+const CLOSED_LOOP_IN_FLIGHT: usize = 256;
+/// A server's default limit for one connection. Past it, calls would only wait in the client.
+const OPEN_LOOP_IN_FLIGHT: usize = 4096;
+
+/// The options of `splinter bench`.
+#[derive(Args)]
+#[command(subcommand_value_name = "WORKLOAD", subcommand_help_heading = "Workloads")]
+pub(crate) struct BenchArgs {
+    #[command(subcommand)]
+    pub(super) workload: WorkloadArgs,
+    /// How many records, accounts or nodes [default: chase 1000000, bank 100000, tao 4000]
+    #[arg(long, global = true, value_name = "N", value_parser = count(2..=1_000_000_000))]
+    pub(super) keys: Option<usize>,
+    #[command(flatten)]
+    pub(super) load: LoadArgs,
+}
+
+#[derive(Subcommand)]
+pub(super) enum WorkloadArgs {
+    /// Dependent gets, and then a loop that takes a chosen time
+    Chase {
+        /// The dependent gets in each call
+        #[arg(long, value_name = "N", default_value_t = 4)]
+        #[arg(value_parser = value_parser!(u32).range(..=100_000))]
+        reads: u32,
+        /// How long the loop takes; it is calibrated on the server
+        #[arg(long, value_name = "X", default_value_t = 0)]
+        #[arg(value_parser = value_parser!(u64).range(..=1_000_000_000))]
+        compute_ns: u64,
+        /// Never offer to yield within the loop
+        #[arg(long)]
+        no_yield: bool,
+    },
+    /// Transfers between accounts; the fewer the keys, the more they conflict
+    Bank,
+    /// TAO's published mix of operations on a social graph
+    Tao {
+        /// An edge list, taken as undirected [default: a generated graph]
+        #[arg(long, value_name = "FILE")]
+        graph: Option<PathBuf>,
+        /// The share of all calls that ask for friend suggestions
+        #[arg(long, value_name = "PERCENT", default_value_t = 0.0, value_parser = real(0.0..=100.0))]
+        suggest: f64,
+        /// The share of the other calls that write
+        #[arg(long, value_name = "PERCENT", value_parser = real(0.0..=100.0))]
+        #[arg(default_value_t = splinter_workloads::Mix::TAO.write_percent)]
+        writes: f64,
+    },
+}
+
+/// The options of `splinter demo`.
+#[derive(Args)]
+pub(crate) struct DemoArgs {
+    /// An edge list, taken as undirected [default: a generated graph]
+    #[arg(long, value_name = "FILE")]
+    pub(super) graph: Option<PathBuf>,
+    /// The share of all calls that ask for friend suggestions
+    #[arg(long, value_name = "PERCENT", default_value_t = 20.0, value_parser = real(0.0..=100.0))]
+    pub(super) suggest: f64,
+    #[command(flatten)]
+    pub(super) load: LoadArgs,
+}
+
+/// What to run, on what, and where the results go.
+#[derive(Args)]
+#[command(next_help_heading = "Load")]
+pub(super) struct LoadArgs {
+    /// Each of auto, asfp, server, client, or split:P for P percent of calls on the server
+    #[arg(long, global = true, value_name = "P,...", value_delimiter = ',')]
+    #[arg(default_value = "server,client,asfp,auto")]
+    placement: Vec<Policy>,
+    /// How long each run is measured
+    #[arg(long, global = true, value_name = "S", default_value_t = 3.0)]
+    #[arg(value_parser = real(0.01..=86_400.0))]
+    seconds: f64,
+    /// Seconds of load before each run is measured [default: a fifth of --seconds, up to 2]
+    #[arg(long, global = true, value_name = "S", value_parser = real(0.0..=86_400.0))]
+    warm_up: Option<f64>,
+    /// Offer this many calls a second, whatever the answers, and time each from when it was due
+    #[arg(long, global = true, value_name = "R", value_parser = real(0.01..=1e9))]
+    rate: Option<f64>,
+    /// The calls in flight over all client threads [default: 256; with --rate, at most 4096]
+    #[arg(long, global = true, value_name = "N", value_parser = count(1..=1_000_000))]
+    in_flight: Option<usize>,
+    /// How many times to go through the placements
+    #[arg(long, global = true, value_name = "N", default_value_t = 1)]
+    #[arg(value_parser = value_parser!(u32).range(1..=1000))]
+    pub(super) repeats: u32,
+    /// Decides the calls, and any generated graph
+    #[arg(long, global = true, value_name = "N", default_value_t = 1)]
+    pub(super) seed: u64,
+    /// The server's workers [default: half of the cores]
+    #[arg(long, global = true, value_name = "N", value_parser = count(1..=256))]
+    pub(super) workers: Option<usize>,
+    /// The client threads, each with a connection [default: half of the cores]
+    #[arg(long, global = true, value_name = "N", value_parser = count(1..=256))]
+    pub(super) clients: Option<usize>,
+    /// The server's k: the larger, the sooner it pushes calls back
+    #[arg(long, global = true, value_name = "K", value_parser = positive)]
+    pub(super) overload_k: Option<f64>,
+    /// What carries the calls
+    #[arg(long, global = true, value_enum, default_value_t)]
+    pub(super) transport: Transport,
+    /// Also write the results to this file, as JSON
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(super) out: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Transport {
+    #[default]
+    Tcp,
+}
+
+impl LoadArgs {
+    /// The runs, in order. Placements alternate, so that drift in the machine favours none.
+    pub(super) fn plans(&self, clients: usize) -> Vec<Plan> {
+        let usual = if self.rate.is_some() { OPEN_LOOP_IN_FLIGHT } else { CLOSED_LOOP_IN_FLIGHT };
+        let plan = |repeat, policy| Plan {
+            policy,
+            warm_up: Duration::from_secs_f64(self.warm_up.unwrap_or((self.seconds / 5.0).min(2.0))),
+            length: Duration::from_secs_f64(self.seconds),
+            in_flight: self.in_flight.unwrap_or(usual),
+            rate: self.rate,
+            clients,
+            seed: self.seed,
+            repeat,
+        };
+        let round = |repeat| self.placement.iter().map(move |&policy| plan(repeat, policy));
+        (0..self.repeats).flat_map(round).collect()
+    }
+}
+
+fn count(range: RangeInclusive<u64>) -> RangedU64ValueParser<usize> {
+    range.into()
+}
+
+fn real(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Clone {
+    move |text| {
+        let number = text.parse().ok().filter(|number| range.contains(number));
+        number.ok_or_else(|| format!("expected a number from {} to {}", range.start(), range.end()))
+    }
+}
+
+fn positive(text: &str) -> Result<f64, &'static str> {
+    let number = text.parse().ok().filter(|&number: &f64| number > 0.0 && number.is_finite());
+    number.ok_or("expected a number above 0")
+}

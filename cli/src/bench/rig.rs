@@ -1,0 +1,150 @@
+//! The server, tenant and cores that a series of runs uses, and the series itself.
+
+use anyhow::{Context, Result};
+use splinter_client::Client;
+use splinter_workloads::{Error, Run, Target, Workload};
+
+use super::cores::{self, CoreSet, Cores, Division};
+use super::options::LoadArgs;
+use super::results::{Machine, Results};
+use super::scratch::ScratchTenant;
+use super::server::OwnServer;
+use super::table::grouped;
+use crate::exit::Usage;
+use crate::text::counted;
+use crate::{Common, output};
+
+/// Dropping this stops its server, or removes its scratch tenant.
+pub(super) struct Rig<'a> {
+    load: &'a LoadArgs,
+    target: Target,
+    machine: Machine,
+    cores: Cores,
+    clients: usize,
+    server: Option<OwnServer>,
+    _scratch: Option<ScratchTenant>,
+}
+
+/// Refuses options that cannot be honoured, before any slow work.
+pub(super) fn check_options(common: &Common, load: &LoadArgs) -> Result<(), Usage> {
+    let given = [("workers", load.workers.is_some()), ("overload-k", load.overload_k.is_some())];
+    if let Some((option, _)) = given.iter().find(|(_, given)| *given && common.server.is_some()) {
+        return Err(Usage(format!(
+            "--{option} cannot be used with --server: a benchmark changes no setting of a server \
+             that it did not start"
+        )));
+    }
+    load.out.as_deref().map_or(Ok(()), Results::check_writable)
+}
+
+impl<'a> Rig<'a> {
+    pub(super) fn new(common: &Common, load: &'a LoadArgs) -> Result<Self> {
+        if cfg!(debug_assertions) {
+            output::note("note: this is a debug build; a release build is faster");
+        }
+        let allowed = cores::allowed().context("cannot tell which cores may be used")?;
+        match &common.server {
+            None => Self::with_own_server(load, &allowed),
+            Some(address) => Self::with_server_at(address, common, load, allowed),
+        }
+    }
+
+    fn with_own_server(load: &'a LoadArgs, allowed: &[usize]) -> Result<Self> {
+        let division = Division::new(allowed, load.workers, load.clients);
+        let (server, address) = OwnServer::start(&division, load.overload_k)?;
+        CoreSet::new(&division.client_cores).pin().context("cannot pin the client to its cores")?;
+        output::note(format_args!(
+            "started a server: {} on cores {:?}, and {} on cores {:?}",
+            counted(division.workers as u64, "worker"),
+            division.server_cores,
+            counted(division.clients as u64, "client"),
+            division.client_cores,
+        ));
+        if let Some(caveat) = division.caveat() {
+            output::note(format_args!("note: {caveat}"));
+        }
+        Ok(Self {
+            load,
+            target: Target::new(Client::builder(), address),
+            machine: Machine::describe(allowed.len()),
+            cores: Cores { server: Some(division.server_cores), client: division.client_cores },
+            clients: division.clients,
+            server: Some(server),
+            _scratch: None,
+        })
+    }
+
+    fn with_server_at(
+        address: &str,
+        common: &Common,
+        load: &'a LoadArgs,
+        allowed: Vec<usize>,
+    ) -> Result<Self> {
+        let mut scratch = None;
+        let tenant = match common.tenant.as_deref() {
+            None | Some("") => scratch.insert(ScratchTenant::add(common.connect()?)?).name(),
+            Some(tenant) => tenant,
+        };
+        output::note(format_args!("working in the tenant {tenant} at {address}"));
+        let token = common.token.as_deref().unwrap_or_default();
+        Ok(Self {
+            load,
+            target: Target::new(Client::builder().tenant(tenant).token(token), address),
+            machine: Machine::describe(allowed.len()),
+            clients: load.clients.unwrap_or(cores::half(&allowed)),
+            cores: Cores { server: None, client: allowed },
+            server: None,
+            _scratch: scratch,
+        })
+    }
+
+    pub(super) fn set_up(&self, workload: &mut impl Workload) -> Result<()> {
+        let done = workload.set_up(&self.target).map_err(|error| self.explain(error));
+        done.with_context(|| format!("cannot set {} up", workload.name()))
+    }
+
+    /// Makes every run, or stops after one that is not verified, since it may have spoilt the data.
+    pub(super) fn measure(self, workload: &mut impl Workload) -> Result<Results> {
+        let plans = self.load.plans(self.clients);
+        let mut runs = Vec::new();
+        for (plan, number) in plans.iter().zip(1..) {
+            let run = splinter_workloads::run(workload, &self.target, plan)
+                .map_err(|error| self.explain(error))
+                .with_context(|| format!("the run under {} broke off", plan.policy))?;
+            note_progress(&run, number, plans.len());
+            if !runs.push_mut(run).verified {
+                break;
+            }
+        }
+        Ok(Results {
+            machine: self.machine,
+            cores: self.cores,
+            transport: self.load.transport,
+            runs,
+        })
+    }
+
+    /// Unwraps a client's error, whose kind decides the exit status.
+    fn explain(&self, error: Error) -> anyhow::Error {
+        let Error::Client(error) = error else { return error.into() };
+        self.server.iter().for_each(OwnServer::show_log);
+        error.into()
+    }
+}
+
+fn note_progress(run: &Run, number: usize, count: usize) {
+    let rate = grouped(run.total.ops_per_s());
+    output::note(format_args!("run {number} of {count}: {}, {rate} calls/s", run.placement));
+    if let Some(error) = &run.first_error {
+        output::note(format_args!("warning: some calls got no answer; the first: {error}"));
+    }
+    if run.offered_rate.is_some_and(|offered| fell_behind(offered, run)) {
+        output::note("warning: this is below the offered rate, so latency grows with --seconds");
+    }
+}
+
+/// Whether fewer calls ended than chance in the arrivals can explain.
+fn fell_behind(offered_rate: f64, run: &Run) -> bool {
+    let offered = offered_rate * run.seconds;
+    run.total.ops_per_s() * run.seconds < 0.98 * offered - 4.0 * offered.sqrt()
+}
