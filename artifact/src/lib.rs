@@ -7,10 +7,12 @@
 //! Integers are little-endian, the manifest and the source are JSON, and the library is an ELF
 //! shared object. This crate is internal to Splinter, and its API may change in any release.
 
+mod compatibility;
 mod file;
 mod manifest;
 mod shape;
 
+pub use compatibility::breaking_changes;
 pub use file::{Artifact, Error, FORMAT, Hash};
 pub use manifest::{Manifest, Parameter, Signature, Source};
 pub use shape::{Field, Shape, Variant};

@@ -77,6 +77,12 @@ impl Observed {
         Self::Lent(Lent(unsafe { RecordRef::at(record.address()) }))
     }
 
+    /// A read of which only the version is known.
+    #[inline]
+    pub fn of_stamp(version: Version, present: bool) -> Self {
+        if present { Self::Stamped(version) } else { Self::Absent(version) }
+    }
+
     /// A copy of what the other side saw.
     pub fn copy_of(key: &[u8], seen: Seen<'_>) -> Self {
         let Some(value) = seen.value else { return Self::Absent(seen.version) };

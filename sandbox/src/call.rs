@@ -123,6 +123,7 @@ impl Call {
     #[inline]
     pub fn clear(&mut self) {
         self.drop_attempt();
+        self.progress = Progress::Spent;
         self.arguments_len = 0;
         if self.arguments.capacity() > KEPT_ARGUMENT_WORDS {
             self.arguments = Vec::new();
@@ -131,7 +132,9 @@ impl Call {
 
     #[inline]
     fn drop_attempt(&mut self) {
-        if matches!(self.progress, Progress::Spent) {
+        // An attempt that has not begun holds nothing, unless it was given earlier reads.
+        let is_untouched = matches!(self.progress, Progress::Spent | Progress::Unstarted);
+        if is_untouched && self.holdings.accesses.entries().is_empty() {
             return;
         }
         self.progress = Progress::Spent;

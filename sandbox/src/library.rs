@@ -73,6 +73,11 @@ impl Library {
         LOADED.lock().get(&hash).and_then(Weak::upgrade)
     }
 
+    /// How many libraries the process has loaded.
+    pub fn count() -> usize {
+        LOADED.lock().len()
+    }
+
     /// What it was loaded from.
     #[inline]
     pub fn artifact(&self) -> &Artifact {

@@ -93,7 +93,8 @@ impl<'a> RecordRef<'a> {
         self.header().version.store(version.0, Ordering::Relaxed);
     }
 
-    /// The first millisecond since the Unix epoch in which it is absent, or [`NEVER`].
+    /// The first millisecond since the Unix epoch in which it is absent, or [`NEVER`]. It is
+    /// never 0, so there is a time at which every record is live.
     #[inline]
     pub fn expiry_ms(self) -> u64 {
         self.header().expiry_and_key_len >> 16
@@ -159,7 +160,7 @@ impl Record {
         let key_len = u16::try_from(key.len()).expect("the limit on keys fits 16 bits");
         let header = Header {
             version: AtomicU64::new(0),
-            expiry_and_key_len: expiry_ms.min(NEVER) << 16 | u64::from(key_len),
+            expiry_and_key_len: expiry_ms.clamp(1, NEVER) << 16 | u64::from(key_len),
             value_len: u32::try_from(value_len).expect("the limit on values fits 32 bits"),
             holders: AtomicU32::new(1),
         };
@@ -184,7 +185,7 @@ impl Record {
     /// Sets the expiry of a record that has never been shared.
     pub(crate) fn set_expiry(&mut self, expiry_ms: u64) {
         assert_eq!(self.0.header().holders.load(Ordering::Acquire), 1);
-        let packed = expiry_ms.min(NEVER) << 16 | self.0.key_len() as u64;
+        let packed = expiry_ms.clamp(1, NEVER) << 16 | self.0.key_len() as u64;
         // SAFETY: this is the only holder, and it is borrowed exclusively.
         unsafe { (*self.0.0.as_ptr()).expiry_and_key_len = packed };
     }

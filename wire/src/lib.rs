@@ -23,7 +23,7 @@ pub use failure::{ErrorKind, Failure};
 pub use field::{Items, List, Malformed, Put, Reader, Take};
 pub use frame::{Envelope, FrameError, Inbox, Message, Outbox, Position, Route};
 pub use hints::Hints;
-pub use limits::{Limit, Limits};
+pub use limits::{Limit, Limits, parse_size};
 pub use reply::Reply;
 pub use request::Request;
 pub use types::{CallId, HistoryId, Placement, Rights, SessionId, Version};

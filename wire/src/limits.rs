@@ -64,7 +64,8 @@ impl Limit {
         }
     }
 
-    const fn subject(self) -> &'static str {
+    /// What is limited, in words.
+    pub const fn subject(self) -> &'static str {
         match self {
             Self::KeyBytes => "a key",
             Self::ValueBytes => "a value",
@@ -149,6 +150,14 @@ impl Take<'_> for Limits {
         }
         Ok(limits)
     }
+}
+
+/// Reads a number of bytes, which may end in `KiB`, `MiB`, `GiB` or `TiB`.
+pub fn parse_size(text: &str) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    let (digits, unit) = text.split_at(text.bytes().take_while(u8::is_ascii_digit).count());
+    let power = ["", "kib", "mib", "gib", "tib"].iter().position(|known| *known == unit.trim())?;
+    digits.parse::<u64>().ok()?.checked_mul(1 << (10 * power))
 }
 
 /// A number of bytes, in the largest unit that shows it exactly.

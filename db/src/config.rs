@@ -1,0 +1,101 @@
+//! What a server is started with.
+
+use std::io;
+
+use splinter_wire::DEFAULT_ADDRESS;
+
+use crate::settings::{Key, Origin, Settings};
+
+/// The shortest admin token that is taken.
+const ADMIN_TOKEN_BYTES_MIN: usize = 16;
+
+/// Why a server did not start.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum StartError {
+    /// A setting has no such name, or cannot take its value.
+    #[error("{0}")]
+    Setting(String),
+    /// The address cannot be listened on.
+    #[error("cannot listen on {address}: {cause}")]
+    #[non_exhaustive]
+    Listen {
+        /// The address as it was given.
+        address: String,
+        /// What the system said.
+        cause: io::Error,
+    },
+    /// The system would not give a thread or a descriptor.
+    #[error("cannot start the server: {0}")]
+    System(io::Error),
+}
+
+/// How to start a [`Server`](crate::Server).
+#[derive(Clone)]
+#[must_use]
+pub struct Config {
+    pub(crate) listen: String,
+    pub(crate) settings: Settings,
+    pub(crate) admin_token: Option<blake3::Hash>,
+}
+
+impl Config {
+    /// An open server on `127.0.0.1:7450` with a worker for each core.
+    pub fn new() -> Self {
+        Self { listen: DEFAULT_ADDRESS.into(), settings: Settings::default(), admin_token: None }
+    }
+
+    /// Listens on `HOST:PORT`. With port 0 the system picks one.
+    pub fn listen(self, address: impl Into<String>) -> Self {
+        Self { listen: address.into(), ..self }
+    }
+
+    /// Gives a setting, such as `workers` or `overload-k`, a value that outranks the environment.
+    pub fn set(mut self, key: &str, value: &str) -> Result<Self, StartError> {
+        let set = Key::named(key).and_then(|key| self.settings.set(key, Some(value), Origin::Flag));
+        set.map_err(|failure| StartError::Setting(failure.to_string()))?;
+        Ok(self)
+    }
+
+    /// Takes settings from variables such as `SPLINTER_OVERLOAD_K`.
+    pub fn with_environment(mut self) -> Result<Self, StartError> {
+        for key in Key::all() {
+            if let Some(value) = std::env::var_os(key.variable()).filter(|value| !value.is_empty())
+            {
+                let set =
+                    self.settings.set(key, Some(&value.to_string_lossy()), Origin::Environment);
+                set.map_err(|failure| {
+                    StartError::Setting(format!("{}: {failure}", key.variable()))
+                })?;
+            }
+        }
+        Ok(self)
+    }
+
+    /// Makes every session authenticate, and this secret the operator's.
+    ///
+    /// Without one the server is open, and listens only on loopback.
+    pub fn admin_token(self, secret: &str) -> Result<Self, StartError> {
+        if !(ADMIN_TOKEN_BYTES_MIN..=512).contains(&secret.len()) {
+            let message = format!("the admin token must have {ADMIN_TOKEN_BYTES_MIN} to 512 bytes");
+            return Err(StartError::Setting(message));
+        }
+        Ok(Self { admin_token: Some(blake3::hash(secret.as_bytes())), ..self })
+    }
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl std::fmt::Debug for Config {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut fields = formatter.debug_struct("Config");
+        fields
+            .field("listen", &self.listen)
+            .field("settings", &self.settings)
+            .finish_non_exhaustive()
+    }
+}

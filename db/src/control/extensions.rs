@@ -1,0 +1,227 @@
+//! Installing, listing and removing extensions.
+//!
+//! The server loads an artifact that the operator sends, or one that it has compiled itself. From
+//! anyone else's artifact it takes only the source.
+
+use std::sync::Arc;
+
+use splinter_artifact::{Artifact, Source};
+use splinter_build::Compiler;
+use splinter_sandbox::Library;
+use splinter_wire::control::{self, Answer, Replace};
+use splinter_wire::{ErrorKind, Failure, Limit, Rights};
+
+use super::{Caller, Control, Job};
+use crate::extension::Extension;
+use crate::node::Node;
+use crate::registry::Identity;
+use crate::tenant::{Share, Tenant};
+
+/// How many sources may wait for the compiler, in all and from one tenant.
+pub(super) const BUILDS_MAX: usize = 64;
+const TENANT_BUILDS_MAX: usize = 4;
+
+/// A library takes four of the mappings of which Linux allows a process 65,530. These keep the
+/// server clear of that, and one tenant from using them up.
+const LIBRARIES_MAX: usize = 12_000;
+const TENANT_EXTENSIONS_MAX: usize = 256;
+
+/// A source that waits for the compiler.
+pub(crate) struct Build {
+    caller: Caller,
+    source: Source,
+    replace: Replace,
+    _place: Share,
+}
+
+impl Build {
+    /// Compiles the source, and gives the result back to the control thread.
+    pub(crate) fn run(self, node: &Node) {
+        let Self { caller, source, replace, .. } = self;
+        let artifact = Compiler::new().compile(&source).map_err(|error| {
+            use splinter_build::Error::{InvalidSource, Rejected};
+            let is_authors = matches!(error, InvalidSource { .. } | Rejected { .. });
+            Failure::new(
+                if is_authors { ErrorKind::Compile } else { ErrorKind::Unsupported },
+                error,
+            )
+        });
+        // It fails only if the server has stopped.
+        drop(node.commands.send(Job::Built { caller, artifact, replace }));
+    }
+}
+
+/// What an install comes down to.
+enum Plan {
+    Keep(Arc<Extension>),
+    Load(Artifact),
+    Compile(Source),
+}
+
+fn invalid(error: impl std::fmt::Display) -> Failure {
+    Failure::new(ErrorKind::Invalid, error)
+}
+
+fn describe(extension: &Extension) -> control::Extension {
+    let artifact = extension.library.artifact();
+    let (hash, bytes) = (artifact.hash().to_string(), artifact.bytes().len() as u64);
+    control::Extension { hash, bytes, manifest: artifact.manifest().clone() }
+}
+
+pub(super) fn list(tenant: &Tenant, name: Option<&str>) -> Result<Answer, Failure> {
+    let extensions = match name {
+        Some(name) => vec![tenant.extension(name)?],
+        None => tenant.extensions(),
+    };
+    Ok(Answer::Extensions {
+        extensions: extensions.iter().map(|extension| describe(extension)).collect(),
+    })
+}
+
+fn plan(
+    identity: &Identity,
+    source: Option<Source>,
+    attachment: Vec<u8>,
+    replace: Replace,
+) -> Result<Plan, Failure> {
+    let source = match source {
+        Some(source) => source,
+        None => match Artifact::parse(attachment).map_err(invalid)? {
+            artifact if identity.rights.allow(Rights::OPERATE) => return Ok(Plan::Load(artifact)),
+            artifact => artifact.source().map_err(invalid)?,
+        },
+    };
+    let is_same = |installed: &Extension| {
+        installed.library.artifact().source().is_ok_and(|its| its == source)
+    };
+    Ok(match identity.tenant.extension(&source.name) {
+        Ok(installed) if replace == Replace::Never || is_same(&installed) => Plan::Keep(installed),
+        _ => Plan::Compile(source),
+    })
+}
+
+impl Control {
+    pub(super) fn begin_install(
+        &mut self,
+        caller: Caller,
+        source: Option<Source>,
+        attachment: Vec<u8>,
+        replace: Replace,
+    ) {
+        let outcome = match plan(&caller.identity, source, attachment, replace) {
+            Ok(Plan::Keep(installed)) => {
+                Ok(Answer::Installed { extension: describe(&installed), changed: false })
+            }
+            Ok(Plan::Load(artifact)) => self.install(&caller.identity, artifact, replace),
+            Ok(Plan::Compile(source)) => {
+                match self.place_for_build(&caller.identity.tenant, &source) {
+                    Ok(place) => {
+                        let queued =
+                            self.builds.try_send(Build { caller, source, replace, _place: place });
+                        return queued.unwrap_or_else(|refused| {
+                            refused.into_inner().caller.answer(
+                                &self.node,
+                                Err(compiler_is_busy()),
+                                &[],
+                            );
+                        });
+                    }
+                    Err(failure) => Err(failure),
+                }
+            }
+            Err(failure) => Err(failure),
+        };
+        caller.answer(&self.node, outcome, &[]);
+    }
+
+    fn place_for_build(&self, tenant: &Tenant, source: &Source) -> Result<Share, Failure> {
+        let (limits, bytes) = (&self.node.limits, source.files.values().map(String::len).sum());
+        limits.check(Limit::SourceBytes, bytes).map_err(|limit| limits.refusal(limit))?;
+        tenant.builds.take(1, TENANT_BUILDS_MAX).ok_or_else(compiler_is_busy)
+    }
+
+    /// Loads an artifact, and puts it in place of any earlier version at one instant.
+    pub(super) fn install(
+        &mut self,
+        identity: &Identity,
+        artifact: Artifact,
+        replace: Replace,
+    ) -> Result<Answer, Failure> {
+        // The token may have been revoked while the source was being compiled.
+        identity.require(Rights::INSTALL)?;
+        let (tenant, name) = (&identity.tenant, artifact.manifest().name.clone());
+        let old = tenant.extension(&name).ok();
+        match &old {
+            Some(old)
+                if replace == Replace::Never
+                    || old.library.artifact().hash() == artifact.hash() =>
+            {
+                return Ok(Answer::Installed { extension: describe(old), changed: false });
+            }
+            Some(old) if replace != Replace::Always => check_callers(old, &artifact)?,
+            None if tenant.extensions().len() >= TENANT_EXTENSIONS_MAX => {
+                let message = format!(
+                    "a tenant can have at most {TENANT_EXTENSIONS_MAX} extensions; remove one"
+                );
+                return Err(Failure::new(ErrorKind::Limit, message));
+            }
+            _ => {}
+        }
+        if Library::count() >= LIBRARIES_MAX && Library::loaded(artifact.hash()).is_none() {
+            let message =
+                format!("the server has its limit of {LIBRARIES_MAX} different libraries loaded");
+            return Err(Failure::new(ErrorKind::Limit, message));
+        }
+        let library = Library::load(artifact).map_err(|error| {
+            Failure::new(ErrorKind::Unsupported, format!("the server cannot run {name}: {error}"))
+        })?;
+        let new = Arc::new(Extension::new(library, self.node.posts.len()));
+        tenant.store.quota.charge(new.footprint() - old.map_or(0, |old| old.footprint()))?;
+        let extension = describe(&new);
+        tracing::info!(
+            tenant = &*tenant.name,
+            extension = name,
+            hash = extension.hash,
+            "installed"
+        );
+        self.retire(tenant.replace_extension(&name, Some(new)));
+        Ok(Answer::Installed { extension, changed: true })
+    }
+
+    pub(super) fn remove_extension(
+        &mut self,
+        tenant: &Tenant,
+        name: &str,
+    ) -> Result<Answer, Failure> {
+        tenant.store.quota.refund(tenant.extension(name)?.footprint());
+        self.retire(tenant.replace_extension(name, None));
+        Ok(Answer::Done)
+    }
+
+    fn retire(&mut self, old: Option<Arc<Extension>>) {
+        if let Some(old) = old {
+            self.removed_extensions.push(old);
+            self.node.announce_removal();
+        }
+    }
+}
+
+fn compiler_is_busy() -> Failure {
+    Failure::new(
+        ErrorKind::Overloaded,
+        "too many extensions are waiting to be compiled; try again shortly",
+    )
+}
+
+/// Refuses a replacement that would break the callers of the installed version.
+fn check_callers(old: &Extension, new: &Artifact) -> Result<(), Failure> {
+    let breaks = splinter_artifact::breaking_changes(old.manifest(), new.manifest());
+    if breaks.is_empty() {
+        return Ok(());
+    }
+    let (name, breaks) = (&new.manifest().name, breaks.join("; "));
+    let message = format!(
+        "replacing {name} would break its callers: {breaks}. Use --force to replace it anyway"
+    );
+    Err(Failure::new(ErrorKind::NeedsForce, message))
+}

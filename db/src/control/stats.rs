@@ -1,0 +1,99 @@
+//! Adding up what the workers have counted.
+
+use splinter_wire::Rights;
+use splinter_wire::control::{self, FunctionStats, ServerStats, Stats, TableStats, WorkerStats};
+
+use crate::extension::Extension;
+use crate::node::Node;
+use crate::profile::{FunctionProfile, Gauge, WorkerProfile};
+use crate::registry::Identity;
+use crate::tenant::Tenant;
+
+pub(super) fn gather(node: &Node, identity: &Identity) -> Stats {
+    let tenant = &identity.tenant;
+    Stats {
+        server: identity.rights.allow(Rights::OPERATE).then(|| server(node)),
+        tenant: summary(tenant),
+        tables: tables(tenant),
+        functions: tenant.extensions().iter().flat_map(|extension| functions(extension)).collect(),
+    }
+}
+
+pub(super) fn summary(tenant: &Tenant) -> control::Tenant {
+    control::Tenant {
+        name: tenant.name.to_string(),
+        used_bytes: tenant.store.quota.used(),
+        quota_bytes: tenant.store.quota.limit(),
+        records: tables(tenant).iter().map(|table| table.records).sum(),
+        extensions: tenant.extensions().len() as u64,
+    }
+}
+
+fn tables(tenant: &Tenant) -> Vec<TableStats> {
+    let guard = crossbeam_epoch::pin();
+    let mut tables = Vec::new();
+    for (name, table) in tenant.store.tables(&guard) {
+        tables.push(TableStats {
+            name: String::from_utf8_lossy(name).into(),
+            records: table.len(&guard) as u64,
+        });
+    }
+    tables.sort_by(|left, right| left.name.cmp(&right.name));
+    tables
+}
+
+fn functions(extension: &Extension) -> Vec<FunctionStats> {
+    let manifest = extension.manifest();
+    let all = (0..).zip(&manifest.functions).map(|(number, signature)| {
+        let profiles = extension.profiles(number);
+        let sum = |gauge: fn(&FunctionProfile) -> &Gauge| {
+            profiles.clone().map(|it| gauge(it).get()).sum::<u64>()
+        };
+        let busiest = profiles
+            .clone()
+            .max_by_key(|profile| profile.on_server.get() + profile.on_client.get());
+        let on_server = sum(|profile| &profile.on_server);
+        FunctionStats {
+            function: format!("{}.{}", manifest.name, signature.name),
+            on_server,
+            on_client: sum(|profile| &profile.on_client),
+            pushed_back: sum(|profile| &profile.pushed_back),
+            aborts: sum(|profile| &profile.aborts),
+            errors: sum(|profile| &profile.errors),
+            escalated: sum(|profile| &profile.escalated),
+            slow_lane: sum(|profile| &profile.slow_lane),
+            compute_ns: busiest.map_or(0, |profile| profile.compute_ns.get()),
+            records: (on_server > 0)
+                .then(|| sum(|profile| &profile.records) as f64 / on_server as f64),
+        }
+    });
+    all.filter(|it| it.on_server + it.on_client + it.pushed_back + it.aborts + it.slow_lane > 0)
+        .collect()
+}
+
+fn server(node: &Node) -> ServerStats {
+    ServerStats {
+        version: env!("CARGO_PKG_VERSION").into(),
+        uptime_s: node.clock.now_ns() as f64 / 1e9,
+        cpu_ns: splinter_sandbox::process_cpu_ns(),
+        durability: "memory".into(),
+        overload_k: node.overload_k(),
+        connections: node.connections.used() as u64,
+        tenants: node.registry.read().tenants().len() as u64,
+        workers: node.workers().iter().map(|post| worker(&post.profile)).collect(),
+    }
+}
+
+fn worker(profile: &WorkerProfile) -> WorkerStats {
+    WorkerStats {
+        requests: profile.requests.get(),
+        calls: profile.calls.get(),
+        pushed_back: profile.pushed_back.get(),
+        stolen: profile.stolen.get(),
+        passes: profile.passes.get(),
+        overloaded_passes: profile.overloaded_passes.get(),
+        busy_ns: profile.busy_ns.get(),
+        request_ns: profile.request_ns.measured(),
+        invocation_ns: profile.invocation_ns.measured(),
+    }
+}

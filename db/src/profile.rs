@@ -1,0 +1,127 @@
+//! What the server measures while it runs: the costs D and I, and each function's history.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// A number that one thread writes and any may read, so that counting needs no locked instruction.
+#[derive(Debug, Default)]
+pub(crate) struct Gauge(AtomicU64);
+
+impl Gauge {
+    #[inline]
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Relaxed)
+    }
+
+    /// The value, unless it is still 0.
+    #[inline]
+    pub(crate) fn measured(&self) -> Option<u64> {
+        Some(self.get()).filter(|&value| value > 0)
+    }
+
+    #[inline]
+    pub(crate) fn set(&self, value: u64) {
+        self.0.store(value, Relaxed);
+    }
+
+    #[inline]
+    pub(crate) fn add(&self, amount: u64) {
+        self.set(self.get().wrapping_add(amount));
+    }
+
+    /// Moves a mean a sixteenth of the way towards a new sample.
+    #[inline]
+    pub(crate) fn blend(&self, sample: u64) {
+        // No call computes for an hour, but a client may say so.
+        let sample = sample.clamp(1, 1 << 42);
+        self.set(self.measured().map_or(sample, |mean| (15 * mean + sample + 8) / 16));
+    }
+}
+
+/// The recent cost of one item, from the times that batches of them took.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Cost {
+    time_ns: f32,
+    items: f32,
+}
+
+impl Cost {
+    /// How much of the past is kept with each batch.
+    const MEMORY: f32 = 15.0 / 16.0;
+
+    /// A batch counts for at most this many times the estimate, because now and then it includes
+    /// time in which the thread was not running. A lasting change still shows within a few dozen.
+    const OUTLIER: f32 = 4.0;
+
+    #[inline]
+    pub(crate) fn record(&mut self, time_ns: u64, items: usize) {
+        if items == 0 {
+            return;
+        }
+        let (mut time_ns, items) = (time_ns as f32, items as f32);
+        if self.time_ns > self.items {
+            // The fixed costs of a batch weigh more in a small one, which is no outlier.
+            let usual_items = self.items * (1.0 - Self::MEMORY);
+            time_ns =
+                time_ns.min(Self::OUTLIER * items.max(usual_items) * self.time_ns / self.items);
+        }
+        self.time_ns = self.time_ns * Self::MEMORY + time_ns;
+        self.items = self.items * Self::MEMORY + items;
+    }
+
+    /// The estimate, or 0 before the first batch.
+    #[inline]
+    pub(crate) fn ns(self) -> u64 {
+        (self.time_ns / self.items.max(1.0)).round() as u64
+    }
+}
+
+/// What one worker has seen of one function.
+#[derive(Debug, Default)]
+pub(crate) struct FunctionProfile {
+    /// The recent compute of a call, wherever it ran.
+    pub(crate) compute_ns: Gauge,
+    /// The same for calls that outlasted their first slice. A function's cost often depends on its
+    /// arguments, and a call that has yielded is known to be one of the long ones.
+    pub(crate) long_compute_ns: Gauge,
+    /// The records accessed by all calls that ended on the server.
+    pub(crate) records: Gauge,
+    pub(crate) on_server: Gauge,
+    pub(crate) on_client: Gauge,
+    pub(crate) pushed_back: Gauge,
+    pub(crate) aborts: Gauge,
+    pub(crate) errors: Gauge,
+    pub(crate) escalated: Gauge,
+    pub(crate) slow_lane: Gauge,
+}
+
+/// What one worker has done.
+#[derive(Debug, Default)]
+pub(crate) struct WorkerProfile {
+    pub(crate) requests: Gauge,
+    pub(crate) calls: Gauge,
+    pub(crate) pushed_back: Gauge,
+    pub(crate) stolen: Gauge,
+    pub(crate) passes: Gauge,
+    pub(crate) overloaded_passes: Gauge,
+    pub(crate) busy_ns: Gauge,
+    /// D, for the connection that it last answered.
+    pub(crate) request_ns: Gauge,
+    /// I.
+    pub(crate) invocation_ns: Gauge,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cost_shrugs_off_a_stall_but_follows_a_change_in_batching() {
+        let mut cost = Cost::default();
+        (0..100).for_each(|_| cost.record(6400, 64));
+        assert_eq!(cost.ns(), 100);
+        cost.record(4_000_000, 64);
+        assert!(cost.ns() < 125);
+        (0..200).for_each(|_| cost.record(7000, 1));
+        assert!((6900..=7000).contains(&cost.ns()));
+    }
+}

@@ -1,0 +1,229 @@
+//! One tenant's tables, which all workers read and write at once.
+//!
+//! Records are reclaimed by epochs. A worker pins one for a step, and a call that outlasts the
+//! step takes a count on each record that it has read, so it holds back nothing else.
+
+mod bucket;
+mod commit;
+mod expiry;
+mod quota;
+mod reservations;
+mod scan;
+mod table;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, SeqCst};
+
+use crossbeam_epoch::{Atomic, Guard, Owned};
+use hashbrown::HashMap;
+use parking_lot::Mutex;
+use splinter_sandbox::{KeyHasher, Record, TABLE_NAME_BYTES_MAX, prefetch};
+use splinter_wire::{ErrorKind, Failure, Version};
+
+use self::bucket::Bucket;
+pub(crate) use self::bucket::Found;
+pub(crate) use self::commit::{Refusal, highest_read};
+use self::expiry::Expiries;
+pub(crate) use self::expiry::Sweep;
+pub(crate) use self::quota::Quota;
+use self::reservations::Reservations;
+pub(crate) use self::reservations::{Ticket, Turn};
+pub(crate) use self::table::Table;
+use crate::log::Log;
+
+/// Adding a table copies the map of them, which this keeps cheap.
+const TABLES_MAX: usize = 1024;
+
+/// What an empty table counts against the quota.
+const TABLE_BYTES: u64 = 1024;
+
+type Tables = HashMap<Box<[u8]>, Arc<Table>>;
+
+/// The answer cannot be given now. The work that asked is parked, and asks again.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct NotYet;
+
+/// What one thread needs to use any store.
+pub(crate) struct Context {
+    /// The time by which records expire, in milliseconds since the Unix epoch.
+    pub(crate) now_ms: u64,
+    pub(crate) log: Box<dyn Log>,
+    /// Records that have left their tables, and that other threads may still be reading.
+    retired: Vec<Record>,
+}
+
+impl Context {
+    pub(crate) fn new(log: Box<dyn Log>) -> Self {
+        Self { now_ms: 0, log, retired: Vec::new() }
+    }
+
+    /// Has the retired records freed once no thread can see them. Tells whether there were any.
+    pub(crate) fn reclaim(&mut self) -> bool {
+        if self.retired.is_empty() {
+            return false;
+        }
+        let (guard, retired) = (crossbeam_epoch::pin(), std::mem::take(&mut self.retired));
+        guard.defer(move || drop(retired));
+        guard.flush();
+        true
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        self.reclaim();
+    }
+}
+
+/// A lookup that has begun. It has three stages, so that a batch of them miss the cache together.
+#[derive(Clone, Copy)]
+pub(crate) struct Probe<'g> {
+    hash: u64,
+    place: Option<(&'g Table, &'g Bucket)>,
+}
+
+impl<'g> Probe<'g> {
+    /// Starts to load the bucket.
+    #[inline]
+    pub(crate) fn begin(table: Option<&'g Table>, hash: u64, guard: &'g Guard) -> Self {
+        let place = table.map(|table| (table, table.segment(hash, guard).bucket(hash)));
+        Self { hash, place: place.inspect(|(_, bucket)| prefetch(*bucket)) }
+    }
+
+    /// Starts to load the first `lines` cache lines of the record.
+    #[inline]
+    pub(crate) fn advance(self, lines: usize) {
+        if let Some((_, bucket)) = self.place {
+            bucket.prefetch_record(self.hash, lines);
+        }
+    }
+
+    #[inline]
+    fn find(self, key: &[u8], guard: &'g Guard) -> Found<'g> {
+        let Some((table, bucket)) = self.place else { return Found::Absent(Version(0)) };
+        bucket.look(self.hash, key).unwrap_or_else(|_| table.find(self.hash, key, guard))
+    }
+}
+
+pub(crate) struct Store {
+    tenant: Box<str>,
+    hasher: KeyHasher,
+    /// Replaced whole when a table is added. No table is ever taken out.
+    tables: Atomic<Tables>,
+    adding_table: Mutex<()>,
+    reservations: Arc<Reservations>,
+    expiries: Expiries,
+    pub(crate) quota: Quota,
+}
+
+impl Store {
+    pub(crate) fn new(tenant: &str, hasher: KeyHasher) -> Self {
+        Self {
+            tenant: tenant.into(),
+            hasher,
+            tables: Atomic::new(Tables::new()),
+            adding_table: Mutex::new(()),
+            reservations: Arc::default(),
+            expiries: Expiries::new(),
+            quota: Quota::default(),
+        }
+    }
+
+    #[inline]
+    fn table_map<'g>(&'g self, guard: &'g Guard) -> &'g Tables {
+        // SAFETY: it is never null, and a map that is replaced outlives the guard.
+        unsafe { self.tables.load(SeqCst, guard).deref() }
+    }
+
+    #[inline]
+    pub(crate) fn table<'g>(&'g self, name: &[u8], guard: &'g Guard) -> Option<&'g Table> {
+        self.table_map(guard).get(name).map(Arc::as_ref)
+    }
+
+    pub(crate) fn tables<'g>(
+        &'g self,
+        guard: &'g Guard,
+    ) -> impl Iterator<Item = (&'g [u8], &'g Table)> {
+        self.table_map(guard).iter().map(|(name, table)| (&**name, &**table))
+    }
+
+    #[cold]
+    fn add_table(&self, name: &[u8], guard: &Guard) -> Result<(), Failure> {
+        let _adding = self.adding_table.lock();
+        let current = self.table_map(guard);
+        if current.contains_key(name) {
+            return Ok(());
+        }
+        if current.len() == TABLES_MAX {
+            let message = format!("a tenant can have at most {TABLES_MAX} tables");
+            return Err(Failure::new(ErrorKind::Limit, message));
+        }
+        self.quota.charge(TABLE_BYTES as i64)?;
+        let mut tables = current.clone();
+        tables.insert(name.into(), Arc::new(Table::new()));
+        let replaced = self.tables.swap(Owned::new(tables), SeqCst, guard);
+        // SAFETY: it can no longer be reached.
+        unsafe { guard.defer_destroy(replaced) };
+        Ok(())
+    }
+
+    /// Begins a lookup by name.
+    #[inline]
+    pub(crate) fn probe<'g>(&'g self, table: &[u8], key: &[u8], guard: &'g Guard) -> Probe<'g> {
+        Probe::begin(self.table(table, guard), self.hasher.hash(key), guard)
+    }
+
+    /// Ends a lookup. With a turn, the key stays as it is found until the turn is over.
+    #[inline]
+    pub(crate) fn read<'g>(
+        &'g self,
+        mut probe: Probe<'g>,
+        (table, key): (&[u8], &[u8]),
+        turn: Option<Turn<'_>>,
+        context: &mut Context,
+        guard: &'g Guard,
+    ) -> Result<Found<'g>, NotYet> {
+        if let Some(turn) = turn {
+            turn.reserve(probe.hash);
+            // The table may have appeared before the reservation took hold.
+            probe = self.probe(table, key, guard);
+        }
+        loop {
+            match probe.find(key, guard) {
+                Found::Present(record) if record.expiry_ms() <= context.now_ms => {
+                    self.expire(table, record, turn, context, guard)?;
+                }
+                found => return Ok(found),
+            }
+        }
+    }
+
+    /// A place in the queue for reservations, for work that arrived at `arrived_ns`.
+    pub(crate) fn ticket(&self, arrived_ns: u64) -> Ticket {
+        self.reservations.ticket(arrived_ns)
+    }
+
+    /// Whether a ticket is for this store.
+    pub(crate) fn issued(&self, ticket: &Ticket) -> bool {
+        Arc::ptr_eq(&self.reservations, &ticket.reservations)
+    }
+}
+
+impl Drop for Store {
+    fn drop(&mut self) {
+        // SAFETY: nobody else can reach the store.
+        drop(unsafe { self.tables.load(Acquire, crossbeam_epoch::unprotected()).into_owned() });
+    }
+}
+
+/// Refuses a name that no table can have.
+#[inline]
+pub(crate) fn check_table_name(name: &[u8]) -> Result<(), Failure> {
+    if (1..=TABLE_NAME_BYTES_MAX).contains(&name.len()) {
+        return Ok(());
+    }
+    let message = format!("a table's name must have 1 to {TABLE_NAME_BYTES_MAX} bytes");
+    Err(Failure::new(ErrorKind::Invalid, message))
+}

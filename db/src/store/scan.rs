@@ -1,0 +1,82 @@
+//! Reading a table a page at a time, in the order of its keys' hashes.
+
+use crossbeam_epoch::Guard;
+use crossbeam_utils::Backoff;
+use splinter_sandbox::RecordRef;
+use splinter_wire::Version;
+
+use super::bucket::Unsettled;
+use super::table::Segment;
+use super::{Context, NotYet, Store, Table};
+
+/// A page ends with the record that takes it past this size.
+const PAGE_BYTES: usize = 256 << 10;
+
+#[derive(Default)]
+pub(crate) struct Page<'g> {
+    pub(crate) records: Vec<RecordRef<'g>>,
+    /// The cursor of the next page.
+    pub(crate) next: Option<u64>,
+    /// The highest version that the page shows, by a record or by the lack of one.
+    pub(crate) version: Version,
+}
+
+impl Store {
+    /// The records whose hashes follow `cursor`, as far as one segment has them.
+    pub(crate) fn scan<'g>(
+        &'g self,
+        name: &[u8],
+        cursor: u64,
+        context: &mut Context,
+        guard: &'g Guard,
+    ) -> Result<Page<'g>, NotYet> {
+        let Some(table) = self.table(name, guard) else { return Ok(Page::default()) };
+        let segment = settled_segment(table, cursor, guard);
+        let hashed =
+            segment.records().into_iter().map(|record| (self.hasher.hash(record.key()), record));
+        let mut found: Vec<_> = hashed.filter(|(hash, _)| *hash >= cursor).collect();
+        found.sort_unstable_by_key(|(hash, record)| (*hash, record.key()));
+        // A key that was deleted and put back during the walk may have been seen in two slots.
+        found.dedup_by_key(|(_, record)| record.key());
+
+        let mut page = Page { next: segment.end(cursor), ..Page::default() };
+        let (mut bytes, mut last_hash) = (0, cursor);
+        for (hash, record) in found {
+            if bytes > PAGE_BYTES && hash != last_hash {
+                page.next = Some(hash);
+                break;
+            }
+            // An expired record may have been replaced, so the key is read like any other.
+            let record = match record.expiry_ms() > context.now_ms {
+                true => Some(record),
+                false => {
+                    let probe = self.probe(name, record.key(), guard);
+                    self.read(probe, (name, record.key()), None, context, guard)?.record()
+                }
+            };
+            page.records.extend(record);
+            (bytes, last_hash) = (bytes + record.map_or(0, RecordRef::size), hash);
+        }
+        let deleted = segment.buckets().iter().map(|bucket| bucket.deleted());
+        let shown = page.records.iter().map(|record| record.version());
+        page.version = deleted.chain(shown).max().unwrap_or_default();
+        Ok(page)
+    }
+}
+
+/// The segment of `hash`, once every write that began before this call is in it.
+fn settled_segment<'g>(table: &'g Table, hash: u64, guard: &'g Guard) -> &'g Segment {
+    'again: loop {
+        let segment = table.segment(hash, guard);
+        for bucket in segment.buckets() {
+            let backoff = Backoff::new();
+            while let Err(unsettled) = bucket.settled() {
+                if unsettled == Unsettled::Moved {
+                    continue 'again;
+                }
+                backoff.snooze();
+            }
+        }
+        return segment;
+    }
+}

@@ -1,0 +1,224 @@
+//! A hash table that all workers share, and that grows in bounded steps.
+//!
+//! ```text
+//! the hash's top bits ─▶ directory ─▶ segment; its lowest bits ─▶ bucket ─▶ record
+//! ```
+//!
+//! This is extendible hashing. A full segment doubles until it has 256 buckets, and from then on
+//! splits in two, so no step touches more than about a thousand records. Segments cover ranges of
+//! hashes, so a place in that order is a cursor that survives any growth.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+
+use crossbeam_epoch::{Atomic, Guard, Owned, Shared};
+use crossbeam_utils::Backoff;
+use parking_lot::Mutex;
+use splinter_sandbox::{KeyHasher, NEVER, Record, RecordRef, prefetch};
+
+use super::bucket::{Bucket, Found, Latch};
+
+const BUCKETS_MIN: usize = 8;
+const BUCKETS_MAX: usize = 256;
+
+/// A segment is full at this many records a bucket, where about one record in 25 has overflowed.
+const LOAD_MAX: usize = 4;
+
+/// Keys whose hashes share this many top bits stay in one segment, so the directory is bounded.
+const DEPTH_MAX: u32 = 24;
+
+pub(super) struct Segment {
+    buckets: Box<[Bucket]>,
+    /// How many top bits its keys' hashes share.
+    depth: u32,
+    counts: crossbeam_utils::CachePadded<Counts>,
+}
+
+/// What writers change, kept off the cache line that every lookup reads.
+pub(super) struct Counts {
+    pub(super) records: AtomicUsize,
+    /// No record of the segment expires before this.
+    pub(super) expiry_ms: AtomicU64,
+}
+
+impl Segment {
+    fn new(depth: u32, buckets: impl Iterator<Item = Bucket>) -> Self {
+        let counts = Counts { records: AtomicUsize::new(0), expiry_ms: AtomicU64::new(NEVER) };
+        Self { buckets: buckets.collect(), depth, counts: counts.into() }
+    }
+
+    /// An empty segment that remembers what was deleted from this one.
+    fn heir(&self, depth: u32, len: usize) -> Self {
+        let inherit = |bucket: &Bucket| Bucket::with_deleted(bucket.deleted());
+        Self::new(depth, self.buckets.iter().cycle().take(len).map(inherit))
+    }
+
+    #[inline]
+    pub(super) fn bucket(&self, hash: u64) -> &Bucket {
+        &self.buckets[hash as usize & (self.buckets.len() - 1)]
+    }
+
+    pub(super) fn buckets(&self) -> &[Bucket] {
+        &self.buckets
+    }
+
+    #[inline]
+    pub(super) fn counts(&self) -> &Counts {
+        &self.counts
+    }
+
+    #[inline]
+    pub(super) fn is_full(&self) -> bool {
+        self.counts.records.load(Relaxed) > LOAD_MAX * self.buckets.len()
+    }
+
+    /// The first hash beyond the segment that covers `hash`, unless it is the last segment.
+    pub(super) fn end(&self, hash: u64) -> Option<u64> {
+        (hash | u64::MAX >> self.depth).checked_add(1)
+    }
+
+    /// Its records, already on their way into the cache.
+    pub(super) fn records(&self) -> Vec<RecordRef<'_>> {
+        let records = self.buckets.iter().flat_map(Bucket::records);
+        records.inspect(|record| prefetch(record.address() as *const u8)).collect()
+    }
+
+    fn adopt(&self, hash: u64, record: RecordRef<'_>) {
+        self.bucket(hash).place(hash, record.address());
+        let Counts { records, expiry_ms } = &*self.counts;
+        records.store(records.load(Relaxed) + 1, Relaxed);
+        expiry_ms.store(expiry_ms.load(Relaxed).min(record.expiry_ms()), Relaxed);
+    }
+}
+
+/// A segment for each value of a hash's top `depth` bits. Neighbours may share one.
+struct Directory {
+    depth: u32,
+    segments: Box<[Atomic<Segment>]>,
+}
+
+impl Directory {
+    #[inline]
+    fn index(&self, hash: u64) -> usize {
+        // In two steps, because a shift by 64 is not defined.
+        (hash >> 1 >> (63 - self.depth)) as usize
+    }
+
+    fn doubled(&self) -> Self {
+        let twice = self.segments.iter().flat_map(|segment| [segment.clone(), segment.clone()]);
+        Self { depth: self.depth + 1, segments: twice.collect() }
+    }
+}
+
+pub(crate) struct Table {
+    directory: Atomic<Directory>,
+    /// Held while a segment is replaced. Reads and writes never wait for it.
+    growing: Mutex<()>,
+}
+
+impl Table {
+    pub(super) fn new() -> Self {
+        let first = Segment::new(0, (0..BUCKETS_MIN).map(|_| Bucket::default()));
+        let directory = Directory { depth: 0, segments: Box::new([Atomic::new(first)]) };
+        Self { directory: Atomic::new(directory), growing: Mutex::new(()) }
+    }
+
+    #[inline]
+    pub(super) fn segment<'g>(&'g self, hash: u64, guard: &'g Guard) -> &'g Segment {
+        // SAFETY: neither pointer is ever null, and what they replace outlives the guard.
+        unsafe {
+            let directory = self.directory.load(Acquire, guard).deref();
+            directory.segments[directory.index(hash)].load(Acquire, guard).deref()
+        }
+    }
+
+    /// The segments in the order of their hashes.
+    pub(super) fn segments<'g>(&'g self, guard: &'g Guard) -> impl Iterator<Item = &'g Segment> {
+        let mut next = Some(0);
+        std::iter::from_fn(move || {
+            let segment = self.segment(next?, guard);
+            next = segment.end(next?);
+            Some(segment)
+        })
+    }
+
+    pub(crate) fn len(&self, guard: &Guard) -> usize {
+        self.segments(guard).map(|segment| segment.counts.records.load(Relaxed)).sum()
+    }
+
+    /// Looks a key up, waiting out any latch.
+    #[inline]
+    pub(super) fn find<'g>(&'g self, hash: u64, key: &[u8], guard: &'g Guard) -> Found<'g> {
+        let backoff = Backoff::new();
+        loop {
+            match self.segment(hash, guard).bucket(hash).look(hash, key) {
+                Ok(found) => return found,
+                Err(_) => backoff.snooze(),
+            }
+        }
+    }
+
+    /// Replaces the segment of `hash` if it is full. The caller holds no latch.
+    #[cold]
+    pub(super) fn grow(&self, hash: u64, hasher: &KeyHasher, guard: &Guard) {
+        // Whoever is growing the table now will be followed by the next writer to find it full.
+        let Some(_growing) = self.growing.try_lock() else { return };
+        let old = self.segment(hash, guard);
+        if !old.is_full() || old.depth == DEPTH_MAX {
+            return;
+        }
+        let latch = |bucket| Bucket::latch(bucket).expect("only the grower moves buckets");
+        let latches: Vec<Latch<'_>> = old.buckets.iter().map(latch).collect();
+        let heirs = match old.buckets.len() {
+            BUCKETS_MAX => [(); 2].map(|()| old.heir(old.depth + 1, BUCKETS_MAX)).into(),
+            len => vec![old.heir(old.depth, 2 * len)],
+        };
+        for record in old.records() {
+            let hash = hasher.hash(record.key());
+            heirs[(hash << old.depth >> 63) as usize % heirs.len()].adopt(hash, record);
+        }
+        self.publish(hash, old, heirs, guard);
+        latches.into_iter().for_each(Latch::mark_moved);
+        // SAFETY: the directory no longer leads to it.
+        unsafe { guard.defer_destroy(Shared::from(std::ptr::from_ref(old))) };
+    }
+
+    fn publish(&self, hash: u64, old: &Segment, heirs: Vec<Segment>, guard: &Guard) {
+        let current = self.directory.load(Acquire, guard);
+        // SAFETY: it is never null, and only the grower replaces it.
+        let mut directory = unsafe { current.deref() };
+        if heirs[0].depth > directory.depth {
+            let doubled = Owned::new(directory.doubled()).into_shared(guard);
+            self.directory.store(doubled, Release);
+            // SAFETY: the old one can no longer be reached, and the new one was just made.
+            unsafe {
+                guard.defer_destroy(current);
+                directory = doubled.deref();
+            }
+        }
+        let span = 1 << (directory.depth - old.depth);
+        let places = &directory.segments[directory.index(hash) & !(span - 1)..][..span];
+        for (places, heir) in places.chunks(span / heirs.len()).zip(heirs) {
+            let heir = Owned::new(heir).into_shared(guard);
+            places.iter().for_each(|place| place.store(heir, SeqCst));
+        }
+    }
+}
+
+impl Drop for Table {
+    fn drop(&mut self) {
+        // SAFETY: nobody else can reach the table, and each current segment holds one count of
+        // each of its records.
+        unsafe {
+            let guard = crossbeam_epoch::unprotected();
+            let segments: Vec<_> = self.segments(guard).map(std::ptr::from_ref).collect();
+            for segment in segments {
+                let segment = Shared::from(segment).into_owned();
+                for record in segment.records() {
+                    drop(Record::from_address(record.address()));
+                }
+            }
+            drop(self.directory.load(Relaxed, guard).into_owned());
+        }
+    }
+}

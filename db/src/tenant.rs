@@ -1,0 +1,120 @@
+//! A tenant: its store, its extensions, and how much of the server it is using.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+
+use parking_lot::{Mutex, RwLock};
+use splinter_sandbox::KeyHasher;
+use splinter_wire::{ErrorKind, Failure, HistoryId};
+
+use crate::extension::Extension;
+use crate::store::Store;
+
+pub(crate) struct Tenant {
+    pub(crate) name: Box<str>,
+    /// A small number by which workers find its queue. A later tenant may reuse it.
+    pub(crate) index: usize,
+    pub(crate) history: HistoryId,
+    pub(crate) store: Store,
+    /// Its own quota, if the operator has set one.
+    pub(crate) quota_bytes: Mutex<Option<u64>>,
+    pub(crate) sessions: Allowance,
+    pub(crate) commands: Allowance,
+    pub(crate) builds: Allowance,
+    pub(crate) slow_lane: Allowance,
+    pub(crate) arriving_bytes: Allowance,
+    extensions: RwLock<BTreeMap<Box<str>, Arc<Extension>>>,
+    /// Counts the changes to `extensions`, so that workers can cache what they find there.
+    generation: AtomicU64,
+    is_removed: AtomicBool,
+}
+
+impl Tenant {
+    pub(crate) fn new(name: &str, index: usize, history: HistoryId, hasher: KeyHasher) -> Self {
+        Self {
+            name: name.into(),
+            index,
+            history,
+            store: Store::new(name, hasher),
+            quota_bytes: Mutex::new(None),
+            sessions: Allowance::default(),
+            commands: Allowance::default(),
+            builds: Allowance::default(),
+            slow_lane: Allowance::default(),
+            arriving_bytes: Allowance::default(),
+            extensions: RwLock::default(),
+            generation: AtomicU64::new(0),
+            is_removed: AtomicBool::new(false),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn generation(&self) -> u64 {
+        self.generation.load(Acquire)
+    }
+
+    pub(crate) fn extension(&self, name: &str) -> Result<Arc<Extension>, Failure> {
+        self.extensions.read().get(name).cloned().ok_or_else(|| {
+            let message =
+                format!("no extension {name:?} is installed for the tenant {:?}", self.name);
+            Failure::new(ErrorKind::NotFound, message)
+        })
+    }
+
+    pub(crate) fn extensions(&self) -> Vec<Arc<Extension>> {
+        self.extensions.read().values().cloned().collect()
+    }
+
+    /// Installs or removes an extension at one instant, and returns the one that it had.
+    pub(crate) fn replace_extension(
+        &self,
+        name: &str,
+        new: Option<Arc<Extension>>,
+    ) -> Option<Arc<Extension>> {
+        let mut extensions = self.extensions.write();
+        // First, so that no session goes on with the old version once another has seen the new.
+        self.generation.fetch_add(1, Release);
+        match new {
+            Some(new) => extensions.insert(name.into(), new),
+            None => extensions.remove(name),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn is_removed(&self) -> bool {
+        self.is_removed.load(Acquire)
+    }
+
+    pub(crate) fn mark_removed(&self) {
+        self.is_removed.store(true, Release);
+    }
+}
+
+/// A count of something in use, which is taken in shares under a limit.
+#[derive(Debug, Default)]
+pub(crate) struct Allowance(Arc<AtomicUsize>);
+
+/// Part of an [`Allowance`], given back when this is dropped.
+#[derive(Debug)]
+pub(crate) struct Share(Arc<AtomicUsize>, usize);
+
+impl Allowance {
+    /// Takes `amount`, unless `limit` has been reached already.
+    pub(crate) fn take(&self, amount: usize, limit: usize) -> Option<Share> {
+        let taken =
+            self.0.fetch_update(Relaxed, Relaxed, |used| (used < limit).then_some(used + amount));
+        taken.ok().map(|_| Share(self.0.clone(), amount))
+    }
+
+    pub(crate) fn used(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.0.fetch_sub(self.1, Relaxed);
+    }
+}

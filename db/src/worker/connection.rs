@@ -1,0 +1,233 @@
+//! A connection, its sessions, and the functions that each session has called.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use hashbrown::HashMap;
+use splinter_net::Stream;
+use splinter_wire::request::{Backlog, Code};
+use splinter_wire::{ErrorKind, Failure, Rights, SessionId};
+
+use crate::extension::Extension;
+use crate::profile::{Cost, FunctionProfile, Gauge};
+use crate::registry::Identity;
+use crate::tenant::{Share, Tenant};
+
+/// A connection with this much unsent is not read from, and its calls are not started.
+pub(super) const CONGESTED_BYTES: usize = 1 << 20;
+
+/// What any thread may know of a connection.
+#[derive(Debug, Default)]
+pub(crate) struct Peer {
+    /// The post of the thread that serves it, and its number there.
+    pub(crate) owner: usize,
+    pub(super) slot: usize,
+    pub(super) is_closed: AtomicBool,
+    pub(super) is_congested: AtomicBool,
+    /// D, which depends on how well this client batches.
+    pub(super) request_ns: Gauge,
+    pub(super) round_trip_ns: Gauge,
+    backlog_ns: Gauge,
+    /// The wrapping sums of the expected compute of the calls pushed back to it, and of those that
+    /// its last report included.
+    pushed_ns: AtomicU64,
+    reported_ns: Gauge,
+}
+
+impl Peer {
+    pub(super) fn new(owner: usize, slot: usize) -> Self {
+        Self { owner, slot, ..Self::default() }
+    }
+
+    pub(super) fn take_report(&self, report: Backlog) {
+        self.backlog_ns.set(report.backlog_ns);
+        self.reported_ns.set(report.received_ns);
+        self.round_trip_ns.set(report.round_trip_ns);
+    }
+
+    pub(super) fn count_pushback(&self, expected_ns: u64) {
+        self.pushed_ns.fetch_add(expected_ns, Relaxed);
+    }
+
+    /// C: the client's reported backlog, and the pushbacks on their way to it.
+    pub(super) fn load_ns(&self) -> u64 {
+        let on_their_way_ns = self.pushed_ns.load(Relaxed).wrapping_sub(self.reported_ns.get());
+        self.backlog_ns.get().saturating_add(on_their_way_ns)
+    }
+}
+
+/// How far a connection has got.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    New,
+    /// It has said hello.
+    Greeted,
+    /// It has opened a session.
+    Trusted,
+    /// All its sessions have ended. Its requests are refused until it opens another.
+    Lapsed,
+}
+
+/// What a connection's requests can change.
+pub(super) struct Conversation {
+    pub(super) stage: Stage,
+    /// Whether the client can load this server's libraries.
+    pub(super) runs_code: bool,
+    pub(super) sessions: HashMap<SessionId, Session>,
+}
+
+impl Default for Conversation {
+    fn default() -> Self {
+        Self { stage: Stage::New, runs_code: false, sessions: HashMap::new() }
+    }
+}
+
+/// A connection on its way to the thread that will serve it.
+pub(crate) struct Handover {
+    pub(super) stream: Stream,
+    pub(super) conversation: Conversation,
+    /// Its places among the server's connections and among its worker's.
+    pub(super) shares: Vec<Share>,
+}
+
+impl Handover {
+    pub(crate) fn new(stream: Stream, share: Share) -> Self {
+        Self { stream, conversation: Conversation::default(), shares: vec![share] }
+    }
+}
+
+pub(super) struct Connection {
+    pub(super) stream: Stream,
+    pub(super) conversation: Conversation,
+    pub(super) shares: Vec<Share>,
+    pub(super) peer: Arc<Peer>,
+    /// It is in the worker's list of connections to read, or to flush.
+    pub(super) is_to_read: bool,
+    pub(super) is_to_flush: bool,
+    /// Since when the client has owed bytes: its greeting, or the rest of a frame.
+    pub(super) awaited_ns: Option<u64>,
+    /// Since when it has taken none of the bytes that wait for it.
+    pub(super) clogged_ns: Option<u64>,
+    /// The memory of a long frame that is still arriving.
+    pub(super) arriving: Option<Share>,
+    /// The carrier's part of D, and the time and requests since that was last brought up to date.
+    pub(super) carrier_cost: Cost,
+    pub(super) carrier_ns: u64,
+    pub(super) requests: usize,
+}
+
+impl Connection {
+    pub(super) fn new(Handover { stream, conversation, shares }: Handover, peer: Peer) -> Self {
+        Self {
+            stream,
+            conversation,
+            shares,
+            peer: Arc::new(peer),
+            is_to_read: false,
+            is_to_flush: false,
+            awaited_ns: None,
+            clogged_ns: None,
+            arriving: None,
+            carrier_cost: Cost::default(),
+            carrier_ns: 0,
+            requests: 0,
+        }
+    }
+}
+
+pub(super) struct Session {
+    pub(super) identity: Identity,
+    runs_code: bool,
+    /// The generation of the tenant's extensions in which the bindings were made.
+    generation: u64,
+    bindings: HashMap<Box<[u8]>, Arc<Binding>>,
+    _share: Share,
+}
+
+/// A function as one session calls it. Each call takes a count on this, which no other connection
+/// shares, rather than on the tenant or the extension, which all workers do.
+pub(super) struct Binding {
+    pub(super) peer: Arc<Peer>,
+    pub(super) identity: Identity,
+    pub(super) extension: Arc<Extension>,
+    pub(super) function: u32,
+    /// Whether its calls may run on the client.
+    pub(super) may_move: bool,
+    /// The recent compute of a call on that client, by the client's own account.
+    pub(super) client_ns: Gauge,
+}
+
+impl Binding {
+    #[inline]
+    pub(super) fn tenant(&self) -> &Tenant {
+        &self.identity.tenant
+    }
+
+    #[inline]
+    pub(super) fn profile(&self, thread: usize) -> &FunctionProfile {
+        self.extension.profile(self.function, thread)
+    }
+
+    pub(super) fn is_read_only(&self) -> bool {
+        self.extension.manifest().functions[self.function as usize].read_only
+    }
+}
+
+impl Session {
+    pub(super) fn new(identity: Identity, runs_code: bool, share: Share) -> Self {
+        Self { identity, runs_code, generation: 0, bindings: HashMap::new(), _share: share }
+    }
+
+    /// Forgets what it knew of extensions, if any has been installed or removed since.
+    #[inline]
+    pub(super) fn refresh(&mut self) {
+        let generation = self.identity.tenant.generation();
+        if std::mem::replace(&mut self.generation, generation) != generation {
+            self.bindings.clear();
+        }
+    }
+
+    /// The installed version of `extension.function`.
+    #[inline]
+    pub(super) fn bind(&mut self, name: &[u8], peer: &Arc<Peer>) -> Result<Arc<Binding>, Failure> {
+        self.refresh();
+        match self.bindings.get(name) {
+            Some(binding) => Ok(binding.clone()),
+            None => self.bind_anew(name, peer),
+        }
+    }
+
+    #[cold]
+    fn bind_anew(&mut self, name: &[u8], peer: &Arc<Peer>) -> Result<Arc<Binding>, Failure> {
+        let text = String::from_utf8_lossy(&name[..name.len().min(512)]);
+        let Some((extension, function)) = text.split_once('.') else {
+            let message = format!("{text:?} names no function; write EXTENSION.FUNCTION");
+            return Err(Failure::new(ErrorKind::NotFound, message));
+        };
+        let extension = self.identity.tenant.extension(extension)?;
+        let (function, signature) = extension.function(function)?;
+        let has_rights = self.identity.rights.allow(Rights::to_run_on_client(signature.read_only));
+        let may_move = self.runs_code && has_rights && !signature.server_only;
+        let (peer, identity, client_ns) = (peer.clone(), self.identity.clone(), Gauge::default());
+        let binding =
+            Arc::new(Binding { peer, identity, extension, function, may_move, client_ns });
+        self.bindings.insert(name.into(), binding.clone());
+        Ok(binding)
+    }
+
+    /// The binding for code that the client is running, if that is what is installed and the
+    /// client may run it.
+    #[inline]
+    pub(super) fn bind_running(
+        &mut self,
+        code: Code<'_>,
+        peer: &Arc<Peer>,
+    ) -> Option<Arc<Binding>> {
+        let is_installed =
+            |binding: &Binding| binding.extension.library.artifact().hash().0[..8] == code.hash;
+        self.bind(code.function, peer)
+            .ok()
+            .filter(|binding| binding.may_move && is_installed(binding))
+    }
+}

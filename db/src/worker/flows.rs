@@ -1,0 +1,226 @@
+//! A worker's queues: one flow for each tenant, served so that tenants share its time equally.
+//!
+//! Each flow is charged the time that its requests take. A flow that is past the horizon waits,
+//! and the horizon moves only when no flow before it has anything to do. So a tenant gains nothing
+//! by sending more, and one that asks for little is always served at once.
+
+use std::collections::VecDeque;
+
+use super::task::{Arrival, Task, Work};
+
+/// How far the horizon moves beyond the flow that is furthest behind.
+const QUANTUM_NS: u64 = 200_000;
+
+/// With this much waiting, a tenant's further requests are left unread.
+const WAITING_BYTES_MAX: usize = 64 << 20;
+
+/// With this much held by its tasks, a tenant starts no more, and finishes them one at a time.
+const TASK_BYTES_MAX: usize = 256 << 20;
+
+#[derive(Default)]
+struct Flow {
+    arrivals: VecDeque<Arrival>,
+    tasks: VecDeque<Task>,
+    used_ns: u64,
+    /// Held by arrivals and by parked work, and by tasks.
+    waiting_bytes: usize,
+    task_bytes: usize,
+}
+
+#[derive(Default)]
+pub(super) struct Flows {
+    /// By the tenant's index.
+    flows: Vec<Flow>,
+    /// The flows that have arrivals, and those that have tasks, in the order of their turns.
+    with_arrivals: VecDeque<usize>,
+    with_tasks: VecDeque<usize>,
+    horizon_ns: u64,
+    /// The least used of the flows that were passed over since the horizon was last looked at.
+    passed_over_ns: Option<u64>,
+    pub(super) arrivals: usize,
+    pub(super) tasks: usize,
+    /// S: the compute that all of them are expected to need.
+    pub(super) backlog_ns: u64,
+}
+
+impl Flows {
+    #[inline]
+    fn flow(&mut self, index: usize) -> &mut Flow {
+        if index >= self.flows.len() {
+            self.flows.resize_with(index + 1, Flow::default);
+        }
+        &mut self.flows[index]
+    }
+
+    #[inline]
+    pub(super) fn charge(&mut self, index: usize, time_ns: u64) {
+        // A flow that was quiet has saved up at most one quantum.
+        let floor_ns = self.horizon_ns.saturating_sub(QUANTUM_NS);
+        let flow = self.flow(index);
+        flow.used_ns = flow.used_ns.max(floor_ns) + time_ns;
+    }
+
+    /// Whether a flow that has something to do may be served now.
+    #[inline]
+    pub(super) fn may_serve(&mut self, index: usize) -> bool {
+        let used_ns = self.flow(index).used_ns;
+        if used_ns > self.horizon_ns {
+            self.passed_over_ns =
+                Some(self.passed_over_ns.map_or(used_ns, |least| least.min(used_ns)));
+        }
+        used_ns <= self.horizon_ns
+    }
+
+    /// Ends a step. Moves the horizon if all that there was to do lay beyond it, and says so.
+    #[inline]
+    pub(super) fn end_step(&mut self, served_any: bool) -> bool {
+        let least_ns = self.passed_over_ns.take().filter(|_| !served_any);
+        least_ns.inspect(|least_ns| self.horizon_ns = least_ns + QUANTUM_NS).is_some()
+    }
+
+    /// Whether the tenant's budget has room for another request that must be kept.
+    #[inline]
+    pub(super) fn has_room(&mut self, index: usize) -> bool {
+        self.flow(index).waiting_bytes < WAITING_BYTES_MAX
+    }
+
+    /// Counts work that is parked, or with a negative size no longer is.
+    pub(super) fn count_parked(&mut self, index: usize, bytes: isize) {
+        let flow = self.flow(index);
+        flow.waiting_bytes = flow.waiting_bytes.strict_add_signed(bytes);
+    }
+
+    pub(super) fn push(&mut self, work: Work) {
+        match work {
+            Work::Arrival(arrival) => self.push_arrival(arrival),
+            Work::Task(task) => self.push_task(task, false),
+        }
+    }
+
+    #[inline]
+    pub(super) fn push_arrival(&mut self, arrival: Arrival) {
+        let index = arrival.head.flow();
+        (self.arrivals, self.backlog_ns) =
+            (self.arrivals + 1, self.backlog_ns + arrival.head.expected_ns);
+        let flow = self.flow(index);
+        flow.waiting_bytes += arrival.bytes();
+        flow.arrivals.push_back(arrival);
+        if flow.arrivals.len() == 1 {
+            self.with_arrivals.push_back(index);
+        }
+    }
+
+    /// Queues a task that holds all its records, behind its tenant's others unless it is `urgent`.
+    pub(super) fn push_task(&mut self, task: Task, urgent: bool) {
+        let index = task.head.flow();
+        (self.tasks, self.backlog_ns) = (self.tasks + 1, self.backlog_ns + task.head.expected_ns);
+        let flow = self.flow(index);
+        flow.task_bytes += task.call.bytes();
+        if urgent || flow.task_bytes > TASK_BYTES_MAX {
+            flow.tasks.push_front(task);
+        } else {
+            flow.tasks.push_back(task);
+        }
+        if flow.tasks.len() == 1 {
+            self.with_tasks.push_back(index);
+        }
+    }
+
+    #[inline]
+    fn forget_arrival(&mut self, arrival: &Arrival) {
+        (self.arrivals, self.backlog_ns) =
+            (self.arrivals - 1, self.backlog_ns - arrival.head.expected_ns);
+        self.flows[arrival.head.flow()].waiting_bytes -= arrival.bytes();
+    }
+
+    fn forget_task(&mut self, task: &Task) {
+        (self.tasks, self.backlog_ns) = (self.tasks - 1, self.backlog_ns - task.head.expected_ns);
+        self.flows[task.head.flow()].task_bytes -= task.call.bytes();
+    }
+
+    /// Takes up to `most` arrivals, an equal number from each flow that may be served.
+    #[inline]
+    pub(super) fn take_arrivals(&mut self, most: usize, into: &mut Vec<Arrival>) {
+        let share = (most / self.with_arrivals.len().max(1)).max(1);
+        let mut refused_in_a_row = 0;
+        while into.len() < most && refused_in_a_row < self.with_arrivals.len() {
+            let index = self.with_arrivals.pop_front().expect("there are more flows than refusals");
+            if self.flows[index].task_bytes < TASK_BYTES_MAX && self.may_serve(index) {
+                refused_in_a_row = 0;
+                for _ in 0..share.min(most - into.len()) {
+                    let Some(arrival) = self.flows[index].arrivals.pop_front() else { break };
+                    self.forget_arrival(&arrival);
+                    into.push(arrival);
+                }
+            } else {
+                refused_in_a_row += 1;
+            }
+            if !self.flows[index].arrivals.is_empty() {
+                self.with_arrivals.push_back(index);
+            }
+        }
+    }
+
+    /// The next task of the next flow that may be served.
+    pub(super) fn take_task(&mut self) -> Option<Task> {
+        for _ in 0..self.with_tasks.len() {
+            let index = self.with_tasks.pop_front()?;
+            let task =
+                if self.may_serve(index) { self.flows[index].tasks.pop_front() } else { None };
+            if !self.flows[index].tasks.is_empty() {
+                self.with_tasks.push_back(index);
+            }
+            if let Some(task) = task {
+                self.forget_task(&task);
+                return Some(task);
+            }
+        }
+        None
+    }
+
+    /// Every task, in an order that holds until the queues next change.
+    pub(super) fn all_tasks(&self) -> impl Iterator<Item = &Task> {
+        self.with_tasks.iter().flat_map(|&index| &self.flows[index].tasks)
+    }
+
+    /// Takes out the tasks that `pick` picks. It sees them in the order of [`Flows::all_tasks`].
+    pub(super) fn extract_tasks(&mut self, mut pick: impl FnMut(&Task) -> bool) -> Vec<Task> {
+        let mut picked = Vec::new();
+        self.with_tasks.retain(|&index| {
+            let tasks = &mut self.flows[index].tasks;
+            for task in std::mem::take(tasks) {
+                if pick(&task) { picked.push(task) } else { tasks.push_back(task) }
+            }
+            !tasks.is_empty()
+        });
+        picked.iter().for_each(|task| self.forget_task(task));
+        picked
+    }
+
+    /// Takes out about half of the calls, and at most `most`, for another worker.
+    pub(super) fn split(&mut self, most: usize) -> Vec<Work> {
+        let (mut seen, mut taken) = (0_usize, 0);
+        let mut every_other = || {
+            seen += 1;
+            let take = seen.is_multiple_of(2) && taken < most;
+            taken += usize::from(take);
+            take
+        };
+        let mut work: Vec<_> =
+            self.extract_tasks(|_| every_other()).into_iter().map(Work::Task).collect();
+        for index in std::mem::take(&mut self.with_arrivals) {
+            let count = (0..self.flows[index].arrivals.len().min(2 * most))
+                .filter(|_| every_other())
+                .count();
+            let arrivals = &mut self.flows[index].arrivals;
+            for arrival in arrivals.split_off(arrivals.len() - count) {
+                self.forget_arrival(&arrival);
+                work.push(Work::Arrival(arrival));
+            }
+            if !self.flows[index].arrivals.is_empty() {
+                self.with_arrivals.push_back(index);
+            }
+        }
+        work
+    }
+}

@@ -1,0 +1,95 @@
+//! The requests that concern a connection rather than a tenant: hello, and opening sessions.
+
+use splinter_sandbox::{ABIS, TARGET};
+use splinter_wire::reply::{Opened, Welcome};
+use splinter_wire::request::{Hello, MAGIC, Open};
+use splinter_wire::{Envelope, ErrorKind, Failure, Hints, PROTOCOL, Request, Version};
+
+use super::Worker;
+use super::connection::{Conversation, Session, Stage};
+use super::outlet::Recipient;
+use crate::settings::Key;
+
+impl Worker {
+    /// Handles a message from a connection that has not authenticated. An error closes it.
+    pub(super) fn greet(
+        &mut self,
+        conversation: &mut Conversation,
+        to: Recipient<'_>,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Failure> {
+        match (conversation.stage, Request::decode(envelope)?.0) {
+            (Stage::New, Request::Hello(hello)) if hello.magic == MAGIC => {
+                self.welcome(conversation, to, hello)
+            }
+            (Stage::Greeted, Request::Open(open)) => self.open(conversation, to, open),
+            _ => Err(Failure::new(
+                ErrorKind::Invalid,
+                "a connection must say hello and then open a session",
+            )),
+        }
+    }
+
+    fn welcome(
+        &mut self,
+        conversation: &mut Conversation,
+        to: Recipient<'_>,
+        hello: Hello<'_>,
+    ) -> Result<(), Failure> {
+        let Hello { oldest, newest, .. } = hello;
+        if !(oldest..=newest).contains(&PROTOCOL) {
+            let message = format!(
+                "the client speaks versions {oldest} to {newest} of the protocol, and the server {PROTOCOL}"
+            );
+            return Err(Failure::new(ErrorKind::Unsupported, message));
+        }
+        conversation.stage = Stage::Greeted;
+        conversation.runs_code = hello.target == TARGET && hello.abis & ABIS == ABIS;
+        let limits = self.rules.limits;
+        self.outlet.tell(
+            to,
+            &Welcome { protocol: PROTOCOL, capabilities: 0, abis: ABIS, target: TARGET, limits },
+        );
+        Ok(())
+    }
+
+    pub(super) fn open(
+        &mut self,
+        conversation: &mut Conversation,
+        to: Recipient<'_>,
+        open: Open<'_>,
+    ) -> Result<(), Failure> {
+        if open.tenant.len() + open.token.len() > 1024
+            || conversation.sessions.contains_key(&to.route.session)
+        {
+            let message =
+                "the session is open already, or its tenant's name or its token is too long";
+            return Err(Failure::new(ErrorKind::Invalid, message));
+        }
+        let identity = self.node.registry.read().authenticate(open.tenant, open.token)?;
+        // The operator must be able to get in and deal with a tenant that has used them all up.
+        let is_operator = identity.rights.allow(splinter_wire::Rights::OPERATE);
+        let limit = self.node.setting(Key::TenantConnections);
+        let share = identity
+            .tenant
+            .sessions
+            .take(1, if is_operator { 1 << 20 } else { limit })
+            .ok_or_else(|| {
+                let message = format!(
+                    "the tenant has its limit of {limit} sessions (max-tenant-connections)"
+                );
+                Failure::new(ErrorKind::Overloaded, message)
+            })?;
+        let opened = Opened {
+            tenant: &identity.tenant.name,
+            history: identity.tenant.history,
+            rights: identity.rights,
+        };
+        self.outlet.send(to, Version(0), &opened, Hints { now_us: self.unix_us, ..Hints::NONE });
+        conversation
+            .sessions
+            .insert(to.route.session, Session::new(identity, conversation.runs_code, share));
+        conversation.stage = Stage::Trusted;
+        Ok(())
+    }
+}

@@ -1,0 +1,236 @@
+//! The life of a connection on its worker: arriving, sending, stalling and closing.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use splinter_wire::{ErrorKind, Failure, Hints, Route};
+
+use super::connection::{CONGESTED_BYTES, Connection, Handover, Peer, Stage};
+use super::{Mail, Worker};
+
+/// How long a client has to authenticate.
+const GREETING_NS: u64 = 10_000_000_000;
+
+/// How long a client may leave a frame half sent, or replies unread, without any progress.
+const STALL_NS: u64 = 30_000_000_000;
+
+const AUDIT_INTERVAL_NS: u64 = 1_000_000_000;
+
+/// A tenant's long frames may take this much memory while they arrive. Shorter ones are covered
+/// by the limit on connections.
+const ARRIVING_BYTES_MAX: usize = 256 << 20;
+const LONG_FRAME_BYTES: usize = 256 << 10;
+
+impl Worker {
+    pub(super) fn poll_carrier(&mut self, wait: Option<Duration>) {
+        let Self { carrier, outlet, to_read, .. } = self;
+        carrier.poll(wait, &mut |slot, readiness| {
+            let Some(connection) = outlet.connections.get_mut(slot) else { return };
+            connection.stream.handle(readiness);
+            if connection.stream.is_readable()
+                && !std::mem::replace(&mut connection.is_to_read, true)
+            {
+                to_read.push_back(slot);
+            }
+            let has_unsent = !connection.stream.outbox.pending().is_empty();
+            if has_unsent && !std::mem::replace(&mut connection.is_to_flush, true) {
+                outlet.to_flush.push(slot);
+            }
+        });
+    }
+
+    pub(super) fn adopt(&mut self, handover: Handover) {
+        let vacant = self.outlet.connections.vacant_entry();
+        let slot = vacant.key();
+        if let Err(error) = self.carrier.attach(slot, handover.stream.link()) {
+            return tracing::warn!("cannot watch a connection: {error}");
+        }
+        let connection = vacant.insert(Connection::new(handover, Peer::new(self.index, slot)));
+        (connection.is_to_read, connection.is_to_flush) = (true, true);
+        if connection.conversation.stage != Stage::Trusted {
+            connection.awaited_ns = Some(self.now_ns);
+            self.audit_ns.get_or_insert(self.now_ns + AUDIT_INTERVAL_NS);
+        }
+        self.to_read.push_back(slot);
+        self.outlet.to_flush.push(slot);
+    }
+
+    fn remove(&mut self, slot: usize) -> Connection {
+        let connection = self.outlet.connections.remove(slot);
+        self.carrier.detach(slot, connection.stream.link());
+        connection.peer.is_closed.store(true, Relaxed);
+        if connection.is_to_read {
+            self.to_read.retain(|&other| other != slot);
+        }
+        if connection.is_to_flush {
+            self.outlet.to_flush.retain(|&other| other != slot);
+        }
+        connection
+    }
+
+    /// Closes a connection, after one try at sending what waits and the reason.
+    pub(super) fn close(&mut self, slot: usize, reason: Option<Failure>) {
+        let mut stream = self.remove(slot).stream;
+        if let Some(reason) = reason {
+            tracing::debug!("closing a connection: {reason}");
+            stream.outbox.push(Route::default(), &reason, Hints::NONE);
+        }
+        drop(stream.flush());
+    }
+
+    /// Gives a connection that has authenticated to its tenant's worker, unless another has fewer.
+    pub(super) fn hand_over(&mut self, slot: usize) {
+        let Connection { stream, conversation, mut shares, .. } = self.remove(slot);
+        let workers = self.node.workers();
+        let tenant = conversation
+            .sessions
+            .values()
+            .next()
+            .map_or(0, |session| session.identity.tenant.index);
+        let from_home = workers.iter().cycle().skip(tenant % workers.len()).take(workers.len());
+        let post = from_home.min_by_key(|post| post.connections.used()).expect("there is a worker");
+        shares.extend(post.connections.take(1, usize::MAX));
+        post.mailbox.send(Mail::Connection(Box::new(Handover { stream, conversation, shares })));
+    }
+
+    /// Reads from a connection that has no whole frame. Tells whether anything came.
+    pub(super) fn receive(&mut self, slot: usize) -> Result<bool, Option<Failure>> {
+        if !self.outlet.connections[slot].stream.is_readable() {
+            return Ok(false);
+        }
+        let received = self.outlet.connections[slot].stream.receive().map_err(|_| None)?;
+        let time_ns = self.tick();
+        let connection = &mut self.outlet.connections[slot];
+        connection.carrier_ns += time_ns;
+        if received > 0 && connection.conversation.stage == Stage::Trusted {
+            connection.awaited_ns = None;
+        }
+        Ok(received > 0)
+    }
+
+    /// Accounts for the start of a frame that is left when a connection's requests run out.
+    pub(super) fn await_rest(&mut self, slot: usize) -> Result<(), Option<Failure>> {
+        let connection = &mut self.outlet.connections[slot];
+        let unread = connection.stream.inbox.unread();
+        connection.arriving = None;
+        if unread == 0 {
+            return Ok(());
+        }
+        connection.awaited_ns.get_or_insert(self.now_ns);
+        self.audit_ns.get_or_insert(self.now_ns + AUDIT_INTERVAL_NS);
+        if unread > LONG_FRAME_BYTES {
+            let session = connection.stream.inbox.arriving_for();
+            let session =
+                session.and_then(|session| connection.conversation.sessions.get(&session));
+            let tenant =
+                &session.ok_or_else(|| Some(crate::registry::ended_session()))?.identity.tenant;
+            let most = ARRIVING_BYTES_MAX.max(2 * self.rules.limits.frame_bytes());
+            let message = "too many of the tenant's long requests are arriving at once";
+            let share = tenant.arriving_bytes.take(unread, most);
+            connection.arriving =
+                Some(share.ok_or_else(|| Failure::new(ErrorKind::Overloaded, message))?);
+        }
+        Ok(())
+    }
+
+    /// Sends what waits, on this worker's connections and to other workers.
+    pub(super) fn flush(&mut self) {
+        self.outlet.post(&self.node);
+        if !self.outlet.to_flush.is_empty() {
+            self.tick();
+        }
+        while let Some(slot) = self.outlet.to_flush.pop() {
+            let connection = &mut self.outlet.connections[slot];
+            connection.is_to_flush = false;
+            match connection.stream.flush() {
+                Ok(sent) => self.account_flush(slot, sent),
+                Err(_) => self.close(slot, None),
+            }
+        }
+        self.flushed_at_ns = self.now_ns;
+    }
+
+    fn account_flush(&mut self, slot: usize, sent: usize) {
+        let time_ns = self.tick();
+        let connection = &mut self.outlet.connections[slot];
+        let unsent = connection.stream.outbox.pending().len();
+        if unsent == 0 || sent > 0 {
+            connection.clogged_ns = None;
+        }
+        if unsent > 0 {
+            connection.clogged_ns.get_or_insert(self.now_ns);
+            self.audit_ns.get_or_insert(self.now_ns + AUDIT_INTERVAL_NS);
+        }
+        let is_congested = &connection.peer.is_congested;
+        if unsent <= CONGESTED_BYTES && is_congested.load(Relaxed) {
+            is_congested.store(false, Relaxed);
+            self.busy_at_ns = self.now_ns;
+            if !std::mem::replace(&mut connection.is_to_read, true) {
+                self.to_read.push_back(slot);
+            }
+        }
+        connection.carrier_ns += time_ns;
+        if connection.requests > 0 {
+            let (time_ns, requests) = (
+                std::mem::take(&mut connection.carrier_ns),
+                std::mem::take(&mut connection.requests),
+            );
+            connection.carrier_cost.record(time_ns, requests);
+            let request_ns = connection.carrier_cost.ns() + self.dispatch_cost.ns();
+            connection.peer.request_ns.set(request_ns);
+            self.post().profile.request_ns.set(request_ns);
+        }
+    }
+
+    /// Closes the connections whose clients have stalled.
+    pub(super) fn audit(&mut self) {
+        let now_ns = self.now_ns;
+        if self.audit_ns.take_if(|audit_ns| *audit_ns <= now_ns).is_none() {
+            return;
+        }
+        let mut stalled = Vec::new();
+        for (slot, connection) in &self.outlet.connections {
+            let Some(since_ns) =
+                connection.awaited_ns.into_iter().chain(connection.clogged_ns).min()
+            else {
+                continue;
+            };
+            let allowed_ns = if connection.conversation.stage == Stage::Trusted {
+                STALL_NS
+            } else {
+                GREETING_NS
+            };
+            if now_ns >= since_ns + allowed_ns {
+                stalled.push((slot, allowed_ns / 1_000_000_000));
+            } else {
+                self.audit_ns = Some(now_ns + AUDIT_INTERVAL_NS);
+            }
+        }
+        for (slot, seconds) in stalled {
+            let message =
+                format!("the server closed the connection, which had stalled for {seconds} s");
+            self.close(slot, Some(Failure::new(ErrorKind::Disconnected, message)));
+        }
+    }
+
+    /// Lets go of removed code, and ends the sessions of revoked tokens and removed tenants.
+    pub(super) fn purge(&mut self) {
+        let slots: Vec<_> = self.outlet.connections.iter().map(|(slot, _)| slot).collect();
+        for slot in slots {
+            let sessions = &mut self.outlet.connections[slot].conversation.sessions;
+            sessions.retain(|_, session| session.identity.is_valid());
+            sessions.values_mut().for_each(|session| session.refresh());
+            self.lapse_if_unused(slot);
+        }
+    }
+
+    /// Gives a connection that is left with no session as long as a new one to open another.
+    #[inline]
+    pub(super) fn lapse_if_unused(&mut self, slot: usize) {
+        let Connection { conversation, awaited_ns, .. } = &mut self.outlet.connections[slot];
+        if conversation.stage == Stage::Trusted && conversation.sessions.is_empty() {
+            (conversation.stage, *awaited_ns) = (Stage::Lapsed, Some(self.now_ns));
+            self.audit_ns.get_or_insert(self.now_ns + AUDIT_INTERVAL_NS);
+        }
+    }
+}

@@ -1,0 +1,68 @@
+//! How threads hand each other connections, calls and replies.
+//!
+//! A mailbox needs no bound of its own: all that passes through it has been counted against a
+//! limit on connections, calls or commands.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::task::Waker;
+
+use parking_lot::Mutex;
+use splinter_wire::Outbox;
+
+use super::connection::{Handover, Peer};
+use super::task::Work;
+
+pub(crate) enum Mail {
+    Connection(Box<Handover>),
+    /// Calls that this thread is to run.
+    Calls(Vec<Work>),
+    /// Replies that have passed the gate, for one of this thread's connections.
+    Replies(Arc<Peer>, Outbox),
+    /// An extension, a token or a tenant has been removed.
+    Purge,
+}
+
+pub(crate) struct Mailbox {
+    mail: Mutex<Vec<Mail>>,
+    has_mail: AtomicBool,
+    is_asleep: AtomicBool,
+    waker: Waker,
+}
+
+impl Mailbox {
+    pub(crate) fn new(waker: Waker) -> Self {
+        Self {
+            mail: Mutex::default(),
+            has_mail: AtomicBool::new(false),
+            is_asleep: AtomicBool::new(false),
+            waker,
+        }
+    }
+
+    pub(crate) fn send(&self, mail: Mail) {
+        self.mail.lock().push(mail);
+        self.has_mail.store(true, SeqCst);
+        if self.is_asleep.load(SeqCst) && self.is_asleep.swap(false, SeqCst) {
+            self.waker.wake_by_ref();
+        }
+    }
+
+    /// Moves the mail into `empty`.
+    #[inline]
+    pub(crate) fn take(&self, empty: &mut Vec<Mail>) {
+        if self.has_mail.load(SeqCst) {
+            self.has_mail.store(false, SeqCst);
+            std::mem::swap(&mut *self.mail.lock(), empty);
+        }
+    }
+
+    /// Runs `sleep`, which new mail will end, unless there is mail already.
+    pub(super) fn sleep(&self, sleep: impl FnOnce()) {
+        self.is_asleep.store(true, SeqCst);
+        if !self.has_mail.load(SeqCst) {
+            sleep();
+        }
+        self.is_asleep.store(false, SeqCst);
+    }
+}

@@ -1,0 +1,246 @@
+//! A worker: the step machine that serves connections and runs calls.
+//!
+//! One step reads requests and answers the plain ones, starts up to B new calls and runs them
+//! interleaved for a short first slice, gives older tasks about one slice, and sends replies. A
+//! pass is as many steps as it takes for every older task to have had its slice. So nothing waits
+//! behind a pass, however long that is, and overload is still judged pass by pass.
+
+mod connection;
+mod flows;
+mod greeting;
+mod links;
+mod mail;
+mod operations;
+mod outlet;
+mod parking;
+mod pushback;
+mod requests;
+mod running;
+mod scheduler;
+mod sweeping;
+mod task;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use rand::SeedableRng;
+use rand::rngs::SmallRng;
+use splinter_net::Carrier;
+use splinter_sandbox::{AccessSet, Rules};
+
+pub(crate) use self::connection::{Handover, Peer};
+use self::flows::Flows;
+pub(crate) use self::mail::{Mail, Mailbox};
+use self::outlet::Outlet;
+use self::parking::Parking;
+use self::scheduler::Scheduler;
+use self::sweeping::Sweeper;
+use crate::log::Log;
+use crate::node::{LANES, Node, Post, Role};
+use crate::profile::Cost;
+use crate::store::Context;
+
+/// How much CPU time a call may use without yielding, on a worker and on each slow lane.
+const WORKER_PATIENCE_NS: u64 = 2_000_000;
+const LANE_PATIENCE_NS: [u64; LANES] = [100_000_000, u64::MAX];
+
+/// How long a worker keeps polling after its last work. Waking costs a request about this much.
+const SPIN_NS: u64 = 30_000;
+
+/// While there is more to do, replies wait up to this long for others to share a system call.
+const FLUSH_INTERVAL_NS: u64 = 50_000;
+
+/// How soon a worker looks again at replies that are held at the gate.
+const GATE_INTERVAL_NS: u64 = 1_000_000;
+
+/// Retired records are freed two epochs later, and epochs advance only when someone asks.
+const EPOCHS_TO_RECLAIM: usize = 3;
+
+pub(crate) struct Worker {
+    node: Arc<Node>,
+    /// The number of its post.
+    index: usize,
+    role: Role,
+    rules: Rules,
+    random: SmallRng,
+    /// The last reading of the clock, and the time of day at the start of the step.
+    now_ns: u64,
+    unix_us: u64,
+    carrier: Box<dyn Carrier>,
+    outlet: Outlet,
+    /// The connections that may have requests.
+    to_read: VecDeque<usize>,
+    flows: Flows,
+    scheduler: Scheduler,
+    parking: Parking,
+    sweepers: Vec<Sweeper>,
+    context: Context,
+    /// For plain operations, which need one only while they are being served.
+    accesses: AccessSet,
+    /// The part of D that is not the carrier's.
+    dispatch_cost: Cost,
+    busy_at_ns: u64,
+    flushed_at_ns: u64,
+    /// When to look for connections that have stalled, if any might have.
+    audit_ns: Option<u64>,
+    has_garbage: bool,
+    is_idle: bool,
+}
+
+impl Worker {
+    pub(crate) fn new(
+        node: Arc<Node>,
+        index: usize,
+        carrier: Box<dyn Carrier>,
+        log: Box<dyn Log>,
+    ) -> Self {
+        let role = node.role(index);
+        let patience_ns =
+            if let Role::Lane(lane) = role { LANE_PATIENCE_NS[lane] } else { WORKER_PATIENCE_NS };
+        let random = SmallRng::from_rng(&mut *node.random.lock());
+        Self {
+            index,
+            role,
+            rules: Rules { limits: node.limits, clock: node.clock.clone(), patience_ns },
+            random,
+            now_ns: 0,
+            unix_us: 0,
+            carrier,
+            outlet: Outlet::new(index),
+            to_read: VecDeque::new(),
+            flows: Flows::default(),
+            scheduler: Scheduler::default(),
+            parking: Parking::default(),
+            sweepers: Vec::new(),
+            context: Context::new(log),
+            accesses: AccessSet::new(node.hasher.clone()),
+            dispatch_cost: Cost::default(),
+            busy_at_ns: 0,
+            flushed_at_ns: 0,
+            audit_ns: None,
+            has_garbage: false,
+            is_idle: false,
+            node,
+        }
+    }
+
+    #[inline]
+    fn post(&self) -> &Post {
+        &self.node.posts[self.index]
+    }
+
+    /// Reads the clock, and returns the time since the last reading.
+    #[inline]
+    fn tick(&mut self) -> u64 {
+        let before_ns = std::mem::replace(&mut self.now_ns, self.rules.clock.now_ns());
+        self.now_ns.saturating_sub(before_ns)
+    }
+
+    /// Does a bounded amount of work. With none to do, it waits in its carrier.
+    pub(crate) fn step(&mut self) {
+        let poll_ns = self.poll();
+        let began_ns = self.now_ns - poll_ns.min(self.now_ns);
+        self.unix_us = self.rules.clock.unix_us();
+        self.context.now_ms = self.unix_us / 1000;
+        self.outlet.open_gate(self.context.log.durable());
+
+        let had_mail = self.read_mail();
+        let retried = self.retry_parked();
+        let served = self.serve_connections(poll_ns);
+        let task_ns = self.run_calls();
+        let swept = self.sweep();
+        let horizon_moved = self.flows.end_step(served || task_ns.is_some());
+        self.share_out();
+
+        let has_more =
+            self.flows.arrivals > 0 || (!self.to_read.is_empty() && (served || horizon_moved));
+        if !has_more || self.now_ns >= self.flushed_at_ns + FLUSH_INTERVAL_NS {
+            self.flush();
+        }
+        self.audit();
+        self.has_garbage |= self.context.reclaim();
+
+        self.is_idle =
+            !(had_mail || retried || served || task_ns.is_some() || swept || horizon_moved);
+        if !self.is_idle {
+            let (busy_ns, task_ns) = (self.now_ns.saturating_sub(began_ns), task_ns.unwrap_or(0));
+            self.post().profile.busy_ns.add(busy_ns);
+            self.account_step(task_ns, busy_ns.saturating_sub(task_ns));
+            self.busy_at_ns = self.now_ns;
+        }
+    }
+
+    /// Learns which connections are ready, and returns the time that this cost.
+    fn poll(&mut self) -> u64 {
+        self.tick();
+        let spin_ns = if self.role == Role::Worker { SPIN_NS } else { 0 };
+        let may_sleep =
+            self.is_idle && !self.outlet.has_replies() && self.now_ns >= self.busy_at_ns + spin_ns;
+        if !may_sleep {
+            self.poll_carrier(Some(Duration::ZERO));
+            return self.tick();
+        }
+        if std::mem::take(&mut self.has_garbage) {
+            (0..EPOCHS_TO_RECLAIM).for_each(|_| crossbeam_epoch::pin().flush());
+        }
+        let wait =
+            self.wake_ns().map(|wake_ns| Duration::from_nanos(wake_ns.saturating_sub(self.now_ns)));
+        let node = self.node.clone();
+        node.posts[self.index].mailbox.sleep(|| self.poll_carrier(wait));
+        self.tick();
+        0
+    }
+
+    /// When there will be something to do even if nothing arrives.
+    fn wake_ns(&self) -> Option<u64> {
+        // Requests that were left unread wait for room, which another worker may make.
+        let is_waiting = self.outlet.is_holding() || !self.to_read.is_empty();
+        let again_ns = is_waiting.then_some(self.now_ns + GATE_INTERVAL_NS);
+        let sweep_ns = self.sweepers.last().map(Sweeper::wake_ns);
+        [again_ns, sweep_ns, self.parking.retry_ns(), self.audit_ns].into_iter().flatten().min()
+    }
+
+    fn read_mail(&mut self) -> bool {
+        let mut mail = Vec::new();
+        self.post().mailbox.take(&mut mail);
+        let had_mail = !mail.is_empty();
+        for mail in mail {
+            match mail {
+                Mail::Connection(handover) => self.adopt(*handover),
+                Mail::Replies(peer, replies) => self.outlet.deliver(&peer, replies),
+                Mail::Calls(calls) => {
+                    self.post().profile.stolen.add(calls.len() as u64);
+                    calls.into_iter().for_each(|work| self.take_over(work));
+                }
+                Mail::Purge => self.purge(),
+            }
+        }
+        had_mail
+    }
+
+    /// Says whether this worker wants calls, and gives half of a backlog to one that does.
+    ///
+    /// The thief only raises a flag and the victim does the taking, so the queues need no locks,
+    /// and a thief can sleep until there is something for it.
+    fn share_out(&mut self) {
+        /// A smaller backlog is gone before another worker has woken.
+        const WORTH_SHARING_NS: u64 = 100_000;
+        const SHARED_MAX: usize = 128;
+
+        let calls = self.flows.arrivals + self.flows.tasks;
+        let is_hungry = &self.post().is_hungry;
+        if is_hungry.load(Relaxed) != (calls == 0) {
+            is_hungry.store(calls == 0, Relaxed);
+        }
+        let backlog_ns = self.flows.backlog_ns + calls as u64 * self.scheduler.invocation_cost.ns();
+        if self.role != Role::Worker || calls < 2 || backlog_ns < WORTH_SHARING_NS {
+            return;
+        }
+        let claim = |flag: &AtomicBool| flag.load(Relaxed) && flag.swap(false, Relaxed);
+        if let Some(thief) = self.node.workers().iter().find(|post| claim(&post.is_hungry)) {
+            thief.mailbox.send(Mail::Calls(self.flows.split(SHARED_MAX)));
+        }
+    }
+}

@@ -1,0 +1,394 @@
+//! Serving one request of an open session. All but calls and commands are answered at once.
+
+use crossbeam_epoch::Guard;
+use smallvec::SmallVec;
+use splinter_sandbox::{NEVER, Observed, Record, RecordRef, Update, expiry_ms};
+use splinter_wire::reply::{Conflict, Done, Fetched, Page, Pair, Seen, Stale, Value, Values};
+use splinter_wire::request::{self, Address, Change, Get, Invoke, Stamp};
+use splinter_wire::{
+    ErrorKind, Failure, Hints, Items, Limit, List, Placement, Request, Rights, Version,
+};
+
+use super::Worker;
+use super::connection::{Binding, Session};
+use super::outlet::Recipient;
+use super::task::{Arrival, Head};
+use crate::control;
+use crate::store::{Found, NotYet, Refusal, Store, Turn, check_table_name};
+
+/// How often a multiget is tried at once, before it waits for a turn with reservations.
+const MULTIGET_TRIES: usize = 3;
+
+/// What one more record takes in a reply beside its value, and so counts against the limit.
+const REPLY_ITEM_BYTES: usize = 16;
+
+type Commit<'a> = request::Commit<'a, List<'a, Stamp<'a>>, List<'a, Change<'a>>>;
+
+/// Why a request was not answered as it asked.
+pub(super) enum Halt {
+    /// It is refused, by something that holds as of this version.
+    Failed(Failure, Version),
+    /// It has had no effect, and must be parked and served again.
+    NotYet,
+    /// It has had no effect, and must be left unread until its tenant has room.
+    NoRoom,
+}
+
+impl From<Failure> for Halt {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure, Version(0))
+    }
+}
+
+impl From<splinter_wire::Malformed> for Halt {
+    fn from(error: splinter_wire::Malformed) -> Self {
+        Failure::from(error).into()
+    }
+}
+
+impl From<NotYet> for Halt {
+    fn from(_: NotYet) -> Self {
+        Self::NotYet
+    }
+}
+
+impl From<Refusal> for Halt {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Failed(failure, version) => Self::Failed(failure, version),
+            Refusal::Conflict | Refusal::NotYet => Self::NotYet,
+        }
+    }
+}
+
+/// What an operation needs beside its request.
+#[derive(Clone, Copy)]
+struct Errand<'a> {
+    to: Recipient<'a>,
+    store: &'a Store,
+    turn: Option<Turn<'a>>,
+    guard: &'a Guard,
+}
+
+impl Worker {
+    #[inline]
+    pub(super) fn serve(
+        &mut self,
+        session: &mut Session,
+        to: Recipient<'_>,
+        (request, hints): (Request<'_>, Hints),
+        turn: Option<Turn<'_>>,
+        guard: &Guard,
+    ) -> Result<(), Halt> {
+        session.identity.require(match request {
+            Request::Get(_) | Request::MultiGet(_) | Request::Scan(_) => Rights::READ,
+            Request::Write(_) => Rights::WRITE,
+            Request::Invoke(_) => Rights::INVOKE,
+            // What a client may do for a function is decided by its binding, and control checks
+            // each command.
+            _ => Rights::NONE,
+        })?;
+        let running = match &request {
+            Request::Invoke(invoke) => return self.enqueue(session, to, invoke, hints),
+            Request::Fetch(fetch) => session.bind_running(fetch.code, to.peer),
+            Request::Commit(commit) => session.bind_running(commit.code, to.peer),
+            Request::Finished(finished) => session.bind_running(finished.code, to.peer),
+            _ => None,
+        };
+        let tenant = &session.identity.tenant;
+        let errand = Errand { to, store: &tenant.store, turn, guard };
+        let served = match (request, running) {
+            (Request::Get(get), _) => return self.get(errand, get),
+            (Request::MultiGet(multiget), _) => {
+                self.multiget(errand, multiget.table, multiget.keys)
+            }
+            (Request::Write(write), _) => self.write(errand, write.changes),
+            (Request::Scan(scan), _) => self.scan(errand, scan),
+            (Request::Fetch(fetch), Some(_)) => self.fetch(errand, fetch.addresses),
+            (Request::Commit(commit), Some(binding)) => {
+                self.commit_for_client(errand, &binding, commit, hints)
+            }
+            (request, running) => {
+                return self.serve_without_store(session, to, (request, hints), running.as_deref());
+            }
+        };
+        self.accesses.clear();
+        self.adopt_sweeping(tenant);
+        served
+    }
+
+    fn serve_without_store(
+        &mut self,
+        session: &Session,
+        to: Recipient<'_>,
+        (request, hints): (Request<'_>, Hints),
+        running: Option<&Binding>,
+    ) -> Result<(), Halt> {
+        match request {
+            Request::Ping(_) => self.outlet.tell(to, &Done { removed: 0 }),
+            Request::Fetch(_) | Request::Commit(_) => self.outlet.tell(to, &Stale {}),
+            Request::Finished(_) => {
+                running.into_iter().for_each(|binding| self.note_client_finished(binding, hints))
+            }
+            Request::Control(request) => {
+                control::submit(
+                    &self.node,
+                    (to.peer.clone(), to.route),
+                    session.identity.clone(),
+                    request,
+                )?;
+            }
+            Request::Unknown(kind) => {
+                let message = format!("the server does not know requests of kind {kind}");
+                return Err(Failure::new(ErrorKind::Unsupported, message).into());
+            }
+            _ => {
+                return Err(Failure::new(
+                    ErrorKind::Invalid,
+                    "the connection has said hello already",
+                )
+                .into());
+            }
+        }
+        Ok(())
+    }
+
+    #[cold]
+    pub(super) fn refuse(&mut self, to: Recipient<'_>, failure: &Failure, shown: Version) {
+        self.outlet.send(to, shown, failure, Hints::NONE);
+    }
+
+    #[inline]
+    fn check(&self, limit: Limit, size: usize) -> Result<(), Failure> {
+        self.rules.limits.check(limit, size).map_err(|limit| self.rules.limits.refusal(limit))
+    }
+
+    #[inline]
+    fn check_address(&self, address: Address<'_>) -> Result<(), Failure> {
+        check_table_name(address.table)?;
+        self.check(Limit::KeyBytes, address.key.len())
+    }
+
+    #[inline]
+    fn enqueue(
+        &mut self,
+        session: &mut Session,
+        to: Recipient<'_>,
+        invoke: &Invoke<'_>,
+        hints: Hints,
+    ) -> Result<(), Halt> {
+        self.check(Limit::ArgumentBytes, invoke.arguments.len())?;
+        if !self.flows.has_room(session.identity.tenant.index) {
+            return Err(Halt::NoRoom);
+        }
+        let binding = session.bind(invoke.function, to.peer)?;
+        let head = Head {
+            route: to.route,
+            placement: if binding.may_move { invoke.placement } else { Placement::Server },
+            aborts: hints.aborts.min(u32::MAX.into()),
+            arrived_ns: self.now_ns,
+            expected_ns: binding.profile(self.index).compute_ns.get(),
+            lane_share: None,
+            binding,
+        };
+        self.flows
+            .push_arrival(Arrival { head, arguments: SmallVec::from_slice(invoke.arguments) });
+        Ok(())
+    }
+
+    #[inline]
+    fn read<'g>(&mut self, errand: Errand<'g>, address: Address<'_>) -> Result<Found<'g>, Halt> {
+        self.check_address(address)?;
+        let Errand { store, turn, guard, .. } = errand;
+        let probe = store.probe(address.table, address.key, guard);
+        Ok(store.read(probe, (address.table, address.key), turn, &mut self.context, guard)?)
+    }
+
+    #[inline]
+    fn get(&mut self, errand: Errand<'_>, get: Get<'_>) -> Result<(), Halt> {
+        let found = self.read(errand, Address::new(get.table, get.key))?;
+        let value = Value { value: found.record().map(RecordRef::value) };
+        self.outlet.send(errand.to, found.version(), &value, Hints::NONE);
+        Ok(())
+    }
+
+    /// Reads records one after another, as long as their reply stays within the limit.
+    fn read_all<'g, 'a>(
+        &mut self,
+        errand: Errand<'g>,
+        addresses: impl Iterator<Item = Result<Address<'a>, splinter_wire::Malformed>>,
+    ) -> Result<SmallVec<[Found<'g>; 8]>, Halt> {
+        let (mut all, mut bytes) = (SmallVec::new(), 0);
+        for address in addresses {
+            let found = self.read(errand, address?)?;
+            bytes += REPLY_ITEM_BYTES + found.record().map_or(0, |record| record.value().len());
+            self.check(Limit::TransactionBytes, bytes)?;
+            all.push(found);
+        }
+        Ok(all)
+    }
+
+    fn multiget<'a>(
+        &mut self,
+        errand: Errand<'_>,
+        table: &'a [u8],
+        keys: List<'a, &'a [u8]>,
+    ) -> Result<(), Halt> {
+        for _ in 0..MULTIGET_TRIES {
+            let all =
+                self.read_all(errand, keys.clone().map(|key| Ok(Address::new(table, key?))))?;
+            self.accesses.clear();
+            // A key that is asked for twice shows its first read, which is the one that is checked.
+            let mut firsts: Vec<Found<'_>> = Vec::new();
+            let mut values = Vec::with_capacity(all.len());
+            for (key, found) in keys.clone().flatten().zip(all) {
+                let entry = self.accesses.touch(table, key);
+                if entry == firsts.len() {
+                    firsts.push(found);
+                    self.accesses.observe(
+                        entry,
+                        Observed::of_stamp(found.version(), found.record().is_some()),
+                    );
+                }
+                values.push(firsts[entry].record().map(RecordRef::value));
+            }
+            match errand.store.commit_own(
+                &mut self.accesses,
+                errand.turn,
+                &mut self.context,
+                errand.guard,
+            ) {
+                Err(Refusal::Conflict) => {}
+                committed => {
+                    let values = Values { values: Items(values.iter().copied()) };
+                    self.outlet.send(errand.to, committed?.version, &values, Hints::NONE);
+                    return Ok(());
+                }
+            }
+        }
+        Err(Halt::NotYet)
+    }
+
+    fn fetch<'a>(
+        &mut self,
+        errand: Errand<'_>,
+        addresses: List<'a, Address<'a>>,
+    ) -> Result<(), Halt> {
+        let all = self.read_all(errand, addresses)?;
+        let shown = all.iter().map(|found| found.version()).max().unwrap_or_default();
+        let records = all.iter().map(|found| Seen {
+            version: found.version(),
+            value: found.record().map(RecordRef::value),
+        });
+        self.outlet.send(
+            errand.to,
+            shown,
+            &Fetched { records: Items(records) },
+            Hints { now_us: self.unix_us, ..Hints::NONE },
+        );
+        Ok(())
+    }
+
+    fn scan(&mut self, errand: Errand<'_>, scan: request::Scan<'_>) -> Result<(), Halt> {
+        check_table_name(scan.table)?;
+        let page = errand.store.scan(scan.table, scan.cursor, &mut self.context, errand.guard)?;
+        let pairs =
+            page.records.iter().map(|record| Pair { key: record.key(), value: record.value() });
+        self.outlet.send(
+            errand.to,
+            page.version,
+            &Page { next: page.next, pairs: Items(pairs) },
+            Hints::NONE,
+        );
+        Ok(())
+    }
+
+    /// Adds changes to the access set. `expiry_ms` turns the time that each carries into an expiry.
+    #[inline]
+    fn buffer<'a>(
+        &mut self,
+        changes: List<'a, Change<'a>>,
+        expiry_ms: impl Fn(u64) -> u64,
+    ) -> Result<(), Halt> {
+        for change in changes {
+            let Change { address, value, time_ms } = change?;
+            self.check_address(address)?;
+            self.check(Limit::ValueBytes, value.map_or(0, <[u8]>::len))?;
+            let put = |value| {
+                Update::Put(Record::new(address.key, value, time_ms.map_or(NEVER, &expiry_ms)))
+            };
+            let entry = self.accesses.touch(address.table, address.key);
+            self.accesses.write(entry, value.map_or(Update::Delete, put));
+            self.check(Limit::TransactionBytes, self.accesses.bytes())?;
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn write<'a>(&mut self, errand: Errand<'_>, changes: List<'a, Change<'a>>) -> Result<(), Halt> {
+        let now_us = self.unix_us;
+        self.buffer(changes, |ttl_ms| expiry_ms(now_us, ttl_ms))?;
+        let done = errand.store.commit(
+            &mut self.accesses,
+            errand.turn,
+            &mut self.context,
+            errand.guard,
+        )?;
+        self.outlet.send(errand.to, done.version, &Done { removed: done.removed }, Hints::NONE);
+        Ok(())
+    }
+
+    fn commit_for_client(
+        &mut self,
+        errand: Errand<'_>,
+        binding: &Binding,
+        commit: Commit<'_>,
+        hints: Hints,
+    ) -> Result<(), Halt> {
+        for stamp in commit.reads {
+            let Stamp { address, version, present } = stamp?;
+            self.check_address(address)?;
+            let entry = self.accesses.touch(address.table, address.key);
+            self.accesses.observe(entry, Observed::of_stamp(version, present));
+            self.check(Limit::TransactionBytes, self.accesses.bytes())?;
+        }
+        self.buffer(commit.changes, |expiry_ms| expiry_ms)?;
+        if self.accesses.write_count() > 0 && binding.is_read_only() {
+            return Err(Failure::new(
+                ErrorKind::Denied,
+                "a read-only function cannot commit writes",
+            )
+            .into());
+        }
+        let committed = match commit.history == binding.tenant().history {
+            true => errand.store.commit(
+                &mut self.accesses,
+                errand.turn,
+                &mut self.context,
+                errand.guard,
+            ),
+            false => Err(Refusal::Conflict),
+        };
+        if matches!(committed, Err(Refusal::Conflict)) {
+            binding.profile(self.index).aborts.add(1);
+            self.outlet.tell(errand.to, &Conflict {});
+            return Ok(());
+        }
+        self.outlet.send(errand.to, committed?.version, &Done { removed: 0 }, Hints::NONE);
+        self.note_client_finished(binding, hints);
+        Ok(())
+    }
+
+    fn note_client_finished(&self, binding: &Binding, hints: Hints) {
+        let profile = binding.profile(self.index);
+        profile.on_client.add(1);
+        if hints.compute_ns > 0 {
+            binding.client_ns.blend(hints.compute_ns);
+            // Until a call has ended here, the client's time is the best guess at the server's.
+            if profile.on_server.get() == 0 {
+                profile.compute_ns.blend(hints.compute_ns);
+                profile.long_compute_ns.blend(hints.compute_ns);
+            }
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! Work that cannot go on yet, and is tried again from time to time.
+//!
+//! The store may answer "not yet" to any lookup or commit, and a call is not started while its
+//! client is behind with reading. Parked work counts against its tenant's budget.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use splinter_wire::{Envelope, Request, Route};
+
+use super::Worker;
+use super::connection::{Peer, Session};
+use super::operations::Halt;
+use super::outlet::Recipient;
+use super::task::{Need, Work};
+use crate::registry::ended_session;
+use crate::store::Ticket;
+
+/// The time between tries, which grows with what is parked so that trying costs a small share.
+const RETRY_NS: u64 = 20_000;
+const RETRY_PER_ITEM_NS: u64 = 1_000;
+
+/// A plain operation. It has a ticket, so it gets through at the latest when its turn comes.
+struct Operation {
+    peer: Arc<Peer>,
+    route: Route,
+    kind: u8,
+    body: Box<[u8]>,
+    flow: usize,
+    ticket: Ticket,
+}
+
+impl Operation {
+    fn bytes(&self) -> isize {
+        (size_of::<Self>() + self.body.len()) as isize
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Parking {
+    calls: Vec<Work>,
+    operations: Vec<Operation>,
+    tried_ns: u64,
+}
+
+impl Parking {
+    pub(super) fn retry_ns(&self) -> Option<u64> {
+        let items = (self.calls.len() + self.operations.len()) as u64;
+        (items > 0).then(|| self.tried_ns + RETRY_NS + items * RETRY_PER_ITEM_NS)
+    }
+
+    /// Has the next step try again, because a turn has just ended.
+    pub(super) fn hurry(&mut self) {
+        self.tried_ns = 0;
+    }
+}
+
+impl Worker {
+    /// Parks a call. A task must hold its records.
+    pub(super) fn park(&mut self, work: Work) {
+        self.flows.count_parked(work.head().flow(), work.bytes() as isize);
+        self.parking.calls.push(work);
+    }
+
+    pub(super) fn park_request(
+        &mut self,
+        session: &Session,
+        to: Recipient<'_>,
+        envelope: &Envelope<'_>,
+    ) {
+        let tenant = &session.identity.tenant;
+        let operation = Operation {
+            peer: to.peer.clone(),
+            route: to.route,
+            kind: envelope.kind,
+            body: envelope.body.into(),
+            flow: tenant.index,
+            ticket: tenant.store.ticket(self.now_ns),
+        };
+        self.flows.count_parked(operation.flow, operation.bytes());
+        self.parking.operations.push(operation);
+    }
+
+    /// Tries what is parked, if it is time. Tells whether anything got through.
+    pub(super) fn retry_parked(&mut self) -> bool {
+        if self.parking.retry_ns().is_none_or(|retry_ns| self.now_ns < retry_ns) {
+            return false;
+        }
+        self.parking.tried_ns = self.now_ns;
+        let mut operations = std::mem::take(&mut self.parking.operations);
+        let before = operations.len();
+        operations.retain(|operation| {
+            let is_over = self.retry(operation);
+            if is_over {
+                self.flows.count_parked(operation.flow, -operation.bytes());
+            }
+            !is_over
+        });
+        let any_over = operations.len() < before;
+        self.parking.operations = operations;
+        for work in self.parking.calls.extract_if(.., |work| may_go_on(work)) {
+            self.flows.count_parked(work.head().flow(), -(work.bytes() as isize));
+            match work {
+                // It may have the turn, and everyone behind it is waiting.
+                Work::Task(task) => self.flows.push_task(task, true),
+                arrival => self.flows.push(arrival),
+            }
+        }
+        any_over
+    }
+
+    /// Serves a parked operation again, and tells whether it is over.
+    fn retry(&mut self, operation: &Operation) -> bool {
+        let Operation { peer, route, kind, body, ticket, .. } = operation;
+        if peer.is_closed.load(Relaxed) {
+            return true;
+        }
+        let to = Recipient { peer, route: *route };
+        let mut conversation = std::mem::take(&mut self.outlet.connections[peer.slot].conversation);
+        let request = Request::decode(&Envelope { route: *route, kind: *kind, body })
+            .expect("it was decoded before");
+        let served = match conversation.sessions.get_mut(&route.session) {
+            // A session of the same number may since have been opened for another tenant.
+            Some(session) if session.identity.tenant.store.issued(ticket) => {
+                self.serve(session, to, request, ticket.turn(), &crossbeam_epoch::pin())
+            }
+            _ => Err(ended_session().into()),
+        };
+        self.outlet.connections[peer.slot].conversation = conversation;
+        match served {
+            Err(Halt::NotYet | Halt::NoRoom) => return false,
+            Err(Halt::Failed(failure, shown)) => self.refuse(to, &failure, shown),
+            Ok(()) => {}
+        }
+        true
+    }
+}
+
+/// Whether it is worth giving a parked call another try.
+fn may_go_on(work: &Work) -> bool {
+    let peer = &work.head().binding.peer;
+    peer.is_closed.load(Relaxed)
+        || match work {
+            Work::Arrival(_) => !peer.is_congested.load(Relaxed),
+            Work::Task(task) if task.need == Need::Start => {
+                task.ticket.as_ref().is_none_or(|ticket| ticket.turn().is_some())
+            }
+            Work::Task(_) => true,
+        }
+}

@@ -1,0 +1,283 @@
+//! Running a batch of tasks interleaved, and what becomes of each.
+//!
+//! A round resumes every task until it wants a record, and then looks all those records up in
+//! stages, so that the batch's cache misses overlap instead of following each other.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use crossbeam_epoch::Guard;
+use rand::Rng;
+use smallvec::SmallVec;
+use splinter_sandbox::{Attempt, Observed, Step};
+use splinter_wire::reply::Returned;
+use splinter_wire::{Failure, Rights, Version};
+
+use super::Worker;
+use super::task::{Need, Task, Work};
+use crate::node::Role;
+use crate::placement::BATCH;
+use crate::store::{Found, Probe, Refusal, Ticket};
+
+/// After this many conflicts a call runs with reservations, and cannot lose again.
+const ABORTS_TO_ESCALATE: u64 = 4;
+
+/// How many of one task's records are looked up in a round.
+const LOOKUPS_PER_ROUND: usize = 64;
+
+impl Worker {
+    /// Runs the tasks until each has ended or used up its slice, or until `end_ns`, and leaves
+    /// the batch empty. Returns the time that went to their compute and their lookups.
+    pub(super) fn run(&mut self, batch: &mut Vec<Task>, end_ns: u64) -> u64 {
+        // Records are lent to tasks while this is held. A slow lane may not hold it for a whole
+        // slice, so there they are counted at once.
+        let lending = (self.role == Role::Worker).then(crossbeam_epoch::pin);
+        let mut spent_ns = 0;
+        self.tick();
+        while !batch.is_empty() {
+            spent_ns += self.look_up(batch, lending.as_ref());
+            spent_ns += self.compute(batch, end_ns);
+            let is_late = self.now_ns >= end_ns;
+            let stays = |task: &Task| task.need == Need::Resume && !task.is_blocked && !is_late;
+            if !batch.iter().all(stays) {
+                let guard = crossbeam_epoch::pin();
+                for task in batch.extract_if(.., |task| !stays(task)) {
+                    self.settle(task, &guard);
+                }
+                self.tick();
+            }
+        }
+        spent_ns
+    }
+
+    /// Looks up the records that the tasks want, and returns the time that took.
+    #[inline]
+    fn look_up(&mut self, batch: &mut [Task], lending: Option<&Guard>) -> u64 {
+        let guard = &crossbeam_epoch::pin();
+        let mut probes: SmallVec<[(usize, usize, Probe<'_>); 2 * BATCH]> = SmallVec::new();
+        let mut askers = SmallVec::<[_; BATCH]>::new();
+        for Task { head, call, ticket, is_blocked, need, .. } in batch {
+            if *need != Need::Resume {
+                continue;
+            }
+            let (store, accesses) = (&head.binding.tenant().store, call.accesses());
+            for (number, entry) in accesses.wanted().take(LOOKUPS_PER_ROUND) {
+                let table = store.table(accesses.table_name(entry.table), guard);
+                probes.push((askers.len(), number, Probe::begin(table, entry.hash, guard)));
+            }
+            askers.push((store, &mut **call, ticket.as_ref().and_then(Ticket::turn), is_blocked));
+        }
+        if probes.is_empty() {
+            return 0;
+        }
+        probes.iter().for_each(|(_, _, probe)| probe.advance(2));
+        for &(asker, number, probe) in &probes {
+            let (store, call, turn, is_blocked) = &mut askers[asker];
+            let address = call.accesses().address(&call.accesses().entries()[number]);
+            match store.read(probe, (address.table, address.key), *turn, &mut self.context, guard) {
+                Ok(Found::Absent(version)) => call.observe(number, Observed::Absent(version)),
+                Ok(Found::Present(record)) if lending.is_none() => {
+                    call.observe(number, Observed::Held(record.hold()))
+                }
+                // SAFETY: `run` keeps the epoch pinned until `settle` has either cleared the call
+                // or had it hold its records.
+                Ok(Found::Present(record)) => {
+                    call.observe(number, unsafe { Observed::lent(record) })
+                }
+                Err(_) => **is_blocked = true,
+            }
+        }
+        let time_ns = self.tick();
+        self.scheduler.lookup_cost.record(time_ns, probes.len());
+        time_ns
+    }
+
+    /// Resumes each task that can run, and returns the time that took.
+    #[inline]
+    fn compute(&mut self, batch: &mut [Task], end_ns: u64) -> u64 {
+        let began_ns = self.now_ns;
+        for (place, task) in batch.iter_mut().enumerate() {
+            if place > 0 && self.now_ns >= end_ns {
+                break;
+            }
+            if task.need == Need::Start {
+                self.begin_attempt(task);
+            }
+            if task.need == Need::Resume && !task.is_blocked {
+                self.resume(task);
+            }
+        }
+        self.now_ns.saturating_sub(began_ns)
+    }
+
+    #[inline]
+    fn begin_attempt(&mut self, task: &mut Task) {
+        let binding = &task.head.binding;
+        if is_unwanted(task) {
+            task.need = Need::Slice;
+            return;
+        }
+        let detour = binding.extension.detour(binding.function, self.now_ns);
+        if let Some(lane) = detour.filter(|&lane| lane >= self.next_lane()) {
+            task.need = Need::Lane(lane);
+            return;
+        }
+        task.is_reserved = task.ticket.as_ref().is_some_and(|ticket| ticket.turn().is_some());
+        task.is_blocked = task.ticket.is_some() && !task.is_reserved;
+        if !task.is_blocked {
+            task.call.restart(self.fresh_attempt());
+            (task.need, task.slice_end_ns) = (Need::Resume, self.first_slice_ns(task));
+        }
+    }
+
+    #[inline]
+    pub(super) fn fresh_attempt(&mut self) -> Attempt {
+        Attempt { now_us: self.unix_us, seed: self.random.next_u64() }
+    }
+
+    /// The slow lane for calls that overrun this thread's patience.
+    fn next_lane(&self) -> usize {
+        if let Role::Lane(lane) = self.role { lane + 1 } else { 0 }
+    }
+
+    #[inline]
+    fn resume(&mut self, task: &mut Task) {
+        let Task { head, call, .. } = task;
+        let (binding, began_ns) = (&head.binding, self.now_ns);
+        let slice_ns = task.slice_end_ns.saturating_sub(call.compute_ns());
+        let step = call.resume(&binding.extension.library, &self.rules, slice_ns, &mut self.now_ns);
+        self.flows.charge(head.flow(), self.now_ns.saturating_sub(began_ns));
+        task.need = match step {
+            Step::Waiting if call.compute_ns() < task.slice_end_ns => Need::Resume,
+            Step::Waiting | Step::Yielded => Need::Slice,
+            Step::Ended => Need::Commit,
+            Step::Abandoned => {
+                binding.extension.note_overrun(binding.function, self.next_lane(), self.now_ns);
+                Need::Lane(self.next_lane())
+            }
+        };
+    }
+
+    /// Sends a task that leaves the batch to wherever it goes next.
+    #[inline]
+    fn settle(&mut self, mut task: Task, guard: &Guard) {
+        if task.need == Need::Commit {
+            return self.commit(task, guard);
+        }
+        if is_unwanted(&task) {
+            if let Err(failure) = task.head.binding.identity.require(Rights::NONE) {
+                self.refuse(task.head.recipient(), &failure, Version(0));
+            }
+            return self.recycle(task);
+        }
+        task.call.hold();
+        match task.need {
+            _ if task.is_blocked => self.block(task),
+            Need::Lane(lane) => self.move_to_lane(task, lane),
+            Need::Slice => {
+                task.need = Need::Resume;
+                task.head.expected_ns = self.expected_left_ns(&task);
+                match std::mem::replace(&mut task.is_long, true) {
+                    true => self.flows.push_task(task, false),
+                    false => self.scheduler.newly_long.push(task),
+                }
+            }
+            // The batch ran out of time before this task had had its slice.
+            _ => {
+                let is_urgent = !task.is_long;
+                self.flows.push_task(task, is_urgent);
+            }
+        }
+    }
+
+    /// Parks a task that holds its records. With a ticket it cannot be kept waiting for ever.
+    fn block(&mut self, mut task: Task) {
+        let store = &task.head.binding.tenant().store;
+        task.ticket.get_or_insert_with(|| store.ticket(task.head.arrived_ns));
+        task.is_blocked = false;
+        self.park(Work::Task(task));
+    }
+
+    #[inline]
+    fn commit(&mut self, mut task: Task, guard: &Guard) {
+        let (tenant, records) = (&task.head.binding.identity.tenant, task.records());
+        let (accesses, turn) =
+            (task.call.accesses_to_commit(), task.ticket.as_ref().and_then(Ticket::turn));
+        let has_writes = accesses.write_count() > 0;
+        let committed = if let Err(failure) = task.head.binding.identity.require(Rights::NONE) {
+            Err(Refusal::Failed(failure, Version(0)))
+        } else if turn.is_some() && !task.is_reserved {
+            // A turn that came in the middle of the attempt does not cover the earlier reads.
+            tenant.store.commit(accesses, turn, &mut self.context, guard)
+        } else {
+            tenant.store.commit_own(accesses, turn, &mut self.context, guard)
+        };
+        if has_writes {
+            self.adopt_sweeping(tenant);
+        }
+        match committed {
+            Ok(committed) => self.answer(&task, records, committed.version, None),
+            Err(Refusal::Failed(failure, version)) => {
+                self.answer(&task, records, version, Some(&failure))
+            }
+            Err(Refusal::Conflict) => return self.retry_task(task),
+            Err(Refusal::NotYet) => {
+                task.call.hold();
+                return self.block(task);
+            }
+        }
+        self.recycle(task);
+    }
+
+    #[inline]
+    fn answer(&mut self, task: &Task, records: u64, shown: Version, refusal: Option<&Failure>) {
+        let Task { head, call, .. } = task;
+        let profile = head.binding.profile(self.index);
+        match refusal.map_or_else(|| call.outcome().expect("the call has ended"), Err) {
+            Ok(result) => {
+                self.outlet.send(head.recipient(), shown, &Returned { result }, head.hints())
+            }
+            Err(failure) => {
+                profile.errors.add(1);
+                self.outlet.send(head.recipient(), shown, failure, head.hints());
+            }
+        }
+        profile.on_server.add(1);
+        profile.records.add(records);
+        profile.compute_ns.blend(call.compute_ns());
+        if task.is_long {
+            profile.long_compute_ns.blend(call.compute_ns());
+        }
+        self.post().profile.calls.add(1);
+        let each_ns = self.post().profile.invocation_ns.get();
+        self.flows.charge(head.flow(), each_ns + records * self.scheduler.lookup_cost.ns());
+    }
+
+    /// Starts a call again after a conflict.
+    ///
+    /// The first retry runs next and alone, since the usual rival is another task of its own
+    /// batch. Later ones back off by waiting behind the tenant's other tasks.
+    fn retry_task(&mut self, mut task: Task) {
+        task.head.aborts += 1;
+        task.head.binding.profile(self.index).aborts.add(1);
+        task.call.restart(Attempt::default());
+        (task.need, task.is_long) = (Need::Start, false);
+        self.escalate_if_losing(&mut task);
+        let is_urgent = task.head.aborts == 1;
+        self.flows.push_task(task, is_urgent);
+    }
+
+    #[inline]
+    pub(super) fn escalate_if_losing(&self, task: &mut Task) {
+        if task.head.aborts >= ABORTS_TO_ESCALATE && task.ticket.is_none() {
+            task.head.binding.profile(self.index).escalated.add(1);
+            task.ticket = Some(task.head.binding.tenant().store.ticket(task.head.arrived_ns));
+        }
+    }
+}
+
+/// Whether nobody is left to answer, or the caller has lost the right to call.
+#[inline]
+fn is_unwanted(task: &Task) -> bool {
+    let binding = &task.head.binding;
+    binding.peer.is_closed.load(Relaxed) || !binding.identity.is_valid()
+}

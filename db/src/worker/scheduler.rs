@@ -1,0 +1,171 @@
+//! Choosing what runs in a step, and keeping count of the pass.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use splinter_sandbox::{Attempt, Call};
+
+use super::Worker;
+use super::task::{Arrival, Need, Task, Work};
+use crate::node::Role;
+use crate::placement::{BATCH, Pass};
+use crate::profile::Cost;
+
+/// The bounds on a first slice, which is otherwise about the cost of a pushback. A call that ends
+/// within it is never moved, and the lower bound keeps a few cache misses from changing that.
+const FIRST_SLICE_MIN_NS: u64 = 4_000;
+const FIRST_SLICE_MAX_NS: u64 = 20_000;
+
+/// Any later slice, and so about the longest that a request waits behind a call that yields.
+const SLICE_NS: u64 = 25_000;
+
+/// A batch that has taken this long is broken off, and what is left of it queues like old tasks.
+const BATCH_NS: u64 = 200_000;
+
+const SPARE_CALLS_MAX: usize = 2 * BATCH;
+
+#[derive(Default)]
+pub(super) struct Scheduler {
+    /// The tasks that are running interleaved. It is empty between steps, as the next two are.
+    batch: Vec<Task>,
+    arrivals: Vec<Arrival>,
+    /// Tasks that have just outlasted their first slice.
+    pub(super) newly_long: Vec<Task>,
+    #[expect(clippy::vec_box, reason = "a call moves between this list and a task")]
+    spare: Vec<Box<Call>>,
+    /// I, and the cost of looking one record up for a call.
+    pub(super) invocation_cost: Cost,
+    pub(super) lookup_cost: Cost,
+    pub(super) pass_number: u64,
+    pass: Pass,
+    /// How many more slices the pass has.
+    slices_left: usize,
+    /// A call has been pushed back during it.
+    pub(super) has_shed: bool,
+}
+
+impl Worker {
+    /// Starts new calls and continues old ones. Returns the time that took, if there were any.
+    pub(super) fn run_calls(&mut self) -> Option<u64> {
+        if self.flows.arrivals + self.flows.tasks == 0 {
+            return None;
+        }
+        self.tick();
+        let (began_ns, mut batch) = (self.now_ns, std::mem::take(&mut self.scheduler.batch));
+        let mut ran_any = self.admit(&mut batch);
+        if !batch.is_empty() {
+            let (calls, spent_ns) = (batch.len(), self.run(&mut batch, began_ns + BATCH_NS));
+            self.scheduler.pass.new_tasks += calls;
+            self.scheduler
+                .invocation_cost
+                .record(self.now_ns.saturating_sub(began_ns + spent_ns), calls);
+            self.post().profile.invocation_ns.set(self.scheduler.invocation_cost.ns());
+            self.place_newly_long();
+        }
+        let end_ns = self.now_ns + SLICE_NS;
+        // The count ends the loop where the clock is virtual and calls are charged nothing.
+        for _ in 0..4 * BATCH {
+            let Some(mut task) = self.flows.take_task() else { break };
+            ran_any = true;
+            self.scheduler.slices_left = self.scheduler.slices_left.saturating_sub(1);
+            if task.is_long {
+                task.slice_end_ns = task.call.compute_ns() + SLICE_NS;
+            }
+            batch.push(task);
+            self.run(&mut batch, self.now_ns + 2 * SLICE_NS);
+            self.place_newly_long();
+            if self.now_ns >= end_ns {
+                break;
+            }
+        }
+        self.scheduler.batch = batch;
+        ran_any.then(|| self.now_ns.saturating_sub(began_ns))
+    }
+
+    /// Turns up to B arrivals into tasks, and tells whether any arrival was dealt with.
+    #[inline]
+    fn admit(&mut self, batch: &mut Vec<Task>) -> bool {
+        let mut arrivals = std::mem::take(&mut self.scheduler.arrivals);
+        // On a slow lane one call may take seconds, and its tenant must pay before the next.
+        self.flows.take_arrivals(if self.role == Role::Worker { BATCH } else { 1 }, &mut arrivals);
+        let any = !arrivals.is_empty();
+        for arrival in arrivals.drain(..) {
+            let peer = &arrival.head.binding.peer;
+            if peer.is_congested.load(Relaxed) && !peer.is_closed.load(Relaxed) {
+                self.park(Work::Arrival(arrival));
+            } else {
+                batch.push(self.task_for(arrival));
+            }
+        }
+        self.scheduler.arrivals = arrivals;
+        any
+    }
+
+    #[inline]
+    fn task_for(&mut self, Arrival { head, arguments }: Arrival) -> Task {
+        let spare = self.scheduler.spare.pop();
+        let mut call = spare.unwrap_or_else(|| Box::new(Call::new(self.node.hasher.clone())));
+        let binding = &head.binding;
+        // The attempt gets its time and its seed when it begins to run.
+        call.start(&binding.extension.library, binding.function, &arguments, Attempt::default());
+        let mut task = Task {
+            head,
+            call,
+            need: Need::Start,
+            is_blocked: false,
+            slice_end_ns: 0,
+            is_long: false,
+            pass: self.scheduler.pass_number,
+            ticket: None,
+            is_reserved: false,
+        };
+        self.escalate_if_losing(&mut task);
+        task
+    }
+
+    /// The length of a task's first slice.
+    #[inline]
+    pub(super) fn first_slice_ns(&self, task: &Task) -> u64 {
+        let pushback_ns =
+            2 * task.head.binding.peer.request_ns.get() + self.post().profile.invocation_ns.get();
+        pushback_ns.clamp(FIRST_SLICE_MIN_NS, FIRST_SLICE_MAX_NS)
+    }
+
+    /// Frees what a task holds, and keeps its call for another.
+    #[inline]
+    pub(super) fn recycle(&mut self, Task { mut call, ticket, .. }: Task) {
+        if ticket.is_some() {
+            self.parking.hurry();
+        }
+        if self.scheduler.spare.len() < SPARE_CALLS_MAX {
+            call.clear();
+            self.scheduler.spare.push(call);
+        }
+    }
+
+    /// Queues a call that another thread has handed over.
+    pub(super) fn take_over(&mut self, mut work: Work) {
+        if let Work::Task(task) = &mut work {
+            task.pass = self.scheduler.pass_number;
+        }
+        self.flows.push(work);
+    }
+
+    /// Adds a step to the pass, and ends the pass if every old task has had its slice.
+    pub(super) fn account_step(&mut self, task_ns: u64, dispatch_ns: u64) {
+        let scheduler = &mut self.scheduler;
+        scheduler.pass.task_ns += task_ns;
+        scheduler.pass.dispatch_ns += dispatch_ns;
+        if scheduler.slices_left > 0 && self.flows.tasks > 0 {
+            return;
+        }
+        let mut pass = std::mem::take(&mut scheduler.pass);
+        pass.new_tasks += self.flows.arrivals;
+        let is_overloaded = self.flows.tasks > 0 && self.role == Role::Worker && self.shed(pass);
+        let profile = &self.post().profile;
+        profile.passes.add(1);
+        profile.overloaded_passes.add((is_overloaded || self.scheduler.has_shed).into());
+        self.scheduler.has_shed = false;
+        self.scheduler.pass_number += 1;
+        self.scheduler.slices_left = self.flows.tasks;
+    }
+}

@@ -1,0 +1,118 @@
+//! A call at the server: first an arrival, which is small, and then a task, which can run.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use splinter_sandbox::Call;
+use splinter_wire::{Hints, Placement, Route};
+
+use super::connection::Binding;
+use super::outlet::Recipient;
+use crate::store::Ticket;
+use crate::tenant::Share;
+
+/// What a call is, whichever attempt at it is running.
+pub(crate) struct Head {
+    pub(super) binding: Arc<Binding>,
+    pub(super) route: Route,
+    /// `Server` if the call may not move.
+    pub(super) placement: Placement,
+    pub(super) aborts: u64,
+    pub(super) arrived_ns: u64,
+    /// The compute that it is expected to need still, as its worker's backlog counts it.
+    pub(super) expected_ns: u64,
+    /// Its place on a slow lane.
+    pub(super) lane_share: Option<Share>,
+}
+
+impl Head {
+    #[inline]
+    pub(super) fn recipient(&self) -> Recipient<'_> {
+        Recipient { peer: &self.binding.peer, route: self.route }
+    }
+
+    #[inline]
+    pub(super) fn hints(&self) -> Hints {
+        Hints { aborts: self.aborts, ..Hints::NONE }
+    }
+
+    #[inline]
+    pub(super) fn flow(&self) -> usize {
+        self.binding.tenant().index
+    }
+}
+
+/// A call that has not begun.
+pub(crate) struct Arrival {
+    pub(super) head: Head,
+    pub(super) arguments: SmallVec<[u8; 32]>,
+}
+
+impl Arrival {
+    pub(super) fn bytes(&self) -> usize {
+        size_of::<Self>() + self.arguments.len()
+    }
+}
+
+/// What a task needs next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Need {
+    /// To run for the first time in this attempt.
+    Start,
+    /// To have its wanted records looked up, and to go on.
+    Resume,
+    /// Another slice.
+    Slice,
+    /// To be committed and answered.
+    Commit,
+    /// To start again on this slow lane.
+    Lane(usize),
+}
+
+pub(crate) struct Task {
+    pub(super) head: Head,
+    pub(super) call: Box<Call>,
+    pub(super) need: Need,
+    /// What it needs cannot be had yet, so it is to be parked.
+    pub(super) is_blocked: bool,
+    /// The compute at which its slice ends.
+    pub(super) slice_end_ns: u64,
+    /// This attempt has outlasted its first slice.
+    pub(super) is_long: bool,
+    /// The pass in which it was admitted.
+    pub(super) pass: u64,
+    pub(super) ticket: Option<Ticket>,
+    /// It has had its ticket's turn since this attempt began, so all its reads are reserved.
+    pub(super) is_reserved: bool,
+}
+
+impl Task {
+    /// n: the records that it has accessed.
+    #[inline]
+    pub(super) fn records(&self) -> u64 {
+        let accesses = self.call.accesses();
+        (accesses.read_count() + accesses.write_count()) as u64
+    }
+}
+
+/// A call in either form.
+pub(crate) enum Work {
+    Arrival(Arrival),
+    Task(Task),
+}
+
+impl Work {
+    pub(super) fn head(&self) -> &Head {
+        match self {
+            Self::Arrival(arrival) => &arrival.head,
+            Self::Task(task) => &task.head,
+        }
+    }
+
+    pub(super) fn bytes(&self) -> usize {
+        match self {
+            Self::Arrival(arrival) => arrival.bytes(),
+            Self::Task(task) => task.call.bytes(),
+        }
+    }
+}
