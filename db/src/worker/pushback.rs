@@ -123,6 +123,14 @@ impl Worker {
 
     /// Sends a task's read set to its client, and forgets the task.
     fn push_back(&mut self, task: Task, expected_ns: u64) {
+        self.send_read_set(&task, expected_ns);
+        task.head.binding.profile(self.index).pushed_back.add(1);
+        self.post().profile.pushed_back.add(1);
+        self.scheduler.has_shed = true;
+        self.recycle(task);
+    }
+
+    fn send_read_set(&mut self, task: &Task, expected_ns: u64) {
         let (binding, accesses, attempt) =
             (&task.head.binding, task.call.accesses(), task.call.attempt());
         let pushback = Pushback {
@@ -134,10 +142,6 @@ impl Worker {
         };
         let hints = Hints { compute_ns: expected_ns, ..task.head.hints() };
         self.outlet.send(task.head.recipient(), highest_read(accesses), &pushback, hints);
-        binding.profile(self.index).pushed_back.add(1);
-        self.post().profile.pushed_back.add(1);
-        self.scheduler.has_shed = true;
-        self.recycle(task);
     }
 
     /// Restarts a call that does not yield where it keeps nobody waiting: on its client, if its
