@@ -1,0 +1,248 @@
+//! Each workload against a real server: it passes under every placement, and its checks can fail.
+
+use std::time::Duration;
+
+use splinter_client::{Client, Completion, Placement, Polled};
+use splinter_server::{Config, Server};
+use splinter_tao::reference::social_graph;
+use splinter_workloads::{
+    Bank, Chase, ChaseOptions, Error, Mix, Plan, Policy, Random, Result, Run, SocialGraph, Target,
+    Workload, run,
+};
+
+const ON_SERVER: Policy = Policy::Placed(Placement::Server);
+
+fn serve() -> (Server, Target) {
+    let server = Server::start(Config::new().listen("127.0.0.1:0")).unwrap();
+    let target = Target::new(Client::builder(), server.address());
+    (server, target)
+}
+
+fn ready<W: Workload>(mut workload: W) -> (W, Target, Server) {
+    let (server, target) = serve();
+    workload.set_up(&target).unwrap();
+    (workload, target, server)
+}
+
+/// Without a warm-up the first calls are measured, however slow the machine is.
+fn plan(policy: Policy) -> Plan {
+    let (warm_up, length) = (Duration::ZERO, Duration::from_millis(300));
+    Plan { policy, warm_up, length, in_flight: 64, rate: None, clients: 2, seed: 7, repeat: 0 }
+}
+
+fn chase(keys: u64, compute_ns: u64) -> Chase {
+    Chase::new(ChaseOptions { keys, reads: 3, compute_ns, yielding: true })
+}
+
+fn graph(suggest_percent: f64, write_percent: f64) -> SocialGraph {
+    let mut mix = Mix::TAO;
+    (mix.suggest_percent, mix.write_percent) = (suggest_percent, write_percent);
+    SocialGraph::new(&social_graph(40, 200, 1), mix, 1)
+}
+
+fn failure(run: Result<Run>) -> String {
+    let run = run.unwrap();
+    assert!(!run.verified);
+    run.failure.unwrap()
+}
+
+fn mismatch(check: Result<()>) -> String {
+    match check {
+        Err(Error::Mismatch(what)) => what,
+        other => panic!("expected a mismatch, not {other:?}"),
+    }
+}
+
+fn passes_everywhere(workload: impl Workload) {
+    let (mut workload, target, _server) = ready(workload);
+    let placed = Placement::ALL.iter().map(|&placement| Policy::Placed(placement));
+    for policy in placed.chain([Policy::Split(50.0)]) {
+        let run = run(&mut workload, &target, &plan(policy)).unwrap();
+        assert_eq!((&run.failure, &run.first_error), (&None, &None), "{policy}");
+        let total = &run.total;
+        assert!(run.verified && total.completed() > 0 && total.pushed_back <= total.on_client);
+        let rows = run.by_function.iter().map(|row| row.tally.completed());
+        assert_eq!(rows.sum::<u64>(), total.completed());
+        match policy {
+            ON_SERVER => assert_eq!(total.on_client, 0),
+            Policy::Placed(Placement::Client) => assert!(total.on_client > 0),
+            Policy::Split(_) => assert!(total.on_client > 0 && total.on_server > 0),
+            Policy::Placed(_) => {}
+        }
+    }
+}
+
+#[test]
+fn chase_passes_under_every_placement() {
+    passes_everywhere(chase(3000, 20_000));
+}
+
+#[test]
+fn a_contended_bank_passes_under_every_placement() {
+    passes_everywhere(Bank::new(50));
+}
+
+#[test]
+fn tao_with_many_writes_passes_under_every_placement() {
+    passes_everywhere(graph(10.0, 40.0));
+}
+
+#[test]
+fn chase_notices_a_wrong_link() {
+    let (mut chase, target, _server) = ready(chase(4, 0));
+    target.blocking().unwrap().put("chase", 2_u64, 2_u64.to_be_bytes()).unwrap();
+    let failure = failure(run(&mut chase, &target, &plan(ON_SERVER)));
+    assert!(failure.starts_with("chase.run from key") && failure.contains("expected"), "{failure}");
+}
+
+#[test]
+fn chase_notices_damage_that_no_answer_shows() {
+    let (mut chase, target, _server) = ready(chase(4, 0));
+    let client = target.blocking().unwrap();
+    let mut value = client.get("chase", 3_u64).unwrap().unwrap();
+    value[99] ^= 1;
+    client.put("chase", 3_u64, value).unwrap();
+    let failure = failure(run(&mut chase, &target, &plan(ON_SERVER)));
+    assert!(failure.starts_with("in the final state, key 3 of table chase"), "{failure}");
+}
+
+#[test]
+fn the_bank_notices_a_transfer_that_it_was_not_told_of() {
+    let (mut bank, target, _server) = ready(Bank::new(10));
+    target.blocking().unwrap().invoke::<()>("bank.transfer", (4, 5, 1)).unwrap();
+    let failure = failure(run(&mut bank, &target, &plan(ON_SERVER)));
+    assert!(failure.starts_with("in the final state, account 4 holds"), "{failure}");
+}
+
+#[test]
+fn the_bank_takes_no_refusal_but_insufficient_funds_for_an_answer() {
+    let (mut bank, target, _server) = ready(Bank::new(2));
+    target.blocking().unwrap().delete("accounts", 1_u64).unwrap();
+    let run = run(&mut bank, &target, &plan(ON_SERVER)).unwrap();
+    assert!(run.total.completed() == 0 && run.total.errors > 0);
+    assert!(failure(Ok(run)).contains("there is no account 1"));
+}
+
+#[test]
+fn tao_notices_a_friendship_that_is_not_in_the_graph() {
+    for (suggest_percent, function) in [(0.0, "tao.assoc_"), (100.0, "tao.suggest_friends")] {
+        let (mut graph, target, _server) = ready(graph(suggest_percent, 0.0));
+        let client = target.blocking().unwrap();
+        // The stranger is then a friend of friends for the odd ids.
+        for id in (0..40).step_by(2) {
+            client.invoke::<bool>("tao.assoc_add", (id, 0, 1000)).unwrap();
+        }
+        let failure = failure(run(&mut graph, &target, &plan(ON_SERVER)));
+        assert!(failure.starts_with(function), "{failure}");
+        assert!(mismatch(graph.check_state(&target, Vec::new())).contains("tao.assoc_"));
+    }
+}
+
+#[test]
+fn tao_notices_a_changed_object() {
+    let (mut graph, target, _server) = ready(graph(0.0, 0.0));
+    target.blocking().unwrap().invoke::<bool>("tao.obj_update", (7, b"other")).unwrap();
+    assert!(mismatch(graph.check_state(&target, Vec::new())).contains("tao.obj_get of node 7"));
+}
+
+#[test]
+fn tao_notices_a_stray_association_among_its_writes() {
+    let (mut graph, target, _server) = ready(graph(0.0, 100.0));
+    assert!(run(&mut graph, &target, &plan(ON_SERVER)).unwrap().verified);
+    target.blocking().unwrap().invoke::<bool>("tao.assoc_add", (0, 1, 1000)).unwrap();
+    let what = mismatch(graph.check_state(&target, Vec::new()));
+    assert!(what.contains("the list of node 0 and type 1"), "{what}");
+}
+
+#[test]
+fn tao_notices_that_its_written_objects_are_gone() {
+    let (mut graph, target, _server) = ready(graph(0.0, 100.0));
+    assert!(run(&mut graph, &target, &plan(ON_SERVER)).unwrap().verified);
+    let client = target.blocking().unwrap();
+    let keys = client.scan("tao.objects").map(|pair| pair.unwrap().0);
+    for key in keys.filter(|key| key[..] >= 40_u64.to_be_bytes()[..]).collect::<Vec<_>>() {
+        client.delete("tao.objects", key).unwrap();
+    }
+    assert!(mismatch(graph.check_state(&target, Vec::new())).starts_with("object "));
+}
+
+#[test]
+fn set_up_starts_afresh_over_its_own_data_and_refuses_anyone_elses() {
+    let (mut graph, target, _server) = ready(graph(0.0, 50.0));
+    for _ in 0..2 {
+        assert_eq!(run(&mut graph, &target, &plan(ON_SERVER)).unwrap().failure, None);
+        graph.set_up(&target).unwrap();
+    }
+    let client = target.blocking().unwrap();
+    client.put("accounts", 0_u64, "5").unwrap();
+    assert!(matches!(Bank::new(2).set_up(&target), Err(Error::Unfit(_))));
+    assert_eq!(client.get("accounts", 0_u64).unwrap().unwrap(), b"5");
+}
+
+#[test]
+fn a_run_without_an_answer_is_not_verified() {
+    let (mut chase, target, _server) = ready(chase(4, 0));
+    let idle = Plan { rate: Some(1e-6), ..plan(ON_SERVER) };
+    assert!(failure(run(&mut chase, &target, &idle)).contains("none was checked"));
+}
+
+/// A chase whose client needs at least a millisecond for each call.
+struct Sluggish(Chase);
+
+impl Workload for Sluggish {
+    type Operation = u64;
+    type Ledger = ();
+
+    fn name(&self) -> &'static str {
+        self.0.name()
+    }
+
+    fn params(&self) -> serde_json::Value {
+        self.0.params()
+    }
+
+    fn functions(&self) -> &'static [&'static str] {
+        self.0.functions()
+    }
+
+    fn set_up(&mut self, target: &Target) -> Result<()> {
+        self.0.set_up(target)
+    }
+
+    fn new_ledger(&self) {}
+
+    fn next(&self, ledger: &mut (), random: &mut Random) -> u64 {
+        std::thread::sleep(Duration::from_millis(1));
+        self.0.next(ledger, random)
+    }
+
+    fn submit(&self, start: &u64, tag: u64, client: &mut Polled) {
+        self.0.submit(start, tag, client);
+    }
+
+    fn check_answer(&self, ledger: &mut (), start: &u64, completion: &Completion) -> Result<()> {
+        self.0.check_answer(ledger, start, completion)
+    }
+
+    fn check_state(&mut self, target: &Target, ledgers: Vec<()>) -> Result<()> {
+        self.0.check_state(target, ledgers)
+    }
+}
+
+#[test]
+fn an_open_loop_that_falls_behind_counts_the_wait_as_latency() {
+    let (mut sluggish, target, _server) = ready(Sluggish(chase(4, 0)));
+    let flood = Plan { rate: Some(1e6), in_flight: 1, ..plan(ON_SERVER) };
+    let run = run(&mut sluggish, &target, &flood).unwrap();
+    // The last call was due within the first millisecond, and ended after the window.
+    assert!(run.total.latency_us(1.0).unwrap() > 290_000.0);
+}
+
+#[test]
+fn the_warm_up_is_left_out_of_the_counts() {
+    let (mut sluggish, target, _server) = ready(Sluggish(chase(4, 0)));
+    let (warm_up, length) = (Duration::from_millis(500), Duration::from_millis(20));
+    let plan = Plan { warm_up, length, in_flight: 1, ..plan(ON_SERVER) };
+    let run = run(&mut sluggish, &target, &plan).unwrap();
+    assert!(run.verified && run.total.completed() <= 21 && run.total.ops_per_s() <= 1050.0);
+}
