@@ -116,7 +116,7 @@ fn what_is_past_a_limit_is_refused_and_writes_nothing() {
     );
     let data = vec![0; tao::OBJECT_DATA_BYTES_MAX + 1];
     assert_eq!(code(&store, async |db| tao::obj_add(db, 0, &data).await), too_large);
-    assert_eq!(ids(&store, 1, 0), []);
+    assert_eq!(ids(&store, 1, 0), [0_u64; 0]);
 }
 
 #[test]
@@ -141,7 +141,7 @@ fn an_association_older_than_its_types_pairing_can_be_deleted() {
     assert!(!run(&store, async |db| tao::assoc_delete(db, 2, 0, 1).await));
     assert_eq!(ids(&store, 1, 0), [2]);
     assert!(run(&store, async |db| tao::assoc_delete(db, 1, 0, 2).await));
-    assert_eq!(ids(&store, 1, 0), []);
+    assert_eq!(ids(&store, 1, 0), [0_u64; 0]);
 }
 
 #[test]
