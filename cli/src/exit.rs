@@ -4,6 +4,7 @@ use std::io;
 use std::process::ExitCode;
 
 use serde::Serialize;
+use splinter_server::StartError;
 use splinter_wire::{ErrorKind, Failure};
 
 use crate::output;
@@ -63,12 +64,19 @@ fn classify(error: &anyhow::Error) -> (Status, &'static str) {
         by_kind(error.kind())
     } else if let Some(failure) = error.downcast_ref::<Failure>() {
         by_kind(failure.kind)
-    } else if error.is::<Usage>() {
+    } else if error.is::<Usage>() || error.downcast_ref().is_some_and(is_bad_option) {
         (Status::Usage, "usage")
     } else if error.is::<splinter_tao::ReadError>() || error.is::<splinter_build::Error>() {
         (Status::Usage, "bad_input")
     } else {
         by_kind(ErrorKind::Other)
+    }
+}
+
+fn is_bad_option(error: &StartError) -> bool {
+    match error {
+        StartError::Listen { cause, .. } => cause.kind() == io::ErrorKind::InvalidInput,
+        _ => matches!(error, StartError::Setting(_)),
     }
 }
 

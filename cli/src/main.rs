@@ -1,5 +1,6 @@
 //! The `splinter` command: its options, and the module that each subcommand goes to.
 
+mod bench;
 mod config;
 mod control;
 mod exit;
@@ -9,6 +10,7 @@ mod key;
 mod output;
 mod progress;
 mod records;
+mod serve;
 mod stats;
 mod tao;
 mod tenant;
@@ -75,6 +77,8 @@ impl Common {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a server until it is interrupted
+    Serve(serve::ServeArgs),
     /// Check that the server answers
     Ping,
     /// Print a value: its exact bytes, unless to a terminal
@@ -100,6 +104,10 @@ enum Command {
     Stats,
     /// Load and query a social graph
     Tao(tao::TaoArgs),
+    /// Measure a workload under each placement
+    Bench(bench::BenchArgs),
+    /// Show pushback at work on a social graph, with a server of its own
+    Demo(bench::DemoArgs),
 }
 
 fn main() -> ExitCode {
@@ -135,6 +143,7 @@ fn refuse(error: &clap::Error, words: &[OsString]) -> ExitCode {
 
 fn run(common: &Common, command: Command) -> Result<ExitCode> {
     match command {
+        Command::Serve(args) => serve::run(common, &args)?,
         Command::Ping => records::ping(common)?,
         Command::Get(args) => records::get(common, &args)?,
         Command::Put(args) => records::put(common, args)?,
@@ -146,6 +155,8 @@ fn run(common: &Common, command: Command) -> Result<ExitCode> {
         Command::Config(command) => config::run(common, command)?,
         Command::Stats => stats::run(common)?,
         Command::Tao(args) => tao::run(common, args)?,
+        Command::Bench(args) => return bench::bench(common, args),
+        Command::Demo(args) => return bench::demo(common, args),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -6,7 +6,8 @@ use std::io::{self, IsTerminal, Write};
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
-use crate::text::{printable, printable_lines, to_json};
+pub(crate) use crate::text::printable_lines;
+use crate::text::{printable, printable_bytes, to_json};
 
 /// The version of the JSON that the commands print.
 const SCHEMA: u32 = 1;
@@ -20,7 +21,7 @@ pub(crate) fn line(text: impl Display) -> io::Result<()> {
 
 /// Writes to standard error. A command does not fail for want of a reader there.
 pub(crate) fn note(text: impl Display) {
-    let _ = writeln!(io::stderr().lock(), "{}", printable_lines(text.to_string()));
+    let _ = writeln!(io::stderr().lock(), "{}", printable_lines(&text.to_string()));
 }
 
 /// Writes the fields of `body`, after `schema`, as one object on one line.
@@ -38,7 +39,7 @@ pub(crate) fn json(body: &impl Serialize) -> io::Result<()> {
 pub(crate) fn value(bytes: &[u8], ending: &str) -> io::Result<()> {
     let mut out = io::stdout().lock();
     if out.is_terminal() {
-        return line(printable_lines(bytes.strip_suffix(b"\n").unwrap_or(bytes)));
+        return line(printable_bytes(bytes.strip_suffix(b"\n").unwrap_or(bytes)));
     }
     out.write_all(bytes)?;
     out.write_all(ending.as_bytes())?;

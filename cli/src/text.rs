@@ -25,8 +25,13 @@ pub(crate) fn printable(text: &str) -> String {
 }
 
 /// Text for a person to read, with its line ends and tabs kept.
-pub(crate) fn printable_lines(bytes: impl AsRef<[u8]>) -> String {
-    escape(bytes.as_ref(), |character| is_control(character) && !matches!(character, '\n' | '\t'))
+pub(crate) fn printable_lines(text: &str) -> String {
+    printable_bytes(text.as_bytes())
+}
+
+/// As [`printable_lines`], for what may not be UTF-8.
+pub(crate) fn printable_bytes(bytes: &[u8]) -> String {
+    escape(bytes, |character| is_control(character) && !matches!(character, '\n' | '\t'))
 }
 
 fn escape(bytes: &[u8], needs_escape: impl Fn(char) -> bool) -> String {

@@ -1,0 +1,9 @@
+//! Runs the real binary against a real `splinter serve`, as a user or a script would.
+
+mod ext;
+mod harness;
+mod invoke;
+mod operate;
+mod records;
+mod serve;
+mod tao;

@@ -1,0 +1,59 @@
+//! `tenant`, `config` and `stats`.
+
+use crate::harness::{Outcome, Server, assert_has};
+
+#[test]
+fn a_tenant_has_its_own_data_and_keeps_it_unless_forced() {
+    let server = Server::start();
+    let added = server.run(&["tenant", "add", "acme"]);
+    let [token] = added.text().split_whitespace().collect::<Vec<_>>()[..] else {
+        panic!("a token alone was expected: {added:?}");
+    };
+    server.run(&["tenant", "add", "acme"]).assert_fails(1, &["acme"]);
+
+    Outcome::of(server.command(&["put", "t", "k", "v"]).env("SPLINTER_TOKEN", token)).text();
+    assert_eq!(server.run(&["get", "t", "k", "--tenant", "acme"]).text(), "v");
+    server.run(&["get", "t", "k"]).assert_fails(1, &["no key"]);
+    assert_has(server.run(&["tenant", "list"]).text(), &["acme", "default"]);
+
+    assert_eq!(
+        server.run(&["tenant", "remove", "acme", "--json"]).json_error(1)["kind"],
+        "needs_force"
+    );
+    server.run(&["tenant", "remove", "acme", "--force"]).text();
+    let tenants = server.run(&["tenant", "list", "--json"]).json()["tenants"].clone();
+    assert_eq!((tenants.as_array().unwrap().len(), &tenants[0]["name"]), (1, &"default".into()));
+}
+
+#[test]
+fn a_setting_names_its_source_as_it_is_set_and_unset() {
+    let server = Server::start();
+    assert_has(server.run(&["config", "get"]).text(), &["overload-k", "max-value-bytes"]);
+    assert_eq!(
+        server.run(&["config", "set", "overload-k", "0.5"]).text(),
+        "overload-k = 0.5 (config set)\n"
+    );
+    assert_eq!(server.run(&["stats", "--json"]).json()["server"]["overload_k"], 0.5);
+    server.run(&["config", "set", "overload-k", "-1"]).assert_fails(2, &["overload-k"]);
+    assert_eq!(server.run(&["config", "unset", "overload-k"]).text(), "overload-k = 2 (default)\n");
+    server.run(&["config", "get", "colour"]).assert_fails(1, &["colour"]);
+}
+
+#[test]
+fn stats_count_records_and_calls_by_place() {
+    let server = Server::start();
+    server.run(&["ext", "install", "kv"]).text();
+    for placement in ["server", "server", "client"] {
+        server.run(&["invoke", "kv.increment", "hits", "k", "1", "--placement", placement]).text();
+    }
+    let stats = server.run(&["stats", "--json"]).json();
+    assert_eq!(stats["tables"], serde_json::json!([{ "name": "hits", "records": 1 }]));
+    let function = &stats["functions"][0];
+    assert_eq!(function["function"], "kv.increment");
+    assert_eq!((&function["on_server"], &function["on_client"]), (&2.into(), &1.into()));
+
+    let stats = server.run(&["stats"]);
+    assert_has(stats.text(), &["overloaded passes", " D ", " I\n", " c ", " n ", "hits"]);
+    let row = stats.text().lines().find(|line| line.starts_with("kv.increment")).unwrap();
+    assert_eq!(row.split_whitespace().skip(3).collect::<Vec<_>>(), ["2", "1", "0", "0", "0"]);
+}

@@ -1,0 +1,87 @@
+//! Starting and stopping a server, and the statuses for having none.
+
+use std::net::TcpListener;
+
+use crate::harness::{Outcome, Server, assert_has, serve, splinter};
+
+#[test]
+fn a_server_says_what_it_lacks_and_stops_cleanly_on_either_signal() {
+    for signal in [libc::SIGINT, libc::SIGTERM] {
+        let server = Server::start_with(serve().arg("--in-memory"));
+        assert_has(server.run(&["ping"]).text(), &["pong", &server.address]);
+        let (status, log) = server.stop(signal);
+        assert_eq!(status, Some(0), "{log}");
+        assert_has(&log, &["in memory only", "no authentication", "loopback"]);
+    }
+}
+
+#[test]
+fn a_server_raises_its_limit_on_descriptors() {
+    use std::os::unix::process::CommandExt;
+    let (_, hard) = rlimit::Resource::NOFILE.get().unwrap();
+    let mut command = serve();
+    // SAFETY: the closure makes one system call, and neither allocates nor locks.
+    unsafe { command.pre_exec(move || rlimit::Resource::NOFILE.set(128, hard)) };
+    let server = Server::start_with(&mut command);
+    let (mut soft_now, mut hard_now) = (0, 0);
+    let limits = Some((&mut soft_now, &mut hard_now));
+    rlimit::prlimit(server.id().cast_signed(), rlimit::Resource::NOFILE, None, limits).unwrap();
+    assert_eq!(soft_now, hard);
+}
+
+#[test]
+fn a_flag_outranks_the_environment() {
+    let mut command = serve();
+    command.env("SPLINTER_OVERLOAD_K", "3").env("SPLINTER_MAX_CPU_MS", "700");
+    let server =
+        Server::start_with(command.args(["--overload-k", "4.5", "--set", "max-key-bytes=16"]));
+    assert_eq!(server.run(&["config", "get", "overload-k"]).text(), "overload-k = 4.5 (flag)\n");
+    assert_has(server.run(&["config", "get", "max-cpu-ms"]).text(), &["700", "(environment)"]);
+    server.run(&["put", "t", "seventeen-letters", "v"]).assert_fails(1, &["max-key-bytes"]);
+}
+
+#[test]
+fn a_server_refuses_what_it_cannot_honour() {
+    for (words, reason) in [
+        (["--data-dir", "data"], "in memory only"),
+        (["--overload-k", "-1"], "overload-k"),
+        (["--set", "colour=red"], "colour"),
+        (["--set", "max-key-bytes"], "KEY=VALUE"),
+        (["--server", "127.0.0.1:0"], "--listen"),
+    ] {
+        let error = Outcome::of(serve().args(words)).json_error(2);
+        assert_has(error["message"].as_str().unwrap(), &[reason]);
+    }
+}
+
+#[test]
+fn an_address_that_cannot_be_listened_on_is_named() {
+    Outcome::of(splinter().args(["serve", "--listen", "no-port"])).assert_fails(2, &["no-port"]);
+    let taken = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap().to_string();
+    Outcome::of(splinter().args(["serve", "--listen", &address])).assert_fails(1, &[&address]);
+}
+
+#[test]
+fn the_server_flag_outranks_the_variable_and_no_server_is_status_3() {
+    let server = Server::start();
+    // No server can have port 0.
+    let nowhere = "127.0.0.1:0";
+    server.run(&["ping", "--server", nowhere]).assert_fails(3, &["no server", nowhere]);
+    let error = server.run(&["put", "t", "k", "v", "--server", nowhere, "--json"]).json_error(3);
+    assert_eq!(
+        (&error["kind"], &error["may_have_taken_effect"]),
+        (&"unreachable".into(), &false.into())
+    );
+}
+
+#[test]
+fn a_command_line_that_cannot_be_read_is_status_2_in_json_too() {
+    Outcome::of(splinter().args(["get", "table"])).assert_fails(2, &["<KEY>"]);
+    assert_eq!(
+        Outcome::of(splinter().args(["get", "table", "--json"])).json_error(2)["kind"],
+        "usage"
+    );
+    let help = Outcome::of(splinter().arg("--help").env("SPLINTER_TOKEN", "hunter2"));
+    assert!(help.text().contains("SPLINTER_TOKEN") && !help.text().contains("hunter2"));
+}
