@@ -1,0 +1,180 @@
+//! Random messages of every kind, from a seed.
+
+use std::fmt::Debug;
+
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+use splinter_wire::reply::{self, Seen};
+use splinter_wire::request::{self, Address, Change, Code, Stamp};
+use splinter_wire::{
+    CallId, ErrorKind, Failure, Hints, HistoryId, Items, Limits, Malformed, Message, Outbox,
+    Placement, Put, Rights, Route, SessionId, Version,
+};
+
+/// A list to write, which prints as it will once it has been read.
+#[derive(Clone)]
+pub(crate) struct Listed<T>(pub(crate) Vec<T>);
+
+impl<T: Put + Clone> Put for Listed<T> {
+    fn put(&self, out: &mut Vec<u8>) {
+        Items(self.0.iter().cloned()).put(out);
+    }
+}
+
+impl<T: Debug> Debug for Listed<T> {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_list().entries(self.0.iter().map(Ok::<_, Malformed>)).finish()
+    }
+}
+
+/// Writes random messages, and keeps a description of each.
+pub(crate) struct Author {
+    pub(crate) random: SmallRng,
+    pub(crate) outbox: Outbox,
+    pub(crate) written: Vec<(Route, String, Hints)>,
+}
+
+impl Author {
+    pub(crate) fn new(seed: u64) -> Self {
+        Self { random: SmallRng::seed_from_u64(seed), outbox: Outbox::default(), written: vec![] }
+    }
+
+    /// Every length of encoding is about as likely as any other.
+    fn integer(&mut self) -> u64 {
+        self.random.random::<u64>() >> self.random.random_range(0..64)
+    }
+
+    fn bytes(&mut self) -> &'static [u8] {
+        static BYTES: [u8; 300] = {
+            let (mut bytes, mut index) = ([0; 300], 0);
+            while index < bytes.len() {
+                bytes[index] = (index * 167) as u8;
+                index += 1;
+            }
+            bytes
+        };
+        let len = self.integer() as usize % 200;
+        &BYTES[self.random.random_range(0..100)..][..len]
+    }
+
+    fn text(&mut self) -> &'static str {
+        ["", "default", "ünïcödé ✓"][self.random.random_range(0..3)]
+    }
+
+    fn maybe<T>(&mut self, make: fn(&mut Self) -> T) -> Option<T> {
+        self.random.random::<bool>().then(|| make(self))
+    }
+
+    fn list<T>(&mut self, make: fn(&mut Self) -> T) -> Listed<T> {
+        Listed((0..self.random.random_range(0..4)).map(|_| make(self)).collect())
+    }
+
+    fn address(&mut self) -> Address<'static> {
+        Address::new(self.bytes(), self.bytes())
+    }
+
+    fn change(&mut self) -> Change<'static> {
+        let (value, time_ms) = (self.maybe(Self::bytes), self.maybe(Self::integer));
+        Change { address: self.address(), value, time_ms }
+    }
+
+    fn stamp(&mut self) -> Stamp<'static> {
+        let (version, present) = (Version(self.integer()), self.random.random());
+        Stamp { address: self.address(), version, present }
+    }
+
+    fn seen(&mut self) -> Seen<'static> {
+        Seen { version: Version(self.integer()), value: self.maybe(Self::bytes) }
+    }
+
+    fn code(&mut self) -> Code<'static> {
+        Code { function: self.bytes(), hash: self.random.random() }
+    }
+
+    fn write<M: Message + Debug>(&mut self, make: impl FnOnce(&mut Self) -> M) {
+        let message = make(self);
+        let session = SessionId([1, 1, 1, u32::MAX][self.random.random_range(0..4)]);
+        let route = Route { session, call: CallId(self.integer()), step: self.random.random() };
+        let [aborts, compute_ns, now_us] = [(); 3].map(|()| self.maybe(Self::integer).unwrap_or(0));
+        let hints = Hints { aborts, compute_ns, now_us };
+        self.outbox.push(route, &message, hints);
+        let fields = format!("{message:?}");
+        let name = fields.split(' ').next().expect("it has a name");
+        self.written.push((route, format!("{name}({fields})"), hints));
+    }
+
+    pub(crate) fn write_every_request(&mut self) {
+        use request::*;
+        self.write(|it| Hello {
+            magic: it.random.random(),
+            oldest: it.integer() as u32,
+            newest: it.integer() as u32,
+            capabilities: it.integer(),
+            abis: it.integer(),
+            target: it.text(),
+        });
+        self.write(|it| Open { tenant: it.text(), token: it.text() });
+        self.write(|_| Close {});
+        self.write(|_| Ping {});
+        self.write(|it| Get { table: it.bytes(), key: it.bytes() });
+        self.write(|it| MultiGet { table: it.bytes(), keys: it.list(Self::bytes) });
+        self.write(|it| Write { changes: it.list(Self::change) });
+        self.write(|it| Scan { table: it.bytes(), cursor: it.integer() });
+        for placement in [Placement::Auto, Placement::Asfp, Placement::Server] {
+            self.write(|it| Invoke { placement, function: it.bytes(), arguments: it.bytes() });
+        }
+        self.write(|it| Fetch { code: it.code(), addresses: it.list(Self::address) });
+        self.write(|it| Commit {
+            code: it.code(),
+            history: HistoryId(it.integer()),
+            reads: it.list(Self::stamp),
+            changes: it.list(Self::change),
+        });
+        self.write(|it| Finished { code: it.code() });
+        self.write(|it| Backlog {
+            backlog_ns: it.integer(),
+            received_ns: it.integer(),
+            round_trip_ns: it.integer(),
+        });
+        self.write(|it| Control { command: it.bytes(), attachment: it.bytes() });
+    }
+
+    pub(crate) fn write_every_reply(&mut self) {
+        use reply::*;
+        self.write(|it| Failure {
+            code: it.maybe(|it| it.integer() as u32),
+            ..Failure::new(ErrorKind::Function, it.text())
+        });
+        self.write(|it| Welcome {
+            protocol: it.integer() as u32,
+            capabilities: it.integer(),
+            abis: it.integer(),
+            target: it.text(),
+            limits: Limits::default(),
+        });
+        self.write(|it| Opened {
+            tenant: it.text(),
+            history: HistoryId(it.integer()),
+            rights: Rights::APPLICATION,
+        });
+        self.write(|it| Done { removed: it.integer() });
+        self.write(|it| Value { value: it.maybe(Self::bytes) });
+        self.write(|it| Values { values: it.list(|it| it.maybe(Self::bytes)) });
+        self.write(|it| Page {
+            next: it.maybe(Self::integer),
+            pairs: it.list(|it| Pair { key: it.bytes(), value: it.bytes() }),
+        });
+        self.write(|it| Returned { result: it.bytes() });
+        self.write(|it| Pushback {
+            hash: it.random.random(),
+            history: HistoryId(it.integer()),
+            now_us: it.integer(),
+            seed: it.integer(),
+            reads: it.list(|it| Read { address: it.address(), seen: it.seen() }),
+        });
+        self.write(|it| Fetched { records: it.list(Self::seen) });
+        self.write(|_| Conflict {});
+        self.write(|_| Stale {});
+        self.write(|it| Control { answer: it.bytes(), attachment: it.bytes() });
+    }
+}

@@ -1,0 +1,82 @@
+//! The bytes of version 1. If one of these must change, so must the version.
+
+use splinter_wire::reply::{self, Pair, Read, Seen};
+use splinter_wire::request::{self, Address, Change, Code, MAGIC, Stamp};
+use splinter_wire::{
+    CallId, ErrorKind, Failure, Hints, HistoryId, Message, Outbox, Placement, Rights, Route,
+    SessionId, Version,
+};
+
+use crate::author::Listed;
+
+const ROUTE: Route = Route { session: SessionId(1), call: CallId(2), step: 3 };
+
+/// Checks the kind and the fields of a message against hexadecimal bytes.
+#[track_caller]
+fn pin<M: Message>(message: &M, kind: u8, golden: &str) {
+    let mut bytes = Vec::new();
+    message.put(&mut bytes);
+    assert_eq!((M::KIND, hex(&bytes)), (kind, golden.replace(' ', "")));
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+#[test]
+fn version_1_frames_are_pinned() {
+    let mut outbox = Outbox::default();
+    outbox.push(ROUTE, &request::Get { table: b"t", key: b"k" }, Hints::NONE);
+    outbox.push(ROUTE, &request::Ping {}, Hints { aborts: 1, compute_ns: 300, now_us: 5 });
+    let golden = "29000000 01000000 \
+                  04000000 05 0300 0200000000000000 0174 016b \
+                  07000000 04 0300 0200000000000000 0201 04ac02 0605";
+    assert_eq!((splinter_wire::PROTOCOL, hex(outbox.pending())), (1, golden.replace(' ', "")));
+}
+
+#[test]
+fn version_1_requests_are_pinned() {
+    let hello = request::Hello {
+        magic: MAGIC,
+        oldest: 1,
+        newest: 2,
+        capabilities: 0,
+        abis: 4,
+        target: "x",
+    };
+    pin(&hello, 1, "73706c696e746572 01 02 00 04 0178");
+    pin(&request::Open { tenant: "a", token: "" }, 2, "0161 00");
+    let invoke =
+        request::Invoke { placement: Placement::Asfp, function: b"e.f", arguments: &[0x80] };
+    pin(&invoke, 9, "01 03652e66 0180");
+    let address = Address::new(b"t", b"k");
+    let commit = request::Commit {
+        code: Code { function: b"e.f", hash: [0xab; 8] },
+        history: HistoryId(7),
+        reads: Listed(vec![Stamp { address, version: Version(9), present: true }]),
+        changes: Listed(vec![Change { address, value: Some(b"v"), time_ms: None }]),
+    };
+    let golden = "03652e66 abababababababab 0700000000000000 \
+                  0e000000 00 0174 016b 0900000000000000 01 \
+                  09000000 00 0174 016b 010176 00";
+    pin(&commit, 11, golden);
+}
+
+#[test]
+fn version_1_replies_are_pinned() {
+    pin(
+        &Failure { code: Some(128), ..Failure::new(ErrorKind::Function, "no") },
+        0,
+        "01 018001 026e6f",
+    );
+    let opened = reply::Opened { tenant: "a", history: HistoryId(7), rights: Rights::APPLICATION };
+    pin(&opened, 2, "0161 0700000000000000 07");
+    let page = reply::Page { next: Some(5), pairs: Listed(vec![Pair { key: b"k", value: b"" }]) };
+    pin(&page, 6, "0105 03000000 016b 00");
+    let seen = Seen { version: Version(9), value: None };
+    let reads = Listed(vec![Read { address: Address::new(b"t", b"k"), seen }]);
+    let pushback =
+        reply::Pushback { hash: [0xab; 32], history: HistoryId(7), now_us: 1, seed: 2, reads };
+    let rest = "0700000000000000 01 02 0e000000 00 0174 016b 0900000000000000 00";
+    pin(&pushback, 8, &("ab".repeat(32) + rest));
+}
