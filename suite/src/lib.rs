@@ -1,1 +1,55 @@
-//! Tests of a Splinter server and its clients together.
+//! The harness for tests of a server and its clients together. The tests are in `tests/suite`.
+//!
+//! | | server | time | for |
+//! | --- | --- | --- | --- |
+//! | [`Venue`] | threads, on a loopback port | real | races in whatever order they fall |
+//! | [`Rig`] | stepped on the test's thread | virtual | one exact order, and policies |
+//!
+//! Both put a [`Tap`] on each client's link, so a test can check what was said as well as what
+//! came of it. [`Raw`] is a client that says whatever a test wants.
+
+mod raw;
+mod rig;
+mod tap;
+mod venue;
+mod way;
+
+use std::time::Duration;
+
+pub use raw::{Raw, Received, frame};
+pub use rig::{ClientId, Rig, Tag};
+use splinter_server::Config;
+pub use tap::{Said, Tap};
+pub use venue::{Caller, Ended, Venue, race};
+pub use way::Way;
+
+/// The extension `probe`, which every venue and rig has installed.
+pub const PROBE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe.splinter"));
+
+/// The first version of the extension `edition`.
+pub const FIRST_EDITION: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/first.splinter"));
+
+/// Its replacement.
+pub const SECOND_EDITION: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/second.splinter"));
+
+/// The table that the test extensions use.
+pub const TABLE: &str = "t";
+
+/// The yields of the probe's ordinary pause.
+pub const PAUSE: u32 = 200;
+
+/// How long anything may take in real time. Only a test that is about to fail waits this long.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Three workers, and a k so large that `auto` sheds every call that it may. `settings` go on top.
+pub fn config(settings: &[(&str, &str)]) -> Config {
+    let all = [("workers", "3"), ("overload-k", "1e15")].iter().chain(settings);
+    all.fold(Config::new().listen("127.0.0.1:0"), |config, (key, value)| {
+        config.set(key, value).expect("the setting is valid")
+    })
+}
+
+/// The number in a value that the probe wrote.
+pub fn decimal(value: &[u8]) -> i64 {
+    str::from_utf8(value).expect("it is text").parse().expect("it is a number")
+}

@@ -1,0 +1,199 @@
+//! A client that sends whatever it is given, and reads only when it is asked to.
+
+use std::collections::VecDeque;
+use std::io::ErrorKind::{Interrupted, WouldBlock};
+use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::time::{Duration, Instant};
+
+use splinter_net::tcp::{SocketCarrier, TcpLink};
+use splinter_net::{Carrier, Link};
+use splinter_sandbox::{ABIS, TARGET};
+use splinter_wire::request::{Hello, MAGIC, Open};
+use splinter_wire::{
+    CallId, Envelope, Failure, Hints, Inbox, Limits, Message, Outbox, PROTOCOL, Reply, Route,
+    SessionId,
+};
+
+use crate::PATIENCE;
+
+/// A message from the server.
+#[derive(Clone, Debug)]
+pub struct Received {
+    /// Whose it is.
+    pub route: Route,
+    kind: u8,
+    body: Vec<u8>,
+}
+
+impl Received {
+    /// The message, decoded.
+    pub fn reply(&self) -> Reply<'_> {
+        let envelope = Envelope { route: self.route, kind: self.kind, body: &self.body };
+        Reply::decode(&envelope).expect("the server is well-formed").0
+    }
+
+    /// The failure that the message must be.
+    #[track_caller]
+    pub fn failure(&self) -> Failure {
+        match self.reply() {
+            Reply::Failure(failure) => failure,
+            other => panic!("{other:?} is no failure"),
+        }
+    }
+}
+
+/// The bytes of a frame with one message, whose fields and hints are `body`.
+pub fn frame(route: Route, kind: u8, body: &[u8]) -> Vec<u8> {
+    let mut outbox = Outbox::default();
+    outbox.push_with(route, kind, |out| out.extend_from_slice(body));
+    outbox.pending().to_vec()
+}
+
+/// One connection, with at most one session.
+pub struct Raw {
+    link: Box<dyn Link>,
+    /// On a rig there is no socket, and nothing to wait on.
+    socket: Option<(TcpStream, SocketCarrier)>,
+    inbox: Inbox,
+    unsent: VecDeque<u8>,
+    last_call: u64,
+    is_closed: bool,
+}
+
+impl Raw {
+    /// The hello of a client of this release.
+    pub const HELLO: Hello<'static> = Hello {
+        magic: MAGIC,
+        oldest: PROTOCOL,
+        newest: PROTOCOL,
+        capabilities: 0,
+        abis: ABIS,
+        target: TARGET,
+    };
+
+    pub(crate) fn over(link: Box<dyn Link>) -> Self {
+        let inbox = Inbox::new(Limits::default().frame_bytes());
+        Self { link, socket: None, inbox, unsent: VecDeque::new(), last_call: 0, is_closed: false }
+    }
+
+    /// Connects, and says nothing.
+    pub fn connect(address: SocketAddr) -> Self {
+        let socket = TcpStream::connect(address).unwrap();
+        let link = TcpLink::new(socket.try_clone().unwrap()).unwrap();
+        let mut carrier = SocketCarrier::new().unwrap();
+        carrier.attach(0, &link).unwrap();
+        Self { socket: Some((socket, carrier)), ..Self::over(Box::new(link)) }
+    }
+
+    /// Connects, and opens a session in the default tenant.
+    pub fn open(address: SocketAddr) -> Self {
+        let mut raw = Self::connect(address);
+        raw.greet();
+        assert!(matches!(raw.wait().unwrap().reply(), Reply::Welcome(_)));
+        assert!(matches!(raw.wait().unwrap().reply(), Reply::Opened(_)));
+        raw
+    }
+
+    pub(crate) fn greet(&mut self) {
+        self.send(&Self::HELLO);
+        self.send(&Open { tenant: "", token: "" });
+    }
+
+    /// A route in the session that no earlier request has had.
+    pub fn fresh_route(&mut self) -> Route {
+        self.last_call += 1;
+        Route { session: SessionId(1), call: CallId(self.last_call), step: 0 }
+    }
+
+    /// Sends a request in a frame of its own.
+    pub fn send(&mut self, message: &impl Message) -> Route {
+        self.send_with(message, Hints::NONE)
+    }
+
+    /// Sends a request with hints.
+    pub fn send_with(&mut self, message: &impl Message, hints: Hints) -> Route {
+        let (route, mut outbox) = (self.fresh_route(), Outbox::default());
+        outbox.push(route, message, hints);
+        self.write(outbox.pending());
+        route
+    }
+
+    /// Sends bytes. What the link does not take now goes when the connection is next polled.
+    pub fn write(&mut self, bytes: &[u8]) {
+        self.unsent.extend(bytes);
+        while !self.unsent.is_empty() {
+            match self.link.send(self.unsent.as_slices().0) {
+                Ok(len) => drop(self.unsent.drain(..len)),
+                Err(error) if error.kind() == Interrupted => {}
+                Err(error) if error.kind() == WouldBlock => break,
+                // The server has closed the connection, which a read will show.
+                Err(_) => self.unsent.clear(),
+            }
+        }
+    }
+
+    /// Ends the stream towards the server.
+    pub fn stop_sending(&mut self) {
+        assert!(self.unsent.is_empty());
+        // It fails only if the server has reset the connection already.
+        drop(self.socket.as_ref().expect("it has a socket").0.shutdown(Shutdown::Write));
+    }
+
+    /// The next message, if it has come.
+    pub fn poll(&mut self) -> Option<Received> {
+        self.write(&[]);
+        while !self.is_closed {
+            let mut position = self.inbox.position();
+            if let Some(Envelope { route, kind, body }) = self.inbox.next(&mut position).unwrap() {
+                let received = Received { route, kind, body: body.to_vec() };
+                self.inbox.consume(position);
+                return Some(received);
+            }
+            match self.link.receive(self.inbox.spare()) {
+                Ok(received) if received.len > 0 => self.inbox.filled(received.len),
+                Err(error) if error.kind() == Interrupted => {}
+                Err(error) if error.kind() == WouldBlock => break,
+                _ => self.is_closed = true,
+            }
+        }
+        None
+    }
+
+    /// Whether a poll has come to the end of the server's stream.
+    pub fn is_closed(&self) -> bool {
+        self.is_closed
+    }
+
+    /// Waits for the next message, or for the server to close the connection.
+    #[track_caller]
+    pub fn wait(&mut self) -> Option<Received> {
+        let began = Instant::now();
+        loop {
+            let received = self.poll();
+            if received.is_some() || self.is_closed {
+                return received;
+            }
+            assert!(began.elapsed() < PATIENCE, "the server neither answers nor closes");
+            let (_, carrier) = self.socket.as_mut().expect("it has a socket");
+            carrier.poll(Some(Duration::from_secs(1)), &mut |_, _| {});
+        }
+    }
+
+    /// Sends a request made of any bytes, and waits for its reply.
+    #[track_caller]
+    pub fn ask_bytes(&mut self, kind: u8, body: &[u8]) -> Received {
+        let route = self.fresh_route();
+        self.write(&frame(route, kind, body));
+        let received = self.wait().expect("the connection stays open");
+        assert_eq!(received.route, route, "{:?}", received.reply());
+        received
+    }
+
+    /// Sends a request, and waits for its reply.
+    #[track_caller]
+    pub fn ask<M: Message>(&mut self, message: &M) -> Received {
+        let mut body = Vec::new();
+        message.put(&mut body);
+        self.ask_bytes(M::KIND, &body)
+    }
+}

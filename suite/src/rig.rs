@@ -1,0 +1,298 @@
+//! A server and its clients on one thread, with no socket, in virtual time.
+//!
+//! Time passes only where a function yields, and by a little in a step in which none did. So
+//! reads are free, and the first time that passes in a call is that of its pause.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+use splinter_client::{Builder, Client, Completion, Key, Placement, Polled, Replace};
+use splinter_net::memory::{MemoryCarrier, MemoryLink};
+use splinter_sandbox::{Clock, VirtualTime};
+use splinter_server::machine::{Log, Machine};
+use splinter_wire::Reply;
+use splinter_wire::control::{Answer, Command, FunctionStats, Stats};
+use splinter_wire::request::Control;
+
+use crate::way::COMPANY_TAG;
+use crate::{PROBE, Raw, Received, Said, TABLE, Tap, Way, config, decimal};
+
+const SEED: u64 = 0x5eed;
+
+/// At this price an ordinary pause lasts dozens of steps, in which others can overtake the call.
+const YIELD_NS: u64 = 10_000;
+const IDLE_STEP_NS: u64 = 5_000;
+
+/// Several times what an ordinary call and its company need.
+const SETTLING_STEPS: usize = 500;
+const STEPS_MAX: usize = 200_000;
+
+/// One of a rig's clients.
+#[derive(Clone, Copy, Debug)]
+pub struct ClientId(usize);
+
+/// An operation that was submitted to a rig.
+#[derive(Clone, Copy, Debug)]
+#[must_use]
+pub struct Tag(u64);
+
+/// The server, its clients and their clock.
+pub struct Rig {
+    /// The time that they share.
+    pub time: Arc<VirtualTime>,
+    clock: Clock,
+    machine: Machine,
+    clients: Vec<(Polled, Tap)>,
+    last_tag: u64,
+    ended: HashMap<u64, Completion>,
+    has_computed: bool,
+}
+
+impl Rig {
+    /// A server with the settings of [`config`], and the probe installed.
+    pub fn new(settings: &[(&str, &str)]) -> Self {
+        Self::around(|clock| Machine::new(&config(settings), clock, SEED))
+    }
+
+    /// The same, with a log from `log` for each worker.
+    pub fn with_log(log: impl FnMut() -> Box<dyn Log>) -> Self {
+        Self::around(|clock| Machine::with_log(&config(&[]), clock, SEED, log))
+    }
+
+    fn around(machine: impl FnOnce(Clock) -> Machine) -> Self {
+        let time = Arc::new(VirtualTime::default());
+        time.charge_per_yield(YIELD_NS);
+        let clock = Clock::showing(time.clone());
+        let (machine, clients, ended) = (machine(clock.clone()), Vec::new(), HashMap::new());
+        let mut rig =
+            Self { time, clock, machine, clients, last_tag: 0, ended, has_computed: false };
+        rig.install(PROBE);
+        rig
+    }
+
+    /// Connects a client that has the probe embedded.
+    pub fn connect(&mut self) -> ClientId {
+        self.connect_with(Client::builder().embed(PROBE))
+    }
+
+    /// Connects a client, and waits until its session is open.
+    pub fn connect_with(&mut self, builder: Builder) -> ClientId {
+        let ((tap, link), id) = (Tap::on(self.link()), self.clients.len());
+        let carrier = Box::new(MemoryCarrier::default());
+        let client = builder.polled_over(link, carrier, self.clock.clone(), SEED + id as u64);
+        self.clients.push((client.unwrap(), tap));
+        self.step_until(|rig| rig.clients[id].0.is_open().unwrap());
+        ClientId(id)
+    }
+
+    /// A connection on which nothing has been said.
+    pub fn connect_raw(&mut self) -> Raw {
+        Raw::over(Box::new(self.link()))
+    }
+
+    /// A connection with a session in the default tenant.
+    pub fn open_raw(&mut self) -> Raw {
+        let mut raw = self.connect_raw();
+        raw.greet();
+        assert!(matches!(self.receive(&mut raw).reply(), Reply::Welcome(_)));
+        assert!(matches!(self.receive(&mut raw).reply(), Reply::Opened(_)));
+        raw
+    }
+
+    fn link(&mut self) -> MemoryLink {
+        let (near, far) = MemoryLink::pair();
+        self.machine.accept(Box::new(far));
+        near
+    }
+
+    /// Polls each client, and then steps the server.
+    pub fn step(&mut self) {
+        let began_ns = self.clock.now_ns();
+        self.poll_clients();
+        self.machine.step();
+        if self.clock.now_ns() > began_ns {
+            self.has_computed = true;
+        } else {
+            self.time.advance(IDLE_STEP_NS);
+        }
+    }
+
+    /// Polls each client, while the server stands still.
+    pub fn poll_clients(&mut self) {
+        for (client, _) in &mut self.clients {
+            client.poll(None);
+            while let Some(completion) = client.next_completion() {
+                if completion.tag == COMPANY_TAG {
+                    completion.status().expect("company does not fail");
+                } else {
+                    self.ended.insert(completion.tag, completion);
+                }
+            }
+        }
+    }
+
+    /// Steps until `condition` holds.
+    #[track_caller]
+    pub fn step_until(&mut self, mut condition: impl FnMut(&mut Self) -> bool) {
+        for _ in 0..STEPS_MAX {
+            if condition(self) {
+                return;
+            }
+            self.step();
+        }
+        panic!("the condition still does not hold after {STEPS_MAX} steps");
+    }
+
+    /// Steps for long enough that whatever can happen has happened.
+    pub fn settle(&mut self) {
+        (0..SETTLING_STEPS).for_each(|_| self.step());
+    }
+
+    /// Steps until a raw connection has a message.
+    #[track_caller]
+    pub fn receive(&mut self, raw: &mut Raw) -> Received {
+        let mut received = None;
+        self.step_until(|_| {
+            received = raw.poll();
+            received.is_some()
+        });
+        received.expect("the condition held")
+    }
+
+    fn submit(&mut self, client: ClientId, submit: impl FnOnce(&mut Polled, u64)) -> Tag {
+        self.last_tag += 1;
+        submit(&mut self.clients[client.0].0, self.last_tag);
+        Tag(self.last_tag)
+    }
+
+    /// Submits a call, with no company.
+    pub fn invoke(
+        &mut self,
+        client: ClientId,
+        placement: Placement,
+        function: &str,
+        arguments: impl Serialize,
+    ) -> Tag {
+        self.submit(client, |client, tag| {
+            client.set_placement(placement);
+            client.invoke(tag, function, arguments);
+        })
+    }
+
+    /// Submits a call that is to run in the given way.
+    pub fn call(
+        &mut self,
+        client: ClientId,
+        way: Way,
+        function: &str,
+        arguments: impl Serialize,
+    ) -> Tag {
+        self.submit(client, |client, tag| way.submit(client, 1, (tag, function, arguments)))
+    }
+
+    /// Takes a call as far as its pause, on the side where it is to go on. Nothing else may be
+    /// computing.
+    #[track_caller]
+    pub fn begin(
+        &mut self,
+        client: ClientId,
+        way: Way,
+        function: &str,
+        arguments: impl Serialize,
+    ) -> Tag {
+        let tap = self.tap(client);
+        tap.take();
+        self.has_computed = false;
+        let tag = self.call(client, way, function, arguments);
+        self.step_until(|rig| rig.has_computed && way.began(&tap.said()));
+        assert!(!self.has_ended(tag), "the call did not pause");
+        tag
+    }
+
+    /// Submits a get.
+    pub fn get(&mut self, client: ClientId, key: &str) -> Tag {
+        self.submit(client, |client, tag| client.get(tag, TABLE, key))
+    }
+
+    /// Submits a put.
+    pub fn put(&mut self, client: ClientId, key: impl Key, value: impl AsRef<[u8]>) -> Tag {
+        self.submit(client, |client, tag| client.put(tag, TABLE, key, value))
+    }
+
+    /// Submits a delete.
+    pub fn delete(&mut self, client: ClientId, key: &str) -> Tag {
+        self.submit(client, |client, tag| client.delete(tag, TABLE, key))
+    }
+
+    /// Whether an operation has ended, and has not been taken by [`Rig::finish`].
+    pub fn has_ended(&self, tag: Tag) -> bool {
+        self.ended.contains_key(&tag.0)
+    }
+
+    /// Steps until an operation has ended.
+    #[track_caller]
+    pub fn finish(&mut self, tag: Tag) -> Completion {
+        self.step_until(|rig| rig.has_ended(tag));
+        self.ended.remove(&tag.0).expect("it has ended")
+    }
+
+    /// Writes a number, or deletes the key, and waits until that is done.
+    #[track_caller]
+    pub fn store(&mut self, client: ClientId, key: &str, number: Option<i64>) {
+        let tag = match number {
+            Some(number) => self.put(client, key, number.to_string()),
+            None => self.delete(client, key),
+        };
+        self.finish(tag).status().unwrap();
+    }
+
+    /// Reads a number.
+    #[track_caller]
+    pub fn load(&mut self, client: ClientId, key: &str) -> Option<i64> {
+        let tag = self.get(client, key);
+        self.finish(tag).value().unwrap().map(decimal)
+    }
+
+    /// The tap on a client's link.
+    pub fn tap(&self, client: ClientId) -> Tap {
+        self.clients[client.0].1.clone()
+    }
+
+    /// Takes what has been said about a client's calls.
+    pub fn said(&self, client: ClientId) -> Vec<Said> {
+        self.tap(client).take()
+    }
+
+    fn command(&mut self, command: &Command, attachment: &[u8]) -> Answer {
+        let mut operator = self.open_raw();
+        operator.send(&Control { command: &serde_json::to_vec(command).unwrap(), attachment });
+        match self.receive(&mut operator).reply() {
+            Reply::Control(reply) => serde_json::from_slice(reply.answer).unwrap(),
+            other => panic!("{command:?} was answered by {other:?}"),
+        }
+    }
+
+    /// Installs or replaces an extension.
+    pub fn install(&mut self, artifact: &[u8]) {
+        let install = Command::Install { source: None, replace: Replace::IfCompatible };
+        assert!(matches!(
+            self.command(&install, artifact),
+            Answer::Installed { changed: true, .. }
+        ));
+    }
+
+    /// What the server has counted.
+    pub fn stats(&mut self) -> Stats {
+        match self.command(&Command::Stats, &[]) {
+            Answer::Stats(stats) => stats,
+            other => panic!("{other:?} are no statistics"),
+        }
+    }
+
+    /// What the server has counted for a function that has been called.
+    pub fn stats_of(&mut self, function: &str) -> FunctionStats {
+        let mut all = self.stats().functions.into_iter();
+        all.find(|stats| stats.function == function).expect("the function has been called")
+    }
+}

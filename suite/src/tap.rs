@@ -1,0 +1,138 @@
+//! Listening in on a client's link, to learn what it and the server said about its calls.
+
+use std::collections::HashSet;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use splinter_net::{Link, Received};
+use splinter_wire::{CallId, Envelope, Inbox, Limits, Reply, Request};
+
+use crate::way::COMPANY;
+
+/// A message about a call, with the number of records that it carried.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[expect(missing_docs, reason = "each is named after its message")]
+pub enum Said {
+    Invoke,
+    Fetch { keys: usize },
+    Commit { reads: usize, writes: usize },
+    Finished,
+    Returned,
+    Failure,
+    Pushback { reads: usize },
+    Fetched,
+    Done,
+    Conflict,
+    Stale,
+}
+
+/// What has passed over one link. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub struct Tap(Arc<Mutex<Notes>>);
+
+#[derive(Debug, Default)]
+struct Notes {
+    said: Vec<Said>,
+    /// The calls that are listened to, which leaves out plain operations and company.
+    calls: HashSet<CallId>,
+    writes: usize,
+}
+
+struct Tapped<L> {
+    link: L,
+    tap: Tap,
+    requests: Inbox,
+    replies: Inbox,
+}
+
+impl Tap {
+    /// Wraps the client's end of a link.
+    pub(crate) fn on(link: impl Link + 'static) -> (Self, Box<dyn Link>) {
+        let (tap, inbox) = (Self::default(), || Inbox::new(Limits::default().frame_bytes()));
+        (tap.clone(), Box::new(Tapped { link, tap, requests: inbox(), replies: inbox() }))
+    }
+
+    /// What has been said since the last [`Tap::take`].
+    pub fn said(&self) -> Vec<Said> {
+        self.0.lock().said.clone()
+    }
+
+    /// As [`Tap::said`], and forgets it.
+    pub fn take(&self) -> Vec<Said> {
+        std::mem::take(&mut self.0.lock().said)
+    }
+
+    /// How often the client has written to its link.
+    pub fn writes(&self) -> usize {
+        self.0.lock().writes
+    }
+}
+
+impl Notes {
+    fn hear_request(&mut self, envelope: &Envelope<'_>) {
+        self.said.push(match Request::decode(envelope).expect("a client is well-formed").0 {
+            Request::Invoke(invoke) if invoke.function != COMPANY.as_bytes() => Said::Invoke,
+            Request::Fetch(fetch) => Said::Fetch { keys: fetch.addresses.count() },
+            Request::Commit(commit) => {
+                Said::Commit { reads: commit.reads.count(), writes: commit.changes.count() }
+            }
+            Request::Finished(_) => Said::Finished,
+            _ => return,
+        });
+        self.calls.insert(envelope.route.call);
+    }
+
+    fn hear_reply(&mut self, envelope: &Envelope<'_>) {
+        if !self.calls.remove(&envelope.route.call) {
+            return;
+        }
+        self.said.push(match Reply::decode(envelope).expect("the server is well-formed").0 {
+            Reply::Returned(_) => Said::Returned,
+            Reply::Failure(_) => Said::Failure,
+            Reply::Pushback(pushback) => Said::Pushback { reads: pushback.reads.count() },
+            Reply::Fetched(_) => Said::Fetched,
+            Reply::Done(_) => Said::Done,
+            Reply::Conflict(_) => Said::Conflict,
+            Reply::Stale(_) => Said::Stale,
+            other => panic!("a call was answered by {other:?}"),
+        });
+    }
+}
+
+/// Adds bytes to an inbox, and passes on each message that they complete.
+fn feed(inbox: &mut Inbox, mut bytes: &[u8], mut hear: impl FnMut(&Envelope<'_>)) {
+    while !bytes.is_empty() {
+        let len = io::Read::read(&mut bytes, inbox.spare()).expect("a slice can be read");
+        inbox.filled(len);
+        let mut position = inbox.position();
+        while let Some(envelope) = inbox.next(&mut position).expect("frames are well-formed") {
+            hear(&envelope);
+        }
+        inbox.consume(position);
+    }
+}
+
+impl<L: Link> Link for Tapped<L> {
+    fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Received> {
+        let (received, mut notes) = (self.link.receive(buffer)?, self.tap.0.lock());
+        feed(&mut self.replies, &buffer[..received.len], |reply| notes.hear_reply(reply));
+        Ok(received)
+    }
+
+    fn send(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let (len, mut notes) = (self.link.send(bytes)?, self.tap.0.lock());
+        notes.writes += 1;
+        feed(&mut self.requests, &bytes[..len], |request| notes.hear_request(request));
+        Ok(len)
+    }
+
+    fn is_private(&self) -> bool {
+        self.link.is_private()
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.link.descriptor()
+    }
+}

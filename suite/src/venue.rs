@@ -1,0 +1,170 @@
+//! A real server with several workers, and callers that each have a connection to it.
+//!
+//! In real time a call can be kept from its way: a conflict sends it to the server, and a worker
+//! that loses its core may see a first slice end before the first read. So a test repeats its
+//! scenario, checking every round, until enough calls are known to have run in the way asked for.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Barrier;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use splinter_client::{Client, Place, Polled, Replace, Report, Result, blocking};
+use splinter_net::tcp::{SocketCarrier, TcpLink};
+use splinter_sandbox::Clock;
+use splinter_server::Server;
+
+use crate::way::COMPANY_TAG;
+use crate::{PATIENCE, PROBE, Said, TABLE, Tap, Way, config, decimal};
+
+/// Enough that a call still has company after idle workers have each stolen a share.
+const COMPANY_CALLS: usize = 5;
+
+/// A server that has the probe installed.
+pub struct Venue {
+    /// A client for setting up and checking, on a connection of its own.
+    pub client: blocking::Client,
+    server: Server,
+    /// By function, the calls that began and ended in their caller's way.
+    placed: Mutex<HashMap<String, usize>>,
+}
+
+/// How a call ended.
+#[derive(Debug)]
+pub struct Ended<R> {
+    /// What it gave.
+    pub result: Result<R>,
+    /// What the client reported.
+    pub report: Report,
+    /// What was said about it.
+    pub said: Vec<Said>,
+}
+
+/// A connection that makes one call at a time, all in one way.
+pub struct Caller<'a> {
+    venue: &'a Venue,
+    way: Way,
+    client: Polled,
+    tap: Tap,
+}
+
+impl Venue {
+    /// Starts a server with the settings of [`config`].
+    pub fn new(settings: &[(&str, &str)]) -> Self {
+        let server = Server::start(config(settings)).unwrap();
+        let client = Client::builder().timeout(PATIENCE).connect_blocking(server.address());
+        let client = client.unwrap();
+        assert!(client.install(PROBE, Replace::Never).unwrap());
+        Self { client, server, placed: Mutex::default() }
+    }
+
+    /// Where the server listens.
+    pub fn address(&self) -> SocketAddr {
+        self.server.address()
+    }
+
+    /// A client on a new connection.
+    pub fn connect(&self) -> blocking::Client {
+        Client::builder().timeout(PATIENCE).connect_blocking(self.address()).unwrap()
+    }
+
+    /// A caller on a new connection, which goes to the worker that has the fewest.
+    pub fn caller(&self, way: Way) -> Caller<'_> {
+        let (tap, link) = Tap::on(TcpLink::connect(&self.address().to_string(), PATIENCE).unwrap());
+        let (builder, carrier) = (Client::builder().embed(PROBE), SocketCarrier::new().unwrap());
+        let client =
+            builder.timeout(PATIENCE).polled_over(link, Box::new(carrier), Clock::real(), 1);
+        let mut client = client.unwrap();
+        while !client.is_open().unwrap() {
+            client.poll(Some(Duration::from_secs(1)));
+        }
+        Caller { venue: self, way, client, tap }
+    }
+
+    /// Plays numbered rounds until `calls` more calls of `function` have both begun and ended in
+    /// their caller's way.
+    #[track_caller]
+    pub fn repeat(&self, function: &str, calls: usize, mut round: impl FnMut(i64)) {
+        self.placed.lock().remove(function);
+        let began = Instant::now();
+        for number in 1.. {
+            round(number);
+            let placed = self.placed.lock().get(function).copied().unwrap_or(0);
+            if placed >= calls {
+                return;
+            }
+            let is_late = began.elapsed() > PATIENCE;
+            assert!(!is_late, "in {number} rounds only {placed} calls ran in the way asked for");
+        }
+    }
+
+    /// Writes numbers at one instant.
+    pub fn store(&self, numbers: &[(&str, i64)]) {
+        let pairs: Vec<_> = numbers.iter().map(|(key, number)| (key, number.to_string())).collect();
+        self.client.multiput(TABLE, &pairs).unwrap();
+    }
+
+    /// Reads numbers at one instant.
+    pub fn load<const N: usize>(&self, keys: [&str; N]) -> [Option<i64>; N] {
+        let values = self.client.multiget(TABLE, &keys).unwrap();
+        std::array::from_fn(|index| values[index].as_deref().map(decimal))
+    }
+}
+
+impl Caller<'_> {
+    /// Makes a call, and returns what it gave.
+    pub fn call<R: DeserializeOwned>(
+        &mut self,
+        function: &str,
+        arguments: impl Serialize,
+    ) -> Result<R> {
+        self.trace(function, arguments).result
+    }
+
+    /// Makes a call, and tells all about it.
+    pub fn trace<R: DeserializeOwned>(
+        &mut self,
+        function: &str,
+        arguments: impl Serialize,
+    ) -> Ended<R> {
+        self.way.submit(&mut self.client, COMPANY_CALLS, (0, function, arguments));
+        let mut ended = None;
+        while self.client.in_flight() > 0 {
+            self.client.poll(None);
+            while let Some(completion) = self.client.next_completion() {
+                match completion.tag {
+                    COMPANY_TAG => completion.status().expect("company does not fail"),
+                    _ => ended = Some(completion),
+                }
+            }
+        }
+        let (ended, said) = (ended.expect("the call was in flight"), self.tap.take());
+        let Report { place, aborts, .. } = ended.report;
+        match self.way {
+            Way::Server => assert_eq!(place, Place::Server),
+            Way::Client => assert!(place == Place::Client || aborts > 0, "{said:?}"),
+            Way::PushedBack => assert_ne!(place, Place::Client),
+        }
+        if place == self.way.place() && self.way.began(&said) {
+            *self.venue.placed.lock().entry(function.into()).or_default() += 1;
+        }
+        Ended { result: ended.result(), report: ended.report, said }
+    }
+}
+
+/// Runs two things on two threads, starting together.
+pub fn race<A, B: Send>(first: impl FnOnce() -> A, second: impl FnOnce() -> B + Send) -> (A, B) {
+    let start = Barrier::new(2);
+    thread::scope(|scope| {
+        let second = scope.spawn(|| {
+            start.wait();
+            second()
+        });
+        start.wait();
+        (first(), second.join().expect("the other side of the race does not panic"))
+    })
+}
