@@ -53,7 +53,7 @@ impl Db {
         let keys = keys.into_iter();
         let mut lookups = Vec::with_capacity(keys.size_hint().0.min(KEYS_PER_CHECKPOINT));
         for key in keys {
-            lookups.push(self.store.get(table.0, key.key_bytes().as_ref()));
+            lookups.push(self.store.ask(table.0, key.key_bytes().as_ref()));
             if lookups.len() % KEYS_PER_CHECKPOINT == 0 {
                 self.yield_now().await;
             }

@@ -72,6 +72,10 @@ impl Store {
         ready(record.map(|record| record.value))
     }
 
+    pub(crate) fn ask(&self, table: &str, key: &[u8]) -> Ready<Option<Value>> {
+        self.get(table, key)
+    }
+
     pub(crate) fn put(&self, table: &str, key: &[u8], value: &[u8], ttl_ms: u64) {
         let mut draft = self.draft(table, key, value.len());
         draft.bytes_mut().copy_from_slice(value);

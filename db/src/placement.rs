@@ -22,6 +22,16 @@ pub(crate) fn is_worth_keeping(compute_ns: u64, records: u64, costs: Costs) -> b
     compute_ns + costs.request_ns + costs.invocation_ns < records * costs.request_ns
 }
 
+/// Whether a task has more compute left than it costs the server to part with it: each record is
+/// copied out, and looked up again for the commit.
+///
+/// `auto` asks this, and takes n in the threshold to be the times that the task has waited for
+/// records. A multiget saves a client one request however many records it reads, so counting them
+/// all would keep any call that reads widely, whatever it then computes.
+pub(crate) fn is_worth_shipping(left_ns: u64, records: u64, lookup_ns: u64) -> bool {
+    left_ns > 2 * records * lookup_ns
+}
+
 /// What happened during one pass over the ready tasks.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Pass {
@@ -126,6 +136,11 @@ mod tests {
         assert!(should_shed(Queues { server_ns: 601, ..even }, 2.0));
         assert!(should_shed(even, 2.01));
         assert!(!should_shed(Queues { calls: 1, server_ns: u64::MAX, ..even }, 1e9));
+    }
+
+    #[test]
+    fn a_task_is_shipped_only_if_it_has_more_left_than_that_costs() {
+        assert!(is_worth_shipping(2001, 10, 100) && !is_worth_shipping(2000, 10, 100));
     }
 
     #[test]

@@ -42,6 +42,7 @@ impl Gauge {
 pub(crate) struct Cost {
     time_ns: f32,
     items: f32,
+    each_ns: u64,
 }
 
 impl Cost {
@@ -66,12 +67,13 @@ impl Cost {
         }
         self.time_ns = self.time_ns * Self::MEMORY + time_ns;
         self.items = self.items * Self::MEMORY + items;
+        self.each_ns = (self.time_ns / self.items + 0.5) as u64;
     }
 
     /// The estimate, or 0 before the first batch.
     #[inline]
     pub(crate) fn ns(self) -> u64 {
-        (self.time_ns / self.items.max(1.0)).round() as u64
+        self.each_ns
     }
 }
 

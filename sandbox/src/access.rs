@@ -9,7 +9,8 @@ use splinter_wire::Version;
 use splinter_wire::reply::{Read, Seen};
 use splinter_wire::request::{Address, Change, Stamp};
 
-use crate::{NEVER, Record, RecordRef};
+use crate::bytes::append;
+use crate::{NEVER, Record, RecordRef, same};
 
 /// Up to this many entries, a search through them all beats an index.
 const UNINDEXED_MAX: usize = 12;
@@ -62,19 +63,33 @@ pub enum Observed {
 }
 
 /// A record that is borrowed without a count.
-pub struct Lent(RecordRef<'static>);
+pub struct Lent(RecordRef<'static>, usize);
+
+impl Lent {
+    /// The record.
+    #[inline]
+    pub fn record(&self) -> RecordRef<'_> {
+        self.0
+    }
+
+    /// The lender's note of where it found the record.
+    #[inline]
+    pub fn place(&self) -> usize {
+        self.1
+    }
+}
 
 impl Observed {
-    /// Borrows `record` without touching its count.
+    /// Borrows `record`, which was found at `place`, without touching its count.
     ///
     /// # Safety
     ///
     /// The record must stay alive until the set that takes this is cleared or dropped, or
     /// [`AccessSet::hold`] is called on it.
     #[inline]
-    pub unsafe fn lent(record: RecordRef<'_>) -> Self {
+    pub unsafe fn lent(record: RecordRef<'_>, place: usize) -> Self {
         // SAFETY: the caller's promise.
-        Self::Lent(Lent(unsafe { RecordRef::at(record.address()) }))
+        Self::Lent(Lent(unsafe { RecordRef::at(record.address()) }, place))
     }
 
     /// A read of which only the version is known.
@@ -146,7 +161,7 @@ pub struct Entry {
 
 impl Entry {
     /// What was read.
-    #[inline]
+    #[inline(always)]
     pub fn observed(&self) -> &Observed {
         &self.observed
     }
@@ -179,6 +194,7 @@ pub struct AccessSet {
     settled: usize,
     /// No entry before this one is lent.
     held: usize,
+    wants: usize,
     reads: usize,
     writes: usize,
     bytes: usize,
@@ -197,6 +213,7 @@ impl AccessSet {
             replaced: Vec::new(),
             settled: 0,
             held: 0,
+            wants: 0,
             reads: 0,
             writes: 0,
             bytes: 0,
@@ -206,6 +223,9 @@ impl AccessSet {
     /// Forgets everything.
     #[inline]
     pub fn clear(&mut self) {
+        if self.entries.is_empty() {
+            return;
+        }
         if self.entries.len() > KEPT_ENTRIES_MAX || self.text.len() > KEPT_ENTRIES_MAX * 64 {
             *self = Self::new(self.hasher.clone());
             return;
@@ -213,10 +233,13 @@ impl AccessSet {
         self.entries.clear();
         self.text.clear();
         self.tables.clear();
-        self.entry_index.clear();
-        self.table_index.clear();
+        if !self.entry_index.is_empty() {
+            self.entry_index.clear();
+            self.table_index.clear();
+        }
         self.replaced.clear();
-        (self.settled, self.held, self.reads, self.writes, self.bytes) = (0, 0, 0, 0, 0);
+        (self.settled, self.held, self.bytes) = (0, 0, 0);
+        (self.wants, self.reads, self.writes) = (0, 0, 0);
     }
 
     /// The entries, in the order in which their keys were first touched.
@@ -262,12 +285,13 @@ impl AccessSet {
     }
 
     /// The number of the entry for a key, which is added if it is new.
-    #[inline]
+    #[inline(always)]
     pub fn touch(&mut self, table_name: &[u8], key: &[u8]) -> usize {
         let table = self.table_number(table_name);
         let hash = self.hasher.hash(key);
-        let is_it =
-            |entry: &Entry| entry.hash == hash && entry.table == table && self.key(entry) == key;
+        let is_it = |entry: &Entry| {
+            entry.hash == hash && entry.table == table && same(self.key(entry), key)
+        };
         let found = if self.entries.len() <= UNINDEXED_MAX {
             self.entries.iter().position(is_it)
         } else {
@@ -280,11 +304,11 @@ impl AccessSet {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_entry(&mut self, table: u32, hash: u64, key: &[u8]) -> usize {
         let (key_start, key_len) = (self.text.len() as u32, key.len() as u32);
         let (observed, update) = (Observed::Nothing, Update::Nothing);
-        self.text.extend_from_slice(key);
+        append(&mut self.text, key);
         self.entries.push(Entry {
             hash,
             table,
@@ -301,22 +325,30 @@ impl AccessSet {
         entries.len() - 1
     }
 
-    #[inline]
+    #[inline(always)]
     fn table_number(&mut self, name: &[u8]) -> u32 {
-        let is_it = |&table: &u32| self.table_name(table) == name;
-        let found = if self.tables.len() <= UNINDEXED_MAX {
-            (0..self.tables.len() as u32).find(is_it)
-        } else {
-            self.table_index.find(self.hasher.hash(name), is_it).copied()
-        };
-        found.unwrap_or_else(|| {
-            self.tables.push(self.text.len()..self.text.len() + name.len());
-            self.text.extend_from_slice(name);
-            extend_index(&mut self.table_index, self.tables.len(), |&table| {
-                self.hasher.hash(&self.text[self.tables[table as usize].clone()])
-            });
-            self.tables.len() as u32 - 1
-        })
+        match self.tables.len() as u32 {
+            0 => self.add_table(name),
+            len if same(self.table_name(len - 1), name) => len - 1,
+            _ => self.find_table(name).unwrap_or_else(|| self.add_table(name)),
+        }
+    }
+
+    fn find_table(&self, name: &[u8]) -> Option<u32> {
+        let is_it = |&table: &u32| same(self.table_name(table), name);
+        if self.tables.len() <= UNINDEXED_MAX {
+            return (0..self.tables.len() as u32).find(is_it);
+        }
+        self.table_index.find(self.hasher.hash(name), is_it).copied()
+    }
+
+    fn add_table(&mut self, name: &[u8]) -> u32 {
+        self.tables.push(self.text.len()..self.text.len() + name.len());
+        append(&mut self.text, name);
+        extend_index(&mut self.table_index, self.tables.len(), |&table| {
+            self.hasher.hash(&self.text[self.tables[table as usize].clone()])
+        });
+        self.tables.len() as u32 - 1
     }
 
     /// Asks for an entry's record, unless it has been read or written already.
@@ -325,7 +357,8 @@ impl AccessSet {
         let entry = &mut self.entries[number];
         if matches!((&entry.observed, &entry.update), (Observed::Nothing, Update::Nothing)) {
             entry.observed = Observed::Wanted;
-            self.settled = self.settled.min(number);
+            self.settled = if self.wants == 0 { number } else { self.settled.min(number) };
+            self.wants += 1;
         }
     }
 
@@ -334,6 +367,12 @@ impl AccessSet {
     pub fn wanted(&self) -> impl Iterator<Item = (usize, &Entry)> + Clone {
         let unsettled = (self.settled..).zip(&self.entries[self.settled..]);
         unsettled.filter(|(_, entry)| matches!(entry.observed, Observed::Wanted))
+    }
+
+    /// The numbers between which all wanted entries lie. The first of them is wanted.
+    #[inline]
+    pub fn unsettled(&self) -> std::ops::Range<usize> {
+        if self.wants == 0 { 0..0 } else { self.settled..self.entries.len() }
     }
 
     /// Records what a read found. Only the first read of a key counts.
@@ -345,8 +384,10 @@ impl AccessSet {
         }
         self.bytes += observed.record().map_or(0, |record| record.value().len());
         self.reads += 1;
+        self.wants -= usize::from(matches!(entry.observed, Observed::Wanted));
         self.held = self.held.min(number);
-        entry.observed = observed;
+        // What it replaces holds nothing.
+        std::mem::forget(std::mem::replace(&mut entry.observed, observed));
         let is_settled = |entry: &Entry| !matches!(entry.observed, Observed::Wanted);
         while self.entries.get(self.settled).is_some_and(is_settled) {
             self.settled += 1;

@@ -70,6 +70,8 @@ pub struct Call {
     arguments: Vec<u64>,
     arguments_len: usize,
     compute_ns: u64,
+    waits: u64,
+    entries_at_wait: usize,
 }
 
 // SAFETY: the one pointer, to the result, points into the call's own heap.
@@ -94,6 +96,8 @@ impl Call {
             arguments: Vec::new(),
             arguments_len: 0,
             compute_ns: 0,
+            waits: 0,
+            entries_at_wait: 0,
         }
     }
 
@@ -115,7 +119,7 @@ impl Call {
     pub fn restart(&mut self, attempt: Attempt) {
         self.drop_attempt();
         self.holdings.attempt = attempt;
-        self.compute_ns = 0;
+        (self.compute_ns, self.waits, self.entries_at_wait) = (0, 0, 0);
         self.progress = Progress::Unstarted;
     }
 
@@ -171,7 +175,7 @@ impl Call {
             limits: &rules.limits,
             clock: &rules.clock,
             deadline_ns: now_ns.saturating_add(slice_ns),
-            waiting: false,
+            yielded: false,
             payload: Range::of(&[]),
         };
         let ran = guard::with(|guard| {
@@ -182,7 +186,7 @@ impl Call {
             let task = unsafe { guard.enter(library, position, &mut running, patience_ns) }?;
             running.check_size().map(|()| task)
         });
-        let (waiting, payload) = (running.waiting, running.payload);
+        let (yielded, payload) = (running.yielded, running.payload);
         self.charge(&rules.clock, now_ns);
         let failure = match ran {
             Ok(0) => {
@@ -191,6 +195,12 @@ impl Call {
             }
             Ok(task) if self.compute_ns <= cpu_ns_max => {
                 self.progress = Progress::Suspended(task);
+                let waiting = !yielded && !self.holdings.accesses.unsettled().is_empty();
+                // A guest that is resumed before its records have come waits again for the same.
+                let entries = self.holdings.accesses.entries().len();
+                let is_new =
+                    waiting && std::mem::replace(&mut self.entries_at_wait, entries) != entries;
+                self.waits += u64::from(is_new);
                 return if waiting { Step::Waiting } else { Step::Yielded };
             }
             Err(Fault::Overran) if rules.patience_ns < cpu_left_ns => {
@@ -278,6 +288,11 @@ impl Call {
     #[inline]
     pub fn compute_ns(&self) -> u64 {
         self.compute_ns
+    }
+
+    /// How often this attempt has waited for records. On a client each wait is one request.
+    pub fn waits(&self) -> u64 {
+        self.waits
     }
 
     /// Roughly how much memory it keeps alive.

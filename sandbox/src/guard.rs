@@ -86,7 +86,9 @@ thread_local! {
 /// Runs `action` with the calling thread's guard.
 #[inline(always)]
 pub(crate) fn with<T>(action: impl FnOnce(&Guard) -> T) -> T {
-    GUARD.with(action)
+    // Only the address is taken inside `with`, which is not inlined around a large closure.
+    // SAFETY: the guard has no destructor, so it lasts as long as the thread.
+    action(unsafe { &*GUARD.with(ptr::from_ref) })
 }
 
 impl Guard {

@@ -6,6 +6,7 @@
 
 use std::alloc::{self, Layout};
 use std::ptr::{self, NonNull};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use hashbrown::HashMap;
 
@@ -44,7 +45,9 @@ pub(crate) struct Heap {
     /// For each size, the first free block, which holds the address of the next.
     free: [*mut u8; CLASSES],
     bytes: usize,
-    first: Block,
+    /// Where the kept chunk begins, within the block that holds it.
+    start: *mut u8,
+    _first: Block,
     /// Later chunks and large blocks, by address.
     blocks: HashMap<usize, Block>,
 }
@@ -64,13 +67,19 @@ fn charge(size: usize, align: usize) -> usize {
 
 impl Heap {
     pub(crate) fn new() -> Self {
-        let first = Block::new(FIRST_CHUNK, SMALL_ALIGN).expect("the process is out of memory");
+        // Allocators align blocks of this size to it, so the heaps of a batch would all compete
+        // for the same few sets of the cache. Each starts at another offset instead.
+        static HEAPS: AtomicUsize = AtomicUsize::new(0);
+        let offset = HEAPS.fetch_add(1, Relaxed) * 7 * 64 % FIRST_CHUNK;
+        let first = Block::new(2 * FIRST_CHUNK, SMALL_ALIGN).expect("the process is out of memory");
+        let start = first.0.as_ptr().wrapping_add(offset);
         Self {
-            next: first.0.as_ptr(),
+            start,
+            next: start,
             left: FIRST_CHUNK,
             free: [ptr::null_mut(); CLASSES],
             bytes: FIRST_CHUNK,
-            first,
+            _first: first,
             blocks: HashMap::new(),
         }
     }
@@ -78,7 +87,7 @@ impl Heap {
     /// Frees every block.
     #[inline]
     pub(crate) fn clear(&mut self) {
-        (self.next, self.left, self.bytes) = (self.first.0.as_ptr(), FIRST_CHUNK, FIRST_CHUNK);
+        (self.next, self.left, self.bytes) = (self.start, FIRST_CHUNK, FIRST_CHUNK);
         self.free = [ptr::null_mut(); CLASSES];
         if self.blocks.capacity() > 0 {
             self.blocks = HashMap::new();

@@ -27,8 +27,8 @@ pub(crate) struct Running<'a> {
     pub(crate) limits: &'a Limits,
     pub(crate) clock: &'a Clock,
     pub(crate) deadline_ns: u64,
-    /// The guest awaits a record that has not arrived.
-    pub(crate) waiting: bool,
+    /// The guest was told that its slice is used up.
+    pub(crate) yielded: bool,
     /// What the guest passed to `succeed` or `fail`.
     pub(crate) payload: Range,
 }
@@ -37,7 +37,7 @@ pub(crate) struct Running<'a> {
 const DRAFT_BYTES: usize = 64;
 
 impl Running<'_> {
-    #[inline]
+    #[inline(always)]
     fn entry(&mut self, table: &[u8], key: &[u8]) -> Result<usize, Fault> {
         if table.is_empty() || table.len() > abi::TABLE_NAME_BYTES_MAX {
             return Err(Fault::BadTableName);
@@ -151,9 +151,7 @@ host_functions! {
     fn redeem(call, ticket: u32, value: *mut Range) -> u32 {
         let entry = ticket.wrapping_sub(abi::FIRST_TICKET) as usize;
         let read = call.holdings.accesses.entries().get(entry).ok_or(Fault::BrokeAbi)?;
-        let status = answer_read(read.observed(), entry, &mut *value);
-        call.waiting |= status == ticket;
-        Ok(status)
+        Ok(answer_read(read.observed(), entry, &mut *value))
     }
 
     fn put(call, table: Range, key: Range, value: Range, ttl_ms: u64) -> () {
@@ -186,7 +184,8 @@ host_functions! {
     }
 
     fn checkpoint(call) -> u32 {
-        Ok((call.clock.checkpoint_ns() >= call.deadline_ns).into())
+        call.yielded = call.clock.checkpoint_ns() >= call.deadline_ns;
+        Ok(call.yielded.into())
     }
 
     fn now_us(call) -> u64 {

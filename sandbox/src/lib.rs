@@ -13,6 +13,7 @@
 
 mod access;
 mod arch;
+mod bytes;
 mod call;
 mod clock;
 mod guard;
@@ -24,6 +25,7 @@ mod signals;
 
 pub use access::{AccessSet, Entry, KeyHasher, Observed, Update};
 pub use arch::{TARGET, prefetch};
+pub use bytes::same;
 pub use call::{Attempt, Call, Rules, Step};
 pub use clock::{Clock, VirtualTime, process_cpu_ns, thread_cpu_ns};
 pub use library::{Library, LoadError};

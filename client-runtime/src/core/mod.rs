@@ -301,6 +301,10 @@ impl<T> Core<T> {
     }
 
     fn lose_connection(&mut self, cause: impl std::fmt::Display) {
+        if !self.is_welcome {
+            let message = format!("the other end does not answer as a Splinter server: {cause}");
+            return self.break_off(&Error::new(ErrorKind::Unreachable, message));
+        }
         let message = format!("the connection to the server was lost: {cause}");
         self.break_off(&Error::new(ErrorKind::Disconnected, message));
     }

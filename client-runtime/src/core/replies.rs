@@ -24,21 +24,15 @@ impl<T> Core<T> {
             match inbox.next(&mut position) {
                 Ok(None) => break,
                 Ok(Some(envelope)) => {
-                    self.handle_reply(&envelope).unwrap_or_else(|error| self.misunderstood(error));
+                    self.handle_reply(&envelope)
+                        .unwrap_or_else(|error| self.lose_connection(error));
                 }
-                Err(error) => self.misunderstood(error),
+                Err(error) => self.lose_connection(error),
             }
         }
         inbox.consume(position);
         inbox.allow(self.rules.limits.frame_bytes());
         self.stream.inbox = inbox;
-    }
-
-    fn misunderstood(&mut self, cause: impl std::fmt::Display) {
-        if self.is_welcome {
-            return self.lose_connection(cause);
-        }
-        self.break_off(&Error::new(ErrorKind::Unreachable, "the other end is no Splinter server"));
     }
 
     #[inline]

@@ -47,8 +47,10 @@ impl Draft {
 pub(crate) struct Lookup {
     status: u32,
     value: Range,
-    /// The answer was at hand, so the host has had no chance to end the slice.
-    unchecked: bool,
+    /// It has not been polled.
+    is_new: bool,
+    /// The guest has not suspended since it asked, so a ticket cannot have been honoured yet.
+    is_awaited_at_once: bool,
 }
 
 impl Future for Lookup {
@@ -56,11 +58,15 @@ impl Future for Lookup {
 
     #[inline]
     fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
-        if self.status >= abi::FIRST_TICKET {
+        let is_new = core::mem::take(&mut self.is_new);
+        if self.status < abi::FIRST_TICKET {
+            // The answer was at hand, so the host has had no chance to end the slice.
+            if is_new && slice_is_used_up() {
+                return Poll::Pending;
+            }
+        } else if !(is_new && self.is_awaited_at_once) {
             // SAFETY: the ticket is the host's own, and `value` is writable.
             self.status = unsafe { (host().redeem)(self.status, &raw mut self.value) };
-        } else if core::mem::take(&mut self.unchecked) && slice_is_used_up() {
-            return Poll::Pending;
         }
         match self.status {
             abi::ABSENT => Poll::Ready(None),
@@ -77,10 +83,16 @@ impl Store {
 
     #[inline]
     pub(crate) fn get(&self, table: &str, key: &[u8]) -> Lookup {
+        Lookup { is_awaited_at_once: true, ..self.ask(table, key) }
+    }
+
+    /// As `get`, for a lookup that will be awaited later.
+    #[inline]
+    pub(crate) fn ask(&self, table: &str, key: &[u8]) -> Lookup {
         let mut value = Range::of(&[]);
         // SAFETY: the ranges are live slices, and `value` is writable.
         let status = unsafe { (host().get)(name(table), Range::of(key), &raw mut value) };
-        Lookup { status, value, unchecked: status < abi::FIRST_TICKET }
+        Lookup { status, value, is_new: true, is_awaited_at_once: false }
     }
 
     #[inline]

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use crossbeam_utils::Backoff;
-use splinter_sandbox::{Record, RecordRef, prefetch};
+use splinter_sandbox::{Record, RecordRef, prefetch, same};
 use splinter_wire::Version;
 
 const LATCHED: u64 = 1;
@@ -102,12 +102,12 @@ impl Bucket {
         })
     }
 
-    #[inline]
+    #[inline(always)]
     fn search(&self, hash: u64, key: &[u8]) -> Option<(&AtomicU64, RecordRef<'_>)> {
         for bucket in self.chain() {
             for slot in bucket.matches(hash) {
                 match self.record_in(slot.load(Acquire)) {
-                    Some(record) if record.key() == key => return Some((slot, record)),
+                    Some(record) if same(record.key(), key) => return Some((slot, record)),
                     _ => {}
                 }
             }
@@ -115,18 +115,20 @@ impl Bucket {
         None
     }
 
-    /// Starts to load the first `lines` cache lines of the record that probably has this hash.
-    #[inline]
-    pub(super) fn prefetch_record(&self, hash: u64, lines: usize) {
+    /// The slot that probably has this hash. Starts to load `lines` cache lines of its record.
+    #[inline(always)]
+    pub(super) fn likely_slot(&self, hash: u64, lines: usize) -> Option<Slot<'_>> {
         let Some(slot) = self.matches(hash).next() else {
-            return prefetch(self.overflow.load(Relaxed));
+            prefetch(self.overflow.load(Relaxed));
+            return None;
         };
         let address = (slot.load(Relaxed) & ADDRESS_MASK) as usize;
         (0..lines).for_each(|line| prefetch(ptr::without_provenance::<u8>(address + 64 * line)));
+        Some(Slot(slot))
     }
 
     /// Looks a key up without the latch.
-    #[inline]
+    #[inline(always)]
     pub(super) fn look(&self, hash: u64, key: &[u8]) -> Result<Found<'_>, Unsettled> {
         let state = self.settled()?;
         if let Some((_, record)) = self.search(hash, key) {
@@ -204,6 +206,36 @@ impl Drop for Bucket {
             let mut bucket = unsafe { Box::from_raw(next) };
             next = std::mem::take(bucket.overflow.get_mut());
         }
+    }
+}
+
+/// A slot in the first bucket of a chain: a short cut to a key that was there a moment ago.
+#[derive(Clone, Copy)]
+pub(super) struct Slot<'g>(&'g AtomicU64);
+
+impl<'g> Slot<'g> {
+    pub(super) fn address(self) -> usize {
+        ptr::from_ref(self.0).expose_provenance()
+    }
+
+    /// The slot at an address from [`Slot::address`], or none for 0.
+    ///
+    /// # Safety
+    ///
+    /// The epoch that reached the slot must be pinned for `'g`.
+    #[inline]
+    pub(super) unsafe fn at(address: usize) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { ptr::with_exposed_provenance::<AtomicU64>(address).as_ref() }.map(Self)
+    }
+
+    /// The slot's record, if no writer is at work on its bucket. If not, only a lookup can tell.
+    #[inline(always)]
+    pub(super) fn record(self) -> Option<RecordRef<'g>> {
+        let start = self.address() & !(align_of::<Bucket>() - 1);
+        // SAFETY: a bucket is as large as it is aligned, and its table has exposed its address.
+        let bucket: &'g Bucket = unsafe { &*ptr::with_exposed_provenance(start) };
+        bucket.settled().ok().and_then(|_| bucket.record_in(self.0.load(Acquire)))
     }
 }
 

@@ -8,10 +8,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
-use splinter_sandbox::{AccessSet, Entry, NEVER, RecordRef, Update};
+use splinter_sandbox::{AccessSet, Entry, NEVER, Observed, RecordRef, Update};
 use splinter_wire::{Failure, Version};
 
-use super::bucket::{Bucket, Latch, Unsettled};
+use super::bucket::{Bucket, Latch, Slot, Unsettled};
 use super::table::Segment;
 use super::{Context, Found, Store, Table, Tables, Turn};
 
@@ -91,6 +91,17 @@ fn still_holds(stamp: (Version, bool), found: Found<'_>, now_ms: u64) -> bool {
         && record.is_none_or(|record| record.expiry_ms() > now_ms)
 }
 
+/// Whether a lent record is still in the slot where it was found, which spares a lookup.
+#[inline(always)]
+fn is_plainly_current(entry: &Entry, now_ms: u64) -> bool {
+    let Observed::Lent(lent) = entry.observed() else { return false };
+    // SAFETY: a record is lent only while the epoch that reached its slot is pinned.
+    let current = unsafe { Slot::at(lent.place()) }.and_then(Slot::record);
+    current.is_some_and(|record| {
+        record.address() == lent.record().address() && record.expiry_ms() > now_ms
+    })
+}
+
 impl Store {
     /// Commits a transaction that made its reads on this server, and none before it began.
     ///
@@ -105,6 +116,10 @@ impl Store {
     ) -> Result<Committed, Refusal> {
         // A single read waited out its latch, so it is a transaction by itself.
         if accesses.write_count() == 0 && (accesses.read_count() <= 1 || turn.is_some()) {
+            return Ok(Committed { version: highest_read(accesses), removed: 0 });
+        }
+        let is_current = |entry| is_plainly_current(entry, context.now_ms);
+        if accesses.write_count() == 0 && accesses.entries().iter().all(is_current) {
             return Ok(Committed { version: highest_read(accesses), removed: 0 });
         }
         let reads_as_of_ms = turn.is_none().then_some(context.now_ms);
@@ -246,7 +261,9 @@ impl<'a, 'g> Commit<'a, 'g> {
         let mut highest = Version(0);
         for entry in self.accesses.entries() {
             let Some(stamp) = entry.observed().stamp() else { continue };
-            if !still_holds(stamp, self.look_again(entry)?, now_ms) {
+            if !is_plainly_current(entry, now_ms)
+                && !still_holds(stamp, self.look_again(entry)?, now_ms)
+            {
                 return Err(Setback::Refused(Refusal::Conflict));
             }
             highest = highest.max(stamp.0);
@@ -263,7 +280,7 @@ impl<'a, 'g> Commit<'a, 'g> {
         if self.latches.is_empty() {
             return Ok(table.find(hash, key, self.guard));
         }
-        let bucket = table.segment(hash, self.guard).bucket(hash);
+        let bucket = table.bucket(hash, self.guard);
         match self.latches.binary_search_by_key(&address(bucket), |latch| address(latch.bucket())) {
             Ok(own) => Ok(self.latches[own].look(hash, key)),
             Err(_) => bucket.look(hash, key).map_err(|unsettled| match unsettled {

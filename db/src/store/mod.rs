@@ -19,11 +19,13 @@ use std::sync::atomic::Ordering::{Acquire, SeqCst};
 use crossbeam_epoch::{Atomic, Guard, Owned};
 use hashbrown::HashMap;
 use parking_lot::Mutex;
-use splinter_sandbox::{KeyHasher, Record, TABLE_NAME_BYTES_MAX, prefetch};
+use splinter_sandbox::{
+    KeyHasher, Observed, Record, RecordRef, TABLE_NAME_BYTES_MAX, prefetch, same,
+};
 use splinter_wire::{ErrorKind, Failure, Version};
 
-use self::bucket::Bucket;
 pub(crate) use self::bucket::Found;
+use self::bucket::{Bucket, Slot};
 pub(crate) use self::commit::{Refusal, highest_read};
 use self::expiry::Expiries;
 pub(crate) use self::expiry::Sweep;
@@ -82,28 +84,64 @@ impl Drop for Context {
 pub(crate) struct Probe<'g> {
     hash: u64,
     place: Option<(&'g Table, &'g Bucket)>,
+    slot: Option<Slot<'g>>,
 }
 
 impl<'g> Probe<'g> {
     /// Starts to load the bucket.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn begin(table: Option<&'g Table>, hash: u64, guard: &'g Guard) -> Self {
-        let place = table.map(|table| (table, table.segment(hash, guard).bucket(hash)));
-        Self { hash, place: place.inspect(|(_, bucket)| prefetch(*bucket)) }
+        let place = table.map(|table| (table, table.bucket(hash, guard)));
+        Self { hash, place: place.inspect(|(_, bucket)| prefetch(*bucket)), slot: None }
     }
 
     /// Starts to load the first `lines` cache lines of the record.
-    #[inline]
-    pub(crate) fn advance(self, lines: usize) {
-        if let Some((_, bucket)) = self.place {
-            bucket.prefetch_record(self.hash, lines);
-        }
+    #[inline(always)]
+    pub(crate) fn advance(&mut self, lines: usize) {
+        self.slot = self.place.and_then(|(_, bucket)| bucket.likely_slot(self.hash, lines));
+    }
+
+    /// Lends a record that this probe found to a call, with its slot for a quick validation.
+    ///
+    /// # Safety
+    ///
+    /// The epoch must stay pinned for as long as [`Observed::lent`] demands.
+    #[inline(always)]
+    pub(crate) unsafe fn lend(&self, record: RecordRef<'g>) -> Observed {
+        // SAFETY: the caller's promise.
+        unsafe { Observed::lent(record, self.slot.map_or(0, Slot::address)) }
+    }
+
+    /// The record, if it is where the second stage expected it and is live.
+    #[inline(always)]
+    fn hit(&self, key: &[u8], now_ms: u64) -> Option<RecordRef<'g>> {
+        self.slot?.record().filter(|record| same(record.key(), key) && record.expiry_ms() > now_ms)
     }
 
     #[inline]
-    fn find(self, key: &[u8], guard: &'g Guard) -> Found<'g> {
+    fn find(&self, key: &[u8], guard: &'g Guard) -> Found<'g> {
         let Some((table, bucket)) = self.place else { return Found::Absent(Version(0)) };
         bucket.look(self.hash, key).unwrap_or_else(|_| table.find(self.hash, key, guard))
+    }
+}
+
+/// Finds tables by name, and remembers the last, since a batch mostly asks for one.
+#[derive(Default)]
+pub(crate) struct LastTable<'g>(Option<(&'g Store, &'g [u8], &'g Table)>);
+
+impl<'g> LastTable<'g> {
+    #[inline(always)]
+    pub(crate) fn find(
+        &mut self,
+        store: &'g Store,
+        name: &[u8],
+        guard: &'g Guard,
+    ) -> Option<&'g Table> {
+        if !self.0.is_some_and(|(last, named, _)| std::ptr::eq(last, store) && same(named, name)) {
+            let found = store.table_map(guard).get_key_value(name);
+            self.0 = found.map(|(name, table)| (store, &**name, &**table));
+        }
+        self.0.map(|(_, _, table)| table)
     }
 }
 
@@ -176,8 +214,22 @@ impl Store {
     }
 
     /// Ends a lookup. With a turn, the key stays as it is found until the turn is over.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn read<'g>(
+        &'g self,
+        probe: &Probe<'g>,
+        (table, key): (&[u8], &[u8]),
+        turn: Option<Turn<'_>>,
+        context: &mut Context,
+        guard: &'g Guard,
+    ) -> Result<Found<'g>, NotYet> {
+        match probe.hit(key, context.now_ms) {
+            Some(record) if turn.is_none() => Ok(Found::Present(record)),
+            _ => self.read_with_care(*probe, (table, key), turn, context, guard),
+        }
+    }
+
+    fn read_with_care<'g>(
         &'g self,
         mut probe: Probe<'g>,
         (table, key): (&[u8], &[u8]),

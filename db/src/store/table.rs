@@ -58,6 +58,10 @@ impl Segment {
         &self.buckets[hash as usize & (self.buckets.len() - 1)]
     }
 
+    fn shortcut(&self) -> usize {
+        self.buckets.as_ptr().expose_provenance() | self.buckets.len().ilog2() as usize
+    }
+
     pub(super) fn buckets(&self) -> &[Bucket] {
         &self.buckets
     }
@@ -95,6 +99,9 @@ impl Segment {
 struct Directory {
     depth: u32,
     segments: Box<[Atomic<Segment>]>,
+    /// For each, the address of its buckets with the logarithm of their number in the low bits,
+    /// which spares a lookup the cache miss on the segment itself.
+    shortcuts: Box<[AtomicUsize]>,
 }
 
 impl Directory {
@@ -106,7 +113,12 @@ impl Directory {
 
     fn doubled(&self) -> Self {
         let twice = self.segments.iter().flat_map(|segment| [segment.clone(), segment.clone()]);
-        Self { depth: self.depth + 1, segments: twice.collect() }
+        let shortcuts = self.shortcuts.iter().flat_map(|shortcut| [shortcut.load(Relaxed); 2]);
+        Self {
+            depth: self.depth + 1,
+            segments: twice.collect(),
+            shortcuts: shortcuts.map(AtomicUsize::new).collect(),
+        }
     }
 }
 
@@ -119,7 +131,8 @@ pub(crate) struct Table {
 impl Table {
     pub(super) fn new() -> Self {
         let first = Segment::new(0, (0..BUCKETS_MIN).map(|_| Bucket::default()));
-        let directory = Directory { depth: 0, segments: Box::new([Atomic::new(first)]) };
+        let shortcuts = Box::new([AtomicUsize::new(first.shortcut())]);
+        let directory = Directory { depth: 0, segments: Box::new([Atomic::new(first)]), shortcuts };
         Self { directory: Atomic::new(directory), growing: Mutex::new(()) }
     }
 
@@ -129,6 +142,18 @@ impl Table {
         unsafe {
             let directory = self.directory.load(Acquire, guard).deref();
             directory.segments[directory.index(hash)].load(Acquire, guard).deref()
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn bucket<'g>(&'g self, hash: u64, guard: &'g Guard) -> &'g Bucket {
+        const LOW_BITS: usize = align_of::<Bucket>() - 1;
+        // SAFETY: as in `segment`, and the index is masked by the number of buckets.
+        unsafe {
+            let directory = self.directory.load(Acquire, guard).deref();
+            let shortcut = directory.shortcuts[directory.index(hash)].load(Acquire);
+            let buckets = std::ptr::with_exposed_provenance::<Bucket>(shortcut & !LOW_BITS);
+            &*buckets.add(hash as usize & ((1 << (shortcut & LOW_BITS)) - 1))
         }
     }
 
@@ -151,7 +176,7 @@ impl Table {
     pub(super) fn find<'g>(&'g self, hash: u64, key: &[u8], guard: &'g Guard) -> Found<'g> {
         let backoff = Backoff::new();
         loop {
-            match self.segment(hash, guard).bucket(hash).look(hash, key) {
+            match self.bucket(hash, guard).look(hash, key) {
                 Ok(found) => return found,
                 Err(_) => backoff.snooze(),
             }
@@ -197,10 +222,13 @@ impl Table {
             }
         }
         let span = 1 << (directory.depth - old.depth);
-        let places = &directory.segments[directory.index(hash) & !(span - 1)..][..span];
-        for (places, heir) in places.chunks(span / heirs.len()).zip(heirs) {
-            let heir = Owned::new(heir).into_shared(guard);
-            places.iter().for_each(|place| place.store(heir, SeqCst));
+        let (first, share) = (directory.index(hash) & !(span - 1), span / heirs.len());
+        for (start, heir) in (first..).step_by(share).zip(heirs) {
+            let (shortcut, heir) = (heir.shortcut(), Owned::new(heir).into_shared(guard));
+            for place in start..start + share {
+                directory.segments[place].store(heir, SeqCst);
+                directory.shortcuts[place].store(shortcut, SeqCst);
+            }
         }
     }
 }

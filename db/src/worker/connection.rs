@@ -105,6 +105,12 @@ pub(super) struct Connection {
     /// It is in the worker's list of connections to read, or to flush.
     pub(super) is_to_read: bool,
     pub(super) is_to_flush: bool,
+    /// The flow of its last request, and when that was read.
+    pub(super) last_read: Option<(usize, u64)>,
+    /// When it was last flushed, and the replies written and the bytes of requests read since.
+    pub(super) flushed_ns: u64,
+    pub(super) unsent_replies: usize,
+    pub(super) read_bytes: usize,
     /// Since when the client has owed bytes: its greeting, or the rest of a frame.
     pub(super) awaited_ns: Option<u64>,
     /// Since when it has taken none of the bytes that wait for it.
@@ -126,6 +132,10 @@ impl Connection {
             peer: Arc::new(peer),
             is_to_read: false,
             is_to_flush: false,
+            last_read: None,
+            flushed_ns: 0,
+            unsent_replies: 0,
+            read_bytes: 0,
             awaited_ns: None,
             clogged_ns: None,
             arriving: None,

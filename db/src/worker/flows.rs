@@ -78,6 +78,13 @@ impl Flows {
         least_ns.inspect(|least_ns| self.horizon_ns = least_ns + QUANTUM_NS).is_some()
     }
 
+    /// How many arrivals the flow has, unless they all came after `since_ns`.
+    pub(super) fn arrivals_if_since(&self, index: usize, since_ns: u64) -> usize {
+        let arrivals = &self.flows[index].arrivals;
+        let is_older = |arrival: &Arrival| arrival.head.arrived_ns <= since_ns;
+        if arrivals.front().is_some_and(is_older) { arrivals.len() } else { 0 }
+    }
+
     /// Whether the tenant's budget has room for another request that must be kept.
     #[inline]
     pub(super) fn has_room(&mut self, index: usize) -> bool {

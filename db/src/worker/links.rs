@@ -14,6 +14,10 @@ const GREETING_NS: u64 = 10_000_000_000;
 /// How long a client may leave a frame half sent, or replies unread, without any progress.
 const STALL_NS: u64 = 30_000_000_000;
 
+/// While more are about to follow, a connection's replies wait for up to this long. A send costs
+/// several microseconds, as much as a dozen calls.
+const FLUSH_INTERVAL_NS: u64 = 300_000;
+
 const AUDIT_INTERVAL_NS: u64 = 1_000_000_000;
 
 /// A tenant's long frames may take this much memory while they arrive. Shorter ones are covered
@@ -136,18 +140,45 @@ impl Worker {
     /// Sends what waits, on this worker's connections and to other workers.
     pub(super) fn flush(&mut self) {
         self.outlet.post(&self.node);
-        if !self.outlet.to_flush.is_empty() {
-            self.tick();
+        if self.outlet.to_flush.is_empty() {
+            return;
         }
-        while let Some(slot) = self.outlet.to_flush.pop() {
-            let connection = &mut self.outlet.connections[slot];
-            connection.is_to_flush = false;
-            match connection.stream.flush() {
-                Ok(sent) => self.account_flush(slot, sent),
-                Err(_) => self.close(slot, None),
+        self.tick();
+        let mut slots = std::mem::take(&mut self.outlet.to_flush);
+        slots.retain(|&slot| {
+            let waits = self.expects_company(slot);
+            if !waits {
+                self.flush_connection(slot);
             }
+            waits
+        });
+        self.outlet.to_flush = slots;
+    }
+
+    /// Whether more replies for a connection are about to follow, and its others can still wait.
+    ///
+    /// They leave once they are half of what it has here, so the client works on one half while
+    /// the server works on the other.
+    fn expects_company(&self, slot: usize) -> bool {
+        let connection = &self.outlet.connections[slot];
+        let queued = connection
+            .last_read
+            .map_or(0, |(flow, read_ns)| self.flows.arrivals_if_since(flow, read_ns));
+        let is_less_than_half = connection.unsent_replies < queued
+            || (connection.is_to_read && connection.stream.inbox.unread() > connection.read_bytes);
+        is_less_than_half
+            && !self.is_idle
+            && self.now_ns < connection.flushed_ns + FLUSH_INTERVAL_NS
+    }
+
+    fn flush_connection(&mut self, slot: usize) {
+        let connection = &mut self.outlet.connections[slot];
+        (connection.is_to_flush, connection.flushed_ns) = (false, self.now_ns);
+        (connection.unsent_replies, connection.read_bytes) = (0, 0);
+        match connection.stream.flush() {
+            Ok(sent) => self.account_flush(slot, sent),
+            Err(_) => self.close(slot, None),
         }
-        self.flushed_at_ns = self.now_ns;
     }
 
     fn account_flush(&mut self, slot: usize, sent: usize) {

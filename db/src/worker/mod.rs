@@ -9,6 +9,7 @@ mod connection;
 mod flows;
 mod greeting;
 mod links;
+mod lookups;
 mod mail;
 mod operations;
 mod outlet;
@@ -49,9 +50,6 @@ const LANE_PATIENCE_NS: [u64; LANES] = [100_000_000, u64::MAX];
 /// How long a worker keeps polling after its last work. Waking costs a request about this much.
 const SPIN_NS: u64 = 30_000;
 
-/// While there is more to do, replies wait up to this long for others to share a system call.
-const FLUSH_INTERVAL_NS: u64 = 50_000;
-
 /// How soon a worker looks again at replies that are held at the gate.
 const GATE_INTERVAL_NS: u64 = 1_000_000;
 
@@ -82,7 +80,6 @@ pub(crate) struct Worker {
     /// The part of D that is not the carrier's.
     dispatch_cost: Cost,
     busy_at_ns: u64,
-    flushed_at_ns: u64,
     /// When to look for connections that have stalled, if any might have.
     audit_ns: Option<u64>,
     has_garbage: bool,
@@ -118,7 +115,6 @@ impl Worker {
             accesses: AccessSet::new(node.hasher.clone()),
             dispatch_cost: Cost::default(),
             busy_at_ns: 0,
-            flushed_at_ns: 0,
             audit_ns: None,
             has_garbage: false,
             is_idle: false,
@@ -154,11 +150,7 @@ impl Worker {
         let horizon_moved = self.flows.end_step(served || task_ns.is_some());
         self.share_out();
 
-        let has_more =
-            self.flows.arrivals > 0 || (!self.to_read.is_empty() && (served || horizon_moved));
-        if !has_more || self.now_ns >= self.flushed_at_ns + FLUSH_INTERVAL_NS {
-            self.flush();
-        }
+        self.flush();
         self.audit();
         self.has_garbage |= self.context.reclaim();
 

@@ -183,6 +183,7 @@ impl Worker {
         }
         let binding = session.bind(invoke.function, to.peer)?;
         let head = Head {
+            flow: session.identity.tenant.index as u32,
             route: to.route,
             placement: if binding.may_move { invoke.placement } else { Placement::Server },
             aborts: hints.aborts.min(u32::MAX.into()),
@@ -201,7 +202,7 @@ impl Worker {
         self.check_address(address)?;
         let Errand { store, turn, guard, .. } = errand;
         let probe = store.probe(address.table, address.key, guard);
-        Ok(store.read(probe, (address.table, address.key), turn, &mut self.context, guard)?)
+        Ok(store.read(&probe, (address.table, address.key), turn, &mut self.context, guard)?)
     }
 
     #[inline]

@@ -74,6 +74,7 @@ impl Outlet {
         let connection = self.connections.get_mut(peer.slot);
         let Some(connection) = connection.filter(|it| Arc::ptr_eq(&it.peer, peer)) else { return };
         write(&mut connection.stream.outbox);
+        connection.unsent_replies += 1;
         if connection.stream.outbox.pending().len() > CONGESTED_BYTES {
             peer.is_congested.store(true, Relaxed);
         }

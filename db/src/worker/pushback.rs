@@ -34,15 +34,24 @@ impl Worker {
             request_ns: task.head.binding.peer.request_ns.get(),
             invocation_ns: self.post().profile.invocation_ns.get(),
         };
-        task.is_long
-            && task.head.placement != Placement::Server
+        let (accesses, compute_ns) = (task.call.accesses(), task.call.compute_ns());
+        let may_move = task.is_long
             && task.ticket.is_none()
-            && self
-                .rules
-                .limits
-                .check(Limit::TransactionBytes, task.call.accesses().bytes())
-                .is_ok()
-            && !placement::is_worth_keeping(task.call.compute_ns(), task.records(), costs)
+            && self.rules.limits.check(Limit::TransactionBytes, accesses.bytes()).is_ok();
+        may_move
+            && match task.head.placement {
+                Placement::Asfp => !placement::is_worth_keeping(compute_ns, task.records(), costs),
+                Placement::Auto => {
+                    let lookup_ns = self.scheduler.lookup_cost.ns();
+                    !placement::is_worth_keeping(compute_ns, task.call.waits(), costs)
+                        && placement::is_worth_shipping(
+                            task.head.expected_ns,
+                            task.records(),
+                            lookup_ns,
+                        )
+                }
+                _ => false,
+            }
     }
 
     /// Whether `auto` would move a task out of a queue of `calls` calls that need `server_ns`.
@@ -166,8 +175,10 @@ impl Worker {
         }
         let arguments = SmallVec::from_slice(task.call.arguments());
         if is_new {
-            task.head.lane_share =
-                tenant.slow_lane.take(1 + arguments.len() / LANE_PLACE_BYTES, LANE_PLACES_MAX);
+            task.head.lane_share = tenant
+                .slow_lane
+                .take(1 + arguments.len() / LANE_PLACE_BYTES, LANE_PLACES_MAX)
+                .map(Box::new);
         }
         if task.head.lane_share.is_none() {
             let message =

@@ -100,8 +100,9 @@ impl Worker {
             }
         };
         let Reading { position, requests, .. } = reading;
+        let (connection, unread) = (&mut self.outlet.connections[slot], inbox.unread());
         inbox.consume(position);
-        let connection = &mut self.outlet.connections[slot];
+        connection.read_bytes += unread - inbox.unread();
         if stage != conversation.stage && conversation.stage == Stage::Trusted {
             inbox.allow(self.rules.limits.frame_bytes());
             connection.awaited_ns = None;
@@ -201,6 +202,7 @@ impl Worker {
             (reading.position, reading.requests) = (*after, reading.requests + 1);
             None
         });
+        self.outlet.connections[reading.peer.slot].last_read = flow.map(|flow| (flow, self.now_ns));
         let time_ns = self.tick();
         flow.inspect(|&flow| self.flows.charge(flow, time_ns));
         pause
@@ -275,5 +277,5 @@ fn prefetch(conversation: &Conversation, batch: &[(Envelope<'_>, Position)], gua
             _ => {}
         }
     }
-    probes.iter().for_each(|probe| probe.advance(3));
+    probes.iter_mut().for_each(|probe| probe.advance(3));
 }

@@ -1,28 +1,23 @@
 //! Running a batch of tasks interleaved, and what becomes of each.
 //!
-//! A round resumes every task until it wants a record, and then looks all those records up in
-//! stages, so that the batch's cache misses overlap instead of following each other.
+//! A round resumes every task until it wants a record, and then has those records looked up.
 
 use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_epoch::Guard;
 use rand::Rng;
-use smallvec::SmallVec;
-use splinter_sandbox::{Attempt, Observed, Step};
+use splinter_sandbox::{Attempt, Step};
 use splinter_wire::reply::Returned;
 use splinter_wire::{Failure, Rights, Version};
 
 use super::Worker;
+use super::lookups::Lookups;
 use super::task::{Need, Task, Work};
 use crate::node::Role;
-use crate::placement::BATCH;
-use crate::store::{Found, Probe, Refusal, Ticket};
+use crate::store::{Refusal, Ticket};
 
 /// After this many conflicts a call runs with reservations, and cannot lose again.
 const ABORTS_TO_ESCALATE: u64 = 4;
-
-/// How many of one task's records are looked up in a round.
-const LOOKUPS_PER_ROUND: usize = 64;
 
 impl Worker {
     /// Runs the tasks until each has ended or used up its slice, or until `end_ns`, and leaves
@@ -34,8 +29,7 @@ impl Worker {
         let mut spent_ns = 0;
         self.tick();
         while !batch.is_empty() {
-            spent_ns += self.look_up(batch, lending.as_ref());
-            spent_ns += self.compute(batch, end_ns);
+            spent_ns += self.round(batch, end_ns, lending.as_ref());
             let is_late = self.now_ns >= end_ns;
             let stays = |task: &Task| task.need == Need::Resume && !task.is_blocked && !is_late;
             if !batch.iter().all(stays) {
@@ -49,52 +43,11 @@ impl Worker {
         spent_ns
     }
 
-    /// Looks up the records that the tasks want, and returns the time that took.
-    #[inline]
-    fn look_up(&mut self, batch: &mut [Task], lending: Option<&Guard>) -> u64 {
-        let guard = &crossbeam_epoch::pin();
-        let mut probes: SmallVec<[(usize, usize, Probe<'_>); 2 * BATCH]> = SmallVec::new();
-        let mut askers = SmallVec::<[_; BATCH]>::new();
-        for Task { head, call, ticket, is_blocked, need, .. } in batch {
-            if *need != Need::Resume {
-                continue;
-            }
-            let (store, accesses) = (&head.binding.tenant().store, call.accesses());
-            for (number, entry) in accesses.wanted().take(LOOKUPS_PER_ROUND) {
-                let table = store.table(accesses.table_name(entry.table), guard);
-                probes.push((askers.len(), number, Probe::begin(table, entry.hash, guard)));
-            }
-            askers.push((store, &mut **call, ticket.as_ref().and_then(Ticket::turn), is_blocked));
-        }
-        if probes.is_empty() {
-            return 0;
-        }
-        probes.iter().for_each(|(_, _, probe)| probe.advance(2));
-        for &(asker, number, probe) in &probes {
-            let (store, call, turn, is_blocked) = &mut askers[asker];
-            let address = call.accesses().address(&call.accesses().entries()[number]);
-            match store.read(probe, (address.table, address.key), *turn, &mut self.context, guard) {
-                Ok(Found::Absent(version)) => call.observe(number, Observed::Absent(version)),
-                Ok(Found::Present(record)) if lending.is_none() => {
-                    call.observe(number, Observed::Held(record.hold()))
-                }
-                // SAFETY: `run` keeps the epoch pinned until `settle` has either cleared the call
-                // or had it hold its records.
-                Ok(Found::Present(record)) => {
-                    call.observe(number, unsafe { Observed::lent(record) })
-                }
-                Err(_) => **is_blocked = true,
-            }
-        }
-        let time_ns = self.tick();
-        self.scheduler.lookup_cost.record(time_ns, probes.len());
-        time_ns
-    }
-
-    /// Resumes each task that can run, and returns the time that took.
-    #[inline]
-    fn compute(&mut self, batch: &mut [Task], end_ns: u64) -> u64 {
-        let began_ns = self.now_ns;
+    /// Resumes each task that can run, and looks up what they then want. Returns the time taken.
+    #[inline(never)]
+    fn round(&mut self, batch: &mut [Task], end_ns: u64, lending: Option<&Guard>) -> u64 {
+        let (began_ns, guard) = (self.now_ns, &crossbeam_epoch::pin());
+        let mut lookups = Lookups::new(guard);
         for (place, task) in batch.iter_mut().enumerate() {
             if place > 0 && self.now_ns >= end_ns {
                 break;
@@ -104,7 +57,17 @@ impl Worker {
             }
             if task.need == Need::Resume && !task.is_blocked {
                 self.resume(task);
+                if task.need == Need::Resume {
+                    lookups.add(task);
+                }
             }
+        }
+        // SAFETY: `run` keeps `lending` pinned until `settle` has either cleared each call or had
+        // it hold its records.
+        let count = unsafe { lookups.finish(&mut self.context, lending) };
+        if count > 0 {
+            let time_ns = self.tick();
+            self.scheduler.lookup_cost.record(time_ns, count);
         }
         self.now_ns.saturating_sub(began_ns)
     }
@@ -144,10 +107,12 @@ impl Worker {
         let Task { head, call, .. } = task;
         let (binding, began_ns) = (&head.binding, self.now_ns);
         let slice_ns = task.slice_end_ns.saturating_sub(call.compute_ns());
+        let was_waiting = !call.accesses().unsettled().is_empty();
         let step = call.resume(&binding.extension.library, &self.rules, slice_ns, &mut self.now_ns);
         self.flows.charge(head.flow(), self.now_ns.saturating_sub(began_ns));
         task.need = match step {
-            Step::Waiting if call.compute_ns() < task.slice_end_ns => Need::Resume,
+            // One that was only asking again has made no headway, so its slice cannot be over.
+            Step::Waiting if call.compute_ns() < task.slice_end_ns || was_waiting => Need::Resume,
             Step::Waiting | Step::Yielded => Need::Slice,
             Step::Ended => Need::Commit,
             Step::Abandoned => {
@@ -192,7 +157,7 @@ impl Worker {
     /// Parks a task that holds its records. With a ticket it cannot be kept waiting for ever.
     fn block(&mut self, mut task: Task) {
         let store = &task.head.binding.tenant().store;
-        task.ticket.get_or_insert_with(|| store.ticket(task.head.arrived_ns));
+        task.ticket.get_or_insert_with(|| Box::new(store.ticket(task.head.arrived_ns)));
         task.is_blocked = false;
         self.park(Work::Task(task));
     }
@@ -201,7 +166,7 @@ impl Worker {
     fn commit(&mut self, mut task: Task, guard: &Guard) {
         let (tenant, records) = (&task.head.binding.identity.tenant, task.records());
         let (accesses, turn) =
-            (task.call.accesses_to_commit(), task.ticket.as_ref().and_then(Ticket::turn));
+            (task.call.accesses_to_commit(), task.ticket.as_deref().and_then(Ticket::turn));
         let has_writes = accesses.write_count() > 0;
         let committed = if let Err(failure) = task.head.binding.identity.require(Rights::NONE) {
             Err(Refusal::Failed(failure, Version(0)))
@@ -270,7 +235,8 @@ impl Worker {
     pub(super) fn escalate_if_losing(&self, task: &mut Task) {
         if task.head.aborts >= ABORTS_TO_ESCALATE && task.ticket.is_none() {
             task.head.binding.profile(self.index).escalated.add(1);
-            task.ticket = Some(task.head.binding.tenant().store.ticket(task.head.arrived_ns));
+            task.ticket =
+                Some(Box::new(task.head.binding.tenant().store.ticket(task.head.arrived_ns)));
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::profile::Cost;
 const FIRST_SLICE_MIN_NS: u64 = 4_000;
 const FIRST_SLICE_MAX_NS: u64 = 20_000;
 
-/// Any later slice, and so about the longest that a request waits behind a call that yields.
+/// The longest slice, and so about the longest that a request waits behind a call that yields.
 const SLICE_NS: u64 = 25_000;
 
 /// A batch that has taken this long is broken off, and what is left of it queues like old tasks.
@@ -68,7 +68,9 @@ impl Worker {
             ran_any = true;
             self.scheduler.slices_left = self.scheduler.slices_left.saturating_sub(1);
             if task.is_long {
-                task.slice_end_ns = task.call.compute_ns() + SLICE_NS;
+                // Slices grow, so that a call of a few microseconds still meets the end of a pass.
+                let spent_ns = task.call.compute_ns();
+                task.slice_end_ns = spent_ns + spent_ns.clamp(FIRST_SLICE_MIN_NS, SLICE_NS);
             }
             batch.push(task);
             self.run(&mut batch, self.now_ns + 2 * SLICE_NS);

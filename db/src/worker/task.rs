@@ -14,6 +14,8 @@ use crate::tenant::Share;
 /// What a call is, whichever attempt at it is running.
 pub(crate) struct Head {
     pub(super) binding: Arc<Binding>,
+    /// Its tenant's index.
+    pub(super) flow: u32,
     pub(super) route: Route,
     /// `Server` if the call may not move.
     pub(super) placement: Placement,
@@ -22,7 +24,7 @@ pub(crate) struct Head {
     /// The compute that it is expected to need still, as its worker's backlog counts it.
     pub(super) expected_ns: u64,
     /// Its place on a slow lane.
-    pub(super) lane_share: Option<Share>,
+    pub(super) lane_share: Option<Box<Share>>,
 }
 
 impl Head {
@@ -38,7 +40,7 @@ impl Head {
 
     #[inline]
     pub(super) fn flow(&self) -> usize {
-        self.binding.tenant().index
+        self.flow as usize
     }
 }
 
@@ -81,7 +83,7 @@ pub(crate) struct Task {
     pub(super) is_long: bool,
     /// The pass in which it was admitted.
     pub(super) pass: u64,
-    pub(super) ticket: Option<Ticket>,
+    pub(super) ticket: Option<Box<Ticket>>,
     /// It has had its ticket's turn since this attempt began, so all its reads are reserved.
     pub(super) is_reserved: bool,
 }
