@@ -8,7 +8,7 @@ use clap::builder::RangedU64ValueParser;
 use clap::{Args, Subcommand, ValueEnum, value_parser};
 use splinter_workloads::{Plan, Policy};
 
-const CLOSED_LOOP_IN_FLIGHT: usize = 256;
+const CLOSED_LOOP_IN_FLIGHT: usize = 1024;
 /// A server's default limit for one connection. Past it, calls would only wait in the client.
 const OPEN_LOOP_IN_FLIGHT: usize = 4096;
 
@@ -89,7 +89,7 @@ pub(super) struct LoadArgs {
     /// Offer this many calls a second, whatever the answers, and time each from when it was due
     #[arg(long, global = true, value_name = "R", value_parser = real(0.01..=1e9))]
     rate: Option<f64>,
-    /// The calls in flight over all client threads [default: 256; with --rate, at most 4096]
+    /// The calls in flight over all client threads [default: 1024; with --rate, at most 4096]
     #[arg(long, global = true, value_name = "N", value_parser = count(1..=1_000_000))]
     in_flight: Option<usize>,
     /// How many times to go through the placements
