@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use splinter_artifact::Artifact;
 use splinter_net::tcp::{SocketCarrier, TcpLink};
+use splinter_net::tls::Connector;
 use splinter_net::{Carrier, Link};
 use splinter_sandbox::Clock;
 use splinter_wire::{ErrorKind, Placement};
@@ -25,6 +26,13 @@ pub struct Builder {
     pub(crate) compute_threads: usize,
     embedded: Vec<Vec<u8>>,
     fetch_code: Option<bool>,
+    tls: Option<Tls>,
+}
+
+#[derive(Clone, Default)]
+struct Tls {
+    roots_pem: Option<Vec<u8>>,
+    server_name: Option<String>,
 }
 
 impl Default for Builder {
@@ -38,6 +46,7 @@ impl Default for Builder {
             compute_threads: (cores / 2).clamp(1, 4),
             embedded: Vec::new(),
             fetch_code: None,
+            tls: None,
         }
     }
 }
@@ -51,6 +60,24 @@ impl Builder {
     /// The secret to authenticate with.
     pub fn token(self, token: impl Into<String>) -> Self {
         Self { token: token.into(), ..self }
+    }
+
+    /// Connects under TLS, trusting the system's root certificates.
+    pub fn tls(mut self) -> Self {
+        self.tls.get_or_insert_default();
+        self
+    }
+
+    /// Connects under TLS, trusting only the certificates in this PEM text.
+    pub fn tls_with_roots(mut self, pem: impl Into<Vec<u8>>) -> Self {
+        self.tls.get_or_insert_default().roots_pem = Some(pem.into());
+        self
+    }
+
+    /// Connects under TLS, and expects this name in the certificate instead of the address's host.
+    pub fn tls_server_name(mut self, name: impl Into<String>) -> Self {
+        self.tls.get_or_insert_default().server_name = Some(name.into());
+        self
     }
 
     /// Where calls run. The default is [`Placement::Auto`].
@@ -117,9 +144,20 @@ impl Builder {
     pub(crate) fn dial<T>(&self, address: &str) -> Result<(Core<T>, SocketCarrier)> {
         let unreachable =
             |error| Error::new(ErrorKind::Unreachable, format!("no server at {address}: {error}"));
+        let connector = self.tls.as_ref().map(|tls| {
+            let host =
+                address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
+            Connector::new(tls.server_name.as_deref().unwrap_or(host), tls.roots_pem.as_deref())
+        });
+        let connector =
+            connector.transpose().map_err(|error| Error::new(ErrorKind::Invalid, error))?;
         let link = TcpLink::connect(address, CONNECT_TIMEOUT).map_err(unreachable)?;
+        let link: Box<dyn Link> = match connector {
+            Some(connector) => Box::new(connector.connect(link).map_err(unreachable)?),
+            None => Box::new(link),
+        };
         let mut carrier = SocketCarrier::new().map_err(unreachable)?;
-        Ok((self.core(Box::new(link), &mut carrier, Clock::real(), rand::random())?, carrier))
+        Ok((self.core(link, &mut carrier, Clock::real(), rand::random())?, carrier))
     }
 
     fn core<T>(

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use splinter_net::tls::Acceptor;
 use splinter_wire::DEFAULT_ADDRESS;
 
 use crate::settings::{Key, Origin, Settings};
@@ -37,12 +38,18 @@ pub struct Config {
     pub(crate) listen: String,
     pub(crate) settings: Settings,
     pub(crate) admin_token: Option<blake3::Hash>,
+    pub(crate) tls: Option<Acceptor>,
 }
 
 impl Config {
     /// An open server on `127.0.0.1:7450` with a worker for each core.
     pub fn new() -> Self {
-        Self { listen: DEFAULT_ADDRESS.into(), settings: Settings::default(), admin_token: None }
+        Self {
+            listen: DEFAULT_ADDRESS.into(),
+            settings: Settings::default(),
+            admin_token: None,
+            tls: None,
+        }
     }
 
     /// Listens on `HOST:PORT`. With port 0 the system picks one.
@@ -70,6 +77,14 @@ impl Config {
             }
         }
         Ok(self)
+    }
+
+    /// Takes connections only under TLS, with this PEM chain (the server's certificate first) and
+    /// this PEM key.
+    pub fn tls(self, chain_pem: &[u8], key_pem: &[u8]) -> Result<Self, StartError> {
+        let acceptor = Acceptor::new(chain_pem, key_pem)
+            .map_err(|error| StartError::Setting(error.to_string()))?;
+        Ok(Self { tls: Some(acceptor), ..self })
     }
 
     /// Makes every session authenticate, and this secret the operator's.

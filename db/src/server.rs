@@ -1,7 +1,7 @@
 //! The threads that drive a server's step machines.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener, ToSocketAddrs};
+use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -11,8 +11,9 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use rand::rngs::StdRng;
-use splinter_net::Carrier;
 use splinter_net::tcp::{SocketCarrier, TcpLink};
+use splinter_net::tls::Acceptor;
+use splinter_net::{Carrier, Link};
 use splinter_sandbox::Clock;
 
 use crate::control::{self, Build, Control, Job};
@@ -73,13 +74,14 @@ impl Server {
         }
         let (control, builds) = Control::new(node.clone());
         server.spawn("control", move |is_stopping| run_control(control, &commands, is_stopping))?;
-        let for_builds = node.clone();
+        let (for_builds, tls) = (node.clone(), config.tls.clone());
         // Nobody waits for this one: it may be in the middle of a long compilation.
         thread::Builder::new()
             .name("splinter-build".into())
             .spawn(move || run_builds(&for_builds, &builds))?;
-        server
-            .spawn("listen", move |is_stopping| accept(&node, &listener, accepting, is_stopping))?;
+        server.spawn("listen", move |is_stopping| {
+            accept(&node, &listener, tls.as_ref(), accepting, is_stopping)
+        })?;
         Ok(server)
     }
 
@@ -96,7 +98,10 @@ impl Server {
             while !is_stopping.load(SeqCst) {
                 worker.step();
             }
-        })
+        })?;
+        // Nobody waits for a lane, whose call may have seconds to go.
+        self.threads.pop_if(|_| matches!(role, Role::Lane(_)));
+        Ok(())
     }
 
     fn spawn(
@@ -120,7 +125,7 @@ impl Server {
         self.address
     }
 
-    /// Closes every connection and waits for the server's threads. Unfinished calls have no effect.
+    /// Closes every connection, and drops the calls that are unfinished.
     pub fn stop(self) {}
 }
 
@@ -159,13 +164,14 @@ fn listen(config: &Config) -> io::Result<TcpListener> {
 fn accept(
     node: &Node,
     listener: &TcpListener,
+    tls: Option<&Acceptor>,
     mut carrier: SocketCarrier,
     is_stopping: &AtomicBool,
 ) {
     while !is_stopping.load(SeqCst) {
         match listener.accept() {
             // A socket that cannot be set up has been reset already.
-            Ok((socket, _)) => drop(TcpLink::new(socket).map(|link| node.admit(Box::new(link)))),
+            Ok((socket, _)) => drop(link(socket, tls).map(|link| node.admit(link))),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 carrier.poll(None, &mut |_, _| {})
             }
@@ -175,6 +181,14 @@ fn accept(
             }
         }
     }
+}
+
+fn link(socket: TcpStream, tls: Option<&Acceptor>) -> io::Result<Box<dyn Link>> {
+    let link = TcpLink::new(socket)?;
+    Ok(match tls {
+        Some(tls) => Box::new(tls.accept(link)?),
+        None => Box::new(link),
+    })
 }
 
 fn run_control(mut control: Control, commands: &Receiver<Job>, is_stopping: &AtomicBool) {

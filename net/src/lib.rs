@@ -8,6 +8,7 @@
 pub mod memory;
 mod stream;
 pub mod tcp;
+pub mod tls;
 
 use std::io;
 use std::os::fd::BorrowedFd;
@@ -32,6 +33,16 @@ pub trait Link: Send {
 
     /// Writes the start of `bytes`, and returns how many it took.
     fn send(&mut self, bytes: &[u8]) -> io::Result<usize>;
+
+    /// Whether it has bytes of its own to send, which only [`Link::flush`] will.
+    fn has_unsent(&self) -> bool {
+        false
+    }
+
+    /// Sends all of those.
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
 
     /// Whether the other end is who it should be and nobody between can change the bytes.
     fn is_private(&self) -> bool;

@@ -68,16 +68,18 @@ impl Stream {
         Ok(0)
     }
 
+    /// Whether anything waits to leave.
+    #[inline]
+    pub fn has_unsent(&self) -> bool {
+        !self.outbox.pending().is_empty() || self.link.has_unsent()
+    }
+
     /// Sends as much of the outbox as the link takes, and returns how many bytes that was.
     pub fn flush(&mut self) -> io::Result<usize> {
         let mut total = 0;
-        while self.readiness.writable && !self.outbox.pending().is_empty() {
-            match self.link.send(self.outbox.pending()) {
-                Ok(0) => return Err(ErrorKind::WriteZero.into()),
-                Ok(len) => {
-                    self.outbox.sent(len);
-                    total += len;
-                }
+        while self.readiness.writable && self.has_unsent() {
+            match self.send_some() {
+                Ok(len) => total += len,
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
                     self.readiness.writable = false;
                 }
@@ -86,5 +88,14 @@ impl Stream {
             }
         }
         Ok(total)
+    }
+
+    fn send_some(&mut self) -> io::Result<usize> {
+        if self.outbox.pending().is_empty() {
+            return self.link.flush().map(|()| 0);
+        }
+        let len = self.link.send(self.outbox.pending())?;
+        self.outbox.sent(len);
+        if len == 0 { Err(ErrorKind::WriteZero.into()) } else { Ok(len) }
     }
 }

@@ -18,7 +18,7 @@ const EVENTS_PER_POLL: usize = 256;
 /// A TCP connection.
 #[derive(Debug)]
 pub struct TcpLink {
-    socket: TcpStream,
+    pub(crate) socket: TcpStream,
     is_loopback: bool,
 }
 

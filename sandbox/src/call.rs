@@ -8,7 +8,7 @@ use crate::guard::{self, Fault};
 use crate::heap::Heap;
 use crate::host::{Holdings, Running};
 use crate::signals::UNWATCHED_NS_MAX;
-use crate::{AccessSet, Clock, KeyHasher, Library, Observed};
+use crate::{AccessSet, Clock, KeyHasher, Library, Observed, thread_cpu_ns};
 
 /// A function's own message is cut to this length.
 const MESSAGE_BYTES_MAX: usize = 16 << 10;
@@ -34,6 +34,9 @@ pub struct Rules {
     pub clock: Clock,
     /// How much CPU time a call may use without yielding before it is [`Step::Abandoned`].
     pub patience_ns: u64,
+    /// Whether the thread is often kept from running, so that compute must be read from its CPU
+    /// clock. That costs about two microseconds at each switch.
+    pub is_background: bool,
 }
 
 /// Where [`Call::resume`] left a call.
@@ -153,7 +156,7 @@ impl Call {
     ///
     /// `now_ns` is the time of the clock in `rules`, and is brought up to date. Passing it from
     /// one call to the next costs one clock reading for each switch.
-    #[inline]
+    #[inline(always)]
     pub fn resume(
         &mut self,
         library: &Library,
@@ -178,6 +181,7 @@ impl Call {
             yielded: false,
             payload: Range::of(&[]),
         };
+        let cpu_ns = (rules.is_background && rules.clock.is_real()).then(thread_cpu_ns);
         let ran = guard::with(|guard| {
             guard.prepare(rules.limits[Limit::StackBytes] as usize).map_err(Fault::from)?;
             let patience_ns = rules.patience_ns.min(cpu_left_ns);
@@ -187,7 +191,7 @@ impl Call {
             running.check_size().map(|()| task)
         });
         let (yielded, payload) = (running.yielded, running.payload);
-        self.charge(&rules.clock, now_ns);
+        self.charge(&rules.clock, now_ns, cpu_ns);
         let failure = match ran {
             Ok(0) => {
                 self.progress = Progress::Returned(payload);
@@ -216,11 +220,13 @@ impl Call {
     }
 
     #[inline]
-    fn charge(&mut self, clock: &Clock, now_ns: &mut u64) {
+    fn charge(&mut self, clock: &Clock, now_ns: &mut u64, cpu_before_ns: Option<u64>) {
         let began_ns = std::mem::replace(now_ns, clock.now_ns());
         let mut elapsed_ns = now_ns.saturating_sub(began_ns);
         // Time in which the thread was not running is not the call's.
-        if elapsed_ns > UNWATCHED_NS_MAX {
+        if let Some(before_ns) = cpu_before_ns {
+            elapsed_ns = elapsed_ns.min(thread_cpu_ns() - before_ns);
+        } else if elapsed_ns > UNWATCHED_NS_MAX {
             elapsed_ns = elapsed_ns.min(guard::with(|guard| guard.watched_ns()) + UNWATCHED_NS_MAX);
         }
         self.compute_ns += elapsed_ns;

@@ -48,6 +48,10 @@ impl Clock {
         Self(Source::Virtual(time))
     }
 
+    pub(crate) fn is_real(&self) -> bool {
+        matches!(self.0, Source::Real { .. })
+    }
+
     /// Nanoseconds since the clock was made. Clones agree with each other.
     #[inline]
     pub fn now_ns(&self) -> u64 {

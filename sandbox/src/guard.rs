@@ -202,16 +202,28 @@ impl Guard {
         let text = self.text_start.load(Relaxed)..self.text_end.load(Relaxed);
         let in_guest = text.contains(&arch::program_counter(context));
         if in_guest {
-            self.fault.set(Some(fault));
-            // SAFETY: the thread is inside the guest, so nothing else is using the switch.
-            arch::escape_after_signal(context, unsafe { (*self.switch.get()).host_stack });
+            self.end_after_signal(context, fault);
         }
         in_guest
     }
 
-    /// Whether `address` is in this thread's region.
-    pub(crate) fn is_stack(&self, address: usize) -> bool {
-        address & !(REGION_BYTES - 1) == self.region.get()
+    /// In a signal handler: ends the call if a fault at `address` is its stack overflowing.
+    ///
+    /// A guest can use the reserve up and then call its host, so the fault may be in host code.
+    /// That code has not got past `check`, and so holds nothing.
+    pub(crate) fn overflow(&self, context: &mut libc::ucontext_t, address: usize) -> bool {
+        let is_ours =
+            self.text_end.load(Relaxed) != 0 && address & !(REGION_BYTES - 1) == self.region.get();
+        if is_ours {
+            self.end_after_signal(context, Limit::StackBytes.into());
+        }
+        is_ours
+    }
+
+    fn end_after_signal(&self, context: &mut libc::ucontext_t, fault: Fault) {
+        self.fault.set(Some(fault));
+        // SAFETY: the thread is inside `enter`, so nothing else is using the switch.
+        arch::escape_after_signal(context, unsafe { (*self.switch.get()).host_stack });
     }
 
     /// In a signal handler: the thread's CPU clock has reached `cpu_ns`.

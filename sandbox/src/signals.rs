@@ -10,8 +10,6 @@ use std::mem::zeroed;
 use std::ptr;
 use std::sync::{Once, OnceLock};
 
-use splinter_wire::Limit;
-
 use crate::guard::{self, Fault};
 use crate::thread_cpu_ns;
 
@@ -61,9 +59,7 @@ unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: 
                 guard.tick(context, thread_cpu_ns());
                 true
             }
-            libc::SIGSEGV if info.si_code > 0 && guard.is_stack(info.si_addr().addr()) => {
-                guard.abandon(context, Limit::StackBytes.into())
-            }
+            libc::SIGSEGV if info.si_code > 0 => guard.overflow(context, info.si_addr().addr()),
             libc::SIGILL if info.si_code > 0 => guard.abandon(context, Fault::Trapped),
             _ => false,
         }

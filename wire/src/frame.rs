@@ -93,13 +93,6 @@ impl Inbox {
         self.filled - self.read.offset
     }
 
-    /// The session of the frame that is arriving, when [`Inbox::next`] finds no message.
-    pub fn arriving_for(&self) -> Option<SessionId> {
-        let [_, _, _, _, session @ ..] =
-            *self.buffer[self.read.offset..self.filled].first_chunk::<FRAME_HEADER>()?;
-        Some(SessionId(u32::from_le_bytes(session)))
-    }
-
     /// Room for more bytes. Call it only when [`Inbox::next`] finds no message, which bounds the
     /// buffer by the longest frame.
     pub fn spare(&mut self) -> &mut [u8] {

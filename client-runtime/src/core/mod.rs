@@ -132,7 +132,7 @@ impl<T> Core<T> {
         Self {
             stream,
             now_ns: clock.now_ns(),
-            rules: Rules { limits, clock, patience_ns: u64::MAX },
+            rules: Rules { limits, clock, patience_ns: u64::MAX, is_background: false },
             jobs: Jobs::new(KeyHasher::new(random.random())),
             random,
             broken: None,
@@ -292,7 +292,7 @@ impl<T> Core<T> {
             return;
         }
         self.send_queued();
-        if !self.stream.outbox.pending().is_empty() {
+        if self.stream.has_unsent() {
             self.report_backlog();
             if let Err(error) = self.stream.flush() {
                 self.lose_connection(error);
@@ -302,7 +302,9 @@ impl<T> Core<T> {
 
     fn lose_connection(&mut self, cause: impl std::fmt::Display) {
         if !self.is_welcome {
-            let message = format!("the other end does not answer as a Splinter server: {cause}");
+            let message = format!(
+                "no Splinter server answered: {cause}. Check the address, and that both ends use TLS or neither"
+            );
             return self.break_off(&Error::new(ErrorKind::Unreachable, message));
         }
         let message = format!("the connection to the server was lost: {cause}");

@@ -18,6 +18,9 @@ use super::{Context, Found, Store, Table, Tables, Turn};
 /// What a record counts against the quota beside its own allocation: its share of a bucket.
 const SLOT_BYTES: i64 = 24;
 
+/// A commit with more writes than this makes room for them first.
+const UNPLANNED_WRITES_MAX: usize = 128;
+
 /// A transaction took effect, or had no writes and saw a consistent state.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Committed {
@@ -195,6 +198,9 @@ impl<'a, 'g> Commit<'a, 'g> {
         if self.tables.iter().any(Option::is_none) {
             self.add_tables(reads_as_of_ms)?;
         }
+        if self.accesses.write_count() > UNPLANNED_WRITES_MAX {
+            self.make_room();
+        }
         self.latch(latch_reads)?;
         let written = self.accesses.entries().iter().filter(|entry| entry.is_written());
         if turn.is_none() && self.store.reservations.cover_any(written.map(|entry| entry.hash)) {
@@ -225,6 +231,29 @@ impl<'a, 'g> Commit<'a, 'g> {
             |failure| Setback::Refused(Refusal::Failed(failure, seen)),
             |()| Setback::Outdated,
         ))
+    }
+
+    /// Grows the tables before a large commit, whose new keys would otherwise form long chains.
+    #[cold]
+    fn make_room(&self) {
+        let (mut new_hashes, mut growth_bytes) = (vec![Vec::new(); self.tables.len()], 0);
+        for entry in self.accesses.entries().iter().filter(|entry| entry.is_written()) {
+            let Some(table) = self.tables[entry.table as usize] else { continue };
+            let old = table.find(entry.hash, self.accesses.key(entry), self.guard).record();
+            growth_bytes -= footprint(old);
+            if let Update::Put(record) = entry.update() {
+                growth_bytes += footprint(Some(record.get()));
+                new_hashes[entry.table as usize].extend(old.is_none().then_some(entry.hash));
+            }
+        }
+        // A commit that is about to be refused must not leave larger tables behind.
+        if !self.store.quota.has_room_for(growth_bytes) {
+            return;
+        }
+        for (table, mut hashes) in self.tables.iter().zip(new_hashes) {
+            hashes.sort_unstable();
+            table.inspect(|table| table.make_room(&hashes, &self.store.hasher, self.guard));
+        }
     }
 
     #[inline]

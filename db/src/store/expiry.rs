@@ -95,10 +95,11 @@ impl Store {
     pub(crate) fn sweep(&self, sweep: &mut Sweep, context: &mut Context, guard: &Guard) -> bool {
         for _ in 0..SKIPS_PER_STEP {
             let Some((name, table)) = sweep.tables.last() else { return false };
-            let segment = table.segment(sweep.cursor, guard);
+            let mut segment = table.segment(sweep.cursor, guard);
             let mut soonest_ms = segment.counts().expiry_ms.load(SeqCst);
             let is_due = soonest_ms <= context.now_ms;
             if is_due {
+                segment = table.settled_segment(sweep.cursor, guard);
                 // Cleared first, so that what a writer notes during the walk is kept.
                 segment.counts().expiry_ms.swap(NEVER, SeqCst);
                 let now_ms = context.now_ms;

@@ -54,22 +54,28 @@ pub(crate) struct Context {
     pub(crate) log: Box<dyn Log>,
     /// Records that have left their tables, and that other threads may still be reading.
     retired: Vec<Record>,
+    /// Each batch of them that has not been freed holds a count of this.
+    unfreed: Arc<()>,
 }
 
 impl Context {
     pub(crate) fn new(log: Box<dyn Log>) -> Self {
-        Self { now_ms: 0, log, retired: Vec::new() }
+        Self { now_ms: 0, log, retired: Vec::new(), unfreed: Arc::default() }
     }
 
-    /// Has the retired records freed once no thread can see them. Tells whether there were any.
-    pub(crate) fn reclaim(&mut self) -> bool {
-        if self.retired.is_empty() {
-            return false;
+    /// Has the retired records freed once no thread can see them.
+    pub(crate) fn reclaim(&mut self) {
+        if !self.retired.is_empty() {
+            let (guard, batch) =
+                (crossbeam_epoch::pin(), (std::mem::take(&mut self.retired), self.unfreed.clone()));
+            guard.defer(move || drop(batch));
+            guard.flush();
         }
-        let (guard, retired) = (crossbeam_epoch::pin(), std::mem::take(&mut self.retired));
-        guard.defer(move || drop(retired));
-        guard.flush();
-        true
+    }
+
+    /// Epochs advance only when someone asks, so an idle thread must until this is false.
+    pub(crate) fn has_garbage(&self) -> bool {
+        Arc::strong_count(&self.unfreed) > 1
     }
 }
 

@@ -31,6 +31,11 @@ impl Quota {
         })
     }
 
+    pub(crate) fn has_room_for(&self, change_bytes: i64) -> bool {
+        change_bytes <= 0
+            || self.limit().is_none_or(|limit| self.used() + change_bytes as u64 <= limit)
+    }
+
     /// Takes back a charge for something that did not happen.
     pub(crate) fn refund(&self, change_bytes: i64) {
         self.used_bytes.fetch_sub(change_bytes as u64, Relaxed);

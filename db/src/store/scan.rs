@@ -1,13 +1,10 @@
 //! Reading a table a page at a time, in the order of its keys' hashes.
 
 use crossbeam_epoch::Guard;
-use crossbeam_utils::Backoff;
 use splinter_sandbox::RecordRef;
 use splinter_wire::Version;
 
-use super::bucket::Unsettled;
-use super::table::Segment;
-use super::{Context, NotYet, Store, Table};
+use super::{Context, NotYet, Store};
 
 /// A page ends with the record that takes it past this size.
 const PAGE_BYTES: usize = 256 << 10;
@@ -31,7 +28,7 @@ impl Store {
         guard: &'g Guard,
     ) -> Result<Page<'g>, NotYet> {
         let Some(table) = self.table(name, guard) else { return Ok(Page::default()) };
-        let segment = settled_segment(table, cursor, guard);
+        let segment = table.settled_segment(cursor, guard);
         let hashed =
             segment.records().into_iter().map(|record| (self.hasher.hash(record.key()), record));
         let mut found: Vec<_> = hashed.filter(|(hash, _)| *hash >= cursor).collect();
@@ -61,22 +58,5 @@ impl Store {
         let shown = page.records.iter().map(|record| record.version());
         page.version = deleted.chain(shown).max().unwrap_or_default();
         Ok(page)
-    }
-}
-
-/// The segment of `hash`, once every write that began before this call is in it.
-fn settled_segment<'g>(table: &'g Table, hash: u64, guard: &'g Guard) -> &'g Segment {
-    'again: loop {
-        let segment = table.segment(hash, guard);
-        for bucket in segment.buckets() {
-            let backoff = Backoff::new();
-            while let Err(unsettled) = bucket.settled() {
-                if unsettled == Unsettled::Moved {
-                    continue 'again;
-                }
-                backoff.snooze();
-            }
-        }
-        return segment;
     }
 }

@@ -16,7 +16,7 @@ use crossbeam_utils::Backoff;
 use parking_lot::Mutex;
 use splinter_sandbox::{KeyHasher, NEVER, Record, RecordRef, prefetch};
 
-use super::bucket::{Bucket, Found, Latch};
+use super::bucket::{Bucket, Found, Latch, Unsettled};
 
 const BUCKETS_MIN: usize = 8;
 const BUCKETS_MAX: usize = 256;
@@ -73,7 +73,13 @@ impl Segment {
 
     #[inline]
     pub(super) fn is_full(&self) -> bool {
-        self.counts.records.load(Relaxed) > LOAD_MAX * self.buckets.len()
+        self.must_grow_for(0)
+    }
+
+    #[inline]
+    fn must_grow_for(&self, more: usize) -> bool {
+        self.counts.records.load(Relaxed) + more > LOAD_MAX * self.buckets.len()
+            && self.depth < DEPTH_MAX
     }
 
     /// The first hash beyond the segment that covers `hash`, unless it is the last segment.
@@ -157,6 +163,26 @@ impl Table {
         }
     }
 
+    /// The segment of `hash`, once every write that began before this call is in it.
+    ///
+    /// Only then may its records be walked. A segment that is being replaced still points to
+    /// records that writers of its heirs may have retired before this guard was pinned.
+    pub(super) fn settled_segment<'g>(&'g self, hash: u64, guard: &'g Guard) -> &'g Segment {
+        'again: loop {
+            let segment = self.segment(hash, guard);
+            for bucket in &segment.buckets {
+                let backoff = Backoff::new();
+                while let Err(unsettled) = bucket.settled() {
+                    if unsettled == Unsettled::Moved {
+                        continue 'again;
+                    }
+                    backoff.snooze();
+                }
+            }
+            return segment;
+        }
+    }
+
     /// The segments in the order of their hashes.
     pub(super) fn segments<'g>(&'g self, guard: &'g Guard) -> impl Iterator<Item = &'g Segment> {
         let mut next = Some(0);
@@ -189,9 +215,28 @@ impl Table {
         // Whoever is growing the table now will be followed by the next writer to find it full.
         let Some(_growing) = self.growing.try_lock() else { return };
         let old = self.segment(hash, guard);
-        if !old.is_full() || old.depth == DEPTH_MAX {
-            return;
+        if old.is_full() {
+            self.replace(hash, old, hasher, guard);
         }
+    }
+
+    /// Grows the table to take new keys with these sorted hashes. The caller holds no latch.
+    pub(super) fn make_room(&self, mut hashes: &[u64], hasher: &KeyHasher, guard: &Guard) {
+        let _growing = self.growing.lock();
+        while let Some(&first) = hashes.first() {
+            let segment = self.segment(first, guard);
+            let more =
+                hashes.partition_point(|&hash| segment.end(first).is_none_or(|end| hash < end));
+            if segment.must_grow_for(more) {
+                self.replace(first, segment, hasher, guard);
+            } else {
+                hashes = &hashes[more..];
+            }
+        }
+    }
+
+    /// Doubles or splits a segment. The caller holds `growing`.
+    fn replace(&self, hash: u64, old: &Segment, hasher: &KeyHasher, guard: &Guard) {
         let latch = |bucket| Bucket::latch(bucket).expect("only the grower moves buckets");
         let latches: Vec<Latch<'_>> = old.buckets.iter().map(latch).collect();
         let heirs = match old.buckets.len() {

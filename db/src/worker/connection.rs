@@ -9,6 +9,7 @@ use splinter_net::Stream;
 use splinter_wire::request::{Backlog, Code};
 use splinter_wire::{ErrorKind, Failure, Rights, SessionId};
 
+use super::task::Arrival;
 use crate::extension::Extension;
 use crate::profile::{Cost, FunctionProfile, Gauge};
 use crate::registry::Identity;
@@ -75,11 +76,28 @@ pub(super) struct Conversation {
     /// Whether the client can load this server's libraries.
     pub(super) runs_code: bool,
     pub(super) sessions: HashMap<SessionId, Session>,
+    /// The last session to have been opened, among those that are open.
+    pub(super) newest: SessionId,
+}
+
+impl Conversation {
+    /// The tenant that pays for what the connection costs as a whole.
+    pub(super) fn tenant(&self) -> Option<&Tenant> {
+        self.sessions.get(&self.newest).map(|session| &*session.identity.tenant)
+    }
+
+    /// Ends the sessions that `ends` picks.
+    pub(super) fn end_sessions(&mut self, mut ends: impl FnMut(SessionId, &mut Session) -> bool) {
+        self.sessions.retain(|id, session| !ends(*id, session));
+        if !self.sessions.contains_key(&self.newest) {
+            self.newest = self.sessions.keys().copied().max_by_key(|id| id.0).unwrap_or_default();
+        }
+    }
 }
 
 impl Default for Conversation {
     fn default() -> Self {
-        Self { stage: Stage::New, runs_code: false, sessions: HashMap::new() }
+        Self { stage: Stage::New, runs_code: false, sessions: HashMap::new(), newest: SessionId(0) }
     }
 }
 
@@ -117,6 +135,10 @@ pub(super) struct Connection {
     pub(super) clogged_ns: Option<u64>,
     /// The memory of a long frame that is still arriving.
     pub(super) arriving: Option<Share>,
+    /// The memory of its unsent replies, and of the calls that wait for those to be read.
+    pub(super) leaving: Option<Share>,
+    pub(super) held_back: Vec<Arrival>,
+    pub(super) held_back_bytes: usize,
     /// The carrier's part of D, and the time and requests since that was last brought up to date.
     pub(super) carrier_cost: Cost,
     pub(super) carrier_ns: u64,
@@ -139,6 +161,9 @@ impl Connection {
             awaited_ns: None,
             clogged_ns: None,
             arriving: None,
+            leaving: None,
+            held_back: Vec::new(),
+            held_back_bytes: 0,
             carrier_cost: Cost::default(),
             carrier_ns: 0,
             requests: 0,

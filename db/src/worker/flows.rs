@@ -37,6 +37,8 @@ pub(super) struct Flows {
     horizon_ns: u64,
     /// The least used of the flows that were passed over since the horizon was last looked at.
     passed_over_ns: Option<u64>,
+    /// A flow before the horizon has been served since then.
+    has_served: bool,
     pub(super) arrivals: usize,
     pub(super) tasks: usize,
     /// S: the compute that all of them are expected to need.
@@ -57,7 +59,16 @@ impl Flows {
         // A flow that was quiet has saved up at most one quantum.
         let floor_ns = self.horizon_ns.saturating_sub(QUANTUM_NS);
         let flow = self.flow(index);
-        flow.used_ns = flow.used_ns.max(floor_ns) + time_ns;
+        let used_ns = flow.used_ns;
+        flow.used_ns = used_ns.max(floor_ns) + time_ns;
+        self.has_served |= used_ns <= self.horizon_ns;
+    }
+
+    /// Charges for work that is done whether or not the flow may be served.
+    pub(super) fn charge_aside(&mut self, index: usize, time_ns: u64) {
+        let has_served = self.has_served;
+        self.charge(index, time_ns);
+        self.has_served = has_served;
     }
 
     /// Whether a flow that has something to do may be served now.
@@ -73,7 +84,8 @@ impl Flows {
 
     /// Ends a step. Moves the horizon if all that there was to do lay beyond it, and says so.
     #[inline]
-    pub(super) fn end_step(&mut self, served_any: bool) -> bool {
+    pub(super) fn end_step(&mut self) -> bool {
+        let served_any = std::mem::take(&mut self.has_served);
         let least_ns = self.passed_over_ns.take().filter(|_| !served_any);
         least_ns.inspect(|least_ns| self.horizon_ns = least_ns + QUANTUM_NS).is_some()
     }
@@ -183,6 +195,12 @@ impl Flows {
             }
         }
         None
+    }
+
+    /// A task that holds reservations, whether or not its flow may be served.
+    pub(super) fn take_reserved(&mut self) -> Option<Task> {
+        let mut is_found = false;
+        self.extract_tasks(|task| task.is_reserved && !std::mem::replace(&mut is_found, true)).pop()
     }
 
     /// Every task, in an order that holds until the queues next change.

@@ -89,7 +89,7 @@ impl Worker {
         conversation
             .sessions
             .insert(to.route.session, Session::new(identity, conversation.runs_code, share));
-        conversation.stage = Stage::Trusted;
+        (conversation.stage, conversation.newest) = (Stage::Trusted, to.route.session);
         Ok(())
     }
 }

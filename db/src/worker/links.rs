@@ -5,8 +5,11 @@ use std::time::Duration;
 
 use splinter_wire::{ErrorKind, Failure, Hints, Route};
 
-use super::connection::{CONGESTED_BYTES, Connection, Handover, Peer, Stage};
+use super::connection::{CONGESTED_BYTES, Connection, Conversation, Handover, Peer, Stage};
+use super::task::Arrival;
 use super::{Mail, Worker};
+use crate::registry::ended_session;
+use crate::tenant::Share;
 
 /// How long a client has to authenticate.
 const GREETING_NS: u64 = 10_000_000_000;
@@ -20,10 +23,11 @@ const FLUSH_INTERVAL_NS: u64 = 300_000;
 
 const AUDIT_INTERVAL_NS: u64 = 1_000_000_000;
 
-/// A tenant's long frames may take this much memory while they arrive. Shorter ones are covered
-/// by the limit on connections.
-const ARRIVING_BYTES_MAX: usize = 256 << 20;
-const LONG_FRAME_BYTES: usize = 256 << 10;
+/// The memory that a tenant's connections may take together, with long frames that are arriving,
+/// replies that their clients have not read, and the calls held back behind those. A connection
+/// that wants more is closed. Small amounts are covered by the limit on connections.
+const BUFFERED_BYTES_MAX: usize = 256 << 20;
+const UNCOUNTED_BYTES: usize = 256 << 10;
 
 impl Worker {
     pub(super) fn poll_carrier(&mut self, wait: Option<Duration>) {
@@ -36,8 +40,9 @@ impl Worker {
             {
                 to_read.push_back(slot);
             }
-            let has_unsent = !connection.stream.outbox.pending().is_empty();
-            if has_unsent && !std::mem::replace(&mut connection.is_to_flush, true) {
+            if connection.stream.has_unsent()
+                && !std::mem::replace(&mut connection.is_to_flush, true)
+            {
                 outlet.to_flush.push(slot);
             }
         });
@@ -86,11 +91,7 @@ impl Worker {
     pub(super) fn hand_over(&mut self, slot: usize) {
         let Connection { stream, conversation, mut shares, .. } = self.remove(slot);
         let workers = self.node.workers();
-        let tenant = conversation
-            .sessions
-            .values()
-            .next()
-            .map_or(0, |session| session.identity.tenant.index);
+        let tenant = conversation.tenant().map_or(0, |tenant| tenant.index);
         let from_home = workers.iter().cycle().skip(tenant % workers.len()).take(workers.len());
         let post = from_home.min_by_key(|post| post.connections.used()).expect("there is a worker");
         shares.extend(post.connections.take(1, usize::MAX));
@@ -103,13 +104,25 @@ impl Worker {
             return Ok(false);
         }
         let received = self.outlet.connections[slot].stream.receive().map_err(|_| None)?;
-        let time_ns = self.tick();
+        self.charge_carrier(slot);
         let connection = &mut self.outlet.connections[slot];
-        connection.carrier_ns += time_ns;
         if received > 0 && connection.conversation.stage == Stage::Trusted {
             connection.awaited_ns = None;
         }
         Ok(received > 0)
+    }
+
+    /// Counts the time since the last tick as the carrier's, for D and for the tenant's share.
+    fn charge_carrier(&mut self, slot: usize) {
+        let time_ns = self.tick();
+        let connection = &mut self.outlet.connections[slot];
+        connection.carrier_ns += time_ns;
+        let last = connection.last_read.map(|(flow, _)| flow);
+        if let Some(flow) =
+            last.or_else(|| connection.conversation.tenant().map(|tenant| tenant.index))
+        {
+            self.flows.charge_aside(flow, time_ns);
+        }
     }
 
     /// Accounts for the start of a frame that is left when a connection's requests run out.
@@ -122,18 +135,7 @@ impl Worker {
         }
         connection.awaited_ns.get_or_insert(self.now_ns);
         self.audit_ns.get_or_insert(self.now_ns + AUDIT_INTERVAL_NS);
-        if unread > LONG_FRAME_BYTES {
-            let session = connection.stream.inbox.arriving_for();
-            let session =
-                session.and_then(|session| connection.conversation.sessions.get(&session));
-            let tenant =
-                &session.ok_or_else(|| Some(crate::registry::ended_session()))?.identity.tenant;
-            let most = ARRIVING_BYTES_MAX.max(2 * self.rules.limits.frame_bytes());
-            let message = "too many of the tenant's long requests are arriving at once";
-            let share = tenant.arriving_bytes.take(unread, most);
-            connection.arriving =
-                Some(share.ok_or_else(|| Failure::new(ErrorKind::Overloaded, message))?);
-        }
+        connection.arriving = buffer_share(&connection.conversation, unread)?;
         Ok(())
     }
 
@@ -175,14 +177,28 @@ impl Worker {
         let connection = &mut self.outlet.connections[slot];
         (connection.is_to_flush, connection.flushed_ns) = (false, self.now_ns);
         (connection.unsent_replies, connection.read_bytes) = (0, 0);
-        match connection.stream.flush() {
-            Ok(sent) => self.account_flush(slot, sent),
-            Err(_) => self.close(slot, None),
+        let Ok(sent) = connection.stream.flush() else { return self.close(slot, None) };
+        self.measure_carrier(slot);
+        if let Err(reason) = self.account_unsent(slot, sent) {
+            self.close(slot, Some(reason));
         }
     }
 
-    fn account_flush(&mut self, slot: usize, sent: usize) {
-        let time_ns = self.tick();
+    /// Brings D up to date for a connection that has just been flushed.
+    fn measure_carrier(&mut self, slot: usize) {
+        self.charge_carrier(slot);
+        let Connection { carrier_cost, carrier_ns, requests, peer, .. } =
+            &mut self.outlet.connections[slot];
+        if *requests > 0 {
+            carrier_cost.record(std::mem::take(carrier_ns), std::mem::take(requests));
+            let request_ns = carrier_cost.ns() + self.dispatch_cost.ns();
+            peer.request_ns.set(request_ns);
+            self.post().profile.request_ns.set(request_ns);
+        }
+    }
+
+    /// Accounts for what a flush has left, and lets a connection that has caught up go on.
+    fn account_unsent(&mut self, slot: usize, sent: usize) -> Result<(), Failure> {
         let connection = &mut self.outlet.connections[slot];
         let unsent = connection.stream.outbox.pending().len();
         if unsent == 0 || sent > 0 {
@@ -195,21 +211,31 @@ impl Worker {
         let is_congested = &connection.peer.is_congested;
         if unsent <= CONGESTED_BYTES && is_congested.load(Relaxed) {
             is_congested.store(false, Relaxed);
+            // There is work again, so the worker must not go to sleep.
             self.busy_at_ns = self.now_ns;
             if !std::mem::replace(&mut connection.is_to_read, true) {
                 self.to_read.push_back(slot);
             }
+            connection.held_back_bytes = 0;
+            std::mem::take(&mut connection.held_back)
+                .into_iter()
+                .for_each(|call| self.flows.push_arrival(call));
         }
-        connection.carrier_ns += time_ns;
-        if connection.requests > 0 {
-            let (time_ns, requests) = (
-                std::mem::take(&mut connection.carrier_ns),
-                std::mem::take(&mut connection.requests),
-            );
-            connection.carrier_cost.record(time_ns, requests);
-            let request_ns = connection.carrier_cost.ns() + self.dispatch_cost.ns();
-            connection.peer.request_ns.set(request_ns);
-            self.post().profile.request_ns.set(request_ns);
+        connection.leaving = None;
+        connection.leaving =
+            buffer_share(&connection.conversation, unsent + connection.held_back_bytes)?;
+        Ok(())
+    }
+
+    /// Keeps a call from starting while its client, which this worker serves, is behind with
+    /// reading. It then takes no room from its tenant's other clients.
+    pub(super) fn hold_back(&mut self, call: Arrival) {
+        let slot = call.head.binding.peer.slot;
+        let connection = &mut self.outlet.connections[slot];
+        connection.held_back_bytes += call.bytes();
+        connection.held_back.push(call);
+        if !std::mem::replace(&mut connection.is_to_flush, true) {
+            self.outlet.to_flush.push(slot);
         }
     }
 
@@ -248,9 +274,10 @@ impl Worker {
     pub(super) fn purge(&mut self) {
         let slots: Vec<_> = self.outlet.connections.iter().map(|(slot, _)| slot).collect();
         for slot in slots {
-            let sessions = &mut self.outlet.connections[slot].conversation.sessions;
-            sessions.retain(|_, session| session.identity.is_valid());
-            sessions.values_mut().for_each(|session| session.refresh());
+            self.outlet.connections[slot].conversation.end_sessions(|_, session| {
+                session.refresh();
+                !session.identity.is_valid()
+            });
             self.lapse_if_unused(slot);
         }
     }
@@ -264,4 +291,15 @@ impl Worker {
             self.audit_ns.get_or_insert(self.now_ns + AUDIT_INTERVAL_NS);
         }
     }
+}
+
+/// Counts a connection's buffer against its tenant.
+fn buffer_share(conversation: &Conversation, bytes: usize) -> Result<Option<Share>, Failure> {
+    if bytes <= UNCOUNTED_BYTES {
+        return Ok(None);
+    }
+    let tenant = conversation.tenant().ok_or_else(ended_session)?;
+    let message = "the tenant's connections have too much half sent or unread";
+    let share = tenant.buffered_bytes.take(bytes, BUFFERED_BYTES_MAX);
+    share.map(Some).ok_or_else(|| Failure::new(ErrorKind::Overloaded, message))
 }

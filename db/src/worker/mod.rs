@@ -50,10 +50,10 @@ const LANE_PATIENCE_NS: [u64; LANES] = [100_000_000, u64::MAX];
 /// How long a worker keeps polling after its last work. Waking costs a request about this much.
 const SPIN_NS: u64 = 30_000;
 
-/// How soon a worker looks again at replies that are held at the gate.
-const GATE_INTERVAL_NS: u64 = 1_000_000;
+/// How soon an idle worker looks again at something that waits for another thread.
+const RECHECK_NS: u64 = 1_000_000;
 
-/// Retired records are freed two epochs later, and epochs advance only when someone asks.
+/// Retired records are freed two epochs later.
 const EPOCHS_TO_RECLAIM: usize = 3;
 
 pub(crate) struct Worker {
@@ -82,7 +82,6 @@ pub(crate) struct Worker {
     busy_at_ns: u64,
     /// When to look for connections that have stalled, if any might have.
     audit_ns: Option<u64>,
-    has_garbage: bool,
     is_idle: bool,
 }
 
@@ -100,7 +99,12 @@ impl Worker {
         Self {
             index,
             role,
-            rules: Rules { limits: node.limits, clock: node.clock.clone(), patience_ns },
+            rules: Rules {
+                limits: node.limits,
+                clock: node.clock.clone(),
+                patience_ns,
+                is_background: matches!(role, Role::Lane(_)),
+            },
             random,
             now_ns: 0,
             unix_us: 0,
@@ -116,7 +120,6 @@ impl Worker {
             dispatch_cost: Cost::default(),
             busy_at_ns: 0,
             audit_ns: None,
-            has_garbage: false,
             is_idle: false,
             node,
         }
@@ -147,12 +150,12 @@ impl Worker {
         let served = self.serve_connections(poll_ns);
         let task_ns = self.run_calls();
         let swept = self.sweep();
-        let horizon_moved = self.flows.end_step(served || task_ns.is_some());
+        let horizon_moved = self.flows.end_step();
         self.share_out();
 
         self.flush();
         self.audit();
-        self.has_garbage |= self.context.reclaim();
+        self.context.reclaim();
 
         self.is_idle =
             !(had_mail || retried || served || task_ns.is_some() || swept || horizon_moved);
@@ -168,13 +171,15 @@ impl Worker {
     fn poll(&mut self) -> u64 {
         self.tick();
         let spin_ns = if self.role == Role::Worker { SPIN_NS } else { 0 };
-        let may_sleep =
-            self.is_idle && !self.outlet.has_replies() && self.now_ns >= self.busy_at_ns + spin_ns;
+        let may_sleep = self.is_idle
+            && self.flows.arrivals == 0
+            && !self.outlet.has_replies()
+            && self.now_ns >= self.busy_at_ns + spin_ns;
         if !may_sleep {
             self.poll_carrier(Some(Duration::ZERO));
             return self.tick();
         }
-        if std::mem::take(&mut self.has_garbage) {
+        if self.context.has_garbage() {
             (0..EPOCHS_TO_RECLAIM).for_each(|_| crossbeam_epoch::pin().flush());
         }
         let wait =
@@ -188,8 +193,9 @@ impl Worker {
     /// When there will be something to do even if nothing arrives.
     fn wake_ns(&self) -> Option<u64> {
         // Requests that were left unread wait for room, which another worker may make.
-        let is_waiting = self.outlet.is_holding() || !self.to_read.is_empty();
-        let again_ns = is_waiting.then_some(self.now_ns + GATE_INTERVAL_NS);
+        let is_waiting =
+            self.outlet.is_holding() || !self.to_read.is_empty() || self.context.has_garbage();
+        let again_ns = is_waiting.then_some(self.now_ns + RECHECK_NS);
         let sweep_ns = self.sweepers.last().map(Sweeper::wake_ns);
         [again_ns, sweep_ns, self.parking.retry_ns(), self.audit_ns].into_iter().flatten().min()
     }

@@ -1,7 +1,7 @@
 //! Work that cannot go on yet, and is tried again from time to time.
 //!
-//! The store may answer "not yet" to any lookup or commit, and a call is not started while its
-//! client is behind with reading. Parked work counts against its tenant's budget.
+//! The store may answer "not yet" to any lookup or commit. Parked work counts against its
+//! tenant's budget.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -12,7 +12,7 @@ use super::Worker;
 use super::connection::{Peer, Session};
 use super::operations::Halt;
 use super::outlet::Recipient;
-use super::task::{Need, Work};
+use super::task::{Need, Task};
 use crate::registry::ended_session;
 use crate::store::Ticket;
 
@@ -38,7 +38,7 @@ impl Operation {
 
 #[derive(Default)]
 pub(super) struct Parking {
-    calls: Vec<Work>,
+    calls: Vec<Task>,
     operations: Vec<Operation>,
     tried_ns: u64,
 }
@@ -56,10 +56,10 @@ impl Parking {
 }
 
 impl Worker {
-    /// Parks a call. A task must hold its records.
-    pub(super) fn park(&mut self, work: Work) {
-        self.flows.count_parked(work.head().flow(), work.bytes() as isize);
-        self.parking.calls.push(work);
+    /// Parks a task that holds its records.
+    pub(super) fn park(&mut self, task: Task) {
+        self.flows.count_parked(task.head.flow(), task.call.bytes() as isize);
+        self.parking.calls.push(task);
     }
 
     pub(super) fn park_request(
@@ -98,13 +98,10 @@ impl Worker {
         });
         let any_over = operations.len() < before;
         self.parking.operations = operations;
-        for work in self.parking.calls.extract_if(.., |work| may_go_on(work)) {
-            self.flows.count_parked(work.head().flow(), -(work.bytes() as isize));
-            match work {
-                // It may have the turn, and everyone behind it is waiting.
-                Work::Task(task) => self.flows.push_task(task, true),
-                arrival => self.flows.push(arrival),
-            }
+        for task in self.parking.calls.extract_if(.., |task| may_go_on(task)) {
+            self.flows.count_parked(task.head.flow(), -(task.call.bytes() as isize));
+            // It may have the turn, and everyone behind it is waiting.
+            self.flows.push_task(task, true);
         }
         any_over
     }
@@ -136,15 +133,9 @@ impl Worker {
     }
 }
 
-/// Whether it is worth giving a parked call another try.
-fn may_go_on(work: &Work) -> bool {
-    let peer = &work.head().binding.peer;
-    peer.is_closed.load(Relaxed)
-        || match work {
-            Work::Arrival(_) => !peer.is_congested.load(Relaxed),
-            Work::Task(task) if task.need == Need::Start => {
-                task.ticket.as_ref().is_none_or(|ticket| ticket.turn().is_some())
-            }
-            Work::Task(_) => true,
-        }
+/// Whether it is worth giving a parked task another try.
+fn may_go_on(task: &Task) -> bool {
+    task.need != Need::Start
+        || task.head.binding.peer.is_closed.load(Relaxed)
+        || task.ticket.as_ref().is_none_or(|ticket| ticket.turn().is_some())
 }

@@ -9,10 +9,9 @@ use super::{Mail, WORKER_PATIENCE_NS, Worker};
 use crate::placement::{self, Costs, Pass, Queues};
 use crate::store::highest_read;
 
-/// A tenant's places on the slow lanes. A call takes one, and one more for each so many bytes of
-/// arguments.
-const LANE_PLACES_MAX: usize = 4096;
-const LANE_PLACE_BYTES: usize = 16 << 10;
+/// How many of a tenant's calls the slow lanes take, and how many bytes of their arguments.
+const LANE_CALLS_MAX: usize = 4096;
+const LANE_BYTES_MAX: usize = 64 << 20;
 
 impl Worker {
     /// The compute that a task which has outlasted its first slice is expected to need still.
@@ -166,7 +165,7 @@ impl Worker {
             .max();
         task.head.expected_ns = usual_ns.unwrap_or(0).max(WORKER_PATIENCE_NS);
         let is_new = task.head.lane_share.is_none();
-        let calls = tenant.slow_lane.used() + usize::from(is_new);
+        let calls = tenant.slow_lane_calls.used() + usize::from(is_new);
         if task.ticket.is_none()
             && self.auto_sheds(&task, calls, calls as u64 * task.head.expected_ns)
         {
@@ -175,10 +174,9 @@ impl Worker {
         }
         let arguments = SmallVec::from_slice(task.call.arguments());
         if is_new {
-            task.head.lane_share = tenant
-                .slow_lane
-                .take(1 + arguments.len() / LANE_PLACE_BYTES, LANE_PLACES_MAX)
-                .map(Box::new);
+            let place = tenant.slow_lane_calls.take(1, LANE_CALLS_MAX);
+            let bytes = tenant.slow_lane_bytes.take(arguments.len(), LANE_BYTES_MAX);
+            task.head.lane_share = place.zip(bytes).map(Box::new);
         }
         if task.head.lane_share.is_none() {
             let message =

@@ -176,10 +176,11 @@ impl Worker {
         reading: &mut Reading<'_>,
         guard: &Guard,
     ) -> Option<Pause> {
-        let flow = conversation
-            .sessions
-            .get(&run[0].0.route.session)
-            .map(|session| session.identity.tenant.index);
+        let session = conversation.sessions.get(&run[0].0.route.session);
+        let flow = session.map(|session| session.identity.tenant.index);
+        // What belongs to no session is paid for by a tenant that uses the connection.
+        let flow = flow.or_else(|| conversation.tenant().map(|tenant| tenant.index));
+        let (before, session_was_open) = (reading.requests, session.is_some());
         if flow.is_some_and(|flow| !self.flows.may_serve(flow)) {
             return Some(Pause::Later);
         }
@@ -202,9 +203,14 @@ impl Worker {
             (reading.position, reading.requests) = (*after, reading.requests + 1);
             None
         });
-        self.outlet.connections[reading.peer.slot].last_read = flow.map(|flow| (flow, self.now_ns));
+        if session_was_open {
+            self.outlet.connections[reading.peer.slot].last_read =
+                flow.map(|flow| (flow, self.now_ns));
+        }
         let time_ns = self.tick();
-        flow.inspect(|&flow| self.flows.charge(flow, time_ns));
+        if let Some(flow) = flow.filter(|_| reading.requests > before) {
+            self.flows.charge(flow, time_ns);
+        }
         pause
     }
 
@@ -218,7 +224,7 @@ impl Worker {
     ) -> Result<(), Halt> {
         match Request::decode(envelope).map_err(Failure::from)? {
             (Request::Open(open), _) => self.open(conversation, to, open)?,
-            (Request::Close(_), _) => drop(conversation.sessions.remove(&to.route.session)),
+            (Request::Close(_), _) => conversation.end_sessions(|id, _| id == to.route.session),
             (Request::Backlog(report), _) => to.peer.take_report(report),
             (request, hints) => {
                 let session =

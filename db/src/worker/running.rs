@@ -12,7 +12,7 @@ use splinter_wire::{Failure, Rights, Version};
 
 use super::Worker;
 use super::lookups::Lookups;
-use super::task::{Need, Task, Work};
+use super::task::{Need, Task};
 use crate::node::Role;
 use crate::store::{Refusal, Ticket};
 
@@ -46,20 +46,21 @@ impl Worker {
     /// Resumes each task that can run, and looks up what they then want. Returns the time taken.
     #[inline(never)]
     fn round(&mut self, batch: &mut [Task], end_ns: u64, lending: Option<&Guard>) -> u64 {
-        let (began_ns, guard) = (self.now_ns, &crossbeam_epoch::pin());
+        let began_ns = self.now_ns;
+        if lending.is_none() {
+            batch.iter_mut().for_each(|task| self.advance(task));
+        }
+        let guard = &crossbeam_epoch::pin();
         let mut lookups = Lookups::new(guard);
         for (place, task) in batch.iter_mut().enumerate() {
             if place > 0 && self.now_ns >= end_ns {
                 break;
             }
-            if task.need == Need::Start {
-                self.begin_attempt(task);
+            if lending.is_some() {
+                self.advance(task);
             }
             if task.need == Need::Resume && !task.is_blocked {
-                self.resume(task);
-                if task.need == Need::Resume {
-                    lookups.add(task);
-                }
+                lookups.add(task);
             }
         }
         // SAFETY: `run` keeps `lending` pinned until `settle` has either cleared each call or had
@@ -70,6 +71,17 @@ impl Worker {
             self.scheduler.lookup_cost.record(time_ns, count);
         }
         self.now_ns.saturating_sub(began_ns)
+    }
+
+    /// Runs a task until it wants a record, unless it cannot run now.
+    #[inline(always)]
+    fn advance(&mut self, task: &mut Task) {
+        if task.need == Need::Start {
+            self.begin_attempt(task);
+        }
+        if task.need == Need::Resume && !task.is_blocked {
+            self.resume(task);
+        }
     }
 
     #[inline]
@@ -102,7 +114,7 @@ impl Worker {
         if let Role::Lane(lane) = self.role { lane + 1 } else { 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     fn resume(&mut self, task: &mut Task) {
         let Task { head, call, .. } = task;
         let (binding, began_ns) = (&head.binding, self.now_ns);
@@ -159,7 +171,7 @@ impl Worker {
         let store = &task.head.binding.tenant().store;
         task.ticket.get_or_insert_with(|| Box::new(store.ticket(task.head.arrived_ns)));
         task.is_blocked = false;
-        self.park(Work::Task(task));
+        self.park(task);
     }
 
     #[inline]

@@ -51,7 +51,10 @@ impl Worker {
         }
         self.tick();
         let (began_ns, mut batch) = (self.now_ns, std::mem::take(&mut self.scheduler.batch));
-        let mut ran_any = self.admit(&mut batch);
+        // On a slow lane the next call may take seconds, and a call with a turn has writers waiting.
+        let is_urgent =
+            self.role != Role::Worker && self.flows.all_tasks().any(|task| task.is_reserved);
+        let mut ran_any = !is_urgent && self.admit(&mut batch);
         if !batch.is_empty() {
             let (calls, spent_ns) = (batch.len(), self.run(&mut batch, began_ns + BATCH_NS));
             self.scheduler.pass.new_tasks += calls;
@@ -64,7 +67,8 @@ impl Worker {
         let end_ns = self.now_ns + SLICE_NS;
         // The count ends the loop where the clock is virtual and calls are charged nothing.
         for _ in 0..4 * BATCH {
-            let Some(mut task) = self.flows.take_task() else { break };
+            let task = if is_urgent { self.flows.take_reserved() } else { self.flows.take_task() };
+            let Some(mut task) = task else { break };
             ran_any = true;
             self.scheduler.slices_left = self.scheduler.slices_left.saturating_sub(1);
             if task.is_long {
@@ -92,8 +96,11 @@ impl Worker {
         let any = !arrivals.is_empty();
         for arrival in arrivals.drain(..) {
             let peer = &arrival.head.binding.peer;
-            if peer.is_congested.load(Relaxed) && !peer.is_closed.load(Relaxed) {
-                self.park(Work::Arrival(arrival));
+            if peer.is_congested.load(Relaxed)
+                && peer.owner == self.index
+                && !peer.is_closed.load(Relaxed)
+            {
+                self.hold_back(arrival);
             } else {
                 batch.push(self.task_for(arrival));
             }

@@ -24,7 +24,7 @@ pub(crate) struct Head {
     /// The compute that it is expected to need still, as its worker's backlog counts it.
     pub(super) expected_ns: u64,
     /// Its place on a slow lane.
-    pub(super) lane_share: Option<Box<Share>>,
+    pub(super) lane_share: Option<Box<(Share, Share)>>,
 }
 
 impl Head {
@@ -101,20 +101,4 @@ impl Task {
 pub(crate) enum Work {
     Arrival(Arrival),
     Task(Task),
-}
-
-impl Work {
-    pub(super) fn head(&self) -> &Head {
-        match self {
-            Self::Arrival(arrival) => &arrival.head,
-            Self::Task(task) => &task.head,
-        }
-    }
-
-    pub(super) fn bytes(&self) -> usize {
-        match self {
-            Self::Arrival(arrival) => arrival.bytes(),
-            Self::Task(task) => task.call.bytes(),
-        }
-    }
 }

@@ -1,0 +1,172 @@
+//! TLS 1.3 over TCP, by rustls.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::TcpStream;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Arc;
+
+use rustls::crypto::{CryptoProvider, ring};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::{
+    ClientConfig, ClientConnection, Connection, RootCertStore, ServerConfig, ServerConnection,
+};
+
+use crate::tcp::TcpLink;
+use crate::{Link, Received};
+
+fn invalid(what: &str, cause: impl std::fmt::Display) -> io::Error {
+    io::Error::new(ErrorKind::InvalidInput, format!("{what}: {cause}"))
+}
+
+/// Named, not taken from the process, so that an application's own choice cannot conflict.
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but is small and quick to build"
+)]
+fn provider() -> Arc<CryptoProvider> {
+    Arc::new(ring::default_provider())
+}
+
+/// Editors on Windows put this mark before the first line.
+fn without_bom(pem: &[u8]) -> &[u8] {
+    pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(pem)
+}
+
+fn certificates(pem: &[u8]) -> io::Result<Vec<CertificateDer<'static>>> {
+    let what = "the TLS certificate is unreadable";
+    match CertificateDer::pem_slice_iter(without_bom(pem)).collect::<Result<Vec<_>, _>>() {
+        Ok(all) if all.is_empty() => Err(invalid(what, "it has no PEM section named CERTIFICATE")),
+        all => all.map_err(|error| invalid(what, error)),
+    }
+}
+
+/// A server's certificate and key.
+#[derive(Clone, Debug)]
+pub struct Acceptor(Arc<ServerConfig>);
+
+impl Acceptor {
+    /// Reads a chain of certificates, the server's own first, and its private key.
+    pub fn new(chain_pem: &[u8], key_pem: &[u8]) -> io::Result<Self> {
+        let chain = certificates(chain_pem)?;
+        let key = PrivateKeyDer::from_pem_slice(without_bom(key_pem))
+            .map_err(|error| invalid("the TLS key is no unencrypted private key in PEM", error))?;
+        let config = ServerConfig::builder_with_provider(provider())
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
+            .map_err(|error| {
+                invalid("the TLS certificate and key cannot be used together", error)
+            })?;
+        Ok(Self(Arc::new(config)))
+    }
+
+    /// Begins the server's side of a handshake, which goes on as the link is used.
+    pub fn accept(&self, link: TcpLink) -> io::Result<TlsLink> {
+        let tls = ServerConnection::new(self.0.clone()).map_err(io::Error::other)?;
+        Ok(TlsLink { socket: link.socket, tls: tls.into() })
+    }
+}
+
+/// What a client expects of its server's certificate.
+#[derive(Clone, Debug)]
+pub struct Connector(Arc<ClientConfig>, ServerName<'static>);
+
+impl Connector {
+    /// Expects a certificate for `name` from one of these roots or, without any, the system's.
+    pub fn new(name: &str, roots_pem: Option<&[u8]>) -> io::Result<Self> {
+        let name = ServerName::try_from(name.to_owned())
+            .map_err(|error| invalid(&format!("{name:?} cannot be a TLS server's name"), error))?;
+        let mut roots = RootCertStore::empty();
+        if let Some(pem) = roots_pem {
+            for root in certificates(pem)? {
+                roots.add(root).map_err(|error| invalid("a TLS root cannot be used", error))?;
+            }
+        } else {
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        }
+        let config =
+            ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let config =
+            config.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth();
+        Ok(Self(Arc::new(config), name))
+    }
+
+    /// Begins the client's side of a handshake. What is sent before its end waits for it.
+    pub fn connect(&self, link: TcpLink) -> io::Result<TlsLink> {
+        let tls =
+            ClientConnection::new(self.0.clone(), self.1.clone()).map_err(io::Error::other)?;
+        Ok(TlsLink { socket: link.socket, tls: tls.into() })
+    }
+}
+
+/// A TCP connection under TLS.
+#[derive(Debug)]
+pub struct TlsLink {
+    socket: TcpStream,
+    tls: Connection,
+}
+
+impl TlsLink {
+    /// Sends what it can. The rest goes when the socket is next writable.
+    fn try_flush(&mut self) -> io::Result<()> {
+        match self.flush() {
+            Err(error)
+                if matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::Interrupted) =>
+            {
+                Ok(())
+            }
+            flushed => flushed,
+        }
+    }
+}
+
+impl Link for TlsLink {
+    fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Received> {
+        loop {
+            match self.tls.reader().read(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                // Frames have lengths, so an end without notice can cut nothing short unseen.
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
+                    return Ok(Received { len: 0, more: false });
+                }
+                read => return read.map(|len| Received { len, more: true }),
+            }
+            self.tls.read_tls(&mut self.socket)?;
+            let processed = self.tls.process_new_packets();
+            // This sends the next part of a handshake, or the alert that explains a failure.
+            let flushed = self.try_flush();
+            processed.map_err(|error| match error {
+                rustls::Error::InvalidMessage(_) => io::Error::other("it does not speak TLS"),
+                error => io::Error::other(format!("TLS failed: {error}")),
+            })?;
+            flushed?;
+        }
+    }
+
+    fn send(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.flush()?;
+        match self.tls.writer().write(bytes)? {
+            0 => Err(ErrorKind::WouldBlock.into()),
+            len => Ok(len),
+        }
+    }
+
+    fn has_unsent(&self) -> bool {
+        self.tls.wants_write()
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        while self.tls.wants_write() {
+            self.tls.write_tls(&mut self.socket)?;
+        }
+        Ok(())
+    }
+
+    fn is_private(&self) -> bool {
+        true
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.socket.as_fd())
+    }
+}
