@@ -8,16 +8,23 @@
 //! Both put a [`Tap`] on each client's link, so a test can check what was said as well as what
 //! came of it. [`Raw`] is a client that says whatever a test wants.
 
+mod admin;
+mod process;
 mod raw;
 mod rig;
 mod tap;
 mod venue;
 mod way;
 
-use std::time::Duration;
+use std::fmt::Debug;
+use std::thread;
+use std::time::{Duration, Instant};
 
+pub use admin::{Admin, Credential};
+pub use process::{in_own_process, mapped_libraries, process_status};
 pub use raw::{Raw, Received, frame};
 pub use rig::{ClientId, Rig, Tag};
+use splinter_client::{ErrorKind, Result};
 use splinter_server::Config;
 pub use tap::{Said, Tap};
 pub use venue::{Caller, Ended, Venue, race};
@@ -25,6 +32,9 @@ pub use way::Way;
 
 /// The extension `probe`, which every venue and rig has installed.
 pub const PROBE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe.splinter"));
+
+/// The extension `rogue`, whose functions misbehave.
+pub const ROGUE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rogue.splinter"));
 
 /// The first version of the extension `edition`.
 pub const FIRST_EDITION: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/first.splinter"));
@@ -47,6 +57,24 @@ pub fn config(settings: &[(&str, &str)]) -> Config {
     all.fold(Config::new().listen("127.0.0.1:0"), |config, (key, value)| {
         config.set(key, value).expect("the setting is valid")
     })
+}
+
+/// Checks that an operation was refused, with no effect, by an error that has `words` in it.
+#[track_caller]
+pub fn expect_error<T: Debug>(result: Result<T>, kind: ErrorKind, words: &str) {
+    let error = result.unwrap_err();
+    assert_eq!((error.kind(), error.may_have_taken_effect()), (kind, false), "{error}");
+    assert!(error.message().contains(words), "{words:?} is not in: {error}");
+}
+
+/// Waits in real time for something that the server does of its own accord.
+#[track_caller]
+pub fn wait_until(mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < PATIENCE, "the condition still does not hold");
+        thread::sleep(Duration::from_millis(1));
+    }
 }
 
 /// The number in a value that the probe wrote.

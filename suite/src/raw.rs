@@ -5,13 +5,15 @@ use std::io::ErrorKind::{Interrupted, WouldBlock};
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
+use serde::Serialize;
+use splinter_api::codec;
 use splinter_net::tcp::{SocketCarrier, TcpLink};
 use splinter_net::{Carrier, Link};
 use splinter_sandbox::{ABIS, TARGET};
-use splinter_wire::request::{Hello, MAGIC, Open};
+use splinter_wire::request::{Hello, Invoke, MAGIC, Open};
 use splinter_wire::{
-    CallId, Envelope, Failure, Hints, Inbox, Limits, Message, Outbox, PROTOCOL, Reply, Route,
-    SessionId,
+    CallId, Envelope, Failure, Hints, HistoryId, Inbox, Limits, Message, Outbox, PROTOCOL,
+    Placement, Reply, Route, SessionId,
 };
 
 use crate::PATIENCE;
@@ -56,6 +58,7 @@ pub struct Raw {
     socket: Option<(TcpStream, SocketCarrier)>,
     inbox: Inbox,
     unsent: VecDeque<u8>,
+    history: HistoryId,
     last_call: u64,
     is_closed: bool,
 }
@@ -73,7 +76,15 @@ impl Raw {
 
     pub(crate) fn over(link: Box<dyn Link>) -> Self {
         let inbox = Inbox::new(Limits::default().frame_bytes());
-        Self { link, socket: None, inbox, unsent: VecDeque::new(), last_call: 0, is_closed: false }
+        Self {
+            link,
+            socket: None,
+            inbox,
+            unsent: VecDeque::new(),
+            history: HistoryId::default(),
+            last_call: 0,
+            is_closed: false,
+        }
     }
 
     /// Connects, and says nothing.
@@ -87,16 +98,44 @@ impl Raw {
 
     /// Connects, and opens a session in the default tenant.
     pub fn open(address: SocketAddr) -> Self {
-        let mut raw = Self::connect(address);
-        raw.greet();
-        assert!(matches!(raw.wait().unwrap().reply(), Reply::Welcome(_)));
-        assert!(matches!(raw.wait().unwrap().reply(), Reply::Opened(_)));
-        raw
+        Self::open_as(address, "", "")
     }
 
-    pub(crate) fn greet(&mut self) {
+    /// Connects, and opens a session with a tenant's name or a token.
+    pub fn open_as(address: SocketAddr, tenant: &str, token: &str) -> Self {
+        Self::connect(address).greet(Open { tenant, token }, |raw| raw.wait().unwrap())
+    }
+
+    pub(crate) fn greet(
+        mut self,
+        open: Open<'_>,
+        mut receive: impl FnMut(&mut Self) -> Received,
+    ) -> Self {
         self.send(&Self::HELLO);
-        self.send(&Open { tenant: "", token: "" });
+        self.send(&open);
+        assert!(matches!(receive(&mut self).reply(), Reply::Welcome(_)));
+        match receive(&mut self).reply() {
+            Reply::Opened(opened) => Self { history: opened.history, ..self },
+            other => panic!("the session did not open: {other:?}"),
+        }
+    }
+
+    /// The history of the session's tenant.
+    pub fn history(&self) -> HistoryId {
+        self.history
+    }
+
+    /// Sends a call.
+    pub fn invoke(&mut self, placement: Placement, function: &str, arguments: impl Serialize) {
+        let mut encoded = Vec::new();
+        codec::encode_arguments(&arguments, &mut encoded).unwrap();
+        self.send(&Invoke { placement, function: function.as_bytes(), arguments: &encoded });
+    }
+
+    /// Sends what the link takes now, without reading. Tells whether that was everything.
+    pub fn flush(&mut self) -> bool {
+        self.write(&[]);
+        self.unsent.is_empty()
     }
 
     /// A route in the session that no earlier request has had.

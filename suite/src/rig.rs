@@ -11,12 +11,12 @@ use splinter_client::{Builder, Client, Completion, Key, Placement, Polled, Repla
 use splinter_net::memory::{MemoryCarrier, MemoryLink};
 use splinter_sandbox::{Clock, VirtualTime};
 use splinter_server::machine::{Log, Machine};
-use splinter_wire::Reply;
 use splinter_wire::control::{Answer, Command, FunctionStats, Stats};
-use splinter_wire::request::Control;
+use splinter_wire::request::{Control, Open};
+use splinter_wire::{DEFAULT_TENANT, Message, Reply, Rights};
 
 use crate::way::COMPANY_TAG;
-use crate::{PROBE, Raw, Received, Said, TABLE, Tap, Way, config, decimal};
+use crate::{Credential, PROBE, ROGUE, Raw, Received, Said, TABLE, Tap, Way, config, decimal};
 
 const SEED: u64 = 0x5eed;
 
@@ -53,6 +53,14 @@ impl Rig {
     /// A server with the settings of [`config`], and the probe installed.
     pub fn new(settings: &[(&str, &str)]) -> Self {
         Self::around(|clock| Machine::new(&config(settings), clock, SEED))
+    }
+
+    /// The same with the rogue installed too, and a client that has both embedded.
+    pub fn with_rogue(settings: &[(&str, &str)]) -> (Self, ClientId) {
+        let mut rig = Self::new(settings);
+        rig.install(ROGUE);
+        let client = rig.connect_with(Client::builder().embed(PROBE).embed(ROGUE));
+        (rig, client)
     }
 
     /// The same, with a log from `log` for each worker.
@@ -93,11 +101,12 @@ impl Rig {
 
     /// A connection with a session in the default tenant.
     pub fn open_raw(&mut self) -> Raw {
-        let mut raw = self.connect_raw();
-        raw.greet();
-        assert!(matches!(self.receive(&mut raw).reply(), Reply::Welcome(_)));
-        assert!(matches!(self.receive(&mut raw).reply(), Reply::Opened(_)));
-        raw
+        self.open_raw_as("", "")
+    }
+
+    /// A connection with a session that was opened with a tenant's name or a token.
+    pub fn open_raw_as(&mut self, tenant: &str, token: &str) -> Raw {
+        self.connect_raw().greet(Open { tenant, token }, |raw| self.receive(raw))
     }
 
     fn link(&mut self) -> MemoryLink {
@@ -160,6 +169,13 @@ impl Rig {
         received.expect("the condition held")
     }
 
+    /// Sends a request on a raw connection, and steps until it has a message.
+    #[track_caller]
+    pub fn ask(&mut self, raw: &mut Raw, message: &impl Message) -> Received {
+        raw.send(message);
+        self.receive(raw)
+    }
+
     fn submit(&mut self, client: ClientId, submit: impl FnOnce(&mut Polled, u64)) -> Tag {
         self.last_tag += 1;
         submit(&mut self.clients[client.0].0, self.last_tag);
@@ -189,6 +205,21 @@ impl Rig {
         arguments: impl Serialize,
     ) -> Tag {
         self.submit(client, |client, tag| way.submit(client, 1, (tag, function, arguments)))
+    }
+
+    /// Makes a call, and checks that it ended where its way does.
+    #[track_caller]
+    pub fn run(
+        &mut self,
+        client: ClientId,
+        way: Way,
+        function: &str,
+        arguments: impl Serialize,
+    ) -> Completion {
+        let call = self.call(client, way, function, arguments);
+        let call = self.finish(call);
+        assert_eq!(call.report.place, way.place(), "{function}: {:?}", call.status());
+        call
     }
 
     /// Takes a call as far as its pause, on the side where it is to go on. Nothing else may be
@@ -264,8 +295,9 @@ impl Rig {
         self.tap(client).take()
     }
 
-    fn command(&mut self, command: &Command, attachment: &[u8]) -> Answer {
-        let mut operator = self.open_raw();
+    /// Gives a command as the operator, in a tenant.
+    fn command(&mut self, tenant: &str, command: &Command, attachment: &[u8]) -> Answer {
+        let mut operator = self.open_raw_as(tenant, "");
         operator.send(&Control { command: &serde_json::to_vec(command).unwrap(), attachment });
         match self.receive(&mut operator).reply() {
             Reply::Control(reply) => serde_json::from_slice(reply.answer).unwrap(),
@@ -277,14 +309,32 @@ impl Rig {
     pub fn install(&mut self, artifact: &[u8]) {
         let install = Command::Install { source: None, replace: Replace::IfCompatible };
         assert!(matches!(
-            self.command(&install, artifact),
+            self.command("", &install, artifact),
             Answer::Installed { changed: true, .. }
         ));
     }
 
+    /// Adds a tenant that has the probe, and returns its first token.
+    pub fn add_tenant(&mut self, name: &str) -> Credential {
+        let token = self.command("", &Command::AddTenant { name: name.into() }, &[]);
+        self.command(name, &Command::Install { source: None, replace: Replace::Never }, PROBE);
+        token.into()
+    }
+
+    /// Adds a token to the default tenant.
+    pub fn add_token(&mut self, rights: Rights) -> Credential {
+        self.command("", &Command::AddToken { rights, label: String::new() }, &[]).into()
+    }
+
+    /// Sets the default tenant's quota.
+    pub fn set_quota(&mut self, bytes: u64) {
+        let name = DEFAULT_TENANT.into();
+        self.command("", &Command::SetQuota { name, bytes: Some(bytes) }, &[]);
+    }
+
     /// What the server has counted.
     pub fn stats(&mut self) -> Stats {
-        match self.command(&Command::Stats, &[]) {
+        match self.command("", &Command::Stats, &[]) {
             Answer::Stats(stats) => stats,
             other => panic!("{other:?} are no statistics"),
         }

@@ -19,7 +19,7 @@ use splinter_sandbox::Clock;
 use splinter_server::Server;
 
 use crate::way::COMPANY_TAG;
-use crate::{PATIENCE, PROBE, Said, TABLE, Tap, Way, config, decimal};
+use crate::{Admin, Credential, PATIENCE, PROBE, Said, TABLE, Tap, Way, config, decimal};
 
 /// Enough that a call still has company after idle workers have each stolen a share.
 const COMPANY_CALLS: usize = 5;
@@ -70,6 +70,19 @@ impl Venue {
     /// A client on a new connection.
     pub fn connect(&self) -> blocking::Client {
         Client::builder().timeout(PATIENCE).connect_blocking(self.address()).unwrap()
+    }
+
+    /// A client on a new connection, which presents a token.
+    pub fn connect_as(&self, token: &str) -> Result<blocking::Client> {
+        Client::builder().timeout(PATIENCE).token(token).connect_blocking(self.address())
+    }
+
+    /// Adds a tenant that has the probe. Returns the operator's session there, and its first token.
+    pub fn add_tenant(&self, name: &str) -> (blocking::Client, Credential) {
+        let token = self.client.add_tenant(name);
+        let operator = self.client.open_session(name, "").unwrap();
+        operator.install(PROBE, Replace::Never).unwrap();
+        (operator, token)
     }
 
     /// A caller on a new connection, which goes to the worker that has the fewest.

@@ -1,7 +1,7 @@
 //! Past a limit the refusal names it, whichever side notices, and nothing is written.
 
 use splinter_client::{ErrorKind, Placement, Result};
-use splinter_suite::{Raw, TABLE, Venue, Way, in_three_ways};
+use splinter_suite::{Raw, TABLE, Venue, Way, expect_error, in_three_ways};
 use splinter_wire::Items;
 use splinter_wire::request::{Address, Change, Get, Invoke, Write};
 
@@ -18,9 +18,7 @@ fn venue() -> Venue {
 
 #[track_caller]
 fn expect_refusal<T: std::fmt::Debug>(result: Result<T>, limit: &str) {
-    let error = result.unwrap_err();
-    assert_eq!((error.kind(), error.may_have_taken_effect()), (ErrorKind::Limit, false), "{error}");
-    assert!(error.message().contains(limit), "{error}");
+    expect_error(result, ErrorKind::Limit, limit);
 }
 
 #[test]

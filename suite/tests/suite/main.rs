@@ -2,13 +2,24 @@
 
 mod calls;
 mod clients;
+mod containment;
 mod durability;
+mod expiry;
+mod extensions;
+mod fairness;
 mod interleavings;
+mod isolation;
 mod limits;
+mod messages;
 mod operations;
 mod placement;
+mod process;
+mod quotas;
 mod races;
 mod replacement;
 mod reservations;
+mod rights;
 mod sockets;
 mod stalls;
+mod tenants;
+mod tls;

@@ -133,3 +133,16 @@ fn calls_beyond_the_window_wait_their_turn_and_run_once_each() {
     });
     assert_eq!(at_server.max(), Some(8));
 }
+
+#[test]
+fn one_multiput_of_two_hundred_thousand_new_keys_completes_and_reads_back() {
+    let venue = Venue::new(&[]);
+    let pairs: Vec<_> = (0..200_000_u32).map(|key| (key, key.to_le_bytes())).collect();
+    venue.client.multiput("new", &pairs).unwrap();
+    for pairs in pairs.chunks(10_000) {
+        let (keys, values): (Vec<_>, Vec<_>) =
+            pairs.iter().map(|(key, value)| (*key, Some(value.to_vec()))).unzip();
+        assert!(venue.client.multiget("new", &keys).unwrap() == values);
+    }
+    assert_eq!(venue.client.scan("new").count(), pairs.len());
+}

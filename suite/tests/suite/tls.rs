@@ -1,0 +1,129 @@
+//! Everything works the same under TLS, and a mismatch is explained.
+
+use std::time::Instant;
+
+use splinter_client::{Builder, Client, ErrorKind, Place, Placement, Replace, blocking};
+use splinter_server::Server;
+use splinter_suite::{PATIENCE, PAUSE, PROBE, TABLE, config, expect_error};
+
+const NAME: &str = "splinter.test";
+const LOOPBACK: &str = "127.0.0.1";
+
+/// A new self-signed certificate for one name, and its key, both as PEM.
+fn certify(name: &str) -> (String, String) {
+    let certified = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
+    (certified.cert.pem(), certified.signing_key.serialize_pem())
+}
+
+/// A server with a certificate for `name`, and a builder that trusts it.
+fn serve(name: &str) -> (Server, Builder) {
+    let (certificate, key) = certify(name);
+    let config = config(&[]).tls(certificate.as_bytes(), key.as_bytes()).unwrap();
+    (Server::start(config).unwrap(), plain().tls_with_roots(certificate))
+}
+
+fn plain() -> Builder {
+    Client::builder().timeout(PATIENCE)
+}
+
+fn connect(builder: &Builder, server: &Server) -> splinter_client::Result<blocking::Client> {
+    builder.clone().connect_blocking(server.address())
+}
+
+#[test]
+fn calls_run_in_every_place_on_code_that_was_fetched() {
+    let (server, builder) = serve(LOOPBACK);
+    connect(&builder, &server).unwrap().install(PROBE, Replace::Never).unwrap();
+    let (mut client, mut sum) = (builder.connect_polled(server.address()).unwrap(), 0);
+    let ways = [
+        (Placement::Server, Place::Server),
+        (Placement::Client, Place::Client),
+        (Placement::Auto, Place::PushedBack),
+        (Placement::Asfp, Place::PushedBack),
+    ];
+    for (placement, place) in ways {
+        let (began, mut has_run_there) = (Instant::now(), false);
+        client.set_placement(placement);
+        while !has_run_there {
+            assert!(began.elapsed() < PATIENCE, "no call under {placement} ended in {place:?}");
+            sum += 1;
+            (0..64).for_each(|key| client.invoke(key, "probe.add", (key.to_string(), 1, PAUSE)));
+            while client.in_flight() > 0 {
+                client.poll(None);
+                while let Some(call) = client.next_completion() {
+                    assert_eq!(call.result(), Ok(sum));
+                    has_run_there |= call.report.place == place;
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn values_of_several_megabytes_arrive_whole() {
+    let (server, builder) = serve(LOOPBACK);
+    let client = connect(&builder, &server).unwrap();
+    client.install(PROBE, Replace::Never).unwrap();
+    // The period is prime, so a record of TLS that is lost or repeated shifts all that follows.
+    let value: Vec<u8> = (0..251).cycle().take(12 << 20).collect();
+    for placement in [Placement::Server, Placement::Client] {
+        client.put(TABLE, "key", &value).unwrap();
+        assert!(client.get(TABLE, "key").unwrap().unwrap() == value);
+        let swap = (vec![(TABLE, &b"key"[..], &value[1..])],);
+        let earlier = client.with_placement(placement).invoke::<Vec<Vec<u8>>>("probe.swap", swap);
+        assert!(earlier.unwrap() == [&value[..]]);
+        assert!(client.get(TABLE, "key").unwrap().unwrap() == value[1..]);
+    }
+}
+
+#[test]
+fn a_certificate_from_an_unknown_issuer_is_refused() {
+    let (server, trusting) = serve(LOOPBACK);
+    let wary = plain().tls_with_roots(certify(LOOPBACK).0);
+    expect_error(connect(&wary, &server), ErrorKind::Unreachable, "certificate");
+    connect(&trusting, &server).unwrap().ping().unwrap();
+}
+
+#[test]
+fn a_certificate_for_another_name_is_refused() {
+    let (server, builder) = serve(NAME);
+    for wrong in [builder.clone(), builder.clone().tls_server_name("other.test")] {
+        expect_error(connect(&wrong, &server), ErrorKind::Unreachable, "not valid for name");
+    }
+    connect(&builder.tls_server_name(NAME), &server).unwrap().ping().unwrap();
+}
+
+#[test]
+fn a_plain_client_is_told_that_the_server_wants_tls() {
+    let (server, builder) = serve(LOOPBACK);
+    expect_error(connect(&plain(), &server), ErrorKind::Unreachable, "TLS");
+    connect(&builder, &server).unwrap().ping().unwrap();
+}
+
+#[test]
+fn a_tls_client_is_told_that_the_server_is_plain() {
+    let server = Server::start(config(&[])).unwrap();
+    let builder = plain().tls_with_roots(certify(LOOPBACK).0);
+    expect_error(connect(&builder, &server), ErrorKind::Unreachable, "does not speak TLS");
+    connect(&plain(), &server).unwrap().ping().unwrap();
+}
+
+#[test]
+fn a_bad_certificate_key_or_root_is_refused() {
+    let ((certificate, key), (_, other_key)) = (certify(NAME), certify(NAME));
+    let cases = [
+        ("", &*key, "certificate is unreadable"),
+        (&key, &key, "certificate is unreadable"),
+        (&certificate[..100], &key, "certificate is unreadable"),
+        (&certificate, "no key", "private key"),
+        (&certificate, &certificate, "private key"),
+        (&certificate, &other_key, "cannot be used together"),
+    ];
+    for (chain, key, words) in cases {
+        let error = config(&[]).tls(chain.as_bytes(), key.as_bytes()).unwrap_err();
+        assert!(error.to_string().contains(words), "{error}");
+    }
+    let (server, _) = serve(LOOPBACK);
+    let builder = plain().tls_with_roots("no certificate");
+    expect_error(connect(&builder, &server), ErrorKind::Invalid, "certificate is unreadable");
+}
