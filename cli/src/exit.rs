@@ -66,7 +66,10 @@ fn classify(error: &anyhow::Error) -> (Status, &'static str) {
         by_kind(failure.kind)
     } else if error.is::<Usage>() || error.downcast_ref().is_some_and(is_bad_option) {
         (Status::Usage, "usage")
-    } else if error.is::<splinter_tao::ReadError>() || error.is::<splinter_build::Error>() {
+    } else if error.is::<splinter_tao::ReadError>()
+        || error.is::<splinter_build::Error>()
+        || error.is::<splinter_artifact::Error>()
+    {
         (Status::Usage, "bad_input")
     } else {
         by_kind(ErrorKind::Other)

@@ -1,10 +1,12 @@
 //! The `splinter` command: its options, and the module that each subcommand goes to.
 
 mod bench;
+mod common;
 mod config;
 mod control;
 mod exit;
 mod ext;
+mod input;
 mod invoke;
 mod key;
 mod output;
@@ -15,6 +17,7 @@ mod stats;
 mod tao;
 mod tenant;
 mod text;
+mod token;
 
 use std::env;
 use std::ffi::OsString;
@@ -22,9 +25,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::error::ErrorKind;
-use clap::{Args, Parser, Subcommand};
-use pollster::block_on;
-use splinter_client::Client;
+use clap::{Parser, Subcommand};
+
+pub(crate) use crate::common::Common;
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -37,42 +40,6 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     common: Common,
-}
-
-/// The options that every command takes.
-#[derive(Args)]
-#[command(next_help_heading = "Common options")]
-pub(crate) struct Common {
-    // Clap does not read the variable, because only the flag may send a benchmark elsewhere.
-    /// The server's address [env: SPLINTER_SERVER] [default: 127.0.0.1:7450]
-    #[arg(long, global = true, value_name = "ADDR")]
-    pub(crate) server: Option<String>,
-    /// The secret to authenticate with
-    #[arg(long, global = true, env = "SPLINTER_TOKEN", hide_env_values = true)]
-    pub(crate) token: Option<String>,
-    /// The tenant to work in [default: the token's, or else `default`]
-    #[arg(long, global = true, env = "SPLINTER_TENANT", hide_env_values = true)]
-    pub(crate) tenant: Option<String>,
-    /// Print the result, or the error, as one JSON object
-    #[arg(long, global = true)]
-    pub(crate) json: bool,
-}
-
-impl Common {
-    /// The server's address: the flag, or else `SPLINTER_SERVER`, or else the default.
-    pub(crate) fn address(&self) -> String {
-        let variable = || env::var("SPLINTER_SERVER").ok().filter(|address| !address.is_empty());
-        let given = self.server.clone().or_else(variable);
-        given.unwrap_or_else(|| splinter_wire::DEFAULT_ADDRESS.into())
-    }
-
-    /// Opens a session with the server.
-    pub(crate) fn connect(&self) -> Result<Client> {
-        let builder = Client::builder()
-            .tenant(self.tenant.as_deref().unwrap_or_default())
-            .token(self.token.as_deref().unwrap_or_default());
-        Ok(block_on(builder.connect(self.address()))?)
-    }
 }
 
 #[derive(Subcommand)]
@@ -91,12 +58,15 @@ enum Command {
     Scan(records::ScanArgs),
     /// Call a function
     Invoke(invoke::InvokeArgs),
-    /// Install and list extensions
+    /// Build, install, list and remove extensions
     #[command(subcommand)]
     Ext(ext::ExtCommand),
-    /// Add, list and remove tenants
+    /// Add, list and remove tenants, and set their quotas
     #[command(subcommand)]
     Tenant(tenant::TenantCommand),
+    /// Add, list and revoke a tenant's tokens
+    #[command(subcommand)]
+    Token(token::TokenCommand),
     /// Show and change the server's settings
     #[command(subcommand)]
     Config(config::ConfigCommand),
@@ -152,6 +122,7 @@ fn run(common: &Common, command: Command) -> Result<ExitCode> {
         Command::Invoke(args) => invoke::run(common, &args)?,
         Command::Ext(command) => ext::run(common, command)?,
         Command::Tenant(command) => tenant::run(common, command)?,
+        Command::Token(command) => token::run(common, command)?,
         Command::Config(command) => config::run(common, command)?,
         Command::Stats => stats::run(common)?,
         Command::Tao(args) => tao::run(common, args)?,

@@ -1,7 +1,7 @@
 //! `serve`: runs a server until a signal stops it.
 
-use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::{env, io};
 
 use anyhow::{Context, Result};
 use clap::Args;
@@ -11,13 +11,28 @@ use signal_hook::iterator::Signals;
 use splinter_server::{Config, Server, StartError};
 
 use crate::exit::Usage;
-use crate::{Common, output};
+use crate::{Common, input, output};
+
+/// There is no flag for the secret itself, which would show in the list of processes.
+const ADMIN_TOKEN_VARIABLE: &str = "SPLINTER_ADMIN_TOKEN";
 
 #[derive(Args)]
 pub(crate) struct ServeArgs {
-    /// The loopback address to listen on; with port 0 the system picks one
+    /// The address to listen on: loopback, unless there is an admin token. Port 0 is any free one
     #[arg(long, value_name = "ADDR", default_value = splinter_wire::DEFAULT_ADDRESS)]
     listen: String,
+    /// A file with the operator's secret, which outranks SPLINTER_ADMIN_TOKEN. With neither, the
+    /// server is open
+    #[arg(long, value_name = "FILE")]
+    admin_token_file: Option<PathBuf>,
+    /// Serve TLS only, with this certificate chain in PEM, the server's own certificate first
+    #[arg(long, value_name = "FILE", env = "SPLINTER_TLS_CERT", requires = "tls_key")]
+    #[arg(hide_env_values = true)]
+    tls_cert: Option<PathBuf>,
+    /// The certificate's private key, in PEM
+    #[arg(long, value_name = "FILE", env = "SPLINTER_TLS_KEY", requires = "tls_cert")]
+    #[arg(hide_env_values = true)]
+    tls_key: Option<PathBuf>,
     /// The number of worker threads
     #[arg(long, value_name = "N")]
     workers: Option<String>,
@@ -47,7 +62,22 @@ pub(crate) fn run(common: &Common, args: &ServeArgs) -> Result<()> {
     if common.server.is_some() {
         Err(Usage("--server names a server to talk to; `serve` takes --listen".into()))?;
     }
-    let config = config(args)?;
+    if common.tls && args.tls_cert.is_none() {
+        let message =
+            "--tls and SPLINTER_TLS are for clients; `serve` takes --tls-cert and --tls-key";
+        Err(Usage(message.into()))?;
+    }
+    let mut config = config(args)?;
+    let admin_token = admin_token(args.admin_token_file.as_deref())?;
+    if let Some(AdminToken { secret, origin }) = &admin_token {
+        config = config.admin_token(secret).with_context(|| origin.clone())?;
+    }
+    if let (Some(chain), Some(key)) = (&args.tls_cert, &args.tls_key) {
+        let (chain_pem, key_pem) = (input::read(chain)?, input::read(key)?);
+        config = config.tls(&chain_pem, &key_pem).map_err(|error| {
+            Usage(format!("cannot serve TLS with {chain:?} and {key:?}: {error}"))
+        })?;
+    }
     tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false).init();
     // Each connection takes a descriptor, and the usual soft limit is only 1,024.
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
@@ -58,7 +88,17 @@ pub(crate) fn run(common: &Common, args: &ServeArgs) -> Result<()> {
 
     let server = Server::start(config)?;
     output::note("note: this server keeps data in memory only; all of it is lost when it stops");
-    output::note("note: this server is open: it has no authentication, and serves loopback only");
+    if admin_token.is_none() {
+        output::note(
+            "note: this server is open: it has no authentication, and serves loopback only",
+        );
+    }
+    if args.tls_cert.is_none() && !server.address().ip().to_canonical().is_loopback() {
+        output::note(
+            "warning: this server listens beyond loopback without TLS, so tokens and data cross \
+             the network in the clear; give it --tls-cert and --tls-key",
+        );
+    }
     let announced = announce(common, &server);
     if announced.is_ok() {
         signals.forever().next();
@@ -73,6 +113,31 @@ fn config(args: &ServeArgs) -> Result<Config, StartError> {
     let mut settings = args.settings.iter().map(|(key, value)| (key.as_str(), value)).chain(named);
     let config = Config::new().listen(&args.listen).with_environment()?;
     settings.try_fold(config, |config, (key, value)| config.set(key, value))
+}
+
+/// The operator's secret, and the file or variable that it came from.
+struct AdminToken {
+    secret: String,
+    origin: String,
+}
+
+fn admin_token(file: Option<&Path>) -> Result<Option<AdminToken>, Usage> {
+    let (bytes, origin) = match (file, env::var_os(ADMIN_TOKEN_VARIABLE)) {
+        (Some(file), _) => (input::read(file)?, format!("{file:?}")),
+        (None, Some(value)) => (value.into_encoded_bytes(), ADMIN_TOKEN_VARIABLE.into()),
+        (None, None) => return Ok(None),
+    };
+    let refusal = |why| Usage(format!("{origin}: the admin token {why}"));
+    let text = str::from_utf8(&bytes).map_err(|_| refusal("is not UTF-8 text"))?;
+    let secret = text.trim_start_matches('\u{feff}').trim();
+    // A secret that failed to be mounted or expanded must not leave the server open.
+    if secret.is_empty() {
+        return Err(refusal("is empty"));
+    }
+    if secret.contains(char::is_control) {
+        return Err(refusal("must be one line, with no control characters"));
+    }
+    Ok(Some(AdminToken { secret: secret.into(), origin }))
 }
 
 fn announce(common: &Common, server: &Server) -> io::Result<()> {

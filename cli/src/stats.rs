@@ -97,14 +97,30 @@ fn print_functions(functions: &[FunctionStats]) -> io::Result<()> {
             function.pushed_back.to_string(),
             function.aborts.to_string(),
             function.errors.to_string(),
+            function.escalated.to_string(),
+            function.slow_lane.to_string(),
         ]
     };
     output::line("")?;
     output::table(
-        ["function", "c", "n", "on server", "on client", "pushed back", "aborts", "errors"],
+        [
+            "function",
+            "c",
+            "n",
+            "on server",
+            "on client",
+            "pushed back",
+            "aborts",
+            "errors",
+            "escalated",
+            "slow lane",
+        ],
         functions.iter().map(row),
     )?;
-    output::line("c: the compute time of a call. n: the records that it accesses.")
+    output::line(
+        "c: the compute time of a call. n: the records that it accesses.\n\
+         escalated: lost so often that it reserved its keys. slow lane: ran long without an await.",
+    )
 }
 
 fn time(nanoseconds: u64) -> String {

@@ -1,4 +1,4 @@
-//! `tenant`: adds, lists and removes tenants.
+//! `tenant`: adds, lists and removes tenants, and sets their quotas.
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -8,7 +8,7 @@ use splinter_wire::control::{Answer, Command, Tenant};
 
 use crate::control::{ask, unexpected};
 use crate::text::printable;
-use crate::{Common, output};
+use crate::{Common, output, token};
 
 #[derive(Subcommand)]
 pub(crate) enum TenantCommand {
@@ -17,8 +17,16 @@ pub(crate) enum TenantCommand {
         /// The tenant's name
         name: String,
     },
-    /// List the tenants and what they hold
+    /// List the tenants, what they hold, and their quotas
     List,
+    /// Limit the memory that a tenant's records and code may take
+    Quota {
+        /// The tenant's name
+        name: String,
+        /// A size such as 512MiB, or `default` to follow the setting tenant-memory-bytes
+        #[arg(value_name = "SIZE|default", value_parser = Quota::parse)]
+        quota: Quota,
+    },
     /// Remove a tenant
     Remove {
         /// The tenant's name
@@ -29,10 +37,25 @@ pub(crate) enum TenantCommand {
     },
 }
 
+/// A tenant's own quota in bytes, or none to follow the server's setting.
+#[derive(Clone)]
+pub(crate) struct Quota(Option<u64>);
+
+impl Quota {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        if text == "default" {
+            return Ok(Self(None));
+        }
+        let expected = "expected `default`, or a whole number that may end in KiB, MiB, GiB or TiB";
+        splinter_wire::parse_size(text).map(|bytes| Self(Some(bytes))).ok_or(expected)
+    }
+}
+
 pub(crate) fn run(common: &Common, command: TenantCommand) -> Result<()> {
     match command {
         TenantCommand::Add { name } => add(common, name),
         TenantCommand::List => list(common),
+        TenantCommand::Quota { name, quota } => set_quota(common, name, quota),
         TenantCommand::Remove { name, force } => remove(common, &name, force),
     }
 }
@@ -42,17 +65,7 @@ fn add(common: &Common, name: String) -> Result<()> {
     else {
         return Err(unexpected());
     };
-    if common.json {
-        output::json(&json!({
-            "tenant": token.tenant,
-            "token": secret,
-            "token_id": token.id,
-            "rights": token.rights.names().collect::<Vec<_>>(),
-        }))?;
-    } else {
-        output::line(printable(&secret))?;
-    }
-    Ok(())
+    Ok(token::print_new(common, &token, &secret)?)
 }
 
 fn list(common: &Common) -> Result<()> {
@@ -63,9 +76,31 @@ fn list(common: &Common) -> Result<()> {
         return Ok(output::json(&json!({ "tenants": tenants }))?);
     }
     let row = |it: &Tenant| {
-        [it.name.clone(), it.records.to_string(), it.extensions.to_string(), memory(it)]
+        [
+            it.name.clone(),
+            it.records.to_string(),
+            it.extensions.to_string(),
+            BinaryBytes(it.used_bytes).to_string(),
+            it.quota_bytes.map_or("none".into(), |bytes| BinaryBytes(bytes).to_string()),
+        ]
     };
-    Ok(output::table(["tenant", "records", "extensions", "memory"], tenants.iter().map(row))?)
+    let headings = ["tenant", "records", "extensions", "memory", "quota"];
+    Ok(output::table(headings, tenants.iter().map(row))?)
+}
+
+fn set_quota(common: &Common, name: String, Quota(bytes): Quota) -> Result<()> {
+    let answer = ask(&common.connect()?, Command::SetQuota { name, bytes })?;
+    let Answer::Tenants { tenants } = answer else { return Err(unexpected()) };
+    let [tenant] = &tenants[..] else { return Err(unexpected()) };
+    if tenant.quota_bytes.is_some_and(|quota| tenant.used_bytes > quota) {
+        output::note("note: the tenant is over its quota; it keeps its data, but cannot add to it");
+    }
+    if common.json {
+        output::json(&json!({ "tenant": tenant }))?;
+    } else {
+        output::line(format_args!("{}: {}", printable(&tenant.name), memory(tenant)))?;
+    }
+    Ok(())
 }
 
 fn remove(common: &Common, name: &str, force: bool) -> Result<()> {
@@ -78,6 +113,9 @@ fn remove(common: &Common, name: &str, force: bool) -> Result<()> {
 
 /// The memory that a tenant uses, against its quota if it has one.
 pub(crate) fn memory(tenant: &Tenant) -> String {
-    let quota = tenant.quota_bytes.map(|bytes| format!(" of {}", BinaryBytes(bytes)));
-    format!("{}{}", BinaryBytes(tenant.used_bytes), quota.unwrap_or_default())
+    let used = BinaryBytes(tenant.used_bytes);
+    match tenant.quota_bytes {
+        Some(quota) => format!("{used} of a quota of {}", BinaryBytes(quota)),
+        None => format!("{used} with no quota"),
+    }
 }

@@ -1,4 +1,4 @@
-//! `ext install` and `ext list`.
+//! `ext install`, `ext list` and `ext remove`.
 
 use std::fs;
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use crate::harness::{Outcome, Server, assert_has};
 
 /// Makes the crate `name` in `parent`, with `functions` after the usual opening.
-fn write_crate(parent: &Path, name: &str, functions: &str) {
+pub(crate) fn write_crate(parent: &Path, name: &str, functions: &str) {
     let folder = parent.join(name);
     fs::create_dir_all(folder.join("src")).unwrap();
     fs::write(folder.join("Cargo.toml"), format!("[package]\nname = \"{name}\"\n")).unwrap();
@@ -61,4 +61,16 @@ fn a_crate_comes_before_the_bundled_extension_of_its_name_but_a_mere_folder_does
     let installed = install(&server, parent.path(), &["tao"]);
     assert_has(installed.text(), &["tao.assoc_count("]);
     assert_has(&installed.stderr, &["./tao"]);
+}
+
+#[test]
+fn a_removed_extension_cannot_be_called_but_its_records_stay() {
+    let server = Server::start();
+    server.run(&["ext", "install", "kv"]).text();
+    server.run(&["invoke", "kv.put", "t", "k", "v"]).text();
+    assert_eq!(server.run(&["ext", "remove", "kv", "--json"]).json()["removed"], "kv");
+    assert_eq!(server.run(&["ext", "list"]).text(), "");
+    server.run(&["invoke", "kv.get", "t", "k"]).assert_fails(1, &["kv"]);
+    server.run(&["ext", "remove", "kv"]).assert_fails(1, &["kv"]);
+    assert_eq!(server.run(&["get", "t", "k"]).text(), "v");
 }

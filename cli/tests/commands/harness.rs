@@ -10,9 +10,14 @@ use std::ptr::{null, null_mut};
 
 use serde_json::Value;
 
-/// The binary, untouched by the settings of whoever runs the tests.
+/// The binary under test.
 pub(crate) fn splinter() -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_splinter"));
+    isolated(env!("CARGO_BIN_EXE_splinter"))
+}
+
+/// A program, untouched by the settings of whoever runs the tests.
+pub(crate) fn isolated(program: &str) -> Command {
+    let mut command = Command::new(program);
     for (name, _) in std::env::vars_os() {
         if name.as_encoded_bytes().starts_with(b"SPLINTER_") {
             command.env_remove(name);

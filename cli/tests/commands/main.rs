@@ -1,5 +1,7 @@
 //! Runs the real binary against a real `splinter serve`, as a user or a script would.
 
+mod access;
+mod authoring;
 mod ext;
 mod harness;
 mod invoke;
@@ -7,3 +9,4 @@ mod operate;
 mod records;
 mod serve;
 mod tao;
+mod tls;

@@ -54,6 +54,33 @@ fn stats_count_records_and_calls_by_place() {
 
     let stats = server.run(&["stats"]);
     assert_has(stats.text(), &["overloaded passes", " D ", " I\n", " c ", " n ", "hits"]);
+    assert_has(stats.text(), &["escalated", "slow lane", "with no quota"]);
     let row = stats.text().lines().find(|line| line.starts_with("kv.increment")).unwrap();
-    assert_eq!(row.split_whitespace().skip(3).collect::<Vec<_>>(), ["2", "1", "0", "0", "0"]);
+    assert_eq!(
+        row.split_whitespace().skip(3).collect::<Vec<_>>(),
+        ["2", "1", "0", "0", "0", "0", "0"]
+    );
+}
+
+#[test]
+fn a_quota_is_shown_enforced_and_returned_to_the_default() {
+    let server = Server::start();
+    server.run(&["tenant", "add", "acme"]).text();
+    let set = server.run(&["tenant", "quota", "acme", "64KiB", "--json"]).json();
+    assert_eq!(set["tenant"]["quota_bytes"], 65_536);
+    let list = server.run(&["tenant", "list"]);
+    let row = |name| list.text().lines().find(|line| line.starts_with(name)).unwrap();
+    assert!(row("acme").ends_with("64.00 KiB") && row("default").ends_with("none"), "{list:?}");
+    assert_has(server.run(&["stats", "--tenant", "acme"]).text(), &["a quota of 64.00 KiB"]);
+
+    let put = || server.run_with_input(&["put", "t", "k", "-", "--tenant", "acme"], &[7; 100_000]);
+    put().assert_fails(1, &["quota"]);
+    assert_has(server.run(&["tenant", "quota", "acme", "default"]).text(), &["no quota"]);
+    put().text();
+    let lowered = server.run(&["tenant", "quota", "acme", "1KiB"]);
+    assert_has(lowered.text(), &["a quota of 1.00 KiB"]);
+    assert_has(&lowered.stderr, &["over its quota"]);
+
+    server.run(&["tenant", "quota", "acme", "1.5GB"]).assert_fails(2, &["1.5GB", "GiB"]);
+    server.run(&["tenant", "quota", "nobody", "1MiB"]).assert_fails(1, &["nobody"]);
 }

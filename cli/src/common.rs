@@ -1,0 +1,73 @@
+//! The options that every command takes, and the connection that they describe.
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+use clap::builder::FalseyValueParser;
+use pollster::block_on;
+use splinter_client::{Builder, Client};
+
+use crate::input;
+
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub(crate) struct Common {
+    // Clap does not read the variable, because only the flag may send a benchmark elsewhere.
+    /// The server's address [env: SPLINTER_SERVER] [default: 127.0.0.1:7450]
+    #[arg(long, global = true, value_name = "ADDR")]
+    pub(crate) server: Option<String>,
+    /// The secret to authenticate with
+    #[arg(long, global = true, env = "SPLINTER_TOKEN", hide_env_values = true)]
+    pub(crate) token: Option<String>,
+    /// The tenant to work in [default: the token's, or else `default`]
+    #[arg(long, global = true, env = "SPLINTER_TENANT", hide_env_values = true)]
+    pub(crate) tenant: Option<String>,
+    /// Connect with TLS, and trust the system's certificate authorities
+    #[arg(long, global = true, env = "SPLINTER_TLS", hide_env_values = true)]
+    #[arg(value_parser = FalseyValueParser::new())]
+    pub(crate) tls: bool,
+    /// Connect with TLS, and trust only the certificates in this PEM file
+    #[arg(long, global = true, env = "SPLINTER_TLS_CA", hide_env_values = true)]
+    #[arg(value_name = "FILE")]
+    tls_ca: Option<PathBuf>,
+    /// Connect with TLS, and expect this name in the certificate [default: the address's host]
+    #[arg(long, global = true, env = "SPLINTER_TLS_SERVER_NAME", hide_env_values = true)]
+    #[arg(value_name = "NAME")]
+    tls_server_name: Option<String>,
+    /// Print the result, or the error, as one JSON object
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+}
+
+impl Common {
+    /// The server's address: the flag, or else `SPLINTER_SERVER`, or else the default.
+    pub(crate) fn address(&self) -> String {
+        let variable = || env::var("SPLINTER_SERVER").ok().filter(|address| !address.is_empty());
+        let given = self.server.clone().or_else(variable);
+        given.unwrap_or_else(|| splinter_wire::DEFAULT_ADDRESS.into())
+    }
+
+    /// A client's builder with the tenant, the token and the choice of TLS.
+    pub(crate) fn builder(&self) -> Result<Builder> {
+        let builder = Client::builder()
+            .tenant(self.tenant.as_deref().unwrap_or_default())
+            .token(self.token.as_deref().unwrap_or_default());
+        // Any mention of TLS turns it on, so that a forgotten `--tls` never exposes the token.
+        let builder = match &self.tls_ca {
+            Some(file) => builder.tls_with_roots(input::read(file)?),
+            None if self.tls || self.tls_server_name.is_some() => builder.tls(),
+            None => builder,
+        };
+        Ok(match &self.tls_server_name {
+            Some(name) => builder.tls_server_name(name.as_str()),
+            None => builder,
+        })
+    }
+
+    /// Opens a session with the server.
+    pub(crate) fn connect(&self) -> Result<Client> {
+        Ok(block_on(self.builder()?.connect(self.address()))?)
+    }
+}

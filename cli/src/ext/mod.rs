@@ -1,0 +1,88 @@
+//! `ext`: an extension's life, from a new crate to its removal from the server.
+
+mod author;
+mod install;
+
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Subcommand;
+use serde_json::json;
+use splinter_artifact::Signature;
+use splinter_wire::control::{Command, Extension};
+
+use crate::text::printable;
+use crate::{Common, control, output};
+
+/// Enough digits of a hash to tell versions apart by eye.
+const HASH_DIGITS: usize = 12;
+
+#[derive(Subcommand)]
+pub(crate) enum ExtCommand {
+    /// Compile an extension here, with no server, and show its functions
+    Build {
+        /// A crate's folder, or a `.rs` file
+        dir: PathBuf,
+        /// Write the compiled extension to this file, which `ext install` takes
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
+    },
+    /// Install an extension, or replace the one of the same name
+    Install {
+        #[arg(value_name = "DIR_OR_BUNDLED_NAME", help = install::what_to_install())]
+        what: PathBuf,
+        /// Replace the installed version even if that breaks its callers
+        #[arg(long)]
+        force: bool,
+    },
+    /// List the installed extensions and their functions
+    List,
+    /// Remove an extension; the records that it wrote stay
+    Remove {
+        /// The extension's name
+        name: String,
+    },
+}
+
+pub(crate) fn run(common: &Common, command: ExtCommand) -> Result<()> {
+    match command {
+        ExtCommand::Build { dir, out } => author::build(common, &dir, out.as_deref()),
+        ExtCommand::Install { what, force } => install::run(common, &what, force),
+        ExtCommand::List => list(common),
+        ExtCommand::Remove { name } => remove(common, &name),
+    }
+}
+
+fn list(common: &Common) -> Result<()> {
+    let extensions = control::extensions(&common.connect()?, None)?;
+    if common.json {
+        return Ok(output::json(&json!({ "extensions": extensions }))?);
+    }
+    if extensions.is_empty() {
+        output::note("the tenant has no extensions; `splinter ext install` adds one");
+    }
+    Ok(extensions.iter().try_for_each(|extension| print_extension("", extension))?)
+}
+
+fn remove(common: &Common, name: &str) -> Result<()> {
+    control::ask(&common.connect()?, Command::RemoveExtension { name: name.into() })?;
+    if common.json {
+        output::json(&json!({ "removed": name }))?;
+    }
+    Ok(())
+}
+
+fn print_extension(prefix: &str, Extension { hash, manifest, .. }: &Extension) -> io::Result<()> {
+    let name = &manifest.name;
+    output::line(printable(&format!("{prefix}{name} ({hash:.HASH_DIGITS$})")))?;
+    for signature @ Signature { doc, read_only, server_only, .. } in &manifest.functions {
+        let read_only = if *read_only { " [read-only]" } else { "" };
+        let server_only = if *server_only { " [server-only]" } else { "" };
+        output::line(printable(&format!("  {name}.{signature}{read_only}{server_only}")))?;
+        if !doc.is_empty() {
+            output::line(format_args!("      {}", printable(doc)))?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,47 @@
+//! `ext new` and `ext build`, and installing what they make.
+
+use std::fs;
+use std::path::Path;
+
+use crate::ext::write_crate;
+use crate::harness::{Outcome, Server, assert_has, splinter};
+
+fn ext(parent: &Path, words: &[&str]) -> Outcome {
+    Outcome::of(splinter().arg("ext").args(words).current_dir(parent))
+}
+
+#[test]
+fn a_built_file_installs_with_the_hash_and_the_markers_that_the_build_showed() {
+    let (server, parent) = (Server::start(), tempfile::tempdir().unwrap());
+    let functions = "/// Tells nobody how.\n#[server_only] #[read_only]\n\
+                     pub async fn twice(_: &Db, n: u8) -> Result<u16> { Ok(2 * u16::from(n)) }";
+    write_crate(parent.path(), "marked", functions);
+    let built = ext(parent.path(), &["build", "marked", "--out", "marked.splinter"]);
+    let shown = ["marked.twice(n: u8) -> u16 [read-only] [server-only]", "Tells nobody how."];
+    assert_has(built.text(), &shown);
+
+    let file = parent.path().join("marked.splinter");
+    let installed = server.run(&["ext", "install", file.to_str().unwrap(), "--json"]).json();
+    assert_has(built.text(), &[&installed["extension"]["hash"].as_str().unwrap()[..12]]);
+    assert_eq!(built.text().strip_prefix("built "), Some(server.run(&["ext", "list"]).text()));
+    assert_eq!(server.run(&["invoke", "marked.twice", "200"]).text(), "400\n");
+
+    let whole = fs::read(&file).unwrap();
+    for (bytes, reason) in [(&whole[..whole.len() - 1], "cut short"), (b"notes", "not a compiled")]
+    {
+        fs::write(&file, bytes).unwrap();
+        server
+            .run(&["ext", "install", file.to_str().unwrap()])
+            .assert_fails(2, &["marked.splinter", reason]);
+    }
+}
+
+#[test]
+fn a_failed_build_shows_the_compilers_own_error_and_writes_nothing() {
+    let parent = tempfile::tempdir().unwrap();
+    write_crate(parent.path(), "broken", "pub async fn f(_: &Db) -> Result<u8> { Ok(\"one\") }");
+    ext(parent.path(), &["build", "broken", "--out", "out"])
+        .assert_fails(2, &["error[E0308]: mismatched types", "src/lib.rs:3"]);
+    assert!(!parent.path().join("out").exists());
+    ext(parent.path(), &["build", "absent"]).assert_fails(2, &["absent"]);
+}

@@ -1,0 +1,99 @@
+//! TLS between the commands and `serve`.
+
+use std::fs;
+
+use tempfile::TempDir;
+
+use crate::harness::{Outcome, Server, assert_has, serve};
+
+const NAME: &str = "splinter.test";
+
+/// A self-signed certificate and its key, in files.
+struct Identity {
+    certificate: String,
+    key: String,
+    _folder: TempDir,
+}
+
+impl Identity {
+    fn new(name: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |file, pem: String| {
+            let path = folder.path().join(file);
+            fs::write(&path, pem).unwrap();
+            path.to_str().unwrap().to_owned()
+        };
+        let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
+        let certificate = write("certificate.pem", made.cert.pem());
+        let key = write("key.pem", made.signing_key.serialize_pem());
+        Self { certificate, key, _folder: folder }
+    }
+
+    fn serve(&self) -> Server {
+        Server::start_with(serve().args(["--tls-cert", &self.certificate, "--tls-key", &self.key]))
+    }
+}
+
+#[test]
+fn flags_and_variables_both_reach_a_server_over_tls() {
+    let identity = Identity::new(NAME);
+    let server = identity.serve();
+    let trust = ["--tls-ca", &identity.certificate, "--tls-server-name", NAME];
+    Outcome::of(server.command(&["put", "t", "k", "v"]).args(trust)).text();
+
+    let mut get = server.command(&["get", "t", "k"]);
+    get.env("SPLINTER_TLS_CA", &identity.certificate).env("SPLINTER_TLS_SERVER_NAME", NAME);
+    assert_eq!(Outcome::of(&mut get).text(), "v");
+}
+
+#[test]
+fn the_name_to_expect_is_the_host_of_the_address() {
+    let identity = Identity::new("127.0.0.1");
+    assert_has(
+        identity.serve().run(&["ping", "--tls-ca", &identity.certificate]).text(),
+        &["pong"],
+    );
+}
+
+#[test]
+fn a_server_that_cannot_be_verified_gets_no_request() {
+    let (identity, stranger) = (Identity::new(NAME), Identity::new(NAME));
+    let server = identity.serve();
+    let put = |options: &[&str]| Outcome::of(server.command(&["put", "t", "k", "v"]).args(options));
+    for options in [
+        &["--tls-ca", &stranger.certificate, "--tls-server-name", NAME][..],
+        &["--tls-ca", &identity.certificate, "--tls-server-name", "other.test"],
+        &["--tls", "--tls-server-name", NAME],
+    ] {
+        put(options).assert_fails(3, &["certificate"]);
+    }
+    put(&[]).assert_fails(3, &[]);
+    put(&["--tls-ca", "absent.pem"]).assert_fails(2, &["absent.pem"]);
+    let trust = ["--tls-ca", &identity.certificate, "--tls-server-name", NAME];
+    Outcome::of(server.command(&["get", "t", "k"]).args(trust)).assert_fails(1, &["no key"]);
+}
+
+#[test]
+fn a_command_that_asks_for_tls_never_falls_back_to_plain_text() {
+    let server = Server::start();
+    let ping = |name, value| Outcome::of(server.command(&["ping"]).env(name, value));
+    ping("SPLINTER_TLS", "1").assert_fails(3, &[]);
+    ping("SPLINTER_TLS_SERVER_NAME", NAME).assert_fails(3, &[]);
+    assert_has(ping("SPLINTER_TLS", "0").text(), &["pong"]);
+}
+
+#[test]
+fn a_server_refuses_half_an_identity_or_a_wrong_one() {
+    let (Identity { certificate, key, .. }, stranger) = (&Identity::new(NAME), Identity::new(NAME));
+    for (words, reason) in [
+        (&["--tls-cert", certificate][..], "--tls-key"),
+        (&["--tls-key", key], "--tls-cert"),
+        (&["--tls"], "--tls-cert"),
+        (&["--tls-cert", "absent.pem", "--tls-key", key], "absent.pem"),
+        (&["--tls-cert", key, "--tls-key", certificate], "cannot serve TLS"),
+        (&["--tls-cert", certificate, "--tls-key", &stranger.key], "cannot serve TLS"),
+    ] {
+        let error = Outcome::of(serve().args(words)).json_error(2);
+        assert_has(error["message"].as_str().unwrap(), &[reason]);
+    }
+}
