@@ -1,5 +1,6 @@
 //! `splinter bench` and `splinter demo`, as a user runs them. No test depends on a speed.
 
+use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
@@ -49,7 +50,8 @@ fn check_run(run: &Value) {
     assert_eq!((&run["transport"], &run["durability"]), (&json!("tcp"), &json!("memory")));
     assert!(count(run, "completed") > 0 && run["params"].is_object());
     for name in ["server_cpu_ns_per_op", "client_cpu_ns_per_op"] {
-        assert_eq!(run[name].is_f64(), run["ops_per_s"] != 0.0, "{name}");
+        let is_alone = run["params"]["neighbours"][0].is_null();
+        assert_eq!(run[name].is_f64(), is_alone && run["ops_per_s"] != 0.0, "{name}");
     }
     let rows = run["by_function"].as_array().unwrap();
     for row in rows.iter().chain([run]) {
@@ -124,7 +126,7 @@ fn chase_runs_under_all_four_placements_by_default() {
     let runs = runs(&mut splinter(&words));
     assert_eq!(column(&runs, "placement"), ["server", "client", "asfp", "auto"]);
     assert_eq!((count(&runs[0], "on_client"), count(&runs[1], "on_server")), (0, 0));
-    assert_eq!((count(&runs[0], "in_flight"), count(&runs[0]["params"], "reads")), (256, 2));
+    assert_eq!((count(&runs[0], "in_flight"), count(&runs[0]["params"], "reads")), (1024, 2));
     assert!(count(&runs[0]["params"], "rounds") > 0 && runs[0]["offered_rate"].is_null());
     let cores = |side: &str| runs[0]["cores"][side].as_array().unwrap();
     let are_disjoint = cores("server").iter().all(|core| !cores("client").contains(core));
@@ -146,6 +148,53 @@ fn repeats_interleave_and_the_options_reach_the_server_and_the_file() {
     assert_eq!(runs[0]["overload_k"], 3.5);
     let saved: Value = serde_json::from_slice(&fs::read(out).unwrap()).unwrap();
     assert_eq!(saved["runs"], Value::from(runs));
+}
+
+#[test]
+fn counts_of_tenants_interleave_on_the_same_amount_of_data() {
+    let words = format!("bench chase --keys 1000 --tenants 2,30 --tenant-skew 0.5 {BRIEFLY}");
+    let runs = runs(splinter(&words).args(["--placement", "server", "--repeats", "2"]));
+    let params: Vec<_> = column(&runs, "params").into_iter().cloned().collect();
+    assert_eq!(column(&params, "tenants"), [2, 30, 2, 30]);
+    assert_eq!(column(&params, "libraries"), [2, 30, 2, 30]);
+    assert_eq!(column(&params, "keys"), [1000; 4]);
+    assert_eq!(params[0]["tenant_skew"], 0.5);
+
+    let table = text(&succeed(splinter(&words).args(["--placement", "server"])).stdout);
+    assert!(table.contains("against 2") && table.contains("1.000x"), "{table}");
+}
+
+#[test]
+fn the_server_maps_a_separate_library_for_each_tenant() {
+    let bench = start_bench("--tenants 20 --seconds 60");
+    let maps = child_of(&bench).join("maps");
+    let libraries = || {
+        let maps = fs::read_to_string(&maps).unwrap();
+        let lines = maps.lines().filter(|line| line.contains("memfd:splinter"));
+        lines.map(|line| line.split_whitespace().nth(4)).collect::<BTreeSet<_>>().len()
+    };
+    let deadline = Instant::now() + Duration::from_secs(30);
+    while libraries() < 20 {
+        assert!(Instant::now() < deadline, "only {} are mapped", libraries());
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[test]
+fn a_tenant_is_measured_alone_and_beside_each_neighbour() {
+    let runs = runs(&mut splinter(&format!("bench neighbours --keys 50 --in-flight 32 {BRIEFLY}")));
+    let params: Vec<_> = column(&runs, "params").into_iter().cloned().collect();
+    assert_eq!(column(&params, "case"), ["alone", "yielding", "spinning", "flooding", "all"]);
+    assert_eq!(column(&runs, "workload"), ["neighbours"; 5]);
+    let is_counted = Path::new("/proc/thread-self/schedstat").exists();
+    assert!(runs.iter().all(|run| run["client_wait_ns_per_op"].is_f64() == is_counted));
+    let neighbours = |case: usize| params[case]["neighbours"].as_array().unwrap();
+    assert_eq!([0, 1, 2, 3, 4].map(|case| neighbours(case).len()), [0, 1, 1, 1, 3]);
+    let all = neighbours(4);
+    assert_eq!(column(all, "neighbour"), ["yielding", "spinning", "flooding"]);
+    assert_eq!(column(all, "in_flight"), [16, 16, 32]);
+    let were_answered: Vec<_> = all.iter().map(|it| count(it, "answered") > 0).collect();
+    assert_eq!(were_answered, [false, false, true]);
 }
 
 #[test]
@@ -186,6 +235,14 @@ fn bad_options_are_refused_before_anything_starts() {
         ("bench chase --out missing/results.json", "cannot write to"),
         ("bench chase --server 127.0.0.1:0 --workers 1", "--workers cannot"),
         ("demo --server 127.0.0.1:0 --overload-k 1", "--overload-k cannot"),
+        ("bench chase --tenants 0", "--tenants"),
+        ("bench chase --tenants 8,8", "8 twice"),
+        ("bench chase --tenants 2,11 --keys 10", "among 11 tenants"),
+        ("bench chase --tenant-skew 1", "--tenants"),
+        ("bench chase --tenants 2 --server 127.0.0.1:0", "a server of its own"),
+        ("bench bank --tenants 2", "--tenants"),
+        ("bench neighbours --server 127.0.0.1:0", "a server of its own"),
+        ("bench neighbours --clients 2", "--clients"),
         ("bench bank --keys 1", "--keys"),
         ("bench bank --reads 2", "--reads"),
         ("bench tao --suggest 101", "from 0 to 100"),
@@ -269,6 +326,7 @@ fn the_demo_takes_a_file_as_undirected() {
     let runs = runs(splinter(&format!("demo {BRIEFLY} --graph")).arg(file.path()));
     let largest = json!([{"id": 2, "degree": 3}, {"id": 3, "degree": 2}, {"id": 4, "degree": 2}]);
     assert_eq!(runs[0]["params"]["largest_degrees"], largest);
+    assert_eq!(count(&runs[0], "in_flight"), 256);
     assert_eq!(
         column(runs[0]["by_function"].as_array().unwrap(), "function"),
         ["tao.assoc_range", "tao.obj_get", "tao.assoc_count", "tao.suggest_friends"]

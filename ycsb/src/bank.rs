@@ -100,7 +100,7 @@ impl Workload for Bank {
         target.claim(self.name(), &[TABLE])?;
         target.install("bank", splinter_ext::BANK)?;
         let balance = OPENING_BALANCE.to_string();
-        target.fill(TABLE, self.accounts() as u64, |_| &balance)
+        target.fill(TABLE, 0..self.accounts() as u64, |_| &balance)
     }
 
     fn new_ledger(&self) -> Ledger {
@@ -150,7 +150,7 @@ impl Workload for Bank {
             self.books.in_doubt.extend(ledger.in_doubt);
         }
         let mut balances = Vec::with_capacity(self.accounts());
-        target.read_back(TABLE, self.accounts() as u64, |id, value| {
+        target.read_back(TABLE, 0..self.accounts() as u64, |id, value| {
             let text = String::from_utf8_lossy(value);
             let unreadable = |_| Error::Mismatch(format!("account {id} holds {text:?}"));
             balances.push(text.parse().map_err(unreadable)?);

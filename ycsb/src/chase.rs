@@ -1,5 +1,6 @@
 //! Dependent reads and then a timed loop: the workload that sets n and c apart.
 
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rand::RngExt;
@@ -8,7 +9,7 @@ use splinter_client::{Completion, Polled};
 use crate::error::expect;
 use crate::{Error, Random, Result, Target, Workload};
 
-const FUNCTION: &str = "chase.run";
+pub(crate) const FUNCTION: &str = "chase.run";
 const TABLE: &str = "chase";
 const VALUE_BYTES: usize = 100;
 
@@ -37,6 +38,7 @@ pub struct ChaseOptions {
 #[derive(Debug)]
 pub struct Chase {
     options: ChaseOptions,
+    first_key: u64,
     rounds: u64,
     whole_loop: Affine,
 }
@@ -45,12 +47,42 @@ impl Chase {
     /// The workload, not yet calibrated.
     pub fn new(options: ChaseOptions) -> Self {
         assert!(options.keys > 0, "a chase needs a key to start from");
-        Self { options, rounds: 0, whole_loop: ROUND.repeated(0) }
+        Self { options, first_key: 0, rounds: 0, whole_loop: ROUND.repeated(0) }
+    }
+
+    /// The same calls on one of `count` equal parts of the keys, linked only within that part.
+    pub(crate) fn part(&self, index: usize, count: usize) -> Self {
+        let bound = |index: usize| self.options.keys * index as u64 / count as u64;
+        let (first_key, keys) = (bound(index), bound(index + 1) - bound(index));
+        assert!(keys > 0, "each part needs a key to start from");
+        Self { options: ChaseOptions { keys, ..self.options }, first_key, ..*self }
+    }
+
+    /// Finds the length of loop that takes the chosen time, where the extension is installed.
+    pub(crate) fn calibrate(&mut self, target: &Target) -> Result<()> {
+        if self.options.compute_ns > 0 {
+            self.rounds = (self.options.compute_ns as f64 / round_ns(target)?).round() as u64;
+            self.whole_loop = ROUND.repeated(self.rounds);
+        }
+        Ok(())
+    }
+
+    pub(crate) fn fill(&self, target: &Target) -> Result<()> {
+        target.fill(TABLE, self.keys(), |key| self.value_of(key))
+    }
+
+    fn keys(&self) -> Range<u64> {
+        self.first_key..self.first_key + self.options.keys
+    }
+
+    #[inline]
+    fn link_of(&self, key: u64) -> u64 {
+        self.first_key + successor(key - self.first_key, self.options.keys)
     }
 
     fn value_of(&self, key: u64) -> [u8; VALUE_BYTES] {
         let mut value = [key as u8; VALUE_BYTES];
-        value[..8].copy_from_slice(&successor(key, self.options.keys).to_be_bytes());
+        value[..8].copy_from_slice(&self.link_of(key).to_be_bytes());
         value
     }
 }
@@ -79,19 +111,15 @@ impl Workload for Chase {
     fn set_up(&mut self, target: &Target) -> Result<()> {
         target.claim(self.name(), &[TABLE])?;
         target.install("chase", splinter_ext::CHASE)?;
-        target.fill(TABLE, self.options.keys, |key| self.value_of(key))?;
-        if self.options.compute_ns > 0 {
-            self.rounds = (self.options.compute_ns as f64 / round_ns(target)?).round() as u64;
-            self.whole_loop = ROUND.repeated(self.rounds);
-        }
-        Ok(())
+        self.fill(target)?;
+        self.calibrate(target)
     }
 
     fn new_ledger(&self) {}
 
     #[inline]
     fn next(&self, (): &mut (), random: &mut Random) -> u64 {
-        random.random_range(0..self.options.keys)
+        random.random_range(self.keys())
     }
 
     #[inline]
@@ -102,13 +130,13 @@ impl Workload for Chase {
 
     #[inline]
     fn check_answer(&self, (): &mut (), &start: &u64, completion: &Completion) -> Result<()> {
-        let last = (0..self.options.reads).fold(start, |key, _| successor(key, self.options.keys));
+        let last = (0..self.options.reads).fold(start, |key, _| self.link_of(key));
         let expected = self.whole_loop.apply(last);
         expect(format_args!("{FUNCTION} from key {start}"), completion.result(), expected)
     }
 
     fn check_state(&mut self, target: &Target, _: Vec<()>) -> Result<()> {
-        target.read_back(TABLE, self.options.keys, |key, value| {
+        target.read_back(TABLE, self.keys(), |key, value| {
             expect(format_args!("key {key} of table {TABLE}"), Ok(value), &self.value_of(key))
         })
     }

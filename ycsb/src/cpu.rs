@@ -42,6 +42,12 @@ impl Reading {
     }
 }
 
+/// How long this thread has been ready to run while its core ran another, if the kernel counts it.
+pub(crate) fn core_wait_ns() -> Option<u64> {
+    let counters = std::fs::read_to_string("/proc/thread-self/schedstat").ok()?;
+    counters.split(' ').nth(1)?.parse().ok()
+}
+
 pub(crate) fn ratio(amount: f64, per: f64) -> Option<f64> {
     (per > 0.0).then(|| amount / per)
 }

@@ -10,6 +10,7 @@ use rand::SeedableRng;
 use splinter_client::{Completion, ErrorKind, Polled};
 
 use crate::arrivals::Arrivals;
+use crate::cpu::core_wait_ns;
 use crate::{Error, Plan, Policy, Random, Result, Tally, Workload};
 
 /// A poll's wait is rounded up to a millisecond and a sleep overshoots, so an open loop spins for
@@ -29,6 +30,8 @@ pub(crate) struct Share<L> {
     /// One for each of the workload's functions.
     pub(crate) tallies: Vec<Tally>,
     pub(crate) right_answers: u64,
+    /// How long the thread waited for its core, from the warm-up to the last answer.
+    pub(crate) core_wait_ns: Option<u64>,
     pub(crate) first_mismatch: Option<String>,
     pub(crate) first_error: Option<String>,
 }
@@ -40,6 +43,7 @@ pub(crate) struct Generator<'a, W: Workload> {
     policy: Policy,
     split_credit: f64,
     arrivals: Option<Arrivals>,
+    spins: bool,
     window_ns: Range<u64>,
     /// Indexed by tag.
     flights: Vec<Option<Flight<W::Operation>>>,
@@ -48,37 +52,47 @@ pub(crate) struct Generator<'a, W: Workload> {
 }
 
 impl<'a, W: Workload> Generator<'a, W> {
-    pub(crate) fn new(workload: &'a W, client: Polled, plan: &Plan, thread: usize) -> Self {
+    pub(crate) fn new(
+        workload: &'a W,
+        mut client: Polled,
+        plan: &Plan,
+        thread: usize,
+    ) -> Result<Self> {
+        let mut ledger = workload.new_ledger();
+        workload.open_sessions(&mut ledger, &mut client)?;
         let stream = u64::from(plan.repeat) << 32 | thread as u64;
         let seed = plan.seed ^ stream.wrapping_mul(0xd134_2543_de82_ef95);
         let mut random = Random::seed_from_u64(seed);
         // Arrivals have a source of their own, so that the calls are the same at every rate.
         let gaps = Random::from_rng(&mut random);
         let in_flight = plan.in_flight_of(thread);
-        Self {
+        Ok(Self {
             workload,
             client,
             random,
             policy: plan.policy,
             split_credit: 0.0,
             arrivals: plan.rate.map(|rate| Arrivals::new(rate / plan.threads() as f64, gaps)),
+            spins: plan.spins,
             window_ns: nanoseconds(plan.warm_up)..nanoseconds(plan.warm_up + plan.length),
             flights: (0..in_flight).map(|_| None).collect(),
             free_tags: (0..in_flight).collect(),
             share: Share {
-                ledger: workload.new_ledger(),
+                ledger,
                 tallies: vec![Tally::new(plan.length); workload.functions().len()],
                 right_answers: 0,
+                core_wait_ns: None,
                 first_mismatch: None,
                 first_error: None,
             },
-        }
+        })
     }
 
     /// Warms up from `origin` on, measures, and waits for the last call.
     pub(crate) fn run(mut self, origin: Instant) -> Result<Share<W::Ledger>> {
         // If the whole window were replaced in one go, the two sides would take turns to idle.
         let batch_len = self.flights.len().div_ceil(2);
+        let waited_ns = core_wait_ns();
         let mut now_ns = nanoseconds(origin.elapsed());
         while now_ns < self.window_ns.end || self.client.in_flight() > 0 {
             let mut wait = None;
@@ -96,6 +110,7 @@ impl<'a, W: Workload> Generator<'a, W> {
                 self.finish(&completion, now_ns)?;
             }
         }
+        self.share.core_wait_ns = core_wait_ns().zip(waited_ns).map(|(now, then)| now - then);
         Ok(self.share)
     }
 
@@ -104,7 +119,8 @@ impl<'a, W: Workload> Generator<'a, W> {
         let is_measured = self.window_ns.contains(&now_ns);
         while let Some(&tag) = self.free_tags.last() {
             let due_ns = self.arrivals.as_mut().map_or(Some(now_ns), |it| it.take_due(now_ns));
-            let Some(start_ns) = due_ns else { break };
+            let Some(due_ns) = due_ns else { break };
+            let start_ns = if self.spins { due_ns } else { now_ns.min(due_ns + SPIN_NS) };
             self.free_tags.pop();
             let operation = self.workload.next(&mut self.share.ledger, &mut self.random);
             self.client.set_placement(self.policy.place(&mut self.split_credit));
@@ -116,7 +132,8 @@ impl<'a, W: Workload> Generator<'a, W> {
     /// How long nothing needs to be sent, or `None` if that depends on an answer.
     fn time_to_spare(&self, now_ns: u64) -> Option<Duration> {
         let arrivals = self.arrivals.as_ref().filter(|_| !self.free_tags.is_empty())?;
-        let wake_ns = arrivals.next_ns().saturating_sub(SPIN_NS).min(self.window_ns.end);
+        let spin_ns = if self.spins { SPIN_NS } else { 0 };
+        let wake_ns = arrivals.next_ns().saturating_sub(spin_ns).min(self.window_ns.end);
         Some(Duration::from_nanos(wake_ns.saturating_sub(now_ns)))
     }
 

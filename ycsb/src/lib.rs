@@ -9,10 +9,7 @@
 //!   └─ generator ─▶ Polled ─┴─▶ server
 //! ```
 //!
-//! A run has three parts, with no pause between them: warm-up, the measured window, and a drain.
-//! Every answer in all three is checked. Counters and latencies are those of the calls that were
-//! sent within the window, however late they end, so a starved call cannot hide. Throughput counts
-//! the calls that ended within it.
+//! `docs/benchmarks.md` gives the method: what is counted, timed and checked.
 
 mod arrivals;
 mod bank;
@@ -20,19 +17,23 @@ mod chase;
 mod cpu;
 mod error;
 mod generator;
+mod neighbours;
 mod plan;
 mod run;
 mod tally;
 mod tao;
 mod target;
+mod tenants;
 mod workload;
 
 pub use bank::Bank;
 pub use chase::{Chase, ChaseOptions};
 pub use error::{Error, Result};
+pub use neighbours::{Case, Neighbour, NeighbourTally, Neighbourhood};
 pub use plan::{Plan, Policy};
 pub use run::{FunctionTally, Run, run};
 pub use tally::Tally;
 pub use tao::{Mix, SUGGEST_FRIENDS, SocialGraph};
 pub use target::Target;
+pub use tenants::TenantChase;
 pub use workload::{Random, Workload};

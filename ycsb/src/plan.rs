@@ -19,6 +19,9 @@ pub struct Plan {
     pub in_flight: usize,
     /// For an open loop, the calls that all clients together offer each second.
     pub rate: Option<f64>,
+    /// Whether an open loop spins to send each call on time. If not, it leaves its core to others,
+    /// and up to about a millisecond of oversleeping does not count as latency.
+    pub spins: bool,
     /// The client threads. No more are used than there are calls in flight.
     pub clients: usize,
     /// Decides the calls and their arrivals.
@@ -117,9 +120,18 @@ mod tests {
     fn the_threads_share_exactly_the_calls_in_flight() {
         let shares = |clients, in_flight| {
             let (warm_up, length) = Default::default();
-            let (policy, rate) = (Policy::Split(0.0), None);
-            let plan =
-                Plan { policy, warm_up, length, in_flight, rate, clients, seed: 0, repeat: 0 };
+            let (policy, rate, spins) = (Policy::Split(0.0), None, true);
+            let plan = Plan {
+                policy,
+                warm_up,
+                length,
+                in_flight,
+                rate,
+                spins,
+                clients,
+                seed: 0,
+                repeat: 0,
+            };
             (0..plan.threads()).map(|thread| plan.in_flight_of(thread)).collect::<Vec<_>>()
         };
         assert_eq!(shares(3, 8), [3, 3, 2]);

@@ -34,6 +34,8 @@ pub struct Run {
     pub server_cpu_ns_per_op: Option<f64>,
     /// This process's CPU time for each call, choosing and checking it included.
     pub client_cpu_ns_per_op: Option<f64>,
+    /// The time for each call that the client threads were ready to run, but had no core.
+    pub client_wait_ns_per_op: Option<f64>,
     /// How the server keeps data.
     pub durability: Option<String>,
     /// The server's overload parameter.
@@ -77,6 +79,8 @@ pub fn run<W: Workload>(workload: &mut W, target: &Target, plan: &Plan) -> Resul
     let mut total = Tally::new(plan.length);
     by_function.iter().for_each(|row| total.merge(&row.tally));
     let first_error = shares.iter().find_map(|share| share.first_error.clone());
+    let wait_ns: Option<u64> = shares.iter().map(|share| share.core_wait_ns).sum();
+    let answers: u64 = shares.iter().map(|share| share.right_answers).sum();
     let failure = verify(workload, target, shares)?;
     let per_op = |ns_per_s: Option<f64>| ratio(ns_per_s?, total.ops_per_s());
     let server = end.server.as_ref();
@@ -90,6 +94,7 @@ pub fn run<W: Workload>(workload: &mut W, target: &Target, plan: &Plan) -> Resul
         first_error,
         server_cpu_ns_per_op: per_op(end.server_ns_per_s(&start)),
         client_cpu_ns_per_op: per_op(end.client_ns_per_s(&start)),
+        client_wait_ns_per_op: wait_ns.and_then(|wait_ns| ratio(wait_ns as f64, answers as f64)),
         total,
         durability: server.map(|server| server.durability.clone()),
         overload_k: server.map(|server| server.overload_k),
@@ -121,7 +126,7 @@ fn generate<W: Workload>(
     thread::scope(|scope| {
         let spawn = |(thread, connecting)| {
             scope.spawn(move || {
-                let generator = Generator::new(workload, target.polled()?, plan, thread);
+                let generator = Generator::new(workload, target.polled()?, plan, thread)?;
                 drop(connecting);
                 generator.run(*origin.wait())
             })

@@ -18,18 +18,51 @@ const PIPELINE_LEN: usize = 256;
 pub struct Target {
     builder: Builder,
     address: String,
+    /// A session to use in place of a new connection.
+    session: Option<blocking::Client>,
 }
 
 impl Target {
     /// The server at `address`, with the builder's tenant and credentials.
     pub fn new(builder: Builder, address: impl ToString) -> Self {
         // Set-up and checks stay on the server, so that they do not depend on what is measured.
-        Self { builder: builder.placement(Placement::Server), address: address.to_string() }
+        let builder = builder.placement(Placement::Server);
+        Self { builder, address: address.to_string(), session: None }
+    }
+
+    /// Another tenant of an open server. Its set-up and checks share this target's connection if
+    /// it has one, so that a thousand tenants do not need a thousand.
+    pub(crate) fn tenant(&self, name: &str) -> Result<Self> {
+        Ok(Self {
+            builder: self.builder.clone().tenant(name),
+            address: self.address.clone(),
+            session: Some(self.blocking()?.open_session(name, "")?),
+        })
+    }
+
+    /// The same target, with one connection for all its set-up and checks.
+    pub(crate) fn connected(&self) -> Result<Self> {
+        Ok(Self { session: Some(self.blocking()?), ..self.clone() })
+    }
+
+    /// Adds a tenant, and returns its first token.
+    pub(crate) fn add_tenant(&self, name: &str) -> Result<String> {
+        match self.ask(&Command::AddTenant { name: name.into() }, &[])? {
+            Answer::Token { secret, .. } => Ok(secret),
+            _ => Err(Error::Unfit(format!("the server gave no token for the tenant {name}"))),
+        }
+    }
+
+    pub(crate) fn ask(&self, command: &Command, attachment: &[u8]) -> Result<Answer> {
+        Ok(pollster::block_on(self.blocking()?.as_async().control(command, attachment))?)
     }
 
     /// Connects a client that waits for each operation.
     pub fn blocking(&self) -> Result<blocking::Client> {
-        Ok(self.builder.clone().connect_blocking(&self.address)?)
+        match &self.session {
+            Some(session) => Ok(session.clone()),
+            None => Ok(self.builder.clone().connect_blocking(&self.address)?),
+        }
     }
 
     /// Connects a client for the calling thread to poll.
@@ -95,11 +128,11 @@ impl Target {
         }
     }
 
-    /// Writes the keys `0..keys`.
+    /// Writes a value for each key.
     pub(crate) fn fill<V: AsRef<[u8]>>(
         &self,
         table: &str,
-        keys: u64,
+        keys: Range<u64>,
         value_of: impl Fn(u64) -> V,
     ) -> Result<()> {
         let client = self.blocking()?;
@@ -109,11 +142,11 @@ impl Target {
         Ok(())
     }
 
-    /// Reads the keys `0..keys`, all of which must be there.
+    /// Reads the keys, all of which must be there.
     pub(crate) fn read_back(
         &self,
         table: &str,
-        keys: u64,
+        keys: Range<u64>,
         mut check: impl FnMut(u64, &[u8]) -> Result<()>,
     ) -> Result<()> {
         let client = self.blocking()?;
@@ -129,6 +162,7 @@ impl Target {
     }
 }
 
-fn batches(keys: u64) -> impl Iterator<Item = Range<u64>> {
-    (0..keys).step_by(KEYS_PER_BATCH as usize).map(move |at| at..keys.min(at + KEYS_PER_BATCH))
+fn batches(keys: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+    let end = keys.end;
+    keys.step_by(KEYS_PER_BATCH as usize).map(move |at| at..end.min(at + KEYS_PER_BATCH))
 }

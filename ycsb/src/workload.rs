@@ -32,6 +32,11 @@ pub trait Workload: Sync {
     /// The ledger of a client that has made no call.
     fn new_ledger(&self) -> Self::Ledger;
 
+    /// Opens whatever further sessions a client needs, before its clock starts.
+    fn open_sessions(&self, _ledger: &mut Self::Ledger, _client: &mut Polled) -> Result<()> {
+        Ok(())
+    }
+
     /// Chooses a client's next call.
     fn next(&self, ledger: &mut Self::Ledger, random: &mut Random) -> Self::Operation;
 

@@ -7,7 +7,7 @@ use splinter_server::{Config, Server};
 use splinter_tao::reference::social_graph;
 use splinter_workloads::{
     Bank, Chase, ChaseOptions, Error, Mix, Plan, Policy, Random, Result, Run, SocialGraph, Target,
-    Workload, run,
+    TenantChase, Workload, run,
 };
 
 const ON_SERVER: Policy = Policy::Placed(Placement::Server);
@@ -27,7 +27,8 @@ fn ready<W: Workload>(mut workload: W) -> (W, Target, Server) {
 /// Without a warm-up the first calls are measured, however slow the machine is.
 fn plan(policy: Policy) -> Plan {
     let (warm_up, length) = (Duration::ZERO, Duration::from_millis(300));
-    Plan { policy, warm_up, length, in_flight: 64, rate: None, clients: 2, seed: 7, repeat: 0 }
+    let (rate, spins) = (None, true);
+    Plan { policy, warm_up, length, in_flight: 64, rate, spins, clients: 2, seed: 7, repeat: 0 }
 }
 
 fn chase(keys: u64, compute_ns: u64) -> Chase {
@@ -85,6 +86,30 @@ fn a_contended_bank_passes_under_every_placement() {
 #[test]
 fn tao_with_many_writes_passes_under_every_placement() {
     passes_everywhere(graph(10.0, 40.0));
+}
+
+fn among(tenants: usize, skew: f64) -> TenantChase {
+    let options = ChaseOptions { keys: 100, reads: 3, compute_ns: 0, yielding: true };
+    TenantChase::new(options, &[tenants], skew)
+}
+
+#[test]
+fn chase_among_tenants_passes_under_every_placement() {
+    passes_everywhere(among(7, 0.9));
+}
+
+#[test]
+fn chase_notices_a_tenant_that_is_served_from_anothers_data() {
+    let (mut chase, target, _server) = ready(among(2, 0.0));
+    let operator = target.blocking().unwrap();
+    let [one, other] = ["0-of-2", "1-of-2"].map(|name| operator.open_session(name, "").unwrap());
+    for (key, _) in one.scan("chase").collect::<Result<Vec<_>, _>>().unwrap() {
+        one.delete("chase", key).unwrap();
+    }
+    one.multiput("chase", &other.scan("chase").collect::<Result<Vec<_>, _>>().unwrap()).unwrap();
+    let failure = failure(run(&mut chase, &target, &plan(ON_SERVER)));
+    assert!(failure.starts_with("in the tenant 0-of-2, chase.run from key"), "{failure}");
+    assert!(mismatch(chase.check_state(&target, Vec::new())).contains("0-of-2, key 0 of"));
 }
 
 #[test]
@@ -232,10 +257,12 @@ impl Workload for Sluggish {
 #[test]
 fn an_open_loop_that_falls_behind_counts_the_wait_as_latency() {
     let (mut sluggish, target, _server) = ready(Sluggish(chase(4, 0)));
-    let flood = Plan { rate: Some(1e6), in_flight: 1, ..plan(ON_SERVER) };
-    let run = run(&mut sluggish, &target, &flood).unwrap();
-    // The last call was due within the first millisecond, and ended after the window.
-    assert!(run.total.latency_us(1.0).unwrap() > 290_000.0);
+    for spins in [true, false] {
+        let flood = Plan { rate: Some(1e6), in_flight: 1, spins, ..plan(ON_SERVER) };
+        let run = run(&mut sluggish, &target, &flood).unwrap();
+        // The last call was due within the first millisecond, and ended after the window.
+        assert!(run.total.latency_us(1.0).unwrap() > 290_000.0);
+    }
 }
 
 #[test]

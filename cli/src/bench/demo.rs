@@ -14,9 +14,16 @@ use super::table::{self, grouped, latency, share};
 use crate::text::counted;
 use crate::{Common, output};
 
+/// With more, heavy calls take so long under `server` that a short window ends before they have
+/// filled it, which flatters that placement.
+const IN_FLIGHT: usize = 256;
+
 /// Runs `splinter demo`.
 pub(crate) fn demo(common: &Common, args: DemoArgs) -> Result<ExitCode> {
-    let DemoArgs { graph, suggest, load } = args;
+    let DemoArgs { graph, suggest, mut load } = args;
+    if load.rate.is_none() {
+        load.in_flight.get_or_insert(IN_FLIGHT);
+    }
     rig::check_options(common, &load)?;
     let mut mix = Mix::PROFILE;
     mix.suggest_percent = suggest;

@@ -5,12 +5,14 @@
 mod cores;
 mod demo;
 mod graph;
+mod neighbours;
 mod options;
 mod results;
 mod rig;
 mod scratch;
 mod server;
 mod table;
+mod tenants;
 
 use std::process::ExitCode;
 
@@ -24,7 +26,6 @@ use self::results::Results;
 use self::rig::Rig;
 use self::table::{grouped, latency, share, time};
 use crate::exit::Usage;
-use crate::text::counted;
 use crate::{Common, output};
 
 const CHASE_KEYS: usize = 1_000_000;
@@ -35,11 +36,16 @@ pub(crate) fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
     let BenchArgs { workload, keys, load } = args;
     rig::check_options(common, &load)?;
     match workload {
-        WorkloadArgs::Chase { reads, compute_ns, no_yield } => {
+        WorkloadArgs::Chase { reads, compute_ns, no_yield, tenants, tenant_skew } => {
             let keys = keys.unwrap_or(CHASE_KEYS) as u64;
             let options = ChaseOptions { keys, reads, compute_ns, yielding: !no_yield };
-            measure(common, &load, Chase::new(options))
+            if tenants.is_empty() {
+                measure(common, &load, Chase::new(options))
+            } else {
+                tenants::measure(common, &load, options, &tenants, tenant_skew)
+            }
         }
+        WorkloadArgs::Neighbours => neighbours::measure(common, load, keys),
         WorkloadArgs::Bank => measure(common, &load, Bank::new(keys.unwrap_or(BANK_KEYS))),
         WorkloadArgs::Tao { graph, suggest, writes } => {
             if graph.is_some() && keys.is_some() {
@@ -78,10 +84,7 @@ fn summary(results: &Results, repeats: u32) -> String {
         let rows = medians.map(|(placement, rate)| [placement.into(), grouped(rate)]);
         text = text + "\n\n" + &table::render(["placement", "median calls/s"], rows);
     }
-    let errors: u64 = results.runs.iter().map(|run| run.total.errors).sum();
-    let verdict = if results.is_verified() { "passed" } else { "did not pass" };
-    let errors = counted(errors, "error");
-    format!("{text}\n\nThe checks of the answers and the final state {verdict}; {errors}.")
+    format!("{text}\n\n{}", results.verdict())
 }
 
 fn row(run: &Run) -> [String; 9] {

@@ -6,9 +6,17 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Subcommand, ValueEnum, value_parser};
+use splinter_client::Placement;
 use splinter_workloads::{Plan, Policy};
 
-const CLOSED_LOOP_IN_FLIGHT: usize = 1024;
+const PLACEMENTS: [Policy; 4] = [
+    Policy::Placed(Placement::Server),
+    Policy::Placed(Placement::Client),
+    Policy::Placed(Placement::Asfp),
+    Policy::Placed(Placement::Auto),
+];
+
+pub(super) const CLOSED_LOOP_IN_FLIGHT: usize = 1024;
 /// A server's default limit for one connection. Past it, calls would only wait in the client.
 const OPEN_LOOP_IN_FLIGHT: usize = 4096;
 
@@ -18,7 +26,8 @@ const OPEN_LOOP_IN_FLIGHT: usize = 4096;
 pub(crate) struct BenchArgs {
     #[command(subcommand)]
     pub(super) workload: WorkloadArgs,
-    /// How many records, accounts or nodes [default: chase 1000000, bank 100000, tao 4000]
+    /// How many records, accounts or nodes [default: chase 1000000, bank 100000, tao 4000,
+    /// neighbours 10000]
     #[arg(long, global = true, value_name = "N", value_parser = count(2..=1_000_000_000))]
     pub(super) keys: Option<usize>,
     #[command(flatten)]
@@ -40,7 +49,19 @@ pub(super) enum WorkloadArgs {
         /// Never offer to yield within the loop
         #[arg(long)]
         no_yield: bool,
+        /// Divide the keys among this many tenants, each with its own library; a list compares
+        #[arg(long, value_name = "N,...", value_delimiter = ',', value_parser = count(1..=10_000))]
+        tenants: Vec<usize>,
+        /// The exponent of the Zipf distribution that picks each call's tenant; 0 is uniform
+        #[arg(long, value_name = "THETA", default_value_t = 0.0, requires = "tenants")]
+        #[arg(value_parser = real(0.0..=10.0))]
+        tenant_skew: f64,
     },
+    /// One tenant's latency beside others that loop forever or flood
+    ///
+    /// --placement [default: server] and --rate [default: 2000] are the measured tenant's, and
+    /// --in-flight is the flooding tenant's.
+    Neighbours,
     /// Transfers between accounts; the fewer the keys, the more they conflict
     Bank,
     /// TAO's published mix of operations on a social graph
@@ -76,9 +97,9 @@ pub(crate) struct DemoArgs {
 #[command(next_help_heading = "Load")]
 pub(super) struct LoadArgs {
     /// Each of auto, asfp, server, client, or split:P for P percent of calls on the server
+    /// [default: server,client,asfp,auto]
     #[arg(long, global = true, value_name = "P,...", value_delimiter = ',')]
-    #[arg(default_value = "server,client,asfp,auto")]
-    placement: Vec<Policy>,
+    pub(super) placement: Vec<Policy>,
     /// How long each run is measured
     #[arg(long, global = true, value_name = "S", default_value_t = 3.0)]
     #[arg(value_parser = real(0.01..=86_400.0))]
@@ -88,10 +109,11 @@ pub(super) struct LoadArgs {
     warm_up: Option<f64>,
     /// Offer this many calls a second, whatever the answers, and time each from when it was due
     #[arg(long, global = true, value_name = "R", value_parser = real(0.01..=1e9))]
-    rate: Option<f64>,
-    /// The calls in flight over all client threads [default: 1024; with --rate, at most 4096]
+    pub(super) rate: Option<f64>,
+    /// The calls in flight over all client threads [default: 1024, or 256 in the demo; with
+    /// --rate, at most 4096]
     #[arg(long, global = true, value_name = "N", value_parser = count(1..=1_000_000))]
-    in_flight: Option<usize>,
+    pub(super) in_flight: Option<usize>,
     /// How many times to go through the placements
     #[arg(long, global = true, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u32).range(1..=1000))]
@@ -133,11 +155,13 @@ impl LoadArgs {
             length: Duration::from_secs_f64(self.seconds),
             in_flight: self.in_flight.unwrap_or(usual),
             rate: self.rate,
+            spins: true,
             clients,
             seed: self.seed,
             repeat,
         };
-        let round = |repeat| self.placement.iter().map(move |&policy| plan(repeat, policy));
+        let policies = if self.placement.is_empty() { &PLACEMENTS[..] } else { &self.placement };
+        let round = |repeat| policies.iter().map(move |&policy| plan(repeat, policy));
         (0..self.repeats).flat_map(round).collect()
     }
 }

@@ -12,6 +12,7 @@ use super::cores::Cores;
 use super::options::Transport;
 use crate::exit::Usage;
 use crate::output;
+use crate::text::counted;
 
 const SCHEMA: u32 = 1;
 
@@ -114,13 +115,29 @@ impl Results {
 
     /// Each placement's median throughput, in the order in which they first ran.
     pub(super) fn median_rates(&self) -> Vec<(&str, f64)> {
-        let median = |placement: &str| {
-            let runs = self.runs.iter().filter(|run| run.placement == placement);
-            let mut rates: Vec<_> = runs.map(|run| run.total.ops_per_s()).collect();
-            rates.sort_by(f64::total_cmp);
-            rates[(rates.len() - 1) / 2].midpoint(rates[rates.len() / 2])
+        self.firsts().map(|run| (&*run.placement, self.median_rate(run))).collect()
+    }
+
+    /// The runs that are not repeats.
+    pub(super) fn firsts(&self) -> impl Iterator<Item = &Run> {
+        self.runs.iter().filter(|run| run.repeat == 0)
+    }
+
+    /// The median throughput of one of these runs and its repeats.
+    pub(super) fn median_rate(&self, first: &Run) -> f64 {
+        let is_alike = |run: &&Run| {
+            run.placement == first.placement && run.params["tenants"] == first.params["tenants"]
         };
-        let firsts = self.runs.iter().filter(|run| run.repeat == 0);
-        firsts.map(|run| (&*run.placement, median(&run.placement))).collect()
+        let mut rates: Vec<_> =
+            self.runs.iter().filter(is_alike).map(|run| run.total.ops_per_s()).collect();
+        rates.sort_by(f64::total_cmp);
+        rates[(rates.len() - 1) / 2].midpoint(rates[rates.len() / 2])
+    }
+
+    /// A sentence on the checks and the errors.
+    pub(super) fn verdict(&self) -> String {
+        let errors = counted(self.runs.iter().map(|run| run.total.errors).sum(), "error");
+        let verdict = if self.is_verified() { "passed" } else { "did not pass" };
+        format!("The checks of the answers and the final state {verdict}; {errors}.")
     }
 }

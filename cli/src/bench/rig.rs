@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use splinter_client::Client;
-use splinter_workloads::{Error, Run, Target, Workload};
+use splinter_workloads::{Error, Plan, Run, Target, Workload};
 
 use super::cores::{self, CoreSet, Cores, Division};
 use super::options::LoadArgs;
@@ -21,7 +21,7 @@ pub(super) struct Rig<'a> {
     machine: Machine,
     cores: Cores,
     clients: usize,
-    server: Option<OwnServer>,
+    server: Option<(OwnServer, Division)>,
     _scratch: Option<ScratchTenant>,
 }
 
@@ -35,6 +35,14 @@ pub(super) fn check_options(common: &Common, load: &LoadArgs) -> Result<(), Usag
         )));
     }
     load.out.as_deref().map_or(Ok(()), Results::check_writable)
+}
+
+/// Refuses `--server` for `what`, which no shared server should have to bear.
+pub(super) fn require_own_server(common: &Common, what: &str) -> Result<(), Usage> {
+    match common.server {
+        Some(_) => Err(Usage(format!("{what} needs a server of its own; leave --server out"))),
+        None => Ok(()),
+    }
 }
 
 impl<'a> Rig<'a> {
@@ -67,9 +75,12 @@ impl<'a> Rig<'a> {
             load,
             target: Target::new(Client::builder(), address),
             machine: Machine::describe(allowed.len()),
-            cores: Cores { server: Some(division.server_cores), client: division.client_cores },
+            cores: Cores {
+                server: Some(division.server_cores.clone()),
+                client: division.client_cores.clone(),
+            },
             clients: division.clients,
-            server: Some(server),
+            server: Some((server, division)),
             _scratch: None,
         })
     }
@@ -86,10 +97,9 @@ impl<'a> Rig<'a> {
             Some(tenant) => tenant,
         };
         output::note(format_args!("working in the tenant {tenant} at {address}"));
-        let token = common.token.as_deref().unwrap_or_default();
         Ok(Self {
             load,
-            target: Target::new(Client::builder().tenant(tenant).token(token), address),
+            target: Target::new(common.builder()?.tenant(tenant), address),
             machine: Machine::describe(allowed.len()),
             clients: load.clients.unwrap_or(cores::half(&allowed)),
             cores: Cores { server: None, client: allowed },
@@ -99,19 +109,48 @@ impl<'a> Rig<'a> {
     }
 
     pub(super) fn set_up(&self, workload: &mut impl Workload) -> Result<()> {
-        let done = workload.set_up(&self.target).map_err(|error| self.explain(error));
+        let done = self.drive(|target| workload.set_up(target));
         done.with_context(|| format!("cannot set {} up", workload.name()))
     }
 
-    /// Makes every run, or stops after one that is not verified, since it may have spoilt the data.
+    /// Runs a workload under every plan.
     pub(super) fn measure(self, workload: &mut impl Workload) -> Result<Results> {
+        self.compare(&[(None, ())], |rig, (), plan| {
+            rig.drive(|target| splinter_workloads::run(workload, target, plan))
+        })
+    }
+
+    /// Does some work on the server.
+    pub(super) fn drive<T>(&self, work: impl FnOnce(&Target) -> Result<T, Error>) -> Result<T> {
+        work(&self.target).map_err(|error| self.explain(error))
+    }
+
+    /// Replaces its own server with an empty one.
+    pub(super) fn restart_server(&mut self) -> Result<()> {
+        let (old, division) = self.server.take().expect("only its own server is restarted");
+        drop(old);
+        let (server, address) = OwnServer::start(&division, self.load.overload_k)?;
+        self.target = Target::new(Client::builder(), address);
+        self.server = Some((server, division));
+        Ok(())
+    }
+
+    /// Makes a run of each labelled variant in turn under every plan, or stops after one that is
+    /// not verified, since it may have spoilt the data.
+    pub(super) fn compare<V: Copy>(
+        mut self,
+        variants: &[(Option<String>, V)],
+        mut make_run: impl FnMut(&mut Self, V, &Plan) -> Result<Run>,
+    ) -> Result<Results> {
         let plans = self.load.plans(self.clients);
+        let series = plans.iter().flat_map(|plan| variants.iter().map(move |it| (plan, it)));
         let mut runs = Vec::new();
-        for (plan, number) in plans.iter().zip(1..) {
-            let run = splinter_workloads::run(workload, &self.target, plan)
-                .map_err(|error| self.explain(error))
-                .with_context(|| format!("the run under {} broke off", plan.policy))?;
-            note_progress(&run, number, plans.len());
+        for ((plan, (label, variant)), number) in series.zip(1..) {
+            let label = label.as_ref().map(|label| format!(", {label}")).unwrap_or_default();
+            let name = format!("{}{label}", plan.policy);
+            let run = make_run(&mut self, *variant, plan)
+                .with_context(|| format!("the run under {name} broke off"))?;
+            note_progress(&run, &name, number, plans.len() * variants.len());
             if !runs.push_mut(run).verified {
                 break;
             }
@@ -127,14 +166,14 @@ impl<'a> Rig<'a> {
     /// Unwraps a client's error, whose kind decides the exit status.
     fn explain(&self, error: Error) -> anyhow::Error {
         let Error::Client(error) = error else { return error.into() };
-        self.server.iter().for_each(OwnServer::show_log);
+        self.server.iter().for_each(|(server, _)| server.show_log());
         error.into()
     }
 }
 
-fn note_progress(run: &Run, number: usize, count: usize) {
+fn note_progress(run: &Run, name: &str, number: usize, count: usize) {
     let rate = grouped(run.total.ops_per_s());
-    output::note(format_args!("run {number} of {count}: {}, {rate} calls/s", run.placement));
+    output::note(format_args!("run {number} of {count}: {name}, {rate} calls/s"));
     if let Some(error) = &run.first_error {
         output::note(format_args!("warning: some calls got no answer; the first: {error}"));
     }

@@ -40,6 +40,11 @@ pub(super) fn time(time_ns: Option<f64>) -> String {
     format!("{value:.decimals$}{unit}")
 }
 
+/// How many times `base` a figure is.
+pub(super) fn ratio(figure: f64, base: f64) -> String {
+    if base > 0.0 { format!("{:.3}x", figure / base) } else { UNMEASURED.into() }
+}
+
 pub(super) fn latency(tally: &Tally, quantile: f64) -> String {
     time(tally.latency_us(quantile).map(|time_us| time_us * 1e3))
 }

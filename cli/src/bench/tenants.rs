@@ -1,0 +1,92 @@
+//! `splinter bench chase --tenants`: what it costs to divide the same work among more tenants.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use splinter_workloads::{ChaseOptions, Run, TenantChase};
+
+use super::options::LoadArgs;
+use super::results::Results;
+use super::rig::{self, Rig};
+use super::table::{self, grouped, latency, share, time};
+use crate::exit::Usage;
+use crate::text::counted;
+use crate::{Common, output};
+
+pub(super) fn measure(
+    common: &Common,
+    load: &LoadArgs,
+    options: ChaseOptions,
+    counts: &[usize],
+    skew: f64,
+) -> Result<ExitCode> {
+    rig::require_own_server(common, "--tenants")?;
+    check_counts(counts, options.keys)?;
+    let mut workload = TenantChase::new(options, counts, skew);
+    let rig = Rig::new(common, load)?;
+    let tenants = |count: usize| counted(count as u64, "tenant");
+    output::note(format_args!("setting chase up in {}", tenants(counts.iter().sum())));
+    rig.set_up(&mut workload)?;
+    let variants: Vec<_> = counts.iter().map(|&count| (Some(tenants(count)), count)).collect();
+    let results = rig.compare(&variants, |rig, count, plan| {
+        workload.select(count);
+        rig.drive(|target| splinter_workloads::run(&mut workload, target, plan))
+    })?;
+    let mut parts = vec![each_run(&results), results.verdict()];
+    if counts.len() > 1 || load.repeats > 1 {
+        parts.insert(1, ratios(&results, counts[0]));
+    }
+    results.publish(common.json, load.out.as_deref(), &parts.join("\n\n"))
+}
+
+fn check_counts(counts: &[usize], keys: u64) -> Result<(), Usage> {
+    for (index, &count) in counts.iter().enumerate() {
+        if counts[..index].contains(&count) {
+            return Err(Usage(format!("--tenants has {count} twice; use --repeats to repeat it")));
+        }
+        if count as u64 > keys {
+            return Err(Usage(format!(
+                "{keys} keys cannot be divided among {count} tenants; raise --keys"
+            )));
+        }
+    }
+    Ok(())
+}
+
+fn each_run(results: &Results) -> String {
+    let header = [
+        "\nplacement",
+        "\ntenants",
+        "\ncalls/s",
+        "\np50",
+        "\np99",
+        "ran on\nserver",
+        "server\nCPU/op",
+        "client\nCPU/op",
+    ];
+    let row = |run: &Run| {
+        [
+            run.placement.clone(),
+            run.params["tenants"].to_string(),
+            grouped(run.total.ops_per_s()),
+            latency(&run.total, 0.5),
+            latency(&run.total, 0.99),
+            share(run.total.on_server, &run.total),
+            time(run.server_cpu_ns_per_op),
+            time(run.client_cpu_ns_per_op),
+        ]
+    };
+    table::render(header, results.runs.iter().map(row))
+}
+
+/// Each count's median throughput, against the first count's under the same placement.
+fn ratios(results: &Results, first_count: usize) -> String {
+    let row = |run: &Run| {
+        let base = results.firsts().find(|it| it.placement == run.placement).unwrap_or(run);
+        let (rate, base_rate) = (results.median_rate(run), results.median_rate(base));
+        let ratio = table::ratio(rate, base_rate);
+        [run.placement.clone(), run.params["tenants"].to_string(), grouped(rate), ratio]
+    };
+    let header = ["placement", "tenants", "median calls/s", &format!("against {first_count}")];
+    table::render(header, results.firsts().map(row))
+}
