@@ -6,8 +6,13 @@ use std::path::{Path, PathBuf};
 
 use splinter_artifact::Manifest;
 
+use crate::audit::{inputs, library, tokens};
+use crate::bubblewrap::Bubblewrap;
 use crate::cache::{self, Cache};
 use crate::error::IoContext;
+use crate::interface::Function;
+use crate::limits::Limits;
+use crate::rustc::{self, Failure, Rustc};
 use crate::shim::{self, Shim};
 use crate::toolchain::Toolchain;
 use crate::toolkit::Toolkit;
@@ -19,6 +24,9 @@ const LINKER_SCRIPT: &str = "SECTIONS {
 } INSERT AFTER .text;
 HIDDEN(rust_eh_personality = 0);
 ";
+
+const CRATE_OPTIONS: [&str; 4] =
+    ["--crate-type=rlib", "--emit=link,dep-info", "-Funsafe_code", "-Clinker-plugin-lto"];
 
 const LINK_OPTIONS: [&str; 8] = [
     "--crate-type=cdylib",
@@ -39,13 +47,16 @@ const LINK_OPTIONS: [&str; 8] = [
 #[derive(Clone, Debug)]
 pub struct Compiler {
     cache_dir: Option<PathBuf>,
+    untrusted: bool,
+    limits: Limits,
 }
 
 impl Compiler {
     /// A compiler whose cache is in `SPLINTER_CACHE_DIR`, or else in `splinter` under
     /// `XDG_CACHE_HOME` or `~/.cache`. Nothing is touched until it compiles.
     pub fn new() -> Self {
-        Self { cache_dir: cache::chosen_dir().or_else(cache::user_dir) }
+        let cache_dir = cache::chosen_dir().or_else(cache::user_dir);
+        Self { cache_dir, untrusted: false, limits: Limits::DEFAULT }
     }
 
     /// Keeps the cache in `path`. Whoever can write there decides what code extensions contain.
@@ -55,18 +66,38 @@ impl Compiler {
         self
     }
 
+    /// Compiles only under bubblewrap, and otherwise fails with [`Error::NoBubblewrap`].
+    ///
+    /// This is for source from anyone who may not read the machine's files. Without it, bubblewrap
+    /// is used where it works. Every other check and limit holds either way.
+    #[must_use]
+    pub fn untrusted(mut self) -> Self {
+        self.untrusted = true;
+        self
+    }
+
     /// Checks and compiles an extension, with the toolchain of `RUSTC` or else of the PATH.
     pub fn compile(&self, source: &Source) -> Result<Artifact, Error> {
         source::validate(source)?;
+        let toolchain = Toolchain::find()?;
+        let bubblewrap = match Bubblewrap::find(&toolchain) {
+            Err(reason) if self.untrusted => return Err(Error::NoBubblewrap { reason }),
+            found => found.ok(),
+        };
+        let findings = interface::on_own_thread(|| tokens::scan(source))?;
+        refuse(source, &findings.forbidden)?;
+
         let cache_dir = self.cache_dir.as_deref().ok_or(Error::NoCacheDir)?;
-        let toolkit = Toolkit::prepare(Toolchain::find()?, &Cache::open(cache_dir)?)?;
+        let toolkit = Toolkit::prepare(toolchain, &Cache::open(cache_dir)?)?;
         let folder = tempfile::Builder::new()
             .prefix("splinter-build-")
             .permissions(Permissions::from_mode(0o700))
             .tempdir()
             .doing("write to", &std::env::temp_dir())?;
         // Rustc sees its folder with links resolved, and only that spelling is remapped.
-        build(source, &toolkit, &folder.path().canonicalize().doing("open", folder.path())?)
+        let folder = &folder.path().canonicalize().doing("open", folder.path())?;
+        let bubblewrap = bubblewrap.map(|it| it.showing(toolkit.folders()));
+        Build { source, toolkit, bubblewrap, limits: self.limits, folder }.run(&findings.malformed)
     }
 }
 
@@ -76,36 +107,123 @@ impl Default for Compiler {
     }
 }
 
-fn build(source: &Source, toolkit: &Toolkit, folder: &Path) -> Result<Artifact, Error> {
-    let rejected = |diagnostics| Error::Rejected { name: source.name.clone(), diagnostics };
-    source::write(source, folder)?;
-    // Rustc goes first, as it explains a mistake better than a parser can. The crate's name is
-    // fixed so that an extension can share its own with a dependency or a keyword.
-    let rustc = toolkit.rustc(folder, "extension", source::ROOT);
-    let verdict =
-        rustc.args(["--crate-type=rlib", "-Funsafe_code", "-Clinker-plugin-lto"]).run()?;
-    verdict.map_err(|errors| rejected(errors.render()))?;
+fn rejected(source: &Source, diagnostics: String) -> Error {
+    Error::Rejected { name: source.name.clone(), diagnostics }
+}
 
-    let functions = interface::read(source, &toolkit.toolchain.cfg)?
-        .map_err(|complaints| rejected(diagnostics::list(&complaints)))?;
-    let shim = Shim::new(&functions);
-    fs::write(folder.join(shim::FILE), shim.text()).doing("write to", folder)?;
-    fs::write(folder.join("shim.ld"), LINKER_SCRIPT).doing("write to", folder)?;
-    let rustc = toolkit.rustc(folder, "shim", shim::FILE).args(LINK_OPTIONS);
-    let verdict = rustc.using("extension", &folder.join("libextension.rlib")).run()?;
-    verdict.map_err(|errors| match errors.point_at_code() {
-        true => rejected(errors.render_with(|error| shim.explain(error))),
-        false => Error::Toolchain(errors.render()),
-    })?;
+/// Rejects the source if there are any errors.
+fn refuse(source: &Source, errors: &[String]) -> Result<(), Error> {
+    if errors.is_empty() { Ok(()) } else { Err(rejected(source, diagnostics::list(errors))) }
+}
 
-    let library = folder.join("libshim.so");
-    let library = fs::read(&library).doing("read", &library)?;
-    let manifest = Manifest {
-        name: source.name.clone(),
-        abi: splinter_api::abi::VERSION,
-        target: toolkit.toolchain.target.clone(),
-        rustc: toolkit.toolchain.release.clone(),
-        functions: functions.into_iter().map(|function| function.signature).collect(),
-    };
-    Ok(Artifact::new(manifest, &library, source))
+/// One compilation, in a folder of its own.
+struct Build<'a> {
+    source: &'a Source,
+    toolkit: Toolkit,
+    bubblewrap: Option<Bubblewrap>,
+    limits: Limits,
+    folder: &'a Path,
+}
+
+impl Build<'_> {
+    fn run(&self, malformed: &[String]) -> Result<Artifact, Error> {
+        let Self { source, toolkit, .. } = self;
+        // Rustc goes first, as it explains a mistake better than a parser can.
+        self.compile_crate()?;
+        refuse(source, malformed)?;
+        let functions = interface::read(source, &toolkit.toolchain.cfg)?
+            .map_err(|complaints| rejected(source, diagnostics::list(&complaints)))?;
+        let library = self.link(&functions)?;
+        let manifest = Manifest {
+            name: source.name.clone(),
+            abi: splinter_api::abi::VERSION,
+            target: toolkit.toolchain.target.clone(),
+            rustc: toolkit.toolchain.release.clone(),
+            functions: functions.into_iter().map(|function| function.signature).collect(),
+        };
+        Ok(Artifact::new(manifest, &library, source))
+    }
+
+    fn rustc(&self, name: &str, root: &str, links: bool) -> Rustc {
+        let command = match &self.bubblewrap {
+            Some(bubblewrap) => bubblewrap.rustc(Some(self.folder), links),
+            None => rustc::unconfined(&self.toolkit.toolchain, self.folder),
+        };
+        self.toolkit.equip(Rustc::new(command, self.folder, name, root))
+    }
+
+    fn compile_crate(&self) -> Result<(), Error> {
+        let Self { source, folder, .. } = self;
+        source::write(source, folder)?;
+        // The crate's name is fixed so that an extension can share its own with a dependency or a
+        // keyword.
+        let rustc = self.rustc("extension", source::ROOT, false).args(CRATE_OPTIONS);
+        let verdict = rustc.run(self.limits)?;
+        let path = folder.join("extension.d");
+        let dep_info = fs::read(&path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        // This comes before rustc's errors, which could quote a file that it should not have read.
+        if let Ok(dep_info) = &dep_info {
+            refuse(source, &inputs::foreign_files(dep_info, source))?;
+        }
+        verdict.map_err(|failure| rejected(source, failure.render()))?;
+        refuse(source, &inputs::variables(&dep_info.doing("read", &path)?))
+    }
+
+    fn link(&self, functions: &[Function]) -> Result<Vec<u8>, Error> {
+        let Self { source, folder, .. } = self;
+        let shim = Shim::new(functions);
+        fs::write(folder.join(shim::FILE), shim.text()).doing("write to", folder)?;
+        fs::write(folder.join("shim.ld"), LINKER_SCRIPT).doing("write to", folder)?;
+        let rustc = self.rustc("shim", shim::FILE, true).args(LINK_OPTIONS);
+        let rustc = rustc.using("extension", &folder.join("libextension.rlib"));
+        rustc.run(self.limits)?.map_err(|failure| match failure {
+            Failure::Errors(errors) if errors.point_at_code() => {
+                rejected(source, errors.render_with(|error| shim.explain(error)))
+            }
+            Failure::Errors(errors) => Error::Toolchain(errors.render()),
+            Failure::Limit(_) => rejected(source, failure.render()),
+        })?;
+
+        let path = folder.join("libshim.so");
+        let bytes = fs::read(&path).doing("read", &path)?;
+        let unreadable = |error| Error::Toolchain(format!("the linker's output is bad: {error}"));
+        refuse(source, &library::faults(&bytes).map_err(unreadable)?)?;
+        Ok(bytes)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// What the author of `items` is told under `limits`, which are low to keep the tests quick.
+    #[track_caller]
+    fn assert_stopped(limits: Limits, items: &str, limit: &str) {
+        let root = format!("#![no_std] {items} pub async fn f(_: &splinter_api::Db) {{}}");
+        let source = Source { name: "greedy".into(), files: [(source::ROOT.into(), root)].into() };
+        let error = Compiler { limits, ..Compiler::new() }.compile(&source).unwrap_err();
+        assert!(matches!(error, Error::Rejected { .. }), "{error}");
+        assert!(error.to_string().contains(&format!("over the limit of {limit}")), "{error}");
+    }
+
+    const ENDLESS: &str = "#[allow(long_running_const_eval)] pub const N: u8 = loop {};";
+
+    #[test]
+    fn an_endless_constant_meets_a_limit_on_time() {
+        assert_stopped(Limits { cpu_s: 1, ..Limits::DEFAULT }, ENDLESS, "1 s of CPU time");
+        assert_stopped(Limits { wall_s: 1, ..Limits::DEFAULT }, ENDLESS, "1 s of wall time");
+    }
+
+    #[test]
+    fn a_macro_that_keeps_doubling_meets_the_limit_on_memory() {
+        let items = "macro_rules! m { ($($t:tt)*) => { m! { $($t)* $($t)* } } } m! { a }";
+        let limits = Limits { memory_mib: 256, cpu_s: 10, ..Limits::DEFAULT };
+        assert_stopped(limits, items, "256 MiB of memory");
+    }
+
+    #[test]
+    fn a_huge_table_meets_the_limit_on_output() {
+        let items = "pub static TABLE: [u8; 4 << 20] = [7; 4 << 20];";
+        assert_stopped(Limits { output_mib: 1, ..Limits::DEFAULT }, items, "1 MiB of output");
+    }
 }

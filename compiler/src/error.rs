@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// The files are not those of an extension: a bad name or path, no root, or too much text.
+    /// The files are not those of an extension: a bad name, path or Cargo.toml, no root, or too
+    /// much text.
     #[error("{0}")]
     InvalidSource(String),
     /// The author's code is at fault.
@@ -30,6 +31,16 @@ pub enum Error {
         program: PathBuf,
         /// What the operating system said.
         cause: io::Error,
+    },
+    /// The source is untrusted, and this machine cannot confine the compiler.
+    #[error(
+        "untrusted source is compiled only under bubblewrap, but {reason}; install bubblewrap and \
+         let it create user namespaces, or have the operator install this extension"
+    )]
+    #[non_exhaustive]
+    NoBubblewrap {
+        /// Why bubblewrap cannot be used.
+        reason: String,
     },
     /// The toolchain failed through no fault of the extension.
     #[error("the Rust toolchain cannot build extensions: {0}")]

@@ -7,7 +7,8 @@
 //! # Ok::<(), splinter_build::Error>(())
 //! ```
 //!
-//! A build script calls [`embed`] instead.
+//! A build script calls [`embed`] instead, and [`new_crate`] starts an extension. A server uses
+//! [`Compiler::untrusted`] for source that is not its operator's.
 //!
 //! ```text
 //! source ──rustc──▶ safe no_std rlib ─────────────┐
@@ -19,13 +20,18 @@
 //! needs a Rust toolchain and its linker but no network. With the same toolchain, the same source
 //! gives the same artifact.
 
+mod audit;
+mod bubblewrap;
 mod cache;
 mod compiler;
 mod diagnostics;
 mod embed;
 mod error;
 mod interface;
+mod limits;
+mod package;
 mod rustc;
+mod scaffold;
 mod shim;
 mod source;
 mod toolchain;
@@ -34,5 +40,6 @@ mod toolkit;
 pub use compiler::Compiler;
 pub use embed::embed;
 pub use error::Error;
+pub use scaffold::new_crate;
 pub use source::read_source;
 pub use splinter_artifact::{Artifact, Source};

@@ -1,11 +1,12 @@
-//! The one place where rustc is run on code, and so the place to confine it.
+//! The one place where rustc is run on code.
 
 use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::Command;
 
 use crate::Error;
-use crate::diagnostics::Diagnostics;
+use crate::diagnostics::{self, Diagnostics};
+use crate::limits::Limits;
 use crate::toolchain::{self, PROFILE, Toolchain};
 
 /// One run of rustc. It writes only inside its folder.
@@ -13,11 +14,35 @@ pub(crate) struct Rustc {
     command: Command,
 }
 
+/// Why rustc did not compile the code.
+pub(crate) enum Failure {
+    Errors(Diagnostics),
+    /// It was stopped at this limit.
+    Limit(String),
+}
+
+impl Failure {
+    pub(crate) fn render(&self) -> String {
+        match self {
+            Self::Errors(errors) => errors.render(),
+            Self::Limit(limit) => format!(
+                "error: compiling it went over the limit of {limit}\nhelp: look for a macro, a \
+                 constant or a generic type that grows without bound"
+            ),
+        }
+    }
+}
+
+/// A command for rustc that sees the whole machine.
+pub(crate) fn unconfined(toolchain: &Toolchain, folder: &Path) -> Command {
+    let mut command = toolchain::command(&toolchain.rustc);
+    command.current_dir(folder).env("TMPDIR", folder);
+    command
+}
+
 impl Rustc {
-    /// Prepares to compile the crate whose root is `root` within `folder`, into that folder.
-    pub(crate) fn new(toolchain: &Toolchain, folder: &Path, name: &str, root: &str) -> Self {
-        let mut command = toolchain::command(&toolchain.rustc);
-        command.current_dir(folder).env("TMPDIR", folder);
+    /// Prepares `command`, which starts rustc in `folder`, to compile the crate at `root` there.
+    pub(crate) fn new(mut command: Command, folder: &Path, name: &str, root: &str) -> Self {
         command.args([root, "--crate-name", name, "--edition=2024", "--error-format=json"]);
         command.arg("-Awarnings").arg(remap(folder, "."));
         Self { command }
@@ -44,17 +69,20 @@ impl Rustc {
     }
 
     /// Runs rustc. The inner error is its verdict on the code, the outer one any other failure.
-    pub(crate) fn run(mut self) -> Result<Result<(), Diagnostics>, Error> {
-        let output = toolchain::output_of(&mut self.command)?;
-        if output.status.success() {
+    pub(crate) fn run(self, limits: Limits) -> Result<Result<(), Failure>, Error> {
+        let ended = limits.run(self.command)?;
+        if ended.status.success() {
             return Ok(Ok(()));
         }
-        let stderr = String::from_utf8_lossy(&output.stderr);
-        let diagnostics = Diagnostics::parse(&stderr);
-        if diagnostics.is_empty() {
-            return Err(Error::Toolchain(format!("rustc ended with {}\n{stderr}", output.status)));
+        if let Some(limit) = limits.passed_by(&ended) {
+            return Ok(Err(Failure::Limit(limit)));
         }
-        Ok(Err(diagnostics))
+        let diagnostics = Diagnostics::parse(&ended.stderr);
+        if diagnostics.is_empty() {
+            let said = diagnostics::list(&[ended.stderr]);
+            return Err(Error::Toolchain(format!("rustc ended with {}\n{said}", ended.status)));
+        }
+        Ok(Err(Failure::Errors(diagnostics)))
     }
 }
 

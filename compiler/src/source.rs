@@ -8,7 +8,7 @@ use std::path::Path;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::error::IoContext;
-use crate::{Error, Source};
+use crate::{Error, Source, package};
 
 /// The path of the crate's root.
 pub(crate) const ROOT: &str = "src/lib.rs";
@@ -28,6 +28,9 @@ const PATH_BYTES_MAX: usize = 255;
 ///
 /// A `-` in the name becomes `_`. Byte order marks are dropped and line ends become LF, so that
 /// every checkout gives the same artifact. The files may hold 4 MiB together.
+///
+/// A package is refused if it has a build script, is a proc-macro, or depends on a crate that
+/// extensions cannot use. Its dev-dependencies are free.
 pub fn read_source(path: impl AsRef<Path>) -> Result<Source, Error> {
     let path = path.as_ref();
     let manifest = path.join("Cargo.toml");
@@ -37,7 +40,7 @@ pub fn read_source(path: impl AsRef<Path>) -> Result<Source, Error> {
         }
         (stem(path), BTreeMap::from([(ROOT.into(), read_text(path)?)]))
     } else if manifest.exists() {
-        (package_name(&manifest)?, read_folder(&path.join("src"))?)
+        (package_name(&manifest, path)?, read_folder(&path.join("src"))?)
     } else if path.join("lib.rs").exists() {
         (folder_name(path)?, read_folder(path)?)
     } else {
@@ -68,18 +71,18 @@ fn stem(file: &Path) -> String {
     file.file_stem().unwrap_or_default().to_string_lossy().into()
 }
 
-fn folder_name(folder: &Path) -> Result<String, Error> {
+pub(crate) fn folder_name(folder: &Path) -> Result<String, Error> {
+    if let Some(name) = folder.file_name() {
+        return Ok(name.to_string_lossy().into());
+    }
     // `.` and `..` have no name of their own.
     let real = folder.canonicalize().doing("read", folder)?;
-    Ok(folder.file_name().or(real.file_name()).unwrap_or_default().to_string_lossy().into())
+    Ok(real.file_name().unwrap_or_default().to_string_lossy().into())
 }
 
-fn package_name(manifest: &Path) -> Result<String, Error> {
-    let invalid = |why: &str| Error::InvalidSource(format!("{}: {why}", manifest.display()));
-    let table: toml::Table =
-        toml::from_str(&read_text(manifest)?).map_err(|error| invalid(&error.to_string()))?;
-    let name = table.get("package").and_then(|package| package.get("name")?.as_str());
-    name.map(String::from).ok_or_else(|| invalid("it has no `name` under `[package]`"))
+fn package_name(manifest: &Path, folder: &Path) -> Result<String, Error> {
+    package::name(&read_text(manifest)?, folder)
+        .map_err(|why| Error::InvalidSource(format!("{}: {why}", manifest.display())))
 }
 
 fn read_folder(folder: &Path) -> Result<BTreeMap<String, String>, Error> {
@@ -151,7 +154,7 @@ fn excerpt(text: &str) -> &str {
     &text[..text.floor_char_boundary(PATH_BYTES_MAX)]
 }
 
-fn is_name(name: &str) -> bool {
+pub(crate) fn is_name(name: &str) -> bool {
     name.len() <= NAME_BYTES_MAX
         && name.starts_with(|first: char| !first.is_ascii_digit())
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')

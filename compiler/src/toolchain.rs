@@ -60,7 +60,7 @@ pub(crate) fn command(program: &Path) -> Command {
 }
 
 /// Runs a command to its end.
-pub(crate) fn output_of(command: &mut Command) -> Result<Output, Error> {
+fn output_of(command: &mut Command) -> Result<Output, Error> {
     let output = command.output();
     output.map_err(|cause| Error::MissingTool { program: command.get_program().into(), cause })
 }

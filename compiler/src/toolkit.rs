@@ -19,7 +19,8 @@ use serde::Deserialize;
 use crate::Error;
 use crate::cache::Cache;
 use crate::error::IoContext;
-use crate::rustc::{Rustc, joined, remap};
+use crate::limits::Limits;
+use crate::rustc::{self, Rustc, joined, remap};
 use crate::toolchain::{self, PROFILE, Toolchain};
 
 /// The dependencies in `toolkit/toolkit.toml`.
@@ -28,7 +29,7 @@ pub(crate) const ALLOWED_CRATES: [&str; 4] = ["blowfish", "bytemuck", "libm", "s
 const SYSROOT_CRATES: [&str; 3] = ["libcore-", "liballoc-", "libcompiler_builtins-"];
 
 const CRATES_ARCHIVE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/crates.tar.gz"));
-const API_ARCHIVE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.tar.gz"));
+pub(crate) const API_ARCHIVE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.tar.gz"));
 
 /// Part of every cache key. Raise it when the same sources are to be built or laid out otherwise.
 const RECIPE: &[u8] = b"1";
@@ -65,9 +66,14 @@ impl Toolkit {
         Ok(Self { toolchain, crates, api })
     }
 
-    /// Prepares to compile a guest's crate that may use the API and the allowed crates.
-    pub(crate) fn rustc(&self, folder: &Path, name: &str, root: &str) -> Rustc {
-        with_crates(Rustc::new(&self.toolchain, folder, name, root), &self.crates)
+    /// The folders that rustc must be able to read.
+    pub(crate) fn folders(&self) -> [&Path; 2] {
+        [&self.crates, &self.api]
+    }
+
+    /// Makes `rustc` compile a guest's crate that may use the API and the allowed crates.
+    pub(crate) fn equip(&self, rustc: Rustc) -> Rustc {
+        with_crates(rustc, &self.crates)
             .using("splinter_api", &self.api.join("libsplinter_api.rlib"))
             .searching(&self.api)
     }
@@ -80,7 +86,7 @@ fn with_crates(rustc: Rustc, crates: &Path) -> Rustc {
     ALLOWED_CRATES.iter().fold(rustc, allow)
 }
 
-fn unpack(archive: &[u8], folder: &Path) -> Result<(), Error> {
+pub(crate) fn unpack(archive: &[u8], folder: &Path) -> Result<(), Error> {
     tar::Archive::new(GzDecoder::new(archive)).unpack(folder).doing("unpack into", folder)
 }
 
@@ -161,13 +167,17 @@ fn run_cargo(toolchain: &Toolchain, package: &Path, sysroot: &Path) -> Result<St
 
 fn build_api(toolchain: &Toolchain, crates: &Path, entry: &Path) -> Result<(), Error> {
     unpack(API_ARCHIVE, entry)?;
-    let macros = Rustc::new(toolchain, entry, "splinter_api_macros", "splinter-api-macros/lib.rs")
-        .args(["--crate-type=proc-macro", "--extern=proc_macro", "-Cstrip=debuginfo"]);
-    let api = Rustc::new(toolchain, entry, "splinter_api", "splinter-api/lib.rs")
+    let rustc = |name, root| Rustc::new(rustc::unconfined(toolchain, entry), entry, name, root);
+    let macros = rustc("splinter_api_macros", "splinter-api-macros/lib.rs").args([
+        "--crate-type=proc-macro",
+        "--extern=proc_macro",
+        "-Cstrip=debuginfo",
+    ]);
+    let api = rustc("splinter_api", "splinter-api/lib.rs")
         .args(["--crate-type=rlib", "--cfg=splinter_guest"])
         .using("splinter_api_macros", &entry.join("libsplinter_api_macros.so"));
     for rustc in [macros, with_crates(api, crates)] {
-        rustc.run()?.map_err(|errors| Error::Toolchain(errors.render()))?;
+        rustc.run(Limits::DEFAULT)?.map_err(|errors| Error::Toolchain(errors.render()))?;
     }
     Ok(())
 }

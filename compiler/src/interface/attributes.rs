@@ -6,6 +6,25 @@ use syn::parse::ParseStream;
 use syn::punctuated::Punctuated;
 use syn::{Attribute, Expr, ExprLit, Lit, LitBool, Meta, Token};
 
+use super::modules::plain;
+
+/// The built-in attributes and tools that a function may have beside its markers.
+const FUNCTION_ATTRIBUTES: [&str; 13] = [
+    "allow",
+    "clippy",
+    "cold",
+    "deny",
+    "deprecated",
+    "doc",
+    "expect",
+    "forbid",
+    "inline",
+    "must_use",
+    "rustfmt",
+    "track_caller",
+    "warn",
+];
+
 /// The `cfg`s that hold, as `name` or `name="value"`.
 pub(super) type Cfg = BTreeSet<String>;
 
@@ -20,15 +39,18 @@ impl Attributes {
         let mut active = Vec::new();
         while let Some(meta) = waiting.pop() {
             match &meta {
-                Meta::List(list) if list.path.is_ident("cfg") => {
+                Meta::List(list) if is_named(&list.path, "cfg") => {
                     let conditions = list.parse_args_with(|input: ParseStream| all(input, cfg));
                     if conditions.is_ok_and(|conditions| conditions.contains(&false)) {
                         return None;
                     }
                 }
-                Meta::List(list) if list.path.is_ident("cfg_attr") => {
+                Meta::List(list) if is_named(&list.path, "cfg_attr") => {
                     let added = list.parse_args_with(|input: ParseStream| conditional(input, cfg));
-                    waiting.extend(added.unwrap_or_default().into_iter().rev());
+                    match added {
+                        Ok(added) => waiting.extend(added.into_iter().rev()),
+                        Err(_) => active.push(meta),
+                    }
                 }
                 _ => active.push(meta),
             }
@@ -37,9 +59,19 @@ impl Attributes {
     }
 
     fn named(&self, name: &str) -> impl Iterator<Item = &Meta> {
-        self.0.iter().filter(move |meta| {
-            meta.path().segments.last().is_some_and(|segment| segment.ident == name)
-        })
+        self.0.iter().filter(move |meta| is_named(meta.path(), name))
+    }
+
+    /// The name of one that may be a marker in disguise: an alias, or an unreadable `cfg_attr`.
+    pub(super) fn unknown(&self) -> Option<String> {
+        let is_known = |path: &syn::Path| {
+            let first = path.segments.first().map(|it| plain(&it.ident)).unwrap_or_default();
+            FUNCTION_ATTRIBUTES.contains(&&*first)
+                || is_named(path, "server_only")
+                || is_named(path, "read_only")
+        };
+        let path = self.0.iter().map(Meta::path).find(|path| !is_known(path))?;
+        path.segments.last().map(|last| plain(&last.ident))
     }
 
     /// Whether one has a path that ends in `name`.
@@ -61,6 +93,10 @@ impl Attributes {
             _ => None,
         })
     }
+}
+
+fn is_named(path: &syn::Path, name: &str) -> bool {
+    path.segments.last().is_some_and(|last| plain(&last.ident) == name)
 }
 
 type Entries = Punctuated<Meta, Token![,]>;
@@ -86,7 +122,7 @@ fn condition(input: ParseStream, cfg: &Cfg) -> syn::Result<bool> {
     if input.peek(LitBool) {
         return Ok(input.parse::<LitBool>()?.value);
     }
-    let name = input.parse::<syn::Ident>()?.to_string();
+    let name = plain(&input.parse()?);
     if input.parse::<Option<Token![=]>>()?.is_some() {
         return Ok(cfg.contains(&format!("{name}={:?}", input.parse::<syn::LitStr>()?.value())));
     }

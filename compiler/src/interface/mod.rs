@@ -37,10 +37,14 @@ type Verdict = Result<Vec<Function>, Vec<Complaint>>;
 
 /// Reads the functions of `source`, given the `cfg`s that hold.
 pub(crate) fn read(source: &Source, cfg: &BTreeSet<String>) -> Result<Verdict, Error> {
-    // The lexer also keeps every text that it has seen, until its thread ends.
+    on_own_thread(|| functions(source, cfg))
+}
+
+/// Does work that lexes or parses. The lexer keeps every text until its thread ends.
+pub(crate) fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> Result<T, Error> {
     thread::scope(|scope| {
         let reader = thread::Builder::new().name("splinter-parse".into()).stack_size(STACK_BYTES);
-        let reader = reader.spawn_scoped(scope, || functions(source, cfg));
+        let reader = reader.spawn_scoped(scope, work);
         let reader =
             reader.map_err(|error| Error::Toolchain(format!("cannot start a thread: {error}")))?;
         Ok(reader.join().unwrap_or_else(|payload| panic::resume_unwind(payload)))

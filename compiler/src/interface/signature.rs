@@ -46,6 +46,13 @@ impl Function {
         shapes: &mut Shapes<'a>,
     ) -> Result<Self, Complaint> {
         check(written)?;
+        if let Some(name) = attributes.unknown() {
+            let message = format!(
+                "the compiler cannot tell what `#[{name}]` does to this function\nhelp: write \
+                 `#[server_only]` and `#[read_only]` plainly, under their own names"
+            );
+            return Err(Complaint { message, line: line_of(&written.ident) });
+        }
         let typed = written.inputs.iter().skip(1).filter_map(|input| match input {
             FnArg::Typed(input) => Some(input),
             FnArg::Receiver(_) => None,

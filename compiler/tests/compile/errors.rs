@@ -2,7 +2,7 @@
 
 use splinter_build::Source;
 
-use crate::{assert_mentions, rejection, source};
+use crate::{SPLICE, assert_mentions, rejection, source};
 
 const FUNCTION: &str = "pub async fn f(_: &Db) {}";
 
@@ -41,7 +41,8 @@ fn std_and_unlisted_crates_are_out_of_reach() {
 #[test]
 fn the_callers_environment_is_not_visible() {
     assert!(std::env::var_os("CARGO_PKG_NAME").is_some());
-    assert_rejected(r#"const NAME: &str = env!("CARGO_PKG_NAME");"#, &["not defined"]);
+    let root = format!(r#"{SPLICE} const NAME: &str = splice!(("CARGO_PKG_NAME") env);"#);
+    assert_rejected(&root, &["not defined"]);
 }
 
 #[test]

@@ -12,6 +12,10 @@ use splinter_build::{Artifact, Compiler, Error, Source};
 const HEADER: &str =
     "#![no_std] use splinter_api::prelude::*; use serde::{Deserialize, Serialize};";
 
+/// Assembles a macro call that no token shows, to reach the checks behind the scan of tokens.
+const SPLICE: &str = "macro_rules! splice { ($a:tt $m:tt) => { join!($m, !, $a) } } \
+    macro_rules! join { ($m:tt, $b:tt, $a:tt) => { $m $b $a } }";
+
 fn source(root: &str, modules: &[(&str, &str)]) -> Source {
     let modules = modules.iter().map(|&(path, text)| (path.into(), text.into()));
     let root = ("src/lib.rs".into(), format!("{HEADER}\n{root}"));

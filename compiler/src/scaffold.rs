@@ -1,0 +1,114 @@
+//! A new extension crate, made from `template/` and the API's source.
+//!
+//! The copies of the API are packages named after the extension, since one workspace cannot hold
+//! two packages of the same name.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{self, Path};
+
+use crate::error::IoContext;
+use crate::toolkit::{self, ALLOWED_CRATES, API_ARCHIVE};
+use crate::{Error, source};
+
+const FILES: [(&str, &str); 5] = [
+    ("Cargo.toml", include_str!("../template/extension.toml")),
+    (".gitignore", "/target\n"),
+    (source::ROOT, include_str!("../template/lib.rs")),
+    ("api/splinter-api/Cargo.toml", include_str!("../template/api.toml")),
+    ("api/splinter-api-macros/Cargo.toml", include_str!("../template/macros.toml")),
+];
+
+const OWN_WORKSPACE: &str = "
+# The crate stands alone wherever it lies. To make it a member of a workspace, remove this table.
+[workspace]
+";
+
+/// Crates that an extension's tests are linked with, beside the allowed ones.
+const TAKEN_NAMES: [&str; 6] = ["alloc", "core", "proc_macro", "splinter_api", "std", "test"];
+
+/// Makes an extension crate in `folder`, which must be empty or missing, and names it after that.
+///
+/// The crate has an example function, a test of it, and a copy of `splinter-api`, so `cargo test`
+/// and editors work with no checkout of Splinter.
+pub fn new_crate(folder: impl AsRef<Path>) -> Result<(), Error> {
+    let folder = folder.as_ref();
+    let name = source::folder_name(folder)?;
+    check_name(&name)?;
+    match fs::read_dir(folder).map(|mut entries| entries.next()) {
+        Ok(None) => {}
+        Ok(Some(_)) => {
+            return Err(Error::InvalidSource(format!(
+                "{} is not empty: choose a new folder for the extension",
+                folder.display()
+            )));
+        }
+        Err(error) if error.kind() == ErrorKind::NotFound => {}
+        Err(error) => return Err(error).doing("make a crate in", folder),
+    }
+    let sources = folder.join("src");
+    fs::create_dir_all(&sources).doing("create", &sources)?;
+    toolkit::unpack(API_ARCHIVE, &folder.join("api"))?;
+    let real = folder.canonicalize().or_else(|_| path::absolute(folder)).doing("open", folder)?;
+    let workspace = if is_workspace_member(&real) { "" } else { OWN_WORKSPACE };
+    for (path, template) in FILES {
+        let text = template
+            .replace("{name}", &name)
+            .replace("{version}", env!("CARGO_PKG_VERSION"))
+            .replace("{allowed}\n", &(allowed_dependencies() + workspace));
+        let path = folder.join(path);
+        fs::write(&path, text).doing("write", &path)?;
+    }
+    Ok(())
+}
+
+fn check_name(name: &str) -> Result<(), Error> {
+    let extension = name.replace('-', "_");
+    let problem = if !source::is_name(&extension) || name.starts_with('-') {
+        "use 1 to 64 ASCII letters, digits, `_` and `-`, and do not begin with a digit or `-`"
+    } else if TAKEN_NAMES.iter().chain(&ALLOWED_CRATES).any(|taken| *taken == extension) {
+        "a crate that it uses has that name, so choose another"
+    } else {
+        return Ok(());
+    };
+    Err(Error::InvalidSource(format!("the folder {name:?} cannot name an extension: {problem}")))
+}
+
+/// The toolkit's own lines for the allowed crates, all but serde's as comments.
+fn allowed_dependencies() -> String {
+    let line = |line: &str| match line.split_once(" = ")?.0 {
+        "serde" => Some(format!("{line}\n")),
+        name => ALLOWED_CRATES.contains(&name).then(|| format!("# {line}\n")),
+    };
+    include_str!("../toolkit/toolkit.toml").lines().filter_map(line).collect()
+}
+
+/// Whether a workspace above already lists `folder`. Cargo refuses a member that is a workspace
+/// itself, and equally a crate below a workspace that is neither.
+fn is_workspace_member(folder: &Path) -> bool {
+    let listed_in = |root: &Path| {
+        let manifest: toml::Table =
+            fs::read_to_string(root.join("Cargo.toml")).ok()?.parse().ok()?;
+        let workspace = manifest.get("workspace")?;
+        let within = folder.strip_prefix(root).ok()?;
+        let list = |key| {
+            let paths = workspace.get(key).and_then(toml::Value::as_array).into_iter().flatten();
+            paths.filter_map(|path| Some(Path::new(path.as_str()?.trim_start_matches("./"))))
+        };
+        let excluded = list("exclude").any(|path| within.starts_with(path));
+        Some(!excluded && list("members").any(|pattern| matches(pattern, within)))
+    };
+    folder.ancestors().skip(1).find_map(listed_in).unwrap_or(false)
+}
+
+/// Matches a path against a pattern with at most one `*` in each part.
+fn matches(pattern: &Path, path: &Path) -> bool {
+    pattern.iter().count() == path.iter().count()
+        && pattern.iter().zip(path).all(|(pattern, part)| {
+            let (pattern, part) = (pattern.to_string_lossy(), part.to_string_lossy());
+            match pattern.split_once('*') {
+                Some((start, end)) => part.strip_prefix(start).is_some_and(|it| it.ends_with(end)),
+                None => pattern == part,
+            }
+        })
+}
