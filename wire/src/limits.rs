@@ -59,7 +59,7 @@ impl Limit {
             Self::HeapBytes => ("max-heap-bytes", 64 * MIB, 64 * KIB..=16384 * MIB),
             Self::StackBytes => ("max-stack-bytes", 256 * KIB, 32 * KIB..=8 * MIB),
             Self::CpuMs => ("max-cpu-ms", 5000, 10..=3_600_000),
-            Self::SourceBytes => ("max-source-bytes", 4 * MIB, KIB..=64 * MIB),
+            Self::SourceBytes => ("max-source-bytes", 4 * MIB, KIB..=4 * MIB),
             Self::CallsInFlight => ("max-calls-in-flight", 4096, 1..=1 << 20),
         }
     }

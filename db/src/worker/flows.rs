@@ -61,7 +61,8 @@ impl Flows {
         let flow = self.flow(index);
         let used_ns = flow.used_ns;
         flow.used_ns = used_ns.max(floor_ns) + time_ns;
-        self.has_served |= used_ns <= self.horizon_ns;
+        // Work that costs nothing would never reach the horizon, and so must not hold it.
+        self.has_served |= time_ns > 0 && used_ns <= self.horizon_ns;
     }
 
     /// Charges for work that is done whether or not the flow may be served.
