@@ -58,7 +58,7 @@ enum Command {
     Scan(records::ScanArgs),
     /// Call a function
     Invoke(invoke::InvokeArgs),
-    /// Build, install, list and remove extensions
+    /// Start, build, install, list and remove extensions
     #[command(subcommand)]
     Ext(ext::ExtCommand),
     /// Add, list and remove tenants, and set their quotas

@@ -1,4 +1,4 @@
-//! `ext build`, which needs no server.
+//! `ext new` and `ext build`, which need no server.
 
 use std::fs;
 use std::path::Path;
@@ -10,7 +10,35 @@ use splinter_wire::control::Extension;
 
 use super::print_extension;
 use crate::exit::Usage;
+use crate::text::printable;
 use crate::{Common, output};
+
+pub(super) fn new(common: &Common, folder: &Path) -> Result<()> {
+    splinter_build::new_crate(folder)?;
+    let name = splinter_build::read_source(folder)?.name;
+    let path = folder.to_string_lossy();
+    if common.json {
+        return Ok(output::json(&json!({ "name": name, "path": path }))?);
+    }
+    let word = printable(&shell_word(&path));
+    Ok(output::line(format_args!(
+        "created the extension {name}; its functions are in {}\n\
+         next:\n  \
+         cargo test --manifest-path {}\n  \
+         splinter ext install {word}\n  \
+         splinter invoke {name}.add visits 1",
+        printable(&folder.join("src/lib.rs").to_string_lossy()),
+        printable(&shell_word(&folder.join("Cargo.toml").to_string_lossy())),
+    ))?)
+}
+
+/// A path in a form that can be pasted into a shell.
+fn shell_word(path: &str) -> String {
+    if path.chars().all(|letter| letter.is_alphanumeric() || "/._-".contains(letter)) {
+        return path.into();
+    }
+    format!("'{}'", path.replace('\'', r"'\''"))
+}
 
 pub(super) fn build(common: &Common, path: &Path, out: Option<&Path>) -> Result<()> {
     let source = splinter_build::read_source(path)?;

@@ -20,6 +20,11 @@ const HASH_DIGITS: usize = 12;
 
 #[derive(Subcommand)]
 pub(crate) enum ExtCommand {
+    /// Start a crate with an example function and its test
+    New {
+        /// The folder to make, whose name the extension takes
+        dir: PathBuf,
+    },
     /// Compile an extension here, with no server, and show its functions
     Build {
         /// A crate's folder, or a `.rs` file
@@ -47,6 +52,7 @@ pub(crate) enum ExtCommand {
 
 pub(crate) fn run(common: &Common, command: ExtCommand) -> Result<()> {
     match command {
+        ExtCommand::New { dir } => author::new(common, &dir),
         ExtCommand::Build { dir, out } => author::build(common, &dir, out.as_deref()),
         ExtCommand::Install { what, force } => install::run(common, &what, force),
         ExtCommand::List => list(common),

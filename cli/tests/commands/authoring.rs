@@ -11,6 +11,23 @@ fn ext(parent: &Path, words: &[&str]) -> Outcome {
 }
 
 #[test]
+fn a_new_crate_names_its_next_steps_and_is_never_written_over() {
+    let parent = tempfile::tempdir().unwrap();
+    fs::create_dir(parent.path().join("my work")).unwrap();
+    assert_has(
+        ext(parent.path(), &["new", "my work/page-hits"]).text(),
+        &["splinter ext install 'my work/page-hits'", "splinter invoke page_hits.add visits 1"],
+    );
+    let root = parent.path().join("my work/page-hits/src/lib.rs");
+    fs::write(&root, "// Mine.").unwrap();
+    ext(parent.path(), &["new", "my work/page-hits"]).assert_fails(2, &["page-hits"]);
+    assert_eq!(fs::read_to_string(root).unwrap(), "// Mine.");
+
+    assert_eq!(ext(parent.path(), &["new", "other", "--json"]).json()["name"], "other");
+    ext(parent.path(), &["new", "9lives"]).assert_fails(2, &["9lives"]);
+}
+
+#[test]
 fn a_built_file_installs_with_the_hash_and_the_markers_that_the_build_showed() {
     let (server, parent) = (Server::start(), tempfile::tempdir().unwrap());
     let functions = "/// Tells nobody how.\n#[server_only] #[read_only]\n\

@@ -10,3 +10,4 @@ mod records;
 mod serve;
 mod tao;
 mod tls;
+mod tutorial;
