@@ -22,7 +22,7 @@ use crate::node::{Node, Role};
 use crate::worker::Worker;
 use crate::{Config, StartError};
 
-/// Beside a busy worker, a thread this nice gets about a tenth of the core.
+/// Beside a busy worker, a thread this nice gets at most a tenth of the core.
 const BACKGROUND_NICENESS: i32 = 10;
 
 /// How soon to try again after the system has refused to accept a connection.

@@ -10,7 +10,7 @@ use splinter_wire::reply::{Read, Seen};
 use splinter_wire::request::{Address, Change, Stamp};
 
 use crate::bytes::append;
-use crate::{NEVER, Record, RecordRef, same};
+use crate::{NEVER, Record, RecordRef, prefetch, same};
 
 /// Up to this many entries, a search through them all beats an index.
 const UNINDEXED_MAX: usize = 12;
@@ -240,6 +240,17 @@ impl AccessSet {
         self.replaced.clear();
         (self.settled, self.held, self.bytes) = (0, 0, 0);
         (self.wants, self.reads, self.writes) = (0, 0, 0);
+    }
+
+    /// Starts to load the last record read, and the place of the next entry.
+    #[inline(always)]
+    pub(crate) fn warm(&self) {
+        prefetch(self.entries.as_ptr_range().end);
+        prefetch(self.text.as_ptr());
+        prefetch(self.tables.as_ptr());
+        if let Some(record) = self.entries.last().and_then(|entry| entry.observed.record()) {
+            prefetch(record.address() as *const u8);
+        }
     }
 
     /// The entries, in the order in which their keys were first touched.

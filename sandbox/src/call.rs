@@ -8,7 +8,7 @@ use crate::guard::{self, Fault};
 use crate::heap::Heap;
 use crate::host::{Holdings, Running};
 use crate::signals::UNWATCHED_NS_MAX;
-use crate::{AccessSet, Clock, KeyHasher, Library, Observed, thread_cpu_ns};
+use crate::{AccessSet, Clock, KeyHasher, Library, Observed, prefetch, thread_cpu_ns};
 
 /// A function's own message is cut to this length.
 const MESSAGE_BYTES_MAX: usize = 16 << 10;
@@ -34,8 +34,8 @@ pub struct Rules {
     pub clock: Clock,
     /// How much CPU time a call may use without yielding before it is [`Step::Abandoned`].
     pub patience_ns: u64,
-    /// Whether the thread is often kept from running, so that compute must be read from its CPU
-    /// clock. That costs about two microseconds at each switch.
+    /// Whether the thread gives way to others on its core. Its compute is then read from its CPU
+    /// clock, which costs about two microseconds at each switch.
     pub is_background: bool,
 }
 
@@ -184,6 +184,9 @@ impl Call {
         let cpu_ns = (rules.is_background && rules.clock.is_real()).then(thread_cpu_ns);
         let ran = guard::with(|guard| {
             guard.prepare(rules.limits[Limit::StackBytes] as usize).map_err(Fault::from)?;
+            if cpu_ns.is_some() {
+                guard.be_courteous();
+            }
             let patience_ns = rules.patience_ns.min(cpu_left_ns);
             // SAFETY: `task` is this call's own, from this library, and its heap and its
             // arguments have not changed since.
@@ -266,6 +269,17 @@ impl Call {
             Fault::BrokeAbi => (ErrorKind::Other, format!("{name} broke the function ABI")),
         };
         Failure::new(kind, message)
+    }
+
+    /// Starts to load what the next `resume` touches first. A batch of calls is larger than the
+    /// first-level cache, and these loads would otherwise wait for one another.
+    #[inline(always)]
+    pub fn warm(&self) {
+        if let Progress::Suspended(task) = self.progress {
+            prefetch(task as *const u8);
+            prefetch((task + 64) as *const u8);
+        }
+        self.holdings.accesses.warm();
     }
 
     /// The encoded result or the failure, once the call has [ended](Step::Ended).

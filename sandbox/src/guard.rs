@@ -9,7 +9,7 @@
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::io;
 use std::ptr;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use splinter_api::abi::{self, HOST_OFFSET, REGION_BYTES, Range};
 use splinter_wire::Limit;
@@ -17,7 +17,7 @@ use splinter_wire::Limit;
 use crate::Library;
 use crate::arch::{self, Switch};
 use crate::host::{HOST, Running};
-use crate::signals::ThreadSignals;
+use crate::signals::{ThreadSignals, arm_courtesy};
 
 /// The stack that a host function may use, allocator included, once the guest has used its own.
 const HOST_RESERVE: usize = 128 << 10;
@@ -75,6 +75,8 @@ pub(crate) struct Guard {
     watched_stretch: AtomicU64,
     watched_since_ns: AtomicU64,
     watched_for_ns: AtomicU64,
+    courtesy_timer: Cell<libc::timer_t>,
+    is_courtesy_armed: AtomicBool,
 }
 
 thread_local! {
@@ -107,6 +109,8 @@ impl Guard {
             watched_stretch: AtomicU64::new(0),
             watched_since_ns: AtomicU64::new(0),
             watched_for_ns: AtomicU64::new(0),
+            courtesy_timer: Cell::new(ptr::null_mut()),
+            is_courtesy_armed: AtomicBool::new(false),
         }
     }
 
@@ -122,6 +126,8 @@ impl Guard {
             resources.take();
             let (region, signals) = (Region::new(stack_bytes)?, ThreadSignals::new()?);
             self.region.set(region.start);
+            self.courtesy_timer.set(signals.courtesy.0);
+            self.is_courtesy_armed.store(false, Relaxed);
             // SAFETY: no guest is running on this thread.
             unsafe { (*self.switch.get()).guest_stack = region.start + HOST_OFFSET };
             self.stack_bytes.set(stack_bytes);
@@ -129,6 +135,21 @@ impl Guard {
             Ok(())
         };
         RESOURCES.try_with(replace).map_err(io::Error::other)?
+    }
+
+    /// Has this prepared thread offer its core to others every so often while a guest runs.
+    pub(crate) fn be_courteous(&self) {
+        if !self.is_courtesy_armed.swap(true, Relaxed) {
+            arm_courtesy(self.courtesy_timer.get());
+        }
+    }
+
+    /// In a signal handler: the thread has just offered its core.
+    pub(crate) fn renew_courtesy(&self) {
+        self.is_courtesy_armed.store(false, Relaxed);
+        if self.text_end.load(Relaxed) != 0 {
+            self.be_courteous();
+        }
     }
 
     /// Runs the guest until it suspends or ends, for at most about `patience_ns` of CPU time.

@@ -23,6 +23,10 @@ const TICK_NS: i64 = 2_000_000;
 /// does.
 pub(crate) const UNWATCHED_NS_MAX: u64 = 20_000_000;
 
+/// How long a background thread computes before it offers its core to others. Left to itself, the
+/// kernel would let it keep a worker off a shared core for a whole tick.
+const COURTESY_NS: i64 = 200_000;
+
 const SIGNAL_STACK_BYTES: usize = 64 << 10;
 
 const SIGNALS: [c_int; 3] = [libc::SIGSEGV, libc::SIGILL, TICK];
@@ -30,9 +34,33 @@ const SIGNALS: [c_int; 3] = [libc::SIGSEGV, libc::SIGILL, TICK];
 /// The handlers that were there before ours.
 static EARLIER: [OnceLock<libc::sigaction>; 3] = [const { OnceLock::new() }; 3];
 
+/// What one of our timers is for.
+#[derive(Clone, Copy)]
+enum Purpose {
+    Watchdog,
+    Courtesy,
+}
+
 /// Marks a tick as coming from one of our timers.
-fn cookie() -> *mut c_void {
-    (&raw const EARLIER).cast_mut().cast()
+fn cookie(purpose: Purpose) -> *mut c_void {
+    (&raw const EARLIER[purpose as usize]).cast_mut().cast()
+}
+
+/// Has the timer interrupt its thread once, after the time that a background thread may compute.
+pub(crate) fn arm_courtesy(timer: libc::timer_t) {
+    let (never, once) = (
+        libc::timespec { tv_sec: 0, tv_nsec: 0 },
+        libc::timespec { tv_sec: 0, tv_nsec: COURTESY_NS },
+    );
+    // SAFETY: the setting is a local, and a timer that is not valid is merely refused.
+    unsafe {
+        libc::timer_settime(
+            timer,
+            0,
+            &libc::itimerspec { it_interval: never, it_value: once },
+            ptr::null_mut(),
+        )
+    };
 }
 
 fn install_handlers() {
@@ -54,9 +82,18 @@ unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: 
     // SAFETY: the kernel passes both, and which fields are set follows from the signal.
     let handled = guard::with(|guard| unsafe {
         let (info, context) = (&*info, &mut *context.cast::<libc::ucontext_t>());
+        let is_from = |purpose| {
+            info.si_code == libc::SI_TIMER && info.si_value().sival_ptr == cookie(purpose)
+        };
         match signal {
-            TICK if info.si_code == libc::SI_TIMER && info.si_value().sival_ptr == cookie() => {
+            TICK if is_from(Purpose::Watchdog) => {
                 guard.tick(context, thread_cpu_ns());
+                true
+            }
+            TICK if is_from(Purpose::Courtesy) => {
+                libc::sched_yield();
+                // Only now, or the timer would run out while the thread waits for its core.
+                guard.renew_courtesy();
                 true
             }
             libc::SIGSEGV if info.si_code > 0 => guard.overflow(context, info.si_addr().addr()),
@@ -91,9 +128,10 @@ unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_voi
     }
 }
 
-/// One thread's timer, and the stack on which its handlers run.
+/// One thread's timers, and the stack on which its handlers run.
 pub(crate) struct ThreadSignals {
-    timer: libc::timer_t,
+    watchdog: Timer,
+    pub(crate) courtesy: Timer,
     stack: Vec<u8>,
 }
 
@@ -101,7 +139,9 @@ impl ThreadSignals {
     pub(crate) fn new() -> io::Result<Self> {
         static HANDLERS: Once = Once::new();
         HANDLERS.call_once(install_handlers);
-        let mut signals = Self { timer: create_timer()?, stack: Vec::new() };
+        let watchdog = Timer::new(libc::CLOCK_THREAD_CPUTIME_ID, Purpose::Watchdog)?;
+        let courtesy = Timer::new(libc::CLOCK_MONOTONIC, Purpose::Courtesy)?;
+        let mut signals = Self { watchdog, courtesy, stack: Vec::new() };
         let period = libc::timespec { tv_sec: 0, tv_nsec: TICK_NS };
         let setting = libc::itimerspec { it_interval: period, it_value: period };
         // SAFETY: each structure is valid when zeroed or is filled in, and the new signal stack
@@ -116,7 +156,7 @@ impl ThreadSignals {
             let mut ours: libc::sigset_t = zeroed();
             SIGNALS.into_iter().for_each(|signal| _ = libc::sigaddset(&mut ours, signal));
             libc::pthread_sigmask(libc::SIG_UNBLOCK, &ours, ptr::null_mut());
-            succeeded(libc::timer_settime(signals.timer, 0, &setting, ptr::null_mut()))?;
+            succeeded(libc::timer_settime(signals.watchdog.0, 0, &setting, ptr::null_mut()))?;
         }
         Ok(signals)
     }
@@ -125,9 +165,8 @@ impl ThreadSignals {
 impl Drop for ThreadSignals {
     fn drop(&mut self) {
         let off = libc::stack_t { ss_sp: ptr::null_mut(), ss_flags: libc::SS_DISABLE, ss_size: 0 };
-        // SAFETY: the timer is ours, and so is the signal stack if it is turned off.
+        // SAFETY: the signal stack is turned off only if it is ours.
         unsafe {
-            libc::timer_delete(self.timer);
             if signal_stack().ss_sp == self.stack.as_mut_ptr().cast() {
                 libc::sigaltstack(&off, ptr::null_mut());
             }
@@ -135,18 +174,30 @@ impl Drop for ThreadSignals {
     }
 }
 
-fn create_timer() -> io::Result<libc::timer_t> {
-    let mut timer = ptr::null_mut();
-    // SAFETY: a zeroed `sigevent` is valid, and both pointers are to locals.
-    unsafe {
-        let mut event: libc::sigevent = zeroed();
-        event.sigev_notify = libc::SIGEV_THREAD_ID;
-        event.sigev_notify_thread_id = libc::gettid();
-        event.sigev_signo = TICK;
-        event.sigev_value.sival_ptr = cookie();
-        succeeded(libc::timer_create(libc::CLOCK_THREAD_CPUTIME_ID, &mut event, &mut timer))?;
+/// A timer that signals the thread that made it.
+pub(crate) struct Timer(pub(crate) libc::timer_t);
+
+impl Timer {
+    fn new(clock: libc::clockid_t, purpose: Purpose) -> io::Result<Self> {
+        let mut timer = ptr::null_mut();
+        // SAFETY: a zeroed `sigevent` is valid, and both pointers are to locals.
+        unsafe {
+            let mut event: libc::sigevent = zeroed();
+            event.sigev_notify = libc::SIGEV_THREAD_ID;
+            event.sigev_notify_thread_id = libc::gettid();
+            event.sigev_signo = TICK;
+            event.sigev_value.sival_ptr = cookie(purpose);
+            succeeded(libc::timer_create(clock, &mut event, &mut timer))?;
+        }
+        Ok(Self(timer))
     }
-    Ok(timer)
+}
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        // SAFETY: the timer is ours.
+        unsafe { libc::timer_delete(self.0) };
+    }
 }
 
 fn signal_stack() -> libc::stack_t {

@@ -38,7 +38,9 @@ impl Build {
     /// Compiles the source, and gives the result back to the control thread.
     pub(crate) fn run(self, node: &Node) {
         let Self { caller, source, replace, .. } = self;
-        let artifact = Compiler::new().compile(&source).map_err(|error| {
+        let is_operators = caller.identity.rights.allow(Rights::OPERATE);
+        let compiler = if is_operators { Compiler::new() } else { Compiler::new().untrusted() };
+        let artifact = compiler.compile(&source).map_err(|error| {
             use splinter_build::Error::{InvalidSource, Rejected};
             let is_authors = matches!(error, InvalidSource { .. } | Rejected { .. });
             Failure::new(

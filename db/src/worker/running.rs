@@ -52,15 +52,17 @@ impl Worker {
         }
         let guard = &crossbeam_epoch::pin();
         let mut lookups = Lookups::new(guard);
-        for (place, task) in batch.iter_mut().enumerate() {
-            if place > 0 && self.now_ns >= end_ns {
-                break;
-            }
+        let mut rest = batch;
+        while let Some(task) = rest.split_off_first_mut() {
+            rest.first().inspect(|next| next.call.warm());
             if lending.is_some() {
                 self.advance(task);
             }
             if task.need == Need::Resume && !task.is_blocked {
                 lookups.add(task);
+            }
+            if self.now_ns >= end_ns {
+                break;
             }
         }
         // SAFETY: `run` keeps `lending` pinned until `settle` has either cleared each call or had
