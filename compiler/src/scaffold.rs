@@ -5,7 +5,7 @@
 
 use std::fs;
 use std::io::ErrorKind;
-use std::path::{self, Path};
+use std::path::Path;
 
 use crate::error::IoContext;
 use crate::toolkit::{self, ALLOWED_CRATES, API_ARCHIVE};
@@ -49,7 +49,7 @@ pub fn new_crate(folder: impl AsRef<Path>) -> Result<(), Error> {
     let sources = folder.join("src");
     fs::create_dir_all(&sources).doing("create", &sources)?;
     toolkit::unpack(API_ARCHIVE, &folder.join("api"))?;
-    let real = folder.canonicalize().or_else(|_| path::absolute(folder)).doing("open", folder)?;
+    let real = folder.canonicalize().doing("open", folder)?;
     let workspace = if is_workspace_member(&real) { "" } else { OWN_WORKSPACE };
     for (path, template) in FILES {
         let text = template

@@ -11,13 +11,18 @@ pub(super) fn shebang(text: &str) -> Option<&str> {
     (!rest.trim_start().starts_with('[')).then(|| rest.split_once('\n').unwrap_or_default().1)
 }
 
-/// Whether the tokens have two words in a row, as no type, path or bound can.
+/// Whether the tokens cannot be a type, a path or a bound: they have two plain words in a row, or
+/// an `unsafe` that does not begin the type of a function.
 pub(super) fn is_prose(tokens: &TokenStream) -> bool {
     let tokens: Vec<_> = tokens.clone().into_iter().collect();
-    let is_plain = |it| name_of(Some(it)).is_some_and(|word| !rules::joins_words(&word));
-    (1..tokens.len()).any(|index| {
-        let is_lifetime = index > 1 && is_mark(tokens.get(index - 2), '\'');
-        is_plain(&tokens[index - 1]) && is_plain(&tokens[index]) && !is_lifetime
+    let is_plain = |it| name_of(it).is_some_and(|word| !rules::joins_words(&word));
+    (0..tokens.len()).any(|index| {
+        let (token, next) = (tokens.get(index), tokens.get(index + 1));
+        if is_word(token, "unsafe") {
+            return !(is_word(next, "fn") || is_word(next, "extern") || is_mark(next, '<'));
+        }
+        let is_lifetime = index > 0 && is_mark(tokens.get(index - 1), '\'');
+        is_plain(token) && is_plain(next) && !is_lifetime
     })
 }
 

@@ -42,5 +42,6 @@ pub(super) fn is_serde_text(key: &str) -> bool {
 
 /// Whether a type or a bound can have `word` next to another word.
 pub(super) fn joins_words(word: &str) -> bool {
-    matches!(word, "as" | "const" | "dyn" | "extern" | "fn" | "for" | "impl" | "mut" | "unsafe")
+    matches!(word, "as" | "async" | "const" | "dyn" | "extern" | "fn" | "for" | "impl" | "mut")
+        || matches!(word, "unsafe" | "use" | "where")
 }

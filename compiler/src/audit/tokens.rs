@@ -19,6 +19,8 @@ const DEPTH_MAX: usize = 128;
 const QUOTING_MAX: usize = 4;
 /// Syn takes quadratic time to read a number.
 const NUMBER_BYTES_MAX: usize = 1024;
+/// An error takes far more memory than the token that causes it.
+const FINDINGS_MAX: usize = 1024;
 
 /// What the scan found, each as an error with its file and line.
 #[derive(Default)]
@@ -53,8 +55,13 @@ pub(crate) fn scan(source: &Source) -> Findings {
     if scan.takes_names {
         scan.findings.forbidden.append(&mut scan.passed_names);
     }
-    scan.findings.forbidden.dedup();
     scan.findings
+}
+
+fn record(errors: &mut Vec<String>, error: String) {
+    if errors.len() < FINDINGS_MAX && errors.last() != Some(&error) {
+        errors.push(error);
+    }
 }
 
 /// What surrounds a token.
@@ -115,8 +122,8 @@ impl Scan<'_> {
 
     fn refuse(&mut self, place: Place, line: usize, message: &str) {
         let error = self.error(place, line, message);
-        if place.doubtful { &mut self.in_strings } else { &mut self.findings.forbidden }
-            .push(error);
+        let list = if place.doubtful { &mut self.in_strings } else { &mut self.findings.forbidden };
+        record(list, error);
     }
 
     fn stream(&mut self, stream: TokenStream, mut place: Place) {
@@ -258,7 +265,8 @@ impl Scan<'_> {
                 );
                 let is_alone = after.first().is_none_or(|next| is_mark(Some(next), ','));
                 if !place.doubtful && (is_alone || as_attribute.is_some()) {
-                    self.passed_names.push(self.error(place, line, &message));
+                    let error = self.error(place, line, &message);
+                    record(&mut self.passed_names, error);
                 }
             }
             return;

@@ -1,6 +1,9 @@
 //! The compiler through its public face. The tests are one program, so that they link once.
 
+mod authoring;
+mod confinement;
 mod errors;
+mod forbidden;
 mod functions;
 mod library;
 mod shapes;
