@@ -16,7 +16,7 @@ pub(crate) const ROOT: &str = "src/lib.rs";
 const SOURCE_BYTES_MAX: usize = 4 << 20;
 const FILES_MAX: usize = 1024;
 const NAME_BYTES_MAX: usize = 64;
-const PATH_BYTES_MAX: usize = 255;
+pub(crate) const PATH_BYTES_MAX: usize = 255;
 
 /// Reads an extension from disk.
 ///

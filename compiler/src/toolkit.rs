@@ -32,7 +32,7 @@ const CRATES_ARCHIVE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/crates.t
 pub(crate) const API_ARCHIVE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.tar.gz"));
 
 /// Part of every cache key. Raise it when the same sources are to be built or laid out otherwise.
-const RECIPE: &[u8] = b"1";
+const RECIPE: &[u8] = b"2";
 
 /// A toolkit that is ready for use.
 pub(crate) struct Toolkit {
@@ -108,6 +108,7 @@ fn link_sysroot(toolchain: &Toolchain, sysroot: &Path) -> Result<(), Error> {
 fn build_crates(toolchain: &Toolchain, entry: &Path) -> Result<(), Error> {
     let (package, lib) = (entry.join("package"), entry.join("lib"));
     unpack(CRATES_ARCHIVE, &package)?;
+    withdraw_derive_options(&package)?;
     let messages = run_cargo(toolchain, &package, &entry.join("sysroot"))?;
     fs::create_dir(&lib).doing("create", &lib)?;
     let guest_output = package.join("target").join(&toolchain.target);
@@ -128,6 +129,21 @@ fn build_crates(toolchain: &Toolchain, entry: &Path) -> Result<(), Error> {
     let build_id = entry.file_name().unwrap_or_default().as_encoded_bytes();
     fs::write(entry.join("build-id"), build_id).doing("write to", entry)?;
     fs::remove_dir_all(&package).doing("remove", &package)
+}
+
+/// Makes `#[bytemuck(...)]`, `#[zeroable(...)]` and `#[transparent(...)]` unknown attributes.
+///
+/// Bytemuck's derives write `unsafe impl`. These options would let an author choose the trait that
+/// guards it, and slip code past the scan in a string. Rustc refuses an unknown attribute however a
+/// macro has put it together, which a scan of tokens cannot.
+fn withdraw_derive_options(package: &Path) -> Result<(), Error> {
+    let path = package.join("vendor/bytemuck_derive/src/lib.rs");
+    let text = fs::read_to_string(&path).doing("read", &path)?;
+    let without_options = |line: &str| match line.split_once(", attributes(") {
+        Some((derive, _)) if derive.starts_with("#[proc_macro_derive(") => format!("{derive})]\n"),
+        _ => format!("{line}\n"),
+    };
+    fs::write(&path, text.lines().map(without_options).collect::<String>()).doing("write to", &path)
 }
 
 /// Cargo's message about a crate that it has built.

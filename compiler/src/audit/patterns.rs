@@ -8,7 +8,9 @@ use super::rules;
 /// What follows the first line, if rustc may skip that line as a shebang.
 pub(super) fn shebang(text: &str) -> Option<&str> {
     let rest = text.trim_start_matches('\u{feff}').strip_prefix("#!")?;
-    (!rest.trim_start().starts_with('[')).then(|| rest.split_once('\n').unwrap_or_default().1)
+    // The lexer here skips more kinds of white space than rustc's does.
+    let is_attribute = rest.trim_start_matches([' ', '\t', '\n', '\r']).starts_with('[');
+    (!is_attribute).then(|| rest.split_once('\n').unwrap_or_default().1)
 }
 
 /// Whether the tokens cannot be a type, a path or a bound: they have two plain words in a row, or

@@ -12,6 +12,7 @@ use super::patterns::{
 use super::rules;
 use crate::Source;
 use crate::source::ROOT;
+use crate::toolkit::ALLOWED_CRATES;
 
 /// Bounds the recursion here and in the parser of signatures.
 const DEPTH_MAX: usize = 128;
@@ -219,6 +220,14 @@ impl Scan<'_> {
             {
                 "`extern crate std` is forbidden: an extension has no `std`\n\
                  help: for tests, put `#[cfg(test)]` directly before it"
+            }
+            "extern"
+                if is_word(after.first(), "crate")
+                    && is_word(after.get(2), "as")
+                    && name_of(after.get(3))
+                        .is_some_and(|name| name == "core" || ALLOWED_CRATES.contains(&&*name)) =>
+            {
+                "`extern crate` cannot take the name of `core` or an allowed crate: derives rely on those names"
             }
             "static" if is_word(after.first(), "mut") && !is_mark(before.last(), '\'') => {
                 "`static mut` is forbidden: a function cannot keep state between calls"

@@ -11,7 +11,7 @@ use super::definition::Definition;
 use super::outline::{Outline, outline};
 use crate::Source;
 use crate::diagnostics::Complaint;
-use crate::source::ROOT;
+use crate::source::{PATH_BYTES_MAX, ROOT};
 
 /// The number of the root module.
 pub(super) const ROOT_MODULE: usize = 0;
@@ -115,7 +115,9 @@ impl Parser<'_> {
         self.parsed.modules.push(Module { parent, ..Module::default() });
         self.parsed.modules[parent].children.insert(name.into(), id);
         let folder = [folder, &[name]].concat();
-        let tokens = body.or_else(|| self.file(&folder.join("/")));
+        // Joining a long path for each of many modules would take quadratic time.
+        let can_exist = folder.iter().map(|part| part.len()).sum::<usize>() <= PATH_BYTES_MAX;
+        let tokens = body.or_else(|| can_exist.then(|| self.file(&folder.join("/")))?);
         self.module(id, tokens.unwrap_or_default(), &folder)
     }
 

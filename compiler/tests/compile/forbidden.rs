@@ -22,6 +22,52 @@ fn unsafe_code_is_refused_even_where_rustc_would_not_look() {
 }
 
 #[test]
+fn a_first_line_that_rustc_would_skip_cannot_hide_a_file() {
+    for space in ["/bin/sh ", "\u{a0}", "\u{2003}", "\u{3000}", "/**/"] {
+        let hidden = format!("#!{space}[ /*\npub fn g() {{}}\n// */ ]");
+        let module = source(&format!("mod a; {FUNCTION}"), &[("src/a.rs", &hidden)]);
+        assert_mentions(&rejection(&module), &["cannot begin with `#!`", "--> src/a.rs:1"]);
+    }
+}
+
+#[test]
+fn the_derives_of_bytemuck_cannot_be_redirected() {
+    let fake =
+        "mod fake { pub use core::marker::Send as AnyBitPattern; pub use ::bytemuck::Zeroable; }";
+    let derive = "#[derive(Clone, Copy, bytemuck::AnyBitPattern)]";
+    let cases = [
+        (
+            format!(r#"{fake} {derive} #[bytemuck(crate = "fake")] struct P(&'static u8);"#),
+            "attribute `bytemuck`",
+        ),
+        (
+            format!(
+                r#"{fake} macro_rules! m {{ ($t:tt) => {{ {derive} #$t struct P(&'static u8); }} }} m!([bytemuck(crate = "fake")]);"#
+            ),
+            "attribute `bytemuck`",
+        ),
+        (
+            r#"#[derive(bytemuck::Zeroable)] #[zeroable(bound = "")] struct P;"#.into(),
+            "attribute `zeroable`",
+        ),
+        (
+            "macro_rules! m { ($n:ident) => { extern crate self as $n; } } m!(bytemuck);".into(),
+            "cannot shadow",
+        ),
+        (
+            "macro_rules! m { ($n:ident) => { extern crate self as $n; } } m!(core);".into(),
+            "cannot shadow",
+        ),
+    ];
+    for (items, message) in cases {
+        assert_mentions(&rejection(&source(&format!("{FUNCTION}\n{items}"), &[])), &[message]);
+    }
+    for name in ["bytemuck", "r#core"] {
+        assert_refused(&format!("extern crate self as {name};"), "cannot take the name of `core`");
+    }
+}
+
+#[test]
 fn assembly_is_refused() {
     assert_refused(r#"fn g() { core::arch::asm!("nop") }"#, "`asm!` is forbidden: assembly");
     assert_refused(r#"core::arch::global_asm!("");"#, "`global_asm!` is forbidden");
