@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::{BufRead, BufReader};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
@@ -99,6 +100,14 @@ fn serve() -> (Running, String) {
 /// Starts a benchmark, and returns once it has a server and a tenant.
 fn start_bench(words: &str) -> Running {
     let mut command = splinter(&format!("bench chase --keys 100 --rate 500 {words}"));
+    // A shell has its background jobs ignore SIGINT, and their children inherit that.
+    let heed_interrupts = || {
+        // SAFETY: the default action needs no handler.
+        unsafe { libc::signal(libc::SIGINT, libc::SIG_DFL) };
+        Ok(())
+    };
+    // SAFETY: the closure makes one system call.
+    unsafe { command.pre_exec(heed_interrupts) };
     let mut bench = Running(command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap());
     let mut lines = BufReader::new(bench.0.stderr.as_mut().unwrap()).lines();
     assert!(lines.any(|line| line.unwrap().starts_with("setting chase up")));
