@@ -295,8 +295,19 @@ impl<T> Core<T> {
         if self.stream.has_unsent() {
             self.report_backlog();
             if let Err(error) = self.stream.flush() {
-                self.lose_connection(error);
+                self.read_last_words();
+                if self.broken.is_none() {
+                    self.lose_connection(error);
+                }
             }
+        }
+    }
+
+    /// Reads what the server sent before it closed, which may be answers, or its reason.
+    fn read_last_words(&mut self) {
+        self.stream.handle(Readiness { readable: true, writable: false, ending: true });
+        while self.is_readable() {
+            self.receive();
         }
     }
 

@@ -139,7 +139,10 @@ fn a_connection_beyond_the_limit_is_turned_away_until_another_closes() {
     let second = venue.connect();
     let refusal = Raw::connect(venue.address()).wait().unwrap().failure();
     assert!(refusal.message.contains("max-connections"), "{refusal}");
-    expect_error(venue.connect_as(""), ErrorKind::Overloaded, "max-connections");
+    // The refusal races with the client's greeting, and must be heard whichever comes first.
+    for _ in 0..200 {
+        expect_error(venue.connect_as(""), ErrorKind::Overloaded, "max-connections");
+    }
     second.ping().unwrap();
     drop(second);
     wait_until(|| venue.connect_as("").is_ok());
