@@ -2,7 +2,7 @@
 
 use std::io;
 
-const EXCERPT_CHARS_MAX: usize = 60;
+use splinter_text_file::{self as text_file, LINE_BYTES_MAX, Line, excerpt};
 
 /// Why an edge list could not be read.
 #[derive(Debug, thiserror::Error)]
@@ -43,15 +43,28 @@ pub enum ReadError {
     NoEdges,
 }
 
-/// The beginning of `text`, with whatever a terminal would act on or hide escaped.
-pub(super) fn excerpt(text: &str) -> String {
-    let mut shown = String::new();
-    for (index, character) in text.chars().enumerate() {
-        match character {
-            _ if index == EXCERPT_CHARS_MAX => return shown + "...",
-            '"' | '\'' => shown.push(character),
-            _ => shown.extend(character.escape_debug()),
+impl ReadError {
+    /// A function and not a `From`, which would make the internal type a part of this API.
+    pub(super) fn from_text(error: text_file::Error) -> Self {
+        match error {
+            text_file::Error::Open(cause) => Self::Open(cause),
+            text_file::Error::Packed { format } => Self::Packed { format },
+            text_file::Error::Io { line, cause } => Self::Io { line, cause },
+            text_file::Error::LineTooLong { line, text } => {
+                let expected = format!("a line of at most {LINE_BYTES_MAX} bytes");
+                Self::Line { line, text, expected }
+            }
         }
     }
-    shown
+}
+
+/// Makes the error for a line that is not what it should be.
+pub(super) trait Refuse {
+    fn refuse(&self, expected: impl Into<String>) -> ReadError;
+}
+
+impl Refuse for Line<'_> {
+    fn refuse(&self, expected: impl Into<String>) -> ReadError {
+        ReadError::Line { line: self.number, text: excerpt(&self.text), expected: expected.into() }
+    }
 }

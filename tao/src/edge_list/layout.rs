@@ -1,8 +1,9 @@
 //! Which column is which: ids first and a time last, unless a header says otherwise.
 
+use splinter_text_file::{Line, excerpt};
+
 use super::Edge;
-use super::error::{ReadError, excerpt};
-use super::lines::Line;
+use super::error::{ReadError, Refuse};
 use super::number::{self, Time};
 
 /// What a header's name for a column says about it.

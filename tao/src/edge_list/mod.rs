@@ -7,7 +7,6 @@
 mod cells;
 mod error;
 mod layout;
-mod lines;
 mod number;
 mod parser;
 mod preamble;
@@ -17,8 +16,9 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
+use splinter_text_file::{Counted, Lines};
+
 pub use error::ReadError;
-use lines::{Counted, Lines};
 use parser::Parser;
 
 const LINES_PER_REPORT: u64 = 1 << 14;
@@ -77,9 +77,9 @@ impl EdgeList {
         mut progress: impl FnMut(ReadProgress),
     ) -> Result<Self, ReadError> {
         let bytes = Cell::new(0);
-        let mut lines = Lines::open(Counted { source, bytes: &bytes })?;
+        let mut lines = Lines::open(Counted::new(source, &bytes)).map_err(ReadError::from_text)?;
         let mut parser = Parser::default();
-        while let Some(line) = lines.next()? {
+        while let Some(line) = lines.next_line().map_err(ReadError::from_text)? {
             parser.handle_line(&line)?;
             if line.number % LINES_PER_REPORT == 0 {
                 progress(ReadProgress { bytes: bytes.get(), edges: parser.edge_count() });

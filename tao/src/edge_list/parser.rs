@@ -1,8 +1,9 @@
 //! Turns lines into edges, and puts the edges in order.
 
-use super::error::ReadError;
+use splinter_text_file::Line;
+
+use super::error::{ReadError, Refuse};
 use super::layout::Layout;
-use super::lines::Line;
 use super::preamble::Preamble;
 use super::{Edge, EdgeList, cells};
 

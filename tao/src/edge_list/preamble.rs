@@ -3,10 +3,11 @@
 //! Skipping a mistyped edge as a heading would lose it in silence. So headings are only collected,
 //! and judged together once the first edge shows what the data looks like.
 
+use splinter_text_file::{Line, excerpt};
+
 use super::cells::{self, Cells};
-use super::error::{ReadError, excerpt};
+use super::error::{ReadError, Refuse};
 use super::layout::{Layout, named_ends};
-use super::lines::Line;
 use super::number;
 
 const HEADINGS_MAX: usize = 16;
@@ -66,7 +67,7 @@ impl Preamble {
             let Some(&[_, _, entries]) = numbers.as_deref() else {
                 return Err(line.refuse("the size of the matrix: rows, columns and entries"));
             };
-            self.matrix_size = Some(MatrixSize { line: line.to_owned(), entries });
+            self.matrix_size = Some(MatrixSize { line: line.to_static(), entries });
             return Ok(None);
         }
         let has_ids = |(from, to): (usize, usize)| {
@@ -79,7 +80,7 @@ impl Preamble {
             self.check_headings(cells.len())?;
             return self.layout(cells.len()).map(Some);
         }
-        self.headings.push(line.to_owned());
+        self.headings.push(line.to_static());
         if self.headings.len() > HEADINGS_MAX || line.content().contains(is_binary) {
             return Err(self.without_edges());
         }
