@@ -1,6 +1,7 @@
 //! Transfers between accounts. A write that is lost, repeated or torn shows in the balances.
 
 use rand::RngExt;
+use serde::{Deserialize, Serialize};
 use splinter_client::{Completion, Polled};
 
 use crate::error::expect;
@@ -21,7 +22,7 @@ pub struct Bank {
 }
 
 /// One call.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Transfer {
     from: usize,
     to: usize,
@@ -29,7 +30,7 @@ pub struct Transfer {
 }
 
 /// What a client's transfers did.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub struct Ledger {
     /// For each account, the sum of its acknowledged transfers.
     changes: Vec<i64>,
@@ -91,7 +92,7 @@ impl Workload for Bank {
         })
     }
 
-    fn functions(&self) -> &'static [&'static str] {
+    fn functions(&self) -> &[&'static str] {
         &[FUNCTION]
     }
 

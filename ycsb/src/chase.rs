@@ -7,7 +7,7 @@ use rand::RngExt;
 use splinter_client::{Completion, Polled};
 
 use crate::error::expect;
-use crate::{Error, Random, Result, Target, Workload};
+use crate::{Error, Process, Random, Result, Target, Workload};
 
 pub(crate) const FUNCTION: &str = "chase.run";
 const TABLE: &str = "chase";
@@ -104,7 +104,11 @@ impl Workload for Chase {
         })
     }
 
-    fn functions(&self) -> &'static [&'static str] {
+    fn data_params(&self) -> &[&'static str] {
+        &["keys", "compute_ns"]
+    }
+
+    fn functions(&self) -> &[&'static str] {
         &[FUNCTION]
     }
 
@@ -113,6 +117,14 @@ impl Workload for Chase {
         target.install("chase", splinter_ext::CHASE)?;
         self.fill(target)?;
         self.calibrate(target)
+    }
+
+    /// Every process takes the load's calibration, so that all ask for the same work.
+    fn attach(&mut self, loaded: &serde_json::Value, _: Process) -> Result<()> {
+        let uncalibrated = || Error::Unfit("the load did not record its calibration".into());
+        self.rounds = loaded["rounds"].as_u64().ok_or_else(uncalibrated)?;
+        self.whole_loop = ROUND.repeated(self.rounds);
+        Ok(())
     }
 
     fn new_ledger(&self) {}

@@ -4,24 +4,29 @@
 //! starts those that replace them, so the generator's own time counts as latency and none is lost.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use rand::SeedableRng;
-use splinter_client::{Completion, ErrorKind, Polled};
+use splinter_client::{Completion, ErrorKind, Placement, Polled};
 
 use crate::arrivals::Arrivals;
-use crate::cpu::core_wait_ns;
-use crate::{Error, Plan, Policy, Random, Result, Tally, Workload};
+use crate::usage::ThreadClocks;
+use crate::{Error, Plan, Policy, Process, Random, Result, Tally, Workload};
 
 /// A poll's wait is rounded up to a millisecond and a sleep overshoots, so an open loop spins for
 /// this long before a call is due.
 const SPIN_NS: u64 = 1_200_000;
 
-/// A call in flight.
+/// How often a thread adds its answers to the count that the progress line shows.
+const PUBLISH_INTERVAL_NS: u64 = 50_000_000;
+
+/// An operation in flight.
 struct Flight<O> {
     operation: O,
     start_ns: u64,
     is_measured: bool,
+    placement: Placement,
 }
 
 /// What one client saw.
@@ -32,6 +37,8 @@ pub(crate) struct Share<L> {
     pub(crate) right_answers: u64,
     /// How long the thread waited for its core, from the warm-up to the last answer.
     pub(crate) core_wait_ns: Option<u64>,
+    /// The share of the window in which it ran or wanted to.
+    pub(crate) busy: Option<f64>,
     pub(crate) first_mismatch: Option<String>,
     pub(crate) first_error: Option<String>,
 }
@@ -56,11 +63,13 @@ impl<'a, W: Workload> Generator<'a, W> {
         workload: &'a W,
         mut client: Polled,
         plan: &Plan,
+        process: Process,
         thread: usize,
     ) -> Result<Self> {
         let mut ledger = workload.new_ledger();
         workload.open_sessions(&mut ledger, &mut client)?;
-        let stream = u64::from(plan.repeat) << 32 | thread as u64;
+        let stream = [process.series, process.index, plan.repeat, thread as u32];
+        let stream = stream.into_iter().fold(0, |stream, part| stream << 16 ^ u64::from(part));
         let seed = plan.seed ^ stream.wrapping_mul(0xd134_2543_de82_ef95);
         let mut random = Random::seed_from_u64(seed);
         // Arrivals have a source of their own, so that the calls are the same at every rate.
@@ -82,36 +91,56 @@ impl<'a, W: Workload> Generator<'a, W> {
                 tallies: vec![Tally::new(plan.length); workload.functions().len()],
                 right_answers: 0,
                 core_wait_ns: None,
+                busy: None,
                 first_mismatch: None,
                 first_error: None,
             },
         })
     }
 
-    /// Warms up from `origin` on, measures, and waits for the last call.
-    pub(crate) fn run(mut self, origin: Instant) -> Result<Share<W::Ledger>> {
-        // If the whole window were replaced in one go, the two sides would take turns to idle.
-        let batch_len = self.flights.len().div_ceil(2);
-        let waited_ns = core_wait_ns();
-        let mut now_ns = nanoseconds(origin.elapsed());
-        while now_ns < self.window_ns.end || self.client.in_flight() > 0 {
-            let mut wait = None;
-            if now_ns < self.window_ns.end {
-                self.submit_due(now_ns);
-                wait = self.time_to_spare(now_ns);
-            }
-            match wait {
-                Some(wait) if self.client.in_flight() == 0 => std::thread::sleep(wait),
-                wait => self.client.poll(wait),
-            }
-            now_ns = nanoseconds(origin.elapsed());
-            for _ in 0..batch_len {
-                let Some(completion) = self.client.next_completion() else { break };
-                self.finish(&completion, now_ns)?;
-            }
+    /// Warms up from `origin` on, measures, and waits for the last call. Meanwhile it adds its
+    /// right answers to `answers`.
+    pub(crate) fn run(mut self, origin: Instant, answers: &AtomicU64) -> Result<Share<W::Ledger>> {
+        let first = ThreadClocks::read();
+        self.load_until(self.window_ns.start, origin, answers)?;
+        let start = ThreadClocks::read();
+        self.load_until(self.window_ns.end, origin, answers)?;
+        self.share.busy = ThreadClocks::read().busy(&start);
+        while self.client.in_flight() > 0 {
+            self.client.poll(None);
+            self.collect(nanoseconds(origin.elapsed()))?;
         }
-        self.share.core_wait_ns = core_wait_ns().zip(waited_ns).map(|(now, then)| now - then);
+        self.share.core_wait_ns = ThreadClocks::read().core_wait_ns(&first);
         Ok(self.share)
+    }
+
+    fn load_until(&mut self, end_ns: u64, origin: Instant, answers: &AtomicU64) -> Result<()> {
+        let mut now_ns = nanoseconds(origin.elapsed());
+        while now_ns < end_ns {
+            let (until_ns, before) =
+                (end_ns.min(now_ns + PUBLISH_INTERVAL_NS), self.share.right_answers);
+            while now_ns < until_ns {
+                self.submit_due(now_ns);
+                match self.time_to_spare(now_ns) {
+                    Some(wait) if self.client.in_flight() == 0 => std::thread::sleep(wait),
+                    wait => self.client.poll(wait),
+                }
+                now_ns = nanoseconds(origin.elapsed());
+                self.collect(now_ns)?;
+            }
+            answers.fetch_add(self.share.right_answers - before, Relaxed);
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn collect(&mut self, now_ns: u64) -> Result<()> {
+        // If the whole window were replaced in one go, the two sides would take turns to idle.
+        for _ in 0..self.flights.len().div_ceil(2) {
+            let Some(completion) = self.client.next_completion() else { break };
+            self.finish(&completion, now_ns)?;
+        }
+        Ok(())
     }
 
     #[inline]
@@ -123,9 +152,10 @@ impl<'a, W: Workload> Generator<'a, W> {
             let start_ns = if self.spins { due_ns } else { now_ns.min(due_ns + SPIN_NS) };
             self.free_tags.pop();
             let operation = self.workload.next(&mut self.share.ledger, &mut self.random);
-            self.client.set_placement(self.policy.place(&mut self.split_credit));
+            let placement = self.policy.place(&mut self.split_credit);
+            self.client.set_placement(placement);
             self.workload.submit(&operation, tag as u64, &mut self.client);
-            self.flights[tag] = Some(Flight { operation, start_ns, is_measured });
+            self.flights[tag] = Some(Flight { operation, start_ns, is_measured, placement });
         }
     }
 
@@ -140,21 +170,28 @@ impl<'a, W: Workload> Generator<'a, W> {
     #[inline]
     fn finish(&mut self, completion: &Completion, now_ns: u64) -> Result<()> {
         let (tag, share) = (completion.tag as usize, &mut self.share);
-        let flight = self.flights[tag].take().expect("a call ends once");
-        self.free_tags.push(tag);
-        let verdict = self.workload.check_answer(&mut share.ledger, &flight.operation, completion);
+        let flight = self.flights[tag].as_mut().expect("an operation ends once");
         let tally = &mut share.tallies[self.workload.function_of(&flight.operation)];
         if flight.is_measured {
             tally.aborts += completion.report.aborts;
         }
+        let (ledger, operation) = (&mut share.ledger, &mut flight.operation);
+        self.client.set_placement(flight.placement);
+        if self.workload.follow_up(ledger, operation, completion, &mut self.client) {
+            return Ok(());
+        }
+        let verdict = self.workload.check_answer(ledger, operation, completion);
+        let Flight { start_ns, is_measured, .. } = *flight;
+        self.flights[tag] = None;
+        self.free_tags.push(tag);
         if let Err(error) = verdict {
-            tally.errors += u64::from(flight.is_measured);
+            tally.errors += u64::from(is_measured);
             return share.note(error);
         }
         share.right_answers += 1;
         tally.ended_in_window += u64::from(self.window_ns.contains(&now_ns));
-        if flight.is_measured {
-            tally.record(completion.report.place, now_ns - flight.start_ns);
+        if is_measured {
+            tally.record(completion.report.place, now_ns - start_ns);
         }
         Ok(())
     }

@@ -1,7 +1,7 @@
 //! Workloads and the load generator for Splinter (internal).
 //!
 //! A [`Workload`] says what to call and what the answers must be. [`run`] drives one and measures
-//! it, with a thread and a connection for each client core.
+//! it, with a thread and a connection for each client core. [`phases`] shares one among processes.
 //!
 //! ```text
 //! the caller's thread: reads both sides' CPU clocks, merges, checks the final state
@@ -14,26 +14,31 @@
 mod arrivals;
 mod bank;
 mod chase;
-mod cpu;
 mod error;
+mod fingerprint;
 mod generator;
+mod merge;
 mod neighbours;
+pub mod phases;
 mod plan;
 mod run;
 mod tally;
 mod tao;
 mod target;
 mod tenants;
+mod usage;
 mod workload;
 
 pub use bank::Bank;
 pub use chase::{Chase, ChaseOptions};
 pub use error::{Error, Result};
 pub use neighbours::{Case, Neighbour, NeighbourTally, Neighbourhood};
-pub use plan::{Plan, Policy};
-pub use run::{FunctionTally, Run, run};
+pub use phases::Process;
+pub use plan::{Plan, Policy, USUAL_IN_FLIGHT};
+pub use run::{FunctionTally, Progress, Run, run, run_with_progress};
 pub use tally::Tally;
 pub use tao::{Mix, SUGGEST_FRIENDS, SocialGraph};
 pub use target::Target;
 pub use tenants::TenantChase;
+pub use usage::Bottleneck;
 pub use workload::{Random, Workload};

@@ -131,7 +131,7 @@ impl Neighbourhood {
             (run.expect("a run panicked"), ends.collect::<Result<Vec<_>>>())
         });
         let (mut run, tallies) = (run?, tallies?);
-        run.workload = "neighbours";
+        run.workload = "neighbours".into();
         run.params["case"] = case.name.into();
         run.params["neighbours"] = serde_json::json!(tallies);
         if !tallies.is_empty() {

@@ -6,6 +6,9 @@ use std::time::Duration;
 
 use splinter_client::Placement;
 
+/// The calls that a closed loop keeps in flight if they are cheap.
+pub const USUAL_IN_FLIGHT: usize = 1024;
+
 /// The load of one run.
 #[derive(Clone, Copy, Debug)]
 pub struct Plan {

@@ -1,20 +1,23 @@
 //! One measured run: starts the generators, merges what they saw, and checks the final state.
 
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{OnceLock, mpsc};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
-use crate::cpu::{Reading, ratio};
 use crate::generator::{Generator, Share};
-use crate::{Error, Plan, Result, Tally, Target, Workload};
+use crate::usage::{Bottleneck, Reading, ratio};
+use crate::{Error, Plan, Process, Result, Tally, Target, Workload};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
 /// The result of a run. What was not measured is `None`.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Run {
     /// The workload's name.
-    pub workload: &'static str,
+    pub workload: String,
     /// The placement, or `split:P`.
     pub placement: String,
     /// The workload's parameters.
@@ -23,7 +26,7 @@ pub struct Run {
     pub simulated: bool,
     /// Whether answers and the final state were checked, and all were right.
     pub verified: bool,
-    /// Why the run is not verified.
+    /// What a failed check found.
     pub failure: Option<String>,
     /// The first of the errors that were not wrong answers, such as a timeout.
     pub first_error: Option<String>,
@@ -36,13 +39,21 @@ pub struct Run {
     pub client_cpu_ns_per_op: Option<f64>,
     /// The time for each call that the client threads were ready to run, but had no core.
     pub client_wait_ns_per_op: Option<f64>,
+    /// The share of the window in which the server's workers neither spun nor slept.
+    pub server_busy: Option<f64>,
+    /// The share of it in which the busiest client thread ran or was ready to.
+    pub client_busy: Option<f64>,
+    /// The side that limited the rate, if either did.
+    pub bottleneck: Option<Bottleneck>,
     /// How the server keeps data.
     pub durability: Option<String>,
     /// The server's overload parameter.
     pub overload_k: Option<f64>,
     /// The server's workers.
     pub workers: Option<usize>,
-    /// The client threads.
+    /// The processes whose load this is.
+    pub processes: usize,
+    /// Their client threads.
     pub clients: usize,
     /// See [`Plan::in_flight`].
     pub in_flight: usize,
@@ -61,44 +72,87 @@ pub struct Run {
 }
 
 /// The calls of one function.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct FunctionTally {
     /// `extension.function`.
-    pub function: &'static str,
+    pub function: String,
     /// What became of them.
     #[serde(flatten)]
     pub tally: Tally,
 }
 
+impl Run {
+    /// Whether an open loop ended fewer calls than chance in the arrivals can explain.
+    pub fn fell_behind(&self) -> bool {
+        let offered = self.offered_rate.unwrap_or(0.0) * self.seconds;
+        (self.total.ended_in_window as f64) < 0.98 * offered - 4.0 * offered.sqrt()
+    }
+}
+
+/// Is told, a few times a second, the time since the warm-up began and the right answers so far.
+pub type Progress<'a> = &'a mut dyn FnMut(Duration, u64);
+
 /// Drives a workload that has been set up, and returns once no call is in flight.
 ///
 /// A failed check is no error: it is in [`Run::failure`].
 pub fn run<W: Workload>(workload: &mut W, target: &Target, plan: &Plan) -> Result<Run> {
-    let (shares, [start, end]) = generate(workload, target, plan)?;
+    run_with_progress(workload, target, plan, &mut |_, _| {})
+}
+
+/// As [`run`], and tells how far it has come.
+pub fn run_with_progress<W: Workload>(
+    workload: &mut W,
+    target: &Target,
+    plan: &Plan,
+    progress: Progress,
+) -> Result<Run> {
+    let (mut run, ledgers) = drive(workload, target, plan, Process::ONLY, || Ok(()), progress)?;
+    let wrong_state = check_state(workload, target, ledgers)?;
+    run.params = workload.params();
+    run.failure = run.failure.or(wrong_state);
+    run.verified = run.failure.is_none();
+    Ok(run)
+}
+
+/// Makes a run that starts when `wait_to_start` returns, and checks its answers only.
+pub(crate) fn drive<W: Workload>(
+    workload: &W,
+    target: &Target,
+    plan: &Plan,
+    process: Process,
+    wait_to_start: impl FnOnce() -> Result<()>,
+    progress: Progress,
+) -> Result<(Run, Vec<W::Ledger>)> {
+    let (shares, [start, end]) =
+        generate(workload, target, plan, process, wait_to_start, progress)?;
     let by_function = by_function(workload.functions(), &shares, plan);
     let mut total = Tally::new(plan.length);
     by_function.iter().for_each(|row| total.merge(&row.tally));
-    let first_error = shares.iter().find_map(|share| share.first_error.clone());
     let wait_ns: Option<u64> = shares.iter().map(|share| share.core_wait_ns).sum();
     let answers: u64 = shares.iter().map(|share| share.right_answers).sum();
-    let failure = verify(workload, target, shares)?;
+    let wrong_answer = shares.iter().find_map(|share| share.first_mismatch.clone());
+    let unchecked = (answers == 0).then(|| "no call was answered, so none was checked".into());
     let per_op = |ns_per_s: Option<f64>| ratio(ns_per_s?, total.ops_per_s());
     let server = end.server.as_ref();
-    Ok(Run {
-        workload: workload.name(),
+    let mut run = Run {
+        workload: workload.name().into(),
         placement: plan.policy.to_string(),
         params: workload.params(),
         simulated: false,
-        verified: failure.is_none(),
-        failure,
-        first_error,
+        verified: false,
+        failure: wrong_answer.or(unchecked),
+        first_error: shares.iter().find_map(|share| share.first_error.clone()),
         server_cpu_ns_per_op: per_op(end.server_ns_per_s(&start)),
         client_cpu_ns_per_op: per_op(end.client_ns_per_s(&start)),
         client_wait_ns_per_op: wait_ns.and_then(|wait_ns| ratio(wait_ns as f64, answers as f64)),
+        server_busy: end.server_busy(&start),
+        client_busy: shares.iter().filter_map(|share| share.busy).reduce(f64::max),
+        bottleneck: None,
         total,
         durability: server.map(|server| server.durability.clone()),
         overload_k: server.map(|server| server.overload_k),
         workers: server.map(|server| server.workers.len()),
+        processes: 1,
         clients: plan.threads(),
         in_flight: plan.in_flight,
         offered_rate: plan.rate,
@@ -107,7 +161,9 @@ pub fn run<W: Workload>(workload: &mut W, target: &Target, plan: &Plan) -> Resul
         seconds: plan.length.as_secs_f64(),
         warm_up_seconds: plan.warm_up.as_secs_f64(),
         by_function,
-    })
+    };
+    run.bottleneck = Bottleneck::of(&run);
+    Ok((run, shares.into_iter().map(|share| share.ledger).collect()))
 }
 
 /// What each client saw, and the CPU clocks at both ends of the window.
@@ -118,24 +174,36 @@ fn generate<W: Workload>(
     workload: &W,
     target: &Target,
     plan: &Plan,
+    process: Process,
+    wait_to_start: impl FnOnce() -> Result<()>,
+    progress: Progress,
 ) -> Result<Observations<W::Ledger>> {
     let observer = target.blocking()?;
-    let origin = &OnceLock::new();
+    let (origin, answers) = (&OnceLock::<Result<Instant>>::new(), &AtomicU64::new(0));
     // Nothing is sent: the channel closes once every thread has connected or failed to.
     let (connecting, all_connected) = mpsc::sync_channel::<()>(0);
     thread::scope(|scope| {
         let spawn = |(thread, connecting)| {
             scope.spawn(move || {
-                let generator = Generator::new(workload, target.polled()?, plan, thread)?;
+                let generator = Generator::new(workload, target.polled()?, plan, process, thread)?;
                 drop(connecting);
-                generator.run(*origin.wait())
+                generator.run(origin.wait().clone()?, answers)
             })
         };
         let threads: Vec<_> =
             std::iter::repeat_n(connecting, plan.threads()).enumerate().map(spawn).collect();
         all_connected.iter().for_each(drop);
-        let start = *origin.get_or_init(Instant::now) + plan.warm_up;
-        let readings = [start, start + plan.length].map(|time| Reading::take_at(time, &observer));
+        let origin = origin.get_or_init(|| wait_to_start().map(|()| Instant::now())).clone()?;
+        let readings = [plan.warm_up, plan.warm_up + plan.length].map(|time| {
+            // Threads that all end early have failed, and their error need not wait.
+            while let Some(rest) = time.checked_sub(origin.elapsed())
+                && !threads.iter().all(|thread| thread.is_finished())
+            {
+                progress(origin.elapsed(), answers.load(Relaxed));
+                thread::sleep(rest.min(PROGRESS_INTERVAL));
+            }
+            Reading::take(&observer)
+        });
         let ends = threads.into_iter().map(|thread| thread.join().expect("a generator panicked"));
         let shares = ends.collect::<Result<_>>()?;
         let [start, end] = readings;
@@ -147,7 +215,7 @@ fn by_function<L>(names: &[&'static str], shares: &[Share<L>], plan: &Plan) -> V
     let rows = names.iter().enumerate().map(|(index, &function)| {
         let mut tally = Tally::new(plan.length);
         shares.iter().for_each(|share| tally.merge(&share.tallies[index]));
-        FunctionTally { function, tally }
+        FunctionTally { function: function.into(), tally }
     });
     rows.filter(|FunctionTally { tally, .. }| {
         tally.completed() + tally.errors + tally.ended_in_window > 0
@@ -155,20 +223,15 @@ fn by_function<L>(names: &[&'static str], shares: &[Share<L>], plan: &Plan) -> V
     .collect()
 }
 
-/// Why the run does not count as verified.
-fn verify<W: Workload>(
+/// What is wrong with the final state.
+pub(crate) fn check_state<W: Workload>(
     workload: &mut W,
     target: &Target,
-    shares: Vec<Share<W::Ledger>>,
+    ledgers: Vec<W::Ledger>,
 ) -> Result<Option<String>> {
-    let wrong_answer = shares.iter().find_map(|share| share.first_mismatch.clone());
-    let is_unchecked = shares.iter().all(|share| share.right_answers == 0);
-    let ledgers = shares.into_iter().map(|share| share.ledger).collect();
-    let wrong_state = match workload.check_state(target, ledgers) {
-        Ok(()) => None,
-        Err(Error::Mismatch(what)) => Some(format!("in the final state, {what}")),
-        Err(error) => return Err(error),
-    };
-    let unchecked = is_unchecked.then(|| "no call was answered, so none was checked".into());
-    Ok(wrong_answer.or(wrong_state).or(unchecked))
+    match workload.check_state(target, ledgers) {
+        Ok(()) => Ok(None),
+        Err(Error::Mismatch(what)) => Ok(Some(format!("in the final state, {what}"))),
+        Err(error) => Err(error),
+    }
 }

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use hdrhistogram::Histogram;
-use hdrhistogram::serialization::{Serializer as _, V2DeflateSerializer};
+use hdrhistogram::serialization::{Deserializer, Serializer as _, V2DeflateSerializer};
+use serde::Deserialize;
 use serde::ser::{Error as _, Serialize, SerializeMap, Serializer};
 use splinter_client::Place;
 
@@ -12,7 +13,8 @@ const LATENCY_NS_MAX: u64 = 1 << 47;
 const SIGNIFICANT_DIGITS: u8 = 3;
 
 /// What became of the calls that were sent within a window.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Saved")]
 pub struct Tally {
     /// Calls that ended on the server.
     pub on_server: u64,
@@ -91,6 +93,8 @@ impl Serialize for Tally {
         map.serialize_entry("pushed_back", &self.pushed_back)?;
         map.serialize_entry("aborts", &self.aborts)?;
         map.serialize_entry("errors", &self.errors)?;
+        map.serialize_entry("ended_in_window", &self.ended_in_window)?;
+        map.serialize_entry("window_ns", &(self.window.as_nanos() as u64))?;
         map.serialize_entry("ops_per_s", &self.ops_per_s())?;
         for (name, quantile) in [("p50_us", 0.5), ("p99_us", 0.99), ("p999_us", 0.999)] {
             map.serialize_entry(name, &self.latency_us(quantile))?;
@@ -107,10 +111,44 @@ impl Serialize for Tally {
     }
 }
 
+/// The fields of the JSON from which the others follow.
+#[derive(Deserialize)]
+struct Saved {
+    on_server: u64,
+    on_client: u64,
+    pushed_back: u64,
+    aborts: u64,
+    errors: u64,
+    ended_in_window: u64,
+    window_ns: std::num::NonZeroU64,
+    histogram: SavedHistogram,
+}
+
+#[derive(Deserialize)]
+struct SavedHistogram {
+    base64: String,
+}
+
+impl TryFrom<Saved> for Tally {
+    type Error = &'static str;
+
+    fn try_from(saved: Saved) -> Result<Self, Self::Error> {
+        const DAMAGED: &str = "a histogram is damaged";
+        let Saved { on_server, on_client, pushed_back, aborts, errors, ended_in_window, .. } =
+            saved;
+        let empty = Self::new(Duration::from_nanos(saved.window_ns.get()));
+        let mut tally =
+            Self { on_server, on_client, pushed_back, aborts, errors, ended_in_window, ..empty };
+        let bytes = BASE64_STANDARD.decode(saved.histogram.base64).or(Err(DAMAGED))?;
+        let read: Histogram<u64> =
+            Deserializer::new().deserialize(&mut &*bytes).or(Err(DAMAGED))?;
+        tally.latencies_ns.add(read).or(Err(DAMAGED))?;
+        Ok(tally)
+    }
+}
+
 #[cfg(test)]
 mod tests {
-    use hdrhistogram::serialization::Deserializer;
-
     use super::*;
 
     #[test]
@@ -130,6 +168,8 @@ mod tests {
         let bytes = BASE64_STANDARD.decode(json["histogram"]["base64"].as_str().unwrap()).unwrap();
         let histogram: Histogram<u64> = Deserializer::new().deserialize(&mut &*bytes).unwrap();
         assert_eq!((histogram.len(), histogram.max()), (100, 2_000));
+        let read: Tally = serde_json::from_value(json.clone()).unwrap();
+        assert_eq!(serde_json::to_value(read).unwrap(), json);
     }
 
     #[test]

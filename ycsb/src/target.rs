@@ -8,7 +8,7 @@ use splinter_client::{Builder, Completion, Placement, Polled, Replace, blocking}
 use crate::{Error, Result};
 
 /// Has a key for each workload whose tables hold nothing but that workload's data.
-const CLAIMS: &str = "bench.claims";
+pub(crate) const CLAIMS: &str = "bench.claims";
 
 const KEYS_PER_BATCH: u64 = 1024;
 const PIPELINE_LEN: usize = 256;

@@ -94,7 +94,7 @@ impl Workload for TenantChase {
         params
     }
 
-    fn functions(&self) -> &'static [&'static str] {
+    fn functions(&self) -> &[&'static str] {
         self.whole.functions()
     }
 

@@ -226,7 +226,7 @@ impl Workload for Sluggish {
         self.0.params()
     }
 
-    fn functions(&self) -> &'static [&'static str] {
+    fn functions(&self) -> &[&'static str] {
         self.0.functions()
     }
 

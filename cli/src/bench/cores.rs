@@ -2,10 +2,10 @@
 
 use std::{fs, io};
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The cores of each side.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Cores {
     /// `None` for a server that was started by someone else.
     pub(super) server: Option<Vec<usize>>,

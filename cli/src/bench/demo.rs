@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use splinter_workloads::{Mix, Run, SUGGEST_FRIENDS, SocialGraph, Tally};
 
-use super::graph;
 use super::options::DemoArgs;
 use super::results::Results;
 use super::rig::{self, Rig};
 use super::table::{self, grouped, latency, share};
+use super::{graph, phases};
 use crate::text::counted;
 use crate::{Common, output};
 
@@ -24,6 +24,7 @@ pub(crate) fn demo(common: &Common, args: DemoArgs) -> Result<ExitCode> {
     if load.rate.is_none() {
         load.in_flight.get_or_insert(IN_FLIGHT);
     }
+    phases::refuse(&load, "the demo")?;
     rig::check_options(common, &load)?;
     let mut mix = Mix::PROFILE;
     mix.suggest_percent = suggest;

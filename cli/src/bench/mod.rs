@@ -7,24 +7,29 @@ mod demo;
 mod graph;
 mod neighbours;
 mod options;
+mod phases;
 mod results;
 mod rig;
+mod saved;
 mod scratch;
 mod server;
+mod spread;
+mod summary;
 mod table;
 mod tenants;
+mod watch;
 
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use splinter_workloads::{Bank, Chase, ChaseOptions, Mix, Run, Workload};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use splinter_workloads::{Bank, Chase, ChaseOptions, Mix, Workload};
 
 pub(crate) use self::demo::demo;
 pub(crate) use self::options::{BenchArgs, DemoArgs};
 use self::options::{LoadArgs, WorkloadArgs};
-use self::results::Results;
 use self::rig::Rig;
-use self::table::{grouped, latency, share, time};
 use crate::exit::Usage;
 use crate::{Common, output};
 
@@ -45,6 +50,7 @@ pub(crate) fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
                 tenants::measure(common, &load, options, &tenants, tenant_skew)
             }
         }
+        WorkloadArgs::Merge { files } => phases::merge(common, &load, &files),
         WorkloadArgs::Neighbours => neighbours::measure(common, load, keys),
         WorkloadArgs::Bank => measure(common, &load, Bank::new(keys.unwrap_or(BANK_KEYS))),
         WorkloadArgs::Tao { graph, suggest, writes } => {
@@ -58,46 +64,18 @@ pub(crate) fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
     }
 }
 
-fn measure(common: &Common, load: &LoadArgs, mut workload: impl Workload) -> Result<ExitCode> {
+/// Sets a workload up, runs it and checks it; or does the one phase that was asked for.
+fn measure(
+    common: &Common,
+    load: &LoadArgs,
+    mut workload: impl Workload<Ledger: Serialize + DeserializeOwned>,
+) -> Result<ExitCode> {
+    if let Some(phase) = load.phases.phase {
+        return phases::perform(phase, common, load, workload);
+    }
     let rig = Rig::new(common, load)?;
     output::note(format_args!("setting {} up", workload.name()));
     rig.set_up(&mut workload)?;
     let results = rig.measure(&mut workload)?;
-    results.publish(common.json, load.out.as_deref(), &summary(&results, load.repeats))
-}
-
-fn summary(results: &Results, repeats: u32) -> String {
-    let header = [
-        "\nplacement",
-        "\ncalls/s",
-        "\np50",
-        "\np99",
-        "ran on\nserver",
-        "pushed\nback",
-        "\naborts",
-        "server\nCPU/op",
-        "client\nCPU/op",
-    ];
-    let mut text = table::render(header, results.runs.iter().map(row));
-    if repeats > 1 {
-        let medians = results.median_rates().into_iter();
-        let rows = medians.map(|(placement, rate)| [placement.into(), grouped(rate)]);
-        text = text + "\n\n" + &table::render(["placement", "median calls/s"], rows);
-    }
-    format!("{text}\n\n{}", results.verdict())
-}
-
-fn row(run: &Run) -> [String; 9] {
-    let total = &run.total;
-    [
-        run.placement.clone(),
-        grouped(total.ops_per_s()),
-        latency(total, 0.5),
-        latency(total, 0.99),
-        share(total.on_server, total),
-        share(total.pushed_back, total),
-        grouped(total.aborts as f64),
-        time(run.server_cpu_ns_per_op),
-        time(run.client_cpu_ns_per_op),
-    ]
+    results.publish(common.json, load.out.as_deref(), &summary::of(&results))
 }

@@ -4,9 +4,9 @@ use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use splinter_client::Placement;
-use splinter_workloads::{Case, NeighbourTally, Neighbourhood, Policy, Run};
+use splinter_workloads::{Case, NeighbourTally, Neighbourhood, Policy, Run, USUAL_IN_FLIGHT};
 
-use super::options::{CLOSED_LOOP_IN_FLIGHT, LoadArgs};
+use super::options::LoadArgs;
 use super::rig::{self, Rig};
 use super::table::{self, grouped, latency, time};
 use crate::Common;
@@ -25,7 +25,7 @@ pub(super) fn measure(
     if load.clients.is_some() {
         bail!(Usage("--clients does not apply: each tenant has one client thread".into()));
     }
-    let flood_in_flight = load.in_flight.take().unwrap_or(CLOSED_LOOP_IN_FLIGHT);
+    let flood_in_flight = load.in_flight.take().unwrap_or(USUAL_IN_FLIGHT);
     let neighbourhood = Neighbourhood { keys: keys.unwrap_or(KEYS) as u64, flood_in_flight };
     load.rate.get_or_insert(RATE);
     if load.placement.is_empty() {

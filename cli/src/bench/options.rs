@@ -7,7 +7,7 @@ use std::time::Duration;
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Subcommand, ValueEnum, value_parser};
 use splinter_client::Placement;
-use splinter_workloads::{Plan, Policy};
+use splinter_workloads::{Plan, Policy, Process};
 
 const PLACEMENTS: [Policy; 4] = [
     Policy::Placed(Placement::Server),
@@ -16,7 +16,6 @@ const PLACEMENTS: [Policy; 4] = [
     Policy::Placed(Placement::Auto),
 ];
 
-pub(super) const CLOSED_LOOP_IN_FLIGHT: usize = 1024;
 /// A server's default limit for one connection. Past it, calls would only wait in the client.
 const OPEN_LOOP_IN_FLIGHT: usize = 4096;
 
@@ -77,6 +76,12 @@ pub(super) enum WorkloadArgs {
         #[arg(default_value_t = splinter_workloads::Mix::TAO.write_percent)]
         writes: f64,
     },
+    /// Add up the results of processes that ran together; this needs no server
+    Merge {
+        /// What each process of --phase run saved with --out
+        #[arg(value_name = "FILE", required = true)]
+        files: Vec<PathBuf>,
+    },
 }
 
 /// The options of `splinter demo`.
@@ -110,8 +115,8 @@ pub(super) struct LoadArgs {
     /// Offer this many calls a second, whatever the answers, and time each from when it was due
     #[arg(long, global = true, value_name = "R", value_parser = real(0.01..=1e9))]
     pub(super) rate: Option<f64>,
-    /// The calls in flight over all client threads [default: 1024, or 256 in the demo; with
-    /// --rate, at most 4096]
+    /// The calls in flight over all client threads [default: 1024, or fewer if they are heavy;
+    /// with --rate, at most 4096]
     #[arg(long, global = true, value_name = "N", value_parser = count(1..=1_000_000))]
     pub(super) in_flight: Option<usize>,
     /// How many times to go through the placements
@@ -136,9 +141,39 @@ pub(super) struct LoadArgs {
     /// Also write the results to this file, as JSON
     #[arg(long, global = true, value_name = "FILE")]
     pub(super) out: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) phases: PhaseArgs,
 }
 
-#[derive(Clone, Copy, Default, ValueEnum, serde::Serialize)]
+/// How several processes share a server.
+#[derive(Args)]
+#[command(next_help_heading = "Several load processes")]
+pub(super) struct PhaseArgs {
+    /// Do only this part, in the --tenant of a --server
+    #[arg(long, global = true, value_enum)]
+    pub(super) phase: Option<Phase>,
+    /// Run as process I of N, which start each run together [default: 1/1]
+    #[arg(long, global = true, value_name = "I/N")]
+    pub(super) process: Option<Process>,
+    /// How long to wait for the other processes before each run [default: 120]
+    #[arg(long, global = true, value_name = "S", value_parser = real(0.0..=86_400.0))]
+    pub(super) wait: Option<f64>,
+    /// The files that every run phase since the load has saved, to verify
+    #[arg(long, global = true, value_name = "FILE", num_args = 1..)]
+    pub(super) results: Vec<PathBuf>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum Phase {
+    /// Install the functions and write the data
+    Load,
+    /// Measure, check each answer, and save the results with --out
+    Run,
+    /// Check the store against all the --results, and merge them
+    Verify,
+}
+
+#[derive(Clone, Copy, Default, ValueEnum, serde::Serialize, serde::Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Transport {
     #[default]
@@ -147,8 +182,8 @@ pub(super) enum Transport {
 
 impl LoadArgs {
     /// The runs, in order. Placements alternate, so that drift in the machine favours none.
-    pub(super) fn plans(&self, clients: usize) -> Vec<Plan> {
-        let usual = if self.rate.is_some() { OPEN_LOOP_IN_FLIGHT } else { CLOSED_LOOP_IN_FLIGHT };
+    pub(super) fn plans(&self, clients: usize, closed_loop_in_flight: usize) -> Vec<Plan> {
+        let usual = if self.rate.is_some() { OPEN_LOOP_IN_FLIGHT } else { closed_loop_in_flight };
         let plan = |repeat, policy| Plan {
             policy,
             warm_up: Duration::from_secs_f64(self.warm_up.unwrap_or((self.seconds / 5.0).min(2.0))),

@@ -5,34 +5,47 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use serde::Serialize;
-use splinter_workloads::Run;
+use serde::{Deserialize, Serialize};
+use splinter_workloads::phases::Books;
+use splinter_workloads::{Bottleneck, Process, Run};
 
 use super::cores::Cores;
 use super::options::Transport;
+use super::spread::Repeats;
 use crate::exit::Usage;
 use crate::output;
 use crate::text::counted;
 
-const SCHEMA: u32 = 1;
+pub(super) const SCHEMA: u32 = 1;
 
 pub(super) struct Results {
     pub(super) machine: Machine,
     pub(super) cores: Cores,
     pub(super) transport: Transport,
     pub(super) runs: Vec<Run>,
+    /// The processes whose runs were merged into these. The machine and cores are the first's.
+    pub(super) sources: Vec<Source>,
+    /// What a process of the run phase leaves for the verify phase.
+    pub(super) books: Option<Books>,
+}
+
+#[derive(Clone, Serialize)]
+pub(super) struct Source {
+    pub(super) process: Process,
+    pub(super) machine: Machine,
+    pub(super) cores: Cores,
 }
 
 /// The machine that made the load.
-#[derive(Serialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Machine {
     cpu: Option<String>,
     /// Those that the command was allowed to use.
     cores: usize,
     memory_bytes: Option<u64>,
-    architecture: &'static str,
+    architecture: String,
     kernel: Option<String>,
-    splinter: &'static str,
+    splinter: String,
     debug_build: bool,
 }
 
@@ -41,6 +54,11 @@ struct Document<'a> {
     schema: u32,
     machine: &'a Machine,
     runs: Vec<Row<'a>>,
+    repeats: Vec<Repeats<'a>>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    merged_from: &'a [Source],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    books: Option<&'a Books>,
 }
 
 /// A run that stands alone, so that rows from several files can be pooled.
@@ -60,11 +78,11 @@ impl Machine {
             cpu: field_of("/proc/cpuinfo", "model name"),
             cores,
             memory_bytes: memory_kib.map(|kib| kib * 1024),
-            architecture: std::env::consts::ARCH,
+            architecture: std::env::consts::ARCH.into(),
             kernel: fs::read_to_string("/proc/sys/kernel/osrelease")
                 .ok()
                 .map(|it| it.trim().into()),
-            splinter: env!("CARGO_PKG_VERSION"),
+            splinter: env!("CARGO_PKG_VERSION").into(),
             debug_build: cfg!(debug_assertions),
         }
     }
@@ -89,11 +107,19 @@ impl Results {
     /// Saves and prints the results, as JSON or as `text`, and says what any failed check found.
     pub(super) fn publish(&self, json: bool, out: Option<&Path>, text: &str) -> Result<ExitCode> {
         let row = |run| Row { run, transport: self.transport, cores: &self.cores };
-        let runs = self.runs.iter().map(row).collect();
-        let document = Document { schema: SCHEMA, machine: &self.machine, runs };
-        let document = serde_json::to_string(&document)?;
+        let document = |books| {
+            serde_json::to_string(&Document {
+                schema: SCHEMA,
+                machine: &self.machine,
+                runs: self.runs.iter().map(row).collect(),
+                repeats: Repeats::among(&self.runs),
+                merged_from: &self.sources,
+                books,
+            })
+        };
+        let (shown, document) = (document(None)?, document(self.books.as_ref())?);
         // Neither a closed pipe nor a full disk may lose the other copy, or hide a failed check.
-        let printed = output::line(if json { &document } else { text });
+        let printed = output::line(if json { &shown } else { text });
         let saved = out.map_or(Ok(()), |path| {
             fs::write(path, document + "\n")
                 .with_context(|| format!("cannot write to {}", path.display()))
@@ -115,29 +141,36 @@ impl Results {
 
     /// Each placement's median throughput, in the order in which they first ran.
     pub(super) fn median_rates(&self) -> Vec<(&str, f64)> {
-        self.firsts().map(|run| (&*run.placement, self.median_rate(run))).collect()
+        let repeats = Repeats::among(&self.runs).into_iter();
+        repeats.map(|repeats| (repeats.placement, repeats.ops_per_s.median)).collect()
     }
 
-    /// The runs that are not repeats.
-    pub(super) fn firsts(&self) -> impl Iterator<Item = &Run> {
-        self.runs.iter().filter(|run| run.repeat == 0)
-    }
-
-    /// The median throughput of one of these runs and its repeats.
-    pub(super) fn median_rate(&self, first: &Run) -> f64 {
-        let is_alike = |run: &&Run| {
-            run.placement == first.placement && run.params["tenants"] == first.params["tenants"]
-        };
-        let mut rates: Vec<_> =
-            self.runs.iter().filter(is_alike).map(|run| run.total.ops_per_s()).collect();
-        rates.sort_by(f64::total_cmp);
-        rates[(rates.len() - 1) / 2].midpoint(rates[rates.len() / 2])
-    }
-
-    /// A sentence on the checks and the errors.
+    /// Sentences on the checks, the errors and any client that limited the rate.
     pub(super) fn verdict(&self) -> String {
         let errors = counted(self.runs.iter().map(|run| run.total.errors).sum(), "error");
-        let verdict = if self.is_verified() { "passed" } else { "did not pass" };
-        format!("The checks of the answers and the final state {verdict}; {errors}.")
+        let checks = if self.is_verified() {
+            format!("The checks of the answers and the final state passed; {errors}.")
+        } else if self.runs.iter().any(|run| run.failure.is_some()) {
+            format!("The checks of the answers and the final state did not pass; {errors}.")
+        } else {
+            format!("The answers were right; {errors}. --phase verify checks the final state.")
+        };
+        self.client_limit().map(|note| note + "\n").unwrap_or_default() + &checks
+    }
+
+    fn client_limit(&self) -> Option<String> {
+        let mut placements = Vec::new();
+        for run in self.runs.iter().filter(|run| run.bottleneck == Some(Bottleneck::Client)) {
+            if !placements.contains(&&*run.placement) {
+                placements.push(&*run.placement);
+            }
+        }
+        (!placements.is_empty()).then(|| {
+            format!(
+                "The client was the bottleneck under {}.\n\
+                 To find the server's limit, add --clients or load processes.",
+                placements.join(", ")
+            )
+        })
     }
 }

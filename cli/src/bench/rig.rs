@@ -2,14 +2,14 @@
 
 use anyhow::{Context, Result};
 use splinter_client::Client;
-use splinter_workloads::{Error, Plan, Run, Target, Workload};
+use splinter_workloads::{Error, Plan, Run, Target, USUAL_IN_FLIGHT, Workload, run_with_progress};
 
 use super::cores::{self, CoreSet, Cores, Division};
 use super::options::LoadArgs;
 use super::results::{Machine, Results};
 use super::scratch::ScratchTenant;
 use super::server::OwnServer;
-use super::table::grouped;
+use super::{phases, watch};
 use crate::exit::Usage;
 use crate::text::counted;
 use crate::{Common, output};
@@ -21,6 +21,8 @@ pub(super) struct Rig<'a> {
     machine: Machine,
     cores: Cores,
     clients: usize,
+    /// For a closed loop, unless the user says otherwise.
+    in_flight: usize,
     server: Option<(OwnServer, Division)>,
     _scratch: Option<ScratchTenant>,
 }
@@ -34,6 +36,7 @@ pub(super) fn check_options(common: &Common, load: &LoadArgs) -> Result<(), Usag
              that it did not start"
         )));
     }
+    phases::check_options(common, load)?;
     load.out.as_deref().map_or(Ok(()), Results::check_writable)
 }
 
@@ -80,6 +83,7 @@ impl<'a> Rig<'a> {
                 client: division.client_cores.clone(),
             },
             clients: division.clients,
+            in_flight: USUAL_IN_FLIGHT,
             server: Some((server, division)),
             _scratch: None,
         })
@@ -103,6 +107,7 @@ impl<'a> Rig<'a> {
             machine: Machine::describe(allowed.len()),
             clients: load.clients.unwrap_or(cores::half(&allowed)),
             cores: Cores { server: None, client: allowed },
+            in_flight: USUAL_IN_FLIGHT,
             server: None,
             _scratch: scratch,
         })
@@ -113,10 +118,18 @@ impl<'a> Rig<'a> {
         done.with_context(|| format!("cannot set {} up", workload.name()))
     }
 
+    /// Keeps as many calls in flight as suit the workload.
+    pub(super) fn sized_for(mut self, workload: &impl Workload) -> Self {
+        self.in_flight = workload.usual_in_flight(self.clients);
+        self
+    }
+
     /// Runs a workload under every plan.
     pub(super) fn measure(self, workload: &mut impl Workload) -> Result<Results> {
-        self.compare(&[(None, ())], |rig, (), plan| {
-            rig.drive(|target| splinter_workloads::run(workload, target, plan))
+        self.sized_for(workload).compare(&[(None, ())], |rig, (), plan| {
+            rig.drive(|target| {
+                run_with_progress(workload, target, plan, &mut watch::progress(plan))
+            })
         })
     }
 
@@ -135,14 +148,14 @@ impl<'a> Rig<'a> {
         Ok(())
     }
 
-    /// Makes a run of each labelled variant in turn under every plan, or stops after one that is
-    /// not verified, since it may have spoilt the data.
+    /// Makes a run of each labelled variant in turn under every plan, or stops after one that
+    /// failed a check, since it may have spoilt the data.
     pub(super) fn compare<V: Copy>(
         mut self,
         variants: &[(Option<String>, V)],
         mut make_run: impl FnMut(&mut Self, V, &Plan) -> Result<Run>,
     ) -> Result<Results> {
-        let plans = self.load.plans(self.clients);
+        let plans = self.load.plans(self.clients, self.in_flight);
         let series = plans.iter().flat_map(|plan| variants.iter().map(move |it| (plan, it)));
         let mut runs = Vec::new();
         for ((plan, (label, variant)), number) in series.zip(1..) {
@@ -150,8 +163,8 @@ impl<'a> Rig<'a> {
             let name = format!("{}{label}", plan.policy);
             let run = make_run(&mut self, *variant, plan)
                 .with_context(|| format!("the run under {name} broke off"))?;
-            note_progress(&run, &name, number, plans.len() * variants.len());
-            if !runs.push_mut(run).verified {
+            watch::note_end(&run, &name, number, plans.len() * variants.len());
+            if runs.push_mut(run).failure.is_some() {
                 break;
             }
         }
@@ -160,6 +173,8 @@ impl<'a> Rig<'a> {
             cores: self.cores,
             transport: self.load.transport,
             runs,
+            sources: Vec::new(),
+            books: None,
         })
     }
 
@@ -169,21 +184,4 @@ impl<'a> Rig<'a> {
         self.server.iter().for_each(|(server, _)| server.show_log());
         error.into()
     }
-}
-
-fn note_progress(run: &Run, name: &str, number: usize, count: usize) {
-    let rate = grouped(run.total.ops_per_s());
-    output::note(format_args!("run {number} of {count}: {name}, {rate} calls/s"));
-    if let Some(error) = &run.first_error {
-        output::note(format_args!("warning: some calls got no answer; the first: {error}"));
-    }
-    if run.offered_rate.is_some_and(|offered| fell_behind(offered, run)) {
-        output::note("warning: this is below the offered rate, so latency grows with --seconds");
-    }
-}
-
-/// Whether fewer calls ended than chance in the arrivals can explain.
-fn fell_behind(offered_rate: f64, run: &Run) -> bool {
-    let offered = offered_rate * run.seconds;
-    run.total.ops_per_s() * run.seconds < 0.98 * offered - 4.0 * offered.sqrt()
 }

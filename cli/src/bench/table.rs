@@ -4,7 +4,7 @@ use comfy_table::{CellAlignment, LineStyle, Table, TableStyle};
 use splinter_workloads::Tally;
 
 /// What stands for a figure that was not measured.
-const UNMEASURED: &str = "-";
+pub(super) const UNMEASURED: &str = "-";
 
 /// A table with each row's name on the left, and its figures aligned to the right.
 pub(super) fn render<const N: usize>(

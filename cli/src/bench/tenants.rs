@@ -3,12 +3,14 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use splinter_workloads::{ChaseOptions, Run, TenantChase};
+use splinter_workloads::{ChaseOptions, Run, TenantChase, run_with_progress};
 
 use super::options::LoadArgs;
 use super::results::Results;
 use super::rig::{self, Rig};
+use super::spread::Repeats;
 use super::table::{self, grouped, latency, share, time};
+use super::watch;
 use crate::exit::Usage;
 use crate::text::counted;
 use crate::{Common, output};
@@ -30,7 +32,9 @@ pub(super) fn measure(
     let variants: Vec<_> = counts.iter().map(|&count| (Some(tenants(count)), count)).collect();
     let results = rig.compare(&variants, |rig, count, plan| {
         workload.select(count);
-        rig.drive(|target| splinter_workloads::run(&mut workload, target, plan))
+        rig.drive(|target| {
+            run_with_progress(&mut workload, target, plan, &mut watch::progress(plan))
+        })
     })?;
     let mut parts = vec![each_run(&results), results.verdict()];
     if counts.len() > 1 || load.repeats > 1 {
@@ -81,12 +85,20 @@ fn each_run(results: &Results) -> String {
 
 /// Each count's median throughput, against the first count's under the same placement.
 fn ratios(results: &Results, first_count: usize) -> String {
-    let row = |run: &Run| {
-        let base = results.firsts().find(|it| it.placement == run.placement).unwrap_or(run);
-        let (rate, base_rate) = (results.median_rate(run), results.median_rate(base));
-        let ratio = table::ratio(rate, base_rate);
-        [run.placement.clone(), run.params["tenants"].to_string(), grouped(rate), ratio]
+    let all = Repeats::among(&results.runs);
+    let row = |repeats: &Repeats| {
+        let base = all.iter().find(|it| it.placement == repeats.placement).unwrap_or(repeats);
+        let rates = repeats.ops_per_s;
+        [
+            repeats.placement.into(),
+            results.runs[repeats.runs[0]].params["tenants"].to_string(),
+            grouped(rates.median),
+            grouped(rates.min),
+            grouped(rates.max),
+            table::ratio(rates.median, base.ops_per_s.median),
+        ]
     };
-    let header = ["placement", "tenants", "median calls/s", &format!("against {first_count}")];
-    table::render(header, results.firsts().map(row))
+    let against = format!("against {first_count}");
+    let header = ["placement", "tenants", "median calls/s", "lowest", "highest", &against];
+    table::render(header, all.iter().map(row))
 }

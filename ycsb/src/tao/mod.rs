@@ -21,7 +21,7 @@ use self::model::{Asker, Person, SUGGESTIONS_LEN};
 use self::reads::Read;
 use self::writes::{Cells, Ledger, Write};
 use crate::error::expect;
-use crate::{Random, Result, Target, Workload};
+use crate::{Process, Random, Result, Target, Workload};
 
 /// The association type of the graph's edges.
 const FRIEND: u32 = 0;
@@ -34,6 +34,8 @@ pub struct SocialGraph {
     mix: Mix,
     kinds: WeightedAliasIndex<f64>,
     edges: Vec<Edge>,
+    /// Tells this graph from others of its size.
+    fingerprint: String,
     people: Vec<Person>,
     askers: Vec<Asker>,
     cells: Cells,
@@ -67,9 +69,10 @@ impl SocialGraph {
             mix,
             kinds: mix.distribution(),
             edges: model::timed_edges(edges),
+            fingerprint: model::fingerprint(edges),
             people: model::people(&graph, edges),
             askers,
-            cells: Cells::new(absent_id.expect("no graph has every id")),
+            cells: Cells::new(absent_id.expect("no graph has every id"), Process::ONLY),
             largest_degrees: Vec::new(),
         }
     }
@@ -114,20 +117,25 @@ impl Workload for SocialGraph {
         let largest = self.largest_degrees.iter();
         let largest = largest.map(|(id, degree)| serde_json::json!({"id": id, "degree": degree}));
         serde_json::json!({
-            "nodes": self.nodes(), "edges": self.edges.len(), "mix": self.mix.name,
+            "nodes": self.nodes(), "edges": self.edges.len(), "graph": self.fingerprint,
+            "mix": self.mix.name,
             "suggest_percent": self.mix.suggest_percent, "write_percent": self.mix.write_percent,
             "askers": self.askers.len(), "page_len": PAGE_LEN,
             "largest_degrees": largest.collect::<Vec<_>>(),
         })
     }
 
-    fn functions(&self) -> &'static [&'static str] {
+    fn data_params(&self) -> &[&'static str] {
+        &["nodes", "edges", "graph"]
+    }
+
+    fn functions(&self) -> &[&'static str] {
         FUNCTIONS
     }
 
     fn set_up(&mut self, target: &Target) -> Result<()> {
         target.claim(self.name(), TABLES)?;
-        self.cells.forget();
+        self.cells.restart(Process::ONLY);
         let tao = Tao::new(target.blocking()?.as_async().clone());
         pollster::block_on(tao.ensure_installed())?;
         pollster::block_on(tao.load(&self.edges, FRIEND, true, |_| {}))?;
@@ -141,6 +149,11 @@ impl Workload for SocialGraph {
         let mut degrees = self.read_degrees(target)?;
         degrees.sort_unstable_by_key(|&(id, degree)| (Reverse(degree), id));
         self.largest_degrees = degrees.into_iter().take(3).collect();
+        Ok(())
+    }
+
+    fn attach(&mut self, _: &serde_json::Value, process: Process) -> Result<()> {
+        self.cells.restart(process);
         Ok(())
     }
 

@@ -42,6 +42,10 @@ pub(super) fn timed_edges(edges: &EdgeList) -> Vec<Edge> {
     edges
 }
 
+pub(super) fn fingerprint(edges: &EdgeList) -> String {
+    crate::fingerprint::of(edges.edges().iter().flat_map(|edge| [edge.from, edge.to]))
+}
+
 /// Everyone, by rising id.
 pub(super) fn people(graph: &Graph, edges: &EdgeList) -> Vec<Person> {
     let pair = |one: u64, other: u64| (one.min(other), one.max(other));

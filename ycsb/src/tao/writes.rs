@@ -8,13 +8,14 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rand::RngExt;
+use serde::{Deserialize, Serialize};
 use splinter_client::{Completion, Polled};
 
 use super::answers::{OBJECT_TYPE, expect_object, expect_page, object_data};
 use super::mix::Kind;
 use super::model::Entry;
 use crate::error::expect;
-use crate::{Error, Random, Result, Target};
+use crate::{Error, Process, Random, Result, Target};
 
 const TYPES: [u32; 2] = [1, 2];
 const CELLS_PER_LIST: u64 = 16;
@@ -22,7 +23,7 @@ const CELLS_PER_LIST: u64 = 16;
 /// A client makes new cells until this many are idle. With more, few deletes would find anything.
 const IDLE_CELLS_MIN: usize = 64;
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Cell {
     /// The association's `id2`, which no other cell has.
     number: u64,
@@ -33,7 +34,7 @@ struct Cell {
     object: Object,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 struct Object {
     id: u64,
     /// What its data is made from, while it exists.
@@ -56,7 +57,7 @@ pub(super) struct Write {
 }
 
 /// What a client's writes have left.
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
     idle: VecDeque<Cell>,
     /// Objects whose cell has gone on to a newer one.
@@ -69,25 +70,26 @@ pub struct Ledger {
 #[derive(Debug)]
 pub(super) struct Cells {
     made: AtomicU64,
+    process: Process,
     /// The id of no object, for a cell that has not added one yet.
     absent_id: u64,
     books: Ledger,
 }
 
 impl Cells {
-    pub(super) fn new(absent_id: u64) -> Self {
-        Self { made: AtomicU64::new(0), absent_id, books: Ledger::default() }
+    pub(super) fn new(absent_id: u64, process: Process) -> Self {
+        Self { made: AtomicU64::new(0), process, absent_id, books: Ledger::default() }
     }
 
-    /// Starts again, for a store that has been emptied.
-    pub(super) fn forget(&mut self) {
-        *self = Self::new(self.absent_id);
+    /// Starts again, as a process that has written nothing.
+    pub(super) fn restart(&mut self, process: Process) {
+        *self = Self::new(self.absent_id, process);
     }
 
     pub(super) fn draw(&self, kind: Kind, ledger: &mut Ledger, random: &mut Random) -> Write {
         if ledger.idle.len() < IDLE_CELLS_MIN {
             let object = Object { id: self.absent_id, stamp: None };
-            let number = self.made.fetch_add(1, Relaxed);
+            let number = self.process.unique(self.made.fetch_add(1, Relaxed));
             ledger.idle.push_front(Cell { number, side: 0, time: None, object });
         }
         let cell = ledger.idle.pop_front().expect("a cell is idle");

@@ -1,0 +1,84 @@
+//! How much a figure varies between the repeats of a run.
+
+use serde::Serialize;
+use splinter_workloads::Run;
+
+/// The repeats of one run.
+#[derive(Serialize)]
+pub(super) struct Repeats<'a> {
+    pub(super) placement: &'a str,
+    /// Their positions among all the runs.
+    pub(super) runs: Vec<usize>,
+    pub(super) ops_per_s: Spread,
+    pub(super) p50_us: Option<Spread>,
+    pub(super) p99_us: Option<Spread>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub(super) struct Spread {
+    pub(super) median: f64,
+    pub(super) min: f64,
+    pub(super) max: f64,
+    /// That of a sample, so one figure has none.
+    pub(super) standard_deviation: Option<f64>,
+}
+
+impl<'a> Repeats<'a> {
+    /// One for each run that is no repeat, in their order.
+    pub(super) fn among(runs: &'a [Run]) -> Vec<Self> {
+        let firsts = (0..runs.len()).filter(|&at| runs[at].repeat == 0);
+        firsts.map(|at| Self::starting_at(at, runs)).collect()
+    }
+
+    fn starting_at(start: usize, runs: &'a [Run]) -> Self {
+        let first = &runs[start];
+        let is_alike = |&at: &usize| {
+            let is_same = |name: &&str| runs[at].params[name] == first.params[name];
+            runs[at].placement == first.placement && ["tenants", "case"].iter().all(is_same)
+        };
+        let alike = (start..runs.len()).filter(is_alike);
+        let places: Vec<_> = alike.take_while(|&at| at == start || runs[at].repeat > 0).collect();
+        let spread = |figure: fn(&Run) -> Option<f64>| {
+            Spread::of(places.iter().filter_map(|&at| figure(&runs[at])).collect())
+        };
+        Self {
+            placement: &first.placement,
+            ops_per_s: spread(|run| Some(run.total.ops_per_s())).expect("the first is among them"),
+            p50_us: spread(|run| run.total.latency_us(0.5)),
+            p99_us: spread(|run| run.total.latency_us(0.99)),
+            runs: places,
+        }
+    }
+}
+
+impl Spread {
+    fn of(mut figures: Vec<f64>) -> Option<Self> {
+        figures.sort_by(f64::total_cmp);
+        let (min, max, len) = (*figures.first()?, *figures.last()?, figures.len());
+        let mean = figures.iter().sum::<f64>() / len as f64;
+        let squares: f64 = figures.iter().map(|figure| (figure - mean).powi(2)).sum();
+        Some(Self {
+            median: figures[(len - 1) / 2].midpoint(figures[len / 2]),
+            min,
+            max,
+            standard_deviation: (len > 1).then(|| (squares / (len - 1) as f64).sqrt()),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spread_has_the_textbook_figures() {
+        let spread = |median, min, max, standard_deviation| {
+            Some(Spread { median, min, max, standard_deviation })
+        };
+        assert_eq!(Spread::of(vec![5.0, 1.0, 3.0]), spread(3.0, 1.0, 5.0, Some(2.0)));
+        assert_eq!(Spread::of(vec![1.0, 1.0, 9.0, 1.0]), spread(1.0, 1.0, 9.0, Some(4.0)));
+        assert_eq!(Spread::of(vec![7.0]), spread(7.0, 7.0, 7.0, None));
+        assert_eq!(Spread::of(vec![1.0, 2.0]).unwrap().median, 1.5);
+        assert_eq!(Spread::of(Vec::new()), None);
+    }
+}

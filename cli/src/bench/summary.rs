@@ -1,0 +1,103 @@
+//! The text that `splinter bench` prints: the runs, their functions, their spread and the checks.
+
+use splinter_workloads::{FunctionTally, Run};
+
+use super::results::Results;
+use super::spread::{Repeats, Spread};
+use super::table::{self, grouped, latency, share, time};
+
+pub(super) fn of(results: &Results) -> String {
+    let mut parts = vec![each_run(&results.runs)];
+    if results.runs.iter().any(|run| run.by_function.len() > 1) {
+        parts.push(each_function(&results.runs));
+    }
+    if results.runs.iter().any(|run| run.repeat > 0) {
+        parts.push(spreads(&results.runs));
+    }
+    parts.push(results.verdict());
+    parts.join("\n\n")
+}
+
+fn each_run(runs: &[Run]) -> String {
+    let header = [
+        "\nplacement",
+        "\ncalls/s",
+        "\np50",
+        "\np99",
+        "ran on\nserver",
+        "pushed\nback",
+        "\naborts",
+        "server\nCPU/op",
+        "client\nCPU/op",
+    ];
+    let row = |run: &Run| {
+        let total = &run.total;
+        [
+            run.placement.clone(),
+            grouped(total.ops_per_s()),
+            latency(total, 0.5),
+            latency(total, 0.99),
+            share(total.on_server, total),
+            share(total.pushed_back, total),
+            grouped(total.aborts as f64),
+            time(run.server_cpu_ns_per_op),
+            time(run.client_cpu_ns_per_op),
+        ]
+    };
+    table::render(header, runs.iter().map(row))
+}
+
+fn each_function(runs: &[Run]) -> String {
+    let header = [
+        "\nfunction",
+        "\nplacement",
+        "\ncalls/s",
+        "\np50",
+        "\np99",
+        "ran on\nserver",
+        "pushed\nback",
+    ];
+    let row = |run: &Run, FunctionTally { function, tally }: &FunctionTally| {
+        [
+            function.clone(),
+            run.placement.clone(),
+            grouped(tally.ops_per_s()),
+            latency(tally, 0.5),
+            latency(tally, 0.99),
+            share(tally.on_server, tally),
+            share(tally.pushed_back, tally),
+        ]
+    };
+    let rows = runs.iter().flat_map(|run| run.by_function.iter().map(move |it| row(run, it)));
+    let mut rows: Vec<_> = rows.collect();
+    // The sort is stable, so each function's placements stay in the order in which they ran.
+    rows.sort_by(|one, other| one[0].cmp(&other[0]));
+    table::render(header, rows)
+}
+
+fn spreads(runs: &[Run]) -> String {
+    let header = [
+        "\nplacement",
+        "\nruns",
+        "median\ncalls/s",
+        "\nlowest",
+        "\nhighest",
+        "standard\ndeviation",
+        "lowest\np99",
+        "highest\np99",
+    ];
+    let row = |repeats: Repeats| {
+        let Spread { median, min, max, standard_deviation } = repeats.ops_per_s;
+        [
+            repeats.placement.into(),
+            repeats.runs.len().to_string(),
+            grouped(median),
+            grouped(min),
+            grouped(max),
+            standard_deviation.map_or(table::UNMEASURED.into(), grouped),
+            time(repeats.p99_us.map(|p99_us| p99_us.min * 1e3)),
+            time(repeats.p99_us.map(|p99_us| p99_us.max * 1e3)),
+        ]
+    };
+    table::render(header, Repeats::among(runs).into_iter().map(row))
+}
