@@ -1,11 +1,14 @@
 //! Passwords on Splinter, checked with bcrypt.
 //!
 //! The functions themselves are an extension, in `functions/auth`. This library holds [`Auth`],
-//! their typed client.
+//! their typed client, and [`Htpasswd`], which reads and writes Apache's password files.
 
 mod client;
 #[path = "../functions/auth/hash.rs"]
 mod hash;
+mod htpasswd;
+#[path = "../functions/auth/name.rs"]
+mod name;
 #[path = "../functions/auth/record.rs"]
 mod record;
 mod transfer;
@@ -13,6 +16,7 @@ mod transfer;
 mod types;
 
 pub use client::Auth;
+pub use htpasswd::{BadLine, Htpasswd, ReadError, Unsupported};
 pub use transfer::ExportError;
 pub use types::*;
 

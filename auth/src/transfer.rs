@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use splinter_client::Result;
 
 use crate::record::{Record, USERS_TABLE};
-use crate::{Auth, BATCH_LEN_MAX, Existing, Imported};
+use crate::{Auth, BATCH_LEN_MAX, Existing, Imported, name};
 
 /// Why [`Auth::export`] failed.
 #[derive(Debug, thiserror::Error)]
@@ -14,8 +14,8 @@ pub enum ExportError {
     /// The store did not give the records.
     #[error(transparent)]
     Store(#[from] splinter_client::Error),
-    /// The record of this user holds no hash.
-    #[error("the record of {0:?} is damaged; reset or remove that user")]
+    /// The record with this key is not a user's name and a hash.
+    #[error("the record {0:?} of {USERS_TABLE} is damaged")]
     Unreadable(String),
 }
 
@@ -48,7 +48,9 @@ impl Auth {
         let (mut scan, mut hashes) = (self.client.scan(USERS_TABLE), BTreeMap::new());
         while let Some((key, value)) = scan.next().await? {
             match (str::from_utf8(&key), Record::parse(&value)) {
-                (Ok(user), Some(record)) => hashes.insert(user.into(), record.hash.to_string()),
+                (Ok(user), Some(record)) if name::validate(user).is_ok() => {
+                    hashes.insert(user.into(), record.hash.to_string())
+                }
                 _ => return Err(ExportError::Unreadable(String::from_utf8_lossy(&key).into())),
             };
         }
