@@ -14,7 +14,11 @@ use crate::exit::Usage;
 use crate::{Common, input, output};
 
 fn bundled() -> impl Iterator<Item = (&'static str, &'static [u8])> {
-    splinter_ext::ALL.iter().copied().chain([("tao", splinter_tao::EXTENSION)])
+    splinter_ext::ALL.iter().copied().chain([
+        ("tao", splinter_tao::EXTENSION),
+        ("ml", splinter_ml::EXTENSION),
+        ("auth", splinter_auth::EXTENSION),
+    ])
 }
 
 fn bundled_names() -> String {

@@ -1,0 +1,113 @@
+//! `auth import` and `auth export`: users to and from htpasswd files.
+
+use std::fs::File;
+use std::io::{self, BufWriter};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use pollster::block_on;
+use serde_json::json;
+use splinter_auth::{Auth, Existing, ExportError, Htpasswd, Imported, ReadError, Unsupported};
+use splinter_client::Placement;
+
+use super::open;
+use crate::exit::Usage;
+use crate::progress::Progress;
+use crate::text::counted;
+use crate::{Common, output};
+
+#[derive(Args)]
+pub(super) struct ImportArgs {
+    /// The file, or `-` for standard input
+    file: PathBuf,
+    /// Leave users who are there already as they are
+    #[arg(long)]
+    keep_existing: bool,
+    /// Leave out users whose hash cannot be checked here, and import the others
+    #[arg(long)]
+    skip_unsupported: bool,
+}
+
+pub(super) fn import(common: &Common, args: &ImportArgs) -> Result<()> {
+    let unsupported = if args.skip_unsupported { Unsupported::Skip } else { Unsupported::Refuse };
+    let existing = if args.keep_existing { Existing::Keep } else { Existing::Replace };
+    let file = read(&args.file, unsupported)?;
+    for line in file.skipped() {
+        output::note(format_args!("skipped {line}"));
+    }
+    if file.hashes().is_empty() {
+        Err(Usage(format!("{:?} has no user with a bcrypt hash", args.file)))?;
+    }
+
+    let Imported { added, replaced, kept, unchanged, .. } =
+        write(&open(common, Placement::Auto)?, &file, existing)?;
+    let (users, skipped) = (file.hashes().len() as u64, file.skipped());
+    if common.json {
+        let skipped = skipped.iter().map(|it| json!({ "line": it.line, "reason": it.reason }));
+        output::json(&json!({
+            "users": users,
+            "added": added,
+            "replaced": replaced,
+            "kept": kept,
+            "unchanged": unchanged,
+            "skipped": skipped.collect::<Vec<_>>(),
+        }))?;
+    } else {
+        let skipped = skipped.len() as u64;
+        let others = [
+            (replaced, "replaced"),
+            (kept, "kept"),
+            (unchanged, "unchanged"),
+            (skipped, "skipped"),
+        ];
+        let others = others.iter().filter(|(count, _)| *count > 0);
+        let others: String = others.map(|(count, what)| format!(", {count} {what}")).collect();
+        let users = counted(users + skipped, "user");
+        output::line(format_args!("read {users}: {added} added{others}"))?;
+    }
+    Ok(())
+}
+
+fn read(path: &Path, unsupported: Unsupported) -> Result<Htpasswd, Usage> {
+    let (name, file) = if path.as_os_str() == "-" {
+        ("standard input".into(), Htpasswd::read(io::stdin().lock(), unsupported))
+    } else {
+        let file = File::open(path).map_err(|why| Usage(format!("cannot read {path:?}: {why}")))?;
+        (path.display().to_string(), Htpasswd::read(file, unsupported))
+    };
+    file.map_err(|error| {
+        let hint = match error {
+            ReadError::Unsupported(_) => "; --skip-unsupported leaves these users out",
+            _ => "",
+        };
+        Usage(format!("{name}: {error}\nnothing was imported{hint}"))
+    })
+}
+
+fn write(auth: &Auth, file: &Htpasswd, existing: Existing) -> Result<Imported> {
+    let total = file.hashes().len() as u64;
+    let mut progress = Progress::new("importing", Some(total));
+    let mut written = 0;
+    let imported = block_on(auth.import(file.hashes(), existing, |users| {
+        written = users;
+        progress.advance(users, format!("{users} of {total} users"));
+    }));
+    imported.with_context(|| {
+        format!("the import stopped after {written} of {total} users, and can be repeated")
+    })
+}
+
+pub(super) fn export(common: &Common) -> Result<()> {
+    let hashes = block_on(Auth::new(common.connect()?).export()).map_err(|error| match error {
+        // On its own, the store's error decides the exit status.
+        ExportError::Store(error) => anyhow::Error::from(error),
+        error => error.into(),
+    })?;
+    if common.json {
+        output::json(&json!({ "hashes": hashes }))?;
+    } else {
+        Htpasswd::write(&hashes, BufWriter::new(io::stdout().lock()))?;
+    }
+    Ok(())
+}
