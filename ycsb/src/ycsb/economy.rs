@@ -1,0 +1,226 @@
+//! The closed economy of YCSB+T: reads of accounts, and transfers that keep their total.
+
+use rand::RngExt;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+use splinter_client::{Completion, Polled};
+
+use super::chooser::Chooser;
+use super::keys::KeyNames;
+use super::spec::{Access, Spec};
+use super::table::{self, Table};
+use super::{Bytes, NAME};
+use crate::{Error, Random, Result, Target, Workload};
+
+const READ: &str = "ycsb.read";
+const TRANSFER: &str = "ycsb.transfer";
+const KEY_NAMES: KeyNames = KeyNames { is_hashed: false, digits_min: 1 };
+const BALANCE_LEN_MAX: usize = 20;
+
+/// Accounts that share a fixed amount of cash. A transfer moves 1 to an account with a lower number.
+#[derive(Debug)]
+pub struct ClosedEconomy {
+    spec: Spec,
+    total_cash: u64,
+    table: Table,
+    /// All the ledgers that have been handed in.
+    books: Ledger,
+}
+
+/// One call.
+#[derive(Clone, Copy, Debug)]
+pub enum Operation {
+    /// Of one account's balance.
+    Read(u64),
+    /// To the first account from the second.
+    Transfer([u64; 2]),
+}
+
+/// What a client's transfers did.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Ledger {
+    /// For each account, the sum of its acknowledged transfers.
+    changes: Vec<i64>,
+    /// The payees and payers of transfers whose outcome is unknown.
+    in_doubt: Vec<[u64; 2]>,
+    #[serde(skip)]
+    chooser: Chooser,
+}
+
+impl ClosedEconomy {
+    pub(super) fn new(spec: Spec, total_cash: u64) -> Self {
+        let table =
+            Table { name: spec.table.clone(), keys: KEY_NAMES, record_len_max: BALANCE_LEN_MAX };
+        Self { spec, total_cash, table, books: Ledger::default() }
+    }
+
+    /// What does not divide evenly goes to the first accounts, 1 each.
+    fn opening_balance(&self, account: u64) -> u64 {
+        let accounts = self.spec.records;
+        self.total_cash / accounts + u64::from(account < self.total_cash % accounts)
+    }
+
+    #[inline]
+    fn balance_in(&self, account: u64, value: Option<&[u8]>) -> Result<u64> {
+        let balance = value.and_then(|value| str::from_utf8(value).ok()?.parse().ok());
+        balance.filter(|&balance| balance <= self.total_cash).ok_or_else(|| {
+            let fault = value.map_or("is missing".into(), |value| {
+                let text = splinter_text_file::excerpt(&String::from_utf8_lossy(value));
+                format!("holds `{text}`, which is no part of the total of {}", self.total_cash)
+            });
+            Error::Mismatch(format!("the account {} {fault}", KEY_NAMES.text_of(account)))
+        })
+    }
+
+    /// Passes if the total is exact, and each balance can come of the transfers.
+    fn audit(&self, balances: &[u64]) -> Result<()> {
+        let counted: u128 = balances.iter().copied().map(u128::from).sum();
+        if counted != u128::from(self.total_cash) {
+            return Err(Error::differs("adding the balances", counted, self.total_cash));
+        }
+        let change_of = |account| self.books.changes.get(account).copied().unwrap_or(0);
+        let mut bounds: Vec<_> =
+            (0..balances.len()).map(|account| [change_of(account); 2]).collect();
+        for &[payee, payer] in &self.books.in_doubt {
+            bounds[payer as usize][0] -= 1;
+            bounds[payee as usize][1] += 1;
+        }
+        for (account, (&balance, [low, high])) in (0..).zip(balances.iter().zip(bounds)) {
+            let change = balance.cast_signed() - self.opening_balance(account).cast_signed();
+            if !(low..=high).contains(&change) {
+                let implied =
+                    if low == high { low.to_string() } else { format!("{low} to {high}") };
+                return Err(Error::Mismatch(format!(
+                    "the account {} has changed by {change}; its transfers imply {implied}",
+                    KEY_NAMES.text_of(account)
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Workload for ClosedEconomy {
+    type Operation = Operation;
+    type Ledger = Ledger;
+
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn params(&self) -> Value {
+        let mut params = json!(self.spec);
+        params["class"] = "closed_economy".into();
+        params["access"] = json!(Access::Functions);
+        params["total_cash"] = self.total_cash.into();
+        params
+    }
+
+    fn data_params(&self) -> &[&'static str] {
+        &["class", "table", "keys", "total_cash"]
+    }
+
+    fn functions(&self) -> &[&'static str] {
+        &[READ, TRANSFER]
+    }
+
+    fn set_up(&mut self, target: &Target) -> Result<()> {
+        self.books = Ledger::default();
+        table::install(target)?;
+        self.table.load(target, self.spec.records, |it| self.opening_balance(it).to_string())
+    }
+
+    fn new_ledger(&self) -> Ledger {
+        let Spec { records, distribution, .. } = self.spec;
+        let chooser = Chooser::new(distribution, records);
+        Ledger { changes: vec![0; records as usize], in_doubt: Vec::new(), chooser }
+    }
+
+    #[inline]
+    fn next(&self, ledger: &mut Ledger, random: &mut Random) -> Operation {
+        if random.random_bool(self.spec.proportions.read) {
+            Operation::Read(ledger.chooser.choose(self.spec.records, random))
+        } else {
+            Operation::Transfer(ledger.chooser.choose_pair(random))
+        }
+    }
+
+    #[inline]
+    fn function_of(&self, operation: &Operation) -> usize {
+        usize::from(matches!(operation, Operation::Transfer(_)))
+    }
+
+    #[inline]
+    fn submit(&self, operation: &Operation, tag: u64, client: &mut Polled) {
+        let table = &*self.table.name;
+        match *operation {
+            Operation::Read(account) => {
+                client.invoke(tag, READ, (table, Bytes(&KEY_NAMES.of(account))))
+            }
+            Operation::Transfer(accounts) => {
+                let [payee, payer] = accounts.map(|account| KEY_NAMES.of(account));
+                client.invoke(tag, TRANSFER, (table, Bytes(&payer), Bytes(&payee)));
+            }
+        }
+    }
+
+    #[inline]
+    fn check_answer(
+        &self,
+        ledger: &mut Ledger,
+        operation: &Operation,
+        end: &Completion,
+    ) -> Result<()> {
+        match *operation {
+            Operation::Read(account) => {
+                let failure =
+                    |error| Error::of_call(format_args!("{READ} of user{account}"), error);
+                self.balance_in(account, end.result().map_err(failure)?).map(drop)
+            }
+            Operation::Transfer([payee, payer]) => {
+                let has_moved: bool = end.result().map_err(|error| {
+                    ledger.in_doubt.extend(error.may_have_taken_effect().then_some([payee, payer]));
+                    Error::of_call(
+                        format_args!("{TRANSFER} from user{payer} to user{payee}"),
+                        error,
+                    )
+                })?;
+                ledger.changes[payer as usize] -= i64::from(has_moved);
+                ledger.changes[payee as usize] += i64::from(has_moved);
+                Ok(())
+            }
+        }
+    }
+
+    fn check_state(&mut self, target: &Target, ledgers: Vec<Ledger>) -> Result<()> {
+        let accounts = self.spec.records;
+        self.books.changes.resize(accounts as usize, 0);
+        for ledger in ledgers {
+            self.books.changes.iter_mut().zip(ledger.changes).for_each(|(sum, it)| *sum += it);
+            self.books.in_doubt.extend(ledger.in_doubt);
+        }
+        let mut balances = Vec::with_capacity(accounts as usize);
+        let collect = |account, value: Option<&[u8]>| {
+            self.balance_in(account, value).map(|balance| balances.push(balance))
+        };
+        self.table.read_back(target, 0..accounts, |account| account, collect)?;
+        self.audit(&balances)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ycsb::{Properties, Ycsb};
+
+    #[test]
+    fn a_transfer_in_doubt_may_have_happened_or_not_but_not_by_half_or_twice() {
+        let file = b"workload=ClosedEconomyWorkload\nrecordcount=2\ntotalcash=11";
+        let made = Ycsb::new(Properties::read(&file[..]).unwrap(), Access::Functions).unwrap();
+        let (Ycsb::ClosedEconomy(mut economy), _) = made else { panic!("it is another class") };
+        economy.books.in_doubt.push([0, 1]);
+        let verdicts =
+            [[6, 5], [7, 4], [6, 4], [8, 3], [5, 6]].map(|it| economy.audit(&it).is_ok());
+        assert_eq!(verdicts, [true, true, false, false, false]);
+    }
+}

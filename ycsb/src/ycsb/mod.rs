@@ -1,0 +1,76 @@
+//! YCSB's core workloads and the closed economy of YCSB+T, from their property files.
+//!
+//! ```text
+//! file, -p ─▶ Properties ─▶ spec ─┬─▶ CoreWorkload    record, history, inserts, audit
+//!                                 └─▶ ClosedEconomy   both: chooser, keys, table
+//! ```
+//!
+//! `docs/ycsb.md` lists the properties and the checks.
+
+mod audit;
+mod chooser;
+mod core_workload;
+mod economy;
+mod history;
+mod inserts;
+mod keys;
+mod packed;
+mod properties;
+mod record;
+mod spec;
+mod table;
+mod unused;
+mod zipfian;
+
+pub use self::core_workload::CoreWorkload;
+pub use self::economy::ClosedEconomy;
+pub use self::properties::{Properties, SpecError};
+pub use self::spec::Access;
+use self::spec::Class;
+
+/// Of the workload, and of its extension.
+const NAME: &str = "ycsb";
+const EXTENSION: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/ycsb.splinter"));
+
+/// The workload that a file describes.
+#[derive(Debug)]
+pub enum Ycsb {
+    /// Reads, updates and inserts of records with several fields.
+    Core(Box<CoreWorkload>),
+    /// Reads of accounts, and transfers between them.
+    ClosedEconomy(Box<ClosedEconomy>),
+}
+
+impl Ycsb {
+    /// Makes the workload, and notes for the user on every property that is not followed as it is
+    /// written.
+    pub fn new(
+        mut properties: Properties,
+        access: Access,
+    ) -> Result<(Self, Vec<String>), SpecError> {
+        let workload = match spec::interpret(&mut properties, access)? {
+            (spec, Class::Core(core)) => Self::Core(CoreWorkload::new(spec, core).into()),
+            (spec, Class::ClosedEconomy { total_cash }) => {
+                Self::ClosedEconomy(ClosedEconomy::new(spec, total_cash).into())
+            }
+        };
+        Ok((workload, properties.notes))
+    }
+}
+
+/// Bytes that are encoded with one copy; serde hands a plain slice over a byte at a time.
+struct Bytes<'a>(&'a [u8]);
+
+impl serde::Serialize for Bytes<'_> {
+    #[inline]
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(self.0)
+    }
+}
+
+/// A file that came from YCSB itself.
+#[cfg(test)]
+fn real_input(name: &str) -> String {
+    let folder = std::env::var_os("SPLINTER_TEST_DATA").expect("the variable is set");
+    std::fs::read_to_string(std::path::Path::new(&folder).join("ycsb").join(name)).unwrap()
+}
