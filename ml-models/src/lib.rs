@@ -4,13 +4,14 @@
 //! typed client, and what comes before a call:
 //!
 //! ```text
-//! CSV file ─▶ Dataset ─▶ Model::train ─▶ Ml::put_model ─▶ Ml::classify, Ml::predict
+//! Csv ─▶ Dataset ─▶ Model::train ─▶ Ml::put_model ─▶ Ml::classify, Ml::predict
 //! ```
 
 extern crate alloc;
 
 mod auc;
 mod client;
+mod csv;
 mod dataset;
 mod encode;
 #[path = "../functions/ml/format.rs"]
@@ -25,6 +26,7 @@ mod types;
 
 pub use auc::auc;
 pub use client::Ml;
+pub use csv::{Csv, Decimal, Parsed, ReadError, ReadProgress};
 pub use dataset::Dataset;
 pub use model::Model;
 pub use rows::Rows;
