@@ -11,13 +11,17 @@
 //!
 //! `docs/benchmarks.md` gives the method: what is counted, timed and checked.
 
+mod aggregate;
 mod arrivals;
+mod auth;
 mod bank;
 mod chase;
 mod error;
 mod fingerprint;
 mod generator;
 mod merge;
+mod mix;
+mod ml;
 mod neighbours;
 pub mod phases;
 mod plan;
@@ -28,16 +32,21 @@ mod target;
 mod tenants;
 mod usage;
 mod workload;
+pub mod ycsb;
 
+pub use aggregate::Aggregate;
+pub use auth::Logins;
 pub use bank::Bank;
 pub use chase::{Chase, ChaseOptions};
 pub use error::{Error, Result};
+pub use mix::{Applications, Mix, Weights};
+pub use ml::Classifiers;
 pub use neighbours::{Case, Neighbour, NeighbourTally, Neighbourhood};
 pub use phases::Process;
 pub use plan::{Plan, Policy, USUAL_IN_FLIGHT};
 pub use run::{FunctionTally, Progress, Run, run, run_with_progress};
 pub use tally::Tally;
-pub use tao::{Mix, SUGGEST_FRIENDS, SocialGraph};
+pub use tao::{SUGGEST_FRIENDS, SocialGraph, TaoMix};
 pub use target::Target;
 pub use tenants::TenantChase;
 pub use usage::Bottleneck;

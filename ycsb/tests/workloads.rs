@@ -2,12 +2,15 @@
 
 use std::time::Duration;
 
+use rand::SeedableRng;
 use splinter_client::{Client, Completion, Placement, Polled};
+use splinter_ml::reference::disks;
+use splinter_ml::{Kind, Ml};
 use splinter_server::{Config, Server};
 use splinter_tao::reference::social_graph;
 use splinter_workloads::{
-    Bank, Chase, ChaseOptions, Error, Mix, Plan, Policy, Random, Result, Run, SocialGraph, Target,
-    TenantChase, Workload, run,
+    Aggregate, Applications, Bank, Chase, ChaseOptions, Classifiers, Error, Logins, Mix, Plan,
+    Policy, Random, Result, Run, SocialGraph, TaoMix, Target, TenantChase, Weights, Workload, run,
 };
 
 const ON_SERVER: Policy = Policy::Placed(Placement::Server);
@@ -36,7 +39,7 @@ fn chase(keys: u64, compute_ns: u64) -> Chase {
 }
 
 fn graph(suggest_percent: f64, write_percent: f64) -> SocialGraph {
-    let mut mix = Mix::TAO;
+    let mut mix = TaoMix::PUBLISHED;
     (mix.suggest_percent, mix.write_percent) = (suggest_percent, write_percent);
     SocialGraph::new(&social_graph(40, 200, 1), mix, 1)
 }
@@ -86,6 +89,95 @@ fn a_contended_bank_passes_under_every_placement() {
 #[test]
 fn tao_with_many_writes_passes_under_every_placement() {
     passes_everywhere(graph(10.0, 40.0));
+}
+
+#[test]
+fn aggregate_passes_under_every_placement() {
+    passes_everywhere(Aggregate::new(1001, 4));
+}
+
+#[test]
+fn aggregate_notices_a_changed_amount() {
+    let (mut aggregate, target, _server) = ready(Aggregate::new(1, 2));
+    target.blocking().unwrap().put("values", 0_u64, 5_u64.to_be_bytes()).unwrap();
+    let failure = failure(run(&mut aggregate, &target, &plan(ON_SERVER)));
+    assert!(failure.starts_with("aggregate.sum of list 0 gave 10"), "{failure}");
+    assert!(mismatch(aggregate.check_state(&target, Vec::new())).contains("table values"));
+}
+
+#[test]
+fn logins_pass_under_every_placement() {
+    passes_everywhere(Logins::new(1500, 4));
+}
+
+#[test]
+fn logins_notice_a_changed_password_and_a_stranger_who_gets_in() {
+    let (mut logins, target, _server) = ready(Logins::new(1, 4));
+    let client = target.blocking().unwrap();
+    let [user, stranger] = [0, 1].map(|number| format!("user-{number:025}"));
+    let hash = String::from_utf8(client.get("auth.users", &*user).unwrap().unwrap()).unwrap();
+    let auth = splinter_auth::Auth::new(client.as_async().clone()).with_cost(4);
+
+    client.put("auth.users", &*stranger, hash).unwrap();
+    let what = failure(run(&mut logins, &target, &plan(ON_SERVER)));
+    assert!(what.contains("user 1, who does not exist, gave true"), "{what}");
+
+    client.delete("auth.users", &*stranger).unwrap();
+    assert!(pollster::block_on(auth.reset(&user, "another")).unwrap());
+    let what = failure(run(&mut logins, &target, &plan(ON_SERVER)));
+    assert!(what.contains("with the right password, gave false"), "{what}");
+    assert!(mismatch(logins.check_state(&target, Vec::new())).contains("the hash of user 0"));
+}
+
+fn classifiers(kinds: &[(Kind, f64)]) -> Classifiers {
+    Classifiers::new(disks(301, 1), kinds).unwrap()
+}
+
+fn mix(weights: &str) -> Mix {
+    let weights: Weights = weights.parse().unwrap();
+    let (tao, ml) = (Some(graph(0.0, 20.0)), Some(classifiers(&weights.models())));
+    Mix::new(Applications { tao, ml, auth: Some(Logins::new(10, 4)) }, weights)
+}
+
+#[test]
+fn a_mix_of_everything_passes_under_every_placement() {
+    passes_everywhere(mix("tao=4,lr=1,tree=1,forest=1,auth=0.1"));
+}
+
+#[test]
+fn a_mix_draws_each_function_by_its_weight() {
+    let mix = mix("tao=4,tree=3,forest=2,auth=1");
+    let (mut ledger, mut random) = (mix.new_ledger(), Random::seed_from_u64(1));
+    let calls = (0..100_000).map(|_| mix.function_of(&mix.next(&mut ledger, &mut random)));
+    let calls: Vec<_> = calls.map(|index| mix.functions()[index]).collect();
+    for (prefix, percent) in [("tao.", 40), ("ml.tree", 30), ("ml.forest", 20), ("auth.check", 10)]
+    {
+        let count = calls.iter().filter(|function| function.starts_with(prefix)).count();
+        assert!(count.abs_diff(percent * 1000) < 700, "{prefix}: {count}");
+    }
+}
+
+#[test]
+fn a_mix_checks_the_final_state_of_each_application() {
+    let (mut mix, target, _server) = ready(mix("tao=1,tree=1,auth=1"));
+    let client = target.blocking().unwrap();
+    client.invoke::<bool>("auth.remove", format!("user-{:025}", 3)).unwrap();
+    assert!(mismatch(mix.check_state(&target, Vec::new())).contains("user 3"));
+    client.invoke::<()>("ml.remove_points", ([300],)).unwrap();
+    assert!(mismatch(mix.check_state(&target, Vec::new())).contains("no point 300"));
+    client.invoke::<bool>("tao.obj_delete", (7,)).unwrap();
+    assert!(mismatch(mix.check_state(&target, Vec::new())).contains("node 7"));
+}
+
+#[test]
+fn each_classifier_notices_points_that_are_not_its_own() {
+    for &kind in Kind::ALL {
+        let (mut classifiers, target, _server) = ready(classifiers(&[(kind, 1.0)]));
+        let ml = Ml::new(target.blocking().unwrap().as_async().clone());
+        pollster::block_on(ml.put_points((0..).zip(disks(301, 2).rows().iter()))).unwrap();
+        let failure = failure(run(&mut classifiers, &target, &plan(ON_SERVER)));
+        assert!(failure.starts_with(kind.function()) && failure.contains("expected"), "{failure}");
+    }
 }
 
 fn among(tenants: usize, skew: f64) -> TenantChase {

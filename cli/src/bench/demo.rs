@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use splinter_workloads::{Mix, Run, SUGGEST_FRIENDS, SocialGraph, Tally};
+use splinter_workloads::{Run, SUGGEST_FRIENDS, SocialGraph, Tally, TaoMix};
 
 use super::options::DemoArgs;
 use super::results::Results;
@@ -14,19 +14,12 @@ use super::{graph, phases};
 use crate::text::counted;
 use crate::{Common, output};
 
-/// With more, heavy calls take so long under `server` that a short window ends before they have
-/// filled it, which flatters that placement.
-const IN_FLIGHT: usize = 256;
-
 /// Runs `splinter demo`.
 pub(crate) fn demo(common: &Common, args: DemoArgs) -> Result<ExitCode> {
-    let DemoArgs { graph, suggest, mut load } = args;
-    if load.rate.is_none() {
-        load.in_flight.get_or_insert(IN_FLIGHT);
-    }
+    let DemoArgs { graph, suggest, load } = args;
     phases::refuse(&load, "the demo")?;
     rig::check_options(common, &load)?;
-    let mut mix = Mix::PROFILE;
+    let mut mix = TaoMix::PROFILE;
     mix.suggest_percent = suggest;
     let mut workload = graph::workload(graph.as_deref(), None, mix, load.seed)?;
     let rig = Rig::new(common, &load)?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use splinter_tao::EdgeList;
 use splinter_tao::reference::social_graph;
-use splinter_workloads::{Mix, SocialGraph};
+use splinter_workloads::{SocialGraph, TaoMix};
 
 use crate::output;
 use crate::text::counted;
@@ -18,7 +18,7 @@ const EDGES_PER_NODE: usize = 22;
 pub(super) fn workload(
     file: Option<&Path>,
     nodes: Option<usize>,
-    mix: Mix,
+    mix: TaoMix,
     seed: u64,
 ) -> Result<SocialGraph> {
     let nodes = nodes.unwrap_or(NODES);

@@ -2,6 +2,7 @@
 //!
 //! `splinter-workloads` makes the load. This module finds it a server and cores, and prints.
 
+mod applications;
 mod cores;
 mod demo;
 mod graph;
@@ -18,22 +19,24 @@ mod summary;
 mod table;
 mod tenants;
 mod watch;
+mod ycsb;
 
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use splinter_workloads::{Bank, Chase, ChaseOptions, Mix, Workload};
+use splinter_workloads::{Aggregate, Bank, Chase, ChaseOptions, TaoMix, Workload};
 
 pub(crate) use self::demo::demo;
 pub(crate) use self::options::{BenchArgs, DemoArgs};
-use self::options::{LoadArgs, WorkloadArgs};
+use self::options::{LoadArgs, Shares, WorkloadArgs};
 use self::rig::Rig;
 use crate::exit::Usage;
 use crate::{Common, output};
 
 const CHASE_KEYS: usize = 1_000_000;
+const AGGREGATE_KEYS: usize = 1_200_000;
 const BANK_KEYS: usize = 100_000;
 
 /// Runs `splinter bench`.
@@ -51,14 +54,32 @@ pub(crate) fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
             }
         }
         WorkloadArgs::Merge { files } => phases::merge(common, &load, &files),
+        WorkloadArgs::Ycsb(args) => ycsb::measure(common, load, keys, &args),
         WorkloadArgs::Neighbours => neighbours::measure(common, load, keys),
         WorkloadArgs::Bank => measure(common, &load, Bank::new(keys.unwrap_or(BANK_KEYS))),
-        WorkloadArgs::Tao { graph, suggest, writes } => {
+        WorkloadArgs::Aggregate { records } => {
+            measure(common, &load, Aggregate::new(keys.unwrap_or(AGGREGATE_KEYS) as u64, records))
+        }
+        WorkloadArgs::Ml { model, data } => {
+            if data.data.is_some() && keys.is_some() {
+                bail!(Usage("--keys sizes generated rows; leave it out with --data".into()));
+            }
+            measure(common, &load, applications::ml(&data, &[(model, 1.0)], keys, load.seed)?)
+        }
+        WorkloadArgs::Mix(args) => {
+            measure(common, &load, applications::mix(&args, keys, load.seed)?)
+        }
+        WorkloadArgs::Auth(args) => measure(common, &load, applications::auth(&args, keys)),
+        WorkloadArgs::Tao { mix, graph, suggest, writes } => {
             if graph.is_some() && keys.is_some() {
                 bail!(Usage("--keys sizes a generated graph; leave it out with --graph".into()));
             }
-            let mut mix = Mix::TAO;
-            (mix.suggest_percent, mix.write_percent) = (suggest, writes);
+            let mut mix = match mix {
+                Shares::Published => TaoMix::PUBLISHED,
+                Shares::Splinter => TaoMix::SPLINTER,
+            };
+            mix.suggest_percent = suggest;
+            mix.write_percent = writes.unwrap_or(mix.write_percent);
             measure(common, &load, graph::workload(graph.as_deref(), keys, mix, load.seed)?)
         }
     }

@@ -6,8 +6,11 @@ use std::time::Duration;
 
 use clap::builder::RangedU64ValueParser;
 use clap::{Args, Subcommand, ValueEnum, value_parser};
+use splinter_auth::{COST_MAX, COST_MIN};
 use splinter_client::Placement;
-use splinter_workloads::{Plan, Policy, Process};
+use splinter_ml::Kind;
+use splinter_ml::reference::LABEL;
+use splinter_workloads::{Plan, Policy, Process, Weights};
 
 const PLACEMENTS: [Policy; 4] = [
     Policy::Placed(Placement::Server),
@@ -25,8 +28,8 @@ const OPEN_LOOP_IN_FLIGHT: usize = 4096;
 pub(crate) struct BenchArgs {
     #[command(subcommand)]
     pub(super) workload: WorkloadArgs,
-    /// How many records, accounts or nodes [default: chase 1000000, bank 100000, tao 4000,
-    /// neighbours 10000]
+    /// How many records, accounts, nodes, points or users [default: chase 1000000, aggregate
+    /// 1200000, bank 100000, tao 4000, ml 20000, auth 128000, neighbours 10000]
     #[arg(long, global = true, value_name = "N", value_parser = count(2..=1_000_000_000))]
     pub(super) keys: Option<usize>,
     #[command(flatten)]
@@ -63,25 +66,92 @@ pub(super) enum WorkloadArgs {
     Neighbours,
     /// Transfers between accounts; the fewer the keys, the more they conflict
     Bank,
-    /// TAO's published mix of operations on a social graph
+    /// Sums of the records that another record lists
+    Aggregate {
+        /// The records in each list
+        #[arg(long, value_name = "N", default_value_t = 4)]
+        #[arg(value_parser = value_parser!(u32).range(1..=100_000))]
+        records: u32,
+    },
+    /// A classifier that scores two stored points in each call
+    Ml {
+        /// The kind of model
+        #[arg(long, value_name = "lr|tree|forest", default_value = "forest", value_parser = model)]
+        model: Kind,
+        #[command(flatten)]
+        data: DataArgs,
+    },
+    /// TAO, classifiers and password checks at once, with figures for each function
+    Mix(MixArgs),
+    /// bcrypt password checks: right and wrong passwords, and unknown users
+    Auth(CostArgs),
+    /// TAO's operations on a social graph
     Tao {
+        /// The shares of the operations
+        #[arg(long, value_enum, default_value_t = Shares::Published)]
+        mix: Shares,
         /// An edge list, taken as undirected [default: a generated graph]
         #[arg(long, value_name = "FILE")]
         graph: Option<PathBuf>,
         /// The share of all calls that ask for friend suggestions
         #[arg(long, value_name = "PERCENT", default_value_t = 0.0, value_parser = real(0.0..=100.0))]
         suggest: f64,
-        /// The share of the other calls that write
+        /// The share of the other calls that write [default: the mix's]
         #[arg(long, value_name = "PERCENT", value_parser = real(0.0..=100.0))]
-        #[arg(default_value_t = splinter_workloads::Mix::TAO.write_percent)]
-        writes: f64,
+        writes: Option<f64>,
     },
+    /// One of YCSB's core workloads, or the closed economy, from its property file
+    Ycsb(super::ycsb::YcsbArgs),
     /// Add up the results of processes that ran together; this needs no server
     Merge {
         /// What each process of --phase run saved with --out
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
     },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Shares {
+    /// What Facebook reported for TAO: eleven operations, of which 0.2% write
+    Published,
+    /// The Splinter paper's: 60% obj_get and 40% assoc_range
+    Splinter,
+}
+
+#[derive(Args)]
+pub(super) struct MixArgs {
+    /// The shares of the calls, for any of tao, lr, tree, forest and auth
+    #[arg(long, value_name = "NAME=W,...", default_value_t = Weights::PAPER)]
+    pub(super) weights: Weights,
+    /// An edge list, taken as undirected [default: a generated graph]
+    #[arg(long, value_name = "FILE")]
+    pub(super) graph: Option<PathBuf>,
+    #[command(flatten)]
+    pub(super) data: DataArgs,
+    #[command(flatten)]
+    pub(super) cost: CostArgs,
+}
+
+/// The rows that a classifier is trained on, and then scores.
+#[derive(Args)]
+pub(super) struct DataArgs {
+    /// A CSV file with a row for each point [default: generated rows]
+    #[arg(long, value_name = "FILE")]
+    pub(super) data: Option<PathBuf>,
+    /// The file's column to predict
+    #[arg(long, value_name = "COLUMN", default_value = LABEL, requires = "data")]
+    pub(super) label: String,
+    /// Its columns to predict from [default: the ASFP paper's 25 SMART attributes]
+    #[arg(long, value_name = "A,B,...", value_delimiter = ',', requires = "data")]
+    pub(super) features: Vec<String>,
+}
+
+#[derive(Args)]
+pub(super) struct CostArgs {
+    /// bcrypt's cost; each step doubles the work
+    #[arg(long, value_name = "N", default_value_t = COST_MIN)]
+    #[arg(value_parser = value_parser!(u32).range(i64::from(COST_MIN)..=i64::from(COST_MAX)))]
+    pub(super) cost: u32,
 }
 
 /// The options of `splinter demo`.
@@ -123,7 +193,7 @@ pub(super) struct LoadArgs {
     #[arg(long, global = true, value_name = "N", default_value_t = 1)]
     #[arg(value_parser = value_parser!(u32).range(1..=1000))]
     pub(super) repeats: u32,
-    /// Decides the calls, and any generated graph
+    /// Decides the calls, and any generated graph or rows
     #[arg(long, global = true, value_name = "N", default_value_t = 1)]
     pub(super) seed: u64,
     /// The server's workers [default: half of the cores]
@@ -210,6 +280,10 @@ fn real(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Cl
         let number = text.parse().ok().filter(|number| range.contains(number));
         number.ok_or_else(|| format!("expected a number from {} to {}", range.start(), range.end()))
     }
+}
+
+fn model(text: &str) -> Result<Kind, &'static str> {
+    Kind::ALL.iter().copied().find(|kind| kind.name() == text).ok_or("use lr, tree or forest")
 }
 
 fn positive(text: &str) -> Result<f64, &'static str> {

@@ -1,21 +1,31 @@
 //! Lines the windows of several processes up, through the store, with no need for a common clock.
 //!
-//! Each process writes a key to say that it is ready, and reads all the keys until none is absent.
-//! They therefore start within a pause and a round trip of each other.
+//! Each process writes a card and reads all the cards. It notes on its own whose it has seen, and
+//! leaves once all note the same, so a card that a dead process left cannot start anyone. They
+//! start within a pause and a round trip of each other.
 
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use super::{Process, first_difference};
-use crate::{Error, Result, Target};
+use super::{Process, first_difference, time_ns};
+use crate::{Error, Result, Target, fingerprint};
 
 const TABLE: &str = "bench.meetings";
 
 const PAUSE: Duration = Duration::from_millis(1);
-/// A process that has given up or died stops counting as ready after this long.
-const READY_LIFETIME: Duration = Duration::from_secs(5);
-const READY_RENEWAL: Duration = Duration::from_secs(1);
+const CARD_LIFETIME: Duration = Duration::from_secs(5);
+const CARD_RENEWAL: Duration = Duration::from_secs(1);
+
+#[derive(Serialize, Deserialize)]
+struct Card {
+    /// Tells its writer from an earlier process of the same number.
+    nonce: u64,
+    /// A digest of the nonces, once it has seen a card of every process.
+    seen: Option<String>,
+    terms: Value,
+}
 
 /// Returns once every process has come to the meeting `name`, and fails unless all of them came
 /// with the same `terms`.
@@ -23,43 +33,71 @@ pub(super) fn meet(
     target: &Target,
     name: &str,
     process: Process,
-    terms: &Value,
+    terms: Value,
     patience: Duration,
 ) -> Result<()> {
     let client = target.blocking()?;
     let keys: Vec<_> = (0..process.count).map(|index| format!("{name}/{index}")).collect();
-    let (own_key, own_terms) = (&keys[process.index as usize], terms.to_string());
-    let deadline = Instant::now() + patience;
-    let mut renewal = Instant::now();
+    let mut own = Card { nonce: time_ns(), seen: None, terms };
+    let (deadline, mut renewal) = (Instant::now() + patience, Instant::now());
     loop {
         if Instant::now() >= renewal {
-            renewal = Instant::now() + READY_RENEWAL;
-            client.put_for(TABLE, own_key, &own_terms, READY_LIFETIME)?;
+            renewal = Instant::now() + CARD_RENEWAL;
+            let key = &keys[process.index as usize];
+            client.put_for(TABLE, key, json!(own).to_string(), CARD_LIFETIME)?;
         }
-        let mut absent = None;
-        for (index, theirs) in (0..).zip(client.multiget(TABLE, &keys)?) {
-            let other = Process { index, ..process };
-            match theirs {
-                Some(theirs) if theirs == own_terms.as_bytes() => {}
-                Some(theirs) => return Err(disagreement(other, &theirs, terms)),
-                None => absent = absent.or(Some(other)),
-            }
+        let cards = client.multiget(TABLE, &keys)?.into_iter();
+        let cards: Vec<Option<Card>> = cards.map(|it| serde_json::from_slice(&it?).ok()).collect();
+        check_terms(&cards, process, &own.terms)?;
+        let nonces: Option<Vec<_>> = cards.iter().map(|it| Some(it.as_ref()?.nonce)).collect();
+        let seen = nonces.map(fingerprint::of);
+        if seen != own.seen {
+            (own.seen, renewal) = (seen, Instant::now());
+            continue;
         }
-        let Some(absent) = absent else { return Ok(()) };
+        let is_late = |card: &Option<Card>| card.as_ref().is_none_or(|card| card.seen != seen);
+        let absent = cards.iter().position(Option::is_none);
+        let Some(late) = absent.or_else(|| cards.iter().position(is_late)) else { return Ok(()) };
         if Instant::now() >= deadline {
-            client.delete(TABLE, own_key)?;
+            client.delete(TABLE, &keys[process.index as usize])?;
+            let late = Process { index: late as u32, ..process };
             return Err(Error::Unfit(format!(
-                "process {absent} was not ready within {patience:?}; start every process, each \
-                 with its own number"
+                "process {late} was not ready within {patience:?}; start every process, each with \
+                 its own number"
             )));
         }
         std::thread::sleep(PAUSE);
     }
 }
 
-fn disagreement(other: Process, theirs: &[u8], ours: &Value) -> Error {
-    let theirs = serde_json::from_slice(theirs).unwrap_or(Value::Null);
-    let names = ours.as_object().into_iter().flatten().map(|(name, _)| name.as_str());
-    let what = first_difference(names, &theirs, ours).unwrap_or_else(|| "other options".into());
-    Error::Unfit(format!("process {other} has {what}; give every process the same options"))
+fn check_terms(cards: &[Option<Card>], process: Process, terms: &Value) -> Result<()> {
+    for (index, card) in (0..).zip(cards) {
+        let names = terms.as_object().into_iter().flatten().map(|(name, _)| name.as_str());
+        if let Some(what) = card.as_ref().and_then(|it| first_difference(names, &it.terms, terms)) {
+            let other = Process { index, ..process };
+            let message =
+                format!("process {other} has {what}; give every process the same options");
+            return Err(Error::Unfit(message));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use splinter_client::Client;
+    use splinter_server::{Config, Server};
+
+    use super::*;
+
+    #[test]
+    fn the_card_of_a_process_that_has_gone_starts_nobody() {
+        let server = Server::start(Config::new().listen("127.0.0.1:0")).unwrap();
+        let target = Target::new(Client::builder(), server.address());
+        let left = Card { nonce: 1, seen: Some("earlier ones".into()), terms: json!({}) };
+        target.blocking().unwrap().put(TABLE, "name/1", json!(left).to_string()).unwrap();
+        let first = Process { series: 0, index: 0, count: 2 };
+        let error = meet(&target, "name", first, json!({}), Duration::ZERO).unwrap_err();
+        assert!(error.to_string().starts_with("process 2/2 was not ready"), "{error}");
+    }
 }

@@ -55,8 +55,7 @@ pub struct Member {
 /// Sets a workload up for other processes to run.
 pub fn load(workload: &mut impl Workload, target: &Target) -> Result<()> {
     workload.set_up(target)?;
-    let time = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    let load = format!("{}-{:x}", workload.name(), time.as_nanos());
+    let load = format!("{}-{:x}", workload.name(), time_ns());
     Record { load, params: workload.params(), series: Vec::new() }.write(workload.name(), target)
 }
 
@@ -110,7 +109,7 @@ impl Member {
         terms["repeat"] = plan.repeat.into();
         terms["is_open_loop"] = json!(plan.rate.is_some());
         let name = format!("{}/{}/{}", self.books.load, process.series, self.runs);
-        meeting::meet(target, &name, process, &terms, self.patience)?;
+        meeting::meet(target, &name, process, terms, self.patience)?;
         self.runs += 1;
         // All have read the record by now, so all agree on the number of the series.
         if self.runs == 1 && process.index == 0 {
@@ -184,6 +183,10 @@ impl Record {
         }
         Ok(())
     }
+}
+
+fn time_ns() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
 }
 
 /// The first of the named fields in which two objects differ, in words.

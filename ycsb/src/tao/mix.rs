@@ -55,12 +55,15 @@ const WRITES: &[(Kind, f64)] = &[
     (Kind::AssocChangeType, 0.9),
 ];
 
+/// The mix that Kulkarni et al. measure Splinter with (OSDI 2018).
+const SPLINTER_READS: &[(Kind, f64)] = &[(Kind::ObjGet, 60.0), (Kind::AssocRange, 40.0)];
+
 const PROFILE_READS: &[(Kind, f64)] =
     &[(Kind::AssocCount, 1.0), (Kind::AssocRange, 1.0), (Kind::ObjGet, 1.0)];
 
 /// The shares of the operations.
 #[derive(Clone, Copy, Debug)]
-pub struct Mix {
+pub struct TaoMix {
     pub(super) name: &'static str,
     reads: &'static [(Kind, f64)],
     /// Friend suggestions, as a percentage of all calls.
@@ -69,10 +72,14 @@ pub struct Mix {
     pub write_percent: f64,
 }
 
-impl Mix {
+impl TaoMix {
     /// TAO's published mix.
-    pub const TAO: Self =
-        Self { name: "tao", reads: READS, suggest_percent: 0.0, write_percent: 0.2 };
+    pub const PUBLISHED: Self =
+        Self { name: "published", reads: READS, suggest_percent: 0.0, write_percent: 0.2 };
+
+    /// The Splinter paper's mix: 60% objects and 40% first pages.
+    pub const SPLINTER: Self =
+        Self { name: "splinter", reads: SPLINTER_READS, suggest_percent: 0.0, write_percent: 0.0 };
 
     /// What a profile page reads, in equal parts: a count, a first page and an object.
     pub const PROFILE: Self =
@@ -101,21 +108,27 @@ mod tests {
 
     use super::*;
 
-    fn percent(mix: Mix, kind: Kind) -> f64 {
+    fn percent(mix: TaoMix, kind: Kind) -> f64 {
         let draws = crate::Random::seed_from_u64(1).sample_iter(mix.distribution());
         draws.take(1_000_000).filter(|&index| KINDS[index] == kind).count() as f64 / 1e4
     }
 
     #[test]
     fn the_default_is_the_published_mix() {
-        assert!((percent(Mix::TAO, Kind::AssocRange) - 40.82).abs() < 0.2);
-        assert!((percent(Mix::TAO, Kind::AssocAdd) - 0.104).abs() < 0.02);
-        assert_eq!(percent(Mix::TAO, Kind::Suggest), 0.0);
+        assert!((percent(TaoMix::PUBLISHED, Kind::AssocRange) - 40.82).abs() < 0.2);
+        assert!((percent(TaoMix::PUBLISHED, Kind::AssocAdd) - 0.104).abs() < 0.02);
+        assert_eq!(percent(TaoMix::PUBLISHED, Kind::Suggest), 0.0);
+    }
+
+    #[test]
+    fn the_splinter_papers_mix_is_sixty_to_forty() {
+        assert!((percent(TaoMix::SPLINTER, Kind::ObjGet) - 60.0).abs() < 0.2);
+        assert!((percent(TaoMix::SPLINTER, Kind::AssocRange) - 40.0).abs() < 0.2);
     }
 
     #[test]
     fn suggestions_take_their_share_from_all_the_rest() {
-        let mix = Mix { suggest_percent: 25.0, ..Mix::PROFILE };
+        let mix = TaoMix { suggest_percent: 25.0, ..TaoMix::PROFILE };
         assert!((percent(mix, Kind::Suggest) - 25.0).abs() < 0.2);
         assert!((percent(mix, Kind::ObjGet) - 25.0).abs() < 0.2);
     }

@@ -16,22 +16,26 @@ use splinter_tao::{Edge, EdgeList, Tao};
 
 use self::answers::{OBJECT_TYPE, PAGE_LEN, expect_list, object_data};
 use self::mix::{FUNCTIONS, KINDS, Kind};
-pub use self::mix::{Mix, SUGGEST_FRIENDS};
+pub use self::mix::{SUGGEST_FRIENDS, TaoMix};
 use self::model::{Asker, Person, SUGGESTIONS_LEN};
 use self::reads::Read;
 use self::writes::{Cells, Ledger, Write};
 use crate::error::expect;
-use crate::{Process, Random, Result, Target, Workload};
+use crate::{Process, Random, Result, Target, USUAL_IN_FLIGHT, Workload};
 
 /// The association type of the graph's edges.
 const FRIEND: u32 = 0;
+
+/// With more, suggestions take so long on the server that a short window ends before they have
+/// filled it, which flatters that placement.
+const SUGGESTING_IN_FLIGHT: usize = 256;
 
 const TABLES: &[&str] = &["tao.objects", "tao.inverses", "tao.lists", "tao.chunks", "tao.links"];
 
 /// An undirected graph with an object at each node, and a mix of calls on it.
 #[derive(Debug)]
 pub struct SocialGraph {
-    mix: Mix,
+    mix: TaoMix,
     kinds: WeightedAliasIndex<f64>,
     edges: Vec<Edge>,
     /// Tells this graph from others of its size.
@@ -57,7 +61,7 @@ enum Call {
 impl SocialGraph {
     /// Computes the right answers for a graph of at least one edge. The seed decides who asks for
     /// suggestions.
-    pub fn new(edges: &EdgeList, mix: Mix, seed: u64) -> Self {
+    pub fn new(edges: &EdgeList, mix: TaoMix, seed: u64) -> Self {
         assert!(!edges.edges().is_empty(), "a graph needs an edge");
         let graph = Graph::new(edges, true);
         let mut askers = Vec::new();
@@ -131,6 +135,10 @@ impl Workload for SocialGraph {
 
     fn functions(&self) -> &[&'static str] {
         FUNCTIONS
+    }
+
+    fn usual_in_flight(&self, _: usize) -> usize {
+        if self.askers.is_empty() { USUAL_IN_FLIGHT } else { SUGGESTING_IN_FLIGHT }
     }
 
     fn set_up(&mut self, target: &Target) -> Result<()> {

@@ -1,0 +1,10 @@
+//! `splinter bench` and `splinter demo`, as a user runs them. No test depends on a speed.
+
+mod demo;
+mod harness;
+mod method;
+mod options;
+mod phases;
+mod servers;
+mod tenants;
+mod workloads;
