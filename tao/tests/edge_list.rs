@@ -34,6 +34,14 @@ fn gzip(bytes: impl AsRef<[u8]>) -> Vec<u8> {
 const PLAIN: [(u64, u64, Option<u64>); 2] = [(1, 2, None), (30, 4, None)];
 
 #[test]
+fn an_id_with_an_exponent_is_read_only_if_no_digit_was_lost() {
+    assert_eq!(edges("0.000000000000000000e+00 1.007000000000000000e+03\n"), [(0, 1007, None)]);
+    for id in ["1.23E+15", "1.25e+01", "9.007199254740992000e+15", "1.0e-01"] {
+        assert_eq!(bad_line(&format!("1 2\n3 {id}\n")), 2, "{id}");
+    }
+}
+
+#[test]
 fn every_spelling_of_two_columns_gives_the_same_edges() {
     for text in [
         "1 2\n30 4\n",

@@ -12,7 +12,17 @@ pub(super) struct Time {
 
 /// A whole number. Data frames write one as `12.0`; `12.000` could be twelve thousand.
 pub(super) fn id(cell: &str) -> Option<u64> {
-    cell.strip_suffix(".0").unwrap_or(cell).parse().ok()
+    cell.strip_suffix(".0").unwrap_or(cell).parse().ok().or_else(|| id_with_exponent(cell))
+}
+
+/// An id as NumPy saves it, `1.200e+01`. It must show every digit and fit a float: a spreadsheet's
+/// `1.23E+15` has been rounded, and would join nodes that differ.
+fn id_with_exponent(cell: &str) -> Option<u64> {
+    let (mantissa, exponent) = cell.split_once(['e', 'E'])?;
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let (digits, rest) = fraction.split_at_checked(exponent.parse().ok()?)?;
+    let id = [whole, digits].concat().parse().ok()?;
+    (id < 1 << f64::MANTISSA_DIGITS && rest.bytes().all(|digit| digit == b'0')).then_some(id)
 }
 
 /// A number that is not negative, with an optional fraction and exponent.
