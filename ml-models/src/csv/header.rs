@@ -58,6 +58,9 @@ impl Header {
 
     /// The column of each name, all of them different.
     pub(super) fn columns(&self, wanted: &[&str]) -> Result<Vec<Column>, ReadError> {
+        if wanted.iter().any(|name| name.trim().is_empty()) {
+            return Err(ReadError::Columns("one of the names that are asked for is empty".into()));
+        }
         let missing: Vec<_> = wanted.iter().filter(|name| self.places(name).is_empty()).collect();
         if !missing.is_empty() {
             return Err(self.lacks(&listed(missing.into_iter().copied())));
@@ -94,13 +97,16 @@ impl Header {
     fn places(&self, name: &str) -> Vec<usize> {
         let named = |is_same: &dyn Fn(&str) -> bool| -> Vec<usize> {
             let cells = self.names.cells().enumerate();
-            cells.filter(|(_, cell)| !cell.is_empty() && is_same(cell)).map(|(at, _)| at).collect()
+            cells.filter(|(_, cell)| is_same(cell)).map(|(at, _)| at).collect()
         };
         let exact = named(&|cell| cell == name.trim());
         if exact.is_empty() { named(&|cell| folded(cell) == folded(name)) } else { exact }
     }
 
     fn lacks(&self, missing: &str) -> ReadError {
+        if self.names.cells().any(|name| name.contains('\0')) {
+            return ReadError::NotText("this is not a text file; save it as CSV".into());
+        }
         let present = listed(self.names.cells().filter(|name| !name.is_empty()));
         let is_garbled = self.names.cells().any(|name| name.contains(char::REPLACEMENT_CHARACTER));
         let hint = if is_garbled { "; the file is not in UTF-8, so save it as that" } else { "" };

@@ -111,6 +111,8 @@ fn columns_that_are_missing_or_doubled_are_named() {
     assert_has(read("Title\nc;d\n").unwrap_err(), &["\"a\", \"b\", \"y\"", "\"c\", \"d\""]);
     assert_has(read(b"a,\xdf,y\n").unwrap_err(), &["UTF-8"]);
     assert_has(read("a,b,y,b\n").unwrap_err(), &["row 1: columns 2 and 4", "\"b\""]);
+    let unnamed = Csv::new(["a", ""]).read_rows(&b"a,\n1,2\n"[..], |_| {});
+    assert_has(unnamed.unwrap_err(), &["is empty"]);
     let label_as_feature = Csv::new(["a", "Y"]).read_dataset(CLEAN.as_bytes(), "y", |_| {});
     assert_has(label_as_feature.unwrap_err(), &["\"y\" is asked for twice"]);
 }
@@ -127,6 +129,7 @@ fn a_file_that_is_empty_packed_or_cut_short_is_refused() {
     assert!(matches!(read(""), Err(ReadError::NoRows)));
     assert!(matches!(read("a,b,y\n"), Err(ReadError::NoRows)));
     assert_has(read("PK\x03\x04").unwrap_err(), &["xlsx"]);
+    assert_has(read("\x7fELF\x02\0\0").unwrap_err(), &["not a text file"]);
     let packed = gzip(&format!("{CLEAN}{}", "1,2,1\n".repeat(50_000)));
     assert!(matches!(read(&packed[..packed.len() - 9]), Err(ReadError::Io(_))));
 }
