@@ -1,5 +1,6 @@
 //! The `splinter` command: its options, and the module that each subcommand goes to.
 
+mod auth;
 mod bench;
 mod common;
 mod config;
@@ -9,6 +10,7 @@ mod ext;
 mod input;
 mod invoke;
 mod key;
+mod ml;
 mod output;
 mod progress;
 mod records;
@@ -74,6 +76,10 @@ enum Command {
     Stats,
     /// Load and query a social graph
     Tao(tao::TaoArgs),
+    /// Train a classifier and score rows with it
+    Ml(ml::MlArgs),
+    /// Add users and check their passwords
+    Auth(auth::AuthArgs),
     /// Measure a workload under each placement
     Bench(bench::BenchArgs),
     /// Show pushback at work on a social graph, with a server of its own
@@ -126,6 +132,8 @@ fn run(common: &Common, command: Command) -> Result<ExitCode> {
         Command::Config(command) => config::run(common, command)?,
         Command::Stats => stats::run(common)?,
         Command::Tao(args) => tao::run(common, args)?,
+        Command::Ml(args) => ml::run(common, args)?,
+        Command::Auth(args) => auth::run(common, args)?,
         Command::Bench(args) => return bench::bench(common, args),
         Command::Demo(args) => return bench::demo(common, args),
     }
