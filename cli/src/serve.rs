@@ -8,6 +8,7 @@ use clap::Args;
 use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+use signal_hook::low_level;
 use splinter_server::{Config, Server, StartError};
 
 use crate::exit::Usage;
@@ -15,6 +16,9 @@ use crate::{Common, input, output};
 
 /// There is no flag for the secret itself, which would show in the list of processes.
 const ADMIN_TOKEN_VARIABLE: &str = "SPLINTER_ADMIN_TOKEN";
+
+const DATA_DIR_VARIABLE: &str = "SPLINTER_DATA_DIR";
+const DATA_DIR: &str = "./splinter-data";
 
 #[derive(Args)]
 pub(crate) struct ServeArgs {
@@ -42,12 +46,17 @@ pub(crate) struct ServeArgs {
     /// Any setting that `splinter config get` lists, such as max-key-bytes=8KiB; repeatable
     #[arg(long = "set", value_name = "KEY=VALUE", value_parser = key_and_value)]
     settings: Vec<(String, String)>,
-    /// Keep data in memory only, which this release always does
+    /// Where the log and the snapshots are kept. It is made if it is missing
+    /// [default: SPLINTER_DATA_DIR, or ./splinter-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Keep data in memory only, and lose it when the server stops
     #[arg(long, conflicts_with = "data_dir")]
     in_memory: bool,
-    // Known only so that the refusal can give its reason.
-    #[arg(long, hide = true, value_name = "DIR")]
-    data_dir: Option<PathBuf>,
+    /// Reply without waiting for the disk. A crash loses at most this much acknowledged work
+    /// [default: 0, which syncs before each reply]
+    #[arg(long, value_name = "MS", conflicts_with = "in_memory")]
+    sync_window_ms: Option<String>,
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
@@ -56,9 +65,6 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub(crate) fn run(common: &Common, args: &ServeArgs) -> Result<()> {
-    if args.data_dir.is_some() {
-        Err(Usage("--data-dir: this release has no log, and keeps data in memory only".into()))?;
-    }
     if common.server.is_some() {
         Err(Usage("--server names a server to talk to; `serve` takes --listen".into()))?;
     }
@@ -83,11 +89,18 @@ pub(crate) fn run(common: &Common, args: &ServeArgs) -> Result<()> {
     if let Err(error) = rlimit::increase_nofile_limit(u64::MAX) {
         tracing::warn!("cannot raise the limit on open files: {error}");
     }
+    // A limit on file size is then a full disk, and does not kill the server.
+    // SAFETY: ignoring a signal installs no handler.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
     // Before the address is announced, so that a signal sent in answer to it is never missed.
     let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot watch for signals")?;
 
     let server = Server::start(config)?;
-    output::note("note: this server keeps data in memory only; all of it is lost when it stops");
+    if args.in_memory {
+        output::note(
+            "note: this server keeps data in memory only; all of it is lost when it stops",
+        );
+    }
     if admin_token.is_none() {
         output::note(
             "note: this server is open: it has no authentication, and serves loopback only",
@@ -103,15 +116,26 @@ pub(crate) fn run(common: &Common, args: &ServeArgs) -> Result<()> {
     if announced.is_ok() {
         signals.forever().next();
     }
+    // A second signal does not wait for calls to finish. The log makes that safe.
+    std::thread::spawn(move || signals.forever().next().map(low_level::emulate_default_handler));
     server.stop();
     Ok(announced?)
 }
 
 fn config(args: &ServeArgs) -> Result<Config, StartError> {
-    let named = [("workers", &args.workers), ("overload-k", &args.overload_k)];
+    let named = [
+        ("workers", &args.workers),
+        ("overload-k", &args.overload_k),
+        ("sync-window-ms", &args.sync_window_ms),
+    ];
     let named = named.into_iter().filter_map(|(key, value)| Some((key, value.as_ref()?)));
     let mut settings = args.settings.iter().map(|(key, value)| (key.as_str(), value)).chain(named);
-    let config = Config::new().listen(&args.listen).with_environment()?;
+    let mut config = Config::new().listen(&args.listen).with_environment()?;
+    if !args.in_memory {
+        let variable =
+            env::var_os(DATA_DIR_VARIABLE).filter(|it| !it.is_empty()).map(PathBuf::from);
+        config = config.data_dir(args.data_dir.clone().or(variable).unwrap_or(DATA_DIR.into()));
+    }
     settings.try_fold(config, |config, (key, value)| config.set(key, value))
 }
 

@@ -4,7 +4,9 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::Result;
-use splinter_wire::control::{Answer, Command, FunctionStats, ServerStats, Stats, WorkerStats};
+use splinter_wire::control::{
+    Answer, Command, DiskStats, FunctionStats, ServerStats, Stats, WorkerStats,
+};
 
 use crate::control::{ask, unexpected};
 use crate::text::{counted, printable};
@@ -30,15 +32,29 @@ pub(crate) fn run(common: &Common) -> Result<()> {
     Ok(())
 }
 
+fn print_disk(disk: &DiskStats) -> io::Result<()> {
+    let each = disk.sync_ns.checked_div(disk.syncs).map_or(UNMEASURED.into(), time);
+    output::line(format_args!(
+        "disk: snapshot of {}, log of {}; {} of {each} each, {}{}",
+        counted(disk.snapshot_bytes, "byte"),
+        counted(disk.log_bytes, "byte"),
+        counted(disk.syncs, "sync"),
+        counted(disk.snapshots, "snapshot"),
+        if disk.is_snapshotting { " and one under way" } else { "" },
+    ))?;
+    disk.trouble.as_deref().map_or(Ok(()), |trouble| output::line(printable(trouble)))
+}
+
 fn print_server(server: &ServerStats) -> io::Result<()> {
     let ServerStats { version, uptime_s, durability, overload_k, .. } = server;
     output::line(printable(&format!(
-        "server {version}: up {uptime_s:.0} s, {} of CPU, data in {durability}, k = {overload_k}, \
+        "server {version}: up {uptime_s:.0} s, {} of CPU, durability {durability}, k = {overload_k}, \
          {}, {}",
         time(server.cpu_ns),
         counted(server.tenants, "tenant"),
         counted(server.connections, "connection"),
     )))?;
+    server.disk.as_ref().map_or(Ok(()), print_disk)?;
     output::line("")?;
     let row = |(index, worker): (usize, &WorkerStats)| {
         [

@@ -1,15 +1,17 @@
 //! The choices that are made before connecting.
 
+use std::io;
 use std::time::Duration;
 
 use splinter_artifact::Artifact;
-use splinter_net::tcp::{SocketCarrier, TcpLink};
+use splinter_net::tcp::SocketCarrier;
 use splinter_net::tls::Connector;
 use splinter_net::{Carrier, Link};
 use splinter_sandbox::Clock;
 use splinter_wire::{ErrorKind, Placement};
 
 use crate::core::{CodePolicy, Core};
+use crate::dialer::{Line, TcpDialer};
 use crate::{Client, Error, Polled, Result, blocking};
 
 /// How long a server has to accept a connection, and then a session.
@@ -85,8 +87,8 @@ impl Builder {
         Self { placement, ..self }
     }
 
-    /// How long an operation may take, retries included. The default is 30 seconds, and five
-    /// minutes for installing an extension.
+    /// How long an operation may take, retries and reconnections included. The default is 30
+    /// seconds, and five minutes for installing an extension.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout: Some(timeout), ..self }
     }
@@ -122,8 +124,8 @@ impl Builder {
 
     /// Connects a client that has no threads, and does its work when it is polled.
     pub fn connect_polled(self, address: impl ToString) -> Result<Polled> {
-        let (core, carrier) = self.dial(&address.to_string())?;
-        let mut polled = Polled::new(&self, core, Box::new(carrier));
+        let (core, line) = self.dial(&address.to_string())?;
+        let mut polled = Polled::new(&self, core, line);
         polled.wait_until_open()?;
         Ok(polled)
     }
@@ -133,15 +135,30 @@ impl Builder {
     pub fn polled_over(
         self,
         link: Box<dyn Link>,
-        mut carrier: Box<dyn Carrier>,
+        carrier: Box<dyn Carrier>,
         clock: Clock,
         seed: u64,
     ) -> Result<Polled> {
-        let core = self.core(link, &mut *carrier, clock, seed)?;
-        Ok(Polled::new(&self, core, carrier))
+        let (core, line) = self.core(link, Line { carrier, dial: None }, clock, seed)?;
+        Ok(Polled::new(&self, core, line))
     }
 
-    pub(crate) fn dial<T>(&self, address: &str) -> Result<(Core<T>, SocketCarrier)> {
+    /// The same, with each link from `dial`.
+    #[doc(hidden)]
+    pub fn polled_dialing(
+        self,
+        mut dial: impl FnMut() -> io::Result<Box<dyn Link>> + Send + 'static,
+        carrier: Box<dyn Carrier>,
+        clock: Clock,
+        seed: u64,
+    ) -> Result<Polled> {
+        let link = dial().map_err(|error| Error::new(ErrorKind::Unreachable, error))?;
+        let (core, line) =
+            self.core(link, Line { carrier, dial: Some(Box::new(dial)) }, clock, seed)?;
+        Ok(Polled::new(&self, core, line))
+    }
+
+    pub(crate) fn dial<T>(&self, address: &str) -> Result<(Core<T>, Line)> {
         let unreachable =
             |error| Error::new(ErrorKind::Unreachable, format!("no server at {address}: {error}"));
         let connector = self.tls.as_ref().map(|tls| {
@@ -149,34 +166,37 @@ impl Builder {
                 address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
             Connector::new(tls.server_name.as_deref().unwrap_or(host), tls.roots_pem.as_deref())
         });
-        let connector =
-            connector.transpose().map_err(|error| Error::new(ErrorKind::Invalid, error))?;
-        let link = TcpLink::connect(address, CONNECT_TIMEOUT).map_err(unreachable)?;
-        let link: Box<dyn Link> = match connector {
-            Some(connector) => Box::new(connector.connect(link).map_err(unreachable)?),
-            None => Box::new(link),
-        };
-        let mut carrier = SocketCarrier::new().map_err(unreachable)?;
-        Ok((self.core(link, &mut carrier, Clock::real(), rand::random())?, carrier))
+        let tls = connector.transpose().map_err(|error| Error::new(ErrorKind::Invalid, error))?;
+        let dialer = TcpDialer { address: address.into(), tls };
+        let link = dialer.connect().map_err(unreachable)?;
+        let carrier = Box::new(SocketCarrier::new().map_err(unreachable)?);
+        self.core(
+            link,
+            Line { carrier, dial: Some(dialer.into_dial()) },
+            Clock::real(),
+            rand::random(),
+        )
     }
 
     fn core<T>(
         &self,
         link: Box<dyn Link>,
-        carrier: &mut dyn Carrier,
+        mut line: Line,
         clock: Clock,
         seed: u64,
-    ) -> Result<Core<T>> {
+    ) -> Result<(Core<T>, Line)> {
         let embedded = self.embedded.iter().map(|bytes| Artifact::parse(bytes.clone()));
         let policy = CodePolicy {
             embedded: embedded.collect::<Result<_, _>>().map_err(|error| {
                 Error::new(ErrorKind::Invalid, format!("cannot embed an extension: {error}"))
             })?,
-            may_fetch: self.fetch_code.unwrap_or_else(|| link.is_private()),
+            fetch: self.fetch_code,
             threads: self.compute_threads,
         };
-        carrier.attach(0, &*link).map_err(|error| Error::new(ErrorKind::Unreachable, error))?;
-        Ok(Core::new(link, policy, clock, seed))
+        line.carrier
+            .attach(0, &*link)
+            .map_err(|error| Error::new(ErrorKind::Unreachable, error))?;
+        Ok((Core::new((link, line.dial.is_some()), policy, clock, seed), line))
     }
 }
 

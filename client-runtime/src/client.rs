@@ -3,18 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_channel::oneshot::Receiver;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use splinter_api::{Key, codec};
 use splinter_wire::control::{Answer, Command};
-use splinter_wire::request::{self, Address, Change, Control, Get, MultiGet, Ping, Write};
+use splinter_wire::request::{self, Address, Change, Get, MultiGet, Ping, Write};
 use splinter_wire::{ErrorKind, Items, Placement, SessionId};
 
 use crate::core::Terms;
 use crate::outcome::{Output, Pair};
-use crate::requests::{Plain, write_one};
-use crate::threads::{Driver, Ending, ending};
+use crate::requests::{Order, Plain, write_one};
+use crate::threads::{Awaited, Driver};
 use crate::{Builder, Error, Replace, Report, Result};
 
 /// A server's first compilation also builds its toolkit.
@@ -36,7 +35,7 @@ impl Drop for Session {
 ///
 /// Clones are cheap and share the connection. Operations that are in flight together travel
 /// together, and have no order among themselves. Each is strictly serializable. Dropping an
-/// operation's future does not take the operation back.
+/// operation's future cancels it: it has taken effect by the time the server hears, or never will.
 #[derive(Clone)]
 pub struct Client {
     session: Arc<Session>,
@@ -63,7 +62,7 @@ impl Client {
 
     async fn open(driver: Arc<Driver>, terms: Terms, tenant: &str, token: &str) -> Result<Self> {
         let opening = driver.begin(|core, tag| core.open(tenant, token, tag));
-        let id = ending(opening).await.0?.into_session()?;
+        let id = opening.end().await.0?.into_session()?;
         Ok(Self {
             session: Arc::new(Session { driver, id }),
             terms: Terms { session: id, ..terms },
@@ -114,7 +113,7 @@ impl Client {
         }
         let driver = &self.session.driver;
         let call = driver.begin(move |core, tag| core.invoke(self.terms, function, &encoded, tag));
-        let (output, report) = ending(call).await;
+        let (output, report) = call.end().await;
         (output.and_then(|output| output.decode()), report)
     }
 
@@ -126,7 +125,7 @@ impl Client {
     /// Reads a value.
     pub async fn get(&self, table: &str, key: impl Key) -> Result<Option<Vec<u8>>> {
         let get = self.request(&Get { table: table.as_bytes(), key: key.key_bytes().as_ref() });
-        match ending(get).await.0? {
+        match get.end().await.0? {
             Output::Value(value) => Ok(value),
             _ => Err(Error::unexpected_reply()),
         }
@@ -139,7 +138,7 @@ impl Client {
             let keys = Items(keys.iter().map(AsRef::as_ref));
             self.request(&MultiGet { table: table.as_bytes(), keys })
         };
-        match ending(multiget).await.0? {
+        match multiget.end().await.0? {
             Output::Values(values) => Ok(values),
             _ => Err(Error::unexpected_reply()),
         }
@@ -217,25 +216,34 @@ impl Client {
     /// Sends a command to the server's control thread. This is for Splinter's own tools.
     #[doc(hidden)]
     pub async fn control(&self, command: &Command, attachment: &[u8]) -> Result<Answer> {
+        self.control_for_file(command, attachment).await.map(|(answer, _)| answer)
+    }
+
+    /// The same, with what is attached to the answer.
+    #[doc(hidden)]
+    pub async fn control_for_file(
+        &self,
+        command: &Command,
+        attachment: &[u8],
+    ) -> Result<(Answer, Vec<u8>)> {
         let client = match (command, self.terms.timeout) {
             (Command::Install { .. }, None) => &self.with_timeout(INSTALL_TIMEOUT),
             _ => self,
         };
-        let command = serde_json::to_vec(command).expect("a command is plain data");
-        match ending(client.request(&Control { command: &command, attachment })).await.0? {
-            Output::Answer(answer, _) => Ok(*answer),
+        match client.request(&Order::new(command, attachment)).end().await.0? {
+            Output::Answer(answer, attachment) => Ok((*answer, attachment)),
             _ => Err(Error::unexpected_reply()),
         }
     }
 
-    fn request(&self, message: &impl Plain) -> Receiver<Ending> {
+    fn request(&self, message: &impl Plain) -> Awaited<'_> {
         self.session.driver.begin(|core, tag| core.request(self.terms, message, tag))
     }
 }
 
 /// Waits for a request that is answered by the number of records that it removed.
-async fn done(request: Receiver<Ending>) -> Result<u64> {
-    match ending(request).await.0? {
+async fn done(request: Awaited<'_>) -> Result<u64> {
+    match request.end().await.0? {
         Output::Done { removed } => Ok(removed),
         _ => Err(Error::unexpected_reply()),
     }
@@ -263,7 +271,7 @@ impl Scan {
             && let Some(cursor) = self.cursor
         {
             let scan = self.client.request(&request::Scan { table: self.table.as_bytes(), cursor });
-            let Output::Page { next, pairs } = ending(scan).await.0? else {
+            let Output::Page { next, pairs } = scan.end().await.0? else {
                 return Err(Error::unexpected_reply());
             };
             (self.cursor, self.page) = (next, pairs.into_iter());

@@ -9,10 +9,9 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// Why an operation failed, and whether it may have taken effect all the same.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{failure}{}", if *.outcome_unknown { "; it may or may not have taken effect" } else { "" })]
+#[error("{failure}")]
 pub struct Error {
     failure: Failure,
-    outcome_unknown: bool,
 }
 
 impl Error {
@@ -21,16 +20,20 @@ impl Error {
     }
 
     pub(crate) fn refusal(failure: Failure) -> Self {
-        Self { failure, outcome_unknown: false }
+        Self { failure }
     }
 
-    pub(crate) fn with_outcome_unknown(self, outcome_unknown: bool) -> Self {
-        Self { outcome_unknown, ..self }
+    /// The error for an operation that this befell after it had been sent.
+    pub(crate) fn hiding_outcome(&self) -> Self {
+        Self::new(
+            ErrorKind::OutcomeUnknown,
+            format!("{self}; the operation may or may not have taken effect"),
+        )
     }
 
     /// The server answered with something that the request does not call for.
     pub(crate) fn unexpected_reply() -> Self {
-        Self::new(ErrorKind::Other, "the server's reply makes no sense").with_outcome_unknown(true)
+        Self::new(ErrorKind::Other, "the server's reply makes no sense").hiding_outcome()
     }
 
     /// The kind of error.
@@ -50,6 +53,6 @@ impl Error {
 
     /// If this is false, nothing was written and the operation can safely be repeated.
     pub fn may_have_taken_effect(&self) -> bool {
-        self.outcome_unknown || self.kind() == ErrorKind::BadResult
+        matches!(self.kind(), ErrorKind::OutcomeUnknown | ErrorKind::BadResult)
     }
 }

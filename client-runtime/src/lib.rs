@@ -17,6 +17,10 @@
 //!               └──── compute threads, started when a call first runs here
 //! ```
 //!
+//! A client that loses its connection makes another, and sends again what was in flight. The server
+//! recognises what it has seen, so each operation takes effect once. Where that cannot be known, the
+//! error is [`ErrorKind::OutcomeUnknown`].
+//!
 //! [`Client`] works under any executor, tokio included, and [`blocking::Client`] needs none.
 //! [`Polled`] has no threads at all: its owner drives the same core.
 //!
@@ -27,6 +31,7 @@ pub mod blocking;
 mod builder;
 mod client;
 mod core;
+mod dialer;
 mod error;
 mod outcome;
 mod polled;

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde::Serialize;
 use splinter_api::{Key, codec};
-use splinter_net::Carrier;
 use splinter_wire::request::Get;
 use splinter_wire::{ErrorKind, Placement, SessionId};
 
 use crate::core::{Core, Terms};
+use crate::dialer::Line;
 use crate::outcome::Output;
 use crate::requests::write_one;
 use crate::{Builder, Completion, Error, Result};
@@ -49,7 +49,7 @@ pub(crate) enum Tag {
 /// ```
 pub struct Polled {
     core: Core<Tag>,
-    carrier: Box<dyn Carrier>,
+    line: Line,
     terms: Terms,
     in_flight: usize,
     /// Completions that came while a session was being opened.
@@ -61,12 +61,12 @@ pub struct Polled {
 }
 
 impl Polled {
-    pub(crate) fn new(builder: &Builder, mut core: Core<Tag>, carrier: Box<dyn Carrier>) -> Self {
+    pub(crate) fn new(builder: &Builder, mut core: Core<Tag>, line: Line) -> Self {
         core.open(&builder.tenant, &builder.token, Tag::Opening);
         let Builder { placement, timeout, .. } = *builder;
         Self {
             core,
-            carrier,
+            line,
             terms: Terms { session: SessionId(1), placement, timeout },
             in_flight: 0,
             set_aside: Default::default(),
@@ -148,6 +148,14 @@ impl Polled {
         self.core.request(self.terms, &write_one(table, key.as_ref(), None, None), tag);
     }
 
+    /// Ends the operations that have this tag. The server drops those that have not yet taken
+    /// effect; each completes with an error that says whether it may have.
+    pub fn cancel(&mut self, tag: u64) {
+        for call in self.core.find(|other| matches!(other, Tag::User(other) if *other == tag)) {
+            self.core.cancel(call);
+        }
+    }
+
     #[inline]
     fn begin(&mut self, tag: u64) -> Tag {
         if !std::mem::replace(&mut self.is_time_fresh, true) {
@@ -174,11 +182,15 @@ impl Polled {
         let core = &mut self.core;
         core.flush();
         core.tick();
+        if core.wants_link() {
+            core.handle_dialed(self.line.redial());
+            core.flush();
+        }
         if !core.is_readable() {
             let is_busy = core.has_jobs() || core.has_completions() || core.in_flight() == 0;
             let waits = [wait, core.time_to_wake(), is_busy.then_some(Duration::ZERO)];
             let wait = waits.into_iter().flatten().min();
-            self.carrier.poll(wait, &mut |_, readiness| core.handle_readiness(readiness));
+            self.line.carrier.poll(wait, &mut |_, readiness| core.handle_readiness(readiness));
         }
         core.receive();
         let mut now_ns = core.tick();
@@ -211,6 +223,12 @@ impl Polled {
                 Tag::Opening => self.opened = Some(output.and_then(Output::into_session)),
             }
         }
+    }
+}
+
+impl Drop for Polled {
+    fn drop(&mut self) {
+        self.core.close_all();
     }
 }
 

@@ -3,16 +3,28 @@
 use std::time::Duration;
 
 use splinter_api::abi;
+use splinter_wire::control::Command;
 use splinter_wire::request::{Address, Change, Control, Get, MultiGet, Ping, Scan, Write};
-use splinter_wire::{Items, Limit, Limits, Message};
+use splinter_wire::{Items, Limit, Limits, Message, Put};
 
 /// More than the bytes that a message spends on one key beside its table, key and value.
 const ENTRY_BYTES: usize = 32;
 
+/// What a request can change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Effect {
+    None,
+    /// Records, and only once however often it is sent.
+    Once,
+    /// The server's catalog, each time that it is sent.
+    Unrepeatable,
+}
+
 /// A request that the server answers in one step.
 pub(crate) trait Plain: Message {
-    /// Whether it can change anything.
-    const WRITES: bool = false;
+    fn effect(&self) -> Effect {
+        Effect::None
+    }
 
     /// Refuses what the server would refuse, before a frame too long for it ends the connection.
     fn check(&self, _: &Limits) -> Result<(), Limit> {
@@ -46,7 +58,9 @@ impl<'a, I: Iterator<Item = &'a [u8]> + Clone> Plain for MultiGet<'_, Items<I>> 
 }
 
 impl<'a, I: Iterator<Item = Change<'a>> + Clone> Plain for Write<Items<I>> {
-    const WRITES: bool = true;
+    fn effect(&self) -> Effect {
+        Effect::Once
+    }
 
     #[inline]
     fn check(&self, limits: &Limits) -> Result<(), Limit> {
@@ -61,11 +75,37 @@ impl<'a, I: Iterator<Item = Change<'a>> + Clone> Plain for Write<Items<I>> {
     }
 }
 
-impl Plain for Control<'_> {
-    const WRITES: bool = true;
+/// A command, as a request.
+pub(crate) struct Order<'a> {
+    json: Vec<u8>,
+    attachment: &'a [u8],
+    writes: bool,
+}
+
+impl<'a> Order<'a> {
+    pub(crate) fn new(command: &Command, attachment: &'a [u8]) -> Self {
+        let json = serde_json::to_vec(command).expect("a command is plain data");
+        Self { json, attachment, writes: command.writes() }
+    }
+}
+
+impl Put for Order<'_> {
+    fn put(&self, out: &mut Vec<u8>) {
+        Control { command: &self.json, attachment: self.attachment }.put(out);
+    }
+}
+
+impl Message for Order<'_> {
+    const KIND: u8 = Control::KIND;
+}
+
+impl Plain for Order<'_> {
+    fn effect(&self) -> Effect {
+        if self.writes { Effect::Unrepeatable } else { Effect::None }
+    }
 
     fn check(&self, limits: &Limits) -> Result<(), Limit> {
-        let len = ENTRY_BYTES + self.command.len() + self.attachment.len();
+        let len = ENTRY_BYTES + self.json.len() + self.attachment.len();
         if len < limits.frame_bytes() / 2 { Ok(()) } else { Err(Limit::SourceBytes) }
     }
 }

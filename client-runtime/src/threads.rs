@@ -10,10 +10,10 @@ use std::time::Duration;
 
 use futures_channel::oneshot;
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use splinter_net::Carrier;
-use splinter_wire::ErrorKind;
+use splinter_wire::{CallId, ErrorKind};
 
 use crate::core::Core;
+use crate::dialer::Line;
 use crate::outcome::Output;
 use crate::{Builder, Completion, Error, Report, Result};
 
@@ -50,11 +50,12 @@ impl Driver {
     pub(crate) async fn connect(builder: Builder, address: String) -> Result<Self> {
         let (sender, receiver) = oneshot::channel();
         let connect = move || match builder.dial(&address) {
-            Ok((core, mut carrier)) => {
-                let shared = Arc::new(Shared::new(core, carrier.waker(), builder.compute_threads));
+            Ok((core, mut line)) => {
+                let shared =
+                    Arc::new(Shared::new(core, line.carrier.waker(), builder.compute_threads));
                 // If nobody waits for it any more, dropping the driver stops this thread.
                 drop(sender.send(Ok(Self(shared.clone()))));
-                shared.serve_connection(&mut carrier);
+                shared.serve_connection(&mut line);
             }
             Err(error) => drop(sender.send(Err(error))),
         };
@@ -64,14 +65,16 @@ impl Driver {
         receiver.await.unwrap_or_else(|_| Err(thread_failed()))
     }
 
-    /// Submits an operation. Pass the result to [`ending`].
-    pub(crate) fn begin(
-        &self,
-        submit: impl FnOnce(&mut Core<Tag>, Tag),
-    ) -> oneshot::Receiver<Ending> {
-        let (sender, receiver) = oneshot::channel();
-        self.with_core(|core| submit(core, sender));
-        receiver
+    /// Submits an operation.
+    pub(crate) fn begin(&self, submit: impl FnOnce(&mut Core<Tag>, Tag)) -> Awaited<'_> {
+        let ((sender, receiver), mut call) = (oneshot::channel(), None);
+        self.with_core(|core| {
+            let before = core.last_call();
+            submit(core, sender);
+            // Whatever the core asks for on the operation's behalf comes after it.
+            call = (core.last_call() > before).then_some(CallId(before.0 + 1));
+        });
+        Awaited { driver: self, call, receiver }
     }
 
     pub(crate) fn with_core(&self, change: impl FnOnce(&mut Core<Tag>)) {
@@ -83,11 +86,27 @@ impl Driver {
     }
 }
 
-/// Waits for the end of an operation that [`Driver::begin`] submitted.
-pub(crate) async fn ending(receiver: oneshot::Receiver<Ending>) -> Ending {
-    receiver
-        .await
-        .unwrap_or_else(|_| (Err(thread_failed().with_outcome_unknown(true)), Report::default()))
+/// An operation that has been submitted. Dropping this before its end cancels it.
+pub(crate) struct Awaited<'a> {
+    driver: &'a Driver,
+    call: Option<CallId>,
+    receiver: oneshot::Receiver<Ending>,
+}
+
+impl Awaited<'_> {
+    pub(crate) async fn end(mut self) -> Ending {
+        let ending = (&mut self.receiver).await;
+        self.call = None;
+        ending.unwrap_or_else(|_| (Err(thread_failed().hiding_outcome()), Report::default()))
+    }
+}
+
+impl Drop for Awaited<'_> {
+    fn drop(&mut self) {
+        if let Some(call) = self.call {
+            self.driver.with_core(|core| core.cancel(call));
+        }
+    }
 }
 
 fn thread_failed() -> Error {
@@ -152,12 +171,17 @@ impl Shared {
         }
     }
 
-    fn serve_connection(self: &Arc<Self>, carrier: &mut dyn Carrier) {
+    fn serve_connection(self: &Arc<Self>, line: &mut Line) {
         let mut state = self.state.lock();
         while !state.is_stopping {
             state.core.receive();
             state.core.tick();
             state.core.handle_time();
+            if state.core.wants_link() {
+                // Looking a name up can take a while.
+                let link = MutexGuard::unlocked(&mut state, || line.redial());
+                state.core.handle_dialed(link);
+            }
             self.settle(&mut state, true);
             // Callers that were just woken may have submitted more, without waking this thread.
             state.core.flush();
@@ -166,7 +190,7 @@ impl Shared {
             state.asleep_until_ns = (!is_busy).then(|| state.core.wake_ns());
             let mut news = None;
             MutexGuard::unlocked(&mut state, || {
-                carrier.poll(wait, &mut |_, readiness| news = Some(readiness));
+                line.carrier.poll(wait, &mut |_, readiness| news = Some(readiness));
             });
             state.asleep_until_ns = None;
             if let Some(readiness) = news {
@@ -177,7 +201,7 @@ impl Shared {
 
     fn compute(self: &Arc<Self>) {
         let mut state = self.state.lock();
-        let rules = state.core.rules().clone();
+        let mut rules = state.core.rules().clone();
         while !state.is_stopping {
             let Some(mut job) = state.core.take_job() else {
                 state.idle_compute_threads += 1;
@@ -186,6 +210,7 @@ impl Shared {
                 continue;
             };
             self.start_computing(&mut state);
+            rules.limits = state.core.rules().limits;
             let (began_ns, step) = MutexGuard::unlocked(&mut state, || {
                 let mut now_ns = rules.clock.now_ns();
                 (now_ns, job.run(&rules, SLICE_NS, &mut now_ns))

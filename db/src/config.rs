@@ -1,6 +1,7 @@
 //! What a server is started with.
 
 use std::io;
+use std::path::PathBuf;
 
 use splinter_net::tls::Acceptor;
 use splinter_wire::DEFAULT_ADDRESS;
@@ -26,6 +27,9 @@ pub enum StartError {
         /// What the system said.
         cause: io::Error,
     },
+    /// The data directory is in use, damaged, too new, or cannot be read or written.
+    #[error("{0}")]
+    Data(String),
     /// The system would not give a thread or a descriptor.
     #[error("cannot start the server: {0}")]
     System(io::Error),
@@ -36,16 +40,19 @@ pub enum StartError {
 #[must_use]
 pub struct Config {
     pub(crate) listen: String,
+    pub(crate) data_dir: Option<PathBuf>,
     pub(crate) settings: Settings,
     pub(crate) admin_token: Option<blake3::Hash>,
     pub(crate) tls: Option<Acceptor>,
 }
 
 impl Config {
-    /// An open server on `127.0.0.1:7450` with a worker for each core.
+    /// An open server on `127.0.0.1:7450` with a worker for each core, which keeps its data in
+    /// memory only.
     pub fn new() -> Self {
         Self {
             listen: DEFAULT_ADDRESS.into(),
+            data_dir: None,
             settings: Settings::default(),
             admin_token: None,
             tls: None,
@@ -57,9 +64,15 @@ impl Config {
         Self { listen: address.into(), ..self }
     }
 
+    /// Keeps a log and snapshots in this directory, which is made if it is missing, and starts
+    /// with what they hold.
+    pub fn data_dir(self, directory: impl Into<PathBuf>) -> Self {
+        Self { data_dir: Some(directory.into()), ..self }
+    }
+
     /// Gives a setting, such as `workers` or `overload-k`, a value that outranks the environment.
     pub fn set(mut self, key: &str, value: &str) -> Result<Self, StartError> {
-        let set = Key::named(key).and_then(|key| self.settings.set(key, Some(value), Origin::Flag));
+        let set = Key::named(key).and_then(|key| self.settings.set(key, value, Origin::Flag));
         set.map_err(|failure| StartError::Setting(failure.to_string()))?;
         Ok(self)
     }
@@ -69,8 +82,7 @@ impl Config {
         for key in Key::all() {
             if let Some(value) = std::env::var_os(key.variable()).filter(|value| !value.is_empty())
             {
-                let set =
-                    self.settings.set(key, Some(&value.to_string_lossy()), Origin::Environment);
+                let set = self.settings.set(key, &value.to_string_lossy(), Origin::Environment);
                 set.map_err(|failure| {
                     StartError::Setting(format!("{}: {failure}", key.variable()))
                 })?;
@@ -110,6 +122,7 @@ impl std::fmt::Debug for Config {
         let mut fields = formatter.debug_struct("Config");
         fields
             .field("listen", &self.listen)
+            .field("data_dir", &self.data_dir)
             .field("settings", &self.settings)
             .finish_non_exhaustive()
     }

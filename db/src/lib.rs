@@ -16,17 +16,24 @@
 //!                                                │   │
 //!                    control ◀─────commands──────┘   └─calls that do not yield─▶ two slow lanes
 //!                       └─source─▶ compiler
+//!
+//! workers, lanes, control ─entries─▶ log writer        first worker ─records─▶ snapshotter
 //! ```
 //!
 //! The door, the workers and the lanes are one step machine in three roles. They share the
-//! tenants' stores, and otherwise talk through mailboxes. Data is kept in memory only.
+//! tenants' stores, and otherwise talk through mailboxes. The log writer and the snapshotter are
+//! there only with a [data directory](Config::data_dir).
 
+mod assembly;
+mod catalog;
 mod config;
 mod control;
+mod durable;
 mod extension;
-mod log;
+mod ledger;
 #[doc(hidden)]
 pub mod machine;
+mod memory;
 mod node;
 mod placement;
 mod profile;

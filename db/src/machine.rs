@@ -1,64 +1,107 @@
-//! A whole server with no threads, stepped by its owner over any clock, links and log.
+//! A whole server with no threads, stepped by its owner over any clock, links and disk.
 //!
 //! It is for tests and simulation, and its API may change in any release.
 
-use crossbeam_channel::Receiver;
+use std::sync::Arc;
+
 use rand::SeedableRng;
 use rand::rngs::StdRng;
+use splinter_net::Link;
 use splinter_net::memory::MemoryCarrier;
-use splinter_net::{Carrier, Link};
 use splinter_sandbox::Clock;
+use splinter_storage::Disk;
 
-use crate::Config;
-use crate::control::{self, Build, Control, Job};
-pub use crate::log::Log;
-use crate::log::MemoryOnly;
-use crate::node::Node;
-use crate::worker::Worker;
+use crate::assembly::Assembly;
+use crate::{Config, StartError};
 
-/// The step machines of one server.
-pub struct Machine {
-    workers: Vec<Worker>,
-    control: Control,
-    commands: Receiver<Job>,
-    builds: Receiver<Build>,
-}
+/// The step machines of one server. Dropping it is a crash.
+pub struct Machine(Assembly);
 
 impl Machine {
     /// A server that keeps its data in memory.
     pub fn new(config: &Config, clock: Clock, seed: u64) -> Self {
-        Self::with_log(config, clock, seed, || Box::new(MemoryOnly::default()))
+        Self::start(config, clock, seed, None).expect("only a disk can fail")
     }
 
-    /// A server each of whose workers gets its log from `log`.
-    pub fn with_log(
+    /// A server that recovers from `disk`, and keeps its data there.
+    pub fn open(
         config: &Config,
         clock: Clock,
         seed: u64,
-        mut log: impl FnMut() -> Box<dyn Log>,
-    ) -> Self {
-        let carriers: Vec<_> =
-            (0..Node::post_count(config)).map(|_| MemoryCarrier::default()).collect();
-        let (sender, commands) = crossbeam_channel::bounded(control::QUEUE_MAX);
-        let wakers = carriers.iter().map(Carrier::waker);
-        let node = Node::new(config, clock, StdRng::seed_from_u64(seed), wakers, sender);
-        let worker = |(index, carrier)| Worker::new(node.clone(), index, Box::new(carrier), log());
-        let workers = carriers.into_iter().enumerate().map(worker).collect();
-        let (control, builds) = Control::new(node);
-        Self { workers, control, commands, builds }
+        disk: impl Disk + 'static,
+    ) -> Result<Self, StartError> {
+        Self::start(config, clock, seed, Some(Arc::new(disk)))
+    }
+
+    fn start(
+        config: &Config,
+        clock: Clock,
+        seed: u64,
+        disk: Option<Arc<dyn Disk>>,
+    ) -> Result<Self, StartError> {
+        let sources = (clock, StdRng::seed_from_u64(seed));
+        Assembly::new(config.clone(), sources, disk, || Ok(Box::new(MemoryCarrier::default())))
+            .map(Self)
     }
 
     /// Gives the server a new connection.
     pub fn accept(&mut self, link: Box<dyn Link>) {
-        self.control.node().admit(link);
+        self.0.node.admit(link);
     }
 
-    /// Steps each worker once, and does whatever control work is waiting.
+    /// Steps every part once.
     pub fn step(&mut self) {
-        self.workers.iter_mut().for_each(Worker::step);
-        self.builds.try_iter().for_each(|build| build.run(self.control.node()));
-        self.commands.try_iter().for_each(|job| self.control.handle(job));
-        self.control.bury();
+        self.step_all_but_disk();
+        self.step_log();
+        self.step_snapshot();
+    }
+
+    /// Steps each worker and the control machine, while the disk stands still.
+    pub fn step_all_but_disk(&mut self) {
+        (0..self.worker_count()).for_each(|worker| self.step_worker(worker));
+        self.step_control();
+    }
+
+    /// How many workers there are, counting the slow lanes and then the door.
+    pub fn worker_count(&self) -> usize {
+        self.0.workers.len()
+    }
+
+    /// Steps one of them.
+    pub fn step_worker(&mut self, worker: usize) {
+        self.0.workers[worker].step();
+    }
+
+    /// Does whatever control work is waiting.
+    pub fn step_control(&mut self) {
+        let Assembly { node, control, commands, builds, .. } = &mut self.0;
+        builds.try_iter().for_each(|build| build.run(node));
+        commands.try_iter().for_each(|job| control.handle(job));
+        control.tend();
+    }
+
+    /// Writes and syncs what has been logged.
+    pub fn step_log(&mut self) {
+        self.0.disk.as_mut().map(|(writer, _)| writer.step());
+    }
+
+    /// Goes on with a snapshot, if one is being taken.
+    pub fn step_snapshot(&mut self) {
+        self.0.disk.as_mut().map(|(_, snapshotter)| snapshotter.step());
+    }
+
+    /// Stops without a crash: all that was logged is synced.
+    pub fn close(mut self) {
+        if let Some((writer, mut snapshotter)) = self.0.disk.take() {
+            snapshotter.give_up();
+            writer.close();
+        }
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        self.0.node.discard_mail();
     }
 }
 

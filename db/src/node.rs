@@ -1,7 +1,7 @@
 //! What all of a server's threads share.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::task::Waker;
 
@@ -9,16 +9,19 @@ use crossbeam_channel::Sender;
 use crossbeam_utils::CachePadded;
 use parking_lot::{Mutex, RwLock};
 use rand::rngs::StdRng;
-use rand::{Rng, RngExt};
 use splinter_net::{Link, Stream};
 use splinter_sandbox::{Clock, KeyHasher};
-use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure, Hints, HistoryId, Limits, Route};
+use splinter_wire::{ErrorKind, Failure, Hints, Limits, Route};
 
 use crate::Config;
+use crate::catalog::TenantHead;
 use crate::control::Job;
+use crate::durable::{Journal, Recovered};
+use crate::ledger::Ledgers;
 use crate::profile::WorkerProfile;
 use crate::registry::Registry;
 use crate::settings::{Key, Settings};
+use crate::store::{Quota, Store};
 use crate::tenant::{Allowance, Tenant};
 use crate::worker::{Handover, Mail, Mailbox};
 
@@ -45,6 +48,10 @@ pub(crate) struct Post {
     pub(crate) mailbox: Mailbox,
     /// It has no calls, and would take some over.
     pub(crate) is_hungry: AtomicBool,
+    /// It has replies at its gate, and may be asleep.
+    pub(crate) awaits_sync: AtomicBool,
+    /// The server is draining, and this thread has nothing left to do.
+    pub(crate) is_drained: AtomicBool,
     pub(crate) connections: Allowance,
     pub(crate) profile: CachePadded<WorkerProfile>,
 }
@@ -53,6 +60,10 @@ pub(crate) struct Node {
     pub(crate) clock: Clock,
     pub(crate) limits: Limits,
     pub(crate) hasher: KeyHasher,
+    /// What all tenants hold together.
+    pub(crate) memory: Arc<Quota>,
+    /// None if data is kept in memory only.
+    pub(crate) journal: Option<Arc<Journal>>,
     pub(crate) registry: RwLock<Registry>,
     pub(crate) settings: Mutex<Settings>,
     pub(crate) random: Mutex<StdRng>,
@@ -60,45 +71,51 @@ pub(crate) struct Node {
     /// The workers', then the lanes', then the door's.
     pub(crate) posts: Box<[CachePadded<Post>]>,
     pub(crate) commands: Sender<Job>,
+    pub(crate) control_awaits_sync: AtomicBool,
+    /// No more requests are read.
+    pub(crate) is_draining: AtomicBool,
     /// A copy of the setting, as bits, for workers to read without the lock.
     overload_k: AtomicU64,
 }
 
 impl Node {
     /// How many threads with a post a server has.
-    pub(crate) fn post_count(config: &Config) -> usize {
-        config.settings.get(Key::Workers) as usize + LANES + 1
+    pub(crate) fn post_count(settings: &Settings) -> usize {
+        settings.get(Key::Workers) as usize + LANES + 1
     }
 
-    /// A node with the default tenant, and a post for each waker.
+    /// A node with no tenants, and a post for each waker.
     pub(crate) fn new(
         config: &Config,
-        clock: Clock,
-        mut random: StdRng,
+        (clock, random): (Clock, StdRng),
+        (recovered, journal): (&Recovered, Option<Journal>),
         wakers: impl Iterator<Item = Waker>,
         commands: Sender<Job>,
-    ) -> Arc<Self> {
+    ) -> Self {
         let post = |waker| Post {
             mailbox: Mailbox::new(waker),
             is_hungry: AtomicBool::new(true),
+            awaits_sync: AtomicBool::new(false),
+            is_drained: AtomicBool::new(false),
             connections: Allowance::default(),
             profile: CachePadded::default(),
         };
-        let node = Self {
+        Self {
             clock,
             limits: config.settings.limits(),
-            hasher: KeyHasher::new(random.random()),
+            hasher: recovered.hasher.clone(),
+            memory: recovered.memory.clone(),
+            journal: journal.map(Arc::new),
             registry: RwLock::new(Registry::new(config.admin_token)),
             settings: Mutex::new(config.settings.clone()),
             random: Mutex::new(random),
             connections: Allowance::default(),
             posts: wakers.map(post).map(CachePadded::new).collect(),
             commands,
+            control_awaits_sync: AtomicBool::new(false),
+            is_draining: AtomicBool::new(false),
             overload_k: AtomicU64::new(0),
-        };
-        node.add_tenant(DEFAULT_TENANT).expect("the registry is empty");
-        node.apply_settings();
-        Arc::new(node)
+        }
     }
 
     pub(crate) fn workers(&self) -> &[CachePadded<Post>] {
@@ -133,6 +150,7 @@ impl Node {
     /// Puts the settings that can change into force.
     pub(crate) fn apply_settings(&self) {
         self.overload_k.store(self.settings.lock().get(Key::OverloadK).to_bits(), Relaxed);
+        self.memory.set_limit(self.setting(Key::MemoryBytes) as u64);
         self.registry.read().tenants().for_each(|tenant| self.apply_quota(tenant));
     }
 
@@ -141,10 +159,14 @@ impl Node {
         tenant.store.quota.set_limit(tenant.quota_bytes.lock().unwrap_or(default));
     }
 
-    pub(crate) fn add_tenant(&self, name: &str) -> Result<Arc<Tenant>, Failure> {
-        let history = HistoryId(self.random.lock().next_u64());
-        self.registry.write().add_tenant(name, |index| {
-            let tenant = Tenant::new(name, index, history, self.hasher.clone());
+    pub(crate) fn add_tenant(
+        &self,
+        head: &TenantHead,
+        store: Store,
+        ledgers: Ledgers,
+    ) -> Arc<Tenant> {
+        self.registry.write().add_tenant(|index| {
+            let tenant = Tenant::new(head, index, store, ledgers);
             self.apply_quota(&tenant);
             tenant
         })
@@ -168,6 +190,27 @@ impl Node {
         );
         // The connection closes whether or not this can be sent.
         drop(stream.flush());
+    }
+
+    /// Wakes the threads that wait for the log, which has been synced or has failed.
+    pub(crate) fn announce_sync(&self) {
+        let claim = |flag: &AtomicBool| flag.load(SeqCst) && flag.swap(false, SeqCst);
+        for post in self.posts.iter().filter(|post| claim(&post.awaits_sync)) {
+            post.mailbox.send(Mail::Wake);
+        }
+        if claim(&self.control_awaits_sync) {
+            self.wake_control();
+        }
+    }
+
+    /// Mail may hold connections, which must close when the server stops.
+    pub(crate) fn discard_mail(&self) {
+        self.posts.iter().for_each(|post| post.mailbox.take(&mut Vec::new()));
+    }
+
+    pub(crate) fn wake_control(&self) {
+        // If the queue is full, the control thread is awake already.
+        drop(self.commands.try_send(Job::Wake));
     }
 
     /// Has every worker let go of the code, tokens and tenants that have been removed.

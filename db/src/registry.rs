@@ -6,8 +6,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use slab::Slab;
-use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure, Rights, control};
+use splinter_storage::entry::TenantId;
+use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure, Rights};
 
+use crate::catalog::StoredToken;
 use crate::tenant::Tenant;
 
 /// A secret is `spl_ID_RANDOM`. The prefix lets scanners recognise one that has leaked.
@@ -16,9 +18,7 @@ const SECRET_PREFIX: &str = "spl_";
 const TOKENS_PER_TENANT_MAX: usize = 256;
 
 pub(crate) struct Token {
-    pub(crate) public: control::Token,
-    /// The secret is 160 random bits, so a fast hash protects it as well as a slow one.
-    secret_hash: blake3::Hash,
+    stored: StoredToken,
     is_revoked: AtomicBool,
 }
 
@@ -79,6 +79,8 @@ pub(crate) fn ended_session() -> Failure {
 pub(crate) struct Registry {
     admin_token: Option<blake3::Hash>,
     tenants: BTreeMap<Box<str>, Arc<Tenant>>,
+    by_id: BTreeMap<u64, Arc<Tenant>>,
+    highest_id: u64,
     indexes: Slab<()>,
     tokens: BTreeMap<String, Arc<Token>>,
 }
@@ -96,23 +98,25 @@ impl Registry {
             return Ok(Identity { tenant, rights: Rights::ALL, token: None });
         }
         let id = secret.strip_prefix(SECRET_PREFIX).and_then(|rest| rest.split_once('_'));
-        let token =
-            id.and_then(|(id, _)| self.tokens.get(id)).filter(|token| token.secret_hash == hash);
-        let Some(token) = token else {
+        let token = id.and_then(|(id, _)| self.tokens.get(id));
+        let token = token.filter(|token| hash == token.stored.secret_hash);
+        let Some((token, owner)) =
+            token.and_then(|it| Some((it, self.by_id.get(&it.stored.tenant)?)))
+        else {
             let message = match secret {
                 "" => "this server needs a token",
                 _ => "the token is not one of this server's, or it was revoked",
             };
             return Err(Failure::new(ErrorKind::Unauthenticated, message));
         };
-        let owner = &token.public.tenant;
-        if !tenant.is_empty() && tenant != owner {
-            let message = format!("the token belongs to the tenant {owner:?}, not {tenant:?}");
+        if !tenant.is_empty() && tenant != &*owner.name {
+            let message =
+                format!("the token belongs to the tenant {:?}, not {tenant:?}", owner.name);
             return Err(Failure::new(ErrorKind::Denied, message));
         }
         Ok(Identity {
-            tenant: self.tenant(owner)?,
-            rights: token.public.rights,
+            tenant: owner.clone(),
+            rights: token.stored.rights,
             token: Some(token.clone()),
         })
     }
@@ -128,12 +132,12 @@ impl Registry {
         self.tenants.values()
     }
 
-    /// Adds the tenant that `make` builds around a free index.
-    pub(crate) fn add_tenant(
-        &mut self,
-        name: &str,
-        make: impl FnOnce(usize) -> Tenant,
-    ) -> Result<Arc<Tenant>, Failure> {
+    pub(crate) fn tenant_by_id(&self, id: u64) -> Option<&Arc<Tenant>> {
+        self.by_id.get(&id)
+    }
+
+    /// Passes if there can be a new tenant of this name.
+    pub(crate) fn check_new_tenant(&self, name: &str) -> Result<(), Failure> {
         let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         if !name.starts_with(|first: char| first.is_ascii_alphanumeric())
             || name.len() > 64
@@ -143,71 +147,75 @@ impl Registry {
             return Err(Failure::new(ErrorKind::Invalid, message));
         }
         if self.tenants.contains_key(name) {
-            return Err(Failure::new(
-                ErrorKind::Exists,
-                format!("the tenant {name:?} exists already"),
-            ));
+            let message = format!("the tenant {name:?} exists already");
+            return Err(Failure::new(ErrorKind::Exists, message));
         }
-        let tenant = Arc::new(make(self.indexes.insert(())));
-        self.tenants.insert(name.into(), tenant.clone());
-        Ok(tenant)
+        Ok(())
     }
 
-    pub(crate) fn remove_tenant(&mut self, tenant: &Tenant) {
+    /// An id that no tenant has had since the server started.
+    pub(crate) fn unused_id(&self) -> TenantId {
+        TenantId(self.highest_id + 1)
+    }
+
+    /// Adds the tenant that `make` builds around a free index.
+    pub(crate) fn add_tenant(&mut self, make: impl FnOnce(usize) -> Tenant) -> Arc<Tenant> {
+        let tenant = Arc::new(make(self.indexes.insert(())));
+        self.highest_id = self.highest_id.max(tenant.id().0);
+        self.tenants.insert(tenant.name.clone(), tenant.clone());
+        self.by_id.insert(tenant.id().0, tenant.clone());
+        tenant
+    }
+
+    pub(crate) fn remove_tenant(&mut self, id: u64) -> Option<Arc<Tenant>> {
+        let tenant = self.by_id.remove(&id)?;
         tenant.mark_removed();
         self.tenants.remove(&tenant.name);
         self.indexes.remove(tenant.index);
-        self.tokens.retain(|_, token| token.public.tenant != *tenant.name);
+        self.tokens.retain(|_, token| token.stored.tenant != id);
+        Some(tenant)
     }
 
-    pub(crate) fn tokens<'a>(
-        &'a self,
-        tenant: &'a Tenant,
-    ) -> impl Iterator<Item = &'a control::Token> {
-        self.tokens.values().map(|token| &token.public).filter(|token| token.tenant == *tenant.name)
+    pub(crate) fn tokens(&self, tenant: &Tenant) -> impl Iterator<Item = &StoredToken> + use<'_> {
+        let id = tenant.id().0;
+        self.tokens.values().map(|token| &token.stored).filter(move |token| token.tenant == id)
     }
 
-    /// Adds a token whose id and secret come from `random`, and returns the secret.
-    pub(crate) fn add_token(
-        &mut self,
-        tenant: &Tenant,
-        (rights, label): (Rights, String),
-        created_s: u64,
-        random: [u8; 28],
-    ) -> Result<(control::Token, String), Failure> {
-        if self.tokens(tenant).count() == TOKENS_PER_TENANT_MAX {
-            let message =
-                format!("a tenant can have at most {TOKENS_PER_TENANT_MAX} tokens; revoke one");
-            return Err(Failure::new(ErrorKind::Limit, message));
+    /// Passes if the tenant can have another token.
+    pub(crate) fn check_new_token(&self, tenant: &Tenant) -> Result<(), Failure> {
+        if self.tokens(tenant).count() < TOKENS_PER_TENANT_MAX {
+            return Ok(());
         }
-        let digits: String = random.iter().map(|byte| format!("{byte:02x}")).collect();
-        let (id, rest) = digits.split_at(16);
-        let secret = format!("{SECRET_PREFIX}{id}_{rest}");
-        let public = control::Token {
-            id: id.into(),
-            tenant: tenant.name.to_string(),
-            rights,
-            label,
-            created_s,
-        };
-        let secret_hash = blake3::hash(secret.as_bytes());
-        let token =
-            Token { public: public.clone(), secret_hash, is_revoked: AtomicBool::new(false) };
-        self.tokens.insert(id.into(), Arc::new(token));
-        Ok((public, secret))
+        let message =
+            format!("a tenant can have at most {TOKENS_PER_TENANT_MAX} tokens; revoke one");
+        Err(Failure::new(ErrorKind::Limit, message))
     }
 
-    /// Revokes a token that `identity` may manage. Another tenant's looks like none at all.
-    pub(crate) fn revoke_token(&mut self, identity: &Identity, id: &str) -> Result<(), Failure> {
-        let is_theirs = |token: &&Arc<Token>| {
-            identity.rights.allow(Rights::OPERATE) || token.public.tenant == *identity.tenant.name
-        };
-        let Some(token) = self.tokens.get(id).filter(is_theirs) else {
-            let message = "there is no token with that id; `splinter token list` shows the ids";
-            return Err(Failure::new(ErrorKind::NotFound, message));
-        };
-        token.is_revoked.store(true, Release);
-        self.tokens.remove(id);
-        Ok(())
+    pub(crate) fn add_token(&mut self, stored: StoredToken) {
+        let token = Token { stored, is_revoked: AtomicBool::new(false) };
+        self.tokens.insert(token.stored.id.clone(), Arc::new(token));
     }
+
+    /// Passes if `identity` may manage the token. Another tenant's looks like none at all.
+    pub(crate) fn check_token(&self, identity: &Identity, id: &str) -> Result<(), Failure> {
+        let is_theirs = |token: &Arc<Token>| {
+            identity.rights.allow(Rights::OPERATE) || token.stored.tenant == identity.tenant.id().0
+        };
+        if self.tokens.get(id).is_some_and(is_theirs) {
+            return Ok(());
+        }
+        let message = "there is no token with that id; `splinter token list` shows the ids";
+        Err(Failure::new(ErrorKind::NotFound, message))
+    }
+
+    pub(crate) fn revoke_token(&mut self, id: &str) {
+        self.tokens.remove(id).inspect(|token| token.is_revoked.store(true, Release));
+    }
+}
+
+/// The id and the secret of a new token.
+pub(crate) fn mint(random: [u8; 28]) -> (String, String) {
+    let digits: String = random.iter().map(|byte| format!("{byte:02x}")).collect();
+    let (id, rest) = digits.split_at(16);
+    (id.into(), format!("{SECRET_PREFIX}{id}_{rest}"))
 }

@@ -1,12 +1,15 @@
 //! The server's settings: their names, their values, and where each value came from.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use splinter_wire::{ErrorKind, Failure, Limit, Limits, control};
 
-/// Where a value came from. At start-up a later one outranks an earlier.
+/// Where a value came from. A later one outranks an earlier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Origin {
+    /// `config set` before the server started.
+    Stored,
     Environment,
     Flag,
     /// `config set` on the running server.
@@ -18,7 +21,7 @@ impl Origin {
         match self {
             Self::Environment => "environment",
             Self::Flag => "flag",
-            Self::Command => "config set",
+            Self::Stored | Self::Command => "config set",
         }
     }
 }
@@ -27,9 +30,13 @@ impl Origin {
 pub(crate) enum Key {
     Workers,
     OverloadK,
+    MemoryBytes,
     TenantMemoryBytes,
     Connections,
     TenantConnections,
+    SessionTtlS,
+    SyncWindowMs,
+    SnapshotLogBytes,
     Limit(Limit),
 }
 
@@ -38,9 +45,13 @@ impl Key {
         let own = [
             Self::Workers,
             Self::OverloadK,
+            Self::MemoryBytes,
             Self::TenantMemoryBytes,
             Self::Connections,
             Self::TenantConnections,
+            Self::SessionTtlS,
+            Self::SyncWindowMs,
+            Self::SnapshotLogBytes,
         ];
         own.into_iter().chain(Limit::ALL.map(Self::Limit))
     }
@@ -62,6 +73,10 @@ impl Key {
             Self::TenantMemoryBytes => "tenant-memory-bytes",
             Self::Connections => "max-connections",
             Self::TenantConnections => "max-tenant-connections",
+            Self::MemoryBytes => "max-memory-bytes",
+            Self::SessionTtlS => "session-ttl-s",
+            Self::SyncWindowMs => "sync-window-ms",
+            Self::SnapshotLogBytes => "snapshot-log-bytes",
             Self::Limit(limit) => limit.setting().0,
         }
     }
@@ -80,13 +95,22 @@ impl Key {
             }
             Self::Connections => "the limit on open connections".into(),
             Self::TenantConnections => "the limit on one tenant's open sessions".into(),
+            Self::MemoryBytes => "the limit on what all tenants hold; 0 is no limit".into(),
+            Self::SessionTtlS => "how long a session outlives its connection".into(),
+            Self::SyncWindowMs => {
+                "the most acknowledged work that a crash may lose; 0 syncs before each reply".into()
+            }
+            Self::SnapshotLogBytes => "the least log for which a snapshot is taken".into(),
             Self::Limit(limit) => format!("the limit on {}", limit.subject()),
         }
     }
 
     /// Clients learn the limits when they connect, and threads are started once.
     fn is_live(self) -> bool {
-        !matches!(self, Self::Workers | Self::Limit(_))
+        !matches!(
+            self,
+            Self::Workers | Self::SyncWindowMs | Self::SnapshotLogBytes | Self::Limit(_)
+        )
     }
 
     /// Every value is kept as a float, which is exact for the integers in these ranges.
@@ -96,7 +120,11 @@ impl Key {
                 std::thread::available_parallelism().map_or(1, usize::from).min(256) as f64
             }
             Self::OverloadK => 2.0,
-            Self::TenantMemoryBytes => 0.0,
+            // The rest is for buffers, calls, and the allocator's own waste.
+            Self::MemoryBytes => (crate::memory::available_bytes() / 4 * 3) as f64,
+            Self::TenantMemoryBytes | Self::SyncWindowMs => 0.0,
+            Self::SessionTtlS => 300.0,
+            Self::SnapshotLogBytes => (64 << 20) as f64,
             Self::Connections => 10_000.0,
             Self::TenantConnections => 4096.0,
             Self::Limit(limit) => limit.setting().1 as f64,
@@ -110,7 +138,10 @@ impl Key {
                 return k.ok_or_else(|| self.misfit(text, "a number above 0, such as 2 or 0.5"));
             }
             Self::Workers => 1..=256,
-            Self::TenantMemoryBytes => 0..=1 << 50,
+            Self::MemoryBytes | Self::TenantMemoryBytes => 0..=1 << 50,
+            Self::SessionTtlS => 1..=7 * 86_400,
+            Self::SyncWindowMs => 0..=60_000,
+            Self::SnapshotLogBytes => 4096..=1 << 50,
             Self::Connections | Self::TenantConnections => 1..=1 << 20,
             Self::Limit(limit) => limit.setting().2,
         };
@@ -137,42 +168,78 @@ impl Key {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Settings(BTreeMap<(&'static str, Origin), f64>);
+pub(crate) struct Settings {
+    /// What counts now.
+    given: BTreeMap<(&'static str, Origin), f64>,
+    /// What the data directory holds for the next start, if there is one.
+    stored: Option<BTreeMap<&'static str, f64>>,
+}
 
 impl Settings {
-    /// Sets a value, or takes back the one from this origin.
-    pub(crate) fn set(
-        &mut self,
-        key: Key,
-        text: Option<&str>,
-        origin: Origin,
-    ) -> Result<(), Failure> {
-        if origin == Origin::Command && !key.is_live() {
-            let message = format!(
-                "{0} cannot change on a running server; start it with --set {0}=VALUE",
-                key.name()
-            );
-            return Err(Failure::new(ErrorKind::Invalid, message));
-        }
-        match text {
-            Some(text) => self.0.insert((key.name(), origin), key.parse(text)?),
-            None => self.0.remove(&(key.name(), origin)),
-        };
+    /// Sets a value before the server starts.
+    pub(crate) fn set(&mut self, key: Key, text: &str, origin: Origin) -> Result<(), Failure> {
+        self.given.insert((key.name(), origin), key.parse(text)?);
         Ok(())
     }
 
-    /// The value from the highest origin up to `highest`, and that origin's name.
-    fn ranked(&self, key: Key, highest: Origin) -> (f64, &'static str) {
-        let given =
-            self.0.range((key.name(), Origin::Environment)..=(key.name(), highest)).next_back();
-        given.map_or_else(
-            || (key.default(), "default"),
-            |((_, origin), value)| (*value, origin.name()),
-        )
+    /// Has `config set` last.
+    pub(crate) fn make_lasting(&mut self) {
+        self.stored.get_or_insert_default();
+    }
+
+    /// Takes a value that `config set` stored before the server started.
+    pub(crate) fn restore(&mut self, key: Key, text: &str) -> Result<(), Failure> {
+        self.stored.get_or_insert_default().insert(key.name(), key.parse(text)?);
+        self.set(key, text, Origin::Stored)
+    }
+
+    pub(crate) fn stored(&self) -> impl Iterator<Item = (&'static str, f64)> {
+        self.stored.iter().flatten().map(|(key, value)| (*key, *value))
+    }
+
+    /// Does `config set` or, with no value, `config unset`.
+    pub(crate) fn command(&mut self, key: Key, text: Option<&str>) -> Result<(), Failure> {
+        let (name, value) = (key.name(), text.map(|text| key.parse(text)).transpose()?);
+        match (&mut self.stored, value) {
+            (Some(stored), Some(value)) => _ = stored.insert(name, value),
+            (Some(stored), None) => _ = stored.remove(name),
+            (None, _) if key.is_live() => {}
+            (None, _) => {
+                let message = format!(
+                    "{name} cannot change on a running server; start it with --set {name}=VALUE"
+                );
+                return Err(Failure::new(ErrorKind::Invalid, message));
+            }
+        }
+        if key.is_live() {
+            self.given.remove(&(name, Origin::Stored));
+            self.given.remove(&(name, Origin::Command));
+            self.given.extend(value.map(|value| ((name, Origin::Command), value)));
+        }
+        Ok(())
+    }
+
+    /// The value from the highest of these origins that has one, and that origin's name.
+    fn ranked(&self, key: Key, origins: RangeInclusive<Origin>) -> Option<(f64, &'static str)> {
+        let (lowest, highest) = origins.into_inner();
+        let given = self.given.range((key.name(), lowest)..=(key.name(), highest)).next_back();
+        given.map(|((_, origin), value)| (*value, origin.name()))
+    }
+
+    fn in_force(&self, key: Key) -> (f64, &'static str) {
+        self.ranked(key, Origin::Stored..=Origin::Command)
+            .unwrap_or_else(|| (key.default(), "default"))
+    }
+
+    fn after_restart(&self, key: Key) -> (f64, &'static str) {
+        let stored = self.stored.as_ref().and_then(|stored| stored.get(key.name()));
+        self.ranked(key, Origin::Environment..=Origin::Flag)
+            .or(stored.map(|value| (*value, Origin::Stored.name())))
+            .unwrap_or_else(|| (key.default(), "default"))
     }
 
     pub(crate) fn get(&self, key: Key) -> f64 {
-        self.ranked(key, Origin::Command).0
+        self.in_force(key).0
     }
 
     pub(crate) fn limits(&self) -> Limits {
@@ -184,10 +251,12 @@ impl Settings {
     }
 
     pub(crate) fn describe(&self, key: Key) -> control::Setting {
-        let (value, source) = self.ranked(key, Origin::Command);
-        let note = self.0.contains_key(&(key.name(), Origin::Command)).then(|| {
-            let (value, source) = self.ranked(key, Origin::Flag);
-            format!("after a restart it will be {value}, from the {source}")
+        let ((value, source), later) = (self.in_force(key), self.after_restart(key));
+        let is_outranked =
+            self.stored().any(|(name, _)| name == key.name()) && later.1 != "config set";
+        let note = (later != (value, source) || is_outranked).then(|| match later {
+            (value, "config set") => format!("after a restart it will be {value}"),
+            (value, source) => format!("after a restart it will be {value}, from the {source}"),
         });
         let (name, value) = (key.name().into(), value.to_string());
         control::Setting { key: name, value, source: source.into(), about: key.about(), note }
@@ -201,14 +270,27 @@ mod tests {
     #[test]
     fn a_flag_outranks_the_environment_and_a_command_lasts_until_it_is_unset() {
         let mut settings = Settings::default();
-        settings.set(Key::OverloadK, Some("8"), Origin::Flag).unwrap();
-        settings.set(Key::OverloadK, Some("4"), Origin::Environment).unwrap();
-        settings.set(Key::OverloadK, Some("0.5"), Origin::Command).unwrap();
+        settings.set(Key::OverloadK, "8", Origin::Flag).unwrap();
+        settings.set(Key::OverloadK, "4", Origin::Environment).unwrap();
+        settings.command(Key::OverloadK, Some("0.5")).unwrap();
         let described = settings.describe(Key::OverloadK);
         assert_eq!((&*described.value, &*described.source), ("0.5", "config set"));
         assert_eq!(described.note.unwrap(), "after a restart it will be 8, from the flag");
-        settings.set(Key::OverloadK, None, Origin::Command).unwrap();
+        settings.command(Key::OverloadK, None).unwrap();
         assert_eq!(settings.get(Key::OverloadK), 8.0);
+    }
+
+    #[test]
+    fn a_stored_value_ranks_below_the_environment_and_one_read_at_start_up_waits_for_the_next() {
+        let mut settings = Settings::default();
+        settings.restore(Key::OverloadK, "3").unwrap();
+        assert_eq!(settings.describe(Key::OverloadK).note, None);
+        settings.set(Key::OverloadK, "4", Origin::Environment).unwrap();
+        assert_eq!(settings.get(Key::OverloadK), 4.0);
+        settings.command(Key::SyncWindowMs, Some("50")).unwrap();
+        let described = settings.describe(Key::SyncWindowMs);
+        assert_eq!(described.value, "0");
+        assert_eq!(described.note.unwrap(), "after a restart it will be 50");
     }
 
     #[test]

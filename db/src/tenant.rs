@@ -6,10 +6,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use parking_lot::{Mutex, RwLock};
-use splinter_sandbox::KeyHasher;
+use splinter_storage::entry::TenantId;
 use splinter_wire::{ErrorKind, Failure, HistoryId};
 
+use crate::catalog::TenantHead;
 use crate::extension::Extension;
+use crate::ledger::Ledgers;
 use crate::store::Store;
 
 pub(crate) struct Tenant {
@@ -18,6 +20,7 @@ pub(crate) struct Tenant {
     pub(crate) index: usize,
     pub(crate) history: HistoryId,
     pub(crate) store: Store,
+    pub(crate) ledgers: Ledgers,
     /// Its own quota, if the operator has set one.
     pub(crate) quota_bytes: Mutex<Option<u64>>,
     pub(crate) sessions: Allowance,
@@ -33,13 +36,14 @@ pub(crate) struct Tenant {
 }
 
 impl Tenant {
-    pub(crate) fn new(name: &str, index: usize, history: HistoryId, hasher: KeyHasher) -> Self {
+    pub(crate) fn new(head: &TenantHead, index: usize, store: Store, ledgers: Ledgers) -> Self {
         Self {
-            name: name.into(),
+            name: head.name.as_str().into(),
             index,
-            history,
-            store: Store::new(name, hasher),
-            quota_bytes: Mutex::new(None),
+            history: HistoryId(head.history),
+            store,
+            ledgers,
+            quota_bytes: Mutex::new(head.quota_bytes),
             sessions: Allowance::default(),
             commands: Allowance::default(),
             builds: Allowance::default(),
@@ -50,6 +54,15 @@ impl Tenant {
             generation: AtomicU64::new(0),
             is_removed: AtomicBool::new(false),
         }
+    }
+
+    pub(crate) fn id(&self) -> TenantId {
+        self.store.tenant
+    }
+
+    pub(crate) fn head(&self) -> TenantHead {
+        let quota_bytes = *self.quota_bytes.lock();
+        TenantHead { quota_bytes, ..TenantHead::new(self.id(), &self.name, self.history) }
     }
 
     #[inline]
@@ -78,10 +91,12 @@ impl Tenant {
         let mut extensions = self.extensions.write();
         // First, so that no session goes on with the old version once another has seen the new.
         self.generation.fetch_add(1, Release);
-        match new {
+        self.store.quota.insist(new.as_ref().map_or(0, |new| new.footprint()));
+        let old = match new {
             Some(new) => extensions.insert(name.into(), new),
             None => extensions.remove(name),
-        }
+        };
+        old.inspect(|old| self.store.quota.refund(old.footprint()))
     }
 
     #[inline]
@@ -95,7 +110,7 @@ impl Tenant {
 }
 
 /// A count of something in use, which is taken in shares under a limit.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Allowance(Arc<AtomicUsize>);
 
 /// Part of an [`Allowance`], given back when this is dropped.
@@ -108,6 +123,12 @@ impl Allowance {
         let taken =
             self.0.fetch_update(Relaxed, Relaxed, |used| (used < limit).then_some(used + amount));
         taken.ok().map(|_| Share(self.0.clone(), amount))
+    }
+
+    /// Takes `amount` whatever is in use.
+    pub(crate) fn insist(&self, amount: usize) -> Share {
+        self.0.fetch_add(amount, Relaxed);
+        Share(self.0.clone(), amount)
     }
 
     pub(crate) fn used(&self) -> usize {

@@ -1,7 +1,7 @@
 //! The kernel's TCP.
 
 use std::io::{self, Read, Write};
-use std::net::{TcpStream, ToSocketAddrs};
+use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::task::{Wake, Waker};
@@ -9,11 +9,13 @@ use std::time::Duration;
 
 use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
+use socket2::{SockRef, TcpKeepalive};
 
 use crate::{Carrier, Link, Readiness, Received};
 
 const WAKER: Token = Token(usize::MAX);
 const EVENTS_PER_POLL: usize = 256;
+const KEEPALIVE: Duration = Duration::from_secs(60);
 
 /// A TCP connection.
 #[derive(Debug)]
@@ -25,11 +27,23 @@ pub struct TcpLink {
 impl TcpLink {
     /// Takes over a connected socket.
     pub fn new(socket: TcpStream) -> io::Result<Self> {
+        let peer = socket.peer_addr()?;
+        Self::towards(socket, peer)
+    }
+
+    /// Begins to connect. Until that is done the link would block, and if it fails so does the link.
+    pub fn begin(peer: SocketAddr) -> io::Result<Self> {
+        Self::towards(mio::net::TcpStream::connect(peer)?.into(), peer)
+    }
+
+    fn towards(socket: TcpStream, peer: SocketAddr) -> io::Result<Self> {
         socket.set_nonblocking(true)?;
+        // A peer that vanished must not keep its connection, and with that its sessions, for ever.
+        let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 6);
+        SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
         // Both ends batch by themselves, and a lone message must leave at once.
         socket.set_nodelay(true)?;
-        let is_loopback = socket.peer_addr()?.ip().to_canonical().is_loopback();
-        Ok(Self { socket, is_loopback })
+        Ok(Self { socket, is_loopback: peer.ip().to_canonical().is_loopback() })
     }
 
     /// Connects to `HOST:PORT`, giving each of the host's addresses `timeout` to answer.

@@ -1,16 +1,10 @@
 //! A transaction's read and write sets: one entry for each key that it has touched.
 
-use std::hash::Hasher;
-
-use foldhash::SharedSeed;
-use foldhash::quality::FoldHasher;
 use hashbrown::HashTable;
-use splinter_wire::Version;
-use splinter_wire::reply::{Read, Seen};
 use splinter_wire::request::{Address, Change, Stamp};
 
 use crate::bytes::append;
-use crate::{NEVER, Record, RecordRef, prefetch, same};
+use crate::{KeyHasher, NEVER, Observed, Record, RecordRef, prefetch, same};
 
 /// Up to this many entries, a search through them all beats an index.
 const UNINDEXED_MAX: usize = 12;
@@ -21,117 +15,6 @@ const ENTRY_BYTES: usize = 64;
 
 /// A set that has held more entries than this gives its memory back when it is cleared.
 const KEPT_ENTRIES_MAX: usize = 256;
-
-/// The seeded hash of keys. A key is hashed once, for both the access set and the store.
-#[derive(Clone, Debug)]
-pub struct KeyHasher {
-    seed: u64,
-    shared: SharedSeed,
-}
-
-impl KeyHasher {
-    /// A hasher for two random numbers.
-    pub fn new(seeds: [u64; 2]) -> Self {
-        Self { seed: seeds[0], shared: SharedSeed::from_u64(seeds[1]) }
-    }
-
-    /// Hashes a key.
-    #[inline]
-    pub fn hash(&self, key: &[u8]) -> u64 {
-        let mut hasher = FoldHasher::with_seed(self.seed, &self.shared);
-        hasher.write(key);
-        hasher.finish()
-    }
-}
-
-/// What a transaction knows of a key's state before its own writes.
-#[derive(Default)]
-pub enum Observed {
-    /// It has not read the key.
-    #[default]
-    Nothing,
-    /// It has asked, and has had no answer yet.
-    Wanted,
-    /// The key was absent, and this was the highest version deleted near it.
-    Absent(Version),
-    /// The key had this version; the value is with the client that read it.
-    Stamped(Version),
-    /// The key had this record, which the owner of the set keeps alive.
-    Lent(Lent),
-    /// The key had this record.
-    Held(Record),
-}
-
-/// A record that is borrowed without a count.
-pub struct Lent(RecordRef<'static>, usize);
-
-impl Lent {
-    /// The record.
-    #[inline]
-    pub fn record(&self) -> RecordRef<'_> {
-        self.0
-    }
-
-    /// The lender's note of where it found the record.
-    #[inline]
-    pub fn place(&self) -> usize {
-        self.1
-    }
-}
-
-impl Observed {
-    /// Borrows `record`, which was found at `place`, without touching its count.
-    ///
-    /// # Safety
-    ///
-    /// The record must stay alive until the set that takes this is cleared or dropped, or
-    /// [`AccessSet::hold`] is called on it.
-    #[inline]
-    pub unsafe fn lent(record: RecordRef<'_>, place: usize) -> Self {
-        // SAFETY: the caller's promise.
-        Self::Lent(Lent(unsafe { RecordRef::at(record.address()) }, place))
-    }
-
-    /// A read of which only the version is known.
-    #[inline]
-    pub fn of_stamp(version: Version, present: bool) -> Self {
-        if present { Self::Stamped(version) } else { Self::Absent(version) }
-    }
-
-    /// A copy of what the other side saw.
-    pub fn copy_of(key: &[u8], seen: Seen<'_>) -> Self {
-        let Some(value) = seen.value else { return Self::Absent(seen.version) };
-        let record = Record::new(key, value, NEVER);
-        record.get().stamp(seen.version);
-        Self::Held(record)
-    }
-
-    /// The record that was read, if it is at hand.
-    #[inline]
-    pub fn record(&self) -> Option<RecordRef<'_>> {
-        match self {
-            Self::Lent(lent) => Some(lent.0),
-            Self::Held(record) => Some(record.get()),
-            _ => None,
-        }
-    }
-
-    /// The version that was read and whether the key was there, if it has been read.
-    #[inline]
-    pub fn stamp(&self) -> Option<(Version, bool)> {
-        match *self {
-            Self::Absent(version) => Some((version, false)),
-            Self::Stamped(version) => Some((version, true)),
-            _ => self.record().map(|record| (record.version(), true)),
-        }
-    }
-
-    /// What was read, as a message shows it.
-    pub fn seen(&self) -> Option<Seen<'_>> {
-        let value = self.record().map(RecordRef::value);
-        self.stamp().map(|(version, _)| Seen { version, value })
-    }
-}
 
 /// What a transaction will do to a key.
 #[derive(Default)]
@@ -455,7 +338,7 @@ impl AccessSet {
     pub fn hold(&mut self) {
         for entry in &mut self.entries[self.held..] {
             if let Observed::Lent(lent) = &entry.observed {
-                entry.observed = Observed::Held(lent.0.hold());
+                entry.observed = Observed::Held(lent.record().hold());
             }
         }
         self.held = self.entries.len();
@@ -465,13 +348,6 @@ impl AccessSet {
     #[inline]
     pub fn address(&self, entry: &Entry) -> Address<'_> {
         Address::new(self.table_name(entry.table), self.key(entry))
-    }
-
-    /// The read set with its values, for a pushback.
-    pub fn reads(&self) -> impl Iterator<Item = Read<'_>> + Clone {
-        self.entries.iter().filter_map(|entry| {
-            Some(Read { seen: entry.observed.seen()?, address: self.address(entry) })
-        })
     }
 
     /// The read set without its values, for a commit.

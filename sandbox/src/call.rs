@@ -1,7 +1,7 @@
 //! One attempt at a call, which can be resumed on any thread or dropped at any moment.
 
 use splinter_api::abi::{self, Range};
-use splinter_wire::reply::Read;
+use splinter_wire::request::Address;
 use splinter_wire::{ErrorKind, Failure, Limit, Limits};
 
 use crate::guard::{self, Fault};
@@ -60,6 +60,18 @@ enum Progress {
     Returned(Range),
     Failed(Failure),
     Spent,
+}
+
+impl Progress {
+    #[inline]
+    fn outcome(&self) -> Option<Result<&[u8], &Failure>> {
+        match self {
+            // SAFETY: the result lies in the heap, which is cleared only with the progress.
+            Self::Returned(result) => Some(Ok(unsafe { result.bytes() })),
+            Self::Failed(failure) => Some(Err(failure)),
+            _ => None,
+        }
+    }
 }
 
 /// An attempt at a call, with everything that it holds. It is reused from call to call.
@@ -285,12 +297,7 @@ impl Call {
     /// The encoded result or the failure, once the call has [ended](Step::Ended).
     #[inline]
     pub fn outcome(&self) -> Option<Result<&[u8], &Failure>> {
-        match &self.progress {
-            // SAFETY: the result lies in the heap, which is cleared only with the progress.
-            Progress::Returned(result) => Some(Ok(unsafe { result.bytes() })),
-            Progress::Failed(failure) => Some(Err(failure)),
-            _ => None,
-        }
+        self.progress.outcome()
     }
 
     /// Its encoded arguments.
@@ -334,9 +341,9 @@ impl Call {
     }
 
     /// Records a read that the server made before it pushed the call back.
-    pub fn observe_earlier(&mut self, Read { address, seen }: Read<'_>) {
+    pub fn observe_earlier(&mut self, address: Address<'_>, observed: Observed) {
         let entry = self.holdings.accesses.touch(address.table, address.key);
-        self.observe(entry, Observed::copy_of(address.key, seen));
+        self.observe(entry, observed);
     }
 
     /// See [`AccessSet::hold`].
@@ -344,10 +351,11 @@ impl Call {
         self.holdings.accesses.hold();
     }
 
-    /// The read and write sets of a call that has ended. Until then the function points into them.
+    /// The read and write sets and the outcome of a call that has ended. Until then the function
+    /// points into the sets.
     #[inline]
-    pub fn accesses_to_commit(&mut self) -> &mut AccessSet {
-        assert!(self.outcome().is_some(), "only a call that has ended commits");
-        &mut self.holdings.accesses
+    pub fn to_commit(&mut self) -> (&mut AccessSet, Result<&[u8], &Failure>) {
+        let outcome = self.progress.outcome().expect("only a call that has ended commits");
+        (&mut self.holdings.accesses, outcome)
     }
 }

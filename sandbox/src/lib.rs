@@ -17,18 +17,22 @@ mod bytes;
 mod call;
 mod clock;
 mod guard;
+mod hasher;
 mod heap;
 mod host;
 mod library;
+mod observed;
 mod record;
 mod signals;
 
-pub use access::{AccessSet, Entry, KeyHasher, Observed, Update};
+pub use access::{AccessSet, Entry, Update};
 pub use arch::{TARGET, prefetch};
 pub use bytes::same;
 pub use call::{Attempt, Call, Rules, Step};
 pub use clock::{Clock, VirtualTime, process_cpu_ns, thread_cpu_ns};
+pub use hasher::KeyHasher;
 pub use library::{Library, LoadError};
+pub use observed::Observed;
 pub use record::{NEVER, Record, RecordRef};
 pub use splinter_api::abi::{TABLE_NAME_BYTES_MAX, expiry_ms};
 

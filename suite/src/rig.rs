@@ -10,7 +10,8 @@ use serde::Serialize;
 use splinter_client::{Builder, Client, Completion, Key, Placement, Polled, Replace};
 use splinter_net::memory::{MemoryCarrier, MemoryLink};
 use splinter_sandbox::{Clock, VirtualTime};
-use splinter_server::machine::{Log, Machine};
+use splinter_server::machine::Machine;
+use splinter_storage::memory::MemoryDisk;
 use splinter_wire::control::{Answer, Command, FunctionStats, Stats};
 use splinter_wire::request::{Control, Open};
 use splinter_wire::{DEFAULT_TENANT, Message, Reply, Rights};
@@ -41,6 +42,8 @@ pub struct Tag(u64);
 pub struct Rig {
     /// The time that they share.
     pub time: Arc<VirtualTime>,
+    /// Whether a step leaves the log and snapshots out.
+    pub is_disk_stalled: bool,
     clock: Clock,
     machine: Machine,
     clients: Vec<(Polled, Tap)>,
@@ -63,9 +66,14 @@ impl Rig {
         (rig, client)
     }
 
-    /// The same, with a log from `log` for each worker.
-    pub fn with_log(log: impl FnMut() -> Box<dyn Log>) -> Self {
-        Self::around(|clock| Machine::with_log(&config(&[]), clock, SEED, log))
+    /// A server that keeps its data on `disk`, which is empty.
+    pub fn on_disk(settings: &[(&str, &str)], disk: MemoryDisk) -> Self {
+        Self::around(|clock| Machine::open(&config(settings), clock, SEED, disk).unwrap())
+    }
+
+    /// The server.
+    pub fn machine(&mut self) -> &mut Machine {
+        &mut self.machine
     }
 
     fn around(machine: impl FnOnce(Clock) -> Machine) -> Self {
@@ -73,8 +81,16 @@ impl Rig {
         time.charge_per_yield(YIELD_NS);
         let clock = Clock::showing(time.clone());
         let (machine, clients, ended) = (machine(clock.clone()), Vec::new(), HashMap::new());
-        let mut rig =
-            Self { time, clock, machine, clients, last_tag: 0, ended, has_computed: false };
+        let mut rig = Self {
+            time,
+            is_disk_stalled: false,
+            clock,
+            machine,
+            clients,
+            last_tag: 0,
+            ended,
+            has_computed: false,
+        };
         rig.install(PROBE);
         rig
     }
@@ -119,7 +135,11 @@ impl Rig {
     pub fn step(&mut self) {
         let began_ns = self.clock.now_ns();
         self.poll_clients();
-        self.machine.step();
+        if self.is_disk_stalled {
+            self.machine.step_all_but_disk()
+        } else {
+            self.machine.step()
+        }
         if self.clock.now_ns() > began_ns {
             self.has_computed = true;
         } else {

@@ -74,7 +74,7 @@ impl Notes {
     fn hear_request(&mut self, envelope: &Envelope<'_>) {
         self.said.push(match Request::decode(envelope).expect("a client is well-formed").0 {
             Request::Invoke(invoke) if invoke.function != COMPANY.as_bytes() => Said::Invoke,
-            Request::Fetch(fetch) => Said::Fetch { keys: fetch.addresses.count() },
+            Request::Fetch(fetch) => Said::Fetch { keys: fetch.wants.count() },
             Request::Commit(commit) => {
                 Said::Commit { reads: commit.reads.count(), writes: commit.changes.count() }
             }

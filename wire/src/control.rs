@@ -38,9 +38,28 @@ pub enum Command {
     ListTokens,
     /// Answered by `Done`.
     RevokeToken { id: String },
+    /// Begins a backup or, with the `id` of one, reads on at `offset`. Answered by `Backup`, with
+    /// some of its bytes attached.
+    Backup { id: Option<u64>, offset: u64 },
     /// A command from a later release.
     #[serde(other)]
     Unknown,
+}
+
+impl Command {
+    /// Whether it can change anything.
+    pub fn writes(&self) -> bool {
+        !matches!(
+            self,
+            Self::Stats
+                | Self::GetConfig { .. }
+                | Self::ListExtensions { .. }
+                | Self::FetchExtension { .. }
+                | Self::ListTenants
+                | Self::ListTokens
+                | Self::Backup { .. }
+        )
+    }
 }
 
 /// What to do when an extension of the same name is installed already.
@@ -70,6 +89,7 @@ pub enum Answer {
     Tenants { tenants: Vec<Tenant> },
     Token { token: Token, secret: String },
     Tokens { tokens: Vec<Token> },
+    Backup { id: u64, bytes: u64 },
 }
 
 /// One of the server's settings.
@@ -136,6 +156,10 @@ pub struct Stats {
     pub server: Option<ServerStats>,
     /// The session's tenant.
     pub tenant: Tenant,
+    /// Its lasting sessions, with or without a connection.
+    pub sessions: u64,
+    /// The answers that those keep until they are acknowledged.
+    pub kept_answers: u64,
     /// Its tables.
     pub tables: Vec<TableStats>,
     /// Its functions that have been called.
@@ -151,8 +175,12 @@ pub struct ServerStats {
     pub uptime_s: f64,
     /// The CPU time that its process has used.
     pub cpu_ns: u64,
-    /// How it keeps data: `memory`.
+    /// How it keeps data: `memory`, `sync` (before each reply) or `periodic`.
     pub durability: String,
+    /// Its data directory, if it has one.
+    pub disk: Option<DiskStats>,
+    /// The memory that all tenants' records, tables and code take.
+    pub used_bytes: u64,
     /// The overload parameter in force.
     pub overload_k: f64,
     /// Its open connections.
@@ -161,6 +189,29 @@ pub struct ServerStats {
     pub tenants: u64,
     /// Its workers.
     pub workers: Vec<WorkerStats>,
+}
+
+/// A server's data directory.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DiskStats {
+    /// The size of the snapshot.
+    pub snapshot_bytes: u64,
+    /// The size of the logs.
+    pub log_bytes: u64,
+    /// The syncs of the log since the server started.
+    pub syncs: u64,
+    /// The time that writing and syncing the log has taken.
+    pub sync_ns: u64,
+    /// The snapshots finished since the server started.
+    pub snapshots: u64,
+    /// Whether one is being taken.
+    pub is_snapshotting: bool,
+    /// The records that recovery read.
+    pub recovered_records: u64,
+    /// The time that it took.
+    pub recovery_ns: u64,
+    /// Why writes are refused, if they are.
+    pub trouble: Option<String>,
 }
 
 /// One worker.

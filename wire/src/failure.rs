@@ -54,7 +54,7 @@ kinds! {
     Denied = 9, "denied";
     /// The server has no room for the request now; try again later.
     Overloaded = 10, "overloaded";
-    /// The tenant's memory quota does not allow the write.
+    /// The tenant's memory quota, or the server's memory limit, does not allow the write.
     Quota = 11, "quota";
     /// An extension's source does not compile.
     Compile = 12, "compile";
@@ -62,14 +62,21 @@ kinds! {
     Exists = 13, "exists";
     /// The change would break callers or destroy data, and was not forced.
     NeedsForce = 14, "needs_force";
+    /// The server's disk is full or has failed, and nothing was written.
+    Storage = 15, "storage";
+    /// The operation may or may not have taken effect: its time ran out, its session was lost, or
+    /// the server's disk failed under it.
+    OutcomeUnknown = 16, "outcome_unknown";
     /// No server could be reached, and the request was not sent.
     Unreachable = 100, "unreachable";
-    /// The connection was lost before the answer came.
+    /// The connection was lost, and the operation had no effect.
     Disconnected = 101, "disconnected";
-    /// The time allowed ran out before the answer came.
+    /// The time allowed ran out, and the operation had no effect.
     Timeout = 102, "timeout";
     /// The call succeeded, but its result does not fit the type asked for.
     BadResult = 103, "bad_result";
+    /// The caller took the operation back, and it had no effect.
+    Cancelled = 104, "cancelled";
 }
 
 impl ErrorKind {
@@ -85,7 +92,8 @@ impl fmt::Display for ErrorKind {
     }
 }
 
-/// A refusal or a failed call. As a reply it means that the request had no effect.
+/// A refusal or a failed call. As a reply it means that the request had no effect, unless its kind
+/// is [`ErrorKind::OutcomeUnknown`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Failure {

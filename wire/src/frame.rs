@@ -216,6 +216,15 @@ impl Outbox {
         self.open = None;
     }
 
+    /// The routes of its messages, none of which has been sent.
+    pub fn into_routes(self) -> Vec<Route> {
+        assert_eq!(self.sent, 0);
+        let (filled, mut position) = (self.buffer.len(), Position::default());
+        let inbox = Inbox { buffer: self.buffer, filled, ..Inbox::new(usize::MAX) };
+        let next = || inbox.next(&mut position).expect("it holds whole frames");
+        std::iter::from_fn(next).map(|envelope| envelope.route).collect()
+    }
+
     /// The bytes to send.
     #[inline]
     pub fn pending(&self) -> &[u8] {

@@ -2,7 +2,10 @@
 
 use crate::field::{fields, one_of};
 use crate::request::Address;
-use crate::{Failure, HistoryId, Limits, List, Rights, Version};
+use crate::{Failure, HistoryId, Limits, List, Malformed, Put, Reader, Rights, Take, Version};
+
+/// A client keeps copies of values of at least this size, so that they need not travel again.
+pub const KEPT_VALUE_BYTES_MIN: usize = 2048;
 
 one_of! {
     /// Any reply.
@@ -46,6 +49,9 @@ fields! {
         history: HistoryId,
         /// What the session may do.
         rights: Rights,
+        /// The key of a lasting session, and otherwise 0. If it is not the key that was asked for,
+        /// that session is lost and this is a new one.
+        key: u64,
     }
 
     /// The request took effect.
@@ -132,8 +138,8 @@ fields! {
     Seen<'a> {
         /// The record's version or, if it was absent, the highest version deleted near it.
         version: Version,
-        /// The value, if it was there.
-        value: Option<&'a [u8]>,
+        /// What was there.
+        content: Content<'a>,
     }
 
     /// An entry of a read set.
@@ -142,5 +148,39 @@ fields! {
         address: Address<'a>,
         /// What was there.
         seen: Seen<'a>,
+    }
+}
+
+/// What a read found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Content<'a> {
+    /// No record.
+    Absent,
+    /// A record with this value.
+    Value(&'a [u8]),
+    /// A record whose value this client has been sent before.
+    Withheld,
+}
+
+impl Put for Content<'_> {
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Absent => out.push(0),
+            Self::Value(value) => Some(*value).put(out),
+            Self::Withheld => out.push(2),
+        }
+    }
+}
+
+impl<'a> Take<'a> for Content<'a> {
+    #[inline]
+    fn take(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        match reader.field::<[u8; 1]>()? {
+            [0] => Ok(Self::Absent),
+            [1] => reader.field().map(Self::Value),
+            [2] => Ok(Self::Withheld),
+            _ => Err(Malformed),
+        }
     }
 }

@@ -1,10 +1,13 @@
 //! What a client sends.
 
 use crate::field::{fields, one_of};
-use crate::{HistoryId, List, Placement, Version};
+use crate::{CallId, HistoryId, List, Placement, Version};
 
 /// The first field of a [`Hello`].
 pub const MAGIC: [u8; 8] = *b"splinter";
+
+/// The most calls that an [`Ack`] may except.
+pub const ACK_EXCEPTIONS_MAX: usize = 8192;
 
 one_of! {
     /// Any request.
@@ -18,11 +21,13 @@ one_of! {
         Write(Write<List<'a, Change<'a>>>),
         Scan(Scan<'a>),
         Invoke(Invoke<'a>),
-        Fetch(Fetch<'a, List<'a, Address<'a>>>),
+        Fetch(Fetch<'a, List<'a, Want<'a>>>),
         Commit(Commit<'a, List<'a, Stamp<'a>>, List<'a, Change<'a>>>),
         Finished(Finished<'a>),
         Backlog(Backlog),
         Control(Control<'a>),
+        Resume(Resume<'a>),
+        Ack(Ack<List<'a, CallId>>),
     }
 }
 
@@ -43,7 +48,7 @@ fields! {
         target: &'a str,
     }
 
-    /// Opens the session that its frame names. Answered by `Opened`.
+    /// Opens the session that its frame names, until the connection ends. Answered by `Opened`.
     Open<'a> = 2 {
         /// The tenant; if empty, the token's, or else the default one.
         tenant: &'a str,
@@ -105,7 +110,7 @@ fields! {
         code: Code<'a>,
         ;
         /// The records.
-        addresses: Addresses,
+        wants: Wants,
     }
 
     /// Commits a call that ran on the client. Answered by `Done`, `Conflict` or `Stale`.
@@ -144,6 +149,35 @@ fields! {
         command: &'a [u8],
         /// The file that goes with it, if any.
         attachment: &'a [u8],
+    }
+
+    /// Opens a lasting session: one that outlives its connection, and whose answers are kept
+    /// until they are acknowledged. Answered by `Opened`.
+    Resume<'a> = 15 {
+        /// As in `Open`.
+        tenant: &'a str,
+        /// As in `Open`.
+        token: &'a str,
+        /// The key of the session to go on with, or 0 for a new one.
+        key: u64,
+    }
+
+    /// Says which calls of the connection's lasting sessions are over. Their answers are
+    /// forgotten, and those that have not taken effect never will. Not answered.
+    Ack = 16 {
+        /// Every call below this one is over,
+        below: CallId,
+        ;
+        /// but for these, in rising order.
+        except: Calls,
+    }
+
+    /// A record that a call on the client needs.
+    Want<'a> {
+        /// Where it is.
+        address: Address<'a>,
+        /// The version of the copy that the client has kept, if it has one.
+        kept: Option<Version>,
     }
 
     /// A function in one version of its extension.

@@ -23,6 +23,20 @@ pub struct Version(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct HistoryId(pub u64);
 
+impl Put for CallId {
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        self.0.put(out);
+    }
+}
+
+impl Take<'_> for CallId {
+    #[inline]
+    fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        reader.field().map(Self)
+    }
+}
+
 impl Put for Version {
     #[inline]
     fn put(&self, out: &mut Vec<u8>) {

@@ -9,14 +9,16 @@
 use std::cmp::Reverse;
 
 use rand::RngExt;
-use splinter_sandbox::{Attempt, Observed, Step};
+use splinter_sandbox::{Attempt, Step};
 use splinter_wire::reply::{Pushback, Read, Seen};
-use splinter_wire::request::{Backlog, Commit, Fetch, Finished, Invoke};
+use splinter_wire::request::{Backlog, Commit, Fetch, Finished, Invoke, Want};
 use splinter_wire::{
-    CallId, ErrorKind, Hints, Items, Limit, List, Message, Placement, Reply, Rights, Route,
+    CallId, ErrorKind, Hints, HistoryId, Items, Limit, List, Message, Placement, Reply, Rights,
+    Route,
 };
 
 use super::code::Availability;
+use super::copies::Copies;
 use super::{Core, Job, Pending, Terms, Work};
 use crate::outcome::{Bytes, Output};
 use crate::{Error, Place, Report, Result};
@@ -121,30 +123,68 @@ impl<T> Core<T> {
 
     #[inline]
     fn send_invoke(&mut self, mut pending: Pending<T>) {
-        let route = self.next_step(&mut pending);
-        let call = pending.call();
-        (call.stage, call.report.place) = (Stage::AtServer, Place::Server);
-        let refused = self.extensions.has_refusals()
-            && self.extensions.is_refused(route.session, call.names().0, self.now_ns);
-        let placement = match call.placement {
-            Placement::Auto | Placement::Asfp if !refused => call.placement,
-            _ => Placement::Server,
-        };
-        let invoke = Invoke { placement, function: call.function(), arguments: call.arguments() };
-        self.stream.outbox.push(
-            route,
-            &invoke,
-            Hints { aborts: call.report.aborts, ..Hints::NONE },
-        );
+        pending.call().report.place = Place::Server;
         self.at_server += 1;
-        self.keep(pending);
+        self.ask(pending, Stage::AtServer);
     }
 
+    /// Takes a call to a stage in which it waits for the server.
     #[inline]
-    fn next_step(&self, pending: &mut Pending<T>) -> Route {
-        pending.route.step = pending.route.step.wrapping_add(1);
-        pending.sent_ns = self.now_ns;
-        pending.route
+    fn ask(&mut self, mut pending: Pending<T>, stage: Stage) {
+        (pending.route.step, pending.sends) = (pending.route.step.wrapping_add(1), 0);
+        pending.call().stage = stage;
+        self.transmit(pending);
+    }
+
+    /// Sends the request of a call's stage on the link, and tells whether that stage has one.
+    #[inline]
+    pub(super) fn send_step(&mut self, route: Route, call: &mut Invocation) -> bool {
+        let (function, arguments) = call.request.split_at(call.name_len);
+        match &mut call.stage {
+            Stage::AtServer => {
+                let refused = self.extensions.has_refusals()
+                    && self.extensions.is_refused(route.session, call.names().0, self.now_ns);
+                let placement = match call.placement {
+                    Placement::Auto | Placement::Asfp if !refused => call.placement,
+                    _ => Placement::Server,
+                };
+                let hints = Hints { aborts: call.report.aborts, ..Hints::NONE };
+                self.send(route, &Invoke { placement, function, arguments }, hints);
+            }
+            Stage::Fetching(job) => {
+                let (accesses, history) = (job.call.accesses(), self.history_of(route));
+                let with_copy =
+                    |(number, entry)| (number, self.copies.find(history, accesses.address(entry)));
+                job.asked = accesses.wanted().map(with_copy).collect();
+                let wants = job.asked.iter().map(|(number, copy)| Want {
+                    address: accesses.address(&accesses.entries()[*number]),
+                    kept: copy.as_ref().map(|copy| copy.get().version()),
+                });
+                self.send(
+                    route,
+                    &Fetch { code: job.function.code(function), wants: Items(wants) },
+                    Hints::NONE,
+                );
+            }
+            Stage::Committing(job) => {
+                let (code, accesses) = (job.function.code(function), job.call.accesses());
+                let (reads, changes) = (Items(accesses.stamps()), Items(accesses.changes()));
+                self.send(
+                    route,
+                    &Commit { code, history: job.history, reads, changes },
+                    job.spent(),
+                );
+            }
+            Stage::Queued | Stage::AwaitingCode | Stage::Running | Stage::BackingOff => {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// The history in which the server now answers a call's session.
+    fn history_of(&self, route: Route) -> HistoryId {
+        self.sessions.get(route.session).map(|session| session.history).unwrap_or_default()
     }
 
     /// Sends a call to the server for good.
@@ -155,10 +195,11 @@ impl<T> Core<T> {
 
     /// Begins a fresh attempt here, if this client may and can run the function.
     fn start_here(&mut self, mut pending: Pending<T>, place: Place) {
-        let Route { session, call: id, .. } = pending.route;
+        let (Route { session, call: id, .. }, history) =
+            (pending.route, self.history_of(pending.route));
         let call = pending.call();
         call.report.place = place;
-        let rights = self.sessions.get(&session).map_or(Rights::NONE, |session| session.rights);
+        let rights = self.sessions.get(session).map_or(Rights::NONE, |session| session.rights);
         if !rights.allow(Rights::to_run_on_client(true)) {
             return self.return_to_server(pending);
         }
@@ -170,7 +211,6 @@ impl<T> Core<T> {
                 };
                 let now_us = self.server_epoch_us + self.now_ns / 1000;
                 let attempt = Attempt { now_us, seed: self.random.random() };
-                let history = self.sessions[&session].history;
                 let job = self.jobs.start(id, function, call.arguments(), attempt, history);
                 self.run(pending, job);
             }
@@ -263,16 +303,17 @@ impl<T> Core<T> {
         let mut job = self.jobs.start(id, function, call.arguments(), attempt, pushback.history);
         self.jobs.expect(&mut job, hints.compute_ns);
         for read in pushback.reads {
-            match read {
-                Ok(read)
-                    if self.rules.limits.check(Limit::KeyBytes, read.address.key.len()).is_ok() =>
-                {
-                    job.call.observe_earlier(read);
-                }
-                _ => {
-                    self.jobs.recycle(job);
-                    return self.return_to_server(pending);
-                }
+            let fits = |read: &Read<'_>| {
+                self.rules.limits.check(Limit::KeyBytes, read.address.key.len()).is_ok()
+            };
+            let Some(Read { address, seen }) = read.ok().filter(fits) else {
+                self.jobs.recycle(job);
+                return self.return_to_server(pending);
+            };
+            // A record whose copy is gone is fetched when the function asks for it.
+            let copy = |copies: &mut Copies| copies.find(pushback.history, address);
+            if let Some(observed) = self.copies.observe((pushback.history, address), seen, copy) {
+                job.call.observe_earlier(address, observed);
             }
         }
         self.run(pending, job);
@@ -284,13 +325,16 @@ impl<T> Core<T> {
         mut job: Box<Job>,
         mut records: List<'a, Seen<'a>>,
     ) {
-        for entry in std::mem::take(&mut job.asked) {
-            let Some(Ok(seen)) = records.next() else {
+        let history = self.history_of(pending.route);
+        for (entry, copy) in std::mem::take(&mut job.asked) {
+            let accesses = job.call.accesses();
+            let place = (history, accesses.address(&accesses.entries()[entry]));
+            let seen = records.next().and_then(Result::ok);
+            let Some(observed) = seen.and_then(|seen| self.copies.observe(place, seen, |_| copy))
+            else {
                 self.jobs.recycle(job);
                 return self.return_to_server(pending);
             };
-            let accesses = job.call.accesses();
-            let observed = Observed::copy_of(accesses.key(&accesses.entries()[entry]), seen);
             job.call.observe(entry, observed);
         }
         self.keep(pending);
@@ -327,29 +371,31 @@ impl<T> Core<T> {
             self.jobs.recycle(job);
             return self.return_to_server(pending);
         }
-        let route = self.next_step(&mut pending);
-        let code = job.function.code(pending.call().function());
-        let spent = Hints { compute_ns: job.call.compute_ns(), ..Hints::NONE };
-        let stage = if step == Step::Waiting {
-            let addresses = Items(accesses.wanted().map(|(_, entry)| accesses.address(entry)));
-            self.send(route, &Fetch { code, addresses }, Hints::NONE);
-            job.asked = accesses.wanted().map(|(entry, _)| entry).collect();
-            Stage::Fetching(job)
-        } else if accesses.write_count() == 0 && accesses.read_count() == 1 {
-            // One read, which the server served during this call, is a transaction by itself.
-            self.send(route, &Finished { code }, spent);
-            return self.finish_here(pending, job);
-        } else {
-            let (reads, changes) = (Items(accesses.stamps()), Items(accesses.changes()));
-            self.send(route, &Commit { code, history: job.history, reads, changes }, spent);
-            Stage::Committing(job)
-        };
-        pending.call().stage = stage;
-        self.keep(pending);
+        if step == Step::Waiting {
+            return self.ask(pending, Stage::Fetching(job));
+        }
+        if accesses.write_count() > 0 || accesses.read_count() != 1 {
+            return self.ask(pending, Stage::Committing(job));
+        }
+        // One read, which the server served during this call, is a transaction by itself.
+        let route = Route { step: pending.route.step.wrapping_add(1), ..pending.route };
+        if let Some(outbox) = self.connection.outbox()
+            && self.sessions.ensure_open(route.session, outbox)
+        {
+            outbox.push(
+                route,
+                &Finished { code: job.function.code(pending.call().function()) },
+                job.spent(),
+            );
+        }
+        self.finish_here(pending, job);
     }
 
+    #[inline]
     fn send(&mut self, route: Route, message: &impl Message, hints: Hints) {
-        self.stream.outbox.push(route, message, hints);
+        if let Some(outbox) = self.connection.trusted_outbox() {
+            outbox.push(route, message, hints);
+        }
     }
 
     /// Tries again after an attempt here came to nothing.
@@ -406,6 +452,7 @@ impl<T> Core<T> {
     /// Tells the server how busy this client is, if that has changed.
     pub(super) fn report_backlog(&mut self) {
         if self.round_trip_ns != u64::MAX
+            && self.connection.trusted_by.is_some()
             && let Some((backlog_ns, received_ns)) = self.jobs.news(self.round_trip_ns)
         {
             let backlog_ns = backlog_ns / self.extensions.threads().max(1) as u64;

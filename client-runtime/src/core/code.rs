@@ -9,13 +9,15 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hashbrown::HashMap;
 use splinter_artifact::{Artifact, Hash};
+use splinter_net::Link;
 use splinter_sandbox::Library;
 use splinter_wire::control::{Answer, Command};
-use splinter_wire::request::{self, Control};
-use splinter_wire::{CallId, ErrorKind, Hints, Placement, Rights, SessionId};
+use splinter_wire::request;
+use splinter_wire::{CallId, ErrorKind, Placement, Rights, SessionId};
 
-use super::{Core, Terms, Work};
+use super::{Core, Encoded, Terms, Work};
 use crate::outcome::Output;
+use crate::requests::Order;
 use crate::{Error, Result};
 
 /// How long an extension that could not be loaded stays on the server before another try.
@@ -24,7 +26,8 @@ const REFUSAL_NS: u64 = 10_000_000_000;
 /// What the application allows.
 pub(crate) struct CodePolicy {
     pub(crate) embedded: Vec<Artifact>,
-    pub(crate) may_fetch: bool,
+    /// By default code is fetched only over a private link.
+    pub(crate) fetch: Option<bool>,
     pub(crate) threads: usize,
 }
 
@@ -97,11 +100,16 @@ pub(super) struct Extensions {
     policy: CodePolicy,
     known: HashMap<SessionId, HashMap<Box<str>, Known>>,
     has_refusals: bool,
+    may_fetch: bool,
 }
 
 impl Extensions {
     pub(super) fn new(policy: CodePolicy) -> Self {
-        Self { policy, known: HashMap::new(), has_refusals: false }
+        Self { policy, known: HashMap::new(), has_refusals: false, may_fetch: false }
+    }
+
+    pub(super) fn meet(&mut self, link: &dyn Link) {
+        self.may_fetch = self.policy.fetch.unwrap_or_else(|| link.is_private());
     }
 
     pub(super) fn threads(&self) -> usize {
@@ -111,7 +119,7 @@ impl Extensions {
     /// Whether any call could ever run here.
     #[inline]
     pub(super) fn runs_any(&self) -> bool {
-        self.policy.threads > 0 && (self.policy.may_fetch || !self.policy.embedded.is_empty())
+        self.policy.threads > 0 && (self.may_fetch || !self.policy.embedded.is_empty())
     }
 
     #[inline]
@@ -197,31 +205,29 @@ impl<T> Core<T> {
 
     fn ask_for_code(&mut self, session: SessionId, name: &str, command: &Command) {
         let terms = Terms { session, placement: Placement::Server, timeout: None };
-        let Some(pending) = self.admit(terms, None, Work::Code(name.into())) else {
-            return self.code_arrived(session, name, Err(Error::unexpected_reply()));
-        };
-        let command = serde_json::to_vec(command).expect("a command is plain data");
-        let request = Control { command: &command, attachment: &[] };
-        self.stream.outbox.push(pending.route, &request, Hints::NONE);
-        self.keep(pending);
+        let request = Encoded::of(&Order::new(command, &[]), &mut self.scratch);
+        match self.admit(terms, None, Work::Code(Box::new((name.into(), request)))) {
+            Some(pending) => self.transmit(pending),
+            None => self.code_arrived(session, name, Err(Error::unexpected_reply())),
+        }
     }
 
     /// Handles the answer to either question about an extension.
     pub(super) fn code_arrived(&mut self, session: SessionId, name: &str, output: Result<Output>) {
-        let policy = &self.extensions.policy;
+        let (policy, may_fetch) = (&self.extensions.policy, self.extensions.may_fetch);
         let library = match output {
             Ok(Output::Answer(answer, attachment)) => match *answer {
                 Answer::Extensions { extensions } if extensions.len() == 1 => {
                     match policy.load_embedded(&extensions[0].hash) {
                         Some(loaded) => loaded,
-                        None if policy.may_fetch => {
+                        None if may_fetch => {
                             let fetch = Command::FetchExtension { name: name.into() };
                             return self.ask_for_code(session, name, &fetch);
                         }
                         None => Err(cannot_run("it is not embedded, and may not be fetched")),
                     }
                 }
-                Answer::Done if policy.may_fetch => Artifact::parse(attachment)
+                Answer::Done if may_fetch => Artifact::parse(attachment)
                     .map_err(cannot_run)
                     .and_then(|artifact| Library::load(artifact).map_err(cannot_run)),
                 _ => Err(Error::unexpected_reply()),

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 
 use smallvec::SmallVec;
-use splinter_sandbox::{Attempt, Call, KeyHasher, Rules, Step};
-use splinter_wire::{CallId, HistoryId};
+use splinter_sandbox::{Attempt, Call, KeyHasher, Record, Rules, Step};
+use splinter_wire::{CallId, Hints, HistoryId};
 
 use super::code::Function;
 
@@ -20,8 +20,9 @@ pub(crate) struct Job {
     pub(super) function: Function,
     pub(super) history: HistoryId,
     pub(super) call: Box<Call>,
-    /// The entries of the access set that the last fetch asked for.
-    pub(super) asked: SmallVec<[usize; 4]>,
+    /// The entries of the access set that the last fetch asked for, each with the copy that
+    /// the client had of it.
+    pub(super) asked: SmallVec<[(usize, Option<Record>); 2]>,
     expected_ns: u64,
     /// Its part of the backlog.
     counted_ns: u64,
@@ -32,6 +33,11 @@ impl Job {
     /// Runs the function for up to `slice_ns`.
     pub(crate) fn run(&mut self, rules: &Rules, slice_ns: u64, now_ns: &mut u64) -> Step {
         self.call.resume(&self.function.library, rules, slice_ns, now_ns)
+    }
+
+    /// Tells the server what the attempt has cost.
+    pub(super) fn spent(&self) -> Hints {
+        Hints { compute_ns: self.call.compute_ns(), ..Hints::NONE }
     }
 }
 
@@ -99,6 +105,11 @@ impl Jobs {
     fn count(&mut self, job: &mut Job, left_ns: u64) {
         self.backlog_ns = self.backlog_ns - job.counted_ns + left_ns;
         job.counted_ns = left_ns;
+    }
+
+    /// A new connection has been told nothing, and has pushed nothing back.
+    pub(super) fn forget_reports(&mut self) {
+        (self.received_ns, self.reported) = (0, [0; 3]);
     }
 
     pub(super) fn count_pushback(&mut self, compute_ns: u64) {

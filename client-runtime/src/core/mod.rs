@@ -1,12 +1,17 @@
-//! The client's core: one connection's sessions and operations, as a step machine.
+//! The client's core: its connection, sessions and operations, as a step machine.
 //!
-//! It has no thread and never waits. A driver tells it when its link is ready, calls `receive`
-//! and `flush`, runs the jobs that it hands out, and takes its completions.
+//! It has no thread and never waits. A driver dials for it, tells it when its link is ready, calls
+//! `receive` and `flush`, runs the jobs that it hands out, and takes its completions.
 
+mod acks;
 mod calls;
 mod code;
+mod connection;
+mod copies;
 mod job;
+mod pending;
 mod replies;
+mod sessions;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -14,19 +19,19 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use splinter_net::{Link, Readiness, Stream};
-use splinter_sandbox::{ABIS, Clock, KeyHasher, Rules, TARGET};
-use splinter_wire::request::{Close, Hello, MAGIC, Open};
-use splinter_wire::{
-    CallId, ErrorKind, Hints, HistoryId, Limits, PROTOCOL, Placement, Rights, Route, SessionId,
-};
+use splinter_net::Link;
+use splinter_sandbox::{Clock, KeyHasher, Rules};
+use splinter_wire::{CallId, ErrorKind, Limits, Placement, Route, SessionId};
 
-use self::calls::{Invocation, Stage};
+use self::acks::Acks;
 pub(crate) use self::code::CodePolicy;
 use self::code::Extensions;
+use self::connection::Connection;
+use self::copies::Copies;
 pub(crate) use self::job::Job;
 use self::job::Jobs;
-use crate::builder::CONNECT_TIMEOUT;
+use self::pending::{Encoded, Pending, Work};
+use self::sessions::Sessions;
 use crate::outcome::Output;
 use crate::requests::Plain;
 use crate::{Completion, Error, Report, Result};
@@ -36,7 +41,7 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// Callers wait for their own operations, so these are reached only by dropping futures or by
 /// submitting without polling.
 const PENDING_MAX: usize = 1 << 20;
-const UNSENT_BYTES_MAX: usize = 1 << 30;
+const WAITING_BYTES_MAX: usize = 1 << 30;
 
 /// Looking for expired operations visits them all, so it is done no more often than this.
 const EXPIRY_INTERVAL_NS: u64 = 1_000_000;
@@ -49,58 +54,22 @@ pub(crate) struct Terms {
     pub(crate) timeout: Option<Duration>,
 }
 
-struct Session {
-    history: HistoryId,
-    rights: Rights,
-}
-
-/// An operation that has not ended.
-struct Pending<T> {
-    /// The core's own requests have no tag.
-    tag: Option<T>,
-    route: Route,
-    sent_ns: u64,
-    deadline_ns: u64,
-    work: Work,
-}
-
-enum Work {
-    Open,
-    Plain {
-        writes: bool,
-    },
-    /// Finding or fetching the code of the extension with this name.
-    Code(Box<str>),
-    Call(Invocation),
-}
-
-impl Work {
-    fn may_have_taken_effect(&self) -> bool {
-        match self {
-            Self::Plain { writes } => *writes,
-            Self::Call(call) => match &call.stage {
-                Stage::AtServer => true,
-                Stage::Committing(job) => job.call.accesses().write_count() > 0,
-                _ => false,
-            },
-            Self::Open | Self::Code(_) => false,
-        }
-    }
-}
-
 /// One connection. `T` is what a driver tags each operation with.
 pub(crate) struct Core<T> {
-    stream: Stream,
+    connection: Connection,
+    can_dial: bool,
     rules: Rules,
     random: SmallRng,
     now_ns: u64,
     /// Why nothing more can be sent.
     broken: Option<Error>,
-    is_welcome: bool,
-    sessions: HashMap<SessionId, Session>,
-    last_session: SessionId,
+    sessions: Sessions,
     pending: HashMap<CallId, Pending<T>>,
+    /// The size of the plain operations among them.
+    request_bytes: usize,
+    scratch: Vec<u8>,
     last_call: CallId,
+    acks: Acks,
     completions: VecDeque<Completion<T>>,
     /// No deadline and no end of a backoff comes before these.
     expiry_ns: u64,
@@ -109,6 +78,7 @@ pub(crate) struct Core<T> {
     at_server: u64,
     queued: VecDeque<CallId>,
     extensions: Extensions,
+    copies: Copies,
     jobs: Jobs,
     /// The server's time at this clock's zero.
     server_epoch_us: u64,
@@ -116,40 +86,40 @@ pub(crate) struct Core<T> {
 }
 
 impl<T> Core<T> {
-    pub(crate) fn new(link: Box<dyn Link>, policy: CodePolicy, clock: Clock, seed: u64) -> Self {
-        let mut random = SmallRng::seed_from_u64(seed);
-        let limits = Limits::default();
-        let mut stream = Stream::new(link, limits.frame_bytes());
-        let hello = Hello {
-            magic: MAGIC,
-            oldest: PROTOCOL,
-            newest: PROTOCOL,
-            capabilities: 0,
-            abis: ABIS,
-            target: TARGET,
-        };
-        stream.outbox.push(Route::default(), &hello, Hints::NONE);
-        Self {
-            stream,
+    /// A core on its first link. With `can_dial`, the driver replaces a link that is lost.
+    pub(crate) fn new(
+        (link, can_dial): (Box<dyn Link>, bool),
+        policy: CodePolicy,
+        clock: Clock,
+        seed: u64,
+    ) -> Self {
+        let (mut random, limits) = (SmallRng::seed_from_u64(seed), Limits::default());
+        let mut core = Self {
+            connection: Connection::default(),
+            can_dial,
             now_ns: clock.now_ns(),
             rules: Rules { limits, clock, patience_ns: u64::MAX, is_background: false },
             jobs: Jobs::new(KeyHasher::new(random.random())),
             random,
             broken: None,
-            is_welcome: false,
-            sessions: HashMap::new(),
-            last_session: SessionId(0),
+            sessions: Sessions::default(),
             pending: HashMap::new(),
+            request_bytes: 0,
+            scratch: Vec::new(),
             last_call: CallId(0),
+            acks: Acks::new(),
             completions: VecDeque::new(),
             expiry_ns: u64::MAX,
             backoffs: Default::default(),
             at_server: 0,
             queued: VecDeque::new(),
             extensions: Extensions::new(policy),
+            copies: Copies::default(),
             server_epoch_us: 0,
             round_trip_ns: u64::MAX,
-        }
+        };
+        core.handle_dialed(Ok(link));
+        core
     }
 
     /// Reads the clock. Operations count their time from the last reading.
@@ -158,7 +128,7 @@ impl<T> Core<T> {
         self.now_ns
     }
 
-    /// The terms on which this connection's jobs run. They are final once a session is open.
+    /// The terms on which jobs run. They change only with a new link.
     pub(crate) fn rules(&self) -> &Rules {
         &self.rules
     }
@@ -167,28 +137,9 @@ impl<T> Core<T> {
         self.pending.len()
     }
 
-    /// Opens a session, which completes with its id.
-    pub(crate) fn open(&mut self, tenant: &str, token: &str, tag: T) {
-        self.last_session.0 += 1;
-        let (session, timeout) = (self.last_session, Some(CONNECT_TIMEOUT));
-        let terms = Terms { session, placement: Placement::Server, timeout };
-        if tenant.len() + token.len() > 1024 {
-            let error =
-                Error::new(ErrorKind::Invalid, "the tenant's name or the token is too long");
-            return self.refuse(Some(tag), error);
-        }
-        if let Some(pending) = self.admit(terms, Some(tag), Work::Open) {
-            self.stream.outbox.push(pending.route, &Open { tenant, token }, Hints::NONE);
-            self.keep(pending);
-        }
-    }
-
-    pub(crate) fn close(&mut self, session: SessionId) {
-        self.sessions.remove(&session);
-        self.extensions.forget_session(session);
-        if self.broken.is_none() {
-            self.stream.outbox.push(Route { session, ..Route::default() }, &Close {}, Hints::NONE);
-        }
+    /// The id that the last operation to be admitted was given.
+    pub(crate) fn last_call(&self) -> CallId {
+        self.last_call
     }
 
     /// Submits a plain operation.
@@ -197,10 +148,36 @@ impl<T> Core<T> {
         if let Err(limit) = message.check(&self.rules.limits) {
             return self.refuse(Some(tag), Error::refusal(self.rules.limits.refusal(limit)));
         }
-        if let Some(pending) = self.admit(terms, Some(tag), Work::Plain { writes: M::WRITES }) {
-            self.stream.outbox.push(pending.route, message, Hints::NONE);
-            self.keep(pending);
+        let request = Encoded::of(message, &mut self.scratch);
+        let bytes = request.body.len();
+        if let Some(pending) = self.admit(terms, Some(tag), Work::Plain(request, message.effect()))
+        {
+            self.request_bytes += bytes;
+            self.transmit(pending);
         }
+    }
+
+    /// Sends the request that an operation waits on, if its session is open, and keeps it.
+    #[inline]
+    fn transmit(&mut self, mut pending: Pending<T>) {
+        let route = pending.route;
+        if let Some(outbox) = self.connection.outbox()
+            && self.sessions.ensure_open(route.session, outbox)
+        {
+            let mut send = |Encoded { kind, body }: &Encoded| {
+                outbox.push_with(route, *kind, |out| out.extend_from_slice(body));
+                true
+            };
+            let is_sent = match &mut pending.work {
+                Work::Plain(request, _) => send(request),
+                Work::Code(code) => send(&code.1),
+                Work::Call(call) => self.send_step(route, call),
+                Work::Open => false,
+            };
+            (pending.sends, pending.sent_ns) =
+                (pending.sends.saturating_add(is_sent.into()), self.now_ns);
+        }
+        self.keep(pending);
     }
 
     /// Gives an operation its id and its deadline, or ends it at once.
@@ -210,18 +187,22 @@ impl<T> Core<T> {
             self.refuse(tag, error);
             return None;
         }
+        let unsent_bytes = self.connection.outbox().map_or(0, |outbox| outbox.pending().len());
         if self.pending.len() >= PENDING_MAX
-            || self.stream.outbox.pending().len() > UNSENT_BYTES_MAX
+            || unsent_bytes.max(self.request_bytes) > WAITING_BYTES_MAX
         {
             self.refuse(tag, Error::new(ErrorKind::Overloaded, "too much is waiting to be sent"));
             return None;
+        }
+        if self.pending.is_empty() {
+            self.connection.expect_life(self.now_ns);
         }
         self.last_call.0 += 1;
         let timeout_ns = terms.timeout.unwrap_or(DEFAULT_TIMEOUT).as_nanos();
         let deadline_ns = self.now_ns.saturating_add(timeout_ns.try_into().unwrap_or(u64::MAX));
         self.expiry_ns = self.expiry_ns.min(deadline_ns);
         let route = Route { session: terms.session, call: self.last_call, step: 0 };
-        Some(Pending { tag, route, sent_ns: self.now_ns, deadline_ns, work })
+        Some(Pending { tag, route, sends: 0, sent_ns: self.now_ns, deadline_ns, work })
     }
 
     #[inline]
@@ -250,18 +231,10 @@ impl<T> Core<T> {
         !self.completions.is_empty()
     }
 
-    pub(crate) fn handle_readiness(&mut self, readiness: Readiness) {
-        self.stream.handle(readiness);
-    }
-
-    /// Whether `receive` may have more to read without the carrier saying so.
-    pub(crate) fn is_readable(&self) -> bool {
-        self.broken.is_none() && self.stream.is_readable()
-    }
-
     /// When `handle_time` next has something to do.
     pub(crate) fn wake_ns(&self) -> u64 {
-        self.backoffs.peek().map_or(u64::MAX, |soonest| soonest.0.0).min(self.expiry_ns)
+        let backoff_ns = self.backoffs.peek().map_or(u64::MAX, |soonest| soonest.0.0);
+        backoff_ns.min(self.expiry_ns).min(self.connection_wake_ns())
     }
 
     /// How long a driver may sleep.
@@ -273,75 +246,72 @@ impl<T> Core<T> {
     /// Ends operations that are out of time, and retries calls whose backoff is over.
     pub(crate) fn handle_time(&mut self) {
         self.end_backoffs();
+        self.check_life();
         if self.now_ns < self.expiry_ns {
             return;
         }
         let now_ns = self.now_ns;
-        let expired = self.pending.extract_if(|_, pending| pending.deadline_ns <= now_ns).collect();
+        let error = match self.connection.trusted_by {
+            Some(_) => Error::new(ErrorKind::Timeout, "no answer came in the time allowed"),
+            None if self.connection.is_renewable => {
+                let message = format!("{}; the time allowed ran out", self.connection.cause);
+                Error::new(ErrorKind::Unreachable, message)
+            }
+            None => Error::new(
+                ErrorKind::Unreachable,
+                "the other end does not answer as a Splinter server",
+            ),
+        };
+        self.give_up(&error, |pending| pending.deadline_ns <= now_ns);
         let soonest_ns = self.pending.values().map(|pending| pending.deadline_ns).min();
         self.expiry_ns = soonest_ns.unwrap_or(u64::MAX).max(now_ns + EXPIRY_INTERVAL_NS);
-        self.give_up(
-            expired,
-            &Error::new(ErrorKind::Timeout, "no answer came in the time allowed"),
-        );
     }
 
-    /// Sends what is waiting, as far as the link takes it.
-    pub(crate) fn flush(&mut self) {
-        if self.broken.is_some() {
-            return;
-        }
-        self.send_queued();
-        if self.stream.has_unsent() {
-            self.report_backlog();
-            if let Err(error) = self.stream.flush() {
-                self.read_last_words();
-                if self.broken.is_none() {
-                    self.lose_connection(error);
-                }
-            }
+    /// Ends an operation, unless it has ended. The server drops it if it has not yet taken effect.
+    pub(crate) fn cancel(&mut self, call: CallId) {
+        if let Some(pending) = self.pending.remove(&call) {
+            self.fail(pending, &Error::new(ErrorKind::Cancelled, "the operation was cancelled"));
         }
     }
 
-    /// Reads what the server sent before it closed, which may be answers, or its reason.
-    fn read_last_words(&mut self) {
-        self.stream.handle(Readiness { readable: true, writable: false, ending: true });
-        while self.is_readable() {
-            self.receive();
-        }
+    /// The operations whose tags `pick` picks, oldest first.
+    pub(crate) fn find(&self, pick: impl Fn(&T) -> bool) -> Vec<CallId> {
+        let picked =
+            self.pending.values().filter(|pending| pending.tag.as_ref().is_some_and(&pick));
+        let mut calls: Vec<_> = picked.map(|pending| pending.route.call).collect();
+        calls.sort_unstable();
+        calls
     }
 
-    fn lose_connection(&mut self, cause: impl std::fmt::Display) {
-        if !self.is_welcome {
-            let message = format!(
-                "no Splinter server answered: {cause}. Check the address, and that both ends use TLS or neither"
-            );
-            return self.break_off(&Error::new(ErrorKind::Unreachable, message));
-        }
-        let message = format!("the connection to the server was lost: {cause}");
-        self.break_off(&Error::new(ErrorKind::Disconnected, message));
-    }
-
-    /// Ends every operation, and refuses later ones.
-    pub(crate) fn break_off(&mut self, error: &Error) {
-        self.broken = Some(error.clone());
-        let all = self.pending.drain().collect();
-        self.give_up(all, error);
-    }
-
-    fn give_up(&mut self, mut operations: Vec<(CallId, Pending<T>)>, error: &Error) {
+    /// Takes out the operations that `pick` picks, oldest first.
+    fn extract(&mut self, pick: impl Fn(&Pending<T>) -> bool) -> Vec<Pending<T>> {
+        let mut picked: Vec<_> =
+            self.pending.extract_if(|_, it| pick(it)).map(|(_, it)| it).collect();
         // The map's order is random, and a seeded run must be repeatable.
-        operations.sort_unstable_by_key(|(call, _)| *call);
-        for (_, Pending { tag, route, work, .. }) in operations {
-            let error = error.clone().with_outcome_unknown(work.may_have_taken_effect());
-            match work {
-                Work::Call(call) => self.end_call(tag, call, Err(error)),
-                Work::Code(name) => self.code_arrived(route.session, &name, Err(error)),
-                Work::Open if !self.is_welcome && error.kind() == ErrorKind::Timeout => {
-                    let message = "the other end does not answer as a Splinter server";
-                    self.refuse(tag, Error::new(ErrorKind::Unreachable, message));
-                }
-                Work::Open | Work::Plain { .. } => self.refuse(tag, error),
+        picked.sort_unstable_by_key(|pending| pending.route.call);
+        picked
+    }
+
+    fn give_up(&mut self, error: &Error, pick: impl Fn(&Pending<T>) -> bool) {
+        self.extract(pick).into_iter().for_each(|pending| self.fail(pending, error));
+    }
+
+    /// Ends an operation that has had no answer.
+    fn fail(&mut self, pending: Pending<T>, error: &Error) {
+        let error =
+            if pending.may_have_taken_effect() { error.hiding_outcome() } else { error.clone() };
+        let Pending { tag, route, work, .. } = pending;
+        self.acks.note_given_up(route.call);
+        match work {
+            Work::Call(call) => self.end_call(tag, call, Err(error)),
+            Work::Code(code) => self.code_arrived(route.session, &code.0, Err(error)),
+            Work::Plain(request, _) => {
+                self.request_bytes -= request.body.len();
+                self.refuse(tag, error);
+            }
+            Work::Open => {
+                self.close(route.session);
+                self.refuse(tag, error);
             }
         }
     }

@@ -1,26 +1,32 @@
 //! Reading replies, and giving each to the operation that waits for it.
 
 use splinter_wire::reply::Welcome;
-use splinter_wire::{CallId, Envelope, ErrorKind, Hints, Inbox, Malformed, PROTOCOL, Reply};
+use splinter_wire::{
+    CallId, Envelope, ErrorKind, Failure, Hints, Inbox, Malformed, PROTOCOL, Reply,
+};
 
-use super::{Core, Pending, Session, Work};
+use super::sessions::OPENING;
+use super::{Core, Pending, Work};
 use crate::outcome::Output;
+use crate::requests::Effect;
 use crate::{Error, Report, Result};
 
 impl<T> Core<T> {
     /// Reads from the link once, and handles the replies that are then whole.
     pub(crate) fn receive(&mut self) {
-        if !self.is_readable() {
+        let Some(stream) = self.connection.stream.as_mut().filter(|it| it.is_readable()) else {
             return;
+        };
+        match stream.receive() {
+            Err(error) => return self.lose_connection(error),
+            Ok(0) => return,
+            Ok(_) => {}
         }
-        if let Err(error) = self.stream.receive() {
-            return self.lose_connection(error);
-        }
-        self.tick();
         // Replies borrow from the inbox while their handlers change the rest of the core.
-        let mut inbox = std::mem::replace(&mut self.stream.inbox, Inbox::new(0));
-        let mut position = inbox.position();
-        while self.broken.is_none() {
+        let mut inbox = std::mem::replace(&mut stream.inbox, Inbox::new(0));
+        let (mut position, now_ns) = (inbox.position(), self.tick());
+        self.connection.expect_life(now_ns);
+        while self.connection.stream.is_some() {
             match inbox.next(&mut position) {
                 Ok(None) => break,
                 Ok(Some(envelope)) => {
@@ -30,9 +36,11 @@ impl<T> Core<T> {
                 Err(error) => self.lose_connection(error),
             }
         }
-        inbox.consume(position);
-        inbox.allow(self.rules.limits.frame_bytes());
-        self.stream.inbox = inbox;
+        if let Some(stream) = &mut self.connection.stream {
+            inbox.consume(position);
+            inbox.allow(self.rules.limits.frame_bytes());
+            stream.inbox = inbox;
+        }
     }
 
     #[inline]
@@ -45,50 +53,82 @@ impl<T> Core<T> {
             // The server counts it as on its way, whether or not anyone still waits for it.
             self.jobs.count_pushback(hints.compute_ns);
         }
-        if envelope.route.call == CallId(0) {
-            self.handle_notice(reply);
-            return Ok(());
+        let route = envelope.route;
+        match (route.call, reply) {
+            (CallId(0), notice) => self.handle_notice(notice),
+            (OPENING, Reply::Opened(opened)) => self.handle_opened(route.session, opened),
+            (OPENING, Reply::Failure(failure)) => {
+                self.handle_refused(route.session, &Error::refusal(failure))
+            }
+            (call, reply) => match self.pending.remove(&call) {
+                Some(pending) if pending.route == route => {
+                    if matches!(pending.work, Work::Call(_) | Work::Plain(_, Effect::Once)) {
+                        self.acks.note_answer(call, envelope.body.len(), self.now_ns);
+                    }
+                    self.round_trip_ns =
+                        self.round_trip_ns.min(self.now_ns.saturating_sub(pending.sent_ns));
+                    self.dispatch(pending, reply, hints);
+                }
+                Some(pending) => self.keep(pending),
+                // An operation that has been given up is no longer here.
+                None => {}
+            },
         }
-        // An operation that has timed out is no longer here.
-        let Some(pending) = self.pending.remove(&envelope.route.call) else { return Ok(()) };
-        if pending.route != envelope.route {
-            self.keep(pending);
-            return Ok(());
-        }
-        self.round_trip_ns = self.round_trip_ns.min(self.now_ns.saturating_sub(pending.sent_ns));
-        self.dispatch(pending, reply, hints);
         Ok(())
     }
 
     #[inline]
     fn dispatch(&mut self, pending: Pending<T>, reply: Reply<'_>, hints: Hints) {
-        let session = pending.route.session;
-        match (&pending.work, reply) {
-            (Work::Call(_), reply) => self.handle_call_reply(pending, reply, hints),
-            (Work::Code(name), reply) => self.code_arrived(session, name, plain_output(reply)),
-            (Work::Open, Reply::Opened(opened)) => {
-                let state = Session { history: opened.history, rights: opened.rights };
-                self.sessions.insert(session, state);
-                self.complete(pending.tag, Report::default(), Ok(Output::Opened(session)));
+        if let Reply::Failure(failure) = &reply
+            && let Some(error) = inconclusive(failure, pending.sends)
+        {
+            return self.fail(pending, &error);
+        }
+        match &pending.work {
+            Work::Call(_) => self.handle_call_reply(pending, reply, hints),
+            Work::Code(code) => {
+                self.code_arrived(pending.route.session, &code.0, plain_output(reply))
             }
-            (_, reply) => self.complete(pending.tag, Report::default(), plain_output(reply)),
+            Work::Plain(request, _) => {
+                self.request_bytes -= request.body.len();
+                self.complete(pending.tag, Report::default(), plain_output(reply));
+            }
+            Work::Open => self.keep(pending),
         }
     }
 
     /// Handles a message about the connection as a whole.
     fn handle_notice(&mut self, notice: Reply<'_>) {
-        match notice {
+        let error = match notice {
             Reply::Welcome(Welcome { protocol: PROTOCOL, limits, .. }) => {
-                self.is_welcome = true;
-                self.rules.limits = limits;
+                (self.connection.is_welcome, self.rules.limits) = (true, limits);
+                return;
             }
             Reply::Welcome(Welcome { protocol, .. }) => {
                 let message = format!("the server chose version {protocol} of the protocol");
-                self.break_off(&Error::new(ErrorKind::Unsupported, message));
+                Error::new(ErrorKind::Unsupported, message)
             }
-            Reply::Failure(failure) => self.break_off(&Error::refusal(failure)),
-            _ => {}
+            Reply::Failure(failure) => Error::refusal(failure),
+            _ => return,
+        };
+        let is_greeting = self.connection.is_welcome && self.connection.trusted_by.is_none();
+        let refused = self.sessions.first_asked().filter(|_| is_greeting);
+        self.drop_link(&error);
+        // Anything else would only be refused again on the next link.
+        if !matches!(error.kind(), ErrorKind::Overloaded | ErrorKind::Disconnected) {
+            self.give_up(&error, |it| refused.is_none_or(|session| it.route.session == session));
         }
+    }
+}
+
+/// The error for a failure that does not say what became of a request sent `sends` times.
+#[cold]
+fn inconclusive(failure: &Failure, sends: u8) -> Option<Error> {
+    match failure.kind {
+        ErrorKind::OutcomeUnknown => Some(Error::new(ErrorKind::Storage, &failure.message)),
+        // The session ended before the server had looked for an answer to the earlier copy.
+        ErrorKind::Unauthenticated if sends > 1 => Some(Error::refusal(failure.clone())),
+        _ => None,
     }
 }
 

@@ -11,7 +11,8 @@ use splinter_sandbox::Library;
 use splinter_wire::control::{self, Answer, Replace};
 use splinter_wire::{ErrorKind, Failure, Limit, Rights};
 
-use super::{Caller, Control, Job};
+use super::{Caller, Control, Job, Proposal, Step};
+use crate::catalog::Change;
 use crate::extension::Extension;
 use crate::node::Node;
 use crate::registry::Identity;
@@ -53,13 +54,6 @@ impl Build {
     }
 }
 
-/// What an install comes down to.
-enum Plan {
-    Keep(Arc<Extension>),
-    Load(Artifact),
-    Compile(Source),
-}
-
 fn invalid(error: impl std::fmt::Display) -> Failure {
     Failure::new(ErrorKind::Invalid, error)
 }
@@ -70,70 +64,61 @@ fn describe(extension: &Extension) -> control::Extension {
     control::Extension { hash, bytes, manifest: artifact.manifest().clone() }
 }
 
-pub(super) fn list(tenant: &Tenant, name: Option<&str>) -> Result<Answer, Failure> {
+fn unchanged(installed: &Extension) -> Step {
+    Answer::Installed { extension: describe(installed), changed: false }.into()
+}
+
+pub(super) fn list(tenant: &Tenant, name: Option<&str>) -> Result<Step, Failure> {
     let extensions = match name {
         Some(name) => vec![tenant.extension(name)?],
         None => tenant.extensions(),
     };
-    Ok(Answer::Extensions {
-        extensions: extensions.iter().map(|extension| describe(extension)).collect(),
-    })
+    Ok(Answer::Extensions { extensions: extensions.iter().map(|it| describe(it)).collect() }.into())
 }
 
-fn plan(
-    identity: &Identity,
-    source: Option<Source>,
-    attachment: Vec<u8>,
-    replace: Replace,
-) -> Result<Plan, Failure> {
-    let source = match source {
-        Some(source) => source,
-        None => match Artifact::parse(attachment).map_err(invalid)? {
-            artifact if identity.rights.allow(Rights::OPERATE) => return Ok(Plan::Load(artifact)),
-            artifact => artifact.source().map_err(invalid)?,
-        },
-    };
-    let is_same = |installed: &Extension| {
-        installed.library.artifact().source().is_ok_and(|its| its == source)
-    };
-    Ok(match identity.tenant.extension(&source.name) {
-        Ok(installed) if replace == Replace::Never || is_same(&installed) => Plan::Keep(installed),
-        _ => Plan::Compile(source),
-    })
+pub(super) fn remove(tenant: &Tenant, name: String) -> Result<Step, Failure> {
+    tenant.extension(&name)?;
+    let change = Change::RemoveExtension { tenant: tenant.id().0, name };
+    Ok(Proposal::of(vec![change], |_| Answer::Done))
 }
 
 impl Control {
     pub(super) fn begin_install(
-        &mut self,
-        caller: Caller,
+        &self,
+        identity: &Identity,
         source: Option<Source>,
         attachment: Vec<u8>,
         replace: Replace,
-    ) {
-        let outcome = match plan(&caller.identity, source, attachment, replace) {
-            Ok(Plan::Keep(installed)) => {
-                Ok(Answer::Installed { extension: describe(&installed), changed: false })
-            }
-            Ok(Plan::Load(artifact)) => self.install(&caller.identity, artifact, replace),
-            Ok(Plan::Compile(source)) => {
-                match self.place_for_build(&caller.identity.tenant, &source) {
-                    Ok(place) => {
-                        let queued =
-                            self.builds.try_send(Build { caller, source, replace, _place: place });
-                        return queued.unwrap_or_else(|refused| {
-                            refused.into_inner().caller.answer(
-                                &self.node,
-                                Err(compiler_is_busy()),
-                                &[],
-                            );
-                        });
-                    }
-                    Err(failure) => Err(failure),
+    ) -> Result<Step, Failure> {
+        let source = match source {
+            Some(source) => source,
+            None => match Artifact::parse(attachment).map_err(invalid)? {
+                artifact if identity.rights.allow(Rights::OPERATE) => {
+                    return self.install(identity, artifact, replace);
                 }
-            }
-            Err(failure) => Err(failure),
+                artifact => artifact.source().map_err(invalid)?,
+            },
         };
-        caller.answer(&self.node, outcome, &[]);
+        let is_same = |installed: &Extension| {
+            installed.library.artifact().source().is_ok_and(|its| its == source)
+        };
+        Ok(match identity.tenant.extension(&source.name) {
+            Ok(installed) if replace == Replace::Never || is_same(&installed) => {
+                unchanged(&installed)
+            }
+            _ => Step::Compile(source, replace),
+        })
+    }
+
+    pub(super) fn queue_build(&self, caller: Caller, source: Source, replace: Replace) {
+        let (caller, failure) = match self.place_for_build(&caller.identity.tenant, &source) {
+            Err(failure) => (caller, failure),
+            Ok(_place) => match self.builds.try_send(Build { caller, source, replace, _place }) {
+                Err(refused) => (refused.into_inner().caller, compiler_is_busy()),
+                Ok(()) => return,
+            },
+        };
+        caller.answer(&self.node, Err(failure), &[]);
     }
 
     fn place_for_build(&self, tenant: &Tenant, source: &Source) -> Result<Share, Failure> {
@@ -142,13 +127,13 @@ impl Control {
         tenant.builds.take(1, TENANT_BUILDS_MAX).ok_or_else(compiler_is_busy)
     }
 
-    /// Loads an artifact, and puts it in place of any earlier version at one instant.
+    /// Loads an artifact, to take the place of any earlier version at one instant.
     pub(super) fn install(
-        &mut self,
+        &self,
         identity: &Identity,
         artifact: Artifact,
         replace: Replace,
-    ) -> Result<Answer, Failure> {
+    ) -> Result<Step, Failure> {
         // The token may have been revoked while the source was being compiled.
         identity.require(Rights::INSTALL)?;
         let (tenant, name) = (&identity.tenant, artifact.manifest().name.clone());
@@ -158,7 +143,7 @@ impl Control {
                 if replace == Replace::Never
                     || old.library.artifact().hash() == artifact.hash() =>
             {
-                return Ok(Answer::Installed { extension: describe(old), changed: false });
+                return Ok(unchanged(old));
             }
             Some(old) if replace != Replace::Always => check_callers(old, &artifact)?,
             None if tenant.extensions().len() >= TENANT_EXTENSIONS_MAX => {
@@ -178,33 +163,11 @@ impl Control {
             Failure::new(ErrorKind::Unsupported, format!("the server cannot run {name}: {error}"))
         })?;
         let new = Arc::new(Extension::new(library, self.node.posts.len()));
-        tenant.store.quota.charge(new.footprint() - old.map_or(0, |old| old.footprint()))?;
-        let extension = describe(&new);
-        tracing::info!(
-            tenant = &*tenant.name,
-            extension = name,
-            hash = extension.hash,
-            "installed"
-        );
-        self.retire(tenant.replace_extension(&name, Some(new)));
-        Ok(Answer::Installed { extension, changed: true })
-    }
-
-    pub(super) fn remove_extension(
-        &mut self,
-        tenant: &Tenant,
-        name: &str,
-    ) -> Result<Answer, Failure> {
-        tenant.store.quota.refund(tenant.extension(name)?.footprint());
-        self.retire(tenant.replace_extension(name, None));
-        Ok(Answer::Done)
-    }
-
-    fn retire(&mut self, old: Option<Arc<Extension>>) {
-        if let Some(old) = old {
-            self.removed_extensions.push(old);
-            self.node.announce_removal();
-        }
+        let growth_bytes = new.footprint() - old.map_or(0, |old| old.footprint());
+        tenant.store.quota.check(growth_bytes)?;
+        let answer = Answer::Installed { extension: describe(&new), changed: true };
+        let changes = vec![Change::Extension { tenant: tenant.id().0, name }];
+        Ok(Step::Change(Proposal { changes, extension: Some(new), answer: Box::new(|_| answer) }))
     }
 }
 

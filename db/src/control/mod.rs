@@ -1,22 +1,30 @@
 //! Commands that are off the data path. They run on a thread of their own, so they are answered
 //! however busy the workers are, and never hold a worker up.
 
+mod backups;
+mod changes;
 mod extensions;
 mod stats;
 mod tenants;
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
-use splinter_artifact::Artifact;
+use splinter_artifact::{Artifact, Source};
+use splinter_storage::Disk;
 use splinter_wire::control::{Answer, Command, Replace};
 use splinter_wire::{ErrorKind, Failure, Hints, Outbox, Rights, Route, reply, request};
 
+use self::backups::Backups;
+use self::changes::{Pending, Proposal};
 pub(crate) use self::extensions::Build;
+use crate::catalog::Change;
+use crate::durable::Log;
 use crate::extension::Extension;
 use crate::node::Node;
 use crate::registry::Identity;
-use crate::settings::{Key, Origin};
+use crate::settings::Key;
 use crate::tenant::{Share, Tenant};
 use crate::worker::{Mail, Peer};
 
@@ -27,6 +35,9 @@ const PLACE_BYTES: usize = 1 << 20;
 
 /// Only an extension makes a command longer than this.
 const SHORT_COMMAND_BYTES: usize = 4096;
+
+/// How soon to look again at something that waits for another thread.
+const RECHECK_NS: u64 = 20_000_000;
 
 pub(crate) enum Job {
     Command {
@@ -40,7 +51,7 @@ pub(crate) enum Job {
         artifact: Result<Artifact, Failure>,
         replace: Replace,
     },
-    /// Has the thread look whether the server is stopping.
+    /// Has the thread look at the log, and whether the server is stopping.
     Wake,
 }
 
@@ -107,9 +118,36 @@ impl Caller {
     }
 }
 
+/// What a command comes to.
+enum Step {
+    Answer(Answer, Vec<u8>),
+    /// It is answered once this has been logged and applied.
+    Change(Proposal),
+    /// It goes on once this source has been compiled.
+    Compile(Source, Replace),
+}
+
+impl From<Answer> for Step {
+    fn from(answer: Answer) -> Self {
+        Self::Answer(answer, Vec::new())
+    }
+}
+
+/// A command that has been read.
+enum Order {
+    Command(Command, Vec<u8>),
+    Install(Artifact, Replace),
+}
+
 pub(crate) struct Control {
     node: Arc<Node>,
+    log: Log,
     builds: Sender<Build>,
+    /// The one change that is on its way to the disk, and the commands that wait to make others.
+    pending: Option<Pending>,
+    waiting: VecDeque<(Caller, Order)>,
+    backups: Backups,
+    sessions_checked_ns: u64,
     /// What has been removed. It is kept until nobody else holds it, so that unloading code and
     /// freeing tables happen on this thread.
     removed_extensions: Vec<Arc<Extension>>,
@@ -118,95 +156,156 @@ pub(crate) struct Control {
 
 impl Control {
     /// The machine, and the queue of sources that it wants compiled.
-    pub(crate) fn new(node: Arc<Node>) -> (Self, Receiver<Build>) {
+    pub(crate) fn new(node: Arc<Node>, disk: Option<Arc<dyn Disk>>) -> (Self, Receiver<Build>) {
         let (builds, queue) = crossbeam_channel::bounded(extensions::BUILDS_MAX);
-        (Self { node, builds, removed_extensions: Vec::new(), removed_tenants: Vec::new() }, queue)
+        let control = Self {
+            log: Log::new(node.journal.clone(), node.posts.len(), true),
+            node,
+            builds,
+            pending: None,
+            waiting: VecDeque::new(),
+            backups: Backups::new(disk),
+            sessions_checked_ns: 0,
+            removed_extensions: Vec::new(),
+            removed_tenants: Vec::new(),
+        };
+        (control, queue)
     }
 
-    pub(crate) fn node(&self) -> &Node {
-        &self.node
+    /// Goes on with what waits for the log or for time. Returns when to be called again.
+    pub(crate) fn tend(&mut self) -> u64 {
+        let mut is_stalled = self.advance_change();
+        while self.pending.is_none()
+            && let Some((caller, order)) = self.waiting.pop_front()
+        {
+            self.obey(caller, order);
+            is_stalled = self.advance_change();
+        }
+        let now_ns = self.node.clock.now_ns();
+        let soon_ns = (self.bury() || is_stalled).then_some(now_ns + RECHECK_NS);
+        let sessions_ns = self.expire_sessions(now_ns);
+        [soon_ns, self.backups.expire(now_ns)].into_iter().flatten().fold(sessions_ns, u64::min)
     }
 
     /// Frees what has been removed and is no longer used. Tells whether anything is left.
-    pub(crate) fn bury(&mut self) -> bool {
+    fn bury(&mut self) -> bool {
+        let tenants = self.removed_tenants.len();
         self.removed_extensions.retain(|extension| Arc::strong_count(extension) > 1);
         self.removed_tenants.retain(|tenant| Arc::strong_count(tenant) > 1);
+        if let Some(journal) =
+            self.node.journal.as_ref().filter(|_| self.removed_tenants.len() < tenants)
+        {
+            // The files may now be large for what they hold.
+            journal.writer.ring();
+        }
         !self.removed_extensions.is_empty() || !self.removed_tenants.is_empty()
     }
 
+    /// Looks for idle sessions four times in their time to live. Returns when it next will.
+    fn expire_sessions(&mut self, now_ns: u64) -> u64 {
+        let ttl_ns = self.node.setting(Key::SessionTtlS) as u64 * 1_000_000_000;
+        if now_ns >= self.sessions_checked_ns + ttl_ns / 4 {
+            self.sessions_checked_ns = now_ns;
+            let tenants: Vec<_> = self.node.registry.read().tenants().cloned().collect();
+            tenants.iter().for_each(|tenant| tenant.ledgers.expire(now_ns, ttl_ns, &mut self.log));
+        }
+        self.sessions_checked_ns + ttl_ns / 4
+    }
+
+    /// Takes a job. Call [`Control::tend`] afterwards.
     pub(crate) fn handle(&mut self, job: Job) {
-        match job {
-            Job::Command { caller, command, attachment } => match parse(&command, &caller.identity)
-            {
-                Ok(Command::Install { source, replace }) => {
-                    self.begin_install(caller, source, attachment, replace)
-                }
-                Ok(Command::FetchExtension { name }) => {
-                    match caller.identity.tenant.extension(&name) {
-                        Ok(extension) => caller.answer(
-                            &self.node,
-                            Ok(Answer::Done),
-                            extension.library.artifact().bytes(),
-                        ),
-                        Err(failure) => caller.answer(&self.node, Err(failure), &[]),
-                    }
-                }
-                command => {
-                    let outcome =
-                        command.and_then(|command| self.execute(&caller.identity, command));
-                    caller.answer(&self.node, outcome, &[]);
-                }
-            },
-            Job::Built { caller, artifact, replace } => {
-                let outcome =
-                    artifact.and_then(|artifact| self.install(&caller.identity, artifact, replace));
-                caller.answer(&self.node, outcome, &[]);
+        let (caller, order) = match job {
+            Job::Command { caller, command, attachment } => {
+                (caller, parse(&command).map(|command| Order::Command(command, attachment)))
             }
-            Job::Wake => {}
+            Job::Built { caller, artifact, replace } => {
+                (caller, artifact.map(|artifact| Order::Install(artifact, replace)))
+            }
+            Job::Wake => return,
+        };
+        match order {
+            Err(failure) => caller.answer(&self.node, Err(failure), &[]),
+            Ok(Order::Command(command, _)) if !command.writes() => {
+                self.obey(caller, Order::Command(command, Vec::new()))
+            }
+            Ok(order) => self.waiting.push_back((caller, order)),
         }
     }
 
-    fn execute(&mut self, identity: &Identity, command: Command) -> Result<Answer, Failure> {
-        match command {
-            Command::Stats => Ok(Answer::Stats(stats::gather(&self.node, identity))),
-            Command::GetConfig { key } => self.settings(key.as_deref()),
-            Command::SetConfig { key, value } => {
-                self.node.settings.lock().set(
-                    Key::named(&key)?,
-                    value.as_deref(),
-                    Origin::Command,
-                )?;
-                self.node.apply_settings();
-                self.settings(Some(&key))
+    fn obey(&mut self, caller: Caller, order: Order) {
+        let identity = &caller.identity;
+        let step = match order {
+            Order::Command(command, attachment) => identity
+                .require(needed_rights(&command))
+                .and_then(|()| self.execute(identity, command, attachment)),
+            Order::Install(artifact, replace) => self.install(identity, artifact, replace),
+        };
+        match step {
+            Ok(Step::Answer(answer, attachment)) => {
+                caller.answer(&self.node, Ok(answer), &attachment)
             }
-            Command::ListExtensions { name } => extensions::list(&identity.tenant, name.as_deref()),
-            Command::RemoveExtension { name } => self.remove_extension(&identity.tenant, &name),
+            Ok(Step::Change(proposal)) => self.pending = Some(Pending::new(caller, proposal)),
+            Ok(Step::Compile(source, replace)) => self.queue_build(caller, source, replace),
+            Err(failure) => caller.answer(&self.node, Err(failure), &[]),
+        }
+    }
+
+    fn execute(
+        &mut self,
+        identity: &Identity,
+        command: Command,
+        attachment: Vec<u8>,
+    ) -> Result<Step, Failure> {
+        let tenant = &identity.tenant;
+        match command {
+            Command::Stats => Ok(Answer::Stats(stats::gather(&self.node, identity)).into()),
+            Command::GetConfig { key } => {
+                Ok(settings(&self.node, key.as_deref().map(Key::named).transpose()?).into())
+            }
+            Command::SetConfig { key: name, value } => {
+                let key = Key::named(&name)?;
+                self.node.settings.lock().clone().command(key, value.as_deref())?;
+                let change = Change::Setting { key: name, value };
+                Ok(Proposal::of(vec![change], move |node| settings(node, Some(key))))
+            }
+            Command::Install { source, replace } => {
+                self.begin_install(identity, source, attachment, replace)
+            }
+            Command::ListExtensions { name } => extensions::list(tenant, name.as_deref()),
+            Command::FetchExtension { name } => {
+                let artifact = tenant.extension(&name)?.library.artifact().bytes().to_vec();
+                Ok(Step::Answer(Answer::Done, artifact))
+            }
+            Command::RemoveExtension { name } => extensions::remove(tenant, name),
             Command::AddTenant { name } => self.add_tenant(&name),
-            Command::ListTenants => Ok(self.list_tenants()),
+            Command::ListTenants => Ok(self.list_tenants().into()),
             Command::RemoveTenant { name, force } => self.remove_tenant(&name, force),
             Command::SetQuota { name, bytes } => self.set_quota(&name, bytes),
             Command::AddToken { rights, label } => self.add_token(identity, rights, label),
-            Command::ListTokens => Ok(self.list_tokens(&identity.tenant)),
-            Command::RevokeToken { id } => self.revoke_token(identity, &id),
-            Command::Install { .. } | Command::FetchExtension { .. } | Command::Unknown => {
+            Command::ListTokens => Ok(self.list_tokens(tenant).into()),
+            Command::RevokeToken { id } => self.revoke_token(identity, id),
+            Command::Backup { id, offset } => self.backups.read(&self.node, id, offset),
+            Command::Unknown => {
                 Err(Failure::new(ErrorKind::Unsupported, "the server does not know this command"))
             }
         }
     }
-
-    fn settings(&self, key: Option<&str>) -> Result<Answer, Failure> {
-        let (wanted, settings) = (key.map(Key::named).transpose()?, self.node.settings.lock());
-        let keys = Key::all().filter(|key| wanted.is_none_or(|wanted| wanted == *key));
-        Ok(Answer::Settings { settings: keys.map(|key| settings.describe(key)).collect() })
-    }
 }
 
-/// Reads a command, and checks that the session may give it.
-fn parse(json: &[u8], identity: &Identity) -> Result<Command, Failure> {
-    let command = serde_json::from_slice(json).map_err(|error| {
+fn settings(node: &Node, wanted: Option<Key>) -> Answer {
+    let settings = node.settings.lock();
+    let keys = Key::all().filter(|key| wanted.is_none_or(|wanted| wanted == *key));
+    Answer::Settings { settings: keys.map(|key| settings.describe(key)).collect() }
+}
+
+fn parse(json: &[u8]) -> Result<Command, Failure> {
+    serde_json::from_slice(json).map_err(|error| {
         Failure::new(ErrorKind::Invalid, format!("the command is unreadable: {error}"))
-    })?;
-    identity.require(match command {
+    })
+}
+
+fn needed_rights(command: &Command) -> Rights {
+    match command {
         // Every session needs signatures, and sees the counts of its own tenant.
         Command::Stats | Command::ListExtensions { .. } | Command::Unknown => Rights::NONE,
         Command::FetchExtension { .. } => Rights::to_run_on_client(true),
@@ -219,7 +318,7 @@ fn parse(json: &[u8], identity: &Identity) -> Result<Command, Failure> {
         | Command::AddTenant { .. }
         | Command::ListTenants
         | Command::RemoveTenant { .. }
-        | Command::SetQuota { .. } => Rights::OPERATE,
-    })?;
-    Ok(command)
+        | Command::SetQuota { .. }
+        | Command::Backup { .. } => Rights::OPERATE,
+    }
 }

@@ -11,7 +11,10 @@ use crate::tenant::Tenant;
 
 pub(super) fn gather(node: &Node, identity: &Identity) -> Stats {
     let tenant = &identity.tenant;
+    let (sessions, kept_answers) = tenant.ledgers.count();
     Stats {
+        sessions,
+        kept_answers,
         server: identity.rights.allow(Rights::OPERATE).then(|| server(node)),
         tenant: summary(tenant),
         tables: tables(tenant),
@@ -76,7 +79,14 @@ fn server(node: &Node) -> ServerStats {
         version: env!("CARGO_PKG_VERSION").into(),
         uptime_s: node.clock.now_ns() as f64 / 1e9,
         cpu_ns: splinter_sandbox::process_cpu_ns(),
-        durability: "memory".into(),
+        durability: match &node.journal {
+            None => "memory",
+            Some(journal) if journal.is_loose() => "periodic",
+            Some(_) => "sync",
+        }
+        .into(),
+        disk: node.journal.as_ref().map(|journal| journal.stats()),
+        used_bytes: node.memory.used(),
         overload_k: node.overload_k(),
         connections: node.connections.used() as u64,
         tenants: node.registry.read().tenants().len() as u64,

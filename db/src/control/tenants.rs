@@ -1,20 +1,32 @@
 //! Managing tenants and their tokens.
 
-use rand::RngExt;
-use splinter_wire::control::Answer;
-use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure, Rights};
+use rand::{Rng, RngExt};
+use splinter_wire::control::{Answer, Token};
+use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure, HistoryId, Rights};
 
-use super::{Control, stats};
-use crate::registry::Identity;
+use super::{Control, Proposal, Step, stats};
+use crate::catalog::{Change, StoredToken, TenantHead};
+use crate::registry::{Identity, mint};
 use crate::tenant::Tenant;
 
 const LABEL_BYTES_MAX: usize = 256;
 
+fn describe(token: &StoredToken, tenant: &str) -> Token {
+    let StoredToken { id, rights, label, created_s, .. } = token.clone();
+    Token { id, tenant: tenant.into(), rights, label, created_s }
+}
+
 impl Control {
-    pub(super) fn add_tenant(&self, name: &str) -> Result<Answer, Failure> {
-        let tenant = self.node.add_tenant(name)?;
-        tracing::info!(tenant = name, "added");
-        self.issue_token(&tenant, Rights::APPLICATION, String::new())
+    fn new_tenant(&self, name: &str) -> TenantHead {
+        let history = HistoryId(self.node.random.lock().next_u64());
+        TenantHead::new(self.node.registry.read().unused_id(), name, history)
+    }
+
+    pub(super) fn add_tenant(&self, name: &str) -> Result<Step, Failure> {
+        self.node.registry.read().check_new_tenant(name)?;
+        let head = self.new_tenant(name);
+        let (token, answer) = self.new_token(&head, Rights::APPLICATION, String::new());
+        Ok(Proposal::of(vec![Change::Tenant(head), token], |_| answer))
     }
 
     pub(super) fn list_tenants(&self) -> Answer {
@@ -22,7 +34,7 @@ impl Control {
         Answer::Tenants { tenants: tenants.iter().map(|tenant| stats::summary(tenant)).collect() }
     }
 
-    pub(super) fn remove_tenant(&mut self, name: &str, force: bool) -> Result<Answer, Failure> {
+    pub(super) fn remove_tenant(&self, name: &str, force: bool) -> Result<Step, Failure> {
         let tenant = self.node.registry.read().tenant(name)?;
         let held = stats::summary(&tenant);
         if held.records + held.extensions > 0 && !force {
@@ -32,22 +44,20 @@ impl Control {
             );
             return Err(Failure::new(ErrorKind::NeedsForce, message));
         }
-        self.node.registry.write().remove_tenant(&tenant);
-        tracing::info!(tenant = name, "removed");
+        let mut changes = vec![Change::RemoveTenant { tenant: tenant.id().0 }];
         if name == DEFAULT_TENANT {
             // The operator's sessions open in it, so it comes back at once, empty.
-            self.node.add_tenant(name)?;
+            changes.push(Change::Tenant(self.new_tenant(name)));
         }
-        self.removed_tenants.push(tenant);
-        self.node.announce_removal();
-        Ok(Answer::Done)
+        Ok(Proposal::of(changes, |_| Answer::Done))
     }
 
-    pub(super) fn set_quota(&self, name: &str, bytes: Option<u64>) -> Result<Answer, Failure> {
+    pub(super) fn set_quota(&self, name: &str, quota_bytes: Option<u64>) -> Result<Step, Failure> {
         let tenant = self.node.registry.read().tenant(name)?;
-        *tenant.quota_bytes.lock() = bytes;
-        self.node.apply_quota(&tenant);
-        Ok(Answer::Tenants { tenants: vec![stats::summary(&tenant)] })
+        let change = Change::Tenant(TenantHead { quota_bytes, ..tenant.head() });
+        Ok(Proposal::of(vec![change], move |_| Answer::Tenants {
+            tenants: vec![stats::summary(&tenant)],
+        }))
     }
 
     pub(super) fn add_token(
@@ -55,7 +65,7 @@ impl Control {
         identity: &Identity,
         rights: Rights,
         label: String,
-    ) -> Result<Answer, Failure> {
+    ) -> Result<Step, Failure> {
         if rights == Rights::NONE || rights.allow(Rights::OPERATE) || label.len() > LABEL_BYTES_MAX
         {
             let message = format!(
@@ -65,32 +75,30 @@ impl Control {
         }
         // Otherwise the right to administer would be every right, installing code among them.
         identity.require(rights)?;
-        self.issue_token(&identity.tenant, rights, label)
+        self.node.registry.read().check_new_token(&identity.tenant)?;
+        let (token, answer) = self.new_token(&identity.tenant.head(), rights, label);
+        Ok(Proposal::of(vec![token], |_| answer))
     }
 
-    fn issue_token(
-        &self,
-        tenant: &Tenant,
-        rights: Rights,
-        label: String,
-    ) -> Result<Answer, Failure> {
-        let (created_s, random) =
-            (self.node.clock.unix_us() / 1_000_000, self.node.random.lock().random());
-        let (token, secret) =
-            self.node.registry.write().add_token(tenant, (rights, label), created_s, random)?;
-        Ok(Answer::Token { token, secret })
+    fn new_token(&self, tenant: &TenantHead, rights: Rights, label: String) -> (Change, Answer) {
+        let (id, secret) = mint(self.node.random.lock().random());
+        let (created_s, secret_hash) =
+            (self.node.clock.unix_us() / 1_000_000, blake3::hash(secret.as_bytes()).into());
+        let stored = StoredToken { id, tenant: tenant.id, rights, label, created_s, secret_hash };
+        let token = describe(&stored, &tenant.name);
+        (Change::Token(stored), Answer::Token { token, secret })
     }
 
     pub(super) fn list_tokens(&self, tenant: &Tenant) -> Answer {
-        let mut tokens: Vec<_> = self.node.registry.read().tokens(tenant).cloned().collect();
+        let registry = self.node.registry.read();
+        let mut tokens: Vec<_> =
+            registry.tokens(tenant).map(|it| describe(it, &tenant.name)).collect();
         tokens.sort_by_key(|token| token.created_s);
         Answer::Tokens { tokens }
     }
 
-    pub(super) fn revoke_token(&self, identity: &Identity, id: &str) -> Result<Answer, Failure> {
-        self.node.registry.write().revoke_token(identity, id)?;
-        tracing::info!(token = id, "revoked");
-        self.node.announce_removal();
-        Ok(Answer::Done)
+    pub(super) fn revoke_token(&self, identity: &Identity, id: String) -> Result<Step, Failure> {
+        self.node.registry.read().check_token(identity, &id)?;
+        Ok(Proposal::of(vec![Change::RevokeToken { id }], |_| Answer::Done))
     }
 }

@@ -9,11 +9,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
 use splinter_sandbox::{AccessSet, Entry, NEVER, Observed, RecordRef, Update};
-use splinter_wire::{Failure, Version};
+use splinter_storage::entry::{self, Answer, Receipt, Row};
+use splinter_wire::{CallId, Failure, Items, Version};
 
 use super::bucket::{Bucket, Latch, Slot, Unsettled};
 use super::table::Segment;
 use super::{Context, Found, Store, Table, Tables, Turn};
+use crate::durable::Unlogged;
 
 /// What a record counts against the quota beside its own allocation: its share of a bucket.
 const SLOT_BYTES: i64 = 24;
@@ -28,6 +30,46 @@ pub(crate) struct Committed {
     pub(crate) version: Version,
     /// How many records it deleted that had not expired.
     pub(crate) removed: u64,
+    pub(crate) has_written: bool,
+}
+
+impl Committed {
+    #[inline]
+    fn read_only(version: Version) -> Self {
+        Self { version, removed: 0, has_written: false }
+    }
+}
+
+/// The answer that is to be logged with a commit's writes.
+#[derive(Clone, Copy)]
+pub(crate) struct Voucher<'a> {
+    pub(crate) session: u64,
+    pub(crate) call: CallId,
+    /// The version of the session's last entry.
+    pub(crate) after: Version,
+    /// A call's result. Without one, the answer is how many records were deleted.
+    pub(crate) result: Option<&'a [u8]>,
+}
+
+/// How a commit is to be made.
+#[derive(Clone, Copy)]
+pub(super) struct Terms<'a> {
+    /// The reads must hold, and not have expired by then. With none they are not checked.
+    pub(super) reads_as_of_ms: Option<u64>,
+    pub(super) turn: Option<Turn<'a>>,
+    pub(super) voucher: Option<Voucher<'a>>,
+    pub(super) is_expiry: bool,
+}
+
+/// What the latched writes would do.
+#[derive(Default)]
+struct Survey {
+    /// The highest version that they supersede.
+    superseded: Version,
+    /// The net change in the tenant's size.
+    growth_bytes: i64,
+    /// How many live records they delete.
+    removed: u64,
 }
 
 /// Why nothing was written.
@@ -75,7 +117,7 @@ fn address(bucket: &Bucket) -> usize {
     std::ptr::from_ref(bucket).addr()
 }
 
-fn footprint(record: Option<RecordRef<'_>>) -> i64 {
+pub(super) fn footprint(record: Option<RecordRef<'_>>) -> i64 {
     record.map_or(0, |record| record.size() as i64 + SLOT_BYTES)
 }
 
@@ -94,15 +136,14 @@ fn still_holds(stamp: (Version, bool), found: Found<'_>, now_ms: u64) -> bool {
         && record.is_none_or(|record| record.expiry_ms() > now_ms)
 }
 
-/// Whether a lent record is still in the slot where it was found, which spares a lookup.
+/// A lent record's version, if it is still in the slot where it was found, which spares a lookup.
 #[inline(always)]
-fn is_plainly_current(entry: &Entry, now_ms: u64) -> bool {
-    let Observed::Lent(lent) = entry.observed() else { return false };
+fn plainly_current(entry: &Entry, now_ms: u64) -> Option<Version> {
+    let Observed::Lent(lent) = entry.observed() else { return None };
     // SAFETY: a record is lent only while the epoch that reached its slot is pinned.
-    let current = unsafe { Slot::at(lent.place()) }.and_then(Slot::record);
-    current.is_some_and(|record| {
-        record.address() == lent.record().address() && record.expiry_ms() > now_ms
-    })
+    let record = unsafe { Slot::at(lent.place()) }?.record()?;
+    let is_current = record.address() == lent.record().address() && record.expiry_ms() > now_ms;
+    is_current.then(|| record.version())
 }
 
 impl Store {
@@ -113,20 +154,25 @@ impl Store {
     pub(crate) fn commit_own(
         &self,
         accesses: &mut AccessSet,
-        turn: Option<Turn<'_>>,
+        (turn, voucher): (Option<Turn<'_>>, Option<Voucher<'_>>),
         context: &mut Context,
         guard: &Guard,
     ) -> Result<Committed, Refusal> {
-        // A single read waited out its latch, so it is a transaction by itself.
-        if accesses.write_count() == 0 && (accesses.read_count() <= 1 || turn.is_some()) {
-            return Ok(Committed { version: highest_read(accesses), removed: 0 });
-        }
-        let is_current = |entry| is_plainly_current(entry, context.now_ms);
-        if accesses.write_count() == 0 && accesses.entries().iter().all(is_current) {
-            return Ok(Committed { version: highest_read(accesses), removed: 0 });
+        if accesses.write_count() == 0 {
+            // A single read waited out its latch, so it is a transaction by itself.
+            if accesses.read_count() <= 1 || turn.is_some() {
+                return Ok(Committed::read_only(highest_read(accesses)));
+            }
+            let highest = accesses.entries().iter().try_fold(Version(0), |highest, entry| {
+                Some(highest.max(plainly_current(entry, context.now_ms)?))
+            });
+            if let Some(highest) = highest {
+                return Ok(Committed::read_only(highest));
+            }
         }
         let reads_as_of_ms = turn.is_none().then_some(context.now_ms);
-        self.commit_with(accesses, reads_as_of_ms, turn, context, guard)
+        let terms = Terms { reads_as_of_ms, turn, voucher, is_expiry: false };
+        self.commit_with(accesses, terms, context, guard)
     }
 
     /// Commits a transaction whose reads may be of any age.
@@ -134,19 +180,18 @@ impl Store {
     pub(crate) fn commit(
         &self,
         accesses: &mut AccessSet,
-        turn: Option<Turn<'_>>,
+        (turn, voucher): (Option<Turn<'_>>, Option<Voucher<'_>>),
         context: &mut Context,
         guard: &Guard,
     ) -> Result<Committed, Refusal> {
-        self.commit_with(accesses, Some(context.now_ms), turn, context, guard)
+        let terms = Terms { reads_as_of_ms: Some(context.now_ms), turn, voucher, is_expiry: false };
+        self.commit_with(accesses, terms, context, guard)
     }
 
-    /// Commits, if the reads hold and have not expired by `reads_as_of_ms`.
     pub(super) fn commit_with(
         &self,
         accesses: &mut AccessSet,
-        reads_as_of_ms: Option<u64>,
-        turn: Option<Turn<'_>>,
+        terms: Terms<'_>,
         context: &mut Context,
         guard: &Guard,
     ) -> Result<Committed, Refusal> {
@@ -155,7 +200,7 @@ impl Store {
         let mut latch_reads = false;
         loop {
             let mut commit = Commit::new(self, accesses, guard);
-            match commit.attempt(latch_reads, reads_as_of_ms, turn, context) {
+            match commit.attempt(latch_reads, terms, context) {
                 Ok(committed) => return Ok(committed),
                 Err(Setback::Outdated) => {}
                 Err(Setback::Contended) => latch_reads = true,
@@ -188,12 +233,12 @@ impl<'a, 'g> Commit<'a, 'g> {
     fn attempt(
         &mut self,
         latch_reads: bool,
-        reads_as_of_ms: Option<u64>,
-        turn: Option<Turn<'_>>,
+        terms: Terms<'_>,
         context: &mut Context,
     ) -> Result<Committed, Setback> {
+        let Terms { reads_as_of_ms, turn, .. } = terms;
         if self.accesses.write_count() == 0 {
-            return Ok(Committed { version: self.validate(reads_as_of_ms)?, removed: 0 });
+            return Ok(Committed::read_only(self.validate(reads_as_of_ms)?));
         }
         if self.tables.iter().any(Option::is_none) {
             self.add_tables(reads_as_of_ms)?;
@@ -207,14 +252,47 @@ impl<'a, 'g> Commit<'a, 'g> {
             return Err(Setback::Refused(Refusal::NotYet));
         }
         let read = self.validate(reads_as_of_ms)?;
-        let (overwritten, growth_bytes) = self.survey();
-        let seen = read.max(overwritten);
+        let Survey { superseded, growth_bytes, removed } = self.survey(context.now_ms);
+        let seen = read.max(superseded);
         let failed = |failure| Setback::Refused(Refusal::Failed(failure, seen));
         self.store.quota.charge(growth_bytes).map_err(failed)?;
-        let logged = context.log.append(&self.store.tenant, seen, self.accesses);
-        let version =
-            logged.inspect_err(|_| self.store.quota.refund(growth_bytes)).map_err(failed)?;
-        Ok(Committed { version, removed: self.install(version, context) })
+        let version = match self.log(seen, terms.voucher, removed, context) {
+            Ok(version) => version,
+            // Reads must go on when the disk does not. Recovery finds the record expired again,
+            // and its own version is above all that were deleted from its bucket before it came.
+            Err(Unlogged::Failed(_)) if terms.is_expiry => seen,
+            Err(unlogged) => {
+                self.store.quota.refund(growth_bytes);
+                return Err(match unlogged {
+                    Unlogged::NotYet => Setback::Refused(Refusal::NotYet),
+                    Unlogged::Failed(failure) => failed(failure),
+                });
+            }
+        };
+        self.install(version, context);
+        Ok(Committed { version, removed, has_written: true })
+    }
+
+    /// Appends the writes, which are latched and not yet installed, and returns their version.
+    #[inline]
+    fn log(
+        &self,
+        seen: Version,
+        voucher: Option<Voucher<'_>>,
+        removed: u64,
+        context: &mut Context,
+    ) -> Result<Version, Unlogged> {
+        let receipt = voucher.map(|Voucher { session, call, result, .. }| Receipt {
+            session,
+            call,
+            answer: result.map_or(Answer::Done(removed), Answer::Returned),
+        });
+        let writes = self.accesses.changes().map(|change| entry::Write {
+            table: change.address.table,
+            row: Row { key: change.address.key, value: change.value, expiry_ms: change.time_ms },
+        });
+        let entry = entry::Commit { tenant: self.store.tenant, receipt, writes: Items(writes) };
+        context.log.append(voucher.map_or(seen, |voucher| seen.max(voucher.after)), &entry)
     }
 
     /// Adds the first table that a put needs, and then has the commit start again.
@@ -290,7 +368,7 @@ impl<'a, 'g> Commit<'a, 'g> {
         let mut highest = Version(0);
         for entry in self.accesses.entries() {
             let Some(stamp) = entry.observed().stamp() else { continue };
-            if !is_plainly_current(entry, now_ms)
+            if plainly_current(entry, now_ms).is_none()
                 && !still_holds(stamp, self.look_again(entry)?, now_ms)
             {
                 return Err(Setback::Refused(Refusal::Conflict));
@@ -319,10 +397,9 @@ impl<'a, 'g> Commit<'a, 'g> {
         }
     }
 
-    /// The highest version that the writes supersede, and the net change in the tenant's size.
     #[inline]
-    fn survey(&self) -> (Version, i64) {
-        let (mut highest, mut growth_bytes) = (Version(0), 0);
+    fn survey(&self, now_ms: u64) -> Survey {
+        let mut survey = Survey::default();
         for target in &self.targets {
             let entry = &self.accesses.entries()[target.entry];
             let new = match entry.update() {
@@ -331,16 +408,17 @@ impl<'a, 'g> Commit<'a, 'g> {
                 Update::Delete => None,
             };
             let old = self.latches[target.latch].look(entry.hash, self.accesses.key(entry));
-            highest = highest.max(old.version());
-            growth_bytes += footprint(new) - footprint(old.record());
+            let was_live = old.record().is_some_and(|old| old.expiry_ms() > now_ms);
+            survey.superseded = survey.superseded.max(old.version());
+            survey.growth_bytes += footprint(new) - footprint(old.record());
+            survey.removed += u64::from(was_live && new.is_none());
         }
-        (highest, growth_bytes)
+        survey
     }
 
-    /// Makes the writes visible, all at once, and returns how many live records were deleted.
+    /// Makes the writes visible, all at once.
     #[inline]
-    fn install(&mut self, version: Version, context: &mut Context) -> u64 {
-        let mut removed = 0;
+    fn install(&mut self, version: Version, context: &mut Context) {
         let mut full: SmallVec<[(&Table, u64); 2]> = SmallVec::new();
         for target in &self.targets {
             let update = self.accesses.take_update(target.entry);
@@ -364,7 +442,6 @@ impl<'a, 'g> Commit<'a, 'g> {
                 Update::Delete => {
                     if let Some(old) = latch.delete(entry.hash, self.accesses.key(entry), version) {
                         counts.records.fetch_sub(1, Relaxed);
-                        removed += u64::from(old.get().expiry_ms() > context.now_ms);
                         context.retired.push(old);
                     }
                 }
@@ -374,6 +451,5 @@ impl<'a, 'g> Commit<'a, 'g> {
         for (table, hash) in full {
             table.grow(hash, &self.store.hasher, self.guard);
         }
-        removed
     }
 }

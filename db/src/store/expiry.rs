@@ -3,15 +3,15 @@
 //! Workers' clocks differ a little, so a record that one of them has reported absent must really
 //! be gone. Records that nobody asks for are found by a sweep, a segment at a time.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crossbeam_epoch::Guard;
 use splinter_sandbox::{AccessSet, NEVER, Observed, RecordRef, Update};
 
+use super::commit::Terms;
 use super::table::Counts;
-use super::{Context, NotYet, Refusal, Store, Table, Turn};
+use super::{Context, NotYet, Refusal, Store, Turn, Walk};
 
 /// How many segments with nothing due one step of a sweep passes over.
 const SKIPS_PER_STEP: usize = 256;
@@ -36,13 +36,6 @@ impl Expiries {
     }
 }
 
-/// A walk over a store's segments.
-pub(crate) struct Sweep {
-    tables: Vec<(Box<[u8]>, Arc<Table>)>,
-    /// The next hash in the last of those tables.
-    cursor: u64,
-}
-
 impl Store {
     /// Deletes a record whose time is up, unless it has been replaced.
     #[cold]
@@ -59,7 +52,8 @@ impl Store {
         accesses.observe(entry, Observed::Stamped(record.version()));
         accesses.write(entry, Update::Delete);
         // As of a time before any expiry, the read holds unless the record has been replaced.
-        match self.commit_with(&mut accesses, Some(0), turn, context, guard) {
+        let terms = Terms { reads_as_of_ms: Some(0), turn, voucher: None, is_expiry: true };
+        match self.commit_with(&mut accesses, terms, context, guard) {
             Ok(_) | Err(Refusal::Conflict) => Ok(()),
             Err(Refusal::NotYet | Refusal::Failed(..)) => Err(NotYet),
         }
@@ -84,22 +78,20 @@ impl Store {
         Some(self.expiries.due_ms.load(SeqCst))
     }
 
-    pub(crate) fn begin_sweep(&self, guard: &Guard) -> Sweep {
+    pub(crate) fn begin_sweep(&self, guard: &Guard) -> Walk {
         self.expiries.due_ms.store(NEVER, SeqCst);
-        let mut tables: Vec<_> = self.table_map(guard).clone().into_iter().collect();
-        tables.sort_unstable_by(|left, right| left.0.cmp(&right.0));
-        Sweep { tables, cursor: 0 }
+        self.walk(guard)
     }
 
     /// Sweeps at most one segment, and tells whether the sweep has more to do.
-    pub(crate) fn sweep(&self, sweep: &mut Sweep, context: &mut Context, guard: &Guard) -> bool {
+    pub(crate) fn sweep(&self, sweep: &mut Walk, context: &mut Context, guard: &Guard) -> bool {
         for _ in 0..SKIPS_PER_STEP {
-            let Some((name, table)) = sweep.tables.last() else { return false };
-            let mut segment = table.segment(sweep.cursor, guard);
+            let Some((name, table, cursor)) = sweep.place() else { return false };
+            let mut segment = table.segment(cursor, guard);
             let mut soonest_ms = segment.counts().expiry_ms.load(SeqCst);
             let is_due = soonest_ms <= context.now_ms;
             if is_due {
-                segment = table.settled_segment(sweep.cursor, guard);
+                segment = table.settled_segment(cursor, guard);
                 // Cleared first, so that what a writer notes during the walk is kept.
                 segment.counts().expiry_ms.swap(NEVER, SeqCst);
                 let now_ms = context.now_ms;
@@ -113,10 +105,7 @@ impl Store {
             if soonest_ms != NEVER {
                 self.expiries.note(segment.counts(), soonest_ms);
             }
-            match segment.end(sweep.cursor) {
-                Some(next) => sweep.cursor = next,
-                None => (_, sweep.cursor) = (sweep.tables.pop(), 0),
-            }
+            sweep.advance(segment.end(cursor));
             if is_due {
                 break;
             }

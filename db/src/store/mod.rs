@@ -6,12 +6,14 @@
 mod bucket;
 mod commit;
 mod expiry;
+mod load;
 mod quota;
 mod reservations;
 mod scan;
 mod table;
 #[cfg(test)]
 mod tests;
+mod walk;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
@@ -22,18 +24,19 @@ use parking_lot::Mutex;
 use splinter_sandbox::{
     KeyHasher, Observed, Record, RecordRef, TABLE_NAME_BYTES_MAX, prefetch, same,
 };
+use splinter_storage::entry::TenantId;
 use splinter_wire::{ErrorKind, Failure, Version};
 
 pub(crate) use self::bucket::Found;
 use self::bucket::{Bucket, Slot};
-pub(crate) use self::commit::{Refusal, highest_read};
+pub(crate) use self::commit::{Committed, Refusal, Voucher, highest_read};
 use self::expiry::Expiries;
-pub(crate) use self::expiry::Sweep;
 pub(crate) use self::quota::Quota;
 use self::reservations::Reservations;
 pub(crate) use self::reservations::{Ticket, Turn};
 pub(crate) use self::table::Table;
-use crate::log::Log;
+pub(crate) use self::walk::Walk;
+use crate::durable::Log;
 
 /// Adding a table copies the map of them, which this keeps cheap.
 const TABLES_MAX: usize = 1024;
@@ -51,7 +54,7 @@ pub(crate) struct NotYet;
 pub(crate) struct Context {
     /// The time by which records expire, in milliseconds since the Unix epoch.
     pub(crate) now_ms: u64,
-    pub(crate) log: Box<dyn Log>,
+    pub(crate) log: Log,
     /// Records that have left their tables, and that other threads may still be reading.
     retired: Vec<Record>,
     /// Each batch of them that has not been freed holds a count of this.
@@ -59,7 +62,7 @@ pub(crate) struct Context {
 }
 
 impl Context {
-    pub(crate) fn new(log: Box<dyn Log>) -> Self {
+    pub(crate) fn new(log: Log) -> Self {
         Self { now_ms: 0, log, retired: Vec::new(), unfreed: Arc::default() }
     }
 
@@ -152,7 +155,7 @@ impl<'g> LastTable<'g> {
 }
 
 pub(crate) struct Store {
-    tenant: Box<str>,
+    pub(crate) tenant: TenantId,
     hasher: KeyHasher,
     /// Replaced whole when a table is added. No table is ever taken out.
     tables: Atomic<Tables>,
@@ -163,15 +166,15 @@ pub(crate) struct Store {
 }
 
 impl Store {
-    pub(crate) fn new(tenant: &str, hasher: KeyHasher) -> Self {
+    pub(crate) fn new(tenant: TenantId, hasher: KeyHasher, memory: Arc<Quota>) -> Self {
         Self {
-            tenant: tenant.into(),
+            tenant,
             hasher,
             tables: Atomic::new(Tables::new()),
             adding_table: Mutex::new(()),
             reservations: Arc::default(),
             expiries: Expiries::new(),
-            quota: Quota::default(),
+            quota: Quota::within(memory),
         }
     }
 

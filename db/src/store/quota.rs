@@ -1,5 +1,6 @@
-//! How much memory a tenant holds, and how much it may.
+//! How much memory a tenant holds and how much it may, and the same for the whole server.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
@@ -10,35 +11,69 @@ pub(crate) struct Quota {
     used_bytes: CachePadded<AtomicU64>,
     /// 0 stands for no limit.
     limit_bytes: AtomicU64,
+    /// The server's, if this is a tenant's.
+    whole: Option<Arc<Quota>>,
 }
 
 impl Quota {
+    pub(super) fn within(whole: Arc<Self>) -> Self {
+        Self { used_bytes: CachePadded::default(), limit_bytes: 0.into(), whole: Some(whole) }
+    }
+
     /// Takes a net change in size. Only growth can be refused, so a full tenant can still delete.
     #[inline]
     pub(crate) fn charge(&self, change_bytes: i64) -> Result<(), Failure> {
         if change_bytes == 0 {
             return Ok(());
         }
+        self.charge_own(change_bytes)?;
+        let charged = self.whole.as_ref().map_or(Ok(()), |whole| whole.charge_own(change_bytes));
+        charged.inspect_err(|_| _ = self.used_bytes.fetch_sub(change_bytes as u64, Relaxed))
+    }
+
+    #[inline]
+    fn charge_own(&self, change_bytes: i64) -> Result<(), Failure> {
         let limit = self.limit().filter(|_| change_bytes > 0).unwrap_or(u64::MAX);
         let within =
             |used: u64| Some(used.wrapping_add_signed(change_bytes)).filter(|&used| used <= limit);
         self.used_bytes.fetch_update(Relaxed, Relaxed, within).map(drop).map_err(|used| {
-            let message = format!(
-                "the tenant holds {used} bytes, and {change_bytes} more would go past its memory \
-                 quota of {limit}; delete something, or have the quota raised"
-            );
+            let message = match self.whole {
+                Some(_) => format!(
+                    "the tenant holds {used} bytes, and {change_bytes} more would go past its \
+                     memory quota of {limit}; delete something, or have the quota raised"
+                ),
+                None => format!(
+                    "the server is at its memory limit of {limit} bytes (max-memory-bytes); delete \
+                     something, or have the limit raised"
+                ),
+            };
             Failure::new(ErrorKind::Quota, message)
         })
     }
 
+    /// Passes if a charge would now.
+    pub(crate) fn check(&self, change_bytes: i64) -> Result<(), Failure> {
+        self.charge(change_bytes.max(0)).map(|()| self.refund(change_bytes.max(0)))
+    }
+
     pub(crate) fn has_room_for(&self, change_bytes: i64) -> bool {
-        change_bytes <= 0
-            || self.limit().is_none_or(|limit| self.used() + change_bytes as u64 <= limit)
+        let fits = |quota: &Self| {
+            quota.limit().is_none_or(|limit| quota.used() + change_bytes as u64 <= limit)
+        };
+        change_bytes <= 0 || (fits(self) && self.whole.as_deref().is_none_or(fits))
+    }
+
+    /// Takes a change whatever the limits, for what was accepted before.
+    pub(crate) fn insist(&self, change_bytes: i64) {
+        if change_bytes != 0 {
+            self.used_bytes.fetch_add(change_bytes as u64, Relaxed);
+            self.whole.as_ref().inspect(|whole| whole.insist(change_bytes));
+        }
     }
 
     /// Takes back a charge for something that did not happen.
     pub(crate) fn refund(&self, change_bytes: i64) {
-        self.used_bytes.fetch_sub(change_bytes as u64, Relaxed);
+        self.insist(-change_bytes);
     }
 
     pub(crate) fn used(&self) -> u64 {
@@ -52,5 +87,11 @@ impl Quota {
     /// Sets the limit; 0 stands for none.
     pub(crate) fn set_limit(&self, limit_bytes: u64) {
         self.limit_bytes.store(limit_bytes, Relaxed);
+    }
+}
+
+impl Drop for Quota {
+    fn drop(&mut self) {
+        self.refund(self.used() as i64);
     }
 }

@@ -183,6 +183,16 @@ impl Table {
         }
     }
 
+    /// The records of the segment of `hash`, and the hash at which the next segment begins.
+    pub(crate) fn segment_records<'g>(
+        &'g self,
+        hash: u64,
+        guard: &'g Guard,
+    ) -> (Vec<RecordRef<'g>>, Option<u64>) {
+        let segment = self.settled_segment(hash, guard);
+        (segment.records(), segment.end(hash))
+    }
+
     /// The segments in the order of their hashes.
     pub(super) fn segments<'g>(&'g self, guard: &'g Guard) -> impl Iterator<Item = &'g Segment> {
         let mut next = Some(0);

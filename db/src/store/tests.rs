@@ -8,10 +8,13 @@ use rand::{RngExt, SeedableRng};
 use splinter_sandbox::{AccessSet, NEVER, Observed, Update};
 
 use super::*;
-use crate::log::MemoryOnly;
 
 fn hasher() -> KeyHasher {
     KeyHasher::new([3, 4])
+}
+
+fn new_store() -> Store {
+    Store::new(TenantId(1), hasher(), Arc::default())
 }
 
 struct User<'a> {
@@ -21,7 +24,7 @@ struct User<'a> {
 
 impl<'a> User<'a> {
     fn new(store: &'a Store) -> Self {
-        Self { store, context: Context::new(Box::new(MemoryOnly::default())) }
+        Self { store, context: Context::new(Log::default()) }
     }
 
     fn get(&mut self, set: &mut AccessSet, key: u64, turn: Option<Turn<'_>>) -> Option<u64> {
@@ -39,7 +42,8 @@ impl<'a> User<'a> {
     }
 
     fn commit(&mut self, set: &mut AccessSet, turn: Option<Turn<'_>>) -> Result<u64, Refusal> {
-        let result = self.store.commit(set, turn, &mut self.context, &crossbeam_epoch::pin());
+        let result =
+            self.store.commit(set, (turn, None), &mut self.context, &crossbeam_epoch::pin());
         self.context.reclaim();
         result.map(|committed| committed.removed)
     }
@@ -73,7 +77,7 @@ fn buffer(set: &mut AccessSet, key: u64, value: Option<u64>, expiry_ms: u64) {
 
 #[test]
 fn it_agrees_with_a_map_through_growth_and_gives_all_its_quota_back() {
-    let store = Store::new("test", hasher());
+    let store = new_store();
     let (mut user, mut model) = (User::new(&store), BTreeMap::new());
     let mut random = SmallRng::seed_from_u64(1);
     for _ in 0..60_000 {
@@ -96,7 +100,7 @@ fn it_agrees_with_a_map_through_growth_and_gives_all_its_quota_back() {
 
 #[test]
 fn a_key_that_came_and_went_is_noticed_even_after_the_table_has_split() {
-    let store = Store::new("test", hasher());
+    let store = new_store();
     let mut user = User::new(&store);
     let (mut before, mut after) = (empty(), empty());
     assert_eq!(user.get(&mut before, 0, None), None);
@@ -110,7 +114,7 @@ fn a_key_that_came_and_went_is_noticed_even_after_the_table_has_split() {
 
 #[test]
 fn a_key_rewritten_by_a_thread_that_is_behind_gets_a_new_version() {
-    let store = Store::new("test", hasher());
+    let store = new_store();
     let mut reader = empty();
     User::new(&store).write(0, Some(1), NEVER).unwrap();
     User::new(&store).get(&mut reader, 0, None);
@@ -121,7 +125,7 @@ fn a_key_rewritten_by_a_thread_that_is_behind_gets_a_new_version() {
 
 #[test]
 fn a_scan_shows_each_lasting_key_once_while_the_table_grows() {
-    let store = Store::new("test", hasher());
+    let store = new_store();
     let mut user = User::new(&store);
     (0..3000).for_each(|key| _ = user.write(key, Some(key), NEVER).unwrap());
     let (mut seen, mut cursor, mut fresh) = (Vec::new(), Some(0), 3000..20_000);
@@ -138,7 +142,7 @@ fn a_scan_shows_each_lasting_key_once_while_the_table_grows() {
 
 #[test]
 fn a_reserved_key_can_be_written_only_by_the_holder_of_the_turn() {
-    let store = Store::new("test", hasher());
+    let store = new_store();
     let (mut user, mut set, ticket) = (User::new(&store), empty(), store.ticket(0));
     assert_eq!(user.get(&mut set, 1, ticket.turn()), None);
     assert_eq!(user.write(1, Some(5), NEVER), Err(Refusal::NotYet));
@@ -151,7 +155,7 @@ fn a_reserved_key_can_be_written_only_by_the_holder_of_the_turn() {
 
 #[test]
 fn a_record_that_one_thread_saw_expire_is_absent_for_one_whose_clock_is_behind() {
-    let store = Store::new("test", hasher());
+    let store = new_store();
     let (mut ahead, mut behind, mut earlier) = (User::new(&store), User::new(&store), empty());
     (ahead.context.now_ms, behind.context.now_ms) = (100, 99);
     behind.write(1, Some(1), 100).unwrap();
@@ -163,7 +167,7 @@ fn a_record_that_one_thread_saw_expire_is_absent_for_one_whose_clock_is_behind()
 
 #[test]
 fn a_sweep_frees_what_has_expired_and_comes_back_for_the_rest() {
-    let store = Store::new("test", hasher());
+    let store = new_store();
     let mut user = User::new(&store);
     (0..6000)
         .for_each(|key| _ = user.write(key, Some(0), [10, 20, NEVER][key as usize % 3]).unwrap());
@@ -191,7 +195,7 @@ fn transfer(user: &mut User<'_>, from: u64, to: u64) -> Result<u64, Refusal> {
 
 #[test]
 fn racing_transfers_keep_their_total_for_every_reader_while_the_table_grows() {
-    let (store, done) = (Store::new("test", hasher()), AtomicBool::new(false));
+    let (store, done) = (new_store(), AtomicBool::new(false));
     (0..3).for_each(|key| _ = User::new(&store).write(key, Some(1), NEVER).unwrap());
     std::thread::scope(|scope| {
         for seed in 0..3 {

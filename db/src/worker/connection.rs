@@ -1,8 +1,8 @@
 //! A connection, its sessions, and the functions that each session has called.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashMap;
 use splinter_net::Stream;
@@ -11,12 +11,15 @@ use splinter_wire::{ErrorKind, Failure, Rights, SessionId};
 
 use super::task::Arrival;
 use crate::extension::Extension;
+use crate::ledger::Lease;
 use crate::profile::{Cost, FunctionProfile, Gauge};
 use crate::registry::Identity;
 use crate::tenant::{Share, Tenant};
 
 /// A connection with this much unsent is not read from, and its calls are not started.
 pub(super) const CONGESTED_BYTES: usize = 1 << 20;
+
+const SHIPPED_MAX: usize = 1024;
 
 /// What any thread may know of a connection.
 #[derive(Debug, Default)]
@@ -26,6 +29,10 @@ pub(crate) struct Peer {
     pub(super) slot: usize,
     pub(super) is_closed: AtomicBool,
     pub(super) is_congested: AtomicBool,
+    /// The size of its replies that wait at a gate.
+    pub(super) held_bytes: AtomicUsize,
+    /// Fingerprints of the large records that pushbacks have lately carried to it.
+    shipped: OnceLock<Box<[AtomicU64; SHIPPED_MAX]>>,
     /// D, which depends on how well this client batches.
     pub(super) request_ns: Gauge,
     pub(super) round_trip_ns: Gauge,
@@ -49,6 +56,14 @@ impl Peer {
 
     pub(super) fn count_pushback(&self, expected_ns: u64) {
         self.pushed_ns.fetch_add(expected_ns, Relaxed);
+    }
+
+    /// Notes that a pushback carries a record, and tells whether one has before. A wrong guess
+    /// costs the client a fetch, since it takes only a copy of that very version.
+    pub(super) fn ship(&self, fingerprint: u64) -> bool {
+        let shipped = self.shipped.get_or_init(|| Box::new([const { AtomicU64::new(0) }; _]));
+        shipped[(fingerprint >> 32) as usize % SHIPPED_MAX].swap(fingerprint, Relaxed)
+            == fingerprint
     }
 
     /// C: the client's reported backlog, and the pushbacks on their way to it.
@@ -173,6 +188,8 @@ impl Connection {
 
 pub(super) struct Session {
     pub(super) identity: Identity,
+    /// None if the session ends with its connection.
+    pub(super) lease: Option<Lease>,
     runs_code: bool,
     /// The generation of the tenant's extensions in which the bindings were made.
     generation: u64,
@@ -185,8 +202,10 @@ pub(super) struct Session {
 pub(super) struct Binding {
     pub(super) peer: Arc<Peer>,
     pub(super) identity: Identity,
+    pub(super) lease: Option<Lease>,
     pub(super) extension: Arc<Extension>,
     pub(super) function: u32,
+    pub(super) is_read_only: bool,
     /// Whether its calls may run on the client.
     pub(super) may_move: bool,
     /// The recent compute of a call on that client, by the client's own account.
@@ -204,14 +223,21 @@ impl Binding {
         self.extension.profile(self.function, thread)
     }
 
-    pub(super) fn is_read_only(&self) -> bool {
-        self.extension.manifest().functions[self.function as usize].read_only
+    /// The ledger in which its calls are answered. Running a read-only one twice does no harm.
+    #[inline]
+    pub(super) fn lease_to_write(&self) -> Option<&Lease> {
+        self.lease.as_ref().filter(|_| !self.is_read_only)
     }
 }
 
 impl Session {
-    pub(super) fn new(identity: Identity, runs_code: bool, share: Share) -> Self {
-        Self { identity, runs_code, generation: 0, bindings: HashMap::new(), _share: share }
+    pub(super) fn new(
+        identity: Identity,
+        lease: Option<Lease>,
+        runs_code: bool,
+        share: Share,
+    ) -> Self {
+        Self { identity, lease, runs_code, generation: 0, bindings: HashMap::new(), _share: share }
     }
 
     /// Forgets what it knew of extensions, if any has been installed or removed since.
@@ -245,8 +271,17 @@ impl Session {
         let has_rights = self.identity.rights.allow(Rights::to_run_on_client(signature.read_only));
         let may_move = self.runs_code && has_rights && !signature.server_only;
         let (peer, identity, client_ns) = (peer.clone(), self.identity.clone(), Gauge::default());
-        let binding =
-            Arc::new(Binding { peer, identity, extension, function, may_move, client_ns });
+        let (lease, is_read_only) = (self.lease.clone(), signature.read_only);
+        let binding = Arc::new(Binding {
+            peer,
+            identity,
+            lease,
+            extension,
+            function,
+            is_read_only,
+            may_move,
+            client_ns,
+        });
         self.bindings.insert(name.into(), binding.clone());
         Ok(binding)
     }

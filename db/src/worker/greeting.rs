@@ -1,13 +1,16 @@
-//! The requests that concern a connection rather than a tenant: hello, and opening sessions.
+//! The requests that concern a connection rather than a tenant: hello, and sessions.
 
+use rand::Rng;
 use splinter_sandbox::{ABIS, TARGET};
+use splinter_storage::entry::SessionName;
 use splinter_wire::reply::{Opened, Welcome};
-use splinter_wire::request::{Hello, MAGIC, Open};
-use splinter_wire::{Envelope, ErrorKind, Failure, Hints, PROTOCOL, Request, Version};
+use splinter_wire::request::{Hello, MAGIC, Open, Resume};
+use splinter_wire::{Envelope, ErrorKind, Failure, Hints, PROTOCOL, Request, SessionId, Version};
 
 use super::Worker;
 use super::connection::{Conversation, Session, Stage};
 use super::outlet::Recipient;
+use crate::ledger::Lease;
 use crate::settings::Key;
 
 impl Worker {
@@ -22,7 +25,10 @@ impl Worker {
             (Stage::New, Request::Hello(hello)) if hello.magic == MAGIC => {
                 self.welcome(conversation, to, hello)
             }
-            (Stage::Greeted, Request::Open(open)) => self.open(conversation, to, open),
+            (Stage::Greeted, Request::Open(open)) => self.open(conversation, to, open, None),
+            (Stage::Greeted, Request::Resume(resume)) => {
+                self.resume_session(conversation, to, resume)
+            }
             _ => Err(Failure::new(
                 ErrorKind::Invalid,
                 "a connection must say hello and then open a session",
@@ -53,11 +59,22 @@ impl Worker {
         Ok(())
     }
 
+    pub(super) fn resume_session(
+        &mut self,
+        conversation: &mut Conversation,
+        to: Recipient<'_>,
+        Resume { tenant, token, key }: Resume<'_>,
+    ) -> Result<(), Failure> {
+        self.open(conversation, to, Open { tenant, token }, Some(key))
+    }
+
+    /// Opens a session. With a key it is a lasting one: that one, unless it is lost.
     pub(super) fn open(
         &mut self,
         conversation: &mut Conversation,
         to: Recipient<'_>,
         open: Open<'_>,
+        key: Option<u64>,
     ) -> Result<(), Failure> {
         if open.tenant.len() + open.token.len() > 1024
             || conversation.sessions.contains_key(&to.route.session)
@@ -80,7 +97,17 @@ impl Worker {
                 );
                 Failure::new(ErrorKind::Overloaded, message)
             })?;
+        let tenant = &identity.tenant;
+        let lease = key.map(|key| {
+            tenant.ledgers.resume(key).unwrap_or_else(|| {
+                let key = self.node.random.lock().next_u64().max(1);
+                // As many again as may be open can wait to be resumed.
+                let name = SessionName { tenant: tenant.id(), key };
+                tenant.ledgers.open(name, 2 * limit, &mut self.context.log)
+            })
+        });
         let opened = Opened {
+            key: lease.as_ref().map_or(0, Lease::key),
             tenant: &identity.tenant.name,
             history: identity.tenant.history,
             rights: identity.rights,
@@ -88,8 +115,16 @@ impl Worker {
         self.outlet.send(to, Version(0), &opened, Hints { now_us: self.unix_us, ..Hints::NONE });
         conversation
             .sessions
-            .insert(to.route.session, Session::new(identity, conversation.runs_code, share));
+            .insert(to.route.session, Session::new(identity, lease, conversation.runs_code, share));
         (conversation.stage, conversation.newest) = (Stage::Trusted, to.route.session);
         Ok(())
+    }
+
+    pub(super) fn close_session(&mut self, conversation: &mut Conversation, id: SessionId) {
+        let Some(session) = conversation.sessions.get(&id) else { return };
+        if let Some(lease) = &session.lease {
+            session.identity.tenant.ledgers.close(lease, &mut self.context.log);
+        }
+        conversation.end_sessions(|other, _| other == id);
     }
 }

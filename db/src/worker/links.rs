@@ -209,7 +209,8 @@ impl Worker {
             self.audit_ns.get_or_insert(self.now_ns + AUDIT_INTERVAL_NS);
         }
         let is_congested = &connection.peer.is_congested;
-        if unsent <= CONGESTED_BYTES && is_congested.load(Relaxed) {
+        let waiting = unsent + connection.peer.held_bytes.load(Relaxed);
+        if waiting <= CONGESTED_BYTES && is_congested.load(Relaxed) {
             is_congested.store(false, Relaxed);
             // There is work again, so the worker must not go to sleep.
             self.busy_at_ns = self.now_ns;

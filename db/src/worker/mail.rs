@@ -12,6 +12,7 @@ use splinter_wire::Outbox;
 
 use super::connection::{Handover, Peer};
 use super::task::Work;
+use crate::durable::Scan;
 
 pub(crate) enum Mail {
     Connection(Box<Handover>),
@@ -21,6 +22,10 @@ pub(crate) enum Mail {
     Replies(Arc<Peer>, Outbox),
     /// An extension, a token or a tenant has been removed.
     Purge,
+    /// The scan for a snapshot.
+    Scan(Box<Scan>),
+    /// The log has been synced, or the server is draining.
+    Wake,
 }
 
 pub(crate) struct Mailbox {
@@ -46,6 +51,10 @@ impl Mailbox {
         if self.is_asleep.load(SeqCst) && self.is_asleep.swap(false, SeqCst) {
             self.waker.wake_by_ref();
         }
+    }
+
+    pub(crate) fn has_mail(&self) -> bool {
+        self.has_mail.load(SeqCst)
     }
 
     /// Moves the mail into `empty`.

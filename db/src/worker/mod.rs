@@ -11,19 +11,22 @@ mod greeting;
 mod links;
 mod lookups;
 mod mail;
+mod once;
 mod operations;
 mod outlet;
 mod parking;
 mod pushback;
 mod requests;
 mod running;
+mod scanning;
 mod scheduler;
 mod sweeping;
 mod task;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::Duration;
 
 use rand::SeedableRng;
@@ -36,9 +39,10 @@ use self::flows::Flows;
 pub(crate) use self::mail::{Mail, Mailbox};
 use self::outlet::Outlet;
 use self::parking::Parking;
+use self::scanning::Scanner;
 use self::scheduler::Scheduler;
 use self::sweeping::Sweeper;
-use crate::log::Log;
+use crate::durable::Log;
 use crate::node::{LANES, Node, Post, Role};
 use crate::profile::Cost;
 use crate::store::Context;
@@ -74,6 +78,7 @@ pub(crate) struct Worker {
     scheduler: Scheduler,
     parking: Parking,
     sweepers: Vec<Sweeper>,
+    scanner: Option<Scanner>,
     context: Context,
     /// For plain operations, which need one only while they are being served.
     accesses: AccessSet,
@@ -86,17 +91,13 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(
-        node: Arc<Node>,
-        index: usize,
-        carrier: Box<dyn Carrier>,
-        log: Box<dyn Log>,
-    ) -> Self {
+    pub(crate) fn new(node: Arc<Node>, index: usize, carrier: Box<dyn Carrier>) -> Self {
         let role = node.role(index);
+        let log = Log::new(node.journal.clone(), index, role != Role::Worker);
         let patience_ns =
             if let Role::Lane(lane) = role { LANE_PATIENCE_NS[lane] } else { WORKER_PATIENCE_NS };
         let random = SmallRng::from_rng(&mut *node.random.lock());
-        Self {
+        let mut worker = Self {
             index,
             role,
             rules: Rules {
@@ -115,6 +116,7 @@ impl Worker {
             scheduler: Scheduler::default(),
             parking: Parking::default(),
             sweepers: Vec::new(),
+            scanner: None,
             context: Context::new(log),
             accesses: AccessSet::new(node.hasher.clone()),
             dispatch_cost: Cost::default(),
@@ -122,7 +124,13 @@ impl Worker {
             audit_ns: None,
             is_idle: false,
             node,
+        };
+        if index == 0 {
+            // Recovered records may expire without anybody writing.
+            let tenants: Vec<_> = worker.node.registry.read().tenants().cloned().collect();
+            tenants.iter().for_each(|tenant| worker.adopt_sweeping(tenant));
         }
+        worker
     }
 
     #[inline]
@@ -143,22 +151,34 @@ impl Worker {
         let began_ns = self.now_ns - poll_ns.min(self.now_ns);
         self.unix_us = self.rules.clock.unix_us();
         self.context.now_ms = self.unix_us / 1000;
-        self.outlet.open_gate(self.context.log.durable());
+        self.outlet.open_gate(self.context.log.gate());
+        let is_draining = self.node.is_draining.load(Relaxed);
+        if is_draining {
+            self.post().is_drained.store(false, SeqCst);
+        }
 
         let had_mail = self.read_mail();
         let retried = self.retry_parked();
-        let served = self.serve_connections(poll_ns);
+        let served = !is_draining && self.serve_connections(poll_ns);
         let task_ns = self.run_calls();
         let swept = self.sweep();
         let horizon_moved = self.flows.end_step();
         self.share_out();
 
+        if self.outlet.end_step() {
+            self.tick();
+            self.outlet.release_if(self.context.log.is_lenient(self.now_ns));
+        }
         self.flush();
+        self.context.log.submit();
         self.audit();
         self.context.reclaim();
 
-        self.is_idle =
-            !(had_mail || retried || served || task_ns.is_some() || swept || horizon_moved);
+        let has_worked = retried || served || task_ns.is_some() || swept || horizon_moved;
+        self.is_idle = !(self.scan_slice(has_worked) || has_worked || had_mail);
+        if is_draining {
+            self.post().is_drained.store(self.has_nothing_left(), SeqCst);
+        }
         if !self.is_idle {
             let (busy_ns, task_ns) = (self.now_ns.saturating_sub(began_ns), task_ns.unwrap_or(0));
             self.post().profile.busy_ns.add(busy_ns);
@@ -167,14 +187,23 @@ impl Worker {
         }
     }
 
+    fn has_nothing_left(&self) -> bool {
+        self.flows.arrivals + self.flows.tasks == 0
+            && self.parking.retry_ns().is_none()
+            && self.outlet.is_empty()
+    }
+
     /// Learns which connections are ready, and returns the time that this cost.
     fn poll(&mut self) -> u64 {
         self.tick();
-        let spin_ns = if self.role == Role::Worker { SPIN_NS } else { 0 };
+        // A sync takes longer than any spin, and its thread may need this core.
+        let spins = self.role == Role::Worker && !self.outlet.is_holding();
+        let spin_ns = if spins { SPIN_NS } else { 0 };
         let may_sleep = self.is_idle
             && self.flows.arrivals == 0
             && !self.outlet.has_replies()
-            && self.now_ns >= self.busy_at_ns + spin_ns;
+            && self.now_ns >= self.busy_at_ns + spin_ns
+            && self.will_be_told_of_sync();
         if !may_sleep {
             self.poll_carrier(Some(Duration::ZERO));
             return self.tick();
@@ -190,14 +219,23 @@ impl Worker {
         0
     }
 
+    /// Asks to be woken for the replies at the gate. Fails if some can leave already.
+    fn will_be_told_of_sync(&self) -> bool {
+        !self.outlet.is_holding() || {
+            self.post().awaits_sync.store(true, SeqCst);
+            self.outlet.is_waiting_at(self.context.log.gate())
+        }
+    }
+
     /// When there will be something to do even if nothing arrives.
     fn wake_ns(&self) -> Option<u64> {
         // Requests that were left unread wait for room, which another worker may make.
-        let is_waiting =
-            self.outlet.is_holding() || !self.to_read.is_empty() || self.context.has_garbage();
+        let is_waiting = !self.to_read.is_empty() || self.context.has_garbage();
         let again_ns = is_waiting.then_some(self.now_ns + RECHECK_NS);
         let sweep_ns = self.sweepers.last().map(Sweeper::wake_ns);
-        [again_ns, sweep_ns, self.parking.retry_ns(), self.audit_ns].into_iter().flatten().min()
+        let scan_ns = self.scanner.as_ref().map(|scanner| scanner.wake_ns(self.now_ns));
+        let times = [again_ns, sweep_ns, scan_ns, self.parking.retry_ns(), self.audit_ns];
+        times.into_iter().flatten().min()
     }
 
     fn read_mail(&mut self) -> bool {
@@ -207,12 +245,14 @@ impl Worker {
         for mail in mail {
             match mail {
                 Mail::Connection(handover) => self.adopt(*handover),
-                Mail::Replies(peer, replies) => self.outlet.deliver(&peer, replies),
+                Mail::Replies(peer, replies) => self.outlet.deliver(&peer, replies, 1),
                 Mail::Calls(calls) => {
                     self.post().profile.stolen.add(calls.len() as u64);
                     calls.into_iter().for_each(|work| self.take_over(work));
                 }
                 Mail::Purge => self.purge(),
+                Mail::Scan(scan) => self.scanner = Some(Scanner::new(scan)),
+                Mail::Wake => {}
             }
         }
         had_mail

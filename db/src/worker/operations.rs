@@ -3,17 +3,21 @@
 use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
 use splinter_sandbox::{NEVER, Observed, Record, RecordRef, Update, expiry_ms};
-use splinter_wire::reply::{Conflict, Done, Fetched, Page, Pair, Seen, Stale, Value, Values};
-use splinter_wire::request::{self, Address, Change, Get, Invoke, Stamp};
+use splinter_wire::reply::{
+    Conflict, Content, Done, Fetched, Page, Pair, Seen, Stale, Value, Values,
+};
+use splinter_wire::request::{self, Address, Change, Get, Invoke, Stamp, Want};
 use splinter_wire::{
     ErrorKind, Failure, Hints, Items, Limit, List, Placement, Request, Rights, Version,
 };
 
 use super::Worker;
 use super::connection::{Binding, Session};
+use super::once::{Ending, Verdict, note_finished};
 use super::outlet::Recipient;
 use super::task::{Arrival, Head};
 use crate::control;
+use crate::ledger::Lease;
 use crate::store::{Found, NotYet, Refusal, Store, Turn, check_table_name};
 
 /// How often a multiget is tried at once, before it waits for a turn with reservations.
@@ -66,6 +70,7 @@ impl From<Refusal> for Halt {
 struct Errand<'a> {
     to: Recipient<'a>,
     store: &'a Store,
+    lease: Option<&'a Lease>,
     turn: Option<Turn<'a>>,
     guard: &'a Guard,
 }
@@ -88,6 +93,12 @@ impl Worker {
             // each command.
             _ => Rights::NONE,
         })?;
+        // Its call may have been answered when the function was another, or the client's to run.
+        if matches!(request, Request::Invoke(_) | Request::Commit(_))
+            && self.is_repeat(to, session.lease.as_ref())
+        {
+            return Ok(());
+        }
         let running = match &request {
             Request::Invoke(invoke) => return self.enqueue(session, to, invoke, hints),
             Request::Fetch(fetch) => session.bind_running(fetch.code, to.peer),
@@ -96,7 +107,8 @@ impl Worker {
             _ => None,
         };
         let tenant = &session.identity.tenant;
-        let errand = Errand { to, store: &tenant.store, turn, guard };
+        let errand =
+            Errand { to, store: &tenant.store, lease: session.lease.as_ref(), turn, guard };
         let served = match (request, running) {
             (Request::Get(get), _) => return self.get(errand, get),
             (Request::MultiGet(multiget), _) => {
@@ -104,7 +116,7 @@ impl Worker {
             }
             (Request::Write(write), _) => self.write(errand, write.changes),
             (Request::Scan(scan), _) => self.scan(errand, scan),
-            (Request::Fetch(fetch), Some(_)) => self.fetch(errand, fetch.addresses),
+            (Request::Fetch(fetch), Some(_)) => self.fetch(errand, fetch.wants),
             (Request::Commit(commit), Some(binding)) => {
                 self.commit_for_client(errand, &binding, commit, hints)
             }
@@ -128,7 +140,10 @@ impl Worker {
             Request::Ping(_) => self.outlet.tell(to, &Done { removed: 0 }),
             Request::Fetch(_) | Request::Commit(_) => self.outlet.tell(to, &Stale {}),
             Request::Finished(_) => {
-                running.into_iter().for_each(|binding| self.note_client_finished(binding, hints))
+                if let Some(binding) = running {
+                    self.note_client_finished(binding, hints);
+                    binding.lease_to_write().inspect(|lease| note_finished(to.route.call, lease));
+                }
             }
             Request::Control(request) => {
                 control::submit(
@@ -151,11 +166,6 @@ impl Worker {
             }
         }
         Ok(())
-    }
-
-    #[cold]
-    pub(super) fn refuse(&mut self, to: Recipient<'_>, failure: &Failure, shown: Version) {
-        self.outlet.send(to, shown, failure, Hints::NONE);
     }
 
     #[inline]
@@ -255,7 +265,7 @@ impl Worker {
             }
             match errand.store.commit_own(
                 &mut self.accesses,
-                errand.turn,
+                (errand.turn, None),
                 &mut self.context,
                 errand.guard,
             ) {
@@ -270,16 +280,16 @@ impl Worker {
         Err(Halt::NotYet)
     }
 
-    fn fetch<'a>(
-        &mut self,
-        errand: Errand<'_>,
-        addresses: List<'a, Address<'a>>,
-    ) -> Result<(), Halt> {
-        let all = self.read_all(errand, addresses)?;
+    fn fetch<'a>(&mut self, errand: Errand<'_>, wants: List<'a, Want<'a>>) -> Result<(), Halt> {
+        let all = self.read_all(errand, wants.clone().map(|want| Ok(want?.address)))?;
         let shown = all.iter().map(|found| found.version()).max().unwrap_or_default();
-        let records = all.iter().map(|found| Seen {
-            version: found.version(),
-            value: found.record().map(RecordRef::value),
+        let records = all.iter().zip(wants.flatten()).map(|(found, want)| {
+            let content = match found.record() {
+                None => Content::Absent,
+                Some(record) if want.kept == Some(record.version()) => Content::Withheld,
+                Some(record) => Content::Value(record.value()),
+            };
+            Seen { version: found.version(), content }
         });
         self.outlet.send(
             errand.to,
@@ -329,14 +339,21 @@ impl Worker {
     fn write<'a>(&mut self, errand: Errand<'_>, changes: List<'a, Change<'a>>) -> Result<(), Halt> {
         let now_us = self.unix_us;
         self.buffer(changes, |ttl_ms| expiry_ms(now_us, ttl_ms))?;
-        let done = errand.store.commit(
-            &mut self.accesses,
-            errand.turn,
-            &mut self.context,
-            errand.guard,
-        )?;
-        self.outlet.send(errand.to, done.version, &Done { removed: done.removed }, Hints::NONE);
+        self.commit_buffered(errand, errand.lease)?;
         Ok(())
+    }
+
+    /// Commits the worker's access set, and answers with what that deleted.
+    #[inline]
+    fn commit_buffered(
+        &mut self,
+        errand: Errand<'_>,
+        lease: Option<&Lease>,
+    ) -> Result<Ending, Refusal> {
+        let Errand { to, store, turn, guard, .. } = errand;
+        self.conclude((to, lease), (Verdict::Done, Hints::NONE), |worker, voucher| {
+            store.commit(&mut worker.accesses, (turn, voucher), &mut worker.context, guard)
+        })
     }
 
     fn commit_for_client(
@@ -354,7 +371,7 @@ impl Worker {
             self.check(Limit::TransactionBytes, self.accesses.bytes())?;
         }
         self.buffer(commit.changes, |expiry_ms| expiry_ms)?;
-        if self.accesses.write_count() > 0 && binding.is_read_only() {
+        if self.accesses.write_count() > 0 && binding.is_read_only {
             return Err(Failure::new(
                 ErrorKind::Denied,
                 "a read-only function cannot commit writes",
@@ -362,21 +379,18 @@ impl Worker {
             .into());
         }
         let committed = match commit.history == binding.tenant().history {
-            true => errand.store.commit(
-                &mut self.accesses,
-                errand.turn,
-                &mut self.context,
-                errand.guard,
-            ),
+            true => self.commit_buffered(errand, binding.lease_to_write()),
             false => Err(Refusal::Conflict),
         };
-        if matches!(committed, Err(Refusal::Conflict)) {
-            binding.profile(self.index).aborts.add(1);
-            self.outlet.tell(errand.to, &Conflict {});
-            return Ok(());
+        match committed {
+            Ok(Ending::Answered) => self.note_client_finished(binding, hints),
+            Ok(Ending::Duplicate) => {}
+            Err(Refusal::Conflict) => {
+                binding.profile(self.index).aborts.add(1);
+                self.outlet.tell(errand.to, &Conflict {});
+            }
+            Err(refusal) => return Err(refusal.into()),
         }
-        self.outlet.send(errand.to, committed?.version, &Done { removed: 0 }, Hints::NONE);
-        self.note_client_finished(binding, hints);
         Ok(())
     }
 

@@ -4,7 +4,6 @@
 //! at the gate until the log has made that version durable, so no client learns of something that
 //! a crash could undo.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -13,6 +12,7 @@ use splinter_wire::{Hints, Message, Outbox, Route, Version};
 
 use super::Mail;
 use super::connection::{CONGESTED_BYTES, Connection, Peer};
+use crate::durable::{Gate, unknown_outcome};
 use crate::node::Node;
 
 /// Where a reply goes.
@@ -22,20 +22,31 @@ pub(super) struct Recipient<'a> {
     pub(super) route: Route,
 }
 
+/// Replies of one step for one connection, which pass the gate together.
+struct Held {
+    peer: Arc<Peer>,
+    replies: Outbox,
+    count: usize,
+    shown: Version,
+}
+
 pub(super) struct Outlet {
     owner: usize,
     pub(super) connections: Slab<Connection>,
     pub(super) to_flush: Vec<usize>,
     /// Replies for other threads' connections.
     foreign: Vec<(Arc<Peer>, Outbox)>,
-    durable: Version,
-    held: BTreeMap<Version, Vec<(Arc<Peer>, Outbox)>>,
+    gate: Gate,
+    held: Vec<Held>,
+    /// How many of those are from earlier steps, and so take no more replies.
+    sealed: usize,
 }
 
 impl Outlet {
     pub(super) fn new(owner: usize) -> Self {
         let (to_flush, foreign, held) = Default::default();
-        Self { owner, connections: Slab::new(), to_flush, foreign, durable: Version(0), held }
+        let gate = Gate { durable: Version(0), has_failed: false };
+        Self { owner, connections: Slab::new(), to_flush, foreign, gate, held, sealed: 0 }
     }
 
     /// Sends a reply that shows nothing of the store.
@@ -53,20 +64,36 @@ impl Outlet {
         message: &impl Message,
         hints: Hints,
     ) {
-        if shown > self.durable {
-            return last_for(self.held.entry(shown).or_default(), to.peer)
-                .push(to.route, message, hints);
+        if shown > self.gate.durable {
+            return self.hold(to.peer, shown, |outbox| outbox.push(to.route, message, hints));
         }
-        self.write(to.peer, |outbox| outbox.push(to.route, message, hints));
+        self.write(to.peer, 1, |outbox| outbox.push(to.route, message, hints));
+    }
+
+    fn hold(&mut self, peer: &Arc<Peer>, shown: Version, write: impl FnOnce(&mut Outbox)) {
+        if !self.held[self.sealed..].last().is_some_and(|last| Arc::ptr_eq(&last.peer, peer)) {
+            self.held.push(Held {
+                peer: peer.clone(),
+                replies: Outbox::default(),
+                count: 0,
+                shown,
+            });
+        }
+        let held = self.held.last_mut().expect("one was just added");
+        write(&mut held.replies);
+        (held.count, held.shown) = (held.count + 1, held.shown.max(shown));
+        if peer.held_bytes.load(Relaxed) + held.replies.pending().len() > CONGESTED_BYTES {
+            peer.is_congested.store(true, Relaxed);
+        }
     }
 
     /// Adds replies that have passed a gate already.
-    pub(super) fn deliver(&mut self, peer: &Arc<Peer>, replies: Outbox) {
-        self.write(peer, |outbox| outbox.append(replies));
+    pub(super) fn deliver(&mut self, peer: &Arc<Peer>, replies: Outbox, count: usize) {
+        self.write(peer, count, |outbox| outbox.append(replies));
     }
 
     #[inline]
-    fn write(&mut self, peer: &Arc<Peer>, write: impl FnOnce(&mut Outbox)) {
+    fn write(&mut self, peer: &Arc<Peer>, count: usize, write: impl FnOnce(&mut Outbox)) {
         if peer.owner != self.owner {
             return write(last_for(&mut self.foreign, peer));
         }
@@ -74,7 +101,7 @@ impl Outlet {
         let connection = self.connections.get_mut(peer.slot);
         let Some(connection) = connection.filter(|it| Arc::ptr_eq(&it.peer, peer)) else { return };
         write(&mut connection.stream.outbox);
-        connection.unsent_replies += 1;
+        connection.unsent_replies += count;
         if connection.stream.outbox.pending().len() > CONGESTED_BYTES {
             peer.is_congested.store(true, Relaxed);
         }
@@ -83,15 +110,57 @@ impl Outlet {
         }
     }
 
-    /// Lets through the replies that show nothing beyond `durable`.
+    /// Lets through the replies that show nothing beyond what is durable. If nothing more ever
+    /// will be, the rest give way to an error.
     #[inline]
-    pub(super) fn open_gate(&mut self, durable: Version) {
-        self.durable = durable;
-        while let Some(lowest) = self.held.first_entry().filter(|lowest| *lowest.key() <= durable) {
-            for (peer, replies) in lowest.remove() {
-                self.deliver(&peer, replies);
-            }
+    pub(super) fn open_gate(&mut self, gate: Gate) {
+        if !self.is_waiting_at(gate) {
+            self.gate = gate;
+            self.release(|held| held.shown <= gate.durable || gate.has_failed);
         }
+    }
+
+    /// Whether `gate` changes nothing.
+    #[inline]
+    pub(super) fn is_waiting_at(&self, gate: Gate) -> bool {
+        gate == self.gate && !gate.has_failed
+    }
+
+    /// Counts what this step has held against its connections, and tells whether anything is held.
+    #[inline]
+    pub(super) fn end_step(&mut self) -> bool {
+        for Held { peer, replies, .. } in &self.held[self.sealed..] {
+            peer.held_bytes.fetch_add(replies.pending().len(), Relaxed);
+        }
+        self.sealed = self.held.len();
+        self.is_holding()
+    }
+
+    /// Lets every reply through, if replies need not wait for the log at present.
+    pub(super) fn release_if(&mut self, is_lenient: bool) {
+        if is_lenient && !self.gate.has_failed {
+            self.release(|_| true);
+        }
+    }
+
+    fn release(&mut self, may_leave: impl Fn(&Held) -> bool) {
+        let mut held = std::mem::take(&mut self.held);
+        for Held { peer, mut replies, count, shown } in held.extract_if(.., |it| may_leave(it)) {
+            peer.held_bytes.fetch_sub(replies.pending().len(), Relaxed);
+            if self.gate.has_failed && shown > self.gate.durable {
+                let (routes, failure) =
+                    (std::mem::take(&mut replies).into_routes(), unknown_outcome());
+                routes.into_iter().for_each(|route| replies.push(route, &failure, Hints::NONE));
+            }
+            self.deliver(&peer, replies, count);
+        }
+        (self.sealed, self.held) = (held.len(), held);
+    }
+
+    /// Whether every reply has left.
+    pub(super) fn is_empty(&self) -> bool {
+        let has_unsent = |(_, it): (_, &Connection)| it.stream.has_unsent();
+        !self.is_holding() && !self.has_replies() && !self.connections.iter().any(has_unsent)
     }
 
     pub(super) fn is_holding(&self) -> bool {

@@ -123,13 +123,12 @@ impl Worker {
             }
             _ => Err(ended_session().into()),
         };
-        self.outlet.connections[peer.slot].conversation = conversation;
-        match served {
-            Err(Halt::NotYet | Halt::NoRoom) => return false,
-            Err(Halt::Failed(failure, shown)) => self.refuse(to, &failure, shown),
-            Ok(()) => {}
+        let is_over = !matches!(served, Err(Halt::NotYet | Halt::NoRoom));
+        if let Err(Halt::Failed(failure, shown)) = served {
+            self.refuse_request(&conversation, to, *kind, (failure, shown));
         }
-        true
+        self.outlet.connections[peer.slot].conversation = conversation;
+        is_over
     }
 }
 

@@ -1,7 +1,8 @@
 //! Moving calls off a worker: back to their clients, or to a slow lane.
 
 use smallvec::SmallVec;
-use splinter_wire::reply::Pushback;
+use splinter_sandbox::RecordRef;
+use splinter_wire::reply::{Content, KEPT_VALUE_BYTES_MIN, Pushback, Read, Seen};
 use splinter_wire::{ErrorKind, Failure, Hints, Items, Limit, Placement, Version};
 
 use super::task::{Arrival, Task, Work};
@@ -141,12 +142,26 @@ impl Worker {
     fn send_read_set(&mut self, task: &Task, expected_ns: u64) {
         let (binding, accesses, attempt) =
             (&task.head.binding, task.call.accesses(), task.call.attempt());
+        let reads = accesses.entries().iter().filter_map(|entry| {
+            let (version, _) = entry.observed().stamp()?;
+            let fingerprint = entry.hash ^ version.0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+            let content = match entry.observed().record().map(RecordRef::value) {
+                None => Content::Absent,
+                Some(value)
+                    if value.len() >= KEPT_VALUE_BYTES_MIN && binding.peer.ship(fingerprint) =>
+                {
+                    Content::Withheld
+                }
+                Some(value) => Content::Value(value),
+            };
+            Some(Read { address: accesses.address(entry), seen: Seen { version, content } })
+        });
         let pushback = Pushback {
             hash: binding.extension.library.artifact().hash().0,
             history: binding.tenant().history,
             now_us: attempt.now_us,
             seed: attempt.seed,
-            reads: Items(accesses.reads()),
+            reads: Items(reads),
         };
         let hints = Hints { compute_ns: expected_ns, ..task.head.hints() };
         self.outlet.send(task.head.recipient(), highest_read(accesses), &pushback, hints);
@@ -181,11 +196,7 @@ impl Worker {
         if task.head.lane_share.is_none() {
             let message =
                 "too many of the tenant's calls that do not yield are waiting for the slow lane";
-            self.refuse(
-                task.head.recipient(),
-                &Failure::new(ErrorKind::Overloaded, message),
-                Version(0),
-            );
+            self.refuse_call(&task.head, Failure::new(ErrorKind::Overloaded, message), Version(0));
             return self.recycle(task);
         }
         profile.slow_lane.add(is_new.into());

@@ -197,7 +197,9 @@ impl Worker {
                 Err(Halt::NotYet) => {
                     self.park_request(&conversation.sessions[&to.route.session], to, envelope)
                 }
-                Err(Halt::Failed(failure, shown)) => self.refuse(to, &failure, shown),
+                Err(Halt::Failed(failure, shown)) => {
+                    self.refuse_request(conversation, to, envelope.kind, (failure, shown))
+                }
                 Ok(()) => {}
             }
             (reading.position, reading.requests) = (*after, reading.requests + 1);
@@ -223,8 +225,10 @@ impl Worker {
         guard: &Guard,
     ) -> Result<(), Halt> {
         match Request::decode(envelope).map_err(Failure::from)? {
-            (Request::Open(open), _) => self.open(conversation, to, open)?,
-            (Request::Close(_), _) => conversation.end_sessions(|id, _| id == to.route.session),
+            (Request::Open(open), _) => self.open(conversation, to, open, None)?,
+            (Request::Resume(resume), _) => self.resume_session(conversation, to, resume)?,
+            (Request::Close(_), _) => self.close_session(conversation, to.route.session),
+            (Request::Ack(ack), _) => self.acknowledge(conversation, ack)?,
             (Request::Backlog(report), _) => to.peer.take_report(report),
             (request, hints) => {
                 let session =
@@ -271,7 +275,7 @@ fn prefetch(conversation: &Conversation, batch: &[(Envelope<'_>, Position)], gua
                 probes.push(probe(Address::new(get.table, get.key)))
             }
             Ok((Request::Fetch(fetch), _)) => {
-                probes.extend(fetch.addresses.flatten().take(room).map(probe))
+                probes.extend(fetch.wants.flatten().take(room).map(|want| probe(want.address)))
             }
             Ok((Request::Write(write), _)) => {
                 probes

@@ -7,11 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_epoch::Guard;
 use rand::Rng;
 use splinter_sandbox::{Attempt, Step};
-use splinter_wire::reply::Returned;
-use splinter_wire::{Failure, Rights, Version};
+use splinter_wire::{Rights, Version};
 
 use super::Worker;
 use super::lookups::Lookups;
+use super::once::{Ending, Verdict};
 use super::task::{Need, Task};
 use crate::node::Role;
 use crate::store::{Refusal, Ticket};
@@ -144,7 +144,7 @@ impl Worker {
         }
         if is_unwanted(&task) {
             if let Err(failure) = task.head.binding.identity.require(Rights::NONE) {
-                self.refuse(task.head.recipient(), &failure, Version(0));
+                self.refuse_call(&task.head, failure, Version(0));
             }
             return self.recycle(task);
         }
@@ -178,25 +178,32 @@ impl Worker {
 
     #[inline]
     fn commit(&mut self, mut task: Task, guard: &Guard) {
-        let (tenant, records) = (&task.head.binding.identity.tenant, task.records());
-        let (accesses, turn) =
-            (task.call.accesses_to_commit(), task.ticket.as_deref().and_then(Ticket::turn));
-        let has_writes = accesses.write_count() > 0;
-        let committed = if let Err(failure) = task.head.binding.identity.require(Rights::NONE) {
-            Err(Refusal::Failed(failure, Version(0)))
-        } else if turn.is_some() && !task.is_reserved {
-            // A turn that came in the middle of the attempt does not cover the earlier reads.
-            tenant.store.commit(accesses, turn, &mut self.context, guard)
-        } else {
-            tenant.store.commit_own(accesses, turn, &mut self.context, guard)
-        };
+        let records = task.records();
+        let Task { head, call, ticket, is_reserved, .. } = &mut task;
+        let (identity, turn) = (&head.binding.identity, ticket.as_deref().and_then(Ticket::turn));
+        let (store, (accesses, outcome)) = (&identity.tenant.store, call.to_commit());
+        let (has_writes, mut is_error) = (accesses.write_count() > 0, outcome.is_err());
+        let caller = (head.recipient(), head.binding.lease_to_write());
+        let ending =
+            self.conclude(caller, (Verdict::Call(outcome), head.hints()), |worker, voucher| {
+                identity
+                    .require(Rights::NONE)
+                    .map_err(|ended| Refusal::Failed(ended, Version(0)))?;
+                // A turn that came in the middle of the attempt does not cover the earlier reads.
+                if turn.is_some() && !*is_reserved {
+                    return store.commit(accesses, (turn, voucher), &mut worker.context, guard);
+                }
+                store.commit_own(accesses, (turn, voucher), &mut worker.context, guard)
+            });
         if has_writes {
-            self.adopt_sweeping(tenant);
+            self.adopt_sweeping(&identity.tenant);
         }
-        match committed {
-            Ok(committed) => self.answer(&task, records, committed.version, None),
+        match ending {
+            Ok(Ending::Answered) => {}
+            Ok(Ending::Duplicate) => return self.recycle(task),
             Err(Refusal::Failed(failure, version)) => {
-                self.answer(&task, records, version, Some(&failure))
+                self.refuse_call(head, failure, version);
+                is_error = true;
             }
             Err(Refusal::Conflict) => return self.retry_task(task),
             Err(Refusal::NotYet) => {
@@ -204,22 +211,15 @@ impl Worker {
                 return self.block(task);
             }
         }
+        self.count_answer(&task, records, is_error);
         self.recycle(task);
     }
 
     #[inline]
-    fn answer(&mut self, task: &Task, records: u64, shown: Version, refusal: Option<&Failure>) {
+    fn count_answer(&mut self, task: &Task, records: u64, is_error: bool) {
         let Task { head, call, .. } = task;
         let profile = head.binding.profile(self.index);
-        match refusal.map_or_else(|| call.outcome().expect("the call has ended"), Err) {
-            Ok(result) => {
-                self.outlet.send(head.recipient(), shown, &Returned { result }, head.hints())
-            }
-            Err(failure) => {
-                profile.errors.add(1);
-                self.outlet.send(head.recipient(), shown, failure, head.hints());
-            }
-        }
+        profile.errors.add(is_error.into());
         profile.on_server.add(1);
         profile.records.add(records);
         profile.compute_ns.blend(call.compute_ns());
@@ -255,9 +255,11 @@ impl Worker {
     }
 }
 
-/// Whether nobody is left to answer, or the caller has lost the right to call.
+/// Whether nobody waits for the answer, or the caller has lost the right to call.
 #[inline]
 fn is_unwanted(task: &Task) -> bool {
     let binding = &task.head.binding;
-    binding.peer.is_closed.load(Relaxed) || !binding.identity.is_valid()
+    binding.peer.is_closed.load(Relaxed)
+        || !binding.identity.is_valid()
+        || binding.lease.as_ref().is_some_and(|lease| lease.is_over(task.head.route.call))
 }

@@ -5,7 +5,7 @@
 use std::sync::{Arc, Weak};
 
 use super::Worker;
-use crate::store::Sweep;
+use crate::store::Walk;
 use crate::tenant::Tenant;
 
 /// The least and the most time between looks at a tenant. Other workers may bring an expiry
@@ -18,7 +18,7 @@ const REST_FACTOR: u64 = 20;
 
 pub(super) struct Sweeper {
     tenant: Weak<Tenant>,
-    sweep: Option<Sweep>,
+    sweep: Option<Walk>,
     worked_ns: u64,
     wake_ns: u64,
 }

@@ -59,7 +59,10 @@ fn a_forged_fetch_or_commit_reaches_only_the_forgers_tenant() {
     let (shared, private) = (code(PROBE, "probe.add"), code(ROGUE, "rogue.lease"));
     let fetched = raw.ask(&fetch(shared, "secret"));
     let Reply::Fetched(fetched) = fetched.reply() else { panic!("{fetched:?}") };
-    assert_eq!(fetched.records.map(|seen| seen.unwrap().value).collect::<Vec<_>>(), [None]);
+    assert_eq!(
+        fetched.records.map(|seen| seen.unwrap().content).collect::<Vec<_>>(),
+        [splinter_wire::reply::Content::Absent]
+    );
     assert!(matches!(raw.ask(&fetch(private, "secret")).reply(), Reply::Stale(_)));
     let (theirs, own) = (victim.history(), raw.history());
     assert!(matches!(raw.ask(&commit(private, theirs, "secret")).reply(), Reply::Stale(_)));

@@ -3,10 +3,10 @@
 mod calls;
 mod clients;
 mod containment;
-mod durability;
 mod expiry;
 mod extensions;
 mod fairness;
+mod gate;
 mod interleavings;
 mod isolation;
 mod limits;

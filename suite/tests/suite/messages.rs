@@ -4,7 +4,7 @@ use std::iter;
 
 use splinter_artifact::Artifact;
 use splinter_suite::TABLE;
-use splinter_wire::request::{Address, Change, Code, Commit, Fetch, Stamp};
+use splinter_wire::request::{Address, Change, Code, Commit, Fetch, Stamp, Want};
 use splinter_wire::{HistoryId, Items, Message};
 
 /// Names a function in one artifact.
@@ -20,7 +20,8 @@ pub(crate) fn change<'a>(key: &'a str, value: Option<&'a [u8]>) -> Change<'a> {
 
 /// Reads a key in the name of a function.
 pub(crate) fn fetch(code: Code<'static>, key: &'static str) -> impl Message {
-    Fetch { code, addresses: Items(iter::once(Address::new(TABLE.as_bytes(), key.as_bytes()))) }
+    let address = Address::new(TABLE.as_bytes(), key.as_bytes());
+    Fetch { code, wants: Items(iter::once(Want { address, kept: None })) }
 }
 
 /// Writes -1 to a key in the name of a function, having read nothing.

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use splinter_wire::reply::{self, Seen};
+use splinter_wire::reply::{self, Content, Seen};
 use splinter_wire::request::{self, Address, Change, Code, Stamp};
 use splinter_wire::{
     CallId, ErrorKind, Failure, Hints, HistoryId, Items, Limits, Malformed, Message, Outbox,
@@ -84,7 +84,8 @@ impl Author {
     }
 
     fn seen(&mut self) -> Seen<'static> {
-        Seen { version: Version(self.integer()), value: self.maybe(Self::bytes) }
+        let contents = [Content::Absent, Content::Value(self.bytes()), Content::Withheld];
+        Seen { version: Version(self.integer()), content: contents[self.random.random_range(0..3)] }
     }
 
     fn code(&mut self) -> Code<'static> {
@@ -123,7 +124,13 @@ impl Author {
         for placement in [Placement::Auto, Placement::Asfp, Placement::Server] {
             self.write(|it| Invoke { placement, function: it.bytes(), arguments: it.bytes() });
         }
-        self.write(|it| Fetch { code: it.code(), addresses: it.list(Self::address) });
+        self.write(|it| Fetch {
+            code: it.code(),
+            wants: it.list(|it| Want {
+                address: it.address(),
+                kept: it.maybe(Self::integer).map(Version),
+            }),
+        });
         self.write(|it| Commit {
             code: it.code(),
             history: HistoryId(it.integer()),
@@ -137,6 +144,11 @@ impl Author {
             round_trip_ns: it.integer(),
         });
         self.write(|it| Control { command: it.bytes(), attachment: it.bytes() });
+        self.write(|it| Resume { tenant: it.text(), token: it.text(), key: it.integer() });
+        self.write(|it| Ack {
+            below: CallId(it.integer()),
+            except: it.list(|it| CallId(it.integer())),
+        });
     }
 
     pub(crate) fn write_every_reply(&mut self) {
@@ -156,6 +168,7 @@ impl Author {
             tenant: it.text(),
             history: HistoryId(it.integer()),
             rights: Rights::APPLICATION,
+            key: it.integer(),
         });
         self.write(|it| Done { removed: it.integer() });
         self.write(|it| Value { value: it.maybe(Self::bytes) });

@@ -60,6 +60,11 @@ fn version_1_requests_are_pinned() {
                   0e000000 00 0174 016b 0900000000000000 01 \
                   09000000 00 0174 016b 010176 00";
     pin(&commit, 11, golden);
+    let wants = Listed(vec![request::Want { address, kept: Some(Version(9)) }]);
+    let golden = "03652e66 abababababababab 0e000000 00 0174 016b 01 0900000000000000";
+    pin(&request::Fetch { code: commit.code, wants }, 10, golden);
+    pin(&request::Resume { tenant: "a", token: "", key: 300 }, 15, "0161 00 ac02");
+    pin(&request::Ack { below: CallId(9), except: Listed(vec![CallId(4)]) }, 16, "09 01000000 04");
 }
 
 #[test]
@@ -69,11 +74,12 @@ fn version_1_replies_are_pinned() {
         0,
         "01 018001 026e6f",
     );
-    let opened = reply::Opened { tenant: "a", history: HistoryId(7), rights: Rights::APPLICATION };
-    pin(&opened, 2, "0161 0700000000000000 07");
+    let opened =
+        reply::Opened { tenant: "a", history: HistoryId(7), rights: Rights::APPLICATION, key: 9 };
+    pin(&opened, 2, "0161 0700000000000000 07 09");
     let page = reply::Page { next: Some(5), pairs: Listed(vec![Pair { key: b"k", value: b"" }]) };
     pin(&page, 6, "0105 03000000 016b 00");
-    let seen = Seen { version: Version(9), value: None };
+    let seen = Seen { version: Version(9), content: reply::Content::Absent };
     let reads = Listed(vec![Read { address: Address::new(b"t", b"k"), seen }]);
     let pushback =
         reply::Pushback { hash: [0xab; 32], history: HistoryId(7), now_us: 1, seed: 2, reads };

@@ -1,58 +1,24 @@
 //! The reply gate: nobody learns of a write until the log has made it durable.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-
-use splinter_client::{Completion, ErrorKind, Place, Placement};
-use splinter_sandbox::AccessSet;
-use splinter_server::machine::Log;
+use splinter_client::{Completion, Place, Placement};
+use splinter_storage::memory::MemoryDisk;
 use splinter_suite::{ClientId, PAUSE, Rig, Said, Tag, Way, in_three_ways};
-use splinter_wire::{Failure, Version};
 
-in_three_ways!(
-    a_calls_result_waits_for_its_own_writes,
-    a_write_that_the_log_refuses_leaves_nothing
-);
+in_three_ways!(a_calls_result_waits_for_its_own_writes);
 
-/// One log for all workers, which syncs only when a test says so.
-#[derive(Default)]
-struct Disk {
-    last: AtomicU64,
-    durable: AtomicU64,
-    is_full: AtomicBool,
-}
-
-struct End(Arc<Disk>);
-
-impl Log for End {
-    fn append(&mut self, _: &str, seen: Version, _: &AccessSet) -> Result<Version, Failure> {
-        if self.0.is_full.load(Relaxed) {
-            return Err(Failure::new(ErrorKind::Overloaded, "the log is full"));
-        }
-        let version = Version(self.0.last.fetch_add(1, Relaxed) + 1);
-        assert!(version > seen, "the server has seen a version that the log never gave");
-        Ok(version)
-    }
-
-    fn durable(&self) -> Version {
-        Version(self.0.durable.load(Relaxed))
-    }
-}
-
-/// A server on which `old` is 1 and durable.
+/// A server on which `old` is 1 and durable, and whose disk moves only when a test says so.
 struct Gated {
     rig: Rig,
-    disk: Arc<Disk>,
     writer: ClientId,
     reader: ClientId,
 }
 
 impl Gated {
     fn new() -> Self {
-        let disk = Arc::new(Disk::default());
-        let mut rig = Rig::with_log(|| Box::new(End(disk.clone())));
+        let mut rig = Rig::on_disk(&[], MemoryDisk::default());
         let (writer, reader) = (rig.connect(), rig.connect());
-        let mut gated = Self { rig, disk, writer, reader };
+        rig.is_disk_stalled = true;
+        let mut gated = Self { rig, writer, reader };
         let put = gated.put("old", "1");
         gated.expect_held_until_sync(put).status().unwrap();
         gated
@@ -69,7 +35,7 @@ impl Gated {
     fn expect_held_until_sync(&mut self, tag: Tag) -> Completion {
         self.rig.settle();
         assert!(!self.rig.has_ended(tag), "a reply passed the gate early");
-        self.disk.durable.store(self.disk.last.load(Relaxed), Relaxed);
+        self.rig.machine().step_log();
         self.rig.finish(tag)
     }
 }
@@ -138,18 +104,9 @@ fn a_reply_that_saw_nothing_new_overtakes_those_that_wait() {
 #[test]
 fn a_sync_releases_only_the_prefix_that_it_covers() {
     let mut gated = Gated::new();
-    let (first, second) = (gated.put("a", "1"), gated.put("b", "2"));
-    gated.disk.durable.fetch_add(1, Relaxed);
+    let first = gated.put("a", "1");
+    gated.rig.machine().step_log();
+    let second = gated.put("b", "2");
     gated.rig.finish(first).status().unwrap();
     gated.expect_held_until_sync(second).status().unwrap();
-}
-
-fn a_write_that_the_log_refuses_leaves_nothing(way: Way) {
-    let Gated { mut rig, disk, writer, reader } = Gated::new();
-    disk.is_full.store(true, Relaxed);
-    let call = rig.call(writer, way, "probe.add", ("old", 1, PAUSE));
-    let call = rig.finish(call);
-    let error = call.status().unwrap_err();
-    assert_eq!((error.message(), error.may_have_taken_effect()), ("the log is full", false));
-    assert_eq!((call.report.place, rig.load(reader, "old")), (way.place(), Some(1)));
 }

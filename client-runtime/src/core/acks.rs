@@ -1,0 +1,67 @@
+//! Telling the server which calls are over, so that it forgets their answers or drops their work.
+
+use splinter_wire::request::{ACK_EXCEPTIONS_MAX, Ack};
+use splinter_wire::{CallId, Hints, Items, Route};
+
+use super::Core;
+
+/// An acknowledgement visits every pending operation, so it waits for as many answers as there are
+/// of those, and at least this many. It does not wait beyond this size or this time.
+const ANSWERS_MIN: usize = 256;
+const ANSWER_BYTES_MAX: usize = 1 << 20;
+const DELAY_NS: u64 = 1_000_000_000;
+
+pub(super) struct Acks {
+    /// The highest call that has had a reply or has been given up.
+    highest: CallId,
+    /// What the server may be keeping.
+    answers: usize,
+    answer_bytes: usize,
+    due_ns: u64,
+}
+
+impl Acks {
+    pub(super) const fn new() -> Self {
+        Self { highest: CallId(0), answers: 0, answer_bytes: 0, due_ns: u64::MAX }
+    }
+
+    #[inline]
+    pub(super) fn note_answer(&mut self, call: CallId, bytes: usize, now_ns: u64) {
+        self.highest = self.highest.max(call);
+        (self.answers, self.answer_bytes) = (self.answers + 1, self.answer_bytes + bytes);
+        self.due_ns = self.due_ns.min(now_ns + DELAY_NS);
+    }
+
+    /// The server should hear at once of a call that nobody waits for.
+    pub(super) fn note_given_up(&mut self, call: CallId) {
+        (self.highest, self.due_ns) = (self.highest.max(call), 0);
+    }
+
+    /// The last acknowledgement may have been lost with its connection.
+    pub(super) fn repeat(&mut self) {
+        if self.highest > CallId(0) {
+            self.due_ns = 0;
+        }
+    }
+
+    pub(super) fn due_ns(&self) -> u64 {
+        self.due_ns
+    }
+}
+
+impl<T> Core<T> {
+    #[inline]
+    pub(super) fn acknowledge_if_due(&mut self) {
+        let Acks { highest, answers, answer_bytes, due_ns } = self.acks;
+        let is_due = answers >= ANSWERS_MIN.max(self.pending.len())
+            || answer_bytes >= ANSWER_BYTES_MAX
+            || self.now_ns >= due_ns;
+        let Some(outbox) = self.connection.trusted_outbox().filter(|_| is_due) else { return };
+        let mut except: Vec<_> = self.pending.keys().copied().filter(|it| *it <= highest).collect();
+        except.sort_unstable();
+        let below = except.get(ACK_EXCEPTIONS_MAX).copied().unwrap_or(CallId(highest.0 + 1));
+        let except = Items(except.iter().copied().take(ACK_EXCEPTIONS_MAX));
+        outbox.push(Route::default(), &Ack { below, except }, Hints::NONE);
+        self.acks = Acks { highest, ..Acks::new() };
+    }
+}

@@ -1,0 +1,98 @@
+//! Copies of large records, so that a value travels once for each version.
+//!
+//! A copy is used only when the server has just named its version, so it is never stale.
+
+use hashbrown::HashMap;
+use splinter_sandbox::{NEVER, Observed, Record};
+use splinter_wire::reply::{Content, KEPT_VALUE_BYTES_MIN, Seen};
+use splinter_wire::request::Address;
+use splinter_wire::{HistoryId, Put};
+
+/// When the young copies reach this size they become the old ones, and the old ones go.
+const GENERATION_BYTES: usize = 32 << 20;
+
+#[derive(Default)]
+pub(super) struct Copies {
+    young: HashMap<Box<[u8]>, Record>,
+    young_bytes: usize,
+    old: HashMap<Box<[u8]>, Record>,
+    /// The name of the record that is being looked for.
+    name: Vec<u8>,
+}
+
+impl Copies {
+    /// A history belongs to one tenant, and within it a key never has a version twice.
+    fn look_for(&mut self, history: HistoryId, address: Address<'_>) {
+        self.name.clear();
+        history.put(&mut self.name);
+        address.put(&mut self.name);
+    }
+
+    /// The copy of a record, whichever version it is.
+    #[inline]
+    pub(super) fn find(&mut self, history: HistoryId, address: Address<'_>) -> Option<Record> {
+        if self.young.is_empty() && self.old.is_empty() {
+            return None;
+        }
+        self.look_for(history, address);
+        if let Some(record) = self.young.get(&*self.name) {
+            return Some(record.get().hold());
+        }
+        self.old.remove(&*self.name).inspect(|record| self.insert(record))
+    }
+
+    fn insert(&mut self, record: &Record) {
+        if self.young_bytes >= GENERATION_BYTES {
+            (self.old, self.young_bytes) = (std::mem::take(&mut self.young), 0);
+        }
+        self.young_bytes += record.get().size();
+        let replaced = self.young.insert(self.name[..].into(), record.get().hold());
+        self.young_bytes -= replaced.map_or(0, |replaced| replaced.get().size());
+    }
+
+    /// What a call observes of a read, unless the value is withheld and `copy` is not of it.
+    #[inline]
+    pub(super) fn observe(
+        &mut self,
+        (history, address): (HistoryId, Address<'_>),
+        seen: Seen<'_>,
+        copy: impl FnOnce(&mut Self) -> Option<Record>,
+    ) -> Option<Observed> {
+        let value = match seen.content {
+            Content::Absent => return Some(Observed::Absent(seen.version)),
+            Content::Value(value) => value,
+            Content::Withheld => {
+                return copy(self)
+                    .filter(|it| it.get().version() == seen.version)
+                    .map(Observed::Held);
+            }
+        };
+        let record = Record::new(address.key, value, NEVER);
+        record.get().stamp(seen.version);
+        if (KEPT_VALUE_BYTES_MIN..GENERATION_BYTES).contains(&value.len()) {
+            self.look_for(history, address);
+            self.insert(&record);
+        }
+        Some(Observed::Held(record))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use splinter_wire::Version;
+
+    use super::*;
+
+    #[test]
+    fn a_copy_that_is_used_stays_while_others_come_and_go() {
+        let (mut copies, value, history) = (Copies::default(), vec![0; 1 << 20], HistoryId(1));
+        let seen = Seen { version: Version(1), content: Content::Value(&value) };
+        for key in 0..100_u8 {
+            copies.observe((history, Address::new(b"t", &[key])), seen, |_| None);
+            assert!(copies.find(history, Address::new(b"t", &[0])).is_some());
+        }
+        assert!(copies.young.len() + copies.old.len() <= 64);
+        assert!(copies.find(history, Address::new(b"t", &[1])).is_none());
+        assert!(copies.find(HistoryId(2), Address::new(b"t", &[0])).is_none());
+    }
+}

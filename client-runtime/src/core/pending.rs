@@ -1,0 +1,68 @@
+//! An operation that has not ended, with all that is needed to send it again.
+
+use splinter_wire::{Message, Route};
+
+use super::calls::{Invocation, Stage};
+use crate::outcome::Bytes;
+use crate::requests::Effect;
+
+pub(super) struct Pending<T> {
+    /// The core's own requests have no tag.
+    pub(super) tag: Option<T>,
+    pub(super) route: Route,
+    /// How often the request that it waits on has been handed to a link.
+    pub(super) sends: u8,
+    pub(super) sent_ns: u64,
+    pub(super) deadline_ns: u64,
+    pub(super) work: Work,
+}
+
+pub(super) enum Work {
+    Open,
+    Plain(Encoded, Effect),
+    /// Finding or fetching the code of the extension with this name.
+    Code(Box<(Box<str>, Encoded)>),
+    Call(Invocation),
+}
+
+/// A request's kind and fields.
+pub(super) struct Encoded {
+    pub(super) kind: u8,
+    pub(super) body: Bytes,
+}
+
+impl Encoded {
+    #[inline]
+    pub(super) fn of<M: Message>(message: &M, scratch: &mut Vec<u8>) -> Self {
+        /// A longer request takes the buffer with it.
+        const COPIED_BYTES_MAX: usize = 16 << 10;
+
+        scratch.clear();
+        message.put(scratch);
+        let body = match scratch.len() {
+            ..=COPIED_BYTES_MAX => Bytes::from_slice(scratch),
+            _ => Bytes::from_vec(std::mem::take(scratch)),
+        };
+        Self { kind: M::KIND, body }
+    }
+}
+
+impl<T> Pending<T> {
+    pub(super) fn may_have_taken_effect(&self) -> bool {
+        self.sends > 0
+            && match &self.work {
+                Work::Plain(_, effect) => *effect != Effect::None,
+                Work::Call(call) => match &call.stage {
+                    Stage::AtServer => true,
+                    Stage::Committing(job) => job.call.accesses().write_count() > 0,
+                    _ => false,
+                },
+                Work::Open | Work::Code(_) => false,
+            }
+    }
+
+    /// Whether it has been sent, and the server would not recognise it again.
+    pub(super) fn is_unrepeatable(&self) -> bool {
+        self.sends > 0 && matches!(self.work, Work::Plain(_, Effect::Unrepeatable))
+    }
+}

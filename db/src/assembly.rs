@@ -1,0 +1,112 @@
+//! Putting a server's step machines together, around whatever its disk holds.
+
+use std::io;
+use std::sync::Arc;
+use std::task::Waker;
+
+use crossbeam_channel::Receiver;
+use rand::rngs::StdRng;
+use rand::{Rng, RngExt};
+use splinter_net::Carrier;
+use splinter_sandbox::{Clock, KeyHasher, Library};
+use splinter_storage::Disk;
+
+use crate::control::{self, Build, Control, Job};
+use crate::durable::{LogWriter, Recovered, Snapshotter, recover};
+use crate::extension::Extension;
+use crate::node::Node;
+use crate::worker::Worker;
+use crate::{Config, StartError};
+
+/// Every step machine of one server.
+pub(crate) struct Assembly {
+    pub(crate) node: Arc<Node>,
+    /// One for each post, with what wakes it.
+    pub(crate) workers: Vec<Worker>,
+    pub(crate) wakers: Vec<Waker>,
+    pub(crate) control: Control,
+    pub(crate) commands: Receiver<Job>,
+    pub(crate) builds: Receiver<Build>,
+    pub(crate) disk: Option<(LogWriter, Snapshotter)>,
+}
+
+pub(crate) fn bad_data(error: splinter_storage::Error) -> StartError {
+    StartError::Data(error.to_string())
+}
+
+impl Assembly {
+    pub(crate) fn new(
+        mut config: Config,
+        (clock, mut random): (Clock, StdRng),
+        disk: Option<Arc<dyn Disk>>,
+        carrier: impl Fn() -> io::Result<Box<dyn Carrier>>,
+    ) -> Result<Self, StartError> {
+        let mut recovered = Recovered::nothing(KeyHasher::new(random.random()));
+        let reading = disk.as_deref().map(|disk| recover(disk, &mut recovered, &clock));
+        let reading = reading.transpose().map_err(bad_data)?;
+        if reading.is_some() {
+            recovered.restore_settings(&mut config.settings);
+        }
+        let libraries = load_libraries(&mut recovered)?;
+        let (changes, posts) =
+            (recovered.prepare_tenants(&mut random), Node::post_count(&config.settings));
+        let carriers = (0..posts).map(|_| carrier()).collect::<io::Result<Vec<_>>>();
+        let carriers = carriers.map_err(StartError::System)?;
+        let resumed = reading.zip(disk.as_deref()).map(|(reading, disk)| {
+            reading.resume(
+                disk,
+                (&recovered, changes),
+                (&config.settings, posts + 1),
+                random.next_u64(),
+            )
+        });
+        let (journal, log) = resumed.transpose().map_err(bad_data)?.unzip();
+
+        let wakers: Vec<_> = carriers.iter().map(|carrier| carrier.waker()).collect();
+        let (sender, commands) = crossbeam_channel::bounded(control::QUEUE_MAX);
+        let node = Node::new(
+            &config,
+            (clock, random),
+            (&recovered, journal),
+            wakers.iter().cloned(),
+            sender,
+        );
+        let node = Arc::new(node);
+        populate(&node, recovered, libraries);
+        let worker = |(index, carrier)| Worker::new(node.clone(), index, carrier);
+        let workers = carriers.into_iter().enumerate().map(worker).collect();
+        let (control, builds) = Control::new(node.clone(), disk.clone());
+        let disk = disk.zip(log).map(|(disk, log)| {
+            (LogWriter::new(node.clone(), disk.clone(), log), Snapshotter::new(node.clone(), disk))
+        });
+        Ok(Self { node, workers, wakers, control, commands, builds, disk })
+    }
+}
+
+/// Each tenant's libraries, in the order of the tenants.
+fn load_libraries(recovered: &mut Recovered) -> Result<Vec<Vec<Arc<Library>>>, StartError> {
+    let of_tenants = recovered.tenants.values_mut().map(|tenant| {
+        let load = |(name, artifact)| {
+            Library::load(artifact).map_err(|error| {
+                let tenant = &tenant.head.name;
+                StartError::Data(format!(
+                    "cannot run the extension {name:?} of {tenant:?}: {error}"
+                ))
+            })
+        };
+        std::mem::take(&mut tenant.extensions).into_iter().map(load).collect()
+    });
+    of_tenants.collect()
+}
+
+fn populate(node: &Node, recovered: Recovered, libraries: Vec<Vec<Arc<Library>>>) {
+    for (found, libraries) in recovered.tenants.into_values().zip(libraries) {
+        let tenant = node.add_tenant(&found.head, found.store, found.ledgers);
+        for library in libraries {
+            let extension = Arc::new(Extension::new(library, node.posts.len()));
+            tenant.replace_extension(&extension.manifest().name.clone(), Some(extension));
+        }
+    }
+    recovered.tokens.into_values().for_each(|token| node.registry.write().add_token(token));
+    node.apply_settings();
+}

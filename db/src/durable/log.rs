@@ -1,0 +1,151 @@
+//! One thread's end of the log: versions for its entries, and how far they are durable.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use splinter_storage::BLOCK_HEADER_BYTES;
+use splinter_storage::entry::{self, Body};
+use splinter_wire::{ErrorKind, Failure, Version};
+
+use super::Journal;
+
+/// An entry may come to have a block of its own, and another that vouches for it.
+const FRAMING_BYTES: u64 = 2 * BLOCK_HEADER_BYTES as u64;
+
+/// A thread takes this fraction of the reserve at a time, so few appends touch a shared counter.
+const PORTIONS: u64 = 128;
+
+/// Why an entry was not taken.
+#[derive(Debug)]
+pub(crate) enum Unlogged {
+    /// The log is making room.
+    NotYet,
+    Failed(Failure),
+}
+
+/// What may be shown to clients.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Gate {
+    /// Every entry up to this version, by any thread, will survive a crash.
+    pub(crate) durable: Version,
+    /// No later one ever will be known to.
+    pub(crate) has_failed: bool,
+}
+
+/// The answer in place of one that shows what a failed log may or may not hold.
+pub(crate) fn unknown_outcome() -> Failure {
+    let message = "the server's disk failed before the answer was durable; only a restart of the \
+                   server will show what it kept";
+    Failure::new(ErrorKind::OutcomeUnknown, message)
+}
+
+/// Without a journal it only gives versions, and promises nothing beyond the life of the process.
+#[derive(Default)]
+pub(crate) struct Log {
+    journal: Option<Arc<Journal>>,
+    thread: usize,
+    /// It has entries synced at once, because its thread may compute for long before it submits.
+    is_eager: bool,
+    has_unsubmitted: bool,
+    /// Reserved disk space that this thread has taken and not used.
+    room_bytes: u64,
+    last_in_memory: Version,
+}
+
+impl Log {
+    pub(crate) fn new(journal: Option<Arc<Journal>>, thread: usize, is_eager: bool) -> Self {
+        Self { journal, thread, is_eager, ..Self::default() }
+    }
+
+    /// Takes an entry that the disk has room for, and gives it a version above `seen`.
+    #[inline]
+    pub(crate) fn append(&mut self, seen: Version, body: &impl Body) -> Result<Version, Unlogged> {
+        let version = self.append_lazily(seen, body)?;
+        self.has_unsubmitted = true;
+        if self.is_eager {
+            self.submit();
+        }
+        Ok(version)
+    }
+
+    /// The same for an entry that nobody waits for. It is synced along with others.
+    #[inline]
+    pub(crate) fn append_lazily(
+        &mut self,
+        seen: Version,
+        body: &impl Body,
+    ) -> Result<Version, Unlogged> {
+        let Some(journal) = &self.journal else {
+            self.last_in_memory = Version(self.last_in_memory.max(seen).0 + 1);
+            return Ok(self.last_in_memory);
+        };
+        // Nobody takes room from an entry that waits for it, or is encoded only to find none.
+        if self.room_bytes == 0 && journal.wanted_bytes.load(Relaxed) > 0 {
+            return Err(journal.refusal(0));
+        }
+        let mut buffer = journal.buffers[self.thread].lock();
+        if buffer.is_closed {
+            let stopped = || Failure::new(ErrorKind::Storage, "the server is stopping");
+            return Err(Unlogged::Failed(journal.trouble.lock().clone().unwrap_or_else(stopped)));
+        }
+        let (start, version) = (buffer.entries.len(), Version(buffer.last.max(seen).0 + 1));
+        entry::put(version, body, &mut buffer.entries);
+        let bytes = (buffer.entries.len() - start) as u64 + FRAMING_BYTES;
+        if bytes > self.room_bytes {
+            let Some(room_bytes) = journal.trade_up(std::mem::take(&mut self.room_bytes), bytes)
+            else {
+                buffer.entries.truncate(start);
+                return Err(journal.refusal(bytes));
+            };
+            self.room_bytes = room_bytes;
+        }
+        self.room_bytes -= bytes;
+        (buffer.last, buffer.charged_bytes) = (version, buffer.charged_bytes + bytes);
+        Ok(version)
+    }
+
+    /// Has what was appended written. Doing so once a step is what groups commits.
+    #[inline]
+    pub(crate) fn submit(&mut self) {
+        if std::mem::take(&mut self.has_unsubmitted)
+            && let Some(journal) = &self.journal
+            && !journal.has_entries.swap(true, SeqCst)
+        {
+            journal.writer.ring();
+        }
+    }
+
+    #[inline]
+    pub(crate) fn gate(&self) -> Gate {
+        let open = Gate { durable: Version(u64::MAX), has_failed: false };
+        self.journal.as_deref().map_or(open, Journal::gate)
+    }
+
+    /// Whether the last sync is recent enough for replies not to wait for the next.
+    #[inline]
+    pub(crate) fn is_lenient(&self, now_ns: u64) -> bool {
+        self.journal.as_ref().is_some_and(|journal| now_ns < journal.lenient_until_ns.load(SeqCst))
+    }
+}
+
+impl Journal {
+    /// Gives back room that is too little, and takes at least `bytes` if there is that much.
+    fn trade_up(&self, given_bytes: u64, bytes: u64) -> Option<u64> {
+        self.room_bytes.fetch_add(given_bytes, SeqCst);
+        let most = bytes.max(self.ahead_bytes / PORTIONS);
+        let take = |room: u64| (room >= bytes).then(|| room.saturating_sub(most));
+        self.room_bytes.fetch_update(SeqCst, SeqCst, take).ok().map(|room| room.min(most))
+    }
+
+    /// The answer to an entry of `bytes` that found no room.
+    #[cold]
+    fn refusal(&self, bytes: u64) -> Unlogged {
+        if let Some(trouble) = self.trouble.lock().clone() {
+            return Unlogged::Failed(trouble);
+        }
+        if self.wanted_bytes.fetch_max(bytes, SeqCst) < bytes {
+            self.writer.ring();
+        }
+        Unlogged::NotYet
+    }
+}

@@ -1,0 +1,234 @@
+//! Rebuilding a server from its data directory. Nothing is changed until all of it has been read.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use rand::Rng;
+use rand::rngs::StdRng;
+use splinter_artifact::Artifact;
+use splinter_sandbox::{Clock, KeyHasher};
+use splinter_storage::entry::{self, Promise, SessionName, TenantId};
+use splinter_storage::{
+    BLOCK_HEADER_BYTES, Contents, Disk, Entry, Error, Extent, Kind, Name, TornTail, Writer,
+};
+use splinter_wire::{DEFAULT_TENANT, HistoryId, Malformed, Version};
+
+use super::{Files, Journal};
+use crate::catalog::{Change, Changes, StoredToken, TenantHead};
+use crate::ledger::Ledgers;
+use crate::settings::{Key, Settings};
+use crate::store::{Quota, Store};
+
+/// What the files say of one tenant.
+pub(crate) struct RecoveredTenant {
+    pub(crate) head: TenantHead,
+    pub(crate) store: Store,
+    pub(crate) ledgers: Ledgers,
+    pub(crate) extensions: BTreeMap<String, Artifact>,
+}
+
+/// What a server starts with.
+pub(crate) struct Recovered {
+    pub(crate) hasher: KeyHasher,
+    pub(crate) memory: Arc<Quota>,
+    pub(crate) tenants: BTreeMap<TenantId, RecoveredTenant>,
+    pub(crate) tokens: BTreeMap<String, StoredToken>,
+    settings: BTreeMap<String, String>,
+    is_loose: bool,
+    records: u64,
+}
+
+/// A data directory that has been read, and not yet changed.
+pub(crate) struct Reading {
+    contents: Contents,
+    time_ns: u64,
+}
+
+/// Reads a data directory into `recovered`.
+pub(crate) fn recover(
+    disk: &dyn Disk,
+    recovered: &mut Recovered,
+    clock: &Clock,
+) -> Result<Reading, Error> {
+    let began_ns = clock.now_ns();
+    let contents =
+        splinter_storage::replay(disk, |version, entry| recovered.apply(version, entry))?;
+    Ok(Reading { contents, time_ns: clock.now_ns().saturating_sub(began_ns) })
+}
+
+fn malformed(_: Malformed) -> String {
+    "an entry is malformed".into()
+}
+
+impl Recovered {
+    pub(crate) fn nothing(hasher: KeyHasher) -> Self {
+        let (tenants, tokens, settings) = Default::default();
+        let memory = Arc::default();
+        Self { hasher, memory, tenants, tokens, settings, is_loose: false, records: 0 }
+    }
+
+    /// Entries about a tenant or a session that is not there are skipped: it was removed, and a
+    /// commit that raced with the removal, or a snapshot that followed it, shows that early.
+    fn apply(&mut self, version: Version, entry: Entry<'_>) -> Result<(), String> {
+        match entry {
+            Entry::Commit(commit) => {
+                let Some(tenant) = self.tenants.get_mut(&commit.tenant) else { return Ok(()) };
+                for write in commit.writes {
+                    let write = write.map_err(malformed)?;
+                    tenant.store.load(write.table, std::iter::once((version, write.row)))?;
+                    self.records += 1;
+                }
+                commit.receipt.inspect(|receipt| tenant.ledgers.load_answer(receipt));
+            }
+            Entry::Records(records) => {
+                let Some(tenant) = self.tenants.get_mut(&records.tenant) else { return Ok(()) };
+                let rows = records.records.map(|it| it.map(|it| (Version(it.version), it.row)));
+                let rows = rows.collect::<Result<Vec<_>, _>>().map_err(malformed)?;
+                self.records += rows.len() as u64;
+                tenant.store.load(records.table, rows.iter().copied())?;
+            }
+            Entry::Catalog(catalog) => {
+                let changes: Vec<Change> = serde_json::from_slice(catalog.changes)
+                    .map_err(|error| format!("a change to the catalog is unreadable: {error}"))?;
+                changes.into_iter().try_for_each(|it| self.change(it, catalog.attachment))?;
+            }
+            Entry::Opened(opened) => {
+                self.with_ledgers(opened.session, |ledgers| ledgers.load_session(opened.session))
+            }
+            Entry::Kept(kept) => {
+                self.tenants.get(&kept.tenant).inspect(|it| it.ledgers.load_answer(&kept.receipt));
+            }
+            Entry::Acknowledged(ack) => {
+                let except = ack.except.collect::<Result<Vec<_>, _>>().map_err(malformed)?;
+                self.with_ledgers(ack.session, |it| {
+                    it.load_ack(ack.session.key, ack.below, &except)
+                });
+            }
+            Entry::Closed(closed) => {
+                self.with_ledgers(closed.session, |ledgers| ledgers.load_close(closed.session.key))
+            }
+            Entry::Promise(promise) => self.is_loose = promise.is_loose,
+            Entry::End(_) => {}
+        }
+        Ok(())
+    }
+
+    fn with_ledgers(&self, session: SessionName, load: impl FnOnce(&Ledgers)) {
+        self.tenants.get(&session.tenant).inspect(|tenant| load(&tenant.ledgers));
+    }
+
+    fn change(&mut self, change: Change, attachment: &[u8]) -> Result<(), String> {
+        match change {
+            Change::Tenant(head) => self.set_tenant(head),
+            Change::RemoveTenant { tenant } => {
+                self.tenants.remove(&TenantId(tenant));
+                self.tokens.retain(|_, token| token.tenant != tenant);
+            }
+            Change::Token(token) => drop(self.tokens.insert(token.id.clone(), token)),
+            Change::RevokeToken { id } => drop(self.tokens.remove(&id)),
+            Change::Extension { tenant, name } => {
+                let artifact = Artifact::parse(attachment.to_vec())
+                    .map_err(|error| format!("the extension {name:?} is unreadable: {error}"))?;
+                if let Some(tenant) = self.tenants.get_mut(&TenantId(tenant)) {
+                    tenant.extensions.insert(name, artifact);
+                }
+            }
+            Change::RemoveExtension { tenant, name } => {
+                if let Some(tenant) = self.tenants.get_mut(&TenantId(tenant)) {
+                    tenant.extensions.remove(&name);
+                }
+            }
+            Change::Setting { key, value: Some(value) } => drop(self.settings.insert(key, value)),
+            Change::Setting { key, value: None } => drop(self.settings.remove(&key)),
+        }
+        Ok(())
+    }
+
+    fn set_tenant(&mut self, head: TenantHead) {
+        let id = TenantId(head.id);
+        let tenant = self.tenants.entry(id).or_insert_with(|| RecoveredTenant {
+            head: head.clone(),
+            store: Store::new(id, self.hasher.clone(), self.memory.clone()),
+            ledgers: Ledgers::default(),
+            extensions: BTreeMap::new(),
+        });
+        // A session's answers are complete only within the history in which they were given.
+        if std::mem::replace(&mut tenant.head, head).history != tenant.head.history {
+            tenant.ledgers = Ledgers::default();
+        }
+    }
+
+    /// Adds what `config set` has stored to the settings that the server was given.
+    pub(crate) fn restore_settings(&self, settings: &mut Settings) {
+        settings.make_lasting();
+        for (key, value) in &self.settings {
+            if let Err(error) = Key::named(key).and_then(|key| settings.restore(key, value)) {
+                tracing::warn!("ignoring a stored setting: {error}");
+            }
+        }
+    }
+
+    /// Adds the default tenant if it is missing, and gives every tenant a new history if clients
+    /// may have seen more of the old one than is left. Returns those changes.
+    pub(crate) fn prepare_tenants(&mut self, random: &mut StdRng) -> Vec<Change> {
+        let renewed = self.tenants.values().filter(|_| self.is_loose);
+        let mut heads: Vec<_> = renewed
+            .map(|tenant| TenantHead { history: random.next_u64(), ..tenant.head.clone() })
+            .collect();
+        if self.tenants.values().all(|tenant| tenant.head.name != DEFAULT_TENANT) {
+            let id = self.tenants.last_key_value().map_or(1, |(id, _)| id.0 + 1);
+            heads.push(TenantHead::new(TenantId(id), DEFAULT_TENANT, HistoryId(random.next_u64())));
+        }
+        heads.iter().cloned().for_each(|head| self.set_tenant(head));
+        heads.into_iter().map(Change::Tenant).collect()
+    }
+}
+
+impl Reading {
+    /// Cuts a torn tail, removes leftovers, and logs how this run begins.
+    pub(crate) fn resume(
+        self,
+        disk: &dyn Disk,
+        (recovered, changes): (&Recovered, Vec<Change>),
+        (settings, threads): (&Settings, usize),
+        salt: u64,
+    ) -> Result<(Journal, Writer), Error> {
+        let Contents { files: mut extents, torn_tail, leftovers, mut version } = self.contents;
+        let failed = || Error::at(disk.path(""));
+        // A process that was killed may have left names that are not yet durable.
+        disk.sync().map_err(failed())?;
+        leftovers.iter().try_for_each(|name| disk.remove(name)).map_err(failed())?;
+        let mut log = match extents.pop() {
+            Some(last) => Writer::reopen(disk, last.name, last.len)?,
+            None => Writer::create(disk, Name::log(1), salt, 0)
+                .and_then(|mut log| log.publish(disk).map(|()| log))
+                .map_err(failed())?,
+        };
+        if let Some(TornTail { path, offset, len }) = torn_tail {
+            tracing::warn!("cut a torn tail of {len} bytes off {path:?} at offset {offset}");
+        }
+        // An ordinary restart writes nothing, so that a server on a full disk can still be read.
+        let is_loose = settings.get(Key::SyncWindowMs) > 0.0;
+        if !changes.is_empty() || is_loose != recovered.is_loose {
+            let mut block = vec![0; BLOCK_HEADER_BYTES];
+            version.0 += 1;
+            entry::put(version, &Changes::new(&changes, None).entry(), &mut block);
+            entry::put(version, &Promise { is_loose }, &mut block);
+            log.append(&mut block).and_then(|()| log.sync()).map_err(failed())?;
+        }
+        // This vouches for the last block, and the log does without it if there is no room.
+        if log.reserve(BLOCK_HEADER_BYTES as u64).is_ok() {
+            log.append(&mut [0; BLOCK_HEADER_BYTES]).map_err(failed())?;
+        }
+        extents.push(Extent { name: log.name(), len: log.synced() });
+        let mut files = Files { extents, ..Files::default() };
+        files.live_bytes_at_snapshot = files.bytes(Kind::Snapshot);
+        (files.counts.recovered_records, files.counts.recovery_ns) =
+            (recovered.records, self.time_ns);
+        if recovered.records > 0 {
+            let (records, seconds) = (recovered.records, self.time_ns as f64 / 1e9);
+            tracing::info!("recovered {records} records and changes in {seconds:.3} s");
+        }
+        Ok((Journal::new(settings, threads, version, files), log))
+    }
+}

@@ -1,0 +1,189 @@
+//! The snapshotter: the step machine that writes a snapshot, and removes what that supersedes.
+//!
+//! Nothing stops for a snapshot, so it shows no one instant. It shows at least all that the older
+//! logs hold, and counts only once its own log covers the rest.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use crossbeam_channel::Receiver;
+use rand::Rng;
+use splinter_storage::entry::{self, Body, End, Promise};
+use splinter_storage::{BLOCK_HEADER_BYTES, Disk, Extent, Name, Writer};
+use splinter_wire::Version;
+
+use super::{Journal, Scan};
+use crate::catalog;
+use crate::node::Node;
+use crate::worker::Mail;
+
+/// How many blocks may wait for the disk.
+const BLOCKS_MAX: usize = 16;
+
+/// A sync of the log can wait for other files' unsynced data, so there is never much of that.
+const UNSYNCED_BYTES_MAX: u64 = 4 << 20;
+
+const RETRY_NS: u64 = 10_000_000_000;
+const RECHECK_NS: u64 = 1_000_000;
+
+enum Stage {
+    Idle,
+    /// A change that an older log may hold is about to be applied to the catalog.
+    AwaitingCatalog(u64),
+    Scanning(Writer, Receiver<Option<Vec<u8>>>),
+    /// The log must reach this version.
+    AwaitingLog(Writer, Version),
+}
+
+pub(crate) struct Snapshotter {
+    node: Arc<Node>,
+    journal: Arc<Journal>,
+    disk: Arc<dyn Disk>,
+    stage: Stage,
+    retry_ns: u64,
+}
+
+/// Gathers entries into blocks of a moderate size.
+struct Blocks<'a>(&'a mut Writer, Vec<u8>);
+
+impl<'a> Blocks<'a> {
+    fn of(file: &'a mut Writer) -> Self {
+        Self(file, vec![0; BLOCK_HEADER_BYTES])
+    }
+
+    fn put(&mut self, version: Version, body: &impl Body) -> io::Result<()> {
+        entry::put(version, body, &mut self.1);
+        if self.1.len() < 1 << 20 { Ok(()) } else { self.flush() }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        append(self.0, &mut self.1)?;
+        self.1.truncate(BLOCK_HEADER_BYTES);
+        Ok(())
+    }
+}
+
+fn append(file: &mut Writer, block: &mut [u8]) -> io::Result<()> {
+    file.append(block)?;
+    if file.end() - file.synced() < UNSYNCED_BYTES_MAX { Ok(()) } else { file.sync() }
+}
+
+impl Snapshotter {
+    pub(crate) fn new(node: Arc<Node>, disk: Arc<dyn Disk>) -> Self {
+        let journal = node.journal.clone().expect("a server with a disk has a journal");
+        Self { node, journal, disk, stage: Stage::Idle, retry_ns: 0 }
+    }
+
+    /// Writes about one block. Returns when to step it again, even if its bell does not ring.
+    pub(crate) fn step(&mut self) -> Option<u64> {
+        let name = Name::snapshot(self.journal.files.lock().wanted_snapshot?);
+        if self.journal.gate().has_failed {
+            self.give_up();
+            return None;
+        }
+        let now_ns = self.node.clock.now_ns();
+        self.advance(name, now_ns).unwrap_or_else(|error| {
+            tracing::warn!("cannot write {}: {error}", self.disk.path(&name.to_string()));
+            self.give_up();
+            self.retry_ns = now_ns + RETRY_NS;
+            Some(self.retry_ns)
+        })
+    }
+
+    fn advance(&mut self, name: Name, now_ns: u64) -> io::Result<Option<u64>> {
+        let catalog_steps = self.journal.catalog_steps.load(SeqCst);
+        let wake_ns;
+        (self.stage, wake_ns) = match std::mem::replace(&mut self.stage, Stage::Idle) {
+            Stage::Idle if now_ns < self.retry_ns => (Stage::Idle, Some(self.retry_ns)),
+            Stage::Idle => (Stage::AwaitingCatalog(catalog_steps), Some(now_ns)),
+            Stage::AwaitingCatalog(steps) if steps == catalog_steps && steps % 2 == 1 => {
+                (Stage::AwaitingCatalog(steps), Some(now_ns + RECHECK_NS))
+            }
+            Stage::AwaitingCatalog(_) => (self.begin(name)?, None),
+            Stage::Scanning(mut file, blocks) => match blocks.try_recv() {
+                Ok(Some(mut block)) => {
+                    append(&mut file, &mut block)?;
+                    (Stage::Scanning(file, blocks), Some(now_ns))
+                }
+                Ok(None) => {
+                    let highest = self.journal.highest();
+                    self.journal.hurry();
+                    (Stage::AwaitingLog(file, highest), Some(now_ns))
+                }
+                Err(_) => (Stage::Scanning(file, blocks), None),
+            },
+            Stage::AwaitingLog(file, version) if self.journal.gate().durable < version => {
+                (Stage::AwaitingLog(file, version), None)
+            }
+            Stage::AwaitingLog(file, version) => {
+                self.finish(file, version)?;
+                (Stage::Idle, None)
+            }
+        };
+        Ok(wake_ns)
+    }
+
+    /// Writes the catalog and the sessions, and has a worker scan the records.
+    fn begin(&self, name: Name) -> io::Result<Stage> {
+        let salt = self.node.random.lock().next_u64();
+        let mut file = Writer::create(&*self.disk, name, salt, 0)?;
+        let mut blocks = Blocks::of(&mut file);
+        blocks.put(Version(0), &Promise { is_loose: self.journal.is_loose() })?;
+        blocks.put(Version(0), &catalog::of_settings(&self.node).entry())?;
+        let tenants: Vec<_> = self.node.registry.read().tenants().cloned().collect();
+        for tenant in &tenants {
+            for changes in catalog::of_tenant(&self.node, tenant) {
+                blocks.put(Version(0), &changes.entry())?;
+            }
+            for ledger in tenant.ledgers.all() {
+                ledger.describe(&mut blocks.1);
+                if blocks.1.len() >= 1 << 20 {
+                    blocks.flush()?;
+                }
+            }
+        }
+        blocks.flush()?;
+        let (sender, receiver) = crossbeam_channel::bounded(BLOCKS_MAX);
+        let scan = Scan::new(self.journal.clone(), tenants, sender);
+        self.node.workers()[0].mailbox.send(Mail::Scan(Box::new(scan)));
+        Ok(Stage::Scanning(file, receiver))
+    }
+
+    fn finish(&self, mut file: Writer, version: Version) -> io::Result<()> {
+        let log_len = self.journal.files.lock().extents.last().expect("there is a log").len;
+        let mut blocks = Blocks::of(&mut file);
+        entry::put(version, &End { log_len }, &mut blocks.1);
+        blocks.flush()?;
+        file.publish(&*self.disk)?;
+        let (name, mut files) = (file.name(), self.journal.files.lock());
+        let old: Vec<_> =
+            files.extents.extract_if(.., |old| old.name.number < name.number).collect();
+        files.extents.insert(0, Extent { name, len: file.end() });
+        drop(files);
+        for Extent { name, .. } in old {
+            if let Err(error) = self.disk.remove(&name.to_string()) {
+                tracing::warn!("cannot remove {}: {error}", self.disk.path(&name.to_string()));
+            }
+        }
+        let mut files = self.journal.files.lock();
+        (files.wanted_snapshot, files.is_pressing) = (None, false);
+        files.live_bytes_at_snapshot = self.node.memory.used();
+        files.counts.snapshots += 1;
+        self.journal.writer.ring();
+        tracing::debug!(bytes = file.end(), "wrote {name}");
+        Ok(())
+    }
+
+    /// Drops the snapshot that is being written, if there is one.
+    pub(crate) fn give_up(&mut self) {
+        self.stage = Stage::Idle;
+        let mut files = self.journal.files.lock();
+        files.is_pressing = false;
+        let unfinished = files.wanted_snapshot.map(|number| Name::snapshot(number).unfinished());
+        drop(files);
+        // It may never have been made, and recovery removes one that stays.
+        drop(unfinished.map(|name| self.disk.remove(&name)));
+        self.journal.writer.ring();
+    }
+}

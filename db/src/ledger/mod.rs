@@ -1,0 +1,290 @@
+//! What makes a call take effect once: each lasting session's ledger of answers.
+//!
+//! A request that could write claims its call in the ledger, commits, and leaves its answer there,
+//! all under one lock. The answer is logged with the writes, and kept until the client
+//! acknowledges it. A connection that resumes a session fences the earlier ones, whose calls can
+//! then no longer take effect.
+
+mod sessions;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crossbeam_utils::CachePadded;
+use hashbrown::HashMap;
+use parking_lot::{Mutex, MutexGuard};
+use smallvec::SmallVec;
+use splinter_storage::entry::{self, Acknowledged, Answer, Opened, Receipt, SessionName};
+use splinter_wire::{CallId, ErrorKind, Failure, Items, Version};
+
+pub(crate) use self::sessions::Ledgers;
+use crate::durable::Log;
+use crate::tenant::{Allowance, Share};
+
+/// With this much kept, a session's requests that could write are refused; likewise a tenant's.
+const SESSION_BYTES_MAX: usize = 128 << 20;
+const TENANT_BYTES_MAX: usize = 512 << 20;
+
+/// A ledger counts against its tenant in steps of this size. Less is covered by the limit on
+/// sessions.
+const STEP_BYTES: usize = 64 << 10;
+
+/// A longer result is kept only if its call wrote.
+const READ_RESULT_BYTES_MAX: usize = 64 << 10;
+
+/// What a call was answered.
+#[derive(Clone, Debug)]
+pub(crate) enum Outcome {
+    Done(u64),
+    Returned(SmallVec<[u8; 16]>),
+    Failed(Box<Failure>),
+    /// A long result of a call that wrote nothing. The call runs again if its session is resumed.
+    Forgotten,
+}
+
+impl Outcome {
+    #[inline]
+    pub(crate) fn of(answer: Answer<'_>, has_written: bool) -> Self {
+        match answer {
+            Answer::Done(removed) => Self::Done(removed),
+            Answer::Returned(result) if has_written || result.len() <= READ_RESULT_BYTES_MAX => {
+                Self::Returned(SmallVec::from_slice(result))
+            }
+            Answer::Returned(_) => Self::Forgotten,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Kept {
+    pub(crate) outcome: Outcome,
+    /// The highest version that the answer shows.
+    pub(crate) shown: Version,
+    /// An answer with no writes is not logged: after a crash its call may as well run again.
+    pub(crate) is_logged: bool,
+}
+
+impl Kept {
+    #[inline]
+    fn bytes(&self) -> usize {
+        let beside = match &self.outcome {
+            Outcome::Returned(result) => result.len(),
+            Outcome::Failed(failure) => failure.message.len(),
+            Outcome::Done(_) | Outcome::Forgotten => 0,
+        };
+        2 * size_of::<(CallId, Self)>() + beside
+    }
+}
+
+/// Which calls are over, by the client's last word.
+#[derive(Clone, Default)]
+pub(crate) struct Over {
+    pub(crate) below: CallId,
+    /// In rising order.
+    pub(crate) except: Arc<[CallId]>,
+}
+
+impl Over {
+    #[inline]
+    fn covers(&self, call: CallId) -> bool {
+        call < self.below && self.except.binary_search(&call).is_err()
+    }
+
+    /// More calls are over with every word, so a late one is known by saying less.
+    fn is_later_than(&self, other: &Self) -> bool {
+        (self.below, other.except.len()) > (other.below, self.except.len())
+    }
+}
+
+pub(crate) struct Ledger {
+    name: SessionName,
+    hints: CachePadded<Hints>,
+    tenant_bytes: Allowance,
+    state: Mutex<State>,
+}
+
+/// What spares most requests the lock.
+#[derive(Default)]
+struct Hints {
+    /// No call from this one on is over.
+    over_below: AtomicU64,
+    /// No call above this one has an answer.
+    highest_kept: AtomicU64,
+}
+
+#[derive(Default)]
+struct State {
+    /// The number of the one lease that counts. None has it once the session has ended.
+    lease: u64,
+    over: Over,
+    kept: HashMap<CallId, Kept>,
+    bytes: usize,
+    share: Option<Share>,
+    is_past_budget: bool,
+    /// The version of the session's last entry. Each is above the one before, whichever thread
+    /// appends it, so that they are replayed in order.
+    logged: Version,
+    /// The log holds answers that it does not know to be acknowledged.
+    owes_ack: bool,
+    /// Since when no connection has been seen to have it.
+    idle_ns: Option<u64>,
+}
+
+/// One connection's hold on a session.
+#[derive(Clone)]
+pub(crate) struct Lease {
+    ledger: Arc<Ledger>,
+    number: u64,
+}
+
+/// Why a request is not to be served.
+pub(crate) enum Duplicate {
+    /// Its call has this answer.
+    Answered(Kept),
+    /// Nobody waits for it.
+    Unwanted,
+}
+
+/// The right to give a call its answer.
+pub(crate) struct Claim<'a> {
+    ledger: &'a Ledger,
+    state: MutexGuard<'a, State>,
+    call: CallId,
+}
+
+impl Lease {
+    pub(crate) fn key(&self) -> u64 {
+        self.ledger.name.key
+    }
+
+    #[inline]
+    pub(crate) fn claim(&self, call: CallId) -> Result<Claim<'_>, Duplicate> {
+        let state = self.ledger.state.lock();
+        if state.lease != self.number || state.over.covers(call) {
+            return Err(Duplicate::Unwanted);
+        }
+        match self.may_have_answer(call).then(|| state.kept.get(&call)).flatten() {
+            Some(kept) => Err(Duplicate::Answered(kept.clone())),
+            None => Ok(Claim { ledger: &self.ledger, state, call }),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn may_have_answer(&self, call: CallId) -> bool {
+        call.0 <= self.ledger.hints.highest_kept.load(Relaxed)
+    }
+
+    /// Whether the client has said that it no longer waits for the call.
+    #[inline]
+    pub(crate) fn is_over(&self, call: CallId) -> bool {
+        call.0 < self.ledger.hints.over_below.load(Relaxed)
+            && self.ledger.state.lock().over.covers(call)
+    }
+
+    /// Forgets the answers to calls that are over.
+    pub(crate) fn acknowledge(&self, over: &Over, log: &mut Log) {
+        let (ledger, mut state) = (&self.ledger, self.ledger.state.lock());
+        if state.lease != self.number || !over.is_later_than(&state.over) {
+            return;
+        }
+        state.over = over.clone();
+        ledger.hints.over_below.store(over.below.0, Relaxed);
+        ledger.forget(&mut state, |call, _| over.covers(call));
+        if state.owes_ack {
+            let kept = over.except.iter().copied().filter(|call| state.kept.contains_key(call));
+            let entry =
+                Acknowledged { session: ledger.name, below: over.below, except: Items(kept) };
+            // If the log has no room, the next acknowledgement says the same and more.
+            if let Ok(version) = log.append_lazily(state.logged, &entry) {
+                state.logged = version;
+                state.owes_ack = state.kept.values().any(|kept| kept.is_logged);
+            }
+        }
+    }
+}
+
+impl Claim<'_> {
+    /// Passes if there is room for another answer.
+    #[inline]
+    pub(crate) fn check_budget(&mut self) -> Result<(), Failure> {
+        if self.state.is_past_budget {
+            self.ledger.account(&mut self.state);
+        }
+        if !self.state.is_past_budget {
+            return Ok(());
+        }
+        let message = "too many answers are kept that the client has not acknowledged";
+        Err(Failure::new(ErrorKind::Overloaded, message))
+    }
+
+    /// The session's key, the call, and the version that the commit's must be above.
+    #[inline]
+    pub(crate) fn terms(&self) -> (u64, CallId, Version) {
+        (self.ledger.name.key, self.call, self.state.logged)
+    }
+
+    #[inline]
+    pub(crate) fn keep(mut self, kept: Kept) {
+        if kept.is_logged {
+            self.state.logged = kept.shown;
+        }
+        self.ledger.keep(&mut self.state, self.call, kept);
+    }
+}
+
+impl Ledger {
+    #[inline]
+    fn keep(&self, state: &mut State, call: CallId, kept: Kept) {
+        let steps = state.bytes / STEP_BYTES;
+        state.owes_ack |= kept.is_logged;
+        state.bytes += kept.bytes();
+        state.bytes -= state.kept.insert(call, kept).map_or(0, |earlier| earlier.bytes());
+        let highest = &self.hints.highest_kept;
+        highest.store(highest.load(Relaxed).max(call.0), Relaxed);
+        if state.bytes / STEP_BYTES != steps {
+            self.account(state);
+        }
+    }
+
+    fn forget(&self, state: &mut State, mut is_done: impl FnMut(CallId, &Kept) -> bool) {
+        if state.kept.is_empty() {
+            return;
+        }
+        let (before, done) =
+            (state.kept.len(), state.kept.extract_if(|call, it| is_done(*call, it)));
+        state.bytes -= done.map(|(_, kept)| kept.bytes()).sum::<usize>();
+        // Forgetting visits the whole table, so that must not stay large after a burst.
+        state.kept.shrink_to(2 * before);
+        self.account(state);
+    }
+
+    /// Brings the ledger's part of its tenant's budget up to date.
+    fn account(&self, state: &mut State) {
+        let counted = state.bytes / STEP_BYTES * STEP_BYTES;
+        state.share = None;
+        state.share = (counted > 0).then(|| self.tenant_bytes.insist(counted));
+        state.is_past_budget = state.bytes >= SESSION_BYTES_MAX
+            || (counted > 0 && self.tenant_bytes.used() >= TENANT_BYTES_MAX);
+    }
+
+    /// Appends the entries that make this session in a snapshot.
+    pub(crate) fn describe(&self, out: &mut Vec<u8>) {
+        let state = self.state.lock();
+        // It has ended since it was listed, and what is left of its answers is not all of them.
+        if state.lease == sessions::ENDED {
+            return;
+        }
+        entry::put(Version(0), &Opened { session: self.name }, out);
+        let mut logged: Vec<_> = state.kept.iter().filter(|(_, kept)| kept.is_logged).collect();
+        logged.sort_unstable_by_key(|(call, _)| **call);
+        for (&call, kept) in logged {
+            let answer = match &kept.outcome {
+                Outcome::Done(removed) => Answer::Done(*removed),
+                Outcome::Returned(result) => Answer::Returned(result),
+                Outcome::Failed(_) | Outcome::Forgotten => unreachable!("those wrote nothing"),
+            };
+            let receipt = Receipt { session: self.name.key, call, answer };
+            entry::put(Version(0), &entry::Kept { tenant: self.name.tenant, receipt }, out);
+        }
+    }
+}

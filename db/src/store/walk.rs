@@ -1,0 +1,37 @@
+//! A place in a walk over all of a store's segments, which survives any growth.
+
+use std::sync::Arc;
+
+use crossbeam_epoch::Guard;
+
+use super::{Store, Table};
+
+pub(crate) struct Walk {
+    /// The tables that the store had when the walk began, and that are not yet behind it.
+    tables: Vec<(Box<[u8]>, Arc<Table>)>,
+    /// The next hash in the last of them.
+    cursor: u64,
+}
+
+impl Store {
+    pub(crate) fn walk(&self, guard: &Guard) -> Walk {
+        let mut tables: Vec<_> = self.table_map(guard).clone().into_iter().collect();
+        tables.sort_unstable_by(|left, right| left.0.cmp(&right.0));
+        Walk { tables, cursor: 0 }
+    }
+}
+
+impl Walk {
+    /// The table's name, the table, and the first hash of the segment, unless the walk is over.
+    pub(crate) fn place(&self) -> Option<(&[u8], &Table, u64)> {
+        self.tables.last().map(|(name, table)| (&**name, &**table, self.cursor))
+    }
+
+    /// Goes on to the hash where that segment ends or, if it is its table's last, to the next table.
+    pub(crate) fn advance(&mut self, end: Option<u64>) {
+        self.cursor = end.unwrap_or_else(|| {
+            self.tables.pop();
+            0
+        });
+    }
+}

@@ -1,0 +1,164 @@
+//! What the server needs of a disk, and the real one.
+
+use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use crate::Error;
+
+/// One flat directory. A change to its names survives a power loss only after [`Disk::sync`].
+pub trait Disk: Send + Sync {
+    /// How a message names a file, or with an empty name the directory.
+    fn path(&self, name: &str) -> String;
+
+    /// The names of its files.
+    fn list(&self) -> io::Result<Vec<String>>;
+
+    /// Opens a file, which stays usable even if it is removed.
+    fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>>;
+
+    /// Makes an empty file, in place of any of that name.
+    fn create(&self, name: &str) -> io::Result<Box<dyn DiskFile>>;
+
+    /// Renames a file at one instant.
+    fn rename(&self, from: &str, to: &str) -> io::Result<()>;
+
+    /// Removes a file.
+    fn remove(&self, name: &str) -> io::Result<()>;
+
+    /// Makes the names durable.
+    fn sync(&self) -> io::Result<()>;
+}
+
+/// An open file. A change to it survives a power loss only after [`DiskFile::sync`].
+pub trait DiskFile: Send + Sync {
+    /// Its length.
+    fn size(&self) -> io::Result<u64>;
+
+    /// Fills `buffer`.
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+
+    /// Writes all of `bytes`.
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;
+
+    /// Lengthens it with zeroes to at least `size`, so that writes within that find room.
+    fn reserve(&self, size: u64) -> io::Result<()>;
+
+    /// Cuts it to `size`.
+    fn truncate(&self, size: u64) -> io::Result<()>;
+
+    /// Makes its bytes and its length durable.
+    fn sync(&self) -> io::Result<()>;
+}
+
+/// A real directory, which no other process has for as long as this lives.
+#[derive(Debug)]
+pub struct Directory {
+    path: PathBuf,
+    /// The lock is on the directory itself, so there is no file to leave behind or to delete.
+    handle: File,
+}
+
+impl Directory {
+    /// Takes a directory, and makes it if it is missing. Only its owner may read what is made.
+    pub fn lock(path: &Path) -> Result<Self, Error> {
+        let shown = path.display().to_string();
+        let path = std::path::absolute(path).map_err(Error::at(&shown))?;
+        let handle = make(&path).and_then(|()| File::open(&path)).map_err(Error::at(&shown))?;
+        match handle.try_lock() {
+            Ok(()) => Ok(Self { path, handle }),
+            Err(TryLockError::WouldBlock) => Err(Error::Locked { path: shown }),
+            Err(TryLockError::Error(cause)) => Err(Error::at(shown)(cause)),
+        }
+    }
+}
+
+impl Drop for Directory {
+    fn drop(&mut self) {
+        // Closing is not enough while a child that is being started still has the descriptor.
+        drop(self.handle.unlock());
+    }
+}
+
+/// Makes a directory and its missing parents, durably.
+fn make(path: &Path) -> io::Result<()> {
+    let missing = path.ancestors().take_while(|ancestor| !ancestor.exists()).count();
+    DirBuilder::new().recursive(true).mode(0o700).create(path)?;
+    path.ancestors().skip(1).take(missing).try_for_each(|parent| File::open(parent)?.sync_all())
+}
+
+impl Disk for Directory {
+    fn path(&self, name: &str) -> String {
+        self.path.join(name).display().to_string()
+    }
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
+        fs::read_dir(&self.path)?.map(|entry| entry.map(name)).collect()
+    }
+
+    fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
+        Ok(Box::new(OpenOptions::new().read(true).write(true).open(self.path.join(name))?))
+    }
+
+    fn create(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create(true).truncate(true).mode(0o600);
+        Ok(Box::new(options.open(self.path.join(name))?))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> io::Result<()> {
+        fs::rename(self.path.join(from), self.path.join(to))
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        fs::remove_file(self.path.join(name))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.handle.sync_all()
+    }
+}
+
+impl DiskFile for File {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.metadata()?.len())
+    }
+
+    fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()> {
+        self.read_exact_at(buffer, offset)
+    }
+
+    fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        self.write_all_at(bytes, offset)
+    }
+
+    fn reserve(&self, size: u64) -> io::Result<()> {
+        let old = self.size()?;
+        if size <= old {
+            return Ok(());
+        }
+        loop {
+            // SAFETY: the descriptor is open, and no memory is passed.
+            match unsafe { libc::posix_fallocate(self.as_raw_fd(), old as _, (size - old) as _) } {
+                0 => return Ok(()),
+                libc::EINTR => {}
+                code => {
+                    // What a refused request did get would leave the disk with nothing at all.
+                    drop(self.set_len(old));
+                    return Err(io::Error::from_raw_os_error(code));
+                }
+            }
+        }
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.set_len(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+}

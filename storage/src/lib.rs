@@ -1,0 +1,28 @@
+//! Splinter's files: logs, snapshots and backups.
+//!
+//! ```text
+//! data directory = the newest snapshot, and the logs from its number on
+//! file           = header  block…
+//! block          = checksums  entry…
+//! ```
+//!
+//! `docs/files.md` gives the formats. This crate is internal to Splinter, and its API may change
+//! in any release.
+
+pub mod backup;
+mod block;
+mod disk;
+pub mod entry;
+mod error;
+mod file;
+pub mod memory;
+mod replay;
+
+pub use disk::{Directory, Disk, DiskFile};
+pub use entry::Entry;
+pub use error::Error;
+pub use file::{FORMAT, Kind, Name, Writer};
+pub use replay::{Contents, Extent, TornTail, replay};
+
+/// What a block takes beside its entries.
+pub const BLOCK_HEADER_BYTES: usize = block::HEADER_BYTES;
