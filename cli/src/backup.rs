@@ -61,7 +61,8 @@ fn download(client: &Client, mut take: impl FnMut(&[u8]) -> Result<()>) -> Resul
     let (mut open, mut offset, mut progress) = (None, 0, None);
     loop {
         let command = Command::Backup { id: open, offset };
-        let (Answer::Backup { id, bytes }, piece) = block_on(client.control_for_file(&command, &[]))?
+        let (Answer::Backup { id, bytes }, piece) =
+            block_on(client.control_for_file(&command, &[]))?
         else {
             return Err(unexpected());
         };
@@ -76,7 +77,8 @@ fn download(client: &Client, mut take: impl FnMut(&[u8]) -> Result<()>) -> Resul
 }
 
 pub(crate) fn restore(common: &Common, RestoreArgs { file, data_dir }: &RestoreArgs) -> Result<()> {
-    let opened = File::open(file).map_err(|error| Usage(format!("cannot read {file:?}: {error}")))?;
+    let opened =
+        File::open(file).map_err(|error| Usage(format!("cannot read {file:?}: {error}")))?;
     let backup = Backup::open(Box::new(opened), &file.to_string_lossy())?;
     backup.restore(|| Directory::lock(data_dir))?;
     if common.json {

@@ -67,6 +67,9 @@ fn classify(error: &anyhow::Error) -> (Status, &'static str) {
     } else if error.is::<Usage>() || error.downcast_ref().is_some_and(is_bad_option) {
         (Status::Usage, "usage")
     } else if error.is::<splinter_tao::ReadError>()
+        || error.is::<splinter_ml::ReadError>()
+        || error.is::<splinter_auth::ReadError>()
+        || error.is::<splinter_storage::Error>()
         || error.is::<splinter_build::Error>()
         || error.is::<splinter_artifact::Error>()
     {

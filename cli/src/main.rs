@@ -1,6 +1,7 @@
 //! The `splinter` command: its options, and the module that each subcommand goes to.
 
 mod auth;
+mod backup;
 mod bench;
 mod common;
 mod config;
@@ -74,6 +75,10 @@ enum Command {
     Config(config::ConfigCommand),
     /// Show the workers' load, the tables, and what each function costs and where it ran
     Stats,
+    /// Copy all of a live server's data, as of one instant, into a file
+    Backup(backup::BackupArgs),
+    /// Check a backup, and make a data directory of it
+    Restore(backup::RestoreArgs),
     /// Load and query a social graph
     Tao(tao::TaoArgs),
     /// Train a classifier and score rows with it
@@ -131,6 +136,8 @@ fn run(common: &Common, command: Command) -> Result<ExitCode> {
         Command::Token(command) => token::run(common, command)?,
         Command::Config(command) => config::run(common, command)?,
         Command::Stats => stats::run(common)?,
+        Command::Backup(args) => backup::backup(common, &args)?,
+        Command::Restore(args) => backup::restore(common, &args)?,
         Command::Tao(args) => tao::run(common, args)?,
         Command::Ml(args) => ml::run(common, args)?,
         Command::Auth(args) => auth::run(common, args)?,

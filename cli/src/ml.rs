@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::builder::{NonEmptyStringValueParser, PossibleValuesParser, TypedValueParser};
 use clap::{Args, Subcommand};
 use pollster::block_on;
@@ -326,7 +326,7 @@ fn read<T>(
         (file.display().to_string(), source.and_then(|file| parse(Box::new(file), &mut advance)))
     };
     drop(progress);
-    let parsed = parsed.map_err(|error| Usage(format!("{name}: {error}")))?;
+    let parsed = parsed.context(name)?;
     parsed.notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
     Ok(parsed)
 }

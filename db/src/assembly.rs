@@ -47,9 +47,9 @@ impl Assembly {
         if reading.is_some() {
             recovered.restore_settings(&mut config.settings);
         }
-        let libraries = load_libraries(&mut recovered)?;
         let (changes, posts) =
             (recovered.prepare_tenants(&mut random), Node::post_count(&config.settings));
+        let libraries = load_libraries(&mut recovered)?;
         let carriers = (0..posts).map(|_| carrier()).collect::<io::Result<Vec<_>>>();
         let carriers = carriers.map_err(StartError::System)?;
         let resumed = reading.zip(disk.as_deref()).map(|(reading, disk)| {

@@ -203,7 +203,9 @@ impl<L> Share<L> {
     fn note(&mut self, error: Error) -> Result<()> {
         let first = match &error {
             Error::Mismatch(_) => &mut self.first_mismatch,
-            Error::Client(cause) if cause.kind() != ErrorKind::Disconnected => {
+            Error::Client(cause)
+                if !matches!(cause.kind(), ErrorKind::Disconnected | ErrorKind::Unreachable) =>
+            {
                 &mut self.first_error
             }
             _ => return Err(error),

@@ -221,7 +221,7 @@ impl<'a> Nuisance<'a> {
             Err(Error::Client(error)) => match error.kind() {
                 ErrorKind::Limit => self.tally.stopped += 1,
                 ErrorKind::Overloaded => self.tally.refused += 1,
-                ErrorKind::Timeout => self.tally.timed_out += 1,
+                ErrorKind::Timeout | ErrorKind::OutcomeUnknown => self.tally.timed_out += 1,
                 _ => return Err(error.into()),
             },
             Err(error) => return Err(error),

@@ -66,7 +66,7 @@ fn an_unusable_admin_token_is_an_error_and_never_an_open_server() {
 
 #[test]
 fn a_server_beyond_loopback_needs_an_admin_token_and_warns_without_tls() {
-    let words = ["serve", "--listen", "0.0.0.0:0", "--workers", "1", "--json"];
+    let words = ["serve", "--in-memory", "--listen", "0.0.0.0:0", "--workers", "1", "--json"];
     let refusal = Outcome::of(splinter().args(words)).json_error(1);
     assert_has(refusal["message"].as_str().unwrap(), &["admin token", "loopback"]);
     let server = Server::start_with(splinter().args(words).env("SPLINTER_ADMIN_TOKEN", ADMIN));

@@ -29,8 +29,15 @@ pub(crate) fn isolated(program: &str) -> Command {
     command
 }
 
-/// `splinter serve` on a port that the system picks.
+/// `splinter serve` in memory, on a port that the system picks.
 pub(crate) fn serve() -> Command {
+    let mut command = serve_from_disk();
+    command.arg("--in-memory");
+    command
+}
+
+/// The same with data on disk, where the caller must say.
+pub(crate) fn serve_from_disk() -> Command {
     let mut command = splinter();
     command.args(["serve", "--listen", "127.0.0.1:0", "--workers", "1", "--json"]);
     command
