@@ -116,7 +116,7 @@ fn amount(key: u64) -> u64 {
 
 /// Spreads neighbouring numbers over all 64 bits, with no common stride for a prefetcher to find.
 #[inline]
-fn scatter(number: u64) -> u64 {
+pub(crate) fn scatter(number: u64) -> u64 {
     const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
     let product = number.wrapping_add(1).wrapping_mul(ODD);
     (product ^ product >> 32).wrapping_mul(ODD)

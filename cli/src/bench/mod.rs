@@ -5,6 +5,7 @@
 mod applications;
 mod cores;
 mod demo;
+mod disk;
 mod graph;
 mod neighbours;
 mod options;
@@ -26,7 +27,7 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use splinter_workloads::{Aggregate, Bank, Chase, ChaseOptions, TaoMix, Workload};
+use splinter_workloads::{Aggregate, Bank, Chase, ChaseOptions, KeyValue, TaoMix, Workload};
 
 pub(crate) use self::demo::demo;
 pub(crate) use self::options::{BenchArgs, DemoArgs};
@@ -35,15 +36,20 @@ use self::rig::Rig;
 use crate::exit::Usage;
 use crate::{Common, output};
 
+const KV_KEYS: usize = 1_000_000;
 const CHASE_KEYS: usize = 1_000_000;
 const AGGREGATE_KEYS: usize = 1_200_000;
 const BANK_KEYS: usize = 100_000;
 
 /// Runs `splinter bench`.
 pub(crate) fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
-    let BenchArgs { workload, keys, load } = args;
+    let BenchArgs { workload, keys, mut load } = args;
     rig::check_options(common, &load)?;
     match workload {
+        WorkloadArgs::Kv { writes } => {
+            load.without_placement("kv")?;
+            measure(common, &load, KeyValue::new(keys.unwrap_or(KV_KEYS) as u64, writes))
+        }
         WorkloadArgs::Chase { reads, compute_ns, no_yield, tenants, tenant_skew } => {
             let keys = keys.unwrap_or(CHASE_KEYS) as u64;
             let options = ChaseOptions { keys, reads, compute_ns, yielding: !no_yield };

@@ -10,7 +10,10 @@ use splinter_auth::{COST_MAX, COST_MIN};
 use splinter_client::Placement;
 use splinter_ml::Kind;
 use splinter_ml::reference::LABEL;
+use splinter_server::Config;
 use splinter_workloads::{Plan, Policy, Process, Weights};
+
+use crate::exit::Usage;
 
 const PLACEMENTS: [Policy; 4] = [
     Policy::Placed(Placement::Server),
@@ -28,7 +31,7 @@ const OPEN_LOOP_IN_FLIGHT: usize = 4096;
 pub(crate) struct BenchArgs {
     #[command(subcommand)]
     pub(super) workload: WorkloadArgs,
-    /// How many records, accounts, nodes, points or users [default: chase 1000000, aggregate
+    /// How many records, accounts, nodes, points or users [default: kv and chase 1000000, aggregate
     /// 1200000, bank 100000, tao 4000, ml 20000, auth 128000, neighbours 10000]
     #[arg(long, global = true, value_name = "N", value_parser = count(2..=1_000_000_000))]
     pub(super) keys: Option<usize>,
@@ -38,6 +41,12 @@ pub(crate) struct BenchArgs {
 
 #[derive(Subcommand)]
 pub(super) enum WorkloadArgs {
+    /// Plain gets and puts of 100-byte values, with no function
+    Kv {
+        /// The share of puts
+        #[arg(long, value_name = "PERCENT", default_value_t = 50.0, value_parser = real(0.0..=100.0))]
+        writes: f64,
+    },
     /// Dependent gets, and then a loop that takes a chosen time
     Chase {
         /// The dependent gets in each call
@@ -205,6 +214,13 @@ pub(super) struct LoadArgs {
     /// The server's k: the larger, the sooner it pushes calls back
     #[arg(long, global = true, value_name = "K", value_parser = positive)]
     pub(super) overload_k: Option<f64>,
+    /// Keep the server's data in a scratch folder here, and end by killing and recovering it
+    /// [default: in memory]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub(super) data_dir: Option<PathBuf>,
+    /// Any other setting of the server, such as sync-window-ms=100; repeatable
+    #[arg(long = "set", global = true, value_name = "KEY=VALUE", value_parser = server_setting)]
+    pub(super) settings: Vec<String>,
     /// What carries the calls
     #[arg(long, global = true, value_enum, default_value_t)]
     pub(super) transport: Transport,
@@ -251,6 +267,16 @@ pub(super) enum Transport {
 }
 
 impl LoadArgs {
+    /// Makes the one run a repeat that suits `what`, which calls no function.
+    pub(super) fn without_placement(&mut self, what: &str) -> Result<(), Usage> {
+        let on_server = Policy::Placed(Placement::Server);
+        if self.placement.iter().any(|&policy| policy != on_server) {
+            return Err(Usage(format!("{what} has no functions to place; leave --placement out")));
+        }
+        self.placement = vec![on_server];
+        Ok(())
+    }
+
     /// The runs, in order. Placements alternate, so that drift in the machine favours none.
     pub(super) fn plans(&self, clients: usize, closed_loop_in_flight: usize) -> Vec<Plan> {
         let usual = if self.rate.is_some() { OPEN_LOOP_IN_FLIGHT } else { closed_loop_in_flight };
@@ -280,6 +306,11 @@ fn real(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Cl
         let number = text.parse().ok().filter(|number| range.contains(number));
         number.ok_or_else(|| format!("expected a number from {} to {}", range.start(), range.end()))
     }
+}
+
+fn server_setting(text: &str) -> Result<String, String> {
+    let (key, value) = text.split_once('=').ok_or("expected KEY=VALUE")?;
+    Config::new().set(key, value).map(|_| text.into()).map_err(|error| error.to_string())
 }
 
 fn model(text: &str) -> Result<Kind, &'static str> {

@@ -73,7 +73,7 @@ fn run(
 ) -> Result<ExitCode> {
     let process = load.phases.process.unwrap_or(Process::ONLY);
     let patience = Duration::from_secs_f64(load.phases.wait.unwrap_or(PATIENCE_S));
-    let rig = Rig::new(common, load)?.sized_for(&workload);
+    let mut rig = Rig::new(common, load)?.sized_for(&workload);
     let mut member = rig.drive(|target| Member::join(&mut workload, target, process, patience))?;
     if process.count > 1 {
         output::note(format_args!("this is process {process}; each run starts when all are ready"));

@@ -10,6 +10,7 @@ use splinter_workloads::phases::Books;
 use splinter_workloads::{Bottleneck, Process, Run};
 
 use super::cores::Cores;
+use super::disk::DiskReport;
 use super::options::Transport;
 use super::spread::Repeats;
 use crate::exit::Usage;
@@ -27,6 +28,7 @@ pub(super) struct Results {
     pub(super) sources: Vec<Source>,
     /// What a process of the run phase leaves for the verify phase.
     pub(super) books: Option<Books>,
+    pub(super) disk: Option<DiskReport>,
 }
 
 #[derive(Clone, Serialize)]
@@ -59,6 +61,8 @@ struct Document<'a> {
     merged_from: &'a [Source],
     #[serde(skip_serializing_if = "Option::is_none")]
     books: Option<&'a Books>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    disk: Option<&'a DiskReport>,
 }
 
 /// A run that stands alone, so that rows from several files can be pooled.
@@ -115,6 +119,7 @@ impl Results {
                 repeats: Repeats::among(&self.runs),
                 merged_from: &self.sources,
                 books,
+                disk: self.disk.as_ref(),
             })
         };
         let (shown, document) = (document(None)?, document(self.books.as_ref())?);

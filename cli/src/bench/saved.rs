@@ -59,7 +59,7 @@ pub(super) fn merge(files: &[PathBuf], out: Option<&Path>) -> Result<(Results, V
     let sources: Vec<_> = saved.iter().map(source).collect();
     let Source { machine, cores, .. } = sources[0].clone();
     let transport = saved[0].runs[0].transport;
-    let results = Results { machine, cores, transport, runs, sources, books: None };
+    let results = Results { machine, cores, transport, runs, sources, books: None, disk: None };
     Ok((results, saved.into_iter().map(|it| it.books).collect()))
 }
 

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::os::unix::process::{CommandExt, parent_id};
+use std::path::Path;
 use std::process::{self, Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
@@ -12,9 +13,10 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::cores::{CoreSet, Division};
+use super::options::LoadArgs;
 use crate::output;
 
-const START_TIMEOUT: Duration = Duration::from_secs(30);
+const START_TIMEOUT: Duration = Duration::from_secs(300);
 const LOG_LINES_SHOWN: usize = 20;
 
 pub(super) struct OwnServer {
@@ -25,12 +27,21 @@ pub(super) struct OwnServer {
 
 impl OwnServer {
     /// Starts a server and returns it with its address. It dies with the calling thread.
-    pub(super) fn start(division: &Division, overload_k: Option<f64>) -> Result<(Self, String)> {
+    pub(super) fn start(
+        division: &Division,
+        load: &LoadArgs,
+        data_dir: Option<&Path>,
+    ) -> Result<(Self, String)> {
         let log = tempfile::tempfile().context("cannot make a file for the server's log")?;
         let mut command = Command::new(env::current_exe()?);
-        command.args(["serve", "--in-memory", "--listen", "127.0.0.1:0", "--json", "--workers"]);
+        command.args(["serve", "--listen", "127.0.0.1:0", "--json", "--workers"]);
         command.arg(division.workers.to_string());
-        if let Some(k) = overload_k {
+        match data_dir {
+            Some(data_dir) => command.arg("--data-dir").arg(data_dir),
+            None => command.arg("--in-memory"),
+        };
+        command.args(load.settings.iter().flat_map(|setting| ["--set", setting]));
+        if let Some(k) = load.overload_k {
             command.arg("--overload-k").arg(k.to_string());
         }
         for (name, _) in env::vars_os() {
@@ -75,7 +86,7 @@ impl OwnServer {
 
 impl Drop for OwnServer {
     fn drop(&mut self) {
-        // It holds nothing worth saving, and neither call can fail on a child that is still ours.
+        // It needs no orderly end, and neither call can fail on a child that is still ours.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }

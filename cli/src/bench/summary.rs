@@ -15,6 +15,7 @@ pub(super) fn of(results: &Results) -> String {
         parts.push(spreads(&results.runs));
     }
     parts.push(results.verdict());
+    parts.extend(results.disk.as_ref().map(ToString::to_string));
     parts.join("\n\n")
 }
 

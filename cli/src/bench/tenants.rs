@@ -25,7 +25,7 @@ pub(super) fn measure(
     rig::require_own_server(common, "--tenants")?;
     check_counts(counts, options.keys)?;
     let mut workload = TenantChase::new(options, counts, skew);
-    let rig = Rig::new(common, load)?;
+    let mut rig = Rig::new(common, load)?;
     let tenants = |count: usize| counted(count as u64, "tenant");
     output::note(format_args!("setting chase up in {}", tenants(counts.iter().sum())));
     rig.set_up(&mut workload)?;

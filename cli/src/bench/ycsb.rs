@@ -4,17 +4,13 @@ use std::fs::File;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use clap::Args;
-use splinter_client::Placement;
-use splinter_workloads::Policy;
 use splinter_workloads::ycsb::{Access, Properties, Ycsb};
 
 use super::options::LoadArgs;
 use crate::exit::Usage;
 use crate::{Common, output};
-
-const ON_SERVER: Policy = Policy::Placed(Placement::Server);
 
 /// The options of `splinter bench ycsb`.
 #[derive(Args)]
@@ -37,10 +33,7 @@ pub(super) fn measure(
     args: &YcsbArgs,
 ) -> Result<ExitCode> {
     if args.plain {
-        if load.placement.iter().any(|&policy| policy != ON_SERVER) {
-            bail!(Usage("--plain has no functions to place; leave --placement out".into()));
-        }
-        load.placement = vec![ON_SERVER];
+        load.without_placement("--plain")?;
     }
     match workload(args, keys)? {
         Ycsb::Core(workload) => super::measure(common, &load, *workload),

@@ -36,10 +36,15 @@ pub(crate) fn runs(command: &mut Command) -> Vec<Value> {
 
 /// All that it prints, with its runs checked in the same way.
 pub(crate) fn document(command: &mut Command) -> Value {
+    document_with(command, "memory")
+}
+
+/// The same for a server that keeps its data in this way.
+pub(crate) fn document_with(command: &mut Command, durability: &str) -> Value {
     let document: Value = serde_json::from_slice(&succeed(command.arg("--json")).stdout).unwrap();
     assert_eq!(document["schema"], 1);
     assert!(document["machine"]["cores"].as_u64().unwrap() > 0);
-    document["runs"].as_array().unwrap().iter().for_each(check_run);
+    document["runs"].as_array().unwrap().iter().for_each(|run| check_run(run, durability));
     document
 }
 
@@ -47,9 +52,9 @@ pub(crate) fn count(row: &Value, name: &str) -> u64 {
     row[name].as_u64().unwrap_or_else(|| panic!("{name} is no count in {row}"))
 }
 
-fn check_run(run: &Value) {
+fn check_run(run: &Value, durability: &str) {
     assert_eq!((&run["verified"], &run["simulated"]), (&json!(true), &json!(false)));
-    assert_eq!((&run["transport"], &run["durability"]), (&json!("tcp"), &json!("memory")));
+    assert_eq!((&run["transport"], &run["durability"]), (&json!("tcp"), &json!(durability)));
     assert!(count(run, "completed") > 0 && run["params"].is_object());
     for name in ["server_cpu_ns_per_op", "client_cpu_ns_per_op"] {
         let is_alone = run["params"]["neighbours"][0].is_null();

@@ -1,6 +1,7 @@
 //! `splinter bench` and `splinter demo`, as a user runs them. No test depends on a speed.
 
 mod demo;
+mod disk;
 mod harness;
 mod method;
 mod options;
