@@ -71,6 +71,7 @@ pub(crate) struct Node {
     /// The workers', then the lanes', then the door's.
     pub(crate) posts: Box<[CachePadded<Post>]>,
     pub(crate) commands: Sender<Job>,
+    pub(crate) unanswered_commands: Allowance,
     pub(crate) control_awaits_sync: AtomicBool,
     /// No more requests are read.
     pub(crate) is_draining: AtomicBool,
@@ -112,6 +113,7 @@ impl Node {
             connections: Allowance::default(),
             posts: wakers.map(post).map(CachePadded::new).collect(),
             commands,
+            unanswered_commands: Allowance::default(),
             control_awaits_sync: AtomicBool::new(false),
             is_draining: AtomicBool::new(false),
             overload_k: AtomicU64::new(0),

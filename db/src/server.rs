@@ -186,8 +186,13 @@ impl Server {
         while quiet_looks < 2 && began.elapsed() < DRAIN {
             thread::sleep(DRAIN_RECHECK);
             let is_quiet = |post: &Post| !post.mailbox.has_mail() && post.is_drained.load(SeqCst);
-            quiet_looks =
-                if node.posts.iter().all(|post| is_quiet(post)) { quiet_looks + 1 } else { 0 };
+            quiet_looks = if node.unanswered_commands.used() == 0
+                && node.posts.iter().all(|post| is_quiet(post))
+            {
+                quiet_looks + 1
+            } else {
+                0
+            };
         }
     }
 }

@@ -360,16 +360,19 @@ impl AccessSet {
 
     /// The write set, for a commit.
     pub fn changes(&self) -> impl Iterator<Item = Change<'_>> + Clone {
-        self.entries.iter().filter_map(|entry| {
-            let record = match &entry.update {
-                Update::Nothing => return None,
-                Update::Put(record) => Some(record.get()),
-                Update::Delete => None,
-            };
-            let time_ms = record.map(RecordRef::expiry_ms).filter(|&expiry| expiry != NEVER);
-            let value = record.map(RecordRef::value);
-            Some(Change { address: self.address(entry), value, time_ms })
-        })
+        self.entries.iter().filter_map(|entry| self.change(entry))
+    }
+
+    /// An entry's write, if it has one.
+    #[inline]
+    pub fn change<'a>(&'a self, entry: &'a Entry) -> Option<Change<'a>> {
+        let record = match &entry.update {
+            Update::Nothing => return None,
+            Update::Put(record) => Some(record.get()),
+            Update::Delete => None,
+        };
+        let time_ms = record.map(RecordRef::expiry_ms).filter(|&expiry| expiry != NEVER);
+        Some(Change { address: self.address(entry), value: record.map(RecordRef::value), time_ms })
     }
 }
 

@@ -33,7 +33,7 @@ pub(super) struct Connection {
     pub(super) trusted_by: Option<SessionId>,
     /// Whether a lost link is replaced: the driver can dial, and a session has been opened.
     pub(super) is_renewable: bool,
-    /// The links that have come to nothing since a session was last opened, and why the last did.
+    /// The links that have come to nothing since an operation was last answered, and why the last did.
     failures: u32,
     pub(super) cause: String,
     dial_ns: u64,
@@ -55,7 +55,12 @@ impl Connection {
     }
 
     pub(super) fn trust(&mut self, session: SessionId, can_dial: bool) {
-        (self.trusted_by, self.is_renewable, self.failures) = (Some(session), can_dial, 0);
+        (self.trusted_by, self.is_renewable) = (Some(session), can_dial);
+    }
+
+    #[inline]
+    pub(super) fn note_answer(&mut self) {
+        self.failures = 0;
     }
 
     /// Counts silence from now.

@@ -67,6 +67,7 @@ impl<T> Core<T> {
                     }
                     self.round_trip_ns =
                         self.round_trip_ns.min(self.now_ns.saturating_sub(pending.sent_ns));
+                    self.connection.note_answer();
                     self.dispatch(pending, reply, hints);
                 }
                 Some(pending) => self.keep(pending),

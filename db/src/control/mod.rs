@@ -60,7 +60,8 @@ pub(crate) struct Caller {
     peer: Arc<Peer>,
     route: Route,
     identity: Identity,
-    _place: Share,
+    /// Its places among its tenant's commands and among the server's.
+    _places: [Share; 2],
 }
 
 fn too_many_commands() -> Failure {
@@ -85,7 +86,8 @@ pub(crate) fn submit(
         .commands
         .take(1 + bytes / PLACE_BYTES, most)
         .ok_or_else(too_many_commands)?;
-    let caller = Caller { peer, route, identity, _place: place };
+    let caller =
+        Caller { peer, route, identity, _places: [place, node.unanswered_commands.insist(1)] };
     let job = Job::Command {
         caller,
         command: request.command.into(),

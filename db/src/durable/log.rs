@@ -134,7 +134,9 @@ impl Journal {
         self.room_bytes.fetch_add(given_bytes, SeqCst);
         let most = bytes.max(self.ahead_bytes / PORTIONS);
         let take = |room: u64| (room >= bytes).then(|| room.saturating_sub(most));
-        self.room_bytes.fetch_update(SeqCst, SeqCst, take).ok().map(|room| room.min(most))
+        let taken = self.room_bytes.fetch_update(SeqCst, SeqCst, take).map(|room| room.min(most));
+        let fits = |granted: u64| (bytes..2 * bytes).contains(&granted).then_some(0);
+        taken.or_else(|_| self.granted_bytes.fetch_update(SeqCst, SeqCst, fits)).ok()
     }
 
     /// The answer to an entry of `bytes` that found no room.

@@ -95,6 +95,8 @@ pub(crate) struct Journal {
     has_failed: AtomicBool,
     /// Reserved disk space that no thread has taken.
     room_bytes: CachePadded<AtomicU64>,
+    /// Reserved disk space for a long entry, which short ones would never leave it.
+    granted_bytes: AtomicU64,
     /// The longest entry that waits for room.
     wanted_bytes: AtomicU64,
     /// Why there will be no more room for now.
@@ -123,6 +125,7 @@ impl Journal {
             lenient_until_ns: AtomicU64::new(0),
             has_failed: AtomicBool::new(false),
             room_bytes: CachePadded::default(),
+            granted_bytes: AtomicU64::new(0),
             wanted_bytes: AtomicU64::new(0),
             trouble: Mutex::new(None),
             has_entries: CachePadded::default(),

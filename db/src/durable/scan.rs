@@ -2,7 +2,7 @@
 //!
 //! A thread of its own would take a busy worker's core for milliseconds at a stretch.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use crossbeam_channel::Sender;
 use splinter_sandbox::{NEVER, Record, RecordRef};
@@ -22,6 +22,8 @@ pub(crate) struct Scan {
     journal: Arc<Journal>,
     /// Takes each full block, and `None` after the last.
     blocks: Sender<Option<Vec<u8>>>,
+    /// Lives for as long as the snapshot is wanted.
+    wanted: Weak<()>,
     block: Vec<u8>,
     block_bytes: usize,
     tenants: Vec<Arc<Tenant>>,
@@ -52,16 +54,26 @@ impl Scan {
     pub(super) fn new(
         journal: Arc<Journal>,
         tenants: Vec<Arc<Tenant>>,
-        blocks: Sender<Option<Vec<u8>>>,
+        (blocks, wanted): (Sender<Option<Vec<u8>>>, Weak<()>),
     ) -> Self {
         let (block, left_over) = (vec![0; BLOCK_HEADER_BYTES], Vec::new());
         let block_bytes = SLICE_BYTES.min(journal.ahead_bytes as usize);
-        Self { journal, blocks, block, block_bytes, tenants, walk: None, left_over, next: None }
+        Self {
+            journal,
+            blocks,
+            wanted,
+            block,
+            block_bytes,
+            tenants,
+            walk: None,
+            left_over,
+            next: None,
+        }
     }
 
     /// Whether the disk has yet to catch up.
     pub(crate) fn must_wait(&self) -> bool {
-        self.blocks.is_full()
+        self.blocks.is_full() && self.wanted.strong_count() > 0
     }
 
     /// Does one slice, and tells whether there are more.

@@ -31,7 +31,7 @@ enum Stage {
     Idle,
     /// A change that an older log may hold is about to be applied to the catalog.
     AwaitingCatalog(u64),
-    Scanning(Writer, Receiver<Option<Vec<u8>>>),
+    Scanning(Writer, (Receiver<Option<Vec<u8>>>, Arc<()>)),
     /// The log must reach this version.
     AwaitingLog(Writer, Version),
 }
@@ -101,7 +101,7 @@ impl Snapshotter {
                 (Stage::AwaitingCatalog(steps), Some(now_ns + RECHECK_NS))
             }
             Stage::AwaitingCatalog(_) => (self.begin(name)?, None),
-            Stage::Scanning(mut file, blocks) => match blocks.try_recv() {
+            Stage::Scanning(mut file, blocks) => match blocks.0.try_recv() {
                 Ok(Some(mut block)) => {
                     append(&mut file, &mut block)?;
                     (Stage::Scanning(file, blocks), Some(now_ns))
@@ -145,9 +145,10 @@ impl Snapshotter {
         }
         blocks.flush()?;
         let (sender, receiver) = crossbeam_channel::bounded(BLOCKS_MAX);
-        let scan = Scan::new(self.journal.clone(), tenants, sender);
+        let wanted = Arc::new(());
+        let scan = Scan::new(self.journal.clone(), tenants, (sender, Arc::downgrade(&wanted)));
         self.node.workers()[0].mailbox.send(Mail::Scan(Box::new(scan)));
-        Ok(Stage::Scanning(file, receiver))
+        Ok(Stage::Scanning(file, (receiver, wanted)))
     }
 
     fn finish(&self, mut file: Writer, version: Version) -> io::Result<()> {

@@ -19,6 +19,9 @@ const VOUCH_AFTER_NS: u64 = 10_000_000;
 /// How long writes are refused after the disk had no room, before it is asked again.
 const FULL_NS: u64 = 100_000_000;
 
+/// How long room is set aside for a long entry, whose caller may have gone.
+const GRANT_NS: u64 = 1_000_000_000;
+
 /// How soon to try again after a new log could not be begun.
 const ROTATION_RETRY_NS: u64 = 5_000_000_000;
 
@@ -40,6 +43,7 @@ pub(crate) struct LogWriter {
     vouch_ns: Option<u64>,
     full_until_ns: Option<u64>,
     was_full: bool,
+    grant_until_ns: Option<u64>,
     rotation_ns: u64,
 }
 
@@ -58,6 +62,7 @@ impl LogWriter {
             vouch_ns: None,
             full_until_ns: None,
             was_full: false,
+            grant_until_ns: None,
             rotation_ns: 0,
         };
         writer.make_room();
@@ -75,7 +80,10 @@ impl LogWriter {
         }
         self.make_room();
         let sync_ns = self.journal.has_entries.load(SeqCst).then(|| self.next_sync_ns());
-        [sync_ns, self.vouch_ns, self.full_until_ns].into_iter().flatten().min()
+        [sync_ns, self.vouch_ns, self.full_until_ns, self.grant_until_ns]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     /// Syncing twice in a window leaves each sync half of it to finish in.
@@ -92,7 +100,7 @@ impl LogWriter {
         if is_due {
             journal.has_entries.store(false, SeqCst);
             let version = self.cut(false);
-            return self.commit(version);
+            self.commit(version)?;
         }
         match self.vouch_ns.take_if(|vouch_ns| *vouch_ns <= now_ns) {
             Some(_) => self.log.append(&mut [0; BLOCK_HEADER_BYTES]),
@@ -152,31 +160,40 @@ impl LogWriter {
 
     /// Reserves disk space ahead of the log, and lets the threads have it.
     fn make_room(&mut self) {
-        let now_ns = self.node.clock.now_ns();
+        let (journal, now_ns) = (self.journal.clone(), self.node.clock.now_ns());
         if self.full_until_ns.take_if(|until_ns| *until_ns <= now_ns).is_some() {
             *self.journal.trouble.lock() = None;
         }
-        let wanted_bytes = self.journal.wanted_bytes.load(SeqCst);
-        let is_low = self.issued_bytes < self.journal.ahead_bytes / 2 && !self.was_full;
-        if !(is_low || wanted_bytes > 0) || self.is_ahead_of_snapshot() {
+        let Journal { room_bytes, granted_bytes, wanted_bytes, ahead_bytes, .. } = &*journal;
+        if self.grant_until_ns.take_if(|until_ns| *until_ns <= now_ns).is_some() {
+            room_bytes.fetch_add(granted_bytes.swap(0, SeqCst), SeqCst);
+        }
+        let (wanted, room) = (wanted_bytes.load(SeqCst), room_bytes.load(SeqCst));
+        let is_low = room < ahead_bytes / 2 && !self.was_full;
+        if !(is_low || wanted > 0) || self.is_ahead_of_snapshot() {
             return;
         }
-        // What is left of the room counts towards the entry that waits.
-        let room_bytes = self.journal.room_bytes.load(SeqCst);
-        let least = self.issued_bytes + wanted_bytes.saturating_sub(room_bytes);
-        let most = least.max(self.journal.ahead_bytes);
+        let is_long = wanted > ahead_bytes / 4;
+        let least = wanted.saturating_sub(if is_long { granted_bytes.load(SeqCst) } else { room });
+        let grant = if is_long { least } else { 0 };
         // One more block may be due for entries that have been written.
-        let reserve = |bytes| self.log.reserve(bytes + BLOCK_HEADER_BYTES as u64).map(|()| bytes);
-        let plenty = reserve(most);
+        let reserve = |more| {
+            self.log.reserve(self.issued_bytes + more + BLOCK_HEADER_BYTES as u64).map(|()| more)
+        };
+        let plenty = reserve(grant + ahead_bytes.saturating_sub(room));
         self.was_full &= plenty.is_err();
         match plenty.or_else(|_| reserve(least)) {
-            Ok(bytes) => {
-                self.journal.room_bytes.fetch_add(bytes - self.issued_bytes, SeqCst);
-                self.issued_bytes = bytes;
+            Ok(more) => {
+                self.issued_bytes += more;
+                granted_bytes.fetch_add(grant, SeqCst);
+                room_bytes.fetch_add(more - grant, SeqCst);
+                if grant > 0 {
+                    self.grant_until_ns = Some(self.node.clock.now_ns() + GRANT_NS);
+                }
             }
             Err(error) => self.refuse_writes(&error, now_ns),
         }
-        self.journal.wanted_bytes.store(0, SeqCst);
+        wanted_bytes.store(0, SeqCst);
     }
 
     /// Whether writes must wait for a snapshot, so that the directory stays within its bound.

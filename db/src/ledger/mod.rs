@@ -7,11 +7,11 @@
 
 mod sessions;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crossbeam_utils::CachePadded;
-use hashbrown::HashMap;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use splinter_storage::entry::{self, Acknowledged, Answer, Opened, Receipt, SessionName};
@@ -38,21 +38,8 @@ pub(crate) enum Outcome {
     Done(u64),
     Returned(SmallVec<[u8; 16]>),
     Failed(Box<Failure>),
-    /// A long result of a call that wrote nothing. The call runs again if its session is resumed.
-    Forgotten,
-}
-
-impl Outcome {
-    #[inline]
-    pub(crate) fn of(answer: Answer<'_>, has_written: bool) -> Self {
-        match answer {
-            Answer::Done(removed) => Self::Done(removed),
-            Answer::Returned(result) if has_written || result.len() <= READ_RESULT_BYTES_MAX => {
-                Self::Returned(SmallVec::from_slice(result))
-            }
-            Answer::Returned(_) => Self::Forgotten,
-        }
-    }
+    /// A long result of a call that wrote nothing. It bars the call under this lease only.
+    Forgotten(u64),
 }
 
 #[derive(Clone, Debug)]
@@ -70,7 +57,7 @@ impl Kept {
         let beside = match &self.outcome {
             Outcome::Returned(result) => result.len(),
             Outcome::Failed(failure) => failure.message.len(),
-            Outcome::Done(_) | Outcome::Forgotten => 0,
+            Outcome::Done(_) | Outcome::Forgotten(_) => 0,
         };
         2 * size_of::<(CallId, Self)>() + beside
     }
@@ -117,15 +104,17 @@ struct State {
     /// The number of the one lease that counts. None has it once the session has ended.
     lease: u64,
     over: Over,
-    kept: HashMap<CallId, Kept>,
+    kept: BTreeMap<CallId, Kept>,
     bytes: usize,
     share: Option<Share>,
     is_past_budget: bool,
     /// The version of the session's last entry. Each is above the one before, whichever thread
     /// appends it, so that they are replayed in order.
     logged: Version,
-    /// The log holds answers that it does not know to be acknowledged.
+    /// The log holds answers that have been forgotten here.
     owes_ack: bool,
+    /// The log had no room for the session's beginning, and holds none of its answers yet.
+    owes_opening: bool,
     /// Since when no connection has been seen to have it.
     idle_ns: Option<u64>,
 }
@@ -143,6 +132,8 @@ pub(crate) enum Duplicate {
     Answered(Kept),
     /// Nobody waits for it.
     Unwanted,
+    /// Another connection has resumed the session.
+    Fenced,
 }
 
 /// The right to give a call its answer.
@@ -160,10 +151,14 @@ impl Lease {
     #[inline]
     pub(crate) fn claim(&self, call: CallId) -> Result<Claim<'_>, Duplicate> {
         let state = self.ledger.state.lock();
-        if state.lease != self.number || state.over.covers(call) {
+        if state.lease == sessions::ENDED || state.over.covers(call) {
             return Err(Duplicate::Unwanted);
         }
-        match self.may_have_answer(call).then(|| state.kept.get(&call)).flatten() {
+        if state.lease != self.number {
+            return Err(Duplicate::Fenced);
+        }
+        let counts = |kept: &&Kept| !matches!(kept.outcome, Outcome::Forgotten(lease) if lease != self.number);
+        match self.may_have_answer(call).then(|| state.kept.get(&call)).flatten().filter(counts) {
             Some(kept) => Err(Duplicate::Answered(kept.clone())),
             None => Ok(Claim { ledger: &self.ledger, state, call }),
         }
@@ -181,25 +176,24 @@ impl Lease {
             && self.ledger.state.lock().over.covers(call)
     }
 
-    /// Forgets the answers to calls that are over.
-    pub(crate) fn acknowledge(&self, over: &Over, log: &mut Log) {
+    /// Forgets the answers to calls that are over, and returns how many were excepted.
+    pub(crate) fn acknowledge(&self, over: &Over, log: &mut Log) -> usize {
         let (ledger, mut state) = (&self.ledger, self.ledger.state.lock());
         if state.lease != self.number || !over.is_later_than(&state.over) {
-            return;
+            return 0;
         }
         state.over = over.clone();
         ledger.hints.over_below.store(over.below.0, Relaxed);
-        ledger.forget(&mut state, |call, _| over.covers(call));
+        let excepted = ledger.forget(&mut state, over.below, &over.except);
         if state.owes_ack {
-            let kept = over.except.iter().copied().filter(|call| state.kept.contains_key(call));
-            let entry =
-                Acknowledged { session: ledger.name, below: over.below, except: Items(kept) };
+            let except = Items(state.kept.range(..over.below).map(|(call, _)| *call));
+            let entry = Acknowledged { session: ledger.name, below: over.below, except };
             // If the log has no room, the next acknowledgement says the same and more.
             if let Ok(version) = log.append_lazily(state.logged, &entry) {
-                state.logged = version;
-                state.owes_ack = state.kept.values().any(|kept| kept.is_logged);
+                (state.logged, state.owes_ack) = (version, false);
             }
         }
+        excepted
     }
 }
 
@@ -219,14 +213,29 @@ impl Claim<'_> {
 
     /// The session's key, the call, and the version that the commit's must be above.
     #[inline]
-    pub(crate) fn terms(&self) -> (u64, CallId, Version) {
+    pub(crate) fn terms(&mut self, log: &mut Log) -> (u64, CallId, Version) {
+        if self.state.owes_opening {
+            self.ledger.log_opening(&mut self.state, log);
+        }
         (self.ledger.name.key, self.call, self.state.logged)
+    }
+
+    /// What is kept of a call's result.
+    #[inline]
+    pub(crate) fn outcome_of(&self, result: &[u8], has_written: bool) -> Outcome {
+        let is_kept = has_written || result.len() <= READ_RESULT_BYTES_MAX;
+        if is_kept { Outcome::Returned(SmallVec::from_slice(result)) } else { self.forgotten() }
+    }
+
+    pub(crate) fn forgotten(&self) -> Outcome {
+        Outcome::Forgotten(self.state.lease)
     }
 
     #[inline]
     pub(crate) fn keep(mut self, kept: Kept) {
         if kept.is_logged {
-            self.state.logged = kept.shown;
+            // A beginning that came after an answer would make recovery take a part for the whole.
+            (self.state.logged, self.state.owes_opening) = (kept.shown, false);
         }
         self.ledger.keep(&mut self.state, self.call, kept);
     }
@@ -236,7 +245,6 @@ impl Ledger {
     #[inline]
     fn keep(&self, state: &mut State, call: CallId, kept: Kept) {
         let steps = state.bytes / STEP_BYTES;
-        state.owes_ack |= kept.is_logged;
         state.bytes += kept.bytes();
         state.bytes -= state.kept.insert(call, kept).map_or(0, |earlier| earlier.bytes());
         let highest = &self.hints.highest_kept;
@@ -246,16 +254,30 @@ impl Ledger {
         }
     }
 
-    fn forget(&self, state: &mut State, mut is_done: impl FnMut(CallId, &Kept) -> bool) {
-        if state.kept.is_empty() {
-            return;
+    /// Forgets the answers below a call, and returns how many of them were excepted.
+    fn forget(&self, state: &mut State, below: CallId, except: &[CallId]) -> usize {
+        if state.kept.first_key_value().is_none_or(|(first, _)| *first >= below) {
+            return 0;
         }
-        let (before, done) =
-            (state.kept.len(), state.kept.extract_if(|call, it| is_done(*call, it)));
-        state.bytes -= done.map(|(_, kept)| kept.bytes()).sum::<usize>();
-        // Forgetting visits the whole table, so that must not stay large after a burst.
-        state.kept.shrink_to(2 * before);
+        let (later, mut excepted) = (state.kept.split_off(&below), 0);
+        for (call, kept) in std::mem::replace(&mut state.kept, later) {
+            if except.binary_search(&call).is_ok() {
+                state.kept.insert(call, kept);
+                excepted += 1;
+            } else {
+                state.bytes -= kept.bytes();
+                state.owes_ack |= kept.is_logged;
+            }
+        }
         self.account(state);
+        excepted
+    }
+
+    #[cold]
+    fn log_opening(&self, state: &mut State, log: &mut Log) {
+        let logged = log.append(state.logged, &Opened { session: self.name });
+        state.owes_opening = logged.is_err();
+        state.logged = logged.unwrap_or(state.logged);
     }
 
     /// Brings the ledger's part of its tenant's budget up to date.
@@ -275,13 +297,11 @@ impl Ledger {
             return;
         }
         entry::put(Version(0), &Opened { session: self.name }, out);
-        let mut logged: Vec<_> = state.kept.iter().filter(|(_, kept)| kept.is_logged).collect();
-        logged.sort_unstable_by_key(|(call, _)| **call);
-        for (&call, kept) in logged {
+        for (&call, kept) in state.kept.iter().filter(|(_, kept)| kept.is_logged) {
             let answer = match &kept.outcome {
                 Outcome::Done(removed) => Answer::Done(*removed),
                 Outcome::Returned(result) => Answer::Returned(result),
-                Outcome::Failed(_) | Outcome::Forgotten => unreachable!("those wrote nothing"),
+                Outcome::Failed(_) | Outcome::Forgotten(_) => unreachable!("those wrote nothing"),
             };
             let receipt = Receipt { session: self.name.key, call, answer };
             entry::put(Version(0), &entry::Kept { tenant: self.name.tenant, receipt }, out);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use splinter_storage::entry::{Closed, Opened, Receipt, SessionName};
+use splinter_storage::entry::{Answer, Closed, Receipt, SessionName};
 use splinter_wire::{CallId, Version};
 
 use super::{Kept, Lease, Ledger, Outcome};
@@ -31,7 +31,8 @@ fn is_idle(ledger: &Arc<Ledger>) -> bool {
 fn end(ledger: &Ledger, log: &mut Log) {
     let mut state = ledger.state.lock();
     state.lease = ENDED;
-    ledger.forget(&mut state, |_, _| true);
+    (state.kept, state.bytes) = Default::default();
+    ledger.account(&mut state);
     drop(log.append_lazily(state.logged, &Closed { session: ledger.name }));
 }
 
@@ -56,8 +57,7 @@ impl Ledgers {
             oldest.and_then(|key| all.remove(&key)).inspect(|oldest| end(oldest, log));
         }
         // Under the lock, so that a snapshot which begins after the entry finds the session.
-        ledger.state.lock().logged =
-            log.append(Version(0), &Opened { session: name }).unwrap_or_default();
+        ledger.log_opening(&mut ledger.state.lock(), log);
         all.insert(name.key, ledger.clone());
         Lease { ledger, number: 0 }
     }
@@ -68,7 +68,6 @@ impl Ledgers {
         let ledger = all.get(&key)?;
         let mut state = ledger.state.lock();
         (state.lease, state.idle_ns) = (state.lease + 1, None);
-        ledger.forget(&mut state, |_, kept| matches!(kept.outcome, Outcome::Forgotten));
         Some(Lease { ledger: ledger.clone(), number: state.lease })
     }
 
@@ -110,7 +109,10 @@ impl Ledgers {
     /// An answer makes no session: one that is known only from part of its answers is lost.
     pub(crate) fn load_answer(&self, receipt: &Receipt<'_>) {
         if let Some(ledger) = self.by_key.lock().get(&receipt.session) {
-            let outcome = Outcome::of(receipt.answer, true);
+            let outcome = match receipt.answer {
+                Answer::Done(removed) => Outcome::Done(removed),
+                Answer::Returned(result) => Outcome::Returned(result.into()),
+            };
             let kept = Kept { outcome, shown: Version(0), is_logged: true };
             ledger.keep(&mut ledger.state.lock(), receipt.call, kept);
         }
@@ -118,8 +120,9 @@ impl Ledgers {
 
     pub(crate) fn load_ack(&self, key: u64, below: CallId, except: &[CallId]) {
         if let Some(ledger) = self.by_key.lock().get(&key) {
-            let is_over = |call, _: &Kept| call < below && except.binary_search(&call).is_err();
-            ledger.forget(&mut ledger.state.lock(), is_over);
+            let mut state = ledger.state.lock();
+            ledger.forget(&mut state, below, except);
+            state.owes_ack = false;
         }
     }
 

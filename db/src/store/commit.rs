@@ -10,6 +10,7 @@ use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
 use splinter_sandbox::{AccessSet, Entry, NEVER, Observed, RecordRef, Update};
 use splinter_storage::entry::{self, Answer, Receipt, Row};
+use splinter_wire::request::Change;
 use splinter_wire::{CallId, Failure, Items, Version};
 
 use super::bucket::{Bucket, Latch, Slot, Unsettled};
@@ -99,6 +100,9 @@ struct Target<'g> {
     segment: &'g Segment,
     bucket: &'g Bucket,
     latch: usize,
+    /// A delete that finds nothing leaves no version behind, so a later put may get a lower one.
+    /// It must therefore stay out of the log, which is replayed by version.
+    is_changed: bool,
 }
 
 /// One try at a commit.
@@ -287,9 +291,14 @@ impl<'a, 'g> Commit<'a, 'g> {
             call,
             answer: result.map_or(Answer::Done(removed), Answer::Returned),
         });
-        let writes = self.accesses.changes().map(|change| entry::Write {
-            table: change.address.table,
-            row: Row { key: change.address.key, value: change.value, expiry_ms: change.time_ms },
+        let writes = self.targets.iter().filter(|target| target.is_changed).map(|target| {
+            let entry = &self.accesses.entries()[target.entry];
+            let Change { address, value, time_ms } =
+                self.accesses.change(entry).expect("it is written");
+            entry::Write {
+                table: address.table,
+                row: Row { key: address.key, value, expiry_ms: time_ms },
+            }
         });
         let entry = entry::Commit { tenant: self.store.tenant, receipt, writes: Items(writes) };
         context.log.append(voucher.map_or(seen, |voucher| seen.max(voucher.after)), &entry)
@@ -343,7 +352,14 @@ impl<'a, 'g> Commit<'a, 'g> {
                 let segment = table.segment(entry.hash, self.guard);
                 let bucket = segment.bucket(entry.hash);
                 splinter_sandbox::prefetch(bucket);
-                self.targets.push(Target { entry: number, table, segment, bucket, latch: 0 });
+                self.targets.push(Target {
+                    entry: number,
+                    table,
+                    segment,
+                    bucket,
+                    latch: 0,
+                    is_changed: false,
+                });
             }
         }
         self.targets.sort_unstable_by_key(|target| address(target.bucket));
@@ -398,9 +414,9 @@ impl<'a, 'g> Commit<'a, 'g> {
     }
 
     #[inline]
-    fn survey(&self, now_ms: u64) -> Survey {
+    fn survey(&mut self, now_ms: u64) -> Survey {
         let mut survey = Survey::default();
-        for target in &self.targets {
+        for target in &mut self.targets {
             let entry = &self.accesses.entries()[target.entry];
             let new = match entry.update() {
                 Update::Nothing => continue,
@@ -409,6 +425,7 @@ impl<'a, 'g> Commit<'a, 'g> {
             };
             let old = self.latches[target.latch].look(entry.hash, self.accesses.key(entry));
             let was_live = old.record().is_some_and(|old| old.expiry_ms() > now_ms);
+            target.is_changed = new.or(old.record()).is_some();
             survey.superseded = survey.superseded.max(old.version());
             survey.growth_bytes += footprint(new) - footprint(old.record());
             survey.removed += u64::from(was_live && new.is_none());

@@ -1,9 +1,11 @@
 //! Reading a table a page at a time, in the order of its keys' hashes.
 
 use crossbeam_epoch::Guard;
+use crossbeam_utils::Backoff;
 use splinter_sandbox::RecordRef;
 use splinter_wire::Version;
 
+use super::bucket::{Bucket, Unsettled};
 use super::{Context, NotYet, Store};
 
 /// A page ends with the record that takes it past this size.
@@ -16,6 +18,15 @@ pub(crate) struct Page<'g> {
     pub(crate) next: Option<u64>,
     /// The highest version that the page shows, by a record or by the lack of one.
     pub(crate) version: Version,
+}
+
+/// A writer clears a slot first, and shows the delete's version only when it lets the latch go.
+fn settled_deleted(bucket: &Bucket) -> Version {
+    let backoff = Backoff::new();
+    while bucket.settled() == Err(Unsettled::Latched) {
+        backoff.snooze();
+    }
+    bucket.deleted()
 }
 
 impl Store {
@@ -54,7 +65,7 @@ impl Store {
             page.records.extend(record);
             (bytes, last_hash) = (bytes + record.map_or(0, RecordRef::size), hash);
         }
-        let deleted = segment.buckets().iter().map(|bucket| bucket.deleted());
+        let deleted = segment.buckets().iter().map(settled_deleted);
         let shown = page.records.iter().map(|record| record.version());
         page.version = deleted.chain(shown).max().unwrap_or_default();
         Ok(page)

@@ -29,6 +29,8 @@ pub(crate) struct Peer {
     pub(super) slot: usize,
     pub(super) is_closed: AtomicBool,
     pub(super) is_congested: AtomicBool,
+    /// Another connection has resumed one of its sessions.
+    pub(super) is_fenced: AtomicBool,
     /// The size of its replies that wait at a gate.
     pub(super) held_bytes: AtomicUsize,
     /// Fingerprints of the large records that pushbacks have lately carried to it.

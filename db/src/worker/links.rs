@@ -177,6 +177,10 @@ impl Worker {
         let connection = &mut self.outlet.connections[slot];
         (connection.is_to_flush, connection.flushed_ns) = (false, self.now_ns);
         (connection.unsent_replies, connection.read_bytes) = (0, 0);
+        if connection.peer.is_fenced.load(Relaxed) {
+            let message = "another connection has resumed a session of this one";
+            return self.close(slot, Some(Failure::new(ErrorKind::Disconnected, message)));
+        }
         let Ok(sent) = connection.stream.flush() else { return self.close(slot, None) };
         self.measure_carrier(slot);
         if let Err(reason) = self.account_unsent(slot, sent) {

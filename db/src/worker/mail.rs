@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use splinter_wire::Outbox;
 
 use super::connection::{Handover, Peer};
+use super::outlet::Held;
 use super::task::Work;
 use crate::durable::Scan;
 
@@ -20,6 +21,8 @@ pub(crate) enum Mail {
     Calls(Vec<Work>),
     /// Replies that have passed the gate, for one of this thread's connections.
     Replies(Arc<Peer>, Outbox),
+    /// Replies that have yet to pass it.
+    Held(Held),
     /// An extension, a token or a tenant has been removed.
     Purge,
     /// The scan for a snapshot.

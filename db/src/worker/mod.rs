@@ -168,6 +168,9 @@ impl Worker {
         if self.outlet.end_step() {
             self.tick();
             self.outlet.release_if(self.context.log.is_lenient(self.now_ns));
+            if matches!(self.role, Role::Lane(_)) {
+                self.outlet.forward_held(&self.node);
+            }
         }
         self.flush();
         self.context.log.submit();
@@ -250,6 +253,7 @@ impl Worker {
                     self.post().profile.stolen.add(calls.len() as u64);
                     calls.into_iter().for_each(|work| self.take_over(work));
                 }
+                Mail::Held(held) => self.outlet.adopt(held),
                 Mail::Purge => self.purge(),
                 Mail::Scan(scan) => self.scanner = Some(Scanner::new(scan)),
                 Mail::Wake => {}

@@ -1,6 +1,5 @@
 //! Answering a request that could write, so that its call takes effect once and has one answer.
 
-use splinter_storage::entry::Answer;
 use splinter_wire::reply::{Done, Returned};
 use splinter_wire::request::{ACK_EXCEPTIONS_MAX, Ack, Commit, Invoke, Write};
 use splinter_wire::{CallId, ErrorKind, Failure, Hints, List, Message, Version};
@@ -45,7 +44,7 @@ impl Worker {
         };
         let voucher = claim.as_mut().map(|claim| {
             claim.check_budget().map_err(|failure| Refusal::Failed(failure, Version(0)))?;
-            let (session, call, after) = claim.terms();
+            let (session, call, after) = claim.terms(&mut self.context.log);
             Ok(Voucher { session, call, after, result })
         });
         let Committed { version, removed, has_written } = commit(self, voucher.transpose()?)?;
@@ -57,7 +56,7 @@ impl Worker {
         if let Some(claim) = claim {
             let outcome = match verdict {
                 Verdict::Done => Outcome::Done(removed),
-                Verdict::Call(Ok(result)) => Outcome::of(Answer::Returned(result), has_written),
+                Verdict::Call(Ok(result)) => claim.outcome_of(result, has_written),
                 Verdict::Call(Err(failure)) => Outcome::Failed(Box::new(failure.clone())),
             };
             claim.keep(Kept { outcome, shown: version, is_logged: has_written });
@@ -119,8 +118,11 @@ impl Worker {
         lease: Option<&'a Lease>,
     ) -> Result<Option<Claim<'a>>, ()> {
         lease.map(|lease| lease.claim(to.route.call)).transpose().map_err(|duplicate| {
-            if let Duplicate::Answered(kept) = duplicate {
-                self.answer_again(to, &kept);
+            match duplicate {
+                Duplicate::Answered(kept) => self.answer_again(to, &kept),
+                // Its client may not know, if an older request to resume arrived late.
+                Duplicate::Fenced => self.outlet.dismiss(to.peer),
+                Duplicate::Unwanted => {}
             }
         })
     }
@@ -132,7 +134,7 @@ impl Worker {
             &Outcome::Done(removed) => outlet.send(to, *shown, &Done { removed }, hints),
             Outcome::Returned(result) => outlet.send(to, *shown, &Returned { result }, hints),
             Outcome::Failed(failure) => outlet.send(to, *shown, &**failure, hints),
-            Outcome::Forgotten => {}
+            Outcome::Forgotten(_) => {}
         }
     }
 
@@ -148,8 +150,14 @@ impl Worker {
             return Err(Failure::new(ErrorKind::Invalid, message));
         }
         let over = Over { below: ack.below, except: except.into() };
+        let mut excepted = 0;
         for lease in conversation.sessions.values().filter_map(|session| session.lease.as_ref()) {
-            lease.acknowledge(&over, &mut self.context.log);
+            excepted += lease.acknowledge(&over, &mut self.context.log);
+            // Otherwise each session could add the whole list to the cost of one message.
+            if excepted > ACK_EXCEPTIONS_MAX {
+                let message = "the sessions of one connection must not share call numbers";
+                return Err(Failure::new(ErrorKind::Invalid, message));
+            }
         }
         Ok(())
     }
@@ -158,7 +166,8 @@ impl Worker {
 /// Notes that a call has ended on its client with no commit, so that no copy of it can write.
 pub(super) fn note_finished(call: CallId, lease: &Lease) {
     if let Ok(claim) = lease.claim(call) {
-        keep_unlogged(claim, Outcome::Forgotten, Version(0));
+        let outcome = claim.forgotten();
+        keep_unlogged(claim, outcome, Version(0));
     }
 }
 

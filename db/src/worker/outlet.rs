@@ -23,7 +23,7 @@ pub(super) struct Recipient<'a> {
 }
 
 /// Replies of one step for one connection, which pass the gate together.
-struct Held {
+pub(crate) struct Held {
     peer: Arc<Peer>,
     replies: Outbox,
     count: usize,
@@ -85,6 +85,28 @@ impl Outlet {
         if peer.held_bytes.load(Relaxed) + held.replies.pending().len() > CONGESTED_BYTES {
             peer.is_congested.store(true, Relaxed);
         }
+    }
+
+    /// Has a connection closed by the thread that serves it, because it has lost a session.
+    pub(super) fn dismiss(&mut self, peer: &Arc<Peer>) {
+        peer.is_fenced.store(true, Relaxed);
+        self.write(peer, 0, |_| {});
+    }
+
+    /// Leaves the held replies to their connections' threads, since this one may be about to
+    /// compute for seconds. The step must have ended.
+    pub(super) fn forward_held(&mut self, node: &Node) {
+        for held in self.held.drain(..) {
+            node.posts[held.peer.owner].mailbox.send(Mail::Held(held));
+        }
+        self.sealed = 0;
+    }
+
+    /// Takes over such replies, before this step has held any.
+    pub(super) fn adopt(&mut self, held: Held) {
+        self.held.push(held);
+        let Gate { durable, has_failed } = self.gate;
+        self.release(|held| held.shown <= durable || has_failed);
     }
 
     /// Adds replies that have passed a gate already.

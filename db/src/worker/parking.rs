@@ -19,6 +19,7 @@ use crate::store::Ticket;
 /// The time between tries, which grows with what is parked so that trying costs a small share.
 const RETRY_NS: u64 = 20_000;
 const RETRY_PER_ITEM_NS: u64 = 1_000;
+const RETRY_REST_FACTOR: u64 = 4;
 
 /// A plain operation. It has a ticket, so it gets through at the latest when its turn comes.
 struct Operation {
@@ -98,6 +99,11 @@ impl Worker {
         });
         let any_over = operations.len() < before;
         self.parking.operations = operations;
+        if !any_over && before > 0 {
+            // A long write is copied at each try, and the log may refuse it for a while.
+            let time_ns = self.tick();
+            self.parking.tried_ns = self.now_ns + RETRY_REST_FACTOR * time_ns;
+        }
         for task in self.parking.calls.extract_if(.., |task| may_go_on(task)) {
             self.flows.count_parked(task.head.flow(), -(task.call.bytes() as isize));
             // It may have the turn, and everyone behind it is waiting.
