@@ -1,14 +1,23 @@
 //! The typed client: one method for each function of the extension.
 
+use std::time::Duration;
+
 use splinter_client::{Client, ErrorKind, Replace, Result};
 
+use crate::record::PERMITS_TABLE;
 use crate::{CHECK, COST_DEFAULT, EXTENSION, SALT_BYTES};
+
+/// How long the permit of a call that failed stays in the store.
+const PERMIT_LIFETIME: Duration = Duration::from_secs(600);
 
 /// A tenant's users. Each method that is named after a function is one transaction.
 ///
 /// A new password has 1 to 72 bytes and no NUL; any other is refused with
 /// [`CODE_BAD_PASSWORD`](crate::CODE_BAD_PASSWORD). Its salt comes from the operating system, and
 /// the methods that set one panic if that has no randomness to give.
+///
+/// A token with only `invoke` can check, add and change. To replace or remove a user without their
+/// password, it also needs `write`.
 ///
 /// ```no_run
 /// # async fn example() -> splinter_client::Result<()> {
@@ -74,17 +83,25 @@ impl Auth {
 
     /// Sets a new password without the current one, and tells whether there is such a user.
     pub async fn reset(&self, user: &str, password: impl AsRef<[u8]>) -> Result<bool> {
-        self.client.invoke("auth.reset", (user, password.as_ref(), &salt()[..], self.cost)).await
+        let arguments = (user, password.as_ref(), &salt()[..], self.cost, self.permit().await?);
+        self.client.invoke("auth.reset", arguments).await
     }
 
     /// Removes a user, and tells whether there was one.
     pub async fn remove(&self, user: &str) -> Result<bool> {
-        self.client.invoke("auth.remove", user).await
+        self.client.invoke("auth.remove", (user, self.permit().await?)).await
     }
 
     /// The number of users.
     pub async fn count(&self) -> Result<u64> {
         self.client.invoke("auth.count", ()).await
+    }
+
+    /// Shows one call that this token may write. Nobody else can guess the key.
+    pub(crate) async fn permit(&self) -> Result<String> {
+        let key = format!("{:032x}", u128::from_le_bytes(salt()));
+        self.client.put_for(PERMITS_TABLE, key.as_str(), [], PERMIT_LIFETIME).await?;
+        Ok(key)
     }
 }
 

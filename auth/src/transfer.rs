@@ -33,7 +33,9 @@ impl Auth {
         let (mut rest, mut total) = (hashes.iter(), Imported::default());
         while rest.len() > 0 {
             let batch: BTreeMap<_, _> = rest.by_ref().take(BATCH_LEN_MAX).collect();
-            let done: Imported = self.client.invoke("auth.import", (batch, existing)).await?;
+            let permit = if existing == Existing::Keep { None } else { Some(self.permit().await?) };
+            let done: Imported =
+                self.client.invoke("auth.import", (batch, existing, permit)).await?;
             total.added += done.added;
             total.replaced += done.replaced;
             total.kept += done.kept;

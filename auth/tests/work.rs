@@ -90,6 +90,11 @@ fn add(db: &Db, user: &str, cost: u32) -> Work {
     db.measure(true, auth::add(db, user, b"right", SALT, Some(cost)))
 }
 
+fn permit(db: &Db) -> Option<String> {
+    db.put(Table::new("auth.permits"), "permit", String::new()).unwrap();
+    Some("permit".into())
+}
+
 fn rounds_for_nobody(db: &Db) -> u32 {
     db.measure(false, auth::check(db, "nobody", b"right")).yields / 2
 }
@@ -123,15 +128,15 @@ fn the_work_of_a_refusal_follows_the_hashes_that_are_stored() {
     assert_eq!(rounds_for_nobody(db), 16);
     add(db, "ada", 6);
     add(db, "bob", 6);
-    db.measure(true, auth::remove(db, "ada"));
+    db.measure(true, auth::remove(db, "ada", permit(db)));
     assert_eq!(rounds_for_nobody(db), 64);
     db.measure(true, auth::change(db, "bob", b"right", b"new", SALT, Some(5)));
     assert_eq!(rounds_for_nobody(db), 32);
     let hashes = [("bob".into(), bcrypt::hash("x", 7).unwrap())].into();
-    pollster::block_on(auth::import(db, hashes, None)).unwrap();
+    pollster::block_on(auth::import(db, hashes, None, permit(db))).unwrap();
     db.work.take();
     assert_eq!(rounds_for_nobody(db), 128);
-    db.measure(true, auth::reset(db, "bob", b"new", SALT, Some(4)));
+    db.measure(true, auth::reset(db, "bob", b"new", SALT, Some(4), permit(db)));
     assert_eq!(rounds_for_nobody(db), 16);
 }
 

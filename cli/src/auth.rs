@@ -1,5 +1,6 @@
 //! `auth`: adds users, and checks and changes their passwords.
 
+mod help;
 mod password;
 mod transfer;
 
@@ -11,6 +12,7 @@ use splinter_auth::{Auth, COST_DEFAULT, COST_MAX, COST_MIN};
 use splinter_client::{ErrorKind, Placement};
 use splinter_wire::Failure;
 
+use self::help::FailingHelp;
 use self::password::Wanted;
 use crate::{Common, output};
 
@@ -25,14 +27,21 @@ enum AuthCommand {
     /// Add a user, with the password on standard input
     Add(NewPasswordArgs),
     /// Check the password on standard input; the status is 1 if it is wrong
-    Check(UserArgs),
+    Check {
+        #[command(flatten)]
+        args: UserArgs,
+        #[command(flatten)]
+        help: FailingHelp,
+    },
     /// Set a new password; standard input has the current one, and the new one on the next line
     Change {
         #[command(flatten)]
         args: NewPasswordArgs,
-        /// Take only the new password, without the current one
+        /// Take only the new password, without the current one; this needs the right `write`
         #[arg(long)]
         reset: bool,
+        #[command(flatten)]
+        help: FailingHelp,
     },
     /// Remove a user
     Remove {
@@ -67,9 +76,9 @@ struct NewPasswordArgs {
 pub(crate) fn run(common: &Common, AuthArgs { command }: AuthArgs) -> Result<()> {
     match command {
         AuthCommand::Add(args) => add(common, args),
-        AuthCommand::Check(args) => check(common, args),
-        AuthCommand::Change { args, reset: false } => change(common, args),
-        AuthCommand::Change { args, reset: true } => reset(common, args),
+        AuthCommand::Check { args, .. } => check(common, args),
+        AuthCommand::Change { args, reset: false, .. } => change(common, args),
+        AuthCommand::Change { args, reset: true, .. } => reset(common, args),
         AuthCommand::Remove { user } => remove(common, &user),
         AuthCommand::Import(args) => transfer::import(common, &args),
         AuthCommand::Export => transfer::export(common),

@@ -18,6 +18,15 @@ const TEXT_LEN: usize = 60;
 const SALT_DIGITS: usize = 22;
 /// Base 64 in bcrypt's own order, which the compiler has no crate for.
 const DIGITS: &[u8; 64] = b"./ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789";
+/// The inverse of [`DIGITS`]. A search would take a time that depends on the stored digest.
+const VALUES: [Option<u8>; 256] = {
+    let (mut values, mut value) = ([None; 256], 0);
+    while value < DIGITS.len() {
+        values[DIGITS[value] as usize] = Some(value as u8);
+        value += 1;
+    }
+    values
+};
 
 /// It has no `==`, which would not take constant time.
 #[derive(Clone, Copy)]
@@ -66,8 +75,8 @@ pub(crate) fn validate_cost(cost: u32) -> Result<(), HashError> {
 fn decode<const N: usize>(digits: &[u8]) -> Option<[u8; N]> {
     let mut bytes = [0; N];
     let (mut bits, mut bit_count, mut len) = (0, 0, 0);
-    for digit in digits {
-        bits = bits << 6 | DIGITS.iter().position(|known| known == digit)?;
+    for &digit in digits {
+        bits = bits << 6 | u32::from(VALUES[usize::from(digit)]?);
         bit_count += 6;
         if bit_count >= 8 {
             bit_count -= 8;

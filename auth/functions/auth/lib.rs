@@ -1,6 +1,8 @@
 //! Users and their passwords, kept as standard bcrypt hashes.
 //!
-//! A function has no secret randomness, so whoever sets a password brings the salt.
+//! A function has no secret randomness, so whoever sets a password brings the salt. Replacing or
+//! removing a user without their password takes a permit: the key of a record that the caller has
+//! put in `auth.permits`.
 
 #![no_std]
 
@@ -11,6 +13,7 @@ mod census;
 mod hash;
 mod name;
 mod password;
+mod permit;
 mod record;
 mod types;
 mod users;
@@ -62,34 +65,41 @@ pub async fn change(
     Ok(true)
 }
 
-/// Sets a new password without asking for the current one. Returns whether there is such a user.
+/// Sets a new password, given a permit. Returns whether there is such a user.
 pub async fn reset(
     db: &Db,
     user: &str,
     password: &[u8],
     salt: &[u8],
     cost: Option<u32>,
+    permit: Option<String>,
 ) -> Result<bool> {
+    permit::spend(db, permit.as_deref()).await?;
     let password = NewPassword::new(password, salt, cost)?;
     let Some(old) = users::read(db, user).await? else { return Ok(false) };
     users::write_one(db, user, Record::parse(&old), Some(password.into_record(db).await)).await?;
     Ok(true)
 }
 
-/// Removes a user. Returns whether there was one.
-pub async fn remove(db: &Db, user: &str) -> Result<bool> {
+/// Removes a user, given a permit. Returns whether there was one.
+pub async fn remove(db: &Db, user: &str, permit: Option<String>) -> Result<bool> {
+    permit::spend(db, permit.as_deref()).await?;
     let Some(old) = users::read(db, user).await? else { return Ok(false) };
     users::write_one(db, user, Record::parse(&old), None).await?;
     Ok(true)
 }
 
-/// Stores up to 1,000 ready-made hashes, by user. Stored ones are replaced unless `existing` is
-/// `Keep`.
+/// Stores up to 1,000 ready-made hashes, by user. Stored ones are replaced, which takes a permit,
+/// unless `existing` is `Keep`.
 pub async fn import(
     db: &Db,
     hashes: BTreeMap<String, String>,
     existing: Option<Existing>,
+    permit: Option<String>,
 ) -> Result<Imported> {
+    if permit.is_some() {
+        permit::spend(db, permit.as_deref()).await?;
+    }
     if hashes.len() > BATCH_LEN_MAX {
         let message =
             format!("{} users are over one call's limit of {BATCH_LEN_MAX}", hashes.len());
@@ -107,6 +117,8 @@ pub async fn import(
             imported.unchanged += 1;
         } else if stored.is_some() && existing == Some(Existing::Keep) {
             imported.kept += 1;
+        } else if stored.is_some() && permit.is_none() {
+            return Err(permit::missing());
         } else {
             users::write(db, &mut census, user, old, Some(Record { hash, is_whole: false }))?;
             *if stored.is_some() { &mut imported.replaced } else { &mut imported.added } += 1;

@@ -7,6 +7,8 @@ use super::hash::Hash;
 
 /// The table of records, by the user's name.
 pub(crate) const USERS_TABLE: &str = "auth.users";
+/// The table of permits, whose keys are all that counts.
+pub(crate) const PERMITS_TABLE: &str = "auth.permits";
 
 const WHOLE_MARK: &str = " whole";
 

@@ -27,6 +27,8 @@ pub const CODE_BAD_HASH: u32 = 3;
 pub const CODE_TOO_LARGE: u32 = 4;
 /// The error code for a stored record that is damaged or in another format.
 pub const CODE_UNREADABLE: u32 = 5;
+/// The error code for replacing or removing a user without a permit.
+pub const CODE_NO_PERMIT: u32 = 6;
 
 /// What an import does with a user who is there already, with another hash.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

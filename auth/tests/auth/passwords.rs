@@ -4,7 +4,7 @@ use pollster::block_on;
 use splinter_auth::*;
 use splinter_client::{ErrorKind, Placement, Result};
 
-use crate::{Store, assert_refused, case, reference_hash};
+use crate::{Store, assert_refused, case, hashes, reference_hash};
 
 #[test]
 fn a_user_is_added_changed_reset_and_removed_on_either_side() -> Result<()> {
@@ -152,4 +152,27 @@ fn a_damaged_record_is_named_and_a_reset_mends_it() {
     assert!(matches!(block_on(store.auth.export()), Err(ExportError::Unreadable(u)) if u == "ada"));
     assert_eq!(block_on(store.auth.reset("ada", "new")), Ok(true));
     assert_eq!(block_on(store.auth.check("ada", "new")), Ok(true));
+}
+
+#[test]
+fn taking_over_an_account_needs_a_permit_which_serves_once() {
+    let Store { auth, client, server: _server } = Store::new();
+    block_on(auth.add("ada", "own")).unwrap();
+    block_on(client.put("auth.permits", "spent", "")).unwrap();
+    assert_eq!(block_on(client.invoke("auth.remove", ("bob", "spent"))), Ok(false));
+    let theirs = hashes(&[("ada", &reference_hash("theirs", 4))]);
+    for permit in [None, Some(""), Some("spent")] {
+        let reset = ("ada", &b"theirs"[..], &[0_u8; SALT_BYTES][..], COST_MIN, permit);
+        let import = (&theirs, Existing::Replace, permit);
+        for refusal in [
+            block_on(client.invoke::<bool>("auth.reset", reset)).map(drop),
+            block_on(client.invoke::<bool>("auth.remove", ("ada", permit))).map(drop),
+            block_on(client.invoke::<Imported>("auth.import", import)).map(drop),
+        ] {
+            assert_refused(refusal, CODE_NO_PERMIT, "permit");
+        }
+    }
+    assert_eq!(block_on(auth.check("ada", "own")), Ok(true));
+    assert_eq!(block_on(auth.remove("ada")), Ok(true));
+    assert_eq!(block_on(client.scan("auth.permits").next()), Ok(None));
 }

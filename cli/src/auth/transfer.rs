@@ -12,7 +12,6 @@ use splinter_auth::{Auth, Existing, ExportError, Htpasswd, Imported, ReadError, 
 use splinter_client::Placement;
 
 use super::open;
-use crate::exit::Usage;
 use crate::progress::Progress;
 use crate::text::counted;
 use crate::{Common, output};
@@ -37,7 +36,8 @@ pub(super) fn import(common: &Common, args: &ImportArgs) -> Result<()> {
         output::note(format_args!("skipped {line}"));
     }
     if file.hashes().is_empty() {
-        Err(Usage(format!("{:?} has no user with a bcrypt hash", args.file)))?;
+        let cause = ReadError::Text("no user has a bcrypt hash".into());
+        return Err(refusal(&args.file, cause));
     }
 
     let Imported { added, replaced, kept, unchanged, .. } =
@@ -69,20 +69,24 @@ pub(super) fn import(common: &Common, args: &ImportArgs) -> Result<()> {
     Ok(())
 }
 
-fn read(path: &Path, unsupported: Unsupported) -> Result<Htpasswd, Usage> {
-    let (name, file) = if path.as_os_str() == "-" {
-        ("standard input".into(), Htpasswd::read(io::stdin().lock(), unsupported))
+fn read(path: &Path, unsupported: Unsupported) -> Result<Htpasswd> {
+    let file = if path.as_os_str() == "-" {
+        Htpasswd::read(io::stdin().lock(), unsupported)
     } else {
-        let file = File::open(path).map_err(|why| Usage(format!("cannot read {path:?}: {why}")))?;
-        (path.display().to_string(), Htpasswd::read(file, unsupported))
+        let source =
+            File::open(path).map_err(|why| ReadError::Text(format!("cannot read it: {why}")));
+        source.and_then(|source| Htpasswd::read(source, unsupported))
     };
-    file.map_err(|error| {
-        let hint = match error {
-            ReadError::Unsupported(_) => "; --skip-unsupported leaves these users out",
-            _ => "",
-        };
-        Usage(format!("{name}: {error}\nnothing was imported{hint}"))
-    })
+    file.map_err(|cause| refusal(path, cause))
+}
+
+fn refusal(path: &Path, cause: ReadError) -> anyhow::Error {
+    let name = if path.as_os_str() == "-" { "standard input".into() } else { format!("{path:?}") };
+    let hint = match cause {
+        ReadError::Unsupported(_) => " (--skip-unsupported leaves the users below out)",
+        _ => "",
+    };
+    anyhow::Error::from(cause).context(format!("nothing was imported from {name}{hint}"))
 }
 
 fn write(auth: &Auth, file: &Htpasswd, existing: Existing) -> Result<Imported> {

@@ -160,6 +160,10 @@ fn a_file_with_another_scheme_imports_nothing_unless_that_user_is_skipped() {
         .assert_fails(2, &["line 2", "bob", "MD5", "nothing was imported", "--skip-unsupported"]);
     auth(&server, &["import", "-"], "# nobody\n").assert_fails(2, &["no user"]);
     server.run(&["auth", "import", "absent.txt"]).assert_fails(2, &["absent.txt"]);
+    for (path, input) in [("-", &*file), ("-", "ada\n"), ("-", ""), ("absent.txt", "")] {
+        let refused = auth(&server, &["import", path, "--json"], input);
+        assert_eq!(refused.json_error(2)["kind"], "bad_input");
+    }
     let tenant = server.run(&["stats", "--json"]).json()["tenant"].clone();
     assert_eq!((&tenant["records"], &tenant["extensions"]), (&0.into(), &0.into()));
 
@@ -199,6 +203,36 @@ fn a_token_that_can_only_invoke_checks_on_the_server_and_gets_no_hash() {
     let functions = stats["functions"].as_array().unwrap();
     let check = functions.iter().find(|it| it["function"] == "auth.check");
     assert_eq!(check.unwrap()["on_server"], PLACEMENTS.len());
+}
+
+#[test]
+fn a_token_that_can_only_invoke_serves_logins_and_takes_over_no_account() {
+    let server = Server::start();
+    add(&server, "ada", "one").text();
+    let token = server.run(&["token", "add", "--rights", "invoke"]);
+    let front_end = |words: &[&str], input: &str| {
+        auth(&server, &[words, &["--token", token.text().trim()]].concat(), input)
+    };
+    front_end(&["change", "ada", "--reset"], "two").assert_fails(1, &["write"]);
+    front_end(&["remove", "ada"], "").assert_fails(1, &["write"]);
+    front_end(&["import", "-"], &format!("ada:{HASH}")).assert_fails(1, &["write"]);
+    front_end(&["change", "ada", "--cost", "4"], "one\ntwo").text();
+    front_end(&["add", "bob", "--cost", "4"], "three").text();
+}
+
+#[test]
+fn a_name_that_is_an_option_never_passes_for_a_right_password() {
+    let server = Server::start();
+    for command in ["check", "change"] {
+        for name in ["--help", "-h", "--json", "--version", "-V", "--", "--reset", "--help=false"] {
+            assert_eq!(server.run(&["auth", command, name]).status, Some(2), "{command} {name}");
+        }
+        let help = server.run(&["auth", command, "--help"]);
+        assert_has(&help.stderr, &[&format!("splinter auth {command}"), "--placement", "--token"]);
+        assert_has(server.run(&["help", "auth", command]).text(), &["standard input"]);
+    }
+    auth(&server, &["add", "--cost", "4", "--", "--help"], "one").text();
+    auth(&server, &["check", "--", "--help"], "one").text();
 }
 
 #[test]
