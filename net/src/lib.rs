@@ -5,6 +5,7 @@
 //! the buffers of the wire protocol. This crate is internal to Splinter, and its API may change in
 //! any release.
 
+pub mod datagram;
 pub mod memory;
 mod stream;
 pub mod tcp;

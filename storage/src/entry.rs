@@ -250,7 +250,8 @@ entries! {
         is_loose: bool,
     }
 
-    /// The last entry of a snapshot. Its version is the highest that had been given by then.
+    /// The last entry of a snapshot. Its version is the highest that had been given by then. In a
+    /// log it says that another follows.
     End = 9 {
         /// How long the log of the snapshot's number must be to cover all that the snapshot shows.
         log_len: u64,

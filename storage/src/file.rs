@@ -107,14 +107,17 @@ impl Header {
         bytes
     }
 
-    /// The format that a header claims, and the header if it is a whole one for this name.
+    /// The format that a header claims, unless its checksum shows that to be damage, and the header
+    /// if it is a whole one for this name.
     fn decode(bytes: &[u8], name: Name) -> Result<(u32, Option<Self>), Malformed> {
         let mut reader = Reader(bytes.strip_prefix(MAGIC).ok_or(Malformed)?);
         let (_kind, format): ([u8; 4], _) = (reader.field()?, u32::from_le_bytes(reader.field()?));
         let _number: [u8; 8] = reader.field()?;
         let salt = u64::from_le_bytes(reader.field()?);
         let header = Self { name, salt, previous_len: u64::from_le_bytes(reader.field()?) };
-        Ok((format, Some(header).filter(|header| header.encode() == bytes)))
+        let whole = header.encode();
+        let format = if whole.last_chunk::<4>() == bytes.last_chunk() { FORMAT } else { format };
+        Ok((format, (whole == bytes).then_some(header)))
     }
 }
 

@@ -58,6 +58,10 @@ pub fn replay(
             (_, Some(next)) => replay.closed_log(source, next.header.previous_len)?,
             (_, None) => {
                 let len = replay.log(source, u64::MAX)?;
+                if replay.covering_len.is_some() {
+                    let next = Name::log(source.header.name.number + 1);
+                    return Err(Error::Missing { path: disk.path(&next.to_string()) });
+                }
                 contents.torn_tail = torn_tail(source, len)?;
                 len
             }
@@ -113,7 +117,7 @@ struct Replay<F> {
     apply: F,
     block: Vec<u8>,
     version: Version,
-    /// What the snapshot's last entry asks of the log that follows it.
+    /// What a file's last entry asks of the log that follows it.
     covering_len: Option<u64>,
 }
 
@@ -127,7 +131,11 @@ impl<F: FnMut(Version, Entry<'_>) -> Result<(), String>> Replay<F> {
     /// Reads a log that another follows, and that was therefore synced as far as `end`.
     fn closed_log(&mut self, source: &Source, end: u64) -> Result<u64, Error> {
         let len = self.log(source, end)?;
-        if len == end { Ok(len) } else { Err(source.damage(len, BAD_BLOCK)) }
+        if len == end && self.covering_len.is_none() {
+            Ok(len)
+        } else {
+            Err(source.damage(len, BAD_BLOCK))
+        }
     }
 
     fn log(&mut self, source: &Source, end: u64) -> Result<u64, Error> {
@@ -140,19 +148,17 @@ impl<F: FnMut(Version, Entry<'_>) -> Result<(), String>> Replay<F> {
     fn blocks(&mut self, source: &Source, end: u64) -> Result<u64, Error> {
         let mut offset = HEADER_BYTES;
         while let Some(next) = source.block(offset, end, &mut self.block)? {
-            self.entries(source.header.name.kind).map_err(|what| source.damage(offset, what))?;
+            self.entries().map_err(|what| source.damage(offset, what))?;
             offset = next;
         }
         Ok(offset)
     }
 
-    fn entries(&mut self, kind: Kind) -> Result<(), String> {
+    fn entries(&mut self) -> Result<(), String> {
         let malformed = |_| String::from("an entry is malformed");
         for (version, bytes) in entry::split(&self.block).map_err(malformed)? {
             let entry = Entry::decode(bytes).map_err(malformed)?;
-            let is_end = matches!(entry, Entry::End(_));
-            if version > VERSION_MAX || self.covering_len.is_some() || (is_end && kind == Kind::Log)
-            {
+            if version > VERSION_MAX || self.covering_len.is_some() {
                 return Err("an entry is out of place".into());
             }
             if let Entry::End(end) = &entry {

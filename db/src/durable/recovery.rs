@@ -119,6 +119,9 @@ impl Recovered {
 
     fn change(&mut self, change: Change, attachment: &[u8]) -> Result<(), String> {
         match change {
+            Change::Tenant(head) if head.id >> 60 > 0 => {
+                return Err("a tenant's id is out of range".into());
+            }
             Change::Tenant(head) => self.set_tenant(head),
             Change::RemoveTenant { tenant } => {
                 self.tenants.remove(&TenantId(tenant));

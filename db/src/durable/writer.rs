@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use rand::Rng;
-use splinter_storage::entry::{self, Promise};
+use splinter_storage::entry::{self, End, Promise};
 use splinter_storage::{BLOCK_HEADER_BYTES, Disk, Extent, Kind, Name, Writer};
 use splinter_wire::{ErrorKind, Failure, Version};
 
@@ -238,8 +238,12 @@ impl LogWriter {
             }
         };
         next.publish(&*self.disk)?;
-        // The new log says where the old one ends, so what lies beyond does no harm if it stays.
-        drop(std::mem::replace(&mut self.log, next).trim());
+        // The new log says where the old one ends. This lies beyond, and is read only if the new
+        // one has gone missing, so the log does without it if it cannot be written.
+        let (mut old, mut block) =
+            (std::mem::replace(&mut self.log, next), vec![0; BLOCK_HEADER_BYTES]);
+        entry::put(Version(0), &End { log_len: 0 }, &mut block);
+        drop(old.append(&mut block).and_then(|()| old.sync()).and_then(|()| old.trim()));
         self.vouch_ns = None;
         let mut files = self.journal.files.lock();
         files.extents.push(Extent { name, len: self.log.synced() });
