@@ -1,5 +1,6 @@
 //! The protocol, through the crate's public face.
 
 mod author;
+mod commands;
 mod golden;
 mod streams;

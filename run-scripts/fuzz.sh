@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Lints the fuzz targets, and runs each for some seconds. It needs stable Rust and a C++ compiler.
+#
+#   run-scripts/fuzz.sh [SECONDS [TARGET...]]
+#
+# What a run learns is kept in fuzz/corpus, and an input that fails in fuzz/artifacts. With
+# cargo-fuzz installed, `cargo fuzz run --sanitizer none TARGET` runs the same targets, optimised.
+set -euo pipefail
+cd "$(dirname "$0")/../fuzz"
+
+seconds=${1:-2}
+targets=("${@:2}")
+((${#targets[@]})) || mapfile -t targets < <(ls seeds)
+
+# The instrumentation that cargo-fuzz asks for. Naming the host keeps it out of build scripts.
+host=$(rustc --print host-tuple)
+export RUSTFLAGS="--cfg fuzzing -Cpasses=sancov-module -Cllvm-args=-sanitizer-coverage-level=4 \
+-Cllvm-args=-sanitizer-coverage-inline-8bit-counters -Cllvm-args=-sanitizer-coverage-pc-table \
+-Cllvm-args=-sanitizer-coverage-trace-compares"
+options=(--locked --target "$host" --target-dir target)
+
+cargo fmt --check
+cargo clippy "${options[@]}" -- -D warnings
+cargo build "${options[@]}"
+
+for target in "${targets[@]}"; do
+    mkdir -p "corpus/$target" "artifacts/$target"
+    log="target/$target.log"
+    if ! nice "target/$host/debug/$target" "corpus/$target" "seeds/$target" \
+        -max_total_time="$seconds" -max_len=4096 -timeout=20 -rss_limit_mb=512 \
+        -artifact_prefix="artifacts/$target/" 2>"$log"; then
+        tail -n 40 "$log"
+        exit 1
+    fi
+    echo "$target: $(grep DONE "$log")"
+done

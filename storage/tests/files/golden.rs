@@ -1,0 +1,77 @@
+//! The bytes of format 1. They must stay readable; a change to what is written needs a new format.
+//!
+//! Each file is given as its header, its block's header, and the block's entries.
+
+use splinter_storage::entry::*;
+use splinter_storage::{Name, Writer};
+use splinter_wire::{CallId, Items, Version};
+
+use crate::author::{Author, back_up, restore};
+
+const SNAPSHOT: [&str; 7] = [
+    "73706c696e746572736e6170010000000200000000000000050000000000000000000000000000001c40591c",
+    "b10c4b015e0000002c00000000000000fef2941beb319994",
+    "06000000010000000000000003025b5d0178",
+    "030000000200000000000000040107",
+    "060000000300000000000000050107020003",
+    "110000000400000000000000020101740900000002016b01017601ac02",
+    "020000000500000000000000092c",
+];
+
+const LOG: [&str; 6] = [
+    "73706c696e7465726c6f672001000000020000000000000006000000000000006300000000000000ad0af15a",
+    "b10c4b015b0000002c00000000000000b5a57813d844d653",
+    "1d0000000600000000000000010101070301026f6b100000000174016b01017601ac02017401640000",
+    "090000000700000000000000060107040100000002",
+    "030000000800000000000000070107",
+    "0200000009000000000000000801",
+];
+
+/// The two files follow this.
+const BACKUP: [&str; 3] = [
+    "73706c696e7465726261636b010000000000000000000000000000000000000000000000000000002203edf9",
+    "b10c4b012f0000000000000000000000b93fba5b3324e3b7",
+    "2300000013736e617073686f742d303030303030303030320e6c6f672d3030303030303030303204000000a2019f01",
+];
+
+fn entries() -> [Vec<u8>; 2] {
+    let (tenant, table) = (TenantId(1), &b"t"[..]);
+    let session = SessionName { tenant, key: 7 };
+    let receipt = |call, answer| Receipt { session: 7, call: CallId(call), answer };
+    let row = Row { key: b"k", value: Some(b"v"), expiry_ms: Some(300) };
+    let delete = Row { key: b"d", value: None, expiry_ms: None };
+    let [mut snapshot, mut log] = Default::default();
+
+    put(Version(1), &Catalog { changes: b"[]", attachment: b"x" }, &mut snapshot);
+    put(Version(2), &Opened { session }, &mut snapshot);
+    put(Version(3), &Kept { tenant, receipt: receipt(2, Answer::Done(3)) }, &mut snapshot);
+    let records = Items([Stored { version: 2, row }].into_iter());
+    put(Version(4), &Records { tenant, table, records }, &mut snapshot);
+    put(Version(5), &End { log_len: 44 }, &mut snapshot);
+
+    let receipt = Some(receipt(3, Answer::Returned(b"ok")));
+    let writes = Items([row, delete].into_iter().map(|row| Write { table, row }));
+    put(Version(6), &Commit { tenant, receipt, writes }, &mut log);
+    let except = Items([CallId(2)].into_iter());
+    put(Version(7), &Acknowledged { session, below: CallId(4), except }, &mut log);
+    put(Version(8), &Closed { session }, &mut log);
+    put(Version(9), &Promise { is_loose: true }, &mut log);
+    [snapshot, log]
+}
+
+#[test]
+fn format_1_is_written_and_read_as_pinned() {
+    let (mut author, [snapshot, log]) = (Author::new(0), entries());
+    for (name, salt, previous_len, entries, pinned) in [
+        (Name::snapshot(2), 5, 0, snapshot, SNAPSHOT.concat()),
+        (Name::log(2), 6, 99, log, LOG.concat()),
+    ] {
+        let mut file = Writer::create(&author.disk, name, salt, previous_len).unwrap();
+        file.publish(&author.disk).unwrap();
+        author.append(&mut file, &entries);
+        assert_eq!(hex::encode(&author.disk.files()[&name.to_string()]), pinned);
+    }
+    let pinned = [BACKUP.concat(), SNAPSHOT.concat(), LOG.concat()].concat();
+    assert_eq!(hex::encode(back_up(&author.disk, 4096)), pinned);
+    restore(&hex::decode(pinned).unwrap(), &Default::default()).unwrap();
+}
