@@ -88,7 +88,7 @@ struct Tuning {
     /// lr: the weight of the L2 penalty [default: 1]
     #[arg(long, value_name = "X")]
     l2: Option<f64>,
-    /// tree, forest: the most splits from the root to a leaf [default: 8, or 10 in a forest]
+    /// tree, forest: the most splits from the root to a leaf [default: 8, or 14 in a forest]
     #[arg(long, value_name = "N")]
     depth: Option<u32>,
     /// tree, forest: the fewest rows in a leaf [default: 20, or 5 in a forest]

@@ -2,11 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use rand::SeedableRng;
-use rand::rngs::Xoshiro256PlusPlus;
-use rand::seq::SliceRandom;
-
 use crate::Rows;
+use crate::random::Random;
 
 const HELD_OUT_ONE_IN: usize = 4;
 
@@ -92,7 +89,7 @@ fn every_fourth_group(groups: &[String]) -> Vec<bool> {
 
 fn quarter_of_each_class(labels: &[bool], seed: u64) -> Vec<bool> {
     let mut order: Vec<_> = (0..labels.len()).collect();
-    order.shuffle(&mut Xoshiro256PlusPlus::seed_from_u64(seed));
+    Random::new(seed).shuffle(&mut order);
     let mut seen = [0; 2];
     let mut held_out = vec![false; labels.len()];
     for row in order {

@@ -17,6 +17,7 @@ mod encode;
 #[path = "../functions/ml/format.rs"]
 mod format;
 mod model;
+mod random;
 #[doc(hidden)]
 pub mod reference;
 mod rows;

@@ -1,9 +1,7 @@
 //! Data for benchmarks and tests that have no file. They check the functions' answers against
 //! [`Model::probability`](crate::Model::probability), which shares no code with them.
 
-use rand::rngs::Xoshiro256PlusPlus;
-use rand::{RngExt, SeedableRng};
-
+use crate::random::Random;
 use crate::{Dataset, Rows};
 
 /// The 25 SMART attributes with which the ASFP paper predicts that a disk will fail.
@@ -25,15 +23,15 @@ pub const GROUP: &str = "serial";
 /// The label depends on a sum, on two features together, and on chance, so every kind of model
 /// learns something and trees grow to their full depth.
 pub fn disks(rows: usize, seed: u64) -> Dataset {
-    let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+    let mut random = Random::new(seed);
     let mut readings = Rows::new(FEATURES);
     let mut labels = Vec::with_capacity(rows);
     for _ in 0..rows {
-        let row = FEATURES.map(|_| f64::from(random.random_range(0..1000)));
+        let row = FEATURES.map(|_| random.below(1000) as f64);
         let wear = (2.0 * row[0] + row[1] + row[6] - row[9] - 1500.0) / 400.0;
         let fault = if (row[3] > 500.0) == (row[22] > 500.0) { 0.0 } else { -2.0 };
         readings.push(&row);
-        labels.push(random.random_bool(crate::model::sigmoid(wear + fault)));
+        labels.push(random.chance(crate::model::sigmoid(wear + fault)));
     }
     Dataset::new(readings, labels).with_label(LABEL, "1")
 }

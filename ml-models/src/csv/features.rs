@@ -70,7 +70,7 @@ impl Features {
             comma: self.features.iter().any(|feature| feature.seen.comma),
         };
         for feature in &mut self.features {
-            feature.settle(in_file, points_are_usual)?;
+            notes.extend(feature.settle(in_file, points_are_usual)?);
         }
         let (mut rows, mut row, mut missing) = (Rows::new(names), Vec::new(), 0);
         for index in 0..self.features[0].values.len() {
@@ -123,7 +123,13 @@ impl Feature {
         point.or(comma)
     }
 
-    fn settle(&mut self, in_file: Seen, points_are_usual: bool) -> Result<(), ReadError> {
+    /// Decides the doubtful cells. One stray number can make thousands of them all, so that reading
+    /// gets a note.
+    fn settle(
+        &mut self,
+        in_file: Seen,
+        points_are_usual: bool,
+    ) -> Result<Option<String>, ReadError> {
         let seen = if self.seen == Seen::default() { in_file } else { self.seen };
         let [has_point, has_comma] = &self.doubts;
         let doubt = match (seen.point, seen.comma) {
@@ -135,7 +141,16 @@ impl Feature {
             (false, false) if points_are_usual => has_comma.as_ref(),
             _ => has_point.iter().chain(has_comma).min_by_key(|doubt| doubt.row),
         };
-        let Some(Doubt { row, text }) = doubt else { return Ok(()) };
+        let Some(Doubt { row, text }) = doubt else {
+            let (thousands, mark) =
+                if seen.comma { (has_point, "comma") } else { (has_comma, "point") };
+            return Ok(thousands.as_ref().map(|Doubt { row, text }| {
+                let (column, whole) = (self.column.index + 1, text.replace([',', '.'], ""));
+                format!(
+                    "row {row}, column {column}: \"{text}\" is read as {whole}, since other numbers have a decimal {mark}"
+                )
+            }));
+        };
         let (fraction, whole) = (text.replace(',', "."), text.replace([',', '.'], ""));
         let problem = format!(
             "\"{text}\" could be {fraction} or {whole}; give --decimal point or --decimal comma"

@@ -13,7 +13,7 @@ pub struct Settings {
     pub kind: Kind,
     /// For logistic regression, the weight of the L2 penalty on standardised features: 1.
     pub l2: f64,
-    /// The most splits from a root to a leaf: 8 for a tree, and 10 for a forest.
+    /// The most splits from a root to a leaf: 8 for a tree, and 14 for a forest.
     pub depth: u32,
     /// The fewest rows in a leaf: 20 for a tree, and 5 for a forest.
     pub leaf_rows: u32,
@@ -28,7 +28,8 @@ pub struct Settings {
 impl Settings {
     /// The defaults for a kind of model.
     pub fn new(kind: Kind) -> Self {
-        let (depth, leaf_rows) = if kind == Kind::Forest { (10, 5) } else { (8, 20) };
+        // Thirty full trees of depth 14 still fit the default limit for a value.
+        let (depth, leaf_rows) = if kind == Kind::Forest { (14, 5) } else { (8, 20) };
         Self { kind, l2: 1.0, depth, leaf_rows, trees: 30, split_features: None, seed: 0 }
     }
 

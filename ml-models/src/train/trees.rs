@@ -3,13 +3,10 @@
 //! Each tree of a forest sees a bootstrap sample of the rows, and at each split a random few of the
 //! features.
 
-use rand::rngs::Xoshiro256PlusPlus;
-use rand::seq::SliceRandom;
-use rand::{RngExt, SeedableRng};
-
 use super::{Settings, TrainProgress};
 use crate::Kind;
 use crate::model::{Body, Node};
+use crate::random::Random;
 
 pub(super) fn grow(
     columns: Vec<Vec<f64>>,
@@ -27,7 +24,7 @@ pub(super) fn grow(
         columns: &columns,
         features_tried,
         leaf_rows: settings.leaf_rows as usize,
-        random: Xoshiro256PlusPlus::seed_from_u64(settings.seed),
+        random: Random::new(settings.seed),
         sorted: Vec::new(),
     };
     let total = if is_forest { settings.trees } else { 1 };
@@ -91,7 +88,7 @@ struct Grower<'a> {
     columns: &'a [Vec<f64>],
     features_tried: usize,
     leaf_rows: usize,
-    random: Xoshiro256PlusPlus,
+    random: Random,
     /// Room to sort a node's rows by one feature.
     sorted: Vec<(f64, Tally)>,
 }
@@ -100,7 +97,7 @@ impl Grower<'_> {
     /// How often each row comes up in as many draws as there are rows.
     fn bootstrap(&mut self, rows: usize) -> Vec<u32> {
         let mut draws = vec![0; rows];
-        (0..rows).for_each(|_| draws[self.random.random_range(0..rows)] += 1);
+        (0..rows).for_each(|_| draws[self.random.below(rows)] += 1);
         draws
     }
 
@@ -123,7 +120,7 @@ impl Grower<'_> {
     /// The best cut along a random few features, or along the first of the others that has one.
     fn best_cut(&mut self, samples: &[Sample], total: Tally) -> Option<Cut> {
         let mut features: Vec<_> = (0..self.columns.len()).collect();
-        features.shuffle(&mut self.random);
+        self.random.shuffle(&mut features);
         let (tried, others) = features.split_at(self.features_tried);
         let mut cut_along = |&feature: &usize| self.cut_along(feature, samples, total);
         let best = tried.iter().filter_map(&mut cut_along).min_by(Cut::compare);

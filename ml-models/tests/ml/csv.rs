@@ -150,3 +150,13 @@ fn the_positive_class_is_the_larger_number_or_the_yes_or_is_asked_for() {
     assert_has(labels(["1", "1", "1"], None).unwrap_err(), &["row 2, column 2", "two classes"]);
     assert_has(labels(["1", "0", "2"], None).unwrap_err(), &["row 4, column 2", "third"]);
 }
+
+#[test]
+fn a_mark_that_is_taken_to_set_thousands_apart_is_noted() {
+    let notes = |text| read(text).unwrap().notes;
+    let stray = notes("a,b,y\n1.250,1,0\n2.375,\"3,5\",1\n");
+    assert_has(stray.concat(), &["row 2, column 1", "\"1.250\" is read as 1250", "decimal comma"]);
+    assert_has(notes("a;b;y\n0.5;1;0\n1,250;1;1\n").concat(), &["row 3", "1250", "decimal point"]);
+    assert!(notes("a;b;y\n0,5;1;0\n1,250;1;1\n").is_empty());
+    assert!(notes("a,b,y\n0.5,1,0\n1.250,1,1\n").is_empty());
+}

@@ -8,8 +8,8 @@ use splinter_artifact::Artifact;
 use splinter_client::{Client, ErrorKind, Placement, Result};
 use splinter_ml::reference::{FEATURES, GROUP, LABEL, disks};
 use splinter_ml::{
-    CODE_ABSENT, CODE_MISFIT, CODE_REPLACED, CODE_UNREADABLE, Csv, EXTENSION, Kind, Ml, Model,
-    Rows, auc,
+    CODE_ABSENT, CODE_MISFIT, CODE_REPLACED, CODE_UNREADABLE, Csv, Dataset, EXTENSION, Kind, Ml,
+    Model, Rows, Settings, auc,
 };
 use splinter_suite::{Venue, Way, in_three_ways};
 
@@ -148,16 +148,33 @@ fn exactly_the_queries_are_read_only() {
     assert_eq!(names, ["describe", "forest", "lr", "predict", "tree"]);
 }
 
-#[test]
-#[ignore = "needs the folder of real inputs in SPLINTER_TEST_DATA"]
-fn real_disks_score_as_well_as_in_scikit_learn_and_alike_in_every_placement() {
+/// The SMART readings, split by drive.
+fn real_disks() -> (Dataset, Dataset) {
     let folder =
         PathBuf::from(std::env::var_os("SPLINTER_TEST_DATA").expect("the variable is set"));
     let file = File::open(folder.join("smart/harddrive.csv.gz")).unwrap();
     let data =
         Csv::new(FEATURES).group(Some(GROUP)).read_dataset(file, LABEL, |_| {}).unwrap().data;
     assert_eq!(data.rows().len(), 68_411);
-    let (training, held_out) = data.split(0);
+    data.split(0)
+}
+
+#[test]
+#[ignore = "needs the folder of real inputs in SPLINTER_TEST_DATA"]
+fn the_forest_scores_well_on_real_disks_with_other_seeds_and_at_scikit_learns_depth() {
+    let ((training, held_out), mut settings) = (real_disks(), Settings::new(Kind::Forest));
+    let default = settings.depth;
+    for choice in [(default, 1), (default, 2), (default, 3), (10, 0)] {
+        (settings.depth, settings.seed) = choice;
+        let auc = Model::train(&training, &settings, |_| {}).unwrap().evaluate(&held_out).unwrap();
+        assert!(auc >= 0.935 - 0.02, "{choice:?}: {auc}");
+    }
+}
+
+#[test]
+#[ignore = "needs the folder of real inputs in SPLINTER_TEST_DATA"]
+fn real_disks_score_as_well_as_in_scikit_learn_and_alike_in_every_placement() {
+    let (training, held_out) = real_disks();
     let rows = held_out.rows();
     let (venue, ml) = start();
     block_on(ml.put_points((0..).zip(rows.iter()))).unwrap();

@@ -80,6 +80,12 @@ fn every_kind_learns_and_the_seed_decides_the_forest() {
 }
 
 #[test]
+fn a_seed_gives_the_same_forest_in_every_release() {
+    let forest = train_with(&disks(500, 1).split(2).0, Kind::Forest, |it| it.seed = 3);
+    assert_eq!(forest.to_record("").0.fingerprint, 3_302_108_605_129_410_955);
+}
+
+#[test]
 fn every_fourth_group_in_text_order_is_held_out() {
     let groups = (1..=12).chain(1..=12);
     let data = line(groups.clone().map(|group| (f64::from(group), true)));
