@@ -1,5 +1,7 @@
 //! The closed economy of YCSB+T: reads of accounts, and transfers that keep their total.
 
+use std::collections::BTreeSet;
+
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -43,6 +45,9 @@ pub struct Ledger {
     changes: Vec<i64>,
     /// The payees and payers of transfers whose outcome is unknown.
     in_doubt: Vec<[u64; 2]>,
+    /// How many transfers moved money, and the payers of those that found nothing to move.
+    moved: u64,
+    found_empty: BTreeSet<u64>,
     #[serde(skip)]
     chooser: Chooser,
 }
@@ -77,6 +82,15 @@ impl ClosedEconomy {
         let counted: u128 = balances.iter().copied().map(u128::from).sum();
         if counted != u128::from(self.total_cash) {
             return Err(Error::differs("adding the balances", counted, self.total_cash));
+        }
+        // A store that refused every transfer would keep the total too.
+        let spent_max = self.books.moved + self.books.in_doubt.len() as u64;
+        let mut found_empty = self.books.found_empty.iter().copied();
+        if let Some(account) = found_empty.find(|&it| self.opening_balance(it) > spent_max) {
+            return Err(Error::Mismatch(format!(
+                "the account {} was found empty, which {spent_max} transfers cannot have made it",
+                KEY_NAMES.text_of(account)
+            )));
         }
         let change_of = |account| self.books.changes.get(account).copied().unwrap_or(0);
         let mut bounds: Vec<_> =
@@ -133,7 +147,7 @@ impl Workload for ClosedEconomy {
     fn new_ledger(&self) -> Ledger {
         let Spec { records, distribution, .. } = self.spec;
         let chooser = Chooser::new(distribution, records);
-        Ledger { changes: vec![0; records as usize], in_doubt: Vec::new(), chooser }
+        Ledger { changes: vec![0; records as usize], chooser, ..Ledger::default() }
     }
 
     #[inline]
@@ -187,6 +201,8 @@ impl Workload for ClosedEconomy {
                 })?;
                 ledger.changes[payer as usize] -= i64::from(has_moved);
                 ledger.changes[payee as usize] += i64::from(has_moved);
+                ledger.moved += u64::from(has_moved);
+                ledger.found_empty.extend((!has_moved).then_some(payer));
                 Ok(())
             }
         }
@@ -198,6 +214,8 @@ impl Workload for ClosedEconomy {
         for ledger in ledgers {
             self.books.changes.iter_mut().zip(ledger.changes).for_each(|(sum, it)| *sum += it);
             self.books.in_doubt.extend(ledger.in_doubt);
+            self.books.moved += ledger.moved;
+            self.books.found_empty.extend(ledger.found_empty);
         }
         let mut balances = Vec::with_capacity(accounts as usize);
         let collect = |account, value: Option<&[u8]>| {
@@ -213,11 +231,25 @@ mod tests {
     use super::*;
     use crate::ycsb::{Properties, Ycsb};
 
-    #[test]
-    fn a_transfer_in_doubt_may_have_happened_or_not_but_not_by_half_or_twice() {
+    fn two_accounts() -> Box<ClosedEconomy> {
         let file = b"workload=ClosedEconomyWorkload\nrecordcount=2\ntotalcash=11";
         let made = Ycsb::new(Properties::read(&file[..]).unwrap(), Access::Functions).unwrap();
-        let (Ycsb::ClosedEconomy(mut economy), _) = made else { panic!("it is another class") };
+        let (Ycsb::ClosedEconomy(economy), _) = made else { panic!("it is another class") };
+        economy
+    }
+
+    #[test]
+    fn a_payer_that_must_have_money_cannot_be_found_empty() {
+        let mut economy = two_accounts();
+        economy.books.found_empty.insert(1);
+        assert!(economy.audit(&[6, 5]).unwrap_err().to_string().contains("user1 was found empty"));
+        (economy.books.changes, economy.books.moved) = (vec![5, -5], 5);
+        assert!(economy.audit(&[11, 0]).is_ok());
+    }
+
+    #[test]
+    fn a_transfer_in_doubt_may_have_happened_or_not_but_not_by_half_or_twice() {
+        let mut economy = two_accounts();
         economy.books.in_doubt.push([0, 1]);
         let verdicts =
             [[6, 5], [7, 4], [6, 4], [8, 3], [5, 6]].map(|it| economy.audit(&it).is_ok());
