@@ -1,7 +1,8 @@
 //! Harm to anything that was synced is refused, with the file and the place.
 
+use splinter_storage::entry::End;
 use splinter_storage::memory::MemoryDisk;
-use splinter_storage::{BLOCK_HEADER_BYTES, Error, FORMAT, Name};
+use splinter_storage::{BLOCK_HEADER_BYTES, Disk, Error, FORMAT, Name};
 
 use crate::author::{Author, Files, place_of_damage, read, read_changed};
 
@@ -85,6 +86,24 @@ fn a_missing_file_that_the_others_need_is_named() {
             "{result:?}"
         );
     }
+}
+
+#[test]
+fn the_newest_log_is_missed_because_the_one_before_it_was_ended() {
+    let (mut author, mut end) = (Author::new(0), Vec::new());
+    let mut log = author.begin(Name::log(1), 0);
+    author.append_any(&mut log);
+    author.begin(Name::log(2), log.end());
+    let written = author.written.clone();
+    author.note(&End { log_len: 0 }, "End", &mut end);
+    author.append(&mut log, &end);
+    assert_eq!(read(&author.disk).unwrap().0, written);
+    author.disk.remove(CLOSED_LOG).unwrap();
+    let result = read(&author.disk);
+    assert!(
+        matches!(&result, Err(Error::Missing { path }) if path.ends_with(CLOSED_LOG)),
+        "{result:?}"
+    );
 }
 
 #[test]

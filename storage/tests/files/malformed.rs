@@ -178,7 +178,6 @@ fn entries_that_are_out_of_place_are_refused_at_their_block() {
         let result = read(&file_of(Name::log(1), &[block]));
         assert_eq!(place_of_damage(result), (Name::log(1).to_string(), FILE_HEADER_BYTES));
     }
-    assert!(read(&file_of(Name::log(1), std::slice::from_ref(&end))).is_err());
     let mut files = file_of(Name::snapshot(1), &[[end, encode(2, &promise)].concat()]).files();
     files.extend(file_of(Name::log(1), &[]).files());
     let result = read(&MemoryDisk::with_files(files));
