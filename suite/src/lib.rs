@@ -7,10 +7,15 @@
 //!
 //! Both put a [`Tap`] on each client's link, so a test can check what was said as well as what
 //! came of it. [`Raw`] is a client that says whatever a test wants.
+//!
+//! A rig's server can be ended in each way of [`Stop`], and a client's [`Cable`] can be cut. A
+//! [`Relay`] does the same to real sockets.
 
 mod admin;
+mod cable;
 mod process;
 mod raw;
+mod relay;
 mod rig;
 mod tap;
 mod venue;
@@ -21,9 +26,11 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 pub use admin::{Admin, Credential};
+pub use cable::Cable;
 pub use process::{in_own_process, mapped_libraries, process_status};
 pub use raw::{Raw, Received, frame};
-pub use rig::{ClientId, Rig, Tag};
+pub use relay::Relay;
+pub use rig::{ClientId, Rig, Stop, Tag};
 use splinter_client::{ErrorKind, Result};
 use splinter_server::Config;
 pub use tap::{Said, Tap};
@@ -64,6 +71,15 @@ pub fn config(settings: &[(&str, &str)]) -> Config {
 pub fn expect_error<T: Debug>(result: Result<T>, kind: ErrorKind, words: &str) {
     let error = result.unwrap_err();
     assert_eq!((error.kind(), error.may_have_taken_effect()), (kind, false), "{error}");
+    assert!(error.message().contains(words), "{words:?} is not in: {error}");
+}
+
+/// Checks that an operation failed with the error which says that it may have taken effect.
+#[track_caller]
+pub fn expect_unknown<T: Debug>(result: Result<T>, words: &str) {
+    let error = result.unwrap_err();
+    let expected = (ErrorKind::OutcomeUnknown, true);
+    assert_eq!((error.kind(), error.may_have_taken_effect()), expected, "{error}");
     assert!(error.message().contains(words), "{words:?} is not in: {error}");
 }
 

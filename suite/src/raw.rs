@@ -10,7 +10,8 @@ use splinter_api::codec;
 use splinter_net::tcp::{SocketCarrier, TcpLink};
 use splinter_net::{Carrier, Link};
 use splinter_sandbox::{ABIS, TARGET};
-use splinter_wire::request::{Hello, Invoke, MAGIC, Open};
+use splinter_wire::control::{Answer, Command};
+use splinter_wire::request::{Control, Hello, Invoke, MAGIC, Open};
 use splinter_wire::{
     CallId, Envelope, Failure, Hints, HistoryId, Inbox, Limits, Message, Outbox, PROTOCOL,
     Placement, Reply, Route, SessionId,
@@ -28,6 +29,26 @@ pub struct Received {
 }
 
 impl Received {
+    pub(crate) fn of(&Envelope { route, kind, body }: &Envelope<'_>) -> Self {
+        Self { route, kind, body: body.to_vec() }
+    }
+
+    /// Checks that another message is for the same call, and says the same but for hints.
+    #[track_caller]
+    pub fn expect_repeated_by(&self, other: &Self) {
+        let gist = |it: &Self| (it.route.call, format!("{:?}", it.reply()));
+        assert_eq!(gist(self), gist(other));
+    }
+
+    /// The answer to a command that the message must be.
+    #[track_caller]
+    pub fn answer(&self) -> Answer {
+        match self.reply() {
+            Reply::Control(reply) => serde_json::from_slice(reply.answer).unwrap(),
+            other => panic!("a command was answered by {other:?}"),
+        }
+    }
+
     /// The message, decoded.
     pub fn reply(&self) -> Reply<'_> {
         let envelope = Envelope { route: self.route, kind: self.kind, body: &self.body };
@@ -59,6 +80,7 @@ pub struct Raw {
     inbox: Inbox,
     unsent: VecDeque<u8>,
     history: HistoryId,
+    key: u64,
     last_call: u64,
     is_closed: bool,
 }
@@ -82,6 +104,7 @@ impl Raw {
             inbox,
             unsent: VecDeque::new(),
             history: HistoryId::default(),
+            key: 0,
             last_call: 0,
             is_closed: false,
         }
@@ -103,19 +126,19 @@ impl Raw {
 
     /// Connects, and opens a session with a tenant's name or a token.
     pub fn open_as(address: SocketAddr, tenant: &str, token: &str) -> Self {
-        Self::connect(address).greet(Open { tenant, token }, |raw| raw.wait().unwrap())
+        Self::connect(address).greet(&Open { tenant, token }, |raw| raw.wait().unwrap())
     }
 
     pub(crate) fn greet(
         mut self,
-        open: Open<'_>,
+        open: &impl Message,
         mut receive: impl FnMut(&mut Self) -> Received,
     ) -> Self {
         self.send(&Self::HELLO);
-        self.send(&open);
+        self.send(open);
         assert!(matches!(receive(&mut self).reply(), Reply::Welcome(_)));
         match receive(&mut self).reply() {
-            Reply::Opened(opened) => Self { history: opened.history, ..self },
+            Reply::Opened(opened) => Self { history: opened.history, key: opened.key, ..self },
             other => panic!("the session did not open: {other:?}"),
         }
     }
@@ -125,11 +148,43 @@ impl Raw {
         self.history
     }
 
+    /// The key of the session, if it is a lasting one.
+    pub fn key(&self) -> u64 {
+        self.key
+    }
+
     /// Sends a call.
     pub fn invoke(&mut self, placement: Placement, function: &str, arguments: impl Serialize) {
+        let route = self.fresh_route();
+        self.invoke_as(route, placement, function, arguments);
+    }
+
+    /// Sends a call on a route that may have been used before.
+    pub fn invoke_as(
+        &mut self,
+        route: Route,
+        placement: Placement,
+        function: &str,
+        arguments: impl Serialize,
+    ) {
         let mut encoded = Vec::new();
         codec::encode_arguments(&arguments, &mut encoded).unwrap();
-        self.send(&Invoke { placement, function: function.as_bytes(), arguments: &encoded });
+        self.send_as(
+            route,
+            &Invoke { placement, function: function.as_bytes(), arguments: &encoded },
+        );
+    }
+
+    /// Sends a request on a route that may have been used before.
+    pub fn send_as(&mut self, route: Route, message: &impl Message) {
+        let mut outbox = Outbox::default();
+        outbox.push(route, message, Hints::NONE);
+        self.write(outbox.pending());
+    }
+
+    /// Sends a command.
+    pub fn command(&mut self, command: &Command, attachment: &[u8]) {
+        self.send(&Control { command: &serde_json::to_vec(command).unwrap(), attachment });
     }
 
     /// Sends what the link takes now, without reading. Tells whether that was everything.
@@ -183,8 +238,8 @@ impl Raw {
         self.write(&[]);
         while !self.is_closed {
             let mut position = self.inbox.position();
-            if let Some(Envelope { route, kind, body }) = self.inbox.next(&mut position).unwrap() {
-                let received = Received { route, kind, body: body.to_vec() };
+            if let Some(envelope) = self.inbox.next(&mut position).unwrap() {
+                let received = Received::of(&envelope);
                 self.inbox.consume(position);
                 return Some(received);
             }

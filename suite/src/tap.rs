@@ -28,7 +28,7 @@ pub enum Said {
     Stale,
 }
 
-/// What has passed over one link. Clones share it.
+/// What has passed over one client's links. Clones share it.
 #[derive(Clone, Debug, Default)]
 pub struct Tap(Arc<Mutex<Notes>>);
 
@@ -37,7 +37,10 @@ struct Notes {
     said: Vec<Said>,
     /// The calls that are listened to, which leaves out plain operations and company.
     calls: HashSet<CallId>,
+    answer: Option<crate::Received>,
+    session_key: u64,
     writes: usize,
+    received_bytes: usize,
 }
 
 struct Tapped<L> {
@@ -49,9 +52,9 @@ struct Tapped<L> {
 
 impl Tap {
     /// Wraps the client's end of a link.
-    pub(crate) fn on(link: impl Link + 'static) -> (Self, Box<dyn Link>) {
-        let (tap, inbox) = (Self::default(), || Inbox::new(Limits::default().frame_bytes()));
-        (tap.clone(), Box::new(Tapped { link, tap, requests: inbox(), replies: inbox() }))
+    pub(crate) fn wrap(&self, link: impl Link + 'static) -> Box<dyn Link> {
+        let inbox = || Inbox::new(Limits::default().frame_bytes());
+        Box::new(Tapped { link, tap: self.clone(), requests: inbox(), replies: inbox() })
     }
 
     /// What has been said since the last [`Tap::take`].
@@ -62,6 +65,21 @@ impl Tap {
     /// As [`Tap::said`], and forgets it.
     pub fn take(&self) -> Vec<Said> {
         std::mem::take(&mut self.0.lock().said)
+    }
+
+    /// Takes the latest reply that ended a call.
+    pub fn take_answer(&self) -> Option<crate::Received> {
+        self.0.lock().answer.take()
+    }
+
+    /// The key of the session that was opened last.
+    pub fn session_key(&self) -> u64 {
+        self.0.lock().session_key
+    }
+
+    /// How many bytes have come from the server.
+    pub fn received_bytes(&self) -> usize {
+        self.0.lock().received_bytes
     }
 
     /// How often the client has written to its link.
@@ -85,6 +103,9 @@ impl Notes {
     }
 
     fn hear_reply(&mut self, envelope: &Envelope<'_>) {
+        if let Ok((Reply::Opened(opened), _)) = Reply::decode(envelope) {
+            self.session_key = opened.key;
+        }
         if !self.calls.remove(&envelope.route.call) {
             return;
         }
@@ -98,6 +119,9 @@ impl Notes {
             Reply::Stale(_) => Said::Stale,
             other => panic!("a call was answered by {other:?}"),
         });
+        if matches!(self.said.last(), Some(Said::Returned | Said::Failure | Said::Done)) {
+            self.answer = Some(crate::Received::of(envelope));
+        }
     }
 }
 
@@ -117,6 +141,7 @@ fn feed(inbox: &mut Inbox, mut bytes: &[u8], mut hear: impl FnMut(&Envelope<'_>)
 impl<L: Link> Link for Tapped<L> {
     fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Received> {
         let (received, mut notes) = (self.link.receive(buffer)?, self.tap.0.lock());
+        notes.received_bytes += received.len;
         feed(&mut self.replies, &buffer[..received.len], |reply| notes.hear_reply(reply));
         Ok(received)
     }

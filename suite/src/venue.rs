@@ -67,6 +67,11 @@ impl Venue {
         self.server.address()
     }
 
+    /// Stops the server, once it has answered the calls that it has taken in.
+    pub fn stop(self) {
+        self.server.stop();
+    }
+
     /// A client on a new connection.
     pub fn connect(&self) -> blocking::Client {
         Client::builder().timeout(PATIENCE).connect_blocking(self.address()).unwrap()
@@ -87,7 +92,8 @@ impl Venue {
 
     /// A caller on a new connection, which goes to the worker that has the fewest.
     pub fn caller(&self, way: Way) -> Caller<'_> {
-        let (tap, link) = Tap::on(TcpLink::connect(&self.address().to_string(), PATIENCE).unwrap());
+        let tap = Tap::default();
+        let link = tap.wrap(TcpLink::connect(&self.address().to_string(), PATIENCE).unwrap());
         let (builder, carrier) = (Client::builder().embed(PROBE), SocketCarrier::new().unwrap());
         let client =
             builder.timeout(PATIENCE).polled_over(link, Box::new(carrier), Clock::real(), 1);

@@ -8,7 +8,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use splinter_client::{Client, ErrorKind, Place, Placement, blocking};
-use splinter_suite::{PATIENCE, PAUSE, PROBE, TABLE, Venue, race};
+use splinter_suite::{
+    Admin, PATIENCE, PAUSE, PROBE, Relay, TABLE, Venue, expect_error, expect_unknown, race,
+    wait_until,
+};
 use tokio::task::JoinSet;
 
 /// More yields than any test waits for.
@@ -21,7 +24,7 @@ pub(crate) fn block_on<F: Future>(future: F) -> F::Output {
 }
 
 /// Polls a future once, which submits its operation.
-fn submit(future: std::pin::Pin<&mut impl Future>) {
+pub(crate) fn submit(future: std::pin::Pin<&mut impl Future>) {
     assert!(future.poll(&mut Context::from_waker(Waker::noop())).is_pending());
 }
 
@@ -132,23 +135,67 @@ fn a_call_that_times_out_says_whether_it_may_have_taken_effect_and_the_client_go
         let client = venue.client.with_placement(placement);
         let hasty = client.with_timeout(Duration::from_millis(50));
         let error = hasty.invoke::<u32>("probe.spin", ENDLESS).unwrap_err();
-        assert_eq!((error.kind(), error.may_have_taken_effect()), (ErrorKind::Timeout, is_unknown));
+        let kind = if is_unknown { ErrorKind::OutcomeUnknown } else { ErrorKind::Timeout };
+        assert_eq!((error.kind(), error.may_have_taken_effect()), (kind, is_unknown));
+        assert!(error.message().contains("time allowed"), "{error}");
         assert_eq!(client.invoke("probe.spin", 3), Ok(3));
     }
 }
 
 #[test]
-fn a_stopped_server_ends_the_call_in_flight_and_refuses_later_ones() {
-    let venue = Venue::new(&[("max-cpu-ms", "600000")]);
+fn dropping_a_calls_future_stops_it_on_the_server() {
+    let venue = Venue::new(&[("workers", "1"), ("max-cpu-ms", "600000")]);
     let client = venue.connect().with_placement(Placement::Server);
+    let passes = || venue.client.stats().server.unwrap().workers[0].passes;
+    // An idle worker makes only the few passes that the question itself takes.
+    let is_running = || {
+        let before = passes();
+        thread::sleep(Duration::from_millis(20));
+        passes() > before + 50
+    };
+    let mut call = Box::pin(client.as_async().invoke::<i64>("probe.add", ("n", 1, ENDLESS)));
+    submit(call.as_mut());
+    wait_until(is_running);
+    drop(call);
+    wait_until(|| (0..3).all(|_| !is_running()));
+    assert_eq!(client.invoke("probe.add", ("n", 1, 0)), Ok(1));
+}
+
+/// A server, and a client whose later connections can reach no other test's server on that port.
+fn behind_relay() -> (Venue, Relay, blocking::Client) {
+    let venue = Venue::new(&[("max-cpu-ms", "600000")]);
+    let relay = Relay::to(venue.address());
+    let builder = Client::builder().timeout(PATIENCE).placement(Placement::Server);
+    let client = builder.connect_blocking(relay.address()).unwrap();
+    relay.point_at(None);
+    (venue, relay, client)
+}
+
+#[test]
+fn a_server_that_stops_first_answers_the_call_in_flight() {
+    let (venue, _relay, client) = behind_relay();
+    let mut call = pin!(client.as_async().invoke::<i64>("probe.add", ("n", 1, 200 * PAUSE)));
+    submit(call.as_mut());
+    client.ping().unwrap();
+    venue.stop();
+    assert_eq!(block_on(call), Ok(1));
+}
+
+#[test]
+fn a_server_that_is_gone_leaves_the_call_in_flight_unknown_and_later_ones_without_effect() {
+    let (venue, relay, client) = behind_relay();
     let mut call = pin!(client.as_async().invoke::<u32>("probe.spin", ENDLESS));
     submit(call.as_mut());
     client.ping().unwrap();
     drop(venue);
-    let error = block_on(call).unwrap_err();
-    assert_eq!((error.kind(), error.may_have_taken_effect()), (ErrorKind::Disconnected, true));
-    let error = client.put(TABLE, "key", "value").unwrap_err();
-    assert_eq!((error.kind(), error.may_have_taken_effect()), (ErrorKind::Disconnected, false));
+    // Once a get has failed so, the client knows that the connection is lost.
+    let hasty = client.with_timeout(Duration::from_millis(20));
+    wait_until(|| hasty.get(TABLE, "key").unwrap_err().kind() == ErrorKind::Unreachable);
+    expect_error(hasty.put(TABLE, "key", "value"), ErrorKind::Unreachable, "time allowed");
+    let successor = Venue::new(&[]);
+    relay.point_at(Some(successor.address()));
+    expect_unknown(block_on(call), "no longer has the session");
+    assert_eq!(client.get(TABLE, "key"), Ok(None));
 }
 
 /// The error from connecting to a listener that answers with `greeting` and then closes.

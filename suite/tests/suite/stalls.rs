@@ -87,14 +87,21 @@ fn after_a_timeout_only_a_write_that_was_sent_may_have_taken_effect() {
         (rig.invoke(client, Placement::Server, "probe.add", ("queued", 1, 0)), false),
     ];
     rig.poll_clients();
+    // The server serves what was sent, before it can hear that the client has given up.
+    rig.are_clients_paused = true;
+    rig.cable(client).delay_replies(true);
+    rig.settle();
+    rig.are_clients_paused = false;
     rig.time.advance(1_000_000_000);
     rig.poll_clients();
     for (tag, is_unknown) in operations {
         let error = rig.finish(tag).status().unwrap_err();
-        assert_eq!((error.kind(), error.may_have_taken_effect()), (ErrorKind::Timeout, is_unknown));
+        let kind = if is_unknown { ErrorKind::OutcomeUnknown } else { ErrorKind::Timeout };
+        assert_eq!((error.kind(), error.may_have_taken_effect()), (kind, is_unknown));
+        assert!(error.message().contains("time allowed"), "{error}");
     }
     // The late replies must not be taken for those of later operations.
-    rig.settle();
+    rig.cable(client).delay_replies(false);
     let written = ["here", "put", "sent", "queued"].map(|key| rig.load(client, key));
     assert_eq!(written, [None, Some(1), Some(1), None]);
     let next = rig.invoke(client, Placement::Server, "probe.add", ("sent", 1, 0));

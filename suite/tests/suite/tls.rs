@@ -7,7 +7,7 @@ use splinter_server::Server;
 use splinter_suite::{PATIENCE, PAUSE, PROBE, TABLE, config, expect_error};
 
 const NAME: &str = "splinter.test";
-const LOOPBACK: &str = "127.0.0.1";
+pub(crate) const LOOPBACK: &str = "127.0.0.1";
 
 /// A new self-signed certificate for one name, and its key, both as PEM.
 fn certify(name: &str) -> (String, String) {
@@ -16,7 +16,7 @@ fn certify(name: &str) -> (String, String) {
 }
 
 /// A server with a certificate for `name`, and a builder that trusts it.
-fn serve(name: &str) -> (Server, Builder) {
+pub(crate) fn serve(name: &str) -> (Server, Builder) {
     let (certificate, key) = certify(name);
     let config = config(&[]).tls(certificate.as_bytes(), key.as_bytes()).unwrap();
     (Server::start(config).unwrap(), plain().tls_with_roots(certificate))

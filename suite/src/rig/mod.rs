@@ -3,21 +3,28 @@
 //! Time passes only where a function yields, and by a little in a step in which none did. So
 //! reads are free, and the first time that passes in a call is that of its pause.
 
+mod restarts;
+
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::Serialize;
 use splinter_client::{Builder, Client, Completion, Key, Placement, Polled, Replace};
 use splinter_net::memory::{MemoryCarrier, MemoryLink};
 use splinter_sandbox::{Clock, VirtualTime};
+use splinter_server::Config;
 use splinter_server::machine::Machine;
 use splinter_storage::memory::MemoryDisk;
-use splinter_wire::control::{Answer, Command, FunctionStats, Stats};
-use splinter_wire::request::{Control, Open};
-use splinter_wire::{DEFAULT_TENANT, Message, Reply, Rights};
+use splinter_wire::control::{Answer, Command, DiskStats, FunctionStats, Stats};
+use splinter_wire::request::{Open, Resume};
+use splinter_wire::{DEFAULT_TENANT, Message, Rights};
 
+pub use self::restarts::Stop;
 use crate::way::COMPANY_TAG;
-use crate::{Credential, PROBE, ROGUE, Raw, Received, Said, TABLE, Tap, Way, config, decimal};
+use crate::{
+    Cable, Credential, PROBE, ROGUE, Raw, Received, Said, TABLE, Tap, Way, config, decimal,
+};
 
 const SEED: u64 = 0x5eed;
 
@@ -38,15 +45,28 @@ pub struct ClientId(usize);
 #[must_use]
 pub struct Tag(u64);
 
+/// A client, and its way to the server.
+struct Member {
+    client: Polled,
+    tap: Tap,
+    cable: Cable,
+}
+
 /// The server, its clients and their clock.
 pub struct Rig {
     /// The time that they share.
     pub time: Arc<VirtualTime>,
     /// Whether a step leaves the log and snapshots out.
     pub is_disk_stalled: bool,
+    /// Whether a step leaves the clients out.
+    pub are_clients_paused: bool,
     clock: Clock,
-    machine: Machine,
-    clients: Vec<(Polled, Tap)>,
+    config: Config,
+    disk: Option<MemoryDisk>,
+    /// There is none only in the middle of a restart.
+    machine: Option<Machine>,
+    starts: u64,
+    clients: Vec<Member>,
     last_tag: u64,
     ended: HashMap<u64, Completion>,
     has_computed: bool,
@@ -55,7 +75,7 @@ pub struct Rig {
 impl Rig {
     /// A server with the settings of [`config`], and the probe installed.
     pub fn new(settings: &[(&str, &str)]) -> Self {
-        Self::around(|clock| Machine::new(&config(settings), clock, SEED))
+        Self::around(settings, None)
     }
 
     /// The same with the rogue installed too, and a client that has both embedded.
@@ -68,30 +88,32 @@ impl Rig {
 
     /// A server that keeps its data on `disk`, which is empty.
     pub fn on_disk(settings: &[(&str, &str)], disk: MemoryDisk) -> Self {
-        Self::around(|clock| Machine::open(&config(settings), clock, SEED, disk).unwrap())
+        Self::around(settings, Some(disk))
     }
 
     /// The server.
     pub fn machine(&mut self) -> &mut Machine {
-        &mut self.machine
+        self.machine.as_mut().expect("a server is running")
     }
 
-    fn around(machine: impl FnOnce(Clock) -> Machine) -> Self {
+    fn around(settings: &[(&str, &str)], disk: Option<MemoryDisk>) -> Self {
         let time = Arc::new(VirtualTime::default());
         time.charge_per_yield(YIELD_NS);
-        let clock = Clock::showing(time.clone());
-        let (machine, clients, ended) = (machine(clock.clone()), Vec::new(), HashMap::new());
         let mut rig = Self {
+            clock: Clock::showing(time.clone()),
             time,
             is_disk_stalled: false,
-            clock,
-            machine,
-            clients,
+            are_clients_paused: false,
+            config: config(settings),
+            disk,
+            machine: None,
+            starts: 0,
+            clients: Vec::new(),
             last_tag: 0,
-            ended,
+            ended: HashMap::new(),
             has_computed: false,
         };
-        rig.install(PROBE);
+        rig.start();
         rig
     }
 
@@ -100,13 +122,17 @@ impl Rig {
         self.connect_with(Client::builder().embed(PROBE))
     }
 
-    /// Connects a client, and waits until its session is open.
+    /// Connects a client, and waits until its session is open. It replaces a link that it loses.
     pub fn connect_with(&mut self, builder: Builder) -> ClientId {
-        let ((tap, link), id) = (Tap::on(self.link()), self.clients.len());
+        let (tap, cable, id) = (Tap::default(), Cable::default(), self.clients.len());
+        let dial = {
+            let (tap, cable, clock) = (tap.clone(), cable.clone(), self.clock.clone());
+            move || cable.dial(&tap, &clock)
+        };
         let carrier = Box::new(MemoryCarrier::default());
-        let client = builder.polled_over(link, carrier, self.clock.clone(), SEED + id as u64);
-        self.clients.push((client.unwrap(), tap));
-        self.step_until(|rig| rig.clients[id].0.is_open().unwrap());
+        let client = builder.polled_dialing(dial, carrier, self.clock.clone(), SEED + id as u64);
+        self.clients.push(Member { client: client.unwrap(), tap, cable });
+        self.step_until(|rig| rig.clients[id].client.is_open().unwrap());
         ClientId(id)
     }
 
@@ -122,23 +148,33 @@ impl Rig {
 
     /// A connection with a session that was opened with a tenant's name or a token.
     pub fn open_raw_as(&mut self, tenant: &str, token: &str) -> Raw {
-        self.connect_raw().greet(Open { tenant, token }, |raw| self.receive(raw))
+        self.connect_raw().greet(&Open { tenant, token }, |raw| self.receive(raw))
+    }
+
+    /// A connection with the default tenant's lasting session of this key or, for 0, a new one.
+    pub fn resume_raw(&mut self, key: u64) -> Raw {
+        self.connect_raw().greet(&Resume { tenant: "", token: "", key }, |raw| self.receive(raw))
     }
 
     fn link(&mut self) -> MemoryLink {
         let (near, far) = MemoryLink::pair();
-        self.machine.accept(Box::new(far));
+        self.machine().accept(Box::new(far));
         near
     }
 
     /// Polls each client, and then steps the server.
     pub fn step(&mut self) {
         let began_ns = self.clock.now_ns();
-        self.poll_clients();
+        if !self.are_clients_paused {
+            self.poll_clients();
+        }
+        let arriving: Vec<_> =
+            self.clients.iter().flat_map(|it| it.cable.take_arriving()).collect();
+        arriving.into_iter().for_each(|link| self.machine().accept(Box::new(link)));
         if self.is_disk_stalled {
-            self.machine.step_all_but_disk()
+            self.machine().step_all_but_disk()
         } else {
-            self.machine.step()
+            self.machine().step()
         }
         if self.clock.now_ns() > began_ns {
             self.has_computed = true;
@@ -149,13 +185,13 @@ impl Rig {
 
     /// Polls each client, while the server stands still.
     pub fn poll_clients(&mut self) {
-        for (client, _) in &mut self.clients {
+        for Member { client, cable, .. } in &mut self.clients {
             client.poll(None);
             while let Some(completion) = client.next_completion() {
-                if completion.tag == COMPANY_TAG {
-                    completion.status().expect("company does not fail");
-                } else {
+                if completion.tag != COMPANY_TAG {
                     self.ended.insert(completion.tag, completion);
+                } else if !cable.is_disturbed() {
+                    completion.status().expect("company does not fail");
                 }
             }
         }
@@ -178,6 +214,22 @@ impl Rig {
         (0..SETTLING_STEPS).for_each(|_| self.step());
     }
 
+    /// Lets time pass in a hundred leaps, with a few steps around each.
+    pub fn pass(&mut self, time: Duration) {
+        for _ in 0..100 {
+            (0..4).for_each(|_| self.step());
+            self.time.advance(time.as_nanos() as u64 / 100);
+        }
+        (0..4).for_each(|_| self.step());
+    }
+
+    /// Whether a function runs, on either side, while the rig settles.
+    pub fn is_computing(&mut self) -> bool {
+        self.has_computed = false;
+        self.settle();
+        self.has_computed
+    }
+
     /// Steps until a raw connection has a message.
     #[track_caller]
     pub fn receive(&mut self, raw: &mut Raw) -> Received {
@@ -198,7 +250,7 @@ impl Rig {
 
     fn submit(&mut self, client: ClientId, submit: impl FnOnce(&mut Polled, u64)) -> Tag {
         self.last_tag += 1;
-        submit(&mut self.clients[client.0].0, self.last_tag);
+        submit(&mut self.clients[client.0].client, self.last_tag);
         Tag(self.last_tag)
     }
 
@@ -261,6 +313,36 @@ impl Rig {
         tag
     }
 
+    /// Takes a call as far as the server's answer, which is lost on its way.
+    #[track_caller]
+    pub fn lose_answer(
+        &mut self,
+        client: ClientId,
+        way: Way,
+        function: &str,
+        arguments: impl Serialize,
+    ) -> (Tag, Received) {
+        let (tag, tap) = (self.begin(client, way, function, arguments), self.tap(client));
+        tap.take_answer();
+        // The function may read again after its pause.
+        if way != Way::Server {
+            self.step_until(|_| matches!(tap.said().last(), Some(Said::Commit { .. })));
+        }
+        self.cable(client).lose_replies();
+        let mut answer = None;
+        self.step_until(|_| {
+            answer = tap.take_answer();
+            answer.is_some()
+        });
+        assert!(!self.has_ended(tag), "the answer was not lost");
+        (tag, answer.expect("the condition held"))
+    }
+
+    /// Takes an operation back.
+    pub fn cancel(&mut self, client: ClientId, tag: Tag) {
+        self.clients[client.0].client.cancel(tag.0);
+    }
+
     /// Submits a get.
     pub fn get(&mut self, client: ClientId, key: &str) -> Tag {
         self.submit(client, |client, tag| client.get(tag, TABLE, key))
@@ -307,7 +389,12 @@ impl Rig {
 
     /// The tap on a client's link.
     pub fn tap(&self, client: ClientId) -> Tap {
-        self.clients[client.0].1.clone()
+        self.clients[client.0].tap.clone()
+    }
+
+    /// The network between a client and the server.
+    pub fn cable(&self, client: ClientId) -> Cable {
+        self.clients[client.0].cable.clone()
     }
 
     /// Takes what has been said about a client's calls.
@@ -316,13 +403,11 @@ impl Rig {
     }
 
     /// Gives a command as the operator, in a tenant.
-    fn command(&mut self, tenant: &str, command: &Command, attachment: &[u8]) -> Answer {
+    #[track_caller]
+    pub fn command(&mut self, tenant: &str, command: &Command, attachment: &[u8]) -> Answer {
         let mut operator = self.open_raw_as(tenant, "");
-        operator.send(&Control { command: &serde_json::to_vec(command).unwrap(), attachment });
-        match self.receive(&mut operator).reply() {
-            Reply::Control(reply) => serde_json::from_slice(reply.answer).unwrap(),
-            other => panic!("{command:?} was answered by {other:?}"),
-        }
+        operator.command(command, attachment);
+        self.receive(&mut operator).answer()
     }
 
     /// Installs or replaces an extension.
@@ -358,6 +443,11 @@ impl Rig {
             Answer::Stats(stats) => stats,
             other => panic!("{other:?} are no statistics"),
         }
+    }
+
+    /// What the server says of its data directory.
+    pub fn disk_stats(&mut self) -> DiskStats {
+        self.stats().server.and_then(|server| server.disk).expect("the rig is on a disk")
     }
 
     /// What the server has counted for a function that has been called.
