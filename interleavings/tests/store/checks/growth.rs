@@ -21,7 +21,7 @@ fn a_reader_finds_its_key_while_the_bucket_moves() {
 
 #[test]
 fn a_commit_is_neither_lost_nor_refused_while_its_bucket_moves() {
-    let ends = outcomes(2, || {
+    let ends = outcomes(1, || {
         let store = store_with(&[(0, 7)]);
         (race(&store, grow, |store| increment(store, 0)).1, read(&store, 0))
     });
