@@ -1,0 +1,106 @@
+//! A real client, speaking in the workloads' keys and words.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use rand::RngExt;
+use rand::rngs::SmallRng;
+use splinter_client::{Completion, Polled};
+use splinter_net::Link;
+use splinter_net::memory::MemoryCarrier;
+use splinter_sandbox::Clock;
+
+use crate::history::{Outcome, Request};
+use crate::network::Network;
+use crate::plan::{ClientPlan, pick};
+use crate::tap::{Forger, Sent, Tap};
+use crate::{EXTENSION, Planted, Tally};
+
+const TABLE: &str = "t";
+
+pub(crate) const BALLAST_TAG: u64 = u64::MAX;
+
+pub(crate) struct Client {
+    pub(crate) plan: ClientPlan,
+    pub(crate) polled: Polled,
+    /// Its operations that have not ended, by their places in the history.
+    pub(crate) in_flight: BTreeSet<usize>,
+    /// The one that ended last, until another has followed it.
+    pub(crate) last: Option<usize>,
+    /// A polled client reads its clock once between polls, and timeouts count from that reading.
+    pub(crate) reading_ns: Option<u64>,
+}
+
+impl Client {
+    /// Begins to connect to a server that is listening.
+    pub(crate) fn connect(
+        plan: ClientPlan,
+        planted: Option<Planted>,
+        (network, clock, tally): (Network, Clock, Tally),
+        seed: u64,
+    ) -> Self {
+        let (sent, mut links) = (Sent::default(), 0);
+        let dial = move || {
+            links += 1;
+            let mut link = network.dial()?;
+            if let Some(planted) = planted {
+                link = Box::new(Forger::new(link, planted, links));
+            }
+            Ok(Box::new(Tap::new(link, sent.clone(), tally.clone())) as Box<dyn Link>)
+        };
+        let timeout = Duration::from_nanos(plan.timeout_ns);
+        let mut builder = splinter_client::Builder::default().compute_threads(1).timeout(timeout);
+        if plan.embeds_code {
+            builder = builder.embed(EXTENSION);
+        }
+        let polled = builder.polled_dialing(dial, Box::new(MemoryCarrier::default()), clock, seed);
+        let polled = polled.expect("the server is listening");
+        Self { plan, polled, in_flight: BTreeSet::new(), last: None, reading_ns: None }
+    }
+
+    /// Writes a value that no workload reads, and that nobody waits for.
+    pub(crate) fn put_ballast(&mut self, bytes: usize) {
+        self.polled.put(BALLAST_TAG, "ballast", "only", vec![1; bytes]);
+    }
+
+    pub(crate) fn submit(
+        &mut self,
+        id: usize,
+        request: &Request,
+        padding: u32,
+        random: &mut SmallRng,
+    ) {
+        let tag = id as u64;
+        self.in_flight.insert(id);
+        match request {
+            Request::Call(function, words) => {
+                let yields: u32 = random.random_range(0..=4);
+                self.polled.set_placement(pick(random, &self.plan.placements));
+                self.polled.invoke(tag, &format!("sim.{function}"), ((yields, padding), words));
+            }
+            Request::Get(key) => self.polled.get(tag, TABLE, key),
+            Request::Put(key, word) => {
+                let mut value = [1, *word].map(u32::to_le_bytes).concat();
+                value.resize(value.len() + padding as usize, 0);
+                self.polled.put(tag, TABLE, key, value);
+            }
+            Request::Delete(key) => self.polled.delete(tag, TABLE, key),
+        }
+    }
+}
+
+/// What a completion says of its request.
+pub(crate) fn outcome_of(request: &Request, completion: &Completion) -> Outcome {
+    let words = match request {
+        Request::Call(..) => completion.result(),
+        Request::Get(_) => completion.value().map(|value| words_in(value.unwrap_or_default())),
+        Request::Put(..) | Request::Delete(_) => completion.status().map(|()| Vec::new()),
+    };
+    words.map_or_else(|error| Outcome::Failed(error.kind(), error.to_string()), Outcome::Answered)
+}
+
+fn words_in(value: &[u8]) -> Vec<u32> {
+    let mut words = value.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
+    let count = words.next().unwrap_or(0);
+    words.take(count as usize).collect()
+}

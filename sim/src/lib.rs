@@ -1,0 +1,35 @@
+//! Deterministic simulation: the real server and real clients on one thread, under faults.
+//!
+//! ```text
+//! seed ─▶ plan ─▶ workload ─▶ clients ◀─▶ tap ◀─▶ network ◀─▶ server ◀─▶ disk
+//!           └───▶ faults          └─▶ history ─▶ checks
+//! ```
+//!
+//! Every choice comes from the seed and all time is virtual, so a seed replays its run exactly.
+//! `docs/simulation.md` says what is injected and what is checked.
+
+mod causes;
+mod clients;
+mod faults;
+pub mod history;
+mod host;
+mod network;
+mod plan;
+mod scenario;
+mod tally;
+mod tap;
+mod violation;
+pub mod workloads;
+mod world;
+
+pub use plan::{Fault, Plan, Planted};
+pub use scenario::{Run, simulate};
+pub use tally::{Count, Tally};
+pub use violation::{Rule, Violation};
+
+/// The extension `sim`.
+const EXTENSION: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sim.splinter"));
+
+const MICROSECOND: u64 = 1_000;
+const MILLISECOND: u64 = 1_000_000;
+const SECOND: u64 = 1_000_000_000;

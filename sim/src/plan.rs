@@ -1,0 +1,193 @@
+//! What a seed chooses before its run begins.
+//!
+//! Each run has only some kinds of fault. With all at once, the harsh ones would keep the system
+//! from the states in which the subtle ones matter.
+
+use rand::rngs::SmallRng;
+use rand::seq::IndexedRandom;
+use rand::{RngExt, SeedableRng};
+use splinter_client::Placement;
+use splinter_server::Config;
+
+use crate::network::Wiring;
+use crate::workloads::Kind;
+use crate::{MICROSECOND, MILLISECOND, SECOND};
+
+/// A kind of fault.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    /// The server's process dies, and the system keeps what it wrote.
+    Kill,
+    /// Its machine dies, and any part of what was not synced is lost.
+    PowerLoss,
+    /// It is stopped cleanly, and started again.
+    Restart,
+    /// A connection breaks in mid-stream, and each end learns that in its own time.
+    Reset,
+    /// A client loses a connection, and what it had sent reaches the server much later.
+    LateBytes,
+    /// A connection drops everything for ever, and neither end is told.
+    BlackHole,
+    /// Nothing crosses the network for a while.
+    Partition,
+    /// A worker, the control, the log, the snapshotter, a client or the whole server stands still.
+    Stall,
+    /// The disk has little or no room for a while.
+    FullDisk,
+    /// Syncs fail, until an operator repairs the disk and restarts the server.
+    FailedSync,
+    /// A client takes an operation back.
+    Cancel,
+}
+
+impl Fault {
+    const ALL: [Self; 11] = [
+        Self::Kill,
+        Self::PowerLoss,
+        Self::Restart,
+        Self::Reset,
+        Self::LateBytes,
+        Self::BlackHole,
+        Self::Partition,
+        Self::Stall,
+        Self::FullDisk,
+        Self::FailedSync,
+        Self::Cancel,
+    ];
+
+    /// The share of runs that have it. Those that excuse an unknown outcome are the rarer.
+    fn prevalence(self) -> f64 {
+        if matches!(self, Self::FailedSync | Self::Cancel) { 0.2 } else { 0.45 }
+    }
+}
+
+/// A bug that is brought about from outside the product, to show that the checks catch it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Planted {
+    /// The network strips the reads from clients' commits.
+    ValidationSkipped,
+    /// It strips only the reads that found nothing.
+    AbsentReadUntracked,
+    /// The server is given a long sync window that the checks do not know of.
+    ReplyBeforeSync,
+    /// The network gives a call another id on each connection.
+    DeduplicationOff,
+}
+
+/// The settings of one run.
+#[derive(Clone, Debug)]
+pub struct Plan {
+    /// The source of every other choice.
+    pub seed: u64,
+    /// What the clients do.
+    pub workload: Kind,
+    /// The kinds of fault that may strike.
+    pub faults: Vec<Fault>,
+    /// The server's `sync-window-ms`.
+    pub sync_window_ms: u64,
+    /// A seed never chooses one.
+    pub planted: Option<Planted>,
+    /// The chance that submitting an operation brings on a fault.
+    pub(crate) fault_rate: f64,
+    pub(crate) operations: usize,
+    pub(crate) clients: Vec<ClientPlan>,
+    pub(crate) wiring: Wiring,
+    /// The bytes by which each value is padded. Clients keep copies of large ones.
+    pub(crate) padding: u32,
+    /// The bytes that are written aside with each operation, on average. A log is replaced only
+    /// once it is longer than the data and the extension, which the workloads alone seldom make it.
+    pub(crate) ballast_bytes: usize,
+    pub(crate) yield_ns: u64,
+    pub(crate) has_short_sessions: bool,
+    workers: u64,
+    overload_k: f64,
+    snapshot_log_bytes: u64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct ClientPlan {
+    /// How many operations it keeps in flight.
+    pub(crate) depth: usize,
+    pub(crate) placements: Vec<Placement>,
+    pub(crate) timeout_ns: u64,
+    /// Otherwise it fetches the extension from the server.
+    pub(crate) embeds_code: bool,
+}
+
+impl ClientPlan {
+    /// It outwaits every fault, so an operation that hangs is seen to.
+    pub(crate) fn patient() -> Self {
+        let placements = Placement::ALL.to_vec();
+        Self { depth: 1, placements, timeout_ns: 86_400 * SECOND, embeds_code: true }
+    }
+
+    fn choose(random: &mut SmallRng, may_be_hasty: bool) -> Self {
+        let mut plan = Self::patient();
+        (plan.depth, plan.embeds_code) = (random.random_range(1..=6), random.random_bool(0.8));
+        if random.random_bool(0.3) {
+            plan.placements = vec![pick(random, Placement::ALL)];
+        }
+        if may_be_hasty && random.random_bool(0.5) {
+            plan.timeout_ns = pick(random, &[8 * MILLISECOND, 50 * MILLISECOND, 3 * SECOND]);
+        }
+        plan
+    }
+}
+
+pub(crate) fn pick<T: Copy>(random: &mut SmallRng, choices: &[T]) -> T {
+    *choices.choose(random).expect("there is a choice")
+}
+
+impl Plan {
+    /// The plan that a seed chooses.
+    pub fn of(seed: u64) -> Self {
+        let random = &mut SmallRng::seed_from_u64(seed);
+        let (client_count, has_timeouts) = (random.random_range(2..=4), random.random_bool(0.2));
+        Self {
+            seed,
+            workload: pick(random, &[&Kind::ALL[..], &[Kind::Append]].concat()),
+            faults: Fault::ALL
+                .into_iter()
+                .filter(|it| random.random_bool(it.prevalence()))
+                .collect(),
+            sync_window_ms: if random.random_bool(0.2) { pick(random, &[1, 2, 10]) } else { 0 },
+            planted: None,
+            fault_rate: pick(random, &[0.03, 0.08, 0.2]),
+            operations: random.random_range(60..=180),
+            clients: (0..client_count).map(|_| ClientPlan::choose(random, has_timeouts)).collect(),
+            wiring: Wiring {
+                latency_ns_max: pick(random, &[5, 40, 200]) * MICROSECOND,
+                split_chance: pick(random, &[0.0, 0.1, 0.5]),
+                buffer_bytes: pick(random, &[4 << 10, 256 << 10, 256 << 10]),
+            },
+            padding: pick(random, &[0, 0, 100, 100, 300, 2100]),
+            ballast_bytes: pick(random, &[0, 4000, 8000, 8000]),
+            yield_ns: pick(random, &[4, 8, 15]) * MICROSECOND,
+            has_short_sessions: random.random_bool(0.1),
+            workers: random.random_range(1..=4),
+            overload_k: pick(random, &[2.0, 32.0, 1e15, 1e15]),
+            snapshot_log_bytes: pick(random, &[4096, 4096, 4096, 16 << 10, 1 << 20]),
+        }
+    }
+
+    /// Whether a client's operations can time out, or its session expire.
+    pub fn has_deadlines(&self) -> bool {
+        let is_hasty = |client: &ClientPlan| client.timeout_ns < ClientPlan::patient().timeout_ns;
+        self.has_short_sessions || self.clients.iter().any(is_hasty)
+    }
+
+    pub(crate) fn config(&self) -> Config {
+        let is_rash = self.planted == Some(Planted::ReplyBeforeSync);
+        let settings = [
+            ("workers", self.workers.to_string()),
+            ("overload-k", self.overload_k.to_string()),
+            ("snapshot-log-bytes", self.snapshot_log_bytes.to_string()),
+            ("sync-window-ms", if is_rash { 50 } else { self.sync_window_ms }.to_string()),
+            ("session-ttl-s", if self.has_short_sessions { 1 } else { 86_400 }.to_string()),
+            // The default depends on the machine.
+            ("max-memory-bytes", "1GiB".into()),
+        ];
+        let set = |config: Config, (key, value): &(&str, String)| config.set(key, value);
+        settings.iter().try_fold(Config::new(), set).expect("the settings are valid")
+    }
+}

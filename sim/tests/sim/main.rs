@@ -1,0 +1,5 @@
+//! The quick set of seeds, and the tests of the simulator itself.
+
+mod checkers;
+mod planted;
+mod seeds;
