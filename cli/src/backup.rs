@@ -9,15 +9,15 @@ use clap::Args;
 use pollster::block_on;
 use serde_json::json;
 use splinter_client::Client;
-use splinter_storage::Directory;
 use splinter_storage::backup::Backup;
+use splinter_storage::{Directory, Error, Name};
 use splinter_wire::control::{Answer, Command};
 
 use crate::control::unexpected;
 use crate::exit::Usage;
 use crate::progress::Progress;
 use crate::text::counted;
-use crate::{Common, output};
+use crate::{Common, output, serve};
 
 #[derive(Args)]
 pub(crate) struct BackupArgs {
@@ -29,14 +29,18 @@ pub(crate) struct BackupArgs {
 pub(crate) struct RestoreArgs {
     /// A file that `splinter backup` wrote
     file: PathBuf,
-    /// A new or empty directory, for `splinter serve --data-dir`
+    /// A directory with no Splinter data, for `splinter serve --data-dir`. It is made if it is missing
     #[arg(long, value_name = "DIR")]
     data_dir: PathBuf,
 }
 
 pub(crate) fn backup(common: &Common, BackupArgs { file }: &BackupArgs) -> Result<()> {
-    if file.metadata().is_ok_and(|there| !there.is_file()) {
+    if file.as_os_str() == "-" || file.metadata().is_ok_and(|there| !there.is_file()) {
         Err(Usage(format!("{file:?} is no regular file; name the file to write")))?;
+    }
+    // In a data directory, it would replace a server's file or be taken for one.
+    if file.file_name().and_then(|name| Name::parse(name.to_str()?)).is_some() {
+        Err(Usage(format!("{file:?} is named like a server's own files; choose another name")))?;
     }
     let folder = file.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let unwritable = |error: io::Error| Usage(format!("cannot write {file:?}: {error}"));
@@ -79,10 +83,23 @@ fn download(client: &Client, mut take: impl FnMut(&[u8]) -> Result<()>) -> Resul
 pub(crate) fn restore(common: &Common, RestoreArgs { file, data_dir }: &RestoreArgs) -> Result<()> {
     let opened =
         File::open(file).map_err(|error| Usage(format!("cannot read {file:?}: {error}")))?;
-    let backup = Backup::open(Box::new(opened), &file.to_string_lossy())?;
+    if opened.metadata().is_ok_and(|it| !it.is_file()) {
+        Err(Usage(format!("{file:?} is no regular file; name one that `splinter backup` wrote")))?;
+    }
+    let backup = match Backup::open(Box::new(opened), &file.to_string_lossy()) {
+        // The wrong file is far likelier than damage to the first few bytes of the right one.
+        Err(Error::Damaged { offset: 0, .. }) => Err(Usage(format!(
+            "{file:?} is not a file that `splinter backup` wrote, or its header is damaged; \
+             nothing was changed"
+        )))?,
+        opened => opened?,
+    };
+    serve::check_data_dir(data_dir)?;
     backup.restore(|| Directory::lock(data_dir))?;
     if common.json {
         return Ok(output::json(&json!({ "data_dir": data_dir.to_string_lossy() }))?);
     }
-    Ok(output::line(format_args!("checked {file:?} and restored it into {data_dir:?}"))?)
+    output::line(format_args!("checked {file:?} and restored it into {data_dir:?}"))?;
+    output::note(format_args!("to use it: splinter serve --data-dir {data_dir:?}"));
+    Ok(())
 }

@@ -9,7 +9,7 @@ use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level;
-use splinter_server::{Config, Server, StartError};
+use splinter_server::{Config, Server};
 
 use crate::exit::Usage;
 use crate::{Common, input, output};
@@ -115,14 +115,26 @@ pub(crate) fn run(common: &Common, args: &ServeArgs) -> Result<()> {
     let announced = announce(common, &server);
     if announced.is_ok() {
         signals.forever().next();
+        tracing::info!("stopping once the calls in flight are answered; a second signal stops now");
     }
     // A second signal does not wait for calls to finish. The log makes that safe.
     std::thread::spawn(move || signals.forever().next().map(low_level::emulate_default_handler));
     server.stop();
+    tracing::info!("stopped");
     Ok(announced?)
 }
 
-fn config(args: &ServeArgs) -> Result<Config, StartError> {
+/// Refuses a file as a data directory, of which the system would say only that it exists.
+pub(crate) fn check_data_dir(path: &Path) -> Result<(), Usage> {
+    if path.metadata().is_ok_and(|there| !there.is_dir()) {
+        return Err(Usage(format!(
+            "{path:?} is no directory; `splinter restore` makes a data directory from a backup"
+        )));
+    }
+    Ok(())
+}
+
+fn config(args: &ServeArgs) -> Result<Config> {
     let named = [
         ("workers", &args.workers),
         ("overload-k", &args.overload_k),
@@ -134,9 +146,11 @@ fn config(args: &ServeArgs) -> Result<Config, StartError> {
     if !args.in_memory {
         let variable =
             env::var_os(DATA_DIR_VARIABLE).filter(|it| !it.is_empty()).map(PathBuf::from);
-        config = config.data_dir(args.data_dir.clone().or(variable).unwrap_or(DATA_DIR.into()));
+        let data_dir = args.data_dir.clone().or(variable).unwrap_or(DATA_DIR.into());
+        check_data_dir(&data_dir)?;
+        config = config.data_dir(data_dir);
     }
-    settings.try_fold(config, |config, (key, value)| config.set(key, value))
+    Ok(settings.try_fold(config, |config, (key, value)| config.set(key, value))?)
 }
 
 /// The operator's secret, and the file or variable that it came from.

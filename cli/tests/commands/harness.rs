@@ -7,8 +7,23 @@ use std::os::fd::{FromRawFd, OwnedFd};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::ptr::{null, null_mut};
+use std::time::{Duration, Instant};
 
 use serde_json::Value;
+use splinter_client::blocking::Client;
+
+/// How long a test waits for something that must happen.
+pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Returns once `condition` holds.
+#[track_caller]
+pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    let began = Instant::now();
+    while !condition() {
+        assert!(began.elapsed() < PATIENCE, "waited in vain until {what}");
+        std::thread::sleep(Duration::from_micros(500));
+    }
+}
 
 /// The binary under test.
 pub(crate) fn splinter() -> Command {
@@ -63,6 +78,11 @@ impl Server {
         server.address = ready["address"].as_str().unwrap_or_else(|| panic!("{line}")).into();
         assert_eq!(line, format!("{{\"schema\":1,\"address\":\"{}\"}}\n", server.address));
         server
+    }
+
+    /// A session in the default tenant.
+    pub(crate) fn client(&self) -> Client {
+        Client::connect(&self.address).unwrap().with_timeout(PATIENCE)
     }
 
     pub(crate) fn command(&self, words: &[impl AsRef<OsStr>]) -> Command {

@@ -7,7 +7,7 @@ use crate::harness::{Outcome, Server, assert_has, serve, splinter};
 #[test]
 fn a_server_says_what_it_lacks_and_stops_cleanly_on_either_signal() {
     for signal in [libc::SIGINT, libc::SIGTERM] {
-        let server = Server::start_with(serve().arg("--in-memory"));
+        let server = Server::start_with(&mut serve());
         assert_has(server.run(&["ping"]).text(), &["pong", &server.address]);
         let (status, log) = server.stop(signal);
         assert_eq!(status, Some(0), "{log}");
@@ -43,7 +43,8 @@ fn a_flag_outranks_the_environment() {
 #[test]
 fn a_server_refuses_what_it_cannot_honour() {
     for (words, reason) in [
-        (["--data-dir", "data"], "in memory only"),
+        (["--data-dir", "data"], "--in-memory"),
+        (["--sync-window-ms", "5"], "--in-memory"),
         (["--overload-k", "-1"], "overload-k"),
         (["--set", "colour=red"], "colour"),
         (["--set", "max-key-bytes"], "KEY=VALUE"),
@@ -56,10 +57,14 @@ fn a_server_refuses_what_it_cannot_honour() {
 
 #[test]
 fn an_address_that_cannot_be_listened_on_is_named() {
-    Outcome::of(splinter().args(["serve", "--listen", "no-port"])).assert_fails(2, &["no-port"]);
+    let folder = tempfile::tempdir().unwrap();
+    let listen =
+        |address| Outcome::of(splinter().args(["serve", "--listen", address]).current_dir(&folder));
+    listen("no-port").assert_fails(2, &["no-port"]);
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();
-    Outcome::of(splinter().args(["serve", "--listen", &address])).assert_fails(1, &[&address]);
+    listen(&address).assert_fails(1, &[&address]);
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0, "it made a data directory");
 }
 
 #[test]

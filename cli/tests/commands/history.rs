@@ -1,0 +1,241 @@
+//! Records a history under SIGKILL and cut connections, for the judge in `run-scripts/judge`.
+//!
+//! An operation stays within one group of keys, so that groups can be judged apart. A few callers
+//! share a group, and move to a new one before its unknown outcomes make the search too long.
+
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::{Duration, Instant};
+use std::{env, fs, thread};
+
+use libc::SIGKILL;
+use rand::rngs::StdRng;
+use rand::seq::{IndexedRandom, SliceRandom};
+use rand::{RngExt, SeedableRng};
+use serde::Serialize;
+use splinter_client::blocking::Client;
+use splinter_client::{ErrorKind, Result};
+
+use crate::crashes::{PLACEMENTS, SETTINGS};
+use crate::harness::{PATIENCE, Server, wait_until};
+use crate::proxy::{Flow, Proxy};
+use crate::site::{REGISTERS, REGISTERS_SOURCE, Site};
+
+const KEYS: usize = 4;
+const TEAMS: usize = 4;
+const CALLERS: usize = 5 * TEAMS;
+const CONNECTIONS: usize = 3;
+const GROUP_OPERATIONS: u64 = 150;
+
+const KILLS: u32 = 30;
+const CUTS_PER_KILL: u32 = 6;
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Kind {
+    Get,
+    Put,
+    Delete,
+    Multiget,
+    Multiput,
+    Read,
+    Add,
+    Derive,
+    Rename,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Ending {
+    Ok,
+    /// The function returned an error.
+    Refused,
+    /// The client says that there was no effect.
+    Failed,
+    Unknown,
+}
+
+/// One line of the history. `run-scripts/judge/history.go` describes the fields.
+#[derive(Serialize)]
+struct Operation {
+    caller: usize,
+    group: u64,
+    kind: Kind,
+    keys: Vec<usize>,
+    amount: u64,
+    call_ns: u128,
+    return_ns: u128,
+    ending: Ending,
+    seen: Vec<u64>,
+    place: Option<String>,
+}
+
+impl Operation {
+    fn new(caller: usize, group: u64, kind: Kind, keys: Vec<usize>, amount: u64) -> Self {
+        let (ending, seen) = (Ending::Ok, Vec::new());
+        Self {
+            caller,
+            group,
+            kind,
+            keys,
+            amount,
+            call_ns: 0,
+            return_ns: 0,
+            ending,
+            seen,
+            place: None,
+        }
+    }
+
+    fn random(caller: usize, group: u64, random: &mut StdRng) -> Self {
+        use Kind::*;
+        let kinds = [Get, Put, Delete, Delete, Multiget, Multiput, Read, Add, Add, Derive, Rename];
+        let (kind, mut keys) = (*kinds.choose(random).unwrap(), Vec::from_iter(0..KEYS));
+        keys.shuffle(random);
+        keys.truncate(match kind {
+            Get | Put | Delete => 1,
+            Rename => 2,
+            _ => random.random_range(2..=KEYS),
+        });
+        Self::new(caller, group, kind, keys, random.random_range(1..1 << 32))
+    }
+
+    fn perform(mut self, client: &Client, began: Instant) -> Self {
+        self.call_ns = began.elapsed().as_nanos();
+        let outcome = self.send(client);
+        self.return_ns = began.elapsed().as_nanos();
+        match outcome.map_err(|error| (error.kind(), error)) {
+            Ok(seen) => self.seen = seen,
+            Err((ErrorKind::Function, _)) => self.ending = Ending::Refused,
+            Err((ErrorKind::OutcomeUnknown, _)) => self.ending = Ending::Unknown,
+            Err((ErrorKind::Timeout | ErrorKind::Unreachable | ErrorKind::Disconnected, _)) => {
+                self.ending = Ending::Failed;
+            }
+            Err((_, error)) => panic!("{error}"),
+        }
+        self
+    }
+
+    fn send(&mut self, client: &Client) -> Result<Vec<u64>> {
+        let keys: Vec<_> = self.keys.iter().map(|key| format!("{}/{key}", self.group)).collect();
+        let (first, value) = (keys[0].as_str(), self.amount.to_string());
+        let number = |value: Option<Vec<u8>>| {
+            value.map_or(0, |bytes| String::from_utf8(bytes).unwrap().parse().unwrap())
+        };
+        let pause_us = self.amount % 400;
+        let (result, report) = match self.kind {
+            Kind::Get => return Ok(vec![number(client.get(REGISTERS, first)?)]),
+            Kind::Put => return client.put(REGISTERS, first, value).map(|()| Vec::new()),
+            Kind::Delete => return Ok(vec![client.delete(REGISTERS, first)?.into()]),
+            Kind::Multiget => {
+                return Ok(client.multiget(REGISTERS, &keys)?.into_iter().map(number).collect());
+            }
+            Kind::Multiput => {
+                let pairs: Vec<_> = keys.iter().map(|key| (key.as_str(), &value)).collect();
+                return client.multiput(REGISTERS, &pairs).map(|()| Vec::new());
+            }
+            Kind::Read => client.invoke_with_report("registers.read", (keys, pause_us)),
+            Kind::Rename => client.invoke_with_report("registers.rename", (keys, pause_us)),
+            Kind::Add => client.invoke_with_report("registers.add", (keys, pause_us, self.amount)),
+            Kind::Derive => {
+                client.invoke_with_report("registers.derive", (keys, pause_us, self.amount))
+            }
+        };
+        self.place = result.is_ok().then(|| format!("{:?}", report.place));
+        result
+    }
+}
+
+/// A server that `JUDGE_SET` can give one more setting, such as one that loses writes.
+fn start(site: &Site) -> Server {
+    let extra = env::var("JUDGE_SET").ok();
+    site.start(&[SETTINGS, extra.as_deref().as_slice()].concat())
+}
+
+/// What the callers share.
+struct Run {
+    seed: u64,
+    began: Instant,
+    /// How many operations each team has begun.
+    begun: [AtomicU64; TEAMS],
+}
+
+impl Run {
+    fn call_until(
+        &self,
+        caller: usize,
+        client: &Client,
+        ends: impl Fn() -> bool,
+    ) -> Vec<Operation> {
+        let mut random = StdRng::seed_from_u64(self.seed << 8 | caller as u64);
+        let (team, mut history) = (caller % TEAMS, Vec::new());
+        while !ends() {
+            let stretch = self.begun[team].fetch_add(1, SeqCst) / GROUP_OPERATIONS;
+            let group = stretch * TEAMS as u64 + team as u64;
+            let mut client = client.with_placement(*PLACEMENTS.choose(&mut random).unwrap());
+            // Only a caller that gives up has an unknown outcome: the others outlast any fault.
+            if random.random_ratio(1, 25) {
+                client = client.with_timeout(Duration::from_micros(random.random_range(100..4000)));
+            }
+            history
+                .push(Operation::random(caller, group, &mut random).perform(&client, self.began));
+        }
+        history
+    }
+
+    /// Cuts and kills, with some operations between any two faults.
+    fn disturb(&self, site: &Site, mut server: Server, proxy: &Proxy) -> Server {
+        let mut random = StdRng::seed_from_u64(self.seed);
+        let begun = || self.begun.iter().map(|count| count.load(SeqCst)).sum::<u64>();
+        for fault in 1..=KILLS * (CUTS_PER_KILL + 1) {
+            let due = begun() + random.random_range(20..200);
+            wait_until("the callers go on", || begun() >= due);
+            if fault % (CUTS_PER_KILL + 1) == 0 {
+                server.stop(SIGKILL);
+                server = start(site);
+            } else {
+                let cuts = proxy.cuts();
+                proxy.cut_next(*[Flow::Requests, Flow::Replies].choose(&mut random).unwrap());
+                wait_until("a connection is cut", || proxy.cuts() > cuts);
+            }
+        }
+        server
+    }
+}
+
+#[test]
+#[ignore = "run-scripts/judge/run runs it, and judges what it writes"]
+fn record_for_the_judge() {
+    let seed = env::var("JUDGE_SEED").map_or(1, |seed| seed.parse().unwrap());
+    let site = Site::new();
+    let (server, proxy) = (start(&site), Proxy::to(&site.address));
+    server.run(&["ext", "install", REGISTERS_SOURCE]).text();
+    let connect = |()| Client::connect(proxy.address).unwrap().with_timeout(PATIENCE);
+    let clients = [(); CONNECTIONS].map(connect);
+    let run = Run { seed, began: Instant::now(), begun: Default::default() };
+    let (server, mut history) = thread::scope(|scope| {
+        let faults = scope.spawn(|| run.disturb(&site, server, &proxy));
+        let history = thread::scope(|scope| {
+            let callers: [_; CALLERS] = std::array::from_fn(|caller| {
+                let (run, client, faults) = (&run, &clients[caller % CONNECTIONS], &faults);
+                scope.spawn(move || run.call_until(caller, client, || faults.is_finished()))
+            });
+            callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect::<Vec<_>>()
+        });
+        (faults.join().unwrap(), history)
+    });
+
+    // A write that nobody read again must be there too.
+    server.stop(SIGKILL);
+    let _server = start(&site);
+    for group in 0..=history.iter().map(|operation| operation.group).max().unwrap() {
+        let read = Operation::new(0, group, Kind::Multiget, Vec::from_iter(0..KEYS), 0);
+        history.push(read.perform(&clients[0], run.began));
+        assert!(history.last().unwrap().ending == Ending::Ok);
+    }
+    let lines = history.iter().map(|operation| serde_json::to_string(operation).unwrap() + "\n");
+    let unnamed = || Path::new(env!("CARGO_TARGET_TMPDIR")).join("history.jsonl");
+    let file = env::var_os("JUDGE_HISTORY").map_or_else(unnamed, PathBuf::from);
+    fs::write(file, lines.collect::<String>()).unwrap();
+    println!("seed {seed}: {} kills and {} cut connections", KILLS + 1, proxy.cuts());
+}
