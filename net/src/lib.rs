@@ -10,6 +10,7 @@ pub mod memory;
 mod stream;
 pub mod tcp;
 pub mod tls;
+pub mod udp;
 
 use std::io;
 use std::os::fd::BorrowedFd;
