@@ -136,6 +136,8 @@ impl Outlet {
     /// will be, the rest give way to an error.
     #[inline]
     pub(super) fn open_gate(&mut self, gate: Gate) {
+        // A pushback at the end of a pass comes after the last step's replies were counted.
+        self.end_step();
         if !self.is_waiting_at(gate) {
             self.gate = gate;
             self.release(|held| held.shown <= gate.durable || gate.has_failed);
