@@ -32,6 +32,11 @@ impl Client {
         &self.0
     }
 
+    /// What carries short messages at present: `tcp`, `udp` or `dpdk`.
+    pub fn transport(&self) -> &'static str {
+        self.0.transport()
+    }
+
     /// Opens another session on the same connection.
     pub fn open_session(&self, tenant: &str, token: &str) -> Result<Self> {
         block_on(self.0.open_session(tenant, token)).map(Self)

@@ -1,17 +1,19 @@
 //! The choices that are made before connecting.
 
 use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
 use splinter_artifact::Artifact;
+use splinter_net::datagram::Datagrams;
 use splinter_net::tcp::SocketCarrier;
 use splinter_net::tls::Connector;
 use splinter_net::{Carrier, Link};
 use splinter_sandbox::Clock;
 use splinter_wire::{ErrorKind, Placement};
 
-use crate::core::{CodePolicy, Core};
-use crate::dialer::{Line, TcpDialer};
+use crate::core::{CodePolicy, Core, Dock};
+use crate::dialer::{LINK, Line, PORT, TcpDialer};
 use crate::{Client, Error, Polled, Result, blocking};
 
 /// How long a server has to accept a connection, and then a session.
@@ -29,6 +31,7 @@ pub struct Builder {
     embedded: Vec<Vec<u8>>,
     fetch_code: Option<bool>,
     tls: Option<Tls>,
+    datagrams: Option<Datagrams>,
 }
 
 #[derive(Clone, Default)]
@@ -49,6 +52,7 @@ impl Default for Builder {
             embedded: Vec::new(),
             fetch_code: None,
             tls: None,
+            datagrams: None,
         }
     }
 }
@@ -80,6 +84,12 @@ impl Builder {
     pub fn tls_server_name(mut self, name: impl Into<String>) -> Self {
         self.tls.get_or_insert_default().server_name = Some(name.into());
         self
+    }
+
+    /// Sends short messages as datagrams, if the server offers a lane and they get through. Until
+    /// then, and whenever they do not, everything goes over TCP.
+    pub fn datagrams(self, network: Datagrams) -> Self {
+        Self { datagrams: Some(network), ..self }
     }
 
     /// Where calls run. The default is [`Placement::Auto`].
@@ -139,7 +149,7 @@ impl Builder {
         clock: Clock,
         seed: u64,
     ) -> Result<Polled> {
-        let (core, line) = self.core(link, Line { carrier, dial: None }, clock, seed)?;
+        let (core, line) = self.core(link, Line::new(carrier, None), clock, seed)?;
         Ok(Polled::new(&self, core, line))
     }
 
@@ -154,7 +164,7 @@ impl Builder {
     ) -> Result<Polled> {
         let link = dial().map_err(|error| Error::new(ErrorKind::Unreachable, error))?;
         let (core, line) =
-            self.core(link, Line { carrier, dial: Some(Box::new(dial)) }, clock, seed)?;
+            self.core(link, Line::new(carrier, Some(Box::new(dial))), clock, seed)?;
         Ok(Polled::new(&self, core, line))
     }
 
@@ -172,7 +182,7 @@ impl Builder {
         let carrier = Box::new(SocketCarrier::new().map_err(unreachable)?);
         self.core(
             link,
-            Line { carrier, dial: Some(dialer.into_dial()) },
+            Line::new(carrier, Some(dialer.into_dial())),
             Clock::real(),
             rand::random(),
         )
@@ -193,11 +203,24 @@ impl Builder {
             fetch: self.fetch_code,
             threads: self.compute_threads,
         };
-        line.carrier
-            .attach(0, &*link)
-            .map_err(|error| Error::new(ErrorKind::Unreachable, error))?;
-        Ok((Core::new((link, line.dial.is_some()), policy, clock, seed), line))
+        let unreachable = |error| Error::new(ErrorKind::Unreachable, error);
+        let dock = self.datagrams.as_ref().map(|datagrams| open_port(datagrams, &*link));
+        let dock = dock.transpose().map_err(unreachable)?;
+        line.carrier.attach(LINK, &*link).map_err(unreachable)?;
+        let core = Core::new((link, line.dial.is_some(), dock), policy, clock, seed);
+        core.port_descriptor().map_or(Ok(()), |it| line.carrier.watch(PORT, it)).map_err(unreachable)?;
+        Ok((core, line))
     }
+}
+
+/// A port of the link's family.
+fn open_port(datagrams: &Datagrams, link: &dyn Link) -> io::Result<Dock> {
+    let any: IpAddr = match link.peer() {
+        Some(IpAddr::V6(_)) => Ipv6Addr::UNSPECIFIED.into(),
+        _ => Ipv4Addr::UNSPECIFIED.into(),
+    };
+    let network = datagrams.network();
+    Ok(Dock { port: network.open((any, 0).into())?, network: network.name(), is_readable: false })
 }
 
 impl std::fmt::Debug for Builder {

@@ -117,6 +117,11 @@ impl Client {
         (output.and_then(|output| output.decode()), report)
     }
 
+    /// What carries short messages at present: `tcp`, `udp` or `dpdk`.
+    pub fn transport(&self) -> &'static str {
+        self.session.driver.transport()
+    }
+
     /// Makes one round trip.
     pub async fn ping(&self) -> Result<()> {
         done(self.request(&Ping {})).await.map(drop)

@@ -44,6 +44,7 @@ pub use error::{Error, Result};
 pub use outcome::{Completion, Place, Report};
 pub use polled::{Polled, Session};
 pub use splinter_api::Key;
+pub use splinter_net::datagram::Datagrams;
 #[doc(hidden)]
 pub use splinter_wire::control;
 pub use splinter_wire::control::Replace;

@@ -165,6 +165,11 @@ impl Polled {
         Tag::User(tag)
     }
 
+    /// What carries short messages at present: `tcp`, `udp` or `dpdk`.
+    pub fn transport(&self) -> &'static str {
+        self.core.transport()
+    }
+
     /// How many operations have been submitted and not yet taken as completions.
     pub fn in_flight(&self) -> usize {
         self.in_flight
@@ -180,6 +185,9 @@ impl Polled {
 
     fn step(&mut self, wait: Option<Duration>) {
         let core = &mut self.core;
+        if !self.is_time_fresh {
+            core.tick();
+        }
         core.flush();
         core.tick();
         if core.wants_link() {
@@ -190,7 +198,7 @@ impl Polled {
             let is_busy = core.has_jobs() || core.has_completions() || core.in_flight() == 0;
             let waits = [wait, core.time_to_wake(), is_busy.then_some(Duration::ZERO)];
             let wait = waits.into_iter().flatten().min();
-            self.line.carrier.poll(wait, &mut |_, readiness| core.handle_readiness(readiness));
+            self.line.wait(wait, core.polling_at_ns(), &mut |it, news| core.handle_readiness(it, news));
         }
         core.receive();
         let mut now_ns = core.tick();

@@ -8,6 +8,7 @@ use std::task::Waker;
 use std::thread;
 use std::time::Duration;
 
+use arrayvec::ArrayVec;
 use futures_channel::oneshot;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use splinter_wire::{CallId, ErrorKind};
@@ -77,6 +78,10 @@ impl Driver {
         Awaited { driver: self, call, receiver }
     }
 
+    pub(crate) fn transport(&self) -> &'static str {
+        self.0.state.lock().core.transport()
+    }
+
     pub(crate) fn with_core(&self, change: impl FnOnce(&mut Core<Tag>)) {
         let mut state = self.0.state.lock();
         state.core.tick();
@@ -138,7 +143,8 @@ impl Shared {
         if send_now {
             state.core.flush();
         }
-        let wake_ns = if send_now { state.core.wake_ns() } else { 0 };
+        let may_sleep_on = send_now && state.core.polling_at_ns().is_none();
+        let wake_ns = if may_sleep_on { state.core.wake_ns() } else { 0 };
         let must_wake = state.asleep_until_ns.take_if(|until_ns| wake_ns < *until_ns).is_some();
         self.start_computing(state);
         if must_wake || state.core.has_completions() {
@@ -188,14 +194,14 @@ impl Shared {
             let is_busy = state.core.is_readable() || state.core.has_completions();
             let wait = if is_busy { Some(Duration::ZERO) } else { state.core.time_to_wake() };
             state.asleep_until_ns = (!is_busy).then(|| state.core.wake_ns());
-            let mut news = None;
-            MutexGuard::unlocked(&mut state, || {
-                line.carrier.poll(wait, &mut |_, readiness| news = Some(readiness));
+            let (polling_at_ns, mut news) = (state.core.polling_at_ns(), ArrayVec::<_, 2>::new());
+            state.asleep_until_ns = state.asleep_until_ns.filter(|_| polling_at_ns.is_none());
+            // Fairly, since a thread that polls would otherwise keep callers from the lock.
+            MutexGuard::unlocked_fair(&mut state, || {
+                line.wait(wait, polling_at_ns, &mut |it, readiness| _ = news.try_push((it, readiness)));
             });
             state.asleep_until_ns = None;
-            if let Some(readiness) = news {
-                state.core.handle_readiness(readiness);
-            }
+            news.into_iter().for_each(|(it, readiness)| state.core.handle_readiness(it, readiness));
         }
     }
 

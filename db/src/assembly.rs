@@ -1,6 +1,7 @@
 //! Putting a server's step machines together, around whatever its disk holds.
 
 use std::io;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -8,6 +9,7 @@ use crossbeam_channel::Receiver;
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt};
 use splinter_net::Carrier;
+use splinter_net::datagram::Port;
 use splinter_sandbox::{Clock, KeyHasher, Library};
 use splinter_storage::Disk;
 
@@ -15,7 +17,8 @@ use crate::control::{self, Build, Control, Job};
 use crate::durable::{LogWriter, Recovered, Snapshotter, recover};
 use crate::extension::Extension;
 use crate::node::Node;
-use crate::worker::Worker;
+use crate::settings::Key;
+use crate::worker::{self, Worker};
 use crate::{Config, StartError};
 
 /// Every step machine of one server.
@@ -51,7 +54,8 @@ impl Assembly {
             (recovered.prepare_tenants(&mut random), Node::post_count(&config.settings));
         let libraries = load_libraries(&mut recovered)?;
         let carriers = (0..posts).map(|_| carrier()).collect::<io::Result<Vec<_>>>();
-        let carriers = carriers.map_err(StartError::System)?;
+        let mut carriers = carriers.map_err(StartError::System)?;
+        let ports = open_ports(&config, &mut carriers)?;
         let resumed = reading.zip(disk.as_deref()).map(|(reading, disk)| {
             reading.resume(
                 disk,
@@ -71,9 +75,10 @@ impl Assembly {
             wakers.iter().cloned(),
             sender,
         );
-        let node = Arc::new(node);
+        let node = Arc::new(Node { ports: describe(&config, &ports), ..node });
         populate(&node, recovered, libraries);
-        let worker = |(index, carrier)| Worker::new(node.clone(), index, carrier);
+        let mut ports = ports.into_iter();
+        let worker = |(index, carrier)| Worker::new(node.clone(), index, carrier, ports.next());
         let workers = carriers.into_iter().enumerate().map(worker).collect();
         let (control, builds) = Control::new(node.clone(), disk.clone());
         let disk = disk.zip(log).map(|(disk, log)| {
@@ -81,6 +86,28 @@ impl Assembly {
         });
         Ok(Self { node, workers, wakers, control, commands, builds, disk })
     }
+}
+
+/// A datagram port for each worker, which that worker's carrier watches.
+fn open_ports(config: &Config, carriers: &mut [Box<dyn Carrier>]) -> Result<Vec<Box<dyn Port>>, StartError> {
+    let Some((datagrams, given)) = &config.datagrams else { return Ok(Vec::new()) };
+    let open = |(carrier, worker): (&mut Box<dyn Carrier>, u16)| {
+        let mut address = given.to_socket_addrs()?.next().ok_or(io::ErrorKind::NotFound)?;
+        if address.port() != 0 {
+            address.set_port(address.port().checked_add(worker).ok_or(io::ErrorKind::InvalidInput)?);
+        }
+        let port = datagrams.network().open(address)?;
+        port.descriptor().map_or(Ok(()), |socket| carrier.watch(worker::PORT, socket)).map(|()| port)
+    };
+    let workers = 0..config.settings.get(Key::Workers) as u16;
+    let ports: io::Result<_> = carriers.iter_mut().zip(workers).map(open).collect();
+    let address = format!("{given} ({}, a port for each worker)", datagrams.network().name());
+    ports.map_err(|cause| StartError::Listen { address, cause })
+}
+
+fn describe(config: &Config, ports: &[Box<dyn Port>]) -> Vec<(&'static str, SocketAddr)> {
+    let names = config.datagrams.iter().map(|(datagrams, _)| datagrams.network().name()).cycle();
+    names.zip(ports.iter().map(|port| port.address())).collect()
 }
 
 /// Each tenant's libraries, in the order of the tenants.

@@ -3,6 +3,7 @@
 use std::io;
 use std::path::PathBuf;
 
+use splinter_net::datagram::Datagrams;
 use splinter_net::tls::Acceptor;
 use splinter_wire::DEFAULT_ADDRESS;
 
@@ -41,6 +42,7 @@ pub enum StartError {
 pub struct Config {
     pub(crate) listen: String,
     pub(crate) data_dir: Option<PathBuf>,
+    pub(crate) datagrams: Option<(Datagrams, String)>,
     pub(crate) settings: Settings,
     pub(crate) admin_token: Option<blake3::Hash>,
     pub(crate) tls: Option<Acceptor>,
@@ -53,6 +55,7 @@ impl Config {
         Self {
             listen: DEFAULT_ADDRESS.into(),
             data_dir: None,
+            datagrams: None,
             settings: Settings::default(),
             admin_token: None,
             tls: None,
@@ -68,6 +71,12 @@ impl Config {
     /// with what they hold.
     pub fn data_dir(self, directory: impl Into<PathBuf>) -> Self {
         Self { data_dir: Some(directory.into()), ..self }
+    }
+
+    /// Offers clients a datagram lane. The first worker has `HOST:PORT` and each other the next
+    /// port; with port 0 each has any free one. Clients learn the ports over TCP.
+    pub fn datagrams(self, network: Datagrams, address: impl Into<String>) -> Self {
+        Self { datagrams: Some((network, address.into())), ..self }
     }
 
     /// Gives a setting, such as `workers` or `overload-k`, a value that outranks the environment.

@@ -46,3 +46,4 @@ mod worker;
 
 pub use config::{Config, StartError};
 pub use server::Server;
+pub use splinter_net::datagram::Datagrams;

@@ -1,5 +1,6 @@
 //! What all of a server's threads share.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -71,12 +72,14 @@ pub(crate) struct Node {
     /// The workers', then the lanes', then the door's.
     pub(crate) posts: Box<[CachePadded<Post>]>,
     pub(crate) commands: Sender<Job>,
+    /// The network and the address of each worker's datagram port, if they have any.
+    pub(crate) ports: Vec<(&'static str, SocketAddr)>,
     pub(crate) unanswered_commands: Allowance,
     pub(crate) control_awaits_sync: AtomicBool,
     /// No more requests are read.
     pub(crate) is_draining: AtomicBool,
     /// A copy of the setting, as bits, for workers to read without the lock.
-    overload_k: AtomicU64,
+    pub(crate) overload_k: AtomicU64,
 }
 
 impl Node {
@@ -113,6 +116,7 @@ impl Node {
             connections: Allowance::default(),
             posts: wakers.map(post).map(CachePadded::new).collect(),
             commands,
+            ports: Vec::new(),
             unanswered_commands: Allowance::default(),
             control_awaits_sync: AtomicBool::new(false),
             is_draining: AtomicBool::new(false),

@@ -106,8 +106,13 @@ pub(crate) struct WorkerProfile {
     pub(crate) passes: Gauge,
     pub(crate) overloaded_passes: Gauge,
     pub(crate) busy_ns: Gauge,
-    /// D, for the connection that it last answered.
+    /// D, for the connection that it last answered over TCP, and for the last over a lane.
     pub(crate) request_ns: Gauge,
+    pub(crate) lane_request_ns: Gauge,
+    pub(crate) datagrams_received: Gauge,
+    pub(crate) datagrams_refused: Gauge,
+    pub(crate) datagrams_sent: Gauge,
+    pub(crate) datagrams_resent: Gauge,
     /// I.
     pub(crate) invocation_ns: Gauge,
 }

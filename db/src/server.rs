@@ -173,6 +173,11 @@ impl Server {
         self.address
     }
 
+    /// The address of each worker's datagram port.
+    pub fn datagram_addresses(&self) -> Vec<SocketAddr> {
+        self.node.ports.iter().map(|(_, address)| *address).collect()
+    }
+
     /// Takes no more requests, answers those that it has taken, and closes every connection.
     ///
     /// After ten seconds, calls that are still unfinished are dropped and have no effect.

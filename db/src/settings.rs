@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
+use splinter_wire::lane::MTUS;
 use splinter_wire::{ErrorKind, Failure, Limit, Limits, control};
 
 /// Where a value came from. A later one outranks an earlier.
@@ -37,6 +38,7 @@ pub(crate) enum Key {
     SessionTtlS,
     SyncWindowMs,
     SnapshotLogBytes,
+    Mtu,
     Limit(Limit),
 }
 
@@ -52,6 +54,7 @@ impl Key {
             Self::SessionTtlS,
             Self::SyncWindowMs,
             Self::SnapshotLogBytes,
+            Self::Mtu,
         ];
         own.into_iter().chain(Limit::ALL.map(Self::Limit))
     }
@@ -74,6 +77,7 @@ impl Key {
             Self::Connections => "max-connections",
             Self::TenantConnections => "max-tenant-connections",
             Self::MemoryBytes => "max-memory-bytes",
+            Self::Mtu => "mtu",
             Self::SessionTtlS => "session-ttl-s",
             Self::SyncWindowMs => "sync-window-ms",
             Self::SnapshotLogBytes => "snapshot-log-bytes",
@@ -96,6 +100,7 @@ impl Key {
             Self::Connections => "the limit on open connections".into(),
             Self::TenantConnections => "the limit on one tenant's open sessions".into(),
             Self::MemoryBytes => "the limit on what all tenants hold; 0 is no limit".into(),
+            Self::Mtu => "the largest IP packet of a new datagram lane".into(),
             Self::SessionTtlS => "how long a session outlives its connection".into(),
             Self::SyncWindowMs => {
                 "the most acknowledged work that a crash may lose; 0 syncs before each reply".into()
@@ -123,6 +128,7 @@ impl Key {
             // The rest is for buffers, calls, and the allocator's own waste.
             Self::MemoryBytes => (crate::memory::available_bytes() / 4 * 3) as f64,
             Self::TenantMemoryBytes | Self::SyncWindowMs => 0.0,
+            Self::Mtu => 1500.0,
             Self::SessionTtlS => 300.0,
             Self::SnapshotLogBytes => (64 << 20) as f64,
             Self::Connections => 10_000.0,
@@ -139,6 +145,7 @@ impl Key {
             }
             Self::Workers => 1..=256,
             Self::MemoryBytes | Self::TenantMemoryBytes => 0..=1 << 50,
+            Self::Mtu => *MTUS.start() as u64..=*MTUS.end() as u64,
             Self::SessionTtlS => 1..=7 * 86_400,
             Self::SyncWindowMs => 0..=60_000,
             Self::SnapshotLogBytes => 4096..=1 << 50,

@@ -13,11 +13,12 @@ pub mod tls;
 pub mod udp;
 
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
 use std::task::Waker;
 use std::time::Duration;
 
-pub use stream::Stream;
+pub use stream::{Stream, StreamLane};
 
 /// What one read gave.
 #[derive(Clone, Copy, Debug)]
@@ -49,6 +50,11 @@ pub trait Link: Send {
     /// Whether the other end is who it should be and nobody between can change the bytes.
     fn is_private(&self) -> bool;
 
+    /// The other end's IP address, if it has one.
+    fn peer(&self) -> Option<IpAddr> {
+        None
+    }
+
     /// The descriptor to wait on, if the link is a socket.
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;
 }
@@ -68,6 +74,11 @@ pub struct Readiness {
 pub trait Carrier: Send {
     /// Starts to watch a link.
     fn attach(&mut self, number: usize, link: &dyn Link) -> io::Result<()>;
+
+    /// Starts to watch a socket for what arrives on it.
+    fn watch(&mut self, _number: usize, _socket: BorrowedFd<'_>) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
 
     /// Stops watching a link.
     fn detach(&mut self, number: usize, link: &dyn Link);

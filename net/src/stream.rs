@@ -2,8 +2,10 @@
 
 use std::io::{self, ErrorKind};
 
-use splinter_wire::{Inbox, Outbox};
+use splinter_wire::lane::Lane;
+use splinter_wire::{Inbox, Outbox, Route};
 
+use crate::datagram::{Endpoint, Port};
 use crate::{Link, Readiness};
 
 /// A link, what has arrived on it, and what waits to leave.
@@ -12,15 +14,62 @@ pub struct Stream {
     pub inbox: Inbox,
     /// What waits to leave.
     pub outbox: Outbox,
+    /// The second way for its short messages, if it has one.
+    pub lane: Option<Box<StreamLane>>,
+    /// Whose turn it is when both the link and the lane have something.
+    is_lanes_turn: bool,
     link: Box<dyn Link>,
     readiness: Readiness,
+}
+
+/// A stream's lane, and where its datagrams go.
+#[derive(Debug)]
+pub struct StreamLane {
+    /// The state machine.
+    pub machine: Lane,
+    other: Option<Endpoint>,
+    may_take: fn(Route, u8) -> bool,
+}
+
+impl StreamLane {
+    /// A lane for the messages that `may_take` picks. Without an endpoint it takes that of the first
+    /// genuine datagram, for good.
+    pub fn new(machine: Lane, other: Option<Endpoint>, may_take: fn(Route, u8) -> bool) -> Box<Self> {
+        Box::new(Self { machine, other, may_take })
+    }
+
+    /// Takes a datagram, and tells whether it was genuine and new.
+    #[inline]
+    pub fn handle_datagram(&mut self, now_ns: u64, from: &Endpoint, datagram: &mut [u8]) -> bool {
+        let is_genuine = self.machine.handle_datagram(now_ns, datagram);
+        // A client learns its server's hardware address in this way.
+        if is_genuine && self.other.is_none_or(|it| it.hardware.is_none() && it.address == from.address) {
+            self.other = Some(*from);
+        }
+        is_genuine
+    }
+
+    /// Whether time alone has given it something to send.
+    #[inline]
+    pub fn is_due(&self, now_ns: u64) -> bool {
+        self.machine.wake_ns().is_some_and(|wake_ns| wake_ns <= now_ns)
+    }
+
+    /// Queues on the port whatever may leave now.
+    #[inline]
+    pub fn transmit(&mut self, now_ns: u64, port: &mut dyn Port) {
+        let Some(other) = &self.other else { return };
+        while let Some(datagram) = self.machine.poll_transmit(now_ns) {
+            port.send(other, datagram);
+        }
+    }
 }
 
 impl Stream {
     /// A stream that takes frames of up to `frame_bytes_max` bytes.
     pub fn new(link: Box<dyn Link>, frame_bytes_max: usize) -> Self {
         let readiness = Readiness { readable: true, writable: true, ending: false };
-        Self { inbox: Inbox::new(frame_bytes_max), outbox: Outbox::default(), link, readiness }
+        Self { inbox: Inbox::new(frame_bytes_max), outbox: Outbox::default(), lane: None, is_lanes_turn: false, link, readiness }
     }
 
     /// The link.
@@ -39,11 +88,32 @@ impl Stream {
     /// Whether a read might give anything.
     #[inline]
     pub fn is_readable(&self) -> bool {
-        self.readiness.readable
+        self.readiness.readable || self.can_deliver()
+    }
+
+    /// The lane's frames cannot be put into the middle of one of the link's.
+    #[inline]
+    fn can_deliver(&self) -> bool {
+        self.lane.as_ref().is_some_and(|lane| lane.machine.has_arrivals()) && self.inbox.unread() == 0
     }
 
     /// Reads once into the inbox, and returns how many bytes came. The stream's end is an error.
+    #[inline]
     pub fn receive(&mut self) -> io::Result<usize> {
+        if !self.can_deliver() {
+            return self.receive_from_link();
+        }
+        self.is_lanes_turn = !self.is_lanes_turn;
+        // What came before the end must be read before it.
+        if !self.is_lanes_turn && !self.readiness.ending
+            && let len @ 1.. = self.receive_from_link()?
+        {
+            return Ok(len);
+        }
+        Ok(self.lane.as_mut().map_or(0, |lane| lane.machine.deliver(&mut self.inbox)))
+    }
+
+    fn receive_from_link(&mut self) -> io::Result<usize> {
         while self.readiness.readable {
             match self.link.receive(self.inbox.spare()) {
                 Ok(received) if received.len == 0 => {
@@ -74,8 +144,18 @@ impl Stream {
         !self.outbox.pending().is_empty() || self.link.has_unsent()
     }
 
-    /// Sends as much of the outbox as the link takes, and returns how many bytes that was.
+    /// The size of the frames that have yet to be sent, either way.
+    #[inline]
+    pub fn unsent_bytes(&self) -> usize {
+        self.outbox.pending().len() + self.lane.as_ref().map_or(0, |lane| lane.machine.unsent_bytes())
+    }
+
+    /// Gives the lane what it can carry, and sends as much of the rest as the link takes. Returns
+    /// how many bytes the link took.
     pub fn flush(&mut self) -> io::Result<usize> {
+        if let Some(lane) = &mut self.lane {
+            lane.machine.take(&mut self.outbox, lane.may_take);
+        }
         let mut total = 0;
         while self.readiness.writable && self.has_unsent() {
             match self.send_some() {

@@ -1,7 +1,7 @@
 //! The kernel's TCP.
 
 use std::io::{self, Read, Write};
-use std::net::{SocketAddr, TcpStream, ToSocketAddrs};
+use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::task::{Wake, Waker};
@@ -21,7 +21,7 @@ const KEEPALIVE: Duration = Duration::from_secs(60);
 #[derive(Debug)]
 pub struct TcpLink {
     pub(crate) socket: TcpStream,
-    is_loopback: bool,
+    pub(crate) peer: IpAddr,
 }
 
 impl TcpLink {
@@ -43,7 +43,7 @@ impl TcpLink {
         SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
         // Both ends batch by themselves, and a lone message must leave at once.
         socket.set_nodelay(true)?;
-        Ok(Self { socket, is_loopback: peer.ip().to_canonical().is_loopback() })
+        Ok(Self { socket, peer: peer.ip().to_canonical() })
     }
 
     /// Connects to `HOST:PORT`, giving each of the host's addresses `timeout` to answer.
@@ -70,7 +70,11 @@ impl Link for TcpLink {
     }
 
     fn is_private(&self) -> bool {
-        self.is_loopback
+        self.peer.is_loopback()
+    }
+
+    fn peer(&self) -> Option<IpAddr> {
+        Some(self.peer)
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -106,16 +110,19 @@ impl SocketCarrier {
         Ok(Self { poll, events: Events::with_capacity(EVENTS_PER_POLL), waker })
     }
 
-    /// Starts to watch any socket, such as a listener.
-    pub fn watch(&mut self, number: usize, socket: BorrowedFd<'_>) -> io::Result<()> {
-        let both = Interest::READABLE | Interest::WRITABLE;
-        self.poll.registry().register(&mut SourceFd(&socket.as_raw_fd()), Token(number), both)
+    fn register(&self, number: usize, socket: BorrowedFd<'_>, interest: Interest) -> io::Result<()> {
+        self.poll.registry().register(&mut SourceFd(&socket.as_raw_fd()), Token(number), interest)
     }
 }
 
 impl Carrier for SocketCarrier {
     fn attach(&mut self, number: usize, link: &dyn Link) -> io::Result<()> {
-        self.watch(number, link.descriptor().ok_or(io::ErrorKind::Unsupported)?)
+        let socket = link.descriptor().ok_or(io::ErrorKind::Unsupported)?;
+        self.register(number, socket, Interest::READABLE | Interest::WRITABLE)
+    }
+
+    fn watch(&mut self, number: usize, socket: BorrowedFd<'_>) -> io::Result<()> {
+        self.register(number, socket, Interest::READABLE)
     }
 
     fn detach(&mut self, _: usize, link: &dyn Link) {

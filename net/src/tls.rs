@@ -1,7 +1,7 @@
 //! TLS 1.3 over TCP, by rustls.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::TcpStream;
+use std::net::{IpAddr, TcpStream};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
@@ -63,7 +63,7 @@ impl Acceptor {
     /// Begins the server's side of a handshake, which goes on as the link is used.
     pub fn accept(&self, link: TcpLink) -> io::Result<TlsLink> {
         let tls = ServerConnection::new(self.0.clone()).map_err(io::Error::other)?;
-        Ok(TlsLink { socket: link.socket, tls: tls.into() })
+        Ok(TlsLink { socket: link.socket, peer: link.peer, tls: tls.into() })
     }
 }
 
@@ -95,7 +95,7 @@ impl Connector {
     pub fn connect(&self, link: TcpLink) -> io::Result<TlsLink> {
         let tls =
             ClientConnection::new(self.0.clone(), self.1.clone()).map_err(io::Error::other)?;
-        Ok(TlsLink { socket: link.socket, tls: tls.into() })
+        Ok(TlsLink { socket: link.socket, peer: link.peer, tls: tls.into() })
     }
 }
 
@@ -103,6 +103,7 @@ impl Connector {
 #[derive(Debug)]
 pub struct TlsLink {
     socket: TcpStream,
+    peer: IpAddr,
     tls: Connection,
 }
 
@@ -164,6 +165,10 @@ impl Link for TlsLink {
 
     fn is_private(&self) -> bool {
         true
+    }
+
+    fn peer(&self) -> Option<IpAddr> {
+        Some(self.peer)
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

@@ -48,7 +48,9 @@ impl Clock {
         Self(Source::Virtual(time))
     }
 
-    pub(crate) fn is_real(&self) -> bool {
+    /// Whether time passes by itself.
+    #[inline]
+    pub fn is_real(&self) -> bool {
         matches!(self.0, Source::Real { .. })
     }
 

@@ -231,10 +231,31 @@ pub struct WorkerStats {
     pub overloaded_passes: u64,
     /// The time that it spent working, as opposed to spinning or sleeping.
     pub busy_ns: u64,
-    /// D, the recent cost of serving one request, once measured.
+    /// D, the recent cost of serving one request over TCP, once measured.
     pub request_ns: Option<u64>,
+    /// Its datagram port, if it has one.
+    pub port: Option<PortStats>,
     /// I, the recent further cost of an invocation, once measured.
     pub invocation_ns: Option<u64>,
+}
+
+/// One worker's datagram port.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct PortStats {
+    /// `udp` or `dpdk`.
+    pub transport: String,
+    /// Its IP address and port.
+    pub address: String,
+    /// D for a connection whose lane is open, once measured.
+    pub request_ns: Option<u64>,
+    /// The genuine datagrams that it has received.
+    pub received: u64,
+    /// The others: malformed, forged, replayed, or for no lane.
+    pub refused: u64,
+    /// The datagrams that it has sent.
+    pub sent: u64,
+    /// Those of them that carried frames again.
+    pub resent: u64,
 }
 
 /// One table.

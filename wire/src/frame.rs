@@ -2,7 +2,7 @@
 
 use crate::{CallId, Hints, Put, SessionId};
 
-const FRAME_HEADER: usize = 8;
+pub(crate) const FRAME_HEADER: usize = 8;
 const MESSAGE_HEADER: usize = 15;
 
 /// A frame takes no more messages once it is this long, so that its reader can begin early.
@@ -56,6 +56,39 @@ pub enum FrameError {
     /// A frame is empty, or its messages do not add up to its length.
     #[error("a frame's messages do not fit its length")]
     Misshapen,
+}
+
+#[inline]
+fn first_message(session: SessionId, messages: &[u8]) -> Option<Envelope<'_>> {
+    let (&[l0, l1, l2, l3, kind, s0, s1, ref call @ ..], rest) = messages.split_first_chunk::<MESSAGE_HEADER>()?;
+    let body = rest.get(..u32::from_le_bytes([l0, l1, l2, l3]) as usize)?;
+    let (call, step) = (CallId(u64::from_le_bytes(*call)), u16::from_le_bytes([s0, s1]));
+    Some(Envelope { route: Route { session, call, step }, kind, body })
+}
+
+/// Gives `visit` each message of some frames, also as bytes with its header. Fails at the first
+/// place where they are not whole frames.
+#[inline]
+fn each_message<'a>(mut frames: &'a [u8], mut visit: impl FnMut(Envelope<'a>, &'a [u8])) -> Option<()> {
+    while !frames.is_empty() {
+        let (&[l0, l1, l2, l3, session @ ..], rest) = frames.split_first_chunk::<FRAME_HEADER>()?;
+        let mut messages;
+        (messages, frames) = rest.split_at_checked(u32::from_le_bytes([l0, l1, l2, l3]) as usize)?;
+        loop {
+            let envelope = first_message(SessionId(u32::from_le_bytes(session)), messages)?;
+            visit(envelope, messages.split_off(..MESSAGE_HEADER + envelope.body.len())?);
+            if messages.is_empty() {
+                break;
+            }
+        }
+    }
+    Some(())
+}
+
+/// Whether some bytes are whole frames.
+#[inline]
+pub(crate) fn is_whole(frames: &[u8]) -> bool {
+    each_message(frames, |_, _| {}).is_some()
 }
 
 /// A place in an [`Inbox`], valid until more bytes are added to it.
@@ -116,6 +149,17 @@ impl Inbox {
         assert!(self.filled <= self.buffer.len());
     }
 
+    /// Puts whole frames into an inbox that has nothing unread.
+    #[inline]
+    pub(crate) fn refill(&mut self, frames: &[u8]) {
+        assert_eq!(self.unread(), 0);
+        if self.buffer.len() < frames.len() {
+            self.buffer.resize(frames.len(), 0);
+        }
+        self.buffer[..frames.len()].copy_from_slice(frames);
+        (self.filled, self.read) = (frames.len(), Position::default());
+    }
+
     /// The place of the first message that has not been consumed.
     #[inline]
     pub fn position(&self) -> Position {
@@ -140,15 +184,10 @@ impl Inbox {
             return Ok(None);
         }
         let frame = &self.buffer[position.offset..][..position.frame_left];
-        let (header, rest) =
-            frame.split_first_chunk::<MESSAGE_HEADER>().ok_or(FrameError::Misshapen)?;
-        let [l0, l1, l2, l3, kind, s0, s1, call @ ..] = *header;
-        let len = u32::from_le_bytes([l0, l1, l2, l3]) as usize;
-        let body = rest.get(..len).ok_or(FrameError::Misshapen)?;
-        position.offset += MESSAGE_HEADER + len;
-        position.frame_left -= MESSAGE_HEADER + len;
-        let (call, step) = (CallId(u64::from_le_bytes(call)), u16::from_le_bytes([s0, s1]));
-        Ok(Some(Envelope { route: Route { session: position.session, call, step }, kind, body }))
+        let envelope = first_message(position.session, frame).ok_or(FrameError::Misshapen)?;
+        position.offset += MESSAGE_HEADER + envelope.body.len();
+        position.frame_left -= MESSAGE_HEADER + envelope.body.len();
+        Ok(Some(envelope))
     }
 
     fn enter_frame(&self, position: &mut Position) -> Result<bool, FrameError> {
@@ -176,6 +215,8 @@ impl Inbox {
 pub struct Outbox {
     buffer: Vec<u8>,
     sent: usize,
+    /// The bytes before this are bound for the stream, and whole frames follow.
+    settled: usize,
     /// Where the last frame starts, and its session, while it can take more messages.
     open: Option<(usize, SessionId)>,
 }
@@ -219,10 +260,31 @@ impl Outbox {
     /// The routes of its messages, none of which has been sent.
     pub fn into_routes(self) -> Vec<Route> {
         assert_eq!(self.sent, 0);
-        let (filled, mut position) = (self.buffer.len(), Position::default());
-        let inbox = Inbox { buffer: self.buffer, filled, ..Inbox::new(usize::MAX) };
-        let next = || inbox.next(&mut position).expect("it holds whole frames");
-        std::iter::from_fn(next).map(|envelope| envelope.route).collect()
+        let mut routes = Vec::new();
+        each_message(&self.buffer, |envelope, _| routes.push(envelope.route));
+        routes
+    }
+
+    /// Adds a message that has its header.
+    #[inline]
+    pub(crate) fn push_encoded(&mut self, session: SessionId, message: &[u8]) {
+        let frame = self.frame_for(session);
+        self.buffer.extend_from_slice(message);
+        self.set_length(frame, FRAME_HEADER);
+    }
+
+    /// Offers `take` each message that is not yet bound for the stream, and keeps what it refuses.
+    #[inline]
+    pub(crate) fn divert(&mut self, mut take: impl FnMut(Route, u8, &[u8]) -> bool) {
+        let mut refused = Self::default();
+        each_message(&self.buffer[self.settled..], |Envelope { route, kind, .. }, message| {
+            if !take(route, kind, message) {
+                refused.push_encoded(route.session, message);
+            }
+        });
+        self.buffer.truncate(self.settled);
+        self.buffer.extend_from_slice(&refused.buffer);
+        (self.settled, self.open) = (self.buffer.len(), None);
     }
 
     /// The bytes to send.
@@ -243,6 +305,7 @@ impl Outbox {
             self.buffer.drain(..self.sent);
             self.sent = 0;
         }
+        self.settled = self.buffer.len();
     }
 
     #[inline]

@@ -14,6 +14,7 @@ mod failure;
 mod field;
 mod frame;
 mod hints;
+pub mod lane;
 mod limits;
 pub mod reply;
 pub mod request;

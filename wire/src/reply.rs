@@ -23,6 +23,7 @@ one_of! {
         Conflict(Conflict),
         Stale(Stale),
         Control(Control<'a>),
+        LaneOffer(LaneOffer<'a>),
     }
 }
 
@@ -124,6 +125,18 @@ fields! {
         answer: &'a [u8],
         /// The file that goes with it, if any.
         attachment: &'a [u8],
+    }
+
+    /// The terms of the connection's [datagram lane](crate::lane).
+    LaneOffer<'a> = 13 {
+        /// What every datagram begins with.
+        id: u64,
+        /// What the keys are made from.
+        secret: [u8; 32],
+        /// The largest IP packet that either end may send.
+        mtu: u32,
+        /// Where to send, as `IP:PORT`. An unspecified IP address stands for the connection's.
+        address: &'a str,
     }
 
     /// A key and its value.

@@ -28,6 +28,7 @@ one_of! {
         Control(Control<'a>),
         Resume(Resume<'a>),
         Ack(Ack<List<'a, CallId>>),
+        OpenLane(OpenLane),
     }
 }
 
@@ -133,7 +134,8 @@ fields! {
         code: Code<'a>,
     }
 
-    /// Tells the server how busy the client is. Not answered.
+    /// Tells the server how busy the client is. Not answered. Its call number counts the reports,
+    /// so that one which a lane delivers late is ignored.
     Backlog = 13 {
         /// How long the client needs for the calls that it is running, in nanoseconds.
         backlog_ns: u64,
@@ -170,6 +172,12 @@ fields! {
         ;
         /// but for these, in rising order.
         except: Calls,
+    }
+
+    /// Asks for a [datagram lane](crate::lane) for the connection. Answered by `LaneOffer`.
+    OpenLane = 17 {
+        /// The largest IP packet that the client can take.
+        mtu: u32,
     }
 
     /// A record that a call on the client needs.

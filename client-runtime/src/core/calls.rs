@@ -457,7 +457,8 @@ impl<T> Core<T> {
         {
             let backlog_ns = backlog_ns / self.extensions.threads().max(1) as u64;
             let backlog = Backlog { backlog_ns, received_ns, round_trip_ns: self.round_trip_ns };
-            self.send(Route::default(), &backlog, Hints::NONE);
+            let route = Route { call: self.jobs.next_report(), ..Route::default() };
+            self.send(route, &backlog, Hints::NONE);
         }
     }
 }

@@ -7,11 +7,13 @@ use std::io;
 use rand::RngExt;
 use splinter_net::{Link, Readiness, Stream};
 use splinter_sandbox::{ABIS, TARGET};
+use splinter_wire::lane::Lane;
 use splinter_wire::request::{Hello, MAGIC, Ping};
 use splinter_wire::{CallId, ErrorKind, Hints, Outbox, PROTOCOL, Route, SessionId};
 
 use super::Core;
 use crate::Error;
+use crate::dialer::{LINK, PORT};
 
 /// The wait before the second try at a connection. It doubles with each further one.
 const BACKOFF_MIN_NS: u64 = 4_000_000;
@@ -87,7 +89,7 @@ impl<T> Core<T> {
     /// When the connection next needs looking after.
     pub(super) fn connection_wake_ns(&self) -> u64 {
         let ack_ns = self.connection.trusted_by.map(|_| self.acks.due_ns());
-        [self.dial_ns(), self.connection.check_ns, ack_ns]
+        [self.dial_ns(), self.connection.check_ns, ack_ns, self.lane().and_then(Lane::wake_ns)]
             .into_iter()
             .flatten()
             .min()
@@ -112,25 +114,32 @@ impl<T> Core<T> {
         self.reopen_sessions();
     }
 
-    pub(crate) fn handle_readiness(&mut self, readiness: Readiness) {
-        if let Some(stream) = &mut self.connection.stream {
-            stream.handle(readiness);
+    pub(crate) fn handle_readiness(&mut self, number: usize, readiness: Readiness) {
+        match (number, &mut self.connection.stream, &mut self.dock) {
+            (LINK, Some(stream), _) => stream.handle(readiness),
+            (PORT, _, Some(dock)) => dock.is_readable = true,
+            _ => {}
         }
     }
 
     /// Whether `receive` may have more to read without the carrier saying so.
     pub(crate) fn is_readable(&self) -> bool {
         self.connection.stream.as_ref().is_some_and(Stream::is_readable)
+            || self.dock.as_ref().is_some_and(|dock| dock.is_readable)
     }
 
     /// Sends what is waiting, as far as the link takes it.
     pub(crate) fn flush(&mut self) {
         self.send_queued();
         self.acknowledge_if_due();
-        if !self.connection.stream.as_ref().is_some_and(Stream::has_unsent) {
-            return;
+        if self.connection.stream.as_ref().is_some_and(Stream::has_unsent) {
+            self.report_backlog();
+            self.flush_stream();
         }
-        self.report_backlog();
+        self.transmit_datagrams();
+    }
+
+    fn flush_stream(&mut self) {
         let stream = self.connection.stream.as_mut().expect("it has something to send");
         match stream.flush() {
             // A server that takes more of a long request is alive.
@@ -139,7 +148,7 @@ impl<T> Core<T> {
             Err(error) => {
                 // What the server sent before it closed may be answers, or its reason.
                 stream.handle(Readiness { readable: true, writable: false, ending: true });
-                while self.is_readable() {
+                while self.connection.stream.as_ref().is_some_and(Stream::is_readable) {
                     self.receive();
                 }
                 if self.connection.stream.is_some() {

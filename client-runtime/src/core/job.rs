@@ -51,12 +51,13 @@ pub(super) struct Jobs {
     /// The wrapping sum of the compute hints of all pushbacks.
     received_ns: u64,
     reported: [u64; 3],
+    reports: u64,
 }
 
 impl Jobs {
     pub(super) fn new(hasher: KeyHasher) -> Self {
         let (ready, spare) = (VecDeque::new(), Vec::new());
-        Self { ready, spare, hasher, backlog_ns: 0, received_ns: 0, reported: [0; 3] }
+        Self { ready, spare, hasher, backlog_ns: 0, received_ns: 0, reported: [0; 3], reports: 0 }
     }
 
     pub(super) fn start(
@@ -121,6 +122,11 @@ impl Jobs {
         let now = [self.backlog_ns, self.received_ns, round_trip_ns];
         let is_news = std::mem::replace(&mut self.reported, now) != now;
         is_news.then_some((self.backlog_ns, self.received_ns))
+    }
+
+    pub(super) fn next_report(&mut self) -> CallId {
+        self.reports += 1;
+        CallId(self.reports)
     }
 
     pub(super) fn push_new(&mut self, job: Box<Job>) {

@@ -9,6 +9,7 @@ mod code;
 mod connection;
 mod copies;
 mod job;
+mod lane;
 mod pending;
 mod replies;
 mod sessions;
@@ -19,7 +20,7 @@ use std::time::Duration;
 use hashbrown::HashMap;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use splinter_net::Link;
+use splinter_net::{Link, Stream};
 use splinter_sandbox::{Clock, KeyHasher, Rules};
 use splinter_wire::{CallId, ErrorKind, Limits, Placement, Route, SessionId};
 
@@ -30,6 +31,7 @@ use self::connection::Connection;
 use self::copies::Copies;
 pub(crate) use self::job::Job;
 use self::job::Jobs;
+pub(crate) use self::lane::Dock;
 use self::pending::{Encoded, Pending, Work};
 use self::sessions::Sessions;
 use crate::outcome::Output;
@@ -58,6 +60,7 @@ pub(crate) struct Terms {
 pub(crate) struct Core<T> {
     connection: Connection,
     can_dial: bool,
+    dock: Option<Dock>,
     rules: Rules,
     random: SmallRng,
     now_ns: u64,
@@ -88,7 +91,7 @@ pub(crate) struct Core<T> {
 impl<T> Core<T> {
     /// A core on its first link. With `can_dial`, the driver replaces a link that is lost.
     pub(crate) fn new(
-        (link, can_dial): (Box<dyn Link>, bool),
+        (link, can_dial, dock): (Box<dyn Link>, bool, Option<Dock>),
         policy: CodePolicy,
         clock: Clock,
         seed: u64,
@@ -97,6 +100,7 @@ impl<T> Core<T> {
         let mut core = Self {
             connection: Connection::default(),
             can_dial,
+            dock,
             now_ns: clock.now_ns(),
             rules: Rules { limits, clock, patience_ns: u64::MAX, is_background: false },
             jobs: Jobs::new(KeyHasher::new(random.random())),
@@ -187,7 +191,7 @@ impl<T> Core<T> {
             self.refuse(tag, error);
             return None;
         }
-        let unsent_bytes = self.connection.outbox().map_or(0, |outbox| outbox.pending().len());
+        let unsent_bytes = self.connection.stream.as_ref().map_or(0, Stream::unsent_bytes);
         if self.pending.len() >= PENDING_MAX
             || unsent_bytes.max(self.request_bytes) > WAITING_BYTES_MAX
         {

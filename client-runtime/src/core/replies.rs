@@ -5,6 +5,7 @@ use splinter_wire::{
     CallId, Envelope, ErrorKind, Failure, Hints, Inbox, Malformed, PROTOCOL, Reply,
 };
 
+use super::lane::ASKING;
 use super::sessions::OPENING;
 use super::{Core, Pending, Work};
 use crate::outcome::Output;
@@ -14,6 +15,7 @@ use crate::{Error, Report, Result};
 impl<T> Core<T> {
     /// Reads from the link once, and handles the replies that are then whole.
     pub(crate) fn receive(&mut self) {
+        self.receive_datagrams();
         let Some(stream) = self.connection.stream.as_mut().filter(|it| it.is_readable()) else {
             return;
         };
@@ -56,6 +58,7 @@ impl<T> Core<T> {
         let route = envelope.route;
         match (route.call, reply) {
             (CallId(0), notice) => self.handle_notice(notice),
+            (ASKING, reply) => self.handle_lane_offer(reply),
             (OPENING, Reply::Opened(opened)) => self.handle_opened(route.session, opened),
             (OPENING, Reply::Failure(failure)) => {
                 self.handle_refused(route.session, &Error::refusal(failure))

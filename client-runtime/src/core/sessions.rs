@@ -145,6 +145,9 @@ impl<T> Core<T> {
         (session.history, session.rights) = (opened.history, opened.rights);
         session.standing = Standing::Open;
         self.sessions.unopened -= 1;
+        if self.connection.trusted_by.is_none() {
+            self.ask_for_lane(id);
+        }
         self.connection.trust(id, self.can_dial);
         self.acks.repeat();
         if is_lost {

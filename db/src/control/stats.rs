@@ -1,7 +1,7 @@
 //! Adding up what the workers have counted.
 
 use splinter_wire::Rights;
-use splinter_wire::control::{self, FunctionStats, ServerStats, Stats, TableStats, WorkerStats};
+use splinter_wire::control::{self, FunctionStats, PortStats, ServerStats, Stats, TableStats, WorkerStats};
 
 use crate::extension::Extension;
 use crate::node::Node;
@@ -90,12 +90,22 @@ fn server(node: &Node) -> ServerStats {
         overload_k: node.overload_k(),
         connections: node.connections.used() as u64,
         tenants: node.registry.read().tenants().len() as u64,
-        workers: node.workers().iter().map(|post| worker(&post.profile)).collect(),
+        workers: (0..node.workers().len()).map(|index| worker(node, index)).collect(),
     }
 }
 
-fn worker(profile: &WorkerProfile) -> WorkerStats {
+fn worker(node: &Node, index: usize) -> WorkerStats {
+    let profile: &WorkerProfile = &node.posts[index].profile;
     WorkerStats {
+        port: node.ports.get(index).map(|(transport, address)| PortStats {
+            transport: (*transport).into(),
+            address: address.to_string(),
+            request_ns: profile.lane_request_ns.measured(),
+            received: profile.datagrams_received.get(),
+            refused: profile.datagrams_refused.get(),
+            sent: profile.datagrams_sent.get(),
+            resent: profile.datagrams_resent.get(),
+        }),
         requests: profile.requests.get(),
         calls: profile.calls.get(),
         pushed_back: profile.pushed_back.get(),

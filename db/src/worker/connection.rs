@@ -7,7 +7,7 @@ use std::sync::{Arc, OnceLock};
 use hashbrown::HashMap;
 use splinter_net::Stream;
 use splinter_wire::request::{Backlog, Code};
-use splinter_wire::{ErrorKind, Failure, Rights, SessionId};
+use splinter_wire::{CallId, ErrorKind, Failure, Rights, SessionId};
 
 use super::task::Arrival;
 use crate::extension::Extension;
@@ -43,6 +43,7 @@ pub(crate) struct Peer {
     /// its last report included.
     pushed_ns: AtomicU64,
     reported_ns: Gauge,
+    last_report: Gauge,
 }
 
 impl Peer {
@@ -50,7 +51,11 @@ impl Peer {
         Self { owner, slot, ..Self::default() }
     }
 
-    pub(super) fn take_report(&self, report: Backlog) {
+    pub(super) fn take_report(&self, report: Backlog, CallId(number): CallId) {
+        if number < self.last_report.get() {
+            return;
+        }
+        self.last_report.set(number);
         self.backlog_ns.set(report.backlog_ns);
         self.reported_ns.set(report.received_ns);
         self.round_trip_ns.set(report.round_trip_ns);
@@ -140,6 +145,8 @@ pub(super) struct Connection {
     /// It is in the worker's list of connections to read, or to flush.
     pub(super) is_to_read: bool,
     pub(super) is_to_flush: bool,
+    /// It is in the list of those whose lanes may have a time set.
+    pub(super) is_timed: bool,
     /// The flow of its last request, and when that was read.
     pub(super) last_read: Option<(usize, u64)>,
     /// When it was last flushed, and the replies written and the bytes of requests read since.
@@ -171,6 +178,7 @@ impl Connection {
             peer: Arc::new(peer),
             is_to_read: false,
             is_to_flush: false,
+            is_timed: false,
             last_read: None,
             flushed_ns: 0,
             unsent_replies: 0,

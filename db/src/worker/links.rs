@@ -7,7 +7,7 @@ use splinter_wire::{ErrorKind, Failure, Hints, Route};
 
 use super::connection::{CONGESTED_BYTES, Connection, Conversation, Handover, Peer, Stage};
 use super::task::Arrival;
-use super::{Mail, Worker};
+use super::{Mail, PORT, Worker};
 use crate::registry::ended_session;
 use crate::tenant::Share;
 
@@ -31,8 +31,11 @@ const UNCOUNTED_BYTES: usize = 256 << 10;
 
 impl Worker {
     pub(super) fn poll_carrier(&mut self, wait: Option<Duration>) {
-        let Self { carrier, outlet, to_read, .. } = self;
+        let Self { carrier, outlet, to_read, harbour, .. } = self;
         carrier.poll(wait, &mut |slot, readiness| {
+            if let Some(harbour) = harbour.as_mut().filter(|_| slot == PORT) {
+                harbour.is_readable = true;
+            }
             let Some(connection) = outlet.connections.get_mut(slot) else { return };
             connection.stream.handle(readiness);
             if connection.stream.is_readable()
@@ -68,6 +71,7 @@ impl Worker {
         let connection = self.outlet.connections.remove(slot);
         self.carrier.detach(slot, connection.stream.link());
         connection.peer.is_closed.store(true, Relaxed);
+        self.harbour.iter_mut().for_each(|harbour| harbour.forget(slot));
         if connection.is_to_read {
             self.to_read.retain(|&other| other != slot);
         }
@@ -80,6 +84,7 @@ impl Worker {
     /// Closes a connection, after one try at sending what waits and the reason.
     pub(super) fn close(&mut self, slot: usize, reason: Option<Failure>) {
         let mut stream = self.remove(slot).stream;
+        stream.lane = None;
         if let Some(reason) = reason {
             tracing::debug!("closing a connection: {reason}");
             stream.outbox.push(Route::default(), &reason, Hints::NONE);
@@ -115,6 +120,10 @@ impl Worker {
     /// Counts the time since the last tick as the carrier's, for D and for the tenant's share.
     fn charge_carrier(&mut self, slot: usize) {
         let time_ns = self.tick();
+        self.charge_carrier_for(slot, time_ns);
+    }
+
+    pub(super) fn charge_carrier_for(&mut self, slot: usize, time_ns: u64) {
         let connection = &mut self.outlet.connections[slot];
         connection.carrier_ns += time_ns;
         let last = connection.last_read.map(|(flow, _)| flow);
@@ -155,6 +164,7 @@ impl Worker {
             waits
         });
         self.outlet.to_flush = slots;
+        self.flush_port();
     }
 
     /// Whether more replies for a connection are about to follow, and its others can still wait.
@@ -181,7 +191,17 @@ impl Worker {
             let message = "another connection has resumed a session of this one";
             return self.close(slot, Some(Failure::new(ErrorKind::Disconnected, message)));
         }
-        let Ok(sent) = connection.stream.flush() else { return self.close(slot, None) };
+        let Ok(mut sent) = connection.stream.flush() else { return self.close(slot, None) };
+        if let Some(harbour) = &mut self.harbour {
+            let counts = harbour.transmit(slot, connection, self.now_ns);
+            if connection.stream.lane.as_ref().is_some_and(|lane| lane.machine.is_dead()) {
+                let message = "the server closed the connection, whose datagram lane had gone silent";
+                return self.close(slot, Some(Failure::new(ErrorKind::Disconnected, message)));
+            }
+            sent += usize::from(counts.sent > counts.resent);
+            self.post().profile.datagrams_sent.add(counts.sent);
+            self.post().profile.datagrams_resent.add(counts.resent);
+        }
         self.measure_carrier(slot);
         if let Err(reason) = self.account_unsent(slot, sent) {
             self.close(slot, Some(reason));
@@ -191,20 +211,22 @@ impl Worker {
     /// Brings D up to date for a connection that has just been flushed.
     fn measure_carrier(&mut self, slot: usize) {
         self.charge_carrier(slot);
-        let Connection { carrier_cost, carrier_ns, requests, peer, .. } =
+        let Connection { carrier_cost, carrier_ns, requests, peer, stream, .. } =
             &mut self.outlet.connections[slot];
         if *requests > 0 {
             carrier_cost.record(std::mem::take(carrier_ns), std::mem::take(requests));
             let request_ns = carrier_cost.ns() + self.dispatch_cost.ns();
             peer.request_ns.set(request_ns);
-            self.post().profile.request_ns.set(request_ns);
+            let is_on_lane = stream.lane.as_ref().is_some_and(|lane| lane.machine.is_open());
+            let profile = &self.post().profile;
+            if is_on_lane { &profile.lane_request_ns } else { &profile.request_ns }.set(request_ns);
         }
     }
 
     /// Accounts for what a flush has left, and lets a connection that has caught up go on.
     fn account_unsent(&mut self, slot: usize, sent: usize) -> Result<(), Failure> {
         let connection = &mut self.outlet.connections[slot];
-        let unsent = connection.stream.outbox.pending().len();
+        let unsent = connection.stream.unsent_bytes();
         if unsent == 0 || sent > 0 {
             connection.clogged_ns = None;
         }
@@ -239,9 +261,7 @@ impl Worker {
         let connection = &mut self.outlet.connections[slot];
         connection.held_back_bytes += call.bytes();
         connection.held_back.push(call);
-        if !std::mem::replace(&mut connection.is_to_flush, true) {
-            self.outlet.to_flush.push(slot);
-        }
+        self.outlet.flush_soon(slot);
     }
 
     /// Closes the connections whose clients have stalled.

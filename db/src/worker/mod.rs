@@ -6,6 +6,7 @@
 //! behind a pass, however long that is, and overload is still judged pass by pass.
 
 mod connection;
+mod datagrams;
 mod flows;
 mod greeting;
 mod links;
@@ -32,9 +33,12 @@ use std::time::Duration;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use splinter_net::Carrier;
+use splinter_net::datagram::Port;
 use splinter_sandbox::{AccessSet, Rules};
 
 pub(crate) use self::connection::{Handover, Peer};
+use self::datagrams::Harbour;
+pub(crate) use self::datagrams::PORT;
 use self::flows::Flows;
 pub(crate) use self::mail::{Mail, Mailbox};
 use self::outlet::Outlet;
@@ -71,6 +75,7 @@ pub(crate) struct Worker {
     now_ns: u64,
     unix_us: u64,
     carrier: Box<dyn Carrier>,
+    harbour: Option<Harbour>,
     outlet: Outlet,
     /// The connections that may have requests.
     to_read: VecDeque<usize>,
@@ -91,7 +96,7 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(node: Arc<Node>, index: usize, carrier: Box<dyn Carrier>) -> Self {
+    pub(crate) fn new(node: Arc<Node>, index: usize, carrier: Box<dyn Carrier>, port: Option<Box<dyn Port>>) -> Self {
         let role = node.role(index);
         let log = Log::new(node.journal.clone(), index, role != Role::Worker);
         let patience_ns =
@@ -110,6 +115,7 @@ impl Worker {
             now_ns: 0,
             unix_us: 0,
             carrier,
+            harbour: port.map(Harbour::new),
             outlet: Outlet::new(index),
             to_read: VecDeque::new(),
             flows: Flows::default(),
@@ -157,7 +163,7 @@ impl Worker {
             self.post().is_drained.store(false, SeqCst);
         }
 
-        let had_mail = self.read_mail();
+        let had_news = self.read_mail() | self.receive_datagrams();
         let retried = self.retry_parked();
         let served = !is_draining && self.serve_connections(poll_ns);
         let task_ns = self.run_calls();
@@ -178,7 +184,7 @@ impl Worker {
         self.context.reclaim();
 
         let has_worked = retried || served || task_ns.is_some() || swept || horizon_moved;
-        self.is_idle = !(self.scan_slice(has_worked) || has_worked || had_mail);
+        self.is_idle = !(self.scan_slice(has_worked) || has_worked || had_news);
         if is_draining {
             self.post().is_drained.store(self.has_nothing_left(), SeqCst);
         }
@@ -205,21 +211,29 @@ impl Worker {
         let may_sleep = self.is_idle
             && self.flows.arrivals == 0
             && !self.outlet.has_replies()
+            && !self.harbour.as_ref().is_some_and(|harbour| harbour.is_readable)
             && self.now_ns >= self.busy_at_ns + spin_ns
             && self.will_be_told_of_sync();
+        if self.poll_sparingly(may_sleep) {
+            return 0;
+        }
         if !may_sleep {
             self.poll_carrier(Some(Duration::ZERO));
             return self.tick();
         }
-        if self.context.has_garbage() {
-            (0..EPOCHS_TO_RECLAIM).for_each(|_| crossbeam_epoch::pin().flush());
-        }
+        self.collect_garbage();
         let wait =
             self.wake_ns().map(|wake_ns| Duration::from_nanos(wake_ns.saturating_sub(self.now_ns)));
         let node = self.node.clone();
         node.posts[self.index].mailbox.sleep(|| self.poll_carrier(wait));
         self.tick();
         0
+    }
+
+    fn collect_garbage(&self) {
+        if self.context.has_garbage() {
+            (0..EPOCHS_TO_RECLAIM).for_each(|_| crossbeam_epoch::pin().flush());
+        }
     }
 
     /// Asks to be woken for the replies at the gate. Fails if some can leave already.
@@ -237,7 +251,7 @@ impl Worker {
         let again_ns = is_waiting.then_some(self.now_ns + RECHECK_NS);
         let sweep_ns = self.sweepers.last().map(Sweeper::wake_ns);
         let scan_ns = self.scanner.as_ref().map(|scanner| scanner.wake_ns(self.now_ns));
-        let times = [again_ns, sweep_ns, scan_ns, self.parking.retry_ns(), self.audit_ns];
+        let times = [again_ns, sweep_ns, scan_ns, self.harbour.as_ref().and_then(|it| it.wake_ns), self.parking.retry_ns(), self.audit_ns];
         times.into_iter().flatten().min()
     }
 

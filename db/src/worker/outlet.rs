@@ -124,11 +124,16 @@ impl Outlet {
         let Some(connection) = connection.filter(|it| Arc::ptr_eq(&it.peer, peer)) else { return };
         write(&mut connection.stream.outbox);
         connection.unsent_replies += count;
-        if connection.stream.outbox.pending().len() > CONGESTED_BYTES {
+        if connection.stream.unsent_bytes() > CONGESTED_BYTES {
             peer.is_congested.store(true, Relaxed);
         }
-        if !std::mem::replace(&mut connection.is_to_flush, true) {
-            self.to_flush.push(peer.slot);
+        self.flush_soon(peer.slot);
+    }
+
+    #[inline]
+    pub(super) fn flush_soon(&mut self, slot: usize) {
+        if !std::mem::replace(&mut self.connections[slot].is_to_flush, true) {
+            self.to_flush.push(slot);
         }
     }
 
@@ -183,7 +188,7 @@ impl Outlet {
 
     /// Whether every reply has left.
     pub(super) fn is_empty(&self) -> bool {
-        let has_unsent = |(_, it): (_, &Connection)| it.stream.has_unsent();
+        let has_unsent = |(_, it): (_, &Connection)| it.stream.has_unsent() || it.stream.unsent_bytes() > 0;
         !self.is_holding() && !self.has_replies() && !self.connections.iter().any(has_unsent)
     }
 

@@ -229,7 +229,8 @@ impl Worker {
             (Request::Resume(resume), _) => self.resume_session(conversation, to, resume)?,
             (Request::Close(_), _) => self.close_session(conversation, to.route.session),
             (Request::Ack(ack), _) => self.acknowledge(conversation, ack)?,
-            (Request::Backlog(report), _) => to.peer.take_report(report),
+            (Request::Backlog(report), _) => to.peer.take_report(report, to.route.call),
+            (Request::OpenLane(asked), _) => self.offer_lane(to, asked)?,
             (request, hints) => {
                 let session =
                     conversation.sessions.get_mut(&to.route.session).ok_or_else(ended_session)?;

@@ -1,0 +1,112 @@
+//! The client's datagram lane: asking for one on each connection, and its port.
+
+use std::net::SocketAddr;
+use std::os::fd::BorrowedFd;
+
+use splinter_net::StreamLane;
+use splinter_net::datagram::{Endpoint, Port};
+use splinter_wire::lane::{self, Lane, Terms};
+use splinter_wire::reply::Reply;
+use splinter_wire::request::{Close, Control, Hello, OpenLane, Resume};
+use splinter_wire::{CallId, Hints, Message, Route, SessionId};
+
+use super::Core;
+
+/// The id of the request for a lane, which no operation has.
+pub(super) const ASKING: CallId = CallId(u64::MAX - 2);
+
+/// What is assumed of a port that does not know its MTU. The server's is usually the lower.
+const MTU_MAX: usize = *lane::MTUS.end();
+
+/// A port, and the name of its network.
+pub(crate) struct Dock {
+    pub(crate) port: Box<dyn Port>,
+    pub(crate) network: &'static str,
+    pub(crate) is_readable: bool,
+}
+
+/// What concerns the connection or its sessions goes in order, and a command may be its last word.
+fn may_take(_: Route, kind: u8) -> bool {
+    ![Hello::KIND, Resume::KIND, Close::KIND, Control::KIND, OpenLane::KIND].contains(&kind)
+}
+
+impl<T> Core<T> {
+    /// What carries short messages at present.
+    pub(crate) fn transport(&self) -> &'static str {
+        let is_open = self.lane().is_some_and(Lane::is_open);
+        self.dock.as_ref().filter(|_| is_open).map_or("tcp", |dock| dock.network)
+    }
+
+    pub(super) fn lane(&self) -> Option<&Lane> {
+        Some(&self.connection.stream.as_ref()?.lane.as_ref()?.machine)
+    }
+
+    /// The port's descriptor, for the driver to watch.
+    pub(crate) fn port_descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.dock.as_ref()?.port.descriptor()
+    }
+
+    /// The time, if an answer may come that nothing will announce, so the driver must not sleep.
+    #[inline]
+    pub(crate) fn polling_at_ns(&self) -> Option<u64> {
+        let is_polled = self.dock.as_ref().is_some_and(|dock| dock.port.descriptor().is_none());
+        let expects = || self.lane().is_some_and(Lane::is_open) && !self.pending.is_empty();
+        (is_polled && self.rules.clock.is_real() && expects()).then_some(self.now_ns)
+    }
+
+    /// Asks a connection for its lane, once its first session is open.
+    pub(super) fn ask_for_lane(&mut self, session: SessionId) {
+        if let Some((dock, outbox)) = self.dock.as_ref().zip(self.connection.outbox()) {
+            let mtu = dock.port.mtu().unwrap_or(MTU_MAX).min(MTU_MAX) as u32;
+            outbox.push(Route { session, call: ASKING, step: 0 }, &OpenLane { mtu }, Hints::NONE);
+        }
+    }
+
+    /// Takes the server's answer. Without a lane, everything goes on over TCP.
+    pub(super) fn handle_lane_offer(&mut self, reply: Reply<'_>) {
+        let offer = match reply {
+            Reply::LaneOffer(offer) if lane::MTUS.contains(&(offer.mtu as usize)) => offer,
+            Reply::Failure(failure) => return tracing::warn!("staying on TCP: {failure}"),
+            _ => return,
+        };
+        let stream = self.connection.stream.as_mut().filter(|stream| stream.lane.is_none());
+        let Some((stream, mut address)) = stream.zip(offer.address.parse::<SocketAddr>().ok()) else { return };
+        if let Some(host) = stream.link().peer().filter(|_| address.ip().is_unspecified()) {
+            address.set_ip(host);
+        }
+        let terms = Terms { id: offer.id, secret: offer.secret, datagram_bytes: lane::datagram_bytes(offer.mtu as usize) };
+        let server = Endpoint { address, hardware: None };
+        stream.lane = Some(StreamLane::new(Lane::client(&terms), Some(server), may_take));
+    }
+
+    /// Gives the lane the datagrams that have come.
+    #[inline]
+    pub(super) fn receive_datagrams(&mut self) {
+        let Some(dock) = self.dock.as_mut().filter(|it| it.is_readable || it.port.descriptor().is_none()) else {
+            return;
+        };
+        let mut lane = self.connection.stream.as_mut().and_then(|stream| stream.lane.as_mut());
+        let (clock, mut now_ns) = (&self.rules.clock, None);
+        dock.is_readable = dock.port.receive(&mut |from, datagram| {
+            if let Some(lane) = &mut lane {
+                lane.handle_datagram(*now_ns.get_or_insert_with(|| clock.now_ns()), from, datagram);
+            }
+        });
+        self.now_ns = now_ns.unwrap_or(self.now_ns);
+    }
+
+    /// Sends what the lane has ready, and gives the connection up if the lane has died.
+    #[inline]
+    pub(super) fn transmit_datagrams(&mut self) {
+        let lane = self.connection.stream.as_mut().and_then(|stream| stream.lane.as_mut());
+        let Some((lane, dock)) = lane.zip(self.dock.as_mut()) else { return };
+        lane.transmit(self.now_ns, &mut *dock.port);
+        if lane.machine.take_counts().sent > 0 {
+            dock.port.flush();
+        }
+        if lane.machine.is_dead() {
+            tracing::warn!("the datagram lane has gone silent; going on over TCP");
+            self.lose_connection("its datagram lane has gone silent");
+        }
+    }
+}

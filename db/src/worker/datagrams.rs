@@ -1,0 +1,189 @@
+//! A worker's datagram port, and the lanes of its connections.
+//!
+//! A lane belongs to a connection, and so to the worker that serves it. Whatever arrives on it
+//! joins that connection's requests, and idle workers take calls over as they do any others.
+
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rand::{Rng, RngExt};
+use splinter_net::StreamLane;
+use splinter_net::datagram::Port;
+use splinter_wire::lane::{self, Lane, Terms};
+use splinter_wire::reply::LaneOffer;
+use splinter_wire::request::OpenLane;
+use splinter_wire::{CallId, ErrorKind, Failure};
+
+use super::Worker;
+use super::connection::Connection;
+use super::outlet::Recipient;
+use crate::settings::Key;
+
+/// The carrier's number for the port, which no connection has.
+pub(crate) const PORT: usize = usize::MAX - 1;
+
+/// While a port is being polled, the carrier, which costs a system call, is asked this often.
+const CARRIER_INTERVAL_NS: u64 = 50_000;
+
+/// A worker that polls lets others have its core once it has been idle for the first of these. After
+/// the second it polls only between naps.
+const YIELD_AFTER_NS: u64 = 100_000;
+const NAP_AFTER_NS: u64 = 1_000_000_000;
+const NAP: Duration = Duration::from_millis(1);
+
+pub(super) struct Harbour {
+    port: Box<dyn Port>,
+    address: SocketAddr,
+    /// The port has no descriptor to wait on.
+    is_polled: bool,
+    pub(super) is_readable: bool,
+    carrier_ns: u64,
+    /// The connections whose lanes may have a time set, and a time before all of those.
+    timed: Vec<usize>,
+    pub(super) wake_ns: Option<u64>,
+    /// The connections that datagrams have just come from or gone to, which share the port's time.
+    sharers: Vec<usize>,
+}
+
+impl Harbour {
+    pub(super) fn new(port: Box<dyn Port>) -> Self {
+        let (address, is_polled) = (port.address(), port.descriptor().is_none());
+        let (timed, sharers) = Default::default();
+        Self { port, address, is_polled, is_readable: true, carrier_ns: 0, timed, wake_ns: None, sharers }
+    }
+
+    /// Sends what a connection's lane has ready.
+    #[inline]
+    pub(super) fn transmit(&mut self, slot: usize, connection: &mut Connection, now_ns: u64) -> lane::Counts {
+        let Some(lane) = &mut connection.stream.lane else { return lane::Counts::default() };
+        lane.transmit(now_ns, &mut *self.port);
+        let counts = lane.machine.take_counts();
+        if counts.sent > 0 {
+            self.sharers.push(slot);
+        }
+        self.watch_time(slot, connection);
+        counts
+    }
+
+    #[inline]
+    fn watch_time(&mut self, slot: usize, connection: &mut Connection) {
+        if let Some(wake_ns) = connection.stream.lane.as_ref().and_then(|lane| lane.machine.wake_ns()) {
+            self.wake_ns = Some(self.wake_ns.map_or(wake_ns, |other_ns| other_ns.min(wake_ns)));
+            if !std::mem::replace(&mut connection.is_timed, true) {
+                self.timed.push(slot);
+            }
+        }
+    }
+
+    pub(super) fn forget(&mut self, slot: usize) {
+        self.timed.retain(|&other| other != slot);
+        self.sharers.retain(|&other| other != slot);
+    }
+}
+
+impl Worker {
+    /// Gives a connection a lane on this worker's port.
+    pub(super) fn offer_lane(&mut self, to: Recipient<'_>, asked: OpenLane) -> Result<(), Failure> {
+        let Some(harbour) = &self.harbour else {
+            let message = "the server has no datagram lane; start it with --udp or --dpdk";
+            return Err(Failure::new(ErrorKind::Unsupported, message));
+        };
+        let own_mtu = self.node.setting(Key::Mtu).min(harbour.port.mtu().unwrap_or(usize::MAX));
+        let (mtu, stream) = (own_mtu.min(asked.mtu as usize), &mut self.outlet.connections[to.peer.slot].stream);
+        if stream.lane.is_some() || !lane::MTUS.contains(&mtu) {
+            let message = "the connection has a lane already, or the MTU is too small for one";
+            return Err(Failure::new(ErrorKind::Invalid, message));
+        }
+        let mut random = self.node.random.lock();
+        let id = u64::from(random.next_u32()) << 32 | to.peer.slot as u64;
+        let terms = Terms { id, secret: random.random(), datagram_bytes: lane::datagram_bytes(mtu) };
+        // Word that the connection is closing must go the way that the closing does.
+        let may_take = |route: splinter_wire::Route, _| route.call != CallId(0);
+        stream.lane = Some(StreamLane::new(Lane::server(&terms, random.next_u32()), None, may_take));
+        let address = harbour.address.to_string();
+        self.outlet.tell(to, &LaneOffer { id, secret: terms.secret, mtu: mtu as u32, address: &address });
+        Ok(())
+    }
+
+    /// For a port that must be polled, does the carrier's part of a poll, and tells whether so.
+    #[inline]
+    pub(super) fn poll_sparingly(&mut self, is_idle: bool) -> bool {
+        let Some(harbour) = self.harbour.as_mut().filter(|harbour| harbour.is_polled) else { return false };
+        let idle_ns = self.now_ns.saturating_sub(self.busy_at_ns);
+        if is_idle && idle_ns >= NAP_AFTER_NS {
+            self.collect_garbage();
+            self.poll_carrier(Some(NAP));
+        } else if self.now_ns >= harbour.carrier_ns || !self.rules.clock.is_real() {
+            harbour.carrier_ns = self.now_ns + CARRIER_INTERVAL_NS;
+            self.poll_carrier(Some(Duration::ZERO));
+        } else if is_idle && idle_ns >= YIELD_AFTER_NS {
+            self.collect_garbage();
+            std::thread::yield_now();
+        } else {
+            return true;
+        }
+        self.tick();
+        true
+    }
+
+    /// Gives the lanes their datagrams and their time. Tells whether a genuine datagram came.
+    #[inline]
+    pub(super) fn receive_datagrams(&mut self) -> bool {
+        let Self { harbour: Some(harbour), outlet, to_read, now_ns, .. } = self else { return false };
+        if harbour.wake_ns.take_if(|wake_ns| *wake_ns <= *now_ns).is_some() {
+            for slot in std::mem::take(&mut harbour.timed) {
+                let connection = &mut outlet.connections[slot];
+                connection.is_timed = false;
+                match connection.stream.lane.as_ref().is_some_and(|lane| lane.is_due(*now_ns)) {
+                    true => outlet.flush_soon(slot),
+                    false => harbour.watch_time(slot, connection),
+                }
+            }
+        }
+        if !(harbour.is_readable || harbour.is_polled) {
+            return false;
+        }
+        let (Harbour { port, sharers, .. }, mut strays) = (harbour, 0);
+        let is_readable = port.receive(&mut |from, datagram| {
+            let slot = lane::lane_of(datagram).map_or(usize::MAX, |id| id as u32 as usize);
+            let lane = outlet.connections.get_mut(slot).and_then(|it| it.stream.lane.as_mut());
+            if !lane.is_some_and(|lane| lane.handle_datagram(*now_ns, from, datagram)) {
+                return strays += 1;
+            }
+            sharers.push(slot);
+            let connection = &mut outlet.connections[slot];
+            if connection.stream.is_readable() && !std::mem::replace(&mut connection.is_to_read, true) {
+                to_read.push_back(slot);
+            }
+            // Its receipt may have opened the window, and it may be owed one.
+            outlet.flush_soon(slot);
+        });
+        let received = sharers.len() as u64;
+        self.harbour.as_mut().expect("it was just used").is_readable = is_readable;
+        if received + strays > 0 {
+            self.post().profile.datagrams_received.add(received);
+            self.post().profile.datagrams_refused.add(strays);
+            self.share_port_time();
+        }
+        received > 0
+    }
+
+    /// Sends the datagrams of this step together.
+    #[inline]
+    pub(super) fn flush_port(&mut self) {
+        if let Some(harbour) = self.harbour.as_mut().filter(|harbour| !harbour.sharers.is_empty()) {
+            harbour.port.flush();
+            self.share_port_time();
+        }
+    }
+
+    /// Counts the time since the last tick as the carrier's, for those who used the port.
+    fn share_port_time(&mut self) {
+        let time_ns = self.tick();
+        let harbour = self.harbour.as_mut().expect("the port has been used");
+        let mut sharers = std::mem::take(&mut harbour.sharers);
+        let each_ns = time_ns / sharers.len().max(1) as u64;
+        sharers.drain(..).for_each(|slot| self.charge_carrier_for(slot, each_ns));
+        self.harbour.as_mut().expect("it is still there").sharers = sharers;
+    }
+}

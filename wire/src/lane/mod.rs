@@ -1,0 +1,244 @@
+//! The datagram lane: a second way for a connection's short messages, as a state machine.
+//!
+//! ```text
+//! outbox ─short messages─▶ sender ─▶ seal ─▶ datagrams ─▶ seal ─▶ receiver ─▶ inbox
+//!    └────────── long ones, and all until the lane is open ───── TCP ───────────┘
+//! ```
+//!
+//! Each message that is given to a lane arrives once, in any order, or else the lane dies. The
+//! connection is then given up, and its sessions send again on the next one, as after any loss.
+//!
+//! A client opens its lane with a probe of full size, which the server answers with one that
+//! carries a random first sequence number. The server sends frames only once a receipt has shown
+//! that number, so it cannot be made to flood an address that did not ask.
+
+mod packet;
+mod receiver;
+mod seal;
+mod sender;
+mod window;
+
+use std::ops::RangeInclusive;
+
+pub use self::packet::{Packet, Receipt};
+use self::receiver::Receiver;
+use self::seal::Seal;
+pub use self::seal::lane_of;
+use self::sender::Sender;
+use crate::{Inbox, Outbox, Put, Reader, Route};
+
+/// The sizes of IP packet that a lane can be set to.
+pub const MTUS: RangeInclusive<usize> = 576..=9000;
+
+/// How far beyond the oldest missing packet a sender may go: what one receipt can describe.
+const SPAN: usize = 128;
+
+/// How long a receipt waits for a packet that is leaving anyway.
+const RECEIPT_DELAY_NS: u64 = 1_000_000;
+
+/// The wait after a first probe. It doubles with each further one.
+const PROBE_MIN_NS: u64 = 5_000_000;
+const PROBE_MAX_NS: u64 = 30_000_000_000;
+
+/// A packet within this much of full size is padded if another follows, since the kernel can send
+/// a run of equal ones in one go.
+const PADDING_BYTES_MAX: usize = 320;
+
+/// Which end of a lane.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// It probes.
+    Client = 0,
+    /// It answers.
+    Server = 1,
+}
+
+/// What the two ends have agreed over their connection.
+#[derive(Clone, Copy)]
+pub struct Terms {
+    /// What every datagram begins with.
+    pub id: u64,
+    /// What the keys are made from.
+    pub secret: [u8; 32],
+    /// The longest datagram, which fits the least of [`MTUS`] at least.
+    pub datagram_bytes: usize,
+}
+
+/// The longest datagram in an IP packet of `mtu` bytes, with either version's headers.
+pub const fn datagram_bytes(mtu: usize) -> usize {
+    mtu - 48
+}
+
+/// What a lane has done.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// The datagrams that it has sent.
+    pub sent: u64,
+    /// Those of them that carried frames again.
+    pub resent: u64,
+}
+
+/// One end of a lane.
+pub struct Lane {
+    side: Side,
+    datagram_bytes: usize,
+    seal: Seal,
+    sender: Sender,
+    receiver: Receiver,
+    is_open: bool,
+    /// When to send a probe or the answer to one, and how many have been sent.
+    probe_ns: Option<u64>,
+    probes: u32,
+    datagram: Vec<u8>,
+    counts: Counts,
+}
+
+impl Lane {
+    /// The client's end.
+    pub fn client(terms: &Terms) -> Self {
+        Self { probe_ns: Some(0), ..Self::new(terms, Side::Client, 0) }
+    }
+
+    /// The server's end. Its client must not be able to guess `random`.
+    pub fn server(terms: &Terms, random: u32) -> Self {
+        Self::new(terms, Side::Server, u64::from(random) + 1)
+    }
+
+    fn new(terms: &Terms, side: Side, first_sequence: u64) -> Self {
+        let around = seal::HEAD_BYTES + packet::FIELDS_BYTES_MAX + seal::TAG_BYTES;
+        Self {
+            side,
+            datagram_bytes: terms.datagram_bytes,
+            seal: Seal::new(terms.id, &terms.secret, side),
+            sender: Sender::new(first_sequence, terms.datagram_bytes - around),
+            receiver: Receiver::default(),
+            is_open: false,
+            probe_ns: None,
+            probes: 0,
+            datagram: Vec::new(),
+            counts: Counts::default(),
+        }
+    }
+
+    /// Whether datagrams have been seen to pass both ways.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        self.is_open
+    }
+
+    /// Whether the other end has long been silent while packets wait for a receipt.
+    ///
+    /// This counts tries rather than time, in which a driver may not have run. They take a client
+    /// about two seconds. A server waits half a minute, since it is the client that starts afresh.
+    #[inline]
+    pub fn is_dead(&self) -> bool {
+        self.sender.silent_timeouts > if self.side == Side::Client { 10 } else { 66 }
+    }
+
+    /// Moves the messages that fit a packet, and that `may_take` allows, out of an outbox.
+    #[inline]
+    pub fn take(&mut self, outbox: &mut Outbox, may_take: impl Fn(Route, u8) -> bool) {
+        if self.is_open {
+            outbox.divert(|route, kind, message| may_take(route, kind) && self.sender.pack(route.session, message));
+        }
+    }
+
+    /// Takes a datagram, and tells whether it was genuine and new. If not, nothing has changed.
+    #[inline]
+    pub fn handle_datagram(&mut self, now_ns: u64, datagram: &mut [u8]) -> bool {
+        let is_full_size = datagram.len() == self.datagram_bytes;
+        let Some((number, body)) = self.seal.open(datagram) else { return false };
+        let Ok(packet) = Reader(body).field::<Packet<'_>>() else { return false };
+        self.sender.silent_timeouts = 0;
+        let is_ours = self.sender.handle(now_ns, &packet.receipt, self.seal.next_number());
+        match self.side {
+            Side::Client if !self.is_open => {
+                self.receiver.start_at(packet.sequence);
+                (self.is_open, self.probe_ns) = (true, None);
+            }
+            Side::Client => {}
+            Side::Server if self.is_open || is_ours => (self.is_open, self.probe_ns) = (true, None),
+            Side::Server => {
+                self.probe_ns = (packet.is_probe && is_full_size).then_some(0);
+                return true;
+            }
+        }
+        if !packet.frames.is_empty() {
+            self.receiver.handle(now_ns, number, packet.sequence, packet.frames);
+        }
+        true
+    }
+
+    /// Whether frames have arrived that [`Lane::deliver`] would give.
+    #[inline]
+    pub fn has_arrivals(&self) -> bool {
+        !self.receiver.arrived.is_empty()
+    }
+
+    /// Moves the frames that have arrived into an inbox that has nothing unread. Returns their size.
+    #[inline]
+    pub fn deliver(&mut self, inbox: &mut Inbox) -> usize {
+        let len = self.receiver.arrived.len();
+        inbox.refill(&self.receiver.arrived);
+        self.receiver.arrived.clear();
+        len
+    }
+
+    /// The size of the frames that wait for the window.
+    #[inline]
+    pub fn unsent_bytes(&self) -> usize {
+        self.sender.unsent_bytes
+    }
+
+    /// How many packets may be on their way.
+    pub fn window(&self) -> usize {
+        self.sender.window()
+    }
+
+    /// Takes what it has done since this was last called.
+    #[inline]
+    pub fn take_counts(&mut self) -> Counts {
+        std::mem::take(&mut self.counts)
+    }
+
+    /// When [`Lane::poll_transmit`] will have something, unless a datagram or a message comes first.
+    #[inline]
+    pub fn wake_ns(&self) -> Option<u64> {
+        [self.sender.wake_ns(), self.receiver.due_ns, self.probe_ns].into_iter().flatten().min()
+    }
+
+    /// The next datagram to send. Call it until it gives none.
+    #[inline]
+    pub fn poll_transmit(&mut self, now_ns: u64) -> Option<&[u8]> {
+        let is_probe = self.probe_ns.take_if(|probe_ns| *probe_ns <= now_ns).is_some();
+        if is_probe && self.side == Side::Client {
+            self.probe_ns = Some(now_ns + (PROBE_MIN_NS << self.probes.min(16)).min(PROBE_MAX_NS));
+            self.probes += 1;
+        }
+        let next_sequence = self.sender.next_sequence();
+        let outgoing = self.sender.poll(now_ns, self.seal.next_number());
+        if outgoing.is_none() && !is_probe && self.receiver.due_ns.is_none_or(|it| now_ns < it) {
+            return None;
+        }
+        let (sequence, frames) = outgoing.as_ref().map_or((next_sequence, &[][..]), |it| (it.sequence, it.frames));
+        self.datagram.resize(seal::HEAD_BYTES, 0);
+        Packet { is_probe, sequence, receipt: self.receiver.receipt(now_ns), frames }.put(&mut self.datagram);
+        let (full, (is_followed, is_again)) = (
+            self.datagram_bytes - seal::TAG_BYTES,
+            outgoing.map_or((false, false), |it| (it.is_followed, it.is_again)),
+        );
+        if is_probe || (is_followed && full - self.datagram.len() <= PADDING_BYTES_MAX) {
+            self.datagram.resize(full, 0);
+        }
+        self.seal.close(&mut self.datagram);
+        (self.counts.sent, self.counts.resent) = (self.counts.sent + 1, self.counts.resent + u64::from(is_again));
+        Some(&self.datagram)
+    }
+}
+
+impl std::fmt::Debug for Lane {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let mut fields = formatter.debug_struct("Lane");
+        fields.field("side", &self.side).field("is_open", &self.is_open).finish_non_exhaustive()
+    }
+}

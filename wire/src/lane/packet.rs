@@ -1,0 +1,69 @@
+//! What a datagram holds under its seal.
+//!
+//! ```text
+//! body = is probe: bool  sequence: int  receipt  frames: bytes  padding
+//! receipt = next: int  beyond, low and high: int int  echo: int  delay in ns: int
+//! ```
+
+use crate::{Malformed, Put, Reader, Take};
+
+/// The most that a body takes beside its frames.
+pub(super) const FIELDS_BYTES_MAX: usize = 1 + 5 * 10 + 5 + 2;
+
+/// What the sender of a packet has received.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Receipt {
+    /// It has every sequence number below this one,
+    pub next: u64,
+    /// and `next + n` if bit n of this is set.
+    pub beyond: u128,
+    /// The highest transmission whose frames it has taken, now or earlier.
+    pub echo: u64,
+    /// How long ago that arrived.
+    pub delay_ns: u32,
+}
+
+impl Receipt {
+    #[inline]
+    pub(super) fn covers(&self, sequence: u64) -> bool {
+        sequence.checked_sub(self.next).is_none_or(|bit| bit < 128 && self.beyond >> bit & 1 == 1)
+    }
+}
+
+/// The body of a datagram.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Packet<'a> {
+    /// It asks for a packet of full size in return.
+    pub is_probe: bool,
+    /// The number of its frames, which a retransmission keeps. With none, that of the next.
+    pub sequence: u64,
+    /// What its sender has received.
+    pub receipt: Receipt,
+    /// Whole frames.
+    pub frames: &'a [u8],
+}
+
+impl Put for Packet<'_> {
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        let Receipt { next, beyond, echo, delay_ns } = self.receipt;
+        self.is_probe.put(out);
+        for number in [self.sequence, next, beyond as u64, (beyond >> 64) as u64, echo] {
+            number.put(out);
+        }
+        delay_ns.put(out);
+        self.frames.put(out);
+    }
+}
+
+impl<'a> Take<'a> for Packet<'a> {
+    #[inline]
+    fn take(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
+        let (is_probe, sequence, next) = (reader.field()?, reader.field()?, reader.field()?);
+        let beyond = u128::from(reader.field::<u64>()?) | u128::from(reader.field::<u64>()?) << 64;
+        let receipt = Receipt { next, beyond, echo: reader.field()?, delay_ns: reader.field()? };
+        let frames = reader.field()?;
+        let is_sound = sequence < 1 << 62 && crate::frame::is_whole(frames);
+        is_sound.then_some(Self { is_probe, sequence, receipt, frames }).ok_or(Malformed)
+    }
+}

@@ -1,0 +1,221 @@
+//! Packing messages into packets, and sending each until a receipt covers it.
+
+use std::collections::VecDeque;
+
+use super::SPAN;
+use super::packet::Receipt;
+use super::window::{RoundTrip, Window};
+use crate::frame::FRAME_HEADER;
+use crate::{Outbox, SessionId};
+
+/// A packet is lost once a transmission this many later has arrived.
+const REORDERING_MAX: u64 = 3;
+
+const SPARE_MAX: usize = 32;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Fate {
+    Unsent,
+    Flying { number: u64, sent_ns: u64 },
+    Lost,
+    Received,
+}
+
+pub(super) struct Sender {
+    /// From the oldest that no receipt covers: those that have been sent, and then the others.
+    packets: VecDeque<(Outbox, Fate)>,
+    first_sequence: u64,
+    sent: usize,
+    flying: usize,
+    lost: usize,
+    frames_bytes_max: usize,
+    /// The size of those that have not been sent.
+    pub(super) unsent_bytes: usize,
+    spare: Vec<Outbox>,
+    window: Window,
+    round_trip: RoundTrip,
+    /// The highest transmission that is known to have arrived.
+    echo: u64,
+    /// When an overtaken packet counts as lost, and when the wait for any receipt ends.
+    overtaken_ns: Option<u64>,
+    timeout_ns: Option<u64>,
+    /// The waits that have ended since a receipt last brought news, and since any came.
+    timeouts: u32,
+    pub(super) silent_timeouts: u32,
+    /// One packet may leave whatever the window.
+    is_overdue: bool,
+}
+
+/// A packet that is to leave now.
+pub(super) struct Outgoing<'a> {
+    pub(super) sequence: u64,
+    pub(super) frames: &'a [u8],
+    pub(super) is_again: bool,
+    /// Another is queued behind it.
+    pub(super) is_followed: bool,
+}
+
+impl Sender {
+    pub(super) fn new(first_sequence: u64, frames_bytes_max: usize) -> Self {
+        Self {
+            packets: VecDeque::new(),
+            first_sequence,
+            sent: 0,
+            flying: 0,
+            lost: 0,
+            frames_bytes_max,
+            unsent_bytes: 0,
+            spare: Vec::new(),
+            window: Window::new(),
+            round_trip: RoundTrip::default(),
+            echo: 0,
+            overtaken_ns: None,
+            timeout_ns: None,
+            timeouts: 0,
+            silent_timeouts: 0,
+            is_overdue: false,
+        }
+    }
+
+    pub(super) fn next_sequence(&self) -> u64 {
+        self.first_sequence + self.sent as u64
+    }
+
+    pub(super) fn window(&self) -> usize {
+        self.window.packets
+    }
+
+    #[inline]
+    pub(super) fn wake_ns(&self) -> Option<u64> {
+        self.overtaken_ns.or(self.timeout_ns)
+    }
+
+    /// Queues a message with its header, unless no packet can hold it.
+    #[inline]
+    pub(super) fn pack(&mut self, session: SessionId, message: &[u8]) -> bool {
+        let Some(used_max) = self.frames_bytes_max.checked_sub(FRAME_HEADER + message.len()) else {
+            return false;
+        };
+        let has_room = |(frames, fate): &(Outbox, _)| *fate == Fate::Unsent && frames.pending().len() <= used_max;
+        if !self.packets.back().is_some_and(has_room) {
+            self.packets.push_back((self.spare.pop().unwrap_or_default(), Fate::Unsent));
+        }
+        let (frames, _) = self.packets.back_mut().expect("there is one with room");
+        self.unsent_bytes -= frames.pending().len();
+        frames.push_encoded(session, message);
+        self.unsent_bytes += frames.pending().len();
+        true
+    }
+
+    /// Takes a receipt, and tells whether it can be one for this sender's packets.
+    #[inline]
+    pub(super) fn handle(&mut self, now_ns: u64, receipt: &Receipt, next_number: u64) -> bool {
+        let Some(covered) = receipt.next.checked_sub(self.first_sequence) else { return false };
+        if covered > self.sent as u64 {
+            return false;
+        }
+        let (flying, is_plain) = (self.flying, receipt.beyond == 0);
+        let looked_at = if is_plain { covered as usize } else { self.sent };
+        let mut has_news = false;
+        for ((_, fate), sequence) in self.packets.range_mut(..looked_at).zip(self.first_sequence..) {
+            if *fate == Fate::Received || !receipt.covers(sequence) {
+                continue;
+            }
+            has_news = true;
+            let Fate::Flying { number, sent_ns } = std::mem::replace(fate, Fate::Received) else {
+                self.lost -= 1;
+                continue;
+            };
+            self.flying -= 1;
+            // A window that is not being used has shown nothing about the network.
+            if 2 * flying >= self.window.packets {
+                self.window.grow();
+            }
+            if number == receipt.echo {
+                let time_ns = now_ns.saturating_sub(sent_ns);
+                self.round_trip.record(time_ns.saturating_sub(receipt.delay_ns.into()));
+            }
+        }
+        while let Some((mut frames, _)) = self.packets.pop_front_if(|(_, it)| *it == Fate::Received) {
+            (self.first_sequence, self.sent) = (self.first_sequence + 1, self.sent - 1);
+            if self.spare.len() < SPARE_MAX {
+                frames.sent(frames.pending().len());
+                self.spare.push(frames);
+            }
+        }
+        if has_news {
+            self.timeouts = 0;
+            self.timeout_ns = (self.sent > 0).then(|| now_ns + self.round_trip.timeout_ns(0));
+        }
+        if receipt.echo > self.echo {
+            self.echo = receipt.echo.min(next_number);
+            self.find_losses(now_ns, next_number);
+        }
+        true
+    }
+
+    /// Gives up on the packets that later ones have overtaken by enough.
+    #[inline]
+    fn find_losses(&mut self, now_ns: u64, next_number: u64) {
+        self.overtaken_ns = None;
+        for (_, fate) in self.packets.range_mut(..self.sent) {
+            let Fate::Flying { number, sent_ns } = *fate else { continue };
+            if number >= self.echo {
+                continue;
+            }
+            let lost_ns = sent_ns + self.round_trip.overtaken_ns();
+            if number + REORDERING_MAX <= self.echo || lost_ns <= now_ns {
+                (*fate, self.flying, self.lost) = (Fate::Lost, self.flying - 1, self.lost + 1);
+                self.window.shrink(number, next_number);
+            } else {
+                self.overtaken_ns = Some(self.overtaken_ns.map_or(lost_ns, |it| it.min(lost_ns)));
+            }
+        }
+    }
+
+    /// Sends the oldest packet again. One timeout may be only a pause of the other end, so the
+    /// window pays for the second.
+    #[cold]
+    fn time_out(&mut self, next_number: u64) {
+        (self.timeouts, self.silent_timeouts) = (self.timeouts + 1, self.silent_timeouts + 1);
+        (self.is_overdue, self.timeout_ns) = (true, None);
+        let (_, fate) = &mut self.packets[0];
+        if let Fate::Flying { number, .. } = std::mem::replace(fate, Fate::Lost) {
+            (self.flying, self.lost) = (self.flying - 1, self.lost + 1);
+            if self.timeouts > 1 {
+                self.window.shrink(number, next_number);
+                self.window.collapse();
+            }
+        }
+    }
+
+    /// The next packet, if one may leave. It is to be transmission `number`.
+    #[inline]
+    pub(super) fn poll(&mut self, now_ns: u64, number: u64) -> Option<Outgoing<'_>> {
+        if self.overtaken_ns.is_some_and(|overtaken_ns| overtaken_ns <= now_ns) {
+            self.find_losses(now_ns, number);
+        }
+        if self.timeout_ns.is_some_and(|timeout_ns| timeout_ns <= now_ns) {
+            self.time_out(number);
+        }
+        if self.flying >= self.window.packets && !self.is_overdue {
+            return None;
+        }
+        let (is_again, queued) = (self.lost > 0, self.packets.len());
+        let place = match is_again {
+            true => self.packets.iter().position(|(_, fate)| *fate == Fate::Lost)?,
+            false => Some(self.sent).filter(|&sent| sent < queued.min(SPAN))?,
+        };
+        let (frames, fate) = &mut self.packets[place];
+        (*fate, self.is_overdue) = (Fate::Flying { number, sent_ns: now_ns }, false);
+        self.flying += 1;
+        if is_again {
+            self.lost -= 1;
+        } else {
+            (self.sent, self.unsent_bytes) = (self.sent + 1, self.unsent_bytes - frames.pending().len());
+        }
+        self.timeout_ns.get_or_insert_with(|| now_ns + self.round_trip.timeout_ns(self.timeouts));
+        let (sequence, is_followed) = (self.first_sequence + place as u64, self.sent < queued);
+        Some(Outgoing { sequence, frames: frames.pending(), is_again, is_followed })
+    }
+}

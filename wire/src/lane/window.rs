@@ -1,0 +1,83 @@
+//! How many packets may be on their way, and how long a receipt may take.
+
+use super::{RECEIPT_DELAY_NS, SPAN};
+
+const PACKETS_MIN: usize = 4;
+const PACKETS_AT_FIRST: usize = 32;
+
+/// What is assumed until a round trip has been measured.
+const ROUND_TRIP_AT_FIRST_NS: u64 = 10_000_000;
+
+/// Drivers round their sleeps up to this.
+const TIMER_NS: u64 = 1_000_000;
+
+/// Backing off goes no further than this, unless a round trip is longer.
+const TIMEOUT_MAX_NS: u64 = 500_000_000;
+
+/// It doubles in each round trip until the first loss, then grows by one, and halves on a loss.
+pub(super) struct Window {
+    pub(super) packets: usize,
+    threshold: usize,
+    /// The receipts towards its next growth.
+    credit: usize,
+    /// The losses of transmissions below this number have been paid for.
+    shrunk_at: u64,
+}
+
+impl Window {
+    pub(super) fn new() -> Self {
+        Self { packets: PACKETS_AT_FIRST, threshold: SPAN, credit: 0, shrunk_at: 0 }
+    }
+
+    #[inline]
+    pub(super) fn grow(&mut self) {
+        self.credit += 1;
+        if self.packets < self.threshold || self.credit >= self.packets {
+            (self.packets, self.credit) = ((self.packets + 1).min(SPAN), 0);
+        }
+    }
+
+    /// Transmission `lost` has been lost, and the next will be `next`.
+    pub(super) fn shrink(&mut self, lost: u64, next: u64) {
+        if lost >= self.shrunk_at {
+            self.threshold = (self.packets / 2).max(PACKETS_MIN);
+            (self.packets, self.credit, self.shrunk_at) = (self.threshold, 0, next);
+        }
+    }
+
+    pub(super) fn collapse(&mut self) {
+        self.packets = PACKETS_MIN;
+    }
+}
+
+/// A smoothed round trip and its variation, with the gains that TCP uses.
+#[derive(Default)]
+pub(super) struct RoundTrip {
+    smoothed_ns: Option<u64>,
+    variation_ns: u64,
+}
+
+impl RoundTrip {
+    #[inline]
+    pub(super) fn record(&mut self, sample_ns: u64) {
+        let smoothed_ns = self.smoothed_ns.unwrap_or_else(|| {
+            self.variation_ns = sample_ns;
+            sample_ns
+        });
+        self.variation_ns = (3 * self.variation_ns + smoothed_ns.abs_diff(sample_ns)) / 4;
+        self.smoothed_ns = Some((7 * smoothed_ns + sample_ns) / 8);
+    }
+
+    /// After this long, a packet that a later one has overtaken is lost.
+    pub(super) fn overtaken_ns(&self) -> u64 {
+        self.smoothed_ns.unwrap_or(ROUND_TRIP_AT_FIRST_NS) * 9 / 8 + self.variation_ns
+    }
+
+    /// How long to wait for any receipt, after this many waits have been in vain.
+    #[inline]
+    pub(super) fn timeout_ns(&self, timeouts: u32) -> u64 {
+        let smoothed_ns = self.smoothed_ns.unwrap_or(ROUND_TRIP_AT_FIRST_NS);
+        let first_ns = smoothed_ns + 4 * self.variation_ns + RECEIPT_DELAY_NS + TIMER_NS;
+        first_ns.saturating_mul(1 << timeouts.min(16)).min(TIMEOUT_MAX_NS.max(first_ns))
+    }
+}
