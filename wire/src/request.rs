@@ -184,7 +184,8 @@ fields! {
     Want<'a> {
         /// Where it is.
         address: Address<'a>,
-        /// The version of the copy that the client has kept, if it has one.
+        /// The version of the copy that the client has kept, if it has one. With version 0 the
+        /// value is sent even if it has been before.
         kept: Option<Version>,
     }
 

@@ -18,6 +18,9 @@ use crate::{Error, Plan, Policy, Process, Random, Result, Tally, Workload};
 /// this long before a call is due.
 const SPIN_NS: u64 = 1_200_000;
 
+/// After its window, an open loop sends overdue calls for as long again, and at least this long.
+const CATCH_UP_NS: u64 = 1_000_000_000;
+
 /// How often a thread adds its answers to the count that the progress line shows.
 const PUBLISH_INTERVAL_NS: u64 = 50_000_000;
 
@@ -106,9 +109,19 @@ impl<'a, W: Workload> Generator<'a, W> {
         let start = ThreadClocks::read();
         self.load_until(self.window_ns.end, origin, answers)?;
         self.share.busy = ThreadClocks::read().busy(&start);
-        while self.client.in_flight() > 0 {
+        // The calls that an open loop has left unsent are its slowest, and must be timed too.
+        let (end_ns, mut now_ns) = (self.window_ns.end, nanoseconds(origin.elapsed()));
+        let last_ns = now_ns + CATCH_UP_NS.max(end_ns - self.window_ns.start);
+        loop {
+            if self.arrivals.is_some() && now_ns < last_ns {
+                self.submit_due(now_ns);
+            }
+            if self.client.in_flight() == 0 {
+                break;
+            }
             self.client.poll(None);
-            self.collect(nanoseconds(origin.elapsed()))?;
+            now_ns = nanoseconds(origin.elapsed());
+            self.collect(now_ns)?;
         }
         self.share.core_wait_ns = ThreadClocks::read().core_wait_ns(&first);
         Ok(self.share)
@@ -145,9 +158,9 @@ impl<'a, W: Workload> Generator<'a, W> {
 
     #[inline]
     fn submit_due(&mut self, now_ns: u64) {
-        let is_measured = self.window_ns.contains(&now_ns);
+        let (is_measured, latest_ns) = (now_ns >= self.window_ns.start, now_ns.min(self.window_ns.end - 1));
         while let Some(&tag) = self.free_tags.last() {
-            let due_ns = self.arrivals.as_mut().map_or(Some(now_ns), |it| it.take_due(now_ns));
+            let due_ns = self.arrivals.as_mut().map_or(Some(now_ns), |it| it.take_due(latest_ns));
             let Some(due_ns) = due_ns else { break };
             let start_ns = if self.spins { due_ns } else { now_ns.min(due_ns + SPIN_NS) };
             self.free_tags.pop();

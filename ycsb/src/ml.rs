@@ -11,6 +11,9 @@ use splinter_ml::{Dataset, Kind, Ml, Model, Settings, TrainError};
 use crate::error::expect;
 use crate::{Random, Result, Target, USUAL_IN_FLIGHT, Workload, fingerprint};
 
+/// Fixed here, so that a change in the defaults of training does not change the benchmark.
+const DEPTH_MAX: u32 = 10;
+
 const TABLES: &[&str] = &["ml.models", "ml.descriptions", "ml.points"];
 const POINTS_PER_CALL: usize = 2;
 /// A forest costs many times what a cheap call does, so fewer calls make as long a queue.
@@ -47,7 +50,9 @@ impl Classifiers {
     /// one kind, and each has a positive weight that decides its share of the calls.
     pub fn new(data: Dataset, kinds: &[(Kind, f64)]) -> Result<Self, TrainError> {
         let train = |&(kind, _): &(Kind, f64)| {
-            let model = Model::train(&data, &Settings::new(kind), |_| {})?;
+            let mut settings = Settings::new(kind);
+            settings.depth = settings.depth.min(DEPTH_MAX);
+            let model = Model::train(&data, &settings, |_| {})?;
             let probabilities = data.rows().iter().map(|row| model.probability(row)).collect();
             Ok(Trained { model, probabilities })
         };

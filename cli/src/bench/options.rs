@@ -277,7 +277,7 @@ impl LoadArgs {
         Ok(())
     }
 
-    /// The runs, in order. Placements alternate, so that drift in the machine favours none.
+    /// The runs, in order. Every other round goes backwards, so that drift in the machine favours none.
     pub(super) fn plans(&self, clients: usize, closed_loop_in_flight: usize) -> Vec<Plan> {
         let usual = if self.rate.is_some() { OPEN_LOOP_IN_FLIGHT } else { closed_loop_in_flight };
         let plan = |repeat, policy| Plan {
@@ -292,7 +292,13 @@ impl LoadArgs {
             repeat,
         };
         let policies = if self.placement.is_empty() { &PLACEMENTS[..] } else { &self.placement };
-        let round = |repeat| policies.iter().map(move |&policy| plan(repeat, policy));
+        let round = |repeat: u32| {
+            let mut plans: Vec<_> = policies.iter().map(|&policy| plan(repeat, policy)).collect();
+            if repeat % 2 == 1 {
+                plans.reverse();
+            }
+            plans
+        };
         (0..self.repeats).flat_map(round).collect()
     }
 }

@@ -21,7 +21,7 @@ fn repeats_interleave_and_the_options_reach_the_server_and_the_file() {
          --overload-k 3.5 --transport tcp {BRIEFLY}"
     ));
     let runs = runs(command.arg("--out").arg(&out));
-    assert_eq!(column(&runs, "placement"), ["server", "split:30", "server", "split:30"]);
+    assert_eq!(column(&runs, "placement"), ["server", "split:30", "split:30", "server"]);
     assert_eq!(column(&runs, "repeat"), [0, 0, 1, 1]);
     assert_eq!((count(&runs[0], "workers"), count(&runs[0], "seed")), (2, 9));
     assert_eq!(runs[0]["overload_k"], 3.5);

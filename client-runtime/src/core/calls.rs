@@ -14,7 +14,7 @@ use splinter_wire::reply::{Pushback, Read, Seen};
 use splinter_wire::request::{Backlog, Commit, Fetch, Finished, Invoke, Want};
 use splinter_wire::{
     CallId, ErrorKind, Hints, HistoryId, Items, Limit, List, Message, Placement, Reply, Rights,
-    Route,
+    Route, Version,
 };
 
 use super::code::Availability;
@@ -158,7 +158,7 @@ impl<T> Core<T> {
                 job.asked = accesses.wanted().map(with_copy).collect();
                 let wants = job.asked.iter().map(|(number, copy)| Want {
                     address: accesses.address(&accesses.entries()[*number]),
-                    kept: copy.as_ref().map(|copy| copy.get().version()),
+                    kept: job.insists.then_some(Version(0)).or(copy.as_ref().map(|it| it.get().version())),
                 });
                 self.send(
                     route,
@@ -329,13 +329,24 @@ impl<T> Core<T> {
         for (entry, copy) in std::mem::take(&mut job.asked) {
             let accesses = job.call.accesses();
             let place = (history, accesses.address(&accesses.entries()[entry]));
-            let seen = records.next().and_then(Result::ok);
-            let Some(observed) = seen.and_then(|seen| self.copies.observe(place, seen, |_| copy))
-            else {
+            let Some(Ok(seen)) = records.next() else {
                 self.jobs.recycle(job);
                 return self.return_to_server(pending);
             };
-            job.call.observe(entry, observed);
+            // The value may have come for another call since this one asked.
+            let copy = copy.filter(|copy| copy.get().version() == seen.version);
+            let copy = |copies: &mut Copies| copy.or_else(|| copies.find(place.0, place.1));
+            if let Some(observed) = self.copies.observe(place, seen, copy) {
+                job.call.observe(entry, observed);
+            }
+        }
+        let is_lacking = job.call.accesses().wanted().next().is_some();
+        if std::mem::replace(&mut job.insists, is_lacking) && is_lacking {
+            self.jobs.recycle(job);
+            return self.return_to_server(pending);
+        }
+        if is_lacking {
+            return self.ask(pending, Stage::Fetching(job));
         }
         self.keep(pending);
         self.jobs.push_begun(job);

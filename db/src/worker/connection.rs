@@ -6,6 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashMap;
 use splinter_net::Stream;
+use splinter_sandbox::RecordRef;
+use splinter_wire::reply::{Content, KEPT_VALUE_BYTES_MIN};
 use splinter_wire::request::{Backlog, Code};
 use splinter_wire::{CallId, ErrorKind, Failure, Rights, SessionId};
 
@@ -33,7 +35,7 @@ pub(crate) struct Peer {
     pub(super) is_fenced: AtomicBool,
     /// The size of its replies that wait at a gate.
     pub(super) held_bytes: AtomicUsize,
-    /// Fingerprints of the large records that pushbacks have lately carried to it.
+    /// Fingerprints of the large records that have lately been sent to it.
     shipped: OnceLock<Box<[AtomicU64; SHIPPED_MAX]>>,
     /// D, which depends on how well this client batches.
     pub(super) request_ns: Gauge,
@@ -65,9 +67,18 @@ impl Peer {
         self.pushed_ns.fetch_add(expected_ns, Relaxed);
     }
 
-    /// Notes that a pushback carries a record, and tells whether one has before. A wrong guess
+    /// What to send of a record: a large value only if it has not been sent before. A wrong guess
     /// costs the client a fetch, since it takes only a copy of that very version.
-    pub(super) fn ship(&self, fingerprint: u64) -> bool {
+    #[inline]
+    pub(super) fn content<'a>(&self, record: RecordRef<'a>, key_hash: impl FnOnce() -> u64) -> Content<'a> {
+        let fingerprint = || key_hash() ^ record.version().0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        match record.value() {
+            value if value.len() >= KEPT_VALUE_BYTES_MIN && self.ship(fingerprint()) => Content::Withheld,
+            value => Content::Value(value),
+        }
+    }
+
+    fn ship(&self, fingerprint: u64) -> bool {
         let shipped = self.shipped.get_or_init(|| Box::new([const { AtomicU64::new(0) }; _]));
         shipped[(fingerprint >> 32) as usize % SHIPPED_MAX].swap(fingerprint, Relaxed)
             == fingerprint

@@ -287,7 +287,8 @@ impl Worker {
             let content = match found.record() {
                 None => Content::Absent,
                 Some(record) if want.kept == Some(record.version()) => Content::Withheld,
-                Some(record) => Content::Value(record.value()),
+                Some(record) if want.kept == Some(Version(0)) => Content::Value(record.value()),
+                Some(record) => errand.to.peer.content(record, || self.node.hasher.hash(record.key())),
             };
             Seen { version: found.version(), content }
         });

@@ -1,8 +1,7 @@
 //! Moving calls off a worker: back to their clients, or to a slow lane.
 
 use smallvec::SmallVec;
-use splinter_sandbox::RecordRef;
-use splinter_wire::reply::{Content, KEPT_VALUE_BYTES_MIN, Pushback, Read, Seen};
+use splinter_wire::reply::{Content, Pushback, Read, Seen};
 use splinter_wire::{ErrorKind, Failure, Hints, Items, Limit, Placement, Version};
 
 use super::task::{Arrival, Task, Work};
@@ -144,16 +143,8 @@ impl Worker {
             (&task.head.binding, task.call.accesses(), task.call.attempt());
         let reads = accesses.entries().iter().filter_map(|entry| {
             let (version, _) = entry.observed().stamp()?;
-            let fingerprint = entry.hash ^ version.0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-            let content = match entry.observed().record().map(RecordRef::value) {
-                None => Content::Absent,
-                Some(value)
-                    if value.len() >= KEPT_VALUE_BYTES_MIN && binding.peer.ship(fingerprint) =>
-                {
-                    Content::Withheld
-                }
-                Some(value) => Content::Value(value),
-            };
+            let record = entry.observed().record();
+            let content = record.map_or(Content::Absent, |it| binding.peer.content(it, || entry.hash));
             Some(Read { address: accesses.address(entry), seen: Seen { version, content } })
         });
         let pushback = Pushback {
