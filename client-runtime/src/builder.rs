@@ -180,12 +180,7 @@ impl Builder {
         let dialer = TcpDialer { address: address.into(), tls };
         let link = dialer.connect().map_err(unreachable)?;
         let carrier = Box::new(SocketCarrier::new().map_err(unreachable)?);
-        self.core(
-            link,
-            Line::new(carrier, Some(dialer.into_dial())),
-            Clock::real(),
-            rand::random(),
-        )
+        self.core(link, Line::new(carrier, Some(dialer.into_dial())), Clock::real(), rand::random())
     }
 
     fn core<T>(
@@ -208,7 +203,9 @@ impl Builder {
         let dock = dock.transpose().map_err(unreachable)?;
         line.carrier.attach(LINK, &*link).map_err(unreachable)?;
         let core = Core::new((link, line.dial.is_some(), dock), policy, clock, seed);
-        core.port_descriptor().map_or(Ok(()), |it| line.carrier.watch(PORT, it)).map_err(unreachable)?;
+        core.port_descriptor()
+            .map_or(Ok(()), |it| line.carrier.watch(PORT, it))
+            .map_err(unreachable)?;
         Ok((core, line))
     }
 }

@@ -198,7 +198,8 @@ impl Polled {
             let is_busy = core.has_jobs() || core.has_completions() || core.in_flight() == 0;
             let waits = [wait, core.time_to_wake(), is_busy.then_some(Duration::ZERO)];
             let wait = waits.into_iter().flatten().min();
-            self.line.wait(wait, core.polling_at_ns(), &mut |it, news| core.handle_readiness(it, news));
+            self.line
+                .wait(wait, core.polling_at_ns(), &mut |it, news| core.handle_readiness(it, news));
         }
         core.receive();
         let mut now_ns = core.tick();

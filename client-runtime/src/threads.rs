@@ -198,7 +198,9 @@ impl Shared {
             state.asleep_until_ns = state.asleep_until_ns.filter(|_| polling_at_ns.is_none());
             // Fairly, since a thread that polls would otherwise keep callers from the lock.
             MutexGuard::unlocked_fair(&mut state, || {
-                line.wait(wait, polling_at_ns, &mut |it, readiness| _ = news.try_push((it, readiness)));
+                line.wait(wait, polling_at_ns, &mut |it, readiness| {
+                    _ = news.try_push((it, readiness))
+                });
             });
             state.asleep_until_ns = None;
             news.into_iter().for_each(|(it, readiness)| state.core.handle_readiness(it, readiness));

@@ -89,15 +89,21 @@ impl Assembly {
 }
 
 /// A datagram port for each worker, which that worker's carrier watches.
-fn open_ports(config: &Config, carriers: &mut [Box<dyn Carrier>]) -> Result<Vec<Box<dyn Port>>, StartError> {
+fn open_ports(
+    config: &Config,
+    carriers: &mut [Box<dyn Carrier>],
+) -> Result<Vec<Box<dyn Port>>, StartError> {
     let Some((datagrams, given)) = &config.datagrams else { return Ok(Vec::new()) };
     let open = |(carrier, worker): (&mut Box<dyn Carrier>, u16)| {
         let mut address = given.to_socket_addrs()?.next().ok_or(io::ErrorKind::NotFound)?;
         if address.port() != 0 {
-            address.set_port(address.port().checked_add(worker).ok_or(io::ErrorKind::InvalidInput)?);
+            address
+                .set_port(address.port().checked_add(worker).ok_or(io::ErrorKind::InvalidInput)?);
         }
         let port = datagrams.network().open(address)?;
-        port.descriptor().map_or(Ok(()), |socket| carrier.watch(worker::PORT, socket)).map(|()| port)
+        port.descriptor()
+            .map_or(Ok(()), |socket| carrier.watch(worker::PORT, socket))
+            .map(|()| port)
     };
     let workers = 0..config.settings.get(Key::Workers) as u16;
     let ports: io::Result<_> = carriers.iter_mut().zip(workers).map(open).collect();

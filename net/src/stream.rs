@@ -34,7 +34,11 @@ pub struct StreamLane {
 impl StreamLane {
     /// A lane for the messages that `may_take` picks. Without an endpoint it takes that of the first
     /// genuine datagram, for good.
-    pub fn new(machine: Lane, other: Option<Endpoint>, may_take: fn(Route, u8) -> bool) -> Box<Self> {
+    pub fn new(
+        machine: Lane,
+        other: Option<Endpoint>,
+        may_take: fn(Route, u8) -> bool,
+    ) -> Box<Self> {
         Box::new(Self { machine, other, may_take })
     }
 
@@ -43,7 +47,9 @@ impl StreamLane {
     pub fn handle_datagram(&mut self, now_ns: u64, from: &Endpoint, datagram: &mut [u8]) -> bool {
         let is_genuine = self.machine.handle_datagram(now_ns, datagram);
         // A client learns its server's hardware address in this way.
-        if is_genuine && self.other.is_none_or(|it| it.hardware.is_none() && it.address == from.address) {
+        if is_genuine
+            && self.other.is_none_or(|it| it.hardware.is_none() && it.address == from.address)
+        {
             self.other = Some(*from);
         }
         is_genuine
@@ -69,7 +75,14 @@ impl Stream {
     /// A stream that takes frames of up to `frame_bytes_max` bytes.
     pub fn new(link: Box<dyn Link>, frame_bytes_max: usize) -> Self {
         let readiness = Readiness { readable: true, writable: true, ending: false };
-        Self { inbox: Inbox::new(frame_bytes_max), outbox: Outbox::default(), lane: None, is_lanes_turn: false, link, readiness }
+        Self {
+            inbox: Inbox::new(frame_bytes_max),
+            outbox: Outbox::default(),
+            lane: None,
+            is_lanes_turn: false,
+            link,
+            readiness,
+        }
     }
 
     /// The link.
@@ -94,7 +107,8 @@ impl Stream {
     /// The lane's frames cannot be put into the middle of one of the link's.
     #[inline]
     fn can_deliver(&self) -> bool {
-        self.lane.as_ref().is_some_and(|lane| lane.machine.has_arrivals()) && self.inbox.unread() == 0
+        self.lane.as_ref().is_some_and(|lane| lane.machine.has_arrivals())
+            && self.inbox.unread() == 0
     }
 
     /// Reads once into the inbox, and returns how many bytes came. The stream's end is an error.
@@ -105,7 +119,8 @@ impl Stream {
         }
         self.is_lanes_turn = !self.is_lanes_turn;
         // What came before the end must be read before it.
-        if !self.is_lanes_turn && !self.readiness.ending
+        if !self.is_lanes_turn
+            && !self.readiness.ending
             && let len @ 1.. = self.receive_from_link()?
         {
             return Ok(len);
@@ -147,7 +162,8 @@ impl Stream {
     /// The size of the frames that have yet to be sent, either way.
     #[inline]
     pub fn unsent_bytes(&self) -> usize {
-        self.outbox.pending().len() + self.lane.as_ref().map_or(0, |lane| lane.machine.unsent_bytes())
+        self.outbox.pending().len()
+            + self.lane.as_ref().map_or(0, |lane| lane.machine.unsent_bytes())
     }
 
     /// Gives the lane what it can carry, and sends as much of the rest as the link takes. Returns

@@ -110,7 +110,12 @@ impl SocketCarrier {
         Ok(Self { poll, events: Events::with_capacity(EVENTS_PER_POLL), waker })
     }
 
-    fn register(&self, number: usize, socket: BorrowedFd<'_>, interest: Interest) -> io::Result<()> {
+    fn register(
+        &self,
+        number: usize,
+        socket: BorrowedFd<'_>,
+        interest: Interest,
+    ) -> io::Result<()> {
         self.poll.registry().register(&mut SourceFd(&socket.as_raw_fd()), Token(number), interest)
     }
 }

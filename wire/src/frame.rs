@@ -60,7 +60,8 @@ pub enum FrameError {
 
 #[inline]
 fn first_message(session: SessionId, messages: &[u8]) -> Option<Envelope<'_>> {
-    let (&[l0, l1, l2, l3, kind, s0, s1, ref call @ ..], rest) = messages.split_first_chunk::<MESSAGE_HEADER>()?;
+    let (&[l0, l1, l2, l3, kind, s0, s1, ref call @ ..], rest) =
+        messages.split_first_chunk::<MESSAGE_HEADER>()?;
     let body = rest.get(..u32::from_le_bytes([l0, l1, l2, l3]) as usize)?;
     let (call, step) = (CallId(u64::from_le_bytes(*call)), u16::from_le_bytes([s0, s1]));
     Some(Envelope { route: Route { session, call, step }, kind, body })
@@ -69,7 +70,10 @@ fn first_message(session: SessionId, messages: &[u8]) -> Option<Envelope<'_>> {
 /// Gives `visit` each message of some frames, also as bytes with its header. Fails at the first
 /// place where they are not whole frames.
 #[inline]
-fn each_message<'a>(mut frames: &'a [u8], mut visit: impl FnMut(Envelope<'a>, &'a [u8])) -> Option<()> {
+fn each_message<'a>(
+    mut frames: &'a [u8],
+    mut visit: impl FnMut(Envelope<'a>, &'a [u8]),
+) -> Option<()> {
     while !frames.is_empty() {
         let (&[l0, l1, l2, l3, session @ ..], rest) = frames.split_first_chunk::<FRAME_HEADER>()?;
         let mut messages;

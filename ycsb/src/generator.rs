@@ -158,7 +158,8 @@ impl<'a, W: Workload> Generator<'a, W> {
 
     #[inline]
     fn submit_due(&mut self, now_ns: u64) {
-        let (is_measured, latest_ns) = (now_ns >= self.window_ns.start, now_ns.min(self.window_ns.end - 1));
+        let (is_measured, latest_ns) =
+            (now_ns >= self.window_ns.start, now_ns.min(self.window_ns.end - 1));
         while let Some(&tag) = self.free_tags.last() {
             let due_ns = self.arrivals.as_mut().map_or(Some(now_ns), |it| it.take_due(latest_ns));
             let Some(due_ns) = due_ns else { break };

@@ -31,7 +31,9 @@ pub(super) fn note_end(run: &Run, name: &str, number: usize, count: usize) {
     let rate = grouped(run.total.ops_per_s());
     output::note(format_args!("run {number} of {count}: {name}, {rate} calls/s"));
     if let Some(error) = &run.first_error {
-        output::note(format_args!("warning: some calls got no answer, and are in no percentile; the first: {error}"));
+        output::note(format_args!(
+            "warning: some calls got no answer, and are in no percentile; the first: {error}"
+        ));
     }
     if run.total.completed == 0 || run.total.ended_in_window == 0 {
         output::note("warning: the window held no whole call; raise --seconds or --warm-up");

@@ -158,7 +158,10 @@ impl<T> Core<T> {
                 job.asked = accesses.wanted().map(with_copy).collect();
                 let wants = job.asked.iter().map(|(number, copy)| Want {
                     address: accesses.address(&accesses.entries()[*number]),
-                    kept: job.insists.then_some(Version(0)).or(copy.as_ref().map(|it| it.get().version())),
+                    kept: job
+                        .insists
+                        .then_some(Version(0))
+                        .or(copy.as_ref().map(|it| it.get().version())),
                 });
                 self.send(
                     route,

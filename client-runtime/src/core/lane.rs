@@ -70,11 +70,18 @@ impl<T> Core<T> {
             _ => return,
         };
         let stream = self.connection.stream.as_mut().filter(|stream| stream.lane.is_none());
-        let Some((stream, mut address)) = stream.zip(offer.address.parse::<SocketAddr>().ok()) else { return };
+        let Some((stream, mut address)) = stream.zip(offer.address.parse::<SocketAddr>().ok())
+        else {
+            return;
+        };
         if let Some(host) = stream.link().peer().filter(|_| address.ip().is_unspecified()) {
             address.set_ip(host);
         }
-        let terms = Terms { id: offer.id, secret: offer.secret, datagram_bytes: lane::datagram_bytes(offer.mtu as usize) };
+        let terms = Terms {
+            id: offer.id,
+            secret: offer.secret,
+            datagram_bytes: lane::datagram_bytes(offer.mtu as usize),
+        };
         let server = Endpoint { address, hardware: None };
         stream.lane = Some(StreamLane::new(Lane::client(&terms), Some(server), may_take));
     }
@@ -82,7 +89,9 @@ impl<T> Core<T> {
     /// Gives the lane the datagrams that have come.
     #[inline]
     pub(super) fn receive_datagrams(&mut self) {
-        let Some(dock) = self.dock.as_mut().filter(|it| it.is_readable || it.port.descriptor().is_none()) else {
+        let Some(dock) =
+            self.dock.as_mut().filter(|it| it.is_readable || it.port.descriptor().is_none())
+        else {
             return;
         };
         let mut lane = self.connection.stream.as_mut().and_then(|stream| stream.lane.as_mut());

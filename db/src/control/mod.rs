@@ -121,6 +121,7 @@ impl Caller {
 }
 
 /// What a command comes to.
+#[expect(clippy::large_enum_variant, reason = "it is returned once, and never stored")]
 enum Step {
     Answer(Answer, Vec<u8>),
     /// It is answered once this has been logged and applied.

@@ -1,7 +1,9 @@
 //! Adding up what the workers have counted.
 
 use splinter_wire::Rights;
-use splinter_wire::control::{self, FunctionStats, PortStats, ServerStats, Stats, TableStats, WorkerStats};
+use splinter_wire::control::{
+    self, FunctionStats, PortStats, ServerStats, Stats, TableStats, WorkerStats,
+};
 
 use crate::extension::Extension;
 use crate::node::Node;

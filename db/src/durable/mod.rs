@@ -167,7 +167,7 @@ impl Journal {
             snapshot_bytes: files.bytes(Kind::Snapshot),
             log_bytes: files.bytes(Kind::Log),
             is_snapshotting: files.wanted_snapshot.is_some(),
-            trouble,
+            trouble: trouble.or_else(|| files.counts.trouble.clone()),
             ..files.counts.clone()
         }
     }

@@ -79,7 +79,7 @@ impl Scan {
     /// Does one slice, and tells whether there are more.
     pub(crate) fn step(&mut self) -> bool {
         let has_block = self.block.len() > BLOCK_HEADER_BYTES;
-        if !self.tenants.is_empty() && !(has_block && self.block.len() >= self.block_bytes) {
+        if !self.tenants.is_empty() && self.block.len() < self.block_bytes {
             self.encode();
             return true;
         }

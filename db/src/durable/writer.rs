@@ -19,6 +19,9 @@ const VOUCH_AFTER_NS: u64 = 10_000_000;
 /// How long writes are refused after the disk had no room, before it is asked again.
 const FULL_NS: u64 = 100_000_000;
 
+/// How often a disk that was full is asked again while nobody writes.
+const SHORT_NS: u64 = 1_000_000_000;
+
 /// How long room is set aside for a long entry, whose caller may have gone.
 const GRANT_NS: u64 = 1_000_000_000;
 
@@ -42,7 +45,8 @@ pub(crate) struct LogWriter {
     cut_ns: u64,
     vouch_ns: Option<u64>,
     full_until_ns: Option<u64>,
-    was_full: bool,
+    /// When to look again whether a disk that was full has room for the whole reserve.
+    short_until_ns: Option<u64>,
     grant_until_ns: Option<u64>,
     rotation_ns: u64,
 }
@@ -61,7 +65,7 @@ impl LogWriter {
             cut_ns: 0,
             vouch_ns: None,
             full_until_ns: None,
-            was_full: false,
+            short_until_ns: None,
             grant_until_ns: None,
             rotation_ns: 0,
         };
@@ -80,7 +84,7 @@ impl LogWriter {
         }
         self.make_room();
         let sync_ns = self.journal.has_entries.load(SeqCst).then(|| self.next_sync_ns());
-        [sync_ns, self.vouch_ns, self.full_until_ns, self.grant_until_ns]
+        [sync_ns, self.vouch_ns, self.full_until_ns, self.grant_until_ns, self.short_until_ns]
             .into_iter()
             .flatten()
             .min()
@@ -169,7 +173,8 @@ impl LogWriter {
             room_bytes.fetch_add(granted_bytes.swap(0, SeqCst), SeqCst);
         }
         let (wanted, room) = (wanted_bytes.load(SeqCst), room_bytes.load(SeqCst));
-        let is_low = room < ahead_bytes / 2 && !self.was_full;
+        let is_low = self.short_until_ns.map_or(room < ahead_bytes / 2, |it| it <= now_ns);
+        self.short_until_ns.iter_mut().filter(|_| is_low).for_each(|it| *it = now_ns + SHORT_NS);
         if !(is_low || wanted > 0) || self.is_ahead_of_snapshot() {
             return;
         }
@@ -181,7 +186,10 @@ impl LogWriter {
             self.log.reserve(self.issued_bytes + more + BLOCK_HEADER_BYTES as u64).map(|()| more)
         };
         let plenty = reserve(grant + ahead_bytes.saturating_sub(room));
-        self.was_full &= plenty.is_err();
+        if plenty.is_ok() && self.short_until_ns.take().is_some() {
+            journal.files.lock().counts.trouble = None;
+            tracing::info!("the disk has room again");
+        }
         match plenty.or_else(|_| reserve(least)) {
             Ok(more) => {
                 self.issued_bytes += more;
@@ -206,7 +214,8 @@ impl LogWriter {
             "the server's disk has no room for its log ({error}), so nothing was written; \
              writes go on once the operator frees some"
         );
-        if !std::mem::replace(&mut self.was_full, true) {
+        if self.short_until_ns.replace(now_ns + SHORT_NS).is_none() {
+            self.journal.files.lock().counts.trouble = Some(message.clone());
             tracing::error!("refusing writes: {} cannot grow: {error}", self.path());
         }
         *self.journal.trouble.lock() = Some(Failure::new(ErrorKind::Storage, message));

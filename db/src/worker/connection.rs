@@ -70,10 +70,16 @@ impl Peer {
     /// What to send of a record: a large value only if it has not been sent before. A wrong guess
     /// costs the client a fetch, since it takes only a copy of that very version.
     #[inline]
-    pub(super) fn content<'a>(&self, record: RecordRef<'a>, key_hash: impl FnOnce() -> u64) -> Content<'a> {
+    pub(super) fn content<'a>(
+        &self,
+        record: RecordRef<'a>,
+        key_hash: impl FnOnce() -> u64,
+    ) -> Content<'a> {
         let fingerprint = || key_hash() ^ record.version().0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
         match record.value() {
-            value if value.len() >= KEPT_VALUE_BYTES_MIN && self.ship(fingerprint()) => Content::Withheld,
+            value if value.len() >= KEPT_VALUE_BYTES_MIN && self.ship(fingerprint()) => {
+                Content::Withheld
+            }
             value => Content::Value(value),
         }
     }

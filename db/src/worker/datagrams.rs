@@ -49,12 +49,26 @@ impl Harbour {
     pub(super) fn new(port: Box<dyn Port>) -> Self {
         let (address, is_polled) = (port.address(), port.descriptor().is_none());
         let (timed, sharers) = Default::default();
-        Self { port, address, is_polled, is_readable: true, carrier_ns: 0, timed, wake_ns: None, sharers }
+        Self {
+            port,
+            address,
+            is_polled,
+            is_readable: true,
+            carrier_ns: 0,
+            timed,
+            wake_ns: None,
+            sharers,
+        }
     }
 
     /// Sends what a connection's lane has ready.
     #[inline]
-    pub(super) fn transmit(&mut self, slot: usize, connection: &mut Connection, now_ns: u64) -> lane::Counts {
+    pub(super) fn transmit(
+        &mut self,
+        slot: usize,
+        connection: &mut Connection,
+        now_ns: u64,
+    ) -> lane::Counts {
         let Some(lane) = &mut connection.stream.lane else { return lane::Counts::default() };
         lane.transmit(now_ns, &mut *self.port);
         let counts = lane.machine.take_counts();
@@ -67,7 +81,9 @@ impl Harbour {
 
     #[inline]
     fn watch_time(&mut self, slot: usize, connection: &mut Connection) {
-        if let Some(wake_ns) = connection.stream.lane.as_ref().and_then(|lane| lane.machine.wake_ns()) {
+        if let Some(wake_ns) =
+            connection.stream.lane.as_ref().and_then(|lane| lane.machine.wake_ns())
+        {
             self.wake_ns = Some(self.wake_ns.map_or(wake_ns, |other_ns| other_ns.min(wake_ns)));
             if !std::mem::replace(&mut connection.is_timed, true) {
                 self.timed.push(slot);
@@ -89,26 +105,32 @@ impl Worker {
             return Err(Failure::new(ErrorKind::Unsupported, message));
         };
         let own_mtu = self.node.setting(Key::Mtu).min(harbour.port.mtu().unwrap_or(usize::MAX));
-        let (mtu, stream) = (own_mtu.min(asked.mtu as usize), &mut self.outlet.connections[to.peer.slot].stream);
+        let (mtu, stream) =
+            (own_mtu.min(asked.mtu as usize), &mut self.outlet.connections[to.peer.slot].stream);
         if stream.lane.is_some() || !lane::MTUS.contains(&mtu) {
             let message = "the connection has a lane already, or the MTU is too small for one";
             return Err(Failure::new(ErrorKind::Invalid, message));
         }
         let mut random = self.node.random.lock();
         let id = u64::from(random.next_u32()) << 32 | to.peer.slot as u64;
-        let terms = Terms { id, secret: random.random(), datagram_bytes: lane::datagram_bytes(mtu) };
+        let terms =
+            Terms { id, secret: random.random(), datagram_bytes: lane::datagram_bytes(mtu) };
         // Word that the connection is closing must go the way that the closing does.
         let may_take = |route: splinter_wire::Route, _| route.call != CallId(0);
-        stream.lane = Some(StreamLane::new(Lane::server(&terms, random.next_u32()), None, may_take));
+        stream.lane =
+            Some(StreamLane::new(Lane::server(&terms, random.next_u32()), None, may_take));
         let address = harbour.address.to_string();
-        self.outlet.tell(to, &LaneOffer { id, secret: terms.secret, mtu: mtu as u32, address: &address });
+        self.outlet
+            .tell(to, &LaneOffer { id, secret: terms.secret, mtu: mtu as u32, address: &address });
         Ok(())
     }
 
     /// For a port that must be polled, does the carrier's part of a poll, and tells whether so.
     #[inline]
     pub(super) fn poll_sparingly(&mut self, is_idle: bool) -> bool {
-        let Some(harbour) = self.harbour.as_mut().filter(|harbour| harbour.is_polled) else { return false };
+        let Some(harbour) = self.harbour.as_mut().filter(|harbour| harbour.is_polled) else {
+            return false;
+        };
         let idle_ns = self.now_ns.saturating_sub(self.busy_at_ns);
         if is_idle && idle_ns >= NAP_AFTER_NS {
             self.collect_garbage();
@@ -129,7 +151,9 @@ impl Worker {
     /// Gives the lanes their datagrams and their time. Tells whether a genuine datagram came.
     #[inline]
     pub(super) fn receive_datagrams(&mut self) -> bool {
-        let Self { harbour: Some(harbour), outlet, to_read, now_ns, .. } = self else { return false };
+        let Self { harbour: Some(harbour), outlet, to_read, now_ns, .. } = self else {
+            return false;
+        };
         if harbour.wake_ns.take_if(|wake_ns| *wake_ns <= *now_ns).is_some() {
             for slot in std::mem::take(&mut harbour.timed) {
                 let connection = &mut outlet.connections[slot];
@@ -152,7 +176,9 @@ impl Worker {
             }
             sharers.push(slot);
             let connection = &mut outlet.connections[slot];
-            if connection.stream.is_readable() && !std::mem::replace(&mut connection.is_to_read, true) {
+            if connection.stream.is_readable()
+                && !std::mem::replace(&mut connection.is_to_read, true)
+            {
                 to_read.push_back(slot);
             }
             // Its receipt may have opened the window, and it may be owed one.

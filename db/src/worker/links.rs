@@ -195,7 +195,8 @@ impl Worker {
         if let Some(harbour) = &mut self.harbour {
             let counts = harbour.transmit(slot, connection, self.now_ns);
             if connection.stream.lane.as_ref().is_some_and(|lane| lane.machine.is_dead()) {
-                let message = "the server closed the connection, whose datagram lane had gone silent";
+                let message =
+                    "the server closed the connection, whose datagram lane had gone silent";
                 return self.close(slot, Some(Failure::new(ErrorKind::Disconnected, message)));
             }
             sent += usize::from(counts.sent > counts.resent);

@@ -96,7 +96,12 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
-    pub(crate) fn new(node: Arc<Node>, index: usize, carrier: Box<dyn Carrier>, port: Option<Box<dyn Port>>) -> Self {
+    pub(crate) fn new(
+        node: Arc<Node>,
+        index: usize,
+        carrier: Box<dyn Carrier>,
+        port: Option<Box<dyn Port>>,
+    ) -> Self {
         let role = node.role(index);
         let log = Log::new(node.journal.clone(), index, role != Role::Worker);
         let patience_ns =
@@ -251,7 +256,14 @@ impl Worker {
         let again_ns = is_waiting.then_some(self.now_ns + RECHECK_NS);
         let sweep_ns = self.sweepers.last().map(Sweeper::wake_ns);
         let scan_ns = self.scanner.as_ref().map(|scanner| scanner.wake_ns(self.now_ns));
-        let times = [again_ns, sweep_ns, scan_ns, self.harbour.as_ref().and_then(|it| it.wake_ns), self.parking.retry_ns(), self.audit_ns];
+        let times = [
+            again_ns,
+            sweep_ns,
+            scan_ns,
+            self.harbour.as_ref().and_then(|it| it.wake_ns),
+            self.parking.retry_ns(),
+            self.audit_ns,
+        ];
         times.into_iter().flatten().min()
     }
 

@@ -288,7 +288,9 @@ impl Worker {
                 None => Content::Absent,
                 Some(record) if want.kept == Some(record.version()) => Content::Withheld,
                 Some(record) if want.kept == Some(Version(0)) => Content::Value(record.value()),
-                Some(record) => errand.to.peer.content(record, || self.node.hasher.hash(record.key())),
+                Some(record) => {
+                    errand.to.peer.content(record, || self.node.hasher.hash(record.key()))
+                }
             };
             Seen { version: found.version(), content }
         });

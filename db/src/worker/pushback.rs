@@ -144,7 +144,8 @@ impl Worker {
         let reads = accesses.entries().iter().filter_map(|entry| {
             let (version, _) = entry.observed().stamp()?;
             let record = entry.observed().record();
-            let content = record.map_or(Content::Absent, |it| binding.peer.content(it, || entry.hash));
+            let content =
+                record.map_or(Content::Absent, |it| binding.peer.content(it, || entry.hash));
             Some(Read { address: accesses.address(entry), seen: Seen { version, content } })
         });
         let pushback = Pushback {

@@ -139,7 +139,9 @@ impl Lane {
     #[inline]
     pub fn take(&mut self, outbox: &mut Outbox, may_take: impl Fn(Route, u8) -> bool) {
         if self.is_open {
-            outbox.divert(|route, kind, message| may_take(route, kind) && self.sender.pack(route.session, message));
+            outbox.divert(|route, kind, message| {
+                may_take(route, kind) && self.sender.pack(route.session, message)
+            });
         }
     }
 
@@ -220,9 +222,11 @@ impl Lane {
         if outgoing.is_none() && !is_probe && self.receiver.due_ns.is_none_or(|it| now_ns < it) {
             return None;
         }
-        let (sequence, frames) = outgoing.as_ref().map_or((next_sequence, &[][..]), |it| (it.sequence, it.frames));
+        let (sequence, frames) =
+            outgoing.as_ref().map_or((next_sequence, &[][..]), |it| (it.sequence, it.frames));
         self.datagram.resize(seal::HEAD_BYTES, 0);
-        Packet { is_probe, sequence, receipt: self.receiver.receipt(now_ns), frames }.put(&mut self.datagram);
+        Packet { is_probe, sequence, receipt: self.receiver.receipt(now_ns), frames }
+            .put(&mut self.datagram);
         let (full, (is_followed, is_again)) = (
             self.datagram_bytes - seal::TAG_BYTES,
             outgoing.map_or((false, false), |it| (it.is_followed, it.is_again)),
@@ -231,7 +235,8 @@ impl Lane {
             self.datagram.resize(full, 0);
         }
         self.seal.close(&mut self.datagram);
-        (self.counts.sent, self.counts.resent) = (self.counts.sent + 1, self.counts.resent + u64::from(is_again));
+        (self.counts.sent, self.counts.resent) =
+            (self.counts.sent + 1, self.counts.resent + u64::from(is_again));
         Some(&self.datagram)
     }
 }

@@ -29,7 +29,9 @@ impl Receiver {
         let receipt = &mut self.receipt;
         let is_new = !receipt.covers(sequence);
         let is_expected = sequence == receipt.next && receipt.beyond == 0;
-        if is_new && (sequence - receipt.next >= SPAN as u64 || self.arrived.len() >= ARRIVED_BYTES_MAX) {
+        if is_new
+            && (sequence - receipt.next >= SPAN as u64 || self.arrived.len() >= ARRIVED_BYTES_MAX)
+        {
             // The receipt shows its sender that the lane lives.
             self.due_ns = Some(now_ns);
             return;

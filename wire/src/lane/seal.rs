@@ -102,7 +102,8 @@ impl Seal {
         {
             return None;
         }
-        let near = (epoch != keys.epoch).then(|| Box::new(derive(&keys.secret, keys.sender, epoch)));
+        let near =
+            (epoch != keys.epoch).then(|| Box::new(derive(&keys.secret, keys.sender, epoch)));
         let key = near.as_deref().unwrap_or(&keys.key);
         let body = key.open_in_place(nonce(number), Aad::empty(), body).ok()?;
         if let Some(next) = near.filter(|_| epoch > keys.epoch) {
@@ -122,7 +123,8 @@ mod tests {
 
     #[test]
     fn packets_open_once_in_any_order_across_a_change_of_keys() {
-        let [mut client, mut server] = [Side::Client, Side::Server].map(|it| Seal::new(1, &[7; 32], it));
+        let [mut client, mut server] =
+            [Side::Client, Side::Server].map(|it| Seal::new(1, &[7; 32], it));
         client.last_sent = (1 << EPOCH_SHIFT) - 3;
         let datagrams = [0, 1, 2, 3].map(|byte| {
             let mut datagram = vec![byte; HEAD_BYTES + 1];

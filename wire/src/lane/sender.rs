@@ -96,7 +96,9 @@ impl Sender {
         let Some(used_max) = self.frames_bytes_max.checked_sub(FRAME_HEADER + message.len()) else {
             return false;
         };
-        let has_room = |(frames, fate): &(Outbox, _)| *fate == Fate::Unsent && frames.pending().len() <= used_max;
+        let has_room = |(frames, fate): &(Outbox, _)| {
+            *fate == Fate::Unsent && frames.pending().len() <= used_max
+        };
         if !self.packets.back().is_some_and(has_room) {
             self.packets.push_back((self.spare.pop().unwrap_or_default(), Fate::Unsent));
         }
@@ -117,7 +119,8 @@ impl Sender {
         let (flying, is_plain) = (self.flying, receipt.beyond == 0);
         let looked_at = if is_plain { covered as usize } else { self.sent };
         let mut has_news = false;
-        for ((_, fate), sequence) in self.packets.range_mut(..looked_at).zip(self.first_sequence..) {
+        for ((_, fate), sequence) in self.packets.range_mut(..looked_at).zip(self.first_sequence..)
+        {
             if *fate == Fate::Received || !receipt.covers(sequence) {
                 continue;
             }
@@ -136,7 +139,8 @@ impl Sender {
                 self.round_trip.record(time_ns.saturating_sub(receipt.delay_ns.into()));
             }
         }
-        while let Some((mut frames, _)) = self.packets.pop_front_if(|(_, it)| *it == Fate::Received) {
+        while let Some((mut frames, _)) = self.packets.pop_front_if(|(_, it)| *it == Fate::Received)
+        {
             (self.first_sequence, self.sent) = (self.first_sequence + 1, self.sent - 1);
             if self.spare.len() < SPARE_MAX {
                 frames.sent(frames.pending().len());
@@ -212,7 +216,8 @@ impl Sender {
         if is_again {
             self.lost -= 1;
         } else {
-            (self.sent, self.unsent_bytes) = (self.sent + 1, self.unsent_bytes - frames.pending().len());
+            (self.sent, self.unsent_bytes) =
+                (self.sent + 1, self.unsent_bytes - frames.pending().len());
         }
         self.timeout_ns.get_or_insert_with(|| now_ns + self.round_trip.timeout_ns(self.timeouts));
         let (sequence, is_followed) = (self.first_sequence + place as u64, self.sent < queued);
