@@ -157,3 +157,30 @@ fn another_tenants_copy_is_never_used() {
         }
     }
 }
+
+#[test]
+fn a_value_travels_once_to_calls_that_fetch_it_together() {
+    let ((mut rig, client), value) = (durable(&[]), value(0, 64 << 10));
+    plant(&mut rig, KEY, &value);
+    for call in [(); 8].map(|()| rig.call(client, Way::Client, "probe.digest", 1)) {
+        let call = rig.finish(call);
+        assert_eq!((call.result(), call.report.place), (Ok(digest(&value)), Place::Client));
+    }
+    assert_eq!(rig.tap(client).received_bytes() / value.len(), 1);
+}
+
+#[test]
+fn a_client_that_lacks_the_copy_of_a_value_withheld_from_a_fetch_insists_on_it() {
+    let ((mut rig, client), value) = (durable(&[]), value(0, KEPT_BYTES));
+    plant(&mut rig, KEY, &value);
+    let dropped = rig.call(client, Way::Client, "probe.digest", 1);
+    rig.step_until(|rig| !rig.said(client).is_empty());
+    rig.are_clients_paused = true;
+    rig.settle();
+    rig.cancel(client, dropped);
+    rig.are_clients_paused = false;
+    rig.settle();
+    assert_eq!(rig.said(client), [Said::Fetched]);
+    assert!(travels(&mut rig, client, Way::Client, &value));
+    assert_eq!(rig.said(client)[..4], [[Said::Fetch { keys: 1 }, Said::Fetched]; 2].concat());
+}

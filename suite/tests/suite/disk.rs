@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use splinter_client::control::{Answer, Command};
-use splinter_client::{Client, Error, ErrorKind, Replace};
+use splinter_client::{Client, Error, ErrorKind, Place, Placement, Replace};
 use splinter_suite::{
     ClientId, FIRST_EDITION, PAUSE, ROGUE, Rig, Stop, Way, expect_error, expect_unknown,
     in_three_ways,
@@ -384,4 +384,31 @@ fn a_session_that_was_opened_on_a_full_disk_lasts_once_there_is_room(way: Way) {
     let (call, _) = rig.lose_answer(client, way, "probe.add", ("n", 1, PAUSE));
     rig.restart(Stop::PowerLoss);
     assert_eq!((rig.finish(call).result(), rig.load(client, "n")), (Ok(2), Some(2)));
+}
+
+#[test]
+fn a_connection_is_still_served_after_a_pushback_that_waited_for_the_disk() {
+    let ((mut rig, client), mut pushbacks) = (durable(&[("workers", "1")]), 0);
+    // `asfp` pushes back at the very end of a step, and in some round the sync comes just then.
+    for steps in 0..12 {
+        rig.is_disk_stalled = true;
+        let put = rig.put(client, "key", steps.to_string());
+        rig.step();
+        let mut calls = Vec::new();
+        // It does so only in a pass that has both old calls and new ones.
+        for _ in 0..steps {
+            calls
+                .extend([(); 2].map(|()| rig.invoke(client, Placement::Asfp, "probe.peek", "key")));
+            rig.step();
+        }
+        rig.machine().step_log();
+        rig.is_disk_stalled = false;
+        rig.finish(put).status().unwrap();
+        for call in calls.into_iter().map(|call| rig.finish(call)) {
+            assert_eq!(call.result(), Ok(Some(steps)));
+            pushbacks += usize::from(call.report.place == Place::PushedBack);
+        }
+    }
+    assert!(pushbacks > 0);
+    assert_eq!(rig.cable(client).dials_ns().len(), 1);
 }

@@ -111,6 +111,7 @@ fn threads_in_every_placement_carry_on_while_a_server_on_real_files_restarts() {
     sums.sort_unstable();
     assert!(sums.iter().copied().eq(1..=calls.load(SeqCst)), "{sums:?}");
     assert_eq!(client.get(TABLE, "n"), Ok(Some(sums.len().to_string().into())));
+    assert_eq!(relay.passed(), 7, "a server that was running lost a connection");
 }
 
 fn count_tokens(client: &blocking::Client) -> usize {

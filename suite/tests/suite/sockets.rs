@@ -188,7 +188,7 @@ fn random_bodies_of_every_kind_leave_the_connection_open() {
     let (target, mut random) = (Target::new(), SmallRng::seed_from_u64(2));
     let mut raw = target.open();
     // Kind 3 would end the session.
-    for kind in (1..=16).filter(|&kind| kind != 3) {
+    for kind in (1..=17).filter(|&kind| kind != 3) {
         for _ in 0..300 {
             // Small bytes make lengths and flags that are often valid.
             let len = random.random_range(0..24);
@@ -207,7 +207,7 @@ fn random_bodies_of_every_kind_leave_the_connection_open() {
 fn an_unknown_kind_or_command_gets_an_error_and_no_disconnect() {
     let target = Target::new();
     let mut raw = target.open();
-    for kind in [0, 17, 200, 255] {
+    for kind in [0, 100, 200, 255] {
         assert_eq!(raw.ask_bytes(kind, b"\xffanything").failure().kind, ErrorKind::Unsupported);
     }
     let command = Control { command: br#"{"command": "levitate"}"#, attachment: b"" };
