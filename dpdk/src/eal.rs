@@ -56,10 +56,9 @@ struct Enrolment;
 
 impl Enrolment {
     fn new() -> Option<Self> {
+        let has_room = ENROLLED.fetch_add(1, Relaxed) < CACHED_THREADS_MAX;
         // SAFETY: only ports enrol threads, so EAL has started.
-        if ENROLLED.fetch_add(1, Relaxed) < CACHED_THREADS_MAX
-            && unsafe { shim::rte_thread_register() } == 0
-        {
+        if has_room && unsafe { shim::rte_thread_register() } == 0 {
             return Some(Self);
         }
         ENROLLED.fetch_sub(1, Relaxed);

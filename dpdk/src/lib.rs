@@ -14,7 +14,8 @@
 //! # Virtual devices
 //!
 //! - Both ends of a memif must have the same number of queues. When one end goes away, DPDK unmaps
-//!   the rings without waiting for a poll in progress, so close the other end's ports first.
+//!   the rings without waiting for a poll in progress, which can crash the other end. Close that
+//!   end's ports first, and use memif only between processes that stop together.
 //! - Across a veth pair the kernel leaves UDP checksums unfinished, and af_packet and af_xdp do not
 //!   say so. On those two, a checksum that is exactly the sum of the pseudo-header is accepted.
 //! - Nor does a veth cut up what was sent with GSO. Run `ip link set NAME gso_max_segs 1` on the

@@ -135,8 +135,8 @@ impl DevicePort {
     fn retry_unresolved(&mut self) {
         let mut unresolved = mem::take(&mut self.unresolved);
         unresolved.retain(|Unresolved { to, datagram, since }| {
-            since.elapsed() < UNRESOLVED_WAIT
-                && self.resolve(*to).map(|hardware| self.enqueue(*to, hardware, datagram)).is_none()
+            let sent = self.resolve(*to).map(|hardware| self.enqueue(*to, hardware, datagram));
+            sent.is_none() && since.elapsed() < UNRESOLVED_WAIT
         });
         self.unresolved = unresolved;
         self.flush();
