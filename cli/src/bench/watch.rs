@@ -35,7 +35,7 @@ pub(super) fn note_end(run: &Run, name: &str, number: usize, count: usize) {
             "warning: some calls got no answer, and are in no percentile; the first: {error}"
         ));
     }
-    if run.total.completed == 0 || run.total.ended_in_window == 0 {
+    if run.total.completed() == 0 || run.total.ops_per_s() == 0.0 {
         output::note("warning: the window held no whole call; raise --seconds or --warm-up");
     }
     if run.fell_behind() {
