@@ -42,6 +42,8 @@ pub(super) struct Sender {
     /// The waits that have ended since a receipt last brought news, and since any came.
     timeouts: u32,
     pub(super) silent_timeouts: u32,
+    /// The transmission that first timed out, and when it left. Its receipt may only be late.
+    doubted: Option<(u64, u64)>,
     /// One packet may leave whatever the window.
     is_overdue: bool,
 }
@@ -73,6 +75,7 @@ impl Sender {
             timeout_ns: None,
             timeouts: 0,
             silent_timeouts: 0,
+            doubted: None,
             is_overdue: false,
         }
     }
@@ -115,6 +118,11 @@ impl Sender {
         let Some(covered) = receipt.next.checked_sub(self.first_sequence) else { return false };
         if covered > self.sent as u64 {
             return false;
+        }
+        // Without this, a round trip that is longer than the timeout would never be measured.
+        if let Some((_, sent_ns)) = self.doubted.take_if(|(number, _)| *number == receipt.echo) {
+            let time_ns = now_ns.saturating_sub(sent_ns);
+            self.round_trip.record(time_ns.saturating_sub(receipt.delay_ns.into()));
         }
         let (flying, is_plain) = (self.flying, receipt.beyond == 0);
         let looked_at = if is_plain { covered as usize } else { self.sent };
@@ -184,11 +192,13 @@ impl Sender {
         (self.timeouts, self.silent_timeouts) = (self.timeouts + 1, self.silent_timeouts + 1);
         (self.is_overdue, self.timeout_ns) = (true, None);
         let (_, fate) = &mut self.packets[0];
-        if let Fate::Flying { number, .. } = std::mem::replace(fate, Fate::Lost) {
+        if let Fate::Flying { number, sent_ns } = std::mem::replace(fate, Fate::Lost) {
             (self.flying, self.lost) = (self.flying - 1, self.lost + 1);
             if self.timeouts > 1 {
                 self.window.shrink(number, next_number);
                 self.window.collapse();
+            } else {
+                self.doubted = Some((number, sent_ns));
             }
         }
     }
