@@ -149,6 +149,7 @@ impl Author {
             below: CallId(it.integer()),
             except: it.list(|it| CallId(it.integer())),
         });
+        self.write(|it| OpenLane { mtu: it.integer() as u32 });
     }
 
     pub(crate) fn write_every_reply(&mut self) {
@@ -189,5 +190,11 @@ impl Author {
         self.write(|_| Conflict {});
         self.write(|_| Stale {});
         self.write(|it| Control { answer: it.bytes(), attachment: it.bytes() });
+        self.write(|it| LaneOffer {
+            id: it.integer(),
+            secret: it.random.random(),
+            mtu: it.integer() as u32,
+            address: it.text(),
+        });
     }
 }

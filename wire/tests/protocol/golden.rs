@@ -19,7 +19,7 @@ fn pin<M: Message>(message: &M, kind: u8, golden: &str) {
     assert_eq!((M::KIND, hex(&bytes)), (kind, golden.replace(' ', "")));
 }
 
-fn hex(bytes: &[u8]) -> String {
+pub(crate) fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
@@ -65,6 +65,7 @@ fn version_1_requests_are_pinned() {
     pin(&request::Fetch { code: commit.code, wants }, 10, golden);
     pin(&request::Resume { tenant: "a", token: "", key: 300 }, 15, "0161 00 ac02");
     pin(&request::Ack { below: CallId(9), except: Listed(vec![CallId(4)]) }, 16, "09 01000000 04");
+    pin(&request::OpenLane { mtu: 1500 }, 17, "dc0b");
 }
 
 #[test]
@@ -85,4 +86,6 @@ fn version_1_replies_are_pinned() {
         reply::Pushback { hash: [0xab; 32], history: HistoryId(7), now_us: 1, seed: 2, reads };
     let rest = "0700000000000000 01 02 0e000000 00 0174 016b 0900000000000000 00";
     pin(&pushback, 8, &("ab".repeat(32) + rest));
+    let offer = reply::LaneOffer { id: 300, secret: [0xab; 32], mtu: 1500, address: "[::]:7" };
+    pin(&offer, 13, &format!("ac02 {} dc0b 065b3a3a5d3a37", "ab".repeat(32)));
 }

@@ -3,4 +3,5 @@
 mod author;
 mod commands;
 mod golden;
+mod lane;
 mod streams;

@@ -1,0 +1,145 @@
+//! Retransmission, the window, and death.
+
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
+
+use super::pair::*;
+
+#[test]
+fn every_message_arrives_once_both_ways_under_loss_doubling_delay_and_reordering() {
+    let (mut resent, mut reordered) = (0, 0);
+    for seed in 0..100 {
+        let mut pair = Pair::new(&TERMS, [20_000, MILLISECOND, 40 * MILLISECOND][seed % 3]);
+        pair.random = SmallRng::seed_from_u64(seed as u64);
+        for end in &mut pair.ends {
+            end.path.loss = pair.random.random_range(0.0..0.3);
+            end.path.doubling = pair.random.random_range(0.0..0.3);
+            end.path.jitter_ns = pair.random.random_range(0..6 * end.path.latency_ns);
+        }
+        for _ in 0..30 {
+            for end in &mut pair.ends {
+                end.push(pair.random.random_range(1..30), pair.random.random_range(0..1300));
+            }
+            let pause_ns = pair.random.random_range(0..5 * MILLISECOND);
+            pair.run_for(pause_ns);
+        }
+        pair.settle();
+        pair.assert_each_arrived_once();
+        for end in &mut pair.ends {
+            resent += end.lane.take_counts().resent;
+            reordered += usize::from(!end.read.is_sorted());
+        }
+    }
+    assert!(resent > 1000 && reordered > 100, "{resent} {reordered}");
+}
+
+#[test]
+fn the_window_halves_once_for_a_burst_of_losses_and_grows_back() {
+    let mut pair = Pair::open(&TERMS, MILLISECOND);
+    let window = |pair: &Pair| pair.ends[CLIENT].lane.window();
+    pair.ends[CLIENT].push(12_000, LONE_BYTES);
+    assert_eq!(pair.ends[CLIENT].lane.window(), 32);
+    assert!(pair.run_until(4 * MILLISECOND, |pair| window(pair) == 128));
+    pair.ends[CLIENT].path.doomed = 5;
+    assert!(pair.run_until(SECOND, |pair| window(pair) < 128));
+    assert_eq!(window(&pair), 64);
+    assert!(!pair.run_until(20 * MILLISECOND, |pair| !(64..=90).contains(&window(pair))));
+    assert!(pair.run_until(SECOND, |pair| window(pair) == 128));
+    pair.settle();
+    pair.assert_each_arrived_once();
+    assert_eq!(pair.ends[CLIENT].lane.take_counts().resent, 5);
+}
+
+#[test]
+fn no_more_than_a_window_leaves_without_a_receipt_and_two_timeouts_collapse_it() {
+    let mut pair = Pair::open(&TERMS, MILLISECOND);
+    let before = pair.ends[CLIENT].sent.len();
+    pair.ends[CLIENT].path.loss = 1.0;
+    pair.ends[CLIENT].push(200, LONE_BYTES);
+    for (sent, window) in [(32, 32), (33, 32), (34, 4)] {
+        assert!(pair.run_until(SECOND, |pair| pair.ends[CLIENT].sent.len() == before + sent));
+        assert_eq!(pair.ends[CLIENT].lane.window(), window);
+    }
+    pair.ends[CLIENT].path.loss = 0.0;
+    pair.settle();
+    pair.assert_each_arrived_once();
+}
+
+/// Sends messages one at a time, and returns how many packets were resent meanwhile.
+fn converse(pair: &mut Pair, messages: usize) -> u64 {
+    pair.ends[CLIENT].lane.take_counts();
+    for _ in 0..messages {
+        pair.ends[CLIENT].push(1, 10);
+        pair.settle();
+    }
+    pair.ends[CLIENT].lane.take_counts().resent
+}
+
+#[test]
+fn retransmission_follows_the_measured_round_trip_and_backs_off() {
+    for round_trip_ns in [MILLISECOND / 10, 5 * MILLISECOND, 100 * MILLISECOND] {
+        let mut pair = Pair::open(&TERMS, round_trip_ns);
+        converse(&mut pair, 30);
+        assert_eq!(converse(&mut pair, 10), 0, "{round_trip_ns}");
+        let before = pair.ends[CLIENT].sent.len();
+        pair.ends[CLIENT].path.doomed = 9;
+        assert_eq!(converse(&mut pair, 1), 9);
+        let waits_ns = pair.ends[CLIENT].waits_ns(before);
+        let expected_ns = round_trip_ns..round_trip_ns * 11 / 10 + 3 * MILLISECOND;
+        assert!(expected_ns.contains(&waits_ns[0]), "{waits_ns:?}");
+        assert!(waits_ns.windows(2).all(|two| two[1] == (2 * two[0]).min(SECOND / 2)));
+    }
+}
+
+#[test]
+fn a_round_trip_that_grows_past_the_timeout_is_learnt() {
+    let mut pair = Pair::open(&TERMS, MILLISECOND / 10);
+    converse(&mut pair, 30);
+    pair.ends[CLIENT].path.latency_ns = 20 * MILLISECOND;
+    assert!(converse(&mut pair, 10) > 0);
+    assert_eq!(converse(&mut pair, 10), 0);
+}
+
+#[test]
+fn an_overtaken_packet_is_resent_before_its_timeout() {
+    for followers in [1, 3] {
+        let mut pair = Pair::open(&TERMS, MILLISECOND / 10);
+        converse(&mut pair, 30);
+        pair.ends[CLIENT].path.doomed = 1;
+        pair.ends[CLIENT].push(1 + followers, LONE_BYTES);
+        pair.run_for(MILLISECOND / 5);
+        pair.assert_each_arrived_once();
+    }
+}
+
+#[test]
+fn silence_kills_a_client_in_two_seconds_and_a_server_in_thirty() {
+    for (end, seconds) in [(CLIENT, 2), (SERVER, 30)] {
+        let mut pair = Pair::open(&TERMS, MILLISECOND / 10);
+        pair.ends.iter_mut().for_each(|end| end.path.loss = 1.0);
+        let is_dead = |pair: &Pair| pair.ends[end].lane.is_dead();
+        assert!(!pair.run_until(1000 * SECOND, is_dead), "it was waiting for nothing");
+        pair.ends[end].push(1, 10);
+        assert!(!pair.run_until(seconds * SECOND * 9 / 10, is_dead));
+        assert!(pair.run_until(seconds * SECOND / 5, is_dead));
+    }
+}
+
+#[test]
+fn a_client_that_is_not_heard_dies_though_it_hears_the_server_repeat_itself() {
+    let mut pair = Pair::open(&TERMS, MILLISECOND / 10);
+    pair.ends[CLIENT].path.loss = 1.0;
+    pair.ends.iter_mut().for_each(|end| end.push(1, 10));
+    assert!(pair.run_until(3 * SECOND, |pair| pair.ends[CLIENT].lane.is_dead()));
+}
+
+#[test]
+fn a_driver_that_has_not_run_for_an_hour_finds_its_lane_alive() {
+    let mut pair = Pair::open(&TERMS, MILLISECOND);
+    pair.ends[CLIENT].path.doomed = 2;
+    pair.ends[CLIENT].push(1, 10);
+    pair.run_for(0);
+    pair.now_ns += 3600 * SECOND;
+    assert!(!pair.run_until(SECOND, |pair| pair.ends[CLIENT].lane.is_dead()));
+    pair.assert_each_arrived_once();
+}

@@ -1,0 +1,7 @@
+//! The datagram lane, with both ends in virtual time.
+
+mod carrying;
+mod losses;
+mod opening;
+mod pair;
+mod strangers;

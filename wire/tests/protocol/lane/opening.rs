@@ -1,0 +1,78 @@
+//! Probes, and what a server does for an address that has yet to prove itself.
+
+use splinter_wire::lane::{Packet, Receipt};
+
+use super::pair::*;
+
+#[test]
+fn a_probe_and_its_answer_open_the_client_and_its_first_packet_the_server() {
+    let mut pair = Pair::new(&TERMS, 2 * MILLISECOND);
+    pair.settle();
+    assert_eq!(pair.now_ns, 2 * MILLISECOND);
+    assert_eq!(pair.ends.each_ref().map(|end| end.lane.is_open()), [true, false]);
+    for end in &pair.ends {
+        assert_eq!(Vec::from_iter(end.sent.iter().map(|it| it.1.len())), [TERMS.datagram_bytes]);
+    }
+    pair.ends[CLIENT].push(1, 10);
+    pair.settle();
+    assert!(pair.ends[SERVER].lane.is_open());
+    pair.assert_each_arrived_once();
+}
+
+#[test]
+fn lost_probes_and_answers_are_followed_by_probes_at_doubling_waits() {
+    let mut pair = Pair::new(&TERMS, MILLISECOND);
+    pair.ends.iter_mut().for_each(|end| end.path.doomed = 2);
+    pair.settle();
+    assert!(pair.ends[CLIENT].lane.is_open());
+    assert_eq!(pair.ends[CLIENT].waits_ns(0), [5, 10, 20, 40].map(|it| it * MILLISECOND));
+}
+
+#[test]
+fn a_path_that_drops_full_packets_either_way_never_opens_and_never_dies() {
+    for narrow in [CLIENT, SERVER] {
+        let mut pair = Pair::new(&TERMS, MILLISECOND);
+        pair.ends[narrow].path.bytes_max = TERMS.datagram_bytes - 1;
+        pair.ends.iter_mut().for_each(|end| end.push(1, 10));
+        pair.run_for(300 * SECOND);
+        for end in &pair.ends {
+            assert!(!end.lane.is_open() && !end.lane.is_dead());
+            assert_eq!(end.outbox.pending().len(), 8 + 15 + 10);
+        }
+        assert_eq!(pair.ends[CLIENT].waits_ns(0).last(), Some(&(30 * SECOND)));
+    }
+}
+
+#[test]
+fn an_address_that_has_not_shown_the_random_number_gets_no_frames_and_no_more_than_it_sent() {
+    let [mut client, mut server] = Pair::new(&TERMS, MILLISECOND).ends;
+    client.push(1, 10);
+    server.push(100, LONE_BYTES);
+    let (first, frames) = (u64::from(RANDOM) + 1, client.outbox.pending());
+    let (mut number, mut answers) = (0, 0);
+    for next in [0, 1, first - 1, first + 1, u64::MAX] {
+        for len in [0, TERMS.datagram_bytes - 1, TERMS.datagram_bytes] {
+            for is_probe in [false, true] {
+                number += 1;
+                let receipt = Receipt { next, beyond: u128::MAX, echo: 1, delay_ns: 0 };
+                let packet = Packet { is_probe, sequence: 0, receipt, frames };
+                let mut datagram = seal(CLIENT, number, &packet, len);
+                assert!(server.lane.handle_datagram(number * SECOND, &mut datagram));
+                let replies = server.transmit(number * SECOND);
+                assert!(replies.concat().len() <= datagram.len());
+                answers += replies.len();
+                assert!(
+                    replies.into_iter().all(|mut it| unseal(SERVER, &mut it).frames.is_empty())
+                );
+                assert!(!server.lane.is_open() && !server.lane.has_arrivals());
+                assert_eq!(server.lane.wake_ns(), None);
+            }
+        }
+    }
+    assert_eq!(answers, 5, "one for each probe of full size");
+
+    let receipt = Receipt { next: first, ..Receipt::default() };
+    let proof = Packet { is_probe: false, sequence: 0, receipt, frames: &[] };
+    assert!(server.lane.handle_datagram(60 * SECOND, &mut seal(CLIENT, number + 1, &proof, 0)));
+    assert!(!unseal(SERVER, &mut server.transmit(60 * SECOND)[0]).frames.is_empty());
+}
