@@ -6,6 +6,7 @@ mod bench;
 mod common;
 mod config;
 mod control;
+mod dpdk;
 mod exit;
 mod ext;
 mod input;

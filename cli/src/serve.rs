@@ -1,7 +1,9 @@
 //! `serve`: runs a server until a signal stops it.
 
+use std::io::{self, Write};
+use std::net::{SocketAddr, SocketAddrV4};
 use std::path::{Path, PathBuf};
-use std::{env, io};
+use std::{env, thread};
 
 use anyhow::{Context, Result};
 use clap::Args;
@@ -9,14 +11,16 @@ use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level;
-use splinter_server::{Config, Server};
+use splinter_server::{Config, Datagrams, Server};
 
+use crate::dpdk::DeviceArgs;
 use crate::exit::Usage;
 use crate::{Common, input, output};
 
 /// There is no flag for the secret itself, which would show in the list of processes.
 const ADMIN_TOKEN_VARIABLE: &str = "SPLINTER_ADMIN_TOKEN";
 
+const WORKERS_VARIABLE: &str = "SPLINTER_WORKERS";
 const DATA_DIR_VARIABLE: &str = "SPLINTER_DATA_DIR";
 const DATA_DIR: &str = "./splinter-data";
 
@@ -25,6 +29,10 @@ pub(crate) struct ServeArgs {
     /// The address to listen on: loopback, unless there is an admin token. Port 0 is any free one
     #[arg(long, value_name = "ADDR", default_value = splinter_wire::DEFAULT_ADDRESS)]
     listen: String,
+    /// Also offer a datagram lane. The first worker has this UDP port and each other the next; port
+    /// 0 is any free ones. With --dpdk, the IP address is the device's
+    #[arg(long, value_name = "ADDR")]
+    udp: Option<String>,
     /// A file with the operator's secret, which outranks SPLINTER_ADMIN_TOKEN. With neither, the
     /// server is open
     #[arg(long, value_name = "FILE")]
@@ -57,6 +65,8 @@ pub(crate) struct ServeArgs {
     /// [default: 0, which syncs before each reply]
     #[arg(long, value_name = "MS", conflicts_with = "in_memory")]
     sync_window_ms: Option<String>,
+    #[command(flatten)]
+    device: DeviceArgs,
 }
 
 fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
@@ -73,6 +83,7 @@ pub(crate) fn run(common: &Common, args: &ServeArgs) -> Result<()> {
             "--tls and SPLINTER_TLS are for clients; `serve` takes --tls-cert and --tls-key";
         Err(Usage(message.into()))?;
     }
+    args.device.check()?;
     let mut config = config(args)?;
     let admin_token = admin_token(args.admin_token_file.as_deref())?;
     if let Some(AdminToken { secret, origin }) = &admin_token {
@@ -92,6 +103,9 @@ pub(crate) fn run(common: &Common, args: &ServeArgs) -> Result<()> {
     // A limit on file size is then a full disk, and does not kill the server.
     // SAFETY: ignoring a signal installs no handler.
     unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    if let Some((network, address)) = lane(args)? {
+        config = config.datagrams(network, address);
+    }
     // Before the address is announced, so that a signal sent in answer to it is never missed.
     let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot watch for signals")?;
 
@@ -101,27 +115,74 @@ pub(crate) fn run(common: &Common, args: &ServeArgs) -> Result<()> {
             "note: this server keeps data in memory only; all of it is lost when it stops",
         );
     }
-    if admin_token.is_none() {
-        output::note(
-            "note: this server is open: it has no authentication, and serves loopback only",
-        );
-    }
-    if args.tls_cert.is_none() && !server.address().ip().to_canonical().is_loopback() {
-        output::note(
-            "warning: this server listens beyond loopback without TLS, so tokens and data cross \
-             the network in the clear; give it --tls-cert and --tls-key",
-        );
-    }
-    let announced = announce(common, &server);
+    let (is_open, has_tls) = (admin_token.is_none(), args.tls_cert.is_some());
+    let port = server.datagram_addresses().first().copied();
+    exposure(server.address(), port, is_open, has_tls).for_each(output::note);
+    let announced = announce(common, args, &server);
     if announced.is_ok() {
         signals.forever().next();
         tracing::info!("stopping once the calls in flight are answered; a second signal stops now");
     }
     // A second signal does not wait for calls to finish. The log makes that safe.
-    std::thread::spawn(move || signals.forever().next().map(low_level::emulate_default_handler));
+    thread::spawn(move || signals.forever().next().map(low_level::emulate_default_handler));
     server.stop();
     tracing::info!("stopped");
     Ok(announced?)
+}
+
+/// What the operator should know about who can reach the server, and what they can see.
+fn exposure(
+    listener: SocketAddr,
+    port: Option<SocketAddr>,
+    is_open: bool,
+    has_tls: bool,
+) -> impl Iterator<Item = &'static str> {
+    let is_far = |address: SocketAddr| !address.ip().to_canonical().is_loopback();
+    let is_bare = !has_tls && is_far(listener);
+    let remarks = [
+        (is_open, "note: this server is open: it has no authentication, and serves loopback only"),
+        (
+            is_open && port.is_some_and(is_far),
+            "note: its datagram ports are beyond loopback, but answer only clients that have a \
+             key, and those are given out on loopback",
+        ),
+        (
+            is_bare,
+            "warning: this server listens beyond loopback without TLS, so tokens and data cross \
+             the network in the clear; give it --tls-cert and --tls-key",
+        ),
+        (
+            is_bare && port.is_some(),
+            "warning: so do the keys of its datagram lanes, which whoever sees them can read and \
+             forge",
+        ),
+        (
+            is_far(listener) && port.is_some_and(|port| !is_far(port)),
+            "warning: the datagram ports are on loopback, so other hosts' clients stay on TCP",
+        ),
+    ];
+    remarks.into_iter().filter_map(|(is_so, remark)| is_so.then_some(remark))
+}
+
+/// The network and the first address of the datagram lane, if there is to be one.
+fn lane(args: &ServeArgs) -> Result<Option<(Datagrams, &str)>> {
+    let address = args.udp.as_deref();
+    if args.device.eal_args.is_none() {
+        return Ok(address.map(|address| (Datagrams::udp(), address)));
+    }
+    let own = address.and_then(|address| address.parse::<SocketAddrV4>().ok());
+    let (own, address) = own.zip(address).ok_or_else(|| {
+        Usage("--dpdk needs --udp IP:PORT, with the device's IPv4 address and first port".into())
+    })?;
+    Ok(Some((args.device.start(*own.ip(), workers(args))?, address)))
+}
+
+/// How many workers there will be. A device needs that before the server starts.
+fn workers(args: &ServeArgs) -> usize {
+    let set = args.settings.iter().rfind(|(key, _)| key == "workers").map(|(_, value)| value);
+    let given = args.workers.as_ref().or(set).cloned().or_else(|| env::var(WORKERS_VARIABLE).ok());
+    let cores = || thread::available_parallelism().map_or(1, usize::from);
+    given.and_then(|text| text.trim().parse().ok()).unwrap_or_else(cores)
 }
 
 /// Refuses a file as a data directory, of which the system would say only that it exists.
@@ -178,10 +239,41 @@ fn admin_token(file: Option<&Path>) -> Result<Option<AdminToken>, Usage> {
     Ok(Some(AdminToken { secret: secret.into(), origin }))
 }
 
-fn announce(common: &Common, server: &Server) -> io::Result<()> {
+fn announce(common: &Common, args: &ServeArgs, server: &Server) -> io::Result<()> {
+    let transport = if args.device.eal_args.is_some() { "dpdk" } else { "udp" };
+    let ports: Vec<_> = server.datagram_addresses().iter().map(ToString::to_string).collect();
     if common.json {
-        output::json(&json!({ "address": server.address().to_string() }))
-    } else {
-        output::line(format_args!("listening on {}", server.address()))
+        let mut ready = json!({ "address": server.address().to_string() });
+        if !ports.is_empty() {
+            ready["datagrams"] = json!({ "transport": transport, "addresses": ports });
+        }
+        return output::json(&ready);
+    }
+    // Both lines at once, for a reader that closes the pipe after the first.
+    let lane = format!("\ndatagrams ({transport}) on {}", ports.join(", "));
+    let lane = if ports.is_empty() { "" } else { &lane };
+    io::stdout().write_all(format!("listening on {}{lane}\n", server.address()).as_bytes())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_operator_is_told_what_a_lane_exposes() {
+        let (near, far) = ("127.0.0.1:1", "192.0.2.1:1");
+        for (listener, port, is_open, has_tls, expected) in [
+            (near, near, true, false, &["is open"][..]),
+            (near, far, true, false, &["is open", "given out on loopback"]),
+            (near, far, false, false, &[]),
+            (far, far, false, false, &["without TLS", "keys of its datagram lanes"]),
+            (far, far, false, true, &[]),
+            (far, near, false, true, &["stay on TCP"]),
+        ] {
+            let said: Vec<_> =
+                exposure(listener.parse().unwrap(), port.parse().ok(), is_open, has_tls).collect();
+            assert_eq!(said.len(), expected.len(), "{said:?}");
+            assert!(said.iter().zip(expected).all(|(line, part)| line.contains(part)), "{said:?}");
+        }
     }
 }

@@ -83,7 +83,33 @@ fn print_server(server: &ServerStats) -> io::Result<()> {
         ],
         server.workers.iter().enumerate().map(row),
     )?;
-    output::line("D: the cost of serving one request. I: the further cost of an invocation.\n")
+    output::line("D: the cost of serving one request. I: the further cost of an invocation.\n")?;
+    print_ports(&server.workers)
+}
+
+fn print_ports(workers: &[WorkerStats]) -> io::Result<()> {
+    let row = |(index, worker): (usize, &WorkerStats)| {
+        let port = worker.port.as_ref()?;
+        Some([
+            index.to_string(),
+            format!("{} {}", port.transport, port.address),
+            port.request_ns.map_or(UNMEASURED.into(), time),
+            worker.request_ns.map_or(UNMEASURED.into(), time),
+            port.received.to_string(),
+            port.refused.to_string(),
+            port.sent.to_string(),
+            port.resent.to_string(),
+        ])
+    };
+    let rows: Vec<_> = workers.iter().enumerate().filter_map(row).collect();
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let headings = ["worker", "port", "D", "D on TCP", "received", "refused", "sent", "resent"];
+    output::table(headings, rows)?;
+    output::line(
+        "The counts are of datagrams. refused: malformed, forged, replayed or for no lane.\n",
+    )
 }
 
 fn print_tenant(Stats { tenant, tables, .. }: &Stats) -> io::Result<()> {

@@ -1,5 +1,7 @@
 //! One measured run: starts the generators, merges what they saw, and checks the final state.
 
+mod watched;
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{OnceLock, mpsc};
 use std::thread;
@@ -7,6 +9,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use self::watched::Watched;
 use crate::generator::{Generator, Share};
 use crate::usage::{Bottleneck, Reading, ratio};
 use crate::{Error, Plan, Process, Result, Tally, Target, Workload};
@@ -20,6 +23,8 @@ pub struct Run {
     pub workload: String,
     /// The placement, or `split:P`.
     pub placement: String,
+    /// What carried the calls: `tcp`, `udp` or `dpdk`.
+    pub transport: String,
     /// The workload's parameters.
     pub params: serde_json::Value,
     /// Whether the time was virtual.
@@ -123,8 +128,10 @@ pub(crate) fn drive<W: Workload>(
     wait_to_start: impl FnOnce() -> Result<()>,
     progress: Progress,
 ) -> Result<(Run, Vec<W::Ledger>)> {
+    let watched = Watched::new(workload, target.transport());
     let (shares, [start, end]) =
-        generate(workload, target, plan, process, wait_to_start, progress)?;
+        generate(&watched, target, plan, process, wait_to_start, progress)?;
+    watched.check()?;
     let by_function = by_function(workload.functions(), &shares, plan);
     let mut total = Tally::new(plan.length);
     by_function.iter().for_each(|row| total.merge(&row.tally));
@@ -134,9 +141,13 @@ pub(crate) fn drive<W: Workload>(
     let unchecked = (answers == 0).then(|| "no call was answered, so none was checked".into());
     let per_op = |ns_per_s: Option<f64>| ratio(ns_per_s?, total.ops_per_s());
     let server = end.server.as_ref();
+    // A client that polls a device is always running, however little it has to do.
+    let busy =
+        shares.iter().filter_map(|share| share.busy).filter(|_| target.transport() != "dpdk");
     let mut run = Run {
         workload: workload.name().into(),
         placement: plan.policy.to_string(),
+        transport: target.transport().into(),
         params: workload.params(),
         simulated: false,
         verified: false,
@@ -146,7 +157,7 @@ pub(crate) fn drive<W: Workload>(
         client_cpu_ns_per_op: per_op(end.client_ns_per_s(&start)),
         client_wait_ns_per_op: wait_ns.and_then(|wait_ns| ratio(wait_ns as f64, answers as f64)),
         server_busy: end.server_busy(&start),
-        client_busy: shares.iter().filter_map(|share| share.busy).reduce(f64::max),
+        client_busy: busy.reduce(f64::max),
         bottleneck: None,
         total,
         durability: server.map(|server| server.durability.clone()),

@@ -1,9 +1,11 @@
 //! The server and tenant that a workload runs in, and the bulk work that set-up and checks share.
 
 use std::ops::Range;
+use std::thread;
+use std::time::{Duration, Instant};
 
 use splinter_client::control::{Answer, Command};
-use splinter_client::{Builder, Completion, Placement, Polled, Replace, blocking};
+use splinter_client::{Builder, Completion, Datagrams, Placement, Polled, Replace, blocking};
 
 use crate::{Error, Result};
 
@@ -13,6 +15,10 @@ pub(crate) const CLAIMS: &str = "bench.claims";
 const KEYS_PER_BATCH: u64 = 1024;
 const PIPELINE_LEN: usize = 256;
 
+/// How long a lane has to open, and how often a client that waits for one looks.
+const LANE_TIMEOUT: Duration = Duration::from_secs(10);
+const LANE_RECHECK: Duration = Duration::from_millis(1);
+
 /// Where to connect, and as whom.
 #[derive(Clone, Debug)]
 pub struct Target {
@@ -20,6 +26,8 @@ pub struct Target {
     address: String,
     /// A session to use in place of a new connection.
     session: Option<blocking::Client>,
+    /// The network of the lane that measured clients take.
+    lane: Option<Datagrams>,
 }
 
 impl Target {
@@ -27,7 +35,18 @@ impl Target {
     pub fn new(builder: Builder, address: impl ToString) -> Self {
         // Set-up and checks stay on the server, so that they do not depend on what is measured.
         let builder = builder.placement(Placement::Server);
-        Self { builder, address: address.to_string(), session: None }
+        Self { builder, address: address.to_string(), session: None, lane: None }
+    }
+
+    /// The same target, whose measured clients take a datagram lane. Set-up and checks stay on TCP.
+    #[must_use]
+    pub fn over(&self, network: Datagrams) -> Self {
+        Self { lane: Some(network), ..self.clone() }
+    }
+
+    /// What carries the measured clients' calls.
+    pub(crate) fn transport(&self) -> &'static str {
+        self.lane.as_ref().map_or("tcp", |lane| lane.network().name())
     }
 
     /// Another tenant of an open server. Its set-up and checks share this target's connection if
@@ -37,6 +56,7 @@ impl Target {
             builder: self.builder.clone().tenant(name),
             address: self.address.clone(),
             session: Some(self.blocking()?.open_session(name, "")?),
+            lane: self.lane.clone(),
         })
     }
 
@@ -65,8 +85,26 @@ impl Target {
         }
     }
 
-    /// Connects a client for the calling thread to poll.
+    /// Connects a client for the calling thread to poll, and waits until it is on the lane, if any.
     pub fn polled(&self) -> Result<Polled> {
+        let Some(lane) = &self.lane else { return self.polled_on_tcp() };
+        let mut client =
+            self.builder.clone().datagrams(lane.clone()).connect_polled(&self.address)?;
+        let (transport, began) = (self.transport(), Instant::now());
+        while client.transport() != transport {
+            if began.elapsed() > LANE_TIMEOUT {
+                return Err(Error::Unfit(format!(
+                    "no {transport} lane opened in {LANE_TIMEOUT:?}; check that the server has \
+                     --udp, and that datagrams of its `mtu` get through in both directions"
+                )));
+            }
+            thread::sleep(LANE_RECHECK);
+            client.poll(Some(Duration::ZERO));
+        }
+        Ok(client)
+    }
+
+    fn polled_on_tcp(&self) -> Result<Polled> {
         Ok(self.builder.clone().connect_polled(&self.address)?)
     }
 
@@ -112,7 +150,7 @@ impl Target {
         submit: impl Fn(&T, u64, &mut Polled),
         mut check: impl FnMut(&T, &Completion) -> Result<()>,
     ) -> Result<()> {
-        let mut client = self.polled()?;
+        let mut client = self.polled_on_tcp()?;
         let mut unsent = items.iter().zip(0..);
         loop {
             for (item, tag) in unsent.by_ref().take(PIPELINE_LEN - client.in_flight()) {

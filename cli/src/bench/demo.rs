@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use splinter_workloads::{Run, SUGGEST_FRIENDS, SocialGraph, Tally, TaoMix};
 
-use super::options::DemoArgs;
+use super::options::{DemoArgs, Transport};
 use super::results::Results;
 use super::rig::{self, Rig};
 use super::table::{self, grouped, latency, share};
@@ -21,12 +21,14 @@ pub(crate) fn demo(common: &Common, args: DemoArgs) -> Result<ExitCode> {
     rig::check_options(common, &load)?;
     let mut mix = TaoMix::PROFILE;
     mix.suggest_percent = suggest;
-    let mut workload = graph::workload(graph.as_deref(), None, mix, load.seed)?;
-    let rig = Rig::new(common, &load)?;
+    let mut copies =
+        rig::copies(common, &load, || graph::workload(graph.as_deref(), None, mix, load.seed))?;
+    let mut rig = Rig::new(common, &load)?;
     output::note("loading the graph and checking every node's degree");
-    rig.set_up(&mut workload)?;
-    let results = rig.measure(&mut workload)?;
-    let parts = [introduction(&workload, suggest), comparison(&results), conclusion(&results)];
+    rig.set_up(&mut copies)?;
+    let results = rig.measure(&mut copies)?;
+    let conclusion = conclusion(&results, &load.transports);
+    let parts = [introduction(&copies[0], suggest), comparison(&results), conclusion];
     results.publish(common.json, load.out.as_deref(), &parts.join("\n\n"))
 }
 
@@ -79,15 +81,20 @@ fn comparison(results: &Results) -> String {
         let [cheap, heavy] = by_weight(run);
         let totals = [run.placement.clone(), grouped(run.total.ops_per_s())];
         [row(totals, "cheap", &cheap), row(Default::default(), "heavy", &heavy)]
+            .map(|row| (&*run.transport, row))
     });
-    table::render(header, rows)
+    table::render_with_transports(header, rows)
 }
 
-fn conclusion(results: &Results) -> String {
+fn conclusion(results: &Results, transports: &[Transport]) -> String {
     if !results.is_verified() {
         return "A check failed, so these figures mean nothing.".into();
     }
-    let verdict = verdict(&results.median_rates()).map(|line| line + "\n").unwrap_or_default();
+    let line = |transport: &Transport| {
+        let (name, verdict) = (transport.name(), verdict(&results.median_rates(transport.name()))?);
+        Some(if results.is_all_tcp() { verdict + "\n" } else { format!("{name}: {verdict}\n") })
+    };
+    let verdict: String = transports.iter().filter_map(line).collect();
     verdict + "Every answer and the final state matched an independent computation."
 }
 

@@ -16,6 +16,7 @@ mod saved;
 mod scratch;
 mod server;
 mod spread;
+mod station;
 mod summary;
 mod table;
 mod tenants;
@@ -48,13 +49,13 @@ pub(crate) fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
     match workload {
         WorkloadArgs::Kv { writes } => {
             load.without_placement("kv")?;
-            measure(common, &load, KeyValue::new(keys.unwrap_or(KV_KEYS) as u64, writes))
+            measure(common, &load, || Ok(KeyValue::new(keys.unwrap_or(KV_KEYS) as u64, writes)))
         }
         WorkloadArgs::Chase { reads, compute_ns, no_yield, tenants, tenant_skew } => {
             let keys = keys.unwrap_or(CHASE_KEYS) as u64;
             let options = ChaseOptions { keys, reads, compute_ns, yielding: !no_yield };
             if tenants.is_empty() {
-                measure(common, &load, Chase::new(options))
+                measure(common, &load, || Ok(Chase::new(options)))
             } else {
                 tenants::measure(common, &load, options, &tenants, tenant_skew)
             }
@@ -62,20 +63,21 @@ pub(crate) fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
         WorkloadArgs::Merge { files } => phases::merge(common, &load, &files),
         WorkloadArgs::Ycsb(args) => ycsb::measure(common, load, keys, &args),
         WorkloadArgs::Neighbours => neighbours::measure(common, load, keys),
-        WorkloadArgs::Bank => measure(common, &load, Bank::new(keys.unwrap_or(BANK_KEYS))),
+        WorkloadArgs::Bank => measure(common, &load, || Ok(Bank::new(keys.unwrap_or(BANK_KEYS)))),
         WorkloadArgs::Aggregate { records } => {
-            measure(common, &load, Aggregate::new(keys.unwrap_or(AGGREGATE_KEYS) as u64, records))
+            let keys = keys.unwrap_or(AGGREGATE_KEYS) as u64;
+            measure(common, &load, || Ok(Aggregate::new(keys, records)))
         }
         WorkloadArgs::Ml { model, data } => {
             if data.data.is_some() && keys.is_some() {
                 bail!(Usage("--keys sizes generated rows; leave it out with --data".into()));
             }
-            measure(common, &load, applications::ml(&data, &[(model, 1.0)], keys, load.seed)?)
+            measure(common, &load, || applications::ml(&data, &[(model, 1.0)], keys, load.seed))
         }
         WorkloadArgs::Mix(args) => {
-            measure(common, &load, applications::mix(&args, keys, load.seed)?)
+            measure(common, &load, || applications::mix(&args, keys, load.seed))
         }
-        WorkloadArgs::Auth(args) => measure(common, &load, applications::auth(&args, keys)),
+        WorkloadArgs::Auth(args) => measure(common, &load, || Ok(applications::auth(&args, keys))),
         WorkloadArgs::Tao { mix, graph, suggest, writes } => {
             if graph.is_some() && keys.is_some() {
                 bail!(Usage("--keys sizes a generated graph; leave it out with --graph".into()));
@@ -86,23 +88,32 @@ pub(crate) fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
             };
             mix.suggest_percent = suggest;
             mix.write_percent = writes.unwrap_or(mix.write_percent);
-            measure(common, &load, graph::workload(graph.as_deref(), keys, mix, load.seed)?)
+            measure(common, &load, || graph::workload(graph.as_deref(), keys, mix, load.seed))
         }
     }
 }
 
 /// Sets a workload up, runs it and checks it; or does the one phase that was asked for.
-fn measure(
+fn measure<W: Workload<Ledger: Serialize + DeserializeOwned>>(
     common: &Common,
     load: &LoadArgs,
-    mut workload: impl Workload<Ledger: Serialize + DeserializeOwned>,
+    make: impl Fn() -> Result<W>,
+) -> Result<ExitCode> {
+    measure_copies(common, load, rig::copies(common, load, make)?)
+}
+
+/// The same, given a copy of the workload for each server.
+fn measure_copies(
+    common: &Common,
+    load: &LoadArgs,
+    mut copies: Vec<impl Workload<Ledger: Serialize + DeserializeOwned>>,
 ) -> Result<ExitCode> {
     if let Some(phase) = load.phases.phase {
-        return phases::perform(phase, common, load, workload);
+        return phases::perform(phase, common, load, copies.remove(0));
     }
-    let rig = Rig::new(common, load)?;
-    output::note(format_args!("setting {} up", workload.name()));
-    rig.set_up(&mut workload)?;
-    let results = rig.measure(&mut workload)?;
+    let mut rig = Rig::new(common, load)?;
+    output::note(format_args!("setting {} up", copies[0].name()));
+    rig.set_up(&mut copies)?;
+    let results = rig.measure(&mut copies)?;
     results.publish(common.json, load.out.as_deref(), &summary::of(&results))
 }

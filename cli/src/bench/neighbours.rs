@@ -6,7 +6,7 @@ use anyhow::{Result, bail};
 use splinter_client::Placement;
 use splinter_workloads::{Case, NeighbourTally, Neighbourhood, Policy, Run, USUAL_IN_FLIGHT};
 
-use super::options::LoadArgs;
+use super::options::{LoadArgs, Transport};
 use super::rig::{self, Rig};
 use super::table::{self, grouped, latency, time};
 use crate::Common;
@@ -24,6 +24,9 @@ pub(super) fn measure(
     rig::require_own_server(common, "bench neighbours")?;
     if load.clients.is_some() {
         bail!(Usage("--clients does not apply: each tenant has one client thread".into()));
+    }
+    if load.transports.len() > 1 || load.transports == [Transport::Dpdk] {
+        bail!(Usage("bench neighbours takes one transport, tcp or udp".into()));
     }
     let flood_in_flight = load.in_flight.take().unwrap_or(USUAL_IN_FLIGHT);
     let neighbourhood = Neighbourhood { keys: keys.unwrap_or(KEYS) as u64, flood_in_flight };
@@ -59,10 +62,13 @@ fn latencies(runs: &[Run], seen: &[Seen]) -> String {
     let rows = runs.iter().zip(seen).map(|(run, (case, _))| {
         let (rate, wait) = (grouped(run.total.ops_per_s()), time(run.client_wait_ns_per_op));
         let [p50, p99, p999, max] = [0.5, 0.99, 0.999, 1.0].map(|it| latency(&run.total, it));
-        [case.name.into(), run.placement.clone(), rate, p50, p99, p999, max, wait]
+        (
+            &*run.transport,
+            [case.name.into(), run.placement.clone(), rate, p50, p99, p999, max, wait],
+        )
     });
     let header = ["case", "placement", "calls/s", "p50", "p99", "p99.9", "max", "client wait"];
-    table::render(header, rows)
+    table::render_with_transports(header, rows)
 }
 
 fn neighbours(seen: &[Seen]) -> String {

@@ -1,5 +1,6 @@
 //! The options of `bench` and `demo`. A bad one is refused before anything starts.
 
+use std::net::Ipv4Addr;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use splinter_ml::reference::LABEL;
 use splinter_server::Config;
 use splinter_workloads::{Plan, Policy, Process, Weights};
 
+use crate::dpdk::DeviceArgs;
 use crate::exit::Usage;
 
 const PLACEMENTS: [Policy; 4] = [
@@ -221,14 +223,20 @@ pub(super) struct LoadArgs {
     /// Any other setting of the server, such as sync-window-ms=100; repeatable
     #[arg(long = "set", global = true, value_name = "KEY=VALUE", value_parser = server_setting)]
     pub(super) settings: Vec<String>,
-    /// What carries the calls
-    #[arg(long, global = true, value_enum, default_value_t)]
-    pub(super) transport: Transport,
+    /// What carries the calls; a list compares
+    #[arg(long = "transport", global = true, value_name = "T,...", value_delimiter = ',')]
+    #[arg(value_enum, default_value = "tcp")]
+    pub(super) transports: Vec<Transport>,
     /// Also write the results to this file, as JSON
     #[arg(long, global = true, value_name = "FILE")]
     pub(super) out: Option<PathBuf>,
     #[command(flatten)]
     pub(super) phases: PhaseArgs,
+    #[command(flatten)]
+    pub(super) device: DeviceArgs,
+    /// The address of the client's device, for --transport dpdk with --server
+    #[arg(long, global = true, value_name = "IP", help_heading = "DPDK")]
+    pub(super) dpdk_ip: Option<Ipv4Addr>,
 }
 
 /// How several processes share a server.
@@ -259,11 +267,24 @@ pub(super) enum Phase {
     Verify,
 }
 
-#[derive(Clone, Copy, Default, ValueEnum, serde::Serialize, serde::Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub(super) enum Transport {
-    #[default]
+    /// The connection alone
     Tcp,
+    /// A datagram lane on the kernel's UDP
+    Udp,
+    /// A datagram lane on DPDK: memif, or with --server the device of --dpdk
+    Dpdk,
+}
+
+impl Transport {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Tcp => "tcp",
+            Self::Udp => "udp",
+            Self::Dpdk => "dpdk",
+        }
+    }
 }
 
 impl LoadArgs {

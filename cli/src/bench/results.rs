@@ -11,7 +11,6 @@ use splinter_workloads::{Bottleneck, Process, Run};
 
 use super::cores::Cores;
 use super::disk::DiskReport;
-use super::options::Transport;
 use super::spread::Repeats;
 use crate::exit::Usage;
 use crate::output;
@@ -22,7 +21,6 @@ pub(super) const SCHEMA: u32 = 1;
 pub(super) struct Results {
     pub(super) machine: Machine,
     pub(super) cores: Cores,
-    pub(super) transport: Transport,
     pub(super) runs: Vec<Run>,
     /// The processes whose runs were merged into these. The machine and cores are the first's.
     pub(super) sources: Vec<Source>,
@@ -70,7 +68,6 @@ struct Document<'a> {
 struct Row<'a> {
     #[serde(flatten)]
     run: &'a Run,
-    transport: Transport,
     cores: &'a Cores,
 }
 
@@ -110,7 +107,7 @@ impl Results {
 
     /// Saves and prints the results, as JSON or as `text`, and says what any failed check found.
     pub(super) fn publish(&self, json: bool, out: Option<&Path>, text: &str) -> Result<ExitCode> {
-        let row = |run| Row { run, transport: self.transport, cores: &self.cores };
+        let row = |run| Row { run, cores: &self.cores };
         let document = |books| {
             serde_json::to_string(&Document {
                 schema: SCHEMA,
@@ -140,13 +137,18 @@ impl Results {
         Ok(ExitCode::SUCCESS)
     }
 
+    /// Whether the transport goes without saying.
+    pub(super) fn is_all_tcp(&self) -> bool {
+        self.runs.iter().all(|run| run.transport == "tcp")
+    }
+
     pub(super) fn is_verified(&self) -> bool {
         self.runs.iter().all(|run| run.verified)
     }
 
-    /// Each placement's median throughput, in the order in which they first ran.
-    pub(super) fn median_rates(&self) -> Vec<(&str, f64)> {
-        let repeats = Repeats::among(&self.runs).into_iter();
+    /// Each placement's median throughput on a transport, in the order in which they first ran.
+    pub(super) fn median_rates(&self, transport: &str) -> Vec<(&str, f64)> {
+        let repeats = Repeats::among(&self.runs).into_iter().filter(|it| it.transport == transport);
         repeats.map(|repeats| (repeats.placement, repeats.ops_per_s.median)).collect()
     }
 
@@ -166,8 +168,12 @@ impl Results {
     fn client_limit(&self) -> Option<String> {
         let mut placements = Vec::new();
         for run in self.runs.iter().filter(|run| run.bottleneck == Some(Bottleneck::Client)) {
-            if !placements.contains(&&*run.placement) {
-                placements.push(&*run.placement);
+            let name = match self.is_all_tcp() {
+                true => run.placement.clone(),
+                false => format!("{} on {}", run.placement, run.transport),
+            };
+            if !placements.contains(&name) {
+                placements.push(name);
             }
         }
         (!placements.is_empty()).then(|| {

@@ -3,16 +3,16 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use splinter_client::Client;
 use splinter_wire::control::{Answer, Command, ServerStats, Stats};
 use splinter_workloads::{Error, Plan, Run, Target, USUAL_IN_FLIGHT, Workload, run_with_progress};
 
 use super::cores::{self, CoreSet, Cores, Division};
 use super::disk::{DiskReport, ScratchDisk};
-use super::options::LoadArgs;
+use super::options::{LoadArgs, Transport};
 use super::results::{Machine, Results};
 use super::scratch::ScratchTenant;
 use super::server::OwnServer;
+use super::station::{self, Station};
 use super::{phases, watch};
 use crate::control::{ask, unexpected};
 use crate::exit::Usage;
@@ -22,14 +22,20 @@ use crate::{Common, output};
 /// Dropping this stops its server, or removes its scratch tenant.
 pub(super) struct Rig<'a> {
     load: &'a LoadArgs,
-    target: Target,
+    /// Of its own servers only the current one runs, since they have the same cores.
+    stations: Vec<Station>,
+    /// The transports of each station.
+    groups: Vec<Vec<Transport>>,
+    current: usize,
+    /// That of the run under way.
+    transport: Transport,
     machine: Machine,
     cores: Cores,
     clients: usize,
     /// For a closed loop, unless the user says otherwise.
     in_flight: usize,
-    server: Option<(OwnServer, Division)>,
-    /// After the server, which must go first.
+    division: Option<Division>,
+    /// After the servers, which must go first.
     disk: Option<ScratchDisk>,
     _scratch: Option<ScratchTenant>,
 }
@@ -49,6 +55,7 @@ pub(super) fn check_options(common: &Common, load: &LoadArgs) -> Result<(), Usag
         )));
     }
     phases::check_options(common, load)?;
+    station::check_options(common, load)?;
     load.out.as_deref().map_or(Ok(()), Results::check_writable)
 }
 
@@ -60,6 +67,15 @@ pub(super) fn require_own_server(common: &Common, what: &str) -> Result<(), Usag
     }
 }
 
+/// A workload for each server, since a workload remembers what it has written.
+pub(super) fn copies<W>(
+    common: &Common,
+    load: &LoadArgs,
+    make: impl Fn() -> Result<W>,
+) -> Result<Vec<W>> {
+    station::groups(common, load).iter().map(|_| make()).collect()
+}
+
 impl<'a> Rig<'a> {
     pub(super) fn new(common: &Common, load: &'a LoadArgs) -> Result<Self> {
         if cfg!(debug_assertions) {
@@ -67,20 +83,29 @@ impl<'a> Rig<'a> {
         }
         let allowed = cores::allowed().context("cannot tell which cores may be used")?;
         match &common.server {
-            None => Self::with_own_server(load, &allowed),
+            None => Self::with_own_servers(station::groups(common, load), load, &allowed),
             Some(address) => Self::with_server_at(address, common, load, allowed),
         }
     }
 
-    fn with_own_server(load: &'a LoadArgs, allowed: &[usize]) -> Result<Self> {
+    fn with_own_servers(
+        groups: Vec<Vec<Transport>>,
+        load: &'a LoadArgs,
+        allowed: &[usize],
+    ) -> Result<Self> {
         let division = Division::new(allowed, load.workers, load.clients);
         let disk = load.data_dir.as_deref().map(ScratchDisk::within).transpose()?;
-        let (server, address) =
-            OwnServer::start(&division, load, disk.as_ref().map(ScratchDisk::path))?;
+        let mut stations: Vec<Station> = Vec::new();
+        for group in &groups {
+            stations.iter().flat_map(|station| &station.server).for_each(OwnServer::pause);
+            let data_dir = disk.as_ref().map(ScratchDisk::path);
+            stations.push(Station::start(group, &division, load, data_dir)?);
+        }
         CoreSet::new(&division.client_cores).pin().context("cannot pin the client to its cores")?;
         disk.iter().for_each(ScratchDisk::watch);
         output::note(format_args!(
-            "started a server: {} on cores {:?}, and {} on cores {:?}",
+            "started {}: {} on cores {:?}, and {} on cores {:?}",
+            if groups.len() > 1 { "two servers, which take turns" } else { "a server" },
             counted(division.workers as u64, "worker"),
             division.server_cores,
             counted(division.clients as u64, "client"),
@@ -91,7 +116,10 @@ impl<'a> Rig<'a> {
         }
         Ok(Self {
             load,
-            target: Target::new(Client::builder(), address),
+            current: stations.len() - 1,
+            stations,
+            groups,
+            transport: Transport::Tcp,
             machine: Machine::describe(allowed.len()),
             cores: Cores {
                 server: Some(division.server_cores.clone()),
@@ -99,7 +127,7 @@ impl<'a> Rig<'a> {
             },
             clients: division.clients,
             in_flight: USUAL_IN_FLIGHT,
-            server: Some((server, division)),
+            division: Some(division),
             disk,
             _scratch: None,
         })
@@ -117,22 +145,49 @@ impl<'a> Rig<'a> {
             Some(tenant) => tenant,
         };
         output::note(format_args!("working in the tenant {tenant} at {address}"));
+        let target = Target::new(common.builder()?.tenant(tenant), address);
+        let clients = load.clients.unwrap_or(cores::half(&allowed));
         Ok(Self {
             load,
-            target: Target::new(common.builder()?.tenant(tenant), address),
+            stations: vec![Station::at(target, load, clients)?],
+            groups: station::groups(common, load),
+            current: 0,
+            transport: Transport::Tcp,
             machine: Machine::describe(allowed.len()),
-            clients: load.clients.unwrap_or(cores::half(&allowed)),
+            clients,
             cores: Cores { server: None, client: allowed },
             in_flight: USUAL_IN_FLIGHT,
-            server: None,
+            division: None,
             disk: None,
             _scratch: scratch,
         })
     }
 
-    pub(super) fn set_up(&self, workload: &mut impl Workload) -> Result<()> {
-        let done = self.drive(|target| workload.set_up(target));
-        done.with_context(|| format!("cannot set {} up", workload.name()))
+    /// Sets each of the [`copies`] of a workload up on its server.
+    pub(super) fn set_up(&mut self, copies: &mut [impl Workload]) -> Result<()> {
+        for (station, workload) in copies.iter_mut().enumerate() {
+            self.turn_to(station);
+            let done = self.drive(|target| workload.set_up(target));
+            done.with_context(|| format!("cannot set {} up", workload.name()))?;
+        }
+        Ok(())
+    }
+
+    /// The one of the [`copies`] that belongs to the current server.
+    pub(super) fn pick<'c, W>(&self, copies: &'c mut [W]) -> &'c mut W {
+        &mut copies[self.current]
+    }
+
+    fn station(&self) -> &Station {
+        &self.stations[self.current]
+    }
+
+    fn turn_to(&mut self, station: usize) {
+        if station != self.current {
+            self.station().server.iter().for_each(OwnServer::pause);
+            self.current = station;
+            self.station().server.iter().for_each(OwnServer::resume);
+        }
     }
 
     /// Keeps as many calls in flight as suit the workload.
@@ -142,35 +197,37 @@ impl<'a> Rig<'a> {
     }
 
     /// Runs a workload under every plan.
-    pub(super) fn measure(self, workload: &mut impl Workload) -> Result<Results> {
-        let mut rig = self.sized_for(workload);
+    pub(super) fn measure(self, copies: &mut [impl Workload]) -> Result<Results> {
+        let mut rig = self.sized_for(&copies[0]);
         let mut results = rig.compare(&[(None, ())], |rig, (), plan| {
             rig.drive(|target| {
-                run_with_progress(workload, target, plan, &mut watch::progress(plan))
+                run_with_progress(rig.pick(copies), target, plan, &mut watch::progress(plan))
             })
         })?;
         if rig.disk.is_some() && results.runs.iter().all(|run| run.failure.is_none()) {
-            results.disk = Some(rig.crash_and_recover(workload)?);
+            results.disk = Some(rig.crash_and_recover(&mut copies[0])?);
         }
         Ok(results)
     }
 
     /// Kills the server, starts another on its directory, and checks the state again.
     fn crash_and_recover(&mut self, workload: &mut impl Workload) -> Result<DiskReport> {
-        let stats = |rig: &Self| match ask(rig.target.blocking()?.as_async(), Command::Stats)? {
-            Answer::Stats(Stats {
-                server: Some(ServerStats { disk: Some(disk), used_bytes, .. }),
-                ..
-            }) => Ok((disk, used_bytes)),
-            _ => Err(unexpected()),
-        };
+        let stats =
+            |rig: &Self| match ask(rig.station().target.blocking()?.as_async(), Command::Stats)? {
+                Answer::Stats(Stats {
+                    server: Some(ServerStats { disk: Some(disk), used_bytes, .. }),
+                    ..
+                }) => Ok((disk, used_bytes)),
+                _ => Err(unexpected()),
+            };
         // A change of the catalog is synced at once, and so closes the window of a periodic sync.
         ask(
-            self.target.blocking()?.as_async(),
+            self.station().target.blocking()?.as_async(),
             Command::SetConfig { key: "overload-k".into(), value: None },
         )?;
         let (before, live_bytes) = stats(self)?;
-        let restart = self.replace_server()?;
+        self.transport = Transport::Tcp;
+        let restart = self.replace_server(&[Transport::Tcp])?;
         let (after, _) = stats(self)?;
         self.drive(|target| workload.check_state(target, Vec::new()))
             .context("the state is wrong after recovery")?;
@@ -187,43 +244,57 @@ impl<'a> Rig<'a> {
 
     /// Does some work on the server.
     pub(super) fn drive<T>(&self, work: impl FnOnce(&Target) -> Result<T, Error>) -> Result<T> {
-        work(&self.target).map_err(|error| self.explain(error))
+        work(&self.station().over(self.transport)).map_err(|error| self.explain(error))
     }
 
     /// Replaces its own server with an empty one.
     pub(super) fn restart_server(&mut self) -> Result<()> {
         let fresh = self.load.data_dir.as_deref().map(ScratchDisk::within).transpose()?;
         let _old = std::mem::replace(&mut self.disk, fresh);
-        self.replace_server().map(drop)
+        self.replace_server(&self.load.transports).map(drop)
     }
 
-    /// Kills its own server, and returns how long another takes to start.
-    fn replace_server(&mut self) -> Result<Duration> {
-        let (old, division) = self.server.take().expect("only its own server is restarted");
-        drop(old);
+    /// Kills its one server, and returns how long another takes to start. A memif cannot be joined
+    /// twice, so `transports` must not have DPDK.
+    fn replace_server(&mut self, transports: &[Transport]) -> Result<Duration> {
+        let division = self.division.as_ref().expect("only its own server is restarted");
+        self.stations.clear();
         let (began, data_dir) = (Instant::now(), self.disk.as_ref().map(ScratchDisk::path));
-        let (server, address) = OwnServer::start(&division, self.load, data_dir)?;
-        self.target = Target::new(Client::builder(), address);
-        self.server = Some((server, division));
+        self.stations.push(Station::start(transports, division, self.load, data_dir)?);
         Ok(began.elapsed())
     }
 
-    /// Makes a run of each labelled variant in turn under every plan, or stops after one that
-    /// failed a check, since it may have spoilt the data.
+    /// Makes a run of each labelled variant in turn under every plan and on every transport, or
+    /// stops after one that failed a check, since it may have spoilt the data.
     pub(super) fn compare<V: Copy>(
         &mut self,
         variants: &[(Option<String>, V)],
         mut make_run: impl FnMut(&mut Self, V, &Plan) -> Result<Run>,
     ) -> Result<Results> {
         let plans = self.load.plans(self.clients, self.in_flight);
-        let series = plans.iter().flat_map(|plan| variants.iter().map(move |it| (plan, it)));
+        let mut series = Vec::new();
+        for plan in &plans {
+            let mut transports = self.load.transports.clone();
+            if plan.repeat % 2 == 1 {
+                transports.reverse();
+            }
+            for transport in transports {
+                series.extend(variants.iter().map(|variant| (plan, transport, variant)));
+            }
+        }
         let mut runs = Vec::new();
-        for ((plan, (label, variant)), number) in series.zip(1..) {
-            let label = label.as_ref().map(|label| format!(", {label}")).unwrap_or_default();
-            let name = format!("{}{label}", plan.policy);
+        for (&(plan, transport, (label, variant)), number) in series.iter().zip(1..) {
+            let mut name = plan.policy.to_string();
+            if self.load.transports != [Transport::Tcp] {
+                name += &format!(" on {}", transport.name());
+            }
+            name.extend(label.as_ref().map(|label| format!(", {label}")));
+            let station = self.groups.iter().position(|group| group.contains(&transport));
+            self.turn_to(station.expect("every transport has a server"));
+            self.transport = transport;
             let run = make_run(self, *variant, plan)
                 .with_context(|| format!("the run under {name} broke off"))?;
-            watch::note_end(&run, &name, number, plans.len() * variants.len());
+            watch::note_end(&run, &name, number, series.len());
             if runs.push_mut(run).failure.is_some() {
                 break;
             }
@@ -231,7 +302,6 @@ impl<'a> Rig<'a> {
         Ok(Results {
             machine: self.machine.clone(),
             cores: self.cores.clone(),
-            transport: self.load.transport,
             runs,
             sources: Vec::new(),
             books: None,
@@ -242,7 +312,7 @@ impl<'a> Rig<'a> {
     /// Unwraps a client's error, whose kind decides the exit status.
     fn explain(&self, error: Error) -> anyhow::Error {
         let Error::Client(error) = error else { return error.into() };
-        self.server.iter().for_each(|(server, _)| server.show_log());
+        self.station().server.iter().for_each(OwnServer::show_log);
         error.into()
     }
 }

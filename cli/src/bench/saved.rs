@@ -8,7 +8,6 @@ use splinter_workloads::phases::Books;
 use splinter_workloads::{Process, Run};
 
 use super::cores::Cores;
-use super::options::Transport;
 use super::results::{Machine, Results, SCHEMA, Source};
 use crate::exit::Usage;
 
@@ -24,7 +23,6 @@ struct Saved {
 struct Row {
     #[serde(flatten)]
     run: Run,
-    transport: Transport,
     cores: Cores,
 }
 
@@ -49,6 +47,10 @@ pub(super) fn merge(files: &[PathBuf], out: Option<&Path>) -> Result<(Results, V
         // A process stops at a failed check, and the others cannot start another run without it.
         let len = series.iter().map(|it| it.runs.len()).min().unwrap_or(0);
         let together = |at: usize| series.iter().map(|it| &it.runs[at].run).collect::<Vec<_>>();
+        let is_mixed = |runs: Vec<&Run>| runs.iter().any(|run| run.transport != runs[0].transport);
+        if (0..len).map(together).any(is_mixed) {
+            return Err(Usage("processes that ran together had different transports".into()));
+        }
         runs.extend((0..len).map(|at| Run::merged(&together(at))));
     }
     let source = |it: &Saved| Source {
@@ -58,8 +60,7 @@ pub(super) fn merge(files: &[PathBuf], out: Option<&Path>) -> Result<(Results, V
     };
     let sources: Vec<_> = saved.iter().map(source).collect();
     let Source { machine, cores, .. } = sources[0].clone();
-    let transport = saved[0].runs[0].transport;
-    let results = Results { machine, cores, transport, runs, sources, books: None, disk: None };
+    let results = Results { machine, cores, runs, sources, books: None, disk: None };
     Ok((results, saved.into_iter().map(|it| it.books).collect()))
 }
 

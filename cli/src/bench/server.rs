@@ -31,11 +31,12 @@ impl OwnServer {
         division: &Division,
         load: &LoadArgs,
         data_dir: Option<&Path>,
+        lane: &[&str],
     ) -> Result<(Self, String)> {
         let log = tempfile::tempfile().context("cannot make a file for the server's log")?;
         let mut command = Command::new(env::current_exe()?);
         command.args(["serve", "--listen", "127.0.0.1:0", "--json", "--workers"]);
-        command.arg(division.workers.to_string());
+        command.arg(division.workers.to_string()).args(lane);
         match data_dir {
             Some(data_dir) => command.arg("--data-dir").arg(data_dir),
             None => command.arg("--in-memory"),
@@ -71,6 +72,22 @@ impl OwnServer {
         let line = lines.recv_timeout(START_TIMEOUT).ok().context("the server did not start")?;
         let ready: Ready = serde_json::from_str(&line).context("the server gave no address")?;
         Ok(ready.address)
+    }
+
+    /// Halts it, and returns once none of its threads runs.
+    pub(super) fn pause(&self) {
+        let (id, events) = (self.child.id(), libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT);
+        // SAFETY: the id is that of a child, which `WNOWAIT` leaves ours; `news` may be all zeros.
+        unsafe {
+            let mut news = std::mem::zeroed();
+            libc::kill(id as libc::pid_t, libc::SIGSTOP);
+            libc::waitid(libc::P_PID, id, &mut news, events);
+        }
+    }
+
+    pub(super) fn resume(&self) {
+        // SAFETY: the id is that of a child that has not been waited for.
+        unsafe { libc::kill(self.child.id() as libc::pid_t, libc::SIGCONT) };
     }
 
     /// Prints the end of the server's log.

@@ -7,6 +7,7 @@ use splinter_workloads::Run;
 #[derive(Serialize)]
 pub(super) struct Repeats<'a> {
     pub(super) placement: &'a str,
+    pub(super) transport: &'a str,
     /// Their positions among all the runs.
     pub(super) runs: Vec<usize>,
     pub(super) ops_per_s: Spread,
@@ -34,7 +35,9 @@ impl<'a> Repeats<'a> {
         let first = &runs[start];
         let is_alike = |&at: &usize| {
             let is_same = |name: &&str| runs[at].params[name] == first.params[name];
-            runs[at].placement == first.placement && ["tenants", "case"].iter().all(is_same)
+            runs[at].placement == first.placement
+                && runs[at].transport == first.transport
+                && ["tenants", "case"].iter().all(is_same)
         };
         let alike = (start..runs.len()).filter(is_alike);
         let places: Vec<_> = alike.take_while(|&at| at == start || runs[at].repeat > 0).collect();
@@ -43,6 +46,7 @@ impl<'a> Repeats<'a> {
         };
         Self {
             placement: &first.placement,
+            transport: &first.transport,
             ops_per_s: spread(|run| Some(run.total.ops_per_s())).expect("the first is among them"),
             p50_us: spread(|run| run.total.latency_us(0.5)),
             p99_us: spread(|run| run.total.latency_us(0.99)),

@@ -45,7 +45,7 @@ fn each_run(runs: &[Run]) -> String {
             time(run.client_cpu_ns_per_op),
         ]
     };
-    table::render(header, runs.iter().map(row))
+    table::render_with_transports(header, runs.iter().map(|run| (&*run.transport, row(run))))
 }
 
 fn each_function(runs: &[Run]) -> String {
@@ -69,11 +69,13 @@ fn each_function(runs: &[Run]) -> String {
             share(tally.pushed_back, tally),
         ]
     };
-    let rows = runs.iter().flat_map(|run| run.by_function.iter().map(move |it| row(run, it)));
+    let rows = runs
+        .iter()
+        .flat_map(|run| run.by_function.iter().map(move |it| (&*run.transport, row(run, it))));
     let mut rows: Vec<_> = rows.collect();
     // The sort is stable, so each function's placements stay in the order in which they ran.
-    rows.sort_by(|one, other| one[0].cmp(&other[0]));
-    table::render(header, rows)
+    rows.sort_by(|one, other| one.1[0].cmp(&other.1[0]));
+    table::render_with_transports(header, rows)
 }
 
 fn spreads(runs: &[Run]) -> String {
@@ -100,5 +102,6 @@ fn spreads(runs: &[Run]) -> String {
             time(repeats.p99_us.map(|p99_us| p99_us.max * 1e3)),
         ]
     };
-    table::render(header, Repeats::among(runs).into_iter().map(row))
+    let rows = Repeats::among(runs).into_iter().map(|it| (it.transport, row(it)));
+    table::render_with_transports(header, rows)
 }

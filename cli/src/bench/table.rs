@@ -11,6 +11,29 @@ pub(super) fn render<const N: usize>(
     header: [&str; N],
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> String {
+    draw(header.into(), rows.into_iter().map(Vec::from))
+}
+
+/// The same for rows that each have a transport. It follows the placement, unless all are TCP.
+pub(super) fn render_with_transports<'a, const N: usize>(
+    header: [&str; N],
+    rows: impl IntoIterator<Item = (&'a str, [String; N])>,
+) -> String {
+    let (mut header, rows) = (Vec::from(header), Vec::from_iter(rows));
+    let placement = header.iter().position(|name| name.ends_with("placement"));
+    let placement = placement.filter(|_| rows.iter().any(|(transport, _)| *transport != "tcp"));
+    if let Some(at) = placement {
+        header.insert(at + 1, if header[at].contains('\n') { "\ntransport" } else { "transport" });
+    }
+    let rows = rows.into_iter().map(|(transport, row)| {
+        let mut row = Vec::from(row);
+        placement.inspect(|at| row.insert(at + 1, transport.into()));
+        row
+    });
+    draw(header, rows)
+}
+
+fn draw(header: Vec<&str>, rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_style(TableStyle::new().header_separator(LineStyle::none().fill('-')));
     table.set_header(header).add_rows(rows);

@@ -24,17 +24,16 @@ pub(super) fn measure(
 ) -> Result<ExitCode> {
     rig::require_own_server(common, "--tenants")?;
     check_counts(counts, options.keys)?;
-    let mut workload = TenantChase::new(options, counts, skew);
+    let mut copies = rig::copies(common, load, || Ok(TenantChase::new(options, counts, skew)))?;
     let mut rig = Rig::new(common, load)?;
     let tenants = |count: usize| counted(count as u64, "tenant");
     output::note(format_args!("setting chase up in {}", tenants(counts.iter().sum())));
-    rig.set_up(&mut workload)?;
+    rig.set_up(&mut copies)?;
     let variants: Vec<_> = counts.iter().map(|&count| (Some(tenants(count)), count)).collect();
     let results = rig.compare(&variants, |rig, count, plan| {
+        let workload = rig.pick(&mut copies);
         workload.select(count);
-        rig.drive(|target| {
-            run_with_progress(&mut workload, target, plan, &mut watch::progress(plan))
-        })
+        rig.drive(|target| run_with_progress(workload, target, plan, &mut watch::progress(plan)))
     })?;
     let mut parts = vec![each_run(&results), results.verdict()];
     if counts.len() > 1 || load.repeats > 1 {
@@ -80,14 +79,17 @@ fn each_run(results: &Results) -> String {
             time(run.client_cpu_ns_per_op),
         ]
     };
-    table::render(header, results.runs.iter().map(row))
+    let rows = results.runs.iter().map(|run| (&*run.transport, row(run)));
+    table::render_with_transports(header, rows)
 }
 
-/// Each count's median throughput, against the first count's under the same placement.
+/// Each count's median throughput, against the first count's under the same placement and transport.
 fn ratios(results: &Results, first_count: usize) -> String {
     let all = Repeats::among(&results.runs);
     let row = |repeats: &Repeats| {
-        let base = all.iter().find(|it| it.placement == repeats.placement).unwrap_or(repeats);
+        let is_alike =
+            |it: &&Repeats| (it.placement, it.transport) == (repeats.placement, repeats.transport);
+        let base = all.iter().find(is_alike).unwrap_or(repeats);
         let rates = repeats.ops_per_s;
         [
             repeats.placement.into(),
@@ -100,5 +102,5 @@ fn ratios(results: &Results, first_count: usize) -> String {
     };
     let against = format!("against {first_count}");
     let header = ["placement", "tenants", "median calls/s", "lowest", "highest", &against];
-    table::render(header, all.iter().map(row))
+    table::render_with_transports(header, all.iter().map(|it| (it.transport, row(it))))
 }

@@ -35,9 +35,17 @@ pub(super) fn measure(
     if args.plain {
         load.without_placement("--plain")?;
     }
-    match workload(args, keys)? {
-        Ycsb::Core(workload) => super::measure(common, &load, *workload),
-        Ycsb::ClosedEconomy(workload) => super::measure(common, &load, *workload),
+    let (mut cores, mut economies) = (Vec::new(), Vec::new());
+    for copy in super::rig::copies(common, &load, || Ok(workload(args, keys)?))? {
+        match copy {
+            Ycsb::Core(workload) => cores.push(*workload),
+            Ycsb::ClosedEconomy(workload) => economies.push(*workload),
+        }
+    }
+    if economies.is_empty() {
+        super::measure_copies(common, &load, cores)
+    } else {
+        super::measure_copies(common, &load, economies)
     }
 }
 
