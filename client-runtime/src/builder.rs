@@ -217,7 +217,7 @@ fn open_port(datagrams: &Datagrams, link: &dyn Link) -> io::Result<Dock> {
         _ => Ipv4Addr::UNSPECIFIED.into(),
     };
     let network = datagrams.network();
-    Ok(Dock { port: network.open((any, 0).into())?, network: network.name(), is_readable: false })
+    Ok(Dock::new(network.open((any, 0).into())?, network.name()))
 }
 
 impl std::fmt::Debug for Builder {

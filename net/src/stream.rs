@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use splinter_wire::lane::Lane;
+use splinter_wire::lane::{Lane, MTUS};
 use splinter_wire::{Inbox, Outbox, Route};
 
 use crate::datagram::{Endpoint, Port};
@@ -18,6 +18,7 @@ pub struct Stream {
     pub lane: Option<Box<StreamLane>>,
     /// Whose turn it is when both the link and the lane have something.
     is_lanes_turn: bool,
+    aside: Option<Box<Inbox>>,
     link: Box<dyn Link>,
     readiness: Readiness,
 }
@@ -80,6 +81,7 @@ impl Stream {
             outbox: Outbox::default(),
             lane: None,
             is_lanes_turn: false,
+            aside: None,
             link,
             readiness,
         }
@@ -101,31 +103,51 @@ impl Stream {
     /// Whether a read might give anything.
     #[inline]
     pub fn is_readable(&self) -> bool {
-        self.readiness.readable || self.can_deliver()
+        self.readiness.readable || self.lane.as_ref().is_some_and(|it| it.machine.has_arrivals())
     }
 
-    /// The lane's frames cannot be put into the middle of one of the link's.
+    /// Whether the inbox is the lane's, while half a frame from the link waits in another.
     #[inline]
-    fn can_deliver(&self) -> bool {
-        self.lane.as_ref().is_some_and(|lane| lane.machine.has_arrivals())
-            && self.inbox.unread() == 0
+    pub fn is_set_aside(&self) -> bool {
+        self.aside.is_some()
     }
 
-    /// Reads once into the inbox, and returns how many bytes came. The stream's end is an error.
+    /// What has come of the link's next frame, once the inbox has no whole one.
+    #[inline]
+    pub fn unfinished_bytes(&self) -> usize {
+        self.aside.as_deref().unwrap_or(&self.inbox).unread()
+    }
+
+    /// Reads once into an inbox that has no whole frame, and returns how many bytes came. The
+    /// stream's end is an error.
     #[inline]
     pub fn receive(&mut self) -> io::Result<usize> {
-        if !self.can_deliver() {
+        if let Some(aside) = self.aside.take() {
+            self.inbox = *aside;
+        }
+        if !self.lane.as_ref().is_some_and(|lane| lane.machine.has_arrivals()) {
             return self.receive_from_link();
         }
-        self.is_lanes_turn = !self.is_lanes_turn;
-        // What came before the end must be read before it.
-        if !self.is_lanes_turn
+        // The link has every other turn, but what came before its end must be read before that.
+        if !std::mem::replace(&mut self.is_lanes_turn, true)
             && !self.readiness.ending
             && let len @ 1.. = self.receive_from_link()?
         {
             return Ok(len);
         }
+        self.is_lanes_turn = false;
+        if self.inbox.unread() > 0 {
+            self.aside =
+                Some(Box::new(std::mem::replace(&mut self.inbox, Inbox::new(*MTUS.end()))));
+        }
         Ok(self.lane.as_mut().map_or(0, |lane| lane.machine.deliver(&mut self.inbox)))
+    }
+
+    /// Ends the lane, and leaves to the link whatever may not have arrived.
+    pub fn fold_lane(&mut self) {
+        if let Some(lane) = self.lane.take() {
+            lane.machine.fold_into(&mut self.outbox);
+        }
     }
 
     fn receive_from_link(&mut self) -> io::Result<usize> {

@@ -10,6 +10,7 @@ use std::cmp::Reverse;
 
 use rand::RngExt;
 use splinter_sandbox::{Attempt, Step};
+use splinter_wire::lane::Lane;
 use splinter_wire::reply::{Pushback, Read, Seen};
 use splinter_wire::request::{Backlog, Commit, Fetch, Finished, Invoke, Want};
 use splinter_wire::{
@@ -28,6 +29,9 @@ const LOCAL_ABORTS_MAX: u64 = 4;
 
 /// The longest wait after a first conflict. It doubles with each further one.
 const BACKOFF_NS: u64 = 50_000;
+
+/// After this many, a fetch asks for its values whether or not they have been sent before.
+const LACKS_TO_INSIST: u8 = 2;
 
 /// Two names of 64 bytes and a dot are the longest that can be installed.
 const FUNCTION_NAME_BYTES_MAX: usize = 512;
@@ -158,8 +162,7 @@ impl<T> Core<T> {
                 job.asked = accesses.wanted().map(with_copy).collect();
                 let wants = job.asked.iter().map(|(number, copy)| Want {
                     address: accesses.address(&accesses.entries()[*number]),
-                    kept: job
-                        .insists
+                    kept: (job.lacks >= LACKS_TO_INSIST)
                         .then_some(Version(0))
                         .or(copy.as_ref().map(|it| it.get().version())),
                 });
@@ -344,7 +347,10 @@ impl<T> Core<T> {
             }
         }
         let is_lacking = job.call.accesses().wanted().next().is_some();
-        if std::mem::replace(&mut job.insists, is_lacking) && is_lacking {
+        // On a lane, word that a value was sent can overtake the value, so it gets one more chance.
+        let step = if self.lane().is_some_and(Lane::is_open) { 1 } else { LACKS_TO_INSIST };
+        job.lacks = if is_lacking { job.lacks + step } else { 0 };
+        if job.lacks >= LACKS_TO_INSIST + step {
             self.jobs.recycle(job);
             return self.return_to_server(pending);
         }

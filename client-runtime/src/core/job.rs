@@ -23,8 +23,8 @@ pub(crate) struct Job {
     /// The entries of the access set that the last fetch asked for, each with the copy that
     /// the client had of it.
     pub(super) asked: SmallVec<[(usize, Option<Record>); 2]>,
-    /// The last fetch was answered by a value withheld, of which the client has no copy.
-    pub(super) insists: bool,
+    /// How many fetches in a row had a value withheld, of which the client has no copy.
+    pub(super) lacks: u8,
     expected_ns: u64,
     /// Its part of the backlog.
     counted_ns: u64,
@@ -79,7 +79,7 @@ impl Jobs {
             history,
             call,
             asked: SmallVec::new(),
-            insists: false,
+            lacks: 0,
             expected_ns: 0,
             counted_ns: 0,
             turn_ends_ns: TURN_NS,

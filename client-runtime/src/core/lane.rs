@@ -18,11 +18,29 @@ pub(super) const ASKING: CallId = CallId(u64::MAX - 2);
 /// What is assumed of a port that does not know its MTU. The server's is usually the lower.
 const MTU_MAX: usize = *lane::MTUS.end();
 
+/// A path may pass probes and not traffic, and each death costs a pause. So the time on TCP after
+/// one doubles, between these.
+const RETRY_MIN_NS: u64 = 250_000_000;
+const RETRY_MAX_NS: u64 = 60_000_000_000;
+
+/// This many probes take over a second.
+const PROBES_TO_WARN: u32 = 9;
+
 /// A port, and the name of its network.
 pub(crate) struct Dock {
     pub(crate) port: Box<dyn Port>,
     pub(crate) network: &'static str,
     pub(crate) is_readable: bool,
+    /// How many lanes have died, and when the next may be tried.
+    deaths: u32,
+    retry_ns: u64,
+    has_warned: bool,
+}
+
+impl Dock {
+    pub(crate) fn new(port: Box<dyn Port>, network: &'static str) -> Self {
+        Self { port, network, is_readable: false, deaths: 0, retry_ns: 0, has_warned: false }
+    }
 }
 
 /// What concerns the connection or its sessions goes in order, and a command may be its last word.
@@ -83,7 +101,9 @@ impl<T> Core<T> {
             datagram_bytes: lane::datagram_bytes(offer.mtu as usize),
         };
         let server = Endpoint { address, hardware: None };
-        stream.lane = Some(StreamLane::new(Lane::client(&terms), Some(server), may_take));
+        let mut lane = Lane::client(&terms);
+        lane.probe_at(self.dock.as_ref().map_or(0, |dock| dock.retry_ns));
+        stream.lane = Some(StreamLane::new(lane, Some(server), may_take));
     }
 
     /// Gives the lane the datagrams that have come.
@@ -113,7 +133,15 @@ impl<T> Core<T> {
         if lane.machine.take_counts().sent > 0 {
             dock.port.flush();
         }
+        if lane.machine.probes() == PROBES_TO_WARN && !std::mem::replace(&mut dock.has_warned, true)
+        {
+            tracing::warn!(
+                "staying on TCP while no datagram gets through; check the firewall, and the server's setting `mtu`"
+            );
+        }
         if lane.machine.is_dead() {
+            dock.retry_ns = self.now_ns + (RETRY_MIN_NS << dock.deaths.min(16)).min(RETRY_MAX_NS);
+            dock.deaths = dock.deaths.saturating_add(1);
             tracing::warn!("the datagram lane has gone silent; going on over TCP");
             self.lose_connection("its datagram lane has gone silent");
         }

@@ -194,6 +194,15 @@ impl Worker {
         received > 0
     }
 
+    /// Leaves every reply to TCP, which delivers it even after the process has gone.
+    pub(super) fn fold_lanes(&mut self) {
+        let with_lanes = self.outlet.connections.iter().filter(|(_, it)| it.stream.lane.is_some());
+        for slot in with_lanes.map(|(slot, _)| slot).collect::<Vec<_>>() {
+            self.outlet.connections[slot].stream.fold_lane();
+            self.outlet.flush_soon(slot);
+        }
+    }
+
     /// Sends the datagrams of this step together.
     #[inline]
     pub(super) fn flush_port(&mut self) {

@@ -84,7 +84,7 @@ impl Worker {
     /// Closes a connection, after one try at sending what waits and the reason.
     pub(super) fn close(&mut self, slot: usize, reason: Option<Failure>) {
         let mut stream = self.remove(slot).stream;
-        stream.lane = None;
+        stream.fold_lane();
         if let Some(reason) = reason {
             tracing::debug!("closing a connection: {reason}");
             stream.outbox.push(Route::default(), &reason, Hints::NONE);
@@ -111,7 +111,8 @@ impl Worker {
         let received = self.outlet.connections[slot].stream.receive().map_err(|_| None)?;
         self.charge_carrier(slot);
         let connection = &mut self.outlet.connections[slot];
-        if received > 0 && connection.conversation.stage == Stage::Trusted {
+        let is_progress = received > 0 && !connection.stream.is_set_aside();
+        if is_progress && connection.conversation.stage == Stage::Trusted {
             connection.awaited_ns = None;
         }
         Ok(received > 0)
@@ -137,7 +138,7 @@ impl Worker {
     /// Accounts for the start of a frame that is left when a connection's requests run out.
     pub(super) fn await_rest(&mut self, slot: usize) -> Result<(), Option<Failure>> {
         let connection = &mut self.outlet.connections[slot];
-        let unread = connection.stream.inbox.unread();
+        let unread = connection.stream.unfinished_bytes();
         connection.arriving = None;
         if unread == 0 {
             return Ok(());
@@ -193,13 +194,17 @@ impl Worker {
         }
         let Ok(mut sent) = connection.stream.flush() else { return self.close(slot, None) };
         if let Some(harbour) = &mut self.harbour {
+            let unsent = connection.stream.unsent_bytes();
             let counts = harbour.transmit(slot, connection, self.now_ns);
             if connection.stream.lane.as_ref().is_some_and(|lane| lane.machine.is_dead()) {
                 let message =
-                    "the server closed the connection, whose datagram lane had gone silent";
+                    "the server closed the connection, whose datagram lane lets nothing through";
                 return self.close(slot, Some(Failure::new(ErrorKind::Disconnected, message)));
             }
-            sent += usize::from(counts.sent > counts.resent);
+            // A lane that moves must not hide a link that is stuck.
+            if !connection.stream.has_unsent() {
+                sent += unsent - connection.stream.unsent_bytes();
+            }
             self.post().profile.datagrams_sent.add(counts.sent);
             self.post().profile.datagrams_resent.add(counts.resent);
         }

@@ -166,6 +166,7 @@ impl Worker {
         let is_draining = self.node.is_draining.load(Relaxed);
         if is_draining {
             self.post().is_drained.store(false, SeqCst);
+            self.fold_lanes();
         }
 
         let had_news = self.read_mail() | self.receive_datagrams();

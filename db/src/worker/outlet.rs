@@ -188,8 +188,7 @@ impl Outlet {
 
     /// Whether every reply has left.
     pub(super) fn is_empty(&self) -> bool {
-        let has_unsent =
-            |(_, it): (_, &Connection)| it.stream.has_unsent() || it.stream.unsent_bytes() > 0;
+        let has_unsent = |(_, it): (_, &Connection)| it.stream.has_unsent();
         !self.is_holding() && !self.has_replies() && !self.connections.iter().any(has_unsent)
     }
 

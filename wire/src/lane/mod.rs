@@ -24,7 +24,7 @@ pub use self::packet::{Packet, Receipt};
 use self::receiver::Receiver;
 use self::seal::Seal;
 pub use self::seal::lane_of;
-use self::sender::Sender;
+use self::sender::{Ordeal, Sender};
 use crate::{Inbox, Outbox, Put, Reader, Route};
 
 /// The sizes of IP packet that a lane can be set to.
@@ -39,6 +39,19 @@ const RECEIPT_DELAY_NS: u64 = 1_000_000;
 /// The wait after a first probe. It doubles with each further one.
 const PROBE_MIN_NS: u64 = 5_000_000;
 const PROBE_MAX_NS: u64 = 30_000_000_000;
+
+/// A lane is dead once one packet has been sent again this often, over at least this long.
+const TRIES_MAX: u32 = 8;
+const ORDEAL_NS: u64 = 2_000_000_000;
+
+/// A server rests after this many tries in silence.
+const SILENT_TRIES_MAX: u32 = 12;
+
+/// A lane never opens after this many wrong guesses at the server's first sequence number.
+const GUESSES_MAX: u32 = 4;
+
+/// The buffer of arrivals keeps this much after a burst.
+const KEPT_BYTES_MAX: usize = 64 << 10;
 
 /// A packet within this much of full size is padded if another follows, since the kernel can send
 /// a run of equal ones in one go.
@@ -89,6 +102,7 @@ pub struct Lane {
     /// When to send a probe or the answer to one, and how many have been sent.
     probe_ns: Option<u64>,
     probes: u32,
+    guesses: u32,
     datagram: Vec<u8>,
     counts: Counts,
 }
@@ -115,6 +129,7 @@ impl Lane {
             is_open: false,
             probe_ns: None,
             probes: 0,
+            guesses: 0,
             datagram: Vec::new(),
             counts: Counts::default(),
         }
@@ -126,13 +141,30 @@ impl Lane {
         self.is_open
     }
 
-    /// Whether the other end has long been silent while packets wait for a receipt.
+    /// Whether a packet has long failed to get through, though the other end had room for it.
     ///
-    /// This counts tries rather than time, in which a driver may not have run. They take a client
-    /// about two seconds. A server waits half a minute, since it is the client that starts afresh.
+    /// It takes tries as well as time, in which a driver may not have run. A server counts only
+    /// tries that its client was awake for, since a client that nobody polls sends no receipts.
     #[inline]
     pub fn is_dead(&self) -> bool {
-        self.sender.silent_timeouts > if self.side == Side::Client { 10 } else { 66 }
+        let Ordeal { time_ns, tries, tries_when_heard, .. } = self.sender.ordeal;
+        let tries = if self.side == Side::Client { tries } else { tries_when_heard };
+        tries >= TRIES_MAX && time_ns >= ORDEAL_NS
+    }
+
+    /// Puts a client's first probe off until then.
+    pub fn probe_at(&mut self, time_ns: u64) {
+        self.probe_ns = Some(time_ns);
+    }
+
+    /// How many probes a client has sent.
+    pub fn probes(&self) -> u32 {
+        self.probes
+    }
+
+    /// Ends the lane, and adds to an outbox whatever may not have arrived. Some of it may have.
+    pub fn fold_into(self, outbox: &mut Outbox) {
+        self.sender.into_unreceived().for_each(|frames| outbox.append(frames));
     }
 
     /// Moves the messages that fit a packet, and that `may_take` allows, out of an outbox.
@@ -151,7 +183,6 @@ impl Lane {
         let is_full_size = datagram.len() == self.datagram_bytes;
         let Some((number, body)) = self.seal.open(datagram) else { return false };
         let Ok(packet) = Reader(body).field::<Packet<'_>>() else { return false };
-        self.sender.silent_timeouts = 0;
         let is_ours = self.sender.handle(now_ns, &packet.receipt, self.seal.next_number());
         match self.side {
             Side::Client if !self.is_open => {
@@ -159,8 +190,11 @@ impl Lane {
                 (self.is_open, self.probe_ns) = (true, None);
             }
             Side::Client => {}
-            Side::Server if self.is_open || is_ours => (self.is_open, self.probe_ns) = (true, None),
+            Side::Server if self.is_open || (is_ours && self.guesses < GUESSES_MAX) => {
+                (self.is_open, self.probe_ns) = (true, None)
+            }
             Side::Server => {
+                self.guesses = self.guesses.saturating_add((packet.receipt.next != 0).into());
                 self.probe_ns = (packet.is_probe && is_full_size).then_some(0);
                 return true;
             }
@@ -183,6 +217,7 @@ impl Lane {
         let len = self.receiver.arrived.len();
         inbox.refill(&self.receiver.arrived);
         self.receiver.arrived.clear();
+        self.receiver.arrived.shrink_to(KEPT_BYTES_MAX);
         len
     }
 
@@ -235,6 +270,9 @@ impl Lane {
             self.datagram.resize(full, 0);
         }
         self.seal.close(&mut self.datagram);
+        if self.side == Side::Server && self.sender.ordeal.tries_in_silence >= SILENT_TRIES_MAX {
+            self.sender.rest();
+        }
         (self.counts.sent, self.counts.resent) =
             (self.counts.sent + 1, self.counts.resent + u64::from(is_again));
         Some(&self.datagram)

@@ -2,13 +2,13 @@
 //!
 //! ```text
 //! body = is probe: bool  sequence: int  receipt  frames: bytes  padding
-//! receipt = next: int  beyond, low and high: int int  echo: int  delay in ns: int
+//! receipt = next: int  beyond, low and high: int int  echo: int  delay in ns: int  is full: bool
 //! ```
 
 use crate::{Malformed, Put, Reader, Take};
 
 /// The most that a body takes beside its frames.
-pub(super) const FIELDS_BYTES_MAX: usize = 1 + 5 * 10 + 5 + 2;
+pub(super) const FIELDS_BYTES_MAX: usize = 1 + 5 * 10 + 5 + 1 + 2;
 
 /// What the sender of a packet has received.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,6 +21,8 @@ pub struct Receipt {
     pub echo: u64,
     /// How long ago that arrived.
     pub delay_ns: u32,
+    /// It has just had no room for a packet, which was therefore not lost on the way.
+    pub is_full: bool,
 }
 
 impl Receipt {
@@ -46,12 +48,13 @@ pub struct Packet<'a> {
 impl Put for Packet<'_> {
     #[inline]
     fn put(&self, out: &mut Vec<u8>) {
-        let Receipt { next, beyond, echo, delay_ns } = self.receipt;
+        let Receipt { next, beyond, echo, delay_ns, is_full } = self.receipt;
         self.is_probe.put(out);
         for number in [self.sequence, next, beyond as u64, (beyond >> 64) as u64, echo] {
             number.put(out);
         }
         delay_ns.put(out);
+        is_full.put(out);
         self.frames.put(out);
     }
 }
@@ -61,7 +64,13 @@ impl<'a> Take<'a> for Packet<'a> {
     fn take(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         let (is_probe, sequence, next) = (reader.field()?, reader.field()?, reader.field()?);
         let beyond = u128::from(reader.field::<u64>()?) | u128::from(reader.field::<u64>()?) << 64;
-        let receipt = Receipt { next, beyond, echo: reader.field()?, delay_ns: reader.field()? };
+        let receipt = Receipt {
+            next,
+            beyond,
+            echo: reader.field()?,
+            delay_ns: reader.field()?,
+            is_full: reader.field()?,
+        };
         let frames = reader.field()?;
         let is_sound = sequence < 1 << 62 && crate::frame::is_whole(frames);
         is_sound.then_some(Self { is_probe, sequence, receipt, frames }).ok_or(Malformed)

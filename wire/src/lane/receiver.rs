@@ -32,8 +32,7 @@ impl Receiver {
         if is_new
             && (sequence - receipt.next >= SPAN as u64 || self.arrived.len() >= ARRIVED_BYTES_MAX)
         {
-            // The receipt shows its sender that the lane lives.
-            self.due_ns = Some(now_ns);
+            (receipt.is_full, self.due_ns) = (true, Some(now_ns));
             return;
         }
         if is_new {
@@ -58,6 +57,6 @@ impl Receiver {
     pub(super) fn receipt(&mut self, now_ns: u64) -> Receipt {
         (self.unanswered, self.due_ns) = (0, None);
         let delay_ns = now_ns.saturating_sub(self.echo_ns).try_into().unwrap_or(u32::MAX);
-        Receipt { delay_ns, ..self.receipt }
+        Receipt { delay_ns, is_full: std::mem::take(&mut self.receipt.is_full), ..self.receipt }
     }
 }

@@ -39,13 +39,36 @@ pub(super) struct Sender {
     /// When an overtaken packet counts as lost, and when the wait for any receipt ends.
     overtaken_ns: Option<u64>,
     timeout_ns: Option<u64>,
-    /// The waits that have ended since a receipt last brought news, and since any came.
+    /// The waits that have ended since a receipt last brought news.
     timeouts: u32,
-    pub(super) silent_timeouts: u32,
+    pub(super) ordeal: Ordeal,
     /// The transmission that first timed out, and when it left. Its receipt may only be late.
     doubted: Option<(u64, u64)>,
     /// One packet may leave whatever the window.
     is_overdue: bool,
+}
+
+/// How the oldest packet has fared since it was first sent again.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Ordeal {
+    began_ns: u64,
+    pub(super) time_ns: u64,
+    /// Its tries: all, those since the other end was last heard, and those that followed that.
+    pub(super) tries: u32,
+    pub(super) tries_in_silence: u32,
+    pub(super) tries_when_heard: u32,
+}
+
+impl Ordeal {
+    fn try_again(&mut self, now_ns: u64) {
+        if self.tries == 0 {
+            self.began_ns = now_ns;
+        }
+        self.time_ns = now_ns.saturating_sub(self.began_ns);
+        self.tries_when_heard += u32::from(self.tries_in_silence == 0);
+        self.tries = self.tries.saturating_add(1);
+        self.tries_in_silence = self.tries_in_silence.saturating_add(1);
+    }
 }
 
 /// A packet that is to leave now.
@@ -74,7 +97,7 @@ impl Sender {
             overtaken_ns: None,
             timeout_ns: None,
             timeouts: 0,
-            silent_timeouts: 0,
+            ordeal: Ordeal::default(),
             doubted: None,
             is_overdue: false,
         }
@@ -91,6 +114,19 @@ impl Sender {
     #[inline]
     pub(super) fn wake_ns(&self) -> Option<u64> {
         self.overtaken_ns.or(self.timeout_ns)
+    }
+
+    /// Sends nothing again until the other end is next heard.
+    pub(super) fn rest(&mut self) {
+        self.timeout_ns = None;
+    }
+
+    /// The frames that no receipt has covered.
+    pub(super) fn into_unreceived(self) -> impl Iterator<Item = Outbox> {
+        self.packets
+            .into_iter()
+            .filter(|(_, fate)| *fate != Fate::Received)
+            .map(|(frames, _)| frames)
     }
 
     /// Queues a message with its header, unless no packet can hold it.
@@ -115,6 +151,10 @@ impl Sender {
     /// Takes a receipt, and tells whether it can be one for this sender's packets.
     #[inline]
     pub(super) fn handle(&mut self, now_ns: u64, receipt: &Receipt, next_number: u64) -> bool {
+        self.ordeal.tries_in_silence = 0;
+        if self.sent > 0 {
+            self.timeout_ns.get_or_insert_with(|| now_ns + self.round_trip.timeout_ns(0));
+        }
         let Some(covered) = receipt.next.checked_sub(self.first_sequence) else { return false };
         if covered > self.sent as u64 {
             return false;
@@ -123,6 +163,9 @@ impl Sender {
         if let Some((_, sent_ns)) = self.doubted.take_if(|(number, _)| *number == receipt.echo) {
             let time_ns = now_ns.saturating_sub(sent_ns);
             self.round_trip.record(time_ns.saturating_sub(receipt.delay_ns.into()));
+        }
+        if covered > 0 || receipt.is_full {
+            self.ordeal = Ordeal::default();
         }
         let (flying, is_plain) = (self.flying, receipt.beyond == 0);
         let looked_at = if is_plain { covered as usize } else { self.sent };
@@ -189,7 +232,7 @@ impl Sender {
     /// window pays for the second.
     #[cold]
     fn time_out(&mut self, next_number: u64) {
-        (self.timeouts, self.silent_timeouts) = (self.timeouts + 1, self.silent_timeouts + 1);
+        self.timeouts = self.timeouts.saturating_add(1);
         (self.is_overdue, self.timeout_ns) = (true, None);
         let (_, fate) = &mut self.packets[0];
         if let Fate::Flying { number, sent_ns } = std::mem::replace(fate, Fate::Lost) {
@@ -225,6 +268,9 @@ impl Sender {
         self.flying += 1;
         if is_again {
             self.lost -= 1;
+            if place == 0 {
+                self.ordeal.try_again(now_ns);
+            }
         } else {
             (self.sent, self.unsent_bytes) =
                 (self.sent + 1, self.unsent_bytes - frames.pending().len());
