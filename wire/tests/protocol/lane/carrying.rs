@@ -36,7 +36,7 @@ fn every_mtu_is_respected_and_a_longer_message_stays_in_the_outbox() {
     for mtu in MTUS {
         let terms = Terms { datagram_bytes: datagram_bytes(mtu), ..TERMS };
         let mut pair = Pair::open(&terms, MILLISECOND);
-        let longest = terms.datagram_bytes - 90 - 8 - 15;
+        let longest = terms.datagram_bytes - 91 - 8 - 15;
         for end in &mut pair.ends {
             [mtu % 200, longest, longest + 1].into_iter().for_each(|len| end.push(1, len));
         }

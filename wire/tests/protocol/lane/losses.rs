@@ -113,16 +113,56 @@ fn an_overtaken_packet_is_resent_before_its_timeout() {
 }
 
 #[test]
-fn silence_kills_a_client_in_two_seconds_and_a_server_in_thirty() {
-    for (end, seconds) in [(CLIENT, 2), (SERVER, 30)] {
-        let mut pair = Pair::open(&TERMS, MILLISECOND / 10);
-        pair.ends.iter_mut().for_each(|end| end.path.loss = 1.0);
-        let is_dead = |pair: &Pair| pair.ends[end].lane.is_dead();
-        assert!(!pair.run_until(1000 * SECOND, is_dead), "it was waiting for nothing");
-        pair.ends[end].push(1, 10);
-        assert!(!pair.run_until(seconds * SECOND * 9 / 10, is_dead));
-        assert!(pair.run_until(seconds * SECOND / 5, is_dead));
+fn silence_kills_a_client_in_two_seconds_if_a_packet_waits() {
+    let mut pair = Pair::open(&TERMS, MILLISECOND / 10);
+    pair.ends[SERVER].path.loss = 1.0;
+    let is_dead = |pair: &Pair| pair.ends[CLIENT].lane.is_dead();
+    assert!(!pair.run_until(1000 * SECOND, is_dead));
+    pair.ends[CLIENT].push(1, 10);
+    assert!(!pair.run_until(2 * SECOND, is_dead));
+    assert!(pair.run_until(SECOND * 6 / 10, is_dead));
+}
+
+#[test]
+fn a_server_rests_while_its_client_is_silent_and_goes_on_when_it_is_heard() {
+    let mut pair = Pair::open(&TERMS, MILLISECOND / 10);
+    pair.ends[SERVER].path.loss = 1.0;
+    pair.ends[SERVER].push(1, 10);
+    pair.settle();
+    pair.run_for(1000 * SECOND);
+    assert_eq!(pair.ends[SERVER].lane.take_counts().resent, 12);
+    pair.ends[SERVER].path.loss = 0.0;
+    pair.ends[CLIENT].push(1, 10);
+    assert!(!pair.run_until(SECOND, |pair| pair.ends[SERVER].lane.is_dead()));
+    pair.assert_each_arrived_once();
+}
+
+#[test]
+fn a_path_that_narrows_kills_the_lane_though_short_packets_pass() {
+    for end in [CLIENT, SERVER] {
+        let mut pair = Pair::open(&TERMS, MILLISECOND);
+        pair.ends[end].path.bytes_max = LONE_BYTES;
+        pair.ends[end].push(1, LONE_BYTES);
+        for _ in 0..30 {
+            pair.run_for(SECOND / 10);
+            pair.ends.iter_mut().for_each(|end| end.push(1, 10));
+        }
+        assert!(pair.ends[end].lane.is_dead() && !pair.ends[1 - end].lane.is_dead());
     }
+}
+
+#[test]
+fn a_lane_that_is_folded_gives_back_what_no_receipt_covers() {
+    let mut pair = Pair::open(&TERMS, MILLISECOND);
+    pair.ends[SERVER].path.doomed = 1;
+    pair.ends[SERVER].push(3, LONE_BYTES);
+    pair.run_for(MILLISECOND);
+    pair.ends[SERVER].push(40, LONE_BYTES);
+    pair.run_for(0);
+    let [_, mut server] = pair.ends;
+    server.lane.fold_into(&mut server.outbox);
+    let calls = server.outbox.into_routes().into_iter().map(|route| route.call.0);
+    assert_eq!(Vec::from_iter(calls), Vec::from_iter([2].into_iter().chain(5..45)));
 }
 
 #[test]

@@ -4,6 +4,8 @@ use splinter_wire::lane::{Packet, Receipt};
 
 use super::pair::*;
 
+const FIRST_SEQUENCE: u64 = RANDOM as u64 + 1;
+
 #[test]
 fn a_probe_and_its_answer_open_the_client_and_its_first_packet_the_server() {
     let mut pair = Pair::new(&TERMS, 2 * MILLISECOND);
@@ -43,36 +45,40 @@ fn a_path_that_drops_full_packets_either_way_never_opens_and_never_dies() {
     }
 }
 
-#[test]
-fn an_address_that_has_not_shown_the_random_number_gets_no_frames_and_no_more_than_it_sent() {
+/// Sends a server packets of every size with these receipts, checks its answers, and then shows it
+/// the right number. Tells whether that brings frames.
+fn opens_after(guesses: &[u64]) -> bool {
     let [mut client, mut server] = Pair::new(&TERMS, MILLISECOND).ends;
     client.push(1, 10);
     server.push(100, LONE_BYTES);
-    let (first, frames) = (u64::from(RANDOM) + 1, client.outbox.pending());
-    let (mut number, mut answers) = (0, 0);
-    for next in [0, 1, first - 1, first + 1, u64::MAX] {
-        for len in [0, TERMS.datagram_bytes - 1, TERMS.datagram_bytes] {
-            for is_probe in [false, true] {
-                number += 1;
-                let receipt = Receipt { next, beyond: u128::MAX, echo: 1, delay_ns: 0 };
-                let packet = Packet { is_probe, sequence: 0, receipt, frames };
-                let mut datagram = seal(CLIENT, number, &packet, len);
-                assert!(server.lane.handle_datagram(number * SECOND, &mut datagram));
-                let replies = server.transmit(number * SECOND);
-                assert!(replies.concat().len() <= datagram.len());
-                answers += replies.len();
-                assert!(
-                    replies.into_iter().all(|mut it| unseal(SERVER, &mut it).frames.is_empty())
-                );
-                assert!(!server.lane.is_open() && !server.lane.has_arrivals());
-                assert_eq!(server.lane.wake_ns(), None);
-            }
-        }
+    let sizes = [0, TERMS.datagram_bytes - 1, TERMS.datagram_bytes];
+    for (number, &next) in (1..).zip(guesses) {
+        let (is_probe, len) = (number % 2 == 1, sizes[number as usize % 3]);
+        let receipt = Receipt { next, beyond: u128::MAX, echo: 1, ..Receipt::default() };
+        let packet = Packet { is_probe, sequence: 0, receipt, frames: client.outbox.pending() };
+        let mut datagram = seal(CLIENT, number, &packet, len);
+        assert!(server.lane.handle_datagram(number * SECOND, &mut datagram));
+        let replies = server.transmit(number * SECOND);
+        assert_eq!(replies.len(), usize::from(is_probe && len == TERMS.datagram_bytes));
+        assert!(replies.concat().len() <= datagram.len());
+        assert!(replies.into_iter().all(|mut it| unseal(SERVER, &mut it).frames.is_empty()));
+        assert!(!server.lane.is_open() && !server.lane.has_arrivals());
+        assert_eq!(server.lane.wake_ns(), None);
     }
-    assert_eq!(answers, 5, "one for each probe of full size");
-
-    let receipt = Receipt { next: first, ..Receipt::default() };
+    let receipt = Receipt { next: FIRST_SEQUENCE, ..Receipt::default() };
     let proof = Packet { is_probe: false, sequence: 0, receipt, frames: &[] };
-    assert!(server.lane.handle_datagram(60 * SECOND, &mut seal(CLIENT, number + 1, &proof, 0)));
-    assert!(!unseal(SERVER, &mut server.transmit(60 * SECOND)[0]).frames.is_empty());
+    assert!(server.lane.handle_datagram(100 * SECOND, &mut seal(CLIENT, 100, &proof, 0)));
+    let mut replies = server.transmit(100 * SECOND);
+    replies.iter_mut().any(|reply| !unseal(SERVER, reply).frames.is_empty())
+}
+
+#[test]
+fn an_address_that_has_not_shown_the_random_number_gets_no_frames_and_no_more_than_it_sent() {
+    assert!(opens_after(&[0; 12]));
+    assert!(opens_after(&[0, 0, FIRST_SEQUENCE - 1, u64::MAX, FIRST_SEQUENCE + 1]));
+}
+
+#[test]
+fn four_wrong_guesses_keep_a_lane_shut() {
+    assert!(!opens_after(&[1, 2, 3, 4]));
 }

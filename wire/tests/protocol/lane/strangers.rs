@@ -16,8 +16,8 @@ fn a_version_1_datagram_is_pinned() {
     let route = Route { session: SessionId(1), call: CallId(2), step: 0 };
     pair.ends[CLIENT].outbox.push(route, &Ping {}, Hints::NONE);
     let golden = "0807060504030201 0200000000000000 \
-                  aebb01d950a72813f3e9cabdf96e5ac4cf04f66ba3e09f5481b58b02ac831a58c83afcfe1a \
-                  dd8c817c095f6c9e2e545250f39f9614";
+                  aebb01d950a72813f3e9cabdf97942cbcf04f76aa3e09f5481b58f06ac811858c83afcfe1af6 \
+                  dd3e315dfe4ea6635f3ee9fd524713bc";
     assert_eq!(hex(&pair.ends[CLIENT].transmit(pair.now_ns).concat()), golden.replace(' ', ""));
 }
 
@@ -119,6 +119,7 @@ fn nonsense_from_an_authenticated_peer_causes_no_panic_and_no_flood() {
                 beyond: random.random::<u128>().unbounded_shr(random.random_range(0..256)),
                 echo: near(random, echo),
                 delay_ns: near(random, 0) as u32,
+                is_full: random.random(),
             };
             let (is_probe, frames) = (random.random(), &frames[..]);
             let packet = Packet { is_probe, sequence: near(random, theirs), receipt, frames };
