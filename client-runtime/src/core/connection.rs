@@ -25,7 +25,7 @@ const PROBE_AFTER_NS: u64 = 2_000_000_000;
 const PROBE_PATIENCE_NS: u64 = 8_000_000_000;
 
 /// The id of that ping, which no operation has.
-const PROBE: CallId = CallId(u64::MAX - 1);
+pub(super) const PROBE: CallId = CallId(u64::MAX - 1);
 
 #[derive(Default)]
 pub(super) struct Connection {

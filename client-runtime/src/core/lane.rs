@@ -11,6 +11,7 @@ use splinter_wire::request::{Close, Control, Hello, OpenLane, Resume};
 use splinter_wire::{CallId, Hints, Message, Route, SessionId};
 
 use super::Core;
+use super::connection::PROBE;
 
 /// The id of the request for a lane, which no operation has.
 pub(super) const ASKING: CallId = CallId(u64::MAX - 2);
@@ -44,8 +45,10 @@ impl Dock {
 }
 
 /// What concerns the connection or its sessions goes in order, and a command may be its last word.
-fn may_take(_: Route, kind: u8) -> bool {
-    ![Hello::KIND, Resume::KIND, Close::KIND, Control::KIND, OpenLane::KIND].contains(&kind)
+/// The ping for a silent server tests the link, since a lane finds its own death.
+fn may_take(route: Route, kind: u8) -> bool {
+    route.call != PROBE
+        && ![Hello::KIND, Resume::KIND, Close::KIND, Control::KIND, OpenLane::KIND].contains(&kind)
 }
 
 impl<T> Core<T> {
