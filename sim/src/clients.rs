@@ -7,18 +7,29 @@ use rand::RngExt;
 use rand::rngs::SmallRng;
 use splinter_client::{Completion, Polled};
 use splinter_net::Link;
+use splinter_net::datagram::Datagrams;
 use splinter_net::memory::MemoryCarrier;
 use splinter_sandbox::Clock;
 
+use crate::datagrams::Path;
 use crate::history::{Outcome, Request};
 use crate::network::Network;
 use crate::plan::{ClientPlan, pick};
 use crate::tap::{Forger, Sent, Tap};
-use crate::{EXTENSION, Planted, Tally};
+use crate::{Count, EXTENSION, Planted, Tally};
 
 const TABLE: &str = "t";
 
 pub(crate) const BALLAST_TAG: u64 = u64::MAX;
+
+/// What a client has been seen to do with the datagram lane.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Passage {
+    NeverOpen,
+    Open,
+    Lost,
+    FallenBack,
+}
 
 pub(crate) struct Client {
     pub(crate) plan: ClientPlan,
@@ -29,6 +40,7 @@ pub(crate) struct Client {
     pub(crate) last: Option<usize>,
     /// A polled client reads its clock once between polls, and timeouts count from that reading.
     pub(crate) reading_ns: Option<u64>,
+    passage: Passage,
 }
 
 impl Client {
@@ -37,25 +49,54 @@ impl Client {
         plan: ClientPlan,
         planted: Option<Planted>,
         (network, clock, tally): (Network, Clock, Tally),
+        path: Option<&Path>,
         seed: u64,
     ) -> Self {
         let (sent, mut links) = (Sent::default(), 0);
+        let eavesdropper = path.map(|path| path.eavesdropper.clone());
         let dial = move || {
             links += 1;
             let mut link = network.dial()?;
             if let Some(planted) = planted {
                 link = Box::new(Forger::new(link, planted, links));
             }
-            Ok(Box::new(Tap::new(link, sent.clone(), tally.clone())) as Box<dyn Link>)
+            Ok(Box::new(Tap::new(link, eavesdropper.clone(), sent.clone(), tally.clone()))
+                as Box<dyn Link>)
         };
         let timeout = Duration::from_nanos(plan.timeout_ns);
         let mut builder = splinter_client::Builder::default().compute_threads(1).timeout(timeout);
         if plan.embeds_code {
             builder = builder.embed(EXTENSION);
         }
+        if let Some(path) = path {
+            builder = builder.datagrams(Datagrams::over(path.clone()));
+        }
         let polled = builder.polled_dialing(dial, Box::new(MemoryCarrier::default()), clock, seed);
         let polled = polled.expect("the server is listening");
-        Self { plan, polled, in_flight: BTreeSet::new(), last: None, reading_ns: None }
+        Self {
+            plan,
+            polled,
+            in_flight: BTreeSet::new(),
+            last: None,
+            reading_ns: None,
+            passage: Passage::NeverOpen,
+        }
+    }
+
+    /// Counts what a step has done to its lane, and tells whether it has just fallen back to TCP.
+    pub(crate) fn watch_lane(&mut self, is_answered_without_path: bool, tally: &Tally) -> bool {
+        let before = self.passage;
+        self.passage = match before {
+            _ if self.polled.transport() != "tcp" => Passage::Open,
+            Passage::Open => Passage::Lost,
+            Passage::Lost if is_answered_without_path => Passage::FallenBack,
+            _ => before,
+        };
+        let has_become = |passage| self.passage == passage && before != passage;
+        tally.note_if(Count::LanesOpened, has_become(Passage::Open));
+        tally.note_if(Count::Fallbacks, has_become(Passage::FallenBack));
+        tally.note_if(Count::Comebacks, has_become(Passage::Open) && before == Passage::FallenBack);
+        has_become(Passage::FallenBack)
     }
 
     /// Writes a value that no workload reads, and that nobody waits for.

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 
 use rand::RngExt;
 use rand::seq::{IndexedRandom, IteratorRandom};
+use splinter_wire::lane::Side;
 
 use crate::host::Stop;
 use crate::network::NEVER;
@@ -17,12 +18,15 @@ use crate::{Count, Fault, MICROSECOND, MILLISECOND, SECOND};
 /// The chance that another fault strikes while one lasts.
 const OVERLAP_CHANCE: f64 = 0.25;
 
+const BOTH_SIDES: [Side; 2] = [Side::Client, Side::Server];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Event {
     Strike(Fault),
     Start,
     FreeDisk,
     RepairDisk,
+    RevivePath,
     /// A stall or a delay is over, and time must not skip past that.
     Wake,
 }
@@ -86,6 +90,14 @@ impl World {
         }
     }
 
+    /// May have the datagram path come back soon, while a client that has left it still has work.
+    pub(crate) fn plan_revival(&mut self) {
+        if self.random.random_bool(0.5) {
+            let revival_ns = self.later_ns();
+            self.agenda.add(revival_ns, Event::RevivePath);
+        }
+    }
+
     /// Tells whether any was due.
     pub(crate) fn handle_due_events(&mut self) -> Verdict<bool> {
         let mut was_any_due = false;
@@ -99,6 +111,7 @@ impl World {
                 Event::Start => self.restart()?,
                 Event::FreeDisk => self.host.set_full(false),
                 Event::RepairDisk => self.repair_disk(),
+                Event::RevivePath => self.path.revive(),
                 Event::Wake => {}
             }
         }
@@ -126,7 +139,11 @@ impl World {
     }
 
     fn strike(&mut self, fault: Fault) {
-        let end_ns = self.later_ns();
+        let mut end_ns = self.later_ns();
+        if fault == Fault::DeadPath && self.random.random_bool(0.3) {
+            // A client takes two seconds or more to give its lane up.
+            end_ns += 6 * SECOND;
+        }
         self.plan_fault(OVERLAP_CHANCE, end_ns);
         let mut ending = Event::Wake;
         match fault {
@@ -148,6 +165,13 @@ impl World {
             Fault::Partition => {
                 self.tally.note(Count::Partitions);
                 self.network.partition(end_ns);
+                self.path.kill(&BOTH_SIDES, end_ns);
+            }
+            Fault::DeadPath => {
+                self.tally.note(Count::DeadPaths);
+                let senders =
+                    pick(&mut self.random, &[&BOTH_SIDES[..], &[Side::Client], &[Side::Server]]);
+                self.path.kill(senders, end_ns);
             }
             Fault::Stall => self.stall(end_ns),
             Fault::FullDisk => {
@@ -199,6 +223,7 @@ impl World {
         self.agenda = Agenda::default();
         self.threads.iter_mut().for_each(|thread| thread.stalled_until_ns = 0);
         self.network.heal();
+        self.path.revive();
         self.host.ambush = None;
         self.host.reprieve();
         self.host.set_full(false);

@@ -3,11 +3,12 @@
 use rand::rngs::SmallRng;
 use rand::{Rng, RngExt};
 use splinter_sandbox::Clock;
-use splinter_server::Config;
 use splinter_server::machine::Machine;
+use splinter_server::{Config, Datagrams};
 use splinter_storage::memory::MemoryDisk;
 use splinter_storage::{Disk, Kind, Name};
 
+use crate::datagrams::{Path, SERVER_ADDRESS};
 use crate::network::{Network, Presence};
 use crate::violation::{Verdict, require};
 use crate::{Count, Plan, Tally};
@@ -58,11 +59,16 @@ impl Host {
     pub(crate) fn new(
         plan: &Plan,
         (network, clock, tally): (Network, Clock, Tally),
+        path: &Path,
         random: SmallRng,
     ) -> Self {
+        let mut config = plan.config();
+        if plan.has_lane {
+            config = config.datagrams(Datagrams::over(path.clone()), SERVER_ADDRESS);
+        }
         Self {
             machine: None,
-            config: plan.config(),
+            config,
             has_window: plan.sync_window_ms > 0,
             disk: MemoryDisk::default(),
             network,

@@ -10,6 +10,8 @@
 
 mod causes;
 mod clients;
+mod datagrams;
+mod eavesdropper;
 mod faults;
 pub mod history;
 mod host;

@@ -9,6 +9,7 @@ use rand::{RngExt, SeedableRng};
 use splinter_client::Placement;
 use splinter_server::Config;
 
+use crate::datagrams::Weather;
 use crate::network::Wiring;
 use crate::workloads::Kind;
 use crate::{MICROSECOND, MILLISECOND, SECOND};
@@ -38,10 +39,13 @@ pub enum Fault {
     FailedSync,
     /// A client takes an operation back.
     Cancel,
+    /// Datagrams are lost for a while, one way or both, and TCP goes on working.
+    DeadPath,
 }
 
 impl Fault {
-    const ALL: [Self; 11] = [
+    /// Those that a run can have without the datagram lane.
+    const COMMON: [Self; 11] = [
         Self::Kill,
         Self::PowerLoss,
         Self::Restart,
@@ -85,6 +89,8 @@ pub struct Plan {
     pub faults: Vec<Fault>,
     /// The server's `sync-window-ms`.
     pub sync_window_ms: u64,
+    /// Whether the server offers the datagram lane, and clients ask for it.
+    pub has_lane: bool,
     /// A seed never chooses one.
     pub planted: Option<Planted>,
     /// The chance that submitting an operation brings on a fault.
@@ -92,6 +98,7 @@ pub struct Plan {
     pub(crate) operations: usize,
     pub(crate) clients: Vec<ClientPlan>,
     pub(crate) wiring: Wiring,
+    pub(crate) weather: Weather,
     /// The bytes by which each value is padded. Clients keep copies of large ones.
     pub(crate) padding: u32,
     /// The bytes that are written aside with each operation, on average. A log is replaced only
@@ -143,10 +150,10 @@ impl Plan {
     pub fn of(seed: u64) -> Self {
         let random = &mut SmallRng::seed_from_u64(seed);
         let (client_count, has_timeouts) = (random.random_range(2..=4), random.random_bool(0.2));
-        Self {
+        let mut plan = Self {
             seed,
             workload: pick(random, &[&Kind::ALL[..], &[Kind::Append]].concat()),
-            faults: Fault::ALL
+            faults: Fault::COMMON
                 .into_iter()
                 .filter(|it| random.random_bool(it.prevalence()))
                 .collect(),
@@ -167,7 +174,18 @@ impl Plan {
             workers: random.random_range(1..=4),
             overload_k: pick(random, &[2.0, 32.0, 1e15, 1e15]),
             snapshot_log_bytes: pick(random, &[4096, 4096, 4096, 16 << 10, 1 << 20]),
+            has_lane: random.random_bool(0.5),
+            weather: Weather {
+                mtu: pick(random, &[576, 1500, 1500, 9000]),
+                loss_chance: pick(random, &[0.0, 0.01, 0.05, 0.2]),
+                doubling_chance: pick(random, &[0.0, 0.02, 0.2]),
+                straggling_chance: pick(random, &[0.0, 0.01, 0.05]),
+            },
+        };
+        if plan.has_lane && random.random_bool(0.6) {
+            plan.faults.push(Fault::DeadPath);
         }
+        plan
     }
 
     /// Whether a client's operations can time out, or its session expire.
@@ -184,6 +202,7 @@ impl Plan {
             ("snapshot-log-bytes", self.snapshot_log_bytes.to_string()),
             ("sync-window-ms", if is_rash { 50 } else { self.sync_window_ms }.to_string()),
             ("session-ttl-s", if self.has_short_sessions { 1 } else { 86_400 }.to_string()),
+            ("mtu", self.weather.mtu.to_string()),
             // The default depends on the machine.
             ("max-memory-bytes", "1GiB".into()),
         ];

@@ -53,6 +53,15 @@ counts! {
     SplitSends = "sends that arrived in parts",
     ShortSends = "sends cut short by a full buffer",
     Stalls = "stalls",
+    LanesOpened = "lanes that opened",
+    Datagrams = "datagrams",
+    LostDatagrams = "datagrams that were lost",
+    DoubledDatagrams = "datagrams that were doubled",
+    ReorderedDatagrams = "datagrams that overtook another",
+    ResentPackets = "packets that were resent",
+    DeadPaths = "deaths of the datagram path",
+    Fallbacks = "clients that lost a lane and were answered over TCP while the path was dead",
+    Comebacks = "clients that then had a lane again",
 }
 
 /// The counts of a run, or of several. Clones share them.

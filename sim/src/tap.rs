@@ -8,8 +8,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use splinter_net::{Link, Received};
 use splinter_wire::request::Commit;
-use splinter_wire::{CallId, Envelope, Inbox, Items, Outbox, Request, Route};
+use splinter_wire::{CallId, Envelope, Inbox, Items, Outbox, Reply, Request, Route};
 
+use crate::eavesdropper::Eavesdropper;
 use crate::{Count, Planted, Tally};
 
 /// A forged call id has its link's number above this many bits of the true one.
@@ -39,23 +40,41 @@ impl Parser {
 /// The calls and steps that one client has sent, on any link.
 pub(crate) type Sent = Arc<Mutex<BTreeSet<(CallId, u16)>>>;
 
-/// Counts what a client sends, and changes nothing.
+/// Counts what a client sends over TCP, overhears the offer of a lane, and changes nothing.
 pub(crate) struct Tap {
     link: Box<dyn Link>,
     requests: Parser,
+    /// Until the offer has come, if one is to.
+    replies: Option<(Parser, Eavesdropper)>,
     sent: Sent,
     tally: Tally,
 }
 
 impl Tap {
-    pub(crate) fn new(link: Box<dyn Link>, sent: Sent, tally: Tally) -> Self {
-        Self { link, requests: Parser::new(), sent, tally }
+    pub(crate) fn new(
+        link: Box<dyn Link>,
+        eavesdropper: Option<Eavesdropper>,
+        sent: Sent,
+        tally: Tally,
+    ) -> Self {
+        let replies = eavesdropper.map(|it| (Parser::new(), it));
+        Self { link, requests: Parser::new(), replies, sent, tally }
     }
 }
 
 impl Link for Tap {
     fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Received> {
-        self.link.receive(buffer)
+        let (received, mut is_offered) = (self.link.receive(buffer)?, false);
+        if let Some((parser, eavesdropper)) = &mut self.replies {
+            parser.feed(&buffer[..received.len], |envelope| {
+                if let Ok((Reply::LaneOffer(offer), _)) = Reply::decode(envelope) {
+                    eavesdropper.overhear(&offer);
+                    is_offered = true;
+                }
+            });
+        }
+        self.replies.take_if(|_| is_offered);
+        Ok(received)
     }
 
     fn send(&mut self, bytes: &[u8]) -> io::Result<usize> {

@@ -13,6 +13,7 @@ use splinter_client::{Completion, Place};
 use splinter_sandbox::{Clock, VirtualTime};
 
 use crate::clients::{BALLAST_TAG, Client, outcome_of};
+use crate::datagrams::Path;
 use crate::faults::Agenda;
 use crate::history::{Moment, Operation, Outcome, Request};
 use crate::host::{Host, Part};
@@ -51,6 +52,7 @@ pub(crate) struct World {
     pub(crate) random: SmallRng,
     pub(crate) tally: Tally,
     pub(crate) network: Network,
+    pub(crate) path: Path,
     pub(crate) host: Host,
     pub(crate) clients: Vec<Client>,
     pub(crate) threads: Vec<Thread>,
@@ -76,12 +78,15 @@ impl World {
         let clock = Clock::showing(time.clone());
         let mut fork = || SmallRng::from_rng(&mut random);
         let network = Network::new(plan.wiring, fork(), clock.clone(), tally.clone());
-        let host = Host::new(&plan, (network.clone(), clock.clone(), tally.clone()), fork());
+        let conditions = (plan.weather, plan.wiring.latency_ns_max);
+        let path = Path::new(conditions, fork(), clock.clone(), tally.clone());
+        let host = Host::new(&plan, (network.clone(), clock.clone(), tally.clone()), &path, fork());
         Self {
             plan,
             random,
             tally,
             network,
+            path,
             host,
             clients: Vec::new(),
             threads: Vec::new(),
@@ -110,7 +115,8 @@ impl World {
     pub(crate) fn add_client(&mut self, plan: ClientPlan) -> Verdict<usize> {
         let surroundings = (self.network.clone(), self.clock.clone(), self.tally.clone());
         let (number, seed) = (self.clients.len(), self.random.next_u64());
-        self.clients.push(Client::connect(plan, self.plan.planted, surroundings, seed));
+        let path = self.plan.has_lane.then_some(&self.path);
+        self.clients.push(Client::connect(plan, self.plan.planted, surroundings, path, seed));
         self.add_thread(Actor::Client(number));
         let is_open = |world: &mut Self| world.clients[number].polled.is_open() == Ok(true);
         self.run_until("a session to open", is_open).map(|()| number)
@@ -160,17 +166,24 @@ impl World {
             Actor::Client(client) => {
                 self.clients[client].polled.poll(None);
                 self.clients[client].reading_ns = None;
+                let mut is_answered = false;
                 while let Some(completion) = self.clients[client].polled.next_completion() {
                     if completion.tag != BALLAST_TAG {
                         self.record(client, &completion);
+                        is_answered |= self.history[completion.tag as usize].answer().is_some();
                     }
+                }
+                if self.clients[client].watch_lane(is_answered && self.path.is_dead(), &self.tally)
+                {
+                    self.plan_revival();
                 }
             }
         }
     }
 
     fn signs_of_life(&self) -> [u64; 4] {
-        [self.now_ns(), self.network.moves(), self.host.syncs(), self.last_order as u64]
+        let moves = self.network.moves() + self.path.moves();
+        [self.now_ns(), moves, self.host.syncs(), self.last_order as u64]
     }
 
     fn tick(&mut self) -> Verdict {
@@ -193,7 +206,7 @@ impl World {
 
     fn tick_ns(&self) -> u64 {
         let Some(doublings) = self.quiet_ticks.checked_sub(QUIET_TICKS_MIN) else { return TICK_NS };
-        let wake_ns = self.network.wake_ns().min(self.agenda.wake_ns());
+        let wake_ns = self.network.wake_ns().min(self.path.wake_ns()).min(self.agenda.wake_ns());
         let tick_ns = (TICK_NS << doublings.min(20)).min(TICK_NS_MAX);
         tick_ns.min(wake_ns.saturating_sub(self.now_ns()))
     }

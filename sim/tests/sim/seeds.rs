@@ -32,6 +32,18 @@ fn crashes_and_broken_connections_alone_leave_no_outcome_unknown() {
 }
 
 #[test]
+fn clients_leave_a_dead_datagram_path_and_come_back_with_no_outcome_unknown() {
+    let tally = Tally::default();
+    let plans = (2000..).map(Plan::of).filter(|plan| plan.has_lane && !plan.has_deadlines());
+    for mut plan in plans.take(8) {
+        plan.faults = vec![Fault::DeadPath];
+        tally.absorb(&pass(plan));
+    }
+    assert!(tally.get(Count::Fallbacks) > 0 && tally.get(Count::Comebacks) > 0, "{tally}");
+    assert_eq!(tally.get(Count::UnknownOutcomes), 0);
+}
+
+#[test]
 fn a_seed_replays_its_history_exactly() {
     let digest = |seed| simulate(Plan::of(seed)).digest();
     let first: Vec<_> = (0..25).map(digest).collect();
