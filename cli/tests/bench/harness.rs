@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 /// Without a warm-up the first calls are measured, however slow the machine is.
 pub(crate) const BRIEFLY: &str = "--seconds 0.3 --warm-up 0";
 
+pub(crate) const SERVE: &str = "serve --in-memory --listen 127.0.0.1:0 --json";
+
 pub(crate) fn splinter(words: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_splinter"));
     command.args(words.split_whitespace());
@@ -44,7 +46,12 @@ pub(crate) fn document_with(command: &mut Command, durability: &str) -> Value {
     let document: Value = serde_json::from_slice(&succeed(command.arg("--json")).stdout).unwrap();
     assert_eq!(document["schema"], 1);
     assert!(document["machine"]["cores"].as_u64().unwrap() > 0);
-    document["runs"].as_array().unwrap().iter().for_each(|run| check_run(run, durability));
+    let mut words = command.get_args().skip_while(|word| *word != "--transport");
+    let transports = words.nth(1).map_or("tcp", |list| list.to_str().unwrap());
+    for run in document["runs"].as_array().unwrap() {
+        assert!(transports.split(',').any(|transport| run["transport"] == transport));
+        check_run(run, durability);
+    }
     document
 }
 
@@ -54,7 +61,7 @@ pub(crate) fn count(row: &Value, name: &str) -> u64 {
 
 fn check_run(run: &Value, durability: &str) {
     assert_eq!((&run["verified"], &run["simulated"]), (&json!(true), &json!(false)));
-    assert_eq!((&run["transport"], &run["durability"]), (&json!("tcp"), &json!(durability)));
+    assert_eq!(run["durability"], durability);
     assert!(count(run, "completed") > 0 && run["params"].is_object());
     for name in ["server_cpu_ns_per_op", "client_cpu_ns_per_op"] {
         let is_alone = run["params"]["neighbours"][0].is_null();
@@ -96,11 +103,15 @@ impl Running {
 }
 
 pub(crate) fn serve() -> (Running, String) {
-    let mut command = splinter("serve --in-memory --listen 127.0.0.1:0 --json --workers 1");
+    let (server, ready) = serve_with(&mut splinter(&format!("{SERVE} --workers 1")));
+    (server, ready["address"].as_str().unwrap().into())
+}
+
+/// Starts a server, and returns what it announces.
+pub(crate) fn serve_with(command: &mut Command) -> (Running, Value) {
     let mut server = Running(command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap());
     let line = BufReader::new(server.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
-    let ready: Value = serde_json::from_str(&line).unwrap();
-    (server, ready["address"].as_str().unwrap().into())
+    (server, serde_json::from_str(&line).unwrap())
 }
 
 /// Starts a benchmark, and returns once it has a server and a tenant.

@@ -8,4 +8,5 @@ mod options;
 mod phases;
 mod servers;
 mod tenants;
+mod transports;
 mod workloads;
