@@ -14,7 +14,6 @@ use splinter_wire::request::Change;
 use splinter_wire::{CallId, Failure, Items, Version};
 
 use super::bucket::{Bucket, Latch, Slot, Unsettled};
-use super::table::Segment;
 use super::{Context, Found, Store, Table, Tables, Turn};
 use crate::durable::Unlogged;
 
@@ -97,7 +96,6 @@ enum Setback {
 struct Target<'g> {
     entry: usize,
     table: &'g Table,
-    segment: &'g Segment,
     bucket: &'g Bucket,
     latch: usize,
     /// A delete that finds nothing leaves no version behind, so a later put may get a lower one.
@@ -349,13 +347,11 @@ impl<'a, 'g> Commit<'a, 'g> {
             if let Some(table) = self.tables[entry.table as usize]
                 && (latch_reads || entry.is_written())
             {
-                let segment = table.segment(entry.hash, self.guard);
-                let bucket = segment.bucket(entry.hash);
+                let bucket = table.bucket(entry.hash, self.guard);
                 splinter_sandbox::prefetch(bucket);
                 self.targets.push(Target {
                     entry: number,
                     table,
-                    segment,
                     bucket,
                     latch: 0,
                     is_changed: false,
@@ -440,7 +436,9 @@ impl<'a, 'g> Commit<'a, 'g> {
         for target in &self.targets {
             let update = self.accesses.take_update(target.entry);
             let entry = &self.accesses.entries()[target.entry];
-            let (latch, counts) = (&mut self.latches[target.latch], target.segment.counts());
+            let latch = &mut self.latches[target.latch];
+            // An overwrite does without this cache miss. The latch keeps the segment in place.
+            let segment = || target.table.segment(entry.hash, self.guard);
             match update {
                 Update::Nothing => {}
                 Update::Put(record) => {
@@ -449,16 +447,16 @@ impl<'a, 'g> Commit<'a, 'g> {
                     if let Some(old) = latch.put(entry.hash, record) {
                         context.retired.push(old);
                     } else {
-                        counts.records.fetch_add(1, Relaxed);
-                        full.extend(target.segment.is_full().then_some((target.table, entry.hash)));
+                        segment().counts().records.fetch_add(1, Relaxed);
+                        full.extend(segment().is_full().then_some((target.table, entry.hash)));
                     }
                     if expiry_ms != NEVER {
-                        self.store.expiries.note(counts, expiry_ms);
+                        self.store.expiries.note(segment().counts(), expiry_ms);
                     }
                 }
                 Update::Delete => {
                     if let Some(old) = latch.delete(entry.hash, self.accesses.key(entry), version) {
-                        counts.records.fetch_sub(1, Relaxed);
+                        segment().counts().records.fetch_sub(1, Relaxed);
                         context.retired.push(old);
                     }
                 }
