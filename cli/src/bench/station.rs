@@ -83,7 +83,6 @@ impl Station {
         let memif = |role: &str, core: usize| {
             format!(
                 "--lcores 0@{core} --no-huge -m 128 --no-pci --no-shconf --no-telemetry \
-                 --log-level=pmd.net.memif:error \
                  --vdev net_memif0,role={role},socket={socket},socket-abstract=yes"
             )
         };
