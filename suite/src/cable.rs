@@ -5,11 +5,12 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use splinter_net::datagram::Datagrams;
 use splinter_net::memory::MemoryLink;
 use splinter_net::{Link, Received};
 use splinter_sandbox::Clock;
 
-use crate::Tap;
+use crate::{Tap, sift};
 
 /// One client's links, one after another. Clones share them.
 #[derive(Clone, Default)]
@@ -45,6 +46,16 @@ impl Cable {
         (state.near, state.loses_replies) = (Some(tap.wrap(near)), false);
         state.arriving.push(far);
         Ok(Box::new(Plug(self.clone())))
+    }
+
+    /// Makes the client's datagrams share the fate of its link. Delayed ones are sent again.
+    pub(crate) fn wrap_network(&self, network: Datagrams) -> Datagrams {
+        let cable = self.clone();
+        sift(network, move |datagram| {
+            let state = cable.0.lock();
+            let is_deaf = state.loses_replies || state.delays_replies;
+            state.near.is_some() && !(datagram.is_reply && is_deaf)
+        })
     }
 
     pub(crate) fn take_arriving(&self) -> Vec<MemoryLink> {

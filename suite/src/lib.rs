@@ -10,15 +10,24 @@
 //!
 //! A rig's server can be ended in each way of [`Stop`], and a client's [`Cable`] can be cut. A
 //! [`Relay`] does the same to real sockets.
+//!
+//! The same tests run on each [`Transport`], and `run-scripts/transports.sh` goes through them.
+//! Taps, cables and relays act on a client's datagram lane as they do on its link.
 
 mod admin;
 mod cable;
+mod intercept;
 mod process;
 mod raw;
+mod raw_lane;
 mod relay;
 mod rig;
 mod tap;
+mod transport;
+mod unseal;
 mod venue;
+#[cfg(feature = "dpdk")]
+mod veth;
 mod way;
 
 use std::fmt::Debug;
@@ -27,6 +36,7 @@ use std::time::{Duration, Instant};
 
 pub use admin::{Admin, Credential};
 pub use cable::Cable;
+pub use intercept::{Passing, intercept, sift};
 pub use process::{in_own_process, mapped_libraries, process_status};
 pub use raw::{Raw, Received, frame};
 pub use relay::Relay;
@@ -34,6 +44,7 @@ pub use rig::{ClientId, Rig, Stop, Tag};
 use splinter_client::{ErrorKind, Result};
 use splinter_server::Config;
 pub use tap::{Said, Tap};
+pub use transport::{OnTransport, Transport, builder, patient};
 pub use venue::{Caller, Ended, Venue, race};
 pub use way::Way;
 
@@ -58,8 +69,14 @@ pub const PAUSE: u32 = 200;
 /// How long anything may take in real time. Only a test that is about to fail waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(60);
 
-/// Three workers, and a k so large that `auto` sheds every call that it may. `settings` go on top.
+/// The settings of [`tcp_config`], for a server that offers the chosen [`Transport`].
 pub fn config(settings: &[(&str, &str)]) -> Config {
+    transport::enrol_test();
+    Transport::chosen().offer(tcp_config(settings))
+}
+
+/// Three workers, and a k so large that `auto` sheds every call that it may. `settings` go on top.
+pub fn tcp_config(settings: &[(&str, &str)]) -> Config {
     let all = [("workers", "3"), ("overload-k", "1e15")].iter().chain(settings);
     all.fold(Config::new().listen("127.0.0.1:0"), |config, (key, value)| {
         config.set(key, value).expect("the setting is valid")

@@ -7,17 +7,19 @@ use std::time::{Duration, Instant};
 
 use serde::Serialize;
 use splinter_api::codec;
+use splinter_net::datagram::Datagrams;
 use splinter_net::tcp::{SocketCarrier, TcpLink};
 use splinter_net::{Carrier, Link};
 use splinter_sandbox::{ABIS, TARGET};
 use splinter_wire::control::{Answer, Command};
-use splinter_wire::request::{Control, Hello, Invoke, MAGIC, Open};
+use splinter_wire::request::{Control, Hello, Invoke, MAGIC, Open, OpenLane};
 use splinter_wire::{
     CallId, Envelope, Failure, Hints, HistoryId, Inbox, Limits, Message, Outbox, PROTOCOL,
     Placement, Reply, Route, SessionId,
 };
 
-use crate::PATIENCE;
+use crate::raw_lane::RawLane;
+use crate::{PATIENCE, Transport};
 
 /// A message from the server.
 #[derive(Clone, Debug)]
@@ -31,6 +33,13 @@ pub struct Received {
 impl Received {
     pub(crate) fn of(&Envelope { route, kind, body }: &Envelope<'_>) -> Self {
         Self { route, kind, body: body.to_vec() }
+    }
+
+    pub(crate) fn next_in(inbox: &mut Inbox) -> Option<Self> {
+        let mut position = inbox.position();
+        let received = Self::of(&inbox.next(&mut position).unwrap()?);
+        inbox.consume(position);
+        Some(received)
     }
 
     /// Checks that another message is for the same call, and says the same but for hints.
@@ -77,6 +86,7 @@ pub struct Raw {
     link: Box<dyn Link>,
     /// On a rig there is no socket, and nothing to wait on.
     socket: Option<(TcpStream, SocketCarrier)>,
+    lane: Option<RawLane>,
     inbox: Inbox,
     unsent: VecDeque<u8>,
     history: HistoryId,
@@ -101,6 +111,7 @@ impl Raw {
         Self {
             link,
             socket: None,
+            lane: None,
             inbox,
             unsent: VecDeque::new(),
             history: HistoryId::default(),
@@ -124,9 +135,51 @@ impl Raw {
         Self::open_as(address, "", "")
     }
 
-    /// Connects, and opens a session with a tenant's name or a token.
+    /// Connects, and opens a session with a tenant's name or a token, on the chosen transport.
     pub fn open_as(address: SocketAddr, tenant: &str, token: &str) -> Self {
-        Self::connect(address).greet(&Open { tenant, token }, |raw| raw.wait().unwrap())
+        let raw = Self::connect(address).greet(&Open { tenant, token }, |raw| raw.wait().unwrap());
+        Transport::chosen().for_client().iter().fold(raw, Self::with_lane)
+    }
+
+    /// Connects, and opens a session in the default tenant that stays on TCP.
+    pub fn open_stream(address: SocketAddr) -> Self {
+        Self::connect(address).greet(&Open { tenant: "", token: "" }, |raw| raw.wait().unwrap())
+    }
+
+    /// Opens a lane, which then takes every request that fits. [`Raw::write`] still uses TCP.
+    pub fn with_lane(mut self, datagrams: &Datagrams) -> Self {
+        let port = datagrams.network().open(([0; 4], 0).into()).unwrap();
+        let (_, carrier) = self.socket.as_mut().expect("it has a socket");
+        port.descriptor().into_iter().for_each(|it| carrier.watch(1, it).unwrap());
+        let received = self.ask(&OpenLane { mtu: port.mtu().unwrap_or(1500).min(1500) as u32 });
+        let Reply::LaneOffer(offer) = received.reply() else { panic!("{:?}", received.reply()) };
+        self.lane = Some(RawLane::new(port, &offer));
+        self.post(Outbox::default());
+        self
+    }
+
+    /// Sends messages, and waits until the lane has sent those that it took.
+    fn post(&mut self, mut outbox: Outbox) {
+        let began = Instant::now();
+        self.lane.iter_mut().for_each(|lane| lane.take(&mut outbox));
+        while self.lane.as_mut().is_some_and(|lane| !lane.exchange()) {
+            assert!(began.elapsed() < PATIENCE, "the lane does not move");
+            self.await_news();
+        }
+        self.write(outbox.pending());
+    }
+
+    fn await_news(&mut self) {
+        // A lane has timers, and its port may have no descriptor.
+        let wait = Duration::from_millis(if self.lane.is_some() { 1 } else { 1000 });
+        self.socket.as_mut().expect("it has a socket").1.poll(Some(wait), &mut |_, _| {});
+    }
+
+    /// Sends a request made of any bytes.
+    pub fn send_bytes(&mut self, route: Route, kind: u8, body: &[u8]) {
+        let mut outbox = Outbox::default();
+        outbox.push_with(route, kind, |out| out.extend_from_slice(body));
+        self.post(outbox);
     }
 
     pub(crate) fn greet(
@@ -179,7 +232,7 @@ impl Raw {
     pub fn send_as(&mut self, route: Route, message: &impl Message) {
         let mut outbox = Outbox::default();
         outbox.push(route, message, Hints::NONE);
-        self.write(outbox.pending());
+        self.post(outbox);
     }
 
     /// Sends a command.
@@ -208,7 +261,7 @@ impl Raw {
     pub fn send_with(&mut self, message: &impl Message, hints: Hints) -> Route {
         let (route, mut outbox) = (self.fresh_route(), Outbox::default());
         outbox.push(route, message, hints);
-        self.write(outbox.pending());
+        self.post(outbox);
         route
     }
 
@@ -237,10 +290,7 @@ impl Raw {
     pub fn poll(&mut self) -> Option<Received> {
         self.write(&[]);
         while !self.is_closed {
-            let mut position = self.inbox.position();
-            if let Some(envelope) = self.inbox.next(&mut position).unwrap() {
-                let received = Received::of(&envelope);
-                self.inbox.consume(position);
+            if let Some(received) = Received::next_in(&mut self.inbox) {
                 return Some(received);
             }
             match self.link.receive(self.inbox.spare()) {
@@ -250,7 +300,7 @@ impl Raw {
                 _ => self.is_closed = true,
             }
         }
-        None
+        self.lane.as_mut()?.poll()
     }
 
     /// Whether a poll has come to the end of the server's stream.
@@ -268,8 +318,7 @@ impl Raw {
                 return received;
             }
             assert!(began.elapsed() < PATIENCE, "the server neither answers nor closes");
-            let (_, carrier) = self.socket.as_mut().expect("it has a socket");
-            carrier.poll(Some(Duration::from_secs(1)), &mut |_, _| {});
+            self.await_news();
         }
     }
 
@@ -277,7 +326,7 @@ impl Raw {
     #[track_caller]
     pub fn ask_bytes(&mut self, kind: u8, body: &[u8]) -> Received {
         let route = self.fresh_route();
-        self.write(&frame(route, kind, body));
+        self.send_bytes(route, kind, body);
         let received = self.wait().expect("the connection stays open");
         assert_eq!(received.route, route, "{:?}", received.reply());
         received

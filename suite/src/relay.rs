@@ -1,5 +1,6 @@
 //! A loopback port that passes connections on to a server, so that a test can break them.
 
+use std::collections::HashMap;
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
@@ -7,6 +8,13 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread;
 
 use parking_lot::Mutex;
+use splinter_client::{Builder, blocking};
+use splinter_wire::lane;
+
+use crate::{OnTransport, Transport, sift};
+
+/// Longer than a datagram with only a receipt, and shorter than any with a message.
+const RECEIPT_BYTES_MAX: usize = 64;
 
 /// It keeps its port while servers come and go behind it.
 pub struct Relay {
@@ -18,6 +26,8 @@ pub struct Relay {
 struct State {
     server: Option<SocketAddr>,
     connections: Vec<Connection>,
+    /// For each lane of its clients, whether the replies are lost.
+    lanes: HashMap<Option<u64>, bool>,
     passed: usize,
     is_stopping: bool,
 }
@@ -53,6 +63,20 @@ impl Relay {
         self.address
     }
 
+    /// A client on the chosen transport, whose lanes lose replies when its connections do.
+    pub fn connect(&self, builder: Builder) -> blocking::Client {
+        let builder = Transport::chosen().ask(builder, |network| {
+            let state = self.state.clone();
+            sift(network, move |datagram| {
+                let is_lossy =
+                    *state.lock().lanes.entry(lane::lane_of(datagram.bytes)).or_default();
+                // As on TCP, the client still learns that its requests have arrived.
+                !(datagram.is_reply && is_lossy && datagram.bytes.len() > RECEIPT_BYTES_MAX)
+            })
+        });
+        builder.connect_blocking(self.address).unwrap().on_transport()
+    }
+
     /// Passes later connections to another server or, with none, closes them.
     pub fn point_at(&self, server: Option<SocketAddr>) {
         self.state.lock().server = server;
@@ -65,7 +89,9 @@ impl Relay {
 
     /// Loses whatever else the server says on the present connections.
     pub fn lose_replies(&self) {
-        self.state.lock().connections.iter().for_each(|it| it.loses_replies.store(true, SeqCst));
+        let mut state = self.state.lock();
+        state.connections.iter().for_each(|it| it.loses_replies.store(true, SeqCst));
+        state.lanes.values_mut().for_each(|is_lossy| *is_lossy = true);
     }
 
     /// Ends the present connections.

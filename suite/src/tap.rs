@@ -1,15 +1,19 @@
-//! Listening in on a client's link, to learn what it and the server said about its calls.
+//! Listening in on a client's link and lane, to learn what it and the server said about its calls.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
+use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use splinter_net::datagram::Datagrams;
 use splinter_net::{Link, Received};
-use splinter_wire::{CallId, Envelope, Inbox, Limits, Reply, Request};
+use splinter_wire::{CallId, Envelope, Inbox, Limits, Reply, Request, lane};
 
+use crate::unseal::Unsealer;
 use crate::way::COMPANY;
+use crate::{Passing, sift};
 
 /// A message about a call, with the number of records that it carried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +43,7 @@ struct Notes {
     calls: HashSet<CallId>,
     answer: Option<crate::Received>,
     session_key: u64,
+    lanes: HashMap<u64, Unsealer>,
     writes: usize,
     received_bytes: usize,
 }
@@ -55,6 +60,15 @@ impl Tap {
     pub(crate) fn wrap(&self, link: impl Link + 'static) -> Box<dyn Link> {
         let inbox = || Inbox::new(Limits::default().frame_bytes());
         Box::new(Tapped { link, tap: self.clone(), requests: inbox(), replies: inbox() })
+    }
+
+    /// Wraps the client's datagram network.
+    pub(crate) fn wrap_network(&self, network: Datagrams) -> Datagrams {
+        let tap = self.clone();
+        sift(network, move |datagram| {
+            tap.0.lock().hear_datagram(datagram);
+            true
+        })
     }
 
     /// What has been said since the last [`Tap::take`].
@@ -82,13 +96,26 @@ impl Tap {
         self.0.lock().received_bytes
     }
 
-    /// How often the client has written to its link.
+    /// How often the client has written to its link, or sent new frames in a datagram.
     pub fn writes(&self) -> usize {
         self.0.lock().writes
     }
 }
 
 impl Notes {
+    fn hear_datagram(&mut self, datagram: Passing<'_>) {
+        let lane = lane::lane_of(datagram.bytes).and_then(|id| self.lanes.get_mut(&id));
+        let Some(frames) = lane.and_then(|lane| lane.news(datagram)) else { return };
+        let mut inbox = Inbox::new(Limits::default().frame_bytes());
+        if datagram.is_reply {
+            self.received_bytes += frames.len();
+            feed(&mut inbox, &frames, |reply| self.hear_reply(reply));
+        } else {
+            self.writes += 1;
+            feed(&mut inbox, &frames, |request| self.hear_request(request));
+        }
+    }
+
     fn hear_request(&mut self, envelope: &Envelope<'_>) {
         self.said.push(match Request::decode(envelope).expect("a client is well-formed").0 {
             Request::Invoke(invoke) if invoke.function != COMPANY.as_bytes() => Said::Invoke,
@@ -103,8 +130,12 @@ impl Notes {
     }
 
     fn hear_reply(&mut self, envelope: &Envelope<'_>) {
-        if let Ok((Reply::Opened(opened), _)) = Reply::decode(envelope) {
-            self.session_key = opened.key;
+        match Reply::decode(envelope) {
+            Ok((Reply::Opened(opened), _)) => self.session_key = opened.key,
+            Ok((Reply::LaneOffer(offer), _)) => {
+                self.lanes.insert(offer.id, Unsealer::new(&offer.secret));
+            }
+            _ => {}
         }
         if !self.calls.remove(&envelope.route.call) {
             return;
@@ -155,6 +186,10 @@ impl<L: Link> Link for Tapped<L> {
 
     fn is_private(&self) -> bool {
         self.link.is_private()
+    }
+
+    fn peer(&self) -> Option<IpAddr> {
+        self.link.peer()
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {

@@ -13,16 +13,22 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use splinter_client::{Client, Place, Polled, Replace, Report, Result, blocking};
+use splinter_client::{Builder, Place, Polled, Replace, Report, Result, blocking};
 use splinter_net::tcp::{SocketCarrier, TcpLink};
 use splinter_sandbox::Clock;
 use splinter_server::Server;
 
 use crate::way::COMPANY_TAG;
-use crate::{Admin, Credential, PATIENCE, PROBE, Said, TABLE, Tap, Way, config, decimal};
+use crate::{
+    Admin, Credential, OnTransport, PATIENCE, PROBE, Said, TABLE, Tap, Transport, Way, config,
+    decimal, patient,
+};
 
 /// Enough that a call still has company after idle workers have each stolen a share.
 const COMPANY_CALLS: usize = 5;
+
+/// More than the datagrams that asking for statistics can cause.
+const PINGS: u64 = 4;
 
 /// A server that has the probe installed.
 pub struct Venue {
@@ -56,10 +62,32 @@ impl Venue {
     /// Starts a server with the settings of [`config`].
     pub fn new(settings: &[(&str, &str)]) -> Self {
         let server = Server::start(config(settings)).unwrap();
-        let client = Client::builder().timeout(PATIENCE).connect_blocking(server.address());
-        let client = client.unwrap();
+        let client = patient().connect_blocking(server.address()).unwrap().on_transport();
         assert!(client.install(PROBE, Replace::Never).unwrap());
-        Self { client, server, placed: Mutex::default() }
+        let venue = Self { client, server, placed: Mutex::default() };
+        venue.expect_on_transport(&venue.client);
+        venue
+    }
+
+    /// Checks by the server's counters that datagrams carry a client's requests and their replies.
+    fn expect_on_transport(&self, client: &blocking::Client) {
+        let Some(network) = Transport::chosen().for_server() else { return };
+        let count = || {
+            let workers = self.client.stats().server.unwrap().workers;
+            workers.into_iter().fold((0, 0), |(received, sent), worker| {
+                let port = worker.port.expect("each worker has a port");
+                assert_eq!(port.transport, network.network().name());
+                (received + port.received, sent + port.sent - port.resent)
+            })
+        };
+        let before = count();
+        // A worker counts a datagram after it has sent it, so the last may be missing.
+        (0..=PINGS).for_each(|_| client.ping().unwrap());
+        let after = count();
+        assert!(
+            after.0 >= before.0 + PINGS && after.1 >= before.1 + PINGS,
+            "{before:?}, {after:?}"
+        );
     }
 
     /// Where the server listens.
@@ -74,12 +102,19 @@ impl Venue {
 
     /// A client on a new connection.
     pub fn connect(&self) -> blocking::Client {
-        Client::builder().timeout(PATIENCE).connect_blocking(self.address()).unwrap()
+        self.connect_with(patient()).unwrap()
     }
 
     /// A client on a new connection, which presents a token.
     pub fn connect_as(&self, token: &str) -> Result<blocking::Client> {
-        Client::builder().timeout(PATIENCE).token(token).connect_blocking(self.address())
+        self.connect_with(patient().token(token))
+    }
+
+    /// A client on a new connection, from a builder that asks for the chosen transport.
+    pub fn connect_with(&self, builder: Builder) -> Result<blocking::Client> {
+        let client = builder.connect_blocking(self.address())?.on_transport();
+        self.expect_on_transport(&client);
+        Ok(client)
     }
 
     /// Adds a tenant that has the probe. Returns the operator's session there, and its first token.
@@ -94,14 +129,14 @@ impl Venue {
     pub fn caller(&self, way: Way) -> Caller<'_> {
         let tap = Tap::default();
         let link = tap.wrap(TcpLink::connect(&self.address().to_string(), PATIENCE).unwrap());
-        let (builder, carrier) = (Client::builder().embed(PROBE), SocketCarrier::new().unwrap());
-        let client =
-            builder.timeout(PATIENCE).polled_over(link, Box::new(carrier), Clock::real(), 1);
+        let builder = Transport::chosen().ask(patient().embed(PROBE), |it| tap.wrap_network(it));
+        let carrier = SocketCarrier::new().unwrap();
+        let client = builder.polled_over(link, Box::new(carrier), Clock::real(), 1);
         let mut client = client.unwrap();
         while !client.is_open().unwrap() {
             client.poll(Some(Duration::from_secs(1)));
         }
-        Caller { venue: self, way, client, tap }
+        Caller { venue: self, way, client: client.on_transport(), tap }
     }
 
     /// Plays numbered rounds until `calls` more calls of `function` have both begun and ended in
@@ -162,6 +197,7 @@ impl Caller<'_> {
             }
         }
         let (ended, said) = (ended.expect("the call was in flight"), self.tap.take());
+        assert_eq!(self.client.transport(), Transport::chosen().name());
         let Report { place, aborts, .. } = ended.report;
         match self.way {
             Way::Server => assert_eq!(place, Place::Server),

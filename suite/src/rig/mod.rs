@@ -4,13 +4,14 @@
 //! reads are free, and the first time that passes in a call is that of its pause.
 
 mod restarts;
+mod switch;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use serde::Serialize;
-use splinter_client::{Builder, Client, Completion, Key, Placement, Polled, Replace};
+use splinter_client::{Builder, Client, Completion, Datagrams, Key, Placement, Polled, Replace};
 use splinter_net::memory::{MemoryCarrier, MemoryLink};
 use splinter_sandbox::{Clock, VirtualTime};
 use splinter_server::Config;
@@ -21,9 +22,11 @@ use splinter_wire::request::{Open, Resume};
 use splinter_wire::{DEFAULT_TENANT, Message, Rights};
 
 pub use self::restarts::Stop;
+use self::switch::Switch;
 use crate::way::COMPANY_TAG;
 use crate::{
-    Cable, Credential, PROBE, ROGUE, Raw, Received, Said, TABLE, Tap, Way, config, decimal,
+    Cable, Credential, PROBE, ROGUE, Raw, Received, Said, TABLE, Tap, Transport, Way, decimal,
+    tcp_config,
 };
 
 const SEED: u64 = 0x5eed;
@@ -62,6 +65,8 @@ pub struct Rig {
     pub are_clients_paused: bool,
     clock: Clock,
     config: Config,
+    /// What carries the clients' lanes, if they have any.
+    switch: Option<Datagrams>,
     disk: Option<MemoryDisk>,
     /// There is none only in the middle of a restart.
     machine: Option<Machine>,
@@ -73,7 +78,7 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// A server with the settings of [`config`], and the probe installed.
+    /// A server with the settings of [`tcp_config`], and the probe installed.
     pub fn new(settings: &[(&str, &str)]) -> Self {
         Self::around(settings, None)
     }
@@ -91,6 +96,11 @@ impl Rig {
         Self::around(settings, Some(disk))
     }
 
+    /// Whether its clients use the datagram lane.
+    pub fn has_lanes(&self) -> bool {
+        self.switch.is_some()
+    }
+
     /// The server.
     pub fn machine(&mut self) -> &mut Machine {
         self.machine.as_mut().expect("a server is running")
@@ -99,12 +109,16 @@ impl Rig {
     fn around(settings: &[(&str, &str)], disk: Option<MemoryDisk>) -> Self {
         let time = Arc::new(VirtualTime::default());
         time.charge_per_yield(YIELD_NS);
+        let has_lanes = Transport::chosen() == Transport::Udp;
+        let switch = has_lanes.then(|| Datagrams::over(Switch::default()));
+        let offer = |config: Config, switch| config.datagrams(switch, "127.0.0.1:0");
         let mut rig = Self {
             clock: Clock::showing(time.clone()),
             time,
             is_disk_stalled: false,
             are_clients_paused: false,
-            config: config(settings),
+            config: switch.iter().cloned().fold(tcp_config(settings), offer),
+            switch,
             disk,
             machine: None,
             starts: 0,
@@ -129,10 +143,14 @@ impl Rig {
             let (tap, cable, clock) = (tap.clone(), cable.clone(), self.clock.clone());
             move || cable.dial(&tap, &clock)
         };
+        let network = self.switch.clone().map(|it| cable.wrap_network(tap.wrap_network(it)));
+        let transport = network.as_ref().map_or("tcp", |it| it.network().name());
+        let builder = network.into_iter().fold(builder, Builder::datagrams);
         let carrier = Box::new(MemoryCarrier::default());
         let client = builder.polled_dialing(dial, carrier, self.clock.clone(), SEED + id as u64);
         self.clients.push(Member { client: client.unwrap(), tap, cable });
         self.step_until(|rig| rig.clients[id].client.is_open().unwrap());
+        self.step_until(|rig| rig.clients[id].client.transport() == transport);
         ClientId(id)
     }
 

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use splinter_client::{Client, ErrorKind, Place, Placement, blocking};
 use splinter_suite::{
-    Admin, PATIENCE, PAUSE, PROBE, Relay, TABLE, Venue, expect_error, expect_unknown, race,
-    wait_until,
+    Admin, OnTransport, PATIENCE, PAUSE, PROBE, Relay, TABLE, Venue, builder, expect_error,
+    expect_unknown, patient, race, wait_until,
 };
 use tokio::task::JoinSet;
 
@@ -39,7 +39,7 @@ fn every_operation_can_be_spawned_on_tokio() {
     let venue = Venue::new(&[]);
     let address = venue.address();
     let task = async move {
-        let client = Client::connect(address).await?.open_session("", "").await?;
+        let client = builder().connect(address).await?.on_transport().open_session("", "").await?;
         client.ping().await?;
         client.put(TABLE, "a", "1").await?;
         client.multiput(TABLE, &[("b", "2"), ("c", "3")]).await?;
@@ -75,8 +75,8 @@ fn tasks_in_every_placement_share_one_client_and_a_small_window() {
 fn pushed_back_calls_finish_on_the_clients_compute_threads() {
     let (venue, began) = (Venue::new(&[]), Instant::now());
     block_on(async {
-        let builder = Client::builder().embed(PROBE).fetch_code(false).compute_threads(2);
-        let client = builder.connect(venue.address()).await.unwrap();
+        let builder = builder().embed(PROBE).fetch_code(false).compute_threads(2);
+        let client = builder.connect(venue.address()).await.unwrap().on_transport();
         for round in 1_i64.. {
             let mut tasks = JoinSet::new();
             for key in 0..32 {
@@ -114,7 +114,7 @@ fn many_threads_share_one_blocking_client() {
 #[test]
 fn with_no_compute_threads_or_no_code_a_call_for_the_client_runs_on_the_server() {
     let venue = Venue::new(&[]);
-    let builder = || Client::builder().placement(Placement::Client);
+    let builder = || builder().placement(Placement::Client);
     let cases = [
         (builder(), Place::Client),
         (builder().embed(PROBE).fetch_code(false), Place::Client),
@@ -122,7 +122,7 @@ fn with_no_compute_threads_or_no_code_a_call_for_the_client_runs_on_the_server()
         (builder().embed(PROBE).compute_threads(0), Place::Server),
     ];
     for (sum, (builder, place)) in (1..).zip(cases) {
-        let client = builder.connect_blocking(venue.address()).unwrap();
+        let client = venue.connect_with(builder).unwrap();
         let (result, report) = client.invoke_with_report("probe.add", ("n", 1, 0));
         assert_eq!((result, report.place), (Ok(sum), place));
     }
@@ -165,8 +165,7 @@ fn dropping_a_calls_future_stops_it_on_the_server() {
 fn behind_relay() -> (Venue, Relay, blocking::Client) {
     let venue = Venue::new(&[("max-cpu-ms", "600000")]);
     let relay = Relay::to(venue.address());
-    let builder = Client::builder().timeout(PATIENCE).placement(Placement::Server);
-    let client = builder.connect_blocking(relay.address()).unwrap();
+    let client = relay.connect(patient().placement(Placement::Server));
     relay.point_at(None);
     (venue, relay, client)
 }

@@ -2,8 +2,11 @@
 
 use std::time::Instant;
 
-use splinter_client::{Client, Place, Placement};
-use splinter_suite::{ClientId, PATIENCE, PROBE, Raw, Rig, Said, Stop, Venue, Way, in_three_ways};
+use splinter_client::{Place, Placement};
+use splinter_suite::{
+    ClientId, OnTransport, PATIENCE, PROBE, Raw, Rig, Said, Stop, Venue, Way, builder,
+    in_three_ways,
+};
 
 use crate::faults::durable;
 use crate::messages::{code, fetch, plant, version_in, write};
@@ -134,7 +137,7 @@ fn another_tenants_copy_is_never_used() {
         version_in(&writers[tenant].ask(&fetch(code(PROBE, "probe.digest"), KEY)))
     });
     assert_eq!(versions[0], versions[1]);
-    let mut client = Client::builder().embed(PROBE).connect_polled(venue.address()).unwrap();
+    let mut client = builder().embed(PROBE).connect_polled(venue.address()).unwrap().on_transport();
     let sessions = names.map(|name| client.open_session(name, "").unwrap());
     for (placement, place) in
         [(Placement::Auto, Place::PushedBack), (Placement::Client, Place::Client)]

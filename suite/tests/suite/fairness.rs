@@ -44,7 +44,8 @@ fn reports(route: Route, count: usize) -> Outbox {
 fn a_socket_that_is_always_full_of_backlog_reports_starves_nobody() {
     let venue = Venue::new(&[("workers", "1")]);
     let neighbour = venue.add_tenant("neighbour").0.with_placement(Placement::Server);
-    let (mut chatty, reports) = (Raw::open(venue.address()), reports(Route::default(), 4096));
+    let (mut chatty, reports) =
+        (Raw::open_stream(venue.address()), reports(Route::default(), 4096));
     chatty.write(reports.pending());
     // The call needs many turns, and its timeout ends the flood if it gets none.
     let call = thread::spawn(move || neighbour.invoke("probe.spin", 100 * PAUSE));

@@ -1,8 +1,8 @@
 //! A tenant reaches nothing of another's.
 
 use splinter_client::control::{Answer, Command};
-use splinter_client::{Client, ErrorKind, Placement, Replace};
-use splinter_suite::{Admin, PROBE, ROGUE, Raw, TABLE, Venue, expect_error, frame};
+use splinter_client::{ErrorKind, Placement, Replace};
+use splinter_suite::{Admin, PROBE, ROGUE, Raw, TABLE, Venue, builder, expect_error};
 use splinter_wire::request::Get;
 use splinter_wire::{Message, Put, Reply, Rights, Route, SessionId};
 
@@ -44,7 +44,7 @@ fn a_tenant_neither_reads_nor_writes_anothers_records() {
 fn a_token_opens_no_session_in_another_tenant() {
     let (venue, secret) = victim_and_intruder();
     for tenant in ["default", "nobody"] {
-        let builder = Client::builder().token(&secret).tenant(tenant);
+        let builder = builder().token(&secret).tenant(tenant);
         expect_error(builder.connect_blocking(venue.address()), ErrorKind::Denied, "belongs to");
         let intruder = venue.connect_as(&secret).unwrap();
         expect_error(intruder.open_session(tenant, &secret), ErrorKind::Denied, "belongs to");
@@ -80,7 +80,7 @@ fn the_number_of_another_connections_session_means_nothing() {
     Get { table: TABLE.as_bytes(), key: b"secret" }.put(&mut get);
     for session in [0, 2, 3, 4, 5, 6].map(SessionId) {
         let route = Route { session, ..raw.fresh_route() };
-        raw.write(&frame(route, Get::KIND, &get));
+        raw.send_bytes(route, Get::KIND, &get);
         assert_eq!(raw.wait().unwrap().failure().kind, ErrorKind::Unauthenticated);
     }
 }

@@ -12,6 +12,7 @@ mod faults;
 mod gate;
 mod interleavings;
 mod isolation;
+mod lane;
 mod limits;
 mod messages;
 mod operations;

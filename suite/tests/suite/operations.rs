@@ -111,7 +111,9 @@ fn a_lone_call_leaves_at_once_and_concurrent_calls_leave_together() {
         // No time passes here, so nothing can have waited for a timer.
         rig.poll_clients();
         assert_eq!(rig.said(client), vec![Said::Invoke; count]);
-        assert_eq!(rig.tap(client).writes(), writes + 1);
+        // A datagram holds at least thirty of these.
+        let writes_max = if rig.has_lanes() { count.div_ceil(30) } else { 1 };
+        assert!((1..=writes_max).contains(&(rig.tap(client).writes() - writes)));
         calls.into_iter().for_each(|call| rig.finish(call).status().unwrap());
         rig.said(client);
     }

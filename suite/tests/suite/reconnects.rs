@@ -1,15 +1,16 @@
 //! The clients that have threads, over sockets that break and servers that come and go.
 
+use std::collections::HashSet;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::thread;
 
 use splinter_client::control::{Answer, Command};
-use splinter_client::{Builder, Client, ErrorKind, Placement, Replace, blocking};
+use splinter_client::{Builder, ErrorKind, Placement, Replace, blocking};
 use splinter_server::Server;
 use splinter_suite::{
-    Admin, PATIENCE, PAUSE, PROBE, Raw, Relay, TABLE, Venue, config, expect_error, expect_unknown,
-    wait_until,
+    Admin, OnTransport, PAUSE, PROBE, Raw, Relay, TABLE, Transport, Venue, config, expect_error,
+    expect_unknown, patient, wait_until,
 };
 use splinter_wire::Rights;
 use splinter_wire::request::Ping;
@@ -17,18 +18,14 @@ use splinter_wire::request::Ping;
 use crate::clients::{block_on, submit};
 use crate::tls;
 
-fn patient() -> Builder {
-    Client::builder().timeout(PATIENCE)
-}
-
 /// Loses the answers to increments in each placement, on connections made by `builder`.
 fn expect_exact_count(server: &Server, builder: Builder) {
     let (relay, checker) =
         (Relay::to(server.address()), builder.clone().connect_blocking(server.address()).unwrap());
     checker.install(PROBE, Replace::Never).unwrap();
-    let client = builder.connect_blocking(relay.address()).unwrap();
+    let client = relay.connect(builder);
     for (sum, &placement) in (1_i64..).zip(Placement::ALL) {
-        let client = client.with_placement(placement);
+        let client = client.with_placement(placement).on_transport();
         relay.lose_replies();
         let mut call = pin!(client.as_async().invoke::<i64>("probe.add", ("n", 1, 0)));
         submit(call.as_mut());
@@ -58,9 +55,11 @@ fn an_increment_counts_once_when_its_socket_is_cut_under_tls() {
 fn a_client_does_not_reconnect_to_a_server_with_a_certificate_that_it_does_not_trust() {
     let ((server, builder), (stranger, _)) = (tls::serve(tls::LOOPBACK), tls::serve(tls::LOOPBACK));
     let relay = Relay::to(server.address());
-    let client = builder.connect_blocking(relay.address()).unwrap();
+    let client = relay.connect(builder);
     client.put(TABLE, "key", "value").unwrap();
     relay.point_at(Some(stranger.address()));
+    // A lane lives on until its ends learn of the cut.
+    relay.lose_replies();
     relay.cut();
     let mut get = pin!(client.as_async().get(TABLE, "key"));
     submit(get.as_mut());
@@ -78,7 +77,7 @@ fn threads_in_every_placement_carry_on_while_a_server_on_real_files_restarts() {
     };
     let mut server = start();
     let relay = Relay::to(server.address());
-    let client = patient().connect_blocking(relay.address()).unwrap();
+    let client = relay.connect(patient());
     client.install(PROBE, Replace::Never).unwrap();
     let (calls, is_over) = (AtomicI64::new(0), AtomicBool::new(false));
     let increment = |placement| {
@@ -93,6 +92,7 @@ fn threads_in_every_placement_carry_on_while_a_server_on_real_files_restarts() {
         let callers: Vec<_> =
             Placement::ALL.iter().map(|&it| scope.spawn(move || increment(it))).collect();
         for round in 0..6 {
+            client.as_async().on_transport();
             let earlier = calls.load(SeqCst);
             wait_until(|| calls.load(SeqCst) >= earlier + 20);
             // Its port may be another test's as soon as it has gone.
@@ -125,7 +125,7 @@ fn count_tokens(client: &blocking::Client) -> usize {
 fn a_command_that_changes_something_is_not_resent_and_one_that_only_looks_is() {
     let venue = Venue::new(&[]);
     let (relay, tokens) = (Relay::to(venue.address()), count_tokens(&venue.client));
-    let client = patient().connect_blocking(relay.address()).unwrap();
+    let client = relay.connect(patient());
     relay.lose_replies();
     let add = Command::AddToken { rights: Rights::READ, label: String::new() };
     let mut look = pin!(client.as_async().control(&Command::Stats, &[]));
@@ -146,7 +146,7 @@ fn a_token_that_is_revoked_while_the_connection_is_down_harms_no_other_session_o
         let venue = Venue::new(&[]);
         let (relay, tokens) =
             (Relay::to(venue.address()), ["one", "two"].map(|it| venue.add_tenant(it)));
-        let first = patient().token(&tokens[0].1.secret).connect_blocking(relay.address()).unwrap();
+        let first = relay.connect(patient().token(&tokens[0].1.secret));
         let second = first.open_session("", &tokens[1].1.secret).unwrap();
         let clients = [first, second];
         relay.lose_replies();
@@ -175,7 +175,7 @@ fn a_client_that_is_dropped_leaves_no_session_behind() {
     let venue = Venue::new(&[]);
     let threaded = venue.connect();
     let second = threaded.open_session("", "").unwrap();
-    let polled = patient().connect_polled(venue.address()).unwrap();
+    let polled = patient().connect_polled(venue.address()).unwrap().on_transport();
     second.put(TABLE, "key", "value").unwrap();
     assert_eq!(venue.client.stats().sessions, 4);
     drop((threaded, second, polled));
@@ -192,7 +192,10 @@ fn a_server_that_stops_first_answers_the_commands_that_wait_for_its_disk() {
     let add = Command::AddToken { rights: Rights::READ, label: String::new() };
     (0..8).for_each(|_| operator.command(&add, &[]));
     let ping = operator.send(&Ping {});
-    let mut replies = std::iter::from_fn(|| operator.wait());
+    // A server that stops says again over TCP what its lane has no receipt for.
+    let (has_lane, mut heard) = (Transport::chosen() != Transport::Tcp, HashSet::new());
+    let mut replies = std::iter::from_fn(|| operator.wait())
+        .filter(|it| heard.insert(it.route.call) || !has_lane);
     let early = replies.by_ref().take_while(|received| received.route != ping).count();
     server.stop();
     assert_eq!(early + replies.filter(|it| matches!(it.answer(), Answer::Token { .. })).count(), 8);

@@ -4,7 +4,8 @@ use splinter_artifact::Source;
 use splinter_client::control::Command;
 use splinter_client::{Client, ErrorKind, Replace};
 use splinter_suite::{
-    FIRST_EDITION, Rig, SECOND_EDITION, Said, TABLE, Venue, Way, in_three_ways, race,
+    FIRST_EDITION, OnTransport, Rig, SECOND_EDITION, Said, TABLE, Venue, Way, builder,
+    in_three_ways, race,
 };
 
 in_three_ways!(
@@ -61,7 +62,7 @@ fn a_replacement_that_does_not_compile_leaves_the_old_version() {
     let install = Command::Install { source: Some(source), replace: Replace::Always };
     // With no timeout of its own, a client allows for a first compilation.
     let refusal = crate::clients::block_on(async {
-        Client::connect(venue.address()).await?.control(&install, &[]).await
+        builder().connect(venue.address()).await?.on_transport().control(&install, &[]).await
     });
     let error = refusal.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Compile, "{error}");

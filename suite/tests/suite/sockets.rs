@@ -27,6 +27,11 @@ impl Target {
         Raw::open(self.venue.address())
     }
 
+    /// For a test of the bytes or the order of a TCP stream.
+    fn open_stream(&self) -> Raw {
+        Raw::open_stream(self.venue.address())
+    }
+
     /// Checks that an old connection is served, and that a new one is too.
     #[track_caller]
     fn expect_unharmed(&self) {
@@ -78,7 +83,7 @@ fn write_both() -> impl Message {
 fn garbage_closes_its_connection_before_and_after_the_handshake() {
     let (target, mut random) = (Target::new(), SmallRng::seed_from_u64(1));
     for round in 0..40 {
-        let mut raw = if round % 2 == 0 { target.connect() } else { target.open() };
+        let mut raw = if round % 2 == 0 { target.connect() } else { target.open_stream() };
         let mut garbage = vec![0; random.random_range(8..2000)];
         random.fill_bytes(&mut garbage);
         if round % 4 < 2 {
@@ -142,17 +147,17 @@ fn a_handshake_that_is_wrong_closes_its_connection() {
 #[test]
 fn a_half_sent_frame_holds_nobody_up_and_has_no_effect_until_it_is_whole() {
     let (target, bytes) = (Target::new(), framed(&write_both()));
-    let (mut greeting, mut huge) = (target.connect(), target.open());
+    let (mut greeting, mut huge) = (target.connect(), target.open_stream());
     greeting.write(&framed(&Raw::HELLO)[..20]);
     huge.write(&[header(Limits::default().frame_bytes()), bytes[8..].to_vec()].concat());
     for cut in 1..bytes.len() {
-        let mut raw = target.open();
+        let mut raw = target.open_stream();
         raw.write(&bytes[..cut]);
         target.expect_unharmed();
         raw.stop_sending();
         assert!(raw.wait().is_none());
     }
-    let (mut raw, (start, end)) = (target.open(), bytes.split_at(bytes.len() - 1));
+    let (mut raw, (start, end)) = (target.open_stream(), bytes.split_at(bytes.len() - 1));
     raw.write(start);
     assert_eq!(target.venue.load(["a", "b"]), [None; 2]);
     raw.write(end);
@@ -193,7 +198,7 @@ fn random_bodies_of_every_kind_leave_the_connection_open() {
             // Small bytes make lengths and flags that are often valid.
             let len = random.random_range(0..24);
             let body: Vec<u8> = (0..len).map(|_| random.random_range(0..4)).collect();
-            raw.write(&frame(Route { call: CallId(u64::MAX), ..ROUTE }, kind, &body));
+            raw.send_bytes(Route { call: CallId(u64::MAX), ..ROUTE }, kind, &body);
         }
         let ping = raw.send(&Ping {});
         let mut replies = std::iter::from_fn(|| raw.wait());
@@ -219,7 +224,7 @@ fn an_unknown_kind_or_command_gets_an_error_and_no_disconnect() {
 fn a_request_in_a_session_that_is_not_open_is_refused() {
     let target = Target::new();
     let (mut raw, route) = (target.open(), Route { session: SessionId(2), ..ROUTE });
-    raw.write(&frame(route, framed(&write_both())[12], &body(&write_both())));
+    raw.send_bytes(route, framed(&write_both())[12], &body(&write_both()));
     let refusal = raw.wait().unwrap();
     assert_eq!((refusal.route, refusal.failure().kind), (route, ErrorKind::Unauthenticated));
     assert_eq!(target.venue.load(["a", "b"]), [None; 2]);
@@ -240,7 +245,7 @@ fn unknown_hints_are_skipped() {
 fn a_client_that_does_not_read_holds_nobody_up_and_loses_no_reply() {
     let (target, value) = (Target::new(), vec![7; 256 << 10]);
     target.venue.client.put(TABLE, "large", &value).unwrap();
-    let mut deaf = target.open();
+    let mut deaf = target.open_stream();
     // The replies come to far more than the sockets and the server will buffer.
     let get = Get { table: TABLE.as_bytes(), key: b"large" };
     let routes: Vec<_> = (0..256).map(|_| deaf.send(&get)).collect();

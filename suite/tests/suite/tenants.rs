@@ -7,8 +7,8 @@ use splinter_client::control::{Answer, Command};
 use splinter_client::{Client, ErrorKind, Placement, Result, blocking};
 use splinter_server::{Server, StartError};
 use splinter_suite::{
-    Admin, PAUSE, PROBE, Raw, Rig, TABLE, Venue, Way, config, expect_error, in_three_ways,
-    wait_until,
+    Admin, OnTransport, PAUSE, PROBE, Raw, Rig, TABLE, Venue, Way, builder, config, expect_error,
+    in_three_ways, wait_until,
 };
 use splinter_wire::request::Control;
 use splinter_wire::{Reply, Rights};
@@ -20,7 +20,9 @@ in_three_ways!(a_call_whose_token_is_revoked_while_it_runs_writes_nothing);
 #[test]
 fn with_an_admin_token_every_session_authenticates() {
     let server = Server::start(config(&[]).admin_token(ADMIN_TOKEN).unwrap()).unwrap();
-    let connect = |token: &str| Client::builder().token(token).connect_blocking(server.address());
+    let connect = |token: &str| {
+        builder().token(token).connect_blocking(server.address()).map(OnTransport::on_transport)
+    };
     let operator = connect(ADMIN_TOKEN).unwrap();
     let token = operator.add_tenant("shop");
     let shop = connect(&token.secret).unwrap();

@@ -2,15 +2,15 @@
 
 use std::time::Instant;
 
-use splinter_client::{Builder, Client, ErrorKind, Place, Placement, Replace, blocking};
+use splinter_client::{Builder, ErrorKind, Place, Placement, Replace, blocking};
 use splinter_server::Server;
-use splinter_suite::{PATIENCE, PAUSE, PROBE, TABLE, config, expect_error};
+use splinter_suite::{OnTransport, PATIENCE, PAUSE, PROBE, TABLE, config, expect_error, patient};
 
 const NAME: &str = "splinter.test";
 pub(crate) const LOOPBACK: &str = "127.0.0.1";
 
 /// A new self-signed certificate for one name, and its key, both as PEM.
-fn certify(name: &str) -> (String, String) {
+pub(crate) fn certify(name: &str) -> (String, String) {
     let certified = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
     (certified.cert.pem(), certified.signing_key.serialize_pem())
 }
@@ -19,22 +19,19 @@ fn certify(name: &str) -> (String, String) {
 pub(crate) fn serve(name: &str) -> (Server, Builder) {
     let (certificate, key) = certify(name);
     let config = config(&[]).tls(certificate.as_bytes(), key.as_bytes()).unwrap();
-    (Server::start(config).unwrap(), plain().tls_with_roots(certificate))
-}
-
-fn plain() -> Builder {
-    Client::builder().timeout(PATIENCE)
+    (Server::start(config).unwrap(), patient().tls_with_roots(certificate))
 }
 
 fn connect(builder: &Builder, server: &Server) -> splinter_client::Result<blocking::Client> {
-    builder.clone().connect_blocking(server.address())
+    builder.clone().connect_blocking(server.address()).map(OnTransport::on_transport)
 }
 
 #[test]
 fn calls_run_in_every_place_on_code_that_was_fetched() {
     let (server, builder) = serve(LOOPBACK);
     connect(&builder, &server).unwrap().install(PROBE, Replace::Never).unwrap();
-    let (mut client, mut sum) = (builder.connect_polled(server.address()).unwrap(), 0);
+    let (mut client, mut sum) =
+        (builder.connect_polled(server.address()).unwrap().on_transport(), 0);
     let ways = [
         (Placement::Server, Place::Server),
         (Placement::Client, Place::Client),
@@ -79,7 +76,7 @@ fn values_of_several_megabytes_arrive_whole() {
 #[test]
 fn a_certificate_from_an_unknown_issuer_is_refused() {
     let (server, trusting) = serve(LOOPBACK);
-    let wary = plain().tls_with_roots(certify(LOOPBACK).0);
+    let wary = patient().tls_with_roots(certify(LOOPBACK).0);
     expect_error(connect(&wary, &server), ErrorKind::Unreachable, "certificate");
     connect(&trusting, &server).unwrap().ping().unwrap();
 }
@@ -96,16 +93,16 @@ fn a_certificate_for_another_name_is_refused() {
 #[test]
 fn a_plain_client_is_told_that_the_server_wants_tls() {
     let (server, builder) = serve(LOOPBACK);
-    expect_error(connect(&plain(), &server), ErrorKind::Unreachable, "TLS");
+    expect_error(connect(&patient(), &server), ErrorKind::Unreachable, "TLS");
     connect(&builder, &server).unwrap().ping().unwrap();
 }
 
 #[test]
 fn a_tls_client_is_told_that_the_server_is_plain() {
     let server = Server::start(config(&[])).unwrap();
-    let builder = plain().tls_with_roots(certify(LOOPBACK).0);
+    let builder = patient().tls_with_roots(certify(LOOPBACK).0);
     expect_error(connect(&builder, &server), ErrorKind::Unreachable, "does not speak TLS");
-    connect(&plain(), &server).unwrap().ping().unwrap();
+    connect(&patient(), &server).unwrap().ping().unwrap();
 }
 
 #[test]
@@ -124,6 +121,6 @@ fn a_bad_certificate_key_or_root_is_refused() {
         assert!(error.to_string().contains(words), "{error}");
     }
     let (server, _) = serve(LOOPBACK);
-    let builder = plain().tls_with_roots("no certificate");
+    let builder = patient().tls_with_roots("no certificate");
     expect_error(connect(&builder, &server), ErrorKind::Invalid, "certificate is unreadable");
 }
