@@ -65,9 +65,9 @@ fn the_spread_of_the_repeats_is_in_the_json_and_the_table() {
     let document = document(&mut splinter(&words));
     let repeats = document["repeats"].as_array().unwrap();
     assert_eq!(column(repeats, "placement"), ["server", "auto"]);
-    assert_eq!(repeats[1]["runs"], json!([1, 3, 5]));
+    assert_eq!(repeats[1]["runs"], json!([1, 2, 5]));
     for figure in ["ops_per_s", "p50_us", "p99_us"] {
-        let mut figures = [1, 3, 5].map(|at| document["runs"][at][figure].as_f64().unwrap());
+        let mut figures = [1, 2, 5].map(|at| document["runs"][at][figure].as_f64().unwrap());
         figures.sort_by(f64::total_cmp);
         assert_eq!(
             ["min", "median", "max"].map(|name| &repeats[1][figure][name]),
