@@ -129,9 +129,10 @@ impl Stream {
             return self.receive_from_link();
         }
         // The link has every other turn, but what came before its end must be read before that.
+        // A link that has failed fails again at its next read.
         if !std::mem::replace(&mut self.is_lanes_turn, true)
             && !self.readiness.ending
-            && let len @ 1.. = self.receive_from_link()?
+            && let Ok(len @ 1..) = self.receive_from_link()
         {
             return Ok(len);
         }

@@ -31,7 +31,7 @@ const LOCAL_ABORTS_MAX: u64 = 4;
 const BACKOFF_NS: u64 = 50_000;
 
 /// After this many, a fetch asks for its values whether or not they have been sent before.
-const LACKS_TO_INSIST: u8 = 2;
+const LACKS_TO_INSIST: u8 = 32;
 
 /// Two names of 64 bytes and a dot are the longest that can be installed.
 const FUNCTION_NAME_BYTES_MAX: usize = 512;
@@ -347,8 +347,14 @@ impl<T> Core<T> {
             }
         }
         let is_lacking = job.call.accesses().wanted().next().is_some();
-        // On a lane, word that a value was sent can overtake the value, so it gets one more chance.
-        let step = if self.lane().is_some_and(Lane::is_open) { 1 } else { LACKS_TO_INSIST };
+        // On a lane, word that a value was sent can overtake the value, so it gets one more chance,
+        // and many while a long frame, which may be that value, is arriving.
+        let is_arriving = self.connection.stream.as_ref().is_some_and(|it| it.is_set_aside());
+        let step = match self.lane().is_some_and(Lane::is_open) {
+            true if is_arriving => 1,
+            true => LACKS_TO_INSIST / 2,
+            false => LACKS_TO_INSIST,
+        };
         job.lacks = if is_lacking { job.lacks + step } else { 0 };
         if job.lacks >= LACKS_TO_INSIST + step {
             self.jobs.recycle(job);

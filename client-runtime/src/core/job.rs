@@ -23,7 +23,7 @@ pub(crate) struct Job {
     /// The entries of the access set that the last fetch asked for, each with the copy that
     /// the client had of it.
     pub(super) asked: SmallVec<[(usize, Option<Record>); 2]>,
-    /// How many fetches in a row had a value withheld, of which the client has no copy.
+    /// A weighted count of the fetches in a row that withheld a value of which there is no copy.
     pub(super) lacks: u8,
     expected_ns: u64,
     /// Its part of the backlog.
