@@ -16,12 +16,13 @@ clean_up() {
 trap clean_up EXIT
 
 # With --workspace, dependencies keep the features that `cargo test --workspace` built them with.
-cargo test --locked --workspace --tests --features splinter-suite/dpdk,splinter-dpdk/dpdk \
+cargo test --locked --workspace --features splinter-suite/dpdk,splinter-dpdk/dpdk \
+    --lib --test suite --test memif --test af_packet --test tap \
     --no-run --message-format json-render-diagnostics >"$scratch/built"
 executables() {
     sed -n 's|.*"manifest_path":"[^"]*/'"$1"'/Cargo.toml".*"executable":"\([^"]*\)".*|\1|p' "$scratch/built"
 }
-suite=$(executables suite)
+suite=$(executables suite | grep "/suite-[^/]*$")
 mapfile -t dpdk_tests < <(executables dpdk)
 ((${#dpdk_tests[@]} > 0))
 
