@@ -33,8 +33,8 @@ const PARTICULAR: [(&str, &str, &str); 9] = [
     ("table", "BUCKETS_MIN: usize = 8;", "BUCKETS_MIN: usize = 2;"),
     ("table", "BUCKETS_MAX: usize = 256;", "BUCKETS_MAX: usize = 4;"),
     // Loom sees no plain memory, so a record reports its birth, its end and every look at it.
-    ("record", "alloc::alloc(", "crate::model::memory::alloc("),
-    ("record", "alloc::dealloc(", "crate::model::memory::dealloc("),
+    ("record", "crate::sandbox::spares::alloc(", "crate::model::memory::alloc("),
+    ("record", "crate::sandbox::spares::dealloc(", "crate::model::memory::dealloc("),
     ("record", "self.0.as_ref()", "crate::model::memory::read(self.0.as_ptr())"),
     // The quota orders nothing, and would only multiply the schedules.
     ("quota", "crate::model::atomic", "std::sync::atomic"),

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 use splinter_api::{Key, codec};
+use splinter_net::datagram::IDLE_POLLS;
 use splinter_wire::request::Get;
 use splinter_wire::{ErrorKind, Placement, SessionId};
 
@@ -175,6 +176,11 @@ impl Polled {
         self.in_flight
     }
 
+    /// Sends what was submitted, and does no more.
+    pub fn flush(&mut self) {
+        self.core.flush();
+    }
+
     /// Sends what was submitted, reads replies, and runs calls that belong here for a moment.
     ///
     /// If there is nothing to do it waits for the server, for at most `wait` rounded up to a
@@ -189,27 +195,32 @@ impl Polled {
             core.tick();
         }
         core.flush();
-        core.tick();
         if core.wants_link() {
             core.handle_dialed(self.line.redial());
             core.flush();
         }
+        let is_busy = core.has_jobs() || core.has_completions() || core.in_flight() == 0;
+        let (mut wait, polling_at_ns) =
+            (is_busy.then_some(Duration::ZERO).or(wait), core.polling_at_ns());
         if !core.is_readable() {
-            let is_busy = core.has_jobs() || core.has_completions() || core.in_flight() == 0;
-            let waits = [wait, core.time_to_wake(), is_busy.then_some(Duration::ZERO)];
-            let wait = waits.into_iter().flatten().min();
-            self.line
-                .wait(wait, core.polling_at_ns(), &mut |it, news| core.handle_readiness(it, news));
+            if polling_at_ns.is_none() && wait != Some(Duration::ZERO) {
+                core.tick();
+                wait = wait.into_iter().chain(core.time_to_wake()).min();
+            }
+            self.line.wait(wait, polling_at_ns, &mut |it, news| core.handle_readiness(it, news));
         }
-        core.receive();
-        let mut now_ns = core.tick();
+        let spins = polling_at_ns.is_some() && wait != Some(Duration::ZERO) && !core.is_readable();
+        core.receive(if spins { IDLE_POLLS } else { 1 });
         core.handle_time();
-        let end_ns = now_ns + COMPUTE_PER_POLL_NS;
-        while now_ns < end_ns
-            && let Some(mut job) = core.take_job()
-        {
-            let step = job.run(core.rules(), end_ns - now_ns, &mut now_ns);
-            core.handle_ran(job, step);
+        if core.has_jobs() {
+            let mut now_ns = core.tick();
+            let end_ns = now_ns + COMPUTE_PER_POLL_NS;
+            while now_ns < end_ns
+                && let Some(mut job) = core.take_job()
+            {
+                let step = job.run(core.rules(), end_ns - now_ns, &mut now_ns);
+                core.handle_ran(job, step);
+            }
         }
         core.flush();
         self.is_time_fresh = false;

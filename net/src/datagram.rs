@@ -5,6 +5,10 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::{fmt, io};
 
+/// A thread with nothing else to do polls a port this often in a row, which takes about a
+/// microsecond. A datagram that comes meanwhile does not wait for the rest of that thread's round.
+pub const IDLE_POLLS: u32 = 32;
+
 /// Where a datagram comes from or goes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Endpoint {

@@ -24,6 +24,7 @@ mod library;
 mod observed;
 mod record;
 mod signals;
+mod spares;
 
 pub use access::{AccessSet, Entry, Update};
 pub use arch::{TARGET, prefetch};

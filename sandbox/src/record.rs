@@ -167,7 +167,7 @@ impl Record {
         let layout = layout(key.len(), value_len);
         // SAFETY: the layout is not empty, and has room for the header and the key.
         unsafe {
-            let Some(start) = NonNull::new(alloc::alloc(layout).cast::<Header>()) else {
+            let Some(start) = NonNull::new(crate::spares::alloc(layout).cast::<Header>()) else {
                 alloc::handle_alloc_error(layout)
             };
             start.write(header);
@@ -221,7 +221,7 @@ impl Drop for Record {
             fence(Ordering::Acquire);
             let layout = layout(self.0.key_len(), self.0.header().value_len as usize);
             // SAFETY: this was the last holder, and the record was allocated with this layout.
-            unsafe { alloc::dealloc(self.0.0.as_ptr().cast(), layout) };
+            unsafe { crate::spares::dealloc(self.0.0.as_ptr().cast(), layout) };
         }
     }
 }

@@ -11,6 +11,7 @@ use rand::SeedableRng;
 use splinter_client::{Completion, ErrorKind, Placement, Polled};
 
 use crate::arrivals::Arrivals;
+use crate::connections::Connections;
 use crate::usage::ThreadClocks;
 use crate::{Error, Plan, Policy, Process, Random, Result, Tally, Workload};
 
@@ -48,7 +49,7 @@ pub(crate) struct Share<L> {
 
 pub(crate) struct Generator<'a, W: Workload> {
     workload: &'a W,
-    client: Polled,
+    connections: Connections,
     random: Random,
     policy: Policy,
     split_credit: f64,
@@ -64,13 +65,13 @@ pub(crate) struct Generator<'a, W: Workload> {
 impl<'a, W: Workload> Generator<'a, W> {
     pub(crate) fn new(
         workload: &'a W,
-        mut client: Polled,
+        mut clients: Vec<Polled>,
         plan: &Plan,
         process: Process,
         thread: usize,
     ) -> Result<Self> {
         let mut ledger = workload.new_ledger();
-        workload.open_sessions(&mut ledger, &mut client)?;
+        clients.iter_mut().try_for_each(|client| workload.open_sessions(&mut ledger, client))?;
         let stream = [process.series, process.index, plan.repeat, thread as u32];
         let stream = stream.into_iter().fold(0, |stream, part| stream << 16 ^ u64::from(part));
         let seed = plan.seed ^ stream.wrapping_mul(0xd134_2543_de82_ef95);
@@ -80,7 +81,7 @@ impl<'a, W: Workload> Generator<'a, W> {
         let in_flight = plan.in_flight_of(thread);
         Ok(Self {
             workload,
-            client,
+            connections: Connections::new(clients),
             random,
             policy: plan.policy,
             split_credit: 0.0,
@@ -116,10 +117,10 @@ impl<'a, W: Workload> Generator<'a, W> {
             if self.arrivals.is_some() && now_ns < last_ns {
                 self.submit_due(now_ns);
             }
-            if self.client.in_flight() == 0 {
+            if self.connections.is_idle() {
                 break;
             }
-            self.client.poll(None);
+            self.connections.poll(None);
             now_ns = nanoseconds(origin.elapsed());
             self.collect(now_ns)?;
         }
@@ -135,8 +136,8 @@ impl<'a, W: Workload> Generator<'a, W> {
             while now_ns < until_ns {
                 self.submit_due(now_ns);
                 match self.time_to_spare(now_ns) {
-                    Some(wait) if self.client.in_flight() == 0 => std::thread::sleep(wait),
-                    wait => self.client.poll(wait),
+                    Some(wait) if self.connections.is_idle() => std::thread::sleep(wait),
+                    wait => self.connections.poll(wait),
                 }
                 now_ns = nanoseconds(origin.elapsed());
                 self.collect(now_ns)?;
@@ -150,7 +151,7 @@ impl<'a, W: Workload> Generator<'a, W> {
     fn collect(&mut self, now_ns: u64) -> Result<()> {
         // If the whole window were replaced in one go, the two sides would take turns to idle.
         for _ in 0..self.flights.len().div_ceil(2) {
-            let Some(completion) = self.client.next_completion() else { break };
+            let Some(completion) = self.connections.next_completion() else { break };
             self.finish(&completion, now_ns)?;
         }
         Ok(())
@@ -167,8 +168,9 @@ impl<'a, W: Workload> Generator<'a, W> {
             self.free_tags.pop();
             let operation = self.workload.next(&mut self.share.ledger, &mut self.random);
             let placement = self.policy.place(&mut self.split_credit);
-            self.client.set_placement(placement);
-            self.workload.submit(&operation, tag as u64, &mut self.client);
+            let client = self.connections.of(tag);
+            client.set_placement(placement);
+            self.workload.submit(&operation, tag as u64, client);
             self.flights[tag] = Some(Flight { operation, start_ns, is_measured, placement });
         }
     }
@@ -190,8 +192,9 @@ impl<'a, W: Workload> Generator<'a, W> {
             tally.aborts += completion.report.aborts;
         }
         let (ledger, operation) = (&mut share.ledger, &mut flight.operation);
-        self.client.set_placement(flight.placement);
-        if self.workload.follow_up(ledger, operation, completion, &mut self.client) {
+        let client = self.connections.of(tag);
+        client.set_placement(flight.placement);
+        if self.workload.follow_up(ledger, operation, completion, client) {
             return Ok(());
         }
         let verdict = self.workload.check_answer(ledger, operation, completion);

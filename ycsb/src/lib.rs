@@ -16,6 +16,7 @@ mod arrivals;
 mod auth;
 mod bank;
 mod chase;
+mod connections;
 mod error;
 mod fingerprint;
 mod generator;

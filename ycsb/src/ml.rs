@@ -14,6 +14,10 @@ use crate::{Random, Result, Target, USUAL_IN_FLIGHT, Workload, fingerprint};
 /// Fixed here, so that a change in the defaults of training does not change the benchmark.
 const DEPTH_MAX: u32 = 10;
 
+/// The paper gives no size, but its forest is well in class C. With 30 trees a call ends within its
+/// first slice, and so is never moved.
+const TREES: u32 = 100;
+
 const TABLES: &[&str] = &["ml.models", "ml.descriptions", "ml.points"];
 const POINTS_PER_CALL: usize = 2;
 /// A forest costs many times what a cheap call does, so fewer calls make as long a queue.
@@ -51,7 +55,7 @@ impl Classifiers {
     pub fn new(data: Dataset, kinds: &[(Kind, f64)]) -> Result<Self, TrainError> {
         let train = |&(kind, _): &(Kind, f64)| {
             let mut settings = Settings::new(kind);
-            settings.depth = settings.depth.min(DEPTH_MAX);
+            (settings.depth, settings.trees) = (settings.depth.min(DEPTH_MAX), TREES);
             let model = Model::train(&data, &settings, |_| {})?;
             let probabilities = data.rows().iter().map(|row| model.probability(row)).collect();
             Ok(Trained { model, probabilities })

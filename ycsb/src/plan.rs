@@ -27,6 +27,8 @@ pub struct Plan {
     pub spins: bool,
     /// The client threads. No more are used than there are calls in flight.
     pub clients: usize,
+    /// The connections of each thread, which share its calls in flight.
+    pub connections: usize,
     /// Decides the calls and their arrivals.
     pub seed: u64,
     /// Which repeat this is, from 0. Each draws other calls from the same seed.
@@ -132,6 +134,7 @@ mod tests {
                 rate,
                 spins,
                 clients,
+                connections: 1,
                 seed: 0,
                 repeat: 0,
             };

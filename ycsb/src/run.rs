@@ -60,6 +60,8 @@ pub struct Run {
     pub processes: usize,
     /// Their client threads.
     pub clients: usize,
+    /// The connections of each.
+    pub connections: usize,
     /// See [`Plan::in_flight`].
     pub in_flight: usize,
     /// See [`Plan::rate`].
@@ -165,6 +167,7 @@ pub(crate) fn drive<W: Workload>(
         workers: server.map(|server| server.workers.len()),
         processes: 1,
         clients: plan.threads(),
+        connections: plan.connections,
         in_flight: plan.in_flight,
         offered_rate: plan.rate,
         seed: plan.seed,
@@ -196,7 +199,9 @@ fn generate<W: Workload>(
     thread::scope(|scope| {
         let spawn = |(thread, connecting)| {
             scope.spawn(move || {
-                let generator = Generator::new(workload, target.polled()?, plan, process, thread)?;
+                let connections = plan.connections.clamp(1, plan.in_flight_of(thread).max(1));
+                let clients = (0..connections).map(|_| target.polled()).collect::<Result<_>>()?;
+                let generator = Generator::new(workload, clients, plan, process, thread)?;
                 drop(connecting);
                 generator.run(origin.wait().clone()?, answers)
             })

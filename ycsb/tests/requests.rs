@@ -82,6 +82,7 @@ fn a_get_and_a_put_make_one_operation_even_in_the_drain() {
         rate: None,
         spins: true,
         clients: 1,
+        connections: 2,
         seed: 1,
         repeat: 0,
     };

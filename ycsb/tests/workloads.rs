@@ -31,7 +31,18 @@ fn ready<W: Workload>(mut workload: W) -> (W, Target, Server) {
 fn plan(policy: Policy) -> Plan {
     let (warm_up, length) = (Duration::ZERO, Duration::from_millis(300));
     let (rate, spins) = (None, true);
-    Plan { policy, warm_up, length, in_flight: 64, rate, spins, clients: 2, seed: 7, repeat: 0 }
+    Plan {
+        policy,
+        warm_up,
+        length,
+        in_flight: 64,
+        rate,
+        spins,
+        clients: 2,
+        connections: 1,
+        seed: 7,
+        repeat: 0,
+    }
 }
 
 fn chase(keys: u64, compute_ns: u64) -> Chase {

@@ -210,9 +210,12 @@ pub(super) struct LoadArgs {
     /// The server's workers [default: half of the cores]
     #[arg(long, global = true, value_name = "N", value_parser = count(1..=256))]
     pub(super) workers: Option<usize>,
-    /// The client threads, each with a connection [default: half of the cores]
+    /// The client threads [default: half of the cores]
     #[arg(long, global = true, value_name = "N", value_parser = count(1..=256))]
     pub(super) clients: Option<usize>,
+    /// The connections of each client thread, which share its calls in flight
+    #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = count(1..=256))]
+    connections: usize,
     /// The server's k: the larger, the sooner it pushes calls back
     #[arg(long, global = true, value_name = "K", value_parser = positive)]
     pub(super) overload_k: Option<f64>,
@@ -309,6 +312,7 @@ impl LoadArgs {
             rate: self.rate,
             spins: true,
             clients,
+            connections: self.connections,
             seed: self.seed,
             repeat,
         };

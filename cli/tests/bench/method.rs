@@ -128,3 +128,11 @@ fn a_long_run_shows_its_progress() {
     let line = lines.find(|line| line.starts_with("running: server")).unwrap();
     assert!(line.contains("of 60 s") && line.ends_with("calls/s"), "{line}");
 }
+
+#[test]
+fn a_thread_with_several_connections_keeps_the_bank_exact() {
+    let words = format!("bench bank --keys 500 --connections 5 --in-flight 12 {BRIEFLY}");
+    let runs = runs(splinter(&words).args(["--transport", "tcp,udp", "--placement", "client"]));
+    assert_eq!(column(&runs, "connections"), [5, 5]);
+    assert!(runs.iter().all(|run| count(run, "on_client") > 12));
+}

@@ -149,7 +149,7 @@ impl<T> Core<T> {
                 // What the server sent before it closed may be answers, or its reason.
                 stream.handle(Readiness { readable: true, writable: false, ending: true });
                 while self.connection.stream.as_ref().is_some_and(Stream::is_readable) {
-                    self.receive();
+                    self.receive(1);
                 }
                 if self.connection.stream.is_some() {
                     self.lose_connection(error);

@@ -109,22 +109,28 @@ impl<T> Core<T> {
         stream.lane = Some(StreamLane::new(lane, Some(server), may_take));
     }
 
-    /// Gives the lane the datagrams that have come.
+    /// Gives the lane the datagrams that have come, or that come within this many polls. Tells
+    /// whether it has read the clock for one.
     #[inline]
-    pub(super) fn receive_datagrams(&mut self) {
+    pub(super) fn receive_datagrams(&mut self, polls: u32) -> bool {
         let Some(dock) =
             self.dock.as_mut().filter(|it| it.is_readable || it.port.descriptor().is_none())
         else {
-            return;
+            return false;
         };
         let mut lane = self.connection.stream.as_mut().and_then(|stream| stream.lane.as_mut());
         let (clock, mut now_ns) = (&self.rules.clock, None);
-        dock.is_readable = dock.port.receive(&mut |from, datagram| {
-            if let Some(lane) = &mut lane {
-                lane.handle_datagram(*now_ns.get_or_insert_with(|| clock.now_ns()), from, datagram);
+        for _ in 0..polls {
+            dock.is_readable = dock.port.receive(&mut |from, datagram| {
+                let now_ns = *now_ns.get_or_insert_with(|| clock.now_ns());
+                lane.iter_mut().for_each(|lane| _ = lane.handle_datagram(now_ns, from, datagram));
+            });
+            if let Some(now_ns) = now_ns {
+                self.now_ns = now_ns;
+                return true;
             }
-        });
-        self.now_ns = now_ns.unwrap_or(self.now_ns);
+        }
+        false
     }
 
     /// Sends what the lane has ready, and gives the connection up if the lane has died.

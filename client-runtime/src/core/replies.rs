@@ -13,9 +13,12 @@ use crate::requests::Effect;
 use crate::{Error, Report, Result};
 
 impl<T> Core<T> {
-    /// Reads from the link once, and handles the replies that are then whole.
-    pub(crate) fn receive(&mut self) {
-        self.receive_datagrams();
+    /// Reads the clock and the link once, and the port up to `polls` times, and handles the replies
+    /// that are then whole.
+    pub(crate) fn receive(&mut self, polls: u32) {
+        if !self.receive_datagrams(polls) {
+            self.tick();
+        }
         let Some(stream) = self.connection.stream.as_mut().filter(|it| it.is_readable()) else {
             return;
         };
@@ -26,8 +29,8 @@ impl<T> Core<T> {
         }
         // Replies borrow from the inbox while their handlers change the rest of the core.
         let mut inbox = std::mem::replace(&mut stream.inbox, Inbox::new(0));
-        let (mut position, now_ns) = (inbox.position(), self.tick());
-        self.connection.expect_life(now_ns);
+        let mut position = inbox.position();
+        self.connection.expect_life(self.now_ns);
         while self.connection.stream.is_some() {
             match inbox.next(&mut position) {
                 Ok(None) => break,

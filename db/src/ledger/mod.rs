@@ -5,9 +5,9 @@
 //! acknowledges it. A connection that resumes a session fences the earlier ones, whose calls can
 //! then no longer take effect.
 
+mod answers;
 mod sessions;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -17,6 +17,7 @@ use smallvec::SmallVec;
 use splinter_storage::entry::{self, Acknowledged, Answer, Opened, Receipt, SessionName};
 use splinter_wire::{CallId, ErrorKind, Failure, Items, Version};
 
+use self::answers::Answers;
 pub(crate) use self::sessions::Ledgers;
 use crate::durable::Log;
 use crate::tenant::{Allowance, Share};
@@ -104,7 +105,7 @@ struct State {
     /// The number of the one lease that counts. None has it once the session has ended.
     lease: u64,
     over: Over,
-    kept: BTreeMap<CallId, Kept>,
+    kept: Answers,
     bytes: usize,
     share: Option<Share>,
     is_past_budget: bool,
@@ -158,7 +159,7 @@ impl Lease {
             return Err(Duplicate::Fenced);
         }
         let counts = |kept: &&Kept| !matches!(kept.outcome, Outcome::Forgotten(lease) if lease != self.number);
-        match self.may_have_answer(call).then(|| state.kept.get(&call)).flatten().filter(counts) {
+        match self.may_have_answer(call).then(|| state.kept.get(call)).flatten().filter(counts) {
             Some(kept) => Err(Duplicate::Answered(kept.clone())),
             None => Ok(Claim { ledger: &self.ledger, state, call }),
         }
@@ -186,10 +187,12 @@ impl Lease {
         ledger.hints.over_below.store(over.below.0, Relaxed);
         let excepted = ledger.forget(&mut state, over.below, &over.except);
         if state.owes_ack {
-            let except = Items(state.kept.range(..over.below).map(|(call, _)| *call));
+            let except = Items(state.kept.left_below(over.below));
             let entry = Acknowledged { session: ledger.name, below: over.below, except };
             // If the log has no room, the next acknowledgement says the same and more.
-            if let Ok(version) = log.append_lazily(state.logged, &entry) {
+            let logged = log.append_lazily(state.logged, &entry);
+            drop(entry);
+            if let Ok(version) = logged {
                 (state.logged, state.owes_ack) = (version, false);
             }
         }
@@ -256,19 +259,16 @@ impl Ledger {
 
     /// Forgets the answers below a call, and returns how many of them were excepted.
     fn forget(&self, state: &mut State, below: CallId, except: &[CallId]) -> usize {
-        if state.kept.first_key_value().is_none_or(|(first, _)| *first >= below) {
-            return 0;
-        }
-        let (later, mut excepted) = (state.kept.split_off(&below), 0);
-        for (call, kept) in std::mem::replace(&mut state.kept, later) {
-            if except.binary_search(&call).is_ok() {
-                state.kept.insert(call, kept);
-                excepted += 1;
-            } else {
-                state.bytes -= kept.bytes();
-                state.owes_ack |= kept.is_logged;
+        let (State { kept, bytes, owes_ack, .. }, mut excepted) = (&mut *state, 0);
+        kept.retain_below(below, |call, kept| {
+            let stays = except.binary_search(&call).is_ok();
+            excepted += usize::from(stays);
+            if !stays {
+                *bytes -= kept.bytes();
+                *owes_ack |= kept.is_logged;
             }
-        }
+            stays
+        });
         self.account(state);
         excepted
     }
@@ -297,7 +297,7 @@ impl Ledger {
             return;
         }
         entry::put(Version(0), &Opened { session: self.name }, out);
-        for (&call, kept) in state.kept.iter().filter(|(_, kept)| kept.is_logged) {
+        for (call, kept) in state.kept.iter().filter(|(_, kept)| kept.is_logged) {
             let answer = match &kept.outcome {
                 Outcome::Done(removed) => Answer::Done(*removed),
                 Outcome::Returned(result) => Answer::Returned(result),

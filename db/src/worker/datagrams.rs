@@ -3,12 +3,13 @@
 //! A lane belongs to a connection, and so to the worker that serves it. Whatever arrives on it
 //! joins that connection's requests, and idle workers take calls over as they do any others.
 
+use std::cell::Cell;
 use std::net::SocketAddr;
 use std::time::Duration;
 
 use rand::{Rng, RngExt};
 use splinter_net::StreamLane;
-use splinter_net::datagram::Port;
+use splinter_net::datagram::{Endpoint, IDLE_POLLS, Port};
 use splinter_wire::lane::{self, Lane, Terms};
 use splinter_wire::reply::LaneOffer;
 use splinter_wire::request::OpenLane;
@@ -151,6 +152,7 @@ impl Worker {
     /// Gives the lanes their datagrams and their time. Tells whether a genuine datagram came.
     #[inline]
     pub(super) fn receive_datagrams(&mut self) -> bool {
+        let may_spin = self.is_idle && self.rules.clock.is_real();
         let Self { harbour: Some(harbour), outlet, to_read, now_ns, .. } = self else {
             return false;
         };
@@ -167,12 +169,14 @@ impl Worker {
         if !(harbour.is_readable || harbour.is_polled) {
             return false;
         }
-        let (Harbour { port, sharers, .. }, mut strays) = (harbour, 0);
-        let is_readable = port.receive(&mut |from, datagram| {
+        let Harbour { port, sharers, is_polled, is_readable, .. } = harbour;
+        let (strays, has_come) = (Cell::new(0), Cell::new(false));
+        let mut take = |from: &Endpoint, datagram: &mut [u8]| {
+            has_come.set(true);
             let slot = lane::lane_of(datagram).map_or(usize::MAX, |id| id as u32 as usize);
             let lane = outlet.connections.get_mut(slot).and_then(|it| it.stream.lane.as_mut());
             if !lane.is_some_and(|lane| lane.handle_datagram(*now_ns, from, datagram)) {
-                return strays += 1;
+                return strays.set(strays.get() + 1);
             }
             sharers.push(slot);
             let connection = &mut outlet.connections[slot];
@@ -183,13 +187,21 @@ impl Worker {
             }
             // Its receipt may have opened the window, and it may be owed one.
             outlet.flush_soon(slot);
-        });
+        };
+        let mut polls = 0;
+        while !has_come.get() && polls < if *is_polled && may_spin { IDLE_POLLS } else { 1 } {
+            (*is_readable, polls) = (port.receive(&mut take), polls + 1);
+        }
         let received = sharers.len() as u64;
-        self.harbour.as_mut().expect("it was just used").is_readable = is_readable;
-        if received + strays > 0 {
-            self.post().profile.datagrams_received.add(received);
-            self.post().profile.datagrams_refused.add(strays);
+        if polls > 1 {
+            // The time was nobody's but the wait's.
+            sharers.clear();
+        } else if has_come.get() {
             self.share_port_time();
+        }
+        if has_come.get() {
+            self.post().profile.datagrams_received.add(received);
+            self.post().profile.datagrams_refused.add(strays.get());
         }
         received > 0
     }

@@ -39,6 +39,8 @@ pub(super) struct Flows {
     passed_over_ns: Option<u64>,
     /// A flow before the horizon has been served since then.
     has_served: bool,
+    /// A flow, and the time that it has yet to be charged.
+    tab: (usize, u64),
     pub(super) arrivals: usize,
     pub(super) tasks: usize,
     /// S: the compute that all of them are expected to need.
@@ -63,6 +65,21 @@ impl Flows {
         flow.used_ns = used_ns.max(floor_ns) + time_ns;
         // Work that costs nothing would never reach the horizon, and so must not hold it.
         self.has_served |= time_ns > 0 && used_ns <= self.horizon_ns;
+    }
+
+    /// Charges a flow by the next [`Flows::settle_tab`]. A batch is mostly one tenant's.
+    #[inline(always)]
+    pub(super) fn run_up(&mut self, index: usize, time_ns: u64) {
+        if self.tab.0 != index {
+            self.settle_tab();
+        }
+        self.tab = (index, self.tab.1 + time_ns);
+    }
+
+    pub(super) fn settle_tab(&mut self) {
+        if let (index, time_ns @ 1..) = std::mem::take(&mut self.tab) {
+            self.charge(index, time_ns);
+        }
     }
 
     /// Charges for work that is done whether or not the flow may be served.

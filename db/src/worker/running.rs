@@ -40,6 +40,7 @@ impl Worker {
                 self.tick();
             }
         }
+        self.flows.settle_tab();
         spent_ns
     }
 
@@ -123,7 +124,7 @@ impl Worker {
         let slice_ns = task.slice_end_ns.saturating_sub(call.compute_ns());
         let was_waiting = !call.accesses().unsettled().is_empty();
         let step = call.resume(&binding.extension.library, &self.rules, slice_ns, &mut self.now_ns);
-        self.flows.charge(head.flow(), self.now_ns.saturating_sub(began_ns));
+        self.flows.run_up(head.flow(), self.now_ns.saturating_sub(began_ns));
         task.need = match step {
             // One that was only asking again has made no headway, so its slice cannot be over.
             Step::Waiting if call.compute_ns() < task.slice_end_ns || was_waiting => Need::Resume,
@@ -228,7 +229,7 @@ impl Worker {
         }
         self.post().profile.calls.add(1);
         let each_ns = self.post().profile.invocation_ns.get();
-        self.flows.charge(head.flow(), each_ns + records * self.scheduler.lookup_cost.ns());
+        self.flows.run_up(head.flow(), each_ns + records * self.scheduler.lookup_cost.ns());
     }
 
     /// Starts a call again after a conflict.

@@ -8,8 +8,9 @@ const PACKETS_AT_FIRST: usize = 32;
 /// What is assumed until a round trip has been measured.
 const ROUND_TRIP_AT_FIRST_NS: u64 = 10_000_000;
 
-/// Drivers round their sleeps up to this.
-const TIMER_NS: u64 = 1_000_000;
+/// A sleep that may end before the kernel's next tick has the hardware timer set, which in a
+/// virtual machine costs more than a datagram.
+const TIMER_NS: u64 = 4_000_000;
 
 /// Backing off goes no further than this, unless a round trip is longer.
 const TIMEOUT_MAX_NS: u64 = 500_000_000;
