@@ -176,8 +176,11 @@ impl Polled {
         self.in_flight
     }
 
-    /// Sends what was submitted, and does no more.
+    /// Sends what was submitted, and does no more: only [`Polled::poll`] connects again.
     pub fn flush(&mut self) {
+        if !std::mem::take(&mut self.is_time_fresh) {
+            self.core.tick();
+        }
         self.core.flush();
     }
 

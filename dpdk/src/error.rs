@@ -12,6 +12,7 @@ pub enum Error {
         "DPDK did not start with `{arguments}`: {cause}; check the arguments, and set up huge \
          pages or pass --no-huge"
     )]
+    #[non_exhaustive]
     Eal {
         /// The EAL arguments.
         arguments: String,
@@ -34,6 +35,7 @@ pub enum Error {
     Options(String),
     /// A step of the set-up failed.
     #[error("DPDK device {device} could not {step}: {cause}")]
+    #[non_exhaustive]
     Setup {
         /// The device's number.
         device: u16,
@@ -44,6 +46,7 @@ pub enum Error {
     },
     /// The link did not come up in time.
     #[error("DPDK device {device} has no link after {waited:?}; check the cable or the peer")]
+    #[non_exhaustive]
     LinkDown {
         /// The device's number.
         device: u16,

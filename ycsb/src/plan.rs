@@ -44,6 +44,11 @@ impl Plan {
     pub(crate) fn in_flight_of(&self, thread: usize) -> usize {
         self.in_flight / self.threads() + usize::from(thread < self.in_flight % self.threads())
     }
+
+    /// One thread's connections. It has none without a call in flight.
+    pub(crate) fn connections_of(&self, thread: usize) -> usize {
+        self.connections.clamp(1, self.in_flight_of(thread).max(1))
+    }
 }
 
 /// A placement, or a fixed split to hold the adaptive placements against.

@@ -167,7 +167,7 @@ pub(crate) fn drive<W: Workload>(
         workers: server.map(|server| server.workers.len()),
         processes: 1,
         clients: plan.threads(),
-        connections: plan.connections,
+        connections: plan.connections_of(0),
         in_flight: plan.in_flight,
         offered_rate: plan.rate,
         seed: plan.seed,
@@ -199,7 +199,7 @@ fn generate<W: Workload>(
     thread::scope(|scope| {
         let spawn = |(thread, connecting)| {
             scope.spawn(move || {
-                let connections = plan.connections.clamp(1, plan.in_flight_of(thread).max(1));
+                let connections = plan.connections_of(thread);
                 let clients = (0..connections).map(|_| target.polled()).collect::<Result<_>>()?;
                 let generator = Generator::new(workload, clients, plan, process, thread)?;
                 drop(connecting);

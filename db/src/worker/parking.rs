@@ -20,6 +20,8 @@ use crate::store::Ticket;
 const RETRY_NS: u64 = 20_000;
 const RETRY_PER_ITEM_NS: u64 = 1_000;
 const RETRY_REST_FACTOR: u64 = 4;
+/// Less than the log's refusal lasts when the disk is full, so that a write hears of it.
+const RETRY_REST_MAX_NS: u64 = 50_000_000;
 
 /// A plain operation. It has a ticket, so it gets through at the latest when its turn comes.
 struct Operation {
@@ -102,7 +104,8 @@ impl Worker {
         if !any_over && before > 0 {
             // A long write is copied at each try, and the log may refuse it for a while.
             let time_ns = self.tick();
-            self.parking.tried_ns = self.now_ns + RETRY_REST_FACTOR * time_ns;
+            self.parking.tried_ns =
+                self.now_ns + (RETRY_REST_FACTOR * time_ns).min(RETRY_REST_MAX_NS);
         }
         for task in self.parking.calls.extract_if(.., |task| may_go_on(task)) {
             self.flows.count_parked(task.head.flow(), -(task.call.bytes() as isize));

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::pin::pin;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use splinter_client::control::{Answer, Command};
 use splinter_client::{Builder, ErrorKind, Placement, Replace, blocking};
@@ -167,6 +168,27 @@ fn a_token_that_is_revoked_while_the_connection_is_down_harms_no_other_session_o
         assert_eq!(block_on(&mut calls[1 - revoked]), Ok(1));
         expect_error(clients[revoked].put(TABLE, "n", "0"), ErrorKind::Unauthenticated, "token");
         assert_eq!(clients[1 - revoked].invoke("probe.add", ("n", 1, 0)), Ok(2));
+    }
+}
+
+#[test]
+fn an_operation_has_its_whole_timeout_however_long_ago_its_client_last_acted() {
+    let (venue, timeout) = (Venue::new(&[]), Duration::from_secs(2));
+    let connect = |_| patient().timeout(timeout).connect_polled(venue.address()).unwrap();
+    let mut clients = [0, 1].map(connect);
+    clients.iter_mut().for_each(|client| client.put(1, TABLE, "key", "early"));
+    clients[0].flush();
+    clients[1].poll(Some(Duration::ZERO));
+    let began = Instant::now();
+    wait_until(|| began.elapsed() > timeout);
+    for client in &mut clients {
+        client.put(2, TABLE, "key", "late");
+        while client.in_flight() > 0 {
+            client.poll(None);
+            while let Some(completion) = client.next_completion() {
+                assert!(completion.tag == 1 || completion.error().is_none(), "{completion:?}");
+            }
+        }
     }
 }
 

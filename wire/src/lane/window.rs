@@ -15,6 +15,9 @@ const TIMER_NS: u64 = 4_000_000;
 /// Backing off goes no further than this, unless a round trip is longer.
 const TIMEOUT_MAX_NS: u64 = 500_000_000;
 
+/// A longer sample has measured a pause of one end, and not the path.
+const SAMPLE_MAX_NS: u64 = 1_000_000_000;
+
 /// It doubles in each round trip until the first loss, then grows by one, and halves on a loss.
 pub(super) struct Window {
     pub(super) packets: usize,
@@ -61,6 +64,9 @@ pub(super) struct RoundTrip {
 impl RoundTrip {
     #[inline]
     pub(super) fn record(&mut self, sample_ns: u64) {
+        if sample_ns > SAMPLE_MAX_NS {
+            return;
+        }
         let smoothed_ns = self.smoothed_ns.unwrap_or_else(|| {
             self.variation_ns = sample_ns;
             sample_ns

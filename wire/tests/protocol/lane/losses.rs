@@ -85,7 +85,9 @@ fn retransmission_follows_the_measured_round_trip_and_backs_off() {
         pair.ends[CLIENT].path.doomed = 9;
         assert_eq!(converse(&mut pair, 1), 9);
         let waits_ns = pair.ends[CLIENT].waits_ns(before);
-        let expected_ns = round_trip_ns..round_trip_ns * 11 / 10 + 3 * MILLISECOND;
+        // A receipt may wait for 1 ms, and the timer allows 4 ms more.
+        let least_ns = round_trip_ns + 5 * MILLISECOND;
+        let expected_ns = least_ns..least_ns + round_trip_ns / 10 + MILLISECOND;
         assert!(expected_ns.contains(&waits_ns[0]), "{waits_ns:?}");
         assert!(waits_ns.windows(2).all(|two| two[1] == (2 * two[0]).min(SECOND / 2)));
     }
@@ -98,6 +100,24 @@ fn a_round_trip_that_grows_past_the_timeout_is_learnt() {
     pair.ends[CLIENT].path.latency_ns = 20 * MILLISECOND;
     assert!(converse(&mut pair, 10) > 0);
     assert_eq!(converse(&mut pair, 10), 0);
+}
+
+#[test]
+fn a_pause_is_not_taken_for_a_round_trip() {
+    // The message waits unread, or else its receipt does.
+    for before_pause_ns in [0, MILLISECOND + MILLISECOND / 16] {
+        let mut pair = Pair::open(&TERMS, MILLISECOND / 10);
+        converse(&mut pair, 30);
+        pair.ends[CLIENT].push(1, 10);
+        pair.run_for(before_pause_ns);
+        pair.now_ns += 60 * SECOND;
+        pair.settle();
+        let before = pair.ends[CLIENT].sent.len();
+        pair.ends[CLIENT].path.doomed = 1;
+        assert_eq!(converse(&mut pair, 1), 1);
+        let waits_ns = pair.ends[CLIENT].waits_ns(before);
+        assert!(waits_ns[0] < 10 * MILLISECOND, "{waits_ns:?}");
+    }
 }
 
 #[test]
