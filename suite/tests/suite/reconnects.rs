@@ -186,7 +186,7 @@ fn an_operation_has_its_whole_timeout_however_long_ago_its_client_last_acted() {
         while client.in_flight() > 0 {
             client.poll(None);
             while let Some(completion) = client.next_completion() {
-                assert!(completion.tag == 1 || completion.error().is_none(), "{completion:?}");
+                assert!(completion.tag == 1 || completion.status().is_ok(), "{completion:?}");
             }
         }
     }
