@@ -172,7 +172,8 @@ fn a_mix_draws_each_function_by_its_weight() {
 fn a_mix_checks_the_final_state_of_each_application() {
     let (mut mix, target, _server) = ready(mix("tao=1,tree=1,auth=1"));
     let client = target.blocking().unwrap();
-    client.invoke::<bool>("auth.remove", format!("user-{:025}", 3)).unwrap();
+    let users = splinter_auth::Auth::new(client.as_async().clone());
+    assert!(pollster::block_on(users.remove(&format!("user-{:025}", 3))).unwrap());
     assert!(mismatch(mix.check_state(&target, Vec::new())).contains("user 3"));
     client.invoke::<()>("ml.remove_points", ([300],)).unwrap();
     assert!(mismatch(mix.check_state(&target, Vec::new())).contains("no point 300"));
