@@ -127,6 +127,12 @@ impl Bucket {
         Some(Slot(slot))
     }
 
+    /// Starts to load the record of a hash that is in the next bucket of the chain.
+    #[cold]
+    pub(super) fn prefetch_overflow(&self, hash: u64, lines: usize) {
+        self.chain().nth(1).inspect(|next| _ = next.likely_slot(hash, lines));
+    }
+
     /// Looks a key up without the latch.
     #[inline(always)]
     pub(super) fn look(&self, hash: u64, key: &[u8]) -> Result<Found<'_>, Unsettled> {

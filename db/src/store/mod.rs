@@ -110,6 +110,14 @@ impl<'g> Probe<'g> {
         self.slot = self.place.and_then(|(_, bucket)| bucket.likely_slot(self.hash, lines));
     }
 
+    /// Starts to load a record that the second stage did not find, because its bucket was full.
+    #[inline(always)]
+    pub(crate) fn advance_further(&self, lines: usize) {
+        if let (Some((_, bucket)), None) = (self.place, self.slot) {
+            bucket.prefetch_overflow(self.hash, lines);
+        }
+    }
+
     /// Lends a record that this probe found to a call, with its slot for a quick validation.
     ///
     /// # Safety

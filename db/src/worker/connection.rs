@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashMap;
 use splinter_net::Stream;
-use splinter_sandbox::RecordRef;
+use splinter_sandbox::{RecordRef, same};
 use splinter_wire::reply::{Content, KEPT_VALUE_BYTES_MIN};
 use splinter_wire::request::{Backlog, Code};
 use splinter_wire::{CallId, ErrorKind, Failure, Rights, SessionId};
@@ -221,6 +221,8 @@ pub(super) struct Session {
     /// The generation of the tenant's extensions in which the bindings were made.
     generation: u64,
     bindings: HashMap<Box<[u8]>, Arc<Binding>>,
+    /// The last one made, which is found without hashing. Many sessions call only one function.
+    latest: Option<(Box<[u8]>, Arc<Binding>)>,
     _share: Share,
 }
 
@@ -264,7 +266,15 @@ impl Session {
         runs_code: bool,
         share: Share,
     ) -> Self {
-        Self { identity, lease, runs_code, generation: 0, bindings: HashMap::new(), _share: share }
+        Self {
+            identity,
+            lease,
+            runs_code,
+            generation: 0,
+            bindings: HashMap::new(),
+            latest: None,
+            _share: share,
+        }
     }
 
     /// Forgets what it knew of extensions, if any has been installed or removed since.
@@ -273,6 +283,7 @@ impl Session {
         let generation = self.identity.tenant.generation();
         if std::mem::replace(&mut self.generation, generation) != generation {
             self.bindings.clear();
+            self.latest = None;
         }
     }
 
@@ -280,7 +291,8 @@ impl Session {
     #[inline]
     pub(super) fn bind(&mut self, name: &[u8], peer: &Arc<Peer>) -> Result<Arc<Binding>, Failure> {
         self.refresh();
-        match self.bindings.get(name) {
+        let latest = self.latest.as_ref().filter(|(named, _)| same(named, name)).map(|(_, it)| it);
+        match latest.or_else(|| self.bindings.get(name)) {
             Some(binding) => Ok(binding.clone()),
             None => self.bind_anew(name, peer),
         }
@@ -310,6 +322,7 @@ impl Session {
             client_ns,
         });
         self.bindings.insert(name.into(), binding.clone());
+        self.latest = Some((name.into(), binding.clone()));
         Ok(binding)
     }
 

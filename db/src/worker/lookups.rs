@@ -99,6 +99,7 @@ impl<'g> Lookups<'g> {
                 .for_each(|number| self.begin(asker, number));
         }
         self.lookups[advanced..].iter_mut().for_each(|lookup| lookup.probe.advance(LINES));
+        self.lookups[..advanced].iter().for_each(|lookup| lookup.probe.advance_further(LINES));
         for Lookup { asker, number, probe } in &self.lookups {
             let Asker { store, call, turn, is_blocked } = &mut self.askers[*asker];
             let address = call.accesses().address(&call.accesses().entries()[*number]);
