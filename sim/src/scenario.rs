@@ -23,6 +23,12 @@ use crate::{Count, EXTENSION, MILLISECOND, Plan, Rule, Tally, Violation};
 /// A key that no workload uses.
 const SPARE_KEY: u32 = u32::MAX;
 
+/// Longer than any sync window, and than the server remembers a full disk.
+const DISK_QUIET_NS: u64 = 300 * MILLISECOND;
+
+/// Also longer than a lane waits to resend a packet, which may hold a write that has timed out.
+const RESEND_QUIET_NS: u64 = 700 * MILLISECOND;
+
 /// Keeps the extension loaded, which spares each start of a server the system's loader.
 static LIBRARY: LazyLock<Arc<Library>> = LazyLock::new(|| {
     let artifact = Artifact::parse(EXTENSION.to_vec()).expect("the build made an artifact");
@@ -80,12 +86,12 @@ impl World {
             let revocable = self.history.iter().filter(|it| it.is_revocable);
             self.tally.add(Count::Unpromised, revocable.count() as u64);
         }
-        self.settle()?;
+        self.settle(RESEND_QUIET_NS)?;
         let state = self.audit(&*workload)?;
         workload.check(&self.history, &state)?;
         self.check_causes(&*workload)?;
 
-        self.settle()?;
+        self.settle(DISK_QUIET_NS)?;
         self.host.stop(Stop::PowerLoss);
         self.host.start()?;
         let later = self.audit(&*workload)?;
@@ -102,7 +108,7 @@ impl World {
         }
         let puts = workload.set_up().into_iter().map(|(key, word)| Request::Put(key, word));
         self.ask_aside(puts)?;
-        self.settle()
+        self.settle(DISK_QUIET_NS)
     }
 
     /// A polled client gives no commands, so this speaks the protocol itself.

@@ -239,15 +239,14 @@ impl World {
         self.clients.iter().all(|client| client.polled.in_flight() == 0)
     }
 
-    /// Ticks until nothing has happened for a good part of a second, which is longer than any
-    /// sync window, and than the server remembers a full disk.
-    pub(crate) fn settle(&mut self) -> Verdict {
+    /// Ticks until nothing has happened for this long.
+    pub(crate) fn settle(&mut self, quiet_ns: u64) -> Verdict {
         let mut busy_ns = self.now_ns();
         self.run_until("quiet", |world| {
             if world.quiet_ticks == 0 {
                 busy_ns = world.now_ns();
             }
-            world.now_ns() > busy_ns + 300 * MILLISECOND && world.quiet_ticks > 2 * QUIET_TICKS_MIN
+            world.now_ns() > busy_ns + quiet_ns && world.quiet_ticks > 2 * QUIET_TICKS_MIN
         })
     }
 }
