@@ -149,7 +149,8 @@ fn a_token_that_is_revoked_while_the_connection_is_down_harms_no_other_session_o
             (Relay::to(venue.address()), ["one", "two"].map(|it| venue.add_tenant(it)));
         let first = relay.connect(patient().token(&tokens[0].1.secret));
         let second = first.open_session("", &tokens[1].1.secret).unwrap();
-        let clients = [first, second];
+        // A pushback would be lost with the other replies, and its call would not commit.
+        let clients = [first, second].map(|client| client.with_placement(Placement::Server));
         relay.lose_replies();
         let mut calls = clients.each_ref().map(|client| {
             let mut call = Box::pin(client.as_async().invoke::<i64>("probe.add", ("n", 1, 0)));
