@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use serde::Serialize;
 use splinter_api::{Key, codec};
-use splinter_net::datagram::IDLE_POLLS;
 use splinter_wire::request::Get;
 use splinter_wire::{ErrorKind, Placement, SessionId};
 
@@ -213,7 +212,7 @@ impl Polled {
             self.line.wait(wait, polling_at_ns, &mut |it, news| core.handle_readiness(it, news));
         }
         let spins = polling_at_ns.is_some() && wait != Some(Duration::ZERO) && !core.is_readable();
-        core.receive(if spins { IDLE_POLLS } else { 1 });
+        core.receive(spins);
         core.handle_time();
         if core.has_jobs() {
             let mut now_ns = core.tick();

@@ -180,7 +180,7 @@ impl Shared {
     fn serve_connection(self: &Arc<Self>, line: &mut Line) {
         let mut state = self.state.lock();
         while !state.is_stopping {
-            state.core.receive(1);
+            state.core.receive(false);
             state.core.tick();
             state.core.handle_time();
             if state.core.wants_link() {

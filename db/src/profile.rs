@@ -42,7 +42,7 @@ impl Gauge {
 pub(crate) struct Cost {
     time_ns: f32,
     items: f32,
-    each_ns: u64,
+    each_ns: f32,
 }
 
 impl Cost {
@@ -58,22 +58,21 @@ impl Cost {
         if items == 0 {
             return;
         }
-        let (mut time_ns, items) = (time_ns as f32, items as f32);
+        let (mut time_ns, items) = (time_ns as i64 as f32, items as u32 as f32);
         if self.time_ns > self.items {
             // The fixed costs of a batch weigh more in a small one, which is no outlier.
             let usual_items = self.items * (1.0 - Self::MEMORY);
-            time_ns =
-                time_ns.min(Self::OUTLIER * items.max(usual_items) * self.time_ns / self.items);
+            time_ns = time_ns.min(Self::OUTLIER * items.max(usual_items) * self.each_ns);
         }
         self.time_ns = self.time_ns * Self::MEMORY + time_ns;
         self.items = self.items * Self::MEMORY + items;
-        self.each_ns = (self.time_ns / self.items + 0.5) as u64;
+        self.each_ns = self.time_ns / self.items;
     }
 
     /// The estimate, or 0 before the first batch.
     #[inline]
     pub(crate) fn ns(self) -> u64 {
-        self.each_ns
+        ((self.each_ns + 0.5) as u32).into()
     }
 }
 

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
 use std::{io, ptr, slice, thread};
 
@@ -11,7 +13,7 @@ use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
 
 use crate::eal::CACHED_THREADS_MAX;
-use crate::frame::{Hardware, Unfinished};
+use crate::frame::{Checksums, Hardware, Unfinished};
 use crate::shim::{self, BURST_LEN, RING_LEN};
 use crate::{Error, Options};
 
@@ -65,7 +67,9 @@ unsafe impl Send for Flow {}
 /// DPDK allows one thread at a time on each side of a queue pair.
 #[derive(Default)]
 struct QueuePair {
-    receiving: CachePadded<Mutex<()>>,
+    /// Releasing a mutex would wait for the driver's writes to reach its peer, before the frames
+    /// could be read.
+    is_receiving: CachePadded<AtomicBool>,
     sending: CachePadded<Mutex<()>>,
 }
 
@@ -78,7 +82,7 @@ pub(crate) struct Ethdev {
     awaits_peer: bool,
     pub(crate) driver: String,
     pub(crate) hardware: Hardware,
-    pub(crate) fills_checksums: bool,
+    pub(crate) checksums: Checksums,
     pub(crate) unfinished: Unfinished,
     /// Whether what is sent on a queue arrives on the peer's queue of the same number.
     pub(crate) has_joined_queues: bool,
@@ -98,7 +102,7 @@ impl Ethdev {
             device.wait_for_link(options.link_wait)?;
         }
         // A memif client offers its peer no room on a queue until it has polled that queue.
-        (0..device.queue_count()).for_each(|queue| device.receive(queue, &mut Burst::new()));
+        (0..device.queue_count()).for_each(|queue| device.receive(queue, &mut Burst::new(), 1));
         Ok(device)
     }
 
@@ -132,7 +136,11 @@ impl Ethdev {
             awaits_peer: is_memif && arguments.split(',').any(|pair| pair == "role=server"),
             driver,
             hardware: [0; 6],
-            fills_checksums: facts.fills_checksums,
+            checksums: match facts.fills_checksums {
+                true => Checksums::Offloaded,
+                false if is_memif => Checksums::HeaderOnly,
+                false => Checksums::Computed,
+            },
             unfinished: if is_fed_by_kernel { Unfinished::Accept } else { Unfinished::Refuse },
             has_joined_queues: is_memif,
         })
@@ -197,17 +205,21 @@ impl Ethdev {
         unsafe { shim::splinter_unsteer(self.number, flow.0) }
     }
 
-    /// Fills an empty burst from a queue, unless another thread is reading that queue.
+    /// Fills an empty burst from the first of `polls` polls of a queue that finds anything, unless
+    /// another thread is reading that queue.
     #[inline]
-    pub(crate) fn receive(&self, queue: usize, burst: &mut Burst) {
-        let Some(_turn) = self.queues[queue].receiving.try_lock() else { return };
+    pub(crate) fn receive(&self, queue: usize, burst: &mut Burst, polls: u32) {
+        let is_receiving = &self.queues[queue].is_receiving;
+        if is_receiving.swap(true, Acquire) {
+            return;
+        }
         // SAFETY: the queue is ours for now, and the shim fills as many buffers as it says, for
         // which a burst has room.
         unsafe {
-            let count =
-                shim::splinter_receive(self.number, queue as u16, burst.as_mut_ptr().cast());
-            burst.set_len(count.into());
+            let buffers = burst.as_mut_ptr().cast();
+            burst.set_len(shim::splinter_receive(self.number, queue as u16, buffers, polls).into());
         }
+        is_receiving.store(false, Release);
     }
 
     /// A buffer of `len` bytes, unless none is free or large enough.

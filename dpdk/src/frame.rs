@@ -81,6 +81,8 @@ pub enum Checksums {
     Computed,
     /// The device does, given the sum of the pseudo-header.
     Offloaded,
+    /// We do for the IP header, and UDP goes without, because the frame crosses only memory.
+    HeaderOnly,
 }
 
 /// The two ends of a datagram that we send.
@@ -191,6 +193,7 @@ pub fn write_datagram(frame: &mut [u8], route: &Route, payload: &[u8], checksums
     let pseudo = pseudo_header_sum(from, to, udp_len);
     let (ip_checksum, udp_checksum) = match checksums {
         Checksums::Offloaded => (0, fold(pseudo)),
+        Checksums::HeaderOnly => (!fold(sum(&ip)), 0),
         Checksums::Computed => {
             let checksum = !fold(pseudo + sum(&udp) + sum(payload));
             (!fold(sum(&ip)), if checksum == 0 { u16::MAX } else { checksum })

@@ -17,9 +17,12 @@ use crate::frame::{
     self, ARP_LEN, Checksums, Frame, HEADERS_LEN, Hardware, Host, PACKET_HEADERS_LEN, Route,
 };
 use crate::mailbox::Batch;
+use crate::shim::BURST_LEN;
 
 /// One poll in this many reads every queue, because a queue's own ports may be busy or idle.
 const SWEEP_INTERVAL: u32 = 64;
+/// This many polls of an empty queue take about a microsecond.
+const LINGERING_POLLS: u32 = 128;
 /// How many datagrams use a resolved address before the device's table is consulted again.
 const HOP_USES: u32 = 16;
 /// How many datagrams may wait for ARP, and for how long.
@@ -63,17 +66,50 @@ impl DevicePort {
         }
     }
 
+    fn all_queues(&self) -> u64 {
+        u64::MAX >> (64 - self.shared.ethdev.queue_count())
+    }
+
     /// The queues to read in this poll, a bit each.
     fn queues_to_poll(&mut self) -> u64 {
         self.polls = self.polls.wrapping_add(1);
         let (own, ethdev) = (1 << self.seat.queue, &self.shared.ethdev);
         if self.polls.is_multiple_of(SWEEP_INTERVAL) || !self.unresolved.is_empty() {
-            u64::MAX >> (64 - ethdev.queue_count())
+            self.all_queues()
         } else if self.flow.is_some() || ethdev.has_joined_queues {
             own
         } else {
             own | self.shared.vacant_queues.load(Relaxed)
         }
+    }
+
+    /// Reads the mailbox and these queues, and tells whether more may be waiting.
+    fn read(&mut self, mut queues: u64, take: &mut dyn FnMut(&Endpoint, &mut [u8])) -> bool {
+        eal::enrol_thread();
+        self.seat.mailbox.collect(&mut self.mail, take);
+        let mut more = false;
+        while queues != 0 {
+            more |= self.read_queue(queues.trailing_zeros() as usize, 1, take) == BURST_LEN;
+            queues &= queues - 1;
+        }
+        if !self.unresolved.is_empty() {
+            self.retry_unresolved();
+        }
+        more
+    }
+
+    /// Handles one burst, and returns its length.
+    #[inline]
+    fn read_queue(
+        &self,
+        queue: usize,
+        polls: u32,
+        take: &mut dyn FnMut(&Endpoint, &mut [u8]),
+    ) -> usize {
+        let mut burst = Burst::new();
+        self.shared.ethdev.receive(queue, &mut burst, polls);
+        burst.iter_mut().for_each(|buffer| self.handle(buffer, queue, take));
+        burst.len()
     }
 
     fn handle(
@@ -150,14 +186,11 @@ impl DevicePort {
         }
         let ethdev = &self.shared.ethdev;
         let Some(mut buffer) = ethdev.allocate(HEADERS_LEN + datagram.len()) else { return };
-        let checksums = if ethdev.fills_checksums {
+        if ethdev.checksums == Checksums::Offloaded {
             buffer.leave_checksums_to_device();
-            Checksums::Offloaded
-        } else {
-            Checksums::Computed
-        };
+        }
         let route = Route { host: self.shared.host, port: self.seat.number, to, hardware };
-        frame::write_datagram(buffer.bytes(), &route, datagram, checksums);
+        frame::write_datagram(buffer.bytes(), &route, datagram, ethdev.checksums);
         self.outgoing.push(buffer);
     }
 }
@@ -183,21 +216,16 @@ impl Port for DevicePort {
     }
 
     fn receive(&mut self, take: &mut dyn FnMut(&Endpoint, &mut [u8])) -> bool {
+        let queues = self.queues_to_poll();
+        self.read(queues, take)
+    }
+
+    fn linger(&mut self, take: &mut dyn FnMut(&Endpoint, &mut [u8])) -> bool {
         eal::enrol_thread();
-        self.seat.mailbox.collect(&mut self.mail, take);
-        let (mut queues, mut more, mut burst) = (self.queues_to_poll(), false, Burst::new());
-        while queues != 0 {
-            let queue = queues.trailing_zeros() as usize;
-            queues &= queues - 1;
-            self.shared.ethdev.receive(queue, &mut burst);
-            more |= burst.is_full();
-            burst.iter_mut().for_each(|buffer| self.handle(buffer, queue, take));
-            burst.clear();
+        match self.read_queue(self.seat.queue, LINGERING_POLLS, take) {
+            0 => self.read(self.all_queues() & !(1 << self.seat.queue), take),
+            count => self.read(0, take) || count == BURST_LEN,
         }
-        if !self.unresolved.is_empty() {
-            self.retry_unresolved();
-        }
-        more
     }
 
     fn send(&mut self, to: &Endpoint, datagram: &[u8]) {

@@ -132,11 +132,14 @@ void splinter_unsteer(uint16_t device, struct rte_flow *flow)
     rte_flow_destroy(device, flow, &error);
 }
 
-/* Fills up to BURST_LEN buffers, and returns how many. */
-uint16_t splinter_receive(uint16_t device, uint16_t queue, struct splinter_buffer *buffers)
+/* Fills up to BURST_LEN buffers from the first of `polls` polls that finds any. Returns how many. */
+uint16_t splinter_receive(uint16_t device, uint16_t queue, struct splinter_buffer *buffers,
+                          uint32_t polls)
 {
     struct rte_mbuf *mbufs[BURST_LEN];
-    uint16_t count = rte_eth_rx_burst(device, queue, mbufs, BURST_LEN);
+    uint16_t count = 0;
+    for (uint32_t poll = 0; poll < polls && count == 0; poll++)
+        count = rte_eth_rx_burst(device, queue, mbufs, BURST_LEN);
     for (uint16_t index = 0; index < count; index++) {
         struct rte_mbuf *mbuf = mbufs[index];
         uint64_t verdict = mbuf->ol_flags & RTE_MBUF_F_RX_L4_CKSUM_MASK;

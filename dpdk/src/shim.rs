@@ -43,7 +43,12 @@ unsafe extern "C" {
     pub(crate) fn splinter_link_is_up(device: u16) -> bool;
     pub(crate) fn splinter_steer(device: u16, udp_port: u16, queue: u16) -> *mut c_void;
     pub(crate) fn splinter_unsteer(device: u16, flow: *mut c_void);
-    pub(crate) fn splinter_receive(device: u16, queue: u16, buffers: *mut Buffer) -> u16;
+    pub(crate) fn splinter_receive(
+        device: u16,
+        queue: u16,
+        buffers: *mut Buffer,
+        polls: u32,
+    ) -> u16;
     pub(crate) fn splinter_allocate(pool: *mut c_void, len: u16, buffer: *mut Buffer) -> bool;
     pub(crate) fn splinter_free(mbuf: *mut c_void);
     pub(crate) fn splinter_send(device: u16, queue: u16, buffers: *const Buffer, count: u16);

@@ -5,10 +5,6 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::{fmt, io};
 
-/// A thread with nothing else to do polls a port this often in a row, which takes about a
-/// microsecond. A datagram that comes meanwhile does not wait for the rest of that thread's round.
-pub const IDLE_POLLS: u32 = 32;
-
 /// Where a datagram comes from or goes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Endpoint {
@@ -33,6 +29,12 @@ pub trait Port: Send {
     /// Gives `take` a bounded batch of datagrams, which it may overwrite. Tells whether more may be
     /// waiting that the descriptor will not announce again.
     fn receive(&mut self, take: &mut dyn FnMut(&Endpoint, &mut [u8])) -> bool;
+
+    /// The same for a thread with nothing else to do. A port that must be polled waits for up to
+    /// about a microsecond, so that a datagram does not wait for the rest of that thread's round.
+    fn linger(&mut self, take: &mut dyn FnMut(&Endpoint, &mut [u8])) -> bool {
+        self.receive(take)
+    }
 
     /// Queues a datagram. It leaves with the next [`Port::flush`] at the latest.
     fn send(&mut self, to: &Endpoint, datagram: &[u8]);

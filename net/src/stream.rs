@@ -106,6 +106,12 @@ impl Stream {
         self.readiness.readable || self.lane.as_ref().is_some_and(|it| it.machine.has_arrivals())
     }
 
+    /// Whether a read might take a system call.
+    #[inline]
+    pub fn is_link_readable(&self) -> bool {
+        self.readiness.readable
+    }
+
     /// Whether the inbox is the lane's, while half a frame from the link waits in another.
     #[inline]
     pub fn is_set_aside(&self) -> bool {

@@ -80,10 +80,11 @@ impl Station {
     ) -> Result<Self> {
         // An abstract socket has no file, so none is left however the processes end.
         let socket = format!("splinter-bench-{:016x}", RandomState::new().hash_one(()));
+        // Rings of 256 slots hold a lane's widest window, and stay in the cache.
         let memif = |role: &str, core: usize| {
             format!(
                 "--lcores 0@{core} --no-huge -m 128 --no-pci --no-shconf --no-telemetry \
-                 --vdev net_memif0,role={role},socket={socket},socket-abstract=yes"
+                 --vdev net_memif0,role={role},socket={socket},socket-abstract=yes,rsize=8"
             )
         };
         let (has_memif, servers_end) =

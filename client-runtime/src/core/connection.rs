@@ -7,7 +7,6 @@ use std::io;
 use rand::RngExt;
 use splinter_net::{Link, Readiness, Stream};
 use splinter_sandbox::{ABIS, TARGET};
-use splinter_wire::lane::Lane;
 use splinter_wire::request::{Hello, MAGIC, Ping};
 use splinter_wire::{CallId, ErrorKind, Hints, Outbox, PROTOCOL, Route, SessionId};
 
@@ -89,7 +88,7 @@ impl<T> Core<T> {
     /// When the connection next needs looking after.
     pub(super) fn connection_wake_ns(&self) -> u64 {
         let ack_ns = self.connection.trusted_by.map(|_| self.acks.due_ns());
-        [self.dial_ns(), self.connection.check_ns, ack_ns, self.lane().and_then(Lane::wake_ns)]
+        [self.dial_ns(), self.connection.check_ns, ack_ns, self.lane_wake_ns()]
             .into_iter()
             .flatten()
             .min()
@@ -149,7 +148,7 @@ impl<T> Core<T> {
                 // What the server sent before it closed may be answers, or its reason.
                 stream.handle(Readiness { readable: true, writable: false, ending: true });
                 while self.connection.stream.as_ref().is_some_and(Stream::is_readable) {
-                    self.receive(1);
+                    self.receive(false);
                 }
                 if self.connection.stream.is_some() {
                     self.lose_connection(error);

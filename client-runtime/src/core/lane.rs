@@ -24,6 +24,10 @@ const MTU_MAX: usize = *lane::MTUS.end();
 const RETRY_MIN_NS: u64 = 250_000_000;
 const RETRY_MAX_NS: u64 = 60_000_000_000;
 
+/// While operations wait, a datagram leaves at least this often. A server stops sending replies
+/// again after an outage, until it next hears from its client.
+const NUDGE_NS: u64 = 500_000_000;
+
 /// This many probes take over a second.
 const PROBES_TO_WARN: u32 = 9;
 
@@ -36,11 +40,14 @@ pub(crate) struct Dock {
     deaths: u32,
     retry_ns: u64,
     has_warned: bool,
+    /// When a datagram last left.
+    sent_ns: u64,
 }
 
 impl Dock {
     pub(crate) fn new(port: Box<dyn Port>, network: &'static str) -> Self {
-        Self { port, network, is_readable: false, deaths: 0, retry_ns: 0, has_warned: false }
+        let (deaths, retry_ns, sent_ns) = (0, 0, 0);
+        Self { port, network, is_readable: false, deaths, retry_ns, has_warned: false, sent_ns }
     }
 }
 
@@ -62,6 +69,16 @@ impl<T> Core<T> {
         Some(&self.connection.stream.as_ref()?.lane.as_ref()?.machine)
     }
 
+    fn awaits_datagrams(&self) -> bool {
+        self.lane().is_some_and(Lane::is_open) && !self.pending.is_empty()
+    }
+
+    /// When the lane next has something to send.
+    pub(super) fn lane_wake_ns(&self) -> Option<u64> {
+        let nudge_ns = self.awaits_datagrams().then_some(self.dock.as_ref()?.sent_ns + NUDGE_NS);
+        nudge_ns.into_iter().chain(self.lane()?.wake_ns()).min()
+    }
+
     /// The port's descriptor, for the driver to watch.
     pub(crate) fn port_descriptor(&self) -> Option<BorrowedFd<'_>> {
         self.dock.as_ref()?.port.descriptor()
@@ -71,8 +88,7 @@ impl<T> Core<T> {
     #[inline]
     pub(crate) fn polling_at_ns(&self) -> Option<u64> {
         let is_polled = self.dock.as_ref().is_some_and(|dock| dock.port.descriptor().is_none());
-        let expects = || self.lane().is_some_and(Lane::is_open) && !self.pending.is_empty();
-        (is_polled && self.rules.clock.is_real() && expects()).then_some(self.now_ns)
+        (is_polled && self.rules.clock.is_real() && self.awaits_datagrams()).then_some(self.now_ns)
     }
 
     /// Asks a connection for its lane, once its first session is open.
@@ -109,10 +125,10 @@ impl<T> Core<T> {
         stream.lane = Some(StreamLane::new(lane, Some(server), may_take));
     }
 
-    /// Gives the lane the datagrams that have come, or that come within this many polls. Tells
-    /// whether it has read the clock for one.
+    /// Gives the lane the datagrams that have come, or that come while it `lingers`. Tells whether
+    /// it has read the clock for one.
     #[inline]
-    pub(super) fn receive_datagrams(&mut self, polls: u32) -> bool {
+    pub(super) fn receive_datagrams(&mut self, lingers: bool) -> bool {
         let Some(dock) =
             self.dock.as_mut().filter(|it| it.is_readable || it.port.descriptor().is_none())
         else {
@@ -120,17 +136,12 @@ impl<T> Core<T> {
         };
         let mut lane = self.connection.stream.as_mut().and_then(|stream| stream.lane.as_mut());
         let (clock, mut now_ns) = (&self.rules.clock, None);
-        for _ in 0..polls {
-            dock.is_readable = dock.port.receive(&mut |from, datagram| {
-                let now_ns = *now_ns.get_or_insert_with(|| clock.now_ns());
-                lane.iter_mut().for_each(|lane| _ = lane.handle_datagram(now_ns, from, datagram));
-            });
-            if let Some(now_ns) = now_ns {
-                self.now_ns = now_ns;
-                return true;
-            }
-        }
-        false
+        let take = &mut |from: &Endpoint, datagram: &mut [u8]| {
+            let now_ns = *now_ns.get_or_insert_with(|| clock.now_ns());
+            lane.iter_mut().for_each(|lane| _ = lane.handle_datagram(now_ns, from, datagram));
+        };
+        dock.is_readable = if lingers { dock.port.linger(take) } else { dock.port.receive(take) };
+        now_ns.inspect(|now_ns| self.now_ns = *now_ns).is_some()
     }
 
     /// Sends what the lane has ready, and gives the connection up if the lane has died.
@@ -138,9 +149,16 @@ impl<T> Core<T> {
     pub(super) fn transmit_datagrams(&mut self) {
         let lane = self.connection.stream.as_mut().and_then(|stream| stream.lane.as_mut());
         let Some((lane, dock)) = lane.zip(self.dock.as_mut()) else { return };
+        if self.now_ns >= dock.sent_ns + NUDGE_NS
+            && lane.machine.is_open()
+            && !self.pending.is_empty()
+        {
+            lane.machine.nudge();
+        }
         lane.transmit(self.now_ns, &mut *dock.port);
         if lane.machine.take_counts().sent > 0 {
             dock.port.flush();
+            dock.sent_ns = self.now_ns;
         }
         if lane.machine.probes() == PROBES_TO_WARN && !std::mem::replace(&mut dock.has_warned, true)
         {

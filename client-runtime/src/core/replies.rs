@@ -13,10 +13,10 @@ use crate::requests::Effect;
 use crate::{Error, Report, Result};
 
 impl<T> Core<T> {
-    /// Reads the clock and the link once, and the port up to `polls` times, and handles the replies
-    /// that are then whole.
-    pub(crate) fn receive(&mut self, polls: u32) {
-        if !self.receive_datagrams(polls) {
+    /// Reads the clock, the link and the port, at which it may linger, and handles the replies that
+    /// are then whole.
+    pub(crate) fn receive(&mut self, lingers: bool) {
+        if !self.receive_datagrams(lingers) {
             self.tick();
         }
         let Some(stream) = self.connection.stream.as_mut().filter(|it| it.is_readable()) else {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use rand::{Rng, RngExt};
 use splinter_net::StreamLane;
-use splinter_net::datagram::{Endpoint, IDLE_POLLS, Port};
+use splinter_net::datagram::{Endpoint, Port};
 use splinter_wire::lane::{self, Lane, Terms};
 use splinter_wire::reply::LaneOffer;
 use splinter_wire::request::OpenLane;
@@ -62,19 +62,23 @@ impl Harbour {
         }
     }
 
-    /// Sends what a connection's lane has ready.
+    /// Sends what a connection's lane has ready: at once if it `is_alone`, and otherwise with the
+    /// other datagrams of this step.
     #[inline]
     pub(super) fn transmit(
         &mut self,
         slot: usize,
         connection: &mut Connection,
         now_ns: u64,
+        is_alone: bool,
     ) -> lane::Counts {
         let Some(lane) = &mut connection.stream.lane else { return lane::Counts::default() };
         lane.transmit(now_ns, &mut *self.port);
         let counts = lane.machine.take_counts();
-        if counts.sent > 0 {
-            self.sharers.push(slot);
+        match counts.sent {
+            0 => {}
+            _ if is_alone => self.port.flush(),
+            _ => self.sharers.push(slot),
         }
         self.watch_time(slot, connection);
         counts
@@ -188,12 +192,10 @@ impl Worker {
             // Its receipt may have opened the window, and it may be owed one.
             outlet.flush_soon(slot);
         };
-        let mut polls = 0;
-        while !has_come.get() && polls < if *is_polled && may_spin { IDLE_POLLS } else { 1 } {
-            (*is_readable, polls) = (port.receive(&mut take), polls + 1);
-        }
+        let lingers = *is_polled && may_spin;
+        *is_readable = if lingers { port.linger(&mut take) } else { port.receive(&mut take) };
         let received = sharers.len() as u64;
-        if polls > 1 {
+        if lingers {
             // The time was nobody's but the wait's.
             sharers.clear();
         } else if has_come.get() {

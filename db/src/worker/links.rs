@@ -105,11 +105,15 @@ impl Worker {
 
     /// Reads from a connection that has no whole frame. Tells whether anything came.
     pub(super) fn receive(&mut self, slot: usize) -> Result<bool, Option<Failure>> {
-        if !self.outlet.connections[slot].stream.is_readable() {
+        let stream = &mut self.outlet.connections[slot].stream;
+        if !stream.is_readable() {
             return Ok(false);
         }
-        let received = self.outlet.connections[slot].stream.receive().map_err(|_| None)?;
-        self.charge_carrier(slot);
+        let (uses_link, received) =
+            (stream.is_link_readable(), stream.receive().map_err(|_| None)?);
+        if uses_link {
+            self.charge_carrier(slot);
+        }
         let connection = &mut self.outlet.connections[slot];
         let is_progress = received > 0 && !connection.stream.is_set_aside();
         if is_progress && connection.conversation.stage == Stage::Trusted {
@@ -149,23 +153,25 @@ impl Worker {
         Ok(())
     }
 
-    /// Sends what waits, on this worker's connections and to other workers.
-    pub(super) fn flush(&mut self) {
+    /// Sends what waits, on this worker's connections and to other workers. Returns the time taken.
+    pub(super) fn flush(&mut self) -> u64 {
         self.outlet.post(&self.node);
         if self.outlet.to_flush.is_empty() {
-            return;
+            return 0;
         }
         self.tick();
-        let mut slots = std::mem::take(&mut self.outlet.to_flush);
+        let (began_ns, mut slots) = (self.now_ns, std::mem::take(&mut self.outlet.to_flush));
+        let is_alone = slots.len() == 1;
         slots.retain(|&slot| {
             let waits = self.expects_company(slot);
             if !waits {
-                self.flush_connection(slot);
+                self.flush_connection(slot, is_alone);
             }
             waits
         });
         self.outlet.to_flush = slots;
         self.flush_port();
+        self.now_ns.saturating_sub(began_ns)
     }
 
     /// Whether more replies for a connection are about to follow, and its others can still wait.
@@ -184,7 +190,7 @@ impl Worker {
             && self.now_ns < connection.flushed_ns + FLUSH_INTERVAL_NS
     }
 
-    fn flush_connection(&mut self, slot: usize) {
+    fn flush_connection(&mut self, slot: usize, is_alone: bool) {
         let connection = &mut self.outlet.connections[slot];
         (connection.is_to_flush, connection.flushed_ns) = (false, self.now_ns);
         (connection.unsent_replies, connection.read_bytes) = (0, 0);
@@ -195,7 +201,7 @@ impl Worker {
         let Ok(mut sent) = connection.stream.flush() else { return self.close(slot, None) };
         if let Some(harbour) = &mut self.harbour {
             let unsent = connection.stream.unsent_bytes();
-            let counts = harbour.transmit(slot, connection, self.now_ns);
+            let counts = harbour.transmit(slot, connection, self.now_ns, is_alone);
             if connection.stream.lane.as_ref().is_some_and(|lane| lane.machine.is_dead()) {
                 let message =
                     "the server closed the connection, whose datagram lane lets nothing through";

@@ -196,6 +196,9 @@ impl Worker {
                 }
                 store.commit_own(accesses, (turn, voucher), &mut worker.context, guard)
             });
+        if self.scheduler.is_alone {
+            self.scheduler.sending_ns += self.flush();
+        }
         if has_writes {
             self.adopt_sweeping(&identity.tenant);
         }

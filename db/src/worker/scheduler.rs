@@ -41,6 +41,9 @@ pub(super) struct Scheduler {
     slices_left: usize,
     /// A call has been pushed back during it.
     pub(super) has_shed: bool,
+    /// The running call is all that the worker has, so its reply leaves before the books are kept.
+    pub(super) is_alone: bool,
+    pub(super) sending_ns: u64,
 }
 
 impl Worker {
@@ -49,14 +52,18 @@ impl Worker {
         if self.flows.arrivals + self.flows.tasks == 0 {
             return None;
         }
-        self.tick();
-        let (began_ns, mut batch) = (self.now_ns, std::mem::take(&mut self.scheduler.batch));
+        let (mut began_ns, mut batch) = (self.now_ns, std::mem::take(&mut self.scheduler.batch));
         // On a slow lane the next call may take seconds, and a call with a turn has writers waiting.
         let is_urgent =
             self.role != Role::Worker && self.flows.all_tasks().any(|task| task.is_reserved);
         let mut ran_any = !is_urgent && self.admit(&mut batch);
         if !batch.is_empty() {
+            self.scheduler.is_alone = batch.len() + self.flows.arrivals + self.flows.tasks == 1
+                && self.to_read.is_empty();
             let (calls, spent_ns) = (batch.len(), self.run(&mut batch, began_ns + BATCH_NS));
+            self.scheduler.is_alone = false;
+            // Sending is part of dispatch.
+            began_ns += std::mem::take(&mut self.scheduler.sending_ns);
             self.scheduler.pass.new_tasks += calls;
             self.scheduler
                 .invocation_cost

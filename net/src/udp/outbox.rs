@@ -100,6 +100,13 @@ impl Outbox {
 
 /// Sends the first runs, and returns how many. An error belongs to the very first.
 fn send(socket: &Socket, runs: &[Run], bytes: &[u8]) -> io::Result<usize> {
+    // The plainer system call saves a lone request several percent.
+    if let [run] = runs
+        && run.is_single()
+    {
+        let name = Name::new(run.to);
+        return name.send(socket, &bytes[run.start..][..run.len]).map(|()| 1);
+    }
     let mut parts = ArrayVec::<_, BATCH_LEN>::new();
     for run in runs {
         let message = &bytes[run.start..][..run.len];

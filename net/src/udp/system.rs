@@ -52,6 +52,17 @@ impl Name {
         name
     }
 
+    /// Sends one datagram there.
+    pub(super) fn send(&self, socket: &Socket, datagram: &[u8]) -> io::Result<()> {
+        let (socket, name) = (socket.as_raw_fd(), (&raw const *self).cast());
+        let (bytes, len) = (datagram.as_ptr().cast(), datagram.len());
+        // SAFETY: each pointer and length describe something that outlives the call.
+        match unsafe { libc::sendto(socket, bytes, len, 0, name, size_of::<Self>() as _) } {
+            0.. => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
     pub(super) fn address(&self) -> SocketAddr {
         // SAFETY: every name starts zeroed, and any bytes are valid for both fields.
         let (v4, v6) = unsafe { (&self.v4, &self.v6) };

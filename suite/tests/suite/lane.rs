@@ -195,6 +195,38 @@ fn a_path_that_narrows_gives_way_to_tcp_though_short_datagrams_still_pass() {
 }
 
 #[test]
+fn a_reply_that_was_given_up_in_an_outage_comes_once_the_path_is_back() {
+    /// A server rests after this many tries in silence.
+    const TRIES: usize = 12;
+    #[derive(Default)]
+    struct Outage {
+        has_begun: bool,
+        has_receipt: bool,
+        tries: usize,
+        lanes: HashSet<Option<u64>>,
+    }
+    let (host, outage) = (Host::new(&[]), Arc::new(Mutex::new(Outage::default())));
+    let shared = outage.clone();
+    // Once a receipt has passed, the client has nothing to send again, and nothing more passes.
+    let client = afflicted(&host, move |it| {
+        let mut outage = shared.lock();
+        outage.lanes.insert(lane::lane_of(it.bytes));
+        match (it.is_reply, it.bytes.len() > 1000) {
+            _ if outage.tries == TRIES => return false,
+            (true, true) => (outage.has_begun, outage.tries) = (true, outage.tries + 1),
+            (true, false) => outage.has_receipt = outage.has_begun,
+            (false, _) if outage.has_receipt => return true,
+            (false, _) => outage.tries = 0,
+        }
+        it.bytes.len() > 1000
+    });
+    host.checker.put(TABLE, "key", [7; 1200]).unwrap();
+    assert_eq!(client.get(TABLE, "key"), Ok(Some(vec![7; 1200])));
+    let outage = outage.lock();
+    assert_eq!((outage.tries, outage.lanes.len(), client.transport()), (TRIES, 1, "udp"));
+}
+
+#[test]
 fn a_server_that_stops_sends_over_tcp_the_replies_that_its_lane_has_lost() {
     let host = Host::new(&[]);
     let client = afflicted(&host, |it| it.is_reply);

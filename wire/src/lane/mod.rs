@@ -57,6 +57,9 @@ const KEPT_BYTES_MAX: usize = 64 << 10;
 /// a run of equal ones in one go.
 const PADDING_BYTES_MAX: usize = 320;
 
+/// The cipher takes half as long again for a short body that ends within one of its blocks.
+const BLOCK_BYTES: usize = 16;
+
 /// Which end of a lane.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -155,6 +158,11 @@ impl Lane {
     /// Puts a client's first probe off until then.
     pub fn probe_at(&mut self, time_ns: u64) {
         self.probe_ns = Some(time_ns);
+    }
+
+    /// Has a datagram sent even if there is nothing to say, which wakes a server that rests.
+    pub fn nudge(&mut self) {
+        self.receiver.due_ns = Some(0);
     }
 
     /// How many probes a client has sent.
@@ -266,9 +274,10 @@ impl Lane {
             self.datagram_bytes - seal::TAG_BYTES,
             outgoing.map_or((false, false), |it| (it.is_followed, it.is_again)),
         );
-        if is_probe || (is_followed && full - self.datagram.len() <= PADDING_BYTES_MAX) {
-            self.datagram.resize(full, 0);
-        }
+        let len = self.datagram.len();
+        let is_full = is_probe || (is_followed && full - len <= PADDING_BYTES_MAX);
+        let padded = if is_full { full } else { len.next_multiple_of(BLOCK_BYTES).min(full) };
+        self.datagram.resize(padded, 0);
         self.seal.close(&mut self.datagram);
         if self.side == Side::Server && self.sender.ordeal.tries_in_silence >= SILENT_TRIES_MAX {
             self.sender.rest();

@@ -17,7 +17,7 @@ fn a_version_1_datagram_is_pinned() {
     pair.ends[CLIENT].outbox.push(route, &Ping {}, Hints::NONE);
     let golden = "0807060504030201 0200000000000000 \
                   aebb01d950a72813f3e9cabdf97942cbcf04f76aa3e09f5481b58f06ac811858c83afcfe1af6 \
-                  dd3e315dfe4ea6635f3ee9fd524713bc";
+                  0be5583722c051c058e1 18e1745b87b714904a066fa7596c07b8";
     assert_eq!(hex(&pair.ends[CLIENT].transmit(pair.now_ns).concat()), golden.replace(' ', ""));
 }
 
