@@ -19,6 +19,18 @@ enum Source {
 pub struct VirtualTime {
     now_ns: AtomicU64,
     checkpoint_ns: AtomicU64,
+    chore_ns: [AtomicU64; 3],
+}
+
+/// Work of a server for which virtual time can charge.
+#[derive(Clone, Copy, Debug)]
+pub enum Chore {
+    /// Dispatching a request of any kind and answering it, without the carrier's part.
+    Request,
+    /// What a call that runs on the server takes beyond that, its compute and its lookups.
+    Invocation,
+    /// Looking one record up: for a call, a plain read, or the validation of a client's commit.
+    Lookup,
 }
 
 impl VirtualTime {
@@ -28,6 +40,16 @@ impl VirtualTime {
     /// Moves time forward.
     pub fn advance(&self, time_ns: u64) {
         self.now_ns.fetch_add(time_ns, Relaxed);
+    }
+
+    /// Shows another time, which may be earlier: that of the core whose turn it is.
+    pub fn set(&self, now_ns: u64) {
+        self.now_ns.store(now_ns, Relaxed);
+    }
+
+    /// Sets how much time a chore takes.
+    pub fn charge_per(&self, chore: Chore, time_ns: u64) {
+        self.chore_ns[chore as usize].store(time_ns, Relaxed);
     }
 
     /// Sets how much time passes whenever a function awaits `yield_now`.
@@ -71,6 +93,14 @@ impl Clock {
                 since.map_or(0, |time| time.as_micros() as u64)
             }
             Source::Virtual(_) => VirtualTime::START_US + self.now_ns() / 1000,
+        }
+    }
+
+    /// Lets virtual time pass for chores that have been done. Real time has passed by itself.
+    #[inline]
+    pub fn charge(&self, chore: Chore, count: usize) {
+        if let Source::Virtual(time) = &self.0 {
+            time.advance(time.chore_ns[chore as usize].load(Relaxed) * count as u64);
         }
     }
 

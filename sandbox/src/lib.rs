@@ -30,7 +30,7 @@ pub use access::{AccessSet, Entry, Update};
 pub use arch::{TARGET, prefetch};
 pub use bytes::same;
 pub use call::{Attempt, Call, Rules, Step};
-pub use clock::{Clock, VirtualTime, process_cpu_ns, thread_cpu_ns};
+pub use clock::{Chore, Clock, VirtualTime, process_cpu_ns, thread_cpu_ns};
 pub use hasher::KeyHasher;
 pub use library::{Library, LoadError};
 pub use observed::Observed;

@@ -2,7 +2,7 @@
 
 use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
-use splinter_sandbox::{NEVER, Observed, Record, RecordRef, Update, expiry_ms};
+use splinter_sandbox::{Chore, NEVER, Observed, Record, RecordRef, Update, expiry_ms};
 use splinter_wire::reply::{
     Conflict, Content, Done, Fetched, Page, Pair, Seen, Stale, Value, Values,
 };
@@ -210,6 +210,7 @@ impl Worker {
     #[inline]
     fn read<'g>(&mut self, errand: Errand<'g>, address: Address<'_>) -> Result<Found<'g>, Halt> {
         self.check_address(address)?;
+        self.rules.clock.charge(Chore::Lookup, 1);
         let Errand { store, turn, guard, .. } = errand;
         let probe = store.probe(address.table, address.key, guard);
         Ok(store.read(&probe, (address.table, address.key), turn, &mut self.context, guard)?)
@@ -368,6 +369,7 @@ impl Worker {
     ) -> Result<(), Halt> {
         for stamp in commit.reads {
             let Stamp { address, version, present } = stamp?;
+            self.rules.clock.charge(Chore::Lookup, 1);
             self.check_address(address)?;
             let entry = self.accesses.touch(address.table, address.key);
             self.accesses.observe(entry, Observed::of_stamp(version, present));

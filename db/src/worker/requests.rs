@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
+use splinter_sandbox::Chore;
 use splinter_wire::request::{self, Address};
 use splinter_wire::{Envelope, ErrorKind, Failure, FrameError, Inbox, Message, Position, Request};
 
@@ -209,6 +210,7 @@ impl Worker {
             self.outlet.connections[reading.peer.slot].last_read =
                 flow.map(|flow| (flow, self.now_ns));
         }
+        self.rules.clock.charge(Chore::Request, reading.requests - before);
         let time_ns = self.tick();
         if let Some(flow) = flow.filter(|_| reading.requests > before) {
             self.flows.charge(flow, time_ns);

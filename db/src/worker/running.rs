@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_epoch::Guard;
 use rand::Rng;
-use splinter_sandbox::{Attempt, Step};
+use splinter_sandbox::{Attempt, Chore, Step};
 use splinter_wire::{Rights, Version};
 
 use super::Worker;
@@ -70,6 +70,7 @@ impl Worker {
         // it hold its records.
         let count = unsafe { lookups.finish(&mut self.context, lending) };
         if count > 0 {
+            self.rules.clock.charge(Chore::Lookup, count);
             let time_ns = self.tick();
             self.scheduler.lookup_cost.record(time_ns, count);
         }

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use splinter_sandbox::{Attempt, Call};
+use splinter_sandbox::{Attempt, Call, Chore};
 
 use super::Worker;
 use super::task::{Arrival, Need, Task, Work};
@@ -113,6 +113,7 @@ impl Worker {
             }
         }
         self.scheduler.arrivals = arrivals;
+        self.rules.clock.charge(Chore::Invocation, batch.len());
         any
     }
 
