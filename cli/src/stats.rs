@@ -46,14 +46,17 @@ fn print_disk(disk: &DiskStats) -> io::Result<()> {
 }
 
 fn print_server(server: &ServerStats) -> io::Result<()> {
-    let ServerStats { version, uptime_s, durability, overload_k, .. } = server;
+    let ServerStats { version, uptime_s, durability, overload_k, batch_size, .. } = server;
     output::line(printable(&format!(
-        "server {version}: up {uptime_s:.0} s, {} of CPU, durability {durability}, k = {overload_k}, \
-         {}, {}",
+        "server {version}: up {uptime_s:.0} s, {} of CPU, durability {durability}, {}, {}",
         time(server.cpu_ns),
         counted(server.tenants, "tenant"),
         counted(server.connections, "connection"),
     )))?;
+    let pushback = if server.pushback { "on" } else { "off" };
+    output::line(format_args!(
+        "placement: k = {overload_k}, batch size {batch_size}, pushback {pushback}"
+    ))?;
     server.disk.as_ref().map_or(Ok(()), print_disk)?;
     output::line("")?;
     let row = |(index, worker): (usize, &WorkerStats)| {
@@ -63,7 +66,11 @@ fn print_server(server: &ServerStats) -> io::Result<()> {
             worker.calls.to_string(),
             worker.pushed_back.to_string(),
             worker.stolen.to_string(),
-            format!("{} of {}", worker.overloaded_passes, worker.passes),
+            format!(
+                "{:.0}% of {}",
+                100.0 * worker.overloaded_passes as f64 / worker.passes.max(1) as f64,
+                worker.passes
+            ),
             time(worker.busy_ns),
             worker.request_ns.map_or(UNMEASURED.into(), time),
             worker.invocation_ns.map_or(UNMEASURED.into(), time),

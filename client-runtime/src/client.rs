@@ -117,6 +117,20 @@ impl Client {
         (output.and_then(|output| output.decode()), report)
     }
 
+    /// Has every call on this connection from now on explain its way.
+    #[doc(hidden)]
+    pub fn ask_for_explanations(&self) {
+        self.session.driver.with_core(|core| core.explanations = Some(Vec::new()));
+    }
+
+    /// The steps of that way, for a person to read. It ends the asking.
+    #[doc(hidden)]
+    pub fn take_explanations(&self) -> Vec<String> {
+        let mut steps = None;
+        self.session.driver.with_core(|core| steps = core.explanations.take());
+        steps.unwrap_or_default()
+    }
+
     /// What carries short messages at present: `tcp`, `udp` or `dpdk`.
     pub fn transport(&self) -> &'static str {
         self.session.driver.transport()

@@ -57,6 +57,8 @@ pub struct Polled {
     opened: Option<Result<SessionId>>,
     /// Whether the core's clock has been read since the last poll.
     is_time_fresh: bool,
+    /// The last call that it ran went far past its time without yielding.
+    has_overrun: bool,
     arguments: Vec<u8>,
 }
 
@@ -72,6 +74,7 @@ impl Polled {
             set_aside: Default::default(),
             opened: None,
             is_time_fresh: false,
+            has_overrun: false,
             arguments: Vec::new(),
         }
     }
@@ -214,18 +217,25 @@ impl Polled {
         let spins = polling_at_ns.is_some() && wait != Some(Duration::ZERO) && !core.is_readable();
         core.receive(spins);
         core.handle_time();
-        if core.has_jobs() {
-            let mut now_ns = core.tick();
-            let end_ns = now_ns + COMPUTE_PER_POLL_NS;
-            while now_ns < end_ns
-                && let Some(mut job) = core.take_job()
-            {
-                let step = job.run(core.rules(), end_ns - now_ns, &mut now_ns);
-                core.handle_ran(job, step);
-            }
+        // The application may have more for the server, which must not wait out a long call.
+        if core.has_jobs() && !(core.has_completions() && std::mem::take(&mut self.has_overrun)) {
+            self.compute();
         }
-        core.flush();
+        self.core.flush();
         self.is_time_fresh = false;
+    }
+
+    fn compute(&mut self) {
+        let mut now_ns = self.core.tick();
+        let end_ns = now_ns + COMPUTE_PER_POLL_NS;
+        while now_ns < end_ns
+            && let Some(mut job) = self.core.take_job()
+        {
+            let step = job.run(self.core.rules(), end_ns - now_ns, &mut now_ns);
+            self.core.set_time(now_ns);
+            self.core.handle_ran(job, step);
+        }
+        self.has_overrun = now_ns > end_ns + COMPUTE_PER_POLL_NS;
     }
 
     /// The next operation that has ended.

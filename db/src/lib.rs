@@ -35,13 +35,13 @@ mod ledger;
 pub mod machine;
 mod memory;
 mod node;
-mod placement;
 mod profile;
 mod registry;
 mod server;
 mod settings;
 mod store;
 mod tenant;
+mod tuning;
 mod worker;
 
 pub use config::{Config, StartError};

@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::task::Waker;
 
 use crossbeam_channel::Sender;
@@ -24,6 +24,7 @@ use crate::registry::Registry;
 use crate::settings::{Key, Settings};
 use crate::store::{Quota, Store};
 use crate::tenant::{Allowance, Tenant};
+use crate::tuning::Tuning;
 use crate::worker::{Handover, Mail, Mailbox};
 
 /// The slow lanes: one for calls that compute for a while without yielding, and one for the rest,
@@ -78,8 +79,7 @@ pub(crate) struct Node {
     pub(crate) control_awaits_sync: AtomicBool,
     /// No more requests are read.
     pub(crate) is_draining: AtomicBool,
-    /// A copy of the setting, as bits, for workers to read without the lock.
-    pub(crate) overload_k: AtomicU64,
+    pub(crate) tuning: Tuning,
 }
 
 impl Node {
@@ -120,7 +120,7 @@ impl Node {
             unanswered_commands: Allowance::default(),
             control_awaits_sync: AtomicBool::new(false),
             is_draining: AtomicBool::new(false),
-            overload_k: AtomicU64::new(0),
+            tuning: Tuning::default(),
         }
     }
 
@@ -144,18 +144,13 @@ impl Node {
         }
     }
 
-    #[inline]
-    pub(crate) fn overload_k(&self) -> f64 {
-        f64::from_bits(self.overload_k.load(Relaxed))
-    }
-
     pub(crate) fn setting(&self, key: Key) -> usize {
         self.settings.lock().get(key) as usize
     }
 
     /// Puts the settings that can change into force.
     pub(crate) fn apply_settings(&self) {
-        self.overload_k.store(self.settings.lock().get(Key::OverloadK).to_bits(), Relaxed);
+        self.tuning.follow(&self.settings.lock());
         self.memory.set_limit(self.setting(Key::MemoryBytes) as u64);
         self.registry.read().tenants().for_each(|tenant| self.apply_quota(tenant));
     }

@@ -84,7 +84,7 @@ pub(crate) struct FunctionProfile {
     /// The same for calls that outlasted their first slice. A function's cost often depends on its
     /// arguments, and a call that has yielded is known to be one of the long ones.
     pub(crate) long_compute_ns: Gauge,
-    /// The records accessed by all calls that ended on the server.
+    /// The records accessed by all calls that have ended.
     pub(crate) records: Gauge,
     pub(crate) on_server: Gauge,
     pub(crate) on_client: Gauge,
@@ -93,6 +93,16 @@ pub(crate) struct FunctionProfile {
     pub(crate) errors: Gauge,
     pub(crate) escalated: Gauge,
     pub(crate) slow_lane: Gauge,
+}
+
+impl FunctionProfile {
+    #[inline]
+    pub(crate) fn count_compute(&self, compute_ns: u64, is_long: bool) {
+        self.compute_ns.blend(compute_ns);
+        if is_long {
+            self.long_compute_ns.blend(compute_ns);
+        }
+    }
 }
 
 /// What one worker has done.

@@ -6,6 +6,8 @@ use std::ops::RangeInclusive;
 use splinter_wire::lane::MTUS;
 use splinter_wire::{ErrorKind, Failure, Limit, Limits, control};
 
+use crate::tuning::BATCH_MAX;
+
 /// Where a value came from. A later one outranks an earlier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Origin {
@@ -31,6 +33,9 @@ impl Origin {
 pub(crate) enum Key {
     Workers,
     OverloadK,
+    BatchSize,
+    Pushback,
+    ShipReads,
     MemoryBytes,
     TenantMemoryBytes,
     Connections,
@@ -47,6 +52,9 @@ impl Key {
         let own = [
             Self::Workers,
             Self::OverloadK,
+            Self::BatchSize,
+            Self::Pushback,
+            Self::ShipReads,
             Self::MemoryBytes,
             Self::TenantMemoryBytes,
             Self::Connections,
@@ -73,6 +81,9 @@ impl Key {
         match self {
             Self::Workers => "workers",
             Self::OverloadK => "overload-k",
+            Self::BatchSize => "batch-size",
+            Self::Pushback => "pushback",
+            Self::ShipReads => "ship-reads",
             Self::TenantMemoryBytes => "tenant-memory-bytes",
             Self::Connections => "max-connections",
             Self::TenantConnections => "max-tenant-connections",
@@ -94,6 +105,9 @@ impl Key {
         match self {
             Self::Workers => "threads that serve requests".into(),
             Self::OverloadK => "the larger, the sooner calls are pushed back".into(),
+            Self::BatchSize => "the most new calls that a worker takes at once".into(),
+            Self::Pushback => "whether calls placed by auto or asfp may leave the server".into(),
+            Self::ShipReads => "whether a pushback carries the records that were read".into(),
             Self::TenantMemoryBytes => {
                 "the quota of a tenant with none of its own; 0 is no limit".into()
             }
@@ -125,6 +139,8 @@ impl Key {
                 std::thread::available_parallelism().map_or(1, usize::from).min(256) as f64
             }
             Self::OverloadK => 2.0,
+            Self::BatchSize => 32.0,
+            Self::Pushback | Self::ShipReads => 1.0,
             // The rest is for buffers, calls, and the allocator's own waste.
             Self::MemoryBytes => (crate::memory::available_bytes() / 4 * 3) as f64,
             Self::TenantMemoryBytes | Self::SyncWindowMs => 0.0,
@@ -143,7 +159,15 @@ impl Key {
                 let k = text.trim().parse().ok().filter(|k: &f64| k.is_finite() && *k > 0.0);
                 return k.ok_or_else(|| self.misfit(text, "a number above 0, such as 2 or 0.5"));
             }
+            Self::Pushback | Self::ShipReads => {
+                return match &*text.trim().to_ascii_lowercase() {
+                    "on" | "true" | "1" => Ok(1.0),
+                    "off" | "false" | "0" => Ok(0.0),
+                    _ => Err(self.misfit(text, "on or off")),
+                };
+            }
             Self::Workers => 1..=256,
+            Self::BatchSize => 1..=BATCH_MAX as u64,
             Self::MemoryBytes | Self::TenantMemoryBytes => 0..=1 << 50,
             Self::Mtu => *MTUS.start() as u64..=*MTUS.end() as u64,
             Self::SessionTtlS => 1..=7 * 86_400,
@@ -164,6 +188,13 @@ impl Key {
                 )
             },
         )
+    }
+
+    fn show(self, value: f64) -> String {
+        match self {
+            Self::Pushback | Self::ShipReads => if value == 0.0 { "off" } else { "on" }.into(),
+            _ => value.to_string(),
+        }
     }
 
     fn misfit(self, text: &str, expected: &str) -> Failure {
@@ -261,11 +292,13 @@ impl Settings {
         let ((value, source), later) = (self.in_force(key), self.after_restart(key));
         let is_outranked =
             self.stored().any(|(name, _)| name == key.name()) && later.1 != "config set";
-        let note = (later != (value, source) || is_outranked).then(|| match later {
-            (value, "config set") => format!("after a restart it will be {value}"),
-            (value, source) => format!("after a restart it will be {value}, from the {source}"),
+        let note = (later != (value, source) || is_outranked).then(|| {
+            match (key.show(later.0), later.1) {
+                (value, "config set") => format!("after a restart it will be {value}"),
+                (value, source) => format!("after a restart it will be {value}, from the {source}"),
+            }
         });
-        let (name, value) = (key.name().into(), value.to_string());
+        let (name, value) = (key.name().into(), key.show(value));
         control::Setting { key: name, value, source: source.into(), about: key.about(), note }
     }
 }
@@ -304,8 +337,13 @@ mod tests {
     fn values_that_make_no_sense_are_refused_by_name() {
         let key_bytes = Key::Limit(Limit::KeyBytes);
         let misfits = ["0", "-1", "NaN", "inf", "", "two"].map(|text| (Key::OverloadK, text));
-        for (key, text) in misfits.into_iter().chain([(Key::Workers, "1.5"), (key_bytes, "64KiB")])
-        {
+        let others = [
+            (Key::Workers, "1.5"),
+            (key_bytes, "64KiB"),
+            (Key::BatchSize, "0"),
+            (Key::Pushback, "2"),
+        ];
+        for (key, text) in misfits.into_iter().chain(others) {
             assert!(key.parse(text).unwrap_err().message.starts_with(key.name()), "{text}");
         }
         assert_eq!(key_bytes.parse("8 KiB"), Ok(8192.0));

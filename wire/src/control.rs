@@ -183,6 +183,10 @@ pub struct ServerStats {
     pub used_bytes: u64,
     /// The overload parameter in force.
     pub overload_k: f64,
+    /// B, the most new calls that a worker takes at once.
+    pub batch_size: u64,
+    /// Whether calls may leave the server.
+    pub pushback: bool,
     /// Its open connections.
     pub connections: u64,
     /// Its tenants.
@@ -288,6 +292,6 @@ pub struct FunctionStats {
     pub slow_lane: u64,
     /// c, the recent compute time of a call.
     pub compute_ns: u64,
-    /// n, the mean number of records that a call on the server accessed, once one has ended there.
+    /// n, the mean number of records that a call accessed, once one has ended.
     pub records: Option<f64>,
 }

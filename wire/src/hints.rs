@@ -8,6 +8,9 @@ use crate::{Malformed, Put, Reader, Take};
 const ABORTS: u64 = 2;
 const COMPUTE_NS: u64 = 4;
 const NOW_US: u64 = 6;
+const SLOWNESS_PERCENT: u64 = 8;
+const EXPLAIN: u64 = 10;
+const ADVICE: u64 = 11;
 
 /// The hints that this release knows. Zero stands for one that is absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -18,23 +21,87 @@ pub struct Hints {
     pub compute_ns: u64,
     /// The server's time, in microseconds since the Unix epoch.
     pub now_us: u64,
+    /// On a backlog: how long a call takes the client, in percent of its compute.
+    pub slowness_percent: u32,
+    /// On a call: its caller wants to be told why it runs where it does.
+    pub explain: bool,
+    /// On the reply to a call: about starting further calls of its function.
+    pub advice: Option<Advice>,
+}
+
+/// Says that a function's calls are habitually cheaper for the server if the client runs them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Advice {
+    /// What one costs the server if it runs there. With 0, earlier advice no longer holds.
+    pub server_ns: u32,
+    /// Its compute on this client.
+    pub client_ns: u32,
+    /// The requests that it makes from there, one after another.
+    pub requests: u32,
+    /// How long each of those may wait at the server, behind a call that does not yield.
+    pub delay_ns: u32,
+    /// The work that waits for the worker.
+    pub queue_ns: u32,
+    /// The workers that can share this client's calls.
+    pub workers: u32,
+    /// k/2 in percent while the worker has no time to spare, falling to 0 as it idles.
+    pub pressure_percent: u32,
+}
+
+impl Advice {
+    /// Takes earlier advice back.
+    pub const WITHDRAWN: Self = Self::of([0; 7]);
+
+    const fn of(numbers: [u32; 7]) -> Self {
+        let [server_ns, client_ns, requests, delay_ns, queue_ns, workers, pressure_percent] =
+            numbers;
+        Self { server_ns, client_ns, requests, delay_ns, queue_ns, workers, pressure_percent }
+    }
+
+    #[inline(never)]
+    fn put(self, out: &mut Vec<u8>) {
+        let Self { server_ns, client_ns, requests, delay_ns, queue_ns, workers, .. } = self;
+        let numbers =
+            [server_ns, client_ns, requests, delay_ns, queue_ns, workers, self.pressure_percent];
+        ADVICE.put(out);
+        numbers.map(u32::to_le_bytes).as_flattened().put(out);
+    }
+
+    /// What follows the numbers is for later releases.
+    fn take(bytes: &[u8]) -> Option<Self> {
+        Some(Self::of(bytes.as_chunks().0.first_chunk()?.map(u32::from_le_bytes)))
+    }
 }
 
 impl Hints {
     /// No hints.
-    pub const NONE: Self = Self { aborts: 0, compute_ns: 0, now_us: 0 };
+    pub const NONE: Self = Self {
+        aborts: 0,
+        compute_ns: 0,
+        now_us: 0,
+        slowness_percent: 0,
+        explain: false,
+        advice: None,
+    };
 }
 
 impl Put for Hints {
     #[inline]
     fn put(&self, out: &mut Vec<u8>) {
-        for (tag, value) in
-            [(ABORTS, self.aborts), (COMPUTE_NS, self.compute_ns), (NOW_US, self.now_us)]
-        {
+        for (tag, value) in [
+            (ABORTS, self.aborts),
+            (COMPUTE_NS, self.compute_ns),
+            (NOW_US, self.now_us),
+            (SLOWNESS_PERCENT, self.slowness_percent.into()),
+            (EXPLAIN, self.explain.into()),
+        ] {
             if value != 0 {
                 tag.put(out);
                 value.put(out);
             }
+        }
+        if let Some(advice) = self.advice {
+            advice.put(out);
         }
     }
 }
@@ -48,6 +115,11 @@ impl Take<'_> for Hints {
                 ABORTS => hints.aborts = reader.field()?,
                 COMPUTE_NS => hints.compute_ns = reader.field()?,
                 NOW_US => hints.now_us = reader.field()?,
+                SLOWNESS_PERCENT => {
+                    hints.slowness_percent = reader.field::<u64>()?.try_into().unwrap_or(u32::MAX)
+                }
+                EXPLAIN => hints.explain = reader.field::<u64>()? != 0,
+                ADVICE => hints.advice = Advice::take(reader.field()?),
                 tag if tag % 2 == 0 => _ = reader.field::<u64>()?,
                 _ => _ = reader.field::<&[u8]>()?,
             }

@@ -24,6 +24,7 @@ one_of! {
         Stale(Stale),
         Control(Control<'a>),
         LaneOffer(LaneOffer<'a>),
+        Explanation(Explanation<'a>),
     }
 }
 
@@ -137,6 +138,12 @@ fields! {
         mtu: u32,
         /// Where to send, as `IP:PORT`. An unspecified IP address stands for the connection's.
         address: &'a str,
+    }
+
+    /// Comes ahead of the reply to a call that has the hint `explain`, and answers nothing.
+    Explanation<'a> = 14 {
+        /// Why the call ran on the server or was pushed back, for a person to read.
+        text: &'a str,
     }
 
     /// A key and its value.

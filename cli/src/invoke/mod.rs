@@ -22,7 +22,7 @@ use splinter_wire::Failure;
 use self::printed::Printed;
 use self::value::Value;
 use crate::control::{self, not_found};
-use crate::text::to_json;
+use crate::text::{counted, printable, to_json};
 use crate::{Common, output};
 
 /// Marks a word as a value. No word of a real command line can hold it.
@@ -39,6 +39,9 @@ pub(crate) struct InvokeArgs {
     /// Where the call runs: auto, asfp, server or client
     #[arg(long, default_value_t)]
     placement: Placement,
+    /// Also say where the call ran, and why
+    #[arg(long)]
+    explain: bool,
 }
 
 #[derive(Clone)]
@@ -86,7 +89,14 @@ pub(crate) fn run(common: &Common, args: &InvokeArgs) -> Result<()> {
     let arguments =
         arguments::convert(&signature.parameters, &words).map_err(|why| misfit(&why))?;
     let name = format!("{extension}.{function}");
+    if args.explain {
+        client.ask_for_explanations();
+    }
     let (result, report) = block_on(client.invoke_with_report::<Value>(&name, arguments));
+    let explanation = args.explain.then(|| client.take_explanations());
+    if let Some(steps) = explanation.as_ref().filter(|_| !common.json || result.is_err()) {
+        print_explanation(steps, report);
+    }
     let result = match result {
         // A shape does not show every rule of its type, such as the length of an array.
         Err(error) if error.kind() == ErrorKind::BadArguments => Err(misfit(error.message()))?,
@@ -94,7 +104,7 @@ pub(crate) fn run(common: &Common, args: &InvokeArgs) -> Result<()> {
     };
 
     if common.json {
-        print_as_json(&result, report)?;
+        print_as_json(&result, report, explanation)?;
     } else if signature.result != Shape::Unit {
         print_as_text(&result)?;
     }
@@ -122,18 +132,39 @@ fn print_as_text(result: &Value) -> io::Result<()> {
     }
 }
 
-fn print_as_json(result: &Value, report: Report) -> io::Result<()> {
+fn side(report: Report) -> &'static str {
+    if report.place == Place::Server { "server" } else { "client" }
+}
+
+/// It goes to standard error, so that the result stands alone.
+fn print_explanation(steps: &[String], report: Report) {
+    if steps.is_empty() {
+        return output::note("the call did not run");
+    }
+    let conflicts = counted(report.aborts, "conflict");
+    output::note(format_args!("ran on the {}, after {conflicts}", side(report)));
+    steps.iter().for_each(|step| output::note(format_args!("  {}", printable(step))));
+}
+
+fn print_as_json(
+    result: &Value,
+    report: Report,
+    explanation: Option<Vec<String>>,
+) -> io::Result<()> {
     #[derive(Serialize)]
     struct Invoked<'a> {
         result: Printed<'a>,
         ran_on: &'static str,
         pushed_back: bool,
         aborts: u64,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        explanation: Option<Vec<String>>,
     }
     output::json(&Invoked {
         result: Printed(result),
-        ran_on: if report.place == Place::Server { "server" } else { "client" },
+        ran_on: side(report),
         pushed_back: report.place == Place::PushedBack,
         aborts: report.aborts,
+        explanation,
     })
 }

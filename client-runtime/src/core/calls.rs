@@ -9,6 +9,7 @@
 use std::cmp::Reverse;
 
 use rand::RngExt;
+use splinter_placement::{Policy, policy};
 use splinter_sandbox::{Attempt, Step};
 use splinter_wire::lane::Lane;
 use splinter_wire::reply::{Pushback, Read, Seen};
@@ -18,8 +19,10 @@ use splinter_wire::{
     Route, Version,
 };
 
+use super::advice::Start;
 use super::code::Availability;
 use super::copies::Copies;
+use super::job::Burden;
 use super::{Core, Job, Pending, Terms, Work};
 use crate::outcome::{Bytes, Output};
 use crate::{Error, Place, Report, Result};
@@ -52,6 +55,8 @@ pub(super) struct Invocation {
     request: Bytes,
     name_len: usize,
     placement: Placement,
+    /// The time that it is expected to take at the server, if there is advice on that.
+    server_ns: u32,
     report: Report,
     pub(super) stage: Stage,
 }
@@ -97,12 +102,32 @@ impl<T> Core<T> {
         let placement =
             if self.extensions.runs_any() { terms.placement } else { Placement::Server };
         let (name_len, report) = (function.len(), Report::default());
-        let call = Invocation { request, name_len, placement, report, stage: Stage::Queued };
+        let call =
+            Invocation { request, name_len, placement, server_ns: 0, report, stage: Stage::Queued };
         let Some(pending) = self.admit(terms, Some(tag), Work::Call(call)) else { return };
-        match placement {
-            Placement::Client => self.start_here(pending, Place::Client),
+        match policy(placement) {
+            Some(policy) if !self.counsel.is_empty() => self.start_as_advised(pending, policy),
+            None if placement == Placement::Client => {
+                self.explain("the client started it because its placement is `client`");
+                self.start_here(pending, Place::Client);
+            }
             _ => self.start_on_server(pending),
         }
+    }
+
+    fn start_as_advised(&mut self, mut pending: Pending<T>, policy: &dyn Policy) {
+        let (session, own) = (pending.route.session, (self.burden(), self.round_trip_ns));
+        let call = pending.call();
+        match self.counsel.choose(policy, (session, call.function()), own, self.now_ns) {
+            // Calls that wait for their code are in no backlog, so nothing would stop more joining.
+            Start::Here if self.extensions.is_coming(session, call.names().0) => {}
+            Start::Here => {
+                self.explain("the client started it because its function is habitually in class C, and the server had the longer queue");
+                return self.start_here(pending, Place::Client);
+            }
+            Start::OnServer(server_ns) => call.server_ns = server_ns,
+        }
+        self.start_on_server(pending);
     }
 
     #[inline]
@@ -127,8 +152,10 @@ impl<T> Core<T> {
 
     #[inline]
     fn send_invoke(&mut self, mut pending: Pending<T>) {
-        pending.call().report.place = Place::Server;
+        let call = pending.call();
+        call.report.place = Place::Server;
         self.at_server += 1;
+        self.counsel.sent_ns += u64::from(call.server_ns);
         self.ask(pending, Stage::AtServer);
     }
 
@@ -148,11 +175,10 @@ impl<T> Core<T> {
             Stage::AtServer => {
                 let refused = self.extensions.has_refusals()
                     && self.extensions.is_refused(route.session, call.names().0, self.now_ns);
-                let placement = match call.placement {
-                    Placement::Auto | Placement::Asfp if !refused => call.placement,
-                    _ => Placement::Server,
-                };
-                let hints = Hints { aborts: call.report.aborts, ..Hints::NONE };
+                let may_move = policy(call.placement).is_some() && !refused;
+                let placement = if may_move { call.placement } else { Placement::Server };
+                let (aborts, explain) = (call.report.aborts, self.explanations.is_some());
+                let hints = Hints { aborts, explain, ..Hints::NONE };
                 self.send(route, &Invoke { placement, function, arguments }, hints);
             }
             Stage::Fetching(job) => {
@@ -195,6 +221,7 @@ impl<T> Core<T> {
 
     /// Sends a call to the server for good.
     fn return_to_server(&mut self, mut pending: Pending<T>) {
+        self.explain("the client could not or may not finish it, and sent it to the server");
         pending.call().placement = Placement::Server;
         self.start_on_server(pending);
     }
@@ -240,7 +267,7 @@ impl<T> Core<T> {
     fn run(&mut self, mut pending: Pending<T>, job: Box<Job>) {
         pending.call().stage = Stage::Running;
         self.keep(pending);
-        self.jobs.push_new(job);
+        self.jobs.push_new(job, self.now_ns);
     }
 
     #[inline]
@@ -250,11 +277,15 @@ impl<T> Core<T> {
         reply: Reply<'_>,
         hints: Hints,
     ) {
+        let session = pending.route.session;
         let call = pending.call();
         call.report.aborts = call.report.aborts.max(hints.aborts);
         match (std::mem::replace(&mut call.stage, Stage::Running), reply) {
             (Stage::AtServer, reply) => {
-                self.at_server -= 1;
+                self.count_return(call);
+                if let Some(advice) = hints.advice {
+                    self.counsel.take(session, call.function(), advice, self.now_ns);
+                }
                 match reply {
                     Reply::Pushback(pushback) => self.take_over(pending, pushback, hints),
                     reply => self.finish(pending, answer_of(reply)),
@@ -270,6 +301,8 @@ impl<T> Core<T> {
                 self.retry(pending);
             }
             (Stage::Committing(job), Reply::Conflict(_)) => {
+                self.explain("its attempt on the client ended in a conflict");
+                self.counsel.note_conflict(session, call.function());
                 self.jobs.recycle(job);
                 self.retry(pending);
             }
@@ -287,6 +320,13 @@ impl<T> Core<T> {
                 self.keep(pending);
             }
         }
+    }
+
+    /// A call is no longer at the server.
+    #[inline]
+    fn count_return(&mut self, call: &Invocation) {
+        self.at_server -= 1;
+        self.counsel.sent_ns -= u64::from(call.server_ns);
     }
 
     /// Restarts a pushed-back call on the records that the server has read for it.
@@ -364,18 +404,12 @@ impl<T> Core<T> {
             return self.ask(pending, Stage::Fetching(job));
         }
         self.keep(pending);
-        self.jobs.push_begun(job);
+        self.jobs.push_begun(job, self.now_ns);
     }
 
     /// The next job to run. The driver gives it back to [`Core::handle_ran`].
     pub(crate) fn take_job(&mut self) -> Option<Box<Job>> {
-        loop {
-            let job = self.jobs.pop()?;
-            if self.pending.contains_key(&job.id) {
-                return Some(job);
-            }
-            self.jobs.recycle(job);
-        }
+        self.jobs.pop(|job| self.pending.contains_key(&job.id))
     }
 
     pub(crate) fn has_jobs(&self) -> bool {
@@ -384,7 +418,7 @@ impl<T> Core<T> {
 
     /// Takes back a job that has run for a slice.
     pub(crate) fn handle_ran(&mut self, mut job: Box<Job>, step: Step) {
-        self.jobs.account(&mut job, step);
+        self.jobs.account(&mut job, step, self.now_ns);
         if step == Step::Yielded {
             return self.jobs.push_yielded(job);
         }
@@ -468,7 +502,7 @@ impl<T> Core<T> {
     /// Ends a call in whatever stage it is.
     pub(super) fn end_call(&mut self, tag: Option<T>, call: Invocation, output: Result<Output>) {
         match call.stage {
-            Stage::AtServer => self.at_server -= 1,
+            Stage::AtServer => self.count_return(&call),
             Stage::Fetching(job) | Stage::Committing(job) => self.jobs.recycle(job),
             _ => {}
         }
@@ -477,15 +511,21 @@ impl<T> Core<T> {
 
     /// Tells the server how busy this client is, if that has changed.
     pub(super) fn report_backlog(&mut self) {
-        if self.round_trip_ns != u64::MAX
+        let (burden, round_trip_ns) = (self.burden(), self.round_trip_ns);
+        if round_trip_ns != u64::MAX
             && self.connection.trusted_by.is_some()
-            && let Some((backlog_ns, received_ns)) = self.jobs.news(self.round_trip_ns)
+            && let Some(received_ns) = self.jobs.news(burden, round_trip_ns)
         {
-            let backlog_ns = backlog_ns / self.extensions.threads().max(1) as u64;
-            let backlog = Backlog { backlog_ns, received_ns, round_trip_ns: self.round_trip_ns };
+            let backlog = Backlog { backlog_ns: burden.backlog_ns, received_ns, round_trip_ns };
             let route = Route { call: self.jobs.next_report(), ..Route::default() };
-            self.send(route, &backlog, Hints::NONE);
+            let hints = Hints { slowness_percent: burden.slowness_percent, ..Hints::NONE };
+            self.send(route, &backlog, hints);
         }
+    }
+
+    #[inline]
+    fn burden(&self) -> Burden {
+        self.jobs.burden(self.extensions.threads(), self.now_ns)
     }
 }
 

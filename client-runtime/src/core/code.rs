@@ -131,6 +131,10 @@ impl Extensions {
         matches!(self.find(session, name, now_ns), Availability::Refused)
     }
 
+    pub(super) fn is_coming(&self, session: SessionId, name: &str) -> bool {
+        matches!(self.known.get(&session).and_then(|known| known.get(name)), Some(Known::Coming(_)))
+    }
+
     pub(super) fn find(&self, session: SessionId, name: &str, now_ns: u64) -> Availability<'_> {
         match self.known.get(&session).and_then(|known| known.get(name)) {
             Some(Known::Loaded(code)) => Availability::Loaded(code),

@@ -7,6 +7,7 @@ use splinter_sandbox::{Attempt, Call, KeyHasher, Record, Rules, Step};
 use splinter_wire::{CallId, Hints, HistoryId};
 
 use super::code::Function;
+use super::pace::Pace;
 
 /// A job stays first in the queue for this long. Finishing one call at a time keeps latency and
 /// conflicts low, and taking turns after that keeps an endless call from blocking the rest.
@@ -28,7 +29,18 @@ pub(crate) struct Job {
     expected_ns: u64,
     /// Its part of the backlog.
     counted_ns: u64,
+    /// Its compute when it last came back from a driver.
+    paced_ns: u64,
     turn_ends_ns: u64,
+}
+
+/// How busy this client is.
+#[derive(Clone, Copy)]
+pub(super) struct Burden {
+    /// How long it needs for its jobs.
+    pub(super) backlog_ns: u64,
+    /// How long one job takes it, in percent of the compute.
+    pub(super) slowness_percent: u32,
 }
 
 impl Job {
@@ -52,14 +64,27 @@ pub(super) struct Jobs {
     backlog_ns: u64,
     /// The wrapping sum of the compute hints of all pushbacks.
     received_ns: u64,
-    reported: [u64; 3],
+    reported: [u64; 4],
     reports: u64,
+    /// The jobs that are with a driver.
+    running: usize,
+    pace: Pace,
 }
 
 impl Jobs {
     pub(super) fn new(hasher: KeyHasher) -> Self {
         let (ready, spare) = (VecDeque::new(), Vec::new());
-        Self { ready, spare, hasher, backlog_ns: 0, received_ns: 0, reported: [0; 3], reports: 0 }
+        Self {
+            ready,
+            spare,
+            hasher,
+            backlog_ns: 0,
+            received_ns: 0,
+            reported: [0; 4],
+            reports: 0,
+            running: 0,
+            pace: Pace::default(),
+        }
     }
 
     pub(super) fn start(
@@ -82,6 +107,7 @@ impl Jobs {
             lacks: 0,
             expected_ns: 0,
             counted_ns: 0,
+            paced_ns: 0,
             turn_ends_ns: TURN_NS,
         });
         self.expect(&mut job, usual_ns);
@@ -96,8 +122,11 @@ impl Jobs {
     }
 
     /// Brings the backlog up to date with a slice that a job has run.
-    pub(super) fn account(&mut self, job: &mut Job, step: Step) {
+    pub(super) fn account(&mut self, job: &mut Job, step: Step, now_ns: u64) {
         let spent_ns = job.call.compute_ns();
+        self.running -= 1;
+        let is_busy = step == Step::Yielded || self.running > 0 || self.has_ready();
+        self.pace.count(now_ns, spent_ns - std::mem::replace(&mut job.paced_ns, spent_ns), is_busy);
         if step == Step::Ended {
             job.function.record(spent_ns);
             return self.count(job, 0);
@@ -113,18 +142,25 @@ impl Jobs {
 
     /// A new connection has been told nothing, and has pushed nothing back.
     pub(super) fn forget_reports(&mut self) {
-        (self.received_ns, self.reported) = (0, [0; 3]);
+        (self.received_ns, self.reported) = (0, [0; 4]);
     }
 
     pub(super) fn count_pushback(&mut self, compute_ns: u64) {
         self.received_ns = self.received_ns.wrapping_add(compute_ns);
     }
 
-    /// The backlog and the pushbacks that it includes, unless the server knows all that already.
-    pub(super) fn news(&mut self, round_trip_ns: u64) -> Option<(u64, u64)> {
-        let now = [self.backlog_ns, self.received_ns, round_trip_ns];
-        let is_news = std::mem::replace(&mut self.reported, now) != now;
-        is_news.then_some((self.backlog_ns, self.received_ns))
+    #[inline]
+    pub(super) fn burden(&self, threads: usize, now_ns: u64) -> Burden {
+        let percent = self.pace.percent(now_ns).unwrap_or(100 / threads.clamp(1, 100) as u32);
+        let backlog_ns = self.backlog_ns.saturating_mul(percent.into()) / 100;
+        Burden { backlog_ns, slowness_percent: percent.max(100) }
+    }
+
+    /// The pushbacks that the backlog includes, unless the server knows all this already.
+    pub(super) fn news(&mut self, burden: Burden, round_trip_ns: u64) -> Option<u64> {
+        let now =
+            [burden.backlog_ns, burden.slowness_percent.into(), self.received_ns, round_trip_ns];
+        (std::mem::replace(&mut self.reported, now) != now).then_some(self.received_ns)
     }
 
     pub(super) fn next_report(&mut self) -> CallId {
@@ -132,25 +168,38 @@ impl Jobs {
         CallId(self.reports)
     }
 
-    pub(super) fn push_new(&mut self, job: Box<Job>) {
+    pub(super) fn push_new(&mut self, job: Box<Job>, now_ns: u64) {
+        self.pace.begin(now_ns);
         self.ready.push_back(job);
     }
 
     /// Queues a job whose reads are growing old, ahead of those that have not begun.
-    pub(super) fn push_begun(&mut self, job: Box<Job>) {
+    pub(super) fn push_begun(&mut self, job: Box<Job>, now_ns: u64) {
+        self.pace.begin(now_ns);
         self.ready.push_front(job);
     }
 
     pub(super) fn push_yielded(&mut self, mut job: Box<Job>) {
         if job.call.compute_ns() < job.turn_ends_ns {
-            return self.push_begun(job);
+            return self.ready.push_front(job);
         }
         job.turn_ends_ns = job.call.compute_ns() + TURN_NS;
-        self.push_new(job);
+        self.ready.push_back(job);
     }
 
-    pub(super) fn pop(&mut self) -> Option<Box<Job>> {
-        self.ready.pop_front()
+    /// The next job that somebody still waits for, which must come back to [`Jobs::account`].
+    pub(super) fn pop(&mut self, is_wanted: impl Fn(&Job) -> bool) -> Option<Box<Job>> {
+        while let Some(job) = self.ready.pop_front() {
+            if is_wanted(&job) {
+                self.running += 1;
+                return Some(job);
+            }
+            self.recycle(job);
+        }
+        if self.running == 0 {
+            self.pace.end();
+        }
+        None
     }
 
     pub(super) fn has_ready(&self) -> bool {

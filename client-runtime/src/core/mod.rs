@@ -4,12 +4,14 @@
 //! `receive` and `flush`, runs the jobs that it hands out, and takes its completions.
 
 mod acks;
+mod advice;
 mod calls;
 mod code;
 mod connection;
 mod copies;
 mod job;
 mod lane;
+mod pace;
 mod pending;
 mod replies;
 mod sessions;
@@ -25,6 +27,7 @@ use splinter_sandbox::{Clock, KeyHasher, Rules};
 use splinter_wire::{CallId, ErrorKind, Limits, Placement, Route, SessionId};
 
 use self::acks::Acks;
+use self::advice::Counsel;
 pub(crate) use self::code::CodePolicy;
 use self::code::Extensions;
 use self::connection::Connection;
@@ -83,6 +86,9 @@ pub(crate) struct Core<T> {
     extensions: Extensions,
     copies: Copies,
     jobs: Jobs,
+    counsel: Counsel,
+    /// Why calls ran where they did, while somebody wants to know.
+    pub(crate) explanations: Option<Vec<String>>,
     /// The server's time at this clock's zero.
     server_epoch_us: u64,
     round_trip_ns: u64,
@@ -119,6 +125,8 @@ impl<T> Core<T> {
             queued: VecDeque::new(),
             extensions: Extensions::new(policy),
             copies: Copies::default(),
+            counsel: Counsel::default(),
+            explanations: None,
             server_epoch_us: 0,
             round_trip_ns: u64::MAX,
         };
@@ -130,6 +138,21 @@ impl<T> Core<T> {
     pub(crate) fn tick(&mut self) -> u64 {
         self.now_ns = self.rules.clock.now_ns();
         self.now_ns
+    }
+
+    /// Takes a reading of the clock that the driver has made.
+    #[inline]
+    pub(crate) fn set_time(&mut self, now_ns: u64) {
+        self.now_ns = now_ns;
+    }
+
+    /// Notes a step of a call's way, if somebody wants to know.
+    #[inline]
+    fn explain(&mut self, step: &str) {
+        const STEPS_MAX: usize = 64;
+        if let Some(steps) = self.explanations.as_mut().filter(|steps| steps.len() < STEPS_MAX) {
+            steps.push(step.into());
+        }
     }
 
     /// The terms on which jobs run. They change only with a new link.

@@ -61,6 +61,7 @@ impl<T> Core<T> {
         let route = envelope.route;
         match (route.call, reply) {
             (CallId(0), notice) => self.handle_notice(notice),
+            (_, Reply::Explanation(explanation)) => self.explain(explanation.text),
             (ASKING, reply) => self.handle_lane_offer(reply),
             (OPENING, Reply::Opened(opened)) => self.handle_opened(route.session, opened),
             (OPENING, Reply::Failure(failure)) => {

@@ -57,19 +57,19 @@ fn functions(extension: &Extension) -> Vec<FunctionStats> {
         let busiest = profiles
             .clone()
             .max_by_key(|profile| profile.on_server.get() + profile.on_client.get());
-        let on_server = sum(|profile| &profile.on_server);
+        let (on_server, on_client) = (sum(|it| &it.on_server), sum(|it| &it.on_client));
         FunctionStats {
             function: format!("{}.{}", manifest.name, signature.name),
             on_server,
-            on_client: sum(|profile| &profile.on_client),
+            on_client,
             pushed_back: sum(|profile| &profile.pushed_back),
             aborts: sum(|profile| &profile.aborts),
             errors: sum(|profile| &profile.errors),
             escalated: sum(|profile| &profile.escalated),
             slow_lane: sum(|profile| &profile.slow_lane),
             compute_ns: busiest.map_or(0, |profile| profile.compute_ns.get()),
-            records: (on_server > 0)
-                .then(|| sum(|profile| &profile.records) as f64 / on_server as f64),
+            records: (on_server + on_client > 0)
+                .then(|| sum(|profile| &profile.records) as f64 / (on_server + on_client) as f64),
         }
     });
     all.filter(|it| it.on_server + it.on_client + it.pushed_back + it.aborts + it.slow_lane > 0)
@@ -89,7 +89,9 @@ fn server(node: &Node) -> ServerStats {
         .into(),
         disk: node.journal.as_ref().map(|journal| journal.stats()),
         used_bytes: node.memory.used(),
-        overload_k: node.overload_k(),
+        overload_k: node.tuning.k(),
+        batch_size: node.tuning.batch() as u64,
+        pushback: node.tuning.pushes_back(),
         connections: node.connections.used() as u64,
         tenants: node.registry.read().tenants().len() as u64,
         workers: (0..node.workers().len()).map(|index| worker(node, index)).collect(),

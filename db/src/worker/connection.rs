@@ -9,8 +9,9 @@ use splinter_net::Stream;
 use splinter_sandbox::{RecordRef, same};
 use splinter_wire::reply::{Content, KEPT_VALUE_BYTES_MIN};
 use splinter_wire::request::{Backlog, Code};
-use splinter_wire::{CallId, ErrorKind, Failure, Rights, SessionId};
+use splinter_wire::{CallId, ErrorKind, Failure, Hints, Rights, SessionId};
 
+use super::habits::History;
 use super::task::Arrival;
 use crate::extension::Extension;
 use crate::ledger::Lease;
@@ -41,6 +42,7 @@ pub(crate) struct Peer {
     pub(super) request_ns: Gauge,
     pub(super) round_trip_ns: Gauge,
     backlog_ns: Gauge,
+    slowness_percent: Gauge,
     /// The wrapping sums of the expected compute of the calls pushed back to it, and of those that
     /// its last report included.
     pushed_ns: AtomicU64,
@@ -53,12 +55,13 @@ impl Peer {
         Self { owner, slot, ..Self::default() }
     }
 
-    pub(super) fn take_report(&self, report: Backlog, CallId(number): CallId) {
+    pub(super) fn take_report(&self, (report, hints): (Backlog, Hints), CallId(number): CallId) {
         if number < self.last_report.get() {
             return;
         }
         self.last_report.set(number);
         self.backlog_ns.set(report.backlog_ns);
+        self.slowness_percent.set(hints.slowness_percent.into());
         self.reported_ns.set(report.received_ns);
         self.round_trip_ns.set(report.round_trip_ns);
     }
@@ -93,7 +96,12 @@ impl Peer {
     /// C: the client's reported backlog, and the pushbacks on their way to it.
     pub(super) fn load_ns(&self) -> u64 {
         let on_their_way_ns = self.pushed_ns.load(Relaxed).wrapping_sub(self.reported_ns.get());
-        self.backlog_ns.get().saturating_add(on_their_way_ns)
+        self.backlog_ns.get().saturating_add(self.time_for(on_their_way_ns))
+    }
+
+    /// How long the client takes for this much compute, beside all else that it does.
+    pub(super) fn time_for(&self, compute_ns: u64) -> u64 {
+        compute_ns.saturating_mul(self.slowness_percent.get().max(100)) / 100
     }
 }
 
@@ -170,6 +178,8 @@ pub(super) struct Connection {
     pub(super) flushed_ns: u64,
     pub(super) unsent_replies: usize,
     pub(super) read_bytes: usize,
+    /// One of those replies is to something other than a long call.
+    pub(super) is_pressing: bool,
     /// Since when the client has owed bytes: its greeting, or the rest of a frame.
     pub(super) awaited_ns: Option<u64>,
     /// Since when it has taken none of the bytes that wait for it.
@@ -200,6 +210,7 @@ impl Connection {
             flushed_ns: 0,
             unsent_replies: 0,
             read_bytes: 0,
+            is_pressing: false,
             awaited_ns: None,
             clogged_ns: None,
             arriving: None,
@@ -235,10 +246,9 @@ pub(super) struct Binding {
     pub(super) extension: Arc<Extension>,
     pub(super) function: u32,
     pub(super) is_read_only: bool,
-    /// Whether its calls may run on the client.
-    pub(super) may_move: bool,
-    /// The recent compute of a call on that client, by the client's own account.
-    pub(super) client_ns: Gauge,
+    /// Why its calls may not run on the client, if so.
+    pub(super) why_fixed: Option<&'static str>,
+    pub(super) history: History,
 }
 
 impl Binding {
@@ -308,8 +318,13 @@ impl Session {
         let extension = self.identity.tenant.extension(extension)?;
         let (function, signature) = extension.function(function)?;
         let has_rights = self.identity.rights.allow(Rights::to_run_on_client(signature.read_only));
-        let may_move = self.runs_code && has_rights && !signature.server_only;
-        let (peer, identity, client_ns) = (peer.clone(), self.identity.clone(), Gauge::default());
+        let obstacles = [
+            (signature.server_only, "the function is server-only"),
+            (!has_rights, "the token may not do with plain operations what the function can"),
+            (!self.runs_code, "the client cannot load this server's code"),
+        ];
+        let why_fixed = obstacles.into_iter().find_map(|(holds, why)| holds.then_some(why));
+        let (peer, identity, history) = (peer.clone(), self.identity.clone(), History::default());
         let (lease, is_read_only) = (self.lease.clone(), signature.read_only);
         let binding = Arc::new(Binding {
             peer,
@@ -318,8 +333,8 @@ impl Session {
             extension,
             function,
             is_read_only,
-            may_move,
-            client_ns,
+            why_fixed,
+            history,
         });
         self.bindings.insert(name.into(), binding.clone());
         self.latest = Some((name.into(), binding.clone()));
@@ -338,6 +353,6 @@ impl Session {
             |binding: &Binding| binding.extension.library.artifact().hash().0[..8] == code.hash;
         self.bind(code.function, peer)
             .ok()
-            .filter(|binding| binding.may_move && is_installed(binding))
+            .filter(|binding| binding.why_fixed.is_none() && is_installed(binding))
     }
 }

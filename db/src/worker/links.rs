@@ -21,6 +21,9 @@ const STALL_NS: u64 = 30_000_000_000;
 /// several microseconds, as much as a dozen calls.
 const FLUSH_INTERVAL_NS: u64 = 300_000;
 
+/// A long call has shared its worker with this many, or more, for each that its reply waits for.
+const TASKS_PER_WAITING_REPLY: usize = 8;
+
 const AUDIT_INTERVAL_NS: u64 = 1_000_000_000;
 
 /// The memory that a tenant's connections may take together, with long frames that are arriving,
@@ -177,7 +180,7 @@ impl Worker {
     /// Whether more replies for a connection are about to follow, and its others can still wait.
     ///
     /// They leave once they are half of what it has here, so the client works on one half while
-    /// the server works on the other.
+    /// the server works on the other. Long calls' replies also wait while many more are running.
     fn expects_company(&self, slot: usize) -> bool {
         let connection = &self.outlet.connections[slot];
         let queued = connection
@@ -185,7 +188,9 @@ impl Worker {
             .map_or(0, |(flow, read_ns)| self.flows.arrivals_if_since(flow, read_ns));
         let is_less_than_half = connection.unsent_replies < queued
             || (connection.is_to_read && connection.stream.inbox.unread() > connection.read_bytes);
-        is_less_than_half
+        let is_behind_many = !connection.is_pressing
+            && (1..self.flows.tasks / TASKS_PER_WAITING_REPLY).contains(&connection.unsent_replies);
+        (is_less_than_half || is_behind_many)
             && !self.is_idle
             && self.now_ns < connection.flushed_ns + FLUSH_INTERVAL_NS
     }
@@ -194,6 +199,7 @@ impl Worker {
         let connection = &mut self.outlet.connections[slot];
         (connection.is_to_flush, connection.flushed_ns) = (false, self.now_ns);
         (connection.unsent_replies, connection.read_bytes) = (0, 0);
+        connection.is_pressing = false;
         if connection.peer.is_fenced.load(Relaxed) {
             let message = "another connection has resumed a session of this one";
             return self.close(slot, Some(Failure::new(ErrorKind::Disconnected, message)));

@@ -8,11 +8,11 @@ use crossbeam_epoch::Guard;
 use splinter_sandbox::{Call, Observed};
 
 use super::task::Task;
-use crate::placement::BATCH;
 use crate::store::{Context, Found, LastTable, NotYet, Probe, Store, Ticket, Turn};
+use crate::tuning::BATCH_MAX;
 
 /// How many records are looked up in a round. A task that misses out asks again in the next.
-const LOOKUPS_MAX: usize = 128;
+const LOOKUPS_MAX: usize = BATCH_MAX;
 
 /// A bucket has arrived once this many more tasks have run.
 const LAG: usize = 6;
@@ -38,7 +38,7 @@ struct Lookup<'g> {
 pub(super) struct Lookups<'g> {
     guard: &'g Guard,
     tables: LastTable<'g>,
-    askers: ArrayVec<Asker<'g>, BATCH>,
+    askers: ArrayVec<Asker<'g>, BATCH_MAX>,
     lookups: ArrayVec<Lookup<'g>, LOOKUPS_MAX>,
 }
 

@@ -7,8 +7,10 @@
 
 mod connection;
 mod datagrams;
+mod explaining;
 mod flows;
 mod greeting;
+mod habits;
 mod links;
 mod lookups;
 mod mail;
@@ -40,6 +42,7 @@ pub(crate) use self::connection::{Handover, Peer};
 use self::datagrams::Harbour;
 pub(crate) use self::datagrams::PORT;
 use self::flows::Flows;
+use self::habits::Pressure;
 pub(crate) use self::mail::{Mail, Mailbox};
 use self::outlet::Outlet;
 use self::parking::Parking;
@@ -81,6 +84,7 @@ pub(crate) struct Worker {
     to_read: VecDeque<usize>,
     flows: Flows,
     scheduler: Scheduler,
+    pressure: Pressure,
     parking: Parking,
     sweepers: Vec<Sweeper>,
     scanner: Option<Scanner>,
@@ -125,6 +129,7 @@ impl Worker {
             to_read: VecDeque::new(),
             flows: Flows::default(),
             scheduler: Scheduler::default(),
+            pressure: Pressure::default(),
             parking: Parking::default(),
             sweepers: Vec::new(),
             scanner: None,
@@ -190,6 +195,7 @@ impl Worker {
         self.context.reclaim();
 
         let has_worked = retried || served || task_ns.is_some() || swept || horizon_moved;
+        let was_idle = self.is_idle;
         self.is_idle = !(self.scan_slice(has_worked) || has_worked || had_news);
         if is_draining {
             self.post().is_drained.store(self.has_nothing_left(), SeqCst);
@@ -197,6 +203,8 @@ impl Worker {
         if !self.is_idle {
             let (busy_ns, task_ns) = (self.now_ns.saturating_sub(began_ns), task_ns.unwrap_or(0));
             self.post().profile.busy_ns.add(busy_ns);
+            let idle_ns = if was_idle { began_ns.saturating_sub(self.busy_at_ns) } else { 0 };
+            self.pressure.record(idle_ns, busy_ns);
             self.account_step(task_ns, busy_ns.saturating_sub(task_ns));
             self.busy_at_ns = self.now_ns;
         }

@@ -15,6 +15,7 @@ use super::Worker;
 use super::connection::{Binding, Session};
 use super::once::{Ending, Verdict, note_finished};
 use super::outlet::Recipient;
+use super::scheduler::FIRST_SLICE_MIN_NS;
 use super::task::{Arrival, Head};
 use crate::control;
 use crate::ledger::Lease;
@@ -141,7 +142,7 @@ impl Worker {
             Request::Fetch(_) | Request::Commit(_) => self.outlet.tell(to, &Stale {}),
             Request::Finished(_) => {
                 if let Some(binding) = running {
-                    self.note_client_finished(binding, hints);
+                    self.note_client_finished(binding, 1, hints);
                     binding.lease_to_write().inspect(|lease| note_finished(to.route.call, lease));
                 }
             }
@@ -192,14 +193,16 @@ impl Worker {
             return Err(Halt::NoRoom);
         }
         let binding = session.bind(invoke.function, to.peer)?;
+        let may_move = binding.why_fixed.is_none() && self.node.tuning.pushes_back();
         let head = Head {
             flow: session.identity.tenant.index as u32,
             route: to.route,
-            placement: if binding.may_move { invoke.placement } else { Placement::Server },
+            placement: if may_move { invoke.placement } else { Placement::Server },
             aborts: hints.aborts.min(u32::MAX.into()),
             arrived_ns: self.now_ns,
             expected_ns: binding.profile(self.index).compute_ns.get(),
             lane_share: None,
+            grounds: hints.explain.then(|| self.first_grounds(&binding, invoke.placement)),
             binding,
         };
         self.flows
@@ -383,12 +386,13 @@ impl Worker {
             )
             .into());
         }
+        let records = (self.accesses.read_count() + self.accesses.write_count()) as u64;
         let committed = match commit.history == binding.tenant().history {
             true => self.commit_buffered(errand, binding.lease_to_write()),
             false => Err(Refusal::Conflict),
         };
         match committed {
-            Ok(Ending::Answered) => self.note_client_finished(binding, hints),
+            Ok(Ending::Answered) => self.note_client_finished(binding, records, hints),
             Ok(Ending::Duplicate) => {}
             Err(Refusal::Conflict) => {
                 binding.profile(self.index).aborts.add(1);
@@ -399,16 +403,14 @@ impl Worker {
         Ok(())
     }
 
-    fn note_client_finished(&self, binding: &Binding, hints: Hints) {
+    fn note_client_finished(&self, binding: &Binding, records: u64, hints: Hints) {
         let profile = binding.profile(self.index);
         profile.on_client.add(1);
+        profile.records.add(records);
         if hints.compute_ns > 0 {
-            binding.client_ns.blend(hints.compute_ns);
-            // Until a call has ended here, the client's time is the best guess at the server's.
-            if profile.on_server.get() == 0 {
-                profile.compute_ns.blend(hints.compute_ns);
-                profile.long_compute_ns.blend(hints.compute_ns);
-            }
+            // After a shift in workload, calls end there long before any does here.
+            profile.count_compute(hints.compute_ns, hints.compute_ns >= FIRST_SLICE_MIN_NS);
+            self.learn_from_client(binding, hints.compute_ns);
         }
     }
 }

@@ -36,6 +36,8 @@ pub(super) struct Outlet {
     pub(super) to_flush: Vec<usize>,
     /// Replies for other threads' connections.
     foreign: Vec<(Arc<Peer>, Outbox)>,
+    /// The reply that is being written ends a long call, and so can wait a little for company.
+    pub(super) is_patient: bool,
     gate: Gate,
     held: Vec<Held>,
     /// How many of those are from earlier steps, and so take no more replies.
@@ -46,7 +48,16 @@ impl Outlet {
     pub(super) fn new(owner: usize) -> Self {
         let (to_flush, foreign, held) = Default::default();
         let gate = Gate { durable: Version(0), has_failed: false };
-        Self { owner, connections: Slab::new(), to_flush, foreign, gate, held, sealed: 0 }
+        Self {
+            owner,
+            connections: Slab::new(),
+            to_flush,
+            foreign,
+            is_patient: false,
+            gate,
+            held,
+            sealed: 0,
+        }
     }
 
     /// Sends a reply that shows nothing of the store.
@@ -124,6 +135,7 @@ impl Outlet {
         let Some(connection) = connection.filter(|it| Arc::ptr_eq(&it.peer, peer)) else { return };
         write(&mut connection.stream.outbox);
         connection.unsent_replies += count;
+        connection.is_pressing |= !self.is_patient;
         if connection.stream.unsent_bytes() > CONGESTED_BYTES {
             peer.is_congested.store(true, Relaxed);
         }

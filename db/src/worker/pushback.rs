@@ -1,12 +1,12 @@
 //! Moving calls off a worker: back to their clients, or to a slow lane.
 
 use smallvec::SmallVec;
+use splinter_placement::{Call, Load, Pass, Verdict, is_overloaded, policy};
 use splinter_wire::reply::{Content, Pushback, Read, Seen};
-use splinter_wire::{ErrorKind, Failure, Hints, Items, Limit, Placement, Version};
+use splinter_wire::{ErrorKind, Failure, Hints, Items, Limit, Version};
 
 use super::task::{Arrival, Task, Work};
 use super::{Mail, WORKER_PATIENCE_NS, Worker};
-use crate::placement::{self, Costs, Pass, Queues};
 use crate::store::highest_read;
 
 /// How many of a tenant's calls the slow lanes take, and how many bytes of their arguments.
@@ -24,49 +24,47 @@ impl Worker {
     /// What the whole call would take on its client.
     fn cost_on_client_ns(&self, task: &Task) -> u64 {
         let on_server_ns = task.call.compute_ns() + task.head.expected_ns;
-        task.head.binding.client_ns.measured().unwrap_or(on_server_ns).max(task.call.compute_ns())
+        task.head
+            .binding
+            .history
+            .client_ns
+            .measured()
+            .unwrap_or(on_server_ns)
+            .max(task.call.compute_ns())
     }
 
-    /// Whether a task may be pushed back, and is in class C.
-    fn is_better_moved(&self, task: &Task) -> bool {
-        let costs = Costs {
-            request_ns: task.head.binding.peer.request_ns.get(),
-            invocation_ns: self.post().profile.invocation_ns.get(),
+    /// Whether a task's policy would move it out of a queue of `calls` calls that need `server_ns`.
+    fn moves(&self, task: &Task, (calls, server_ns): (usize, u64), pass: Option<Pass>) -> bool {
+        let Some(policy) = policy(task.head.placement) else { return false };
+        let (binding, bytes) = (&task.head.binding, task.call.accesses().bytes());
+        let verdict = if task.ticket.is_some() {
+            Verdict::Stays("it has had to wait its turn for keys that others want")
+        } else if self.rules.limits.check(Limit::TransactionBytes, bytes).is_err() {
+            Verdict::Stays("it has read too much to ship")
+        } else {
+            let call = Call {
+                compute_ns: task.call.compute_ns(),
+                records: task.records(),
+                waits: task.call.waits(),
+                has_all_records: binding.history.waits.measured() == Some(task.call.waits()),
+                left_ns: task.head.expected_ns,
+                usual_ns: binding.profile(self.index).long_compute_ns.measured(),
+                on_client_ns: binding.peer.time_for(self.cost_on_client_ns(task)),
+                aborts: task.head.aborts,
+                is_old: task.pass < self.scheduler.pass_number,
+            };
+            let load = Load {
+                k: self.node.tuning.k(),
+                calls,
+                server_ns,
+                client_ns: binding.peer.load_ns(),
+                round_trip_ns: binding.peer.round_trip_ns.get(),
+                pass,
+            };
+            policy.place(&call, self.costs(binding), &load)
         };
-        let (accesses, compute_ns) = (task.call.accesses(), task.call.compute_ns());
-        let may_move = task.is_long
-            && task.ticket.is_none()
-            && self.rules.limits.check(Limit::TransactionBytes, accesses.bytes()).is_ok();
-        may_move
-            && match task.head.placement {
-                Placement::Asfp => !placement::is_worth_keeping(compute_ns, task.records(), costs),
-                Placement::Auto => {
-                    let lookup_ns = self.scheduler.lookup_cost.ns();
-                    !placement::is_worth_keeping(compute_ns, task.call.waits(), costs)
-                        && placement::is_worth_shipping(
-                            task.head.expected_ns,
-                            task.records(),
-                            lookup_ns,
-                        )
-                }
-                _ => false,
-            }
-    }
-
-    /// Whether `auto` would move a task out of a queue of `calls` calls that need `server_ns`.
-    fn auto_sheds(&self, task: &Task, calls: usize, server_ns: u64) -> bool {
-        let binding = &task.head.binding;
-        let queues = Queues {
-            calls,
-            server_ns,
-            client_ns: binding.peer.load_ns(),
-            call_on_client_ns: self.cost_on_client_ns(task),
-            round_trip_ns: binding.peer.round_trip_ns.get(),
-        };
-        let usual_ns = binding.profile(self.index).long_compute_ns.measured();
-        task.head.placement == Placement::Auto
-            && placement::is_less_than_half_done(task.call.compute_ns(), usual_ns)
-            && placement::should_shed(queues, self.node.overload_k())
+        task.head.grounds.iter().for_each(|grounds| grounds.set(verdict));
+        matches!(verdict, Verdict::Moves(_))
     }
 
     /// Queues or pushes back the tasks that have just outlasted their first slice. They are the
@@ -79,7 +77,7 @@ impl Worker {
                 self.flows.arrivals + self.flows.tasks + self.scheduler.newly_long.len() + 1;
             let server_ns = self.flows.backlog_ns + undecided_ns;
             undecided_ns -= task.head.expected_ns;
-            if self.is_better_moved(&task) && self.auto_sheds(&task, calls, server_ns) {
+            if self.moves(&task, (calls, server_ns), None) {
                 let expected_ns = self.promise(&task);
                 self.push_back(task, expected_ns);
             } else {
@@ -92,18 +90,16 @@ impl Worker {
     pub(super) fn shed(&mut self, mut pass: Pass) -> bool {
         let is_old = |task: &Task| task.pass < self.scheduler.pass_number;
         pass.old_tasks = self.flows.all_tasks().filter(|task| is_old(task)).count();
-        let is_overloaded = placement::is_overloaded(pass, self.node.overload_k());
 
-        let movable =
-            self.flows.all_tasks().enumerate().filter(|(_, task)| self.is_better_moved(task));
+        let may_move = |task: &Task| task.is_long && policy(task.head.placement).is_some();
+        let movable = self.flows.all_tasks().enumerate().filter(|(_, task)| may_move(task));
         let mut movable: Vec<_> = movable.collect();
         movable.sort_unstable_by_key(|(_, task)| std::cmp::Reverse(task.head.arrived_ns));
         let (mut calls, mut server_ns) =
             (self.flows.arrivals + self.flows.tasks, self.flows.backlog_ns);
         let mut chosen = Vec::new();
         for (place, task) in movable {
-            let by_asfp = task.head.placement == Placement::Asfp && is_overloaded && is_old(task);
-            if by_asfp || self.auto_sheds(task, calls, server_ns) {
+            if self.moves(task, (calls, server_ns), Some(pass)) {
                 chosen.push((place, self.promise(task)));
                 (calls, server_ns) = (calls - 1, server_ns - task.head.expected_ns);
             }
@@ -119,7 +115,7 @@ impl Worker {
                 self.push_back(task, expected_ns);
             }
         }
-        is_overloaded
+        is_overloaded(pass, self.node.tuning.k())
     }
 
     /// Counts a task as on its way to its client, and returns what it is expected to take there.
@@ -131,17 +127,20 @@ impl Worker {
 
     /// Sends a task's read set to its client, and forgets the task.
     fn push_back(&mut self, task: Task, expected_ns: u64) {
-        self.send_read_set(&task, expected_ns);
+        task.head.grounds.iter().for_each(|grounds| self.explain(&task, grounds));
+        let advice = self.advice(&task.head);
+        self.send_read_set(&task, Hints { compute_ns: expected_ns, advice, ..task.head.hints() });
         task.head.binding.profile(self.index).pushed_back.add(1);
         self.post().profile.pushed_back.add(1);
         self.scheduler.has_shed = true;
         self.recycle(task);
     }
 
-    fn send_read_set(&mut self, task: &Task, expected_ns: u64) {
+    fn send_read_set(&mut self, task: &Task, hints: Hints) {
         let (binding, accesses, attempt) =
             (&task.head.binding, task.call.accesses(), task.call.attempt());
-        let reads = accesses.entries().iter().filter_map(|entry| {
+        let shipped = if self.node.tuning.ships_reads() { accesses.entries() } else { &[] };
+        let reads = shipped.iter().filter_map(|entry| {
             let (version, _) = entry.observed().stamp()?;
             let record = entry.observed().record();
             let content =
@@ -155,12 +154,11 @@ impl Worker {
             seed: attempt.seed,
             reads: Items(reads),
         };
-        let hints = Hints { compute_ns: expected_ns, ..task.head.hints() };
         self.outlet.send(task.head.recipient(), highest_read(accesses), &pushback, hints);
     }
 
     /// Restarts a call that does not yield where it keeps nobody waiting: on its client, if its
-    /// tenant has a queue on the slow lanes and `auto` says so, and otherwise on a lane.
+    /// tenant has a queue on the slow lanes and its policy says so, and otherwise on a lane.
     pub(super) fn move_to_lane(&mut self, mut task: Task, lane: usize) {
         let binding = task.head.binding.clone();
         let (tenant, profile) = (binding.tenant(), binding.profile(self.index));
@@ -173,9 +171,7 @@ impl Worker {
         task.head.expected_ns = usual_ns.unwrap_or(0).max(WORKER_PATIENCE_NS);
         let is_new = task.head.lane_share.is_none();
         let calls = tenant.slow_lane_calls.used() + usize::from(is_new);
-        if task.ticket.is_none()
-            && self.auto_sheds(&task, calls, calls as u64 * task.head.expected_ns)
-        {
+        if self.moves(&task, (calls, calls as u64 * task.head.expected_ns), None) {
             let expected_ns = self.promise(&task);
             return self.push_back(task, expected_ns);
         }

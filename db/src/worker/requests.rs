@@ -14,13 +14,15 @@ use super::connection::{Conversation, Peer, Stage};
 use super::operations::Halt;
 use super::outlet::Recipient;
 use crate::node::Role;
-use crate::placement::BATCH;
 use crate::registry::ended_session;
 use crate::store::{Probe, Store};
 
 /// How long one connection, and all of them together, are read from in one step.
 const CONNECTION_NS: u64 = 25_000;
 const ALL_CONNECTIONS_NS: u64 = 100_000;
+
+/// How many requests are read at once.
+const BATCH: usize = 32;
 
 /// How many keys of a batch are prefetched; the processor cannot have many more on their way.
 const PREFETCHED_MAX: usize = 2 * BATCH;
@@ -231,7 +233,9 @@ impl Worker {
             (Request::Resume(resume), _) => self.resume_session(conversation, to, resume)?,
             (Request::Close(_), _) => self.close_session(conversation, to.route.session),
             (Request::Ack(ack), _) => self.acknowledge(conversation, ack)?,
-            (Request::Backlog(report), _) => to.peer.take_report(report, to.route.call),
+            (Request::Backlog(report), hints) => {
+                to.peer.take_report((report, hints), to.route.call)
+            }
             (Request::OpenLane(asked), _) => self.offer_lane(to, asked)?,
             (request, hints) => {
                 let session =

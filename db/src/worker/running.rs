@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_epoch::Guard;
 use rand::Rng;
 use splinter_sandbox::{Attempt, Chore, Step};
-use splinter_wire::{Rights, Version};
+use splinter_wire::{Hints, Placement, Rights, Version};
 
 use super::Worker;
 use super::lookups::Lookups;
@@ -59,7 +59,7 @@ impl Worker {
             if lending.is_some() {
                 self.advance(task);
             }
-            if task.need == Need::Resume && !task.is_blocked {
+            if matches!(task.need, Need::Resume | Need::Pause) && !task.is_blocked {
                 lookups.add(task);
             }
             if self.now_ns >= end_ns {
@@ -105,6 +105,7 @@ impl Worker {
         if !task.is_blocked {
             task.call.restart(self.fresh_attempt());
             (task.need, task.slice_end_ns) = (Need::Resume, self.first_slice_ns(task));
+            task.pause_at = self.pause_at(&task.head);
         }
     }
 
@@ -125,8 +126,14 @@ impl Worker {
         let slice_ns = task.slice_end_ns.saturating_sub(call.compute_ns());
         let was_waiting = !call.accesses().unsettled().is_empty();
         let step = call.resume(&binding.extension.library, &self.rules, slice_ns, &mut self.now_ns);
-        self.flows.run_up(head.flow(), self.now_ns.saturating_sub(began_ns));
+        let time_ns = self.now_ns.saturating_sub(began_ns);
+        self.flows.run_up(head.flow(), time_ns);
         task.need = match step {
+            Step::Waiting
+                if call.waits() == u64::from(task.pause_at) && !task.is_long && !was_waiting =>
+            {
+                Need::Pause
+            }
             // One that was only asking again has made no headway, so its slice cannot be over.
             Step::Waiting if call.compute_ns() < task.slice_end_ns || was_waiting => Need::Resume,
             Step::Waiting | Step::Yielded => Need::Slice,
@@ -136,6 +143,7 @@ impl Worker {
                 Need::Lane(self.next_lane())
             }
         };
+        self.note_stretch(task, time_ns);
     }
 
     /// Sends a task that leaves the batch to wherever it goes next.
@@ -154,7 +162,7 @@ impl Worker {
         match task.need {
             _ if task.is_blocked => self.block(task),
             Need::Lane(lane) => self.move_to_lane(task, lane),
-            Need::Slice => {
+            Need::Slice | Need::Pause => {
                 task.need = Need::Resume;
                 task.head.expected_ns = self.expected_left_ns(&task);
                 match std::mem::replace(&mut task.is_long, true) {
@@ -175,28 +183,32 @@ impl Worker {
         let store = &task.head.binding.tenant().store;
         task.ticket.get_or_insert_with(|| Box::new(store.ticket(task.head.arrived_ns)));
         task.is_blocked = false;
+        if task.need == Need::Pause {
+            task.need = Need::Resume;
+        }
         self.park(task);
     }
 
     #[inline]
     fn commit(&mut self, mut task: Task, guard: &Guard) {
         let records = task.records();
+        task.head.grounds.iter().for_each(|grounds| self.explain(&task, grounds));
+        let hints = Hints { advice: self.advice(&task.head), ..task.head.hints() };
+        self.outlet.is_patient = task.is_long;
         let Task { head, call, ticket, is_reserved, .. } = &mut task;
         let (identity, turn) = (&head.binding.identity, ticket.as_deref().and_then(Ticket::turn));
         let (store, (accesses, outcome)) = (&identity.tenant.store, call.to_commit());
         let (has_writes, mut is_error) = (accesses.write_count() > 0, outcome.is_err());
         let caller = (head.recipient(), head.binding.lease_to_write());
-        let ending =
-            self.conclude(caller, (Verdict::Call(outcome), head.hints()), |worker, voucher| {
-                identity
-                    .require(Rights::NONE)
-                    .map_err(|ended| Refusal::Failed(ended, Version(0)))?;
-                // A turn that came in the middle of the attempt does not cover the earlier reads.
-                if turn.is_some() && !*is_reserved {
-                    return store.commit(accesses, (turn, voucher), &mut worker.context, guard);
-                }
-                store.commit_own(accesses, (turn, voucher), &mut worker.context, guard)
-            });
+        let ending = self.conclude(caller, (Verdict::Call(outcome), hints), |worker, voucher| {
+            identity.require(Rights::NONE).map_err(|ended| Refusal::Failed(ended, Version(0)))?;
+            // A turn that came in the middle of the attempt does not cover the earlier reads.
+            if turn.is_some() && !*is_reserved {
+                return store.commit(accesses, (turn, voucher), &mut worker.context, guard);
+            }
+            store.commit_own(accesses, (turn, voucher), &mut worker.context, guard)
+        });
+        self.outlet.is_patient = false;
         if self.scheduler.is_alone {
             self.scheduler.sending_ns += self.flush();
         }
@@ -227,9 +239,9 @@ impl Worker {
         profile.errors.add(is_error.into());
         profile.on_server.add(1);
         profile.records.add(records);
-        profile.compute_ns.blend(call.compute_ns());
-        if task.is_long {
-            profile.long_compute_ns.blend(call.compute_ns());
+        profile.count_compute(call.compute_ns(), task.is_long);
+        if head.placement != Placement::Server {
+            self.learn_from(task, records);
         }
         self.post().profile.calls.add(1);
         let each_ns = self.post().profile.invocation_ns.get();

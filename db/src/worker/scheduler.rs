@@ -2,26 +2,30 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use splinter_placement::{PAUSED_NS_MIN, Pass, policy};
 use splinter_sandbox::{Attempt, Call, Chore};
 
 use super::Worker;
 use super::task::{Arrival, Need, Task, Work};
 use crate::node::Role;
-use crate::placement::{BATCH, Pass};
 use crate::profile::Cost;
+use crate::tuning::BATCH_MAX;
 
 /// The bounds on a first slice, which is otherwise about the cost of a pushback. A call that ends
 /// within it is never moved, and the lower bound keeps a few cache misses from changing that.
-const FIRST_SLICE_MIN_NS: u64 = 4_000;
+pub(super) const FIRST_SLICE_MIN_NS: u64 = 4_000;
 const FIRST_SLICE_MAX_NS: u64 = 20_000;
 
 /// The longest slice, and so about the longest that a request waits behind a call that yields.
 const SLICE_NS: u64 = 25_000;
 
+/// Beside a stretch of this length, one more send costs little.
+const LONG_STRETCH_NS: u64 = 4 * SLICE_NS;
+
 /// A batch that has taken this long is broken off, and what is left of it queues like old tasks.
 const BATCH_NS: u64 = 200_000;
 
-const SPARE_CALLS_MAX: usize = 2 * BATCH;
+const SPARE_CALLS_MAX: usize = BATCH_MAX;
 
 #[derive(Default)]
 pub(super) struct Scheduler {
@@ -44,6 +48,14 @@ pub(super) struct Scheduler {
     /// The running call is all that the worker has, so its reply leaves before the books are kept.
     pub(super) is_alone: bool,
     pub(super) sending_ns: u64,
+    /// Until then, since a call has just run for long without yielding, the next may do so too.
+    wary_until_ns: u64,
+}
+
+/// Whether a task's slices may depend on its function's history.
+#[inline]
+fn goes_by_history(task: &Task) -> bool {
+    policy(task.head.placement).is_none_or(|policy| policy.uses_habits())
 }
 
 impl Worker {
@@ -52,6 +64,7 @@ impl Worker {
         if self.flows.arrivals + self.flows.tasks == 0 {
             return None;
         }
+        self.flush_before_stretch();
         let (mut began_ns, mut batch) = (self.now_ns, std::mem::take(&mut self.scheduler.batch));
         // On a slow lane the next call may take seconds, and a call with a turn has writers waiting.
         let is_urgent =
@@ -71,17 +84,22 @@ impl Worker {
             self.post().profile.invocation_ns.set(self.scheduler.invocation_cost.ns());
             self.place_newly_long();
         }
+        if self.flows.tasks > 0 {
+            began_ns += self.flush_before_stretch();
+        }
         let end_ns = self.now_ns + SLICE_NS;
         // The count ends the loop where the clock is virtual and calls are charged nothing.
-        for _ in 0..4 * BATCH {
+        for _ in 0..BATCH_MAX {
             let task = if is_urgent { self.flows.take_reserved() } else { self.flows.take_task() };
             let Some(mut task) = task else { break };
             ran_any = true;
             self.scheduler.slices_left = self.scheduler.slices_left.saturating_sub(1);
             if task.is_long {
-                // Slices grow, so that a call of a few microseconds still meets the end of a pass.
+                // Where no history is used, slices grow, so that a call of a few microseconds
+                // still meets the end of a pass.
                 let spent_ns = task.call.compute_ns();
-                task.slice_end_ns = spent_ns + spent_ns.clamp(FIRST_SLICE_MIN_NS, SLICE_NS);
+                let least_ns = if goes_by_history(&task) { SLICE_NS } else { FIRST_SLICE_MIN_NS };
+                task.slice_end_ns = spent_ns + spent_ns.clamp(least_ns, SLICE_NS);
             }
             batch.push(task);
             self.run(&mut batch, self.now_ns + 2 * SLICE_NS);
@@ -94,12 +112,28 @@ impl Worker {
         ran_any.then(|| self.now_ns.saturating_sub(began_ns))
     }
 
+    /// Sends what waits, if the next call may well not yield. Returns the time taken.
+    #[inline]
+    fn flush_before_stretch(&mut self) -> u64 {
+        if self.now_ns < self.scheduler.wary_until_ns { self.flush() } else { 0 }
+    }
+
+    /// Notes how long a call has run at one go.
+    #[inline(always)]
+    pub(super) fn note_stretch(&mut self, task: &mut Task, time_ns: u64) {
+        task.stretch_ns = task.stretch_ns.max(time_ns as u32);
+        if time_ns > LONG_STRETCH_NS {
+            self.scheduler.wary_until_ns = self.now_ns + 2 * time_ns;
+        }
+    }
+
     /// Turns up to B arrivals into tasks, and tells whether any arrival was dealt with.
     #[inline]
     fn admit(&mut self, batch: &mut Vec<Task>) -> bool {
         let mut arrivals = std::mem::take(&mut self.scheduler.arrivals);
         // On a slow lane one call may take seconds, and its tenant must pay before the next.
-        self.flows.take_arrivals(if self.role == Role::Worker { BATCH } else { 1 }, &mut arrivals);
+        let most = if self.role == Role::Worker { self.node.tuning.batch() } else { 1 };
+        self.flows.take_arrivals(most, &mut arrivals);
         let any = !arrivals.is_empty();
         for arrival in arrivals.drain(..) {
             let peer = &arrival.head.binding.peer;
@@ -130,6 +164,8 @@ impl Worker {
             need: Need::Start,
             is_blocked: false,
             slice_end_ns: 0,
+            pause_at: 0,
+            stretch_ns: 0,
             is_long: false,
             pass: self.scheduler.pass_number,
             ticket: None,
@@ -144,7 +180,12 @@ impl Worker {
     pub(super) fn first_slice_ns(&self, task: &Task) -> u64 {
         let pushback_ns =
             2 * task.head.binding.peer.request_ns.get() + self.post().profile.invocation_ns.get();
-        pushback_ns.clamp(FIRST_SLICE_MIN_NS, FIRST_SLICE_MAX_NS)
+        // A call that is too short to be worth moving is not worth interrupting either.
+        let usual_ns = task.head.expected_ns;
+        let is_short =
+            (FIRST_SLICE_MIN_NS / 2..PAUSED_NS_MIN).contains(&usual_ns) && goes_by_history(task);
+        let least_ns = if is_short { 2 * usual_ns } else { FIRST_SLICE_MIN_NS };
+        pushback_ns.clamp(least_ns, FIRST_SLICE_MAX_NS)
     }
 
     /// Frees what a task holds, and keeps its call for another.
@@ -176,8 +217,12 @@ impl Worker {
             return;
         }
         let mut pass = std::mem::take(&mut scheduler.pass);
-        pass.new_tasks += self.flows.arrivals;
-        let is_overloaded = self.flows.tasks > 0 && self.role == Role::Worker && self.shed(pass);
+        (pass.batch, pass.new_tasks) =
+            (self.node.tuning.batch(), pass.new_tasks + self.flows.arrivals);
+        let has_fired = self.flows.tasks > 0 && self.role == Role::Worker && self.shed(pass);
+        let has_standing_queue =
+            self.flows.arrivals + self.flows.tasks >= 2 && self.pressure.share() > 0.0;
+        let is_overloaded = has_fired || has_standing_queue;
         let profile = &self.post().profile;
         profile.passes.add(1);
         profile.overloaded_passes.add((is_overloaded || self.scheduler.has_shed).into());

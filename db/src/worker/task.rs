@@ -7,6 +7,7 @@ use splinter_sandbox::Call;
 use splinter_wire::{Hints, Placement, Route};
 
 use super::connection::Binding;
+use super::explaining::Grounds;
 use super::outlet::Recipient;
 use crate::store::Ticket;
 use crate::tenant::Share;
@@ -25,6 +26,7 @@ pub(crate) struct Head {
     pub(super) expected_ns: u64,
     /// Its place on a slow lane.
     pub(super) lane_share: Option<Box<(Share, Share)>>,
+    pub(super) grounds: Option<Grounds>,
 }
 
 impl Head {
@@ -63,6 +65,8 @@ pub(super) enum Need {
     Start,
     /// To have its wanted records looked up, and to go on.
     Resume,
+    /// To have them looked up, and then to be placed like a task that has had its first slice.
+    Pause,
     /// Another slice.
     Slice,
     /// To be committed and answered.
@@ -79,6 +83,10 @@ pub(crate) struct Task {
     pub(super) is_blocked: bool,
     /// The compute at which its slice ends.
     pub(super) slice_end_ns: u64,
+    /// The wait at which it pauses, or 0.
+    pub(super) pause_at: u32,
+    /// The longest that it has run at one go.
+    pub(super) stretch_ns: u32,
     /// This attempt has outlasted its first slice.
     pub(super) is_long: bool,
     /// The pass in which it was admitted.

@@ -7,8 +7,8 @@ use rand::{RngExt, SeedableRng};
 use splinter_wire::reply::{self, Content, Seen};
 use splinter_wire::request::{self, Address, Change, Code, Stamp};
 use splinter_wire::{
-    CallId, ErrorKind, Failure, Hints, HistoryId, Items, Limits, Malformed, Message, Outbox,
-    Placement, Put, Rights, Route, SessionId, Version,
+    Advice, CallId, ErrorKind, Failure, Hints, HistoryId, Items, Limits, Malformed, Message,
+    Outbox, Placement, Put, Rights, Route, SessionId, Version,
 };
 
 /// A list to write, which prints as it will once it has been read.
@@ -97,7 +97,13 @@ impl Author {
         let session = SessionId([1, 1, 1, u32::MAX][self.random.random_range(0..4)]);
         let route = Route { session, call: CallId(self.integer()), step: self.random.random() };
         let [aborts, compute_ns, now_us] = [(); 3].map(|()| self.maybe(Self::integer).unwrap_or(0));
-        let hints = Hints { aborts, compute_ns, now_us };
+        let (slowness_percent, explain) = self.random.random();
+        let advice = self.maybe(|author| {
+            let [server_ns, client_ns, requests, delay_ns, queue_ns, workers, pressure_percent] =
+                author.random.random();
+            Advice { server_ns, client_ns, requests, delay_ns, queue_ns, workers, pressure_percent }
+        });
+        let hints = Hints { aborts, compute_ns, now_us, slowness_percent, explain, advice };
         self.outbox.push(route, &message, hints);
         let fields = format!("{message:?}");
         let name = fields.split(' ').next().expect("it has a name");

@@ -3,8 +3,8 @@
 use splinter_wire::reply::{self, Pair, Read, Seen};
 use splinter_wire::request::{self, Address, Change, Code, MAGIC, Stamp};
 use splinter_wire::{
-    CallId, ErrorKind, Failure, Hints, HistoryId, Message, Outbox, Placement, Rights, Route,
-    SessionId, Version,
+    Advice, CallId, ErrorKind, Failure, Hints, HistoryId, Message, Outbox, Placement, Put, Rights,
+    Route, SessionId, Version,
 };
 
 use crate::author::Listed;
@@ -27,11 +27,33 @@ pub(crate) fn hex(bytes: &[u8]) -> String {
 fn version_1_frames_are_pinned() {
     let mut outbox = Outbox::default();
     outbox.push(ROUTE, &request::Get { table: b"t", key: b"k" }, Hints::NONE);
-    outbox.push(ROUTE, &request::Ping {}, Hints { aborts: 1, compute_ns: 300, now_us: 5 });
+    outbox.push(
+        ROUTE,
+        &request::Ping {},
+        Hints { aborts: 1, compute_ns: 300, now_us: 5, ..Hints::NONE },
+    );
     let golden = "29000000 01000000 \
                   04000000 05 0300 0200000000000000 0174 016b \
                   07000000 04 0300 0200000000000000 0201 04ac02 0605";
     assert_eq!((splinter_wire::PROTOCOL, hex(outbox.pending())), (1, golden.replace(' ', "")));
+}
+
+#[test]
+fn version_1_hints_for_placement_are_pinned() {
+    let advice = Advice {
+        server_ns: 1,
+        client_ns: 2,
+        requests: 3,
+        delay_ns: 4,
+        queue_ns: 5,
+        workers: 6,
+        pressure_percent: 300,
+    };
+    let hints = Hints { slowness_percent: 100, explain: true, advice: Some(advice), ..Hints::NONE };
+    let mut bytes = Vec::new();
+    hints.put(&mut bytes);
+    let golden = "0864 0a01 0b1c 01000000 02000000 03000000 04000000 05000000 06000000 2c010000";
+    assert_eq!(hex(&bytes), golden.replace(' ', ""));
 }
 
 #[test]

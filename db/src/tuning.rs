@@ -1,0 +1,45 @@
+//! Copies of the live settings that workers read for each call, and so without a lock.
+
+use crate::profile::Gauge;
+use crate::settings::{Key, Settings};
+
+/// The most that `batch-size` can be.
+pub(crate) const BATCH_MAX: usize = 128;
+
+#[derive(Default)]
+pub(crate) struct Tuning {
+    k_bits: Gauge,
+    batch: Gauge,
+    pushes_back: Gauge,
+    ships_reads: Gauge,
+}
+
+impl Tuning {
+    pub(crate) fn follow(&self, settings: &Settings) {
+        self.k_bits.set(settings.get(Key::OverloadK).to_bits());
+        self.batch.set(settings.get(Key::BatchSize) as u64);
+        self.pushes_back.set(settings.get(Key::Pushback) as u64);
+        self.ships_reads.set(settings.get(Key::ShipReads) as u64);
+    }
+
+    /// The overload parameter.
+    #[inline]
+    pub(crate) fn k(&self) -> f64 {
+        f64::from_bits(self.k_bits.get())
+    }
+
+    /// B: the most new calls that a worker takes at once.
+    #[inline]
+    pub(crate) fn batch(&self) -> usize {
+        self.batch.get() as usize
+    }
+
+    #[inline]
+    pub(crate) fn pushes_back(&self) -> bool {
+        self.pushes_back.get() != 0
+    }
+
+    pub(crate) fn ships_reads(&self) -> bool {
+        self.ships_reads.get() != 0
+    }
+}

@@ -1,0 +1,143 @@
+//! `auto`: a call in class C goes to the side that would be through with it first.
+//!
+//! While neither queue is empty both sides are busy, which is all that the best fixed split
+//! achieves. Comparing the queues gets there with nothing to tune and nothing to converge.
+
+use crate::asfp::{IN_CLASS_S, is_worth_keeping};
+use crate::{Call, Costs, Load, Outlook, Policy, Verdict};
+
+/// One call in this many goes to the server whatever the outlook, and brings fresh advice.
+const PROBE_INTERVAL: u32 = 32;
+
+pub(crate) struct Auto;
+
+impl Policy for Auto {
+    fn place(&self, call: &Call, costs: Costs, load: &Load) -> Verdict {
+        // A multiget saves a client one request however many records it reads, so counting them
+        // all would keep any call that reads widely, whatever it then computes. And once a call has
+        // its records, which a pushback carries, staying saves no further request.
+        if !call.has_all_records && is_worth_keeping(call.compute_ns, call.waits, costs) {
+            IN_CLASS_S
+        } else if load.calls < 2 {
+            Verdict::Stays("no other call was waiting for the worker")
+        } else if call.aborts > 0 {
+            Verdict::Stays("it has had a conflict, and would be open to another for longer there")
+        } else if !is_worth_shipping(call, costs) {
+            Verdict::Stays("shipping and validating its records would cost more than it had left")
+        } else if is_half_done(call) {
+            Verdict::Stays("it was more than half done")
+        } else if is_client_sooner(call, load) {
+            Verdict::Moves("it is in class C, and the client had the shorter queue")
+        } else {
+            Verdict::Stays("the client would not have been through with it sooner")
+        }
+    }
+
+    fn uses_habits(&self) -> bool {
+        true
+    }
+
+    fn starts_on_client(&self, outlook: &Outlook) -> bool {
+        let there_ns = outlook.server_ns as f64 + outlook.call_on_server_ns as f64;
+        let here_ns = outlook.client_ns as f64
+            + outlook.call_on_client_ns as f64
+            + outlook.requests as f64 * outlook.round_trip_ns as f64;
+        outlook.server_ns > 0
+            && outlook.streak + 1 < PROBE_INTERVAL
+            && !outlook.is_contended
+            && outlook.pressure * there_ns > here_ns
+    }
+}
+
+/// Whether a task has more compute left than it costs the server to part with it: a request for
+/// the commit, and each record copied out and looked up again.
+fn is_worth_shipping(call: &Call, costs: Costs) -> bool {
+    call.left_ns > costs.request_ns + 2 * call.records * costs.lookup_ns
+}
+
+/// Whether starting a call again would waste more than it has left. Of one that is far overdue,
+/// history says nothing.
+fn is_half_done(call: &Call) -> bool {
+    call.usual_ns.is_some_and(|usual_ns| (usual_ns..4 * usual_ns).contains(&(2 * call.compute_ns)))
+}
+
+/// `(k/2)·S > C + the call's cost on the client + a round trip`. At k = 2 the two queues are kept
+/// equally long.
+fn is_client_sooner(call: &Call, load: &Load) -> bool {
+    let elsewhere_ns = load.client_ns as f64 + call.on_client_ns as f64 + load.round_trip_ns as f64;
+    load.k / 2.0 * load.server_ns as f64 > elsewhere_ns
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const COSTS: Costs = Costs { request_ns: 10, invocation_ns: 3, lookup_ns: 5 };
+    const CALL: Call = Call {
+        compute_ns: 49,
+        records: 2,
+        waits: 2,
+        has_all_records: false,
+        left_ns: 51,
+        usual_ns: Some(100),
+        on_client_ns: 200,
+        aborts: 0,
+        is_old: false,
+    };
+    const LOAD: Load =
+        Load { k: 2.0, calls: 2, server_ns: 601, client_ns: 300, round_trip_ns: 100, pass: None };
+
+    fn moves(call: Call, load: Load) -> bool {
+        matches!(Auto.place(&call, COSTS, &load), Verdict::Moves(_))
+    }
+
+    #[test]
+    fn a_call_is_pushed_back_only_while_the_client_would_finish_sooner() {
+        let even = Load { server_ns: 600, ..LOAD };
+        assert!(moves(CALL, LOAD) && !moves(CALL, even));
+        assert!(moves(CALL, Load { k: 2.01, ..even }));
+        assert!(!moves(CALL, Load { calls: 1, server_ns: u64::MAX, k: 1e9, ..LOAD }));
+    }
+
+    #[test]
+    fn a_call_stays_if_it_is_in_class_s_has_lost_or_has_less_left_than_shipping_costs() {
+        assert!(!moves(Call { waits: 7, ..CALL }, LOAD));
+        assert!(moves(Call { waits: 7, has_all_records: true, ..CALL }, LOAD));
+        assert!(!moves(Call { aborts: 1, ..CALL }, LOAD));
+        assert!(moves(Call { left_ns: 31, ..CALL }, LOAD));
+        assert!(!moves(Call { left_ns: 30, ..CALL }, LOAD));
+    }
+
+    #[test]
+    fn a_call_that_is_half_done_stays_until_it_is_far_overdue() {
+        for (compute_ns, is_moved) in [(49, true), (50, false), (199, false), (200, true)] {
+            assert_eq!(moves(Call { compute_ns, ..CALL }, LOAD), is_moved, "{compute_ns}");
+        }
+        assert!(moves(Call { compute_ns: 50, usual_ns: None, ..CALL }, LOAD));
+    }
+
+    #[test]
+    fn a_client_starts_a_call_if_it_would_finish_sooner_after_a_round_trip_for_each_request() {
+        let just = Outlook {
+            pressure: 1.0,
+            server_ns: 601,
+            call_on_server_ns: 200,
+            client_ns: 300,
+            call_on_client_ns: 200,
+            requests: 3,
+            round_trip_ns: 100,
+            streak: 30,
+            is_contended: false,
+        };
+        assert!(Auto.starts_on_client(&just));
+        let others = [
+            Outlook { server_ns: 600, ..just },
+            Outlook { requests: 4, ..just },
+            Outlook { pressure: 0.99, ..just },
+            Outlook { streak: 31, ..just },
+            Outlook { is_contended: true, ..just },
+            Outlook { server_ns: 0, pressure: 1e9, ..just },
+        ];
+        others.iter().for_each(|other| assert!(!Auto.starts_on_client(other), "{other:?}"));
+    }
+}
