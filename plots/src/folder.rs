@@ -1,0 +1,161 @@
+//! Writes figures into a folder, and harms nothing else that is there.
+
+use std::collections::HashSet;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::{Error, Figure, SCHEMA, table, text};
+
+const JSON_SIGNATURE: &str = r#""generator":"splinter""#;
+
+/// How far into a file its signature is looked for.
+const HEAD_LEN: u64 = 256;
+
+/// Figures that belong together.
+#[derive(Clone, Debug)]
+pub struct Report {
+    /// The heading of the page.
+    pub title: String,
+    /// Paragraphs under the heading.
+    pub notes: Vec<String>,
+    /// An object such as `bench --json` prints under this name, or a list of them.
+    pub machine: Value,
+    /// The figures, in the page's order.
+    pub figures: Vec<Figure>,
+}
+
+/// The files that were written.
+#[derive(Clone, Debug, Serialize)]
+pub struct Written {
+    /// The page that holds every figure.
+    pub report: PathBuf,
+    /// Each figure's files.
+    pub figures: Vec<WrittenFigure>,
+}
+
+/// The files of one figure.
+#[derive(Clone, Debug, Serialize)]
+pub struct WrittenFigure {
+    /// Their name, less its ending.
+    pub id: String,
+    /// The figure's heading.
+    pub title: String,
+    /// Whether any of its points was simulated.
+    pub simulated: bool,
+    /// The picture.
+    pub svg: PathBuf,
+    /// All that the picture was drawn from.
+    pub json: PathBuf,
+    /// The points.
+    pub csv: PathBuf,
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    schema: u32,
+    generator: &'static str,
+    simulated: bool,
+    machine: &'a Value,
+    figure: &'a Figure,
+}
+
+/// A file to be written.
+struct Planned {
+    path: PathBuf,
+    /// Is near the start of every file of its kind, and tells ours from others'.
+    signature: &'static str,
+    content: Vec<u8>,
+}
+
+impl Report {
+    /// A report with no notes.
+    pub fn new(
+        title: impl Into<String>,
+        machine: Value,
+        figures: impl IntoIterator<Item = Figure>,
+    ) -> Self {
+        Self { title: title.into(), notes: Vec::new(), machine, figures: Vec::from_iter(figures) }
+    }
+
+    /// Writes each figure's files and the page into `folder`, which is made if need be.
+    ///
+    /// Earlier figures of the same names are replaced. If any other file is in the way, nothing
+    /// is written.
+    pub fn write(&self, folder: &Path) -> Result<Written, Error> {
+        let figures = with_safe_ids(&self.figures);
+        let mut written = Written { report: folder.join("report.html"), figures: Vec::new() };
+        let mut files = Vec::new();
+        let mut plan = |path: &PathBuf, signature, content| {
+            files.push(Planned { path: path.clone(), signature, content });
+        };
+        for figure in &figures {
+            let paths = WrittenFigure::of(figure, folder);
+            plan(&paths.json, JSON_SIGNATURE, self.json(figure));
+            plan(&paths.csv, table::SIGNATURE, table::csv(figure));
+            written.figures.push(paths);
+        }
+        fs::create_dir_all(folder).map_err(|cause| Error::Write { path: folder.into(), cause })?;
+        if let Some(file) = files.iter().find(|file| !file.has_room()) {
+            return Err(Error::InTheWay(file.path.clone()));
+        }
+        for file in files {
+            file.save(folder).map_err(|cause| Error::Write { path: file.path, cause })?;
+        }
+        Ok(written)
+    }
+
+    fn json(&self, figure: &Figure) -> Vec<u8> {
+        let (machine, simulated) = (&self.machine, figure.has_simulated());
+        let document =
+            Document { schema: SCHEMA, generator: "splinter", simulated, machine, figure };
+        let mut json = serde_json::to_vec(&document).expect("every key is text");
+        json.push(b'\n');
+        json
+    }
+}
+
+fn with_safe_ids(figures: &[Figure]) -> Vec<Figure> {
+    let mut taken = HashSet::new();
+    let rename = |figure: &Figure| {
+        let stem = text::stem(&figure.id);
+        let numbered = (2..).map(|number| format!("{stem}-{number}"));
+        let id = [stem.clone()].into_iter().chain(numbered).find(|id| taken.insert(id.clone()));
+        Figure { id: id.expect("numbers do not run out"), ..figure.clone() }
+    };
+    figures.iter().map(rename).collect()
+}
+
+impl WrittenFigure {
+    fn of(figure: &Figure, folder: &Path) -> Self {
+        let [svg, json, csv] =
+            ["svg", "json", "csv"].map(|ending| folder.join(format!("{}.{ending}", figure.id)));
+        let (id, title) = (figure.id.clone(), figure.title.clone());
+        Self { id, title, simulated: figure.has_simulated(), svg, json, csv }
+    }
+}
+
+impl Planned {
+    fn has_room(&self) -> bool {
+        let Ok(metadata) = self.path.symlink_metadata() else { return true };
+        let mut head = Vec::new();
+        metadata.is_file()
+            && File::open(&self.path)
+                .and_then(|it| it.take(HEAD_LEN).read_to_end(&mut head))
+                .is_ok()
+            && String::from_utf8_lossy(&head).contains(self.signature)
+    }
+
+    /// A full disk leaves the earlier file whole.
+    fn save(&self, folder: &Path) -> io::Result<()> {
+        let as_umask_allows = Permissions::from_mode(0o666);
+        let mut file = tempfile::Builder::new().permissions(as_umask_allows).tempfile_in(folder)?;
+        file.write_all(&self.content)?;
+        file.persist(&self.path)?;
+        Ok(())
+    }
+}

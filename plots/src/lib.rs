@@ -1,0 +1,49 @@
+//! Turns benchmark results into figures.
+//!
+//! A [`Figure`] is data alone. [`Report::write`] draws a set of them into a folder.
+//!
+//! ```
+//! use splinter_plots::{Axis, Figure, Kind, Panel, Point, Report, Series, Unit};
+//!
+//! let server = Series::new("server", [Point::at(0.0, [910e3, 905e3]), Point::at(2e3, [310e3])]);
+//! let x = Axis::linear("Compute per call", Unit::Nanoseconds);
+//! let y = Axis::linear("Throughput", Unit::PerSecond);
+//! let panel = Panel::new(Kind::Lines, x, y, [server]).titled("2 reads");
+//! let figure = Figure::new("compute", "Throughput against compute", [panel]);
+//! let report = Report::new("Pushback", serde_json::json!({"cores": 2}), [figure]);
+//!
+//! let folder = tempfile::tempdir()?;
+//! report.write(folder.path())?;
+//! assert!(folder.path().join("compute.csv").exists());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod figure;
+mod folder;
+mod table;
+mod text;
+
+use std::io;
+use std::path::PathBuf;
+
+pub use crate::figure::{Axis, Figure, Kind, Mark, Panel, Point, Scale, Series, Spread, Unit};
+pub use crate::folder::{Report, Written, WrittenFigure};
+
+/// The version of the files that are written, and the newest that is read.
+const SCHEMA: u32 = 1;
+
+/// Why no figures were made.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// A file that something else made has the name of one that would be written.
+    #[error("{} is not a file that splinter drew; move it, or name another folder", .0.display())]
+    InTheWay(PathBuf),
+    /// The folder or a file in it could not be written.
+    #[error("cannot write to {}: {cause}", path.display())]
+    Write {
+        /// The folder or file.
+        path: PathBuf,
+        /// What the system said.
+        cause: io::Error,
+    },
+}
