@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use rand::SeedableRng;
 use rand::rngs::StdRng;
-use splinter_net::Link;
 use splinter_net::memory::MemoryCarrier;
+use splinter_net::{Carrier, Link};
 use splinter_sandbox::Clock;
 use splinter_storage::Disk;
 
@@ -21,6 +21,18 @@ impl Machine {
     /// A server that keeps its data in memory.
     pub fn new(config: &Config, clock: Clock, seed: u64) -> Self {
         Self::start(config, clock, seed, None).expect("only a disk can fail")
+    }
+
+    /// The same, with a carrier from `carrier` for each worker in turn.
+    pub fn with_carriers(
+        config: &Config,
+        clock: Clock,
+        seed: u64,
+        carrier: impl Fn() -> Box<dyn Carrier>,
+    ) -> Self {
+        let sources = (clock, StdRng::seed_from_u64(seed));
+        let assembly = Assembly::new(config.clone(), sources, None, || Ok(carrier()));
+        Self(assembly.expect("only a disk can fail"))
     }
 
     /// A server that recovers from `disk`, and keeps its data there.
@@ -70,6 +82,17 @@ impl Machine {
     /// Steps one of them.
     pub fn step_worker(&mut self, worker: usize) {
         self.0.workers[worker].step();
+    }
+
+    /// Whether another has sent it something, for which it would be woken.
+    pub fn has_mail(&self, worker: usize) -> bool {
+        self.0.node.posts[worker].mailbox.has_mail()
+    }
+
+    /// D and I in nanoseconds, once that worker has measured them.
+    pub fn measured_costs(&self, worker: usize) -> [Option<u64>; 2] {
+        let profile = &self.0.node.posts[worker].profile;
+        [profile.request_ns.measured(), profile.invocation_ns.measured()]
     }
 
     /// Does whatever control work is waiting.

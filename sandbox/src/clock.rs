@@ -19,7 +19,7 @@ enum Source {
 pub struct VirtualTime {
     now_ns: AtomicU64,
     checkpoint_ns: AtomicU64,
-    chore_ns: [AtomicU64; 3],
+    chore_ns: [AtomicU64; 4],
 }
 
 /// Work of a server for which virtual time can charge.
@@ -29,8 +29,10 @@ pub enum Chore {
     Request,
     /// What a call that runs on the server takes beyond that, its compute and its lookups.
     Invocation,
-    /// Looking one record up: for a call, a plain read, or the validation of a client's commit.
+    /// Looking one record up, for a call or a plain read.
     Lookup,
+    /// Checking one read of a client's commit, whose record was looked up shortly before.
+    Validation,
 }
 
 impl VirtualTime {

@@ -7,6 +7,8 @@
 //!
 //! Every choice comes from the seed and all time is virtual, so a seed replays its run exactly.
 //! `docs/simulation.md` says what is injected and what is checked.
+//!
+//! [`scale`] runs the same server and clients without faults, on many simulated cores.
 
 mod causes;
 mod clients;
@@ -15,8 +17,10 @@ mod eavesdropper;
 mod faults;
 pub mod history;
 mod host;
+mod installer;
 mod network;
 mod plan;
+pub mod scale;
 mod scenario;
 mod tally;
 mod tap;

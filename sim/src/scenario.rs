@@ -6,14 +6,11 @@ use std::sync::{Arc, LazyLock};
 
 use rand::RngExt;
 use splinter_artifact::Artifact;
-use splinter_net::{Readiness, Stream};
 use splinter_sandbox::Library;
-use splinter_wire::control::{Command, Replace};
-use splinter_wire::request::{Control, Hello, MAGIC, Open};
-use splinter_wire::{CallId, Hints, PROTOCOL, Reply, Route, SessionId};
 
 use crate::history::{Operation, Request, mark_revocable};
 use crate::host::Stop;
+use crate::installer::Installer;
 use crate::plan::ClientPlan;
 use crate::violation::{Verdict, require};
 use crate::workloads::{State, Workload};
@@ -111,31 +108,10 @@ impl World {
         self.settle(DISK_QUIET_NS)
     }
 
-    /// A polled client gives no commands, so this speaks the protocol itself.
     fn install(&mut self) -> Verdict {
-        let mut stream = Stream::new(self.network.dial().expect("the server is up"), 1 << 20);
-        let route = |call| Route { session: SessionId(1), call: CallId(call), step: 0 };
-        let (oldest, newest) = (PROTOCOL, PROTOCOL);
-        let hello = Hello { magic: MAGIC, oldest, newest, capabilities: 0, abis: 0, target: "" };
-        let install = Command::Install { source: None, replace: Replace::Never };
-        let command = &serde_json::to_vec(&install).expect("a command is plain data");
-        let control = Control { command, attachment: EXTENSION };
-        stream.outbox.push(Route::default(), &hello, Hints::NONE);
-        stream.outbox.push(route(1), &Open { tenant: "", token: "" }, Hints::NONE);
-        self.run_until("the extension to be installed", |_| {
-            stream.handle(Readiness { readable: true, writable: true, ending: false });
-            stream.flush().and_then(|_| stream.receive()).expect("there are no faults yet");
-            let (mut position, mut is_installed) = (stream.inbox.position(), false);
-            while let Ok(Some(envelope)) = stream.inbox.next(&mut position) {
-                match Reply::decode(&envelope).expect("replies are well formed").0 {
-                    Reply::Failure(failure) => panic!("cannot install the extension: {failure}"),
-                    Reply::Opened(_) => stream.outbox.push(route(2), &control, Hints::NONE),
-                    reply => is_installed |= matches!(reply, Reply::Control(_)),
-                }
-            }
-            stream.inbox.consume(position);
-            is_installed
-        })
+        let link = self.network.dial().expect("the server is up");
+        let mut installer = Installer::new(link, EXTENSION);
+        self.run_until("the extension to be installed", |_| installer.step())
     }
 
     /// Keeps the clients busy until the last operation has been submitted.

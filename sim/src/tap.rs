@@ -17,14 +17,14 @@ use crate::{Count, Planted, Tally};
 const CALL_BITS: u32 = 32;
 
 /// Finds the messages in one direction of a stream.
-struct Parser(Inbox);
+pub(crate) struct Parser(Inbox);
 
 impl Parser {
-    fn new() -> Self {
+    pub(crate) fn new() -> Self {
         Self(Inbox::new(u32::MAX as usize))
     }
 
-    fn feed(&mut self, mut bytes: &[u8], mut handle: impl FnMut(&Envelope<'_>)) {
+    pub(crate) fn feed(&mut self, mut bytes: &[u8], mut handle: impl FnMut(&Envelope<'_>)) {
         while !bytes.is_empty() {
             let len = bytes.read(self.0.spare()).expect("a slice can be read");
             self.0.filled(len);

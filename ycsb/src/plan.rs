@@ -63,7 +63,7 @@ pub enum Policy {
 impl Policy {
     /// The placement of the next call. `credit` starts at 0 and spreads a split evenly over time.
     #[inline]
-    pub(crate) fn place(self, credit: &mut f64) -> Placement {
+    pub fn place(self, credit: &mut f64) -> Placement {
         let percent = match self {
             Self::Placed(placement) => return placement,
             Self::Split(percent) => percent,

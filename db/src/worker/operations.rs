@@ -372,7 +372,7 @@ impl Worker {
     ) -> Result<(), Halt> {
         for stamp in commit.reads {
             let Stamp { address, version, present } = stamp?;
-            self.rules.clock.charge(Chore::Lookup, 1);
+            self.rules.clock.charge(Chore::Validation, 1);
             self.check_address(address)?;
             let entry = self.accesses.touch(address.table, address.key);
             self.accesses.observe(entry, Observed::of_stamp(version, present));
