@@ -99,7 +99,7 @@ impl Table {
         let columns = match self.placement.is_empty() {
             true => "`server` | `client` | `asfp` | `auto` | Best split | `auto` against it",
             false => {
-                "Placement | Rate | p50 µs | p99 µs | On server | Pushed back | Server busy | Clients busy | D | I"
+                "Placement | Rate | p50 µs | p99 µs | Longest µs | On server | Pushed back | Server busy | Clients busy | D | I"
             }
         };
         print_head(&costs, &format!("Reads | Compute µs | {columns}"));
@@ -157,7 +157,11 @@ fn figures(outcome: &Outcome) -> String {
     let percents = percents.map(|it| format!("{it:.0}%")).join(" | ");
     let costs = [outcome.request_ns, outcome.invocation_ns];
     let costs = costs.map(|it| it.map_or(String::new(), |it| format!("{it} ns"))).join(" | ");
-    format!("{:.1} | {p50_us:.0} | {p99_us:.0} | {percents} | {costs}", ops_per_s / 1e3)
+    format!(
+        "{:.1} | {p50_us:.0} | {p99_us:.0} | {:.0} | {percents} | {costs}",
+        ops_per_s / 1e3,
+        outcome.longest_us
+    )
 }
 
 /// The point that a real run made, if that can be simulated.

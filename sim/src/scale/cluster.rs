@@ -38,7 +38,8 @@ pub fn run(point: &Point, costs: &Costs) -> Result<Outcome, Error> {
         let count = cores.len() as f64;
         cores.map(|core| after_ns[core] - before_ns[core]).sum::<u64>() as f64 / count
     });
-    Ok(window.outcome(busy_ns, cluster.measured_costs()))
+    let starts_ns = cluster.generators.iter().flat_map(Generator::starts_ns);
+    Ok(window.outcome(busy_ns, cluster.measured_costs(), starts_ns.fold(NEVER, u64::min)))
 }
 
 /// The cores are the workers, then the slow lanes and the door, and then the clients.

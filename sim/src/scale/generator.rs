@@ -110,6 +110,11 @@ impl Generator {
         Ok(())
     }
 
+    /// When each call in flight began.
+    pub(super) fn starts_ns(&self) -> impl Iterator<Item = u64> {
+        self.flights.iter().map(|flight| flight.start_ns)
+    }
+
     fn invoke(&mut self, tag: usize, key: u64, placement: Placement) {
         let arguments = (key, self.point.reads, self.point.grains(), self.point.yielding);
         self.polled.set_placement(placement);

@@ -33,6 +33,9 @@ pub struct Outcome {
     pub p50_us: f64,
     /// Its 99th percentile.
     pub p99_us: f64,
+    /// The longest latency, or the age of the oldest call still in flight: a starved call is in no
+    /// percentile.
+    pub longest_us: f64,
     /// Calls that ended on the server.
     pub on_server: u64,
     /// Calls that ended on a client.
@@ -95,8 +98,15 @@ impl Meter {
             && now_ns >= self.began_ns + self.time_ns_min
     }
 
-    /// Takes the mean time that a worker and a client worked, and D and I.
-    pub(super) fn outcome(mut self, busy_ns: [f64; 2], costs_ns: [Option<u64>; 2]) -> Outcome {
+    /// Takes the mean time that a worker and a client worked, D and I, and when the oldest call
+    /// that is still in flight began.
+    pub(super) fn outcome(
+        mut self,
+        busy_ns: [f64; 2],
+        costs_ns: [Option<u64>; 2],
+        oldest_start_ns: u64,
+    ) -> Outcome {
+        let oldest_ns = self.ended_ns.saturating_sub(oldest_start_ns);
         let (calls, window_ns) = (self.latencies_ns.len(), (self.ended_ns - self.began_ns) as f64);
         let [p50_us, p99_us] = [50, 99].map(|percent| {
             *self.latencies_ns.select_nth_unstable(calls * percent / 100).1 as f64 / 1e3
@@ -108,6 +118,7 @@ impl Meter {
             ops_per_s: calls as f64 * 1e9 / window_ns,
             p50_us,
             p99_us,
+            longest_us: self.latencies_ns.into_iter().fold(oldest_ns, u64::max) as f64 / 1e3,
             on_server: calls as u64 - self.on_client,
             on_client: self.on_client,
             pushed_back: self.pushed_back,
