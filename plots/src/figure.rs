@@ -118,7 +118,7 @@ pub struct Series {
     pub name: String,
     /// Decides the colour. `server`, `client`, `asfp`, `auto` and `split` (or `split:P`) each have
     /// a fixed one, `model` is black, and other words take turns. Series of one style and
-    /// different names differ in dashes and markers.
+    /// different names differ in shade, dash and hatch.
     #[serde(default)]
     pub style: String,
     /// Its data.
@@ -219,6 +219,10 @@ impl Panel {
         self
     }
 
+    pub(crate) fn has_bars(&self) -> bool {
+        matches!(self.kind, Kind::Bars | Kind::StackedBars)
+    }
+
     pub(crate) fn points(&self) -> impl Iterator<Item = &Point> {
         self.series.iter().flat_map(|series| &series.points)
     }
@@ -268,6 +272,10 @@ impl Series {
     pub fn styled(self, style: impl Into<String>) -> Self {
         Self { style: style.into(), ..self }
     }
+
+    pub(crate) fn is_cells(&self) -> bool {
+        self.points.iter().any(|point| !point.on_client_percent.is_empty())
+    }
 }
 
 impl Point {
@@ -294,6 +302,13 @@ impl Point {
     /// Says whether the time was virtual.
     pub fn simulated(self, simulated: bool) -> Self {
         Self { simulated, ..self }
+    }
+
+    pub(crate) fn repeats(&self) -> usize {
+        match self.y.len() {
+            0 => 0,
+            len => len.max(self.x.len()).max(self.on_client_percent.len()),
+        }
     }
 }
 

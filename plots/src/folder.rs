@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Error, Figure, SCHEMA, table, text};
+use crate::{Error, Figure, SCHEMA, draw, page, table, text};
 
 const JSON_SIGNATURE: &str = r#""generator":"splinter""#;
 
@@ -93,8 +93,11 @@ impl Report {
         let mut plan = |path: &PathBuf, signature, content| {
             files.push(Planned { path: path.clone(), signature, content });
         };
-        for figure in &figures {
+        let pictures: Vec<_> = figures.iter().map(draw::svg).collect();
+        plan(&written.report, page::SIGNATURE, page::html(self, &figures, &pictures).into_bytes());
+        for (figure, picture) in figures.iter().zip(pictures) {
             let paths = WrittenFigure::of(figure, folder);
+            plan(&paths.svg, draw::SIGNATURE, picture.into_bytes());
             plan(&paths.json, JSON_SIGNATURE, self.json(figure));
             plan(&paths.csv, table::SIGNATURE, table::csv(figure));
             written.figures.push(paths);

@@ -18,8 +18,11 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod draw;
 mod figure;
 mod folder;
+mod numbers;
+mod page;
 mod table;
 mod text;
 

@@ -35,6 +35,6 @@ fn row(figure: &Figure, panel: &Panel, series: &Series, point: &Point) -> Vec<St
         row.extend(spread(values));
     }
     row.extend(spread(&point.on_client_percent));
-    row.push(point.y.len().max(point.on_client_percent.len()).to_string());
+    row.push(point.repeats().to_string());
     row
 }

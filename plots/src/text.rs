@@ -13,6 +13,11 @@ pub(crate) fn plain(text: &str) -> String {
     text.chars().map(replace).collect()
 }
 
+/// The content of an HTML element.
+pub(crate) fn markup(text: &str) -> String {
+    svg::node::Text::new(plain(text)).to_string()
+}
+
 /// A CSV field that no spreadsheet takes for a formula.
 pub(crate) fn field(text: &str) -> String {
     let text = plain(text);

@@ -1,0 +1,111 @@
+//! A panel's axes: lines, ticks, grid and titles.
+
+use super::canvas::{Anchor, Area, Canvas, GRID, INK, Spot, pixels, stroke, text};
+use super::font::Font;
+use super::ruler::{Room, Ruler};
+
+const PLOT_HEIGHT: f64 = 250.0;
+const TICK_LEN: f64 = 4.0;
+/// For half of the last tick's label.
+pub(super) const RIGHT_MARGIN: f64 = 24.0;
+/// Panels in a row line up unless one has labels wider than this.
+const LABEL_WIDTH_MIN: f64 = 36.0;
+
+pub(super) const UPRIGHT: Room = Room::Upright(PLOT_HEIGHT);
+
+/// The room that a panel has. It is as tall as it needs to be.
+#[derive(Clone, Copy)]
+pub(super) struct Slot {
+    pub(super) left: f64,
+    pub(super) top: f64,
+    pub(super) width: f64,
+}
+
+pub(super) struct Frame {
+    /// Where the axes lie.
+    pub(super) outer: Area,
+    /// Where the data lie. It is set in, so that no marker sits on an axis.
+    pub(super) inner: Area,
+    pub(super) x: Ruler,
+    pub(super) y: Ruler,
+}
+
+fn title_lines(y: &Ruler) -> Vec<String> {
+    Font::LABEL.wrap(&y.title, PLOT_HEIGHT, 2)
+}
+
+impl Frame {
+    pub(super) fn new(slot: Slot, inset: f64, y: Ruler, x: impl FnOnce(Room) -> Ruler) -> Self {
+        let title_width = title_lines(&y).len() as f64 * Font::LABEL.line_height();
+        let margin = title_width + y.label_width_max().max(LABEL_WIDTH_MIN) + 12.0;
+        let (left, top) = (slot.left + margin, slot.top + 8.0);
+        let width = slot.width - margin - RIGHT_MARGIN;
+        let inner = Area { left: left + inset, top, width: width - inset, height: PLOT_HEIGHT };
+        let outer = Area { left, top, width, height: PLOT_HEIGHT + inset };
+        Self { outer, inner, x: x(Room::Level(inner.width)), y }
+    }
+
+    pub(super) fn spot(&self, x: f64, y: f64) -> Spot {
+        (self.inner.across(self.x.fraction(x)), self.inner.up(self.y.fraction(y)))
+    }
+
+    /// Returns where the title of `x` ends.
+    pub(super) fn draw(&self, canvas: &mut Canvas) -> f64 {
+        let (Self { outer, inner, y, .. }, left) = (self, self.outer.left);
+        for (fraction, label) in &y.ticks {
+            let level = inner.up(*fraction);
+            canvas.add(stroke(&[(left, level), (outer.right(), level)], GRID, 1.0));
+            canvas.add(stroke(&[(left - TICK_LEN, level), (left, level)], INK, 1.0));
+            canvas.add(text(label, (left - TICK_LEN - 3.0, level), Font::TICK, Anchor::End));
+        }
+        for level in y.minor_ticks.iter().map(|fraction| inner.up(*fraction)) {
+            canvas.add(stroke(&[(left - TICK_LEN / 2.0, level), (left, level)], INK, 0.6));
+        }
+        let labels_left = left - y.label_width_max().max(LABEL_WIDTH_MIN) - 12.0;
+        for (row, line) in title_lines(y).iter().rev().enumerate() {
+            let spot =
+                (labels_left - (row as f64 + 0.5) * Font::LABEL.line_height(), inner.up(0.5));
+            let turn = format!("rotate(-90 {} {})", pixels(spot.0), pixels(spot.1));
+            canvas.add(text(line, spot, Font::LABEL, Anchor::Middle).set("transform", turn));
+        }
+        let bottom = level_axis(canvas, &self.x, *outer, *inner);
+        canvas.add(stroke(&[(left, outer.top), (left, outer.bottom())], INK, 1.0));
+        if let Some(fraction) = y.break_fraction() {
+            axis_break(canvas, (left, inner.up(fraction)), 90);
+        }
+        bottom
+    }
+}
+
+/// Draws an axis along the bottom of `outer`, and returns where its title ends.
+pub(super) fn level_axis(canvas: &mut Canvas, ruler: &Ruler, outer: Area, inner: Area) -> f64 {
+    let bottom = outer.bottom();
+    for (fraction, label) in &ruler.ticks {
+        let x = inner.across(*fraction);
+        canvas.add(stroke(&[(x, outer.top), (x, bottom)], GRID, 1.0));
+        canvas.add(stroke(&[(x, bottom), (x, bottom + TICK_LEN)], INK, 1.0));
+        canvas.add(text(label, (x, bottom + 14.0), Font::TICK, Anchor::Middle));
+    }
+    for x in ruler.minor_ticks.iter().map(|fraction| inner.across(*fraction)) {
+        canvas.add(stroke(&[(x, bottom), (x, bottom + TICK_LEN / 2.0)], INK, 0.6));
+    }
+    canvas.add(stroke(&[(outer.left, bottom), (outer.right(), bottom)], INK, 1.0));
+    if let Some(fraction) = ruler.break_fraction() {
+        axis_break(canvas, (inner.across(fraction), bottom), 0);
+    }
+    let title = Font::LABEL.wrap(&ruler.title, outer.width + 2.0 * RIGHT_MARGIN, 2);
+    canvas.lines(&title, (outer.across(0.5), bottom + 25.0), Font::LABEL, Anchor::Middle)
+}
+
+fn axis_break(canvas: &mut Canvas, (x, y): Spot, degrees: u8) {
+    let place = format!("translate({} {}) rotate({degrees})", pixels(x), pixels(y));
+    canvas.add(stroke(&[(-2.0, 0.0), (2.0, 0.0)], "white", 3.0).set("transform", &*place));
+    for x in [-2.0, 2.0] {
+        canvas.add(stroke(&[(x - 2.0, 4.0), (x + 2.0, -4.0)], INK, 1.0).set("transform", &*place));
+    }
+}
+
+/// Says so in the middle of a panel that has nothing to show.
+pub(super) fn say_empty(canvas: &mut Canvas, area: Area) {
+    canvas.add(text("not measured", (area.across(0.5), area.up(0.5)), Font::LABEL, Anchor::Middle));
+}

@@ -1,0 +1,60 @@
+//! The legend. It stands above the panels, where it hides no data.
+
+use super::canvas::{Anchor, Area, Canvas, text};
+use super::font::Font;
+use super::frame::Slot;
+use super::pen::{Pens, is_same};
+use super::{Simulated, labelled};
+use crate::{Figure, Kind, Panel, Scale, Series};
+
+const SAMPLE_WIDTH: f64 = 28.0;
+const ROW_HEIGHT: f64 = 19.0;
+
+/// Returns where it ends.
+pub(super) fn draw(canvas: &mut Canvas, figure: &Figure, pens: &Pens, slot: Slot) -> f64 {
+    let entries = entries(figure);
+    let is_mixed = Simulated::in_panels(&figure.panels) == Simulated::Some;
+    let (mut left, mut top) = (slot.left, slot.top);
+    for &(panel, series) in &entries {
+        let all = figure.panels.iter().flat_map(|panel| &panel.series);
+        let points = all.filter(|other| is_same(series, other)).flat_map(|other| &other.points);
+        let simulated = Simulated::among(points);
+        let name = if is_mixed { labelled(&series.name, simulated) } else { series.name.clone() };
+        let name = Font::TICK.fit(&name, slot.width - SAMPLE_WIDTH - 6.0);
+        let width = SAMPLE_WIDTH + 6.0 + Font::TICK.width(&name);
+        if left > slot.left && left + width > slot.left + slot.width {
+            (left, top) = (slot.left, top + ROW_HEIGHT);
+        }
+        let (pen, middle) = (pens.of(series), top + ROW_HEIGHT / 2.0);
+        let is_hollow = simulated == Simulated::All;
+        if panel.kind == Kind::StackedBars || (panel.has_bars() && panel.y.scale == Scale::Linear) {
+            let sample = Area { left, top: middle - 6.0, width: SAMPLE_WIDTH, height: 12.0 };
+            pen.bar(canvas, sample, is_hollow);
+        } else {
+            if !panel.has_bars() {
+                pen.line(canvas, &[(left, middle), (left + SAMPLE_WIDTH, middle)]);
+            }
+            if panel.has_bars() || !(pen.is_model || panel.kind == Kind::Map) {
+                pen.marker(canvas, (left + SAMPLE_WIDTH / 2.0, middle), is_hollow);
+            }
+        }
+        canvas.add(text(&name, (left + SAMPLE_WIDTH + 6.0, middle), Font::TICK, Anchor::Start));
+        left += width + 14.0;
+    }
+    if entries.is_empty() { top } else { top + ROW_HEIGHT + 6.0 }
+}
+
+/// Each series that is not named where it is drawn, with the first panel that has it.
+fn entries(figure: &Figure) -> Vec<(&Panel, &Series)> {
+    let mut entries = Vec::<(&Panel, &Series)>::new();
+    for panel in &figure.panels {
+        for series in panel.series.iter().filter(|it| !it.is_cells() && !it.name.is_empty()) {
+            let is_named_beside = panel.kind == Kind::Bars
+                && series.points.iter().all(|it| it.category.as_ref() == Some(&series.name));
+            if !is_named_beside && !entries.iter().any(|(_, known)| is_same(known, series)) {
+                entries.push((panel, series));
+            }
+        }
+    }
+    entries
+}

@@ -1,0 +1,118 @@
+//! Lines, distributions and timelines.
+
+use super::canvas::{Anchor, Canvas, FAINT_INK, Spot, path, stroke, text};
+use super::font::Font;
+use super::frame::{Frame, RIGHT_MARGIN, Slot, UPRIGHT, say_empty};
+use super::pen::{Pen, Pens};
+use super::ruler::Ruler;
+use crate::{Kind, Mark, Panel, Point, Scale, Series, Spread};
+
+const INSET: f64 = 8.0;
+/// A dense line has about this many markers.
+const SPARSE_MARKERS: usize = 6;
+
+/// A point that can be drawn.
+struct Placed {
+    x: Spread,
+    y: Spread,
+    simulated: bool,
+}
+
+fn place(panel: &Panel, point: &Point) -> Option<Placed> {
+    let (x, y) = (Spread::of(&point.x)?, Spread::of(&point.y)?);
+    // Every tail ends at zero, which tells nothing.
+    let ends_tail = panel.kind == Kind::Distribution && panel.y.scale == Scale::Log && y.min <= 0.0;
+    (!ends_tail).then_some(Placed { x, y, simulated: point.simulated })
+}
+
+/// Returns where the panel ends.
+pub(super) fn draw(canvas: &mut Canvas, panel: &Panel, pens: &Pens, mut slot: Slot) -> f64 {
+    let placed: Vec<_> = panel.points().filter_map(|point| place(panel, point)).collect();
+    let marks: Vec<_> = panel.marks.iter().filter(|mark| mark.x.is_finite()).collect();
+    let marks_top = slot.top;
+    slot.top += marks.len() as f64 * Font::NOTE.line_height();
+    let y = Ruler::new(&panel.y, placed.iter().flat_map(|it| [it.y.min, it.y.max]), UPRIGHT);
+    let frame = Frame::new(slot, INSET, y, |room| {
+        let ends = placed.iter().flat_map(|it| [it.x.min, it.x.max]);
+        let mut x = Ruler::new(&panel.x, ends.clone().chain(marks.iter().map(|it| it.x)), room);
+        if panel.kind == Kind::Lines {
+            x.tick_at_settings(panel.x.unit, ends.collect(), room);
+        }
+        x
+    });
+    let bottom = frame.draw(canvas);
+    draw_marks(canvas, &frame, marks, marks_top);
+    for (turn, series) in panel.series.iter().enumerate().filter(|(_, it)| !it.is_cells()) {
+        for stretch in stretches(panel, series) {
+            match panel.kind {
+                Kind::Lines => draw_sparse(canvas, &frame, pens.of(series), &stretch),
+                _ => draw_dense(canvas, &frame, pens.of(series), &stretch, turn),
+            }
+        }
+    }
+    if placed.is_empty() {
+        say_empty(canvas, frame.inner);
+    }
+    bottom
+}
+
+/// The parts of a series between its gaps.
+fn stretches(panel: &Panel, series: &Series) -> Vec<Vec<Placed>> {
+    let parts = series.points.split(|point| place(panel, point).is_none());
+    let parts = parts.filter(|part| !part.is_empty());
+    parts.map(|part| part.iter().filter_map(|point| place(panel, point)).collect()).collect()
+}
+
+fn medians(frame: &Frame, points: &[Placed]) -> Vec<Spot> {
+    points.iter().map(|it| frame.spot(it.x.median, it.y.median)).collect()
+}
+
+fn draw_sparse(canvas: &mut Canvas, frame: &Frame, pen: &Pen, points: &[Placed]) {
+    let spots = medians(frame, points);
+    pen.line(canvas, &spots);
+    for (Placed { x, y, simulated }, &spot) in points.iter().zip(&spots) {
+        canvas.whisker(frame.spot(x.median, y.min), frame.spot(x.median, y.max), &pen.colour);
+        canvas.whisker(frame.spot(x.min, y.median), frame.spot(x.max, y.median), &pen.colour);
+        if !pen.is_model || points.len() == 1 {
+            pen.marker(canvas, spot, *simulated);
+        }
+    }
+}
+
+/// `turn` shifts the markers, so that those of lines that coincide can all be seen.
+fn draw_dense(canvas: &mut Canvas, frame: &Frame, pen: &Pen, points: &[Placed], turn: usize) {
+    if points.len() == 1 {
+        return draw_sparse(canvas, frame, pen, points);
+    }
+    if points.iter().any(|it| it.x.min < it.x.max || it.y.min < it.y.max) {
+        let low = points.iter().map(|it| frame.spot(it.x.min, it.y.min));
+        let high = points.iter().rev().map(|it| frame.spot(it.x.max, it.y.max));
+        let band = path(&low.chain(high).collect::<Vec<_>>()).set("class", "spread");
+        canvas.add(band.set("fill", &*pen.colour).set("opacity", 0.16));
+    }
+    let spots = medians(frame, points);
+    pen.line(canvas, &spots);
+    let step = points.len().div_ceil(SPARSE_MARKERS);
+    let first = turn * step.div_ceil(5) % step;
+    for at in (first..points.len()).step_by(step).filter(|_| !pen.is_model) {
+        pen.marker(canvas, spots[at], points[at].simulated);
+    }
+}
+
+/// Each label has a row of its own above the data.
+fn draw_marks(canvas: &mut Canvas, frame: &Frame, mut marks: Vec<&Mark>, top: f64) {
+    let place = |mark: &Mark| frame.inner.across(frame.x.fraction(mark.x));
+    let (left, right) = (frame.outer.left, frame.outer.right() + RIGHT_MARGIN);
+    marks.sort_by(|one, other| one.x.total_cmp(&other.x));
+    for (row, mark) in marks.into_iter().enumerate() {
+        let (x, y) = (place(mark), top + (row as f64 + 0.5) * Font::NOTE.line_height());
+        let line = stroke(&[(x, y - 5.0), (x, frame.outer.bottom())], FAINT_INK, 1.0);
+        canvas.add(line.set("stroke-dasharray", "4 3"));
+        let goes_right = Font::NOTE.width(&mark.label) + 4.0 <= right - x || right - x >= x - left;
+        let (start, room, anchor) = match goes_right {
+            true => (x + 4.0, right - x, Anchor::Start),
+            false => (x - 4.0, x - left, Anchor::End),
+        };
+        canvas.add(text(&Font::NOTE.fit(&mark.label, room - 4.0), (start, y), Font::NOTE, anchor));
+    }
+}

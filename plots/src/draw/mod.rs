@@ -1,0 +1,156 @@
+//! Draws a figure as SVG: from the top, its title, legend, rows of panels, and notes.
+
+mod bars;
+mod canvas;
+mod font;
+mod frame;
+mod legend;
+mod lines;
+mod map;
+mod pen;
+mod ruler;
+
+use svg::Document;
+use svg::node::element::Title;
+
+use self::canvas::{Anchor, Area, Canvas, FAINT_INK, INK, pixels};
+use self::font::{FAMILIES, Font};
+use self::frame::Slot;
+use self::pen::Pens;
+use crate::text::plain;
+use crate::{Figure, Kind, Panel, Point};
+
+/// Is near the start of every picture.
+pub(crate) const SIGNATURE: &str = r#"<svg class="splinter-figure""#;
+
+const MARGIN: f64 = 14.0;
+const GAP: f64 = 16.0;
+const NOTE_LINES_MAX: usize = 6;
+
+/// How many of some points were simulated.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Simulated {
+    None,
+    Some,
+    All,
+}
+
+impl Simulated {
+    fn among<'a>(points: impl Iterator<Item = &'a Point>) -> Self {
+        let (mut simulated, mut measured) = (false, false);
+        for point in points {
+            *(if point.simulated { &mut simulated } else { &mut measured }) = true;
+        }
+        match (simulated, measured) {
+            (false, _) => Self::None,
+            (true, true) => Self::Some,
+            (true, false) => Self::All,
+        }
+    }
+
+    /// Leaves out models' curves that are not flagged, which are neither measured nor simulated.
+    fn in_panels(panels: &[Panel]) -> Self {
+        let series = panels.iter().flat_map(|panel| &panel.series);
+        Self::among(series.flat_map(|series| {
+            series.points.iter().filter(|point| point.simulated || series.style != "model")
+        }))
+    }
+}
+
+/// A name with a word on whether its points were simulated, unless it has one.
+fn labelled(name: &str, simulated: Simulated) -> String {
+    let label = match simulated {
+        Simulated::None => return name.into(),
+        _ if name.to_lowercase().contains("simulated") => return name.into(),
+        Simulated::Some => "partly simulated",
+        Simulated::All => "simulated",
+    };
+    format!("{name} ({label})").trim_start().into()
+}
+
+pub(crate) fn svg(figure: &Figure) -> String {
+    let (columns, width) = match figure.panels.len() {
+        0 | 1 => (1, 640.0),
+        2 | 4 => (2, 900.0),
+        3 => (3, 1140.0),
+        _ if figure.panels.iter().any(Panel::has_bars) => (2, 900.0),
+        _ => (3, 1140.0),
+    };
+    let (mut canvas, pens) = (Canvas::default(), Pens::new(figure));
+    if figure.panels.iter().any(Panel::has_bars) {
+        pens.define_hatches(&mut canvas);
+    }
+    let simulated = Simulated::in_panels(&figure.panels);
+    let title = labelled(&figure.title, simulated);
+    let mut slot = Slot { left: MARGIN, top: MARGIN, width: width - 2.0 * MARGIN };
+    let title_lines = Font::TITLE.wrap(&title, slot.width, 3);
+    slot.top = canvas.lines(&title_lines, (MARGIN, MARGIN), Font::TITLE, Anchor::Start) + 6.0;
+    slot.top = legend::draw(&mut canvas, figure, &pens, slot);
+    let panel_width = (slot.width + GAP) / columns as f64 - GAP;
+    for row in figure.panels.chunks(columns) {
+        let first = Slot { width: panel_width, ..slot };
+        slot.top = draw_row(&mut canvas, row, &pens, first, simulated == Simulated::Some) + GAP;
+    }
+    let notes = standard_notes(figure, simulated).chain(figure.notes.iter().map(String::as_str));
+    let notes: Vec<_> =
+        notes.flat_map(|it| Font::NOTE.wrap(it, slot.width, NOTE_LINES_MAX)).collect();
+    let mut foot = Canvas::default();
+    let bottom = foot.lines(&notes, (MARGIN, slot.top - 6.0), Font::NOTE, Anchor::Start);
+    canvas.add(foot.0.set("fill", FAINT_INK));
+    document(canvas, &title, width, (bottom + MARGIN).ceil())
+}
+
+/// Returns where the row ends.
+fn draw_row(canvas: &mut Canvas, row: &[Panel], pens: &Pens, first: Slot, is_mixed: bool) -> f64 {
+    let slot =
+        |column: usize| Slot { left: first.left + column as f64 * (first.width + GAP), ..first };
+    let mut top = first.top;
+    for (column, panel) in row.iter().enumerate() {
+        let simulated = Simulated::in_panels(std::slice::from_ref(panel));
+        let heading = labelled(&panel.title, if is_mixed { simulated } else { Simulated::None });
+        let lines = Font::HEADING.wrap(&heading, first.width, 3);
+        let spot = (slot(column).left, first.top);
+        top = top.max(canvas.lines(&lines, spot, Font::HEADING, Anchor::Start) + 2.0);
+    }
+    let bottoms = row.iter().enumerate().map(|(column, panel)| {
+        let slot = Slot { top, ..slot(column) };
+        match panel.kind {
+            Kind::Lines | Kind::Distribution | Kind::Timeline => {
+                lines::draw(canvas, panel, pens, slot)
+            }
+            Kind::Bars | Kind::StackedBars => bars::draw(canvas, panel, pens, slot),
+            Kind::Map => map::draw(canvas, panel, pens, slot),
+        }
+    });
+    bottoms.fold(top, f64::max)
+}
+
+fn standard_notes(figure: &Figure, simulated: Simulated) -> impl Iterator<Item = &str> {
+    let mut points = figure.panels.iter().flat_map(Panel::points);
+    let spread = points.any(|point| point.x.len() > 1 || point.y.len() > 1);
+    let is_map = |panel: &Panel| panel.kind == Kind::Map;
+    let origin = match simulated {
+        Simulated::None => None,
+        Simulated::All => Some("Simulated in virtual time, not measured."),
+        Simulated::Some if figure.panels.iter().all(is_map) => {
+            Some("Panels marked so, and cells with a star, are simulated in virtual time.")
+        }
+        Simulated::Some => Some("Hollow markers and pale bars are simulated in virtual time."),
+    };
+    let spread =
+        spread.then_some("Medians of the repeats; whiskers and bands span least to greatest.");
+    origin.into_iter().chain(spread)
+}
+
+fn document(canvas: Canvas, title: &str, width: f64, height: f64) -> String {
+    let paper = Area { left: 0.0, top: 0.0, width, height }.rectangle().set("fill", "white");
+    let document = Document::new()
+        .set("class", "splinter-figure")
+        .set("role", "img")
+        .set("viewBox", (0, 0, pixels(width), pixels(height)))
+        .set("width", width)
+        .set("height", height)
+        .set("font-family", FAMILIES)
+        .set("fill", INK);
+    format!("{}\n", document.add(Title::new(plain(title))).add(paper).add(canvas.0))
+}
