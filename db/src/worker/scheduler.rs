@@ -185,7 +185,7 @@ impl Worker {
         let is_short =
             (FIRST_SLICE_MIN_NS / 2..PAUSED_NS_MIN).contains(&usual_ns) && goes_by_history(task);
         let least_ns = if is_short { 2 * usual_ns } else { FIRST_SLICE_MIN_NS };
-        pushback_ns.clamp(least_ns, FIRST_SLICE_MAX_NS)
+        pushback_ns.max(least_ns).min(FIRST_SLICE_MAX_NS)
     }
 
     /// Frees what a task holds, and keeps its call for another.
