@@ -14,6 +14,7 @@ mod invoke;
 mod key;
 mod ml;
 mod output;
+mod plot;
 mod progress;
 mod records;
 mod serve;
@@ -88,6 +89,8 @@ enum Command {
     Auth(auth::AuthArgs),
     /// Measure a workload under each placement
     Bench(bench::BenchArgs),
+    /// Draw figures from the results that bench or demo saved
+    Plot(plot::PlotArgs),
     /// Show pushback at work on a social graph, with a server of its own
     Demo(bench::DemoArgs),
 }
@@ -142,6 +145,7 @@ fn run(common: &Common, command: Command) -> Result<ExitCode> {
         Command::Tao(args) => tao::run(common, args)?,
         Command::Ml(args) => ml::run(common, args)?,
         Command::Auth(args) => auth::run(common, args)?,
+        Command::Plot(args) => plot::run(common, &args)?,
         Command::Bench(args) => return bench::bench(common, args),
         Command::Demo(args) => return bench::demo(common, args),
     }

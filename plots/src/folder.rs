@@ -6,7 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::Value;
 
 use crate::{Error, Figure, SCHEMA, draw, page, table, text};
@@ -33,6 +33,7 @@ pub struct Report {
 #[derive(Clone, Debug, Serialize)]
 pub struct Written {
     /// The page that holds every figure.
+    #[serde(serialize_with = "lossy")]
     pub report: PathBuf,
     /// Each figure's files.
     pub figures: Vec<WrittenFigure>,
@@ -48,10 +49,13 @@ pub struct WrittenFigure {
     /// Whether any of its points was simulated.
     pub simulated: bool,
     /// The picture.
+    #[serde(serialize_with = "lossy")]
     pub svg: PathBuf,
     /// All that the picture was drawn from.
+    #[serde(serialize_with = "lossy")]
     pub json: PathBuf,
     /// The points.
+    #[serde(serialize_with = "lossy")]
     pub csv: PathBuf,
 }
 
@@ -120,6 +124,10 @@ impl Report {
         json.push(b'\n');
         json
     }
+}
+
+fn lossy<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&path.display())
 }
 
 fn with_safe_ids(figures: &[Figure]) -> Vec<Figure> {

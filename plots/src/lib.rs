@@ -1,6 +1,7 @@
 //! Turns benchmark results into figures.
 //!
-//! A [`Figure`] is data alone. [`Report::write`] draws a set of them into a folder.
+//! A [`Figure`] is data alone. [`Report::write`] draws a set of them into a folder, and
+//! [`Report::from_files`] chooses the set for saved results.
 //!
 //! ```
 //! use splinter_plots::{Axis, Figure, Kind, Panel, Point, Report, Series, Unit};
@@ -23,6 +24,7 @@ mod figure;
 mod folder;
 mod numbers;
 mod page;
+mod results;
 mod table;
 mod text;
 
@@ -38,6 +40,24 @@ const SCHEMA: u32 = 1;
 /// Why no figures were made.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
+    /// A file could not be read, or holds neither results nor a figure.
+    #[error("{}: {cause}", path.display())]
+    Read {
+        /// The file.
+        path: PathBuf,
+        /// What is wrong with it.
+        cause: String,
+    },
+    /// The files together are past a limit.
+    #[error("there are {count} {what}; the limit is {limit}, so plot fewer files at once")]
+    TooMany {
+        /// What was counted.
+        what: &'static str,
+        /// How many there are.
+        count: usize,
+        /// How many there may be.
+        limit: usize,
+    },
     /// A file that something else made has the name of one that would be written.
     #[error("{} is not a file that splinter drew; move it, or name another folder", .0.display())]
     InTheWay(PathBuf),

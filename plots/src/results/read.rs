@@ -1,0 +1,92 @@
+//! Reads one file, and says what is wrong with it.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+use super::RUNS_MAX;
+use super::run::Run;
+use crate::{Figure, Panel, SCHEMA};
+
+const FILE_MIB_MAX: u64 = 64;
+const PANELS_MAX: usize = 64;
+const SERIES_MAX: usize = 2_000;
+const POINTS_MAX: usize = 100_000;
+
+pub(super) enum Content {
+    Runs(Vec<Run>),
+    Figure(Figure),
+}
+
+/// The machine that a file describes, and the rest of it.
+pub(super) fn file(path: &Path) -> Result<(Value, Content), String> {
+    let mut json = parse(&text(path)?)?;
+    let is_ours = json.get("runs").is_some() || json.get("figure").is_some();
+    match json["schema"].as_f64() {
+        Some(schema) if schema > f64::from(SCHEMA) => {
+            return Err(format!(
+                "its schema is {schema}, but this release reads {SCHEMA}; upgrade"
+            ));
+        }
+        _ if !is_ours => {
+            return Err("it has neither the `runs` of benchmark results nor a `figure`".into());
+        }
+        Some(schema) if schema == f64::from(SCHEMA) => {}
+        _ => return Err(format!("its `schema` must be the number {SCHEMA}")),
+    }
+    let content = match json.get("figure") {
+        Some(saved) if json.get("runs").is_none() => Content::Figure(figure(saved)?),
+        _ => Content::Runs(runs(&json["runs"])?),
+    };
+    Ok((json["machine"].take(), content))
+}
+
+fn text(path: &Path) -> Result<Vec<u8>, String> {
+    let file = File::open(path).map_err(|error| error.to_string())?;
+    let source = splinter_text_file::decode(file).map_err(|error| error.to_string())?;
+    let (mut text, limit) = (Vec::new(), FILE_MIB_MAX << 20);
+    source.take(limit + 1).read_to_end(&mut text).map_err(|error| error.to_string())?;
+    match text.len() as u64 > limit {
+        true => Err(format!("it is longer than {FILE_MIB_MAX} MiB, the limit")),
+        false => Ok(text),
+    }
+}
+
+fn parse(text: &[u8]) -> Result<Value, String> {
+    if text.trim_ascii().is_empty() {
+        return Err("it is empty".into());
+    }
+    serde_json::from_slice(text).map_err(|error| format!("it is not JSON: {error}"))
+}
+
+/// An error names the field at fault.
+pub(super) fn typed<T: DeserializeOwned>(json: &Value) -> Result<T, String> {
+    serde_path_to_error::deserialize(json).map_err(|error| error.to_string())
+}
+
+fn runs(json: &Value) -> Result<Vec<Run>, String> {
+    let runs = json.as_array().ok_or("its `runs` must be a list")?;
+    let run = |(at, json)| Run::read(json).map_err(|cause| format!("runs[{at}]: {cause}"));
+    match runs.len() {
+        0 => Err("it has no runs".into()),
+        len if len > RUNS_MAX => Err(format!("it has {len} runs; the limit is {RUNS_MAX}")),
+        _ => runs.iter().enumerate().map(run).collect(),
+    }
+}
+
+fn figure(json: &Value) -> Result<Figure, String> {
+    let figure: Figure = typed(json).map_err(|cause| format!("figure: {cause}"))?;
+    let panels = || figure.panels.iter();
+    let counts = [
+        (panels().count(), PANELS_MAX, "panels"),
+        (panels().map(|panel| panel.series.len()).sum(), SERIES_MAX, "series"),
+        (panels().flat_map(Panel::points).count(), POINTS_MAX, "points"),
+    ];
+    match counts.into_iter().find(|(count, limit, _)| count > limit) {
+        Some((count, limit, what)) => Err(format!("it has {count} {what}; the limit is {limit}")),
+        None => Ok(figure),
+    }
+}

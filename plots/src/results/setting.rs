@@ -1,0 +1,138 @@
+//! What a run was told to do. Runs are repeats of one another only if all of it is the same.
+
+use std::collections::BTreeMap;
+
+use serde_json::Value;
+
+use crate::{Axis, Scale, Unit};
+
+/// By name. What is `null` is absent, and a nested one has a dotted name.
+pub(super) type Settings = BTreeMap<String, Value>;
+
+const SETTINGS_MAX: usize = 200;
+
+/// The fields beside `params` that are settings.
+pub(super) const OF_A_RUN: [&str; 12] = [
+    "transport",
+    "durability",
+    "overload_k",
+    "workers",
+    "processes",
+    "clients",
+    "connections",
+    "in_flight",
+    "offered_rate",
+    "seconds",
+    "warm_up_seconds",
+    "cores",
+];
+
+/// Parameters that are measured: the calibrated length of a loop, and the neighbours' counters.
+const MEASURED: [&str; 2] = ["rounds", "neighbours"];
+
+/// The settings that matter most, the foremost first: the name, an axis's label, and a short word.
+const FOREMOST: [(&str, &str, &str); 12] = [
+    ("offered_rate", "Offered rate", "offered rate"),
+    ("compute_ns", "Compute per call", "compute"),
+    ("reads", "Dependent reads per call", "reads"),
+    ("tenants", "Tenants", "tenants"),
+    ("overload_k", "Overload parameter k", "k"),
+    ("records", "Records per call", "records"),
+    ("keys", "Keys", "keys"),
+    ("workers", "Server workers", "workers"),
+    ("clients", "Client threads", "clients"),
+    ("in_flight", "Calls in flight", "in flight"),
+    ("transport", "Transport", "transport"),
+    ("durability", "Durability", "durability"),
+];
+
+pub(super) fn of(run: &Value) -> Result<Settings, String> {
+    let mut settings = Settings::new();
+    OF_A_RUN.iter().for_each(|&name| insert(&mut settings, name.into(), &run[name]));
+    if !run["params"].is_null() {
+        let params = run["params"].as_object().ok_or("its `params` must be an object")?;
+        for (name, value) in params.iter().filter(|(name, _)| !MEASURED.contains(&name.as_str())) {
+            let is_taken = settings.contains_key(name) || name == "machine";
+            insert(
+                &mut settings,
+                if is_taken { format!("params.{name}") } else { name.clone() },
+                value,
+            );
+        }
+    }
+    match settings.len() > SETTINGS_MAX {
+        true => Err(format!("it has more than {SETTINGS_MAX} settings, the limit")),
+        false => Ok(settings),
+    }
+}
+
+fn insert(settings: &mut Settings, name: String, value: &Value) {
+    match value {
+        Value::Null => {}
+        Value::Object(fields) => {
+            fields.iter().for_each(|(inner, it)| insert(settings, format!("{name}.{inner}"), it));
+        }
+        // Other tools write 2.0 as 2.
+        Value::Number(number) => match number.as_f64() {
+            Some(real) if real.abs() < 1e15 => drop(settings.insert(name, real.into())),
+            _ => drop(settings.insert(name, value.clone())),
+        },
+        _ => drop(settings.insert(name, value.clone())),
+    }
+}
+
+/// Lower for a setting that matters more.
+pub(super) fn rank(name: &str) -> usize {
+    FOREMOST.iter().position(|(known, ..)| *known == name).unwrap_or(FOREMOST.len())
+}
+
+pub(super) fn is_foremost(name: &str) -> bool {
+    rank(name) < FOREMOST.len()
+}
+
+fn word_and_unit(name: &str) -> (String, Unit) {
+    let endings = [
+        ("_ns", Unit::Nanoseconds),
+        ("_us", Unit::Microseconds),
+        ("_seconds", Unit::Seconds),
+        ("_percent", Unit::Percent),
+        ("_bytes", Unit::Bytes),
+    ];
+    let by_ending = endings.iter().find_map(|(end, unit)| Some((name.strip_suffix(end)?, *unit)));
+    let (stem, unit) = match name {
+        "offered_rate" => (name, Unit::PerSecond),
+        "seconds" => ("window", Unit::Seconds),
+        _ => by_ending.unwrap_or((name, Unit::None)),
+    };
+    (FOREMOST.get(rank(name)).map_or_else(|| stem.replace('_', " "), |it| it.2.into()), unit)
+}
+
+pub(super) fn word(name: &str) -> String {
+    word_and_unit(name).0
+}
+
+pub(super) fn axis(name: &str, scale: Scale) -> Axis {
+    let (word, unit) = word_and_unit(name);
+    Axis { label: FOREMOST.get(rank(name)).map_or(word, |it| it.1.into()), unit, scale }
+}
+
+/// Such as `compute 2 µs`. Values that differ read differently.
+pub(super) fn phrase(name: &str, value: Option<&Value>) -> String {
+    let (word, unit) = word_and_unit(name);
+    match value {
+        None if name == "offered_rate" => "closed loop".into(),
+        None => format!("no {word}"),
+        Some(Value::String(text)) => format!("{word} {text}"),
+        Some(value) => match value.as_f64().filter(|_| value.is_f64()) {
+            Some(number) => {
+                let unit_name = unit.left_unsaid().map(|it| format!(" {it}")).unwrap_or_default();
+                let shown = match unit {
+                    Unit::None | Unit::Bytes if number % 1e3 != 0.0 => number.to_string(),
+                    _ => unit.show(number, 15),
+                };
+                format!("{word} {shown}{}", unit_name.replace(" %", "%"))
+            }
+            None => format!("{word} {value}"),
+        },
+    }
+}
