@@ -25,6 +25,9 @@ const LONG_COMPUTE_NS: u64 = 50_000;
 
 const CORRECTIONS: usize = 3;
 
+/// A cost is a difference between runs, so these need longer windows than a rate does.
+const LENGTH: u32 = 3;
+
 /// A lone call shows only the sum of a poll, a read and a write. These shares are assumed.
 const CARRIER_SHARES: [f64; 3] = [0.1, 0.2, 0.7];
 
@@ -52,7 +55,7 @@ impl Costs {
         for _ in 0..CORRECTIONS {
             let costs = solve(&corrected);
             for ((corrected, real), point) in corrected.iter_mut().zip(real).zip(&CALIBRATION) {
-                let outcome = run(point, &costs)?;
+                let outcome = run(&Point { length: LENGTH, ..*point }, &costs)?;
                 let simulated = times(outcome.ops_per_s, outcome.server_busy, outcome.client_busy);
                 (0..real.len()).for_each(|part| corrected[part] += real[part] - simulated[part]);
             }

@@ -57,7 +57,9 @@ pub(super) struct Meter {
     began_ns: u64,
     ended_ns: u64,
     time_ns_min: u64,
+    /// It may end only when its calls reach this number, which is whole rounds.
     calls_min: u64,
+    round_calls: u64,
     on_client: u64,
     pushed_back: u64,
     latencies_ns: Vec<u64>,
@@ -79,6 +81,7 @@ impl Meter {
             ended_ns: now_ns,
             time_ns_min: u64::from(point.length) * time_ns,
             calls_min: u64::from(point.length) * rounds * round_calls,
+            round_calls,
             on_client: 0,
             pushed_back: 0,
             latencies_ns: Vec::new(),
@@ -94,8 +97,12 @@ impl Meter {
     /// Lets it last until now, and tells whether that is long enough.
     pub(super) fn extend(&mut self, now_ns: u64) -> bool {
         self.ended_ns = now_ns;
-        self.latencies_ns.len() as u64 >= self.calls_min
-            && now_ns >= self.began_ns + self.time_ns_min
+        let has_calls = self.latencies_ns.len() as u64 >= self.calls_min;
+        let has_time = now_ns >= self.began_ns + self.time_ns_min;
+        if has_calls && !has_time {
+            self.calls_min += self.round_calls;
+        }
+        has_calls && has_time
     }
 
     /// Takes the mean time that a worker and a client worked, D and I, and when the oldest call

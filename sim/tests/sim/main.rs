@@ -2,4 +2,5 @@
 
 mod checkers;
 mod planted;
+mod scale;
 mod seeds;
