@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use rand::RngExt;
 use rand::rngs::SmallRng;
-use splinter_client::{Completion, Polled};
+use splinter_client::{Completion, Placement, Polled};
 use splinter_net::Link;
 use splinter_net::datagram::Datagrams;
 use splinter_net::memory::MemoryCarrier;
@@ -36,6 +36,8 @@ pub(crate) struct Client {
     pub(crate) polled: Polled,
     /// Its operations that have not ended, by their places in the history.
     pub(crate) in_flight: BTreeSet<usize>,
+    /// Its calls that were placed by `auto`.
+    pub(crate) adaptive: BTreeSet<usize>,
     /// The one that ended last, until another has followed it.
     pub(crate) last: Option<usize>,
     /// A polled client reads its clock once between polls, and timeouts count from that reading.
@@ -77,6 +79,7 @@ impl Client {
             plan,
             polled,
             in_flight: BTreeSet::new(),
+            adaptive: BTreeSet::new(),
             last: None,
             reading_ns: None,
             passage: Passage::NeverOpen,
@@ -115,8 +118,10 @@ impl Client {
         self.in_flight.insert(id);
         match request {
             Request::Call(function, words) => {
-                let yields: u32 = random.random_range(0..=4);
-                self.polled.set_placement(pick(random, &self.plan.placements));
+                let yields: u32 = random.random_range(self.plan.yields.clone());
+                let placement = pick(random, &self.plan.placements);
+                self.adaptive.extend((placement == Placement::Auto).then_some(id));
+                self.polled.set_placement(placement);
                 self.polled.invoke(tag, &format!("sim.{function}"), ((yields, padding), words));
             }
             Request::Get(key) => self.polled.get(tag, TABLE, key),

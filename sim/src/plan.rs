@@ -3,6 +3,8 @@
 //! Each run has only some kinds of fault. With all at once, the harsh ones would keep the system
 //! from the states in which the subtle ones matter.
 
+use std::ops::RangeInclusive;
+
 use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
@@ -106,6 +108,8 @@ pub struct Plan {
     pub(crate) ballast_bytes: usize,
     pub(crate) yield_ns: u64,
     pub(crate) has_short_sessions: bool,
+    pub(crate) ships_reads: bool,
+    pub(crate) batch_size: usize,
     workers: u64,
     overload_k: f64,
     snapshot_log_bytes: u64,
@@ -116,6 +120,8 @@ pub(crate) struct ClientPlan {
     /// How many operations it keeps in flight.
     pub(crate) depth: usize,
     pub(crate) placements: Vec<Placement>,
+    /// How often a call yields after each read.
+    pub(crate) yields: RangeInclusive<u32>,
     pub(crate) timeout_ns: u64,
     /// Otherwise it fetches the extension from the server.
     pub(crate) embeds_code: bool,
@@ -125,7 +131,7 @@ impl ClientPlan {
     /// It outwaits every fault, so an operation that hangs is seen to.
     pub(crate) fn patient() -> Self {
         let placements = Placement::ALL.to_vec();
-        Self { depth: 1, placements, timeout_ns: 86_400 * SECOND, embeds_code: true }
+        Self { depth: 1, placements, yields: 0..=4, timeout_ns: 86_400 * SECOND, embeds_code: true }
     }
 
     fn choose(random: &mut SmallRng, may_be_hasty: bool) -> Self {
@@ -171,6 +177,8 @@ impl Plan {
             ballast_bytes: pick(random, &[0, 4000, 8000, 8000]),
             yield_ns: pick(random, &[4, 8, 15]) * MICROSECOND,
             has_short_sessions: random.random_bool(0.1),
+            ships_reads: true,
+            batch_size: 32,
             workers: random.random_range(1..=4),
             overload_k: pick(random, &[2.0, 32.0, 1e15, 1e15]),
             snapshot_log_bytes: pick(random, &[4096, 4096, 4096, 16 << 10, 1 << 20]),
@@ -185,7 +193,24 @@ impl Plan {
         if plan.has_lane && random.random_bool(0.6) {
             plan.faults.push(Fault::DeadPath);
         }
+        plan.ships_reads = random.random_bool(0.8);
+        plan.batch_size = pick(random, &[1, 2, 32, 32, 128]);
+        if random.random_bool(0.15) {
+            plan.overload();
+        }
         plan
+    }
+
+    /// Has the server advise its clients to start calls. That takes dozens of heavy calls of one
+    /// function from one session, and a worker that has had no time to spare for milliseconds.
+    fn overload(&mut self) {
+        (self.workers, self.operations) = (1, 2 * self.operations);
+        (self.yield_ns, self.fault_rate) = (15 * MICROSECOND, self.fault_rate / 2.0);
+        self.clients.truncate(2);
+        for client in &mut self.clients {
+            (client.depth, client.yields) = (client.depth + 3, 8..=12);
+            client.placements = vec![Placement::Auto];
+        }
     }
 
     /// Whether a client's operations can time out, or its session expire.
@@ -199,6 +224,8 @@ impl Plan {
         let settings = [
             ("workers", self.workers.to_string()),
             ("overload-k", self.overload_k.to_string()),
+            ("ship-reads", self.ships_reads.to_string()),
+            ("batch-size", self.batch_size.to_string()),
             ("snapshot-log-bytes", self.snapshot_log_bytes.to_string()),
             ("sync-window-ms", if is_rash { 50 } else { self.sync_window_ms }.to_string()),
             ("session-ttl-s", if self.has_short_sessions { 1 } else { 86_400 }.to_string()),

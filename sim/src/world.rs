@@ -157,6 +157,14 @@ impl World {
                 Place::PushedBack => Count::PushedBack,
                 _ => Count::OnServer,
             });
+            let [is_started_here, is_pushed_back] =
+                [Place::Client, Place::PushedBack].map(|it| completion.report.place == it);
+            let is_advised = is_started_here && self.clients[client].adaptive.contains(&id);
+            self.tally.note_if(Count::Advised, is_advised);
+            self.tally.note_if(Count::AdvisedAfterStop, is_advised && ended.stops > 0);
+            self.tally.note_if(Count::PushedBackBare, is_pushed_back && !self.plan.ships_reads);
+            self.tally
+                .note_if(Count::PushedBackSingly, is_pushed_back && self.plan.batch_size == 1);
         }
     }
 
