@@ -4,6 +4,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use rand::RngExt;
+use serde::{Deserialize, Serialize};
 use splinter_client::{Completion, Polled};
 
 use crate::error::expect;
@@ -22,7 +23,7 @@ const CALIBRATION_ROUNDS: [u64; 2] = [100_000, 500_000];
 const CALIBRATION_SAMPLES: usize = 50;
 
 /// The shape of each call.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ChaseOptions {
     /// The records, at least one.
     pub keys: u64,
@@ -32,125 +33,252 @@ pub struct ChaseOptions {
     pub compute_ns: u64,
     /// Whether the loop offers to yield.
     pub yielding: bool,
+    /// Calls of the same function whose arguments ask for another loop.
+    pub heavy: Option<Heavy>,
+    /// What `compute_ns` becomes half-way through the window.
+    pub shift_compute_ns: Option<u64>,
 }
+
+impl ChaseOptions {
+    /// Calls that are all alike, and yield.
+    pub fn new(keys: u64, reads: u32, compute_ns: u64) -> Self {
+        Self { keys, reads, compute_ns, yielding: true, heavy: None, shift_compute_ns: None }
+    }
+
+    /// The time of each [`Class`]'s loop, if there are such calls.
+    fn times_ns(&self) -> [Option<u64>; 3] {
+        [Some(self.compute_ns), self.heavy.map(|it| it.compute_ns), self.shift_compute_ns]
+    }
+}
+
+/// A share of the calls, drawn at random, with a loop of their own.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Heavy {
+    /// Their share of all calls.
+    pub percent: f64,
+    /// How long their loop takes on the server.
+    pub compute_ns: u64,
+}
+
+/// Which loop a call has, and so which row of the results.
+#[derive(Clone, Copy, Debug)]
+pub enum Class {
+    Usual,
+    Heavy,
+    Shifted,
+}
+
+/// For each [`Class`], its row and the parameter that records its calibration.
+const ROWS: [&str; 3] = [FUNCTION, "chase.run:heavy", "chase.run:shifted"];
+const ROUNDS_PARAMS: [&str; 3] = ["rounds", "heavy_rounds", "shift_rounds"];
+
+/// Marks a client whose window is half over.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Shifted;
 
 /// Calls that follow links from a uniformly random key, and then compute.
 #[derive(Debug)]
 pub struct Chase {
     options: ChaseOptions,
-    first_key: u64,
+    ring: Ring,
+    /// One for each [`Class`].
+    loops: [Loop; 3],
+    round_ns: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Loop {
     rounds: u64,
-    whole_loop: Affine,
+    whole: Affine,
+}
+
+impl Loop {
+    fn of(rounds: u64) -> Self {
+        Self { rounds, whole: ROUND.repeated(rounds) }
+    }
 }
 
 impl Chase {
     /// The workload, not yet calibrated.
     pub fn new(options: ChaseOptions) -> Self {
-        assert!(options.keys > 0, "a chase needs a key to start from");
-        Self { options, first_key: 0, rounds: 0, whole_loop: ROUND.repeated(0) }
+        let ring = Ring::new(0..options.keys);
+        Self { options, ring, loops: [Loop::of(0); 3], round_ns: None }
     }
 
-    /// The same calls on one of `count` equal parts of the keys, linked only within that part.
-    pub(crate) fn part(&self, index: usize, count: usize) -> Self {
+    /// Gives later runs other calls on the same data, with the same calibration.
+    pub fn reshape(&mut self, options: ChaseOptions, target: &Target) -> Result<()> {
+        assert_eq!(options.keys, self.options.keys, "the keys decide the data");
+        self.options = options;
+        self.calibrate(target)
+    }
+
+    /// One of `count` equal parts of the keys, linked only within that part.
+    pub(crate) fn part(&self, index: usize, count: usize) -> Ring {
         let bound = |index: usize| self.options.keys * index as u64 / count as u64;
-        let (first_key, keys) = (bound(index), bound(index + 1) - bound(index));
-        assert!(keys > 0, "each part needs a key to start from");
-        Self { options: ChaseOptions { keys, ..self.options }, first_key, ..*self }
+        Ring::new(bound(index)..bound(index + 1))
     }
 
-    /// Finds the length of loop that takes the chosen time, where the extension is installed.
+    /// Finds the lengths of loop that take the chosen times, where the extension is installed.
     pub(crate) fn calibrate(&mut self, target: &Target) -> Result<()> {
-        if self.options.compute_ns > 0 {
-            self.rounds = (self.options.compute_ns as f64 / round_ns(target)?).round() as u64;
-            self.whole_loop = ROUND.repeated(self.rounds);
+        let times_ns = self.options.times_ns().map(Option::unwrap_or_default);
+        if self.round_ns.is_none() && times_ns != [0; 3] {
+            self.round_ns = Some(round_ns(target)?);
         }
+        let rounds = |time_ns| self.round_ns.map_or(0, |it| (time_ns as f64 / it).round() as u64);
+        self.loops = times_ns.map(rounds).map(Loop::of);
         Ok(())
     }
 
-    pub(crate) fn fill(&self, target: &Target) -> Result<()> {
-        target.fill(TABLE, self.keys(), |key| self.value_of(key))
-    }
-
-    fn keys(&self) -> Range<u64> {
-        self.first_key..self.first_key + self.options.keys
-    }
-
+    /// Checks the answer to a call that started within `ring`.
     #[inline]
-    fn link_of(&self, key: u64) -> u64 {
-        self.first_key + successor(key - self.first_key, self.options.keys)
-    }
-
-    fn value_of(&self, key: u64) -> [u8; VALUE_BYTES] {
-        let mut value = [key as u8; VALUE_BYTES];
-        value[..8].copy_from_slice(&self.link_of(key).to_be_bytes());
-        value
+    pub(crate) fn check_in(
+        &self,
+        ring: &Ring,
+        (start, class): (u64, Class),
+        completion: &Completion,
+    ) -> Result<()> {
+        let last = (0..self.options.reads).fold(start, |key, _| ring.link_of(key));
+        let expected = self.loops[class as usize].whole.apply(last);
+        expect(format_args!("{FUNCTION} from key {start}"), completion.result(), expected)
     }
 }
 
 impl Workload for Chase {
-    /// The key to start from.
-    type Operation = u64;
-    type Ledger = ();
+    /// The key to start from, and the loop.
+    type Operation = (u64, Class);
+    type Ledger = Option<Shifted>;
 
     fn name(&self) -> &'static str {
         "chase"
     }
 
     fn params(&self) -> serde_json::Value {
-        let ChaseOptions { keys, reads, compute_ns, yielding } = self.options;
-        serde_json::json!({
+        let ChaseOptions { keys, reads, compute_ns, yielding, heavy, shift_compute_ns } =
+            self.options;
+        let mut params = serde_json::json!({
             "keys": keys, "value_bytes": VALUE_BYTES, "reads": reads, "compute_ns": compute_ns,
-            "rounds": self.rounds, "yield": yielding,
-        })
+            "yield": yielding,
+        });
+        if let Some(Heavy { percent, compute_ns }) = heavy {
+            params["heavy_percent"] = percent.into();
+            params["heavy_compute_ns"] = compute_ns.into();
+        }
+        if let Some(compute_ns) = shift_compute_ns {
+            params["shift_compute_ns"] = compute_ns.into();
+        }
+        for (class, _) in self.options.times_ns().iter().enumerate().filter(|it| it.1.is_some()) {
+            params[ROUNDS_PARAMS[class]] = self.loops[class].rounds.into();
+        }
+        params
     }
 
     fn data_params(&self) -> &[&'static str] {
-        &["keys", "compute_ns"]
+        &["keys", "compute_ns", "heavy_compute_ns", "shift_compute_ns"]
     }
 
     fn functions(&self) -> &[&'static str] {
-        &[FUNCTION]
+        &ROWS
     }
 
     fn set_up(&mut self, target: &Target) -> Result<()> {
         target.claim(self.name(), &[TABLE])?;
         target.install("chase", splinter_ext::CHASE)?;
-        self.fill(target)?;
+        self.ring.fill(target)?;
         self.calibrate(target)
     }
 
     /// Every process takes the load's calibration, so that all ask for the same work.
     fn attach(&mut self, loaded: &serde_json::Value, _: Process) -> Result<()> {
         let uncalibrated = || Error::Unfit("the load did not record its calibration".into());
-        self.rounds = loaded["rounds"].as_u64().ok_or_else(uncalibrated)?;
-        self.whole_loop = ROUND.repeated(self.rounds);
+        for (class, _) in self.options.times_ns().iter().enumerate().filter(|it| it.1.is_some()) {
+            let rounds = loaded[ROUNDS_PARAMS[class]].as_u64().ok_or_else(uncalibrated)?;
+            self.loops[class] = Loop::of(rounds);
+        }
         Ok(())
     }
 
-    fn new_ledger(&self) {}
+    fn new_ledger(&self) -> Option<Shifted> {
+        None
+    }
 
-    #[inline]
-    fn next(&self, (): &mut (), random: &mut Random) -> u64 {
-        random.random_range(self.keys())
+    fn shift(&self, shifted: &mut Option<Shifted>) -> bool {
+        *shifted = self.options.shift_compute_ns.map(|_| Shifted);
+        shifted.is_some()
     }
 
     #[inline]
-    fn submit(&self, start: &u64, tag: u64, client: &mut Polled) {
+    fn next(&self, shifted: &mut Option<Shifted>, random: &mut Random) -> (u64, Class) {
+        let class = match self.options.heavy {
+            Some(heavy) if random.random_bool(heavy.percent / 100.0) => Class::Heavy,
+            _ if shifted.is_some() => Class::Shifted,
+            _ => Class::Usual,
+        };
+        (self.ring.any_key(random), class)
+    }
+
+    #[inline]
+    fn function_of(&self, &(_, class): &(u64, Class)) -> usize {
+        class as usize
+    }
+
+    #[inline]
+    fn submit(&self, &(start, class): &(u64, Class), tag: u64, client: &mut Polled) {
         let ChaseOptions { reads, yielding, .. } = self.options;
-        client.invoke(tag, FUNCTION, (start, reads, self.rounds, yielding));
+        client.invoke(tag, FUNCTION, (start, reads, self.loops[class as usize].rounds, yielding));
     }
 
     #[inline]
-    fn check_answer(&self, (): &mut (), &start: &u64, completion: &Completion) -> Result<()> {
-        let last = (0..self.options.reads).fold(start, |key, _| self.link_of(key));
-        let expected = self.whole_loop.apply(last);
-        expect(format_args!("{FUNCTION} from key {start}"), completion.result(), expected)
+    fn check_answer(
+        &self,
+        _: &mut Option<Shifted>,
+        &call: &(u64, Class),
+        completion: &Completion,
+    ) -> Result<()> {
+        self.check_in(&self.ring, call, completion)
     }
 
-    fn check_state(&mut self, target: &Target, _: Vec<()>) -> Result<()> {
-        target.read_back(TABLE, self.keys(), |key, value| {
+    fn check_state(&mut self, target: &Target, _: Vec<Option<Shifted>>) -> Result<()> {
+        self.ring.check(target)
+    }
+}
+
+/// Records whose links form one cycle through them all.
+#[derive(Debug)]
+pub(crate) struct Ring {
+    keys: Range<u64>,
+}
+
+impl Ring {
+    fn new(keys: Range<u64>) -> Self {
+        assert!(!keys.is_empty(), "a chase needs a key to start from");
+        Self { keys }
+    }
+
+    pub(crate) fn fill(&self, target: &Target) -> Result<()> {
+        target.fill(TABLE, self.keys.clone(), |key| self.value_of(key))
+    }
+
+    pub(crate) fn check(&self, target: &Target) -> Result<()> {
+        target.read_back(TABLE, self.keys.clone(), |key, value| {
             expect(format_args!("key {key} of table {TABLE}"), Ok(value), &self.value_of(key))
         })
+    }
+
+    #[inline]
+    pub(crate) fn any_key(&self, random: &mut Random) -> u64 {
+        random.random_range(self.keys.clone())
+    }
+
+    #[inline]
+    fn link_of(&self, key: u64) -> u64 {
+        let Range { start, end } = self.keys;
+        start + successor(key - start, end - start)
+    }
+
+    fn value_of(&self, key: u64) -> [u8; VALUE_BYTES] {
+        let mut value = [key as u8; VALUE_BYTES];
+        value[..8].copy_from_slice(&self.link_of(key).to_be_bytes());
+        value
     }
 }
 

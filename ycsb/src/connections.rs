@@ -31,6 +31,10 @@ impl Connections {
         self.all.iter().all(|client| client.in_flight() == 0)
     }
 
+    pub(crate) fn flush(&mut self) {
+        self.all[self.current].flush();
+    }
+
     #[inline]
     pub(crate) fn poll(&mut self, wait: Option<Duration>) {
         if let [only] = &mut self.all[..] {

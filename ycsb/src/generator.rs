@@ -10,8 +10,10 @@ use std::time::{Duration, Instant};
 use rand::SeedableRng;
 use splinter_client::{Completion, ErrorKind, Placement, Polled};
 
+use crate::application::Application;
 use crate::arrivals::Arrivals;
 use crate::connections::Connections;
+use crate::timeline::Timeline;
 use crate::usage::ThreadClocks;
 use crate::{Error, Plan, Policy, Process, Random, Result, Tally, Workload};
 
@@ -43,6 +45,10 @@ pub(crate) struct Share<L> {
     pub(crate) core_wait_ns: Option<u64>,
     /// The share of the window in which it ran or wanted to.
     pub(crate) busy: Option<f64>,
+    /// The share of its time, from the warm-up to the last answer, that the application took.
+    pub(crate) application_busy: Option<f64>,
+    pub(crate) has_shifted: bool,
+    pub(crate) timeline: Option<Timeline>,
     pub(crate) first_mismatch: Option<String>,
     pub(crate) first_error: Option<String>,
 }
@@ -55,6 +61,7 @@ pub(crate) struct Generator<'a, W: Workload> {
     split_credit: f64,
     arrivals: Option<Arrivals>,
     spins: bool,
+    application: Option<Application>,
     window_ns: Range<u64>,
     /// Indexed by tag.
     flights: Vec<Option<Flight<W::Operation>>>,
@@ -79,6 +86,8 @@ impl<'a, W: Workload> Generator<'a, W> {
         // Arrivals have a source of their own, so that the calls are the same at every rate.
         let gaps = Random::from_rng(&mut random);
         let in_flight = plan.in_flight_of(thread);
+        let window_ns = nanoseconds(plan.warm_up)..nanoseconds(plan.warm_up + plan.length);
+        let percent = plan.application_percent;
         Ok(Self {
             workload,
             connections: Connections::new(clients),
@@ -87,7 +96,8 @@ impl<'a, W: Workload> Generator<'a, W> {
             split_credit: 0.0,
             arrivals: plan.rate.map(|rate| Arrivals::new(rate / plan.threads() as f64, gaps)),
             spins: plan.spins,
-            window_ns: nanoseconds(plan.warm_up)..nanoseconds(plan.warm_up + plan.length),
+            application: (percent > 0.0).then(|| Application::new(percent)),
+            window_ns: window_ns.clone(),
             flights: (0..in_flight).map(|_| None).collect(),
             free_tags: (0..in_flight).collect(),
             share: Share {
@@ -96,6 +106,9 @@ impl<'a, W: Workload> Generator<'a, W> {
                 right_answers: 0,
                 core_wait_ns: None,
                 busy: None,
+                application_busy: None,
+                has_shifted: false,
+                timeline: plan.timeline.map(|interval| Timeline::new(window_ns, interval)),
                 first_mismatch: None,
                 first_error: None,
             },
@@ -108,8 +121,10 @@ impl<'a, W: Workload> Generator<'a, W> {
         let first = ThreadClocks::read();
         self.load_until(self.window_ns.start, origin, answers)?;
         let start = ThreadClocks::read();
+        self.load_until(self.window_ns.start.midpoint(self.window_ns.end), origin, answers)?;
+        self.share.has_shifted = self.workload.shift(&mut self.share.ledger);
         self.load_until(self.window_ns.end, origin, answers)?;
-        self.share.busy = ThreadClocks::read().busy(&start);
+        self.share.busy = ThreadClocks::read().busy(&start).filter(|_| self.application.is_none());
         // The calls that an open loop has left unsent are its slowest, and must be timed too.
         let (end_ns, mut now_ns) = (self.window_ns.end, nanoseconds(origin.elapsed()));
         let last_ns = now_ns + CATCH_UP_NS.max(end_ns - self.window_ns.start);
@@ -120,11 +135,13 @@ impl<'a, W: Workload> Generator<'a, W> {
             if self.connections.is_idle() {
                 break;
             }
-            self.connections.poll(None);
+            self.poll(None, origin);
             now_ns = nanoseconds(origin.elapsed());
             self.collect(now_ns)?;
         }
         self.share.core_wait_ns = ThreadClocks::read().core_wait_ns(&first);
+        self.share.application_busy =
+            self.application.map(|it| it.worked().div_duration_f64(origin.elapsed()));
         Ok(self.share)
     }
 
@@ -135,16 +152,27 @@ impl<'a, W: Workload> Generator<'a, W> {
                 (end_ns.min(now_ns + PUBLISH_INTERVAL_NS), self.share.right_answers);
             while now_ns < until_ns {
                 self.submit_due(now_ns);
-                match self.time_to_spare(now_ns) {
-                    Some(wait) if self.connections.is_idle() => std::thread::sleep(wait),
-                    wait => self.connections.poll(wait),
-                }
+                self.poll(self.time_to_spare(now_ns), origin);
                 now_ns = nanoseconds(origin.elapsed());
                 self.collect(now_ns)?;
             }
             answers.fetch_add(self.share.right_answers - before, Relaxed);
         }
         Ok(())
+    }
+
+    #[inline]
+    fn poll(&mut self, wait: Option<Duration>, origin: Instant) {
+        match (&mut self.application, wait) {
+            // The application's share would grow during a wait, and then hold the answers up.
+            (Some(application), _) => {
+                self.connections.flush();
+                application.work(origin);
+                self.connections.poll(Some(Duration::ZERO));
+            }
+            (None, Some(wait)) if self.connections.is_idle() => std::thread::sleep(wait),
+            (None, wait) => self.connections.poll(wait),
+        }
     }
 
     #[inline]
@@ -207,6 +235,9 @@ impl<'a, W: Workload> Generator<'a, W> {
         }
         share.right_answers += 1;
         tally.ended_in_window += u64::from(self.window_ns.contains(&now_ns));
+        if let Some(timeline) = &mut share.timeline {
+            timeline.record(now_ns, completion.report.place, now_ns - start_ns);
+        }
         if is_measured {
             tally.record(completion.report.place, now_ns - start_ns);
         }

@@ -12,6 +12,7 @@
 //! `docs/benchmarks.md` gives the method: what is counted, timed and checked.
 
 mod aggregate;
+mod application;
 mod arrivals;
 mod auth;
 mod bank;
@@ -32,6 +33,7 @@ mod tally;
 mod tao;
 mod target;
 mod tenants;
+mod timeline;
 mod usage;
 mod workload;
 pub mod ycsb;
@@ -39,7 +41,7 @@ pub mod ycsb;
 pub use aggregate::Aggregate;
 pub use auth::Logins;
 pub use bank::Bank;
-pub use chase::{Chase, ChaseOptions};
+pub use chase::{Chase, ChaseOptions, Heavy};
 pub use error::{Error, Result};
 pub use kv::KeyValue;
 pub use mix::{Applications, Mix, Weights};
@@ -52,5 +54,6 @@ pub use tally::Tally;
 pub use tao::{SUGGEST_FRIENDS, SocialGraph, TaoMix};
 pub use target::Target;
 pub use tenants::TenantChase;
+pub use timeline::Interval;
 pub use usage::Bottleneck;
 pub use workload::{Random, Workload};

@@ -23,6 +23,8 @@ impl Run {
         whole.server_busy =
             runs.iter().map(|run| run.server_busy).sum::<Option<f64>>().map(|it| it / count);
         whole.client_busy = runs.iter().filter_map(|run| run.client_busy).reduce(f64::max);
+        whole.application_busy =
+            runs.iter().filter_map(|run| run.application_busy).reduce(f64::max);
         whole.bottleneck = Bottleneck::of(&whole);
         whole
     }
@@ -36,6 +38,7 @@ impl Run {
         self.clients += other.clients;
         self.in_flight += other.in_flight;
         self.offered_rate = self.offered_rate.zip(other.offered_rate).map(|(one, two)| one + two);
+        self.timeline.iter_mut().zip(&other.timeline).for_each(|(own, other)| own.merge(other));
         for row @ FunctionTally { function, tally } in &other.by_function {
             match self.by_function.iter_mut().find(|own| own.function == *function) {
                 Some(own) => own.tally.merge(tally),

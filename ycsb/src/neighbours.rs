@@ -13,7 +13,7 @@ use rand::SeedableRng;
 use serde::Serialize;
 use splinter_client::{Completion, ErrorKind, Polled};
 
-use crate::chase::FUNCTION;
+use crate::chase::{Class, FUNCTION};
 use crate::{Chase, ChaseOptions, Error, Plan, Random, Result, Run, Target, Workload, run};
 
 /// The gets in a cheap call.
@@ -142,7 +142,7 @@ impl Neighbourhood {
     }
 
     fn move_in(&self, name: &str, target: &Target) -> Result<(Chase, Target)> {
-        let options = ChaseOptions { keys: self.keys, reads: READS, compute_ns: 0, yielding: true };
+        let options = ChaseOptions::new(self.keys, READS, 0);
         target.add_tenant(name)?;
         let (mut chase, tenant) = (Chase::new(options), target.tenant(name)?);
         chase.set_up(&tenant)?;
@@ -196,9 +196,9 @@ impl<'a> Nuisance<'a> {
 
     fn step(&mut self, wait: Duration) -> Result<()> {
         while self.client.in_flight() < self.tally.in_flight {
-            let start = self.chase.next(&mut (), &mut self.random);
+            let call @ (start, _) = self.chase.next(&mut None, &mut self.random);
             match self.tally.neighbour {
-                Neighbour::Flooding => self.chase.submit(&start, start, &mut self.client),
+                Neighbour::Flooding => self.chase.submit(&call, start, &mut self.client),
                 looping => {
                     let arguments = (start, READS, u64::MAX, looping == Neighbour::Yielding);
                     self.client.invoke(start, FUNCTION, arguments);
@@ -216,7 +216,7 @@ impl<'a> Nuisance<'a> {
 
     /// An answer to an endless call fails the cheap call's check, as it should.
     fn count(&mut self, completion: &Completion) -> Result<()> {
-        match self.chase.check_answer(&mut (), &completion.tag, completion) {
+        match self.chase.check_answer(&mut None, &(completion.tag, Class::Usual), completion) {
             Ok(()) => self.tally.answered += 1,
             Err(Error::Client(error)) => match error.kind() {
                 ErrorKind::Limit => self.tally.stopped += 1,

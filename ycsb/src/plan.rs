@@ -33,9 +33,32 @@ pub struct Plan {
     pub seed: u64,
     /// Which repeat this is, from 0. Each draws other calls from the same seed.
     pub repeat: u32,
+    /// The length of each [`Interval`](crate::Interval) of a timeline, if one is to be recorded.
+    pub timeline: Option<Duration>,
+    /// The share of each client thread's time that goes to the application's own work. It is below
+    /// 100. Unless it is 0, the thread never waits.
+    pub application_percent: f64,
 }
 
 impl Plan {
+    /// A closed loop on one thread and one connection, with no warm-up.
+    pub fn new(policy: Policy, length: Duration) -> Self {
+        Self {
+            policy,
+            warm_up: Duration::ZERO,
+            length,
+            in_flight: USUAL_IN_FLIGHT,
+            rate: None,
+            spins: true,
+            clients: 1,
+            connections: 1,
+            seed: 1,
+            repeat: 0,
+            timeline: None,
+            application_percent: 0.0,
+        }
+    }
+
     pub(crate) fn threads(&self) -> usize {
         self.clients.min(self.in_flight).max(1)
     }
@@ -129,20 +152,7 @@ mod tests {
     #[test]
     fn the_threads_share_exactly_the_calls_in_flight() {
         let shares = |clients, in_flight| {
-            let (warm_up, length) = Default::default();
-            let (policy, rate, spins) = (Policy::Split(0.0), None, true);
-            let plan = Plan {
-                policy,
-                warm_up,
-                length,
-                in_flight,
-                rate,
-                spins,
-                clients,
-                connections: 1,
-                seed: 0,
-                repeat: 0,
-            };
+            let plan = Plan { in_flight, clients, ..Plan::new(Policy::Split(0.0), Duration::ZERO) };
             (0..plan.threads()).map(|thread| plan.in_flight_of(thread)).collect::<Vec<_>>()
         };
         assert_eq!(shares(3, 8), [3, 3, 2]);

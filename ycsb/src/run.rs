@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use self::watched::Watched;
 use crate::generator::{Generator, Share};
+use crate::timeline::Timeline;
 use crate::usage::{Bottleneck, Reading, ratio};
-use crate::{Error, Plan, Process, Result, Tally, Target, Workload};
+use crate::{Error, Interval, Plan, Process, Result, Tally, Target, Workload};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
 
@@ -48,12 +49,18 @@ pub struct Run {
     pub server_busy: Option<f64>,
     /// The share of it in which the busiest client thread ran or was ready to.
     pub client_busy: Option<f64>,
+    /// The share of the client threads' time that the application's own work took, if it had any.
+    pub application_busy: Option<f64>,
     /// The side that limited the rate, if either did.
     pub bottleneck: Option<Bottleneck>,
     /// How the server keeps data.
     pub durability: Option<String>,
     /// The server's overload parameter.
     pub overload_k: Option<f64>,
+    /// D, the server's cost of one request, as its workers had it at the end of the window.
+    pub request_ns: Option<f64>,
+    /// I, its further cost of an invocation, likewise.
+    pub invocation_ns: Option<f64>,
     /// The server's workers.
     pub workers: Option<usize>,
     /// The processes whose load this is.
@@ -76,6 +83,11 @@ pub struct Run {
     pub warm_up_seconds: f64,
     /// The functions that were called.
     pub by_function: Vec<FunctionTally>,
+    /// When the workload changed, from the start of the window.
+    pub shift_ms: Option<f64>,
+    /// See [`Plan::timeline`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub timeline: Vec<Interval>,
 }
 
 /// The calls of one function.
@@ -131,12 +143,15 @@ pub(crate) fn drive<W: Workload>(
     progress: Progress,
 ) -> Result<(Run, Vec<W::Ledger>)> {
     let watched = Watched::new(workload, target.transport());
-    let (shares, [start, end]) =
+    let (mut shares, [start, end]) =
         generate(&watched, target, plan, process, wait_to_start, progress)?;
     watched.check()?;
     let by_function = by_function(workload.functions(), &shares, plan);
     let mut total = Tally::new(plan.length);
     by_function.iter().for_each(|row| total.merge(&row.tally));
+    let timelines = shares.iter_mut().filter_map(|share| share.timeline.take());
+    let timeline = timelines.reduce(Timeline::merged).map(|it| it.intervals()).unwrap_or_default();
+    let application_busy: Option<f64> = shares.iter().map(|share| share.application_busy).sum();
     let wait_ns: Option<u64> = shares.iter().map(|share| share.core_wait_ns).sum();
     let answers: u64 = shares.iter().map(|share| share.right_answers).sum();
     let wrong_answer = shares.iter().find_map(|share| share.first_mismatch.clone());
@@ -160,10 +175,13 @@ pub(crate) fn drive<W: Workload>(
         client_wait_ns_per_op: wait_ns.and_then(|wait_ns| ratio(wait_ns as f64, answers as f64)),
         server_busy: end.server_busy(&start),
         client_busy: busy.reduce(f64::max),
+        application_busy: application_busy.map(|sum| sum / shares.len() as f64),
         bottleneck: None,
         total,
         durability: server.map(|server| server.durability.clone()),
         overload_k: server.map(|server| server.overload_k),
+        request_ns: end.request_ns(target.transport()),
+        invocation_ns: end.mean_of_workers(|worker| worker.invocation_ns),
         workers: server.map(|server| server.workers.len()),
         processes: 1,
         clients: plan.threads(),
@@ -175,6 +193,8 @@ pub(crate) fn drive<W: Workload>(
         seconds: plan.length.as_secs_f64(),
         warm_up_seconds: plan.warm_up.as_secs_f64(),
         by_function,
+        shift_ms: shares[0].has_shifted.then_some(plan.length.as_secs_f64() * 500.0),
+        timeline,
     };
     run.bottleneck = Bottleneck::of(&run);
     Ok((run, shares.into_iter().map(|share| share.ledger).collect()))

@@ -11,6 +11,7 @@ use splinter_artifact::Artifact;
 use splinter_client::control::{Answer, Command};
 use splinter_client::{Completion, Polled, Replace, Session};
 
+use crate::chase::{Class, Ring};
 use crate::{Chase, ChaseOptions, Error, Random, Result, Target, Workload};
 
 /// The same chase for each of several counts of tenants, on an open server.
@@ -32,7 +33,7 @@ struct Group {
     popularity: WeightedAliasIndex<f64>,
     /// These three are filled by set-up. The parts are apart from the rest, since every call reads
     /// one and a client's cache misses would be taken for the server's.
-    parts: Vec<Chase>,
+    parts: Vec<Ring>,
     tokens: Vec<String>,
     library_hashes: BTreeSet<String>,
 }
@@ -60,6 +61,7 @@ impl TenantChase {
     /// The tenant of rank r makes calls in proportion to r to the power of `-skew`.
     pub fn new(options: ChaseOptions, counts: &[usize], skew: f64) -> Self {
         assert!(!counts.is_empty(), "a chase needs a tenant");
+        assert!(options.heavy.is_none() && options.shift_compute_ns.is_none(), "calls are alike");
         let groups = counts.iter().map(|&len| Group::new(len, skew)).collect();
         Self { whole: Chase::new(options), skew, groups, selected: 0 }
     }
@@ -129,13 +131,13 @@ impl Workload for TenantChase {
     #[inline]
     fn next(&self, sessions: &mut Vec<Session>, random: &mut Random) -> Self::Operation {
         let tenant = random.sample(&self.group().popularity);
-        (tenant, sessions[tenant], self.group().parts[tenant].next(&mut (), random))
+        (tenant, sessions[tenant], self.group().parts[tenant].any_key(random))
     }
 
     #[inline]
-    fn submit(&self, &(tenant, session, start): &Self::Operation, tag: u64, client: &mut Polled) {
+    fn submit(&self, &(_, session, start): &Self::Operation, tag: u64, client: &mut Polled) {
         client.set_session(session);
-        self.group().parts[tenant].submit(&start, tag, client);
+        self.whole.submit(&(start, Class::Usual), tag, client);
     }
 
     #[inline]
@@ -145,15 +147,16 @@ impl Workload for TenantChase {
         &(tenant, _, start): &Self::Operation,
         completion: &Completion,
     ) -> Result<()> {
-        let checked = self.group().parts[tenant].check_answer(&mut (), &start, completion);
+        let ring = &self.group().parts[tenant];
+        let checked = self.whole.check_in(ring, (start, Class::Usual), completion);
         checked.map_err(|error| self.group().blame(tenant, error))
     }
 
     fn check_state(&mut self, target: &Target, _: Vec<Vec<Session>>) -> Result<()> {
-        let (target, group) = (target.connected()?, &mut self.groups[self.selected]);
+        let (target, group) = (target.connected()?, self.group());
         for index in 0..group.len {
             let tenant = target.tenant(&group.name_of(index))?;
-            let checked = group.parts[index].check_state(&tenant, Vec::new());
+            let checked = group.parts[index].check(&tenant);
             checked.map_err(|error| group.blame(index, error))?;
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
 use splinter_client::blocking;
-use splinter_client::control::{Answer, Command, ServerStats};
+use splinter_client::control::{Answer, Command, ServerStats, WorkerStats};
 
 use crate::{Result, Run};
 
@@ -71,6 +71,20 @@ impl Reading {
     pub(crate) fn server_ns_per_s(&self, earlier: &Self) -> Option<f64> {
         let (now, earlier) = (self.server.as_ref()?, earlier.server.as_ref()?);
         ratio(now.cpu_ns.checked_sub(earlier.cpu_ns)? as f64, now.uptime_s - earlier.uptime_s)
+    }
+
+    /// The workers' mean cost of a request that came by `transport`.
+    pub(crate) fn request_ns(&self, transport: &str) -> Option<f64> {
+        self.mean_of_workers(|worker| match transport {
+            "tcp" => worker.request_ns,
+            _ => worker.port.as_ref()?.request_ns,
+        })
+    }
+
+    /// The mean over the workers that have measured something.
+    pub(crate) fn mean_of_workers(&self, of: impl Fn(&WorkerStats) -> Option<u64>) -> Option<f64> {
+        let values: Vec<_> = self.server.as_ref()?.workers.iter().filter_map(of).collect();
+        ratio(values.iter().sum::<u64>() as f64, values.len() as f64)
     }
 
     /// The share of the time since `earlier` in which the workers neither spun nor slept.

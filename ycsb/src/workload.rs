@@ -66,6 +66,11 @@ pub trait Workload: Sync {
         Ok(())
     }
 
+    /// Tells a client that its window is half over, and returns whether that changes its calls.
+    fn shift(&self, _ledger: &mut Self::Ledger) -> bool {
+        false
+    }
+
     /// Chooses a client's next operation.
     fn next(&self, ledger: &mut Self::Ledger, random: &mut Random) -> Self::Operation;
 

@@ -74,18 +74,8 @@ fn a_get_and_a_put_make_one_operation_even_in_the_drain() {
     let (target, mut workload) =
         (Target::new(Client::builder(), server.address()), Increments::default());
     workload.set_up(&target).unwrap();
-    let plan = Plan {
-        policy: Policy::Placed(Placement::Server),
-        warm_up: Duration::ZERO,
-        length: Duration::from_millis(300),
-        in_flight: 1,
-        rate: None,
-        spins: true,
-        clients: 1,
-        connections: 2,
-        seed: 1,
-        repeat: 0,
-    };
+    let plan = Plan::new(Policy::Placed(Placement::Server), Duration::from_millis(300));
+    let plan = Plan { in_flight: 1, connections: 2, ..plan };
     let total = run(&mut workload, &target, &plan).unwrap().total;
     let stored = target.blocking().unwrap().get("counter", "").unwrap().unwrap();
     assert_eq!(stored, total.completed().to_be_bytes());

@@ -29,24 +29,11 @@ fn ready<W: Workload>(mut workload: W) -> (W, Target, Server) {
 
 /// Without a warm-up the first calls are measured, however slow the machine is.
 fn plan(policy: Policy) -> Plan {
-    let (warm_up, length) = (Duration::ZERO, Duration::from_millis(300));
-    let (rate, spins) = (None, true);
-    Plan {
-        policy,
-        warm_up,
-        length,
-        in_flight: 64,
-        rate,
-        spins,
-        clients: 2,
-        connections: 1,
-        seed: 7,
-        repeat: 0,
-    }
+    Plan { in_flight: 64, clients: 2, seed: 7, ..Plan::new(policy, Duration::from_millis(300)) }
 }
 
 fn chase(keys: u64, compute_ns: u64) -> Chase {
-    Chase::new(ChaseOptions { keys, reads: 3, compute_ns, yielding: true })
+    Chase::new(ChaseOptions::new(keys, 3, compute_ns))
 }
 
 fn graph(suggest_percent: f64, write_percent: f64) -> SocialGraph {
@@ -193,7 +180,7 @@ fn each_classifier_notices_points_that_are_not_its_own() {
 }
 
 fn among(tenants: usize, skew: f64) -> TenantChase {
-    let options = ChaseOptions { keys: 100, reads: 3, compute_ns: 0, yielding: true };
+    let options = ChaseOptions::new(100, 3, 0);
     TenantChase::new(options, &[tenants], skew)
 }
 
@@ -319,8 +306,8 @@ fn a_run_without_an_answer_is_not_verified() {
 struct Sluggish(Chase);
 
 impl Workload for Sluggish {
-    type Operation = u64;
-    type Ledger = ();
+    type Operation = <Chase as Workload>::Operation;
+    type Ledger = <Chase as Workload>::Ledger;
 
     fn name(&self) -> &'static str {
         self.0.name()
@@ -338,22 +325,29 @@ impl Workload for Sluggish {
         self.0.set_up(target)
     }
 
-    fn new_ledger(&self) {}
+    fn new_ledger(&self) -> Self::Ledger {
+        self.0.new_ledger()
+    }
 
-    fn next(&self, ledger: &mut (), random: &mut Random) -> u64 {
+    fn next(&self, ledger: &mut Self::Ledger, random: &mut Random) -> Self::Operation {
         std::thread::sleep(Duration::from_millis(1));
         self.0.next(ledger, random)
     }
 
-    fn submit(&self, start: &u64, tag: u64, client: &mut Polled) {
+    fn submit(&self, start: &Self::Operation, tag: u64, client: &mut Polled) {
         self.0.submit(start, tag, client);
     }
 
-    fn check_answer(&self, ledger: &mut (), start: &u64, completion: &Completion) -> Result<()> {
+    fn check_answer(
+        &self,
+        ledger: &mut Self::Ledger,
+        start: &Self::Operation,
+        completion: &Completion,
+    ) -> Result<()> {
         self.0.check_answer(ledger, start, completion)
     }
 
-    fn check_state(&mut self, target: &Target, ledgers: Vec<()>) -> Result<()> {
+    fn check_state(&mut self, target: &Target, ledgers: Vec<Self::Ledger>) -> Result<()> {
         self.0.check_state(target, ledgers)
     }
 }

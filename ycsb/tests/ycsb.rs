@@ -55,20 +55,7 @@ fn ready<W: Workload>(mut workload: W) -> (W, Target, Server) {
 
 /// Without a warm-up the first calls are measured, however slow the machine is.
 fn plan(policy: Policy) -> Plan {
-    let (warm_up, length) = (Duration::ZERO, Duration::from_millis(150));
-    let (rate, spins) = (None, true);
-    Plan {
-        policy,
-        warm_up,
-        length,
-        in_flight: 64,
-        rate,
-        spins,
-        clients: 2,
-        connections: 1,
-        seed: 7,
-        repeat: 0,
-    }
+    Plan { in_flight: 64, clients: 2, seed: 7, ..Plan::new(policy, Duration::from_millis(150)) }
 }
 
 fn policies() -> impl Iterator<Item = Policy> {

@@ -51,9 +51,19 @@ pub(crate) fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
             load.without_placement("kv")?;
             measure(common, &load, || Ok(KeyValue::new(keys.unwrap_or(KV_KEYS) as u64, writes)))
         }
-        WorkloadArgs::Chase { reads, compute_ns, no_yield, tenants, tenant_skew } => {
+        WorkloadArgs::Chase {
+            reads,
+            compute_ns,
+            no_yield,
+            heavy,
+            shift_compute_ns,
+            tenants,
+            tenant_skew,
+        } => {
             let keys = keys.unwrap_or(CHASE_KEYS) as u64;
-            let options = ChaseOptions { keys, reads, compute_ns, yielding: !no_yield };
+            let yielding = !no_yield;
+            let options =
+                ChaseOptions { keys, reads, compute_ns, yielding, heavy, shift_compute_ns };
             if tenants.is_empty() {
                 measure(common, &load, || Ok(Chase::new(options)))
             } else {

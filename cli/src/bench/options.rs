@@ -12,7 +12,7 @@ use splinter_client::Placement;
 use splinter_ml::Kind;
 use splinter_ml::reference::LABEL;
 use splinter_server::Config;
-use splinter_workloads::{Plan, Policy, Process, Weights};
+use splinter_workloads::{Heavy, Interval, Plan, Policy, Process, Weights};
 
 use crate::dpdk::DeviceArgs;
 use crate::exit::Usage;
@@ -26,6 +26,8 @@ const PLACEMENTS: [Policy; 4] = [
 
 /// A server's default limit for one connection. Past it, calls would only wait in the client.
 const OPEN_LOOP_IN_FLIGHT: usize = 4096;
+
+const COMPUTE_NS_MAX: u64 = 1_000_000_000;
 
 /// The options of `splinter bench`.
 #[derive(Args)]
@@ -57,11 +59,18 @@ pub(super) enum WorkloadArgs {
         reads: u32,
         /// How long the loop takes; it is calibrated on the server
         #[arg(long, value_name = "X", default_value_t = 0)]
-        #[arg(value_parser = value_parser!(u64).range(..=1_000_000_000))]
+        #[arg(value_parser = value_parser!(u64).range(..=COMPUTE_NS_MAX))]
         compute_ns: u64,
         /// Never offer to yield within the loop
         #[arg(long)]
         no_yield: bool,
+        /// Give this share of the calls a loop of NS nanoseconds instead, such as 5:1000000
+        #[arg(long, value_name = "PERCENT:NS", value_parser = heavy, conflicts_with = "tenants")]
+        heavy: Option<Heavy>,
+        /// Change --compute-ns to this half-way through each window
+        #[arg(long, value_name = "X", conflicts_with = "tenants")]
+        #[arg(value_parser = value_parser!(u64).range(..=COMPUTE_NS_MAX))]
+        shift_compute_ns: Option<u64>,
         /// Divide the keys among this many tenants, each with its own library; a list compares
         #[arg(long, value_name = "N,...", value_delimiter = ',', value_parser = count(1..=10_000))]
         tenants: Vec<usize>,
@@ -216,6 +225,14 @@ pub(super) struct LoadArgs {
     /// The connections of each client thread, which share its calls in flight
     #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = count(1..=256))]
     connections: usize,
+    /// The share of each client thread's time that goes to the application's own work
+    #[arg(long, global = true, value_name = "PERCENT", default_value_t = 0.0)]
+    #[arg(value_parser = real(0.0..=99.0))]
+    client_busy: f64,
+    /// Also record each interval of this length: its calls, where they ran, and their p99
+    #[arg(long, global = true, value_name = "MS")]
+    #[arg(value_parser = value_parser!(u64).range(1..=86_400_000))]
+    timeline_ms: Option<u64>,
     /// The server's k: the larger, the sooner it pushes calls back
     #[arg(long, global = true, value_name = "K", value_parser = positive)]
     pub(super) overload_k: Option<f64>,
@@ -301,6 +318,20 @@ impl LoadArgs {
         Ok(())
     }
 
+    /// Refuses a timeline that would take too much memory.
+    pub(super) fn check_timeline(&self) -> Result<(), Usage> {
+        let (length, count_max) = (Duration::from_secs_f64(self.seconds), Interval::COUNT_MAX);
+        match self.timeline_ms {
+            Some(interval_ms) if Duration::from_millis(interval_ms) * count_max < length => {
+                Err(Usage(format!(
+                    "a timeline has at most {count_max} intervals; raise --timeline-ms or lower \
+                     --seconds"
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// The runs, in order. Every other round goes backwards, so that drift in the machine favours none.
     pub(super) fn plans(&self, clients: usize, closed_loop_in_flight: usize) -> Vec<Plan> {
         let usual = if self.rate.is_some() { OPEN_LOOP_IN_FLIGHT } else { closed_loop_in_flight };
@@ -315,6 +346,8 @@ impl LoadArgs {
             connections: self.connections,
             seed: self.seed,
             repeat,
+            timeline: self.timeline_ms.map(Duration::from_millis),
+            application_percent: self.client_busy,
         };
         let policies = if self.placement.is_empty() { &PLACEMENTS[..] } else { &self.placement };
         let round = |repeat: u32| {
@@ -337,6 +370,15 @@ fn real(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Cl
         let number = text.parse().ok().filter(|number| range.contains(number));
         number.ok_or_else(|| format!("expected a number from {} to {}", range.start(), range.end()))
     }
+}
+
+fn heavy(text: &str) -> Result<Heavy, String> {
+    let (percent, time) = text.split_once(':').ok_or("expected PERCENT:NS, such as 5:1000000")?;
+    let compute_ns = time.parse().ok().filter(|&time_ns| time_ns <= COMPUTE_NS_MAX);
+    Ok(Heavy {
+        percent: real(0.0..=100.0)(percent)?,
+        compute_ns: compute_ns.ok_or(format!("NS is a whole number up to {COMPUTE_NS_MAX}"))?,
+    })
 }
 
 fn server_setting(text: &str) -> Result<String, String> {

@@ -54,6 +54,7 @@ pub(super) fn check_options(common: &Common, load: &LoadArgs) -> Result<(), Usag
              that it did not start"
         )));
     }
+    load.check_timeline()?;
     phases::check_options(common, load)?;
     station::check_options(common, load)?;
     load.out.as_deref().map_or(Ok(()), Results::check_writable)

@@ -1,6 +1,6 @@
 //! The text that `splinter bench` prints: the runs, their functions, their spread and the checks.
 
-use splinter_workloads::{FunctionTally, Run};
+use splinter_workloads::{FunctionTally, Interval, Run};
 
 use super::results::Results;
 use super::spread::{Repeats, Spread};
@@ -10,6 +10,9 @@ pub(super) fn of(results: &Results) -> String {
     let mut parts = vec![each_run(&results.runs)];
     if results.runs.iter().any(|run| run.by_function.len() > 1) {
         parts.push(each_function(&results.runs));
+    }
+    if results.runs.iter().any(|run| !run.timeline.is_empty()) {
+        parts.push(timelines(&results.runs));
     }
     if results.runs.iter().any(|run| run.repeat > 0) {
         parts.push(spreads(&results.runs));
@@ -75,6 +78,26 @@ fn each_function(runs: &[Run]) -> String {
     let mut rows: Vec<_> = rows.collect();
     // The sort is stable, so each function's placements stay in the order in which they ran.
     rows.sort_by(|one, other| one.1[0].cmp(&other.1[0]));
+    table::render_with_transports(header, rows)
+}
+
+fn timelines(runs: &[Run]) -> String {
+    let header =
+        ["placement", "from ms", "calls/s", "p99", "on server", "on client", "pushed back"];
+    let row = |run: &Run, interval: &Interval| {
+        [
+            run.placement.clone(),
+            grouped(interval.start_ms),
+            grouped(interval.ops_per_s),
+            time(interval.p99_us.map(|p99_us| p99_us * 1e3)),
+            grouped(interval.on_server as f64),
+            grouped(interval.on_client as f64),
+            grouped(interval.pushed_back as f64),
+        ]
+    };
+    let rows = runs
+        .iter()
+        .flat_map(|run| run.timeline.iter().map(move |it| (&*run.transport, row(run, it))));
     table::render_with_transports(header, rows)
 }
 

@@ -1,5 +1,6 @@
 //! `splinter bench` and `splinter demo`, as a user runs them. No test depends on a speed.
 
+mod changes;
 mod demo;
 mod disk;
 mod harness;

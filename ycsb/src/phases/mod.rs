@@ -106,6 +106,7 @@ impl Member {
         terms["placement"] = plan.policy.to_string().into();
         terms["seconds"] = plan.length.as_secs_f64().into();
         terms["warm_up_seconds"] = plan.warm_up.as_secs_f64().into();
+        terms["timeline_ms"] = json!(plan.timeline.map(|interval| interval.as_millis() as u64));
         terms["repeat"] = plan.repeat.into();
         terms["is_open_loop"] = json!(plan.rate.is_some());
         let name = format!("{}/{}/{}", self.books.load, process.series, self.runs);

@@ -58,6 +58,10 @@ impl<W: Workload> Workload for Watched<'_, W> {
         self.workload.open_sessions(ledger, client)
     }
 
+    fn shift(&self, ledger: &mut Self::Ledger) -> bool {
+        self.workload.shift(ledger)
+    }
+
     #[inline]
     fn next(&self, ledger: &mut Self::Ledger, random: &mut Random) -> Self::Operation {
         self.workload.next(ledger, random)
