@@ -36,11 +36,11 @@ const fn alone(placement: Placement, reads: u32, compute_ns: u64, in_flight: usi
     Point { workers: 1, clients: 1, in_flight, reads, compute_ns, policy, ..Point::PAPER }
 }
 
-/// The time for each call of a run: the server's work, the client's work, and all that passed.
+/// The time for each call of a run: the server's work, the client's work, and the median latency.
 type Times = [f64; 3];
 
-fn times(ops_per_s: f64, server_busy: f64, client_busy: f64) -> Times {
-    [server_busy, client_busy, 1.0].map(|share| share * 1e9 / ops_per_s)
+fn times(ops_per_s: f64, [server_busy, client_busy]: [f64; 2], p50_us: f64) -> Times {
+    [server_busy * 1e9 / ops_per_s, client_busy * 1e9 / ops_per_s, p50_us * 1e3]
 }
 
 impl Costs {
@@ -56,7 +56,8 @@ impl Costs {
             let costs = solve(&corrected);
             for ((corrected, real), point) in corrected.iter_mut().zip(real).zip(&CALIBRATION) {
                 let outcome = run(&Point { length: LENGTH, ..*point }, &costs)?;
-                let simulated = times(outcome.ops_per_s, outcome.server_busy, outcome.client_busy);
+                let busy = [outcome.server_busy, outcome.client_busy];
+                let simulated = times(outcome.ops_per_s, busy, outcome.p50_us);
                 (0..real.len()).for_each(|part| corrected[part] += real[part] - simulated[part]);
             }
         }
@@ -74,12 +75,18 @@ impl Point {
             && run.params["reads"] == self.reads
             && run.params["compute_ns"] == self.compute_ns
             && run.params["yield"] == self.yielding
+            && run.params["heavy_percent"].is_null()
+            && run.params["shift_compute_ns"].is_null()
+            && run.application_busy.is_none()
     }
 }
 
 fn median_times(point: &Point, runs: &[Run]) -> Result<Times, Error> {
     let sound = runs.iter().filter(|run| run.failure.is_none() && run.total.ops_per_s() > 0.0);
-    let of_run = |run: &Run| Some(times(run.total.ops_per_s(), run.server_busy?, run.client_busy?));
+    let of_run = |run: &Run| {
+        let busy = [run.server_busy?, run.client_busy?];
+        Some(times(run.total.ops_per_s(), busy, run.total.latency_us(0.5)?))
+    };
     let mut all: Vec<_> = sound.filter(|run| point.describes(run)).filter_map(of_run).collect();
     if all.is_empty() {
         let Point { policy, reads, compute_ns, in_flight, .. } = point;

@@ -1,6 +1,7 @@
 //! The many-core simulator, against figures worked out by hand from its costs.
 
 use serde_json::json;
+use splinter_client::Place;
 use splinter_sim::scale::{CALIBRATION, Costs, Outcome, Point, run};
 use splinter_workloads::{Run, Tally};
 
@@ -123,7 +124,9 @@ fn a_pushback_without_its_reads_costs_the_server_more() {
 /// What `splinter bench` would save on a machine with these costs.
 fn as_run(point: &Point, costs: &Costs) -> Run {
     let outcome = run(&Point { length: 8, ..*point }, costs).unwrap();
-    let mut saved = serde_json::to_value(Tally::new(std::time::Duration::from_secs(1))).unwrap();
+    let mut tally = Tally::new(std::time::Duration::from_secs(1));
+    tally.record(Place::Server, (outcome.p50_us * 1e3) as u64);
+    let mut saved = json!(tally);
     let fields = json!({
         "workload": "chase", "placement": point.policy.to_string(), "transport": "tcp",
         "params": {"reads": point.reads, "compute_ns": point.compute_ns, "yield": true},
