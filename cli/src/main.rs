@@ -9,6 +9,7 @@ mod control;
 mod dpdk;
 mod exit;
 mod ext;
+mod figures;
 mod input;
 mod invoke;
 mod key;
@@ -93,6 +94,8 @@ enum Command {
     Plot(plot::PlotArgs),
     /// Show pushback at work on a social graph, with a server of its own
     Demo(bench::DemoArgs),
+    /// Measure and draw the papers' figures, with a server of its own
+    Figures(figures::FiguresArgs),
 }
 
 fn main() -> ExitCode {
@@ -146,6 +149,7 @@ fn run(common: &Common, command: Command) -> Result<ExitCode> {
         Command::Ml(args) => ml::run(common, args)?,
         Command::Auth(args) => auth::run(common, args)?,
         Command::Plot(args) => plot::run(common, &args)?,
+        Command::Figures(args) => figures::run(common, &args)?,
         Command::Bench(args) => return bench::bench(common, args),
         Command::Demo(args) => return bench::demo(common, args),
     }

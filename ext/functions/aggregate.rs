@@ -19,6 +19,9 @@ pub const NO_SUCH_VALUE: u32 = 2;
 const LISTS: Table = Table::new("lists");
 const VALUES: Table = Table::new("values");
 
+/// A microsecond or less.
+const MULTIPLICATIONS_PER_YIELD: u32 = 1024;
+
 /// Adds up the first field of each record that `list` names.
 #[read_only]
 pub async fn sum(db: &Db, list: u64) -> Result<u64> {
@@ -34,6 +37,25 @@ pub async fn sum(db: &Db, list: u64) -> Result<u64> {
         sum = sum.checked_add(field).ok_or("the sum does not fit in 64 bits")?;
     }
     Ok(sum)
+}
+
+/// Raises what `sum` gives to a power modulo 2⁶⁴, the slow way: this is work for benchmarks.
+///
+/// The sum is first made odd, since an even one would soon come to 0.
+#[read_only]
+pub async fn power(db: &Db, list: u64, exponent: u32) -> Result<u64> {
+    let base = sum(db, list).await? | 1;
+    let (mut power, mut left) = (1_u64, exponent);
+    while left > 0 {
+        let batch = left.min(MULTIPLICATIONS_PER_YIELD);
+        // If the optimiser knew that the factors are equal, it would take short cuts.
+        power = (0..batch).fold(power, |power, _| power.wrapping_mul(core::hint::black_box(base)));
+        left -= batch;
+        if left > 0 {
+            db.yield_now().await;
+        }
+    }
+    Ok(power)
 }
 
 /// Makes `list` name the records with these keys.

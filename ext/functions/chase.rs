@@ -44,6 +44,16 @@ pub async fn run(db: &Db, start: u64, reads: u32, rounds: u64, yielding: bool) -
     Ok(state)
 }
 
+/// Follows `before` links, steps the generator as `run` does, and follows `after` links more.
+///
+/// It returns the generator's state plus the last key, and offers to yield while it computes.
+#[read_only]
+pub async fn run_between(db: &Db, start: u64, before: u32, rounds: u64, after: u32) -> Result<u64> {
+    let middle = run(db, start, before, 0, true).await?;
+    let state = run(db, middle, 0, rounds, true).await?;
+    Ok(state.wrapping_add(run(db, middle, after, 0, true).await?))
+}
+
 async fn next_key(db: &Db, key: u64) -> Result<u64> {
     let absent = || Error::with_code(NO_SUCH_KEY, format_args!("there is no key {key} to follow"));
     match db.get(CHASE, key).await?.ok_or_else(absent)?.first_chunk() {

@@ -5,6 +5,7 @@ use splinter_artifact::Artifact;
 /// Every function, with `?` before those that only read.
 const OFFERED: &str = "\
 ?aggregate.sum(list: u64) -> u64
+?aggregate.power(list: u64, exponent: u32) -> u64
 aggregate.put_list(list: u64, keys: &[u64])
 aggregate.put_value(key: u64, value: u64, rest: Option<&[u8]>)
 bank.open(id: u64, balance: u64)
@@ -12,6 +13,7 @@ bank.open(id: u64, balance: u64)
 bank.transfer(from: u64, to: u64, amount: u64)
 ?bank.total(first: u64, count: u64) -> u64
 ?chase.run(start: u64, reads: u32, rounds: u64, yielding: bool) -> u64
+?chase.run_between(start: u64, before: u32, rounds: u64, after: u32) -> u64
 ?kv.get(table: &str, key: &[u8]) -> Option<ReadBuf>
 kv.put(table: &str, key: &[u8], value: &[u8])
 kv.delete(table: &str, key: &[u8]) -> bool

@@ -11,6 +11,11 @@ use splinter_api::prelude::*;
 
 const PREFIX_LEN: usize = size_of::<u32>();
 
+/// The generator of the bundled `chase`, by whose loop that of `slow_transfer` is timed.
+const MULTIPLIER: u64 = 6_364_136_223_846_793_005;
+const INCREMENT: u64 = 1_442_695_040_888_963_407;
+const ROUNDS_PER_YIELD: u64 = 768;
+
 /// Returns a record or an account, if it is there.
 #[read_only]
 pub async fn read(db: &Db, table: &str, key: &[u8]) -> Result<Option<ReadBuf>> {
@@ -67,6 +72,29 @@ pub async fn transfer(db: &Db, table: &str, payer: &[u8], payee: &[u8]) -> Resul
     db.put(table, payer, debited.to_string())?;
     db.put(table, payee, credited.to_string())?;
     Ok(true)
+}
+
+/// Does what `transfer` does, and steps a generator `rounds` times from 0 before it commits. It
+/// also returns the generator's state.
+pub async fn slow_transfer(
+    db: &Db,
+    table: &str,
+    payer: &[u8],
+    payee: &[u8],
+    rounds: u64,
+) -> Result<(bool, u64)> {
+    let has_moved = transfer(db, table, payer, payee).await?;
+    let (mut state, mut left) = (0_u64, rounds);
+    while left > 0 {
+        let batch = left.min(ROUNDS_PER_YIELD);
+        let (multiplier, increment) = core::hint::black_box((MULTIPLIER, INCREMENT));
+        state = (0..batch).fold(state, |it, _| it.wrapping_mul(multiplier).wrapping_add(increment));
+        left -= batch;
+        if left > 0 {
+            db.yield_now().await;
+        }
+    }
+    Ok((has_moved, state))
 }
 
 /// Part of a record, which goes into the result without a copy in between.

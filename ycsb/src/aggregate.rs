@@ -7,6 +7,7 @@ use crate::error::expect;
 use crate::{Random, Result, Target, Workload};
 
 const FUNCTION: &str = "aggregate.sum";
+const POWER: &str = "aggregate.power";
 const LISTS: &str = "lists";
 const VALUES: &str = "values";
 const VALUE_BYTES: usize = 100;
@@ -18,6 +19,7 @@ const AMOUNT_BITS: u32 = 32;
 pub struct Aggregate {
     keys: u64,
     records: u32,
+    exponent: Option<u32>,
 }
 
 impl Aggregate {
@@ -25,7 +27,12 @@ impl Aggregate {
     /// number is 0.
     pub fn new(keys: u64, records: u32) -> Self {
         assert!(keys > 0 && records > 0, "a list needs a record");
-        Self { keys, records }
+        Self { keys, records, exponent: None }
+    }
+
+    /// Has later calls raise their sum to a power, with a multiplication for each step.
+    pub fn raise_to(&mut self, exponent: u32) {
+        self.exponent = Some(exponent);
     }
 
     #[inline]
@@ -56,7 +63,7 @@ impl Workload for Aggregate {
     fn params(&self) -> serde_json::Value {
         serde_json::json!({
             "keys": self.keys, "records": self.records, "lists": self.lists(),
-            "value_bytes": VALUE_BYTES,
+            "value_bytes": VALUE_BYTES, "exponent": self.exponent,
         })
     }
 
@@ -65,7 +72,7 @@ impl Workload for Aggregate {
     }
 
     fn functions(&self) -> &[&'static str] {
-        &[FUNCTION]
+        if self.exponent.is_some() { &[POWER] } else { &[FUNCTION] }
     }
 
     fn set_up(&mut self, target: &Target) -> Result<()> {
@@ -84,13 +91,21 @@ impl Workload for Aggregate {
 
     #[inline]
     fn submit(&self, list: &u64, tag: u64, client: &mut Polled) {
-        client.invoke(tag, FUNCTION, (list,));
+        match self.exponent {
+            None => client.invoke(tag, FUNCTION, (list,)),
+            Some(exponent) => client.invoke(tag, POWER, (list, exponent)),
+        }
     }
 
     #[inline]
     fn check_answer(&self, (): &mut (), &list: &u64, completion: &Completion) -> Result<()> {
         let sum: u64 = self.listed(list).map(amount).sum();
-        expect(format_args!("{FUNCTION} of list {list}"), completion.result(), sum)
+        let expected = self.exponent.map_or(sum, |exponent| (sum | 1).wrapping_pow(exponent));
+        expect(
+            format_args!("{} of list {list}", self.functions()[0]),
+            completion.result(),
+            expected,
+        )
     }
 
     fn check_state(&mut self, target: &Target, _: Vec<()>) -> Result<()> {

@@ -1,26 +1,21 @@
 //! Dependent reads and then a timed loop: the workload that sets n and c apart.
 
+mod varied;
+
 use std::ops::Range;
-use std::time::{Duration, Instant};
 
 use rand::RngExt;
 use serde::{Deserialize, Serialize};
 use splinter_client::{Completion, Polled};
 
+pub use self::varied::Varied;
+use crate::compute::{Loop, Pace, ROUND};
 use crate::error::expect;
 use crate::{Error, Process, Random, Result, Target, Workload};
 
 pub(crate) const FUNCTION: &str = "chase.run";
-const TABLE: &str = "chase";
+pub(crate) const TABLE: &str = "chase";
 const VALUE_BYTES: usize = 100;
-
-/// One round of the function's loop.
-const ROUND: Affine = Affine { scale: 6_364_136_223_846_793_005, shift: 1_442_695_040_888_963_407 };
-
-/// Two lengths of loop whose difference is timed. Both are long enough for the caller to fall
-/// asleep, and too short for the server to take the call for one that never yields.
-const CALIBRATION_ROUNDS: [u64; 2] = [100_000, 500_000];
-const CALIBRATION_SAMPLES: usize = 50;
 
 /// The shape of each call.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,26 +78,14 @@ pub struct Chase {
     ring: Ring,
     /// One for each [`Class`].
     loops: [Loop; 3],
-    round_ns: Option<f64>,
-}
-
-#[derive(Clone, Copy, Debug)]
-struct Loop {
-    rounds: u64,
-    whole: Affine,
-}
-
-impl Loop {
-    fn of(rounds: u64) -> Self {
-        Self { rounds, whole: ROUND.repeated(rounds) }
-    }
+    pace: Pace,
 }
 
 impl Chase {
     /// The workload, not yet calibrated.
     pub fn new(options: ChaseOptions) -> Self {
         let ring = Ring::new(0..options.keys);
-        Self { options, ring, loops: [Loop::of(0); 3], round_ns: None }
+        Self { options, ring, loops: [Loop::of(0); 3], pace: Pace::default() }
     }
 
     /// Gives later runs other calls on the same data, with the same calibration.
@@ -118,14 +101,11 @@ impl Chase {
         Ring::new(bound(index)..bound(index + 1))
     }
 
-    /// Finds the lengths of loop that take the chosen times, where the extension is installed.
+    /// Finds the lengths of loop that take the chosen times.
     pub(crate) fn calibrate(&mut self, target: &Target) -> Result<()> {
-        let times_ns = self.options.times_ns().map(Option::unwrap_or_default);
-        if self.round_ns.is_none() && times_ns != [0; 3] {
-            self.round_ns = Some(round_ns(target)?);
+        for (class, time_ns) in self.options.times_ns().into_iter().enumerate() {
+            self.loops[class] = self.pace.loop_of(time_ns.unwrap_or(0), target)?;
         }
-        let rounds = |time_ns| self.round_ns.map_or(0, |it| (time_ns as f64 / it).round() as u64);
-        self.loops = times_ns.map(rounds).map(Loop::of);
         Ok(())
     }
 
@@ -137,8 +117,8 @@ impl Chase {
         (start, class): (u64, Class),
         completion: &Completion,
     ) -> Result<()> {
-        let last = (0..self.options.reads).fold(start, |key, _| ring.link_of(key));
-        let expected = self.loops[class as usize].whole.apply(last);
+        let last = ring.follow(start, self.options.reads);
+        let expected = self.loops[class as usize].apply(last);
         expect(format_args!("{FUNCTION} from key {start}"), completion.result(), expected)
     }
 }
@@ -259,9 +239,17 @@ impl Ring {
     }
 
     pub(crate) fn check(&self, target: &Target) -> Result<()> {
-        target.read_back(TABLE, self.keys.clone(), |key, value| {
-            expect(format_args!("key {key} of table {TABLE}"), Ok(value), &self.value_of(key))
-        })
+        target.read_back(TABLE, self.keys.clone(), |key, value| self.check_record(key, value))
+    }
+
+    #[inline]
+    pub(crate) fn check_record(&self, key: u64, value: &[u8]) -> Result<()> {
+        expect(format_args!("key {key} of table {TABLE}"), Ok(value), &self.value_of(key))
+    }
+
+    #[inline]
+    fn follow(&self, start: u64, links: u32) -> u64 {
+        (0..links).fold(start, |key, _| self.link_of(key))
     }
 
     #[inline]
@@ -282,25 +270,6 @@ impl Ring {
     }
 }
 
-/// The time of one round on the server. Noise only adds, so the fastest sample is the truest.
-fn round_ns(target: &Target) -> Result<f64> {
-    let client = target.blocking()?;
-    let mut fastest = [Duration::MAX; 2];
-    for _ in 0..CALIBRATION_SAMPLES {
-        for (rounds, fastest) in CALIBRATION_ROUNDS.into_iter().zip(&mut fastest) {
-            let start = Instant::now();
-            let answer = client.invoke(FUNCTION, (0, 0, rounds, false));
-            *fastest = start.elapsed().min(*fastest);
-            expect(FUNCTION, answer, ROUND.repeated(rounds).apply(0))?;
-        }
-    }
-    let extra = fastest[1].saturating_sub(fastest[0]);
-    if extra.is_zero() {
-        return Err(Error::Unfit("the server is too busy for the loop to be timed".into()));
-    }
-    Ok(extra.as_nanos() as f64 / (CALIBRATION_ROUNDS[1] - CALIBRATION_ROUNDS[0]) as f64)
-}
-
 /// The key that `key` links to. The generator has a full period modulo any power of two, and
 /// skipping what lies past the last key leaves one cycle through all the keys.
 #[inline]
@@ -311,31 +280,6 @@ fn successor(mut key: u64, keys: u64) -> u64 {
         if key < keys {
             return key;
         }
-    }
-}
-
-/// `x ↦ scale · x + shift`, modulo 2⁶⁴.
-#[derive(Clone, Copy, Debug)]
-struct Affine {
-    scale: u64,
-    shift: u64,
-}
-
-impl Affine {
-    #[inline]
-    fn apply(self, x: u64) -> u64 {
-        self.scale.wrapping_mul(x).wrapping_add(self.shift)
-    }
-
-    fn then(self, next: Self) -> Self {
-        Self { scale: self.scale.wrapping_mul(next.scale), shift: next.apply(self.shift) }
-    }
-
-    fn repeated(self, times: u64) -> Self {
-        (0..u64::BITS).rev().fold(Self { scale: 1, shift: 0 }, |map, bit| {
-            let doubled = map.then(map);
-            if times >> bit & 1 == 1 { doubled.then(self) } else { doubled }
-        })
     }
 }
 
@@ -361,13 +305,5 @@ mod tests {
         let strides: BTreeSet<_> =
             walk.take(1000).map(|key| key.abs_diff(successor(key, keys))).collect();
         assert!(strides.range(1000..).count() > 980);
-    }
-
-    #[test]
-    fn a_jump_equals_its_rounds() {
-        for rounds in [0, 1, 2, 7, 768, 12_345] {
-            let stepped = (0..rounds).fold(42, |state, _| ROUND.apply(state));
-            assert_eq!(ROUND.repeated(rounds).apply(42), stepped);
-        }
     }
 }

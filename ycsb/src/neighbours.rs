@@ -20,8 +20,12 @@ use crate::{Chase, ChaseOptions, Error, Plan, Random, Result, Run, Target, Workl
 const READS: u32 = 1;
 /// How many endless calls a tenant keeps in flight.
 const LOOPS_IN_FLIGHT: usize = 16;
+/// The most that it has if it starts them at a rate.
+const PACED_LOOPS_MAX: usize = 4096;
 /// How often a neighbour with no answers looks whether the run is over.
 const STOP_CHECK: Duration = Duration::from_millis(50);
+/// How often one with a rate looks whether a call is due.
+const PACING: Duration = Duration::from_millis(1);
 
 /// A way to misbehave.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -77,6 +81,8 @@ pub struct NeighbourTally {
     pub in_flight: usize,
     /// For how long.
     pub seconds: f64,
+    /// The calls that it sent.
+    pub started: u64,
     /// Calls that gave the right answer.
     pub answered: u64,
     /// Calls that the server ended at a limit.
@@ -94,6 +100,8 @@ pub struct Neighbourhood {
     pub keys: u64,
     /// The calls that the flooding tenant keeps in flight.
     pub flood_in_flight: usize,
+    /// The endless calls that a tenant starts each second, if it is not to keep a few in flight.
+    pub loops_per_s: Option<f64>,
 }
 
 impl Neighbourhood {
@@ -155,6 +163,8 @@ struct Nuisance<'a> {
     chase: &'a Chase,
     client: Polled,
     random: Random,
+    calls_per_s: Option<f64>,
+    origin: Instant,
     tally: NeighbourTally,
 }
 
@@ -167,16 +177,28 @@ impl<'a> Nuisance<'a> {
         plan: &Plan,
     ) -> Self {
         let floods = neighbour == Neighbour::Flooding;
-        let in_flight = if floods { sizes.flood_in_flight } else { LOOPS_IN_FLIGHT };
-        let (seconds, answered, stopped, refused, timed_out) = Default::default();
-        let tally =
-            NeighbourTally { neighbour, in_flight, seconds, answered, stopped, refused, timed_out };
-        Self { chase, client, random: Random::seed_from_u64(plan.seed), tally }
+        let (in_flight, calls_per_s) = match sizes.loops_per_s {
+            _ if floods => (sizes.flood_in_flight, None),
+            None => (LOOPS_IN_FLIGHT, None),
+            rate => (PACED_LOOPS_MAX, rate),
+        };
+        let (seconds, started, answered, stopped, refused, timed_out) = Default::default();
+        let tally = NeighbourTally {
+            neighbour,
+            in_flight,
+            seconds,
+            started,
+            answered,
+            stopped,
+            refused,
+            timed_out,
+        };
+        let (random, origin) = (Random::seed_from_u64(plan.seed), Instant::now());
+        Self { chase, client, random, calls_per_s, origin, tally }
     }
 
     /// Drops `starting` once its calls are on their way.
     fn run(mut self, starting: SyncSender<()>, is_over: &AtomicBool) -> Result<NeighbourTally> {
-        let origin = Instant::now();
         self.step(Duration::ZERO)?;
         while self.tally.neighbour == Neighbour::Flooding && self.tally.answered == 0 {
             if self.tally.timed_out > 0 {
@@ -191,11 +213,16 @@ impl<'a> Nuisance<'a> {
         while !is_over.load(Relaxed) {
             self.step(STOP_CHECK)?;
         }
-        Ok(NeighbourTally { seconds: origin.elapsed().as_secs_f64(), ..self.tally })
+        Ok(NeighbourTally { seconds: self.origin.elapsed().as_secs_f64(), ..self.tally })
     }
 
     fn step(&mut self, wait: Duration) -> Result<()> {
-        while self.client.in_flight() < self.tally.in_flight {
+        let due = self.calls_per_s.map(|rate| (rate * self.origin.elapsed().as_secs_f64()).ceil());
+        let wait = if due.is_some() { wait.min(PACING) } else { wait };
+        while self.client.in_flight() < self.tally.in_flight
+            && due.is_none_or(|due| self.tally.started < due as u64)
+        {
+            self.tally.started += 1;
             let call @ (start, _) = self.chase.next(&mut None, &mut self.random);
             match self.tally.neighbour {
                 Neighbour::Flooding => self.chase.submit(&call, start, &mut self.client),
@@ -205,7 +232,10 @@ impl<'a> Nuisance<'a> {
                 }
             }
         }
-        self.client.poll(Some(wait));
+        match self.client.in_flight() {
+            0 => thread::sleep(wait),
+            _ => self.client.poll(Some(wait)),
+        }
         // If the whole window were replaced in one go, the server would have pauses.
         for _ in 0..self.tally.in_flight.div_ceil(2) {
             let Some(completion) = self.client.next_completion() else { break };

@@ -73,6 +73,9 @@ pub struct Run {
     pub in_flight: usize,
     /// See [`Plan::rate`].
     pub offered_rate: Option<f64>,
+    /// See [`Plan::application_percent`].
+    #[serde(default)]
+    pub application_percent: f64,
     /// See [`Plan::seed`].
     pub seed: u64,
     /// See [`Plan::repeat`].
@@ -188,6 +191,7 @@ pub(crate) fn drive<W: Workload>(
         connections: plan.connections_of(0),
         in_flight: plan.in_flight,
         offered_rate: plan.rate,
+        application_percent: plan.application_percent,
         seed: plan.seed,
         repeat: plan.repeat,
         seconds: plan.length.as_secs_f64(),

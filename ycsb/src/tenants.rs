@@ -11,7 +11,7 @@ use splinter_artifact::Artifact;
 use splinter_client::control::{Answer, Command};
 use splinter_client::{Completion, Polled, Replace, Session};
 
-use crate::chase::{Class, Ring};
+use crate::chase::{Class, Ring, TABLE};
 use crate::{Chase, ChaseOptions, Error, Random, Result, Target, Workload};
 
 /// The same chase for each of several counts of tenants, on an open server.
@@ -23,6 +23,7 @@ pub struct TenantChase {
     skew: f64,
     groups: Vec<Group>,
     selected: usize,
+    is_plain: bool,
 }
 
 /// Tenants that hold one copy of the data between them.
@@ -63,13 +64,18 @@ impl TenantChase {
         assert!(!counts.is_empty(), "a chase needs a tenant");
         assert!(options.heavy.is_none() && options.shift_compute_ns.is_none(), "calls are alike");
         let groups = counts.iter().map(|&len| Group::new(len, skew)).collect();
-        Self { whole: Chase::new(options), skew, groups, selected: 0 }
+        Self { whole: Chase::new(options), skew, groups, selected: 0, is_plain: false }
     }
 
     /// Chooses which of the counts later runs have.
     pub fn select(&mut self, count: usize) {
         let position = self.groups.iter().position(|group| group.len == count);
         self.selected = position.expect("the count is one of those given");
+    }
+
+    /// Has later runs get each call's first record with a plain operation, in place of the call.
+    pub fn use_plain_gets(&mut self, is_plain: bool) {
+        self.is_plain = is_plain;
     }
 
     #[inline]
@@ -97,12 +103,11 @@ impl Workload for TenantChase {
     }
 
     fn functions(&self) -> &[&'static str] {
-        self.whole.functions()
+        if self.is_plain { &["get"] } else { self.whole.functions() }
     }
 
     fn set_up(&mut self, target: &Target) -> Result<()> {
         let target = target.connected()?;
-        target.install("chase", splinter_ext::CHASE)?;
         self.whole.calibrate(&target)?;
         let bundled = Artifact::parse(splinter_ext::CHASE.into()).expect("it was built with this");
         for group in &mut self.groups {
@@ -137,7 +142,10 @@ impl Workload for TenantChase {
     #[inline]
     fn submit(&self, &(_, session, start): &Self::Operation, tag: u64, client: &mut Polled) {
         client.set_session(session);
-        self.whole.submit(&(start, Class::Usual), tag, client);
+        match self.is_plain {
+            true => client.get(tag, TABLE, start),
+            false => self.whole.submit(&(start, Class::Usual), tag, client),
+        }
     }
 
     #[inline]
@@ -148,7 +156,10 @@ impl Workload for TenantChase {
         completion: &Completion,
     ) -> Result<()> {
         let ring = &self.group().parts[tenant];
-        let checked = self.whole.check_in(ring, (start, Class::Usual), completion);
+        let checked = match self.is_plain {
+            true => ring.check_record(start, completion.value()?.unwrap_or_default()),
+            false => self.whole.check_in(ring, (start, Class::Usual), completion),
+        };
         checked.map_err(|error| self.group().blame(tenant, error))
     }
 

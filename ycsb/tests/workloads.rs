@@ -80,6 +80,35 @@ fn chase_passes_under_every_placement() {
 }
 
 #[test]
+fn a_loop_between_reads_passes_on_both_sides_and_has_a_row_for_each_length() {
+    let (mut chase, target, _server) = ready(chase(100, 0));
+    let loops_ns = [(0, 1.0), (5_000, 0.0), (20_000, 1.0)];
+    let mut varied = chase.varied([1, 2], &loops_ns, &target).unwrap();
+    let run = run(&mut varied, &target, &plan(Policy::Split(50.0))).unwrap();
+    assert_eq!(run.failure, None);
+    assert!(run.by_function.iter().map(|row| &row.function).eq(["loop 0", "loop 2"]));
+}
+
+#[test]
+fn powers_and_plain_gets_pass_their_checks() {
+    fn check(workload: impl Workload, function: &str) {
+        let (mut workload, target, _server) = ready(workload);
+        let run = run(&mut workload, &target, &plan(Policy::Split(50.0))).unwrap();
+        assert_eq!((run.failure, run.total.errors), (None, 0));
+        let row = run.by_function.iter().find(|row| row.function == function).unwrap();
+        assert_eq!(row.tally.on_client > 0, function == "aggregate.power", "{function}");
+    }
+    let (mut aggregate, mut tenants) = (Aggregate::new(101, 2), among(3, 0.0));
+    let mut graph = graph(0.0, 0.0);
+    aggregate.raise_to(2_500);
+    tenants.use_plain_gets(true);
+    graph.use_plain_gets_for_objects(true);
+    check(aggregate, "aggregate.power");
+    check(tenants, "get");
+    check(graph, "tao.obj_get");
+}
+
+#[test]
 fn a_contended_bank_passes_under_every_placement() {
     passes_everywhere(Bank::new(50));
 }

@@ -259,6 +259,15 @@ fn the_closed_economy_keeps_its_total_in_every_placement_under_contention() {
 }
 
 #[test]
+fn transfers_that_compute_keep_the_total_on_both_sides() {
+    let (mut economy, target, _server) = ready(economy(1_000_000));
+    economy.compute_in_transfers(10_000, &target).unwrap();
+    let run = verified(&mut economy, &target, Policy::Split(50.0));
+    assert!(run.by_function.iter().any(|row| row.function == "ycsb.slow_transfer"));
+    assert!(run.params["rounds"].as_u64().unwrap() > 0);
+}
+
+#[test]
 fn the_closed_economy_notices_made_money_and_a_transfer_that_nobody_asked_for() {
     let (mut economy, target, _server) = ready(economy(60));
     let mut check_after = |key, balance| {

@@ -14,17 +14,17 @@ pub(super) struct Cores {
 
 /// How many threads each side runs, and where.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) struct Division {
-    pub(super) workers: usize,
-    pub(super) clients: usize,
-    pub(super) server_cores: Vec<usize>,
-    pub(super) client_cores: Vec<usize>,
+pub(crate) struct Division {
+    pub(crate) workers: usize,
+    pub(crate) clients: usize,
+    pub(crate) server_cores: Vec<usize>,
+    pub(crate) client_cores: Vec<usize>,
 }
 
 impl Division {
     /// Gives the server cores from the front of `cores` and the clients from the back. The two
     /// sides share a core only if there is no other.
-    pub(super) fn new(cores: &[usize], workers: Option<usize>, clients: Option<usize>) -> Self {
+    pub(crate) fn new(cores: &[usize], workers: Option<usize>, clients: Option<usize>) -> Self {
         let rest = |taken: usize| half(cores).min(cores.len().saturating_sub(taken)).max(1);
         let workers = workers.unwrap_or_else(|| rest(clients.unwrap_or(0)));
         let clients = clients.unwrap_or_else(|| rest(workers));
@@ -39,7 +39,7 @@ impl Division {
     }
 
     /// What the user should know if some thread has no core of its own.
-    pub(super) fn caveat(&self) -> Option<&'static str> {
+    pub(crate) fn caveat(&self) -> Option<&'static str> {
         if self.server_cores == self.client_cores {
             Some("the server and the client share the only core, so pushing back cannot help")
         } else if self.workers > self.server_cores.len() || self.clients > self.client_cores.len() {
@@ -51,7 +51,7 @@ impl Division {
 }
 
 /// Half of the cores, and at least one.
-pub(super) fn half(cores: &[usize]) -> usize {
+pub(crate) fn half(cores: &[usize]) -> usize {
     (cores.len() / 2).max(1)
 }
 
@@ -60,7 +60,7 @@ fn rest_of(cores: &[usize], taken: usize) -> usize {
 }
 
 /// The cores that this thread may use, in the order for [`Division::new`].
-pub(super) fn allowed() -> io::Result<Vec<usize>> {
+pub(crate) fn allowed() -> io::Result<Vec<usize>> {
     let mut set = CoreSet::new(&[]).0;
     // SAFETY: `set` is writable, and has the size that is passed.
     if unsafe { libc::sched_getaffinity(0, size_of_val(&set), &mut set) } != 0 {
@@ -88,10 +88,10 @@ fn first_sibling(core: usize) -> usize {
 }
 
 /// Cores, as the kernel takes them.
-pub(super) struct CoreSet(libc::cpu_set_t);
+pub(crate) struct CoreSet(libc::cpu_set_t);
 
 impl CoreSet {
-    pub(super) fn new(cores: &[usize]) -> Self {
+    pub(crate) fn new(cores: &[usize]) -> Self {
         // SAFETY: the set is an array of integers, and zeros make it empty.
         let mut set = unsafe { std::mem::zeroed() };
         for &core in cores {
@@ -102,7 +102,7 @@ impl CoreSet {
     }
 
     /// Confines this thread, and those that it starts later. It is safe to call after a fork.
-    pub(super) fn pin(&self) -> io::Result<()> {
+    pub(crate) fn pin(&self) -> io::Result<()> {
         // SAFETY: the set has the size that is passed.
         match unsafe { libc::sched_setaffinity(0, size_of_val(&self.0), &self.0) } {
             0 => Ok(()),

@@ -3,7 +3,7 @@
 //! `splinter-workloads` makes the load. This module finds it a server and cores, and prints.
 
 mod applications;
-mod cores;
+pub(crate) mod cores;
 mod demo;
 mod disk;
 mod graph;
@@ -31,9 +31,12 @@ use serde::de::DeserializeOwned;
 use splinter_workloads::{Aggregate, Bank, Chase, ChaseOptions, KeyValue, TaoMix, Workload};
 
 pub(crate) use self::demo::demo;
-pub(crate) use self::options::{BenchArgs, DemoArgs};
+pub(crate) use self::options::{BenchArgs, DemoArgs, OPEN_LOOP_IN_FLIGHT, count};
 use self::options::{LoadArgs, Shares, WorkloadArgs};
+pub(crate) use self::results::Machine;
 use self::rig::Rig;
+pub(crate) use self::scratch::ScratchTenant;
+pub(crate) use self::server::OwnServer;
 use crate::exit::Usage;
 use crate::{Common, output};
 

@@ -29,7 +29,8 @@ pub(super) fn measure(
         bail!(Usage("bench neighbours takes one transport, tcp or udp".into()));
     }
     let flood_in_flight = load.in_flight.take().unwrap_or(USUAL_IN_FLIGHT);
-    let neighbourhood = Neighbourhood { keys: keys.unwrap_or(KEYS) as u64, flood_in_flight };
+    let neighbourhood =
+        Neighbourhood { keys: keys.unwrap_or(KEYS) as u64, flood_in_flight, loops_per_s: None };
     load.rate.get_or_insert(RATE);
     if load.placement.is_empty() {
         load.placement.push(Policy::Placed(Placement::Server));

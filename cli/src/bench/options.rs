@@ -25,7 +25,7 @@ const PLACEMENTS: [Policy; 4] = [
 ];
 
 /// A server's default limit for one connection. Past it, calls would only wait in the client.
-const OPEN_LOOP_IN_FLIGHT: usize = 4096;
+pub(crate) const OPEN_LOOP_IN_FLIGHT: usize = 4096;
 
 const COMPUTE_NS_MAX: u64 = 1_000_000_000;
 
@@ -361,7 +361,7 @@ impl LoadArgs {
     }
 }
 
-fn count(range: RangeInclusive<u64>) -> RangedU64ValueParser<usize> {
+pub(crate) fn count(range: RangeInclusive<u64>) -> RangedU64ValueParser<usize> {
     range.into()
 }
 

@@ -38,7 +38,7 @@ pub(super) struct Source {
 
 /// The machine that made the load.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Machine {
+pub(crate) struct Machine {
     cpu: Option<String>,
     /// Those that the command was allowed to use.
     cores: usize,
@@ -72,7 +72,7 @@ struct Row<'a> {
 }
 
 impl Machine {
-    pub(super) fn describe(cores: usize) -> Self {
+    pub(crate) fn describe(cores: usize) -> Self {
         let memory_kib = field_of("/proc/meminfo", "MemTotal")
             .and_then(|text| text.strip_suffix(" kB")?.parse::<u64>().ok());
         Self {

@@ -14,14 +14,14 @@ use splinter_client::control::Command;
 use crate::control::ask;
 use crate::output;
 
-pub(super) struct ScratchTenant {
+pub(crate) struct ScratchTenant {
     name: String,
     /// The operator's session, for as long as the tenant exists.
     operator: Arc<Mutex<Option<Client>>>,
 }
 
 impl ScratchTenant {
-    pub(super) fn add(operator: Client) -> Result<Self> {
+    pub(crate) fn add(operator: Client) -> Result<Self> {
         let time_us = SystemTime::now().duration_since(UNIX_EPOCH)?.as_micros();
         let name = format!("bench-{time_us:x}-{}", process::id());
         // From here on a signal waits for the thread below.
@@ -42,7 +42,7 @@ impl ScratchTenant {
         Ok(tenant)
     }
 
-    pub(super) fn name(&self) -> &str {
+    pub(crate) fn name(&self) -> &str {
         &self.name
     }
 }

@@ -13,13 +13,12 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 
 use super::cores::{CoreSet, Division};
-use super::options::LoadArgs;
 use crate::output;
 
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 const LOG_LINES_SHOWN: usize = 20;
 
-pub(super) struct OwnServer {
+pub(crate) struct OwnServer {
     child: Child,
     /// Its standard error, which matters only if it fails.
     log: File,
@@ -27,24 +26,19 @@ pub(super) struct OwnServer {
 
 impl OwnServer {
     /// Starts a server and returns it with its address. It dies with the calling thread.
-    pub(super) fn start(
+    pub(crate) fn start(
         division: &Division,
-        load: &LoadArgs,
         data_dir: Option<&Path>,
-        lane: &[&str],
+        options: &[&str],
     ) -> Result<(Self, String)> {
         let log = tempfile::tempfile().context("cannot make a file for the server's log")?;
         let mut command = Command::new(env::current_exe()?);
         command.args(["serve", "--listen", "127.0.0.1:0", "--json", "--workers"]);
-        command.arg(division.workers.to_string()).args(lane);
+        command.arg(division.workers.to_string()).args(options);
         match data_dir {
             Some(data_dir) => command.arg("--data-dir").arg(data_dir),
             None => command.arg("--in-memory"),
         };
-        command.args(load.settings.iter().flat_map(|setting| ["--set", setting]));
-        if let Some(k) = load.overload_k {
-            command.arg("--overload-k").arg(k.to_string());
-        }
         for (name, _) in env::vars_os() {
             if name.as_encoded_bytes().starts_with(b"SPLINTER_") && name != "SPLINTER_CACHE_DIR" {
                 command.env_remove(name);
@@ -91,7 +85,7 @@ impl OwnServer {
     }
 
     /// Prints the end of the server's log.
-    pub(super) fn show_log(&self) {
+    pub(crate) fn show_log(&self) {
         let (mut file, mut log) = (&self.log, Vec::new());
         if file.rewind().and_then(|()| file.read_to_end(&mut log)).is_ok() {
             let log = String::from_utf8_lossy(&log);

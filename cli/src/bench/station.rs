@@ -96,7 +96,11 @@ impl Station {
         } else {
             &[]
         };
-        let (server, address) = OwnServer::start(division, load, data_dir, lane)?;
+        let k = load.overload_k.map(|k| k.to_string());
+        let mut options = lane.to_vec();
+        options.extend(load.settings.iter().flat_map(|setting| ["--set", setting]));
+        options.extend(k.iter().flat_map(|k| ["--overload-k", k]));
+        let (server, address) = OwnServer::start(division, data_dir, &options)?;
         // Both ends need the same number of queues.
         let join = || {
             DeviceArgs::new(memif("client", division.client_cores[0]))

@@ -3,6 +3,7 @@
 mod changes;
 mod demo;
 mod disk;
+mod figures;
 mod harness;
 mod method;
 mod options;

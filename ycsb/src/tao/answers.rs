@@ -39,6 +39,13 @@ pub(super) fn expect_object(
     expect(what, completion.result(), data.as_ref().map(|data| Object { otype: OBJECT_TYPE, data }))
 }
 
+/// Passes if a plain get gave the record of the object that set-up stored under this id.
+pub(super) fn expect_stored_object(id: u64, completion: &Completion) -> Result<()> {
+    let found = completion.value()?.and_then(<[u8]>::split_first_chunk);
+    let (otype, data) = (OBJECT_TYPE.to_le_bytes(), object_data(id));
+    expect(format_args!("a get of object {id}"), Ok(found), Some((&otype, &data[..])))
+}
+
 /// Passes if the answer is these associations, in this order and without data.
 pub(super) fn expect_page(
     what: impl Display,

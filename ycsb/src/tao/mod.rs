@@ -14,7 +14,7 @@ use splinter_client::{Completion, Polled};
 use splinter_tao::reference::Graph;
 use splinter_tao::{Edge, EdgeList, Tao};
 
-use self::answers::{OBJECT_TYPE, PAGE_LEN, expect_list, object_data};
+use self::answers::{OBJECT_TYPE, PAGE_LEN, expect_list, expect_stored_object, object_data};
 use self::mix::{FUNCTIONS, KINDS, Kind};
 pub use self::mix::{SUGGEST_FRIENDS, TaoMix};
 use self::model::{Asker, Person, SUGGESTIONS_LEN};
@@ -30,7 +30,8 @@ const FRIEND: u32 = 0;
 /// filled it, which flatters that placement.
 const SUGGESTING_IN_FLIGHT: usize = 256;
 
-const TABLES: &[&str] = &["tao.objects", "tao.inverses", "tao.lists", "tao.chunks", "tao.links"];
+const OBJECTS: &str = "tao.objects";
+const TABLES: &[&str] = &[OBJECTS, "tao.inverses", "tao.lists", "tao.chunks", "tao.links"];
 
 /// An undirected graph with an object at each node, and a mix of calls on it.
 #[derive(Debug)]
@@ -43,6 +44,7 @@ pub struct SocialGraph {
     people: Vec<Person>,
     askers: Vec<Asker>,
     cells: Cells,
+    has_plain_objects: bool,
     /// The three largest degrees that the store reported, as `(id, degree)`.
     largest_degrees: Vec<(u64, u64)>,
 }
@@ -77,8 +79,20 @@ impl SocialGraph {
             people: model::people(&graph, edges),
             askers,
             cells: Cells::new(absent_id.expect("no graph has every id"), Process::ONLY),
+            has_plain_objects: false,
             largest_degrees: Vec::new(),
         }
+    }
+
+    /// Has later runs read objects with a plain get, in place of `obj_get`.
+    pub fn use_plain_gets_for_objects(&mut self, is_plain: bool) {
+        self.has_plain_objects = is_plain;
+    }
+
+    /// The object that a read gets with a plain operation, if it does.
+    #[inline]
+    fn plain_object(&self, read: &Read) -> Option<u64> {
+        self.has_plain_objects.then(|| read.object(&self.people)).flatten()
     }
 
     /// How many nodes the graph has.
@@ -192,7 +206,10 @@ impl Workload for SocialGraph {
     #[inline]
     fn submit(&self, Operation(call): &Operation, tag: u64, client: &mut Polled) {
         match call {
-            Call::Read(read) => read.submit(&self.people, tag, client),
+            Call::Read(read) => match self.plain_object(read) {
+                Some(id) => client.get(tag, OBJECTS, id),
+                None => read.submit(&self.people, tag, client),
+            },
             Call::Write(write) => write.submit(tag, client),
             Call::Suggest { asker } => {
                 let id = self.askers[*asker].id;
@@ -209,7 +226,10 @@ impl Workload for SocialGraph {
         completion: &Completion,
     ) -> Result<()> {
         match call {
-            Call::Read(read) => read.check(&self.people, completion),
+            Call::Read(read) => match self.plain_object(read) {
+                Some(id) => expect_stored_object(id, completion),
+                None => read.check(&self.people, completion),
+            },
             Call::Write(write) => write.check(ledger, completion),
             Call::Suggest { asker } => {
                 let Asker { id, suggestions } = &self.askers[*asker];

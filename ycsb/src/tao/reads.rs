@@ -78,6 +78,12 @@ impl Read {
         people.iter().enumerate().flat_map(of_person).collect()
     }
 
+    /// The id of the object that it asks for, if it asks for one.
+    #[inline]
+    pub(super) fn object(&self, people: &[Person]) -> Option<u64> {
+        matches!(self.query, Query::Object).then(|| people[self.person].id)
+    }
+
     #[inline]
     pub(super) fn kind(&self) -> Kind {
         match self.query {

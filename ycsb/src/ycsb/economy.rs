@@ -12,10 +12,13 @@ use super::keys::KeyNames;
 use super::spec::{Access, Spec};
 use super::table::{self, Table};
 use super::{Bytes, NAME};
+use crate::compute::{Loop, Pace};
+use crate::error::expect;
 use crate::{Error, Random, Result, Target, Workload};
 
 const READ: &str = "ycsb.read";
 const TRANSFER: &str = "ycsb.transfer";
+const SLOW_TRANSFER: &str = "ycsb.slow_transfer";
 const KEY_NAMES: KeyNames = KeyNames { is_hashed: false, digits_min: 1 };
 const BALANCE_LEN_MAX: usize = 20;
 
@@ -27,6 +30,9 @@ pub struct ClosedEconomy {
     table: Table,
     /// All the ledgers that have been handed in.
     books: Ledger,
+    /// What each transfer computes, if anything.
+    work: Option<Loop>,
+    pace: Pace,
 }
 
 /// One call.
@@ -56,7 +62,20 @@ impl ClosedEconomy {
     pub(super) fn new(spec: Spec, total_cash: u64) -> Self {
         let table =
             Table { name: spec.table.clone(), keys: KEY_NAMES, record_len_max: BALANCE_LEN_MAX };
-        Self { spec, total_cash, table, books: Ledger::default() }
+        Self {
+            spec,
+            total_cash,
+            table,
+            books: Ledger::default(),
+            work: None,
+            pace: Pace::default(),
+        }
+    }
+
+    /// Has later transfers compute for this long between their reads and their commit.
+    pub fn compute_in_transfers(&mut self, compute_ns: u64, target: &Target) -> Result<()> {
+        self.work = Some(self.pace.loop_of(compute_ns, target)?);
+        Ok(())
     }
 
     /// What does not divide evenly goes to the first accounts, 1 each.
@@ -126,6 +145,7 @@ impl Workload for ClosedEconomy {
         let mut params = json!(self.spec);
         params["class"] = "closed_economy".into();
         params["access"] = json!(Access::Functions);
+        params["rounds"] = json!(self.work.map(|work| work.rounds));
         params["total_cash"] = self.total_cash.into();
         params
     }
@@ -135,7 +155,7 @@ impl Workload for ClosedEconomy {
     }
 
     fn functions(&self) -> &[&'static str] {
-        &[READ, TRANSFER]
+        if self.work.is_some() { &[READ, SLOW_TRANSFER] } else { &[READ, TRANSFER] }
     }
 
     fn set_up(&mut self, target: &Target) -> Result<()> {
@@ -173,7 +193,13 @@ impl Workload for ClosedEconomy {
             }
             Operation::Transfer(accounts) => {
                 let [payee, payer] = accounts.map(|account| KEY_NAMES.of(account));
-                client.invoke(tag, TRANSFER, (table, Bytes(&payer), Bytes(&payee)));
+                let (payer, payee) = (Bytes(&payer), Bytes(&payee));
+                match self.work {
+                    None => client.invoke(tag, TRANSFER, (table, payer, payee)),
+                    Some(work) => {
+                        client.invoke(tag, SLOW_TRANSFER, (table, payer, payee, work.rounds))
+                    }
+                }
             }
         }
     }
@@ -192,7 +218,11 @@ impl Workload for ClosedEconomy {
                 self.balance_in(account, end.result().map_err(failure)?).map(drop)
             }
             Operation::Transfer([payee, payer]) => {
-                let has_moved: bool = end.result().map_err(|error| {
+                let answer = match self.work {
+                    None => end.result().map(|has_moved| (has_moved, 0)),
+                    Some(_) => end.result(),
+                };
+                let (has_moved, state): (bool, u64) = answer.map_err(|error| {
                     ledger.in_doubt.extend(error.may_have_taken_effect().then_some([payee, payer]));
                     Error::of_call(
                         format_args!("{TRANSFER} from user{payer} to user{payee}"),
@@ -203,7 +233,7 @@ impl Workload for ClosedEconomy {
                 ledger.changes[payee as usize] += i64::from(has_moved);
                 ledger.moved += u64::from(has_moved);
                 ledger.found_empty.extend((!has_moved).then_some(payer));
-                Ok(())
+                expect(SLOW_TRANSFER, Ok(state), self.work.map_or(0, |work| work.apply(0)))
             }
         }
     }

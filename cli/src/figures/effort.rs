@@ -1,0 +1,88 @@
+//! How long and how often each point is measured, and all else that runs must have in common.
+
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::job::Sides;
+use crate::bench::Machine;
+use crate::text::counted;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Effort {
+    Quick,
+    Full,
+}
+
+impl Effort {
+    pub(super) fn pick<T>(self, quick: T, full: T) -> T {
+        match self {
+            Self::Quick => quick,
+            Self::Full => full,
+        }
+    }
+
+    pub(super) fn repeats(self) -> u32 {
+        self.pick(1, 3)
+    }
+
+    pub(super) fn warm_up(self) -> Duration {
+        Duration::from_millis(self.pick(70, 120))
+    }
+
+    pub(super) fn window(self) -> Duration {
+        Duration::from_millis(self.pick(180, 400))
+    }
+
+    /// The records of most data sets. All are read back after every run, which bounds their number.
+    pub(super) fn keys(self) -> u64 {
+        self.pick(50_000, 200_000)
+    }
+}
+
+/// What all the runs in a folder have in common.
+#[derive(Serialize)]
+pub(super) struct Setting {
+    pub(super) effort: Effort,
+    pub(super) machine: Machine,
+    pub(super) sides: Sides,
+    /// The address of someone else's server.
+    pub(super) server: Option<String>,
+}
+
+impl Setting {
+    /// How a figure's real runs were made, in a line.
+    pub(super) fn summary(&self, sides: Sides) -> String {
+        let server = match sides.workers {
+            Some(workers) => counted(workers as u64, "worker") + ", in memory, over loopback TCP",
+            None => "a server that was already running, over TCP".into(),
+        };
+        let caution = match (cfg!(debug_assertions), self.effort) {
+            (true, _) => " This is a debug build.",
+            (false, Effort::Quick) => " Quick run: each point is one short window.",
+            (false, Effort::Full) => "",
+        };
+        format!(
+            "Measured with {} and {server}.{caution}",
+            counted(sides.clients as u64, "client thread")
+        )
+    }
+
+    /// The same in a paragraph.
+    pub(super) fn method(&self) -> String {
+        let effort = self.effort;
+        format!(
+            "{} Unless a caption says otherwise, a point has {} of {:?} after a warm-up of {:?}, in \
+             a closed loop over {} records of 100 bytes. Every answer and the final state of every \
+             real run were checked. \"ASFP\" is the paper of ATC 2020 and \"Splinter\" that of OSDI \
+             2018. Both had 8 server cores, kernel bypass and a real network, so shapes can be \
+             compared with theirs, but rates cannot.",
+            self.summary(self.sides),
+            counted(effort.repeats().into(), "window"),
+            effort.window(),
+            effort.warm_up(),
+            indicatif::HumanCount(effort.keys()),
+        )
+    }
+}

@@ -1,0 +1,180 @@
+//! The ASFP paper's microbenchmarks, in which a call's compute varies.
+
+use splinter_client::Placement::{Asfp, Server};
+use splinter_plots::{Axis, Kind, Panel, Point, Series, Unit};
+use splinter_workloads::{Policy, Varied};
+
+use super::{
+    ADAPTIVE, Experiment, Lab, Metric, PLACEMENTS, Trial, Work, against_compute, at_depth, chase,
+    latency, log_throughput, on_client, over_compute,
+};
+use crate::figures::sample::{Calls, Sample, percent};
+
+pub(super) const CROSSOVER: Experiment = Experiment {
+    name: "asfp-1",
+    title: "Server against client as compute grows (ASFP figure 1)",
+    caption: "Each call makes two dependent gets and then computes, with 256 calls in flight for \
+        each client thread. Beside the placements is a fixed split, which sends every other call to \
+        the server. The paper's line for a client that knows each call's cost is the higher of \
+        server and client here. The paper had 32 client cores for 8 server cores, so its clients \
+        had CPU to spare; with as many client cores as server cores, they have not.",
+    panels: |lab| {
+        let half = over_compute(lab, "split:50", Sample::ops_per_s, |compute_ns| Trial {
+            policy: Policy::Split(50.0),
+            ..chase(lab, 2, compute_ns, Server)
+        });
+        let rates = placements(lab, 2, Sample::ops_per_s).into_iter().chain([half]);
+        vec![
+            against_compute(log_throughput(), rates),
+            against_compute(on_client(), placements(lab, 2, Sample::on_client_percent)),
+        ]
+    },
+};
+
+pub(super) const READS: Experiment = Experiment {
+    name: "asfp-6",
+    title: "Throughput against compute, for 2, 3 and 4 gets (ASFP figure 6)",
+    caption: "Each call makes dependent gets and then computes, with 256 calls in flight for each \
+        client thread. Compute is in time, not cycles, and goes much further than the paper's few \
+        microseconds, because a call that ends within its first slice is never pushed back.",
+    panels: |lab| {
+        let panel = |reads| {
+            against_compute(log_throughput(), placements(lab, reads, Sample::ops_per_s))
+                .titled(format!("{reads} gets"))
+        };
+        [2, 3, 4].map(panel).into()
+    },
+};
+
+pub(super) const SPREAD: Experiment = Experiment {
+    name: "asfp-7",
+    title: "Which calls leave the server when their compute varies (ASFP figure 7)",
+    caption: "Each call makes two dependent gets and then computes for a time drawn from a normal \
+        distribution, with a mean of 30 µs and a deviation of 10 µs, in steps of 4 µs. One curve \
+        is all the calls, and the others are those of them that ended on the client. The mean is \
+        about 50 times the paper's, to reach past a call's first slice. The load is set by the \
+        calls in flight for each client thread.",
+    panels: |lab| [256, 64, 8].map(|depth| spread(lab, depth)).into(),
+};
+
+pub(super) const POSITION: Experiment = Experiment {
+    name: "asfp-8",
+    title: "Throughput when the compute comes between the gets (ASFP figure 8)",
+    caption: "Each call makes four dependent gets, and computes after the first few of them, with \
+        256 calls in flight for each client thread. A call that is pushed back fetches the records \
+        that it has not yet read. The lines for server and client are the same in every panel: \
+        those of a call that computes last.",
+    panels: |lab| {
+        let positions: &[u32] = lab.effort().pick(&[0, 2, 4], &[0, 1, 2, 3, 4]);
+        positions.iter().map(|&reads_before| position(lab, reads_before)).collect()
+    },
+};
+
+pub(super) const LATENCY: Experiment = Experiment {
+    name: "asfp-9",
+    title: "Latency against compute (ASFP figure 9)",
+    caption: "Each call makes two dependent gets and then computes, with 256 calls in flight for \
+        each client thread. As in the paper the loop is closed, so most of the latency is queueing. \
+        The paper shows only the median.",
+    panels: |lab| {
+        vec![
+            against_compute(latency("Median latency"), placements(lab, 2, Sample::p50_us)),
+            against_compute(latency("99th percentile"), placements(lab, 2, Sample::p99_us)),
+        ]
+    },
+};
+
+pub(super) const SHIPPING: Experiment = Experiment {
+    name: "asfp-13",
+    title: "Pushback with and without the records that were read (ASFP figure 13)",
+    caption: "Each call makes two dependent gets and then computes, with 256 calls in flight for \
+        each client thread. With the server's setting ship-reads off, a pushback carries no \
+        records, and the client fetches them again. Calls that auto starts on the client are never \
+        pushed back, so the setting does not touch them.",
+    panels: |lab| {
+        let panel = |placement| {
+            let series = |name: &str, ships_reads| {
+                over_compute(lab, format!("{placement}{name}"), Sample::ops_per_s, |compute_ns| {
+                    Trial { ships_reads, ..chase(lab, 2, compute_ns, placement) }
+                })
+                .styled(format!("{placement}"))
+            };
+            let [server, client, ..] = placements(lab, 2, Sample::ops_per_s);
+            let series = [server, client, series("", true), series(", ship-reads off", false)];
+            against_compute(log_throughput(), series).titled(format!("{placement}"))
+        };
+        ADAPTIVE.map(panel).into()
+    },
+};
+
+pub(super) const ABORTS: Experiment = Experiment {
+    name: "asfp-14",
+    title: "Aborts against compute in a closed economy (ASFP figure 14)",
+    caption: "The closed economy of YCSB+T, on 10,000 accounts that are chosen uniformly, with 256 \
+        calls in flight for each client thread. Half of the calls read a balance. The others read \
+        two, compute, and move money between them. An aborted attempt is tried again. The paper \
+        does not give its number of accounts, on which the level of the curves depends.",
+    panels: |lab| {
+        let series = |metric| {
+            PLACEMENTS.map(|placement| {
+                let trial = |compute_ns| at_depth(lab, Work::Economy { compute_ns }, placement);
+                over_compute(lab, placement, metric, trial)
+            })
+        };
+        let aborted = Axis::linear("Attempts that aborted", Unit::Percent);
+        vec![
+            against_compute(aborted, series(Sample::aborted_percent)),
+            against_compute(log_throughput(), series(Sample::ops_per_s)),
+        ]
+    },
+};
+
+fn placements(lab: &Lab, reads: u32, metric: Metric) -> [Series; 4] {
+    PLACEMENTS.map(|placement| {
+        over_compute(lab, placement, metric, |compute_ns| chase(lab, reads, compute_ns, placement))
+    })
+}
+
+fn position(lab: &Lab, reads_before: u32) -> Panel {
+    const READS: u32 = 4;
+    let series = PLACEMENTS.map(|placement| {
+        over_compute(lab, placement, Sample::ops_per_s, |compute_ns| {
+            if reads_before == READS || !ADAPTIVE.contains(&placement) {
+                return chase(lab, READS, compute_ns, placement);
+            }
+            let (reads_after, loops_ns) = (READS - reads_before, vec![(compute_ns, 1.0)]);
+            at_depth(lab, Work::Varied { reads_before, reads_after, loops_ns }, placement)
+        })
+    });
+    against_compute(log_throughput(), series).titled(format!("Compute after {reads_before} gets"))
+}
+
+fn spread(lab: &Lab, depth: usize) -> Panel {
+    const MEAN_NS: f64 = 30_000.0;
+    const DEVIATION_NS: f64 = 10_000.0;
+    let density = |time_ns: u64| (-((time_ns as f64 - MEAN_NS) / DEVIATION_NS).powi(2) / 2.0).exp();
+    let times_ns = (2_000..60_000).step_by(4_000);
+    let loops_ns: Vec<_> = times_ns.map(|time_ns| (time_ns, density(time_ns))).collect();
+    let series = |name: String, placement, count: fn(&Calls) -> u64| {
+        let work = Work::Varied { reads_before: 2, reads_after: 0, loops_ns: loops_ns.clone() };
+        let samples =
+            lab.samples(Trial { depth: Some(depth), windows: 2, ..lab.trial(work, placement) });
+        let point = |(index, &(time_ns, _))| {
+            let share = |sample: &Sample| {
+                let row = sample.by_function.iter().find(|it| it.function == Varied::ROWS[index]);
+                percent(row.map_or(0, |row| count(&row.calls)), sample.total.completed())
+            };
+            Point::at(time_ns as f64, samples.iter().map(share))
+        };
+        Series::new(name, (0_usize..).zip(&loops_ns).map(point))
+    };
+    let all = series("all calls".into(), Asfp, Calls::completed).styled("model");
+    let moved = ADAPTIVE.map(|placement| {
+        let name = format!("on the client under {placement}");
+        series(name, placement, |calls| calls.on_client).styled(placement.to_string())
+    });
+    let x = Axis::linear("Compute per call", Unit::Nanoseconds);
+    let y = Axis::linear("Share of all calls", Unit::Percent);
+    Panel::new(Kind::Lines, x, y, [all].into_iter().chain(moved))
+        .titled(format!("{depth} in flight"))
+}
