@@ -18,7 +18,11 @@ pub(crate) fn rounded(value: f64, digits: usize) -> String {
 }
 
 fn round(value: f64, digits: usize) -> f64 {
-    format!("{value:.0$e}", digits - 1).parse().unwrap_or(value)
+    format!("{value:.0$e}", digits - 1)
+        .parse()
+        .ok()
+        .filter(|it: &f64| it.is_finite())
+        .unwrap_or(value)
 }
 
 fn multiple(magnitude: f64, multiples: &[(f64, &'static str)]) -> (f64, &'static str) {

@@ -14,6 +14,7 @@ mod in_flight;
 mod invoke;
 mod ml;
 mod operate;
+mod plot;
 mod proxy;
 mod records;
 mod restarts;

@@ -7,7 +7,7 @@ use super::pen::{Pens, is_same};
 use super::{Simulated, labelled};
 use crate::{Figure, Kind, Panel, Scale, Series};
 
-const SAMPLE_WIDTH: f64 = 28.0;
+const SAMPLE_WIDTH: f64 = 34.0;
 const ROW_HEIGHT: f64 = 19.0;
 
 /// Returns where it ends.

@@ -113,6 +113,7 @@ fn draw_marks(canvas: &mut Canvas, frame: &Frame, mut marks: Vec<&Mark>, top: f6
             true => (x + 4.0, right - x, Anchor::Start),
             false => (x - 4.0, x - left, Anchor::End),
         };
-        canvas.add(text(&Font::NOTE.fit(&mark.label, room - 4.0), (start, y), Font::NOTE, anchor));
+        let label = Font::NOTE.fit(&mark.label, room - 4.0);
+        canvas.rimmed(text(&label, (start, y), Font::NOTE, anchor), "white");
     }
 }

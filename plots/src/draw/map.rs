@@ -45,14 +45,14 @@ pub(super) fn draw(canvas: &mut Canvas, panel: &Panel, pens: &Pens, slot: Slot) 
         let ((x, y), percent) = (frame.spot(x, y), Spread::of(&point.on_client_percent));
         let fill = percent.map_or("white".into(), |percent| shade(percent.median));
         let cell = Area { left: x - width / 2.0, top: y - height / 2.0, width, height }.rectangle();
-        canvas.add(cell.set("fill", fill).set("stroke", "white").set("stroke-width", 0.5));
+        canvas.add(cell.set("fill", &*fill).set("stroke", "white").set("stroke-width", 0.5));
         let star = if point.simulated && is_mixed { "*" } else { "" };
         let label = percent.map_or("n/a".into(), |it| format!("{:.0}{star}", it.median));
         let fits = width >= Font::NOTE.width(&label) + 2.0 && height >= Font::NOTE.line_height();
         let ink = if percent.is_some_and(|it| it.median > 70.0) { "white" } else { INK };
         let label = if fits { &label } else { star };
         if !label.is_empty() {
-            labels.add(text(label, (x, y), Font::NOTE, Anchor::Middle).set("fill", ink));
+            labels.rimmed(text(label, (x, y), Font::NOTE, Anchor::Middle).set("fill", ink), &fill);
         }
     }
     canvas.add(draw_curves(panel, &curves, pens, &frame));

@@ -89,7 +89,8 @@ pub(crate) fn svg(figure: &Figure) -> String {
     let panel_width = (slot.width + GAP) / columns as f64 - GAP;
     for row in figure.panels.chunks(columns) {
         let first = Slot { width: panel_width, ..slot };
-        slot.top = draw_row(&mut canvas, row, &pens, first, simulated == Simulated::Some) + GAP;
+        let is_mixed = simulated == Simulated::Some && figure.panels.len() > 1;
+        slot.top = draw_row(&mut canvas, row, &pens, first, is_mixed) + GAP;
     }
     let notes = standard_notes(figure, simulated).chain(figure.notes.iter().map(String::as_str));
     let notes: Vec<_> =

@@ -18,7 +18,7 @@ use serde_json::Value;
 use self::case::Comparison;
 use self::read::Content;
 use self::run::Run;
-use crate::{Error, Figure, Panel, Report};
+use crate::{Error, Figure, Panel, Report, Scale};
 
 const RUNS_MAX: usize = 5_000;
 const WORKLOADS_MAX: usize = 100;
@@ -126,7 +126,13 @@ fn paged(
     panels: impl IntoIterator<Item = Panel>,
 ) -> Vec<Figure> {
     let is_measured = |panel: &Panel| panel.points().any(|point| !point.y.is_empty());
-    let panels: Vec<_> = panels.into_iter().filter(is_measured).collect();
+    let mut panels: Vec<_> = panels.into_iter().filter(is_measured).collect();
+    // Panels of one unit invite comparison, so they share a kind of scale.
+    let log_units: Vec<_> =
+        panels.iter().filter(|it| it.y.scale == Scale::Log).map(|it| it.y.unit).collect();
+    for panel in panels.iter_mut().filter(|panel| log_units.contains(&panel.y.unit)) {
+        panel.y.scale = Scale::Log;
+    }
     let count = panels.len().div_ceil(PANELS_PER_FIGURE);
     let figure = |(number, panels): (usize, &[Panel])| {
         let part = if count > 1 { format!(" ({number} of {count})") } else { String::new() };

@@ -12,8 +12,10 @@ use super::run::Run;
 use crate::{Figure, Panel, SCHEMA};
 
 const FILE_MIB_MAX: u64 = 64;
+pub(super) const NUMBER_MAX: f64 = 1e18;
 const PANELS_MAX: usize = 64;
 const SERIES_MAX: usize = 2_000;
+const MARKS_MAX: usize = 200;
 const POINTS_MAX: usize = 100_000;
 
 pub(super) enum Content {
@@ -67,6 +69,10 @@ pub(super) fn typed<T: DeserializeOwned>(json: &Value) -> Result<T, String> {
     serde_path_to_error::deserialize(json).map_err(|error| error.to_string())
 }
 
+pub(super) fn too_large(number: f64) -> String {
+    format!("{number:e} is past the limit of {NUMBER_MAX:e}")
+}
+
 fn runs(json: &Value) -> Result<Vec<Run>, String> {
     let runs = json.as_array().ok_or("its `runs` must be a list")?;
     let run = |(at, json)| Run::read(json).map_err(|cause| format!("runs[{at}]: {cause}"));
@@ -80,7 +86,12 @@ fn runs(json: &Value) -> Result<Vec<Run>, String> {
 fn figure(json: &Value) -> Result<Figure, String> {
     let figure: Figure = typed(json).map_err(|cause| format!("figure: {cause}"))?;
     let panels = || figure.panels.iter();
+    let numbers = panels().flat_map(Panel::points).flat_map(|it| it.x.iter().chain(&it.y));
+    if let Some(number) = numbers.copied().find(|number| number.abs() > NUMBER_MAX) {
+        return Err(format!("figure: {}", too_large(number)));
+    }
     let counts = [
+        (panels().map(|panel| panel.marks.len()).sum(), MARKS_MAX, "marks"),
         (panels().count(), PANELS_MAX, "panels"),
         (panels().map(|panel| panel.series.len()).sum(), SERIES_MAX, "series"),
         (panels().flat_map(Panel::points).count(), POINTS_MAX, "points"),

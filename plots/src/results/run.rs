@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::Error as _;
 use serde_json::Value;
 
-use super::read::typed;
+use super::read::{NUMBER_MAX, too_large, typed};
 use super::setting::{self, Settings};
 use super::tail::Tail;
 
@@ -76,6 +76,7 @@ impl<'de> Deserialize<'de> for Amount {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         match Option::<f64>::deserialize(deserializer)? {
             Some(number) if number < 0.0 => Err(D::Error::custom(format!("{number} is negative"))),
+            Some(number) if number > NUMBER_MAX => Err(D::Error::custom(too_large(number))),
             number => Ok(Self(number)),
         }
     }

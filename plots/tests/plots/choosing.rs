@@ -1,0 +1,138 @@
+//! Which figures results give, and which runs count as repeats.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use hdrhistogram::Histogram;
+use hdrhistogram::serialization::{Serializer, V2DeflateSerializer};
+use serde_json::{Value, json};
+use splinter_plots::{Figure, Point, Report};
+
+use crate::{read, results};
+
+fn plot(runs: impl IntoIterator<Item = Value>) -> Report {
+    read(&[results(runs).to_string()]).unwrap()
+}
+
+#[track_caller]
+fn named<'a>(report: &'a Report, id: &str) -> &'a Figure {
+    let ids: Vec<_> = report.figures.iter().map(|figure| figure.id.as_str()).collect();
+    &report.figures[ids.iter().position(|it| *it == id).unwrap_or_else(|| panic!("{ids:?}"))]
+}
+
+fn points(figure: &Figure) -> Vec<Point> {
+    figure.panels[0].series.iter().flat_map(|series| series.points.clone()).collect()
+}
+
+pub(crate) fn histogram(latencies_ns: impl IntoIterator<Item = u64>) -> Value {
+    let (mut histogram, mut bytes) = (Histogram::<u64>::new(3).unwrap(), Vec::new());
+    latencies_ns.into_iter().for_each(|latency_ns| histogram.record(latency_ns).unwrap());
+    V2DeflateSerializer::new().serialize(&histogram, &mut bytes).unwrap();
+    json!({"format": "hdr-v2-deflate", "unit": "ns", "base64": BASE64_STANDARD.encode(bytes)})
+}
+
+#[test]
+fn runs_that_differ_only_in_seed_and_calibration_are_repeats() {
+    let report = plot([
+        json!({"ops_per_s": 1, "seed": 1, "overload_k": 2, "params": {"rounds": 70}}),
+        json!({"ops_per_s": 2, "seed": 2, "overload_k": 2.0, "params": {"rounds": 71}}),
+    ]);
+    assert_eq!(points(named(&report, "chase-throughput")), [Point::bar("auto", [1.0, 2.0])]);
+    assert!(report.notes.is_empty());
+}
+
+#[test]
+fn runs_that_differ_in_any_setting_are_kept_apart_and_labelled() {
+    let cases = [
+        (json!({"transport": "udp"}), "transport udp"),
+        (json!({"seconds": 0.5}), "window 500 ms"),
+        (json!({"cores": {"client": [1]}}), "cores.client [1]"),
+        (json!({"offered_rate": 5e4}), "offered rate 50k ops/s"),
+        (json!({"params": {"tao": {"mix": "x"}}}), "tao.mix x"),
+        (json!({"simulated": true}), "auto (simulated)"),
+    ];
+    for (other, label) in cases {
+        let bars = points(named(&plot([json!({}), other]), "chase-throughput"));
+        assert_eq!(bars.iter().map(|bar| bar.y.len()).collect::<Vec<_>>(), [1, 1]);
+        assert!(bars.iter().any(|bar| bar.category.as_deref() == Some(label)), "{bars:?}");
+    }
+}
+
+#[test]
+fn machines_are_kept_apart_and_a_copy_is_no_repeat() {
+    let (one, mut other) = (results([json!({})]), results([json!({})]));
+    other["machine"] = json!({"cpu": "other"});
+    let report = read(&[&one, &other, &one].map(Value::to_string)).unwrap();
+    let bars = [Point::bar("machine 1", [1e3]), Point::bar("machine 2", [1e3])];
+    assert_eq!(points(named(&report, "chase-throughput")), bars);
+    assert_eq!(report.machine, json!([{}, {"cpu": "other"}]));
+    assert!(report.notes[0].contains("copies: 1"));
+}
+
+#[test]
+fn repeats_that_differ_in_an_unknown_field_get_a_warning() {
+    let report = plot([json!({"turbo": true, "rack": 4}), json!({"turbo": false, "rack": 4})]);
+    assert!(report.notes[0].contains("does not know: turbo."), "{:?}", report.notes);
+}
+
+#[test]
+fn a_swept_setting_gives_lines_in_its_order_and_another_gives_panels() {
+    let run = |reads: u32, compute_ns: u32| json!({"ops_per_s": reads + compute_ns, "params": {"reads": reads, "compute_ns": compute_ns}});
+    let report = plot([8, 2].into_iter().flat_map(|reads| [500, 0, 100].map(|ns| run(reads, ns))));
+    let figure = named(&report, "chase-throughput-by-compute");
+    let titles: Vec<_> = figure.panels.iter().map(|panel| panel.title.as_str()).collect();
+    assert_eq!(titles, ["reads 2", "reads 8"]);
+    assert_eq!(points(figure), [0.0, 100.0, 500.0].map(|ns| Point::at(ns, [ns + 2.0])));
+}
+
+#[test]
+fn a_setting_that_changed_along_with_the_swept_one_is_named() {
+    let report = plot([1, 2, 3].map(|it| json!({"workers": it, "params": {"reads": it}})));
+    let notes = &named(&report, "chase-throughput-by-reads").notes;
+    assert_eq!(notes, &["Changed along with reads: workers."]);
+}
+
+#[test]
+fn offered_rates_trace_latency_against_throughput_and_a_closed_loop_stands_apart() {
+    let open =
+        [3.0, 1.0, 2.0].map(|it| json!({"offered_rate": it, "ops_per_s": it / 2.0, "p99_us": it}));
+    let report = plot(open.into_iter().chain([json!({"offered_rate": null})]));
+    let curve = points(named(&report, "chase-latency-by-throughput"));
+    assert_eq!(curve, [1.0, 2.0, 3.0].map(|it| Point::at(it / 2.0, [it])));
+    assert_eq!(points(named(&report, "chase-throughput")), [Point::bar("auto", [1e3])]);
+}
+
+#[test]
+fn places_and_functions_come_from_the_counters() {
+    let functions =
+        json!([{"function": "a.b", "ops_per_s": 7}, {"function": "a.c", "ops_per_s": null}]);
+    let report = plot([
+        json!({"on_server": 100, "on_client": 300, "pushed_back": 60, "by_function": functions}),
+    ]);
+    assert_eq!(
+        points(named(&report, "chase-places")),
+        [25.0, 15.0, 60.0].map(|it| Point::bar("auto", [it]))
+    );
+    assert_eq!(
+        points(named(&report, "chase-functions")),
+        [Point::bar("a.b", [7.0]), Point::bar("a.c", [])]
+    );
+}
+
+#[test]
+fn the_tail_has_the_histograms_quantiles_down_to_one_call() {
+    let tail = points(named(&plot([json!({"histogram": histogram(1..=1000)})]), "chase-tail"));
+    for (percent, latency_us) in [(50.0, 0.5), (1.0, 0.99)] {
+        assert!(tail.contains(&Point::at(latency_us, [percent])), "{tail:?}");
+    }
+    assert_eq!(tail.last(), Some(&Point::at(0.999, [0.1])));
+}
+
+#[test]
+fn what_was_amiss_in_a_run_is_on_the_figure() {
+    let report = plot([
+        json!({"verified": true}),
+        json!({"placement": "client", "failure": "sum", "errors": 2}),
+    ]);
+    let notes = &named(&report, "chase-throughput").notes;
+    assert_eq!(notes[0], "A check FAILED in 1 of 2 runs, under client.");
+    assert!(notes[1].starts_with("Calls ended in errors"));
+}
