@@ -50,7 +50,7 @@ pub(super) fn draw(canvas: &mut Canvas, panel: &Panel, pens: &Pens, mut slot: Sl
             }
         }
     }
-    if placed.is_empty() {
+    if panel.points().all(|point| point.x.is_empty() || point.y.is_empty()) {
         say_empty(canvas, frame.inner);
     }
     bottom

@@ -9,6 +9,7 @@ mod read;
 mod run;
 mod setting;
 mod tail;
+mod timeline;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -90,8 +91,9 @@ impl Gathered {
                 rest.map(|it| (bars::figures(&it), it)),
             ];
             for (own, comparison) in parts.into_iter().flatten() {
-                let details = [tail::figures(&comparison), bars::by_function(&comparison)];
-                let chosen = own.into_iter().chain(details.into_iter().flatten());
+                let details = [tail::figures, bars::by_function, timeline::figures];
+                let chosen =
+                    own.into_iter().chain(details.iter().flat_map(|figures| figures(&comparison)));
                 figures.extend(chosen.map(|it| notes::annotate(it, &comparison, &self.machines)));
             }
         }

@@ -9,6 +9,9 @@ use super::run::Run;
 use super::{in_order, setting};
 use crate::Figure;
 
+/// How a warning starts, and whether a run earns it.
+type Fault<'a> = (&'a str, &'a dyn Fn(&Run) -> bool);
+
 pub(super) fn annotate(mut figure: Figure, comparison: &Comparison, machines: &[Value]) -> Figure {
     let Comparison { cases, varied, tied } = comparison;
     let is_fixed = |name: &&str| {
@@ -41,7 +44,7 @@ fn warnings(comparison: &Comparison, machines: &[Value]) -> Vec<String> {
         let number = run.settings["machine"].as_u64().expect("every run's machine has a number");
         machines[number as usize - 1]["debug_build"] == true
     };
-    let faults: [(&str, &dyn Fn(&Run) -> bool); 5] = [
+    let faults: [Fault; 5] = [
         ("A check FAILED in", &|run| run.failure.is_some()),
         ("Answers or final state were not verified in", &|run| {
             run.verified == Some(false) && run.failure.is_none()
@@ -53,7 +56,7 @@ fn warnings(comparison: &Comparison, machines: &[Value]) -> Vec<String> {
         ("A debug build made", &is_debug),
     ];
     let all = comparison.runs().count();
-    let warning = |(fault, has_it): (&str, &dyn Fn(&Run) -> bool)| {
+    let warning = |(fault, has_it): Fault| {
         let runs: Vec<_> = comparison.runs().filter(|run| has_it(run)).collect();
         let placements = in_order(runs.iter().map(|run| run.placement.as_str())).join(", ");
         match runs.len() {

@@ -13,6 +13,7 @@ use crate::{Figure, Panel, SCHEMA};
 
 const FILE_MIB_MAX: u64 = 64;
 pub(super) const NUMBER_MAX: f64 = 1e18;
+const NAME_BYTES_MAX: usize = 4_096;
 const PANELS_MAX: usize = 64;
 const SERIES_MAX: usize = 2_000;
 const MARKS_MAX: usize = 200;
@@ -73,6 +74,17 @@ pub(super) fn too_large(number: f64) -> String {
     format!("{number:e} is past the limit of {NUMBER_MAX:e}")
 }
 
+/// Every row of a table repeats its names, so long ones would fill the disk.
+pub(super) fn check_names<'a>(names: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
+    match names.into_iter().find(|name| name.len() > NAME_BYTES_MAX) {
+        Some(name) => {
+            let start: String = name.chars().take(20).collect();
+            Err(format!("`{start}…` is longer than {NAME_BYTES_MAX} bytes, the limit"))
+        }
+        None => Ok(()),
+    }
+}
+
 fn runs(json: &Value) -> Result<Vec<Run>, String> {
     let runs = json.as_array().ok_or("its `runs` must be a list")?;
     let run = |(at, json)| Run::read(json).map_err(|cause| format!("runs[{at}]: {cause}"));
@@ -86,6 +98,11 @@ fn runs(json: &Value) -> Result<Vec<Run>, String> {
 fn figure(json: &Value) -> Result<Figure, String> {
     let figure: Figure = typed(json).map_err(|cause| format!("figure: {cause}"))?;
     let panels = || figure.panels.iter();
+    for Panel { title, x, y, series, .. } in panels() {
+        check_names(
+            [title, &x.label, &y.label].into_iter().chain(series.iter().map(|it| &it.name)),
+        )?;
+    }
     let numbers = panels().flat_map(Panel::points).flat_map(|it| it.x.iter().chain(&it.y));
     if let Some(number) = numbers.copied().find(|number| number.abs() > NUMBER_MAX) {
         return Err(format!("figure: {}", too_large(number)));

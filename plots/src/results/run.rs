@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde::de::Error as _;
 use serde_json::Value;
 
-use super::read::{NUMBER_MAX, too_large, typed};
+use super::read::{NUMBER_MAX, check_names, too_large, typed};
 use super::setting::{self, Settings};
 use super::tail::Tail;
 
@@ -18,7 +18,7 @@ const OUTCOMES: &str = "workload placement params simulated verified failure fir
     completed on_server on_client pushed_back aborts errors ended_in_window window_ns ops_per_s \
     p50_us p99_us p999_us histogram server_cpu_ns_per_op client_cpu_ns_per_op \
     client_wait_ns_per_op server_busy client_busy bottleneck request_ns invocation_ns seed repeat \
-    by_function";
+    by_function timeline application_busy";
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object")]
@@ -30,7 +30,10 @@ pub(super) struct Run {
     pub(super) verified: Option<bool>,
     pub(super) failure: Option<String>,
     pub(super) bottleneck: Option<String>,
+    #[serde(default)]
+    pub(super) shift_ms: Amount,
     by_function: Option<Vec<Function>>,
+    timeline: Option<Vec<Interval>>,
     #[serde(skip)]
     pub(super) total: Tally,
     #[serde(skip)]
@@ -52,7 +55,14 @@ pub(super) struct Function {
     pub(super) tally: Tally,
 }
 
-/// The figures of a run, or of one function in it.
+#[derive(Deserialize)]
+pub(super) struct Interval {
+    pub(super) start_ms: f64,
+    #[serde(skip)]
+    pub(super) tally: Tally,
+}
+
+/// The figures of a run, or of one function or interval in it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(super) struct Tally {
@@ -92,7 +102,13 @@ impl Run {
         if run.functions().len() > FUNCTIONS_MAX {
             return Err(format!("it has more than {FUNCTIONS_MAX} functions, the limit"));
         }
+        check_names([&run.workload, &run.placement])?;
+        check_names(run.functions().iter().map(|row| &row.function))?;
         run.total = Tally::read(json)?;
+        for (at, interval) in run.timeline.iter_mut().flatten().enumerate() {
+            let tally = Tally::read(&json["timeline"][at]);
+            interval.tally = tally.map_err(|cause| format!("timeline[{at}]: {cause}"))?;
+        }
         for (at, row) in run.by_function.iter_mut().flatten().enumerate() {
             let tally = Tally::read(&json["by_function"][at]);
             row.tally = tally.map_err(|cause| format!("by_function[{at}]: {cause}"))?;
@@ -107,6 +123,10 @@ impl Run {
         json.hash(&mut hasher);
         run.fingerprint = hasher.finish();
         Ok(run)
+    }
+
+    pub(super) fn intervals(&self) -> &[Interval] {
+        self.timeline.as_deref().unwrap_or_default()
     }
 
     pub(super) fn functions(&self) -> &[Function] {

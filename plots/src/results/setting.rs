@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
+use super::read::check_names;
 use crate::{Axis, Scale, Unit};
 
 /// By name. What is `null` is absent, and a nested one has a dotted name.
@@ -12,7 +13,7 @@ pub(super) type Settings = BTreeMap<String, Value>;
 const SETTINGS_MAX: usize = 200;
 
 /// The fields beside `params` that are settings.
-pub(super) const OF_A_RUN: [&str; 12] = [
+pub(super) const OF_A_RUN: [&str; 14] = [
     "transport",
     "durability",
     "overload_k",
@@ -25,10 +26,12 @@ pub(super) const OF_A_RUN: [&str; 12] = [
     "seconds",
     "warm_up_seconds",
     "cores",
+    "application_percent",
+    "shift_ms",
 ];
 
-/// Parameters that are measured: the calibrated length of a loop, and the neighbours' counters.
-const MEASURED: [&str; 2] = ["rounds", "neighbours"];
+/// Parameters that are measured: the calibrated lengths of loops, and the neighbours' counters.
+const MEASURED: [&str; 4] = ["rounds", "heavy_rounds", "shift_rounds", "neighbours"];
 
 /// The settings that matter most, the foremost first: the name, an axis's label, and a short word.
 const FOREMOST: [(&str, &str, &str); 12] = [
@@ -49,6 +52,7 @@ const FOREMOST: [(&str, &str, &str); 12] = [
 pub(super) fn of(run: &Value) -> Result<Settings, String> {
     let mut settings = Settings::new();
     OF_A_RUN.iter().for_each(|&name| insert(&mut settings, name.into(), &run[name]));
+    insert(&mut settings, "interval_ms".into(), &run["timeline"][1]["start_ms"]);
     if !run["params"].is_null() {
         let params = run["params"].as_object().ok_or("its `params` must be an object")?;
         for (name, value) in params.iter().filter(|(name, _)| !MEASURED.contains(&name.as_str())) {
@@ -59,6 +63,9 @@ pub(super) fn of(run: &Value) -> Result<Settings, String> {
                 value,
             );
         }
+    }
+    for (name, value) in &settings {
+        check_names([name, &value.to_string()])?;
     }
     match settings.len() > SETTINGS_MAX {
         true => Err(format!("it has more than {SETTINGS_MAX} settings, the limit")),
@@ -102,6 +109,7 @@ fn word_and_unit(name: &str) -> (String, Unit) {
     let (stem, unit) = match name {
         "offered_rate" => (name, Unit::PerSecond),
         "seconds" => ("window", Unit::Seconds),
+        "application_percent" => ("application's share of the client", Unit::Percent),
         _ => by_ending.unwrap_or((name, Unit::None)),
     };
     (FOREMOST.get(rank(name)).map_or_else(|| stem.replace('_', " "), |it| it.2.into()), unit)

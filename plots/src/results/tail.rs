@@ -19,6 +19,7 @@ const DECADES: u32 = 5;
 const WHOLE: u64 = 10_000_000;
 
 const COMPRESSED_HEADER_LEN: usize = 8;
+const HEADER_LEN: usize = 40;
 const HISTOGRAM_BYTES_MAX: u64 = 4 << 20;
 
 /// The latency in microseconds that each of [`shares`] exceeded, while that is one call at least.
@@ -60,7 +61,10 @@ fn decode(base64: &str) -> Option<Histogram<u64>> {
     let source = ZlibDecoder::new(packed.get(COMPRESSED_HEADER_LEN..)?);
     source.take(HISTOGRAM_BYTES_MAX).read_to_end(&mut bytes).ok()?;
     let stated_len = u32::from_be_bytes(*bytes.get(4..)?.first_chunk()?);
-    (stated_len as usize <= bytes.len())
+    // No count needs nine bytes, and the library's arithmetic overflows on some that have them.
+    let mut eights = bytes.get(HEADER_LEN..)?.windows(8);
+    let has_huge_count = eights.any(|eight| eight.iter().all(|byte| *byte >= 0x80));
+    (stated_len as usize <= bytes.len() && !has_huge_count)
         .then(|| Deserializer::new().deserialize(&mut &*bytes).ok())?
 }
 

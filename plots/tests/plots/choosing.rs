@@ -47,6 +47,7 @@ fn runs_that_differ_in_any_setting_are_kept_apart_and_labelled() {
         (json!({"cores": {"client": [1]}}), "cores.client [1]"),
         (json!({"offered_rate": 5e4}), "offered rate 50k ops/s"),
         (json!({"params": {"tao": {"mix": "x"}}}), "tao.mix x"),
+        (json!({"application_percent": 20}), "application's share of the client 20%"),
         (json!({"simulated": true}), "auto (simulated)"),
     ];
     for (other, label) in cases {
@@ -135,4 +136,15 @@ fn what_was_amiss_in_a_run_is_on_the_figure() {
     let notes = &named(&report, "chase-throughput").notes;
     assert_eq!(notes[0], "A check FAILED in 1 of 2 runs, under client.");
     assert!(notes[1].starts_with("Calls ended in errors"));
+}
+
+#[test]
+fn a_timeline_pools_each_interval_over_the_repeats_and_marks_the_shift() {
+    let report = plot([1, 2].map(|rate| {
+        let timeline = [0, 500].map(|ms| json!({"start_ms": ms, "ops_per_s": ms + rate}));
+        json!({"timeline": timeline, "shift_ms": 250, "params": {"shift_rounds": rate}})
+    }));
+    let figure = named(&report, "chase-timeline");
+    assert_eq!(points(figure), [Point::at(0.0, [1.0, 2.0]), Point::at(0.5, [501.0, 502.0])]);
+    assert_eq!(figure.panels[0].marks[0].x, 0.25);
 }

@@ -34,6 +34,7 @@ fn a_bad_file_is_named_with_its_fault() {
         (with(json!({"ops_per_s": -1})), "ops_per_s: -1 is negative"),
         (with(json!({"ops_per_s": 1e300})), "past the limit"),
         (with(json!({"on_client": 1, "pushed_back": 2})), "exceeds `on_client`"),
+        (with(json!({"placement": "x".repeat(5_000)})), "longer than 4096 bytes"),
         (with(json!({"params": 3})), "`params` must be an object"),
         (with(json!({"histogram": cut})), "runs[1]: histogram: its `base64` is damaged"),
         (results((0..5_001).map(|_| json!({}))).to_string(), "the limit is 5000"),
