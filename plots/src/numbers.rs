@@ -49,6 +49,10 @@ impl Unit {
         match (self, self.time_multiple(value)) {
             _ if value == 0.0 => "0".into(),
             (_, Some((size, symbol))) => format!("{} {symbol}", rounded(value / size, digits)),
+            // Such as 1024, which `1.024k` would disguise.
+            (Self::None | Self::Bytes, _) if value.abs() < 1e4 && value % 100.0 != 0.0 => {
+                rounded(value, digits)
+            }
             (Self::Ratio, _) => rounded(value, digits) + "×",
             _ => {
                 let (size, prefix) = multiple(value, &COUNTS);
@@ -87,5 +91,6 @@ mod tests {
         for (unit, value, shown) in cases {
             assert_eq!(unit.show(value, 3), shown);
         }
+        assert_eq!([1024.0, 1500.0].map(|count| Unit::None.show(count, 4)), ["1024", "1.5k"]);
     }
 }

@@ -67,6 +67,14 @@ impl Bar<'_> {
     }
 }
 
+/// What stands at the end of a stack. That shares make a whole goes without saying.
+fn total(bars: &[Bar], unit: Unit) -> Option<String> {
+    if bars.iter().all(|bar| bar.length.is_none()) {
+        return Some("n/a".into());
+    }
+    bars.last().filter(|_| unit != Unit::Percent).map(|last| unit.show(last.end(), 3))
+}
+
 /// Returns where the panel ends.
 pub(super) fn draw(canvas: &mut Canvas, panel: &Panel, pens: &Pens, slot: Slot) -> f64 {
     let (groups, is_stacked) = (groups(panel, pens), panel.kind == Kind::StackedBars);
@@ -120,8 +128,12 @@ impl Track {
     fn new(panel: &Panel, groups: &[Group], outer: Area, thickness: f64) -> Self {
         let bars = || groups.iter().flat_map(|group| &group.bars);
         let (unit, is_stacked) = (panel.y.unit, panel.kind == Kind::StackedBars);
-        let label_widths = bars().map(|bar| Font::NOTE.width(&bar.label(unit)) + 10.0);
-        let margin = label_widths.filter(|_| !is_stacked).fold(RIGHT_MARGIN, f64::max);
+        let labels: Vec<_> = match is_stacked {
+            true => groups.iter().filter_map(|group| total(&group.bars, unit)).collect(),
+            false => bars().map(|bar| bar.label(unit)).collect(),
+        };
+        let margin =
+            labels.iter().map(|it| Font::NOTE.width(it) + 10.0).fold(RIGHT_MARGIN, f64::max);
         let mut area = Area { width: outer.width - margin, ..outer };
         let ends = bars()
             .filter_map(|bar| Some([bar.length?.min, bar.length?.max].map(|it| bar.start + it)));
@@ -177,13 +189,14 @@ impl Track {
     }
 
     fn draw_stack(&self, canvas: &mut Canvas, bars: &[Bar], middle: f64) {
+        let total = total(bars, self.unit);
         for bar in bars {
             let (extent, label) = (self.extent(bar, middle), bar.label(self.unit));
             if extent.width > 0.0 {
                 bar.pen.bar(canvas, extent, bar.simulated);
             }
             let width = Font::NOTE.width(&label) + 4.0;
-            if extent.width > width + 6.0 {
+            if extent.width > width + 6.0 && total.as_ref() != Some(&label) {
                 let left = extent.across(0.5) - width / 2.0;
                 let plate = Area { left, top: middle - 6.5, width, height: 13.0 }.rectangle();
                 canvas.add(plate.set("fill", "white").set("opacity", 0.85).set("rx", 2));
@@ -192,8 +205,9 @@ impl Track {
         }
         // Along the edge, where they cross no label.
         bars.iter().for_each(|bar| self.whisker(canvas, bar, middle + self.thickness / 2.0));
-        if bars.iter().all(|bar| bar.length.is_none()) {
-            canvas.add(text("n/a", (self.area.left + 7.0, middle), Font::NOTE, Anchor::Start));
+        if let Some(total) = total {
+            let end = self.across(bars.iter().map(Bar::end).fold(0.0, f64::max));
+            canvas.add(text(&total, (end + 7.0, middle), Font::NOTE, Anchor::Start));
         }
     }
 }

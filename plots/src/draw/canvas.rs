@@ -111,7 +111,7 @@ impl Canvas {
     /// Text with a rim of the colour behind it, so that a line which crosses it leaves it legible.
     pub(super) fn rimmed(&mut self, text: Text, behind: &str) {
         let rim = text.clone().set("stroke", behind).set("stroke-linejoin", "round");
-        self.add(rim.set("stroke-width", 4).set("aria-hidden", "true"));
+        self.add(rim.set("stroke-width", 7).set("aria-hidden", "true"));
         self.add(text);
     }
 

@@ -34,7 +34,8 @@ pub(super) fn draw(canvas: &mut Canvas, figure: &Figure, pens: &Pens, slot: Slot
             if !panel.has_bars() {
                 pen.line(canvas, &[(left, middle), (left + SAMPLE_WIDTH, middle)]);
             }
-            if panel.has_bars() || !(pen.is_model || panel.kind == Kind::Map) {
+            let is_bare = (pen.is_model && !is_hollow) || panel.kind == Kind::Map;
+            if panel.has_bars() || !is_bare {
                 pen.marker(canvas, (left + SAMPLE_WIDTH / 2.0, middle), is_hollow);
             }
         }

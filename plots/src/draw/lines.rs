@@ -8,6 +8,8 @@ use super::ruler::Ruler;
 use crate::{Kind, Mark, Panel, Point, Scale, Series, Spread};
 
 const INSET: f64 = 8.0;
+/// The least part of a shared axis that each panel's data must span.
+const SHARED_HEIGHT_MIN: f64 = 0.5;
 /// A dense line has about this many markers.
 const SPARSE_MARKERS: usize = 6;
 
@@ -25,13 +27,40 @@ fn place(panel: &Panel, point: &Point) -> Option<Placed> {
     (!ends_tail).then_some(Placed { x, y, simulated: point.simulated })
 }
 
-/// Returns where the panel ends.
-pub(super) fn draw(canvas: &mut Canvas, panel: &Panel, pens: &Pens, mut slot: Slot) -> f64 {
+/// The same for all panels of one quantity, unless that would flatten one of them.
+fn upright_ruler(panel: &Panel, peers: &[Panel]) -> Ruler {
+    let values = |panel: &Panel| -> Vec<_> {
+        panel
+            .points()
+            .filter_map(|it| place(panel, it))
+            .flat_map(|it| [it.y.min, it.y.max])
+            .collect()
+    };
+    let alike = || peers.iter().filter(|peer| peer.kind == panel.kind && peer.y == panel.y);
+    let shared = Ruler::new(&panel.y, alike().flat_map(values).chain(values(panel)), UPRIGHT);
+    let suits = |Spread { min, max, .. }| {
+        let bottom = if shared.is_log() { min } else { min.min(0.0) };
+        shared.fraction(max) - shared.fraction(bottom) >= SHARED_HEIGHT_MIN
+    };
+    match alike().filter_map(|peer| Spread::of(&values(peer))).all(suits) {
+        true => shared,
+        false => Ruler::new(&panel.y, values(panel), UPRIGHT),
+    }
+}
+
+/// `peers` are the figure's panels. Returns where the panel ends.
+pub(super) fn draw(
+    canvas: &mut Canvas,
+    panel: &Panel,
+    peers: &[Panel],
+    pens: &Pens,
+    mut slot: Slot,
+) -> f64 {
     let placed: Vec<_> = panel.points().filter_map(|point| place(panel, point)).collect();
     let marks: Vec<_> = panel.marks.iter().filter(|mark| mark.x.is_finite()).collect();
     let marks_top = slot.top;
     slot.top += marks.len() as f64 * Font::NOTE.line_height();
-    let y = Ruler::new(&panel.y, placed.iter().flat_map(|it| [it.y.min, it.y.max]), UPRIGHT);
+    let y = upright_ruler(panel, peers);
     let frame = Frame::new(slot, INSET, y, |room| {
         let ends = placed.iter().flat_map(|it| [it.x.min, it.x.max]);
         let mut x = Ruler::new(&panel.x, ends.clone().chain(marks.iter().map(|it| it.x)), room);
@@ -73,7 +102,7 @@ fn draw_sparse(canvas: &mut Canvas, frame: &Frame, pen: &Pen, points: &[Placed])
     for (Placed { x, y, simulated }, &spot) in points.iter().zip(&spots) {
         canvas.whisker(frame.spot(x.median, y.min), frame.spot(x.median, y.max), &pen.colour);
         canvas.whisker(frame.spot(x.min, y.median), frame.spot(x.max, y.median), &pen.colour);
-        if !pen.is_model || points.len() == 1 {
+        if !pen.is_model || *simulated || points.len() == 1 {
             pen.marker(canvas, spot, *simulated);
         }
     }
@@ -94,7 +123,9 @@ fn draw_dense(canvas: &mut Canvas, frame: &Frame, pen: &Pen, points: &[Placed], 
     pen.line(canvas, &spots);
     let step = points.len().div_ceil(SPARSE_MARKERS);
     let first = turn * step.div_ceil(5) % step;
-    for at in (first..points.len()).step_by(step).filter(|_| !pen.is_model) {
+    for at in
+        (first..points.len()).step_by(step).filter(|at| !pen.is_model || points[*at].simulated)
+    {
         pen.marker(canvas, spots[at], points[at].simulated);
     }
 }

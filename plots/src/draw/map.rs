@@ -31,7 +31,7 @@ pub(super) fn draw(canvas: &mut Canvas, panel: &Panel, pens: &Pens, slot: Slot) 
     let cells = cells.into_iter().flat_map(|series| &series.points);
     let cells: Vec<_> = cells.filter_map(|point| Some((position(point)?, point))).collect();
     if cells.is_empty() {
-        return lines::draw(canvas, panel, pens, slot);
+        return lines::draw(canvas, panel, &[], pens, slot);
     }
     let y = Ruler::cells(&panel.y, cells.iter().map(|((_, y), _)| *y), UPRIGHT);
     let x = |room| Ruler::cells(&panel.x, cells.iter().map(|((x, _), _)| *x), room);

@@ -23,6 +23,8 @@ use crate::{Figure, Kind, Panel, Point};
 /// Is near the start of every picture.
 pub(crate) const SIGNATURE: &str = r#"<svg class="splinter-figure""#;
 
+/// Of a figure with one, two and three columns.
+const WIDTHS: [f64; 3] = [640.0, 900.0, 1140.0];
 const MARGIN: f64 = 14.0;
 const GAP: f64 = 16.0;
 const NOTE_LINES_MAX: usize = 6;
@@ -68,14 +70,23 @@ fn labelled(name: &str, simulated: Simulated) -> String {
     format!("{name} ({label})").trim_start().into()
 }
 
+/// Panels that come in pairs, by their quantity or their title, get a row for each pair.
+fn columns(panels: &[Panel]) -> usize {
+    let in_pairs =
+        |is_alike: fn(&Panel, &Panel) -> bool| panels.chunk_by(is_alike).all(|it| it.len() == 2);
+    match panels.len() {
+        len @ 0..=3 => len.max(1),
+        4 => 2,
+        _ if panels.iter().any(Panel::has_bars) => 2,
+        _ if in_pairs(|one, other| one.y == other.y) => 2,
+        _ if in_pairs(|one, other| one.title == other.title) => 2,
+        _ => 3,
+    }
+}
+
 pub(crate) fn svg(figure: &Figure) -> String {
-    let (columns, width) = match figure.panels.len() {
-        0 | 1 => (1, 640.0),
-        2 | 4 => (2, 900.0),
-        3 => (3, 1140.0),
-        _ if figure.panels.iter().any(Panel::has_bars) => (2, 900.0),
-        _ => (3, 1140.0),
-    };
+    let columns = columns(&figure.panels);
+    let width = WIDTHS[columns - 1];
     let (mut canvas, pens) = (Canvas::default(), Pens::new(figure));
     if figure.panels.iter().any(Panel::has_bars) {
         pens.define_hatches(&mut canvas);
@@ -89,8 +100,7 @@ pub(crate) fn svg(figure: &Figure) -> String {
     let panel_width = (slot.width + GAP) / columns as f64 - GAP;
     for row in figure.panels.chunks(columns) {
         let first = Slot { width: panel_width, ..slot };
-        let is_mixed = simulated == Simulated::Some && figure.panels.len() > 1;
-        slot.top = draw_row(&mut canvas, row, &pens, first, is_mixed) + GAP;
+        slot.top = draw_row(&mut canvas, figure, row, &pens, first) + GAP;
     }
     let notes = standard_notes(figure, simulated).chain(figure.notes.iter().map(String::as_str));
     let notes: Vec<_> =
@@ -102,7 +112,9 @@ pub(crate) fn svg(figure: &Figure) -> String {
 }
 
 /// Returns where the row ends.
-fn draw_row(canvas: &mut Canvas, row: &[Panel], pens: &Pens, first: Slot, is_mixed: bool) -> f64 {
+fn draw_row(canvas: &mut Canvas, figure: &Figure, row: &[Panel], pens: &Pens, first: Slot) -> f64 {
+    let is_mixed =
+        figure.panels.len() > 1 && Simulated::in_panels(&figure.panels) == Simulated::Some;
     let slot =
         |column: usize| Slot { left: first.left + column as f64 * (first.width + GAP), ..first };
     let mut top = first.top;
@@ -117,7 +129,7 @@ fn draw_row(canvas: &mut Canvas, row: &[Panel], pens: &Pens, first: Slot, is_mix
         let slot = Slot { top, ..slot(column) };
         match panel.kind {
             Kind::Lines | Kind::Distribution | Kind::Timeline => {
-                lines::draw(canvas, panel, pens, slot)
+                lines::draw(canvas, panel, &figure.panels, pens, slot)
             }
             Kind::Bars | Kind::StackedBars => bars::draw(canvas, panel, pens, slot),
             Kind::Map => map::draw(canvas, panel, pens, slot),

@@ -49,7 +49,7 @@ const HATCHES: [&str; 7] = [
 #[derive(Clone)]
 pub(super) struct Pen {
     pub(super) colour: String,
-    /// A model's curve is no set of measurements, so it has no markers.
+    /// A model's curve is no set of measurements, so only its simulated points have markers.
     pub(super) is_model: bool,
     dash: &'static str,
     marker: usize,

@@ -9,6 +9,8 @@ const MAGNITUDE_MAX: f64 = 1e30;
 /// The part of a logarithmic axis that is set aside for zero.
 const ZERO_ROOM: f64 = 0.12;
 const TICK_DIGITS: usize = 6;
+/// The multiples of a power of ten at which a logarithmic axis may end.
+const LOG_ENDS: [f64; 8] = [1.0, 1.5, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0];
 
 /// The length of an axis in pixels, and its direction.
 #[derive(Clone, Copy)]
@@ -125,7 +127,7 @@ impl Ruler {
         let has_zero = values[0] == 0.0;
         let (min, max) = (values[usize::from(has_zero)], values[values.len() - 1]);
         let numbers = |multiples: &[f64]| round_numbers(multiples, min, max).collect::<Vec<_>>();
-        let (ends, widen) = (numbers(&[1.0, 2.0, 5.0]), if min == max { 1.5 } else { 1.0 });
+        let (ends, widen) = (numbers(&LOG_ENDS), if min == max { 1.5 } else { 1.0 });
         let low = *ends.iter().rfind(|end| **end <= min / widen).expect("they start lower");
         let high = *ends.iter().find(|end| **end >= max * widen).expect("they end higher");
         let within = |multiples: &[f64]| {
@@ -139,9 +141,12 @@ impl Ruler {
             |ticks: Vec<f64>| has_zero.then_some(0.0).into_iter().chain(ticks).collect();
         let decades = within(&[1.0]);
         let sparser = (1..).map(|step| decades.iter().copied().step_by(step).collect());
-        let dense = (decades.len() <= 3).then(|| within(&[1.0, 2.0, 5.0]));
+        let usual = within(&[1.0, 2.0, 5.0]);
+        let fine = (usual.len() < 4).then(|| within(&LOG_ENDS));
+        let dense =
+            fine.into_iter().chain((usual.len() >= 2 && decades.len() <= 3).then_some(usual));
         let ends = (decades.len() < 2).then(|| vec![low, high]);
-        let choices = dense.into_iter().chain(ends).chain(sparser).take(64).map(with_zero);
+        let choices = dense.chain(ends).chain(sparser).take(64).map(with_zero);
         ruler.choose_ticks(axis.unit, TICK_DIGITS, choices, room);
         if decades.len() <= 7 {
             let minor = within(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0]);

@@ -129,3 +129,26 @@ fn users_text_stays_text() {
         assert_eq!(drawn.json["figure"]["title"], name);
     }
 }
+
+#[test]
+fn a_stack_ends_with_its_total() {
+    let part = |name, rate| Series::new(name, [Point::bar("auto", [rate])]);
+    let texts =
+        draw(figure(Kind::StackedBars, [part("server", 41e3), part("client", 32e3)])).texts();
+    assert!(
+        ["41k", "32k", "73k"].iter().all(|text| texts.contains(&text.to_string())),
+        "{texts:?}"
+    );
+}
+
+#[test]
+fn panels_of_one_quantity_share_its_range_unless_one_would_be_flat() {
+    let top_ticks = |other: f64| {
+        let panel = |rate| {
+            figure(Kind::Lines, [Series::new("auto", [Point::at(1.0, [rate])])]).panels.remove(0)
+        };
+        let texts = draw(Figure::new("pair", "Pair", [panel(8e5), panel(other)])).texts();
+        texts.iter().filter(|text| *text == "800k").count()
+    };
+    assert_eq!((top_ticks(5e5), top_ticks(1e4)), (2, 1));
+}
