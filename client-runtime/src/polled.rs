@@ -208,6 +208,9 @@ impl Polled {
         let (mut wait, polling_at_ns) =
             (is_busy.then_some(Duration::ZERO).or(wait), core.polling_at_ns());
         if !core.is_readable() {
+            if !is_busy {
+                core.begin_rest();
+            }
             if polling_at_ns.is_none() && wait != Some(Duration::ZERO) {
                 core.tick();
                 wait = wait.into_iter().chain(core.time_to_wake()).min();
@@ -217,6 +220,9 @@ impl Polled {
         let spins = polling_at_ns.is_some() && wait != Some(Duration::ZERO) && !core.is_readable();
         core.receive(spins);
         core.handle_time();
+        if core.has_jobs() || core.has_completions() {
+            core.end_rest();
+        }
         // The application may have more for the server, which must not wait out a long call.
         if core.has_jobs() && !(core.has_completions() && std::mem::take(&mut self.has_overrun)) {
             self.compute();

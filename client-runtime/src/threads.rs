@@ -212,11 +212,13 @@ impl Shared {
         let mut rules = state.core.rules().clone();
         while !state.is_stopping {
             let Some(mut job) = state.core.take_job() else {
+                state.core.begin_rest();
                 state.idle_compute_threads += 1;
                 self.jobs_ready.wait(&mut state);
                 state.idle_compute_threads -= 1;
                 continue;
             };
+            state.core.end_rest();
             self.start_computing(&mut state);
             rules.limits = state.core.rules().limits;
             let (began_ns, step) = MutexGuard::unlocked(&mut state, || {

@@ -42,10 +42,11 @@ impl Policy for Auto {
         let here_ns = outlook.client_ns as f64
             + outlook.call_on_client_ns as f64
             + outlook.requests as f64 * outlook.round_trip_ns as f64;
-        outlook.server_ns > 0
+        let is_alone = outlook.server_ns == 0 && outlook.client_ns == 0;
+        !is_alone
             && outlook.streak + 1 < PROBE_INTERVAL
             && !outlook.is_contended
-            && outlook.pressure * there_ns > here_ns
+            && outlook.server_pressure * there_ns > outlook.client_pressure * here_ns
     }
 }
 
@@ -119,7 +120,8 @@ mod tests {
     #[test]
     fn a_client_starts_a_call_if_it_would_finish_sooner_after_a_round_trip_for_each_request() {
         let just = Outlook {
-            pressure: 1.0,
+            server_pressure: 1.0,
+            client_pressure: 1.0,
             server_ns: 601,
             call_on_server_ns: 200,
             client_ns: 300,
@@ -130,13 +132,15 @@ mod tests {
             is_contended: false,
         };
         assert!(Auto.starts_on_client(&just));
+        assert!(Auto.starts_on_client(&Outlook { server_ns: 0, client_pressure: 0.0, ..just }));
         let others = [
             Outlook { server_ns: 600, ..just },
             Outlook { requests: 4, ..just },
-            Outlook { pressure: 0.99, ..just },
+            Outlook { server_pressure: 0.99, ..just },
+            Outlook { server_pressure: 0.0, client_pressure: 0.0, ..just },
             Outlook { streak: 31, ..just },
             Outlook { is_contended: true, ..just },
-            Outlook { server_ns: 0, pressure: 1e9, ..just },
+            Outlook { server_ns: 0, client_ns: 0, server_pressure: 1e9, ..just },
         ];
         others.iter().for_each(|other| assert!(!Auto.starts_on_client(other), "{other:?}"));
     }

@@ -11,10 +11,13 @@ const SCORE_TO_FORM: u8 = 24;
 const SCORE_MAX: u8 = 64;
 const PENALTY: u8 = 32;
 
-/// A call is cheap beside its function's others if it takes this many times less than their mean,
+/// A call is cheap beside its function's others if it takes this many times less than the bulk,
 const CHEAPER_FACTOR: u64 = 8;
 /// and that is long enough to hurt, and not to come from one interrupted call.
 const HEAVY_NS: u64 = 16_000;
+
+/// The bulk follows about this much of a function's latest compute.
+const BULK_MEMORY_NS: u64 = 1 << 21;
 
 /// A pushback saves too little of a call that is shorter than this.
 pub const PAUSED_NS_MIN: u64 = 12_000;
@@ -24,12 +27,14 @@ pub const PAUSED_NS_MIN: u64 = 12_000;
 pub struct Sample {
     /// Its compute.
     pub compute_ns: u64,
-    /// The recent mean of its function's.
-    pub mean_ns: u64,
+    /// That of the calls which take the bulk of its function's time; see [`Sample::next_bulk_ns`].
+    pub bulk_ns: u64,
     /// The records that it accessed.
     pub records: u64,
     /// How often it waited for records.
     pub waits: u64,
+    /// The habit so far.
+    pub habit: Habit,
 }
 
 impl Sample {
@@ -45,18 +50,31 @@ impl Sample {
         self.compute_ns >= PAUSED_NS_MIN && self.outweighs(1, costs)
     }
 
-    /// Class C with the commit charged, which a single read does without. The margin of a half is
-    /// for the smaller batches that the server gets from a client that is busy.
+    /// Class C with the commit charged, which a single read does without. Validating a record that
+    /// is still in the cache costs about half a lookup. Until the habit has formed, requests are
+    /// charged half as much again, for the smaller batches that a busy client sends. After that,
+    /// D shows those itself.
     #[inline]
     fn outweighs(&self, requests: u64, costs: Costs) -> bool {
         let validated = if self.records > 1 { self.records } else { 0 };
-        2 * self.compute_ns > 3 * (requests * costs.request_ns + 2 * validated * costs.lookup_ns)
+        let halves = if self.habit.is_formed() { 2 } else { 3 };
+        2 * self.compute_ns > halves * requests * costs.request_ns + validated * costs.lookup_ns
     }
 
+    /// The mean compute, with each call weighted by its own. A burst of cheap calls hardly lowers
+    /// that, and the bounds keep one interrupted call from raising it much.
     #[inline]
-    fn favours_client(&self, costs: Costs) -> bool {
+    pub fn next_bulk_ns(&self) -> u64 {
+        let compute_ns = self.compute_ns.min(4 * self.bulk_ns.max(HEAVY_NS));
+        let weight_ns = self.compute_ns.min(BULK_MEMORY_NS / 8);
+        (self.bulk_ns * (BULK_MEMORY_NS - weight_ns) + compute_ns * weight_ns) / BULK_MEMORY_NS
+    }
+
+    /// Whether it tells for the habit, and not against it.
+    #[inline]
+    pub fn favours_client(&self, costs: Costs) -> bool {
         let is_cheaper =
-            self.mean_ns >= HEAVY_NS && CHEAPER_FACTOR * self.compute_ns < self.mean_ns;
+            self.bulk_ns >= HEAVY_NS && CHEAPER_FACTOR * self.compute_ns < self.bulk_ns;
         !is_cheaper && (self.is_worth_starting_on_client(costs) || self.is_worth_pausing(costs))
     }
 }
@@ -66,14 +84,18 @@ impl Sample {
 pub struct Habit(pub u8);
 
 impl Habit {
-    /// The habit after one more call.
+    /// The habit after a call that favours the client.
     #[inline]
     #[must_use]
-    pub fn after(self, sample: &Sample, costs: Costs) -> Self {
-        Self(match sample.favours_client(costs) {
-            true => (self.0 + 1).min(SCORE_MAX),
-            false => self.0.saturating_sub(PENALTY),
-        })
+    pub fn strengthened(self) -> Self {
+        Self((self.0 + 1).min(SCORE_MAX))
+    }
+
+    /// The habit after any other.
+    #[inline]
+    #[must_use]
+    pub fn weakened(self) -> Self {
+        Self(self.0.saturating_sub(PENALTY))
     }
 
     /// Whether the next call can be expected to favour the client.
@@ -89,13 +111,14 @@ mod tests {
 
     const COSTS: Costs = Costs { request_ns: 100, invocation_ns: 30, lookup_ns: 50 };
 
-    fn after(habit: Habit, mean_ns: u64, computes: impl Iterator<Item = u64>) -> Vec<Habit> {
-        let sample = |compute_ns| Sample { compute_ns, mean_ns, records: 4, waits: 4 };
-        computes
-            .scan(habit, |habit, it| {
-                Some(*habit = habit.after(&sample(it), COSTS)).map(|()| *habit)
-            })
-            .collect()
+    fn after(habit: Habit, bulk_ns: u64, computes: impl Iterator<Item = u64>) -> Vec<Habit> {
+        let next = |habit: &mut Habit, compute_ns| {
+            let sample = Sample { compute_ns, bulk_ns, records: 4, waits: 4, habit: *habit };
+            let is_for = sample.favours_client(COSTS);
+            *habit = if is_for { habit.strengthened() } else { habit.weakened() };
+            Some(*habit)
+        };
+        computes.scan(habit, next).collect()
     }
 
     #[test]
@@ -104,7 +127,22 @@ mod tests {
             let habits = after(Habit::default(), compute_ns, std::iter::repeat_n(compute_ns, 100));
             habits.iter().position(|habit| habit.is_formed())
         };
-        assert_eq!([1200, 1201].map(first_formed), [None, Some(23)]);
+        assert_eq!([700, 701].map(first_formed), [None, Some(23)]);
+        let lasts = |compute_ns| after(Habit(SCORE_MAX), 0, [compute_ns; 2].into_iter())[1];
+        assert_eq!([500, 501].map(|it| lasts(it).is_formed()), [false, true]);
+    }
+
+    #[test]
+    fn the_bulk_outlasts_a_burst_of_cheap_calls_but_not_a_shift_and_ignores_one_long_call() {
+        let after = |bulk_ns, compute_ns, calls| {
+            let sample =
+                |bulk_ns| Sample { compute_ns, bulk_ns, records: 0, waits: 0, habit: Habit(0) };
+            (0..calls).fold(bulk_ns, |bulk_ns, _| sample(bulk_ns).next_bulk_ns())
+        };
+        let heavy_ns = after(0, 1_000_000, 40);
+        assert!(after(heavy_ns, 2_000, 1024) > 10 * HEAVY_NS);
+        assert!(after(heavy_ns, 2_000, 5000) < HEAVY_NS);
+        assert!(after(5_000, 1 << 42, 1) < HEAVY_NS);
     }
 
     #[test]

@@ -14,12 +14,14 @@
 mod asfp;
 mod auto;
 mod habit;
+mod pressure;
 mod terms;
 
 use splinter_wire::Placement;
 
 pub use asfp::is_overloaded;
 pub use habit::{Habit, PAUSED_NS_MIN, Sample};
+pub use pressure::Pressure;
 pub use terms::{Call, Costs, Load, Outlook, Pass};
 
 /// A way of placing calls.

@@ -70,7 +70,9 @@ pub struct Pass {
 #[derive(Clone, Copy, Debug)]
 pub struct Outlook {
     /// k/2 while the server has no time to spare, falling to 0 as it idles.
-    pub pressure: f64,
+    pub server_pressure: f64,
+    /// 1 while this client has none, falling likewise.
+    pub client_pressure: f64,
     /// S: the work that waits at the server.
     pub server_ns: u64,
     /// What the call would add to that.

@@ -44,6 +44,12 @@ pub async fn spin(db: &Db, yields: u32) -> Result<u32> {
     Ok(yields)
 }
 
+/// Reads a number, and then computes like [`spin`].
+pub async fn read_and_spin(db: &Db, yields: u32) -> Result<u32> {
+    number(db, "a").await?;
+    spin(db, yields).await
+}
+
 /// Adds to a number, and returns the sum.
 pub async fn add(db: &Db, key: &str, amount: i64, yields: u32) -> Result<i64> {
     let sum = number(db, key).await?.unwrap_or(0) + amount;

@@ -40,6 +40,40 @@ fn a_setting_names_its_source_as_it_is_set_and_unset() {
 }
 
 #[test]
+fn the_batch_size_and_pushback_change_on_a_live_server() {
+    let server = Server::start();
+    assert_has(server.run(&["stats"]).text(), &["k = 2, batch size 32, pushback on"]);
+    for (key, value, misfit) in [("batch-size", "8", "129"), ("pushback", "off", "maybe")] {
+        assert_has(server.run(&["config", "set", key, value]).text(), &[value, "config set"]);
+        server.run(&["config", "set", key, misfit]).assert_fails(2, &[key, misfit]);
+    }
+    assert_has(server.run(&["stats"]).text(), &["k = 2, batch size 8, pushback off"]);
+}
+
+#[test]
+fn explain_says_where_a_call_ran_and_why_and_leaves_the_result_alone() {
+    let server = Server::start();
+    server.run(&["ext", "install", "chase"]).text();
+    let run = |rounds, options: &[&str]| {
+        server.run(&[&["invoke", "chase.run", "1", "0", rounds, "true"], options].concat())
+    };
+    let explains = |rounds, placement, words: &[&str]| {
+        let explained = run(rounds, &["--explain", "--placement", placement]);
+        assert_eq!(explained.text(), run(rounds, &[]).text());
+        assert_has(&explained.stderr, words);
+    };
+    explains("1000000", "auto", &["on the server", "no other call", "c = ", "n = 0", "D = "]);
+    explains("1000000", "asfp", &["on the server", "trigger did not fire"]);
+    explains("0", "server", &["on the server", "the client asked for that"]);
+    explains("0", "client", &["on the client", "its placement is `client`"]);
+    server.run(&["config", "set", "pushback", "off"]).text();
+    explains("1000000", "auto", &["on the server", "`pushback` is off"]);
+    let steps = run("0", &["--explain", "--json"]).json()["explanation"].clone();
+    assert_has(steps[0].as_str().unwrap(), &["`pushback` is off"]);
+    assert!(run("0", &["--json"]).json().get("explanation").is_none());
+}
+
+#[test]
 fn stats_count_records_and_calls_by_place() {
     let server = Server::start();
     server.run(&["ext", "install", "kv"]).text();

@@ -116,7 +116,7 @@ impl Counsel {
         (burden, round_trip_ns): (Burden, u64),
         now_ns: u64,
     ) -> Start {
-        let (server_ns, pressure) =
+        let (server_ns, server_pressure) =
             (self.server_ns(), f64::from(self.latest.0.pressure_percent) / 100.0);
         let Some(entry) = self.find(session, function) else { return Start::OnServer(0) };
         if entry.get().until_ns < now_ns {
@@ -125,7 +125,8 @@ impl Counsel {
         }
         let Habit { advice, streak, contention, .. } = entry.into_mut();
         let outlook = Outlook {
-            pressure,
+            server_pressure,
+            client_pressure: burden.pressure,
             server_ns,
             call_on_server_ns: advice.server_ns.into(),
             client_ns: burden.backlog_ns,

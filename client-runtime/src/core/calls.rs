@@ -342,7 +342,13 @@ impl<T> Core<T> {
         let (extension, function) = call.names();
         let code = self.extensions.find_version(session, extension, pushback.hash);
         let Some(function) = code.and_then(|code| code.runnable(function, Rights::ALL)) else {
-            // The read set is dropped rather than kept while the code is fetched; that is rare.
+            // The read set is dropped while the code is fetched, but not its large values. They
+            // are withheld from now on, and every call that waits would have to insist on its own.
+            for Read { address, seen } in pushback.reads.map_while(|read| read.ok()) {
+                if self.rules.limits.check(Limit::KeyBytes, address.key.len()).is_ok() {
+                    self.copies.observe((pushback.history, address), seen, |_| None);
+                }
+            }
             return self.start_here(pending, Place::PushedBack);
         };
         let attempt = Attempt { now_us: pushback.now_us, seed: pushback.seed };
@@ -410,6 +416,21 @@ impl<T> Core<T> {
     /// The next job to run. The driver gives it back to [`Core::handle_ran`].
     pub(crate) fn take_job(&mut self) -> Option<Box<Job>> {
         self.jobs.pop(|job| self.pending.contains_key(&job.id))
+    }
+
+    /// A driver has nothing to do. That says little in a lull, so it counts only beside a backlog.
+    #[inline]
+    pub(crate) fn begin_rest(&mut self) {
+        if self.jobs.has_backlog() {
+            let now_ns = self.tick();
+            self.jobs.rest.begin(now_ns);
+        }
+    }
+
+    /// It has found something.
+    #[inline]
+    pub(crate) fn end_rest(&mut self) {
+        self.jobs.rest.end(self.now_ns);
     }
 
     pub(crate) fn has_jobs(&self) -> bool {

@@ -8,6 +8,7 @@ use splinter_wire::{CallId, Hints, HistoryId};
 
 use super::code::Function;
 use super::pace::Pace;
+use super::rest::Rest;
 
 /// A job stays first in the queue for this long. Finishing one call at a time keeps latency and
 /// conflicts low, and taking turns after that keeps an endless call from blocking the rest.
@@ -41,6 +42,8 @@ pub(super) struct Burden {
     pub(super) backlog_ns: u64,
     /// How long one job takes it, in percent of the compute.
     pub(super) slowness_percent: u32,
+    /// From 0, with time to spare, to 1.
+    pub(super) pressure: f64,
 }
 
 impl Job {
@@ -69,6 +72,7 @@ pub(super) struct Jobs {
     /// The jobs that are with a driver.
     running: usize,
     pace: Pace,
+    pub(super) rest: Rest,
 }
 
 impl Jobs {
@@ -84,6 +88,7 @@ impl Jobs {
             reports: 0,
             running: 0,
             pace: Pace::default(),
+            rest: Rest::NEVER,
         }
     }
 
@@ -153,7 +158,7 @@ impl Jobs {
     pub(super) fn burden(&self, threads: usize, now_ns: u64) -> Burden {
         let percent = self.pace.percent(now_ns).unwrap_or(100 / threads.clamp(1, 100) as u32);
         let backlog_ns = self.backlog_ns.saturating_mul(percent.into()) / 100;
-        Burden { backlog_ns, slowness_percent: percent.max(100) }
+        Burden { backlog_ns, slowness_percent: percent.max(100), pressure: self.rest.pressure() }
     }
 
     /// The pushbacks that the backlog includes, unless the server knows all this already.
@@ -200,6 +205,11 @@ impl Jobs {
             self.pace.end();
         }
         None
+    }
+
+    #[inline]
+    pub(super) fn has_backlog(&self) -> bool {
+        self.backlog_ns > 0
     }
 
     pub(super) fn has_ready(&self) -> bool {

@@ -14,6 +14,7 @@ mod lane;
 mod pace;
 mod pending;
 mod replies;
+mod rest;
 mod sessions;
 
 use std::collections::VecDeque;

@@ -25,6 +25,17 @@ struct Flow {
     /// Held by arrivals and by parked work, and by tasks.
     waiting_bytes: usize,
     task_bytes: usize,
+    /// A batch was broken off, and no old task has had a slice since. Until one has, a new batch
+    /// would only bury the rest of that one.
+    is_behind: bool,
+}
+
+impl Flow {
+    #[inline]
+    fn may_start_calls(&mut self) -> bool {
+        self.is_behind &= !self.tasks.is_empty();
+        !self.is_behind && self.task_bytes < TASK_BYTES_MAX
+    }
 }
 
 #[derive(Default)]
@@ -163,6 +174,12 @@ impl Flows {
         }
     }
 
+    /// Queues a task whose batch ran out of time before it had had its first slice.
+    pub(super) fn push_broken_off(&mut self, task: Task) {
+        self.flow(task.head.flow()).is_behind = true;
+        self.push_task(task, true);
+    }
+
     #[inline]
     fn forget_arrival(&mut self, arrival: &Arrival) {
         (self.arrivals, self.backlog_ns) =
@@ -182,7 +199,7 @@ impl Flows {
         let mut refused_in_a_row = 0;
         while into.len() < most && refused_in_a_row < self.with_arrivals.len() {
             let index = self.with_arrivals.pop_front().expect("there are more flows than refusals");
-            if self.flows[index].task_bytes < TASK_BYTES_MAX && self.may_serve(index) {
+            if self.flows[index].may_start_calls() && self.may_serve(index) {
                 refused_in_a_row = 0;
                 for _ in 0..share.min(most - into.len()) {
                     let Some(arrival) = self.flows[index].arrivals.pop_front() else { break };
@@ -208,6 +225,7 @@ impl Flows {
                 self.with_tasks.push_back(index);
             }
             if let Some(task) = task {
+                self.flows[index].is_behind &= !task.is_long;
                 self.forget_task(&task);
                 return Some(task);
             }

@@ -1,7 +1,7 @@
 //! Learning what a session's calls of a function are like, and advising its client.
 
 use splinter_placement::{Costs, Habit, PAUSED_NS_MIN, Sample, policy};
-use splinter_wire::Advice;
+use splinter_wire::{Advice, CallId};
 
 use super::Worker;
 use super::connection::Binding;
@@ -12,19 +12,15 @@ use crate::profile::Gauge;
 /// Of the replies to calls that are too short to pause, one in this many carries advice.
 const ADVICE_INTERVAL: u32 = 8;
 
-/// The time over which a worker's idleness is averaged, as a power of two: 4 ms.
-const IDLE_MEMORY_SHIFT: u32 = 22;
-
-/// A worker that idles for this much of that time, a twentieth, is under no pressure. No more than
-/// twice as much is remembered, so that overload after a lull shows within a few milliseconds.
-const SPARE_NS: u64 = (1 << IDLE_MEMORY_SHIFT) / 20;
-
 /// One session's history with one function.
 #[derive(Default)]
 pub(super) struct History {
     /// The recent compute of a call on that client, by the client's own account.
     pub(super) client_ns: Gauge,
     habit: Gauge,
+    bulk_ns: Gauge,
+    /// The youngest call that has told against the habit.
+    last_cheap_call: Gauge,
     /// The waits and records of the last call that the server saw whole.
     pub(super) waits: Gauge,
     records: Gauge,
@@ -38,34 +34,6 @@ impl History {
     #[inline]
     fn habit(&self) -> Habit {
         Habit(self.habit.get() as u8)
-    }
-}
-
-/// Whether a worker has a standing queue, or time to spare.
-pub(super) struct Pressure {
-    idle_ns: u64,
-    replies: u32,
-}
-
-impl Default for Pressure {
-    fn default() -> Self {
-        Self { idle_ns: 2 * SPARE_NS, replies: 0 }
-    }
-}
-
-impl Pressure {
-    /// Counts a step that worked for `busy_ns`, after an idle time.
-    #[inline]
-    pub(super) fn record(&mut self, idle_ns: u64, busy_ns: u64) {
-        let idle_ns = (self.idle_ns + idle_ns).min(2 * SPARE_NS);
-        let forgotten_ns = (idle_ns * busy_ns.min(1 << IDLE_MEMORY_SHIFT)) >> IDLE_MEMORY_SHIFT;
-        self.idle_ns = idle_ns - forgotten_ns;
-    }
-
-    /// From 0, with time to spare, to 1.
-    #[inline]
-    pub(super) fn share(&self) -> f64 {
-        SPARE_NS.saturating_sub(self.idle_ns) as f64 / SPARE_NS as f64
     }
 }
 
@@ -85,31 +53,42 @@ impl Worker {
         let history = &task.head.binding.history;
         history.waits.set(task.call.waits());
         history.records.set(records);
-        if self.update_habit(&task.head.binding, task.call.compute_ns()) != Habit::default() {
+        let Head { binding, route, .. } = &task.head;
+        if self.update_habit(binding, route.call, task.call.compute_ns()) != Habit::default() {
             history.stretch_ns.blend(task.stretch_ns.into());
         }
     }
 
     /// Learns from a call that has ended on its client.
-    pub(super) fn learn_from_client(&self, binding: &Binding, compute_ns: u64) {
+    pub(super) fn learn_from_client(&self, binding: &Binding, call: CallId, compute_ns: u64) {
         binding.history.client_ns.blend(compute_ns);
-        self.update_habit(binding, compute_ns.min(1 << 42));
+        self.update_habit(binding, call, compute_ns.min(1 << 42));
     }
 
     /// A call of this function with the usual accesses and, unless given, the usual compute.
     #[inline]
     fn sample(&self, binding: &Binding, compute_ns: Option<u64>) -> Sample {
-        let (History { waits, records, .. }, mean_ns) =
-            (&binding.history, binding.profile(self.index).compute_ns.get());
-        let compute_ns = compute_ns.unwrap_or(mean_ns);
-        Sample { compute_ns, mean_ns, records: records.get(), waits: waits.get() }
+        let History { waits, records, bulk_ns, .. } = &binding.history;
+        let compute_ns = compute_ns.unwrap_or_else(|| binding.profile(self.index).compute_ns.get());
+        let [bulk_ns, records, waits] = [bulk_ns, records, waits].map(Gauge::get);
+        Sample { compute_ns, bulk_ns, records, waits, habit: binding.history.habit() }
     }
 
     #[inline]
-    fn update_habit(&self, binding: &Binding, compute_ns: u64) -> Habit {
-        let sample = self.sample(binding, Some(compute_ns));
-        let habit = binding.history.habit().after(&sample, self.costs(binding));
-        binding.history.habit.set(habit.0.into());
+    fn update_habit(&self, binding: &Binding, CallId(call): CallId, compute_ns: u64) -> Habit {
+        let (history, sample) = (&binding.history, self.sample(binding, Some(compute_ns)));
+        let is_latest = call > history.last_cheap_call.get();
+        // Heavy calls that took turns end in a burst, long after the cheap ones that came with them.
+        let habit = match (sample.favours_client(self.costs(binding)), is_latest) {
+            (true, true) => sample.habit.strengthened(),
+            (true, false) => sample.habit,
+            (false, _) => {
+                history.last_cheap_call.set(call.max(history.last_cheap_call.get()));
+                sample.habit.weakened()
+            }
+        };
+        history.habit.set(habit.0.into());
+        history.bulk_ns.set(sample.next_bulk_ns());
         habit
     }
 
@@ -147,8 +126,9 @@ impl Worker {
 
     fn advise(&mut self, history: &History, usual: Sample, costs: Costs) -> Option<Advice> {
         let Sample { compute_ns, records, waits, .. } = usual;
-        self.pressure.replies = self.pressure.replies.wrapping_add(1);
-        if compute_ns < PAUSED_NS_MIN && !self.pressure.replies.is_multiple_of(ADVICE_INTERVAL) {
+        let replies = &mut self.scheduler.habitual_replies;
+        *replies = replies.wrapping_add(1);
+        if compute_ns < PAUSED_NS_MIN && !replies.is_multiple_of(ADVICE_INTERVAL) {
             return None;
         }
         history.is_advised.set(1);

@@ -36,13 +36,14 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use splinter_net::Carrier;
 use splinter_net::datagram::Port;
+use splinter_placement::Pressure;
 use splinter_sandbox::{AccessSet, Rules};
 
 pub(crate) use self::connection::{Handover, Peer};
 use self::datagrams::Harbour;
 pub(crate) use self::datagrams::PORT;
 use self::flows::Flows;
-use self::habits::Pressure;
+
 pub(crate) use self::mail::{Mail, Mailbox};
 use self::outlet::Outlet;
 use self::parking::Parking;
@@ -129,7 +130,7 @@ impl Worker {
             to_read: VecDeque::new(),
             flows: Flows::default(),
             scheduler: Scheduler::default(),
-            pressure: Pressure::default(),
+            pressure: Pressure::NONE,
             parking: Parking::default(),
             sweepers: Vec::new(),
             scanner: None,

@@ -8,7 +8,7 @@ use splinter_wire::reply::{
 };
 use splinter_wire::request::{self, Address, Change, Get, Invoke, Stamp, Want};
 use splinter_wire::{
-    ErrorKind, Failure, Hints, Items, Limit, List, Placement, Request, Rights, Version,
+    CallId, ErrorKind, Failure, Hints, Items, Limit, List, Placement, Request, Rights, Version,
 };
 
 use super::Worker;
@@ -142,7 +142,7 @@ impl Worker {
             Request::Fetch(_) | Request::Commit(_) => self.outlet.tell(to, &Stale {}),
             Request::Finished(_) => {
                 if let Some(binding) = running {
-                    self.note_client_finished(binding, 1, hints);
+                    self.note_client_finished(binding, to.route.call, 1, hints);
                     binding.lease_to_write().inspect(|lease| note_finished(to.route.call, lease));
                 }
             }
@@ -392,7 +392,9 @@ impl Worker {
             false => Err(Refusal::Conflict),
         };
         match committed {
-            Ok(Ending::Answered) => self.note_client_finished(binding, records, hints),
+            Ok(Ending::Answered) => {
+                self.note_client_finished(binding, errand.to.route.call, records, hints)
+            }
             Ok(Ending::Duplicate) => {}
             Err(Refusal::Conflict) => {
                 binding.profile(self.index).aborts.add(1);
@@ -403,14 +405,14 @@ impl Worker {
         Ok(())
     }
 
-    fn note_client_finished(&self, binding: &Binding, records: u64, hints: Hints) {
+    fn note_client_finished(&self, binding: &Binding, call: CallId, records: u64, hints: Hints) {
         let profile = binding.profile(self.index);
         profile.on_client.add(1);
         profile.records.add(records);
         if hints.compute_ns > 0 {
             // After a shift in workload, calls end there long before any does here.
             profile.count_compute(hints.compute_ns, hints.compute_ns >= FIRST_SLICE_MIN_NS);
-            self.learn_from_client(binding, hints.compute_ns);
+            self.learn_from_client(binding, call, hints.compute_ns);
         }
     }
 }

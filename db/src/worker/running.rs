@@ -171,10 +171,8 @@ impl Worker {
                 }
             }
             // The batch ran out of time before this task had had its slice.
-            _ => {
-                let is_urgent = !task.is_long;
-                self.flows.push_task(task, is_urgent);
-            }
+            _ if task.is_long => self.flows.push_task(task, false),
+            _ => self.flows.push_broken_off(task),
         }
     }
 

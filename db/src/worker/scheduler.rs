@@ -50,6 +50,8 @@ pub(super) struct Scheduler {
     pub(super) sending_ns: u64,
     /// Until then, since a call has just run for long without yielding, the next may do so too.
     wary_until_ns: u64,
+    /// A wrapping count of the replies that could have carried advice.
+    pub(super) habitual_replies: u32,
 }
 
 /// Whether a task's slices may depend on its function's history.

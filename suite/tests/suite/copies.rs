@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use splinter_client::{Place, Placement};
+use splinter_client::{Client, Place, Placement};
 use splinter_suite::{
     ClientId, OnTransport, PATIENCE, PROBE, Raw, Rig, Said, Stop, Venue, Way, builder,
     in_three_ways,
@@ -52,6 +52,21 @@ fn a_value_of_two_kibibytes_or_more_travels_once_and_a_smaller_one_each_time() {
             let travelled = [(); 3].map(|()| travels(&mut rig, client, way, &value));
             assert_eq!(travelled, [true, again, again], "{way:?}, {len}");
         }
+    }
+}
+
+#[test]
+fn a_value_travels_once_however_many_calls_wait_for_their_code() {
+    for way in WAYS_ON_THE_CLIENT {
+        let (mut rig, value) = (Rig::new(&[]), value(0, 1 << 20));
+        let client = rig.connect_with(Client::builder());
+        plant(&mut rig, KEY, &value);
+        for call in [(); 16].map(|()| rig.call(client, way, "probe.digest", 1)) {
+            let call = rig.finish(call);
+            assert_eq!((call.result(), call.report.place), (Ok(digest(&value)), way.place()));
+        }
+        let bytes = rig.tap(client).received_bytes();
+        assert!(bytes < PROBE.len() + 2 * value.len(), "{way:?}: {bytes}");
     }
 }
 

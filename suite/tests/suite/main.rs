@@ -10,6 +10,7 @@ mod extensions;
 mod fairness;
 mod faults;
 mod gate;
+mod habits;
 mod interleavings;
 mod isolation;
 mod lane;

@@ -126,15 +126,17 @@ fn one_worker(k: &str) -> (Rig, ClientId) {
     (rig, client)
 }
 
-/// Makes `calls` calls that each yield so often, `in_flight` at a time, and counts the pushbacks.
-fn pushbacks(k: &str, placement: Placement, in_flight: usize, calls: usize, yields: u32) -> u64 {
+/// Makes `calls` calls that each yield so often, `in_flight` at a time, and counts those that end
+/// on the client.
+fn moved(k: &str, placement: Placement, in_flight: usize, calls: usize, yields: u32) -> u64 {
     let (mut rig, client) = one_worker(k);
-    let (mut pending, mut submitted, mut pushed_back) = (VecDeque::new(), 0, 0);
+    let (mut pending, mut submitted, mut pushed_back, mut moved) = (VecDeque::new(), 0, 0, 0);
     rig.step_until(|rig| {
         pending.retain(|&tag| {
             let Some(call) = rig.has_ended(tag).then(|| rig.finish(tag)) else { return true };
             assert_eq!(call.result(), Ok(yields));
             pushed_back += u64::from(call.report.place == Place::PushedBack);
+            moved += u64::from(call.report.place != Place::Server);
             false
         });
         while pending.len() < in_flight && submitted < calls {
@@ -144,21 +146,21 @@ fn pushbacks(k: &str, placement: Placement, in_flight: usize, calls: usize, yiel
         pending.is_empty()
     });
     assert_eq!(rig.stats_of("probe.spin").pushed_back, pushed_back);
-    pushed_back
+    moved
 }
 
 #[test]
 fn a_lone_caller_is_never_pushed_back() {
     for placement in ADAPTIVE {
         for (k, yields) in [("2", 20), ("2", 2000), ("1e15", 20), ("1e15", 2000)] {
-            assert_eq!(pushbacks(k, placement, 1, 20, yields), 0, "{placement}, k = {k}");
+            assert_eq!(moved(k, placement, 1, 20, yields), 0, "{placement}, k = {k}");
         }
     }
 }
 
 #[test]
 fn auto_pushes_back_some_of_four_heavy_calls_in_flight_and_keeps_some() {
-    let pushed_back = pushbacks("2", Placement::Auto, 4, 100, 200);
+    let pushed_back = moved("2", Placement::Auto, 4, 100, 200);
     assert!((1..100).contains(&pushed_back), "{pushed_back}");
 }
 
@@ -166,26 +168,26 @@ fn auto_pushes_back_some_of_four_heavy_calls_in_flight_and_keeps_some() {
 fn with_1024_calls_in_flight_asfp_pushes_back_and_a_larger_k_pushes_back_more() {
     // A call must outlast several passes for k to matter. Shorter ones come back so fast that
     // every pass has B new calls, and then the trigger fires for any k from 1 up.
-    let counts = ["0.5", "2", "32"].map(|k| pushbacks(k, Placement::Asfp, 1024, 4096, 100));
+    let counts = ["0.5", "2", "32"].map(|k| moved(k, Placement::Asfp, 1024, 4096, 100));
     assert_eq!(counts[0], 0, "no pass has B/k new calls when k is below 1");
     assert!(counts.is_sorted_by(|smaller, larger| smaller < larger), "{counts:?}");
 }
 
 #[test]
 fn with_few_calls_in_flight_asfp_pushes_back_only_if_k_is_large() {
-    let counts = ["2", "32"].map(|k| pushbacks(k, Placement::Asfp, 12, 240, 100));
+    let counts = ["2", "32"].map(|k| moved(k, Placement::Asfp, 12, 240, 100));
     assert!(counts[0] == 0 && counts[1] > 0, "{counts:?}");
 }
 
 #[test]
-fn under_auto_a_larger_k_pushes_back_more() {
-    let counts = ["0.25", "2", "16"].map(|k| pushbacks(k, Placement::Auto, 64, 1024, 40));
+fn under_auto_a_larger_k_moves_more() {
+    let counts = ["0.25", "2", "16"].map(|k| moved(k, Placement::Auto, 64, 1024, 40));
     assert!(counts.is_sorted_by(|smaller, larger| smaller < larger), "{counts:?}");
 }
 
 #[test]
 fn a_call_placed_on_the_server_is_never_pushed_back() {
-    assert_eq!(pushbacks("1e15", Placement::Server, 1024, 1024, 40), 0);
+    assert_eq!(moved("1e15", Placement::Server, 1024, 1024, 40), 0);
 }
 
 #[test]

@@ -195,6 +195,7 @@ impl Author {
         self.write(|it| Fetched { records: it.list(Self::seen) });
         self.write(|_| Conflict {});
         self.write(|_| Stale {});
+        self.write(|it| Explanation { text: it.text() });
         self.write(|it| Control { answer: it.bytes(), attachment: it.bytes() });
         self.write(|it| LaneOffer {
             id: it.integer(),

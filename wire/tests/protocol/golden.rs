@@ -108,6 +108,7 @@ fn version_1_replies_are_pinned() {
         reply::Pushback { hash: [0xab; 32], history: HistoryId(7), now_us: 1, seed: 2, reads };
     let rest = "0700000000000000 01 02 0e000000 00 0174 016b 0900000000000000 00";
     pin(&pushback, 8, &("ab".repeat(32) + rest));
+    pin(&reply::Explanation { text: "so" }, 14, "02736f");
     let offer = reply::LaneOffer { id: 300, secret: [0xab; 32], mtu: 1500, address: "[::]:7" };
     pin(&offer, 13, &format!("ac02 {} dc0b 065b3a3a5d3a37", "ab".repeat(32)));
 }

@@ -1,0 +1,83 @@
+#!/usr/bin/env bash
+# Measures `auto` against the best fixed split and against `asfp` at its best k. It needs jq.
+#
+#   run-scripts/placement.sh SPLINTER [PART...]
+#
+# The parts are grid, mix and few, and the default is all. These variables narrow or lengthen it.
+set -euo pipefail
+: "${READS:=1 2 4 16}" "${COMPUTE_NS:=0 1000 5000 20000 200000 1000000}" "${LOOPS:=yielding rigid}"
+: "${PAIRS:=7}" "${WINDOW_S:=0.2}" "${KEYS:=100000}" "${KS:=2 8 32}"
+
+splinter=${1:?name a release build of splinter}
+shift
+splits=$(printf 'split:%s,' {0..100..10})
+rows=$(mktemp)
+trap 'rm -f "$rows"' EXIT
+
+bench() { "$splinter" bench "$@" --seconds "$WINDOW_S" --warm-up 0.06 --json 2> >(grep -i error >&2); }
+
+# The median over the rounds of one run's field, divided by that of another in the same round.
+# Every other round runs backwards, and is turned round here.
+# shellcheck disable=SC2016
+definitions='
+    def median: sort | (.[(length - 1) / 2 | floor] + .[length / 2 | floor]) / 2;
+    def rounds: .runs | group_by(.repeat) | to_entries
+        | map(if .key % 2 == 0 then .value else .value | reverse end);
+    def ratio($over; $under; field): rounds | map((.[$over] | field) / (.[$under] | field)) | median;
+    def percent: 100 * . | round;'
+query() { jq -r "$definitions $1"; }
+
+row() { printf '%-34s %9s %9s %6s %8s %6s %3s\n' "$@"; }
+
+# Finds the best split and the best k, each in one sweep, and then measures them in fresh runs.
+compare() {
+    local name=$1 best rate auto control k asfp
+    shift
+    best=$(bench "$@" --placement "${splits%,}" | query '.runs | max_by(.ops_per_s).placement')
+    read -r rate auto control < <(bench "$@" --placement "auto,$best,$best" --repeats "$PAIRS" |
+        query '[(rounds | map(.[1].ops_per_s) | median | round),
+            (ratio(0; 1; .ops_per_s) | percent), (ratio(2; 1; .ops_per_s) | percent)] | @tsv')
+    k=$(for k in $KS; do bench "$@" --placement asfp --overload-k "$k"; done |
+        jq -rs 'map(.runs[0]) | max_by(.ops_per_s).overload_k')
+    asfp=$(bench "$@" --placement "asfp,$best" --overload-k "$k" --repeats 3 |
+        query 'ratio(0; 1; .ops_per_s) | percent')
+    row "$name" "$best" "$rate" "$auto" "$control" "$asfp" "$k"
+    echo "[$auto, $control, $asfp]" >>"$rows"
+}
+
+chase() {
+    local reads=$1 compute_ns=$2 loop=$3 in_flight=$4 options=()
+    [[ $loop == yielding ]] || options=(--no-yield)
+    compare "n=$reads c=$compute_ns $loop x$in_flight" chase --keys "$KEYS" --reads "$reads" \
+        --compute-ns "$compute_ns" --in-flight "$in_flight" "${options[@]}"
+}
+
+grid() {
+    local reads compute_ns loop
+    for reads in $READS; do
+        for compute_ns in $COMPUTE_NS; do
+            for loop in $LOOPS; do
+                # A loop of a microsecond never reaches its first yield.
+                [[ $loop == yielding ]] || ((compute_ns > 1000)) || continue
+                # No more than 32 ms of work are in flight, so that a short window is steady.
+                chase "$reads" "$compute_ns" "$loop" $((compute_ns > 31250 ? 32000000 / compute_ns : 1024))
+            done
+        done
+    done
+}
+
+mix() { compare mix mix; }
+
+few() { for loop in $LOOPS; do chase 2 1000000 "$loop" 4; done; }
+
+parts=("$@")
+((${#parts[@]})) || parts=(grid mix few)
+row point 'best' calls/s 'auto %' 'itself %' 'asfp %' k
+for part in "${parts[@]}"; do
+    case $part in
+    grid | mix | few) "$part" ;;
+    *) echo "there is no part '$part'" >&2 && exit 2 ;;
+    esac
+done
+jq -s . "$rows" | query 'transpose | ["auto", "itself", "asfp"] as $names | to_entries[]
+    | "\($names[.key]): median \(.value | median)%, from \(.value | min) to \(.value | max)"'
