@@ -14,8 +14,8 @@ use crate::installer::Installer;
 use crate::network::NEVER;
 use crate::{MICROSECOND, MILLISECOND};
 
-/// Each part of the set-up takes a few round trips, or a few for each read.
-const SET_UP_TICKS_MAX: usize = 10_000;
+/// Installing takes a few round trips.
+const INSTALL_TICKS_MAX: usize = 100;
 
 /// The clients start within this time, so that they are not in step with each other.
 const STAGGER_NS: u64 = 100 * MICROSECOND;
@@ -65,81 +65,94 @@ impl Cluster {
         first..first + self.point.clients
     }
 
+    /// Connects the clients one after another, and has the first write the records. As in `splinter
+    /// bench`, they make no call before the load begins, and so have seen no idle server answer one.
     fn set_up(&mut self) -> Result<(), Error> {
-        for number in 0..self.point.clients {
+        self.install()?;
+        let now_ns = self.fabric.clock.now_ns();
+        (0..self.machine.worker_count()).for_each(|core| self.fabric.start(core, now_ns));
+        for (number, core) in self.client_cores().enumerate() {
             let ([near, far], random) =
                 (self.fabric.connect(), SmallRng::from_rng(&mut self.random));
             self.machine.accept(far);
+            self.wake_for_mail();
             let generator = Generator::new((self.point, number), self.fabric.clone(), near, random);
             self.generators.push(generator?);
+            self.settle(core)?;
         }
-        self.settle(|| true)?;
-        // This connection comes last, so that the clients' are spread evenly over the workers.
-        let [near, far] = self.fabric.connect();
-        self.machine.accept(far);
-        let (mut installer, mut is_installed) = (Installer::new(near, EXTENSION), false);
         self.generators[0].submit_records();
-        self.settle(|| {
-            is_installed |= installer.step();
-            is_installed
-        })?;
-        self.generators.iter_mut().for_each(Generator::submit_first_call);
-        self.settle(|| true)
+        self.settle(self.client_cores().start)
     }
 
-    /// Steps everything until `is_done` and the clients have their answers. The cores take each
-    /// tick side by side, and the next begins when the last of them is through.
-    fn settle(&mut self, mut is_done: impl FnMut() -> bool) -> Result<(), Error> {
-        let Fabric { time, clock, costs, .. } = &self.fabric;
-        for _ in 0..SET_UP_TICKS_MAX {
-            let mut is_settled = is_done();
+    /// Installs the extension, while the server's cores still share one clock.
+    fn install(&mut self) -> Result<(), Error> {
+        let [near, far] = self.fabric.connect();
+        self.machine.accept(far);
+        let mut installer = Installer::new(near, EXTENSION);
+        for _ in 0..INSTALL_TICKS_MAX {
             self.machine.step_all_but_disk();
-            let (began_ns, mut ended_ns) = (clock.now_ns(), 0);
-            for generator in &mut self.generators {
-                time.set(began_ns);
-                is_settled &= generator.settle()?;
-                ended_ns = clock.now_ns().max(ended_ns);
-            }
-            time.set(ended_ns + costs.delay_ns);
-            if is_settled {
+            self.fabric.time.advance(self.fabric.costs.delay_ns);
+            if installer.step() {
                 return Ok(());
             }
         }
-        Err(Error::Failed("the set-up did not end".into()))
+        Err(Error::Failed("the extension was not installed".into()))
     }
 
-    /// Gives each core its own clock, and returns when the clients begin. The server's other
-    /// threads have nothing to do from now on.
-    fn start(&mut self) -> u64 {
-        let (now_ns, clients) = (self.fabric.clock.now_ns(), self.client_cores());
-        (0..self.point.workers).for_each(|core| self.fabric.start(core, now_ns));
-        (self.point.workers..clients.start).for_each(|core| self.fabric.start(core, NEVER));
-        for core in clients {
-            self.fabric.start(core, now_ns + LULL_NS + self.random.random_range(0..STAGGER_NS));
+    /// Runs the server and one client, until that has its session and its answers.
+    fn settle(&mut self, core: usize) -> Result<(), Error> {
+        self.fabric.start(core, self.fabric.clock.now_ns());
+        let mut is_settled = false;
+        while !is_settled {
+            if let Some(client) = self.step_server_or_pick_client()? {
+                is_settled = self.generators[client].settle()?;
+                self.fabric.end_step(core);
+            }
         }
-        now_ns + LULL_NS
+        self.fabric.start(core, NEVER);
+        Ok(())
+    }
+
+    /// Has the clients begin their load after a lull, and returns when that ends.
+    fn start(&mut self) -> u64 {
+        let start_ns = self.fabric.clock.now_ns() + LULL_NS;
+        for core in self.client_cores() {
+            self.fabric.start(core, start_ns + self.random.random_range(0..STAGGER_NS));
+        }
+        start_ns
     }
 
     /// Steps the cores until the meter has had enough, and returns when that was.
     fn drive(&mut self, meter: &mut Meter) -> Result<u64, Error> {
-        let first_client = self.client_cores().start;
         loop {
-            let stuck = || Error::Failed("every core waits for another".into());
-            let (core, now_ns) =
-                (self.fabric.begin_step().ok_or_else(stuck)?, self.fabric.clock.now_ns());
+            let Some(client) = self.step_server_or_pick_client()? else { continue };
+            let now_ns = self.fabric.clock.now_ns();
             if meter.extend(now_ns) {
                 return Ok(now_ns);
             }
-            if let Some(client) = core.checked_sub(first_client) {
-                self.generators[client].step(meter)?;
-                self.fabric.end_step(core);
-            } else {
-                self.machine.step_worker(core);
-                self.fabric.end_step(core);
-                let addressees = (0..self.point.workers).filter(|it| self.machine.has_mail(*it));
-                addressees.for_each(|worker| self.fabric.wake(worker));
-            }
+            self.generators[client].step(meter)?;
+            self.fabric.end_step(self.client_cores().start + client);
         }
+    }
+
+    /// Turns to the core that is due first. If it is a client's, the caller must step that.
+    fn step_server_or_pick_client(&mut self) -> Result<Option<usize>, Error> {
+        let stuck = || Error::Failed("every core waits for another".into());
+        let core = self.fabric.begin_step().ok_or_else(stuck)?;
+        let client = core.checked_sub(self.machine.worker_count());
+        if client.is_none() {
+            self.machine.step_worker(core);
+            self.fabric.end_step(core);
+            // It hands out code, and is charged nothing.
+            self.machine.step_control();
+            self.wake_for_mail();
+        }
+        Ok(client)
+    }
+
+    fn wake_for_mail(&self) {
+        let addressees = (0..self.machine.worker_count()).filter(|it| self.machine.has_mail(*it));
+        addressees.for_each(|core| self.fabric.wake(core));
     }
 
     /// The mean D and I of the workers that have measured them.

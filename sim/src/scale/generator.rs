@@ -77,11 +77,6 @@ impl Generator {
         }
     }
 
-    /// Submits a call that has this client load its code, for which it needs the control thread.
-    pub(super) fn submit_first_call(&mut self) {
-        self.invoke(0, 0, Placement::Client);
-    }
-
     /// Polls during set-up, and tells whether the session is open and all has been answered.
     pub(super) fn settle(&mut self) -> Result<bool, Error> {
         self.polled.poll(None);
