@@ -149,11 +149,10 @@ struct Load<'a> {
 
 impl Load<'_> {
     fn run(&self, workload: &mut impl Workload) -> Result<Run> {
-        let in_flight = match (self.plan.rate, self.trial.depth) {
-            (Some(_), _) => OPEN_LOOP_IN_FLIGHT,
-            (None, Some(depth)) => depth * self.plan.clients,
-            (None, None) => workload.usual_in_flight(self.plan.clients),
-        };
+        // An open loop may have as many, so that its peak is that of the closed loop.
+        let Plan { clients, .. } = self.plan;
+        let in_flight =
+            self.trial.depth.map_or(workload.usual_in_flight(clients), |it| it * clients);
         splinter_workloads::run(workload, self.target, &Plan { in_flight, ..self.plan })
     }
 }

@@ -107,11 +107,22 @@ fn a_failed_check_on_a_given_server_ends_the_command_with_no_figure() {
 }
 
 #[test]
+fn the_docs_list_the_figures_that_the_command_has() {
+    let folder = tempfile::tempdir().unwrap();
+    let errors = refusal(&mut figures("--only unknown", folder.path()));
+    let (_, names) = errors.split_once("possible values:").unwrap();
+    let names: Vec<_> = names.split_once(']').unwrap().0.split(',').map(str::trim).collect();
+    let docs = include_str!("../../../docs/figures.md");
+    let (_, table) = docs.split_once("| name | shows |").unwrap();
+    let rows = table.lines().skip(2).take_while(|line| line.starts_with('|'));
+    assert_eq!(rows.map(|row| row.split('`').nth(1).unwrap()).collect::<Vec<_>>(), names);
+}
+
+#[test]
 fn bad_options_and_folders_are_refused_before_anything_starts() {
     let folder = tempfile::tempdir().unwrap();
     let out = folder.path();
-    let errors = refusal(&mut figures("--only asfp-1,asfp-2", out));
-    assert!(["asfp-2", "asfp-14", "splinter-6", "shift"].iter().all(|it| errors.contains(it)));
+    assert!(refusal(&mut figures("--only asfp-1,asfp-2", out)).contains("asfp-2"));
     let errors = refusal(&mut figures("--only asfp-13 --server 127.0.0.1:0", out));
     assert!(errors.contains("a server of its own"), "{errors}");
     assert!(refusal(&mut figures("--workers 1 --server 127.0.0.1:0", out)).contains("--workers"));

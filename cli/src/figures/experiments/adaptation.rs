@@ -38,8 +38,9 @@ pub(super) const MAP: Experiment = Experiment {
     caption: "Each cell is a run of calls with n dependent gets and c of compute, with 256 in flight \
         for each client thread. The curve is the threshold c = nD − (D + I), above which a call \
         costs the server less if it runs on the client. D and I are the medians, over a panel's \
-        runs, of what the server itself had measured at the end of each. A call above the curve \
-        still stays if the server is not overloaded, or if it ends within its first slice.",
+        runs, of what the server itself had measured at the end of each. D depends on how many \
+        requests travel together, so each cell's own threshold differs. Under asfp, a call above \
+        it still stays if the server is not overloaded, or if it ends within its first slice.",
     panels: |lab| ADAPTIVE.map(|placement| map(lab, placement)).into(),
 };
 
@@ -50,14 +51,16 @@ pub(super) const SHIFT: Experiment = Experiment {
         each client thread. Half-way through a window of five times the usual length, the same \
         function's compute changes. Each point has the calls that ended within 25 ms.",
     panels: |lab| {
-        let shifts_ns = [(1_000, 64_000), (64_000, 1_000)];
-        let panels = |y: Axis, of| shifts_ns.map(|shift_ns| timeline(lab, shift_ns, y.clone(), of));
-        [
-            panels(log_throughput(), |interval| interval.ops_per_s),
-            panels(on_client(), |interval| percent(interval.on_client, interval.ended)),
-            panels(latency("99th percentile"), |interval| interval.p99_us.unwrap_or(f64::NAN)),
-        ]
-        .concat()
+        let panels = |shift_ns| {
+            [
+                timeline(lab, shift_ns, log_throughput(), |interval| interval.ops_per_s),
+                timeline(lab, shift_ns, on_client(), |it| percent(it.on_client, it.ended)),
+                timeline(lab, shift_ns, latency("99th percentile"), |it| {
+                    it.p99_us.unwrap_or(f64::NAN)
+                }),
+            ]
+        };
+        [(1_000, 64_000), (64_000, 1_000)].map(panels).concat()
     },
 };
 
@@ -89,13 +92,14 @@ fn map(lab: &Lab, placement: Placement) -> Panel {
             samples.extend(repeats);
         }
     }
-    let median = |cost_ns: fn(&Sample) -> Option<f64>| {
-        Spread::of(&Vec::from_iter(samples.iter().copied().filter_map(cost_ns))).map(|it| it.median)
+    let spread = |cost_ns: fn(&Sample) -> Option<f64>| {
+        Spread::of(&Vec::from_iter(samples.iter().copied().filter_map(cost_ns)))
     };
     let mut series = vec![Series::new("calls", cells)];
-    match median(|it| it.request_ns).zip(median(|it| it.invocation_ns)) {
-        Some((d_ns, i_ns)) => {
-            lab.note(format!("Under {placement}, D was {d_ns:.0} ns and I was {i_ns:.0} ns."));
+    match spread(|it| it.request_ns).zip(spread(|it| it.invocation_ns)) {
+        Some((Spread { median: d_ns, min, max }, Spread { median: i_ns, .. })) => {
+            lab.note(format!("Under {placement}, D was {d_ns:.0} ns (from {min:.0} to {max:.0} over the runs) and I \
+                 was {i_ns:.0} ns."));
             let threshold = (1..=reads[reads.len() - 1]).map(f64::from);
             let threshold =
                 threshold.map(|n| (n, n * d_ns - (d_ns + i_ns))).filter(|it| it.1 > 0.0);

@@ -1,13 +1,15 @@
 //! The ASFP paper's microbenchmarks, in which a call's compute varies.
 
-use splinter_client::Placement::{Asfp, Server};
+use splinter_client::Placement::{self, Asfp, Server};
 use splinter_plots::{Axis, Kind, Panel, Point, Series, Unit};
+use splinter_sim::scale;
 use splinter_workloads::{Policy, Varied};
 
 use super::{
     ADAPTIVE, Experiment, Lab, Metric, PLACEMENTS, Trial, Work, against_compute, at_depth, chase,
-    latency, log_throughput, on_client, over_compute,
+    latency, log_throughput, on_client, over_compute, relative, simulated,
 };
+use crate::figures::job::{CostsOf, Job};
 use crate::figures::sample::{Calls, Sample, percent};
 
 pub(super) const CROSSOVER: Experiment = Experiment {
@@ -24,8 +26,10 @@ pub(super) const CROSSOVER: Experiment = Experiment {
             ..chase(lab, 2, compute_ns, Server)
         });
         let rates = placements(lab, 2, Sample::ops_per_s).into_iter().chain([half]);
+        let rates = against_compute(log_throughput(), rates);
         vec![
-            against_compute(log_throughput(), rates),
+            rates.clone(),
+            relative(rates),
             against_compute(on_client(), placements(lab, 2, Sample::on_client_percent)),
         ]
     },
@@ -42,7 +46,8 @@ pub(super) const READS: Experiment = Experiment {
             against_compute(log_throughput(), placements(lab, reads, Sample::ops_per_s))
                 .titled(format!("{reads} gets"))
         };
-        [2, 3, 4].map(panel).into()
+        let rates = [2, 3, 4].map(panel);
+        [rates.clone(), rates.map(relative)].concat()
     },
 };
 
@@ -66,7 +71,7 @@ pub(super) const POSITION: Experiment = Experiment {
         those of a call that computes last.",
     panels: |lab| {
         let positions: &[u32] = lab.effort().pick(&[0, 2, 4], &[0, 1, 2, 3, 4]);
-        positions.iter().map(|&reads_before| position(lab, reads_before)).collect()
+        positions.iter().map(|&reads_before| relative(position(lab, reads_before))).collect()
     },
 };
 
@@ -87,23 +92,23 @@ pub(super) const LATENCY: Experiment = Experiment {
 pub(super) const SHIPPING: Experiment = Experiment {
     name: "asfp-13",
     title: "Pushback with and without the records that were read (ASFP figure 13)",
-    caption: "Each call makes two dependent gets and then computes, with 256 calls in flight for \
-        each client thread. With the server's setting ship-reads off, a pushback carries no \
-        records, and the client fetches them again. Calls that auto starts on the client are never \
-        pushed back, so the setting does not touch them.",
+    caption: "Each call makes dependent gets and then computes. With the server's setting \
+        ship-reads off, a pushback carries no records, and the client fetches them again. Calls \
+        that auto starts on the client are never pushed back. The real runs have 256 calls in \
+        flight for each client thread. The paper had two gets; eight make more to fetch. The last \
+        panel is simulated, with the paper's 8 server and 32 client cores and its costs.",
     panels: |lab| {
-        let panel = |placement| {
-            let series = |name: &str, ships_reads| {
-                over_compute(lab, format!("{placement}{name}"), Sample::ops_per_s, |compute_ns| {
-                    Trial { ships_reads, ..chase(lab, 2, compute_ns, placement) }
-                })
-                .styled(format!("{placement}"))
+        let real = |reads| {
+            let trial = |placement, ships_reads, compute_ns| {
+                Trial { ships_reads, ..chase(lab, reads, compute_ns, placement) }.into()
             };
-            let [server, client, ..] = placements(lab, 2, Sample::ops_per_s);
-            let series = [server, client, series("", true), series(", ship-reads off", false)];
-            against_compute(log_throughput(), series).titled(format!("{placement}"))
+            shipping(lab, trial).titled(format!("{reads} gets"))
         };
-        ADAPTIVE.map(panel).into()
+        let at_scale = shipping(lab, |placement, ships_reads, compute_ns| Job::Simulated {
+            point: scale::Point { ships_reads, ..simulated::paper_point(2, compute_ns, placement) },
+            costs: CostsOf::Paper,
+        });
+        vec![real(2), real(8), at_scale.titled("2 gets, 8 + 32 cores")]
     },
 };
 
@@ -133,6 +138,18 @@ fn placements(lab: &Lab, reads: u32, metric: Metric) -> [Series; 4] {
     PLACEMENTS.map(|placement| {
         over_compute(lab, placement, metric, |compute_ns| chase(lab, reads, compute_ns, placement))
     })
+}
+
+/// `job` takes a placement, whether pushbacks carry records, and the compute.
+fn shipping(lab: &Lab, job: impl Fn(Placement, bool, u64) -> Job) -> Panel {
+    let series = |placement: Placement, ships_reads| {
+        let name = format!("{placement}{}", if ships_reads { "" } else { ", ship-reads off" });
+        over_compute(lab, name, Sample::ops_per_s, |it| job(placement, ships_reads, it))
+            .styled(placement.to_string())
+    };
+    let with = PLACEMENTS.map(|placement| series(placement, true));
+    let without = ADAPTIVE.map(|placement| series(placement, false));
+    relative(against_compute(log_throughput(), with.into_iter().chain(without)))
 }
 
 fn position(lab: &Lab, reads_before: u32) -> Panel {
@@ -168,7 +185,7 @@ fn spread(lab: &Lab, depth: usize) -> Panel {
         };
         Series::new(name, (0_usize..).zip(&loops_ns).map(point))
     };
-    let all = series("all calls".into(), Asfp, Calls::completed).styled("model");
+    let all = series("all calls".into(), Asfp, Calls::completed);
     let moved = ADAPTIVE.map(|placement| {
         let name = format!("on the client under {placement}");
         series(name, placement, |calls| calls.on_client).styled(placement.to_string())

@@ -4,7 +4,8 @@ use splinter_client::Placement::{Auto, Client, Server};
 use splinter_plots::{Axis, Kind, Panel, Point, Series, Unit};
 
 use super::{
-    Experiment, Lab, Metric, PLACEMENTS, Trial, Work, at_depth, latency, log_throughput, throughput,
+    Experiment, Lab, Metric, PLACEMENTS, Trial, Work, at_depth, latency, log_throughput, relative,
+    throughput,
 };
 use crate::figures::sample::Sample;
 
@@ -18,7 +19,7 @@ pub(super) const OVERHEAD: Experiment = Experiment {
         latency runs from when a call was due. There is one tenant, where the paper had 1,024.",
     panels: |lab| {
         let trial = |is_plain| lab.trial(Work::YcsbB { is_plain }, Server);
-        open_loops(lab, &[("plain", "model", trial(true)), ("functions", "server", trial(false))])
+        open_loops(lab, &[("plain", "plain", trial(true)), ("functions", "server", trial(false))])
     },
 };
 
@@ -39,8 +40,7 @@ pub(super) const TENANTS: Experiment = Experiment {
             };
             Series::new(name, counts.iter().map(point))
         };
-        let series =
-            [series("plain", true).styled("model"), series("functions", false).styled("server")];
+        let series = [series("plain", true), series("functions", false).styled("server")];
         vec![Panel::new(Kind::Lines, Axis::log("Tenants", Unit::None), throughput(), series)]
     },
 };
@@ -93,7 +93,8 @@ pub(super) const POWER: Experiment = Experiment {
             Series::new(placement.to_string(), exponents.iter().map(point))
         });
         let x = Axis::log("Multiplications per call", Unit::None);
-        vec![Panel::new(Kind::Lines, x, log_throughput(), series)]
+        let rates = Panel::new(Kind::Lines, x, log_throughput(), series);
+        vec![rates.clone(), relative(rates)]
     },
 };
 
@@ -110,7 +111,7 @@ pub(super) const TAO: Experiment = Experiment {
         let series = [
             ("server", "server", trial(Server, false)),
             ("client", "client", trial(Client, false)),
-            ("combined", "model", trial(Server, true)),
+            ("combined", "plain", trial(Server, true)),
             ("auto", "auto", trial(Auto, false)),
         ];
         open_loops(lab, &series)

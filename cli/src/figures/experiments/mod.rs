@@ -10,7 +10,7 @@ mod extensions;
 mod simulated;
 
 use splinter_client::Placement;
-use splinter_plots::{Axis, Kind, Panel, Series, Unit};
+use splinter_plots::{Axis, Kind, Panel, Point, Series, Unit};
 
 use super::job::{Job, Trial, Work};
 use super::lab::Lab;
@@ -88,6 +88,19 @@ fn against_compute(y: Axis, series: impl IntoIterator<Item = Series>) -> Panel {
     Panel::new(Kind::Lines, compute_axis(), y, series)
 }
 
+/// A panel of rates, each over that of the first series at the same point and in the same repeat.
+/// This shows differences that an axis over several orders of magnitude hides.
+fn relative(mut panel: Panel) -> Panel {
+    let base = panel.series[0].clone();
+    for series in &mut panel.series {
+        for (Point { y, .. }, base) in series.points.iter_mut().zip(&base.points) {
+            let ratios = y.iter().zip(&base.y).map(|(rate, base)| rate / base);
+            *y = ratios.filter(|ratio| ratio.is_finite()).collect();
+        }
+    }
+    Panel { y: Axis::linear(format!("Throughput against {}", base.name), Unit::Ratio), ..panel }
+}
+
 fn compute_axis() -> Axis {
     Axis::log("Compute per call", Unit::Nanoseconds)
 }
@@ -107,4 +120,18 @@ fn latency(label: &str) -> Axis {
 
 fn on_client() -> Axis {
     Axis::linear("Calls that ended on the client", Unit::Percent)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_relative_rate_is_over_the_first_series_in_the_same_repeat() {
+        let series = [("server", [2.0, 0.0, 5.0]), ("auto", [4.0, 1.0, 15.0])]
+            .map(|(name, rates)| Series::new(name, [Point::at(0.0, rates)]));
+        let panel = relative(against_compute(throughput(), series));
+        let ratios: Vec<_> = panel.series.iter().map(|it| it.points[0].y.clone()).collect();
+        assert_eq!(ratios, [[1.0, 1.0], [2.0, 3.0]]);
+    }
 }

@@ -40,12 +40,15 @@ pub(super) const CHECK: Experiment = Experiment {
     panels: |lab| PLACEMENTS.map(|placement| check(lab, placement)).into(),
 };
 
+pub(super) fn paper_point(reads: u32, compute_ns: u64, placement: Placement) -> Point {
+    Point { reads, compute_ns, policy: Policy::Placed(placement), ..Point::PAPER }
+}
+
 fn at_scale(lab: &Lab, costs: CostsOf) -> Vec<Panel> {
     let series = |reads, metric: Metric| {
         PLACEMENTS.map(|placement| {
-            let point = Point { reads, policy: Policy::Placed(placement), ..Point::PAPER };
             over_compute(lab, placement, metric, |compute_ns| Job::Simulated {
-                point: Point { compute_ns, ..point },
+                point: paper_point(reads, compute_ns, placement),
                 costs,
             })
         })
@@ -77,9 +80,8 @@ fn check(lab: &Lab, placement: Placement) -> Panel {
     let real = over_compute(lab, &name, Sample::ops_per_s, |compute_ns| {
         Trial::like(&Point { compute_ns, ..alone })
     });
-    let simulated = over_compute(lab, "model", Sample::ops_per_s, |compute_ns| Job::Simulated {
-        point: Point { compute_ns, ..alone },
-        costs: CostsOf::ThisMachine,
+    let simulated = over_compute(lab, "simulator", Sample::ops_per_s, |compute_ns| {
+        Job::Simulated { point: Point { compute_ns, ..alone }, costs: CostsOf::ThisMachine }
     });
-    against_compute(log_throughput(), [real, simulated]).titled(name)
+    against_compute(log_throughput(), [real, simulated.styled("model")]).titled(name)
 }
