@@ -52,7 +52,7 @@ pub(super) struct Setting {
 }
 
 impl Setting {
-    /// How a figure's real runs were made, in a line.
+    /// How real runs were made, in a line.
     pub(super) fn summary(&self, sides: Sides) -> String {
         let server = match sides.workers {
             Some(workers) => counted(workers as u64, "worker") + ", in memory, over loopback TCP",
@@ -64,7 +64,7 @@ impl Setting {
             (false, Effort::Full) => "",
         };
         format!(
-            "Measured with {} and {server}.{caution}",
+            "The real runs had {} and {server}.{caution}",
             counted(sides.clients as u64, "client thread")
         )
     }

@@ -61,5 +61,5 @@ fn by_place(lab: &Lab, work: &Work, prefix: &str) -> Panel {
         series("ended on the server", "server", |calls| calls.on_server),
         series("ended on the client", "client", |calls| calls.on_client),
     ];
-    Panel::new(Kind::StackedBars, Axis::categories("Placement"), throughput(), series)
+    Panel::new(Kind::StackedBars, Axis::categories(""), throughput(), series)
 }

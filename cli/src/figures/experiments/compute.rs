@@ -65,14 +65,10 @@ pub(super) const SPREAD: Experiment = Experiment {
 pub(super) const POSITION: Experiment = Experiment {
     name: "asfp-8",
     title: "Throughput when the compute comes between the gets (ASFP figure 8)",
-    caption: "Each call makes four dependent gets, and computes after the first few of them, with \
+    caption: "Each call makes four dependent gets, and computes before, between or after them, with \
         256 calls in flight for each client thread. A call that is pushed back fetches the records \
-        that it has not yet read. The lines for server and client are the same in every panel: \
-        those of a call that computes last.",
-    panels: |lab| {
-        let positions: &[u32] = lab.effort().pick(&[0, 2, 4], &[0, 1, 2, 3, 4]);
-        positions.iter().map(|&reads_before| relative(position(lab, reads_before))).collect()
-    },
+        that it has not yet read. The paper has the positions in one panel, as rates.",
+    panels: |lab| [0, 2, 4].map(|reads_before| relative(position(lab, reads_before))).into(),
 };
 
 pub(super) const LATENCY: Experiment = Experiment {
@@ -156,7 +152,7 @@ fn position(lab: &Lab, reads_before: u32) -> Panel {
     const READS: u32 = 4;
     let series = PLACEMENTS.map(|placement| {
         over_compute(lab, placement, Sample::ops_per_s, |compute_ns| {
-            if reads_before == READS || !ADAPTIVE.contains(&placement) {
+            if reads_before == READS {
                 return chase(lab, READS, compute_ns, placement);
             }
             let (reads_after, loops_ns) = (READS - reads_before, vec![(compute_ns, 1.0)]);

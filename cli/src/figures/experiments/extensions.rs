@@ -61,7 +61,7 @@ pub(super) const ENDLESS: Experiment = Experiment {
                 let samples = lab.samples(Trial { windows: 4, ..lab.trial(work, Server) });
                 Point::both(samples.iter().filter_map(loops_per_call), samples.iter().map(metric))
             };
-            Series::new(name, [0.0, 1e-4, 1e-3, 1e-2].map(point)).styled("server")
+            Series::new(name, [0.0, 1e-4, 1e-3, 1e-2].map(point))
         };
         let x = Axis::log("Endless calls for each cheap one", Unit::None);
         let latencies =

@@ -65,11 +65,15 @@ fn at_scale(lab: &Lab, costs: CostsOf) -> Vec<Panel> {
 
 fn note_costs(lab: &Lab, costs: CostsOf) {
     if let Some(sample) = lab.samples(Job::Simulated { point: Point::PAPER, costs }).first() {
+        let source = match costs {
+            CostsOf::Paper => "From the paper's rates",
+            CostsOf::ThisMachine => "By a fit to real runs",
+        };
         let [request, invocation, lookup] =
             ["request_ns", "invocation_ns", "lookup_ns"].map(|name| &sample.params["costs"][name]);
         lab.note(format!(
-            "A worker is charged {request} ns for a request, {invocation} ns more for an invocation, \
-             and {lookup} ns for a lookup."
+            "{source}, a worker is charged {request} ns for a request, {invocation} ns more for an \
+             invocation, and {lookup} ns for a lookup."
         ));
     }
 }
