@@ -418,10 +418,10 @@ impl<T> Core<T> {
         self.jobs.pop(|job| self.pending.contains_key(&job.id))
     }
 
-    /// A driver has nothing to do. That says little in a lull, so it counts only beside a backlog.
+    /// A driver has nothing to do. That counts only while it waits for calls that it could run.
     #[inline]
     pub(crate) fn begin_rest(&mut self) {
-        if self.jobs.has_backlog() {
+        if self.jobs.has_backlog() || self.counsel.sent_ns > 0 {
             let now_ns = self.tick();
             self.jobs.rest.begin(now_ns);
         }

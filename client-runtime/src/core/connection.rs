@@ -29,6 +29,7 @@ pub(super) const PROBE: CallId = CallId(u64::MAX - 1);
 #[derive(Default)]
 pub(super) struct Connection {
     pub(super) stream: Option<Stream>,
+    pub(super) greeted_ns: u64,
     pub(super) is_welcome: bool,
     /// A session that has been opened on this link. Until one has, the server takes nothing else.
     pub(super) trusted_by: Option<SessionId>,
@@ -107,7 +108,7 @@ impl<T> Core<T> {
         let hello =
             Hello { magic: MAGIC, oldest, newest, capabilities: 0, abis: ABIS, target: TARGET };
         stream.outbox.push(Route::default(), &hello, Hints::NONE);
-        self.connection.stream = Some(stream);
+        (self.connection.stream, self.connection.greeted_ns) = (Some(stream), self.now_ns);
         self.connection.expect_life(self.now_ns);
         self.jobs.forget_reports();
         self.reopen_sessions();

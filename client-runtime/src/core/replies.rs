@@ -72,8 +72,7 @@ impl<T> Core<T> {
                     if matches!(pending.work, Work::Call(_) | Work::Plain(_, Effect::Once)) {
                         self.acks.note_answer(call, envelope.body.len(), self.now_ns);
                     }
-                    self.round_trip_ns =
-                        self.round_trip_ns.min(self.now_ns.saturating_sub(pending.sent_ns));
+                    self.note_round_trip(pending.sent_ns);
                     self.connection.note_answer();
                     self.dispatch(pending, reply, hints);
                 }
@@ -105,12 +104,18 @@ impl<T> Core<T> {
         }
     }
 
+    #[inline]
+    fn note_round_trip(&mut self, sent_ns: u64) {
+        self.round_trip_ns = self.round_trip_ns.min(self.now_ns.saturating_sub(sent_ns));
+    }
+
     /// Handles a message about the connection as a whole.
     fn handle_notice(&mut self, notice: Reply<'_>) {
         let error = match notice {
             Reply::Welcome(Welcome { protocol: PROTOCOL, limits, .. }) => {
                 (self.connection.is_welcome, self.rules.limits) = (true, limits);
-                return;
+                // Under full load, this may be the only reply that has not waited in a queue.
+                return self.note_round_trip(self.connection.greeted_ns);
             }
             Reply::Welcome(Welcome { protocol, .. }) => {
                 let message = format!("the server chose version {protocol} of the protocol");
