@@ -21,7 +21,7 @@ use splinter_wire::Placement;
 
 pub use asfp::is_overloaded;
 pub use habit::{Habit, PAUSED_NS_MIN, Sample};
-pub use pressure::Pressure;
+pub use pressure::{ClientPressure, Pressure, WorkerPressure};
 pub use terms::{Call, Costs, Load, Outlook, Pass};
 
 /// A way of placing calls.

@@ -1,18 +1,19 @@
 //! The time in which this client could run calls, but has only some that wait for the server.
 
-use splinter_placement::Pressure;
+use splinter_placement::ClientPressure;
 
 /// About what it takes to find and read what ends a rest. A client that has just looked is not idle.
 const WAKING_NS: u64 = 5_000;
 
 pub(super) struct Rest {
-    pressure: Pressure,
+    pressure: ClientPressure,
     counted_ns: u64,
     since_ns: Option<u64>,
 }
 
 impl Rest {
-    pub(super) const NEVER: Self = Self { pressure: Pressure::FULL, counted_ns: 0, since_ns: None };
+    pub(super) const NEVER: Self =
+        Self { pressure: ClientPressure::FULL, counted_ns: 0, since_ns: None };
 
     #[inline]
     pub(super) fn begin(&mut self, now_ns: u64) {

@@ -36,7 +36,7 @@ use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use splinter_net::Carrier;
 use splinter_net::datagram::Port;
-use splinter_placement::Pressure;
+use splinter_placement::WorkerPressure;
 use splinter_sandbox::{AccessSet, Rules};
 
 pub(crate) use self::connection::{Handover, Peer};
@@ -85,7 +85,7 @@ pub(crate) struct Worker {
     to_read: VecDeque<usize>,
     flows: Flows,
     scheduler: Scheduler,
-    pressure: Pressure,
+    pressure: WorkerPressure,
     parking: Parking,
     sweepers: Vec<Sweeper>,
     scanner: Option<Scanner>,
@@ -130,7 +130,7 @@ impl Worker {
             to_read: VecDeque::new(),
             flows: Flows::default(),
             scheduler: Scheduler::default(),
-            pressure: Pressure::NONE,
+            pressure: WorkerPressure::NONE,
             parking: Parking::default(),
             sweepers: Vec::new(),
             scanner: None,
