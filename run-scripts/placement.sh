@@ -3,7 +3,8 @@
 #
 #   run-scripts/placement.sh SPLINTER [PART...]
 #
-# The parts are grid, mix and few, and the default is all. These variables narrow or lengthen it.
+# The parts are listed in docs/placement.md, and the default is all of them, which takes about a
+# quarter of an hour. These variables narrow or lengthen it.
 set -euo pipefail
 : "${READS:=1 2 4 16}" "${COMPUTE_NS:=0 1000 5000 20000 200000 1000000}" "${LOOPS:=yielding rigid}"
 : "${PAIRS:=7}" "${WINDOW_S:=0.2}" "${KEYS:=100000}" "${KS:=2 8 32}"
@@ -14,7 +15,9 @@ splits=$(printf 'split:%s,' {0..100..10})
 rows=$(mktemp)
 trap 'rm -f "$rows"' EXIT
 
-bench() { "$splinter" bench "$@" --seconds "$WINDOW_S" --warm-up 0.06 --json 2> >(grep -i error >&2); }
+bench() {
+    "$splinter" bench "$@" --seconds "$WINDOW_S" --warm-up 0.06 --json 2> >(grep -i error >&2)
+}
 
 # The median over the rounds of one run's field, divided by that of another in the same round.
 # Every other round runs backwards, and is turned round here.
@@ -33,6 +36,7 @@ row() { printf '%-34s %9s %9s %6s %8s %6s %3s\n' "$@"; }
 compare() {
     local name=$1 best rate auto control k asfp
     shift
+    [[ -s $rows ]] || row point best calls/s 'auto %' 'itself %' 'asfp %' k
     best=$(bench "$@" --placement "${splits%,}" | query '.runs | max_by(.ops_per_s).placement')
     read -r rate auto control < <(bench "$@" --placement "auto,$best,$best" --repeats "$PAIRS" |
         query '[(rounds | map(.[1].ops_per_s) | median | round),
@@ -70,14 +74,75 @@ mix() { compare mix mix; }
 
 few() { for loop in $LOOPS; do chase 2 1000000 "$loop" 4; done; }
 
-parts=("$@")
-((${#parts[@]})) || parts=(grid mix few)
-row point 'best' calls/s 'auto %' 'itself %' 'asfp %' k
-for part in "${parts[@]}"; do
-    case $part in
-    grid | mix | few) "$part" ;;
-    *) echo "there is no part '$part'" >&2 && exit 2 ;;
-    esac
+# Prints a field under `auto`, and under `server` a second time, in percent of that under `server`.
+against_server() {
+    local name=$1 field=$2
+    shift 2
+    bench "$@" --placement auto,server,server --repeats "$PAIRS" | query "
+        \"$name: server \(rounds | map(.[1] | $field) | median | round), \"
+        + \"auto \(ratio(0; 1; $field) | percent)%, itself \(ratio(2; 1; $field) | percent)%\""
+}
+
+busy() {
+    local percent compute_ns
+    for percent in 90 99; do
+        for compute_ns in 20000 200000 1000000; do
+            against_server "calls/s at c=$compute_ns, client $percent% busy" .ops_per_s chase \
+                --keys "$KEYS" --compute-ns "$compute_ns" --in-flight 32 --client-busy "$percent"
+        done
+    done
+}
+
+# Each rate keeps one worker about a tenth busy.
+light() {
+    local load
+    for load in 0:10000 20000:4000 200000:500; do
+        against_server "median ns at c=${load%:*}, ${load#*:} calls/s" '1000 * .p50_us' chase \
+            --keys "$KEYS" --compute-ns "${load%:*}" --rate "${load#*:}"
+    done
+}
+
+uneven() {
+    local field options=(chase --keys "$KEYS" --heavy 5:1000000 --in-flight 64)
+    against_server "calls/s with 5% heavy" .ops_per_s "${options[@]}"
+    for field in p50_us p99_us; do
+        against_server "cheap calls' $field" \
+            "(.by_function[] | select(.function == \"chase.run\").$field)" "${options[@]}"
+    done
+}
+
+# The time until two intervals in a row have 90% of the median rate of the last 300 ms, and that
+# rate against a run that had the second workload all along.
+shifts() {
+    local shift steady options=(chase --keys "$KEYS" --in-flight 128 --placement auto --repeats "$PAIRS")
+    for shift in 0:200000 200000:0 20000:1000 1000:20000; do
+        steady=$(bench "${options[@]}" --compute-ns "${shift#*:}" | query '.runs | map(.ops_per_s) | median')
+        # shellcheck disable=SC2016
+        WINDOW_S=1.2 bench "${options[@]}" --compute-ns "${shift%:*}" \
+            --shift-compute-ns "${shift#*:}" --timeline-ms 20 | query '
+            [.runs[] | .shift_ms as $at | [.timeline[] | select(.start_ms >= $at).ops_per_s]
+                | (.[-15:] | median) as $rate | . as $rates
+                | [20 * first(range(length) | select($rates[.:. + 2] | min >= 0.9 * $rate)), $rate]]
+            | transpose | "c='"${shift/:/ to }"': settled after \(.[0] | median) ms, at worst "
+                + "\(.[0] | max), at \(.[1] | median / '"$steady"' | percent)% of the steady rate"'
+    done
+}
+
+bank() {
+    local keys
+    for keys in 10 100 1000; do
+        bench bank --keys "$keys" --in-flight 64 --placement auto,client --repeats "$PAIRS" | query "
+            def aborts(\$side): rounds | map(.[\$side] | 1000 * .aborts / .completed) | median | round;
+            \"aborts in 1,000 calls on $keys accounts: auto \(aborts(0)), client \(aborts(1))\""
+    done
+}
+
+all=(grid mix few busy light uneven shifts bank)
+(($#)) || set -- "${all[@]}"
+for part in "$@"; do
+    [[ " ${all[*]} " == *" $part "* ]] || { echo "there is no part '$part'" >&2 && exit 2; }
 done
+for part in "$@"; do "$part"; done
+# shellcheck disable=SC2016
 jq -s . "$rows" | query 'transpose | ["auto", "itself", "asfp"] as $names | to_entries[]
     | "\($names[.key]): median \(.value | median)%, from \(.value | min) to \(.value | max)"'
