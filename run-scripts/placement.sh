@@ -7,7 +7,8 @@
 # quarter of an hour. These variables narrow or lengthen it.
 set -euo pipefail
 : "${READS:=1 2 4 16}" "${COMPUTE_NS:=0 1000 5000 20000 200000 1000000}" "${LOOPS:=yielding rigid}"
-: "${PAIRS:=7}" "${WINDOW_S:=0.2}" "${KEYS:=100000}" "${KS:=2 8 32}"
+: "${PAIRS:=7}" "${WINDOW_S:=0.2}" "${WARM_UP_S:=0.06}"
+: "${KEYS:=100000}" "${KS:=2 8 32}"
 
 splinter=${1:?name a release build of splinter}
 shift
@@ -16,7 +17,7 @@ rows=$(mktemp)
 trap 'rm -f "$rows"' EXIT
 
 bench() {
-    "$splinter" bench "$@" --seconds "$WINDOW_S" --warm-up 0.06 --json 2> >(grep -i error >&2)
+    "$splinter" bench "$@" --seconds "$WINDOW_S" --warm-up "$WARM_UP_S" --json 2> >(grep -i error >&2)
 }
 
 # The median over the rounds of one run's field, divided by that of another in the same round.
@@ -85,9 +86,11 @@ against_server() {
 
 busy() {
     local percent compute_ns
-    for percent in 90 99; do
+    for percent in 90 95; do
         for compute_ns in 20000 200000 1000000; do
-            against_server "calls/s at c=$compute_ns, client $percent% busy" .ops_per_s chase \
+            # Fetching and loading the code, once, takes such a client tens of milliseconds.
+            WINDOW_S=0.4 WARM_UP_S=0.2 against_server \
+                "calls/s at c=$compute_ns, client $percent% busy" .ops_per_s chase \
                 --keys "$KEYS" --compute-ns "$compute_ns" --in-flight 32 --client-busy "$percent"
         done
     done

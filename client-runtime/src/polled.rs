@@ -205,10 +205,12 @@ impl Polled {
             core.flush();
         }
         let is_busy = core.has_jobs() || core.has_completions() || core.in_flight() == 0;
+        // An application that does not wait here has work of its own between polls.
+        let rests = !is_busy && wait != Some(Duration::ZERO);
         let (mut wait, polling_at_ns) =
             (is_busy.then_some(Duration::ZERO).or(wait), core.polling_at_ns());
         if !core.is_readable() {
-            if !is_busy {
+            if rests {
                 core.begin_rest();
             }
             if polling_at_ns.is_none() && wait != Some(Duration::ZERO) {

@@ -20,6 +20,8 @@ impl Policy for Auto {
             IN_CLASS_S
         } else if load.calls < 2 {
             Verdict::Stays("no other call was waiting for the worker")
+        } else if load.saturation == 0.0 {
+            Verdict::Stays("the worker had time to spare")
         } else if call.aborts > 0 {
             Verdict::Stays("it has had a conflict, and would be open to another for longer there")
         } else if !is_worth_shipping(call, costs) {
@@ -62,11 +64,11 @@ fn is_half_done(call: &Call) -> bool {
     call.usual_ns.is_some_and(|usual_ns| (usual_ns..4 * usual_ns).contains(&(2 * call.compute_ns)))
 }
 
-/// `(k/2)·S > C + the call's cost on the client + a round trip`. At k = 2 the two queues are kept
-/// equally long.
+/// `(k/2)·S > C + the call's cost on the client + a round trip`. At k = 2 a saturated worker's
+/// queue is kept as long as the client's.
 fn is_client_sooner(call: &Call, load: &Load) -> bool {
     let elsewhere_ns = load.client_ns as f64 + call.on_client_ns as f64 + load.round_trip_ns as f64;
-    load.k / 2.0 * load.server_ns as f64 > elsewhere_ns
+    load.saturation * load.k / 2.0 * load.server_ns as f64 > elsewhere_ns
 }
 
 #[cfg(test)]
@@ -85,8 +87,15 @@ mod tests {
         aborts: 0,
         is_old: false,
     };
-    const LOAD: Load =
-        Load { k: 2.0, calls: 2, server_ns: 601, client_ns: 300, round_trip_ns: 100, pass: None };
+    const LOAD: Load = Load {
+        k: 2.0,
+        saturation: 1.0,
+        calls: 2,
+        server_ns: 601,
+        client_ns: 300,
+        round_trip_ns: 100,
+        pass: None,
+    };
 
     fn moves(call: Call, load: Load) -> bool {
         matches!(Auto.place(&call, COSTS, &load), Verdict::Moves(_))
@@ -97,6 +106,7 @@ mod tests {
         let even = Load { server_ns: 600, ..LOAD };
         assert!(moves(CALL, LOAD) && !moves(CALL, even));
         assert!(moves(CALL, Load { k: 2.01, ..even }));
+        assert!(!moves(CALL, Load { saturation: 0.99, ..LOAD }));
         assert!(!moves(CALL, Load { calls: 1, server_ns: u64::MAX, k: 1e9, ..LOAD }));
     }
 

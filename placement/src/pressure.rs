@@ -38,6 +38,16 @@ impl<const SPARE_PERCENT: u64> Pressure<SPARE_PERCENT> {
     pub fn share(&self) -> f64 {
         Self::SPARE_NS.saturating_sub(self.idle_ns) as f64 / Self::SPARE_NS as f64
     }
+
+    /// From 0 to 1 over the last quarter of the pressure that working off a queue would leave.
+    ///
+    /// A queue that comes in bursts with idle time between is no reason to push back: its client
+    /// is what holds the calls up, and would only be slower for running some.
+    #[inline]
+    pub fn saturation(mut self, queue_ns: u64) -> f64 {
+        self.record(0, queue_ns);
+        (4.0 * self.share() - 3.0).max(0.0)
+    }
 }
 
 #[cfg(test)]
@@ -53,5 +63,15 @@ mod tests {
                 assert!((100.0 * pressure.share() - percent).abs() < 1.0, "{idle_ns}");
             }
         }
+    }
+
+    #[test]
+    fn a_worker_is_saturated_by_steady_work_or_by_one_long_queue() {
+        assert_eq!(WorkerPressure::FULL.saturation(0), 1.0);
+        assert_eq!(WorkerPressure::NONE.saturation(3_000_000), 0.0);
+        assert_eq!(WorkerPressure::NONE.saturation(5_000_000), 1.0);
+        let mut bursty = WorkerPressure::FULL;
+        (0..100).for_each(|_| bursty.record(40_000, 400_000));
+        assert!(bursty.share() > 0.5 && bursty.saturation(400_000) == 0.0);
     }
 }

@@ -39,6 +39,8 @@ pub struct Call {
 pub struct Load {
     /// The overload parameter.
     pub k: f64,
+    /// 1 if the worker has no time to spare, falling to 0 as it idles.
+    pub saturation: f64,
     /// The worker's unfinished calls.
     pub calls: usize,
     /// S: the compute that they are expected to need.

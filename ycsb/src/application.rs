@@ -8,6 +8,8 @@ const STRETCH_MIN: Duration = Duration::from_micros(20);
 /// Takes a fixed share of a thread's time, so a long poll is followed by a long stretch of work.
 pub(crate) struct Application {
     share: f64,
+    /// When it first had the chance, so that setting the thread up is not made up for.
+    origin: Option<Instant>,
     worked: Duration,
 }
 
@@ -15,11 +17,12 @@ impl Application {
     /// `percent` is below 100.
     pub(crate) fn new(percent: f64) -> Self {
         assert!(percent < 100.0, "the client needs some time");
-        Self { share: percent / 100.0, worked: Duration::ZERO }
+        Self { share: percent / 100.0, origin: None, worked: Duration::ZERO }
     }
 
-    /// Works until it has had its share of the time since `origin`.
-    pub(crate) fn work(&mut self, origin: Instant) {
+    /// Works until it has had its share of the time since it was first asked to.
+    pub(crate) fn work(&mut self) {
+        let origin = *self.origin.get_or_insert_with(Instant::now);
         let start = origin.elapsed();
         let stretch = self.owed(start);
         if stretch >= STRETCH_MIN {
@@ -31,8 +34,9 @@ impl Application {
         }
     }
 
-    pub(crate) fn worked(&self) -> Duration {
-        self.worked
+    /// The share that it has had.
+    pub(crate) fn busy(&self) -> Option<f64> {
+        self.origin.map(|origin| self.worked.div_duration_f64(origin.elapsed()))
     }
 
     fn owed(&self, now: Duration) -> Duration {

@@ -135,13 +135,12 @@ impl<'a, W: Workload> Generator<'a, W> {
             if self.connections.is_idle() {
                 break;
             }
-            self.poll(None, origin);
+            self.poll(None);
             now_ns = nanoseconds(origin.elapsed());
             self.collect(now_ns)?;
         }
         self.share.core_wait_ns = ThreadClocks::read().core_wait_ns(&first);
-        self.share.application_busy =
-            self.application.map(|it| it.worked().div_duration_f64(origin.elapsed()));
+        self.share.application_busy = self.application.and_then(|it| it.busy());
         Ok(self.share)
     }
 
@@ -152,7 +151,7 @@ impl<'a, W: Workload> Generator<'a, W> {
                 (end_ns.min(now_ns + PUBLISH_INTERVAL_NS), self.share.right_answers);
             while now_ns < until_ns {
                 self.submit_due(now_ns);
-                self.poll(self.time_to_spare(now_ns), origin);
+                self.poll(self.time_to_spare(now_ns));
                 now_ns = nanoseconds(origin.elapsed());
                 self.collect(now_ns)?;
             }
@@ -162,12 +161,12 @@ impl<'a, W: Workload> Generator<'a, W> {
     }
 
     #[inline]
-    fn poll(&mut self, wait: Option<Duration>, origin: Instant) {
+    fn poll(&mut self, wait: Option<Duration>) {
         match (&mut self.application, wait) {
             // The application's share would grow during a wait, and then hold the answers up.
             (Some(application), _) => {
                 self.connections.flush();
-                application.work(origin);
+                application.work();
                 self.connections.poll(Some(Duration::ZERO));
             }
             (None, Some(wait)) if self.connections.is_idle() => std::thread::sleep(wait),

@@ -3,8 +3,9 @@
 /// The past counts for half once this much time has been added up.
 const MEMORY_NS: u64 = 8_000_000;
 
-/// A client that has had nothing to run for this long may have more time by now.
-const FORGOTTEN_AFTER_NS: u64 = 100_000_000;
+/// A client that has had nothing to run for this long may have more time by now, and counts as half
+/// as slow. Forgetting all at once would bring a slow one a burst of calls.
+const FADES_AFTER_NS: u64 = 100_000_000;
 
 /// About what a slice takes beside its compute, with the request that ends it. That is no sign of
 /// other work, and without it a client that runs only short calls would seem slow.
@@ -29,7 +30,7 @@ impl Pace {
     pub(super) fn begin(&mut self, now_ns: u64) {
         if !self.is_busy {
             if self.is_stale(now_ns) {
-                *self = Self::default();
+                *self = Self { percent: self.percent(now_ns), ..Self::default() };
             }
             (self.is_busy, self.counted_ns) = (true, now_ns);
         }
@@ -59,13 +60,17 @@ impl Pace {
 
     #[inline]
     fn is_stale(&self, now_ns: u64) -> bool {
-        !self.is_busy && now_ns >= self.counted_ns + FORGOTTEN_AFTER_NS
+        !self.is_busy && now_ns >= self.counted_ns + FADES_AFTER_NS
     }
 
     /// How long compute takes here, in percent of its CPU time. Several threads bring it below 100.
     #[inline]
     pub(super) fn percent(&self, now_ns: u64) -> Option<u32> {
-        self.percent.filter(|_| !self.is_stale(now_ns))
+        if !self.is_stale(now_ns) {
+            return self.percent;
+        }
+        let halvings = ((now_ns - self.counted_ns) / FADES_AFTER_NS).min(31);
+        self.percent.map(|percent| percent >> halvings).filter(|&percent| percent > 100)
     }
 }
 
@@ -74,9 +79,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_pace_follows_the_share_of_time_that_calls_get_and_is_forgotten_in_a_lull() {
+    fn the_pace_follows_the_share_of_time_that_calls_get_and_fades_in_a_lull() {
         let (mut pace, mut now_ns) = (Pace::default(), 0);
-        for (compute_ns, percent) in [(100_000, 100), (10_000, 1000), (400_000, 25)] {
+        for (compute_ns, percent) in [(100_000, 100), (400_000, 25), (10_000, 1000)] {
             for _ in 0..1000 {
                 // Time in which nothing is ready does not count.
                 pace.begin(now_ns + 900_000);
@@ -85,6 +90,7 @@ mod tests {
             }
             assert!(pace.percent(now_ns).unwrap().abs_diff(percent) <= 1, "{percent}");
         }
-        assert_eq!(pace.percent(now_ns + FORGOTTEN_AFTER_NS), None);
+        let after = |lulls| pace.percent(now_ns + lulls * FADES_AFTER_NS).map(|it| it.div_ceil(10));
+        assert_eq!([1, 2, 4, 1000].map(after), [Some(50), Some(25), None, None]);
     }
 }

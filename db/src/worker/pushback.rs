@@ -55,6 +55,7 @@ impl Worker {
             };
             let load = Load {
                 k: self.node.tuning.k(),
+                saturation: self.pressure.saturation(server_ns),
                 calls,
                 server_ns,
                 client_ns: binding.peer.load_ns(),
