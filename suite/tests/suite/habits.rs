@@ -105,6 +105,19 @@ fn a_lone_caller_stays_on_the_server_whatever_its_habit() {
 }
 
 #[test]
+fn bursts_between_which_the_worker_idles_stay_on_the_server() {
+    for (gap_ms, moves) in [(10, false), (0, true)] {
+        let (mut load, mut places) = (Load::new("2"), Vec::new());
+        for _ in 0..40 {
+            places.extend(load.places(Placement::Auto, [HEAVY; 8]));
+            load.rig.time.advance(gap_ms * 1_000_000);
+            load.rig.step();
+        }
+        assert_eq!(count(&places, Place::Server) < places.len(), moves, "{gap_ms} ms apart");
+    }
+}
+
+#[test]
 fn calls_return_to_the_server_soon_after_their_function_turns_cheap() {
     let places = Load::new("1e6").places(Placement::Auto, [[HEAVY; 300], [0; 300]].concat());
     assert!(places[200..300].contains(&Place::Client));
