@@ -84,6 +84,11 @@ impl Machine {
         self.0.workers[worker].step();
     }
 
+    /// What steps each of them, to be run on threads of the owner's.
+    pub fn steppers(&mut self) -> impl Iterator<Item = impl FnMut() + Send> {
+        self.0.workers.iter_mut().map(|worker| move || worker.step())
+    }
+
     /// Whether another has sent it something, for which it would be woken.
     pub fn has_mail(&self, worker: usize) -> bool {
         self.0.node.posts[worker].mailbox.has_mail()

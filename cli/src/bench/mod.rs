@@ -3,7 +3,6 @@
 //! `splinter-workloads` makes the load. This module finds it a server and cores, and prints.
 
 mod applications;
-pub(crate) mod cores;
 mod demo;
 mod disk;
 mod graph;

@@ -6,10 +6,10 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
+use splinter_workloads::cores::Cores;
 use splinter_workloads::phases::Books;
 use splinter_workloads::{Bottleneck, Process, Run};
 
-use super::cores::Cores;
 use super::disk::DiskReport;
 use super::spread::Repeats;
 use crate::exit::Usage;

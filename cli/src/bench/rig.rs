@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use splinter_wire::control::{Answer, Command, ServerStats, Stats};
+use splinter_workloads::cores::{self, CoreSet, Cores, Division};
 use splinter_workloads::{Error, Plan, Run, Target, USUAL_IN_FLIGHT, Workload, run_with_progress};
 
-use super::cores::{self, CoreSet, Cores, Division};
 use super::disk::{DiskReport, ScratchDisk};
 use super::options::{LoadArgs, Transport};
 use super::results::{Machine, Results};

@@ -4,10 +4,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use splinter_workloads::cores::Cores;
 use splinter_workloads::phases::Books;
 use splinter_workloads::{Process, Run};
 
-use super::cores::Cores;
 use super::results::{Machine, Results, SCHEMA, Source};
 use crate::exit::Usage;
 

@@ -1,25 +1,25 @@
 //! A server in a process of its own, which ends when this one does.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read, Seek};
-use std::os::unix::process::{CommandExt, parent_id};
+use std::io::{BufRead, BufReader, Read, Seek};
 use std::path::Path;
-use std::process::{self, Child, Command, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
+use splinter_workloads::Confined;
+use splinter_workloads::cores::Division;
 
-use super::cores::{CoreSet, Division};
 use crate::output;
 
 const START_TIMEOUT: Duration = Duration::from_secs(300);
 const LOG_LINES_SHOWN: usize = 20;
 
 pub(crate) struct OwnServer {
-    child: Child,
+    process: Confined,
     /// Its standard error, which matters only if it fails.
     log: File,
 }
@@ -44,10 +44,9 @@ impl OwnServer {
                 command.env_remove(name);
             }
         }
-        // In a group of its own it misses Ctrl-C, so it cannot go first and cause a false alarm.
-        command.process_group(0).stdin(Stdio::null()).stdout(Stdio::piped());
-        confine(command.stderr(log.try_clone()?), CoreSet::new(&division.server_cores));
-        let mut server = Self { child: command.spawn().context("cannot start a server")?, log };
+        command.stdout(Stdio::piped()).stderr(log.try_clone()?);
+        let process = Confined::spawn(&mut command, &division.server_cores);
+        let mut server = Self { process: process.context("cannot start a server")?, log };
         let address = server.wait_until_ready().inspect_err(|_| server.show_log())?;
         Ok((server, address))
     }
@@ -57,7 +56,7 @@ impl OwnServer {
         struct Ready {
             address: String,
         }
-        let stdout = BufReader::new(self.child.stdout.take().expect("it is piped"));
+        let stdout = BufReader::new(self.process.take_stdout().expect("it is piped"));
         let (sender, lines) = mpsc::sync_channel(1);
         // It reads to the end, so that the server never meets a closed or a full pipe.
         thread::spawn(move || {
@@ -68,20 +67,12 @@ impl OwnServer {
         Ok(ready.address)
     }
 
-    /// Halts it, and returns once none of its threads runs.
     pub(super) fn pause(&self) {
-        let (id, events) = (self.child.id(), libc::WSTOPPED | libc::WEXITED | libc::WNOWAIT);
-        // SAFETY: the id is that of a child, which `WNOWAIT` leaves ours; `news` may be all zeros.
-        unsafe {
-            let mut news = std::mem::zeroed();
-            libc::kill(id as libc::pid_t, libc::SIGSTOP);
-            libc::waitid(libc::P_PID, id, &mut news, events);
-        }
+        self.process.pause();
     }
 
     pub(super) fn resume(&self) {
-        // SAFETY: the id is that of a child that has not been waited for.
-        unsafe { libc::kill(self.child.id() as libc::pid_t, libc::SIGCONT) };
+        self.process.resume();
     }
 
     /// Prints the end of the server's log.
@@ -93,30 +84,4 @@ impl OwnServer {
             log.lines().skip(skipped).for_each(|line| output::note(format_args!("server: {line}")));
         }
     }
-}
-
-impl Drop for OwnServer {
-    fn drop(&mut self) {
-        // It needs no orderly end, and neither call can fail on a child that is still ours.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
-    }
-}
-
-/// Pins the child, and has the kernel kill it when its parent goes, however that happens.
-fn confine(command: &mut Command, cores: CoreSet) {
-    let parent = process::id();
-    let prepare = move || {
-        // SAFETY: this request takes a signal number, and touches no memory.
-        if unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL as libc::c_ulong) } != 0 {
-            return Err(io::Error::last_os_error());
-        }
-        // The parent may have gone before the request was made.
-        if parent_id() != parent {
-            return Err(io::ErrorKind::Interrupted.into());
-        }
-        cores.pin()
-    };
-    // SAFETY: the closure only makes system calls; it neither allocates nor takes a lock.
-    unsafe { command.pre_exec(prepare) };
 }

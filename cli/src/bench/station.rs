@@ -11,8 +11,8 @@ use anyhow::{Context, Result, bail};
 use splinter_client::{Client, Datagrams};
 use splinter_wire::control::{Answer, Command, Stats};
 use splinter_workloads::Target;
+use splinter_workloads::cores::Division;
 
-use super::cores::Division;
 use super::options::{LoadArgs, Transport};
 use super::server::OwnServer;
 use crate::Common;

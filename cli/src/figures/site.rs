@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, bail};
 use splinter_client::Client;
 use splinter_wire::control::Command;
+use splinter_workloads::cores::{self, CoreSet, Division};
 use splinter_workloads::{Error, Target};
 
 use super::effort::{Effort, Setting};
 use super::job::{Sides, Trial};
-use crate::bench::cores::{self, CoreSet, Division};
 use crate::bench::{Machine, OwnServer, ScratchTenant};
 use crate::control::ask;
 use crate::exit::Usage;

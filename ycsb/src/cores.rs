@@ -6,25 +6,30 @@ use serde::{Deserialize, Serialize};
 
 /// The cores of each side.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Cores {
+pub struct Cores {
     /// `None` for a server that was started by someone else.
-    pub(super) server: Option<Vec<usize>>,
-    pub(super) client: Vec<usize>,
+    pub server: Option<Vec<usize>>,
+    /// Those of the load generator.
+    pub client: Vec<usize>,
 }
 
 /// How many threads each side runs, and where.
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct Division {
-    pub(crate) workers: usize,
-    pub(crate) clients: usize,
-    pub(crate) server_cores: Vec<usize>,
-    pub(crate) client_cores: Vec<usize>,
+pub struct Division {
+    /// The server's workers.
+    pub workers: usize,
+    /// The load generator's threads.
+    pub clients: usize,
+    /// Where the former run.
+    pub server_cores: Vec<usize>,
+    /// Where the latter run.
+    pub client_cores: Vec<usize>,
 }
 
 impl Division {
     /// Gives the server cores from the front of `cores` and the clients from the back. The two
     /// sides share a core only if there is no other.
-    pub(crate) fn new(cores: &[usize], workers: Option<usize>, clients: Option<usize>) -> Self {
+    pub fn new(cores: &[usize], workers: Option<usize>, clients: Option<usize>) -> Self {
         let rest = |taken: usize| half(cores).min(cores.len().saturating_sub(taken)).max(1);
         let workers = workers.unwrap_or_else(|| rest(clients.unwrap_or(0)));
         let clients = clients.unwrap_or_else(|| rest(workers));
@@ -39,7 +44,7 @@ impl Division {
     }
 
     /// What the user should know if some thread has no core of its own.
-    pub(crate) fn caveat(&self) -> Option<&'static str> {
+    pub fn caveat(&self) -> Option<&'static str> {
         if self.server_cores == self.client_cores {
             Some("the server and the client share the only core, so pushing back cannot help")
         } else if self.workers > self.server_cores.len() || self.clients > self.client_cores.len() {
@@ -51,7 +56,7 @@ impl Division {
 }
 
 /// Half of the cores, and at least one.
-pub(crate) fn half(cores: &[usize]) -> usize {
+pub fn half(cores: &[usize]) -> usize {
     (cores.len() / 2).max(1)
 }
 
@@ -60,7 +65,7 @@ fn rest_of(cores: &[usize], taken: usize) -> usize {
 }
 
 /// The cores that this thread may use, in the order for [`Division::new`].
-pub(crate) fn allowed() -> io::Result<Vec<usize>> {
+pub fn allowed() -> io::Result<Vec<usize>> {
     let mut set = CoreSet::new(&[]).0;
     // SAFETY: `set` is writable, and has the size that is passed.
     if unsafe { libc::sched_getaffinity(0, size_of_val(&set), &mut set) } != 0 {
@@ -88,10 +93,11 @@ fn first_sibling(core: usize) -> usize {
 }
 
 /// Cores, as the kernel takes them.
-pub(crate) struct CoreSet(libc::cpu_set_t);
+pub struct CoreSet(libc::cpu_set_t);
 
 impl CoreSet {
-    pub(crate) fn new(cores: &[usize]) -> Self {
+    /// The set of some cores from [`allowed`].
+    pub fn new(cores: &[usize]) -> Self {
         // SAFETY: the set is an array of integers, and zeros make it empty.
         let mut set = unsafe { std::mem::zeroed() };
         for &core in cores {
@@ -102,7 +108,7 @@ impl CoreSet {
     }
 
     /// Confines this thread, and those that it starts later. It is safe to call after a fork.
-    pub(crate) fn pin(&self) -> io::Result<()> {
+    pub fn pin(&self) -> io::Result<()> {
         // SAFETY: the set has the size that is passed.
         match unsafe { libc::sched_setaffinity(0, size_of_val(&self.0), &self.0) } {
             0 => Ok(()),

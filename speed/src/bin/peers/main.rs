@@ -1,0 +1,190 @@
+//! Splinter beside Redis and Valkey. `docs/performance.md` gives the method.
+//!
+//! ```text
+//! one core: the generator ─▶ Polled, or RESP ─▶ loopback ─▶ another core: one server at a time
+//! ```
+
+mod contender;
+mod load;
+mod resp;
+mod rows;
+mod server;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, ValueEnum};
+use serde::Serialize;
+use splinter_speed::data::{Data, KEYS_MAX};
+use splinter_speed::{Spread, table};
+use splinter_workloads::cores::{self, CoreSet, Division};
+
+use self::contender::{Contender, Sample};
+use self::rows::Row;
+use self::server::{Program, Server};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const BURN: Duration = Duration::from_micros(200);
+
+/// Measures a build of Splinter beside other servers, each on the same core with the same data.
+#[derive(Parser)]
+struct Options {
+    /// A build of splinter
+    splinter: PathBuf,
+    /// Builds of redis-server or valkey-server, or other builds of splinter
+    #[arg(required = true)]
+    peers: Vec<PathBuf>,
+    /// Only these rows
+    #[arg(long, value_delimiter = ',')]
+    only: Vec<Row>,
+    /// Records
+    #[arg(long, default_value_t = 1_000_000, value_parser = 2..KEYS_MAX as i64)]
+    keys: i64,
+    /// Connections of the pipelined rows
+    #[arg(long, default_value_t = 4, value_parser = 1..=1000)]
+    connections: i64,
+    /// Requests in flight on each
+    #[arg(long, default_value_t = 256, value_parser = 1..=4096)]
+    depth: i64,
+    /// The measured window of each run, in milliseconds
+    #[arg(long, default_value_t = 1000, value_parser = 10..=3_600_000)]
+    window_ms: i64,
+    /// Rounds through the servers, every other one backwards
+    #[arg(long, default_value_t = 5, value_parser = 1..=100)]
+    repeats: i64,
+    /// Where the servers' scratch folders go. Syncs take as long as its disk needs
+    #[arg(long, default_value = ".")]
+    scratch: PathBuf,
+    /// Print every run, as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+/// One row's results for one server.
+#[derive(Serialize)]
+struct Entry<'a> {
+    row: Row,
+    server: &'a str,
+    unit: &'static str,
+    figures: Vec<f64>,
+    runs: Vec<Sample>,
+    /// How many times better Splinter was, in the same repeats.
+    advantage: Option<Spread>,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let paths = [&options.splinter].into_iter().chain(&options.peers);
+    let programs = paths.map(|path| Program::new(path)).collect::<Result<Vec<_>>>()?;
+    ensure!(programs[0].is_splinter(), "the first server must be splinter");
+    let division = Division::new(&cores::allowed()?, Some(1), Some(1));
+    ensure!(division.caveat().is_none(), "the server and the generator need a core each");
+    CoreSet::new(&division.client_cores).pin()?;
+
+    let is_wanted = |row: &Row| options.only.is_empty() || options.only.contains(row);
+    let rows: Vec<_> = Row::value_variants().iter().copied().filter(is_wanted).collect();
+    let mut entries = Vec::new();
+    for rows in rows.chunk_by(|one, other| one.stage() == other.stage()) {
+        entries.extend(compare(rows, &programs, division.server_cores[0], &options)?);
+    }
+    match options.json {
+        true => println!("{}", serde_json::json!({ "schema": 1, "entries": entries })),
+        false => println!("{}", render(&entries)),
+    }
+    Ok(())
+}
+
+/// Measures rows that need the same data.
+fn compare<'a>(
+    rows: &[Row],
+    programs: &'a [Program],
+    core: usize,
+    options: &Options,
+) -> Result<Vec<Entry<'a>>> {
+    let ((shape, is_synced), mut contenders) = (rows[0].stage(), Vec::new());
+    for program in programs {
+        eprintln!("loading {}", program.name);
+        let server = Server::start(program, core, &options.scratch, is_synced)?;
+        let loaded = Contender::load(server, Data { shape, keys: options.keys as u64 });
+        contenders.push(loaded.with_context(|| format!("cannot load {}", program.name))?);
+    }
+    let mut entries = Vec::new();
+    for &row in rows {
+        eprintln!("measuring {}", name_of(row));
+        entries.extend(measure(row, programs, &mut contenders, options)?);
+    }
+    for (contender, program) in contenders.iter_mut().zip(programs) {
+        contender.audit().with_context(|| format!("{} holds wrong data", program.name))?;
+    }
+    Ok(entries)
+}
+
+fn measure<'a>(
+    row: Row,
+    programs: &'a [Program],
+    contenders: &mut [Contender],
+    options: &Options,
+) -> Result<Vec<Entry<'a>>> {
+    let size = [options.connections as usize, options.depth as usize];
+    let length = Duration::from_millis(options.window_ms as u64);
+    let mut sides = Vec::new();
+    for (contender, program) in contenders.iter_mut().zip(programs) {
+        let rounds = if row.burns() { contender.rounds_for(BURN)? } else { 0 };
+        let (server, unit, figures, runs) = (&*program.name, row.unit(), vec![], vec![]);
+        sides.push((
+            contender,
+            rounds,
+            Entry { row, server, unit, figures, runs, advantage: None },
+        ));
+    }
+    for repeat in 0..options.repeats as u64 {
+        for turn in 0..programs.len() {
+            let at = if repeat % 2 == 0 { turn } else { programs.len() - 1 - turn };
+            let (contender, rounds, entry) = &mut sides[at];
+            match &row.lines(size, repeat, *rounds)[..] {
+                [] => entry.figures = vec![contender.bytes_per_record],
+                lines => {
+                    let sample =
+                        contender.run(lines, length, repeat).context(entry.server.to_owned())?;
+                    entry.figures.push(row.figure(&sample));
+                    entry.runs.push(sample);
+                }
+            }
+        }
+    }
+    let mut entries: Vec<_> = sides.into_iter().map(|(_, _, entry)| entry).collect();
+    let (ours, peers) = entries.split_first_mut().expect("splinter is the first");
+    for peer in peers {
+        let pairs = ours.figures.iter().zip(&peer.figures);
+        peer.advantage = Some(Spread::of(pairs.map(|(&ours, &its)| row.advantage(ours, its))));
+    }
+    Ok(entries)
+}
+
+fn name_of(row: Row) -> String {
+    row.to_possible_value().expect("no row is hidden").get_name().into()
+}
+
+fn render(entries: &[Entry<'_>]) -> String {
+    let rows = entries.iter().map(|Entry { row, server, unit, figures, runs, advantage }| {
+        let [median, range] = Spread::of(figures.iter().copied()).cells(usize::from(*unit == "µs"));
+        // Beside neighbours, the CPU time is nearly all theirs.
+        let has_cpu = !runs.is_empty() && !row.burns();
+        let cpu = has_cpu.then(|| Spread::of(runs.iter().map(|run| run.server_cpu_ns_per_op)));
+        let [cpu, _] = cpu.map(|cpu| cpu.cells(0)).unwrap_or_default();
+        let [times, spread] = advantage.map(|it| it.cells(2)).unwrap_or_default();
+        [
+            format!("{}, {unit}", name_of(*row)),
+            server.to_string(),
+            median,
+            range,
+            cpu,
+            times,
+            spread,
+        ]
+    });
+    table(["row", "server", "median", "range", "CPU ns/op", "Splinter's lead", "range"], rows)
+}

@@ -1,0 +1,94 @@
+//! What is compared.
+
+use clap::ValueEnum;
+use serde::Serialize;
+use splinter_speed::data::{Shape, Work};
+
+use crate::contender::{Line, Sample};
+
+const NEIGHBOURS: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Row {
+    /// Resident bytes for each record, with keys of 8 bytes
+    Memory,
+    /// Pipelined gets
+    Get,
+    /// A function with 4 dependent gets, against Lua
+    Lua,
+    /// The same against a native module
+    Module,
+    /// The median latency of a get, with one in flight
+    Latency,
+    /// The p99 of such a get, beside 8 clients whose calls burn 200 µs half the time
+    Neighbours,
+    /// The same, with calls that never yield
+    RigidNeighbours,
+    /// Transfers between two keys, against Lua
+    Transfer,
+    /// Pipelined puts, each synced before its reply
+    SyncedPut,
+    /// Resident bytes for each record, with keys of 16 bytes
+    MemoryLongKeys,
+}
+
+impl Row {
+    /// The data that it needs, and whether that is on disk. Rows that agree share their servers.
+    pub(crate) fn stage(self) -> (Shape, bool) {
+        match self {
+            Self::Transfer => (Shape::Accounts, false),
+            Self::SyncedPut => (Shape::Links, true),
+            Self::MemoryLongKeys => (Shape::Named, false),
+            _ => (Shape::Links, false),
+        }
+    }
+
+    pub(crate) fn burns(self) -> bool {
+        matches!(self, Self::Neighbours | Self::RigidNeighbours)
+    }
+
+    /// Its connections in one repeat; none if it is not timed.
+    pub(crate) fn lines(
+        self,
+        [connections, depth]: [usize; 2],
+        repeat: u64,
+        rounds: u64,
+    ) -> Vec<Line> {
+        let pipelined = |work| vec![(work, depth); connections];
+        let burn = Work::Burn { rounds, yielding: self == Self::Neighbours };
+        match self {
+            Self::Memory | Self::MemoryLongKeys => Vec::new(),
+            Self::Get => pipelined(Work::Get),
+            Self::Lua => pipelined(Work::Chase(4)),
+            Self::Module => pipelined(Work::NativeChase(4)),
+            Self::Transfer => pipelined(Work::Transfer),
+            Self::SyncedPut => pipelined(Work::Put(repeat as i64 + 1)),
+            Self::Latency => vec![(Work::Get, 1)],
+            Self::Neighbours | Self::RigidNeighbours => {
+                [vec![(Work::Get, 1)], vec![(burn, 1); NEIGHBOURS]].concat()
+            }
+        }
+    }
+
+    /// The unit of its figure. Only of a rate is more better.
+    pub(crate) fn unit(self) -> &'static str {
+        match self {
+            Self::Memory | Self::MemoryLongKeys => "bytes",
+            Self::Latency | Self::Neighbours | Self::RigidNeighbours => "µs",
+            _ => RATE,
+        }
+    }
+
+    pub(crate) fn figure(self, sample: &Sample) -> f64 {
+        let latency = if self.burns() { sample.p99_us } else { sample.p50_us };
+        latency.filter(|_| self.unit() != RATE).unwrap_or(sample.ops_per_s)
+    }
+
+    /// How many times better the one figure is than the other.
+    pub(crate) fn advantage(self, one: f64, other: f64) -> f64 {
+        if self.unit() == RATE { one / other } else { other / one }
+    }
+}
+
+const RATE: &str = "ops/s";

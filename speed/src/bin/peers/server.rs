@@ -1,0 +1,159 @@
+//! Starting a server of either kind, and asking the kernel what it has used.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::thread;
+
+use anyhow::{Context, Result, bail, ensure};
+use splinter_client::{Client, Placement, Replace};
+use splinter_speed::data::Data;
+use splinter_workloads::Confined;
+use tempfile::TempDir;
+
+use crate::load::{Script, drive};
+use crate::resp::Resp;
+
+const MODULE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/chase.so"));
+
+/// A server's binary.
+pub(crate) struct Program {
+    path: PathBuf,
+    is_splinter: bool,
+    /// With its version.
+    pub(crate) name: String,
+}
+
+impl Program {
+    pub(crate) fn new(path: &Path) -> Result<Self> {
+        let output = Command::new(path).arg("--version").output();
+        let output = output.with_context(|| format!("cannot run {}", path.display()))?;
+        let text = String::from_utf8_lossy(&output.stdout);
+        let (is_splinter, name) = match text.split_whitespace().collect::<Vec<_>>()[..] {
+            ["splinter", version, ..] => (true, format!("Splinter {version}")),
+            [name, "server", version, ..] if version.starts_with("v=") => {
+                (false, format!("{name} {}", &version[2..]))
+            }
+            _ => bail!("{} is not splinter, redis-server or valkey-server", path.display()),
+        };
+        Ok(Self { path: path.into(), is_splinter, name: name.escape_debug().to_string() })
+    }
+
+    pub(crate) fn is_splinter(&self) -> bool {
+        self.is_splinter
+    }
+
+    fn command(&self, folder: &Path, is_synced: bool) -> Result<(Command, Option<SocketAddr>)> {
+        let mut command = Command::new(&self.path);
+        command.env_clear().stdout(Stdio::piped());
+        if self.is_splinter {
+            command.args(["serve", "--listen", "127.0.0.1:0", "--workers", "1", "--json"]);
+            command.stderr(fs::File::create(folder.join("log"))?);
+            match is_synced {
+                true => command.arg("--data-dir").arg(folder.join("data")),
+                false => command.arg("--in-memory"),
+            };
+            return Ok((command, None));
+        }
+        // To a peer, port 0 means none. If this one is taken meanwhile, the peer does not start.
+        let (address, module) =
+            (TcpListener::bind("127.0.0.1:0")?.local_addr()?, folder.join("chase.so"));
+        fs::write(&module, MODULE)?;
+        fs::set_permissions(&module, PermissionsExt::from_mode(0o755))?;
+        command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""]);
+        command.arg("--dir").arg(folder).arg("--loadmodule").arg(module);
+        command.args([
+            "--appendfsync",
+            "always",
+            "--appendonly",
+            if is_synced { "yes" } else { "no" },
+        ]);
+        Ok((command, Some(address)))
+    }
+}
+
+pub(crate) struct Server {
+    pub(crate) process: Confined,
+    address: SocketAddr,
+    is_splinter: bool,
+    _folder: TempDir,
+}
+
+impl Server {
+    /// Starts it on one core, in a scratch folder within `within`.
+    pub(crate) fn start(
+        program: &Program,
+        core: usize,
+        within: &Path,
+        is_synced: bool,
+    ) -> Result<Self> {
+        let folder = TempDir::new_in(within)
+            .with_context(|| format!("cannot make a folder in {}", within.display()))?;
+        let (mut command, address) = program.command(&std::path::absolute(&folder)?, is_synced)?;
+        let mut process = Confined::spawn(&mut command, &[core])?;
+        let mut lines = BufReader::new(process.take_stdout().expect("it is piped")).lines();
+        let mut log = String::new();
+        let address = loop {
+            let Some(Ok(line)) = lines.next() else {
+                log += &fs::read_to_string(folder.path().join("log")).unwrap_or_default();
+                bail!("{} did not start:\n{log}", program.name);
+            };
+            match address {
+                None => break serde_json::from_str::<Ready>(&line)?.address,
+                Some(address) if line.contains("Ready to accept connections") => break address,
+                Some(_) => log += &(line + "\n"),
+            }
+        };
+        // The server must never meet a closed or a full pipe.
+        thread::spawn(move || lines.map_while(Result::ok).for_each(drop));
+        if program.is_splinter {
+            let client = Client::builder().connect_blocking(address)?;
+            client.install(splinter_ext::CHASE, Replace::Never)?;
+            client.install(splinter_ext::BANK, Replace::Never)?;
+        }
+        Ok(Self { process, address, is_splinter: program.is_splinter, _folder: folder })
+    }
+
+    /// Runs a script over new connections of these depths.
+    pub(crate) fn drive(
+        &self,
+        data: Data,
+        depths: &[usize],
+        script: &mut impl Script,
+    ) -> Result<()> {
+        fn open<P>(depths: &[usize], connect: impl Fn() -> Result<P>) -> Result<Vec<(P, usize)>> {
+            depths.iter().map(|&depth| Ok((connect()?, depth))).collect()
+        }
+        if !self.is_splinter {
+            return drive(data, open(depths, || Resp::connect(self.address))?, script);
+        }
+        // A peer runs every call itself, so Splinter must too.
+        let builder = Client::builder().placement(Placement::Server);
+        drive(data, open(depths, || Ok(builder.clone().connect_polled(self.address)?))?, script)
+    }
+
+    /// The CPU time of all its threads, and of its children that have ended.
+    pub(crate) fn cpu_ns(&self) -> Result<u64> {
+        let stat = fs::read_to_string(format!("/proc/{}/stat", self.process.id()))?;
+        let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
+        let ticks: u64 = fields.skip(11).take(4).map(str::parse::<u64>).sum::<Result<_, _>>()?;
+        // SAFETY: it only asks.
+        let per_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) };
+        ensure!(per_second > 0, "the kernel does not say how long a tick is");
+        Ok(ticks * 1_000_000_000 / per_second as u64)
+    }
+
+    pub(crate) fn resident_bytes(&self) -> Result<u64> {
+        let sums = fs::read_to_string(format!("/proc/{}/smaps_rollup", self.process.id()))?;
+        let kib = sums.lines().find_map(|line| line.strip_prefix("Rss:")?.strip_suffix("kB"));
+        Ok(kib.context("the kernel gives no resident size")?.trim().parse::<u64>()? << 10)
+    }
+}
+
+#[derive(serde::Deserialize)]
+struct Ready {
+    address: SocketAddr,
+}

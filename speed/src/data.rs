@@ -1,0 +1,200 @@
+//! The records that every server is given, the operations on them, and their right answers.
+
+use anyhow::{Result, bail};
+use rand::RngExt;
+use splinter_client::{Completion, Polled};
+use splinter_workloads::Random;
+
+/// The size of a value that is not a balance.
+pub const VALUE_BYTES: usize = 100;
+
+/// The most keys that a data set can have. It is a prime, so its multiples visit every key.
+pub const KEYS_MAX: u64 = 2_654_435_761;
+
+/// So large that no transfer is refused.
+const OPENING_BALANCE: i64 = 1_000_000_000;
+
+/// What the records hold. Each has a number, which is 0 when it is loaded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    /// Under a key of 8 bytes, a value that begins with another key and is filled with its number.
+    Links,
+    /// The same values under keys of 16 characters, as `redis-benchmark` makes them.
+    Named,
+    /// Under a key of 8 bytes, a decimal balance to which its number has been added.
+    Accounts,
+}
+
+/// One data set.
+#[derive(Clone, Copy, Debug)]
+pub struct Data {
+    /// What its records hold.
+    pub shape: Shape,
+    /// How many there are: at least 2, and below [`KEYS_MAX`].
+    pub keys: u64,
+}
+
+/// A kind of operation, on uniformly random keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Work {
+    /// A plain get.
+    Get,
+    /// A plain put, which gives the record this number.
+    Put(i64),
+    /// A function with this many dependent gets. A peer runs it in Lua.
+    Chase(u32),
+    /// The same, which a peer runs in a native module.
+    NativeChase(u32),
+    /// A function that moves 1 to the second key from the first.
+    Transfer,
+    /// A function with one get and then, every other time, a loop.
+    Burn {
+        /// The length of the loop.
+        rounds: u64,
+        /// Whether it offers to yield, which Lua cannot.
+        yielding: bool,
+    },
+}
+
+/// One request.
+#[derive(Clone, Copy, Debug)]
+pub struct Operation {
+    /// What it does.
+    pub work: Work,
+    /// To which key.
+    pub key: u64,
+    /// The payee of a transfer.
+    pub other: u64,
+}
+
+/// What a request that succeeded gave.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer<'a> {
+    /// Nothing but that.
+    Done,
+    /// A stored value.
+    Value(&'a [u8]),
+    /// The key that a function reached.
+    Key(u64),
+}
+
+/// Room for a key or a value.
+pub type Scratch = [u8; VALUE_BYTES];
+
+impl Data {
+    /// The next operation of a kind.
+    #[inline]
+    pub fn draw(self, work: Work, random: &mut Random) -> Operation {
+        let key = random.random_range(0..self.keys);
+        match work {
+            Work::Transfer => {
+                let other = random.random_range(0..self.keys - 1);
+                Operation { work, key, other: other + u64::from(other >= key) }
+            }
+            Work::Burn { yielding, .. } if random.random() => {
+                Operation { work: Work::Burn { rounds: 0, yielding }, key, other: key }
+            }
+            _ => Operation { work, key, other: key },
+        }
+    }
+
+    /// One operation of a kind for each key.
+    pub fn each(self, work: Work) -> impl Iterator<Item = Operation> {
+        (0..self.keys).map(move |key| Operation { work, key, other: key })
+    }
+
+    #[inline]
+    fn link(self, key: u64) -> u64 {
+        (key * KEYS_MAX + 1) % self.keys
+    }
+
+    /// The bytes of a key.
+    #[inline]
+    pub fn key(self, key: u64, room: &mut [u8; 16]) -> &[u8] {
+        if self.shape == Shape::Named {
+            room.copy_from_slice(format!("key:{key:012}").as_bytes());
+            return room;
+        }
+        room[..8].copy_from_slice(&key.to_be_bytes());
+        &room[..8]
+    }
+
+    /// The value of a record that has this number.
+    #[inline]
+    pub fn value(self, key: u64, number: i64, room: &mut Scratch) -> &[u8] {
+        if self.shape == Shape::Accounts {
+            let mut digits = itoa::Buffer::new();
+            let digits = digits.format(OPENING_BALANCE + number).as_bytes();
+            room[..digits.len()].copy_from_slice(digits);
+            return &room[..digits.len()];
+        }
+        room.fill(number as u8);
+        room[..8].copy_from_slice(&self.link(key).to_be_bytes());
+        room
+    }
+
+    /// Checks an answer. `number` is that of the record, if the operation is a get.
+    #[inline]
+    pub fn check(self, operation: Operation, number: i64, answer: Answer<'_>) -> Result<()> {
+        let mut room = [0; VALUE_BYTES];
+        let expected = match operation.work {
+            Work::Get => Answer::Value(self.value(operation.key, number, &mut room)),
+            Work::Chase(reads) | Work::NativeChase(reads) => {
+                Answer::Key((0..reads).fold(operation.key, |key, _| self.link(key)))
+            }
+            Work::Put(_) | Work::Transfer | Work::Burn { .. } => Answer::Done,
+        };
+        if answer != expected {
+            bail!("{operation:?} gave {answer:?}, and not {expected:?}");
+        }
+        Ok(())
+    }
+
+    /// Gives Splinter an operation, for its bundled functions.
+    #[inline]
+    pub fn submit(self, Operation { work, key, other }: Operation, tag: u64, client: &mut Polled) {
+        let table = if self.shape == Shape::Accounts { "accounts" } else { "chase" };
+        match work {
+            Work::Get => client.get(tag, table, self.key(key, &mut [0; _])),
+            Work::Put(number) => {
+                client.put(
+                    tag,
+                    table,
+                    self.key(key, &mut [0; _]),
+                    self.value(key, number, &mut [0; _]),
+                );
+            }
+            Work::Chase(reads) | Work::NativeChase(reads) => {
+                client.invoke(tag, "chase.run", (key, reads, 0, false));
+            }
+            Work::Transfer => client.invoke(tag, "bank.transfer", (key, other, 1)),
+            Work::Burn { rounds, yielding } => {
+                client.invoke(tag, "chase.run", (key, 1, rounds, yielding));
+            }
+        }
+    }
+}
+
+impl Operation {
+    /// Enters its effect in the numbers of all records.
+    pub fn apply(self, numbers: &mut [i64]) {
+        match self.work {
+            Work::Put(number) => numbers[self.key as usize] = number,
+            Work::Transfer => {
+                numbers[self.key as usize] -= 1;
+                numbers[self.other as usize] += 1;
+            }
+            _ => {}
+        }
+    }
+
+    /// What Splinter answered.
+    #[inline]
+    pub fn answer_in(self, completion: &Completion) -> Result<Answer<'_>> {
+        Ok(match self.work {
+            Work::Get => Answer::Value(completion.value()?.unwrap_or_default()),
+            Work::Chase(_) | Work::NativeChase(_) => Answer::Key(completion.result()?),
+            _ => completion.status().map(|()| Answer::Done)?,
+        })
+    }
+}

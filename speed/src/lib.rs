@@ -1,0 +1,11 @@
+//! What the two programs here share, and their tests (internal).
+//!
+//! - `peers` measures Splinter beside Redis and Valkey, over loopback TCP.
+//! - `micro` measures the server, the client and their parts, with no network.
+
+pub mod data;
+mod local;
+mod report;
+
+pub use local::{Local, Spent, drive};
+pub use report::{Spread, table};
