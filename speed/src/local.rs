@@ -146,7 +146,6 @@ fn install(machine: &mut Machine, attachment: &[u8]) -> Result<()> {
     let command = &serde_json::to_vec(&Command::Install { source: None, replace: Replace::Never })?;
     stream.outbox.push(route(1), &hello, Hints::NONE);
     stream.outbox.push(route(2), &Open { tenant: "", token: "" }, Hints::NONE);
-    stream.outbox.push(route(3), &Control { command, attachment }, Hints::NONE);
     loop {
         stream.handle(splinter_net::Readiness { readable: true, writable: true, ending: false });
         stream.flush()?;
@@ -155,6 +154,9 @@ fn install(machine: &mut Machine, attachment: &[u8]) -> Result<()> {
         let mut position = stream.inbox.position();
         while let Some(envelope) = stream.inbox.next(&mut position)? {
             match Reply::decode(&envelope)?.0 {
+                Reply::Opened(_) => {
+                    stream.outbox.push(route(3), &Control { command, attachment }, Hints::NONE)
+                }
                 Reply::Control(_) => return Ok(()),
                 Reply::Failure(failure) => anyhow::bail!("cannot install: {failure}"),
                 _ => {}
