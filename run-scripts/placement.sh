@@ -6,9 +6,10 @@
 # The parts are listed in docs/placement.md, and the default is all of them, which takes about a
 # quarter of an hour. These variables narrow or lengthen it.
 set -euo pipefail
+shopt -s inherit_errexit
 : "${READS:=1 2 4 16}" "${COMPUTE_NS:=0 1000 5000 20000 200000 1000000}" "${LOOPS:=yielding rigid}"
 : "${PAIRS:=7}" "${WINDOW_S:=0.2}" "${WARM_UP_S:=0.06}"
-: "${KEYS:=100000}" "${KS:=2 8 32}"
+: "${KEYS:=100000}" "${KS:=1 2 8 32}"
 
 splinter=${1:?name a release build of splinter}
 shift
@@ -34,17 +35,19 @@ query() { jq -r "$definitions $1"; }
 row() { printf '%-34s %9s %9s %6s %8s %6s %3s\n' "$@"; }
 
 # Finds the best split and the best k, each in one sweep, and then measures them in fresh runs.
+# `auto` always has the default k, so it meets `asfp` through the split.
 compare() {
-    local name=$1 best rate auto control k asfp
+    local name=$1 best medians rate auto control k asfp
     shift
     [[ -s $rows ]] || row point best calls/s 'auto %' 'itself %' 'asfp %' k
     best=$(bench "$@" --placement "${splits%,}" | query '.runs | max_by(.ops_per_s).placement')
-    read -r rate auto control < <(bench "$@" --placement "auto,$best,$best" --repeats "$PAIRS" |
+    medians=$(bench "$@" --placement "auto,$best,$best" --repeats "$PAIRS" |
         query '[(rounds | map(.[1].ops_per_s) | median | round),
             (ratio(0; 1; .ops_per_s) | percent), (ratio(2; 1; .ops_per_s) | percent)] | @tsv')
+    read -r rate auto control <<<"$medians"
     k=$(for k in $KS; do bench "$@" --placement asfp --overload-k "$k"; done |
         jq -rs 'map(.runs[0]) | max_by(.ops_per_s).overload_k')
-    asfp=$(bench "$@" --placement "asfp,$best" --overload-k "$k" --repeats 3 |
+    asfp=$(bench "$@" --placement "asfp,$best" --overload-k "$k" --repeats "$PAIRS" |
         query 'ratio(0; 1; .ops_per_s) | percent')
     row "$name" "$best" "$rate" "$auto" "$control" "$asfp" "$k"
     echo "[$auto, $control, $asfp]" >>"$rows"
@@ -114,8 +117,8 @@ uneven() {
     done
 }
 
-# The time until two intervals in a row have 90% of the median rate of the last 300 ms, and that
-# rate against a run that had the second workload all along.
+# The time after which no two intervals in a row are below 90% of the median rate of the last
+# 300 ms, and that rate against a run that had the second workload all along.
 shifts() {
     local shift steady options=(chase --keys "$KEYS" --in-flight 128 --placement auto --repeats "$PAIRS")
     for shift in 0:200000 200000:0 20000:1000 1000:20000; do
@@ -125,7 +128,8 @@ shifts() {
             --shift-compute-ns "${shift#*:}" --timeline-ms 20 | query '
             [.runs[] | .shift_ms as $at | [.timeline[] | select(.start_ms >= $at).ops_per_s]
                 | (.[-15:] | median) as $rate | . as $rates
-                | [20 * first(range(length) | select($rates[.:. + 2] | min >= 0.9 * $rate)), $rate]]
+                | [20 * ([0, (range(2; length + 1) | select($rates[. - 2:.] | max < 0.9 * $rate))]
+                    | max), $rate]]
             | transpose | "c='"${shift/:/ to }"': settled after \(.[0] | median) ms, at worst "
                 + "\(.[0] | max), at \(.[1] | median / '"$steady"' | percent)% of the steady rate"'
     done

@@ -31,8 +31,7 @@ impl Gauge {
     /// Moves a mean a sixteenth of the way towards a new sample.
     #[inline]
     pub(crate) fn blend(&self, sample: u64) {
-        // No call computes for an hour, but a client may say so.
-        let sample = sample.clamp(1, 1 << 42);
+        let sample = sample.max(1);
         self.set(self.measured().map_or(sample, |mean| (15 * mean + sample + 8) / 16));
     }
 }

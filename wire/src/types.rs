@@ -104,7 +104,8 @@ impl FromStr for Placement {
 
     fn from_str(name: &str) -> Result<Self, String> {
         let known = Self::ALL.iter().copied().find(|placement| placement.name() == name);
-        known.ok_or_else(|| format!("{name:?} is no placement; use auto, asfp, server or client"))
+        let names = || Vec::from_iter(Self::ALL.iter().map(|it| it.name())).join(", ");
+        known.ok_or_else(|| format!("{name:?} is no placement; use one of {}", names()))
     }
 }
 
@@ -120,11 +121,9 @@ impl Take<'_> for Placement {
     /// correct.
     #[inline]
     fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
-        Ok(match reader.field::<[u8; 1]>()? {
-            [0] => Self::Auto,
-            [1] => Self::Asfp,
-            _ => Self::Server,
-        })
+        let [number] = reader.field()?;
+        let known = Self::ALL.iter().find(|it| **it as u8 == number && **it != Self::Client);
+        Ok(known.copied().unwrap_or(Self::Server))
     }
 }
 

@@ -99,8 +99,13 @@ impl<T> Core<T> {
         }
         let mut request = Bytes::from_slice(function.as_bytes());
         request.extend_from_slice(arguments);
-        let placement =
-            if self.extensions.runs_any() { terms.placement } else { Placement::Server };
+        let mut placement = terms.placement;
+        if placement != Placement::Server && !self.extensions.runs_any() {
+            self.explain(
+                "the client asked for the server, since it has no code and may fetch none",
+            );
+            placement = Placement::Server;
+        }
         let (name_len, report) = (function.len(), Report::default());
         let call =
             Invocation { request, name_len, placement, server_ns: 0, report, stage: Stage::Queued };
@@ -175,6 +180,9 @@ impl<T> Core<T> {
             Stage::AtServer => {
                 let refused = self.extensions.has_refusals()
                     && self.extensions.is_refused(route.session, call.names().0, self.now_ns);
+                if refused && call.placement != Placement::Server {
+                    self.explain("the client asked for the server, since it cannot load the code");
+                }
                 let may_move = policy(call.placement).is_some() && !refused;
                 let placement = if may_move { call.placement } else { Placement::Server };
                 let (aborts, explain) = (call.report.aborts, self.explanations.is_some());

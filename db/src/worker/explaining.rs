@@ -40,11 +40,12 @@ impl Worker {
             }
         };
         let Costs { request_ns, invocation_ns, .. } = self.costs(&task.head.binding);
-        let [c, d, i] =
-            [task.call.compute_ns(), request_ns, invocation_ns].map(Duration::from_nanos);
+        let [c, d, i] = [task.call.compute_ns(), request_ns, invocation_ns].map(|ns| match ns {
+            0 => "-".into(),
+            _ => format!("{:.1?}", Duration::from_nanos(ns)),
+        });
         let (n, k) = (task.records(), self.node.tuning.k());
-        let text =
-            format!("the server {did}; c = {c:.1?}, n = {n}, D = {d:.1?}, I = {i:.1?}, k = {k}");
+        let text = format!("the server {did}; c = {c}, n = {n}, D = {d}, I = {i}, k = {k}");
         let shown = highest_read(task.call.accesses());
         self.outlet.send(task.head.recipient(), shown, &Explanation { text: &text }, Hints::NONE);
     }

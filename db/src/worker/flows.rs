@@ -6,7 +6,7 @@
 
 use std::collections::VecDeque;
 
-use super::task::{Arrival, Task, Work};
+use super::task::{Arrival, Head, Task, Work};
 
 /// How far the horizon moves beyond the flow that is furthest behind.
 const QUANTUM_NS: u64 = 200_000;
@@ -22,6 +22,9 @@ struct Flow {
     arrivals: VecDeque<Arrival>,
     tasks: VecDeque<Task>,
     used_ns: u64,
+    /// How many of both it has, and the compute that they are expected to need.
+    calls: usize,
+    backlog_ns: u64,
     /// Held by arrivals and by parked work, and by tasks.
     waiting_bytes: usize,
     task_bytes: usize,
@@ -54,8 +57,9 @@ pub(super) struct Flows {
     tab: (usize, u64),
     pub(super) arrivals: usize,
     pub(super) tasks: usize,
-    /// S: the compute that all of them are expected to need.
+    /// The compute that all of them are expected to need, and how many flows have any.
     pub(super) backlog_ns: u64,
+    busy_flows: usize,
 }
 
 impl Flows {
@@ -148,9 +152,8 @@ impl Flows {
     #[inline]
     pub(super) fn push_arrival(&mut self, arrival: Arrival) {
         let index = arrival.head.flow();
-        (self.arrivals, self.backlog_ns) =
-            (self.arrivals + 1, self.backlog_ns + arrival.head.expected_ns);
-        let flow = self.flow(index);
+        self.arrivals += 1;
+        let flow = self.count_in(&arrival.head);
         flow.waiting_bytes += arrival.bytes();
         flow.arrivals.push_back(arrival);
         if flow.arrivals.len() == 1 {
@@ -161,8 +164,8 @@ impl Flows {
     /// Queues a task that holds all its records, behind its tenant's others unless it is `urgent`.
     pub(super) fn push_task(&mut self, task: Task, urgent: bool) {
         let index = task.head.flow();
-        (self.tasks, self.backlog_ns) = (self.tasks + 1, self.backlog_ns + task.head.expected_ns);
-        let flow = self.flow(index);
+        self.tasks += 1;
+        let flow = self.count_in(&task.head);
         flow.task_bytes += task.call.bytes();
         if urgent || flow.task_bytes > TASK_BYTES_MAX {
             flow.tasks.push_front(task);
@@ -180,16 +183,47 @@ impl Flows {
         self.push_task(task, true);
     }
 
-    #[inline]
+    #[inline(always)]
+    fn count_in(&mut self, head: &Head) -> &mut Flow {
+        self.backlog_ns += head.expected_ns;
+        self.busy_flows += usize::from(self.flow(head.flow()).calls == 0);
+        let flow = &mut self.flows[head.flow()];
+        (flow.calls, flow.backlog_ns) = (flow.calls + 1, flow.backlog_ns + head.expected_ns);
+        flow
+    }
+
+    #[inline(always)]
+    fn count_out(&mut self, head: &Head) -> &mut Flow {
+        let flow = &mut self.flows[head.flow()];
+        (flow.calls, flow.backlog_ns) = (flow.calls - 1, flow.backlog_ns - head.expected_ns);
+        self.backlog_ns -= head.expected_ns;
+        self.busy_flows -= usize::from(flow.calls == 0);
+        flow
+    }
+
+    #[inline(always)]
     fn forget_arrival(&mut self, arrival: &Arrival) {
-        (self.arrivals, self.backlog_ns) =
-            (self.arrivals - 1, self.backlog_ns - arrival.head.expected_ns);
-        self.flows[arrival.head.flow()].waiting_bytes -= arrival.bytes();
+        self.arrivals -= 1;
+        self.count_out(&arrival.head).waiting_bytes -= arrival.bytes();
     }
 
     fn forget_task(&mut self, task: &Task) {
-        (self.tasks, self.backlog_ns) = (self.tasks - 1, self.backlog_ns - task.head.expected_ns);
-        self.flows[task.head.flow()].task_bytes -= task.call.bytes();
+        self.tasks -= 1;
+        self.count_out(&task.head).task_bytes -= task.call.bytes();
+    }
+
+    /// S, as one tenant meets it: the time for its queued calls and `more_ns` of others of its
+    /// own, if each call costs `each_ns` beyond its compute.
+    ///
+    /// Tenants share the worker equally, so however much a neighbour has queued, no more of it is
+    /// done meanwhile than of the tenant's own.
+    pub(super) fn queue_ns(&self, index: usize, more_ns: i64, each_ns: u64) -> u64 {
+        let flow = &self.flows[index];
+        let queued_ns = flow.backlog_ns + flow.calls as u64 * each_ns;
+        let all_ns = self.backlog_ns + (self.arrivals + self.tasks) as u64 * each_ns;
+        let own_ns = queued_ns.saturating_add_signed(more_ns);
+        let neighbours = (self.busy_flows - usize::from(flow.calls > 0)) as u64;
+        own_ns + (all_ns - queued_ns).min(own_ns.saturating_mul(neighbours))
     }
 
     /// Takes up to `most` arrivals, an equal number from each flow that may be served.

@@ -62,7 +62,7 @@ impl Worker {
     /// Learns from a call that has ended on its client.
     pub(super) fn learn_from_client(&self, binding: &Binding, call: CallId, compute_ns: u64) {
         binding.history.client_ns.blend(compute_ns);
-        self.update_habit(binding, call, compute_ns.min(1 << 42));
+        self.update_habit(binding, call, compute_ns);
     }
 
     /// A call of this function with the usual accesses and, unless given, the usual compute.
@@ -115,7 +115,7 @@ impl Worker {
         if self.is_habitual(head) {
             let (usual, costs) = (self.sample(&head.binding, None), self.costs(&head.binding));
             if usual.is_worth_starting_on_client(costs) {
-                return self.advise(history, usual, costs);
+                return self.advise(head, usual, costs);
             }
         }
         history.is_advised.measured().map(|_| {
@@ -124,25 +124,28 @@ impl Worker {
         })
     }
 
-    fn advise(&mut self, history: &History, usual: Sample, costs: Costs) -> Option<Advice> {
+    fn advise(&mut self, head: &Head, usual: Sample, costs: Costs) -> Option<Advice> {
         let Sample { compute_ns, records, waits, .. } = usual;
         let replies = &mut self.scheduler.habitual_replies;
         *replies = replies.wrapping_add(1);
         if compute_ns < PAUSED_NS_MIN && !replies.is_multiple_of(ADVICE_INTERVAL) {
             return None;
         }
+        let history = &head.binding.history;
         history.is_advised.set(1);
         let each_ns = costs.request_ns + costs.invocation_ns;
-        let calls = (self.flows.arrivals + self.flows.tasks) as u64;
+        let server_ns = compute_ns + each_ns + records * costs.lookup_ns;
         let small = |number: u64| u32::try_from(number).unwrap_or(u32::MAX);
         let is_worker = self.role == Role::Worker;
         Some(Advice {
-            server_ns: small(compute_ns + each_ns + records * costs.lookup_ns),
+            server_ns: small(server_ns),
             client_ns: small(history.client_ns.measured().unwrap_or(compute_ns)),
             requests: small(waits + u64::from(records != 1)),
             // A request waits for half a stretch on average, and never for a slow lane.
             delay_ns: if is_worker { small(history.stretch_ns.get() / 2) } else { 0 },
-            queue_ns: small(self.flows.backlog_ns + calls * each_ns),
+            queue_ns: small(
+                self.flows.queue_ns(head.flow(), server_ns as i64, each_ns) - server_ns,
+            ),
             workers: if is_worker { self.node.workers().len() as u32 } else { 1 },
             pressure_percent: (50.0 * self.node.tuning.k() * self.pressure.share()) as u32,
         })

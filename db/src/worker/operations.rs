@@ -409,10 +409,11 @@ impl Worker {
         let profile = binding.profile(self.index);
         profile.on_client.add(1);
         profile.records.add(records);
-        if hints.compute_ns > 0 {
+        let compute_ns = hints.compute_ns.min(self.rules.limits[Limit::CpuMs] * 1_000_000);
+        if compute_ns > 0 {
             // After a shift in workload, calls end there long before any does here.
-            profile.count_compute(hints.compute_ns, hints.compute_ns >= FIRST_SLICE_MIN_NS);
-            self.learn_from_client(binding, call, hints.compute_ns);
+            profile.count_compute(compute_ns, compute_ns >= FIRST_SLICE_MIN_NS);
+            self.learn_from_client(binding, call, compute_ns);
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Moving calls off a worker: back to their clients, or to a slow lane.
 
+use hashbrown::HashMap;
 use smallvec::SmallVec;
 use splinter_placement::{Call, Load, Pass, Verdict, is_overloaded, policy};
 use splinter_wire::reply::{Content, Pushback, Read, Seen};
@@ -71,13 +72,12 @@ impl Worker {
     /// Queues or pushes back the tasks that have just outlasted their first slice. They are the
     /// youngest, so moving them wastes the least.
     pub(super) fn place_newly_long(&mut self) {
-        let newly_long = &self.scheduler.newly_long;
-        let mut undecided_ns: u64 = newly_long.iter().map(|task| task.head.expected_ns).sum();
         while let Some(task) = self.scheduler.newly_long.pop() {
-            let calls =
-                self.flows.arrivals + self.flows.tasks + self.scheduler.newly_long.len() + 1;
-            let server_ns = self.flows.backlog_ns + undecided_ns;
-            undecided_ns -= task.head.expected_ns;
+            let undecided = self.scheduler.newly_long.iter().chain([&task]).map(|it| &it.head);
+            let calls = self.flows.arrivals + self.flows.tasks + undecided.clone().count();
+            let own = undecided.filter(|head| head.flow == task.head.flow);
+            let own_ns = own.map(|head| head.expected_ns as i64).sum();
+            let server_ns = self.flows.queue_ns(task.head.flow(), own_ns, 0);
             if self.moves(&task, (calls, server_ns), None) {
                 let expected_ns = self.promise(&task);
                 self.push_back(task, expected_ns);
@@ -96,13 +96,14 @@ impl Worker {
         let movable = self.flows.all_tasks().enumerate().filter(|(_, task)| may_move(task));
         let mut movable: Vec<_> = movable.collect();
         movable.sort_unstable_by_key(|(_, task)| std::cmp::Reverse(task.head.arrived_ns));
-        let (mut calls, mut server_ns) =
-            (self.flows.arrivals + self.flows.tasks, self.flows.backlog_ns);
-        let mut chosen = Vec::new();
+        let (mut chosen, mut moved_ns) = (Vec::new(), HashMap::<usize, i64>::new());
         for (place, task) in movable {
+            let calls = self.flows.arrivals + self.flows.tasks - chosen.len();
+            let flow = task.head.flow();
+            let server_ns = self.flows.queue_ns(flow, -moved_ns.get(&flow).unwrap_or(&0), 0);
             if self.moves(task, (calls, server_ns), Some(pass)) {
                 chosen.push((place, self.promise(task)));
-                (calls, server_ns) = (calls - 1, server_ns - task.head.expected_ns);
+                *moved_ns.entry(flow).or_default() += task.head.expected_ns as i64;
             }
         }
         if !chosen.is_empty() {

@@ -44,6 +44,13 @@ pub(super) fn file(path: &Path) -> Result<(Value, Content), String> {
         Some(saved) if json.get("runs").is_none() => Content::Figure(figure(saved)?),
         _ => Content::Runs(runs(&json["runs"])?),
     };
+    let has_simulated = match &content {
+        Content::Figure(figure) => figure.has_simulated(),
+        Content::Runs(runs) => runs.iter().any(|run| run.simulated),
+    };
+    if json["simulated"] == true && !has_simulated {
+        return Err("it is marked `simulated`, but none of its runs or points is".into());
+    }
     Ok((json["machine"].take(), content))
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::VecDeque;
 
-use splinter_client::{Place, Placement, Report};
+use splinter_client::{Client, Place, Placement, Report};
 use splinter_suite::Said::{Fetch, Fetched, Finished, Invoke, Pushback};
 use splinter_suite::{ClientId, Rig, Way};
 use splinter_wire::control::Command;
@@ -87,6 +87,18 @@ fn the_client_starts_habitually_heavy_calls_and_sends_one_in_32_as_a_probe() {
 fn at_the_default_k_both_sides_get_habitually_heavy_calls() {
     let places = Load::new("2").places(Placement::Auto, [HEAVY; 600]);
     assert!(count(&places, Place::Client) > 100 && count(&places, Place::Server) > 100);
+}
+
+#[test]
+fn a_neighbours_backlog_does_not_drive_a_tenants_calls_off_the_server() {
+    let mut load = Load::new("2");
+    load.rig.add_tenant("neighbour");
+    let neighbour = load.rig.connect_with(Client::builder().tenant("neighbour"));
+    // The longer it has run, the more it is expected to need still.
+    let _ = load.rig.invoke(neighbour, Placement::Server, "probe.spin", u32::MAX);
+    (0..10_000).for_each(|_| load.rig.step());
+    let places = load.places(Placement::Auto, [HEAVY; 600]);
+    assert!(count(&places, Place::Server) > 100, "{}", count(&places, Place::Server));
 }
 
 #[test]
