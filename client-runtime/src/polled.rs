@@ -249,12 +249,14 @@ impl Polled {
     /// The next operation that has ended.
     #[inline]
     pub fn next_completion(&mut self) -> Option<Completion> {
-        let completion = self.set_aside.pop_front().or_else(|| self.take_completion())?;
-        self.in_flight -= 1;
-        Some(completion)
+        if !self.set_aside.is_empty() {
+            self.in_flight -= 1;
+            return self.set_aside.pop_front();
+        }
+        self.take_completion().inspect(|_| self.in_flight -= 1)
     }
 
-    #[inline]
+    #[inline(always)]
     fn take_completion(&mut self) -> Option<Completion> {
         loop {
             let Completion { tag, report, output } = self.core.poll_completion()?;

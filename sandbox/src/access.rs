@@ -270,7 +270,7 @@ impl AccessSet {
     }
 
     /// Records what a read found. Only the first read of a key counts.
-    #[inline]
+    #[inline(always)]
     pub fn observe(&mut self, number: usize, observed: Observed) {
         let entry = &mut self.entries[number];
         if !matches!(entry.observed, Observed::Nothing | Observed::Wanted) {
@@ -282,6 +282,10 @@ impl AccessSet {
         self.held = self.held.min(number);
         // What it replaces holds nothing.
         std::mem::forget(std::mem::replace(&mut entry.observed, observed));
+        if self.wants == 0 {
+            self.settled = self.entries.len();
+            return;
+        }
         let is_settled = |entry: &Entry| !matches!(entry.observed, Observed::Wanted);
         while self.entries.get(self.settled).is_some_and(is_settled) {
             self.settled += 1;
@@ -383,12 +387,16 @@ fn index_hash(key_hash: u64, table: u32) -> u64 {
 }
 
 /// Brings the index of a list of `len` items up to date, once the list is long enough to need it.
-#[inline]
+#[inline(always)]
 fn extend_index(index: &mut HashTable<u32>, len: usize, hash: impl Fn(&u32) -> u64) {
-    if len > UNINDEXED_MAX {
+    #[inline(never)]
+    fn extend(index: &mut HashTable<u32>, len: usize, hash: impl Fn(&u32) -> u64) {
         for number in index.len() as u32..len as u32 {
             index.insert_unique(hash(&number), number, &hash);
         }
+    }
+    if len > UNINDEXED_MAX {
+        extend(index, len, hash);
     }
 }
 

@@ -177,8 +177,8 @@ host_functions! {
 
     fn put_draft(call, draft: u32, ttl_ms: u64) -> () {
         let draft = call.holdings.drafts.get_mut(draft as usize).and_then(Option::take);
-        let (entry, mut record) = draft.ok_or(Fault::BrokeAbi)?;
-        record.set_expiry(call.expiry_ms(ttl_ms));
+        let (entry, record) = draft.ok_or(Fault::BrokeAbi)?;
+        let record = record.expiring(call.expiry_ms(ttl_ms));
         call.holdings.draft_bytes -= record.get().key().len() + record.get().value().len();
         call.write(entry, Update::Put(record))
     }

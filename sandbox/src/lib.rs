@@ -22,8 +22,10 @@ mod heap;
 mod host;
 mod library;
 mod observed;
+mod pages;
 mod record;
 mod signals;
+mod slab;
 mod spares;
 
 pub use access::{AccessSet, Entry, Update};

@@ -1,8 +1,10 @@
 //! A record: one counted allocation, which never changes once it is shared.
 //!
 //! ```text
-//! version: 8  expiry: 6  key length: 2  value length: 4  holders: 4  key  padding  value
+//! version: 8  holders: 4  lengths: 4  [annex: 8]  key  padding  value
 //! ```
+//!
+//! Only a record that expires, or whose lengths do not fit in the header together, has the annex.
 
 use std::alloc::{self, Layout};
 use std::marker::PhantomData;
@@ -19,21 +21,55 @@ pub const NEVER: u64 = (1 << 48) - 1;
 struct Header {
     /// Set by the commit that shares the record. It is atomic only to be set through a reference.
     version: AtomicU64,
-    /// The expiry in milliseconds since the Unix epoch, above the key's length.
-    expiry_and_key_len: u64,
-    value_len: u32,
     holders: AtomicU32,
+    /// The value's length above a byte for the key's, or else [`HAS_ANNEX`] and the value's alone.
+    lengths: u32,
 }
 
-#[inline]
-fn value_offset(key_len: usize) -> usize {
-    (size_of::<Header>() + key_len).next_multiple_of(VALUE_ALIGN)
+const HAS_ANNEX: u32 = 1 << 31;
+
+/// The expiry in milliseconds since the Unix epoch, above two bytes for the key's length.
+type Annex = u64;
+
+/// What the header and the annex say.
+#[derive(Clone, Copy)]
+struct Shape {
+    key_start: usize,
+    key_len: usize,
+    value_len: usize,
+    expiry_ms: u64,
 }
 
-#[inline]
-fn layout(key_len: usize, value_len: usize) -> Layout {
-    let layout = Layout::from_size_align(value_offset(key_len) + value_len, VALUE_ALIGN);
-    layout.expect("both lengths fit their fields")
+impl Shape {
+    #[inline(always)]
+    fn new(key_len: usize, value_len: usize, expiry_ms: u64) -> Self {
+        assert!(key_len < 1 << 16 && value_len < 1 << 31, "the limits keep both shorter");
+        let is_plain = expiry_ms >= NEVER && key_len < 1 << 8 && value_len < 1 << 23;
+        let key_start = size_of::<Header>() + if is_plain { 0 } else { size_of::<Annex>() };
+        Self { key_start, key_len, value_len, expiry_ms: expiry_ms.clamp(1, NEVER) }
+    }
+
+    #[inline(always)]
+    fn packed(self) -> (u32, Option<Annex>) {
+        match self.key_start == size_of::<Header>() {
+            true => ((self.value_len << 8 | self.key_len) as u32, None),
+            false => {
+                let annex = self.expiry_ms << 16 | self.key_len as u64;
+                (HAS_ANNEX | self.value_len as u32, Some(annex))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn value_start(self) -> usize {
+        (self.key_start + self.key_len + VALUE_ALIGN - 1) & !(VALUE_ALIGN - 1)
+    }
+
+    #[inline(always)]
+    fn layout(self) -> Layout {
+        let layout = Layout::from_size_align(self.value_start() + self.value_len, VALUE_ALIGN);
+        layout.expect("both lengths fit their fields")
+    }
 }
 
 /// A record that something else keeps alive for `'a`.
@@ -71,9 +107,21 @@ impl<'a> RecordRef<'a> {
         unsafe { self.0.as_ref() }
     }
 
-    #[inline]
-    fn key_len(self) -> usize {
-        usize::from(self.header().expiry_and_key_len as u16)
+    #[inline(always)]
+    fn shape(self) -> Shape {
+        let (lengths, end) = (self.header().lengths, size_of::<Header>());
+        if lengths & HAS_ANNEX == 0 {
+            let (key_len, value_len) = (usize::from(lengths as u8), lengths as usize >> 8);
+            return Shape { key_start: end, key_len, value_len, expiry_ms: NEVER };
+        }
+        // SAFETY: the annex follows the header, and was written when the record was made.
+        let annex = unsafe { self.at_offset(end).cast::<Annex>().read() };
+        Shape {
+            key_start: end + size_of::<Annex>(),
+            key_len: usize::from(annex as u16),
+            value_len: (lengths & !HAS_ANNEX) as usize,
+            expiry_ms: annex >> 16,
+        }
     }
 
     #[inline]
@@ -97,28 +145,29 @@ impl<'a> RecordRef<'a> {
     /// never 0, so there is a time at which every record is live.
     #[inline]
     pub fn expiry_ms(self) -> u64 {
-        self.header().expiry_and_key_len >> 16
+        self.shape().expiry_ms
     }
 
     /// Its key.
     #[inline]
     pub fn key(self) -> &'a [u8] {
-        // SAFETY: the key follows the header, and was written when the record was made.
-        unsafe { std::slice::from_raw_parts(self.at_offset(size_of::<Header>()), self.key_len()) }
+        let Shape { key_start, key_len, .. } = self.shape();
+        // SAFETY: the key was written when the record was made.
+        unsafe { std::slice::from_raw_parts(self.at_offset(key_start), key_len) }
     }
 
     /// Its value, aligned to eight bytes.
     #[inline]
     pub fn value(self) -> &'a [u8] {
-        let start = self.at_offset(value_offset(self.key_len()));
+        let shape = self.shape();
         // SAFETY: the value was written or zeroed when the record was made.
-        unsafe { std::slice::from_raw_parts(start, self.header().value_len as usize) }
+        unsafe { std::slice::from_raw_parts(self.at_offset(shape.value_start()), shape.value_len) }
     }
 
     /// The size of its allocation.
     #[inline]
     pub fn size(self) -> usize {
-        value_offset(self.key_len()) + self.header().value_len as usize
+        self.shape().layout().size()
     }
 
     /// Keeps the record alive for as long as the result lives.
@@ -157,37 +206,33 @@ impl Record {
 
     #[inline]
     unsafe fn without_value(key: &[u8], value_len: usize, expiry_ms: u64) -> Self {
-        let key_len = u16::try_from(key.len()).expect("the limit on keys fits 16 bits");
-        let header = Header {
-            version: AtomicU64::new(0),
-            expiry_and_key_len: expiry_ms.clamp(1, NEVER) << 16 | u64::from(key_len),
-            value_len: u32::try_from(value_len).expect("the limit on values fits 32 bits"),
-            holders: AtomicU32::new(1),
-        };
-        let layout = layout(key.len(), value_len);
-        // SAFETY: the layout is not empty, and has room for the header and the key.
+        let shape = Shape::new(key.len(), value_len, expiry_ms);
+        let ((lengths, annex), layout) = (shape.packed(), shape.layout());
+        // SAFETY: the layout is not empty, and has room for the header, any annex and the key.
         unsafe {
             let Some(start) = NonNull::new(crate::spares::alloc(layout).cast::<Header>()) else {
                 alloc::handle_alloc_error(layout)
             };
-            start.write(header);
-            start.add(1).cast::<u8>().as_ptr().copy_from_nonoverlapping(key.as_ptr(), key.len());
-            Self(RecordRef(start, PhantomData))
+            start.write(Header { version: AtomicU64::new(0), holders: AtomicU32::new(1), lengths });
+            annex.inspect(|&annex| start.add(1).cast::<Annex>().write(annex));
+            let record = RecordRef(start, PhantomData);
+            record.at_offset(shape.key_start).copy_from_nonoverlapping(key.as_ptr(), key.len());
+            Self(record)
         }
     }
 
     /// Where the value starts. It may be written only until the record is first read.
     #[inline]
     pub(crate) fn value_start(&mut self) -> *mut u8 {
-        self.0.at_offset(value_offset(self.0.key_len()))
+        self.0.at_offset(self.0.shape().value_start())
     }
 
-    /// Sets the expiry of a record that has never been shared.
-    pub(crate) fn set_expiry(&mut self, expiry_ms: u64) {
-        assert_eq!(self.0.header().holders.load(Ordering::Acquire), 1);
-        let packed = expiry_ms.clamp(1, NEVER) << 16 | self.0.key_len() as u64;
-        // SAFETY: this is the only holder, and it is borrowed exclusively.
-        unsafe { (*self.0.0.as_ptr()).expiry_and_key_len = packed };
+    /// The same key and value with this expiry, which may take a copy.
+    pub(crate) fn expiring(self, expiry_ms: u64) -> Self {
+        match self.get() {
+            record if record.expiry_ms() == expiry_ms.min(NEVER) => self,
+            record => Self::new(record.key(), record.value(), expiry_ms),
+        }
     }
 
     /// The record.
@@ -219,7 +264,7 @@ impl Drop for Record {
     fn drop(&mut self) {
         if self.0.header().holders.fetch_sub(1, Ordering::Release) == 1 {
             fence(Ordering::Acquire);
-            let layout = layout(self.0.key_len(), self.0.header().value_len as usize);
+            let layout = self.0.shape().layout();
             // SAFETY: this was the last holder, and the record was allocated with this layout.
             unsafe { crate::spares::dealloc(self.0.0.as_ptr().cast(), layout) };
         }
@@ -231,15 +276,19 @@ mod tests {
     use super::*;
 
     #[test]
-    fn values_are_aligned_and_whole_behind_keys_of_any_length() {
-        for key_len in 0..20 {
-            let key = vec![7; key_len];
-            let record = Record::new(&key, b"value", 12);
-            let held = record.get().hold();
-            drop(record);
-            let view = held.get();
-            assert_eq!((view.key(), view.value(), view.expiry_ms()), (&key[..], &b"value"[..], 12));
-            assert_eq!(view.value().as_ptr().addr() % VALUE_ALIGN, 0);
+    fn records_are_whole_and_aligned_on_both_sides_of_every_limit_of_the_header() {
+        let keys = (0..20).chain([255, 256, 65_535]).map(|key_len| (key_len, 5));
+        let values = [0, 992, 993, (1 << 23) - 1, 1 << 23].map(|value_len| (8, value_len));
+        for (key_len, value_len) in keys.chain(values) {
+            for expiry_ms in [12, NEVER - 1, NEVER] {
+                let (key, value) = (vec![7; key_len], vec![9; value_len]);
+                let record = Record::new(&key, &value, NEVER).expiring(expiry_ms);
+                let held = record.get().hold();
+                drop(record);
+                let view = held.get();
+                assert!((view.key(), view.value(), view.expiry_ms()) == (&key, &value, expiry_ms));
+                assert_eq!(view.value().as_ptr().addr() % VALUE_ALIGN, 0);
+            }
         }
     }
 

@@ -1,4 +1,4 @@
-//! Each thread's spare blocks for records, in front of the process's allocator.
+//! The memory of records: each thread's spare blocks, in front of the slabs that all share.
 //!
 //! Overwrites free records that lie all over memory. Giving each back would touch its page's
 //! bookkeeping, and the next record would get a block that is not in the cache; this one still is.
@@ -6,11 +6,30 @@
 use std::alloc::{self, Layout};
 use std::cell::RefCell;
 
-const STEP: usize = 16;
-const CLASSES: usize = 64;
+use parking_lot::Mutex;
+use splinter_api::abi::VALUE_ALIGN;
 
-/// What a thread keeps of each size.
+use crate::pages;
+use crate::slab::Slab;
+
+/// Class `n` has blocks of `n` steps. Longer records are left to the process's allocator.
+const STEP: usize = VALUE_ALIGN;
+const CLASSES: usize = 128;
+
+/// What a thread keeps of each size, and what it takes from a slab or gives back at once.
 const CLASS_BYTES_MAX: usize = 64 << 10;
+const LOT_BYTES: usize = 4 << 10;
+
+static SLABS: [Mutex<Slab>; CLASSES] = {
+    let mut slabs = [const { Mutex::new(Slab::new(0)) }; CLASSES];
+    let mut class = 0;
+    while class < CLASSES {
+        let slab = Mutex::new(Slab::new(class * STEP));
+        std::mem::forget(std::mem::replace(&mut slabs[class], slab));
+        class += 1;
+    }
+    slabs
+};
 
 struct Spares([Vec<*mut u8>; CLASSES]);
 
@@ -18,50 +37,69 @@ thread_local! {
     static SPARES: RefCell<Spares> = const { RefCell::new(Spares([const { Vec::new() }; CLASSES])) };
 }
 
-/// A block's class, if it is short enough to have one, and the layout that it really has.
+/// Runs `action` on a class's list, unless the thread is ending.
 #[inline]
-fn rounded(layout: Layout) -> (usize, Layout) {
-    let class = layout.size().div_ceil(STEP);
-    (class, if class < CLASSES { layout_of(class) } else { layout })
-}
-
-#[inline]
-fn layout_of(class: usize) -> Layout {
-    Layout::from_size_align(class * STEP, splinter_api::abi::VALUE_ALIGN).expect("it is small")
-}
-
-/// Runs `action` on a class's list, unless there is none or the thread is ending.
-#[inline]
-fn with<T>(class: usize, action: impl FnOnce(&mut Vec<*mut u8>) -> Option<T>) -> Option<T> {
-    SPARES.try_with(|spares| action(spares.borrow_mut().0.get_mut(class)?)).ok()?
+fn with<T>(class: usize, action: impl FnOnce(&mut Vec<*mut u8>) -> T) -> Option<T> {
+    SPARES.try_with(|spares| action(&mut spares.borrow_mut().0[class])).ok()
 }
 
 /// As [`alloc::alloc`], for a layout that is aligned as a value is.
 #[inline]
 pub(crate) unsafe fn alloc(layout: Layout) -> *mut u8 {
-    let (class, layout) = rounded(layout);
-    // SAFETY: the caller's promise.
-    with(class, Vec::pop).unwrap_or_else(|| unsafe { alloc::alloc(layout) })
+    let class = layout.size().div_ceil(STEP);
+    if class >= CLASSES {
+        // SAFETY: the caller's promise.
+        return unsafe { alloc::alloc(layout) };
+    }
+    let block = with(class, |list| list.pop().or_else(|| refill(class, list)));
+    block.unwrap_or_else(|| SLABS[class].lock().take()).unwrap_or_default()
+}
+
+#[cold]
+fn refill(class: usize, list: &mut Vec<*mut u8>) -> Option<*mut u8> {
+    let mut slab = SLABS[class].lock();
+    list.extend(std::iter::from_fn(|| slab.take()).take(LOT_BYTES / (class * STEP)));
+    list.pop()
 }
 
 /// As [`alloc::dealloc`], for a block from [`alloc()`].
 #[inline]
 pub(crate) unsafe fn dealloc(block: *mut u8, layout: Layout) {
-    let (class, layout) = rounded(layout);
-    let keep = |list: &mut Vec<_>| {
-        (list.len() * layout.size() < CLASS_BYTES_MAX).then(|| list.push(block))
-    };
-    if with(class, keep).is_none() {
-        // SAFETY: the caller's promise.
-        unsafe { alloc::dealloc(block, layout) }
+    let class = layout.size().div_ceil(STEP);
+    // SAFETY: the caller's promise, which holds for every block in a list too.
+    unsafe {
+        if class >= CLASSES {
+            return alloc::dealloc(block, layout);
+        }
+        let keep = |list: &mut Vec<_>| {
+            list.push(block);
+            if list.len() * class * STEP > CLASS_BYTES_MAX {
+                // The oldest go, or the same few would keep their pages for ever.
+                give_back(class, list.drain(..LOT_BYTES / (class * STEP)));
+            }
+        };
+        with(class, keep).unwrap_or_else(|| give_back(class, [block]));
     }
+}
+
+/// # Safety
+///
+/// The blocks are of this class, and nobody else has them.
+#[cold]
+unsafe fn give_back(class: usize, blocks: impl IntoIterator<Item = *mut u8>) {
+    let mut slab = SLABS[class].lock();
+    // SAFETY: the caller's promise.
+    let emptied: Vec<_> = blocks.into_iter().filter_map(|it| unsafe { slab.give(it) }).collect();
+    drop(slab);
+    // SAFETY: the slab has given them up.
+    emptied.into_iter().for_each(|page| unsafe { pages::give(page) });
 }
 
 impl Drop for Spares {
     fn drop(&mut self) {
-        for (class, list) in self.0.iter().enumerate() {
-            // SAFETY: each was allocated with its class's layout, and nobody else has it.
-            list.iter().for_each(|&block| unsafe { alloc::dealloc(block, layout_of(class)) });
+        for (class, list) in self.0.iter_mut().enumerate().filter(|(_, list)| !list.is_empty()) {
+            // SAFETY: a list holds free blocks of its class.
+            unsafe { give_back(class, list.drain(..)) };
         }
     }
 }

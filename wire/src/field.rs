@@ -29,18 +29,19 @@ pub struct Reader<'a>(pub &'a [u8]);
 
 impl<'a> Reader<'a> {
     /// Reads the next field.
-    #[inline]
+    #[inline(always)]
     pub fn field<T: Take<'a>>(&mut self) -> Result<T, Malformed> {
         T::take(self)
     }
 
-    #[inline]
+    #[inline(always)]
     fn bytes(&mut self, len: usize) -> Result<&'a [u8], Malformed> {
         self.0.split_off(..len).ok_or(Malformed)
     }
 
+    /// It takes and returns the reader, which can then stay in its caller's registers.
     #[cold]
-    fn long_integer(&mut self, first: u8) -> Result<u64, Malformed> {
+    fn long_integer(mut self, first: u8) -> Result<(u64, Self), Malformed> {
         let mut value = u64::from(first & 0x7f);
         for shift in (7..64).step_by(7) {
             let [byte] = self.field()?;
@@ -49,7 +50,7 @@ impl<'a> Reader<'a> {
             }
             value |= u64::from(byte & 0x7f) << shift;
             if byte < 0x80 {
-                return Ok(value);
+                return Ok((value, self));
             }
         }
         Err(Malformed)
@@ -57,14 +58,14 @@ impl<'a> Reader<'a> {
 }
 
 impl<const N: usize> Put for [u8; N] {
-    #[inline]
+    #[inline(always)]
     fn put(&self, out: &mut Vec<u8>) {
         out.extend_from_slice(self);
     }
 }
 
 impl<const N: usize> Take<'_> for [u8; N] {
-    #[inline]
+    #[inline(always)]
     fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         let (taken, rest) = reader.0.split_first_chunk().ok_or(Malformed)?;
         reader.0 = rest;
@@ -73,7 +74,7 @@ impl<const N: usize> Take<'_> for [u8; N] {
 }
 
 impl Put for u64 {
-    #[inline]
+    #[inline(always)]
     fn put(&self, out: &mut Vec<u8>) {
         let mut value = *self;
         while value >= 0x80 {
@@ -85,38 +86,42 @@ impl Put for u64 {
 }
 
 impl Take<'_> for u64 {
-    #[inline]
+    #[inline(always)]
     fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         match reader.field::<[u8; 1]>()? {
             [small @ ..0x80] => Ok(small.into()),
-            [first] => reader.long_integer(first),
+            [first] => {
+                let value;
+                (value, *reader) = reader.long_integer(first)?;
+                Ok(value)
+            }
         }
     }
 }
 
 impl Put for u32 {
-    #[inline]
+    #[inline(always)]
     fn put(&self, out: &mut Vec<u8>) {
         u64::from(*self).put(out);
     }
 }
 
 impl Take<'_> for u32 {
-    #[inline]
+    #[inline(always)]
     fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         reader.field::<u64>()?.try_into().map_err(|_| Malformed)
     }
 }
 
 impl Put for bool {
-    #[inline]
+    #[inline(always)]
     fn put(&self, out: &mut Vec<u8>) {
         out.push((*self).into());
     }
 }
 
 impl Take<'_> for bool {
-    #[inline]
+    #[inline(always)]
     fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         match reader.field::<[u8; 1]>()? {
             [byte @ (0 | 1)] => Ok(byte == 1),
@@ -126,7 +131,7 @@ impl Take<'_> for bool {
 }
 
 impl Put for &[u8] {
-    #[inline]
+    #[inline(always)]
     fn put(&self, out: &mut Vec<u8>) {
         (self.len() as u64).put(out);
         out.extend_from_slice(self);
@@ -134,7 +139,7 @@ impl Put for &[u8] {
 }
 
 impl<'a> Take<'a> for &'a [u8] {
-    #[inline]
+    #[inline(always)]
     fn take(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         let len = reader.field::<u32>()?;
         reader.bytes(len as usize)
@@ -142,21 +147,21 @@ impl<'a> Take<'a> for &'a [u8] {
 }
 
 impl Put for &str {
-    #[inline]
+    #[inline(always)]
     fn put(&self, out: &mut Vec<u8>) {
         self.as_bytes().put(out);
     }
 }
 
 impl<'a> Take<'a> for &'a str {
-    #[inline]
+    #[inline(always)]
     fn take(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         std::str::from_utf8(reader.field()?).map_err(|_| Malformed)
     }
 }
 
 impl<T: Put> Put for Option<T> {
-    #[inline]
+    #[inline(always)]
     fn put(&self, out: &mut Vec<u8>) {
         self.is_some().put(out);
         if let Some(value) = self {
@@ -166,7 +171,7 @@ impl<T: Put> Put for Option<T> {
 }
 
 impl<'a, T: Take<'a>> Take<'a> for Option<T> {
-    #[inline]
+    #[inline(always)]
     fn take(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         if reader.field()? { reader.field().map(Some) } else { Ok(None) }
     }
@@ -250,7 +255,7 @@ macro_rules! fields {
         }
 
         impl<$($life,)? $($items: $crate::Put),*> $crate::Put for $name<$($life,)? $($items),*> {
-            #[inline]
+            #[inline(always)]
             fn put(&self, _out: &mut Vec<u8>) {
                 $(self.$field.put(_out);)*
                 $(self.$list.put(_out);)*
@@ -258,7 +263,7 @@ macro_rules! fields {
         }
 
         impl<'a, $($items: $crate::Take<'a>),*> $crate::Take<'a> for $name<$($life,)? $($items),*> {
-            #[inline]
+            #[inline(always)]
             fn take(_reader: &mut $crate::Reader<'a>) -> Result<Self, $crate::Malformed> {
                 Ok(Self { $($field: _reader.field()?,)* $($list: _reader.field()?,)* })
             }

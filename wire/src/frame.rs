@@ -1,6 +1,6 @@
 //! Packing messages into frames, and finding them again in a stream of bytes.
 
-use crate::{CallId, Hints, Put, SessionId};
+use crate::{CallId, Hints, Malformed, Put, Reader, SessionId, Take};
 
 pub(crate) const FRAME_HEADER: usize = 8;
 const MESSAGE_HEADER: usize = 15;
@@ -42,6 +42,16 @@ pub struct Envelope<'a> {
     pub body: &'a [u8],
 }
 
+impl<'a> Envelope<'a> {
+    /// Decodes a message that is known to be of this kind, and its hints.
+    #[inline(always)]
+    pub fn decode<M: Message + Take<'a>>(&self) -> Result<(M, Hints), Malformed> {
+        debug_assert_eq!(self.kind, M::KIND);
+        let mut reader = Reader(self.body);
+        Ok((reader.field()?, reader.field()?))
+    }
+}
+
 /// Why nothing more can be read from a stream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FrameError {
@@ -58,7 +68,7 @@ pub enum FrameError {
     Misshapen,
 }
 
-#[inline]
+#[inline(always)]
 fn first_message(session: SessionId, messages: &[u8]) -> Option<Envelope<'_>> {
     let (&[l0, l1, l2, l3, kind, s0, s1, ref call @ ..], rest) =
         messages.split_first_chunk::<MESSAGE_HEADER>()?;
@@ -182,7 +192,7 @@ impl Inbox {
     }
 
     /// The message at `position`, which is moved past it; none until its whole frame is here.
-    #[inline]
+    #[inline(always)]
     pub fn next(&self, position: &mut Position) -> Result<Option<Envelope<'_>>, FrameError> {
         if position.frame_left == 0 && !self.enter_frame(position)? {
             return Ok(None);
@@ -227,7 +237,7 @@ pub struct Outbox {
 
 impl Outbox {
     /// Adds a message.
-    #[inline]
+    #[inline(always)]
     pub fn push<M: Message>(&mut self, route: Route, message: &M, hints: Hints) {
         self.push_with(route, M::KIND, |out| {
             message.put(out);
@@ -236,15 +246,15 @@ impl Outbox {
     }
 
     /// Adds a message whose fields and hints `write` appends.
-    #[inline]
+    #[inline(always)]
     pub fn push_with(&mut self, route: Route, kind: u8, write: impl FnOnce(&mut Vec<u8>)) {
         let frame = self.frame_for(route.session);
         let start = self.buffer.len();
-        let mut header = [0; MESSAGE_HEADER];
-        header[4] = kind;
-        header[5..7].copy_from_slice(&route.step.to_le_bytes());
-        header[7..].copy_from_slice(&route.call.0.to_le_bytes());
-        self.buffer.extend_from_slice(&header);
+        // Put together in memory, it would be read back before those stores had settled.
+        let header =
+            u128::from(kind) << 32 | u128::from(route.step) << 40 | u128::from(route.call.0) << 56;
+        self.buffer.extend_from_slice(&header.to_le_bytes());
+        self.buffer.truncate(start + MESSAGE_HEADER);
         write(&mut self.buffer);
         self.set_length(start, MESSAGE_HEADER);
         self.set_length(frame, FRAME_HEADER);
@@ -312,7 +322,7 @@ impl Outbox {
         self.settled = self.buffer.len();
     }
 
-    #[inline]
+    #[inline(always)]
     fn frame_for(&mut self, session: SessionId) -> usize {
         match self.open {
             Some((start, open)) if open == session && self.buffer.len() - start < FRAME_FULL => {
@@ -327,7 +337,7 @@ impl Outbox {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn set_length(&mut self, start: usize, header: usize) {
         let len = u32::try_from(self.buffer.len() - start - header);
         let len = len.expect("the limits keep a message below 4 GiB");

@@ -86,8 +86,28 @@ impl Hints {
 }
 
 impl Put for Hints {
-    #[inline]
+    #[inline(always)]
     fn put(&self, out: &mut Vec<u8>) {
+        if *self != Self::NONE {
+            self.put_some(out);
+        }
+    }
+}
+
+impl Take<'_> for Hints {
+    #[inline(always)]
+    fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        match std::mem::take(&mut reader.0) {
+            [] => Ok(Self::NONE),
+            rest => Self::take_some(Reader(rest)),
+        }
+    }
+}
+
+/// Most messages have none, so these are kept out of their way.
+impl Hints {
+    #[inline(never)]
+    fn put_some(self, out: &mut Vec<u8>) {
         for (tag, value) in [
             (ABORTS, self.aborts),
             (COMPUTE_NS, self.compute_ns),
@@ -104,11 +124,9 @@ impl Put for Hints {
             advice.put(out);
         }
     }
-}
 
-impl Take<'_> for Hints {
-    #[inline]
-    fn take(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+    #[inline(never)]
+    fn take_some(mut reader: Reader<'_>) -> Result<Self, Malformed> {
         let mut hints = Self::NONE;
         while !reader.0.is_empty() {
             match reader.field()? {

@@ -24,7 +24,7 @@ use super::code::Availability;
 use super::copies::Copies;
 use super::job::Burden;
 use super::{Core, Job, Pending, Terms, Work};
-use crate::outcome::{Bytes, Output};
+use crate::outcome::{Bytes, Output, append};
 use crate::{Error, Place, Report, Result};
 
 /// After this many conflicts a call goes to the server, which can reserve keys for it.
@@ -97,8 +97,6 @@ impl<T> Core<T> {
             let error = Error::new(ErrorKind::NotFound, "no function has so long a name");
             return self.refuse(Some(tag), error);
         }
-        let mut request = Bytes::from_slice(function.as_bytes());
-        request.extend_from_slice(arguments);
         let mut placement = terms.placement;
         if placement != Placement::Server && !self.extensions.runs_any() {
             self.explain(
@@ -106,10 +104,13 @@ impl<T> Core<T> {
             );
             placement = Placement::Server;
         }
-        let (name_len, report) = (function.len(), Report::default());
+        let (request, name_len, report) = (Bytes::new(), function.len(), Report::default());
         let call =
             Invocation { request, name_len, placement, server_ns: 0, report, stage: Stage::Queued };
-        let Some(pending) = self.admit(terms, Some(tag), Work::Call(call)) else { return };
+        let Some(mut pending) = self.admit(terms, Some(tag), Work::Call(call)) else { return };
+        let request = &mut pending.call().request;
+        append(request, function.as_bytes());
+        append(request, arguments);
         match policy(placement) {
             Some(policy) if !self.counsel.is_empty() => self.start_as_advised(pending, policy),
             None if placement == Placement::Client => {
@@ -120,7 +121,7 @@ impl<T> Core<T> {
         }
     }
 
-    fn start_as_advised(&mut self, mut pending: Pending<T>, policy: &dyn Policy) {
+    fn start_as_advised(&mut self, mut pending: Box<Pending<T>>, policy: &dyn Policy) {
         let (session, own) = (pending.route.session, (self.burden(), self.round_trip_ns));
         let call = pending.call();
         match self.counsel.choose(policy, (session, call.function()), own, self.now_ns) {
@@ -136,7 +137,7 @@ impl<T> Core<T> {
     }
 
     #[inline]
-    fn start_on_server(&mut self, mut pending: Pending<T>) {
+    fn start_on_server(&mut self, mut pending: Box<Pending<T>>) {
         if self.at_server < self.rules.limits[Limit::CallsInFlight] && self.queued.is_empty() {
             return self.send_invoke(pending);
         }
@@ -156,7 +157,7 @@ impl<T> Core<T> {
     }
 
     #[inline]
-    fn send_invoke(&mut self, mut pending: Pending<T>) {
+    fn send_invoke(&mut self, mut pending: Box<Pending<T>>) {
         let call = pending.call();
         call.report.place = Place::Server;
         self.at_server += 1;
@@ -166,7 +167,7 @@ impl<T> Core<T> {
 
     /// Takes a call to a stage in which it waits for the server.
     #[inline]
-    fn ask(&mut self, mut pending: Pending<T>, stage: Stage) {
+    fn ask(&mut self, mut pending: Box<Pending<T>>, stage: Stage) {
         (pending.route.step, pending.sends) = (pending.route.step.wrapping_add(1), 0);
         pending.call().stage = stage;
         self.transmit(pending);
@@ -228,14 +229,14 @@ impl<T> Core<T> {
     }
 
     /// Sends a call to the server for good.
-    fn return_to_server(&mut self, mut pending: Pending<T>) {
+    fn return_to_server(&mut self, mut pending: Box<Pending<T>>) {
         self.explain("the client could not or may not finish it, and sent it to the server");
         pending.call().placement = Placement::Server;
         self.start_on_server(pending);
     }
 
     /// Begins a fresh attempt here, if this client may and can run the function.
-    fn start_here(&mut self, mut pending: Pending<T>, place: Place) {
+    fn start_here(&mut self, mut pending: Box<Pending<T>>, place: Place) {
         let (Route { session, call: id, .. }, history) =
             (pending.route, self.history_of(pending.route));
         let call = pending.call();
@@ -272,16 +273,16 @@ impl<T> Core<T> {
         if can_run_here { self.start_here(pending, place) } else { self.return_to_server(pending) }
     }
 
-    fn run(&mut self, mut pending: Pending<T>, job: Box<Job>) {
+    fn run(&mut self, mut pending: Box<Pending<T>>, job: Box<Job>) {
         pending.call().stage = Stage::Running;
         self.keep(pending);
         self.jobs.push_new(job, self.now_ns);
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn handle_call_reply(
         &mut self,
-        mut pending: Pending<T>,
+        mut pending: Box<Pending<T>>,
         reply: Reply<'_>,
         hints: Hints,
     ) {
@@ -340,7 +341,7 @@ impl<T> Core<T> {
     /// Restarts a pushed-back call on the records that the server has read for it.
     fn take_over<'a>(
         &mut self,
-        mut pending: Pending<T>,
+        mut pending: Box<Pending<T>>,
         pushback: Pushback<List<'a, Read<'a>>>,
         hints: Hints,
     ) {
@@ -381,7 +382,7 @@ impl<T> Core<T> {
 
     fn supply<'a>(
         &mut self,
-        pending: Pending<T>,
+        pending: Box<Pending<T>>,
         mut job: Box<Job>,
         mut records: List<'a, Seen<'a>>,
     ) {
@@ -488,7 +489,7 @@ impl<T> Core<T> {
     }
 
     /// Tries again after an attempt here came to nothing.
-    fn retry(&mut self, mut pending: Pending<T>) {
+    fn retry(&mut self, mut pending: Box<Pending<T>>) {
         let id = pending.route.call;
         let call = pending.call();
         call.report.aborts += 1;
@@ -513,7 +514,7 @@ impl<T> Core<T> {
         }
     }
 
-    fn finish_here(&mut self, pending: Pending<T>, job: Box<Job>) {
+    fn finish_here(&mut self, pending: Box<Pending<T>>, job: Box<Job>) {
         let output = match job.call.outcome().expect("the job has ended") {
             Ok(result) => Ok(Output::Returned(Bytes::from_slice(result))),
             Err(failure) => Err(Error::refusal(failure.clone())),
@@ -522,10 +523,10 @@ impl<T> Core<T> {
         self.finish(pending, output);
     }
 
-    #[inline]
-    fn finish(&mut self, mut pending: Pending<T>, output: Result<Output>) {
+    #[inline(always)]
+    fn finish(&mut self, mut pending: Box<Pending<T>>, output: Result<Output>) {
         let report = pending.call().report;
-        self.complete(pending.tag, report, output);
+        self.conclude(pending, report, output);
     }
 
     /// Ends a call in whatever stage it is.
@@ -559,7 +560,7 @@ impl<T> Core<T> {
 }
 
 /// The server's last word on a call.
-#[inline]
+#[inline(always)]
 fn answer_of(reply: Reply<'_>) -> Result<Output> {
     match reply {
         Reply::Returned(returned) => Ok(Output::Returned(Bytes::from_slice(returned.result))),

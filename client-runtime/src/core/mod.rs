@@ -38,7 +38,7 @@ use self::job::Jobs;
 pub(crate) use self::lane::Dock;
 use self::pending::{Encoded, Pending, Work};
 use self::sessions::Sessions;
-use crate::outcome::Output;
+use crate::outcome::{Bytes, Output};
 use crate::requests::Plain;
 use crate::{Completion, Error, Report, Result};
 
@@ -48,6 +48,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// submitting without polling.
 const PENDING_MAX: usize = 1 << 20;
 const WAITING_BYTES_MAX: usize = 1 << 30;
+
+const SPARE_MAX: usize = 4096;
 
 /// Looking for expired operations visits them all, so it is done no more often than this.
 const EXPIRY_INTERVAL_NS: u64 = 1_000_000;
@@ -71,7 +73,9 @@ pub(crate) struct Core<T> {
     /// Why nothing more can be sent.
     broken: Option<Error>,
     sessions: Sessions,
-    pending: HashMap<CallId, Pending<T>>,
+    pending: HashMap<CallId, Box<Pending<T>>>,
+    /// The places of operations that have ended. An operation is too large to move at each step.
+    spare: Vec<Box<Pending<T>>>,
     /// The size of the plain operations among them.
     request_bytes: usize,
     scratch: Vec<u8>,
@@ -115,6 +119,7 @@ impl<T> Core<T> {
             broken: None,
             sessions: Sessions::default(),
             pending: HashMap::new(),
+            spare: Vec::new(),
             request_bytes: 0,
             scratch: Vec::new(),
             last_call: CallId(0),
@@ -176,18 +181,18 @@ impl<T> Core<T> {
         if let Err(limit) = message.check(&self.rules.limits) {
             return self.refuse(Some(tag), Error::refusal(self.rules.limits.refusal(limit)));
         }
-        let request = Encoded::of(message, &mut self.scratch);
-        let bytes = request.body.len();
-        if let Some(pending) = self.admit(terms, Some(tag), Work::Plain(request, message.effect()))
-        {
-            self.request_bytes += bytes;
-            self.transmit(pending);
+        let work = Work::Plain(Encoded { kind: M::KIND, body: Bytes::new() }, message.effect());
+        let Some(mut pending) = self.admit(terms, Some(tag), work) else { return };
+        if let Work::Plain(request, _) = &mut pending.work {
+            request.encode(message, &mut self.scratch);
+            self.request_bytes += request.body.len();
         }
+        self.transmit(pending);
     }
 
     /// Sends the request that an operation waits on, if its session is open, and keeps it.
     #[inline]
-    fn transmit(&mut self, mut pending: Pending<T>) {
+    fn transmit(&mut self, mut pending: Box<Pending<T>>) {
         let route = pending.route;
         if let Some(outbox) = self.connection.outbox()
             && self.sessions.ensure_open(route.session, outbox)
@@ -209,10 +214,10 @@ impl<T> Core<T> {
     }
 
     /// Gives an operation its id and its deadline, or ends it at once.
-    #[inline]
-    fn admit(&mut self, terms: Terms, tag: Option<T>, work: Work) -> Option<Pending<T>> {
-        if let Some(error) = self.broken.clone() {
-            self.refuse(tag, error);
+    #[inline(always)]
+    fn admit(&mut self, terms: Terms, tag: Option<T>, work: Work) -> Option<Box<Pending<T>>> {
+        if let Some(error) = &self.broken {
+            self.refuse(tag, error.clone());
             return None;
         }
         let unsent_bytes = self.connection.stream.as_ref().map_or(0, Stream::unsent_bytes);
@@ -230,11 +235,23 @@ impl<T> Core<T> {
         let deadline_ns = self.now_ns.saturating_add(timeout_ns.try_into().unwrap_or(u64::MAX));
         self.expiry_ns = self.expiry_ns.min(deadline_ns);
         let route = Route { session: terms.session, call: self.last_call, step: 0 };
-        Some(Pending { tag, route, sends: 0, sent_ns: self.now_ns, deadline_ns, work })
+        let mut place = self.spare.pop().unwrap_or_default();
+        *place = Pending { tag, route, sends: 0, sent_ns: self.now_ns, deadline_ns, work };
+        Some(place)
+    }
+
+    /// Ends an operation that has been answered.
+    #[inline(always)]
+    fn conclude(&mut self, mut pending: Box<Pending<T>>, report: Report, output: Result<Output>) {
+        self.complete(pending.tag.take(), report, output);
+        if self.spare.len() < SPARE_MAX {
+            pending.work = Work::Open;
+            self.spare.push(pending);
+        }
     }
 
     #[inline]
-    fn keep(&mut self, pending: Pending<T>) {
+    fn keep(&mut self, pending: Box<Pending<T>>) {
         self.pending.insert(pending.route.call, pending);
     }
 
@@ -243,7 +260,7 @@ impl<T> Core<T> {
         self.complete(tag, Report::default(), Err(error));
     }
 
-    #[inline]
+    #[inline(always)]
     fn complete(&mut self, tag: Option<T>, report: Report, output: Result<Output>) {
         if let Some(tag) = tag {
             self.completions.push_back(Completion { tag, report, output });
@@ -298,7 +315,7 @@ impl<T> Core<T> {
     /// Ends an operation, unless it has ended. The server drops it if it has not yet taken effect.
     pub(crate) fn cancel(&mut self, call: CallId) {
         if let Some(pending) = self.pending.remove(&call) {
-            self.fail(pending, &Error::new(ErrorKind::Cancelled, "the operation was cancelled"));
+            self.fail(*pending, &Error::new(ErrorKind::Cancelled, "the operation was cancelled"));
         }
     }
 
@@ -312,16 +329,19 @@ impl<T> Core<T> {
     }
 
     /// Takes out the operations that `pick` picks, oldest first.
-    fn extract(&mut self, pick: impl Fn(&Pending<T>) -> bool) -> Vec<Pending<T>> {
+    fn extract(
+        &mut self,
+        pick: impl Fn(&Pending<T>) -> bool,
+    ) -> std::vec::IntoIter<Box<Pending<T>>> {
         let mut picked: Vec<_> =
             self.pending.extract_if(|_, it| pick(it)).map(|(_, it)| it).collect();
         // The map's order is random, and a seeded run must be repeatable.
         picked.sort_unstable_by_key(|pending| pending.route.call);
-        picked
+        picked.into_iter()
     }
 
     fn give_up(&mut self, error: &Error, pick: impl Fn(&Pending<T>) -> bool) {
-        self.extract(pick).into_iter().for_each(|pending| self.fail(pending, error));
+        self.extract(pick).for_each(|pending| self.fail(*pending, error));
     }
 
     /// Ends an operation that has had no answer.

@@ -3,7 +3,7 @@
 use splinter_wire::{Message, Route};
 
 use super::calls::{Invocation, Stage};
-use crate::outcome::Bytes;
+use crate::outcome::{Bytes, append};
 use crate::requests::Effect;
 
 pub(super) struct Pending<T> {
@@ -15,6 +15,13 @@ pub(super) struct Pending<T> {
     pub(super) sent_ns: u64,
     pub(super) deadline_ns: u64,
     pub(super) work: Work,
+}
+
+impl<T> Default for Pending<T> {
+    fn default() -> Self {
+        let route = Route::default();
+        Self { tag: None, route, sends: 0, sent_ns: 0, deadline_ns: 0, work: Work::Open }
+    }
 }
 
 pub(super) enum Work {
@@ -32,18 +39,24 @@ pub(super) struct Encoded {
 }
 
 impl Encoded {
-    #[inline]
     pub(super) fn of<M: Message>(message: &M, scratch: &mut Vec<u8>) -> Self {
+        let mut encoded = Self { kind: M::KIND, body: Bytes::new() };
+        encoded.encode(message, scratch);
+        encoded
+    }
+
+    /// Fills an empty body in place.
+    #[inline(always)]
+    pub(super) fn encode(&mut self, message: &impl Message, scratch: &mut Vec<u8>) {
         /// A longer request takes the buffer with it.
         const COPIED_BYTES_MAX: usize = 16 << 10;
 
         scratch.clear();
         message.put(scratch);
-        let body = match scratch.len() {
-            ..=COPIED_BYTES_MAX => Bytes::from_slice(scratch),
-            _ => Bytes::from_vec(std::mem::take(scratch)),
-        };
-        Self { kind: M::KIND, body }
+        match scratch.len() {
+            ..=COPIED_BYTES_MAX => append(&mut self.body, scratch),
+            _ => self.body = Bytes::from_vec(std::mem::take(scratch)),
+        }
     }
 }
 

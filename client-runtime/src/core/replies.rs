@@ -1,8 +1,8 @@
 //! Reading replies, and giving each to the operation that waits for it.
 
-use splinter_wire::reply::Welcome;
+use splinter_wire::reply::{Returned, Value, Welcome};
 use splinter_wire::{
-    CallId, Envelope, ErrorKind, Failure, Hints, Inbox, Malformed, PROTOCOL, Reply,
+    CallId, Envelope, ErrorKind, Failure, Hints, Inbox, Malformed, Message, PROTOCOL, Reply,
 };
 
 use super::lane::ASKING;
@@ -50,7 +50,26 @@ impl<T> Core<T> {
 
     #[inline]
     fn handle_reply(&mut self, envelope: &Envelope<'_>) -> Result<(), Malformed> {
-        let (reply, hints) = Reply::decode(envelope)?;
+        // For the commonest kinds, what follows is compiled with the kind known.
+        match envelope.kind {
+            Value::KIND => {
+                let (value, hints) = envelope.decode()?;
+                self.handle_decoded(envelope, Reply::Value(value), hints);
+            }
+            Returned::KIND => {
+                let (returned, hints) = envelope.decode()?;
+                self.handle_decoded(envelope, Reply::Returned(returned), hints);
+            }
+            _ => {
+                let (reply, hints) = Reply::decode(envelope)?;
+                self.handle_decoded(envelope, reply, hints);
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn handle_decoded(&mut self, envelope: &Envelope<'_>, reply: Reply<'_>, hints: Hints) {
         if hints.now_us != 0 {
             self.server_epoch_us = hints.now_us.saturating_sub(self.now_ns / 1000);
         }
@@ -81,15 +100,14 @@ impl<T> Core<T> {
                 None => {}
             },
         }
-        Ok(())
     }
 
-    #[inline]
-    fn dispatch(&mut self, pending: Pending<T>, reply: Reply<'_>, hints: Hints) {
+    #[inline(always)]
+    fn dispatch(&mut self, pending: Box<Pending<T>>, reply: Reply<'_>, hints: Hints) {
         if let Reply::Failure(failure) = &reply
             && let Some(error) = inconclusive(failure, pending.sends)
         {
-            return self.fail(pending, &error);
+            return self.fail(*pending, &error);
         }
         match &pending.work {
             Work::Call(_) => self.handle_call_reply(pending, reply, hints),
@@ -98,7 +116,7 @@ impl<T> Core<T> {
             }
             Work::Plain(request, _) => {
                 self.request_bytes -= request.body.len();
-                self.complete(pending.tag, Report::default(), plain_output(reply));
+                self.conclude(pending, Report::default(), plain_output(reply));
             }
             Work::Open => self.keep(pending),
         }
@@ -145,7 +163,7 @@ fn inconclusive(failure: &Failure, sends: u8) -> Option<Error> {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn plain_output(reply: Reply<'_>) -> Result<Output> {
     let owned = |value: Option<&[u8]>| value.map(<[u8]>::to_vec);
     let output = match reply {

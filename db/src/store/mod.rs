@@ -230,6 +230,12 @@ impl Store {
         Probe::begin(self.table(table, guard), self.hasher.hash(key), guard)
     }
 
+    /// Begins a lookup in one of its tables.
+    #[inline(always)]
+    pub(crate) fn probe_in<'g>(&self, table: &'g Table, key: &[u8], guard: &'g Guard) -> Probe<'g> {
+        Probe::begin(Some(table), self.hasher.hash(key), guard)
+    }
+
     /// Ends a lookup. With a turn, the key stays as it is found until the turn is over.
     #[inline(always)]
     pub(crate) fn read<'g>(

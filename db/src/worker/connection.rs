@@ -1,10 +1,12 @@
 //! A connection, its sessions, and the functions that each session has called.
 
+use std::cell::RefCell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashMap;
+use smallvec::SmallVec;
 use splinter_net::Stream;
 use splinter_sandbox::{RecordRef, same};
 use splinter_wire::reply::{Content, KEPT_VALUE_BYTES_MIN};
@@ -229,12 +231,17 @@ pub(super) struct Session {
     /// None if the session ends with its connection.
     pub(super) lease: Option<Lease>,
     runs_code: bool,
-    /// The generation of the tenant's extensions in which the bindings were made.
-    generation: u64,
-    bindings: HashMap<Box<[u8]>, Arc<Binding>>,
-    /// The last one made, which is found without hashing. Many sessions call only one function.
-    latest: Option<(Box<[u8]>, Arc<Binding>)>,
+    bindings: RefCell<Bindings>,
     _share: Share,
+}
+
+#[derive(Default)]
+struct Bindings {
+    /// The generation of the tenant's extensions in which they were made.
+    generation: u64,
+    by_name: HashMap<Box<[u8]>, Arc<Binding>>,
+    /// The last one made, which is found without hashing. Many sessions call only one function.
+    latest: Option<(SmallVec<[u8; 24]>, Arc<Binding>)>,
 }
 
 /// A function as one session calls it. Each call takes a count on this, which no other connection
@@ -276,40 +283,33 @@ impl Session {
         runs_code: bool,
         share: Share,
     ) -> Self {
-        Self {
-            identity,
-            lease,
-            runs_code,
-            generation: 0,
-            bindings: HashMap::new(),
-            latest: None,
-            _share: share,
-        }
+        Self { identity, lease, runs_code, bindings: RefCell::default(), _share: share }
     }
 
     /// Forgets what it knew of extensions, if any has been installed or removed since.
-    #[inline]
-    pub(super) fn refresh(&mut self) {
+    #[inline(always)]
+    pub(super) fn refresh(&self) {
         let generation = self.identity.tenant.generation();
-        if std::mem::replace(&mut self.generation, generation) != generation {
-            self.bindings.clear();
-            self.latest = None;
+        if self.bindings.borrow().generation != generation {
+            self.bindings.replace(Bindings { generation, ..Bindings::default() });
         }
     }
 
     /// The installed version of `extension.function`.
-    #[inline]
-    pub(super) fn bind(&mut self, name: &[u8], peer: &Arc<Peer>) -> Result<Arc<Binding>, Failure> {
+    #[inline(always)]
+    pub(super) fn bind(&self, name: &[u8], peer: &Arc<Peer>) -> Result<Arc<Binding>, Failure> {
         self.refresh();
-        let latest = self.latest.as_ref().filter(|(named, _)| same(named, name)).map(|(_, it)| it);
-        match latest.or_else(|| self.bindings.get(name)) {
-            Some(binding) => Ok(binding.clone()),
-            None => self.bind_anew(name, peer),
+        let known = self.bindings.borrow();
+        let latest = known.latest.as_ref().filter(|(named, _)| same(named, name)).map(|(_, it)| it);
+        if let Some(binding) = latest.or_else(|| known.by_name.get(name)) {
+            return Ok(binding.clone());
         }
+        drop(known);
+        self.bind_anew(name, peer)
     }
 
     #[cold]
-    fn bind_anew(&mut self, name: &[u8], peer: &Arc<Peer>) -> Result<Arc<Binding>, Failure> {
+    fn bind_anew(&self, name: &[u8], peer: &Arc<Peer>) -> Result<Arc<Binding>, Failure> {
         let text = String::from_utf8_lossy(&name[..name.len().min(512)]);
         let Some((extension, function)) = text.split_once('.') else {
             let message = format!("{text:?} names no function; write EXTENSION.FUNCTION");
@@ -336,19 +336,16 @@ impl Session {
             why_fixed,
             history,
         });
-        self.bindings.insert(name.into(), binding.clone());
-        self.latest = Some((name.into(), binding.clone()));
+        let mut known = self.bindings.borrow_mut();
+        known.by_name.insert(name.into(), binding.clone());
+        known.latest = Some((name.into(), binding.clone()));
         Ok(binding)
     }
 
     /// The binding for code that the client is running, if that is what is installed and the
     /// client may run it.
     #[inline]
-    pub(super) fn bind_running(
-        &mut self,
-        code: Code<'_>,
-        peer: &Arc<Peer>,
-    ) -> Option<Arc<Binding>> {
+    pub(super) fn bind_running(&self, code: Code<'_>, peer: &Arc<Peer>) -> Option<Arc<Binding>> {
         let is_installed =
             |binding: &Binding| binding.extension.library.artifact().hash().0[..8] == code.hash;
         self.bind(code.function, peer)

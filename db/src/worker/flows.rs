@@ -149,7 +149,7 @@ impl Flows {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     pub(super) fn push_arrival(&mut self, arrival: Arrival) {
         let index = arrival.head.flow();
         self.arrivals += 1;

@@ -5,6 +5,7 @@
 //! pass is as many steps as it takes for every older task to have had its slice. So nothing waits
 //! behind a pass, however long that is, and overload is still judged pass by pass.
 
+mod batch;
 mod connection;
 mod datagrams;
 mod explaining;

@@ -107,7 +107,7 @@ impl Worker {
     /// Deals with a request whose call has been answered, and tells whether it has.
     #[inline]
     pub(super) fn is_repeat(&mut self, to: Recipient<'_>, lease: Option<&Lease>) -> bool {
-        self.claim(to, lease.filter(|lease| lease.may_have_answer(to.route.call))).is_err()
+        lease.is_some_and(|it| it.may_have_answer(to.route.call)) && self.claim(to, lease).is_err()
     }
 
     /// Claims a request's call, or else gives it the answer that the call has.

@@ -8,7 +8,8 @@ use splinter_wire::reply::{
 };
 use splinter_wire::request::{self, Address, Change, Get, Invoke, Stamp, Want};
 use splinter_wire::{
-    CallId, ErrorKind, Failure, Hints, Items, Limit, List, Placement, Request, Rights, Version,
+    CallId, Envelope, ErrorKind, Failure, Hints, Items, Limit, List, Placement, Request, Rights,
+    Version,
 };
 
 use super::Worker;
@@ -19,7 +20,7 @@ use super::scheduler::FIRST_SLICE_MIN_NS;
 use super::task::{Arrival, Head};
 use crate::control;
 use crate::ledger::Lease;
-use crate::store::{Found, NotYet, Refusal, Store, Turn, check_table_name};
+use crate::store::{Found, NotYet, Probe, Refusal, Store, Turn, check_table_name};
 
 /// How often a multiget is tried at once, before it waits for a turn with reservations.
 const MULTIGET_TRIES: usize = 3;
@@ -77,10 +78,11 @@ struct Errand<'a> {
 }
 
 impl Worker {
+    /// Serves any request but a call.
     #[inline]
     pub(super) fn serve(
         &mut self,
-        session: &mut Session,
+        session: &Session,
         to: Recipient<'_>,
         (request, hints): (Request<'_>, Hints),
         turn: Option<Turn<'_>>,
@@ -89,19 +91,15 @@ impl Worker {
         session.identity.require(match request {
             Request::Get(_) | Request::MultiGet(_) | Request::Scan(_) => Rights::READ,
             Request::Write(_) => Rights::WRITE,
-            Request::Invoke(_) => Rights::INVOKE,
             // What a client may do for a function is decided by its binding, and control checks
             // each command.
             _ => Rights::NONE,
         })?;
         // Its call may have been answered when the function was another, or the client's to run.
-        if matches!(request, Request::Invoke(_) | Request::Commit(_))
-            && self.is_repeat(to, session.lease.as_ref())
-        {
+        if matches!(request, Request::Commit(_)) && self.is_repeat(to, session.lease.as_ref()) {
             return Ok(());
         }
         let running = match &request {
-            Request::Invoke(invoke) => return self.enqueue(session, to, invoke, hints),
             Request::Fetch(fetch) => session.bind_running(fetch.code, to.peer),
             Request::Commit(commit) => session.bind_running(commit.code, to.peer),
             Request::Finished(finished) => session.bind_running(finished.code, to.peer),
@@ -169,7 +167,7 @@ impl Worker {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn check(&self, limit: Limit, size: usize) -> Result<(), Failure> {
         self.rules.limits.check(limit, size).map_err(|limit| self.rules.limits.refusal(limit))
     }
@@ -180,14 +178,19 @@ impl Worker {
         self.check(Limit::KeyBytes, address.key.len())
     }
 
+    /// Queues a call.
     #[inline]
-    fn enqueue(
+    pub(super) fn invoke(
         &mut self,
-        session: &mut Session,
+        session: &Session,
         to: Recipient<'_>,
-        invoke: &Invoke<'_>,
-        hints: Hints,
+        envelope: &Envelope<'_>,
     ) -> Result<(), Halt> {
+        let (invoke, hints) = envelope.decode::<Invoke<'_>>()?;
+        session.identity.require(Rights::INVOKE)?;
+        if self.is_repeat(to, session.lease.as_ref()) {
+            return Ok(());
+        }
         self.check(Limit::ArgumentBytes, invoke.arguments.len())?;
         if !self.flows.has_room(session.identity.tenant.index) {
             return Err(Halt::NoRoom);
@@ -222,9 +225,33 @@ impl Worker {
     #[inline]
     fn get(&mut self, errand: Errand<'_>, get: Get<'_>) -> Result<(), Halt> {
         let found = self.read(errand, Address::new(get.table, get.key))?;
-        let value = Value { value: found.record().map(RecordRef::value) };
-        self.outlet.send(errand.to, found.version(), &value, Hints::NONE);
+        self.send_value(errand.to, found);
         Ok(())
+    }
+
+    /// Serves a get whose lookup has begun.
+    #[inline(always)]
+    pub(super) fn finish_get<'g>(
+        &mut self,
+        Session { identity, .. }: &'g Session,
+        to: Recipient<'_>,
+        Get { table, key }: Get<'_>,
+        probe: &Probe<'g>,
+        guard: &'g Guard,
+    ) -> Result<(), Halt> {
+        identity.require(Rights::READ)?;
+        self.check(Limit::KeyBytes, key.len())?;
+        self.rules.clock.charge(Chore::Lookup, 1);
+        let found =
+            identity.tenant.store.read(probe, (table, key), None, &mut self.context, guard)?;
+        self.send_value(to, found);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn send_value(&mut self, to: Recipient<'_>, found: Found<'_>) {
+        let value = Value { value: found.record().map(RecordRef::value) };
+        self.outlet.send(to, found.version(), &value, Hints::NONE);
     }
 
     /// Reads records one after another, as long as their reply stays within the limit.

@@ -67,7 +67,7 @@ impl Outlet {
     }
 
     /// Sends a reply once `shown` is durable.
-    #[inline]
+    #[inline(always)]
     pub(super) fn send(
         &mut self,
         to: Recipient<'_>,
@@ -75,10 +75,22 @@ impl Outlet {
         message: &impl Message,
         hints: Hints,
     ) {
-        if shown > self.gate.durable {
-            return self.hold(to.peer, shown, |outbox| outbox.push(to.route, message, hints));
+        if shown <= self.gate.durable
+            && let Some(connection) = own(&mut self.connections, self.owner, to.peer)
+        {
+            connection.stream.outbox.push(to.route, message, hints);
+            return self.note_written(to.peer, 1);
         }
-        self.write(to.peer, 1, |outbox| outbox.push(to.route, message, hints));
+        self.send_aside(to, shown, message, hints);
+    }
+
+    #[inline(never)]
+    fn send_aside(&mut self, to: Recipient<'_>, shown: Version, it: &impl Message, hints: Hints) {
+        let push = |outbox: &mut Outbox| outbox.push(to.route, it, hints);
+        match shown > self.gate.durable {
+            true => self.hold(to.peer, shown, push),
+            false => self.write(to.peer, 1, push),
+        }
     }
 
     fn hold(&mut self, peer: &Arc<Peer>, shown: Version, write: impl FnOnce(&mut Outbox)) {
@@ -130,16 +142,23 @@ impl Outlet {
         if peer.owner != self.owner {
             return write(last_for(&mut self.foreign, peer));
         }
-        // The connection may have closed, and another may have its slot.
-        let connection = self.connections.get_mut(peer.slot);
-        let Some(connection) = connection.filter(|it| Arc::ptr_eq(&it.peer, peer)) else { return };
-        write(&mut connection.stream.outbox);
+        if let Some(connection) = own(&mut self.connections, self.owner, peer) {
+            write(&mut connection.stream.outbox);
+            self.note_written(peer, count);
+        }
+    }
+
+    #[inline(always)]
+    fn note_written(&mut self, peer: &Peer, count: usize) {
+        let connection = &mut self.connections[peer.slot];
         connection.unsent_replies += count;
         connection.is_pressing |= !self.is_patient;
         if connection.stream.unsent_bytes() > CONGESTED_BYTES {
             peer.is_congested.store(true, Relaxed);
         }
-        self.flush_soon(peer.slot);
+        if !connection.is_to_flush {
+            self.flush_soon(peer.slot);
+        }
     }
 
     #[inline]
@@ -218,6 +237,16 @@ impl Outlet {
             node.posts[peer.owner].mailbox.send(Mail::Replies(peer, replies));
         }
     }
+}
+
+/// A peer's connection, if this thread serves it. It may have closed, and another have its slot.
+#[inline(always)]
+fn own<'a>(
+    connections: &'a mut Slab<Connection>,
+    owner: usize,
+    peer: &Arc<Peer>,
+) -> Option<&'a mut Connection> {
+    connections.get_mut(peer.slot).filter(|it| peer.owner == owner && Arc::ptr_eq(&it.peer, peer))
 }
 
 /// The outbox for `peer` at the end of a list, which is added if the last is another's.

@@ -122,10 +122,10 @@ impl Worker {
             return true;
         }
         let to = Recipient { peer, route: *route };
-        let mut conversation = std::mem::take(&mut self.outlet.connections[peer.slot].conversation);
+        let conversation = std::mem::take(&mut self.outlet.connections[peer.slot].conversation);
         let request = Request::decode(&Envelope { route: *route, kind: *kind, body })
             .expect("it was decoded before");
-        let served = match conversation.sessions.get_mut(&route.session) {
+        let served = match conversation.sessions.get(&route.session) {
             // A session of the same number may since have been opened for another tenant.
             Some(session) if session.identity.tenant.store.issued(ticket) => {
                 self.serve(session, to, request, ticket.turn(), &crossbeam_epoch::pin())

@@ -4,28 +4,23 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_epoch::Guard;
-use smallvec::SmallVec;
 use splinter_sandbox::Chore;
-use splinter_wire::request::{self, Address};
-use splinter_wire::{Envelope, ErrorKind, Failure, FrameError, Inbox, Message, Position, Request};
+use splinter_wire::request::Invoke;
+use splinter_wire::{
+    Envelope, ErrorKind, Failure, FrameError, Inbox, Message, Position, Request, Version,
+};
 
 use super::Worker;
-use super::connection::{Conversation, Peer, Stage};
+use super::batch::{self, Batch, Item};
+use super::connection::{Conversation, Peer, Session, Stage};
 use super::operations::Halt;
 use super::outlet::Recipient;
 use crate::node::Role;
 use crate::registry::ended_session;
-use crate::store::{Probe, Store};
 
 /// How long one connection, and all of them together, are read from in one step.
 const CONNECTION_NS: u64 = 25_000;
 const ALL_CONNECTIONS_NS: u64 = 100_000;
-
-/// How many requests are read at once.
-const BATCH: usize = 32;
-
-/// How many keys of a batch are prefetched; the processor cannot have many more on their way.
-const PREFETCHED_MAX: usize = 2 * BATCH;
 
 /// Why a connection's turn ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -148,67 +143,57 @@ impl Worker {
     ) -> Result<Pause, Closing> {
         let end_ns = self.now_ns + CONNECTION_NS;
         while self.now_ns < end_ns {
-            let mut batch: SmallVec<[(Envelope<'_>, Position); BATCH]> = SmallVec::new();
-            let mut position = reading.position;
-            while batch.len() < BATCH {
-                match reading.inbox.next(&mut position) {
-                    Ok(Some(envelope)) => batch.push((envelope, position)),
-                    Err(error) if batch.is_empty() => return Err(unreadable(error)),
-                    _ => break,
-                }
+            let before = reading.requests;
+            let mut pause = self.serve_batch(conversation, reading, guard);
+            if pause.is_none() && reading.requests == before {
+                let mut after = reading.position;
+                pause = match reading.inbox.next(&mut after).map_err(unreadable)? {
+                    Some(envelope) => {
+                        self.change_sessions(conversation, (envelope, after), reading)
+                    }
+                    None => Some(Pause::Drained),
+                };
             }
-            if batch.is_empty() {
-                return Ok(Pause::Drained);
-            }
-            prefetch(conversation, &batch, guard);
-            for run in batch.chunk_by(|left, right| left.0.route.session == right.0.route.session) {
-                if let Some(pause) = self.serve_run(conversation, run, reading, guard) {
-                    return Ok(pause);
-                }
+            if let Some(pause) = pause {
+                return Ok(pause);
             }
         }
         Ok(Pause::Later)
     }
 
-    /// Serves requests of one session, and charges its tenant for them.
     #[inline]
-    fn serve_run(
+    fn serve_batch(
         &mut self,
-        conversation: &mut Conversation,
-        run: &[(Envelope<'_>, Position)],
+        conversation: &Conversation,
         reading: &mut Reading<'_>,
         guard: &Guard,
     ) -> Option<Pause> {
-        let session = conversation.sessions.get(&run[0].0.route.session);
-        let flow = session.map(|session| session.identity.tenant.index);
-        // What belongs to no session is paid for by a tenant that uses the connection.
-        let flow = flow.or_else(|| conversation.tenant().map(|tenant| tenant.index));
-        let (before, session_was_open) = (reading.requests, session.is_some());
+        let mut batch = Batch::new();
+        batch::read(&mut batch, (reading.inbox, reading.position), conversation, guard);
+        let session_of = |item: &Item<'_>| item.envelope.route.session;
+        batch.chunk_by(|left, right| session_of(left) == session_of(right)).find_map(|run| {
+            let payer = Payer::of(conversation, run[0].session);
+            self.serve_for(payer, reading, |worker, reading| {
+                run.iter()
+                    .find_map(|item| worker.serve_item(conversation, item, reading, guard).err())
+            })
+        })
+    }
+
+    /// Serves requests of one session if it is their payer's turn, and charges it for them.
+    #[inline(always)]
+    fn serve_for(
+        &mut self,
+        Payer { flow, is_own }: Payer,
+        reading: &mut Reading<'_>,
+        serve: impl FnOnce(&mut Self, &mut Reading<'_>) -> Option<Pause>,
+    ) -> Option<Pause> {
         if flow.is_some_and(|flow| !self.flows.may_serve(flow)) {
             return Some(Pause::Later);
         }
-        let pause = run.iter().find_map(|(envelope, after)| {
-            if reading.peer.is_congested.load(Relaxed) {
-                return Some(Pause::Congested);
-            }
-            let to = Recipient { peer: reading.peer, route: envelope.route };
-            match self.serve_message(conversation, to, envelope, guard) {
-                Err(Halt::NoRoom) => return Some(Pause::Later),
-                Err(Halt::NotYet) if !flow.is_some_and(|flow| self.flows.has_room(flow)) => {
-                    return Some(Pause::Later);
-                }
-                Err(Halt::NotYet) => {
-                    self.park_request(&conversation.sessions[&to.route.session], to, envelope)
-                }
-                Err(Halt::Failed(failure, shown)) => {
-                    self.refuse_request(conversation, to, envelope.kind, (failure, shown))
-                }
-                Ok(()) => {}
-            }
-            (reading.position, reading.requests) = (*after, reading.requests + 1);
-            None
-        });
-        if session_was_open {
+        let before = reading.requests;
+        let pause = serve(self, reading);
+        if is_own {
             self.outlet.connections[reading.peer.slot].last_read =
                 flow.map(|flow| (flow, self.now_ns));
         }
@@ -220,30 +205,114 @@ impl Worker {
         pause
     }
 
-    #[inline]
+    #[inline(always)]
+    fn serve_item(
+        &mut self,
+        conversation: &Conversation,
+        item: &Item<'_>,
+        reading: &mut Reading<'_>,
+        guard: &Guard,
+    ) -> Result<(), Pause> {
+        let (Item { envelope, session, get, .. }, to) = (item, reading.recipient(&item.envelope)?);
+        let served = match (session, get) {
+            (Some(session), Some((get, probe))) => self.finish_get(session, to, *get, probe, guard),
+            (Some(session), _) if envelope.kind == Invoke::KIND => {
+                self.invoke(session, to, envelope)
+            }
+            _ => self.serve_message(conversation, *session, to, envelope, guard),
+        };
+        if let Err(halt) = served {
+            self.handle_halt(conversation, item, to, halt)?;
+        }
+        reading.move_to(item.after);
+        Ok(())
+    }
+
+    #[cold]
+    fn handle_halt(
+        &mut self,
+        conversation: &Conversation,
+        Item { envelope, session, .. }: &Item<'_>,
+        to: Recipient<'_>,
+        halt: Halt,
+    ) -> Result<(), Pause> {
+        match (halt, session) {
+            (Halt::Failed(failure, shown), _) => {
+                self.refuse_request(conversation, to, envelope.kind, (failure, shown))
+            }
+            (Halt::NotYet, Some(session)) if self.flows.has_room(session.identity.tenant.index) => {
+                self.park_request(session, to, envelope)
+            }
+            (Halt::NotYet | Halt::NoRoom, _) => return Err(Pause::Later),
+        }
+        Ok(())
+    }
+
+    #[inline(never)]
     fn serve_message(
         &mut self,
-        conversation: &mut Conversation,
+        conversation: &Conversation,
+        session: Option<&Session>,
         to: Recipient<'_>,
         envelope: &Envelope<'_>,
         guard: &Guard,
     ) -> Result<(), Halt> {
-        match Request::decode(envelope).map_err(Failure::from)? {
-            (Request::Open(open), _) => self.open(conversation, to, open, None)?,
-            (Request::Resume(resume), _) => self.resume_session(conversation, to, resume)?,
-            (Request::Close(_), _) => self.close_session(conversation, to.route.session),
+        match Request::decode(envelope)? {
             (Request::Ack(ack), _) => self.acknowledge(conversation, ack)?,
             (Request::Backlog(report), hints) => {
                 to.peer.take_report((report, hints), to.route.call)
             }
             (Request::OpenLane(asked), _) => self.offer_lane(to, asked)?,
-            (request, hints) => {
-                let session =
-                    conversation.sessions.get_mut(&to.route.session).ok_or_else(ended_session)?;
-                self.serve(session, to, (request, hints), None, guard)?;
-            }
+            request => self.serve(session.ok_or_else(ended_session)?, to, request, None, guard)?,
         }
         Ok(())
+    }
+
+    /// Serves a request that no batch takes.
+    fn change_sessions(
+        &mut self,
+        conversation: &mut Conversation,
+        (envelope, after): (Envelope<'_>, Position),
+        reading: &mut Reading<'_>,
+    ) -> Option<Pause> {
+        let payer = Payer::of(conversation, conversation.sessions.get(&envelope.route.session));
+        self.serve_for(payer, reading, |worker, reading| {
+            let to = match reading.recipient(&envelope) {
+                Ok(to) => to,
+                Err(pause) => return Some(pause),
+            };
+            let changed = match Request::decode(&envelope) {
+                Ok((Request::Open(open), _)) => worker.open(conversation, to, open, None),
+                Ok((Request::Resume(resume), _)) => worker.resume_session(conversation, to, resume),
+                Ok((Request::Close(_), _)) => {
+                    worker.close_session(conversation, to.route.session);
+                    Ok(())
+                }
+                Ok(_) => unreachable!("a batch takes every other kind"),
+                Err(malformed) => Err(malformed.into()),
+            };
+            if let Err(failure) = changed {
+                worker.refuse_request(conversation, to, envelope.kind, (failure, Version(0)));
+            }
+            reading.move_to(after);
+            None
+        })
+    }
+}
+
+/// The flow that is charged for a request.
+#[derive(Clone, Copy)]
+struct Payer {
+    flow: Option<usize>,
+    is_own: bool,
+}
+
+impl Payer {
+    /// What belongs to no session is paid for by a tenant that uses the connection.
+    #[inline]
+    fn of(conversation: &Conversation, session: Option<&Session>) -> Self {
+        let tenant = session.map(|it| &*it.identity.tenant).or_else(|| conversation.tenant());
+        Self { flow: tenant.map(|tenant| tenant.index), is_own: session.is_some() }
     }
 }
 
@@ -264,35 +333,18 @@ struct Reading<'a> {
     requests: usize,
 }
 
-/// Starts to load the buckets, and then the records, that a batch is about to touch.
-#[inline]
-fn prefetch(conversation: &Conversation, batch: &[(Envelope<'_>, Position)], guard: &Guard) {
-    if batch.len() == 1 {
-        return;
-    }
-    let mut probes: SmallVec<[Probe<'_>; PREFETCHED_MAX]> = SmallVec::new();
-    for (envelope, _) in batch.iter().filter(|(envelope, _)| envelope.kind != request::Invoke::KIND)
-    {
-        let Some(session) = conversation.sessions.get(&envelope.route.session) else { continue };
-        let store: &Store = &session.identity.tenant.store;
-        let room = PREFETCHED_MAX - probes.len();
-        let probe = |address: Address<'_>| store.probe(address.table, address.key, guard);
-        match Request::decode(envelope) {
-            Ok((Request::Get(get), _)) if room > 0 => {
-                probes.push(probe(Address::new(get.table, get.key)))
-            }
-            Ok((Request::Fetch(fetch), _)) => {
-                probes.extend(fetch.wants.flatten().take(room).map(|want| probe(want.address)))
-            }
-            Ok((Request::Write(write), _)) => {
-                probes
-                    .extend(write.changes.flatten().take(room).map(|change| probe(change.address)));
-            }
-            Ok((Request::Commit(commit), _)) => {
-                probes.extend(commit.reads.flatten().take(room).map(|stamp| probe(stamp.address)));
-            }
-            _ => {}
+impl<'a> Reading<'a> {
+    /// Where a request's reply goes, unless the connection has too much unsent for another.
+    #[inline(always)]
+    fn recipient(&self, envelope: &Envelope<'_>) -> Result<Recipient<'a>, Pause> {
+        match self.peer.is_congested.load(Relaxed) {
+            true => Err(Pause::Congested),
+            false => Ok(Recipient { peer: self.peer, route: envelope.route }),
         }
     }
-    probes.iter_mut().for_each(|probe| probe.advance(3));
+
+    #[inline(always)]
+    fn move_to(&mut self, after: Position) {
+        (self.position, self.requests) = (after, self.requests + 1);
+    }
 }
