@@ -11,18 +11,6 @@ use crate::{Error, Result};
 /// Bytes that need no allocation when they are few.
 pub(crate) type Bytes = SmallVec<[u8; 48]>;
 
-/// As `extend_from_slice`, which would also shift what follows, though nothing does.
-#[inline(always)]
-pub(crate) fn append(bytes: &mut Bytes, more: &[u8]) {
-    let len = bytes.len();
-    bytes.reserve_exact(more.len());
-    // SAFETY: there is room, and the new part is written before it counts.
-    unsafe {
-        bytes.as_mut_ptr().add(len).copy_from_nonoverlapping(more.as_ptr(), more.len());
-        bytes.set_len(len + more.len());
-    }
-}
-
 /// A key and its value.
 pub(crate) type Pair = (Vec<u8>, Vec<u8>);
 

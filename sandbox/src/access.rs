@@ -88,9 +88,10 @@ impl AccessSet {
     pub fn new(hasher: KeyHasher) -> Self {
         Self {
             hasher,
-            entries: Vec::new(),
-            text: Vec::new(),
-            tables: Vec::new(),
+            // A prefetch of what is not mapped walks the page tables every time.
+            entries: Vec::with_capacity(5),
+            text: Vec::with_capacity(64),
+            tables: Vec::with_capacity(2),
             entry_index: HashTable::new(),
             table_index: HashTable::new(),
             replaced: Vec::new(),

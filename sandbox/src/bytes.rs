@@ -1,5 +1,7 @@
 //! Comparing and copying keys and names, which are mostly too short to be worth a call to libc.
 
+use smallvec::SmallVec;
+
 /// Whether two byte strings are equal.
 #[inline(always)]
 pub fn same(left: &[u8], right: &[u8]) -> bool {
@@ -32,6 +34,18 @@ pub(crate) fn append(out: &mut Vec<u8>, bytes: &[u8]) {
         4..8 => ends::<4>(out, bytes),
         8..=16 => ends::<8>(out, bytes),
         _ => out.extend_from_slice(bytes),
+    }
+}
+
+/// As `extend_from_slice`, which would also shift what follows, though nothing does.
+#[inline(always)]
+pub fn extend<const N: usize>(bytes: &mut SmallVec<[u8; N]>, more: &[u8]) {
+    let len = bytes.len();
+    bytes.reserve_exact(more.len());
+    // SAFETY: there is room, and the new part is written before it counts.
+    unsafe {
+        bytes.as_mut_ptr().add(len).copy_from_nonoverlapping(more.as_ptr(), more.len());
+        bytes.set_len(len + more.len());
     }
 }
 

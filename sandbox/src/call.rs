@@ -149,13 +149,17 @@ impl Call {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn drop_attempt(&mut self) {
         // An attempt that has not begun holds nothing, unless it was given earlier reads.
         let is_untouched = matches!(self.progress, Progress::Spent | Progress::Unstarted);
-        if is_untouched && self.holdings.accesses.entries().is_empty() {
-            return;
+        if !is_untouched || !self.holdings.accesses.entries().is_empty() {
+            self.drop_holdings();
         }
+    }
+
+    #[inline]
+    fn drop_holdings(&mut self) {
         self.progress = Progress::Spent;
         self.holdings.accesses.clear();
         self.holdings.heap.clear();
@@ -194,17 +198,20 @@ impl Call {
             payload: Range::of(&[]),
         };
         let cpu_ns = (rules.is_background && rules.clock.is_real()).then(thread_cpu_ns);
-        let ran = guard::with(|guard| {
-            guard.prepare(rules.limits[Limit::StackBytes] as usize).map_err(Fault::from)?;
-            if cpu_ns.is_some() {
-                guard.be_courteous();
-            }
-            let patience_ns = rules.patience_ns.min(cpu_left_ns);
-            // SAFETY: `task` is this call's own, from this library, and its heap and its
-            // arguments have not changed since.
-            let task = unsafe { guard.enter(library, position, &mut running, patience_ns) }?;
-            running.check_size().map(|()| task)
-        });
+        let ran = guard::with(
+            #[inline(always)]
+            |guard| {
+                guard.prepare(rules.limits[Limit::StackBytes] as usize).map_err(Fault::from)?;
+                if cpu_ns.is_some() {
+                    guard.be_courteous();
+                }
+                let patience_ns = rules.patience_ns.min(cpu_left_ns);
+                // SAFETY: `task` is this call's own, from this library, and its heap and its
+                // arguments have not changed since.
+                let task = unsafe { guard.enter(library, position, &mut running, patience_ns) }?;
+                running.check_size().map(|()| task)
+            },
+        );
         let (yielded, payload) = (running.yielded, running.payload);
         self.charge(&rules.clock, now_ns, cpu_ns);
         let failure = match ran {
@@ -335,7 +342,7 @@ impl Call {
     }
 
     /// Records what the read of entry number `entry` found.
-    #[inline]
+    #[inline(always)]
     pub fn observe(&mut self, entry: usize, observed: Observed) {
         self.holdings.accesses.observe(entry, observed);
     }

@@ -48,7 +48,7 @@ impl Running<'_> {
         Ok(entry)
     }
 
-    #[inline]
+    #[inline(always)]
     fn entry_to_write(&mut self, table: &[u8], key: &[u8], len: usize) -> Result<usize, Fault> {
         if self.holdings.read_only {
             return Err(Fault::WroteThoughReadOnly);

@@ -30,7 +30,7 @@ mod spares;
 
 pub use access::{AccessSet, Entry, Update};
 pub use arch::{TARGET, prefetch};
-pub use bytes::same;
+pub use bytes::{extend, same};
 pub use call::{Attempt, Call, Rules, Step};
 pub use clock::{Chore, Clock, VirtualTime, process_cpu_ns, thread_cpu_ns};
 pub use hasher::KeyHasher;

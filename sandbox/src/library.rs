@@ -78,6 +78,12 @@ impl Library {
         LOADED.lock().len()
     }
 
+    /// Starts to load what a call of it touches first, which with many libraries is cold.
+    #[inline(always)]
+    pub fn warm(&self) {
+        crate::prefetch(self.entry as *const u8);
+    }
+
     /// What it was loaded from.
     #[inline]
     pub fn artifact(&self) -> &Artifact {

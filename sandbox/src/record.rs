@@ -204,7 +204,7 @@ impl Record {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn without_value(key: &[u8], value_len: usize, expiry_ms: u64) -> Self {
         let shape = Shape::new(key.len(), value_len, expiry_ms);
         let ((lengths, annex), layout) = (shape.packed(), shape.layout());
@@ -262,7 +262,9 @@ impl Record {
 impl Drop for Record {
     #[inline]
     fn drop(&mut self) {
-        if self.0.header().holders.fetch_sub(1, Ordering::Release) == 1 {
+        // Nobody can take a count on a record that only this one keeps alive.
+        let holders = &self.0.header().holders;
+        if holders.load(Ordering::Relaxed) == 1 || holders.fetch_sub(1, Ordering::Release) == 1 {
             fence(Ordering::Acquire);
             let layout = self.0.shape().layout();
             // SAFETY: this was the last holder, and the record was allocated with this layout.

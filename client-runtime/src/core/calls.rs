@@ -10,7 +10,7 @@ use std::cmp::Reverse;
 
 use rand::RngExt;
 use splinter_placement::{Policy, policy};
-use splinter_sandbox::{Attempt, Step};
+use splinter_sandbox::{Attempt, Step, extend};
 use splinter_wire::lane::Lane;
 use splinter_wire::reply::{Pushback, Read, Seen};
 use splinter_wire::request::{Backlog, Commit, Fetch, Finished, Invoke, Want};
@@ -24,7 +24,7 @@ use super::code::Availability;
 use super::copies::Copies;
 use super::job::Burden;
 use super::{Core, Job, Pending, Terms, Work};
-use crate::outcome::{Bytes, Output, append};
+use crate::outcome::{Bytes, Output};
 use crate::{Error, Place, Report, Result};
 
 /// After this many conflicts a call goes to the server, which can reserve keys for it.
@@ -109,8 +109,8 @@ impl<T> Core<T> {
             Invocation { request, name_len, placement, server_ns: 0, report, stage: Stage::Queued };
         let Some(mut pending) = self.admit(terms, Some(tag), Work::Call(call)) else { return };
         let request = &mut pending.call().request;
-        append(request, function.as_bytes());
-        append(request, arguments);
+        extend(request, function.as_bytes());
+        extend(request, arguments);
         match policy(placement) {
             Some(policy) if !self.counsel.is_empty() => self.start_as_advised(pending, policy),
             None if placement == Placement::Client => {

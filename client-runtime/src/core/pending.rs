@@ -1,9 +1,10 @@
 //! An operation that has not ended, with all that is needed to send it again.
 
+use splinter_sandbox::extend;
 use splinter_wire::{Message, Route};
 
 use super::calls::{Invocation, Stage};
-use crate::outcome::{Bytes, append};
+use crate::outcome::Bytes;
 use crate::requests::Effect;
 
 pub(super) struct Pending<T> {
@@ -54,7 +55,7 @@ impl Encoded {
         scratch.clear();
         message.put(scratch);
         match scratch.len() {
-            ..=COPIED_BYTES_MAX => append(&mut self.body, scratch),
+            ..=COPIED_BYTES_MAX => extend(&mut self.body, scratch),
             _ => self.body = Bytes::from_vec(std::mem::take(scratch)),
         }
     }

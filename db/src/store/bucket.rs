@@ -245,6 +245,10 @@ impl<'g> Slot<'g> {
     }
 }
 
+/// A key's slot and record in a latched bucket, unless it is absent.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Place<'g>(Option<(&'g AtomicU64, RecordRef<'g>)>);
+
 /// The right to change a bucket, until this is dropped.
 pub(super) struct Latch<'g> {
     bucket: &'g Bucket,
@@ -258,16 +262,38 @@ impl<'g> Latch<'g> {
         self.bucket
     }
 
-    #[inline]
-    pub(super) fn look(&self, hash: u64, key: &[u8]) -> Found<'g> {
+    /// Finds a key. The answer holds until the latch is released, or that key is changed.
+    #[inline(always)]
+    pub(super) fn locate(&self, hash: u64, key: &[u8]) -> Place<'g> {
+        Place(self.bucket.search(hash, key))
+    }
+
+    #[inline(always)]
+    pub(super) fn found_at(&self, place: Place<'g>) -> Found<'g> {
         let absent = Found::Absent(Version(self.state >> DELETED_SHIFT));
-        self.bucket.search(hash, key).map_or(absent, |(_, record)| Found::Present(record))
+        place.0.map_or(absent, |(_, record)| Found::Present(record))
     }
 
     /// Installs a record, and returns the one that it replaces, which readers may still see.
     #[inline]
     pub(super) fn put(&mut self, hash: u64, record: Record) -> Option<Record> {
-        let Some((slot, old)) = self.bucket.search(hash, record.get().key()) else {
+        // SAFETY: it has just been located.
+        unsafe { self.put_at(self.locate(hash, record.get().key()), hash, record) }
+    }
+
+    /// The same without a search.
+    ///
+    /// # Safety
+    ///
+    /// This latch located the record's key at `place`, and has not changed that key since.
+    #[inline(always)]
+    pub(super) unsafe fn put_at(
+        &mut self,
+        place: Place<'g>,
+        hash: u64,
+        record: Record,
+    ) -> Option<Record> {
+        let Some((slot, old)) = place.0 else {
             self.bucket.place(hash, record.into_address());
             return None;
         };

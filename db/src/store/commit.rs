@@ -13,7 +13,7 @@ use splinter_storage::entry::{self, Answer, Receipt, Row};
 use splinter_wire::request::Change;
 use splinter_wire::{CallId, Failure, Items, Version};
 
-use super::bucket::{Bucket, Latch, Slot, Unsettled};
+use super::bucket::{Bucket, Latch, Place, Slot, Unsettled};
 use super::{Context, Found, Store, Table, Tables, Turn};
 use crate::durable::Unlogged;
 
@@ -98,6 +98,7 @@ struct Target<'g> {
     table: &'g Table,
     bucket: &'g Bucket,
     latch: usize,
+    place: Place<'g>,
     /// A delete that finds nothing leaves no version behind, so a later put may get a lower one.
     /// It must therefore stay out of the log, which is replayed by version.
     is_changed: bool,
@@ -109,6 +110,7 @@ struct Commit<'a, 'g> {
     accesses: &'a mut AccessSet,
     guard: &'g Guard,
     table_map: &'g Tables,
+    latches_reads: bool,
     /// By their numbers in the access set.
     tables: SmallVec<[Option<&'g Table>; 4]>,
     targets: SmallVec<[Target<'g>; 4]>,
@@ -152,7 +154,7 @@ impl Store {
     /// Commits a transaction that made its reads on this server, and none before it began.
     ///
     /// With a turn its reads were reserved, so they hold without being checked.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn commit_own(
         &self,
         accesses: &mut AccessSet,
@@ -174,11 +176,11 @@ impl Store {
         }
         let reads_as_of_ms = turn.is_none().then_some(context.now_ms);
         let terms = Terms { reads_as_of_ms, turn, voucher, is_expiry: false };
-        self.commit_with(accesses, terms, context, guard)
+        self.commit_with(accesses, &terms, context, guard)
     }
 
     /// Commits a transaction whose reads may be of any age.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn commit(
         &self,
         accesses: &mut AccessSet,
@@ -187,13 +189,13 @@ impl Store {
         guard: &Guard,
     ) -> Result<Committed, Refusal> {
         let terms = Terms { reads_as_of_ms: Some(context.now_ms), turn, voucher, is_expiry: false };
-        self.commit_with(accesses, terms, context, guard)
+        self.commit_with(accesses, &terms, context, guard)
     }
 
     pub(super) fn commit_with(
         &self,
         accesses: &mut AccessSet,
-        terms: Terms<'_>,
+        terms: &Terms<'_>,
         context: &mut Context,
         guard: &Guard,
     ) -> Result<Committed, Refusal> {
@@ -201,8 +203,8 @@ impl Store {
         // lets go, and latches its reads too, which puts every wait in the one order.
         let mut latch_reads = false;
         loop {
-            let mut commit = Commit::new(self, accesses, guard);
-            match commit.attempt(latch_reads, terms, context) {
+            let mut commit = Commit::new(self, accesses, latch_reads, guard);
+            match commit.attempt(terms, context) {
                 Ok(committed) => return Ok(committed),
                 Err(Setback::Outdated) => {}
                 Err(Setback::Contended) => latch_reads = true,
@@ -214,7 +216,12 @@ impl Store {
 
 impl<'a, 'g> Commit<'a, 'g> {
     #[inline]
-    fn new(store: &'g Store, accesses: &'a mut AccessSet, guard: &'g Guard) -> Self {
+    fn new(
+        store: &'g Store,
+        accesses: &'a mut AccessSet,
+        latches_reads: bool,
+        guard: &'g Guard,
+    ) -> Self {
         let table_map = store.table_map(guard);
         let mut tables = SmallVec::new();
         for number in 0..accesses.table_count() as u32 {
@@ -225,6 +232,7 @@ impl<'a, 'g> Commit<'a, 'g> {
             accesses,
             guard,
             table_map,
+            latches_reads,
             tables,
             targets: SmallVec::new(),
             latches: SmallVec::new(),
@@ -232,13 +240,8 @@ impl<'a, 'g> Commit<'a, 'g> {
     }
 
     #[inline]
-    fn attempt(
-        &mut self,
-        latch_reads: bool,
-        terms: Terms<'_>,
-        context: &mut Context,
-    ) -> Result<Committed, Setback> {
-        let Terms { reads_as_of_ms, turn, .. } = terms;
+    fn attempt(&mut self, terms: &Terms<'_>, context: &mut Context) -> Result<Committed, Setback> {
+        let Terms { reads_as_of_ms, turn, .. } = *terms;
         if self.accesses.write_count() == 0 {
             return Ok(Committed::read_only(self.validate(reads_as_of_ms)?));
         }
@@ -248,7 +251,7 @@ impl<'a, 'g> Commit<'a, 'g> {
         if self.accesses.write_count() > UNPLANNED_WRITES_MAX {
             self.make_room();
         }
-        self.latch(latch_reads)?;
+        self.latch()?;
         let written = self.accesses.entries().iter().filter(|entry| entry.is_written());
         if turn.is_none() && self.store.reservations.cover_any(written.map(|entry| entry.hash)) {
             return Err(Setback::Refused(Refusal::NotYet));
@@ -341,30 +344,45 @@ impl<'a, 'g> Commit<'a, 'g> {
         }
     }
 
+    /// The table of an entry that is to be latched.
+    #[inline(always)]
+    fn target_table(&self, entry: &Entry) -> Option<&'g Table> {
+        self.tables[entry.table as usize].filter(|_| self.latches_reads || entry.is_written())
+    }
+
     #[inline]
-    fn latch(&mut self, latch_reads: bool) -> Result<(), Setback> {
+    fn latch(&mut self) -> Result<(), Setback> {
         for (number, entry) in self.accesses.entries().iter().enumerate() {
-            if let Some(table) = self.tables[entry.table as usize]
-                && (latch_reads || entry.is_written())
-            {
+            if let Some(table) = self.target_table(entry) {
                 let bucket = table.bucket(entry.hash, self.guard);
-                splinter_sandbox::prefetch(bucket);
+                if !matches!(entry.observed(), Observed::Lent(_)) {
+                    splinter_sandbox::prefetch(bucket);
+                }
                 self.targets.push(Target {
                     entry: number,
                     table,
                     bucket,
                     latch: 0,
+                    place: Place::default(),
                     is_changed: false,
                 });
             }
         }
-        self.targets.sort_unstable_by_key(|target| address(target.bucket));
+        match &mut self.targets[..] {
+            [one, other] if address(one.bucket) > address(other.bucket) => {
+                std::mem::swap(one, other)
+            }
+            [] | [_] | [_, _] => {}
+            many => many.sort_unstable_by_key(|target| address(target.bucket)),
+        }
         for target in &mut self.targets {
             if !self.latches.last().is_some_and(|latch| std::ptr::eq(latch.bucket(), target.bucket))
             {
                 self.latches.push(target.bucket.latch().ok_or(Setback::Outdated)?);
             }
+            let entry = &self.accesses.entries()[target.entry];
             target.latch = self.latches.len() - 1;
+            target.place = self.latches[target.latch].locate(entry.hash, self.accesses.key(entry));
         }
         // A table that was missing has no latch, so it must be missing still.
         let is_complete = self.tables.iter().all(Option::is_some);
@@ -374,16 +392,25 @@ impl<'a, 'g> Commit<'a, 'g> {
     }
 
     /// Checks every read, and returns the highest version among them.
-    #[inline]
+    #[inline(always)]
     fn validate(&self, reads_as_of_ms: Option<u64>) -> Result<Version, Setback> {
         let Some(now_ms) = reads_as_of_ms else { return Ok(highest_read(self.accesses)) };
+        let (entries, conflict) = (self.accesses.entries(), || Setback::Refused(Refusal::Conflict));
         let mut highest = Version(0);
-        for entry in self.accesses.entries() {
+        for target in &self.targets {
+            let Some(stamp) = entries[target.entry].observed().stamp() else { continue };
+            if !still_holds(stamp, self.latches[target.latch].found_at(target.place), now_ms) {
+                return Err(conflict());
+            }
+            highest = highest.max(stamp.0);
+        }
+        let is_latched = |entry| !self.targets.is_empty() && self.target_table(entry).is_some();
+        for entry in entries.iter().filter(|entry| !is_latched(entry)) {
             let Some(stamp) = entry.observed().stamp() else { continue };
             if plainly_current(entry, now_ms).is_none()
                 && !still_holds(stamp, self.look_again(entry)?, now_ms)
             {
-                return Err(Setback::Refused(Refusal::Conflict));
+                return Err(conflict());
             }
             highest = highest.max(stamp.0);
         }
@@ -401,7 +428,7 @@ impl<'a, 'g> Commit<'a, 'g> {
         }
         let bucket = table.bucket(hash, self.guard);
         match self.latches.binary_search_by_key(&address(bucket), |latch| address(latch.bucket())) {
-            Ok(own) => Ok(self.latches[own].look(hash, key)),
+            Ok(own) => Ok(self.latches[own].found_at(self.latches[own].locate(hash, key))),
             Err(_) => bucket.look(hash, key).map_err(|unsettled| match unsettled {
                 Unsettled::Latched => Setback::Contended,
                 Unsettled::Moved => Setback::Outdated,
@@ -419,7 +446,7 @@ impl<'a, 'g> Commit<'a, 'g> {
                 Update::Put(record) => Some(record.get()),
                 Update::Delete => None,
             };
-            let old = self.latches[target.latch].look(entry.hash, self.accesses.key(entry));
+            let old = self.latches[target.latch].found_at(target.place);
             let was_live = old.record().is_some_and(|old| old.expiry_ms() > now_ms);
             target.is_changed = new.or(old.record()).is_some();
             survey.superseded = survey.superseded.max(old.version());
@@ -444,7 +471,8 @@ impl<'a, 'g> Commit<'a, 'g> {
                 Update::Put(record) => {
                     record.get().stamp(version);
                     let expiry_ms = record.get().expiry_ms();
-                    if let Some(old) = latch.put(entry.hash, record) {
+                    // SAFETY: the latch located the key, and an access set has each key once.
+                    if let Some(old) = unsafe { latch.put_at(target.place, entry.hash, record) } {
                         context.retired.push(old);
                     } else {
                         segment().counts().records.fetch_add(1, Relaxed);

@@ -53,7 +53,7 @@ impl Store {
         accesses.write(entry, Update::Delete);
         // As of a time before any expiry, the read holds unless the record has been replaced.
         let terms = Terms { reads_as_of_ms: Some(0), turn, voucher: None, is_expiry: true };
-        match self.commit_with(&mut accesses, terms, context, guard) {
+        match self.commit_with(&mut accesses, &terms, context, guard) {
             Ok(_) | Err(Refusal::Conflict) => Ok(()),
             Err(Refusal::NotYet | Refusal::Failed(..)) => Err(NotYet),
         }

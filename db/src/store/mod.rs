@@ -238,17 +238,17 @@ impl Store {
 
     /// Ends a lookup. With a turn, the key stays as it is found until the turn is over.
     #[inline(always)]
-    pub(crate) fn read<'g>(
+    pub(crate) fn read<'g, 'a>(
         &'g self,
         probe: &Probe<'g>,
-        (table, key): (&[u8], &[u8]),
+        (table, key): (impl FnOnce() -> &'a [u8], &[u8]),
         turn: Option<Turn<'_>>,
         context: &mut Context,
         guard: &'g Guard,
     ) -> Result<Found<'g>, NotYet> {
         match probe.hit(key, context.now_ms) {
             Some(record) if turn.is_none() => Ok(Found::Present(record)),
-            _ => self.read_with_care(*probe, (table, key), turn, context, guard),
+            _ => self.read_with_care(*probe, (table(), key), turn, context, guard),
         }
     }
 

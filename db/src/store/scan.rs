@@ -59,7 +59,7 @@ impl Store {
                 true => Some(record),
                 false => {
                     let probe = self.probe(name, record.key(), guard);
-                    self.read(&probe, (name, record.key()), None, context, guard)?.record()
+                    self.read(&probe, (|| name, record.key()), None, context, guard)?.record()
                 }
             };
             page.records.extend(record);

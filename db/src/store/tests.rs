@@ -30,7 +30,8 @@ impl<'a> User<'a> {
     fn get(&mut self, set: &mut AccessSet, key: u64, turn: Option<Turn<'_>>) -> Option<u64> {
         let (guard, key) = (crossbeam_epoch::pin(), key.to_be_bytes());
         let probe = self.store.probe(b"t", &key, &guard);
-        let found = self.store.read(&probe, (b"t", &key), turn, &mut self.context, &guard).unwrap();
+        let found =
+            self.store.read(&probe, (|| b"t", &key), turn, &mut self.context, &guard).unwrap();
         let entry = set.touch(b"t", &key);
         set.observe(
             entry,

@@ -6,6 +6,9 @@
 
 use std::collections::VecDeque;
 
+use smallvec::SmallVec;
+use splinter_sandbox::extend;
+
 use super::task::{Arrival, Head, Task, Work};
 
 /// How far the horizon moves beyond the flow that is furthest behind.
@@ -149,16 +152,28 @@ impl Flows {
         }
     }
 
+    pub(super) fn push_arrival(&mut self, Arrival { head, arguments }: Arrival) {
+        let len = arguments.len();
+        self.place_for(head, len).arguments = arguments;
+    }
+
+    /// Queues a call that has just been read. Its arguments are copied once, to where they stay.
     #[inline(always)]
-    pub(super) fn push_arrival(&mut self, arrival: Arrival) {
-        let index = arrival.head.flow();
+    pub(super) fn push_new(&mut self, head: Head, arguments: &[u8]) {
+        extend(&mut self.place_for(head, arguments.len()).arguments, arguments);
+    }
+
+    /// Queues an arrival, which must then be given arguments of this length.
+    #[inline(always)]
+    fn place_for(&mut self, head: Head, arguments_len: usize) -> &mut Arrival {
+        let index = head.flow();
         self.arrivals += 1;
-        let flow = self.count_in(&arrival.head);
-        flow.waiting_bytes += arrival.bytes();
-        flow.arrivals.push_back(arrival);
-        if flow.arrivals.len() == 1 {
+        if self.count_in(&head).arrivals.is_empty() {
             self.with_arrivals.push_back(index);
         }
+        let flow = &mut self.flows[index];
+        flow.waiting_bytes += size_of::<Arrival>() + arguments_len;
+        flow.arrivals.push_back_mut(Arrival { head, arguments: SmallVec::new() })
     }
 
     /// Queues a task that holds all its records, behind its tenant's others unless it is `urgent`.
@@ -227,18 +242,19 @@ impl Flows {
     }
 
     /// Takes up to `most` arrivals, an equal number from each flow that may be served.
-    #[inline]
-    pub(super) fn take_arrivals(&mut self, most: usize, into: &mut Vec<Arrival>) {
+    #[inline(always)]
+    pub(super) fn take_arrivals(&mut self, most: usize, mut take: impl FnMut(Arrival)) {
         let share = (most / self.with_arrivals.len().max(1)).max(1);
-        let mut refused_in_a_row = 0;
-        while into.len() < most && refused_in_a_row < self.with_arrivals.len() {
+        let (mut left, mut refused_in_a_row) = (most, 0);
+        while left > 0 && refused_in_a_row < self.with_arrivals.len() {
             let index = self.with_arrivals.pop_front().expect("there are more flows than refusals");
             if self.flows[index].may_start_calls() && self.may_serve(index) {
                 refused_in_a_row = 0;
-                for _ in 0..share.min(most - into.len()) {
+                for _ in 0..share.min(left) {
                     let Some(arrival) = self.flows[index].arrivals.pop_front() else { break };
                     self.forget_arrival(&arrival);
-                    into.push(arrival);
+                    take(arrival);
+                    left -= 1;
                 }
             } else {
                 refused_in_a_row += 1;

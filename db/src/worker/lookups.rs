@@ -102,8 +102,9 @@ impl<'g> Lookups<'g> {
         self.lookups[..advanced].iter().for_each(|lookup| lookup.probe.advance_further(LINES));
         for Lookup { asker, number, probe } in &self.lookups {
             let Asker { store, call, turn, is_blocked } = &mut self.askers[*asker];
-            let address = call.accesses().address(&call.accesses().entries()[*number]);
-            match store.read(probe, (address.table, address.key), *turn, context, self.guard) {
+            let (accesses, entry) = (call.accesses(), &call.accesses().entries()[*number]);
+            let address = (|| accesses.table_name(entry.table), accesses.key(entry));
+            match store.read(probe, address, *turn, context, self.guard) {
                 Ok(Found::Present(record)) if lending.is_some() => {
                     // SAFETY: the caller's promise.
                     let lent = unsafe { probe.lend(record) };

@@ -34,7 +34,7 @@ impl Worker {
     pub(super) fn conclude(
         &mut self,
         (to, lease): (Recipient<'_>, Option<&Lease>),
-        (verdict, hints): (Verdict<'_>, Hints),
+        (verdict, hints): (Verdict<'_>, &Hints),
         commit: impl FnOnce(&mut Self, Option<Voucher<'_>>) -> Result<Committed, Refusal>,
     ) -> Result<Ending, Refusal> {
         let Ok(mut claim) = self.claim(to, lease) else { return Ok(Ending::Duplicate) };
@@ -49,9 +49,11 @@ impl Worker {
         });
         let Committed { version, removed, has_written } = commit(self, voucher.transpose()?)?;
         match verdict {
-            Verdict::Done => self.outlet.send(to, version, &Done { removed }, hints),
-            Verdict::Call(Ok(result)) => self.outlet.send(to, version, &Returned { result }, hints),
-            Verdict::Call(Err(failure)) => self.outlet.send(to, version, failure, hints),
+            Verdict::Done => self.outlet.send(to, version, &Done { removed }, *hints),
+            Verdict::Call(Ok(result)) => {
+                self.outlet.send(to, version, &Returned { result }, *hints)
+            }
+            Verdict::Call(Err(failure)) => self.outlet.send(to, version, failure, *hints),
         }
         if let Some(claim) = claim {
             let outcome = match verdict {
@@ -111,7 +113,7 @@ impl Worker {
     }
 
     /// Claims a request's call, or else gives it the answer that the call has.
-    #[inline]
+    #[inline(always)]
     fn claim<'a>(
         &mut self,
         to: Recipient<'_>,

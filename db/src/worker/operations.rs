@@ -17,7 +17,7 @@ use super::connection::{Binding, Session};
 use super::once::{Ending, Verdict, note_finished};
 use super::outlet::Recipient;
 use super::scheduler::FIRST_SLICE_MIN_NS;
-use super::task::{Arrival, Head};
+use super::task::Head;
 use crate::control;
 use crate::ledger::Lease;
 use crate::store::{Found, NotYet, Probe, Refusal, Store, Turn, check_table_name};
@@ -179,7 +179,7 @@ impl Worker {
     }
 
     /// Queues a call.
-    #[inline]
+    #[inline(always)]
     pub(super) fn invoke(
         &mut self,
         session: &Session,
@@ -208,8 +208,7 @@ impl Worker {
             grounds: hints.explain.then(|| self.first_grounds(&binding, invoke.placement)),
             binding,
         };
-        self.flows
-            .push_arrival(Arrival { head, arguments: SmallVec::from_slice(invoke.arguments) });
+        self.flows.push_new(head, invoke.arguments);
         Ok(())
     }
 
@@ -218,8 +217,9 @@ impl Worker {
         self.check_address(address)?;
         self.rules.clock.charge(Chore::Lookup, 1);
         let Errand { store, turn, guard, .. } = errand;
-        let probe = store.probe(address.table, address.key, guard);
-        Ok(store.read(&probe, (address.table, address.key), turn, &mut self.context, guard)?)
+        let mut probe = store.probe(address.table, address.key, guard);
+        probe.advance(0);
+        Ok(store.read(&probe, (|| address.table, address.key), turn, &mut self.context, guard)?)
     }
 
     #[inline]
@@ -243,7 +243,7 @@ impl Worker {
         self.check(Limit::KeyBytes, key.len())?;
         self.rules.clock.charge(Chore::Lookup, 1);
         let found =
-            identity.tenant.store.read(probe, (table, key), None, &mut self.context, guard)?;
+            identity.tenant.store.read(probe, (|| table, key), None, &mut self.context, guard)?;
         self.send_value(to, found);
         Ok(())
     }
@@ -385,7 +385,7 @@ impl Worker {
         lease: Option<&Lease>,
     ) -> Result<Ending, Refusal> {
         let Errand { to, store, turn, guard, .. } = errand;
-        self.conclude((to, lease), (Verdict::Done, Hints::NONE), |worker, voucher| {
+        self.conclude((to, lease), (Verdict::Done, &Hints::NONE), |worker, voucher| {
             store.commit(&mut worker.accesses, (turn, voucher), &mut worker.context, guard)
         })
     }

@@ -88,7 +88,7 @@ impl Worker {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn begin_attempt(&mut self, task: &mut Task) {
         let binding = &task.head.binding;
         if is_unwanted(task) {
@@ -198,14 +198,21 @@ impl Worker {
         let (store, (accesses, outcome)) = (&identity.tenant.store, call.to_commit());
         let (has_writes, mut is_error) = (accesses.write_count() > 0, outcome.is_err());
         let caller = (head.recipient(), head.binding.lease_to_write());
-        let ending = self.conclude(caller, (Verdict::Call(outcome), hints), |worker, voucher| {
-            identity.require(Rights::NONE).map_err(|ended| Refusal::Failed(ended, Version(0)))?;
-            // A turn that came in the middle of the attempt does not cover the earlier reads.
-            if turn.is_some() && !*is_reserved {
-                return store.commit(accesses, (turn, voucher), &mut worker.context, guard);
-            }
-            store.commit_own(accesses, (turn, voucher), &mut worker.context, guard)
-        });
+        let ending = self.conclude(
+            caller,
+            (Verdict::Call(outcome), &hints),
+            #[inline(always)]
+            |worker, voucher| {
+                identity
+                    .require(Rights::NONE)
+                    .map_err(|ended| Refusal::Failed(ended, Version(0)))?;
+                // A turn that came in the middle of the attempt does not cover the earlier reads.
+                if turn.is_some() && !*is_reserved {
+                    return store.commit(accesses, (turn, voucher), &mut worker.context, guard);
+                }
+                store.commit_own(accesses, (turn, voucher), &mut worker.context, guard)
+            },
+        );
         self.outlet.is_patient = false;
         if self.scheduler.is_alone {
             self.scheduler.sending_ns += self.flush();
@@ -230,7 +237,7 @@ impl Worker {
         self.recycle(task);
     }
 
-    #[inline]
+    #[inline(always)]
     fn count_answer(&mut self, task: &Task, records: u64, is_error: bool) {
         let Task { head, call, .. } = task;
         let profile = head.binding.profile(self.index);

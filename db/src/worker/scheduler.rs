@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use splinter_placement::{PAUSED_NS_MIN, Pass, policy};
-use splinter_sandbox::{Attempt, Call, Chore};
+use splinter_sandbox::{Attempt, Call, Chore, KeyHasher};
 
 use super::Worker;
 use super::task::{Arrival, Need, Task, Work};
@@ -29,9 +29,8 @@ const SPARE_CALLS_MAX: usize = BATCH_MAX;
 
 #[derive(Default)]
 pub(super) struct Scheduler {
-    /// The tasks that are running interleaved. It is empty between steps, as the next two are.
+    /// The tasks that are running interleaved. It is empty between steps, as the next is.
     batch: Vec<Task>,
-    arrivals: Vec<Arrival>,
     /// Tasks that have just outlasted their first slice.
     pub(super) newly_long: Vec<Task>,
     #[expect(clippy::vec_box, reason = "a call moves between this list and a task")]
@@ -52,6 +51,35 @@ pub(super) struct Scheduler {
     wary_until_ns: u64,
     /// A wrapping count of the replies that could have carried advice.
     pub(super) habitual_replies: u32,
+}
+
+impl Scheduler {
+    #[inline(always)]
+    fn add_task(
+        &mut self,
+        Arrival { head, arguments }: Arrival,
+        hasher: &KeyHasher,
+        batch: &mut Vec<Task>,
+    ) {
+        let mut call = self.spare.pop().unwrap_or_else(|| Box::new(Call::new(hasher.clone())));
+        let (library, function) = (&head.binding.extension.library, head.binding.function);
+        library.warm();
+        // The attempt gets its time and its seed when it begins to run.
+        call.start(library, function, &arguments, Attempt::default());
+        batch.push(Task {
+            head,
+            call,
+            need: Need::Start,
+            is_blocked: false,
+            slice_end_ns: 0,
+            pause_at: 0,
+            stretch_ns: 0,
+            is_long: false,
+            pass: self.pass_number,
+            ticket: None,
+            is_reserved: false,
+        });
+    }
 }
 
 /// Whether a task's slices may depend on its function's history.
@@ -132,49 +160,29 @@ impl Worker {
     /// Turns up to B arrivals into tasks, and tells whether any arrival was dealt with.
     #[inline]
     fn admit(&mut self, batch: &mut Vec<Task>) -> bool {
-        let mut arrivals = std::mem::take(&mut self.scheduler.arrivals);
         // On a slow lane one call may take seconds, and its tenant must pay before the next.
         let most = if self.role == Role::Worker { self.node.tuning.batch() } else { 1 };
-        self.flows.take_arrivals(most, &mut arrivals);
-        let any = !arrivals.is_empty();
-        for arrival in arrivals.drain(..) {
-            let peer = &arrival.head.binding.peer;
-            if peer.is_congested.load(Relaxed)
-                && peer.owner == self.index
-                && !peer.is_closed.load(Relaxed)
-            {
-                self.hold_back(arrival);
-            } else {
-                batch.push(self.task_for(arrival));
-            }
-        }
-        self.scheduler.arrivals = arrivals;
+        let mut congested = Vec::new();
+        self.flows.take_arrivals(
+            most,
+            #[inline(always)]
+            |arrival| {
+                let peer = &arrival.head.binding.peer;
+                if peer.is_congested.load(Relaxed)
+                    && peer.owner == self.index
+                    && !peer.is_closed.load(Relaxed)
+                {
+                    congested.push(arrival);
+                } else {
+                    self.scheduler.add_task(arrival, &self.node.hasher, batch);
+                }
+            },
+        );
+        let any = batch.len() + congested.len() > 0;
+        congested.into_iter().for_each(|arrival| self.hold_back(arrival));
+        batch.iter_mut().for_each(|task| self.escalate_if_losing(task));
         self.rules.clock.charge(Chore::Invocation, batch.len());
         any
-    }
-
-    #[inline]
-    fn task_for(&mut self, Arrival { head, arguments }: Arrival) -> Task {
-        let spare = self.scheduler.spare.pop();
-        let mut call = spare.unwrap_or_else(|| Box::new(Call::new(self.node.hasher.clone())));
-        let binding = &head.binding;
-        // The attempt gets its time and its seed when it begins to run.
-        call.start(&binding.extension.library, binding.function, &arguments, Attempt::default());
-        let mut task = Task {
-            head,
-            call,
-            need: Need::Start,
-            is_blocked: false,
-            slice_end_ns: 0,
-            pause_at: 0,
-            stretch_ns: 0,
-            is_long: false,
-            pass: self.scheduler.pass_number,
-            ticket: None,
-            is_reserved: false,
-        };
-        self.escalate_if_losing(&mut task);
-        task
     }
 
     /// The length of a task's first slice.
@@ -191,7 +199,7 @@ impl Worker {
     }
 
     /// Frees what a task holds, and keeps its call for another.
-    #[inline]
+    #[inline(always)]
     pub(super) fn recycle(&mut self, Task { mut call, ticket, .. }: Task) {
         if ticket.is_some() {
             self.parking.hurry();

@@ -53,6 +53,7 @@ pub(crate) struct Arrival {
 }
 
 impl Arrival {
+    #[inline]
     pub(super) fn bytes(&self) -> usize {
         size_of::<Self>() + self.arguments.len()
     }

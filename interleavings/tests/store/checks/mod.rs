@@ -72,7 +72,7 @@ impl<'a> Transaction<'a> {
         let Self { store, turn, accesses, context, guard } = self;
         let mut probe = store.probe(table_of(key), &[key], guard);
         probe.advance(1);
-        let found = store.read(&probe, (table_of(key), &[key]), *turn, context, guard).unwrap();
+        let found = store.read(&probe, (|| table_of(key), &[key]), *turn, context, guard).unwrap();
         // SAFETY: the guard outlives the accesses, or `pause` takes counts first.
         let lent = found.record().map(|record| unsafe { probe.lend(record) });
         let entry = accesses.touch(table_of(key), &[key]);
