@@ -1,16 +1,17 @@
 #!/usr/bin/env bash
 # Measures what a growing table, and what snapshots, add to the p99.9 of gets. It needs jq.
 #
-#   run-scripts/stalls.sh SPLINTER [SCRATCH_FOLDER]
+#   run-scripts/stalls.sh SPLINTER [growth|snapshots...]
 #
 # Each run offers RATE gets and puts a second, half of each, on a server of its own. Runs with and
-# without the cause take turns.
+# without the cause take turns. The data folder is in memory, or the disk would drown the rest.
 set -euo pipefail
 shopt -s inherit_errexit
-: "${KEYS:=1000000}" "${RATE:=200000}" "${WINDOW_S:=3}" "${PAIRS:=5}"
+: "${KEYS:=1000000}" "${RATE:=200000}" "${WINDOW_S:=3}" "${PAIRS:=5}" "${SCRATCH:=/dev/shm}"
 
 splinter=${1:?name a release build of splinter}
-scratch=$(mktemp -d -p "${2:-.}")
+shift
+scratch=$(mktemp -d -p "$SCRATCH")
 trap 'rm -rf "$scratch"' EXIT
 printf '%s\n' "recordcount=$KEYS" fieldcount=1 fieldlength=96 requestdistribution=uniform \
     readproportion=0.5 updateproportion=0 >"$scratch/workload"
@@ -26,11 +27,16 @@ run() {
 growth() { run -p insertproportion=0.5; }
 growth_control() { run -p updateproportion=0.5; }
 
-on_disk() { run -p updateproportion=0.5 --data-dir "$scratch" --set "snapshot-log-bytes=$1"; }
-snapshots() { on_disk 4096; }
-snapshots_control() { on_disk $((1 << 36)); }
+# A snapshot is due once the log is as large as the data, which takes a longer window.
+on_disk() {
+    WINDOW_S=$((4 * WINDOW_S)) run -p updateproportion=0.5 --data-dir "$scratch" "$@"
+}
+snapshots() { on_disk --set snapshot-log-bytes=$((32 << 20)); }
+snapshots_control() { on_disk --set snapshot-log-bytes=$((1 << 36)); }
 
-for cause in growth snapshots; do
+(($#)) || set -- growth snapshots
+for cause in "$@"; do
+    [[ $cause =~ ^(growth|snapshots)$ ]] || { echo "there is no cause '$cause'" >&2 && exit 2; }
     for ((pair = 0; pair < PAIRS; pair++)); do
         "$cause"
         "${cause}_control"

@@ -184,9 +184,8 @@ impl AccessSet {
     pub fn touch(&mut self, table_name: &[u8], key: &[u8]) -> usize {
         let table = self.table_number(table_name);
         let hash = self.hasher.hash(key);
-        let is_it = |entry: &Entry| {
-            entry.hash == hash && entry.table == table && same(self.key(entry), key)
-        };
+        let is_same = |entry: &Entry| entry.table == table && same(self.key(entry), key);
+        let is_it = |entry: &Entry| entry.hash == hash && is_same(entry);
         let found = if self.entries.len() <= UNINDEXED_MAX {
             self.entries.iter().position(is_it)
         } else {

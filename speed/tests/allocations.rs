@@ -62,7 +62,7 @@ fn a_call_that_reads_allocates_nothing() {
 }
 
 #[test]
-fn a_call_that_writes_reuses_the_blocks_of_the_records_that_it_replaces() {
+fn a_call_that_writes_allocates_only_for_whole_batches() {
     let spent = allocations(Shape::Accounts, Work::Transfer);
     assert!(spent.server < 4 * FEW && spent.client < FEW, "{spent:?}");
 }

@@ -4,6 +4,7 @@
 //! step takes a count on each record that it has read, so it holds back nothing else.
 
 mod bucket;
+mod buckets;
 mod commit;
 mod expiry;
 mod load;

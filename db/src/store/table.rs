@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use splinter_sandbox::{KeyHasher, NEVER, Record, RecordRef, prefetch};
 
 use super::bucket::{Bucket, Found, Latch, Unsettled};
+use super::buckets::Buckets;
 
 const BUCKETS_MIN: usize = 8;
 const BUCKETS_MAX: usize = 256;
@@ -28,7 +29,7 @@ const LOAD_MAX: usize = 4;
 const DEPTH_MAX: u32 = 24;
 
 pub(super) struct Segment {
-    buckets: Box<[Bucket]>,
+    buckets: Buckets,
     /// How many top bits its keys' hashes share.
     depth: u32,
     counts: crossbeam_utils::CachePadded<Counts>,
@@ -42,15 +43,15 @@ pub(super) struct Counts {
 }
 
 impl Segment {
-    fn new(depth: u32, buckets: impl Iterator<Item = Bucket>) -> Self {
+    fn new(depth: u32, buckets: Buckets) -> Self {
         let counts = Counts { records: AtomicUsize::new(0), expiry_ms: AtomicU64::new(NEVER) };
-        Self { buckets: buckets.collect(), depth, counts: counts.into() }
+        Self { buckets, depth, counts: counts.into() }
     }
 
     /// An empty segment that remembers what was deleted from this one.
     fn heir(&self, depth: u32, len: usize) -> Self {
-        let inherit = |bucket: &Bucket| Bucket::with_deleted(bucket.deleted());
-        Self::new(depth, self.buckets.iter().cycle().take(len).map(inherit))
+        let inherit = |index| Bucket::with_deleted(self.bucket(index as u64).deleted());
+        Self::new(depth, Buckets::new(len, inherit))
     }
 
     #[inline]
@@ -136,7 +137,7 @@ pub(crate) struct Table {
 
 impl Table {
     pub(super) fn new() -> Self {
-        let first = Segment::new(0, (0..BUCKETS_MIN).map(|_| Bucket::default()));
+        let first = Segment::new(0, Buckets::new(BUCKETS_MIN, |_| Bucket::default()));
         let shortcuts = Box::new([AtomicUsize::new(first.shortcut())]);
         let directory = Directory { depth: 0, segments: Box::new([Atomic::new(first)]), shortcuts };
         Self { directory: Atomic::new(directory), growing: Mutex::new(()) }
@@ -170,7 +171,7 @@ impl Table {
     pub(super) fn settled_segment<'g>(&'g self, hash: u64, guard: &'g Guard) -> &'g Segment {
         'again: loop {
             let segment = self.segment(hash, guard);
-            for bucket in &segment.buckets {
+            for bucket in segment.buckets() {
                 let backoff = Backoff::new();
                 while let Err(unsettled) = bucket.settled() {
                     if unsettled == Unsettled::Moved {
