@@ -202,7 +202,8 @@ impl Caller<'_> {
         match self.way {
             Way::Server => assert_eq!(place, Place::Server),
             Way::Client => assert!(place == Place::Client || aborts > 0, "{said:?}"),
-            Way::PushedBack => assert_ne!(place, Place::Client),
+            // On the server's advice, a client may start a habitually heavy call itself.
+            Way::PushedBack => assert!(place != Place::Client || !said.contains(&Said::Invoke)),
         }
         if place == self.way.place() && self.way.began(&said) {
             *self.venue.placed.lock().entry(function.into()).or_default() += 1;

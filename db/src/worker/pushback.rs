@@ -54,9 +54,10 @@ impl Worker {
                 aborts: task.head.aborts,
                 is_old: task.pass < self.scheduler.pass_number,
             };
+            let k = self.node.tuning.k();
             let load = Load {
-                k: self.node.tuning.k(),
-                saturation: self.pressure.saturation(server_ns),
+                k,
+                saturation: self.pressure.saturation((k / 2.0 * server_ns as f64) as u64),
                 calls,
                 server_ns,
                 client_ns: binding.peer.load_ns(),

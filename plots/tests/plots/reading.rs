@@ -20,6 +20,8 @@ fn a_bad_file_is_named_with_its_fault() {
     let with = |fields| results([json!({}), fields]).to_string();
     let mut cut = histogram(1..100);
     cut["base64"] = cut["base64"].as_str().unwrap()[..24].into();
+    let mut marked_simulated = results([json!({})]);
+    marked_simulated["simulated"] = true.into();
     let cases = [
         (" \n".into(), "it is empty"),
         ("{\"schema\": 1,\n".into(), "not JSON: EOF while parsing a value at line 2"),
@@ -28,6 +30,7 @@ fn a_bad_file_is_named_with_its_fault() {
         (json!({"schema": 2, "series": []}).to_string(), "its schema is 2"),
         (json!({"runs": []}).to_string(), "`schema` must be"),
         (results([]).to_string(), "no runs"),
+        (marked_simulated.to_string(), "none of its runs or points is"),
         (json!({"schema": 1, "runs": [{}]}).to_string(), "runs[0]: missing field `workload`"),
         (json!({"schema": 1, "figure": {"id": 1}}).to_string(), "figure: id: invalid type"),
         (with(json!({"p99_us": "3"})), "runs[1]: p99_us: invalid type"),

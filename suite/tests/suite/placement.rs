@@ -6,7 +6,11 @@ use splinter_client::{Client, Place, Placement};
 use splinter_suite::Said::{
     Commit, Conflict, Done, Fetch, Fetched, Finished, Invoke, Pushback, Returned,
 };
-use splinter_suite::{ClientId, FIRST_EDITION, PAUSE, PROBE, Rig, Way};
+use splinter_suite::{ClientId, FIRST_EDITION, PAUSE, PROBE, Rig, Venue, Way};
+use splinter_wire::Hints;
+use splinter_wire::request;
+
+use crate::messages::code;
 
 const ADAPTIVE: [Placement; 2] = [Placement::Auto, Placement::Asfp];
 
@@ -218,4 +222,23 @@ fn an_idle_worker_steals_calls_from_the_one_connection() {
     assert_eq!(workers.iter().map(|worker| worker.calls).sum::<u64>(), 64);
     assert!(workers.iter().all(|worker| worker.calls >= 16), "{workers:?}");
     assert!(workers.iter().any(|worker| worker.stolen > 0), "{workers:?}");
+}
+
+#[test]
+fn no_call_counts_for_more_compute_than_the_limit_whatever_its_client_says() {
+    let mut rig = Rig::new(&[("max-cpu-ms", "1000")]);
+    let (mut raw, code) = (rig.open_raw(), code(PROBE, "probe.add"));
+    raw.send_with(&request::Finished { code }, Hints { compute_ns: u64::MAX, ..Hints::NONE });
+    rig.ask(&mut raw, &request::Ping {});
+    assert_eq!(rig.stats_of("probe.add").compute_ns, 1_000_000_000);
+}
+
+#[tokio::test]
+async fn a_client_that_has_no_code_explains_that_it_asked_for_the_server() {
+    let venue = Venue::new(&[]);
+    let builder = Client::builder().fetch_code(false).placement(Placement::Client);
+    let client = builder.connect(venue.address()).await.unwrap();
+    client.ask_for_explanations();
+    assert_eq!(client.invoke::<i64>("probe.add", ("n", 1, 0)).await, Ok(1));
+    assert!(client.take_explanations()[0].contains("it has no code and may fetch none"));
 }
