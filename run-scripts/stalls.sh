@@ -5,9 +5,10 @@
 #
 # Each run offers RATE gets and puts a second, half of each, on a server of its own. Runs with and
 # without the cause take turns. The data folder is in memory, or the disk would drown the rest.
+# The window must cover a power of two of records, around which all of a table's segments split.
 set -euo pipefail
 shopt -s inherit_errexit
-: "${KEYS:=1000000}" "${RATE:=200000}" "${WINDOW_S:=3}" "${PAIRS:=5}" "${SCRATCH:=/dev/shm}"
+: "${KEYS:=850000}" "${RATE:=200000}" "${WINDOW_S:=3}" "${PAIRS:=5}" "${SCRATCH:=/dev/shm}"
 
 splinter=${1:?name a release build of splinter}
 shift
@@ -20,8 +21,8 @@ printf '%s\n' "recordcount=$KEYS" fieldcount=1 fieldlength=96 requestdistributio
 run() {
     "$splinter" bench ycsb --plain --workload "$scratch/workload" --rate "$RATE" \
         --seconds "$WINDOW_S" --json "$@" 2> >(grep -i error >&2) |
-        jq -ce '[(.runs[0].by_function[] | select(.function | test("read|get")).p999_us),
-            .disk.snapshots // 0]'
+        jq -c '[first(.runs[0].by_function[] | select(.function | test("read|get")).p999_us)
+            // error("the run has no gets"), .disk.snapshots // 0]'
 }
 
 growth() { run -p insertproportion=0.5; }
@@ -43,6 +44,8 @@ for cause in "$@"; do
     done | jq -rs --arg cause "$cause" '
         def spread: sort | "\(.[length / 2 | floor] | round) (\(.[0] | round) to \(.[-1] | round))";
         [range(0; length; 2) as $at | .[$at:$at + 2]]
+        | if $cause == "snapshots" and any(.[0][1] <= .[1][1])
+            then error("no snapshot was taken") else . end
         | "\($cause): p99.9 \(map(.[0][0]) | spread) µs, control \(map(.[1][0]) | spread), "
             + "added \(map(.[0][0] - .[1][0]) | spread); snapshots \(map(.[0][1]) | spread)"'
 done

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use arrayvec::ArrayVec;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use splinter_net::memory::MemoryCarrier;
@@ -12,6 +13,8 @@ use splinter_sandbox::Clock;
 use splinter_storage::Disk;
 
 use crate::assembly::Assembly;
+use crate::durable::Log;
+use crate::store::{Context, Found};
 use crate::{Config, StartError};
 
 /// The step machines of one server. Dropping it is a crash.
@@ -98,6 +101,28 @@ impl Machine {
     pub fn measured_costs(&self, worker: usize) -> [Option<u64>; 2] {
         let profile = &self.0.node.posts[worker].profile;
         [profile.request_ns.measured(), profile.invocation_ns.measured()]
+    }
+
+    /// Looks keys up in every tenant's table of this name, a batch at a time as a worker does.
+    pub fn count_present(&self, table: &[u8], keys: &[impl AsRef<[u8]>]) -> usize {
+        let (mut context, guard) = (Context::new(Log::default()), &crossbeam_epoch::pin());
+        let mut present = 0;
+        for tenant in self.0.node.registry.read().tenants() {
+            let (store, Some(found)) = (&tenant.store, tenant.store.table(table, guard)) else {
+                continue;
+            };
+            for keys in keys.chunks(32) {
+                let begin = |key| store.probe_in(found, AsRef::as_ref(key), guard);
+                let mut probes: ArrayVec<_, 32> = keys.iter().map(begin).collect();
+                probes.iter_mut().for_each(|probe| probe.advance(2));
+                for (probe, key) in probes.iter().zip(keys) {
+                    let read =
+                        store.read(probe, (|| table, key.as_ref()), None, &mut context, guard);
+                    present += usize::from(matches!(read, Ok(Found::Present(_))));
+                }
+            }
+        }
+        present
     }
 
     /// Does whatever control work is waiting.

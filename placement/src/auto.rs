@@ -9,6 +9,10 @@ use crate::{Call, Costs, Load, Outlook, Policy, Verdict};
 /// One call in this many goes to the server whatever the outlook, and brings fresh advice.
 const PROBE_INTERVAL: u32 = 32;
 
+/// A call whose round trips would outlast it goes to the server while the queue there is shorter
+/// than this many calls. A pushback brings all its records at once, and rests on fresher facts.
+const SHORT_QUEUE_CALLS: u64 = 8;
+
 pub(crate) struct Auto;
 
 impl Policy for Auto {
@@ -41,11 +45,13 @@ impl Policy for Auto {
 
     fn starts_on_client(&self, outlook: &Outlook) -> bool {
         let there_ns = outlook.server_ns as f64 + outlook.call_on_server_ns as f64;
-        let here_ns = outlook.client_ns as f64
-            + outlook.call_on_client_ns as f64
-            + outlook.requests as f64 * outlook.round_trip_ns as f64;
+        let trips_ns = outlook.requests as f64 * outlook.round_trip_ns as f64;
+        let here_ns = outlook.client_ns as f64 + outlook.call_on_client_ns as f64 + trips_ns;
         let is_alone = outlook.server_ns == 0 && outlook.client_ns == 0;
+        let is_better_pushed_back = trips_ns > outlook.call_on_server_ns as f64
+            && outlook.server_ns < SHORT_QUEUE_CALLS * outlook.call_on_server_ns;
         !is_alone
+            && !is_better_pushed_back
             && outlook.streak + 1 < PROBE_INTERVAL
             && !outlook.is_contended
             && outlook.server_pressure * there_ns > outlook.client_pressure * here_ns
@@ -132,8 +138,8 @@ mod tests {
         let just = Outlook {
             server_pressure: 1.0,
             client_pressure: 1.0,
-            server_ns: 601,
-            call_on_server_ns: 200,
+            server_ns: 501,
+            call_on_server_ns: 300,
             client_ns: 300,
             call_on_client_ns: 200,
             requests: 3,
@@ -144,7 +150,7 @@ mod tests {
         assert!(Auto.starts_on_client(&just));
         assert!(Auto.starts_on_client(&Outlook { server_ns: 0, client_pressure: 0.0, ..just }));
         let others = [
-            Outlook { server_ns: 600, ..just },
+            Outlook { server_ns: 500, ..just },
             Outlook { requests: 4, ..just },
             Outlook { server_pressure: 0.99, ..just },
             Outlook { server_pressure: 0.0, client_pressure: 0.0, ..just },
@@ -153,5 +159,10 @@ mod tests {
             Outlook { server_ns: 0, client_ns: 0, server_pressure: 1e9, ..just },
         ];
         others.iter().for_each(|other| assert!(!Auto.starts_on_client(other), "{other:?}"));
+        let starts = |server_ns| {
+            let delayed = Outlook { server_ns, round_trip_ns: 101, client_pressure: 0.0, ..just };
+            Auto.starts_on_client(&delayed)
+        };
+        assert_eq!([2399, 2400].map(starts), [false, true]);
     }
 }

@@ -53,12 +53,14 @@ impl Sample {
     /// Class C with the commit charged, which a single read does without. Validating a record that
     /// is still in the cache costs about half a lookup. Until the habit has formed, requests are
     /// charged half as much again, for the smaller batches that a busy client sends. After that,
-    /// D shows those itself.
+    /// D shows those itself. A call that computes no longer than two invocations take is little
+    /// but overhead, of which a client has far more than the server would save.
     #[inline]
     fn outweighs(&self, requests: u64, costs: Costs) -> bool {
         let validated = if self.records > 1 { self.records } else { 0 };
         let halves = if self.habit.is_formed() { 2 } else { 3 };
-        2 * self.compute_ns > halves * requests * costs.request_ns + validated * costs.lookup_ns
+        let gain_ns = self.compute_ns.saturating_sub(2 * costs.invocation_ns);
+        2 * gain_ns > halves * requests * costs.request_ns + validated * costs.lookup_ns
     }
 
     /// The mean compute, with each call weighted by its own. A burst of cheap calls hardly lowers
@@ -127,9 +129,9 @@ mod tests {
             let habits = after(Habit::default(), compute_ns, std::iter::repeat_n(compute_ns, 100));
             habits.iter().position(|habit| habit.is_formed())
         };
-        assert_eq!([700, 701].map(first_formed), [None, Some(23)]);
+        assert_eq!([760, 761].map(first_formed), [None, Some(23)]);
         let lasts = |compute_ns| after(Habit(SCORE_MAX), 0, [compute_ns; 2].into_iter())[1];
-        assert_eq!([500, 501].map(|it| lasts(it).is_formed()), [false, true]);
+        assert_eq!([560, 561].map(|it| lasts(it).is_formed()), [false, true]);
     }
 
     #[test]

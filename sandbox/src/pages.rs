@@ -12,7 +12,8 @@ const REGION_BYTES: usize = 64 << 20;
 /// A process that holds less than this, as most clients do, gets no huge pages.
 const MODEST_BYTES: usize = 2 * HUGE_PAGE_BYTES;
 
-/// Beyond this many free pages, the kernel gets their memory back.
+/// Beyond this many free pages, the kernel gets their memory back. It may fill the gap again
+/// to make a huge page of their neighbours.
 const RESIDENT_MAX: usize = 64;
 
 /// Addresses of free pages. No region is ever unmapped.
@@ -29,7 +30,11 @@ static POOL: Mutex<Pool> =
 pub(crate) fn take() -> Option<NonNull<u8>> {
     let mut pool = POOL.lock();
     let address = pool.resident.pop().or_else(|| pool.discarded.pop()).or_else(|| pool.cut())?;
-    NonNull::new(ptr::with_exposed_provenance_mut(address))
+    drop(pool);
+    let page = NonNull::new(ptr::with_exposed_provenance_mut(address))?;
+    // SAFETY: the page is mapped and unused. Its fault can be long, and comes while no lock is held.
+    unsafe { page.write_volatile(0) };
+    Some(page)
 }
 
 /// Takes a page back.

@@ -280,7 +280,8 @@ mod tests {
     #[test]
     fn records_are_whole_and_aligned_on_both_sides_of_every_limit_of_the_header() {
         let keys = (0..20).chain([255, 256, 65_535]).map(|key_len| (key_len, 5));
-        let values = [0, 992, 993, (1 << 23) - 1, 1 << 23].map(|value_len| (8, value_len));
+        let values =
+            [0, 232, 233, 1000, 1001, (1 << 23) - 1, 1 << 23].map(|value_len| (8, value_len));
         for (key_len, value_len) in keys.chain(values) {
             for expiry_ms in [12, NEVER - 1, NEVER] {
                 let (key, value) = (vec![7; key_len], vec![9; value_len]);

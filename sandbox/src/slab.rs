@@ -5,7 +5,7 @@
 
 use std::ptr::{self, NonNull};
 
-use crate::pages::{self, PAGE_BYTES};
+use crate::pages::PAGE_BYTES;
 
 /// The start of a page. Blocks follow on the next cache line.
 #[repr(C, align(64))]
@@ -34,10 +34,10 @@ impl Slab {
         Self { block_bytes, open: Vec::new() }
     }
 
-    /// A block, unless the process is out of memory.
+    /// A block, unless it needs another page.
     #[inline]
     pub(crate) fn take(&mut self) -> Option<*mut u8> {
-        let page = self.open.last().copied().or_else(|| self.add_page())?;
+        let page = *self.open.last()?;
         // SAFETY: an open page has a head, and either a free block or uncut room for one.
         unsafe {
             let head = &mut *page.as_ptr();
@@ -57,15 +57,17 @@ impl Slab {
         }
     }
 
-    #[cold]
-    fn add_page(&mut self) -> Option<NonNull<Head>> {
-        let (page, place) = (pages::take()?.cast::<Head>(), Some(self.open.len()));
-        // SAFETY: the page is unused, and aligned to its size.
-        unsafe {
-            page.write(Head { free: ptr::null_mut(), uncut: size_of::<Head>(), used: 0, place })
-        };
-        self.open.push(page);
-        Some(page)
+    /// Gives it a page.
+    ///
+    /// # Safety
+    ///
+    /// The page came from the pool, and is unused.
+    pub(crate) unsafe fn add(&mut self, page: NonNull<u8>) {
+        let place = Some(self.open.len());
+        let head = Head { free: ptr::null_mut(), uncut: size_of::<Head>(), used: 0, place };
+        // SAFETY: the caller's promise. A page is aligned to its size.
+        unsafe { page.cast().write(head) };
+        self.open.push(page.cast());
     }
 
     /// Takes a block back. If that empties its page, the page is the caller's to give to the pool.
@@ -102,6 +104,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+    use crate::pages;
 
     #[test]
     fn blocks_keep_their_bytes_and_every_emptied_page_is_given_up_once() {
@@ -111,7 +114,11 @@ mod tests {
             // It grows while it churns, and then shrinks to nothing.
             for step in 0..60_000_usize {
                 if step < 30_000 && step % 3 != 2 {
-                    let block = slab.take().unwrap();
+                    let block = slab.take().unwrap_or_else(|| {
+                        // SAFETY: the page is new.
+                        unsafe { slab.add(pages::take().unwrap()) };
+                        slab.take().unwrap()
+                    });
                     // SAFETY: the block has this size.
                     unsafe { block.write_bytes(step as u8, size) };
                     blocks.push((block, step as u8));

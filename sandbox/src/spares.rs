@@ -6,7 +6,7 @@
 use std::alloc::{self, Layout};
 use std::cell::RefCell;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use splinter_api::abi::VALUE_ALIGN;
 
 use crate::pages;
@@ -14,7 +14,11 @@ use crate::slab::Slab;
 
 /// Class `n` has blocks of `n` steps. Longer records are left to the process's allocator.
 const STEP: usize = VALUE_ALIGN;
-const CLASSES: usize = 128;
+const CLASSES: usize = 129;
+
+/// Longer blocks come in coarse steps, because each size in use can pin pages that are nearly empty.
+const FINE_BYTES_MAX: usize = 256;
+const COARSE_STEP: usize = 64;
 
 /// What a thread keeps of each size, and what it takes from a slab or gives back at once.
 const CLASS_BYTES_MAX: usize = 64 << 10;
@@ -37,6 +41,14 @@ thread_local! {
     static SPARES: RefCell<Spares> = const { RefCell::new(Spares([const { Vec::new() }; CLASSES])) };
 }
 
+#[inline]
+fn class_of(layout: Layout) -> usize {
+    match layout.size() {
+        size @ ..=FINE_BYTES_MAX => size.div_ceil(STEP),
+        size => size.next_multiple_of(COARSE_STEP) / STEP,
+    }
+}
+
 /// Runs `action` on a class's list, unless the thread is ending.
 #[inline]
 fn with<T>(class: usize, action: impl FnOnce(&mut Vec<*mut u8>) -> T) -> Option<T> {
@@ -46,26 +58,35 @@ fn with<T>(class: usize, action: impl FnOnce(&mut Vec<*mut u8>) -> T) -> Option<
 /// As [`alloc::alloc`], for a layout that is aligned as a value is.
 #[inline]
 pub(crate) unsafe fn alloc(layout: Layout) -> *mut u8 {
-    let class = layout.size().div_ceil(STEP);
+    let class = class_of(layout);
     if class >= CLASSES {
         // SAFETY: the caller's promise.
         return unsafe { alloc::alloc(layout) };
     }
-    let block = with(class, |list| list.pop().or_else(|| refill(class, list)));
-    block.unwrap_or_else(|| SLABS[class].lock().take()).unwrap_or_default()
+    let block = with(class, |list| list.pop().or_else(|| take(class, Some(list))));
+    block.unwrap_or_else(|| take(class, None)).unwrap_or_default()
 }
 
+/// A block from the slab, and a lot more for a list.
 #[cold]
-fn refill(class: usize, list: &mut Vec<*mut u8>) -> Option<*mut u8> {
+fn take(class: usize, list: Option<&mut Vec<*mut u8>>) -> Option<*mut u8> {
     let mut slab = SLABS[class].lock();
-    list.extend(std::iter::from_fn(|| slab.take()).take(LOT_BYTES / (class * STEP)));
-    list.pop()
+    let block = slab.take().or_else(|| {
+        let page = MutexGuard::unlocked(&mut slab, pages::take)?;
+        // SAFETY: the page is new.
+        unsafe { slab.add(page) };
+        slab.take()
+    });
+    if let Some(list) = list {
+        list.extend(std::iter::from_fn(|| slab.take()).take(LOT_BYTES / (class * STEP)));
+    }
+    block
 }
 
 /// As [`alloc::dealloc`], for a block from [`alloc()`].
 #[inline]
 pub(crate) unsafe fn dealloc(block: *mut u8, layout: Layout) {
-    let class = layout.size().div_ceil(STEP);
+    let class = class_of(layout);
     // SAFETY: the caller's promise, which holds for every block in a list too.
     unsafe {
         if class >= CLASSES {

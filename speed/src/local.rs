@@ -53,7 +53,7 @@ impl Local {
             (0..workers).map(|_| connect(&mut machine)).collect::<Result<Vec<_>>>()?;
         install(&mut machine, splinter_ext::CHASE)?;
         install(&mut machine, splinter_ext::BANK)?;
-        drive(data, data.each(Work::Put(0)), (&mut clients[0], || machine.step()), || 0)?;
+        drive(data, data.each(Work::Put(0)), (&mut clients[0], || machine.step()), (|| 0, || {}))?;
         // A client's answer comes in the very step of its own worker.
         let mut sorted = Vec::new();
         for worker in 0..workers {
@@ -83,16 +83,22 @@ impl Local {
         operations: impl Iterator<Item = Operation>,
         meter: impl Fn() -> u64,
     ) -> Result<Spent> {
-        drive(self.data, operations, (&mut self.clients[0], || self.machine.step_worker(0)), meter)
+        drive(
+            self.data,
+            operations,
+            (&mut self.clients[0], || self.machine.step_worker(0)),
+            (meter, || {}),
+        )
     }
 }
 
 /// Sends operations a pipeline at a time, steps the worker until they end, and checks them.
+/// `on_sent` is called once for each pipeline, before the first step.
 pub fn drive(
     data: Data,
     mut operations: impl Iterator<Item = Operation>,
     (client, mut step): (&mut Polled, impl FnMut()),
-    meter: impl Fn() -> u64,
+    (meter, mut on_sent): (impl Fn() -> u64, impl FnMut()),
 ) -> Result<Spent> {
     /// Enough for a whole pipeline of calls, and an idle step costs little.
     const STEPS: usize = DEPTH / 32 + 1;
@@ -106,6 +112,8 @@ pub fn drive(
         if client.in_flight() == 0 {
             return Ok(Spent { server, client: meter() - began - server });
         }
+        client.flush();
+        on_sent();
         while client.in_flight() > 0 {
             client.flush();
             let before = meter();

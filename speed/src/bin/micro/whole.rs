@@ -2,10 +2,11 @@
 
 use std::cell::{OnceCell, RefCell, RefMut};
 use std::rc::Rc;
-use std::sync::Barrier;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use splinter_client::Polled;
 use splinter_sandbox::Clock;
@@ -41,9 +42,13 @@ impl Shared {
 pub(crate) fn cases(keys: u64) -> Vec<Case> {
     let links = |keys, workers| Shared::new(Shape::Links, keys, workers);
     let (usual, two) = (links(keys, 1), links(keys, 2));
+    let (few, many) = (links(keys / 1000, 1), links(10 * keys, 1));
     vec![
-        alone("get, a thousandth of the keys", links(keys / 1000, 1), Work::Get),
-        alone("get, 10 times the keys", links(10 * keys, 1), Work::Get),
+        lookups("store: a lookup, a thousandth of the keys", few.clone()),
+        lookups("store: a lookup", usual.clone()),
+        lookups("store: a lookup, 10 times the keys", many.clone()),
+        alone("get, a thousandth of the keys", few, Work::Get),
+        alone("get, 10 times the keys", many, Work::Get),
         alone("get", usual.clone(), Work::Get),
         together("get, two workers", vec![two]),
         together("get, two servers", vec![usual.clone(), links(keys, 1)]),
@@ -76,8 +81,21 @@ fn alone(name: &'static str, shared: Shared, work: Work) -> Case {
     })
 }
 
+/// The store alone.
+fn lookups(name: &'static str, shared: Shared) -> Case {
+    let (mut random, clock) = (Random::seed_from_u64(1), Clock::real());
+    let run = move |count| -> Result<Sample> {
+        let draw = |_| shared.data.draw(Work::Get, &mut random).key.to_be_bytes();
+        let (keys, local) = (Vec::from_iter((0..count).map(draw)), shared.get()?);
+        let began_ns = clock.now_ns();
+        ensure!(local.machine.count_present(b"chase", &keys) == keys.len(), "a key is missing");
+        Ok(((clock.now_ns() - began_ns) as f64 / count as f64, None))
+    };
+    Case { name, set_up: Box::new(|| Ok(Box::new(run))) }
+}
+
 /// Gets on every worker of these servers at once, each with its client on a core of its own.
-/// Gives the mean of what they spent.
+/// They begin each pipeline together, so that their steps overlap. Gives the mean of what they spent.
 fn together(name: &'static str, servers: Vec<Shared>) -> Case {
     case(name, move |count, seed, clock| {
         let mut locals = servers.iter().map(Shared::get).collect::<Result<Vec<_>>>()?;
@@ -87,16 +105,27 @@ fn together(name: &'static str, servers: Vec<Shared>) -> Case {
         });
         let pairs: Vec<(&mut Polled, _)> = pairs.collect();
         let (data, len, cores) = (servers[0].data, pairs.len() as u64, cores::allowed()?);
-        let start = &Barrier::new(pairs.len());
+        let arrivals = &AtomicU64::new(0);
         thread::scope(|scope| {
             let spawn = |((pair, &core), seed)| {
                 scope.spawn(move || {
                     let pinned = CoreSet::new(&[core]).pin();
                     let mut random = Random::seed_from_u64(seed);
                     let operations = (0..count).map(|_| data.draw(Work::Get, &mut random));
-                    start.wait();
+                    let mut due = 0;
+                    // A thread that slept here would wake after the others had finished.
+                    let meet = || {
+                        due += len;
+                        arrivals.fetch_add(1, Relaxed);
+                        while arrivals.load(Relaxed) < due {
+                            std::hint::spin_loop();
+                        }
+                    };
+                    let spent = drive(data, operations, pair, (|| clock.now_ns(), meet));
+                    // Nobody must wait for one that has failed.
+                    arrivals.fetch_add(u64::from(u32::MAX), Relaxed);
                     pinned?;
-                    drive(data, operations, pair, || clock.now_ns())
+                    spent
                 })
             };
             let threads: Vec<_> =

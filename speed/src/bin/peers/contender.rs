@@ -15,6 +15,10 @@ use crate::server::Server;
 
 const BULK_DEPTH: usize = 256;
 
+/// Beside other connections, a timed get is sent no more often than this. Otherwise each quiet
+/// moment would give many fast samples, and each stall one slow one.
+const PROBE_INTERVAL: Duration = Duration::from_micros(500);
+
 /// One connection's kind of operation, and how many it keeps in flight.
 pub(crate) type Line = (Work, usize);
 
@@ -27,6 +31,8 @@ pub(crate) struct Sample {
     /// Of the first connection, if that has one operation in flight.
     pub(crate) p50_us: Option<f64>,
     pub(crate) p99_us: Option<f64>,
+    /// The rate of the other connections.
+    pub(crate) others_per_s: f64,
 }
 
 /// Its server is halted whenever it is not in use, so that no work of its own falls on another.
@@ -35,17 +41,29 @@ pub(crate) struct Contender {
     data: Data,
     /// The number that each record must have.
     numbers: Vec<i64>,
-    /// How much the server's resident memory grew with each record that was loaded.
-    pub(crate) bytes_per_record: f64,
+    /// The server's resident memory before they were loaded.
+    empty_bytes: u64,
 }
 
 impl Contender {
     pub(crate) fn load(server: Server, data: Data) -> Result<Self> {
-        let (numbers, before) = (vec![0; data.keys as usize], server.resident_bytes()?);
-        let mut loaded = Self { server, data, numbers, bytes_per_record: 0.0 };
+        let (numbers, empty_bytes) = (vec![0; data.keys as usize], server.resident_bytes()?);
+        let mut loaded = Self { server, data, numbers, empty_bytes };
         loaded.for_each_key(Work::Put(0))?;
-        let growth = loaded.server.resident_bytes()?.saturating_sub(before);
-        Ok(Self { bytes_per_record: growth as f64 / data.keys as f64, ..loaded })
+        Ok(loaded)
+    }
+
+    /// Leaves the servers idle for a while, in which their allocators return what is free.
+    pub(crate) fn settle(all: &[Self], time: Duration) {
+        all.iter().for_each(|it| it.server.process.resume());
+        std::thread::sleep(time);
+        all.iter().for_each(|it| it.server.process.pause());
+    }
+
+    /// How much the server's resident memory has grown with each record.
+    pub(crate) fn bytes_per_record(&self) -> Result<f64> {
+        let growth = self.server.resident_bytes()?.saturating_sub(self.empty_bytes);
+        Ok(growth as f64 / self.data.keys as f64)
     }
 
     /// Reads every record back.
@@ -87,7 +105,8 @@ impl Contender {
             lines: lines.iter().enumerate().map(|(at, line)| (line.0, source(at), 0)).collect(),
             length,
             window: None,
-            ended_in_window: 0,
+            ended_in_window: [0; 2],
+            probe_due: None,
             latencies_ns: (lines[0].1 == 1).then(|| Histogram::new(3)).transpose()?,
         };
         let cpu_before_ns = self.server.cpu_ns()?;
@@ -100,8 +119,10 @@ impl Contender {
         let operations: u64 = script.lines.iter().map(|line| line.2).sum();
         let latencies_ns = script.latencies_ns.as_ref();
         let at = |quantile| latencies_ns.map(|all| all.value_at_quantile(quantile) as f64 / 1e3);
+        let [first, others] = script.ended_in_window;
         Ok(Sample {
-            ops_per_s: script.ended_in_window as f64 / length.as_secs_f64(),
+            others_per_s: others as f64 / length.as_secs_f64(),
+            ops_per_s: (first + others) as f64 / length.as_secs_f64(),
             server_cpu_ns_per_op: cpu_ns as f64 / operations as f64,
             p50_us: at(0.5),
             p99_us: at(0.99),
@@ -155,7 +176,9 @@ struct Timed {
     length: Duration,
     /// It is set by the first operation.
     window: Option<Range<Instant>>,
-    ended_in_window: u64,
+    /// On the first connection, and on the others.
+    ended_in_window: [u64; 2],
+    probe_due: Option<Instant>,
     latencies_ns: Option<Histogram<u64>>,
 }
 
@@ -163,6 +186,12 @@ impl Script for Timed {
     #[inline]
     fn next(&mut self, line: usize, now: Instant) -> Option<Operation> {
         let window = || now + self.length / 5..now + self.length / 5 + self.length;
+        if line == 0 && self.latencies_ns.is_some() && self.lines.len() > 1 {
+            if self.probe_due.is_some_and(|due| now < due) {
+                return None;
+            }
+            self.probe_due = Some(now + PROBE_INTERVAL);
+        }
         let (work, random, count) = &mut self.lines[line];
         (now < self.window.get_or_insert_with(window).end).then(|| {
             *count += 1;
@@ -178,7 +207,7 @@ impl Script for Timed {
 
     fn count(&mut self, line: usize, ended: usize, sent: Instant, now: Instant) {
         let window = self.window.as_ref().expect("an operation has been sent");
-        self.ended_in_window += if window.contains(&now) { ended as u64 } else { 0 };
+        self.ended_in_window[line.min(1)] += if window.contains(&now) { ended as u64 } else { 0 };
         if let Some(all) = self.latencies_ns.as_mut().filter(|_| line == 0 && now >= window.start) {
             all.record((now - sent).as_nanos() as u64).expect("it grows as needed");
         }

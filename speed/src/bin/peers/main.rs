@@ -130,6 +130,10 @@ fn measure<'a>(
 ) -> Result<Vec<Entry<'a>>> {
     let size = [options.connections as usize, options.depth as usize];
     let length = Duration::from_millis(options.window_ms as u64);
+    if row.unit() == "bytes" {
+        // With the default window, this is how long the peers' allocator keeps free pages.
+        Contender::settle(contenders, 10 * length);
+    }
     let mut sides = Vec::new();
     for (contender, program) in contenders.iter_mut().zip(programs) {
         let rounds = if row.burns() { contender.rounds_for(BURN)? } else { 0 };
@@ -145,7 +149,7 @@ fn measure<'a>(
             let at = if repeat % 2 == 0 { turn } else { programs.len() - 1 - turn };
             let (contender, rounds, entry) = &mut sides[at];
             match &row.lines(size, repeat, *rounds)[..] {
-                [] => entry.figures = vec![contender.bytes_per_record],
+                [] => entry.figures = vec![contender.bytes_per_record()?],
                 lines => {
                     let sample =
                         contender.run(lines, length, repeat).context(entry.server.to_owned())?;
@@ -171,9 +175,12 @@ fn name_of(row: Row) -> String {
 fn render(entries: &[Entry<'_>]) -> String {
     let rows = entries.iter().map(|Entry { row, server, unit, figures, runs, advantage }| {
         let [median, range] = Spread::of(figures.iter().copied()).cells(usize::from(*unit == "µs"));
-        // Beside neighbours, the CPU time is nearly all theirs.
-        let has_cpu = !runs.is_empty() && !row.burns();
-        let cpu = has_cpu.then(|| Spread::of(runs.iter().map(|run| run.server_cpu_ns_per_op)));
+        // Beside neighbours the CPU time is nearly all theirs, so it is given for each of their calls.
+        let cpu_ns = |run: &Sample| match row.burns() {
+            true => run.server_cpu_ns_per_op * run.ops_per_s / run.others_per_s,
+            false => run.server_cpu_ns_per_op,
+        };
+        let cpu = (!runs.is_empty()).then(|| Spread::of(runs.iter().map(cpu_ns)));
         let [cpu, _] = cpu.map(|cpu| cpu.cells(0)).unwrap_or_default();
         let [times, spread] = advantage.map(|it| it.cells(2)).unwrap_or_default();
         [
