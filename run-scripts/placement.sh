@@ -3,13 +3,13 @@
 #
 #   run-scripts/placement.sh SPLINTER [PART...]
 #
-# The parts are listed in docs/placement.md, and the default is all of them, which takes about a
-# quarter of an hour. These variables narrow or lengthen it.
+# The parts are listed in docs/placement.md, and the default is all of them, which takes about
+# twelve minutes. These variables narrow or lengthen it.
 set -euo pipefail
 shopt -s inherit_errexit
 : "${READS:=1 2 4 16}" "${COMPUTE_NS:=0 1000 5000 20000 200000 1000000}" "${LOOPS:=yielding rigid}"
-: "${PAIRS:=7}" "${WINDOW_S:=0.2}" "${WARM_UP_S:=0.06}"
-: "${KEYS:=100000}" "${KS:=1 2 8 32}"
+: "${PAIRS:=7}" "${WINDOW_S:=0.15}" "${WARM_UP_S:=0.06}"
+: "${KEYS:=100000}" "${KS:=2 8 32}"
 
 splinter=${1:?name a release build of splinter}
 shift

@@ -100,7 +100,7 @@ func checkDoctored(parts [][]operation) error {
 				continue
 			}
 			planted++
-			if judge(doctored) == porcupine.Illegal {
+			if judgeWithin(doctored, doctoredPatience) == porcupine.Illegal {
 				rejected++
 			}
 		}

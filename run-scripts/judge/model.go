@@ -12,6 +12,9 @@ const groupKeys = 4
 // How long the search of one group may take.
 const patience = time.Minute
 
+// A doctored group that takes longer than this counts as not rejected.
+const doctoredPatience = 3 * time.Second
+
 // A state is the numbers under one group's keys, with 0 for an absent one. The model takes each
 // operation as one step over all of them, so a linearizable history is strictly serializable.
 type state [groupKeys]uint64
@@ -121,5 +124,9 @@ func timeline(group []operation) []porcupine.Operation {
 }
 
 func judge(group []operation) porcupine.CheckResult {
-	return porcupine.CheckOperationsTimeout(model, timeline(group), patience)
+	return judgeWithin(group, patience)
+}
+
+func judgeWithin(group []operation, limit time.Duration) porcupine.CheckResult {
+	return porcupine.CheckOperationsTimeout(model, timeline(group), limit)
 }
