@@ -3,9 +3,9 @@
 #
 #   run-scripts/stalls.sh SPLINTER [growth|snapshots...]
 #
-# Each run offers RATE gets and puts a second, half of each, on a server of its own. Runs with and
-# without the cause take turns. The data folder is in memory, or the disk would drown the rest.
-# The window must cover a power of two of records, around which all of a table's segments split.
+# Each run offers RATE operations a second to a server of its own. Runs with and without the cause
+# take turns. The data folder is in memory, or the disk would drown the rest. The window must cover
+# a power of two of records, around which all of a table's segments split.
 set -euo pipefail
 shopt -s inherit_errexit
 : "${KEYS:=850000}" "${RATE:=200000}" "${WINDOW_S:=3}" "${PAIRS:=5}" "${SCRATCH:=/dev/shm}"
@@ -14,26 +14,24 @@ splinter=${1:?name a release build of splinter}
 shift
 scratch=$(mktemp -d -p "$SCRATCH")
 trap 'rm -rf "$scratch"' EXIT
-printf '%s\n' "recordcount=$KEYS" fieldcount=1 fieldlength=96 requestdistribution=uniform \
-    readproportion=0.5 updateproportion=0 >"$scratch/workload"
+printf '%s\n' fieldcount=1 fieldlength=96 requestdistribution=uniform updateproportion=0 \
+    >"$scratch/workload"
 
 # Prints the p99.9 of the gets, and the snapshots that were taken.
 run() {
-    "$splinter" bench ycsb --plain --workload "$scratch/workload" --rate "$RATE" \
-        --seconds "$WINDOW_S" --json "$@" 2> >(grep -i error >&2) |
+    "$splinter" bench "$@" --rate "$RATE" --seconds "$WINDOW_S" --json 2> >(grep -i error >&2) |
         jq -c '[first(.runs[0].by_function[] | select(.function | test("read|get")).p999_us)
             // error("the run has no gets"), .disk.snapshots // 0]'
 }
 
-growth() { run -p insertproportion=0.5; }
-growth_control() { run -p updateproportion=0.5; }
+ycsb() { run ycsb --plain --workload "$scratch/workload" --keys "$KEYS" "$@"; }
+growth() { ycsb -p readproportion=0.5 -p insertproportion=0.5; }
+growth_control() { ycsb -p readproportion=1; }
 
-# A snapshot is due once the log is as large as the data, which takes a longer window.
-on_disk() {
-    WINDOW_S=$((4 * WINDOW_S)) run -p updateproportion=0.5 --data-dir "$scratch" "$@"
-}
-snapshots() { on_disk --set snapshot-log-bytes=$((32 << 20)); }
-snapshots_control() { on_disk --set snapshot-log-bytes=$((1 << 36)); }
+# A snapshot is due once the log is as large as the data, so there is less of that.
+on_disk() { run kv --keys $((KEYS / 4)) --data-dir "$scratch" --set "snapshot-log-bytes=$1"; }
+snapshots() { on_disk $((32 << 20)); }
+snapshots_control() { on_disk $((1 << 36)); }
 
 (($#)) || set -- growth snapshots
 for cause in "$@"; do

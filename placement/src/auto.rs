@@ -12,6 +12,8 @@ const PROBE_INTERVAL: u32 = 32;
 /// A call whose round trips would outlast it goes to the server while the queue there is shorter
 /// than this many calls. A pushback brings all its records at once, and rests on fresher facts.
 const SHORT_QUEUE_CALLS: u64 = 8;
+/// That holds only for a call beside which a pushback costs the server next to nothing.
+const LONG_CALL_NS: u64 = 100_000;
 
 pub(crate) struct Auto;
 
@@ -48,7 +50,8 @@ impl Policy for Auto {
         let trips_ns = outlook.requests as f64 * outlook.round_trip_ns as f64;
         let here_ns = outlook.client_ns as f64 + outlook.call_on_client_ns as f64 + trips_ns;
         let is_alone = outlook.server_ns == 0 && outlook.client_ns == 0;
-        let is_better_pushed_back = trips_ns > outlook.call_on_server_ns as f64
+        let is_better_pushed_back = outlook.call_on_server_ns >= LONG_CALL_NS
+            && trips_ns > outlook.call_on_server_ns as f64
             && outlook.server_ns < SHORT_QUEUE_CALLS * outlook.call_on_server_ns;
         !is_alone
             && !is_better_pushed_back
@@ -159,10 +162,12 @@ mod tests {
             Outlook { server_ns: 0, client_ns: 0, server_pressure: 1e9, ..just },
         ];
         others.iter().for_each(|other| assert!(!Auto.starts_on_client(other), "{other:?}"));
-        let starts = |server_ns| {
-            let delayed = Outlook { server_ns, round_trip_ns: 101, client_pressure: 0.0, ..just };
-            Auto.starts_on_client(&delayed)
+        let starts = |(server_ns, call_on_server_ns, round_trip_ns)| {
+            let idle = Outlook { client_pressure: 0.0, ..just };
+            Auto.starts_on_client(&Outlook { server_ns, call_on_server_ns, round_trip_ns, ..idle })
         };
-        assert_eq!([2399, 2400].map(starts), [false, true]);
+        assert!(!starts((799_999, 100_000, 40_000)));
+        let others = [(800_000, 100_000, 40_000), (1, 99_999, 40_000), (1, 100_000, 30_000)];
+        assert_eq!(others.map(starts), [true; 3]);
     }
 }
