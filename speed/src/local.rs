@@ -1,10 +1,12 @@
 //! A real server and real clients with no threads and no network, so each can be timed alone.
 
 use std::ops::AddAssign;
+use std::thread;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use splinter_client::{Client, Placement, Polled};
+use splinter_artifact::Artifact;
+use splinter_client::{Client, Placement, Polled, Session};
 use splinter_net::Stream;
 use splinter_net::memory::{MemoryCarrier, MemoryLink};
 use splinter_sandbox::{ABIS, Clock, TARGET};
@@ -13,6 +15,7 @@ use splinter_server::machine::Machine;
 use splinter_wire::control::{Command, Replace};
 use splinter_wire::request::{Control, Hello, MAGIC, Open};
 use splinter_wire::{CallId, Hints, Limits, PROTOCOL, Reply, Route, SessionId};
+use splinter_workloads::marked;
 
 use crate::data::{Data, Operation, Work};
 
@@ -27,6 +30,8 @@ pub struct Local {
     pub clients: Vec<Polled>,
     /// What it holds.
     pub data: Data,
+    /// The first client's sessions with the tenants among which the keys are dealt, if they are.
+    sessions: Vec<Session>,
 }
 
 /// How far a meter advanced while each side ran.
@@ -51,9 +56,10 @@ impl Local {
         let mut machine = Machine::new(&config, Clock::real(), 1);
         let mut clients =
             (0..workers).map(|_| connect(&mut machine)).collect::<Result<Vec<_>>>()?;
-        install(&mut machine, splinter_ext::CHASE)?;
-        install(&mut machine, splinter_ext::BANK)?;
-        drive(data, data.each(Work::Put(0)), (&mut clients[0], || machine.step()), (|| 0, || {}))?;
+        install(&mut machine, "", splinter_ext::CHASE)?;
+        install(&mut machine, "", splinter_ext::BANK)?;
+        let first = (&mut clients[0], || machine.step());
+        drive((data, &[]), data.each(Work::Put(0)), first, (|| 0, || {}))?;
         // A client's answer comes in the very step of its own worker.
         let mut sorted = Vec::new();
         for worker in 0..workers {
@@ -74,7 +80,32 @@ impl Local {
             sorted.extend(place.map(|place| clients.remove(place)));
         }
         ensure!(clients.is_empty(), "two clients share a worker");
-        Ok(Self { machine, clients: sorted, data })
+        Ok(Self { machine, clients: sorted, data, sessions: Vec::new() })
+    }
+
+    /// One with a single worker and its keys dealt among tenants, so a call can read only one.
+    pub fn with_tenants(data: Data, tenants: usize, have_own_code: bool) -> Result<Self> {
+        let mut machine = Machine::new(&Config::new().set("workers", "1")?, Clock::real(), 1);
+        let chase = Artifact::parse(splinter_ext::CHASE.into())?;
+        let names = (0..tenants).map(|tenant| tenant.to_string());
+        for name in names.clone() {
+            command(&mut machine, "", &Command::AddTenant { name: name.clone() }, &[])?;
+            let code = marked(&chase, if have_own_code { &name } else { "" });
+            install(&mut machine, &name, code.bytes())?;
+        }
+        let mut client = connect(&mut machine)?;
+        // Opening a session waits for the answer.
+        let sessions = thread::scope(|scope| {
+            let open = || names.map(|it| client.open_session(&it, "")).collect::<Result<_, _>>();
+            let opening = scope.spawn(open);
+            while !opening.is_finished() {
+                machine.step();
+            }
+            opening.join().expect("a client does not panic")
+        })?;
+        let mut local = Self { machine, clients: vec![client], data, sessions };
+        local.run(data.each(Work::Put(0)), || 0)?;
+        Ok(local)
     }
 
     /// Runs operations through the first worker.
@@ -84,7 +115,7 @@ impl Local {
         meter: impl Fn() -> u64,
     ) -> Result<Spent> {
         drive(
-            self.data,
+            (self.data, &self.sessions),
             operations,
             (&mut self.clients[0], || self.machine.step_worker(0)),
             (meter, || {}),
@@ -95,7 +126,7 @@ impl Local {
 /// Sends operations a pipeline at a time, steps the worker until they end, and checks them.
 /// `on_sent` is called once for each pipeline, before the first step.
 pub fn drive(
-    data: Data,
+    (data, sessions): (Data, &[Session]),
     mut operations: impl Iterator<Item = Operation>,
     (client, mut step): (&mut Polled, impl FnMut()),
     (meter, mut on_sent): (impl Fn() -> u64, impl FnMut()),
@@ -107,6 +138,9 @@ pub fn drive(
     let began = meter();
     loop {
         for ((place, operation), tag) in sent.iter_mut().zip(&mut operations).zip(0..) {
+            if let Some(tenant) = operation.key.checked_rem(sessions.len() as u64) {
+                client.set_session(sessions[tenant as usize]);
+            }
             data.submit(*place.insert(operation), tag, client);
         }
         if client.in_flight() == 0 {
@@ -145,15 +179,19 @@ fn connect(machine: &mut Machine) -> Result<Polled> {
     Ok(client)
 }
 
+fn install(machine: &mut Machine, tenant: &str, artifact: &[u8]) -> Result<()> {
+    command(machine, tenant, &Command::Install { source: None, replace: Replace::Never }, artifact)
+}
+
 /// A polled client gives no commands, so this speaks the protocol itself.
-fn install(machine: &mut Machine, attachment: &[u8]) -> Result<()> {
+fn command(machine: &mut Machine, tenant: &str, it: &Command, attachment: &[u8]) -> Result<()> {
     let mut stream = Stream::new(link_to(machine), Limits::default().frame_bytes());
     let route = |call| Route { session: SessionId(1), call: CallId(call), step: 0 };
     let (oldest, newest) = (PROTOCOL, PROTOCOL);
     let hello = Hello { magic: MAGIC, oldest, newest, capabilities: 0, abis: ABIS, target: TARGET };
-    let command = &serde_json::to_vec(&Command::Install { source: None, replace: Replace::Never })?;
+    let command = &serde_json::to_vec(it)?;
     stream.outbox.push(route(1), &hello, Hints::NONE);
-    stream.outbox.push(route(2), &Open { tenant: "", token: "" }, Hints::NONE);
+    stream.outbox.push(route(2), &Open { tenant, token: "" }, Hints::NONE);
     loop {
         stream.handle(splinter_net::Readiness { readable: true, writable: true, ending: false });
         stream.flush()?;
@@ -166,7 +204,7 @@ fn install(machine: &mut Machine, attachment: &[u8]) -> Result<()> {
                     stream.outbox.push(route(3), &Control { command, attachment }, Hints::NONE)
                 }
                 Reply::Control(_) => return Ok(()),
-                Reply::Failure(failure) => anyhow::bail!("cannot install: {failure}"),
+                Reply::Failure(failure) => anyhow::bail!("a command failed: {failure}"),
                 _ => {}
             }
         }

@@ -57,7 +57,7 @@ pub use run::{FunctionTally, Progress, Run, run, run_with_progress};
 pub use tally::Tally;
 pub use tao::{SUGGEST_FRIENDS, SocialGraph, TaoMix};
 pub use target::Target;
-pub use tenants::TenantChase;
+pub use tenants::{TenantChase, marked};
 pub use timeline::Interval;
 pub use usage::Bottleneck;
 pub use workload::{Random, Workload};

@@ -181,7 +181,7 @@ fn zipf(len: usize, skew: f64) -> WeightedAliasIndex<f64> {
 
 /// The artifact with `mark` after the end of its shared object. The loader ignores the mark, but
 /// the hash differs, so the copy is loaded separately and shares no page with any other.
-fn marked(artifact: &Artifact, mark: &str) -> Artifact {
+pub fn marked(artifact: &Artifact, mark: &str) -> Artifact {
     let library = [artifact.library(), mark.as_bytes()].concat();
     let source = artifact.source().expect("a bundled artifact has its source");
     Artifact::new(artifact.manifest().clone(), &library, &source)

@@ -21,18 +21,19 @@ use crate::{Case, Sample};
 #[derive(Clone)]
 struct Shared {
     data: Data,
-    workers: usize,
+    start: Rc<dyn Fn(Data) -> Result<Local>>,
     local: Rc<OnceCell<RefCell<Local>>>,
 }
 
 impl Shared {
     fn new(shape: Shape, keys: u64, workers: usize) -> Self {
-        Self { data: Data { shape, keys }, workers, local: Rc::default() }
+        let start = Rc::new(move |data| Local::new(data, workers));
+        Self { data: Data { shape, keys }, start, local: Rc::default() }
     }
 
     fn get(&self) -> Result<RefMut<'_, Local>> {
         if self.local.get().is_none() {
-            let local = Local::new(self.data, self.workers)?;
+            let local = (self.start)(self.data)?;
             self.local.get_or_init(|| local.into());
         }
         Ok(self.local.get().expect("it has started").borrow_mut())
@@ -43,6 +44,10 @@ pub(crate) fn cases(keys: u64) -> Vec<Case> {
     let links = |keys, workers| Shared::new(Shape::Links, keys, workers);
     let (usual, two) = (links(keys, 1), links(keys, 2));
     let (few, many) = (links(keys / 1000, 1), links(10 * keys, 1));
+    let tenants = |count, have_own_code| Shared {
+        start: Rc::new(move |data| Local::with_tenants(data, count, have_own_code)),
+        ..links(keys, 1)
+    };
     vec![
         lookups("store: a lookup, a thousandth of the keys", few.clone()),
         lookups("store: a lookup", usual.clone()),
@@ -55,6 +60,9 @@ pub(crate) fn cases(keys: u64) -> Vec<Case> {
         alone("call, 0 gets", usual.clone(), Work::Chase(0)),
         alone("call, 1 get", usual.clone(), Work::Chase(1)),
         alone("call, 4 gets", usual, Work::Chase(4)),
+        alone("call, 8 tenants", tenants(8, true), Work::Chase(1)),
+        alone("call, 1,024 tenants", tenants(1024, true), Work::Chase(1)),
+        alone("call, 1,024 tenants with the same code", tenants(1024, false), Work::Chase(1)),
         alone("put", links(keys, 1), Work::Put(0)),
         alone("transfer", Shared::new(Shape::Accounts, keys, 1), Work::Transfer),
     ]
@@ -121,7 +129,7 @@ fn together(name: &'static str, servers: Vec<Shared>) -> Case {
                             std::hint::spin_loop();
                         }
                     };
-                    let spent = drive(data, operations, pair, (|| clock.now_ns(), meet));
+                    let spent = drive((data, &[]), operations, pair, (|| clock.now_ns(), meet));
                     // Nobody must wait for one that has failed.
                     arrivals.fetch_add(u64::from(u32::MAX), Relaxed);
                     pinned?;
