@@ -1,4 +1,6 @@
 //! Counts what the get and call paths allocate, once their buffers have grown.
+//!
+//! Small records come from slabs, which this does not see.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
@@ -54,7 +56,7 @@ fn a_get_allocates_only_the_value_that_its_caller_is_given() {
 }
 
 #[test]
-fn a_call_that_reads_allocates_nothing() {
+fn a_call_that_reads_allocates_only_for_whole_pipelines() {
     for reads in [0, 1, 4, 16] {
         let spent = allocations(Shape::Links, Work::Chase(reads));
         assert!(spent.server < FEW && spent.client < FEW, "{reads} reads: {spent:?}");

@@ -161,10 +161,13 @@ fn measure<'a>(
     }
     let mut entries: Vec<_> = sides.into_iter().map(|(_, _, entry)| entry).collect();
     let (ours, peers) = entries.split_first_mut().expect("splinter is the first");
-    for peer in peers {
-        let pairs = ours.figures.iter().zip(&peer.figures);
-        peer.advantage = Some(Spread::of(pairs.map(|(&ours, &its)| row.advantage(ours, its))));
+    let lead = |peer: &Entry<'_>, round: usize| row.advantage(ours.figures[round], peer.figures[round]);
+    let rounds = 0..ours.figures.len();
+    for peer in &mut *peers {
+        peer.advantage = Some(Spread::of(rounds.clone().map(|round| lead(peer, round))));
     }
+    let least = |round| peers.iter().map(|peer| lead(peer, round)).reduce(f64::min);
+    ours.advantage = rounds.map(least).collect::<Option<Vec<_>>>().map(Spread::of);
     Ok(entries)
 }
 
@@ -182,6 +185,8 @@ fn render(entries: &[Entry<'_>]) -> String {
         };
         let cpu = (!runs.is_empty()).then(|| Spread::of(runs.iter().map(cpu_ns)));
         let [cpu, _] = cpu.map(|cpu| cpu.cells(0)).unwrap_or_default();
+        let others = row.burns().then(|| Spread::of(runs.iter().map(|run| run.others_per_s)));
+        let [others, _] = others.map(|others| others.cells(0)).unwrap_or_default();
         let [times, spread] = advantage.map(|it| it.cells(2)).unwrap_or_default();
         [
             format!("{}, {unit}", name_of(*row)),
@@ -189,9 +194,12 @@ fn render(entries: &[Entry<'_>]) -> String {
             median,
             range,
             cpu,
+            others,
             times,
             spread,
         ]
     });
-    table(["row", "server", "median", "range", "CPU ns/op", "Splinter's lead", "range"], rows)
+    let header =
+        ["row", "server", "median", "range", "CPU ns/op", "burns/s", "Splinter's lead", "range"];
+    table(header, rows) + "\nIn Splinter's own line, its lead is over the better peer of each round."
 }
