@@ -9,6 +9,8 @@ use crate::control::{ask, unexpected};
 use crate::text::printable;
 use crate::{Common, output};
 
+const SAMPLE: &str = include_str!("../deploy/splinter.toml");
+
 #[derive(Subcommand)]
 pub(crate) enum ConfigCommand {
     /// Show one setting or all, and where each value comes from
@@ -29,11 +31,17 @@ pub(crate) enum ConfigCommand {
         /// The setting
         key: String,
     },
+    /// Print a file for `serve --config`, with every default explained
+    Sample,
 }
 
 pub(crate) fn run(common: &Common, command: ConfigCommand) -> Result<()> {
     let all = matches!(command, ConfigCommand::Get { key: None });
     let command = match command {
+        ConfigCommand::Sample if common.json => {
+            return Ok(output::json(&json!({ "sample": SAMPLE }))?);
+        }
+        ConfigCommand::Sample => return Ok(output::line(SAMPLE.trim_end())?),
         ConfigCommand::Get { key } => Command::GetConfig { key },
         ConfigCommand::Set { key, value } => Command::SetConfig { key, value: Some(value) },
         ConfigCommand::Unset { key } => Command::SetConfig { key, value: None },

@@ -7,6 +7,7 @@ mod common;
 mod config;
 mod control;
 mod dpdk;
+mod examples;
 mod exit;
 mod ext;
 mod figures;
@@ -24,6 +25,7 @@ mod tao;
 mod tenant;
 mod text;
 mod token;
+mod top;
 
 use std::env;
 use std::ffi::OsString;
@@ -31,7 +33,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub(crate) use crate::common::Common;
 
@@ -76,8 +78,10 @@ enum Command {
     /// Show and change the server's settings
     #[command(subcommand)]
     Config(config::ConfigCommand),
-    /// Show the workers' load, the tables, and what each function costs and where it ran
+    /// Show the workers' load, where each function ran, and where a tenant's time goes
     Stats,
+    /// Watch load, latency and placement live, and tune k
+    Top(top::TopArgs),
     /// Copy all of a live server's data, as of one instant, into a file
     Backup(backup::BackupArgs),
     /// Check a backup, and make a data directory of it
@@ -96,6 +100,11 @@ enum Command {
     Demo(bench::DemoArgs),
     /// Measure and draw the papers' figures, with a server of its own
     Figures(figures::FiguresArgs),
+    /// Print a script that makes a shell complete these commands
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
 }
 
 fn main() -> ExitCode {
@@ -108,9 +117,14 @@ fn main() -> ExitCode {
     }
 }
 
+fn command() -> clap::Command {
+    examples::add(Cli::command())
+}
+
 fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
-    Cli::try_parse_from(words).or_else(|error| {
-        match Cli::try_parse_from(words.iter().map(invoke::mark_negative_float)) {
+    let parse = |words: Vec<_>| Cli::from_arg_matches(&command().try_get_matches_from(words)?);
+    parse(words.to_vec()).or_else(|error| {
+        match parse(words.iter().map(invoke::mark_negative_float).collect()) {
             Ok(cli @ Cli { command: Command::Invoke(_), .. }) => Ok(cli),
             _ => Err(error),
         }
@@ -129,6 +143,16 @@ fn refuse(error: &clap::Error, words: &[OsString]) -> ExitCode {
     exit::report(&exit::Usage(message.into()).into(), json)
 }
 
+fn completions(common: &Common, shell: clap_complete::Shell) -> std::io::Result<()> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut command(), "splinter", &mut script);
+    let script = String::from_utf8_lossy(&script);
+    match common.json {
+        true => output::json(&serde_json::json!({ "script": script })),
+        false => output::line(script.trim_end()),
+    }
+}
+
 fn run(common: &Common, command: Command) -> Result<ExitCode> {
     match command {
         Command::Serve(args) => serve::run(common, &args)?,
@@ -143,6 +167,8 @@ fn run(common: &Common, command: Command) -> Result<ExitCode> {
         Command::Token(command) => token::run(common, command)?,
         Command::Config(command) => config::run(common, command)?,
         Command::Stats => stats::run(common)?,
+        Command::Top(args) => top::run(common, &args)?,
+        Command::Completions { shell } => completions(common, shell)?,
         Command::Backup(args) => backup::backup(common, &args)?,
         Command::Restore(args) => backup::restore(common, &args)?,
         Command::Tao(args) => tao::run(common, args)?,

@@ -115,7 +115,10 @@ fn remove(common: &Common, name: &str, force: bool) -> Result<()> {
 pub(crate) fn memory(tenant: &Tenant) -> String {
     let used = BinaryBytes(tenant.used_bytes);
     match tenant.quota_bytes {
-        Some(quota) => format!("{used} of a quota of {}", BinaryBytes(quota)),
+        Some(quota) => {
+            let percent = 100.0 * tenant.used_bytes as f64 / quota as f64;
+            format!("{used} of a quota of {} ({percent:.0}%)", BinaryBytes(quota))
+        }
         None => format!("{used} with no quota"),
     }
 }

@@ -1,13 +1,15 @@
 //! Users' text and bytes, in forms that are safe to print.
 
 use std::fmt::Write;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::ser::{Serialize, SerializeMap, Serializer};
+use splinter_values::BASE64_MARK;
 
-/// The one field of the JSON object that stands for bytes that are not text.
-pub(crate) const BASE64_MARK: &str = "base64";
+/// Stands for a quantity that has not been measured yet.
+pub(crate) const UNMEASURED: &str = "-";
 
 /// Whether a terminal would act on `character`, or let it break or reorder a line.
 fn is_control(character: char) -> bool {
@@ -54,7 +56,11 @@ fn escape(bytes: &[u8], needs_escape: impl Fn(char) -> bool) -> String {
 
 /// `value` as compact JSON. The control characters that JSON allows in a string are escaped too.
 pub(crate) fn to_json(value: &impl Serialize) -> serde_json::Result<String> {
-    let json = serde_json::to_string(value)?;
+    serde_json::to_string(value).map(|json| safe_json(&json))
+}
+
+/// Compact JSON with those characters escaped.
+pub(crate) fn safe_json(json: &str) -> String {
     let mut shown = String::with_capacity(json.len());
     for character in json.chars() {
         if is_control(character) {
@@ -63,12 +69,23 @@ pub(crate) fn to_json(value: &impl Serialize) -> serde_json::Result<String> {
             shown.push(character);
         }
     }
-    Ok(shown)
+    shown
 }
 
 /// A count with its noun, such as `1 edge` or `2 edges`.
 pub(crate) fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
+/// A time in its most readable unit, such as `80ns` or `1.5ms`.
+pub(crate) fn time(nanoseconds: u64) -> String {
+    let decimals = usize::from(nanoseconds >= 1000);
+    format!("{:.decimals$?}", Duration::from_nanos(nanoseconds))
+}
+
+/// The same for a time that may not have been measured yet.
+pub(crate) fn measured_time(nanoseconds: Option<u64>) -> String {
+    nanoseconds.map_or(UNMEASURED.into(), time)
 }
 
 /// Bytes in JSON: a string if they are UTF-8, and otherwise `{"base64": "..."}`.

@@ -7,6 +7,7 @@ use splinter_net::datagram::Datagrams;
 use splinter_net::tls::Acceptor;
 use splinter_wire::DEFAULT_ADDRESS;
 
+use crate::listeners;
 use crate::settings::{Key, Origin, Settings};
 
 /// The shortest admin token that is taken.
@@ -41,6 +42,8 @@ pub enum StartError {
 #[must_use]
 pub struct Config {
     pub(crate) listen: String,
+    pub(crate) resp: Option<String>,
+    pub(crate) metrics: Option<String>,
     pub(crate) data_dir: Option<PathBuf>,
     pub(crate) datagrams: Option<(Datagrams, String)>,
     pub(crate) settings: Settings,
@@ -54,6 +57,8 @@ impl Config {
     pub fn new() -> Self {
         Self {
             listen: DEFAULT_ADDRESS.into(),
+            resp: None,
+            metrics: None,
             data_dir: None,
             datagrams: None,
             settings: Settings::default(),
@@ -65,6 +70,16 @@ impl Config {
     /// Listens on `HOST:PORT`. With port 0 the system picks one.
     pub fn listen(self, address: impl Into<String>) -> Self {
         Self { listen: address.into(), ..self }
+    }
+
+    /// Also takes Redis clients, on this address. The same tokens, TLS and limits apply.
+    pub fn resp(self, address: impl Into<String>) -> Self {
+        Self { resp: Some(address.into()), ..self }
+    }
+
+    /// Serves `/metrics`, `/healthz` and `/readyz` on this address, over plain HTTP and to anyone.
+    pub fn metrics(self, address: impl Into<String>) -> Self {
+        Self { metrics: Some(address.into()), ..self }
     }
 
     /// Keeps a log and snapshots in this directory, which is made if it is missing, and starts
@@ -80,8 +95,37 @@ impl Config {
     }
 
     /// Gives a setting, such as `workers` or `overload-k`, a value that outranks the environment.
-    pub fn set(mut self, key: &str, value: &str) -> Result<Self, StartError> {
-        let set = Key::named(key).and_then(|key| self.settings.set(key, value, Origin::Flag));
+    pub fn set(self, key: &str, value: &str) -> Result<Self, StartError> {
+        self.set_from(Origin::Flag, key, value)
+    }
+
+    /// Gives a setting a value that outranks only its default.
+    #[doc(hidden)]
+    pub fn set_from_file(self, key: &str, value: &str) -> Result<Self, StartError> {
+        self.set_from(Origin::File, key, value)
+    }
+
+    /// The names of all settings.
+    #[doc(hidden)]
+    pub fn setting_names() -> impl Iterator<Item = &'static str> {
+        Key::all().map(Key::name)
+    }
+
+    /// How many workers the server will have, unless its data directory says otherwise.
+    #[doc(hidden)]
+    pub fn workers(&self) -> usize {
+        self.settings.get(Key::Workers) as usize
+    }
+
+    /// Passes unless an address is unreadable, or would expose an open server.
+    #[doc(hidden)]
+    pub fn check_addresses(&self) -> Result<(), StartError> {
+        let mut all = [&self.listen].into_iter().chain(&self.resp).chain(&self.metrics);
+        all.try_for_each(|address| listeners::resolve(self, address).map(drop))
+    }
+
+    fn set_from(mut self, origin: Origin, key: &str, value: &str) -> Result<Self, StartError> {
+        let set = Key::named(key).and_then(|key| self.settings.set(key, value, origin));
         set.map_err(|failure| StartError::Setting(failure.to_string()))?;
         Ok(self)
     }
@@ -103,9 +147,7 @@ impl Config {
     /// Takes connections only under TLS, with this PEM chain (the server's certificate first) and
     /// this PEM key.
     pub fn tls(self, chain_pem: &[u8], key_pem: &[u8]) -> Result<Self, StartError> {
-        let acceptor = Acceptor::new(chain_pem, key_pem)
-            .map_err(|error| StartError::Setting(error.to_string()))?;
-        Ok(Self { tls: Some(acceptor), ..self })
+        Ok(Self { tls: Some(acceptor(chain_pem, key_pem)?), ..self })
     }
 
     /// Makes every session authenticate, and this secret the operator's.
@@ -118,6 +160,10 @@ impl Config {
         }
         Ok(Self { admin_token: Some(blake3::hash(secret.as_bytes())), ..self })
     }
+}
+
+pub(crate) fn acceptor(chain_pem: &[u8], key_pem: &[u8]) -> Result<Acceptor, StartError> {
+    Acceptor::new(chain_pem, key_pem).map_err(|error| StartError::Setting(error.to_string()))
 }
 
 impl Default for Config {

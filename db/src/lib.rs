@@ -9,6 +9,8 @@
 //! # Ok::<(), splinter_server::StartError>(())
 //! ```
 //!
+//! For an application's tests there is [`Server::embedded`].
+//!
 //! Its threads:
 //!
 //! ```text
@@ -22,7 +24,7 @@
 //!
 //! The door, the workers and the lanes are one step machine in three roles. They share the
 //! tenants' stores, and otherwise talk through mailboxes. The log writer and the snapshotter are
-//! there only with a [data directory](Config::data_dir).
+//! there only with a [data directory](Config::data_dir). [Metrics](Config::metrics) have a thread too.
 
 mod assembly;
 mod catalog;
@@ -31,14 +33,19 @@ mod control;
 mod durable;
 mod extension;
 mod ledger;
+mod listeners;
 #[doc(hidden)]
 pub mod machine;
 mod memory;
+mod metrics;
 mod node;
 mod profile;
 mod registry;
+mod resp;
 mod server;
 mod settings;
+mod slow;
+mod stats;
 mod store;
 mod tenant;
 mod tuning;
@@ -46,4 +53,6 @@ mod worker;
 
 pub use config::{Config, StartError};
 pub use server::Server;
+#[doc(hidden)]
+pub use settings::nearest_name;
 pub use splinter_net::datagram::Datagrams;

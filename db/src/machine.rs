@@ -64,6 +64,11 @@ impl Machine {
         self.0.node.admit(link);
     }
 
+    /// Gives it one that speaks the Redis protocol.
+    pub fn accept_resp(&mut self, link: Box<dyn Link>) {
+        self.0.node.admit_resp(link, 1);
+    }
+
     /// Steps every part once.
     pub fn step(&mut self) {
         self.step_all_but_disk();

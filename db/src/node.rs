@@ -11,6 +11,7 @@ use crossbeam_utils::CachePadded;
 use parking_lot::{Mutex, RwLock};
 use rand::rngs::StdRng;
 use splinter_net::{Link, Stream};
+use splinter_resp::Terms;
 use splinter_sandbox::{Clock, KeyHasher};
 use splinter_wire::{ErrorKind, Failure, Hints, Limits, Route};
 
@@ -21,6 +22,7 @@ use crate::durable::{Journal, Recovered};
 use crate::ledger::Ledgers;
 use crate::profile::WorkerProfile;
 use crate::registry::Registry;
+use crate::resp::RespLink;
 use crate::settings::{Key, Settings};
 use crate::store::{Quota, Store};
 use crate::tenant::{Allowance, Tenant};
@@ -167,7 +169,7 @@ impl Node {
         ledgers: Ledgers,
     ) -> Arc<Tenant> {
         self.registry.write().add_tenant(|index| {
-            let tenant = Tenant::new(head, index, store, ledgers);
+            let tenant = Tenant::new(head, (index, self.posts.len()), store, ledgers);
             self.apply_quota(&tenant);
             tenant
         })
@@ -175,13 +177,21 @@ impl Node {
 
     /// Sends a new connection to the door, or turns it away if there are too many.
     pub(crate) fn admit(&self, link: Box<dyn Link>) {
-        let (mut stream, limit) =
-            (Stream::new(link, GREETING_BYTES_MAX), self.setting(Key::Connections));
+        self.admit_stream(Stream::new(link, GREETING_BYTES_MAX), false);
+    }
+
+    /// The same for a Redis client, which its own link keeps brief until it has authenticated.
+    pub(crate) fn admit_resp(&self, link: Box<dyn Link>, id: i64) {
+        let (frame_bytes, is_durable) = (self.limits.frame_bytes(), self.journal.is_some());
+        let link = RespLink::new(link, Terms { id, frame_bytes, is_durable });
+        self.admit_stream(Stream::new(Box::new(link), frame_bytes), true);
+    }
+
+    fn admit_stream(&self, mut stream: Stream, is_resp: bool) {
+        let limit = self.setting(Key::Connections);
         if let Some(share) = self.connections.take(1, limit) {
-            return self
-                .door()
-                .mailbox
-                .send(Mail::Connection(Box::new(Handover::new(stream, share))));
+            let handover = Handover::new(stream, share, is_resp);
+            return self.door().mailbox.send(Mail::Connection(Box::new(handover)));
         }
         let message = format!("the server has its limit of {limit} connections (max-connections)");
         stream.outbox.push(

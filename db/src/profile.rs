@@ -2,6 +2,9 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use parking_lot::Mutex;
+use splinter_wire::control::{LATENCY_BUCKETS, latency_bucket};
+
 /// A number that one thread writes and any may read, so that counting needs no locked instruction.
 #[derive(Debug, Default)]
 pub(crate) struct Gauge(AtomicU64);
@@ -100,6 +103,37 @@ impl FunctionProfile {
         self.compute_ns.blend(compute_ns);
         if is_long {
             self.long_compute_ns.blend(compute_ns);
+        }
+    }
+}
+
+/// What one thread has done for one tenant.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub(crate) struct TenantProfile {
+    pub(crate) requests: Gauge,
+    pub(crate) serving_ns: Gauge,
+    pub(crate) queued_ns: Gauge,
+    pub(crate) running_ns: Gauge,
+    pub(crate) retrying_ns: Gauge,
+    pub(crate) synced_replies: Gauge,
+    pub(crate) syncing_ns: Gauge,
+    pub(crate) latencies: [Gauge; LATENCY_BUCKETS],
+    /// How many heavy calls stayed on the server for each reason.
+    pub(crate) kept: Mutex<Vec<(&'static str, u64)>>,
+}
+
+impl TenantProfile {
+    #[inline]
+    pub(crate) fn count_latency(&self, time_ns: u64) {
+        self.latencies[latency_bucket(time_ns)].add(1);
+    }
+
+    pub(crate) fn count_kept(&self, why: &'static str) {
+        let mut kept = self.kept.lock();
+        match kept.iter_mut().find(|(known, _)| *known == why) {
+            Some((_, calls)) => *calls += 1,
+            None => kept.push((why, 1)),
         }
     }
 }

@@ -132,6 +132,10 @@ impl Registry {
         self.tenants.values()
     }
 
+    pub(crate) fn oldest_first(&self) -> impl Iterator<Item = &Arc<Tenant>> {
+        self.by_id.values()
+    }
+
     pub(crate) fn tenant_by_id(&self, id: u64) -> Option<&Arc<Tenant>> {
         self.by_id.get(&id)
     }

@@ -1,8 +1,7 @@
 //! The threads that drive a server's step machines.
 
 use std::io;
-use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::os::fd::{AsFd, AsRawFd};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::Waker;
@@ -10,15 +9,18 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
-use splinter_net::tcp::{SocketCarrier, TcpLink};
-use splinter_net::tls::Acceptor;
+use parking_lot::Mutex;
+use splinter_net::tcp::SocketCarrier;
 use splinter_net::{Carrier, Link};
 use splinter_sandbox::Clock;
 use splinter_storage::{Directory, Disk};
 
 use crate::assembly::{Assembly, bad_data};
+use crate::config::acceptor;
 use crate::control::{Build, Control, Job};
 use crate::durable::{Bell, LogWriter, Snapshotter};
+use crate::listeners::{Listener, Tls};
+use crate::metrics::{self, Subject};
 use crate::node::{Node, Post, Role};
 use crate::settings::Key;
 use crate::worker::{Mail, Worker};
@@ -26,9 +28,6 @@ use crate::{Config, StartError};
 
 /// Beside a busy worker, a thread this nice gets at most a tenth of the core.
 const BACKGROUND_NICENESS: i32 = 10;
-
-/// How soon to try again after the system has refused to accept a connection.
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 
 /// How long a stop waits for calls and for clients to take their answers, and how often it looks.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -69,25 +68,39 @@ impl Crew {
     }
 }
 
+impl Drop for Crew {
+    fn drop(&mut self) {
+        self.stop(|| {});
+    }
+}
+
 /// A running server. Dropping it stops it at once, and loses nothing that was acknowledged.
 pub struct Server {
     address: SocketAddr,
+    resp_address: Option<SocketAddr>,
+    metrics_address: Option<SocketAddr>,
+    tls: Tls,
     node: Arc<Node>,
     /// In the order in which they stop.
     listener: Crew,
     workers: Crew,
     disk: Crew,
+    metrics: Crew,
 }
 
 impl Server {
     /// Starts a server, which has recovered and accepts connections by the time that this returns.
     pub fn start(config: Config) -> Result<Self, StartError> {
-        let listener = listen(&config)
-            .map_err(|cause| StartError::Listen { address: config.listen.clone(), cause })?;
+        let open = |address: &String| Listener::open(&config, address);
+        let (own, resp) = (open(&config.listen)?, config.resp.as_ref().map(open).transpose()?);
+        let probed = config.metrics.as_ref().map(open).transpose()?;
+        let (metrics_address, subject) = (probed.as_ref().map(|it| it.address), Subject::default());
+        let metrics = spawn_metrics(probed, subject.clone()).map_err(StartError::System)?;
         let directory = config.data_dir.as_deref().map(Directory::lock).transpose();
         let disk = directory.map_err(bad_data)?.map(|it| Arc::new(it) as Arc<dyn Disk>);
         let path = disk.as_ref().map(|disk| disk.path(""));
-        let (tls, sources) = (config.tls.clone(), (Clock::real(), rand::make_rng()));
+        let tls = config.tls.clone().map(|acceptor| Arc::new(Mutex::new(acceptor)));
+        let sources = (Clock::real(), rand::make_rng());
         let assembly =
             Assembly::new(config, sources, disk, || Ok(Box::new(SocketCarrier::new()?)))?;
         match (path, assembly.node.setting(Key::SyncWindowMs)) {
@@ -97,38 +110,73 @@ impl Server {
                 "keeping data in {path:?}; a crash may lose the last {window_ms} ms of acknowledged writes"
             ),
         }
-        Self::serve(assembly, listener, tls).map_err(StartError::System)
+        let mut server = Self {
+            address: own.address,
+            resp_address: resp.as_ref().map(|listener| listener.address),
+            metrics_address,
+            tls,
+            node: assembly.node.clone(),
+            listener: Crew::default(),
+            workers: Crew::default(),
+            disk: Crew::default(),
+            metrics,
+        };
+        server.serve(assembly, own, resp).map_err(StartError::System)?;
+        subject.get_or_init(|| server.node.clone());
+        Ok(server)
     }
 
-    fn serve(assembly: Assembly, listener: TcpListener, tls: Option<Acceptor>) -> io::Result<Self> {
+    /// Starts an open server for a test: in memory, with one worker, on a free port of loopback.
+    ///
+    /// ```
+    /// let server = splinter_server::Server::embedded()?;
+    /// assert!(server.address().ip().is_loopback());
+    /// # Ok::<(), splinter_server::StartError>(())
+    /// ```
+    pub fn embedded() -> Result<Self, StartError> {
+        Self::start(Config::new().listen("127.0.0.1:0").set("workers", "1")?)
+    }
+
+    fn serve(
+        &mut self,
+        assembly: Assembly,
+        own: Listener,
+        resp: Option<Listener>,
+    ) -> io::Result<()> {
         let Assembly { node, workers, wakers, control, commands, builds, disk } = assembly;
-        let mut accepting = SocketCarrier::new()?;
-        accepting.watch(0, listener.as_fd())?;
-        let mut server = Self {
-            address: listener.local_addr()?,
-            node: node.clone(),
-            listener: Crew { wakers: vec![accepting.waker()], ..Crew::default() },
-            workers: Crew { wakers, ..Crew::default() },
-            disk: Crew::default(),
-        };
+        self.workers.wakers = wakers;
         if let Some((writer, snapshotter)) = disk {
-            server.spawn_disk(writer, snapshotter)?;
+            self.spawn_disk(writer, snapshotter)?;
         }
         for (index, worker) in workers.into_iter().enumerate() {
-            server.spawn_worker(node.role(index), index, worker)?;
+            self.spawn_worker(node.role(index), index, worker)?;
         }
         let (clock, for_builds) = (node.clock.clone(), node.clone());
-        server.workers.spawn("control", move |is_stopping| {
+        self.workers.spawn("control", move |is_stopping| {
             run_control(control, &commands, &clock, is_stopping)
         })?;
         // Nobody waits for this one: it may be in the middle of a long compilation.
         thread::Builder::new()
             .name("splinter-build".into())
             .spawn(move || run_builds(&for_builds, &builds))?;
-        server.listener.spawn("listen", move |is_stopping| {
-            accept(&node, &listener, tls.as_ref(), accepting, is_stopping)
-        })?;
-        Ok(server)
+        let (for_own, mut count) = (node.clone(), 0);
+        self.spawn_listener("listen", own, move |link| for_own.admit(link))?;
+        let Some(resp) = resp else { return Ok(()) };
+        self.spawn_listener("resp", resp, move |link| {
+            count += 1;
+            node.admit_resp(link, count);
+        })
+    }
+
+    fn spawn_listener(
+        &mut self,
+        name: &str,
+        listener: Listener,
+        admit: impl FnMut(Box<dyn Link>) + Send + 'static,
+    ) -> io::Result<()> {
+        let tls = self.tls.clone();
+        self.listener.wakers.push(listener.carrier.waker());
+        self.listener.spawn(name, move |is_stopping| listener.accept(&tls, is_stopping, admit))
     }
 
     fn spawn_disk(
@@ -173,6 +221,24 @@ impl Server {
         self.address
     }
 
+    /// The address for Redis clients, if it has one.
+    pub fn resp_address(&self) -> Option<SocketAddr> {
+        self.resp_address
+    }
+
+    /// The address of its metrics, if it has one.
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.metrics_address
+    }
+
+    /// Gives new connections another certificate, as [`Config::tls`] takes it. On an error, or if
+    /// the server was started without TLS, nothing changes.
+    pub fn replace_tls(&self, chain_pem: &[u8], key_pem: &[u8]) -> Result<(), StartError> {
+        let without = || StartError::Setting("the server was started without TLS".into());
+        *self.tls.as_ref().ok_or_else(without)?.lock() = acceptor(chain_pem, key_pem)?;
+        Ok(())
+    }
+
     /// The address of each worker's datagram port.
     pub fn datagram_addresses(&self) -> Vec<SocketAddr> {
         self.node.ports.iter().map(|(_, address)| *address).collect()
@@ -207,6 +273,7 @@ impl Drop for Server {
         self.listener.stop(|| {});
         self.workers.stop(|| self.node.wake_control());
         self.disk.stop(|| {});
+        self.metrics.stop(|| {});
         self.node.discard_mail();
     }
 }
@@ -217,48 +284,13 @@ impl std::fmt::Debug for Server {
     }
 }
 
-fn listen(config: &Config) -> io::Result<TcpListener> {
-    let addresses: Vec<_> = config.listen.to_socket_addrs()?.collect();
-    let is_loopback = addresses.iter().all(|address| address.ip().to_canonical().is_loopback());
-    if !is_loopback && config.admin_token.is_none() {
-        let reason = "a server with no admin token is open to all, so it listens only on loopback";
-        return Err(io::Error::new(io::ErrorKind::PermissionDenied, reason));
+fn spawn_metrics(listener: Option<Listener>, subject: Subject) -> io::Result<Crew> {
+    let mut crew = Crew::default();
+    if let Some(listener) = listener {
+        crew.wakers.push(listener.carrier.waker());
+        crew.spawn("metrics", move |is_stopping| metrics::serve(listener, &subject, is_stopping))?;
     }
-    let listener = TcpListener::bind(&addresses[..])?;
-    listener.set_nonblocking(true)?;
-    // SAFETY: this only lengthens the queue of a socket that is listening, for a crowd of clients.
-    unsafe { libc::listen(listener.as_raw_fd(), libc::SOMAXCONN) };
-    Ok(listener)
-}
-
-fn accept(
-    node: &Node,
-    listener: &TcpListener,
-    tls: Option<&Acceptor>,
-    mut carrier: SocketCarrier,
-    is_stopping: &AtomicBool,
-) {
-    while !is_stopping.load(SeqCst) {
-        match listener.accept() {
-            // A socket that cannot be set up has been reset already.
-            Ok((socket, _)) => drop(link(socket, tls).map(|link| node.admit(link))),
-            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                carrier.poll(None, &mut |_, _| {})
-            }
-            Err(error) => {
-                tracing::warn!("cannot accept a connection: {error}");
-                thread::sleep(ACCEPT_RETRY);
-            }
-        }
-    }
-}
-
-fn link(socket: TcpStream, tls: Option<&Acceptor>) -> io::Result<Box<dyn Link>> {
-    let link = TcpLink::new(socket)?;
-    Ok(match tls {
-        Some(tls) => Box::new(tls.accept(link)?),
-        None => Box::new(link),
-    })
+    Ok(crew)
 }
 
 fn time_until(wake_ns: u64, clock: &Clock) -> Duration {

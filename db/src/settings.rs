@@ -8,9 +8,22 @@ use splinter_wire::{ErrorKind, Failure, Limit, Limits, control};
 
 use crate::tuning::BATCH_MAX;
 
+/// The one of `names` that is most like `name`.
+pub fn nearest_name<'a>(name: &str, names: &[&'a str]) -> &'a str {
+    let name: String = name.chars().take(64).collect();
+    let name = name.to_lowercase().replace('_', "-");
+    // The first catches a slip of the fingers, and the second a word that was left out.
+    let likeness = |known| {
+        strsim::normalized_damerau_levenshtein(&name, known) + strsim::sorensen_dice(&name, known)
+    };
+    let nearest = names.iter().max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
+    nearest.expect("there is a name")
+}
+
 /// Where a value came from. A later one outranks an earlier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Origin {
+    File,
     /// `config set` before the server started.
     Stored,
     Environment,
@@ -22,6 +35,7 @@ pub(crate) enum Origin {
 impl Origin {
     fn name(self) -> &'static str {
         match self {
+            Self::File => "file",
             Self::Environment => "environment",
             Self::Flag => "flag",
             Self::Stored | Self::Command => "config set",
@@ -41,6 +55,7 @@ pub(crate) enum Key {
     Connections,
     TenantConnections,
     SessionTtlS,
+    SlowCallMs,
     SyncWindowMs,
     SnapshotLogBytes,
     Mtu,
@@ -60,6 +75,7 @@ impl Key {
             Self::Connections,
             Self::TenantConnections,
             Self::SessionTtlS,
+            Self::SlowCallMs,
             Self::SyncWindowMs,
             Self::SnapshotLogBytes,
             Self::Mtu,
@@ -69,11 +85,11 @@ impl Key {
 
     pub(crate) fn named(name: &str) -> Result<Self, Failure> {
         Self::all().find(|key| key.name() == name).ok_or_else(|| {
-            let names = Self::all().map(Self::name).collect::<Vec<_>>().join(", ");
-            Failure::new(
-                ErrorKind::NotFound,
-                format!("there is no setting {name:?}; there are {names}"),
-            )
+            let names: Vec<_> = Self::all().map(Self::name).collect();
+            let (nearest, all) = (nearest_name(name, &names), names.join(", "));
+            let message =
+                format!("there is no setting {name:?}. The nearest is {nearest}, of {all}");
+            Failure::new(ErrorKind::NotFound, message)
         })
     }
 
@@ -90,6 +106,7 @@ impl Key {
             Self::MemoryBytes => "max-memory-bytes",
             Self::Mtu => "mtu",
             Self::SessionTtlS => "session-ttl-s",
+            Self::SlowCallMs => "slow-call-ms",
             Self::SyncWindowMs => "sync-window-ms",
             Self::SnapshotLogBytes => "snapshot-log-bytes",
             Self::Limit(limit) => limit.setting().0,
@@ -116,6 +133,7 @@ impl Key {
             Self::MemoryBytes => "the limit on what all tenants hold; 0 is no limit".into(),
             Self::Mtu => "the largest IP packet of a new datagram lane".into(),
             Self::SessionTtlS => "how long a session outlives its connection".into(),
+            Self::SlowCallMs => "a call that takes this long is logged; 0 is none".into(),
             Self::SyncWindowMs => {
                 "the most acknowledged work that a crash may lose; 0 syncs before each reply".into()
             }
@@ -146,6 +164,7 @@ impl Key {
             Self::TenantMemoryBytes | Self::SyncWindowMs => 0.0,
             Self::Mtu => 1500.0,
             Self::SessionTtlS => 300.0,
+            Self::SlowCallMs => 100.0,
             Self::SnapshotLogBytes => (64 << 20) as f64,
             Self::Connections => 10_000.0,
             Self::TenantConnections => 4096.0,
@@ -171,6 +190,7 @@ impl Key {
             Self::MemoryBytes | Self::TenantMemoryBytes => 0..=1 << 50,
             Self::Mtu => *MTUS.start() as u64..=*MTUS.end() as u64,
             Self::SessionTtlS => 1..=7 * 86_400,
+            Self::SlowCallMs => 0..=3_600_000,
             Self::SyncWindowMs => 0..=60_000,
             Self::SnapshotLogBytes => 4096..=1 << 50,
             Self::Connections | Self::TenantConnections => 1..=1 << 20,
@@ -265,7 +285,7 @@ impl Settings {
     }
 
     fn in_force(&self, key: Key) -> (f64, &'static str) {
-        self.ranked(key, Origin::Stored..=Origin::Command)
+        self.ranked(key, Origin::File..=Origin::Command)
             .unwrap_or_else(|| (key.default(), "default"))
     }
 
@@ -273,6 +293,7 @@ impl Settings {
         let stored = self.stored.as_ref().and_then(|stored| stored.get(key.name()));
         self.ranked(key, Origin::Environment..=Origin::Flag)
             .or(stored.map(|value| (*value, Origin::Stored.name())))
+            .or_else(|| self.ranked(key, Origin::File..=Origin::File))
             .unwrap_or_else(|| (key.default(), "default"))
     }
 

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
+use crossbeam_utils::CachePadded;
 use parking_lot::{Mutex, RwLock};
 use splinter_storage::entry::TenantId;
 use splinter_wire::{ErrorKind, Failure, HistoryId};
@@ -12,6 +13,8 @@ use splinter_wire::{ErrorKind, Failure, HistoryId};
 use crate::catalog::TenantHead;
 use crate::extension::Extension;
 use crate::ledger::Ledgers;
+use crate::profile::TenantProfile;
+use crate::slow::SlowCalls;
 use crate::store::Store;
 
 pub(crate) struct Tenant {
@@ -29,6 +32,9 @@ pub(crate) struct Tenant {
     pub(crate) slow_lane_calls: Allowance,
     pub(crate) slow_lane_bytes: Allowance,
     pub(crate) buffered_bytes: Allowance,
+    pub(crate) slow_calls: Mutex<SlowCalls>,
+    /// One for each post.
+    profiles: Box<[CachePadded<TenantProfile>]>,
     extensions: RwLock<BTreeMap<Box<str>, Arc<Extension>>>,
     /// Counts the changes to `extensions`, so that workers can cache what they find there.
     generation: AtomicU64,
@@ -36,7 +42,12 @@ pub(crate) struct Tenant {
 }
 
 impl Tenant {
-    pub(crate) fn new(head: &TenantHead, index: usize, store: Store, ledgers: Ledgers) -> Self {
+    pub(crate) fn new(
+        head: &TenantHead,
+        (index, posts): (usize, usize),
+        store: Store,
+        ledgers: Ledgers,
+    ) -> Self {
         Self {
             name: head.name.as_str().into(),
             index,
@@ -50,6 +61,8 @@ impl Tenant {
             slow_lane_calls: Allowance::default(),
             slow_lane_bytes: Allowance::default(),
             buffered_bytes: Allowance::default(),
+            slow_calls: Mutex::default(),
+            profiles: (0..posts).map(|_| CachePadded::default()).collect(),
             extensions: RwLock::default(),
             generation: AtomicU64::new(0),
             is_removed: AtomicBool::new(false),
@@ -63,6 +76,15 @@ impl Tenant {
     pub(crate) fn head(&self) -> TenantHead {
         let quota_bytes = *self.quota_bytes.lock();
         TenantHead { quota_bytes, ..TenantHead::new(self.id(), &self.name, self.history) }
+    }
+
+    #[inline]
+    pub(crate) fn profile(&self, thread: usize) -> &TenantProfile {
+        &self.profiles[thread]
+    }
+
+    pub(crate) fn profiles(&self) -> impl Iterator<Item = &TenantProfile> {
+        self.profiles.iter().map(|profile| &**profile)
     }
 
     #[inline]

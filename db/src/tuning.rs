@@ -12,6 +12,7 @@ pub(crate) struct Tuning {
     batch: Gauge,
     pushes_back: Gauge,
     ships_reads: Gauge,
+    slow_call_ns: Gauge,
 }
 
 impl Tuning {
@@ -20,6 +21,10 @@ impl Tuning {
         self.batch.set(settings.get(Key::BatchSize) as u64);
         self.pushes_back.set(settings.get(Key::Pushback) as u64);
         self.ships_reads.set(settings.get(Key::ShipReads) as u64);
+        self.slow_call_ns.set(match settings.get(Key::SlowCallMs) as u64 {
+            0 => u64::MAX,
+            ms => ms * 1_000_000,
+        });
     }
 
     /// The overload parameter.
@@ -37,6 +42,11 @@ impl Tuning {
     #[inline]
     pub(crate) fn pushes_back(&self) -> bool {
         self.pushes_back.get() != 0
+    }
+
+    #[inline]
+    pub(crate) fn slow_call_ns(&self) -> u64 {
+        self.slow_call_ns.get()
     }
 
     pub(crate) fn ships_reads(&self) -> bool {

@@ -29,6 +29,17 @@ pub struct Received {
     pub more: bool,
 }
 
+/// What a link that translates between two protocols holds.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Kept {
+    /// The start of a message that has yet to arrive in full.
+    pub unfinished_bytes: usize,
+    /// What it has taken and not sent.
+    pub unsent_bytes: usize,
+    /// A read might give something, though the carrier reports nothing.
+    pub is_readable: bool,
+}
+
 /// One end of a reliable stream of bytes. What cannot be done now fails with `WouldBlock`.
 pub trait Link: Send {
     /// Reads into `buffer`, which is not empty.
@@ -45,6 +56,11 @@ pub trait Link: Send {
     /// Sends all of those.
     fn flush(&mut self) -> io::Result<()> {
         Ok(())
+    }
+
+    /// What it holds since it was last read or flushed.
+    fn kept(&self) -> Kept {
+        Kept::default()
     }
 
     /// Whether the other end is who it should be and nobody between can change the bytes.

@@ -6,7 +6,7 @@ use splinter_wire::lane::{Lane, MTUS};
 use splinter_wire::{Inbox, Outbox, Route};
 
 use crate::datagram::{Endpoint, Port};
-use crate::{Link, Readiness};
+use crate::{Kept, Link, Readiness};
 
 /// A link, what has arrived on it, and what waits to leave.
 pub struct Stream {
@@ -20,6 +20,7 @@ pub struct Stream {
     is_lanes_turn: bool,
     aside: Option<Box<Inbox>>,
     link: Box<dyn Link>,
+    kept: Kept,
     readiness: Readiness,
 }
 
@@ -83,6 +84,7 @@ impl Stream {
             is_lanes_turn: false,
             aside: None,
             link,
+            kept: Kept::default(),
             readiness,
         }
     }
@@ -121,7 +123,7 @@ impl Stream {
     /// What has come of the link's next frame, once the inbox has no whole one.
     #[inline]
     pub fn unfinished_bytes(&self) -> usize {
-        self.aside.as_deref().unwrap_or(&self.inbox).unread()
+        self.aside.as_deref().unwrap_or(&self.inbox).unread() + self.kept.unfinished_bytes
     }
 
     /// Reads once into an inbox that has no whole frame, and returns how many bytes came. The
@@ -157,7 +159,19 @@ impl Stream {
         }
     }
 
+    /// Asks the link what it holds now, and returns what it held before.
+    fn follow_link(&mut self) -> Kept {
+        let before = std::mem::replace(&mut self.kept, self.link.kept());
+        self.readiness.readable |= self.kept.is_readable;
+        before
+    }
+
     fn receive_from_link(&mut self) -> io::Result<usize> {
+        let (len, before) = (self.read_once()?, self.follow_link());
+        Ok(len + self.kept.unfinished_bytes.saturating_sub(before.unfinished_bytes))
+    }
+
+    fn read_once(&mut self) -> io::Result<usize> {
         while self.readiness.readable {
             match self.link.receive(self.inbox.spare()) {
                 Ok(received) if received.len == 0 => {
@@ -192,11 +206,12 @@ impl Stream {
     #[inline]
     pub fn unsent_bytes(&self) -> usize {
         self.outbox.pending().len()
+            + self.kept.unsent_bytes
             + self.lane.as_ref().map_or(0, |lane| lane.machine.unsent_bytes())
     }
 
     /// Gives the lane what it can carry, and sends as much of the rest as the link takes. Returns
-    /// how many bytes the link took.
+    /// how many bytes moved.
     pub fn flush(&mut self) -> io::Result<usize> {
         if let Some(lane) = &mut self.lane {
             lane.machine.take(&mut self.outbox, lane.may_take);
@@ -212,7 +227,8 @@ impl Stream {
                 Err(error) => return Err(error),
             }
         }
-        Ok(total)
+        let before = self.follow_link();
+        Ok(total + before.unsent_bytes.saturating_sub(self.kept.unsent_bytes))
     }
 
     fn send_some(&mut self) -> io::Result<usize> {

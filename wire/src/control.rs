@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use splinter_artifact::{Manifest, Source};
 
 use crate::Rights;
+pub use crate::stats::*;
 
 /// What a session can ask of the server's control thread.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -12,6 +13,8 @@ use crate::Rights;
 pub enum Command {
     /// Answered by `Stats`.
     Stats,
+    /// Answered by `Overview`.
+    Overview,
     /// One setting, or all. Answered by `Settings`.
     GetConfig { key: Option<String> },
     /// Sets a setting, or unsets it if there is no value. Answered by `Settings`.
@@ -52,6 +55,7 @@ impl Command {
         !matches!(
             self,
             Self::Stats
+                | Self::Overview
                 | Self::GetConfig { .. }
                 | Self::ListExtensions { .. }
                 | Self::FetchExtension { .. }
@@ -84,6 +88,7 @@ pub enum Replace {
 pub enum Answer {
     Done,
     Stats(Stats),
+    Overview(Overview),
     Settings { settings: Vec<Setting> },
     Installed { extension: Extension, changed: bool },
     Extensions { extensions: Vec<Extension> },
@@ -100,7 +105,7 @@ pub struct Setting {
     pub key: String,
     /// The value in force.
     pub value: String,
-    /// Where that value came from: `flag`, `environment`, `config set` or `default`.
+    /// Where that value came from: `flag`, `environment`, `config set`, `file` or `default`.
     pub source: String,
     /// What the setting does.
     pub about: String,
@@ -148,151 +153,4 @@ pub struct Token {
     pub label: String,
     /// When it was made, in seconds since the Unix epoch.
     pub created_s: u64,
-}
-
-/// What the server has done since it started.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Stats {
-    /// The server as a whole; only the operator sees this.
-    pub server: Option<ServerStats>,
-    /// The session's tenant.
-    pub tenant: Tenant,
-    /// Its lasting sessions, with or without a connection.
-    pub sessions: u64,
-    /// The answers that those keep until they are acknowledged.
-    pub kept_answers: u64,
-    /// Its tables.
-    pub tables: Vec<TableStats>,
-    /// Its functions that have been called.
-    pub functions: Vec<FunctionStats>,
-}
-
-/// The server as a whole.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ServerStats {
-    /// Its release.
-    pub version: String,
-    /// How long it has run.
-    pub uptime_s: f64,
-    /// The CPU time that its process has used.
-    pub cpu_ns: u64,
-    /// How it keeps data: `memory`, `sync` (before each reply) or `periodic`.
-    pub durability: String,
-    /// Its data directory, if it has one.
-    pub disk: Option<DiskStats>,
-    /// The memory that all tenants' records, tables and code take.
-    pub used_bytes: u64,
-    /// The overload parameter in force.
-    pub overload_k: f64,
-    /// B, the most new calls that a worker takes at once.
-    pub batch_size: u64,
-    /// Whether calls may leave the server.
-    pub pushback: bool,
-    /// Its open connections.
-    pub connections: u64,
-    /// Its tenants.
-    pub tenants: u64,
-    /// Its workers.
-    pub workers: Vec<WorkerStats>,
-}
-
-/// A server's data directory.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct DiskStats {
-    /// The size of the snapshot.
-    pub snapshot_bytes: u64,
-    /// The size of the logs.
-    pub log_bytes: u64,
-    /// The syncs of the log since the server started.
-    pub syncs: u64,
-    /// The time that writing and syncing the log has taken.
-    pub sync_ns: u64,
-    /// The snapshots finished since the server started.
-    pub snapshots: u64,
-    /// Whether one is being taken.
-    pub is_snapshotting: bool,
-    /// The records that recovery read.
-    pub recovered_records: u64,
-    /// The time that it took.
-    pub recovery_ns: u64,
-    /// Why writes are refused, if they are.
-    pub trouble: Option<String>,
-}
-
-/// One worker.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct WorkerStats {
-    /// The requests that it has read.
-    pub requests: u64,
-    /// The calls that it has finished.
-    pub calls: u64,
-    /// The calls that it has pushed back.
-    pub pushed_back: u64,
-    /// The calls that it took over from other workers.
-    pub stolen: u64,
-    /// Its passes over the ready tasks.
-    pub passes: u64,
-    /// The passes in which it was overloaded.
-    pub overloaded_passes: u64,
-    /// The time that it spent working, as opposed to spinning or sleeping.
-    pub busy_ns: u64,
-    /// D, the recent cost of serving one request over TCP, once measured.
-    pub request_ns: Option<u64>,
-    /// Its datagram port, if it has one.
-    pub port: Option<PortStats>,
-    /// I, the recent further cost of an invocation, once measured.
-    pub invocation_ns: Option<u64>,
-}
-
-/// One worker's datagram port.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct PortStats {
-    /// `udp` or `dpdk`.
-    pub transport: String,
-    /// Its IP address and port.
-    pub address: String,
-    /// D for a connection whose lane is open, once measured.
-    pub request_ns: Option<u64>,
-    /// The genuine datagrams that it has received.
-    pub received: u64,
-    /// The others: malformed, forged, replayed, or for no lane.
-    pub refused: u64,
-    /// The datagrams that it has sent.
-    pub sent: u64,
-    /// Those of them that carried frames again.
-    pub resent: u64,
-}
-
-/// One table.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct TableStats {
-    /// Its name.
-    pub name: String,
-    /// The number of its records.
-    pub records: u64,
-}
-
-/// One function, since this version of its extension was installed.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct FunctionStats {
-    /// `extension.function`.
-    pub function: String,
-    /// The calls that ended on the server.
-    pub on_server: u64,
-    /// The calls that ended on a client.
-    pub on_client: u64,
-    /// The calls that were pushed back.
-    pub pushed_back: u64,
-    /// The attempts that ended in a conflict.
-    pub aborts: u64,
-    /// The calls that ended in an error on the server.
-    pub errors: u64,
-    /// The calls that lost so often that they ran with reservations.
-    pub escalated: u64,
-    /// The calls that ran on the slow lane.
-    pub slow_lane: u64,
-    /// c, the recent compute time of a call.
-    pub compute_ns: u64,
-    /// n, the mean number of records that a call accessed, once one has ended.
-    pub records: Option<f64>,
 }

@@ -99,6 +99,12 @@ fn each_message<'a>(
     Some(())
 }
 
+/// Gives `visit` each message of what an [`Outbox`] holds, none of which has been sent.
+#[inline]
+pub fn each_envelope<'a>(frames: &'a [u8], mut visit: impl FnMut(Envelope<'a>)) {
+    each_message(frames, |envelope, _| visit(envelope)).expect("an outbox holds whole frames");
+}
+
 /// Whether some bytes are whole frames.
 #[inline]
 pub(crate) fn is_whole(frames: &[u8]) -> bool {
@@ -275,7 +281,7 @@ impl Outbox {
     pub fn into_routes(self) -> Vec<Route> {
         assert_eq!(self.sent, 0);
         let mut routes = Vec::new();
-        each_message(&self.buffer, |envelope, _| routes.push(envelope.route));
+        each_envelope(&self.buffer, |envelope| routes.push(envelope.route));
         routes
     }
 

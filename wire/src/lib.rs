@@ -18,11 +18,12 @@ pub mod lane;
 mod limits;
 pub mod reply;
 pub mod request;
+mod stats;
 mod types;
 
 pub use failure::{ErrorKind, Failure};
 pub use field::{Items, List, Malformed, Put, Reader, Take};
-pub use frame::{Envelope, FrameError, Inbox, Message, Outbox, Position, Route};
+pub use frame::{Envelope, FrameError, Inbox, Message, Outbox, Position, Route, each_envelope};
 pub use hints::{Advice, Hints};
 pub use limits::{Limit, Limits, parse_size};
 pub use reply::Reply;

@@ -4,9 +4,7 @@
 //! words ──parameters' shapes──▶ values ──▶ the call ──▶ value ──result's shape──▶ text or JSON
 //! ```
 
-mod arguments;
 mod printed;
-mod value;
 
 use std::ffi::OsString;
 use std::io;
@@ -17,10 +15,10 @@ use pollster::block_on;
 use serde::Serialize;
 use splinter_artifact::{Shape, Signature};
 use splinter_client::{Client, ErrorKind, Place, Placement, Report};
+use splinter_values::Value;
 use splinter_wire::Failure;
 
 use self::printed::Printed;
-use self::value::Value;
 use crate::control::{self, not_found};
 use crate::text::{counted, printable, to_json};
 use crate::{Common, output};
@@ -87,7 +85,7 @@ pub(crate) fn run(common: &Common, args: &InvokeArgs) -> Result<()> {
 
     let words: Vec<_> = args.arguments.iter().map(unmarked).collect();
     let arguments =
-        arguments::convert(&signature.parameters, &words).map_err(|why| misfit(&why))?;
+        splinter_values::convert(&signature.parameters, &words).map_err(|why| misfit(&why))?;
     let name = format!("{extension}.{function}");
     if args.explain {
         client.ask_for_explanations();

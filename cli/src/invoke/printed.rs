@@ -1,26 +1,9 @@
 //! A result as text or JSON, in the forms that `invoke` also takes as arguments.
 
 use serde::{Serialize, Serializer};
+use splinter_values::Value;
 
-use super::value::Value;
 use crate::text::JsonBytes;
-
-impl Value {
-    /// A value without parts, as it would be typed: with no quotes.
-    pub(super) fn plain_text(&self) -> Option<String> {
-        Some(match self {
-            Self::Bool(value) => value.to_string(),
-            Self::Unsigned(number) => number.to_string(),
-            Self::Signed(number) => number.to_string(),
-            // The debug form has an exponent where the other would have hundreds of zeros.
-            Self::Float32(number) => format!("{number:?}"),
-            Self::Float64(number) => format!("{number:?}"),
-            Self::Text(text) => text.clone(),
-            Self::Bytes(bytes) => str::from_utf8(bytes).ok()?.into(),
-            Self::Null | Self::List(_) | Self::Map(_) => return None,
-        })
-    }
-}
 
 /// A value as JSON, which has no bytes, no NaN, and only strings for keys.
 pub(super) struct Printed<'a>(pub(super) &'a Value);

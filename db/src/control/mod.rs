@@ -4,7 +4,6 @@
 mod backups;
 mod changes;
 mod extensions;
-mod stats;
 mod tenants;
 
 use std::collections::VecDeque;
@@ -25,6 +24,7 @@ use crate::extension::Extension;
 use crate::node::Node;
 use crate::registry::Identity;
 use crate::settings::Key;
+use crate::stats;
 use crate::tenant::{Share, Tenant};
 use crate::worker::{Mail, Peer};
 
@@ -262,6 +262,7 @@ impl Control {
         let tenant = &identity.tenant;
         match command {
             Command::Stats => Ok(Answer::Stats(stats::gather(&self.node, identity)).into()),
+            Command::Overview => Ok(Answer::Overview(stats::overview(&self.node)).into()),
             Command::GetConfig { key } => {
                 Ok(settings(&self.node, key.as_deref().map(Key::named).transpose()?).into())
             }
@@ -316,7 +317,8 @@ fn needed_rights(command: &Command) -> Rights {
         Command::AddToken { .. } | Command::ListTokens | Command::RevokeToken { .. } => {
             Rights::ADMINISTER
         }
-        Command::GetConfig { .. }
+        Command::Overview
+        | Command::GetConfig { .. }
         | Command::SetConfig { .. }
         | Command::AddTenant { .. }
         | Command::ListTenants

@@ -155,6 +155,14 @@ impl Journal {
         self.writer.ring();
     }
 
+    pub(crate) fn has_failed(&self) -> bool {
+        self.has_failed.load(SeqCst)
+    }
+
+    pub(crate) fn refuses_writes(&self) -> bool {
+        self.trouble.lock().is_some()
+    }
+
     /// Whether replies may run ahead of the log.
     pub(crate) fn is_loose(&self) -> bool {
         self.window_ns > 0

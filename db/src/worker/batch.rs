@@ -2,6 +2,7 @@
 
 use arrayvec::ArrayVec;
 use crossbeam_epoch::Guard;
+use splinter_resp::Words;
 use splinter_wire::request::{Address, Close, Get, Invoke, Open, Resume};
 use splinter_wire::{Envelope, Inbox, Message, Position, Request};
 
@@ -47,11 +48,14 @@ pub(super) fn read<'a>(
     guard: &'a Guard,
 ) {
     let (mut tables, mut others) = (LastTable::default(), ArrayVec::new());
-    let mut last = None;
+    let (mut last, mut may_wait) = (None, false);
     while !batch.is_full()
+        && !may_wait
         && let Ok(Some(envelope)) = inbox.next(&mut position)
         && !changes_sessions(envelope.kind)
     {
+        // It may be a call, and what follows would then be read again after each.
+        may_wait = envelope.kind == Words::<u64>::KIND;
         let id = envelope.route.session;
         let session = match last {
             Some((last_id, session)) if last_id == id => session,

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use hashbrown::HashMap;
 use smallvec::SmallVec;
+use splinter_artifact::Signature;
 use splinter_net::Stream;
 use splinter_sandbox::{RecordRef, same};
 use splinter_wire::reply::{Content, KEPT_VALUE_BYTES_MIN};
@@ -32,6 +33,10 @@ pub(crate) struct Peer {
     /// The post of the thread that serves it, and its number there.
     pub(crate) owner: usize,
     pub(super) slot: usize,
+    /// It came through the Redis door, so its requests take effect in their order.
+    pub(super) is_resp: bool,
+    /// One of those is under way, and no more are served until it has been answered.
+    pub(super) is_awaiting: AtomicBool,
     pub(super) is_closed: AtomicBool,
     pub(super) is_congested: AtomicBool,
     /// Another connection has resumed one of its sessions.
@@ -53,8 +58,16 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    pub(super) fn new(owner: usize, slot: usize) -> Self {
-        Self { owner, slot, ..Self::default() }
+    pub(super) fn new(owner: usize, slot: usize, is_resp: bool) -> Self {
+        Self { owner, slot, is_resp, ..Self::default() }
+    }
+
+    /// Notes that a request has been taken in and not answered.
+    #[inline]
+    pub(super) fn await_reply(&self) {
+        if self.is_resp {
+            self.is_awaiting.store(true, Relaxed);
+        }
     }
 
     pub(super) fn take_report(&self, (report, hints): (Backlog, Hints), CallId(number): CallId) {
@@ -122,6 +135,7 @@ pub(super) enum Stage {
 /// What a connection's requests can change.
 pub(super) struct Conversation {
     pub(super) stage: Stage,
+    pub(super) is_resp: bool,
     /// Whether the client can load this server's libraries.
     pub(super) runs_code: bool,
     pub(super) sessions: HashMap<SessionId, Session>,
@@ -146,7 +160,8 @@ impl Conversation {
 
 impl Default for Conversation {
     fn default() -> Self {
-        Self { stage: Stage::New, runs_code: false, sessions: HashMap::new(), newest: SessionId(0) }
+        let (sessions, newest) = Default::default();
+        Self { stage: Stage::New, is_resp: false, runs_code: false, sessions, newest }
     }
 }
 
@@ -159,8 +174,10 @@ pub(crate) struct Handover {
 }
 
 impl Handover {
-    pub(crate) fn new(stream: Stream, share: Share) -> Self {
-        Self { stream, conversation: Conversation::default(), shares: vec![share] }
+    pub(crate) fn new(stream: Stream, share: Share, is_resp: bool) -> Self {
+        let stage = if is_resp { Stage::Greeted } else { Stage::New };
+        let conversation = Conversation { stage, is_resp, ..Conversation::default() };
+        Self { stream, conversation, shares: vec![share] }
     }
 }
 
@@ -264,6 +281,10 @@ impl Binding {
         &self.identity.tenant
     }
 
+    pub(super) fn signature(&self) -> &Signature {
+        &self.extension.manifest().functions[self.function as usize]
+    }
+
     #[inline]
     pub(super) fn profile(&self, thread: usize) -> &FunctionProfile {
         self.extension.profile(self.function, thread)
@@ -319,6 +340,7 @@ impl Session {
         let (function, signature) = extension.function(function)?;
         let has_rights = self.identity.rights.allow(Rights::to_run_on_client(signature.read_only));
         let obstacles = [
+            (peer.is_resp, "it came through the Redis door"),
             (signature.server_only, "the function is server-only"),
             (!has_rights, "the token may not do with plain operations what the function can"),
             (!self.runs_code, "the client cannot load this server's code"),

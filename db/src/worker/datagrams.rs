@@ -157,7 +157,7 @@ impl Worker {
     #[inline]
     pub(super) fn receive_datagrams(&mut self) -> bool {
         let may_spin = self.is_idle && self.rules.clock.is_real();
-        let Self { harbour: Some(harbour), outlet, to_read, now_ns, .. } = self else {
+        let Self { harbour: Some(harbour), outlet, now_ns, .. } = self else {
             return false;
         };
         if harbour.wake_ns.take_if(|wake_ns| *wake_ns <= *now_ns).is_some() {
@@ -183,11 +183,8 @@ impl Worker {
                 return strays.set(strays.get() + 1);
             }
             sharers.push(slot);
-            let connection = &mut outlet.connections[slot];
-            if connection.stream.is_readable()
-                && !std::mem::replace(&mut connection.is_to_read, true)
-            {
-                to_read.push_back(slot);
+            if outlet.connections[slot].stream.is_readable() {
+                outlet.read_soon(slot);
             }
             // Its receipt may have opened the window, and it may be owed one.
             outlet.flush_soon(slot);

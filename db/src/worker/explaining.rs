@@ -20,13 +20,21 @@ impl Worker {
     /// What holds for a call until its policy is asked.
     #[cold]
     pub(super) fn first_grounds(&self, binding: &Binding, asked: Placement) -> Grounds {
-        let why = match binding.why_fixed {
-            Some(why) => why,
-            None if asked == Placement::Server => "the client asked for that",
-            None if !self.node.tuning.pushes_back() => "the setting `pushback` is off",
-            None => "it ended within its first slice, or without an await at which to move it",
-        };
-        Box::new(Cell::new(Verdict::Stays(why)))
+        let short = "it ended within its first slice, or without an await at which to move it";
+        Box::new(Cell::new(Verdict::Stays(self.why_unmovable(binding, asked).unwrap_or(short))))
+    }
+
+    /// Why no policy is asked about a call, if so.
+    pub(super) fn why_unmovable(
+        &self,
+        binding: &Binding,
+        asked: Placement,
+    ) -> Option<&'static str> {
+        match binding.why_fixed {
+            None if !self.node.tuning.pushes_back() => Some("the setting `pushback` is off"),
+            None if asked == Placement::Server => Some("the client asked for that"),
+            why => why,
+        }
     }
 
     /// Says why, ahead of a call's answer or its pushback.

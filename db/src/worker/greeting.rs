@@ -3,7 +3,7 @@
 use rand::Rng;
 use splinter_sandbox::{ABIS, TARGET};
 use splinter_storage::entry::SessionName;
-use splinter_wire::reply::{Opened, Welcome};
+use splinter_wire::reply::{Done, Opened, Welcome};
 use splinter_wire::request::{Hello, MAGIC, Open, Resume};
 use splinter_wire::{Envelope, ErrorKind, Failure, Hints, PROTOCOL, Request, SessionId, Version};
 
@@ -24,6 +24,16 @@ impl Worker {
         match (conversation.stage, Request::decode(envelope)?.0) {
             (Stage::New, Request::Hello(hello)) if hello.magic == MAGIC => {
                 self.welcome(conversation, to, hello)
+            }
+            // A Redis client stays connected while it is told to authenticate.
+            (_, Request::Ping(_)) if conversation.is_resp => {
+                self.outlet.tell(to, &Done { removed: 0 });
+                Ok(())
+            }
+            (_, Request::Open(open)) if conversation.is_resp => {
+                let opened = self.open(conversation, to, open, None);
+                opened.unwrap_or_else(|failure| self.outlet.tell(to, &failure));
+                Ok(())
             }
             (Stage::Greeted, Request::Open(open)) => self.open(conversation, to, open, None),
             (Stage::Greeted, Request::Resume(resume)) => {

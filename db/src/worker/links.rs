@@ -34,22 +34,20 @@ const UNCOUNTED_BYTES: usize = 256 << 10;
 
 impl Worker {
     pub(super) fn poll_carrier(&mut self, wait: Option<Duration>) {
-        let Self { carrier, outlet, to_read, harbour, .. } = self;
+        let Self { carrier, outlet, harbour, .. } = self;
         carrier.poll(wait, &mut |slot, readiness| {
             if let Some(harbour) = harbour.as_mut().filter(|_| slot == PORT) {
                 harbour.is_readable = true;
             }
             let Some(connection) = outlet.connections.get_mut(slot) else { return };
             connection.stream.handle(readiness);
-            if connection.stream.is_readable()
-                && !std::mem::replace(&mut connection.is_to_read, true)
-            {
-                to_read.push_back(slot);
+            let (is_readable, has_unsent) =
+                (connection.stream.is_readable(), connection.stream.has_unsent());
+            if is_readable {
+                outlet.read_soon(slot);
             }
-            if connection.stream.has_unsent()
-                && !std::mem::replace(&mut connection.is_to_flush, true)
-            {
-                outlet.to_flush.push(slot);
+            if has_unsent {
+                outlet.flush_soon(slot);
             }
         });
     }
@@ -60,13 +58,14 @@ impl Worker {
         if let Err(error) = self.carrier.attach(slot, handover.stream.link()) {
             return tracing::warn!("cannot watch a connection: {error}");
         }
-        let connection = vacant.insert(Connection::new(handover, Peer::new(self.index, slot)));
+        let peer = Peer::new(self.index, slot, handover.conversation.is_resp);
+        let connection = vacant.insert(Connection::new(handover, peer));
         (connection.is_to_read, connection.is_to_flush) = (true, true);
         if connection.conversation.stage != Stage::Trusted {
             connection.awaited_ns = Some(self.now_ns);
             self.audit_ns.get_or_insert(self.now_ns + AUDIT_INTERVAL_NS);
         }
-        self.to_read.push_back(slot);
+        self.outlet.to_read.push_back(slot);
         self.outlet.to_flush.push(slot);
     }
 
@@ -76,7 +75,7 @@ impl Worker {
         connection.peer.is_closed.store(true, Relaxed);
         self.harbour.iter_mut().for_each(|harbour| harbour.forget(slot));
         if connection.is_to_read {
-            self.to_read.retain(|&other| other != slot);
+            self.outlet.to_read.retain(|&other| other != slot);
         }
         if connection.is_to_flush {
             self.outlet.to_flush.retain(|&other| other != slot);
@@ -89,7 +88,8 @@ impl Worker {
         let mut stream = self.remove(slot).stream;
         stream.fold_lane();
         if let Some(reason) = reason {
-            tracing::debug!("closing a connection: {reason}");
+            // The message may quote what the client sent.
+            tracing::debug!(reason = reason.kind.name(), "closing a connection");
             stream.outbox.push(Route::default(), &reason, Hints::NONE);
         }
         drop(stream.flush());
@@ -220,6 +220,10 @@ impl Worker {
             self.post().profile.datagrams_sent.add(counts.sent);
             self.post().profile.datagrams_resent.add(counts.resent);
         }
+        // A door may have held commands back until now, or have said its last.
+        if self.outlet.connections[slot].stream.is_readable() {
+            self.outlet.resume(slot);
+        }
         self.measure_carrier(slot);
         if let Err(reason) = self.account_unsent(slot, sent) {
             self.close(slot, Some(reason));
@@ -259,7 +263,7 @@ impl Worker {
             // There is work again, so the worker must not go to sleep.
             self.busy_at_ns = self.now_ns;
             if !std::mem::replace(&mut connection.is_to_read, true) {
-                self.to_read.push_back(slot);
+                self.outlet.to_read.push_back(slot);
             }
             connection.held_back_bytes = 0;
             std::mem::take(&mut connection.held_back)

@@ -5,6 +5,7 @@
 //! pass is as many steps as it takes for every older task to have had its slice. So nothing waits
 //! behind a pass, however long that is, and overload is still judged pass by pass.
 
+mod accounts;
 mod batch;
 mod connection;
 mod datagrams;
@@ -21,13 +22,13 @@ mod outlet;
 mod parking;
 mod pushback;
 mod requests;
+mod resp;
 mod running;
 mod scanning;
 mod scheduler;
 mod sweeping;
 mod task;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -82,8 +83,6 @@ pub(crate) struct Worker {
     carrier: Box<dyn Carrier>,
     harbour: Option<Harbour>,
     outlet: Outlet,
-    /// The connections that may have requests.
-    to_read: VecDeque<usize>,
     flows: Flows,
     scheduler: Scheduler,
     pressure: WorkerPressure,
@@ -128,7 +127,6 @@ impl Worker {
             carrier,
             harbour: port.map(Harbour::new),
             outlet: Outlet::new(index),
-            to_read: VecDeque::new(),
             flows: Flows::default(),
             scheduler: Scheduler::default(),
             pressure: WorkerPressure::NONE,
@@ -169,6 +167,7 @@ impl Worker {
         let began_ns = self.now_ns - poll_ns.min(self.now_ns);
         self.unix_us = self.rules.clock.unix_us();
         self.context.now_ms = self.unix_us / 1000;
+        self.outlet.now_ns = self.now_ns;
         self.outlet.open_gate(self.context.log.gate());
         let is_draining = self.node.is_draining.load(Relaxed);
         if is_draining {
@@ -187,9 +186,7 @@ impl Worker {
         if self.outlet.end_step() {
             self.tick();
             self.outlet.release_if(self.context.log.is_lenient(self.now_ns));
-            if matches!(self.role, Role::Lane(_)) {
-                self.outlet.forward_held(&self.node);
-            }
+            self.outlet.forward_held(&self.node);
         }
         self.flush();
         self.context.log.submit();
@@ -197,6 +194,7 @@ impl Worker {
         self.context.reclaim();
 
         let has_worked = retried || served || task_ns.is_some() || swept || horizon_moved;
+        let had_news = had_news | std::mem::take(&mut self.outlet.has_resumed);
         let was_idle = self.is_idle;
         self.is_idle = !(self.scan_slice(has_worked) || has_worked || had_news);
         if is_draining {
@@ -263,7 +261,7 @@ impl Worker {
     /// When there will be something to do even if nothing arrives.
     fn wake_ns(&self) -> Option<u64> {
         // Requests that were left unread wait for room, which another worker may make.
-        let is_waiting = !self.to_read.is_empty() || self.context.has_garbage();
+        let is_waiting = !self.outlet.to_read.is_empty() || self.context.has_garbage();
         let again_ns = is_waiting.then_some(self.now_ns + RECHECK_NS);
         let sweep_ns = self.sweepers.last().map(Sweeper::wake_ns);
         let scan_ns = self.scanner.as_ref().map(|scanner| scanner.wake_ns(self.now_ns));

@@ -1,5 +1,7 @@
 //! Serving one request of an open session. All but calls and commands are answered at once.
 
+use std::sync::Arc;
+
 use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
 use splinter_sandbox::{Chore, NEVER, Observed, Record, RecordRef, Update, expiry_ms};
@@ -69,12 +71,12 @@ impl From<Refusal> for Halt {
 
 /// What an operation needs beside its request.
 #[derive(Clone, Copy)]
-struct Errand<'a> {
-    to: Recipient<'a>,
-    store: &'a Store,
-    lease: Option<&'a Lease>,
-    turn: Option<Turn<'a>>,
-    guard: &'a Guard,
+pub(super) struct Errand<'a> {
+    pub(super) to: Recipient<'a>,
+    pub(super) store: &'a Store,
+    pub(super) lease: Option<&'a Lease>,
+    pub(super) turn: Option<Turn<'a>>,
+    pub(super) guard: &'a Guard,
 }
 
 impl Worker {
@@ -168,7 +170,7 @@ impl Worker {
     }
 
     #[inline(always)]
-    fn check(&self, limit: Limit, size: usize) -> Result<(), Failure> {
+    pub(super) fn check(&self, limit: Limit, size: usize) -> Result<(), Failure> {
         self.rules.limits.check(limit, size).map_err(|limit| self.rules.limits.refusal(limit))
     }
 
@@ -178,7 +180,7 @@ impl Worker {
         self.check(Limit::KeyBytes, address.key.len())
     }
 
-    /// Queues a call.
+    /// Takes a call in.
     #[inline(always)]
     pub(super) fn invoke(
         &mut self,
@@ -191,14 +193,25 @@ impl Worker {
         if self.is_repeat(to, session.lease.as_ref()) {
             return Ok(());
         }
+        self.queue_call(to, session.bind(invoke.function, to.peer)?, (invoke, hints))
+    }
+
+    #[inline(always)]
+    pub(super) fn queue_call(
+        &mut self,
+        to: Recipient<'_>,
+        binding: Arc<Binding>,
+        (invoke, hints): (Invoke<'_>, Hints),
+    ) -> Result<(), Halt> {
         self.check(Limit::ArgumentBytes, invoke.arguments.len())?;
-        if !self.flows.has_room(session.identity.tenant.index) {
+        let flow = binding.tenant().index;
+        if !self.flows.has_room(flow) {
             return Err(Halt::NoRoom);
         }
-        let binding = session.bind(invoke.function, to.peer)?;
+        to.peer.await_reply();
         let may_move = binding.why_fixed.is_none() && self.node.tuning.pushes_back();
         let head = Head {
-            flow: session.identity.tenant.index as u32,
+            flow: flow as u32,
             route: to.route,
             placement: if may_move { invoke.placement } else { Placement::Server },
             aborts: hints.aborts.min(u32::MAX.into()),
@@ -213,7 +226,11 @@ impl Worker {
     }
 
     #[inline]
-    fn read<'g>(&mut self, errand: Errand<'g>, address: Address<'_>) -> Result<Found<'g>, Halt> {
+    pub(super) fn read<'g>(
+        &mut self,
+        errand: Errand<'g>,
+        address: Address<'_>,
+    ) -> Result<Found<'g>, Halt> {
         self.check_address(address)?;
         self.rules.clock.charge(Chore::Lookup, 1);
         let Errand { store, turn, guard, .. } = errand;

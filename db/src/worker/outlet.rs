@@ -4,11 +4,13 @@
 //! at the gate until the log has made that version durable, so no client learns of something that
 //! a crash could undo.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use slab::Slab;
-use splinter_wire::{Hints, Message, Outbox, Route, Version};
+use smallvec::SmallVec;
+use splinter_wire::{Hints, Message, Outbox, Route, SessionId, Version};
 
 use super::Mail;
 use super::connection::{CONGESTED_BYTES, Connection, Peer};
@@ -26,14 +28,22 @@ pub(super) struct Recipient<'a> {
 pub(crate) struct Held {
     peer: Arc<Peer>,
     replies: Outbox,
-    count: usize,
+    /// How many there are, in runs of one session.
+    counts: SmallVec<[(SessionId, u32); 2]>,
     shown: Version,
+    since_ns: u64,
 }
 
 pub(super) struct Outlet {
     owner: usize,
     pub(super) connections: Slab<Connection>,
+    /// The connections that may have requests, and those that have replies.
+    pub(super) to_read: VecDeque<usize>,
     pub(super) to_flush: Vec<usize>,
+    /// A reply has let a connection go on, so the worker must not sleep.
+    pub(super) has_resumed: bool,
+    /// When the step began.
+    pub(super) now_ns: u64,
     /// Replies for other threads' connections.
     foreign: Vec<(Arc<Peer>, Outbox)>,
     /// The reply that is being written ends a long call, and so can wait a little for company.
@@ -51,7 +61,10 @@ impl Outlet {
         Self {
             owner,
             connections: Slab::new(),
+            to_read: VecDeque::new(),
             to_flush,
+            has_resumed: false,
+            now_ns: 0,
             foreign,
             is_patient: false,
             gate,
@@ -76,6 +89,7 @@ impl Outlet {
         hints: Hints,
     ) {
         if shown <= self.gate.durable
+            && !to.peer.is_awaiting.load(Relaxed)
             && let Some(connection) = own(&mut self.connections, self.owner, to.peer)
         {
             connection.stream.outbox.push(to.route, message, hints);
@@ -88,23 +102,48 @@ impl Outlet {
     fn send_aside(&mut self, to: Recipient<'_>, shown: Version, it: &impl Message, hints: Hints) {
         let push = |outbox: &mut Outbox| outbox.push(to.route, it, hints);
         match shown > self.gate.durable {
-            true => self.hold(to.peer, shown, push),
+            true => self.hold(to, shown, push),
             false => self.write(to.peer, 1, push),
+        }
+        // The request has taken effect, so the next need not wait for the gate.
+        if to.peer.is_awaiting.load(Relaxed) {
+            to.peer.is_awaiting.store(false, Release);
+            self.resume_if_own(to.peer);
         }
     }
 
-    fn hold(&mut self, peer: &Arc<Peer>, shown: Version, write: impl FnOnce(&mut Outbox)) {
+    /// Has a door's connection read again, which may have been waiting for a reply.
+    pub(super) fn resume(&mut self, slot: usize) {
+        if self.connections[slot].peer.is_resp {
+            self.has_resumed |= !self.connections[slot].is_to_read;
+            self.read_soon(slot);
+        }
+    }
+
+    fn resume_if_own(&mut self, peer: &Arc<Peer>) {
+        if own(&mut self.connections, self.owner, peer).is_some() {
+            self.resume(peer.slot);
+        }
+    }
+
+    fn hold(&mut self, to: Recipient<'_>, shown: Version, write: impl FnOnce(&mut Outbox)) {
+        let Recipient { peer, route } = to;
         if !self.held[self.sealed..].last().is_some_and(|last| Arc::ptr_eq(&last.peer, peer)) {
             self.held.push(Held {
                 peer: peer.clone(),
                 replies: Outbox::default(),
-                count: 0,
+                counts: SmallVec::new(),
                 shown,
+                since_ns: self.now_ns,
             });
         }
         let held = self.held.last_mut().expect("one was just added");
         write(&mut held.replies);
-        (held.count, held.shown) = (held.count + 1, held.shown.max(shown));
+        held.shown = held.shown.max(shown);
+        match held.counts.last_mut() {
+            Some((session, count)) if *session == route.session => *count += 1,
+            _ => held.counts.push((route.session, 1)),
+        }
         if peer.held_bytes.load(Relaxed) + held.replies.pending().len() > CONGESTED_BYTES {
             peer.is_congested.store(true, Relaxed);
         }
@@ -116,17 +155,18 @@ impl Outlet {
         self.write(peer, 0, |_| {});
     }
 
-    /// Leaves the held replies to their connections' threads, since this one may be about to
-    /// compute for seconds. The step must have ended.
+    /// Leaves held replies to their connections' threads, since this one may be about to compute
+    /// for seconds. The step must have ended.
     pub(super) fn forward_held(&mut self, node: &Node) {
-        for held in self.held.drain(..) {
+        for held in self.held.extract_if(.., |held| held.peer.owner != self.owner) {
             node.posts[held.peer.owner].mailbox.send(Mail::Held(held));
         }
-        self.sealed = 0;
+        self.sealed = self.held.len();
     }
 
     /// Takes over such replies, before this step has held any.
     pub(super) fn adopt(&mut self, held: Held) {
+        self.resume_if_own(&held.peer);
         self.held.push(held);
         let Gate { durable, has_failed } = self.gate;
         self.release(|held| held.shown <= durable || has_failed);
@@ -135,6 +175,7 @@ impl Outlet {
     /// Adds replies that have passed a gate already.
     pub(super) fn deliver(&mut self, peer: &Arc<Peer>, replies: Outbox, count: usize) {
         self.write(peer, count, |outbox| outbox.append(replies));
+        self.resume_if_own(peer);
     }
 
     #[inline]
@@ -158,6 +199,13 @@ impl Outlet {
         }
         if !connection.is_to_flush {
             self.flush_soon(peer.slot);
+        }
+    }
+
+    #[inline]
+    pub(super) fn read_soon(&mut self, slot: usize) {
+        if !std::mem::replace(&mut self.connections[slot].is_to_read, true) {
+            self.to_read.push_back(slot);
         }
     }
 
@@ -205,16 +253,31 @@ impl Outlet {
 
     fn release(&mut self, may_leave: impl Fn(&Held) -> bool) {
         let mut held = std::mem::take(&mut self.held);
-        for Held { peer, mut replies, count, shown } in held.extract_if(.., |it| may_leave(it)) {
+        for leaving in held.extract_if(.., |it| may_leave(it)) {
+            self.count_wait(&leaving);
+            let Held { peer, mut replies, counts, shown, .. } = leaving;
             peer.held_bytes.fetch_sub(replies.pending().len(), Relaxed);
             if self.gate.has_failed && shown > self.gate.durable {
                 let (routes, failure) =
                     (std::mem::take(&mut replies).into_routes(), unknown_outcome());
                 routes.into_iter().for_each(|route| replies.push(route, &failure, Hints::NONE));
             }
-            self.deliver(&peer, replies, count);
+            self.deliver(&peer, replies, counts.iter().map(|(_, count)| *count as usize).sum());
         }
         (self.sealed, self.held) = (held.len(), held);
+    }
+
+    /// Tells the tenants of some replies how long those have waited for the log, if they have.
+    fn count_wait(&mut self, Held { peer, counts, since_ns, .. }: &Held) {
+        let Some(connection) = own(&mut self.connections, self.owner, peer) else { return };
+        let Some(wait_ns @ 1..) = self.now_ns.checked_sub(*since_ns) else { return };
+        for (id, count) in counts {
+            if let Some(session) = connection.conversation.sessions.get(id) {
+                let profile = session.identity.tenant.profile(self.owner);
+                profile.synced_replies.add((*count).into());
+                profile.syncing_ns.add(u64::from(*count) * wait_ns);
+            }
+        }
     }
 
     /// Whether every reply has left.

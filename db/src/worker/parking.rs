@@ -72,6 +72,7 @@ impl Worker {
         envelope: &Envelope<'_>,
     ) {
         let tenant = &session.identity.tenant;
+        to.peer.await_reply();
         let operation = Operation {
             peer: to.peer.clone(),
             route: to.route,
@@ -123,13 +124,17 @@ impl Worker {
         }
         let to = Recipient { peer, route: *route };
         let conversation = std::mem::take(&mut self.outlet.connections[peer.slot].conversation);
-        let request = Request::decode(&Envelope { route: *route, kind: *kind, body })
-            .expect("it was decoded before");
+        let (envelope, guard) =
+            (Envelope { route: *route, kind: *kind, body }, &crossbeam_epoch::pin());
+        let request = Request::decode(&envelope).expect("it was decoded before");
         let served = match conversation.sessions.get(&route.session) {
             // A session of the same number may since have been opened for another tenant.
-            Some(session) if session.identity.tenant.store.issued(ticket) => {
-                self.serve(session, to, request, ticket.turn(), &crossbeam_epoch::pin())
-            }
+            Some(session) if session.identity.tenant.store.issued(ticket) => match request {
+                (Request::Unknown(_), _) => {
+                    self.serve_words(session, (to, &envelope), ticket.turn(), guard)
+                }
+                request => self.serve(session, to, request, ticket.turn(), guard),
+            },
             _ => Err(ended_session().into()),
         };
         let is_over = !matches!(served, Err(Halt::NotYet | Halt::NoRoom));

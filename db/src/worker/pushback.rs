@@ -67,6 +67,9 @@ impl Worker {
             policy.place(&call, self.costs(binding), &load)
         };
         task.head.grounds.iter().for_each(|grounds| grounds.set(verdict));
+        if let Verdict::Stays(why) = verdict {
+            task.why_kept.set(Some(why));
+        }
         matches!(verdict, Verdict::Moves(_))
     }
 

@@ -1,7 +1,7 @@
 //! Reading requests, fairly over connections and tenants, and a batch at a time.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use crossbeam_epoch::Guard;
 use splinter_sandbox::Chore;
@@ -29,8 +29,8 @@ enum Pause {
     Drained,
     /// It has had its time, or its tenant has, or its tenant has no room.
     Later,
-    /// It has too much unsent. Flushing puts it back in the list.
-    Congested,
+    /// It has too much unsent, or awaits a reply. What ends that puts it back in the list.
+    Blocked,
     /// It has just authenticated.
     Trusted,
 }
@@ -46,22 +46,22 @@ fn unreadable(error: FrameError) -> Closing {
 impl Worker {
     /// Serves the connections that have requests. Tells whether anything was read.
     pub(super) fn serve_connections(&mut self, poll_ns: u64) -> bool {
-        if self.to_read.is_empty() {
+        if self.outlet.to_read.is_empty() {
             return false;
         }
         self.tick();
         let (end_ns, guard) = (self.now_ns + ALL_CONNECTIONS_NS, crossbeam_epoch::pin());
         let mut tally = Tally { time_ns: poll_ns, ..Tally::default() };
-        for _ in 0..self.to_read.len() {
-            let Some(slot) = self.to_read.pop_front() else { break };
+        for _ in 0..self.outlet.to_read.len() {
+            let Some(slot) = self.outlet.to_read.pop_front() else { break };
             self.outlet.connections[slot].is_to_read = false;
             match self.serve_connection(slot, &mut tally, &guard) {
                 Ok(Pause::Trusted) if self.role == Role::Door => self.hand_over(slot),
-                Ok(Pause::Congested) => {}
+                Ok(Pause::Blocked) => {}
                 Ok(Pause::Drained) if !self.outlet.connections[slot].stream.is_readable() => {}
                 Ok(_) => {
                     self.outlet.connections[slot].is_to_read = true;
-                    self.to_read.push_back(slot);
+                    self.outlet.to_read.push_back(slot);
                 }
                 Err(reason) => self.close(slot, reason),
             }
@@ -173,10 +173,17 @@ impl Worker {
         let session_of = |item: &Item<'_>| item.envelope.route.session;
         batch.chunk_by(|left, right| session_of(left) == session_of(right)).find_map(|run| {
             let payer = Payer::of(conversation, run[0].session);
-            self.serve_for(payer, reading, |worker, reading| {
+            let (began_ns, before) = (self.now_ns, reading.requests);
+            let pause = self.serve_for(payer, reading, |worker, reading| {
                 run.iter()
                     .find_map(|item| worker.serve_item(conversation, item, reading, guard).err())
-            })
+            });
+            if let Some(session) = run[0].session {
+                let profile = session.identity.tenant.profile(self.index);
+                profile.requests.add((reading.requests - before) as u64);
+                profile.serving_ns.add(self.now_ns.saturating_sub(began_ns));
+            }
+            pause
         })
     }
 
@@ -263,6 +270,9 @@ impl Worker {
                 to.peer.take_report((report, hints), to.route.call)
             }
             (Request::OpenLane(asked), _) => self.offer_lane(to, asked)?,
+            (Request::Unknown(_), _) if to.peer.is_resp => {
+                self.serve_words(session.ok_or_else(ended_session)?, (to, envelope), None, guard)?
+            }
             request => self.serve(session.ok_or_else(ended_session)?, to, request, None, guard)?,
         }
         Ok(())
@@ -334,11 +344,11 @@ struct Reading<'a> {
 }
 
 impl<'a> Reading<'a> {
-    /// Where a request's reply goes, unless the connection has too much unsent for another.
+    /// Where a request's reply goes, unless the connection is not ready for another.
     #[inline(always)]
     fn recipient(&self, envelope: &Envelope<'_>) -> Result<Recipient<'a>, Pause> {
-        match self.peer.is_congested.load(Relaxed) {
-            true => Err(Pause::Congested),
+        match self.peer.is_congested.load(Relaxed) || self.peer.is_awaiting.load(Acquire) {
+            true => Err(Pause::Blocked),
             false => Ok(Recipient { peer: self.peer, route: envelope.route }),
         }
     }

@@ -103,6 +103,8 @@ impl Worker {
         task.is_reserved = task.ticket.as_ref().is_some_and(|ticket| ticket.turn().is_some());
         task.is_blocked = task.ticket.is_some() && !task.is_reserved;
         if !task.is_blocked {
+            task.began_ns = task.began_ns.min(self.now_ns);
+            task.retrying_ns = self.now_ns - task.began_ns;
             task.call.restart(self.fresh_attempt());
             (task.need, task.slice_end_ns) = (Need::Resume, self.first_slice_ns(task));
             task.pause_at = self.pause_at(&task.head);
@@ -195,7 +197,12 @@ impl Worker {
         self.outlet.is_patient = task.is_long;
         let Task { head, call, ticket, is_reserved, .. } = &mut task;
         let (identity, turn) = (&head.binding.identity, ticket.as_deref().and_then(Ticket::turn));
-        let (store, (accesses, outcome)) = (&identity.tenant.store, call.to_commit());
+        let (store, (accesses, mut outcome)) = (&identity.tenant.store, call.to_commit());
+        let translated;
+        if let (true, Ok(result)) = (head.binding.peer.is_resp, outcome) {
+            translated = self.translate_result((&head.binding, head.recipient()), result);
+            outcome = translated.as_deref().inspect_err(|_| accesses.drop_writes());
+        }
         let (has_writes, mut is_error) = (accesses.write_count() > 0, outcome.is_err());
         let caller = (head.recipient(), head.binding.lease_to_write());
         let ending = self.conclude(
@@ -249,6 +256,7 @@ impl Worker {
             self.learn_from(task, records);
         }
         self.post().profile.calls.add(1);
+        self.account_call(task);
         let each_ns = self.post().profile.invocation_ns.get();
         self.flows.run_up(head.flow(), each_ns + records * self.scheduler.lookup_cost.ns());
     }

@@ -1,5 +1,6 @@
 //! Choosing what runs in a step, and keeping count of the pass.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
 use splinter_placement::{PAUSED_NS_MIN, Pass, policy};
@@ -78,6 +79,9 @@ impl Scheduler {
             pass: self.pass_number,
             ticket: None,
             is_reserved: false,
+            began_ns: u64::MAX,
+            retrying_ns: 0,
+            why_kept: Cell::new(None),
         });
     }
 }
@@ -102,7 +106,7 @@ impl Worker {
         let mut ran_any = !is_urgent && self.admit(&mut batch);
         if !batch.is_empty() {
             self.scheduler.is_alone = batch.len() + self.flows.arrivals + self.flows.tasks == 1
-                && self.to_read.is_empty();
+                && self.outlet.to_read.is_empty();
             let (calls, spent_ns) = (batch.len(), self.run(&mut batch, began_ns + BATCH_NS));
             self.scheduler.is_alone = false;
             // Sending is part of dispatch.

@@ -1,5 +1,6 @@
 //! A call at the server: first an arrival, which is small, and then a task, which can run.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -95,6 +96,11 @@ pub(crate) struct Task {
     pub(super) ticket: Option<Box<Ticket>>,
     /// It has had its ticket's turn since this attempt began, so all its reads are reserved.
     pub(super) is_reserved: bool,
+    /// When its first attempt began, and how much later its last did.
+    pub(super) began_ns: u64,
+    pub(super) retrying_ns: u64,
+    /// What its policy last said against moving it.
+    pub(super) why_kept: Cell<Option<&'static str>>,
 }
 
 impl Task {

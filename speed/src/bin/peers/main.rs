@@ -161,7 +161,8 @@ fn measure<'a>(
     }
     let mut entries: Vec<_> = sides.into_iter().map(|(_, _, entry)| entry).collect();
     let (ours, peers) = entries.split_first_mut().expect("splinter is the first");
-    let lead = |peer: &Entry<'_>, round: usize| row.advantage(ours.figures[round], peer.figures[round]);
+    let lead =
+        |peer: &Entry<'_>, round: usize| row.advantage(ours.figures[round], peer.figures[round]);
     let rounds = 0..ours.figures.len();
     for peer in &mut *peers {
         peer.advantage = Some(Spread::of(rounds.clone().map(|round| lead(peer, round))));
@@ -201,5 +202,6 @@ fn render(entries: &[Entry<'_>]) -> String {
     });
     let header =
         ["row", "server", "median", "range", "CPU ns/op", "burns/s", "Splinter's lead", "range"];
-    table(header, rows) + "\nIn Splinter's own line, its lead is over the better peer of each round."
+    table(header, rows)
+        + "\nIn Splinter's own line, its lead is over the better peer of each round."
 }

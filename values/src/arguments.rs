@@ -1,4 +1,4 @@
-//! Turns the words of a command line into values, by the shapes of a function's parameters.
+//! Turns the words of a command into values, by the shapes of a function's parameters.
 //!
 //! JSON is read one level at a time, as raw text, so that a number is parsed only once its type is
 //! known. Otherwise a 128-bit integer would pass through a float.
@@ -11,8 +11,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use splinter_artifact::{Field, Parameter, Shape, Variant};
 
-use super::value::{Arguments, Value};
-use crate::text::{BASE64_MARK, counted};
+use crate::{Arguments, BASE64_MARK, Value};
 
 /// No function's decoder goes deeper, and the bound protects this one's stack.
 const DEPTH_MAX: usize = 128;
@@ -22,7 +21,7 @@ const EXCERPT_BYTES_MAX: usize = 60;
 type Converted = Result<Value, String>;
 
 /// One value for each parameter. An error names the parameter that is at fault.
-pub(super) fn convert(parameters: &[Parameter], words: &[&[u8]]) -> Result<Arguments, String> {
+pub fn convert(parameters: &[Parameter], words: &[&[u8]]) -> Result<Arguments, String> {
     if words.len() > parameters.len() {
         return Err(format!("too many arguments: {} for {}", words.len(), parameters.len()));
     }
@@ -269,9 +268,8 @@ fn describe(shape: &Shape) -> String {
         Shape::Bytes => format!("a JSON string, {{\"{BASE64_MARK}\": ...}} or an array of bytes"),
         Shape::Option { ref some } => format!("null or {}", describe(some)),
         Shape::List { .. } => "a JSON array".into(),
-        Shape::Tuple { ref items } => {
-            format!("a JSON array of {}", counted(items.len() as u64, "item"))
-        }
+        Shape::Tuple { ref items } if items.len() == 1 => "a JSON array of 1 item".into(),
+        Shape::Tuple { ref items } => format!("a JSON array of {} items", items.len()),
         Shape::Map { .. } => "a JSON object, or an array of [key, value] pairs".into(),
         Shape::Struct { ref fields } => format!("a JSON object with {}", field_names(fields)),
         Shape::Enum { ref variants } => one_of(variants),

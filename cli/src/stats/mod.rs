@@ -1,7 +1,8 @@
 //! `stats`: what the server and the tenant have done, with the terms of the pushback rule.
 
+mod spent;
+
 use std::io;
-use std::time::Duration;
 
 use anyhow::Result;
 use splinter_wire::control::{
@@ -9,11 +10,8 @@ use splinter_wire::control::{
 };
 
 use crate::control::{ask, unexpected};
-use crate::text::{counted, printable};
+use crate::text::{UNMEASURED, counted, measured_time, printable, time};
 use crate::{Common, output, tenant};
-
-/// Stands for a quantity that has not been measured yet.
-const UNMEASURED: &str = "-";
 
 pub(crate) fn run(common: &Common) -> Result<()> {
     let Answer::Stats(stats) = ask(&common.connect()?, Command::Stats)? else {
@@ -22,18 +20,18 @@ pub(crate) fn run(common: &Common) -> Result<()> {
     if common.json {
         return Ok(output::json(&stats)?);
     }
-    if let Some(server) = &stats.server {
+    if let Some(server) = stats.server.as_ref().filter(|_| common.tenant.is_none()) {
         print_server(server)?;
     }
     print_tenant(&stats)?;
     if !stats.functions.is_empty() {
         print_functions(&stats.functions)?;
     }
-    Ok(())
+    Ok(spent::print(&stats)?)
 }
 
 fn print_disk(disk: &DiskStats) -> io::Result<()> {
-    let each = disk.sync_ns.checked_div(disk.syncs).map_or(UNMEASURED.into(), time);
+    let each = measured_time(disk.sync_ns.checked_div(disk.syncs));
     output::line(format_args!(
         "disk: snapshot of {}, log of {}; {} of {each} each, {}{}",
         counted(disk.snapshot_bytes, "byte"),
@@ -72,8 +70,8 @@ fn print_server(server: &ServerStats) -> io::Result<()> {
                 worker.passes
             ),
             time(worker.busy_ns),
-            worker.request_ns.map_or(UNMEASURED.into(), time),
-            worker.invocation_ns.map_or(UNMEASURED.into(), time),
+            measured_time(worker.request_ns),
+            measured_time(worker.invocation_ns),
         ]
     };
     output::table(
@@ -100,8 +98,8 @@ fn print_ports(workers: &[WorkerStats]) -> io::Result<()> {
         Some([
             index.to_string(),
             format!("{} {}", port.transport, port.address),
-            port.request_ns.map_or(UNMEASURED.into(), time),
-            worker.request_ns.map_or(UNMEASURED.into(), time),
+            measured_time(port.request_ns),
+            measured_time(worker.request_ns),
             port.received.to_string(),
             port.refused.to_string(),
             port.sent.to_string(),
@@ -170,9 +168,4 @@ fn print_functions(functions: &[FunctionStats]) -> io::Result<()> {
         "c: the compute time of a call. n: the records that it accesses.\n\
          escalated: lost so often that it reserved its keys. slow lane: ran long without an await.",
     )
-}
-
-fn time(nanoseconds: u64) -> String {
-    let decimals = usize::from(nanoseconds >= 1000);
-    format!("{:.decimals$?}", Duration::from_nanos(nanoseconds))
 }

@@ -9,7 +9,8 @@ use splinter_artifact::Shape;
 /// The data model of the calls' encoding. Structs are maps, and so are variants with content.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]
 #[serde(untagged)]
-pub(super) enum Value {
+#[expect(missing_docs, reason = "each variant is named for what it holds")]
+pub enum Value {
     Null,
     Bool(bool),
     Unsigned(u128),
@@ -34,7 +35,7 @@ fn as_map<S: Serializer>(entries: &[(Value, Value)], serializer: S) -> Result<S:
 
 /// A call's arguments. They go as a tuple, because a list would be one argument.
 #[derive(Debug, PartialEq)]
-pub(super) struct Arguments(pub(super) Vec<Value>);
+pub struct Arguments(pub(crate) Vec<Value>);
 
 impl Serialize for Arguments {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -45,9 +46,24 @@ impl Serialize for Arguments {
 }
 
 impl Value {
+    /// A value without parts, as it would be typed: with no quotes.
+    pub fn plain_text(&self) -> Option<String> {
+        Some(match self {
+            Self::Bool(value) => value.to_string(),
+            Self::Unsigned(number) => number.to_string(),
+            Self::Signed(number) => number.to_string(),
+            // The debug form has an exponent where the other would have hundreds of zeros.
+            Self::Float32(number) => format!("{number:?}"),
+            Self::Float64(number) => format!("{number:?}"),
+            Self::Text(text) => text.clone(),
+            Self::Bytes(bytes) => str::from_utf8(bytes).ok()?.into(),
+            Self::Null | Self::List(_) | Self::Map(_) => return None,
+        })
+    }
+
     /// Restores what the encoding blurs: it writes any sequence of `u8` as bytes, a pair of them
     /// included, and an empty vector of bytes as an empty list.
-    pub(super) fn conformed(self, shape: &Shape) -> Self {
+    pub fn conformed(self, shape: &Shape) -> Self {
         match (self, shape) {
             (value, Shape::Option { some }) => value.conformed(some),
             (Self::List(items), Shape::Bytes) if items.is_empty() => Self::Bytes(Vec::new()),

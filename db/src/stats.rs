@@ -1,8 +1,11 @@
 //! Adding up what the workers have counted.
 
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
 use splinter_wire::Rights;
 use splinter_wire::control::{
-    self, FunctionStats, PortStats, ServerStats, Stats, TableStats, WorkerStats,
+    self, Activity, FunctionStats, Overview, PortStats, ServerStats, Stats, TableStats, WorkerStats,
 };
 
 use crate::extension::Extension;
@@ -11,20 +14,74 @@ use crate::profile::{FunctionProfile, Gauge, WorkerProfile};
 use crate::registry::Identity;
 use crate::tenant::Tenant;
 
-pub(super) fn gather(node: &Node, identity: &Identity) -> Stats {
+/// How many functions an overview has at most.
+const OVERVIEW_FUNCTIONS_MAX: usize = 4096;
+
+pub(crate) fn gather(node: &Node, identity: &Identity) -> Stats {
     let tenant = &identity.tenant;
     let (sessions, kept_answers) = tenant.ledgers.count();
+    let slow_calls = tenant.slow_calls.lock().latest.iter().cloned().collect();
     Stats {
         sessions,
         kept_answers,
         server: identity.rights.allow(Rights::OPERATE).then(|| server(node)),
         tenant: summary(tenant),
         tables: tables(tenant),
-        functions: tenant.extensions().iter().flat_map(|extension| functions(extension)).collect(),
+        functions: functions(tenant).filter(has_been_called).collect(),
+        activity: activity(tenant),
+        kept: kept(tenant),
+        slow_calls,
     }
 }
 
-pub(super) fn summary(tenant: &Tenant) -> control::Tenant {
+pub(crate) fn overview(node: &Node) -> Overview {
+    let tenants: Vec<_> = node.registry.read().tenants().cloned().collect();
+    let (mut sum, mut called) = (Activity::default(), Vec::new());
+    for tenant in &tenants {
+        sum = sum.combined(&activity(tenant), u64::wrapping_add);
+        called.extend(
+            functions(tenant).filter(has_been_called).map(|it| (tenant.name.to_string(), it)),
+        );
+    }
+    called.sort_by_key(|(_, function)| Reverse(function.on_server + function.on_client));
+    called.truncate(OVERVIEW_FUNCTIONS_MAX);
+    Overview { server: server(node), activity: sum, functions: called }
+}
+
+pub(crate) fn activity(tenant: &Tenant) -> Activity {
+    let slow = Activity { slow_calls: tenant.slow_calls.lock().count, ..Activity::default() };
+    let of_threads = tenant.profiles().map(|profile| Activity {
+        requests: profile.requests.get(),
+        serving_ns: profile.serving_ns.get(),
+        latencies: profile.latencies.each_ref().map(Gauge::get),
+        queued_ns: profile.queued_ns.get(),
+        running_ns: profile.running_ns.get(),
+        retrying_ns: profile.retrying_ns.get(),
+        synced_replies: profile.synced_replies.get(),
+        syncing_ns: profile.syncing_ns.get(),
+        slow_calls: 0,
+    });
+    of_threads.fold(slow, |sum, activity| sum.combined(&activity, u64::wrapping_add))
+}
+
+fn kept(tenant: &Tenant) -> BTreeMap<String, u64> {
+    let mut sums = BTreeMap::new();
+    for (why, calls) in tenant.profiles().flat_map(|profile| profile.kept.lock().clone()) {
+        *sums.entry(why.into()).or_default() += calls;
+    }
+    sums
+}
+
+/// Every function of a tenant, in an order that only installing and removing change.
+pub(crate) fn functions(tenant: &Tenant) -> impl Iterator<Item = FunctionStats> {
+    tenant.extensions().into_iter().flat_map(|extension| functions_of(&extension))
+}
+
+pub(crate) fn has_been_called(it: &FunctionStats) -> bool {
+    it.on_server + it.on_client + it.pushed_back + it.aborts + it.slow_lane > 0
+}
+
+pub(crate) fn summary(tenant: &Tenant) -> control::Tenant {
     control::Tenant {
         name: tenant.name.to_string(),
         used_bytes: tenant.store.quota.used(),
@@ -47,7 +104,7 @@ fn tables(tenant: &Tenant) -> Vec<TableStats> {
     tables
 }
 
-fn functions(extension: &Extension) -> Vec<FunctionStats> {
+fn functions_of(extension: &Extension) -> Vec<FunctionStats> {
     let manifest = extension.manifest();
     let all = (0..).zip(&manifest.functions).map(|(number, signature)| {
         let profiles = extension.profiles(number);
@@ -72,11 +129,10 @@ fn functions(extension: &Extension) -> Vec<FunctionStats> {
                 .then(|| sum(|profile| &profile.records) as f64 / (on_server + on_client) as f64),
         }
     });
-    all.filter(|it| it.on_server + it.on_client + it.pushed_back + it.aborts + it.slow_lane > 0)
-        .collect()
+    all.collect()
 }
 
-fn server(node: &Node) -> ServerStats {
+pub(crate) fn server(node: &Node) -> ServerStats {
     ServerStats {
         version: env!("CARGO_PKG_VERSION").into(),
         uptime_s: node.clock.now_ns() as f64 / 1e9,

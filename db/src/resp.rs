@@ -1,0 +1,94 @@
+//! A link that speaks the Redis protocol to its client, and frames to its worker.
+
+use std::io::{self, ErrorKind, Read};
+use std::net::IpAddr;
+use std::os::fd::BorrowedFd;
+
+use splinter_net::{Kept, Link, Received};
+use splinter_resp::{Door, Terms};
+
+pub(crate) struct RespLink {
+    inner: Box<dyn Link>,
+    door: Door,
+    /// The inner link may have more than has been read, and will not be reported for that.
+    has_more: bool,
+}
+
+impl RespLink {
+    pub(crate) fn new(inner: Box<dyn Link>, terms: Terms) -> Self {
+        Self { inner, door: Door::new(terms), has_more: true }
+    }
+
+    fn is_over(&self) -> bool {
+        self.door.is_over() && !self.inner.has_unsent()
+    }
+
+    fn read_input(&mut self) -> io::Result<()> {
+        let received = self.inner.receive(self.door.spare());
+        let Received { len, more } = received.inspect_err(|_| self.has_more = false)?;
+        self.has_more = more;
+        self.door.handle_input(len);
+        Ok(())
+    }
+}
+
+impl Link for RespLink {
+    fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Received> {
+        // If it cannot read now, it tries when it can.
+        self.has_more = true;
+        if self.door.is_listening() && !self.door.has_requests() {
+            self.read_input()?;
+            // Only a further read would find an end that came with the start of a command.
+            self.has_more |= !self.door.has_requests();
+        }
+        let len = self.door.requests().pending().read(buffer)?;
+        if len == 0 && !self.is_over() {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        self.door.requests().sent(len);
+        Ok(Received { len, more: false })
+    }
+
+    fn send(&mut self, frames: &[u8]) -> io::Result<usize> {
+        self.flush()?;
+        self.door.handle_replies(frames);
+        Ok(frames.len())
+    }
+
+    fn has_unsent(&self) -> bool {
+        !self.door.output().is_empty() || self.inner.has_unsent()
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        while !self.door.output().is_empty() {
+            match self.inner.send(self.door.output())? {
+                0 => return Err(ErrorKind::WriteZero.into()),
+                len => self.door.sent(len),
+            }
+        }
+        self.inner.flush()
+    }
+
+    fn kept(&self) -> Kept {
+        let Self { door, has_more, .. } = self;
+        Kept {
+            unfinished_bytes: door.unfinished_bytes(),
+            unsent_bytes: door.unsent_bytes(),
+            is_readable: door.has_requests()
+                || (*has_more && door.is_listening())
+                || self.is_over(),
+        }
+    }
+
+    fn is_private(&self) -> bool {
+        self.inner.is_private()
+    }
+
+    fn peer(&self) -> Option<IpAddr> {
+        self.inner.peer()
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.inner.descriptor()
+    }
+}

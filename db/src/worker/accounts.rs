@@ -1,0 +1,50 @@
+//! Accounting for where a call's time went, and for why it stayed on the server.
+
+use splinter_wire::control::SlowCall;
+
+use super::Worker;
+use super::task::Task;
+
+/// A call that never yields is taken to have been worth moving if it computes for this long.
+const HEAVY_NS: u64 = 20_000;
+
+impl Worker {
+    /// Enters a call that has been answered in its tenant's books.
+    #[inline(always)]
+    pub(super) fn account_call(&self, task: &Task) {
+        let total_ns = self.now_ns.saturating_sub(task.head.arrived_ns);
+        let (running_ns, retrying_ns) = (task.call.compute_ns(), task.retrying_ns);
+        let queued_ns = total_ns.saturating_sub(running_ns + retrying_ns);
+        let profile = task.head.binding.tenant().profile(self.index);
+        profile.queued_ns.add(queued_ns);
+        profile.running_ns.add(running_ns);
+        profile.retrying_ns.add(retrying_ns);
+        profile.count_latency(total_ns);
+        if task.is_long || running_ns >= HEAVY_NS {
+            profile.count_kept(self.why_kept(task));
+        }
+        if total_ns >= self.node.tuning.slow_call_ns() {
+            self.report_slow(task, queued_ns);
+        }
+    }
+
+    fn why_kept(&self, task: &Task) -> &'static str {
+        let fixed = self.why_unmovable(&task.head.binding, task.head.placement);
+        fixed.or(task.why_kept.get()).unwrap_or("it had no await at which to move it")
+    }
+
+    #[cold]
+    fn report_slow(&self, task: &Task, queued_ns: u64) {
+        let binding = &task.head.binding;
+        let call = SlowCall {
+            function: format!("{}.{}", binding.extension.manifest().name, binding.signature().name),
+            ended_ms: self.unix_us / 1000,
+            queued_ns,
+            running_ns: task.call.compute_ns(),
+            retrying_ns: task.retrying_ns,
+            aborts: task.head.aborts,
+            records: task.records(),
+        };
+        binding.tenant().slow_calls.lock().add(&binding.tenant().name, call, self.now_ns);
+    }
+}

@@ -1,0 +1,207 @@
+//! One Redis connection, as a state machine between its bytes and a worker's frames.
+//!
+//! Each command becomes exactly one request, and waits in a queue for the reply. What the door
+//! answers itself rides on a `Ping`, so that it is paced and charged like all else.
+
+mod commands;
+mod replies;
+
+use std::collections::VecDeque;
+
+use splinter_wire::request::Open;
+use splinter_wire::{CallId, Hints, Message, Outbox, Put, Route, SessionId};
+
+use crate::local::{Hello, Manner};
+use crate::{Parser, Protocol};
+
+/// The output buffer shrinks back to this after a long reply.
+const OUTPUT_STEADY: usize = 256 << 10;
+
+/// No more commands are read while the replies that the door has made itself are this long.
+const PREPARED_BYTES_MAX: usize = 32 << 10;
+
+/// The request for an [`Operation`](crate::Operation): a list of its words. It is answered by
+/// `Returned`, with a whole reply. Only a door sends it, so it is no part of the wire protocol.
+#[derive(Clone, Copy, Debug)]
+pub struct Words<L>(pub L);
+
+impl<L: Put> Put for Words<L> {
+    fn put(&self, out: &mut Vec<u8>) {
+        self.0.put(out);
+    }
+}
+
+impl<L: Put> Message for Words<L> {
+    const KIND: u8 = 200;
+}
+
+/// What a door knows of its server.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    /// The number of this connection.
+    pub id: i64,
+    /// The longest frame that the server takes.
+    pub frame_bytes: usize,
+    /// Whether it has a log.
+    pub is_durable: bool,
+}
+
+/// A request that waits for its reply, or a reply that waits for earlier ones.
+#[derive(Debug)]
+enum Turn {
+    /// The reply is translated.
+    Awaited(Protocol),
+    /// The same, but `Done` counts what was removed.
+    Removal,
+    /// This is the reply, unless the session has ended.
+    Prepared(Box<[u8]>),
+    /// This is the reply in any case.
+    Fixed(Box<[u8]>),
+    /// The first try at a session, which works on an open server. The client is told nothing.
+    Probe,
+    /// `AUTH`, or `HELLO` with credentials.
+    Login(Option<Box<Hello>>),
+    Answered(Box<[u8]>),
+}
+
+/// One connection.
+#[derive(Debug)]
+pub struct Door {
+    parser: Parser,
+    state: State,
+}
+
+/// All of a door but its input, from which a command borrows.
+#[derive(Debug)]
+struct State {
+    terms: Terms,
+    manner: Manner,
+    requests: Outbox,
+    turns: VecDeque<Turn>,
+    /// The call of the first turn.
+    first_call: u64,
+    /// The size of the replies in turns that have not been answered, and in those that have.
+    prepared_bytes: usize,
+    waiting_bytes: usize,
+    output: Vec<u8>,
+    output_sent: usize,
+    session: Option<SessionId>,
+    /// The last session that it has tried to open.
+    last_session: SessionId,
+    /// That has not been answered, and what follows depends on it.
+    is_opening: bool,
+    commands_without_session: usize,
+    /// What is read now was sent in the belief that `MULTI` had begun a transaction.
+    is_in_multi: bool,
+    /// No more commands are read.
+    has_ended: bool,
+}
+
+impl Door {
+    /// A connection that has just been accepted.
+    pub fn new(terms: Terms) -> Self {
+        let mut state = State {
+            terms,
+            manner: Manner::default(),
+            requests: Outbox::default(),
+            turns: VecDeque::new(),
+            first_call: 1,
+            prepared_bytes: 0,
+            waiting_bytes: 0,
+            output: Vec::new(),
+            output_sent: 0,
+            session: None,
+            last_session: SessionId(0),
+            is_opening: false,
+            commands_without_session: 0,
+            is_in_multi: false,
+            has_ended: false,
+        };
+        state.open(Open { tenant: "", token: "" }, Turn::Probe);
+        Self { parser: Parser::default(), state }
+    }
+
+    /// Whether it takes input now.
+    #[inline]
+    pub fn is_listening(&self) -> bool {
+        let State { is_opening, has_ended, prepared_bytes, .. } = self.state;
+        !is_opening && !has_ended && prepared_bytes < PREPARED_BYTES_MAX
+    }
+
+    /// Room for input, while it is listening.
+    pub fn spare(&mut self) -> &mut [u8] {
+        self.parser.spare()
+    }
+
+    /// Takes the `len` bytes that were put into [`Door::spare`]. None means the input's end, after
+    /// which the commands that were whole are still answered.
+    pub fn handle_input(&mut self, len: usize) {
+        self.parser.filled(len);
+        self.state.has_ended |= len == 0;
+        self.read_commands();
+    }
+
+    /// The frames for the worker.
+    #[inline]
+    pub fn requests(&mut self) -> &mut Outbox {
+        &mut self.state.requests
+    }
+
+    /// Whether there are any.
+    pub fn has_requests(&self) -> bool {
+        !self.state.requests.pending().is_empty()
+    }
+
+    /// The bytes for the client.
+    #[inline]
+    pub fn output(&self) -> &[u8] {
+        &self.state.output[self.state.output_sent..]
+    }
+
+    /// Records that the first `len` of them have left.
+    pub fn sent(&mut self, len: usize) {
+        let State { output, output_sent, .. } = &mut self.state;
+        *output_sent += len;
+        if *output_sent == output.len() {
+            output.clear();
+            output.shrink_to(OUTPUT_STEADY);
+            *output_sent = 0;
+        }
+    }
+
+    /// The memory of a command that is still arriving.
+    pub fn unfinished_bytes(&self) -> usize {
+        if self.is_listening() { self.parser.footprint() } else { 0 }
+    }
+
+    /// The size of the replies that have not left.
+    pub fn unsent_bytes(&self) -> usize {
+        self.output().len() + self.state.waiting_bytes
+    }
+
+    /// Whether all has been said, and the connection can close.
+    pub fn is_over(&self) -> bool {
+        self.state.has_ended && self.state.turns.is_empty() && self.output().is_empty()
+    }
+}
+
+impl State {
+    #[inline(always)]
+    fn route(&self, session: SessionId) -> Route {
+        let call = CallId(self.first_call + self.turns.len() as u64);
+        Route { session, call, step: self.manner.protocol as u16 }
+    }
+
+    #[inline(always)]
+    fn ask(&mut self, request: &impl Message, turn: Turn) {
+        self.requests.push(self.route(self.session.unwrap_or_default()), request, Hints::NONE);
+        self.turns.push_back(turn);
+    }
+
+    fn open(&mut self, open: Open<'_>, turn: Turn) {
+        self.last_session.0 = self.last_session.0.wrapping_add(1);
+        self.requests.push(self.route(self.last_session), &open, Hints::NONE);
+        self.turns.push_back(turn);
+        self.is_opening = true;
+    }
+}

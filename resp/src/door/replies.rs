@@ -1,0 +1,106 @@
+//! The way out: replies, put back in the order of their commands.
+
+use splinter_wire::request::Close;
+use splinter_wire::{Envelope, ErrorKind, Failure, Hints, Reply, Route, each_envelope};
+
+use super::{Door, State, Turn};
+use crate::local::{Hello, Local};
+use crate::{Protocol, Writer};
+
+impl Door {
+    /// Takes whole frames from the worker.
+    pub fn handle_replies(&mut self, frames: &[u8]) {
+        let was_listening = self.is_listening();
+        each_envelope(frames, |envelope| self.state.handle_reply(&envelope));
+        if !was_listening {
+            self.read_commands();
+        }
+    }
+}
+
+impl State {
+    #[inline]
+    fn handle_reply(&mut self, envelope: &Envelope<'_>) {
+        let (reply, _) = Reply::decode(envelope).expect("the server wrote it");
+        let Some(place) = envelope.route.call.0.checked_sub(self.first_call) else {
+            return self.say_why_closing(&reply);
+        };
+        if place == 0 {
+            let turn = self.turns.pop_front().expect("a request has one reply");
+            self.first_call += 1;
+            self.answer(turn, reply);
+            while let Some(Turn::Answered(reply)) = self.turns.front() {
+                self.output.extend_from_slice(reply);
+                (self.waiting_bytes, self.first_call) =
+                    (self.waiting_bytes - reply.len(), self.first_call + 1);
+                self.turns.pop_front();
+            }
+            return;
+        }
+        let (place, start) = (place as usize, self.output.len());
+        let turn = std::mem::replace(&mut self.turns[place], Turn::Probe);
+        self.answer(turn, reply);
+        self.waiting_bytes += self.output.len() - start;
+        self.turns[place] = Turn::Answered(self.output[start..].into());
+        self.output.truncate(start);
+    }
+
+    /// It says nothing while a command is unanswered, whose client would take it for not done.
+    #[cold]
+    fn say_why_closing(&mut self, reply: &Reply<'_>) {
+        if let Reply::Failure(failure) = reply
+            && self.turns.iter().all(|turn| matches!(turn, Turn::Probe))
+        {
+            Writer::new(&mut self.output, self.manner.protocol).failure(failure);
+        }
+    }
+
+    /// Appends the reply for a turn to the output.
+    #[inline]
+    fn answer(&mut self, turn: Turn, reply: Reply<'_>) {
+        if let Turn::Prepared(bytes) | Turn::Fixed(bytes) = &turn {
+            self.prepared_bytes -= bytes.len();
+        }
+        let protocol = if let Turn::Awaited(protocol) = turn { protocol } else { Protocol::Two };
+        let mut writer = Writer::new(&mut self.output, protocol);
+        match (turn, reply) {
+            (Turn::Awaited(_), Reply::Value(it)) => writer.value(it.value),
+            (Turn::Awaited(_), Reply::Done(_)) => writer.status("OK"),
+            (Turn::Awaited(_), Reply::Returned(it)) => writer.out.extend_from_slice(it.result),
+            (Turn::Awaited(_), Reply::Values(it)) => {
+                writer.array(it.values.clone().count());
+                it.values.flatten().for_each(|value| writer.value(value));
+            }
+            (Turn::Removal, Reply::Done(it)) => writer.integer(it.removed as i64),
+            (Turn::Probe, reply) => self.end_opening(matches!(reply, Reply::Opened(_))),
+            (Turn::Login(hello), reply) => self.end_login(hello, reply),
+            (Turn::Fixed(bytes), _) | (Turn::Prepared(bytes), Reply::Done(_)) => {
+                writer.out.extend_from_slice(&bytes);
+            }
+            (_, Reply::Failure(failure)) => writer.failure(&failure),
+            (turn, reply) => unreachable!("{turn:?} is not answered by {reply:?}"),
+        }
+    }
+
+    fn end_opening(&mut self, has_opened: bool) {
+        self.is_opening = false;
+        if has_opened && let Some(session) = self.session.replace(self.last_session) {
+            self.requests.push(Route { session, ..Route::default() }, &Close {}, Hints::NONE);
+        }
+    }
+
+    fn end_login(&mut self, hello: Option<Box<Hello>>, reply: Reply<'_>) {
+        self.end_opening(matches!(reply, Reply::Opened(_)));
+        let mut writer = Writer::new(&mut self.output, self.manner.protocol);
+        match reply {
+            Reply::Failure(failure @ Failure { kind: ErrorKind::Overloaded, .. }) => {
+                writer.failure(&failure);
+            }
+            Reply::Failure(failure) => writer.error(&format!("WRONGPASS {failure}")),
+            _ => {
+                let command = hello.map_or(Local::Ok, |hello| Local::Hello(*hello, None));
+                self.output.extend(self.manner.obey(command, &self.terms));
+            }
+        }
+    }
+}

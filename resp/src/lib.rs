@@ -1,0 +1,35 @@
+//! The Redis protocol in front of Splinter's own, with no I/O.
+//!
+//! ```text
+//! bytes ─▶ Parser ─words─▶ Door ─one request for each command─▶ worker
+//! bytes ◀──────in order─── Door ◀────replies, in any order────────┘
+//! ```
+//!
+//! So a Redis client meets the same rights, limits, fairness and gate as any other. A command that
+//! no plain request can express travels as [`Words`], and the worker serves it as an [`Operation`].
+//! This crate is internal to Splinter, and its API may change in any release.
+
+mod call;
+mod command;
+mod door;
+mod edit;
+mod glob;
+mod info;
+mod local;
+mod parser;
+mod writer;
+
+pub use call::{encode_arguments, write_result};
+pub use command::{Operation, Scan};
+pub use door::{Door, Terms, Words};
+pub use edit::{Edit, Effect, Stored};
+pub use glob::matches;
+pub use info::Info;
+pub use parser::{Parser, Unreadable};
+pub use writer::{Protocol, Writer};
+
+/// The table that is database 0.
+pub const TABLE: &[u8] = b"default";
+
+/// The release of Redis whose answers the commands follow. Clients choose their features by it.
+const REDIS_VERSION: &str = "7.0.0";

@@ -1,0 +1,223 @@
+//! The commands that concern a connection rather than data, most of which clients send unasked.
+
+use crate::command::{Arguments, KNOWN, is, number, wrong_arity};
+use crate::parser::integer;
+use crate::writer::excerpt;
+use crate::{Protocol, REDIS_VERSION, Terms, Writer, matches};
+
+const NAME_BYTES_MAX: usize = 256;
+
+/// A tenant and a token.
+pub(crate) type Credentials<'a> = (&'a [u8], &'a [u8]);
+
+/// What `HELLO` changes, once its credentials have been accepted.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Hello {
+    protocol: Option<Protocol>,
+    name: Option<Box<[u8]>>,
+}
+
+pub(crate) enum Local<'a> {
+    Auth(Credentials<'a>),
+    Hello(Hello, Option<Credentials<'a>>),
+    Quit,
+    Pong,
+    Ok,
+    SetName(Box<[u8]>),
+    GetName,
+    Id,
+    Config(Arguments<'a>),
+    CommandCount,
+    CommandList,
+    CommandDocs(Arguments<'a>),
+    /// `MULTI`, and then `EXEC` or `DISCARD`. All are refused.
+    Multi,
+    EndOfMulti,
+}
+
+/// What a client has said of itself.
+#[derive(Debug)]
+pub(crate) struct Manner {
+    pub(crate) protocol: Protocol,
+    name: Box<[u8]>,
+}
+
+impl Default for Manner {
+    fn default() -> Self {
+        Self { protocol: Protocol::Two, name: Box::default() }
+    }
+}
+
+fn name(word: &[u8]) -> Result<Box<[u8]>, String> {
+    if word.len() > NAME_BYTES_MAX {
+        return Err(format!("ERR a client's name has at most {NAME_BYTES_MAX} bytes"));
+    }
+    if !word.iter().all(u8::is_ascii_graphic) {
+        return Err(
+            "ERR Client names cannot contain spaces, newlines or special characters.".into()
+        );
+    }
+    Ok(word.into())
+}
+
+fn unknown_subcommand(word: &[u8], known: &str) -> String {
+    format!("ERR unknown subcommand '{}' or wrong number of arguments; {known}", excerpt(word))
+}
+
+impl<'a> Local<'a> {
+    pub(crate) fn auth(arguments: Arguments<'a>) -> Result<Self, String> {
+        match *arguments {
+            [token] => Ok(Self::Auth((b"", token))),
+            [tenant, token] => Ok(Self::Auth((tenant, token))),
+            _ => Err("ERR syntax error".into()),
+        }
+    }
+
+    pub(crate) fn hello(mut arguments: Arguments<'a>) -> Result<Self, String> {
+        let (mut hello, mut credentials) = (Hello::default(), None);
+        hello.protocol = match arguments.split_off_first().map(|word| integer(word)) {
+            None => None,
+            Some(Some(2)) => Some(Protocol::Two),
+            Some(Some(3)) => Some(Protocol::Three),
+            Some(Some(_)) => Err("NOPROTO unsupported protocol version")?,
+            Some(None) => Err("ERR Protocol version is not an integer or out of range")?,
+        };
+        loop {
+            match arguments {
+                [] => return Ok(Self::Hello(hello, credentials)),
+                [option, tenant, token, rest @ ..] if is(option, "auth") => {
+                    (credentials, arguments) = (Some((*tenant, *token)), rest);
+                }
+                [option, word, rest @ ..] if is(option, "setname") => {
+                    (hello.name, arguments) = (Some(name(word)?), rest);
+                }
+                [option, ..] => {
+                    Err(format!("ERR Syntax error in HELLO option '{}'", excerpt(option)))?
+                }
+            }
+        }
+    }
+
+    pub(crate) fn select(database: &[u8]) -> Result<Self, String> {
+        if number(database)? == 0 {
+            Ok(Self::Ok)
+        } else {
+            Err("ERR DB index is out of range".into())
+        }
+    }
+
+    pub(crate) fn client(arguments: Arguments<'a>) -> Result<Self, String> {
+        match *arguments {
+            [what, word] if is(what, "setname") => name(word).map(Self::SetName),
+            [what] if is(what, "getname") => Ok(Self::GetName),
+            [what] if is(what, "id") => Ok(Self::Id),
+            [what, field, _] if is(what, "setinfo") => {
+                let is_known = is(field, "lib-name") || is(field, "lib-ver");
+                let unknown = || format!("ERR Unrecognized option '{}'", excerpt(field));
+                is_known.then_some(Self::Ok).ok_or_else(unknown)
+            }
+            _ => {
+                Err(unknown_subcommand(arguments[0], "CLIENT has ID, GETNAME, SETNAME and SETINFO"))
+            }
+        }
+    }
+
+    pub(crate) fn config(arguments: Arguments<'a>) -> Result<Self, String> {
+        match arguments {
+            [what] if is(what, "get") => Err(wrong_arity("config|get")),
+            [what, patterns @ ..] if is(what, "get") => Ok(Self::Config(patterns)),
+            _ => Err(unknown_subcommand(arguments[0], "settings change with `splinter config`")),
+        }
+    }
+
+    pub(crate) fn command(arguments: Arguments<'a>) -> Result<Self, String> {
+        match arguments {
+            [what] if is(what, "count") => Ok(Self::CommandCount),
+            [what] if is(what, "list") => Ok(Self::CommandList),
+            [what, names @ ..] if is(what, "docs") => Ok(Self::CommandDocs(names)),
+            _ => Err("ERR COMMAND takes COUNT, DOCS or LIST".into()),
+        }
+    }
+
+    /// The commands that take any arguments, or are known only to be refused.
+    pub(crate) fn other(name: &[u8]) -> Option<Self> {
+        let all = [
+            ("quit", Self::Quit),
+            ("multi", Self::Multi),
+            ("exec", Self::EndOfMulti),
+            ("discard", Self::EndOfMulti),
+        ];
+        all.into_iter().find_map(|(known, command)| is(name, known).then_some(command))
+    }
+}
+
+impl Manner {
+    /// Obeys a command whose credentials, if any, have been accepted, and returns the reply.
+    pub(crate) fn obey(&mut self, command: Local<'_>, terms: &Terms) -> Vec<u8> {
+        if let Local::Hello(Hello { protocol: Some(protocol), .. }, _) = command {
+            self.protocol = protocol;
+        }
+        let mut out = Vec::new();
+        let reply = &mut Writer::new(&mut out, self.protocol);
+        match command {
+            Local::Auth(_) | Local::Quit | Local::Ok => reply.status("OK"),
+            Local::Hello(hello, _) => {
+                self.name = hello.name.unwrap_or_else(|| self.name.clone());
+                greet(terms, reply);
+            }
+            Local::Pong => reply.status("PONG"),
+            Local::SetName(name) => {
+                self.name = name;
+                reply.status("OK");
+            }
+            Local::GetName => reply.value(Some(&*self.name).filter(|name| !name.is_empty())),
+            Local::Id => reply.integer(terms.id),
+            Local::Config(patterns) => describe_settings(patterns, terms, reply),
+            Local::CommandCount => reply.integer(KNOWN.len() as i64),
+            Local::CommandList => {
+                reply.array(KNOWN.len());
+                KNOWN.iter().for_each(|known| reply.bulk(known.name));
+            }
+            Local::CommandDocs(names) => describe_commands(names, reply),
+            Local::Multi => reply.error(
+                "ERR unknown command 'MULTI'; use a pipeline with no transaction, or FCALL a function",
+            ),
+            Local::EndOfMulti => reply.error("ERR Splinter has no MULTI, EXEC or DISCARD"),
+        }
+        out
+    }
+}
+
+fn greet(terms: &Terms, reply: &mut Writer<'_>) {
+    reply.map(7);
+    ["server", "splinter", "version", REDIS_VERSION, "proto"].iter().for_each(|it| reply.bulk(it));
+    reply.integer(reply.protocol as i64);
+    reply.bulk("id");
+    reply.integer(terms.id);
+    ["mode", "standalone", "role", "master", "modules"].iter().for_each(|it| reply.bulk(it));
+    reply.array(0);
+}
+
+/// The settings of Redis that clients ask for, with the values that describe this server.
+fn describe_settings(patterns: Arguments<'_>, terms: &Terms, reply: &mut Writer<'_>) {
+    let appends = if terms.is_durable { "yes" } else { "no" };
+    let mut settings = vec![("appendonly", appends), ("databases", "1"), ("save", "")];
+    settings.retain(|(name, _)| {
+        patterns.iter().any(|it| {
+            it.len() <= NAME_BYTES_MAX && matches(&it.to_ascii_lowercase(), name.as_bytes())
+        })
+    });
+    reply.map(settings.len());
+    settings.into_iter().flat_map(<[_; 2]>::from).for_each(|word| reply.bulk(word));
+}
+
+fn describe_commands(names: Arguments<'_>, reply: &mut Writer<'_>) {
+    let is_wanted = |name| names.is_empty() || names.iter().any(|word| is(word, name));
+    let wanted: Vec<_> = KNOWN.iter().filter(|known| is_wanted(known.name)).collect();
+    reply.map(wanted.len());
+    for known in wanted {
+        reply.bulk(known.name);
+        reply.map(2);
+        ["summary", known.summary, "group", "generic"].iter().for_each(|word| reply.bulk(word));
+    }
+}
