@@ -162,7 +162,7 @@ impl Parser {
             let Some((len, header_len)) = header(rest, misfit)? else { return Ok(false) };
             let len = usize::try_from(len).map_err(|_| Unreadable::Malformed(misfit))?;
             let start = self.parsed + header_len;
-            if len > bytes_max.saturating_sub(start) {
+            if len.saturating_add(start) > bytes_max {
                 return Err(Unreadable::TooLong);
             }
             match bytes.get(start + len..start + len + 2) {

@@ -62,6 +62,8 @@ pub(crate) fn serve_from_disk() -> Command {
 pub(crate) struct Server {
     process: Child,
     pub(crate) address: String,
+    /// All that it announced.
+    pub(crate) ready: Value,
 }
 
 impl Server {
@@ -71,12 +73,16 @@ impl Server {
 
     /// Returns once the server has announced its address.
     pub(crate) fn start_with(command: &mut Command) -> Self {
-        let mut server = Self { process: command.spawn().unwrap(), address: String::new() };
+        let process = command.spawn().unwrap();
+        let mut server = Self { process, address: String::new(), ready: Value::Null };
         let mut line = String::new();
         BufReader::new(server.process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         let ready: Value = serde_json::from_str(&line).unwrap();
         server.address = ready["address"].as_str().unwrap_or_else(|| panic!("{line}")).into();
-        assert_eq!(line, format!("{{\"schema\":1,\"address\":\"{}\"}}\n", server.address));
+        let other = |name| ready.get(name).map(|address| format!(",\"{name}\":{address}"));
+        let others: String = ["metrics", "resp"].into_iter().filter_map(other).collect();
+        assert_eq!(line, format!("{{\"schema\":1,\"address\":\"{}\"{others}}}\n", server.address));
+        server.ready = ready;
         server
     }
 
@@ -112,6 +118,11 @@ impl Server {
         String::from_utf8(shown).unwrap().replace("\r\n", "\n")
     }
 
+    /// The address of its listener `resp` or `metrics`.
+    pub(crate) fn address_of(&self, listener: &str) -> &str {
+        self.ready[listener].as_str().expect("it has that listener")
+    }
+
     pub(crate) fn id(&self) -> u32 {
         self.process.id()
     }
@@ -133,7 +144,7 @@ impl Drop for Server {
 }
 
 /// The end that a terminal emulator would read, and the end that a program writes to.
-fn pseudo_terminal() -> (File, OwnedFd) {
+pub(crate) fn pseudo_terminal() -> (File, OwnedFd) {
     let (mut screen, mut terminal) = (0, 0);
     // SAFETY: both pointers are to live integers, and the other arguments may be null.
     let status = unsafe { libc::openpty(&mut screen, &mut terminal, null_mut(), null(), null()) };

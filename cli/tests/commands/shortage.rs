@@ -7,6 +7,7 @@ use rlimit::Resource;
 use splinter_client::ErrorKind;
 
 use crate::harness::{Server, assert_has, wait_until};
+use crate::metrics::fetch;
 use crate::site::Site;
 
 const VALUE: [u8; 10_000] = [b'v'; 10_000];
@@ -33,7 +34,7 @@ fn start_on_small_disk(site: &Site, bytes: u64) -> Server {
     let (mut command, (_, hard)) = (site.serve(&[]), Resource::FSIZE.get().unwrap());
     // SAFETY: the closure makes one system call, and neither allocates nor locks.
     unsafe { command.pre_exec(move || Resource::FSIZE.set(bytes, hard)) };
-    Server::start_with(&mut command)
+    Server::start_with(command.args(["--metrics", "127.0.0.1:0"]))
 }
 
 #[test]
@@ -66,6 +67,8 @@ fn stats_tell_of_a_full_disk_for_as_long_as_it_is_full() {
     let refused = std::time::Instant::now();
     wait_until("a moment has passed", || refused.elapsed().as_millis() > 300);
     assert_has(server.run(&["stats"]).text(), &["no room"]);
+    assert_eq!(fetch(&server, "/readyz"), (503, "the disk is full\n".into()));
+    assert_eq!(fetch(&server, "/healthz").0, 200);
 }
 
 #[test]

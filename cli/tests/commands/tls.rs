@@ -4,19 +4,19 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use crate::harness::{Outcome, Server, assert_has, serve};
+use crate::harness::{Outcome, Server, assert_has, serve, wait_until};
 
 const NAME: &str = "splinter.test";
 
 /// A self-signed certificate and its key, in files.
-struct Identity {
-    certificate: String,
-    key: String,
+pub(crate) struct Identity {
+    pub(crate) certificate: String,
+    pub(crate) key: String,
     _folder: TempDir,
 }
 
 impl Identity {
-    fn new(name: &str) -> Self {
+    pub(crate) fn new(name: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let write = |file, pem: String| {
             let path = folder.path().join(file);
@@ -96,4 +96,26 @@ fn a_server_refuses_half_an_identity_or_a_wrong_one() {
         let error = Outcome::of(serve().args(words)).json_error(2);
         assert_has(error["message"].as_str().unwrap(), &[reason]);
     }
+}
+
+#[test]
+fn a_new_certificate_is_taken_once_both_its_files_are_there() {
+    let (files, new) = (Identity::new(NAME), Identity::new(NAME));
+    let (old_certificate, log) =
+        (format!("{}.old", files.certificate), format!("{}.log", files.key));
+    fs::copy(&files.certificate, &old_certificate).unwrap();
+    let mut command = serve();
+    command.args(["--tls-cert", &files.certificate, "--tls-key", &files.key]);
+    let server = Server::start_with(command.stderr(fs::File::create(&log).unwrap()));
+    let trusts = |authority| {
+        server.run(&["ping", "--tls-ca", authority, "--tls-server-name", NAME]).status == Some(0)
+    };
+    let is_logged = |words| fs::read_to_string(&log).unwrap().contains(words);
+
+    fs::copy(&new.certificate, &files.certificate).unwrap();
+    wait_until("the misfit is noticed", || is_logged("keeping the old TLS certificate"));
+    assert!(trusts(&old_certificate));
+    fs::rename(&new.key, &files.key).unwrap();
+    wait_until("the new pair is taken", || is_logged("took the new TLS certificate"));
+    assert!(trusts(&new.certificate) && !trusts(&old_certificate));
 }

@@ -3,6 +3,7 @@
 use std::thread;
 
 use splinter_client::{Client, Placement};
+use splinter_sandbox::Chore;
 use splinter_sandbox::Clock;
 use splinter_suite::{ClientId, PAUSE, Raw, Rig, TABLE, Venue, Way};
 use splinter_wire::request::{Backlog, Get};
@@ -115,4 +116,27 @@ fn the_unread_replies_of_a_tenants_connections_are_bounded_together() {
     rig.settle();
     let get = rig.get(client, "large");
     assert!(rig.finish(get).value() == Ok(Some(&value)));
+}
+
+#[test]
+fn a_stream_of_calls_on_one_key_buries_none_of_them() {
+    const IN_FLIGHT: usize = 48;
+    let mut rig = Rig::new(&[("workers", "1")]);
+    rig.time.charge_per(Chore::Lookup, 2000);
+    let client = rig.connect();
+    let add = |rig: &mut Rig| rig.invoke(client, Placement::Server, "probe.add", ("hot", 1, 0));
+    // Each call, and how many had ended when it was made.
+    let mut calls: Vec<_> = (0..IN_FLIGHT).map(|_| (add(&mut rig), 0)).collect();
+    let mut ended = 0;
+    while ended < 30 * IN_FLIGHT {
+        rig.step();
+        for (tag, made_at) in &mut calls {
+            assert!(ended - *made_at < 5 * IN_FLIGHT, "a call is being overtaken without end");
+            if rig.has_ended(*tag) {
+                ended += 1;
+                (*tag, *made_at) = (add(&mut rig), ended);
+            }
+        }
+    }
+    assert!(rig.stats_of("probe.add").aborts > 0, "no call conflicted");
 }

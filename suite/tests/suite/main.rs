@@ -1,5 +1,6 @@
 //! A server and its clients, tested together.
 
+mod accounts;
 mod calls;
 mod clients;
 mod containment;
@@ -25,6 +26,7 @@ mod races;
 mod reconnects;
 mod replacement;
 mod reservations;
+mod resp;
 mod rights;
 mod sessions;
 mod sockets;

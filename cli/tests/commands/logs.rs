@@ -1,0 +1,58 @@
+//! The server's log, and what `stats` says of a slow tenant.
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
+use serde_json::Value;
+
+use crate::harness::{Server, assert_has, serve};
+
+const ADMIN: &str = "the-operators-own-secret";
+
+#[test]
+fn every_line_is_an_object_and_none_holds_a_token_an_argument_or_a_value() {
+    let mut command = serve();
+    command.args(["--log-format", "json", "--log-level", "debug", "--resp", "127.0.0.1:0"]);
+    command.args(["--set", "slow-call-ms=1"]).env("SPLINTER_ADMIN_TOKEN", ADMIN);
+    let server = Server::start_with(&mut command);
+    let run = |words: &[&str]| server.run(&[words, &["--token", ADMIN]].concat());
+    let token = run(&["tenant", "add", "acme"]).text().trim().to_owned();
+    for extension in ["chase", "kv", "auth"] {
+        run(&["ext", "install", extension, "--tenant", "acme"]).text();
+    }
+    run(&["put", "t", "private-key", "private-value"]).text();
+    run(&["invoke", "kv.increment", "t", "private-key", "1"]).assert_fails(1, &[]);
+    server.run_with_input(&["auth", "add", "ada", "--token", &token], b"private-password").text();
+    server.run(&["ping", "--token", "private-guess"]).assert_fails(1, &[]);
+    server.run(&["ping", "--token", ADMIN, "--tenant", "private-slip"]).assert_fails(1, &[]);
+    let mut redis = TcpStream::connect(server.address_of("resp")).unwrap();
+    let call = "FCALL chase.run 0 424242424242 0 20000000 true";
+    write!(redis, "AUTH private-guess\nAUTH {token}\n{call}\n{call}\nSET \"private\n").unwrap();
+    redis.read_to_end(&mut Vec::new()).unwrap();
+
+    let stats = run(&["stats", "--tenant", "acme"]);
+    let parts =
+        ["queued", "running", "retrying", "syncing", "no quota", "Redis door", "slow calls"];
+    assert_has(stats.text(), &parts);
+    let (_, log) = server.stop(libc::SIGTERM);
+    for secret in [ADMIN, &token, "private", "424242424242"] {
+        assert!(!log.contains(secret), "{secret} is in:\n{log}");
+    }
+    let events: Vec<Value> = log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let slow = events.iter().find(|event| event["message"] == "slow call").unwrap();
+    assert_eq!((&slow["level"], &slow["tenant"]), (&"WARN".into(), &"acme".into()));
+    assert!(events.iter().any(|event| event["message"] == "closing a connection"));
+}
+
+#[test]
+fn a_log_that_nobody_reads_holds_nobody_up() {
+    let server = Server::start_with(serve().args(["--log-level", "debug"]));
+    // Each is a line, and together they are more than the pipe and the queue hold.
+    for _ in 0..6000 {
+        let mut stranger = TcpStream::connect(&server.address).unwrap();
+        stranger.write_all(b"no frame begins like this").unwrap();
+        stranger.read_to_end(&mut Vec::new()).unwrap();
+    }
+    server.run(&["tenant", "add", "acme"]).text();
+    assert_has(&server.stop(libc::SIGTERM).1, &["lines were dropped"]);
+}

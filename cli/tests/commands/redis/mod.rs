@@ -1,0 +1,179 @@
+//! The Redis door over real sockets.
+
+mod connection;
+mod differential;
+mod tools;
+
+use std::collections::BTreeSet;
+use std::io::{Read, Write};
+use std::net::Shutdown;
+use std::thread;
+
+use self::connection::{Connection, Reply};
+use crate::harness::{Server, assert_has, serve};
+
+const ADMIN: &str = "the-operators-own-secret";
+
+fn server() -> Server {
+    Server::start_with(serve().args(["--resp", "127.0.0.1:0"]))
+}
+
+fn connect(server: &Server) -> Connection {
+    Connection::open(server.address_of("resp"))
+}
+
+#[test]
+fn database_0_is_the_table_default() {
+    let server = server();
+    let mut redis = connect(&server);
+    redis.ask(&["SET", "from-redis", "1"]);
+    server.run(&["put", "default", "from-splinter", "2", "--ttl", "1000"]).text();
+    assert_eq!(server.run(&["get", "default", "from-redis"]).text(), "1");
+    assert_eq!(redis.ask(&["INCR", "from-splinter"]).to_string(), ":3");
+    let ttl_s: u32 = redis.ask(&["TTL", "from-splinter"]).text().parse().unwrap();
+    assert!((800..=1000).contains(&ttl_s));
+    assert_eq!(redis.ask(&["SELECT", "1"]).to_string(), "-ERR DB index is out of range");
+}
+
+#[test]
+fn a_result_takes_the_types_of_each_protocol() {
+    let server = server();
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/functions/echo.rs");
+    server.run(&["ext", "install", source]).text();
+    let (mut two, mut three) = (connect(&server), connect(&server));
+    three.ask(&["HELLO", "3"]);
+    let order = r#"{"id":7,"blob":"","pair":[65,66]}"#;
+    let fields = "$id :7 $blob $ $pair *[:65 :66] $note";
+    for (function, word, in_two, in_three) in [
+        ("text", "é\r\n", r"$\xc3\xa9\r\n", None),
+        ("bytes", "", "$", None),
+        ("small", "-128", ":-128", None),
+        ("flag", "true", ":1", Some("#t")),
+        ("unsigned", "18446744073709551615", "$#", Some("(#")),
+        ("wide", "340282366920938463463374607431768211455", "$#", Some("(#")),
+        ("signed", "-170141183460469231731687303715884105728", "$#", Some("(#")),
+        ("signed", "-9223372036854775808", ":#", None),
+        ("single", "0.1", "$0.1", Some(",0.1")),
+        ("floats", r#"["NaN","-inf",1e300]"#, "*[$nan $-inf $1e300]", Some("*[,nan ,-inf ,1e300]")),
+        ("maybe", "null", "nil", Some("_")),
+        ("figure", "Dot", "$Dot", None),
+        ("names", r#"{"1":"a"}"#, "*[:1 $a]", Some("%[:1 $a]")),
+        ("order", order, &format!("*[{fields} nil]"), Some(&format!("%[{fields} _]"))),
+        ("fail", "no\r\n+OK\x1b", "-ERR no  +OK  (code 7)", None),
+    ] {
+        let call = ["FCALL", &format!("echo.{function}"), "1", word];
+        let shown =
+            |form: &str| if form.ends_with('#') { form.replace('#', word) } else { form.into() };
+        assert_eq!(two.ask(&call).to_string(), shown(in_two));
+        assert_eq!(three.ask(&call).to_string(), shown(in_three.unwrap_or(in_two)));
+    }
+    let long = format!("[{}0]", "0,".repeat(200_000));
+    for (call, reason) in [
+        (&["FCALL", "echo.small", "0", "128"][..], "small(value: i8)"),
+        (&["FCALL", "echo.small", "0", "1", "2"], "too many"),
+        (&["FCALL", "echo.floats", "0", &long], "256 KiB"),
+        (&["FCALL", "echo.absent", "0"], "no function"),
+        (&["FCALL", "echo", "0"], "EXTENSION.FUNCTION"),
+    ] {
+        assert_has(&two.ask(call).to_string(), &["-ERR", reason]);
+    }
+}
+
+#[test]
+fn increments_from_many_connections_and_workers_all_count_and_outlast_a_kill() {
+    let site = crate::site::Site::new();
+    let start = || Server::start_with(site.serve(&[]).args(["--resp", "127.0.0.1:0"]));
+    let server = start();
+    server.run(&["ext", "install", "kv"]).text();
+    let count = |mut redis: Connection| {
+        for _ in 0..250 {
+            redis.send(&["INCR", "n"]);
+            redis.send(&["FCALL", "kv.increment", "2", "default", "n", "1"]);
+        }
+        let sums: Vec<u32> = (0..500).map(|_| redis.receive().text().parse().unwrap()).collect();
+        assert!(sums.is_sorted(), "a connection's commands took effect out of order");
+        sums
+    };
+    let counters =
+        [(); 6].map(|()| connect(&server)).map(|redis| thread::spawn(move || count(redis)));
+    let sums: BTreeSet<_> = counters.into_iter().flat_map(|it| it.join().unwrap()).collect();
+    assert!(sums.into_iter().eq(1..=3000));
+    server.stop(libc::SIGKILL);
+    assert_eq!(connect(&start()).ask(&["GET", "n"]).text(), "3000");
+}
+
+#[test]
+fn a_scan_shows_each_key_once_while_the_table_grows() {
+    let server = server();
+    let mut redis = connect(&server);
+    let fill = |redis: &mut Connection, keys: Vec<String>| {
+        let pairs = keys.iter().flat_map(|key| [key.as_str(), "v"]);
+        redis.ask(&["MSET"].into_iter().chain(pairs).collect::<Vec<_>>());
+    };
+    fill(&mut redis, (0..3000).map(|key| format!("old{key}")).collect());
+    let (mut cursor, mut seen) = (String::from("0"), Vec::new());
+    for page in 0.. {
+        let Reply::Items(_, parts) = redis.ask(&["SCAN", &cursor, "MATCH", "old*"]) else {
+            panic!()
+        };
+        let [next, Reply::Items(_, keys)] = &parts[..] else { panic!("{parts:?}") };
+        seen.extend(keys.iter().map(Reply::text));
+        cursor = next.text();
+        assert!(cursor.parse::<u64>().unwrap() < 1 << 53);
+        if cursor == "0" {
+            break;
+        }
+        fill(&mut redis, (0..50).map(|key| format!("new{page}-{key}")).collect());
+    }
+    assert_eq!((seen.len(), BTreeSet::from_iter(&seen).len()), (3000, 3000));
+}
+
+#[test]
+fn a_client_that_stops_sending_still_gets_every_reply() {
+    let server = server();
+    let (mut redis, value) = (connect(&server), "v".repeat(4 << 20));
+    redis.send(&["SET", "k", &value]);
+    (0..4).for_each(|_| redis.send(&["GET", "k"]));
+    redis.socket().write_all(b"*2\r\n$3\r\nDEL\r\n$1\r\nk").unwrap();
+    redis.socket().shutdown(Shutdown::Write).unwrap();
+    assert_eq!(redis.receive().text(), "OK");
+    (0..4).for_each(|_| assert!(redis.receive().text() == value));
+    assert_eq!(redis.socket().read(&mut [0]).unwrap(), 0);
+    assert_eq!(connect(&server).ask(&["EXISTS", "k"]).text(), "1");
+}
+
+#[test]
+fn a_guarded_server_does_nothing_for_a_stranger_and_soon_sends_it_away() {
+    let mut command = serve();
+    let server = Server::start_with(
+        command.env("SPLINTER_ADMIN_TOKEN", ADMIN).env("SPLINTER_RESP", "127.0.0.1:0"),
+    );
+    let mut redis = connect(&server);
+    for words in
+        [&["SET", "k", "v"][..], &["PING"], &["INFO"], &["HELLO", "3"], &["FCALL", "a.b", "0"]]
+    {
+        assert_has(&redis.ask(words).to_string(), &["-NOAUTH"]);
+    }
+    assert_has(
+        &redis.ask(&["HELLO", "3", "AUTH", "default", "wrong"]).to_string(),
+        &["-WRONGPASS"],
+    );
+    redis.send(&["HELLO", "3", "AUTH", "default", ADMIN]);
+    redis.send(&["SET", "k", &"v".repeat(100_000), "GET"]);
+    assert_has(&redis.receive().to_string(), &["%[", "$proto :3"]);
+    assert_eq!(redis.receive().to_string(), "_");
+
+    for (bytes, replies) in [("AUTH guess\r\n".repeat(40), 32), ("*1\r\n$5000\r\n".into(), 1)] {
+        let mut stranger = connect(&server);
+        stranger.socket().write_all(bytes.as_bytes()).unwrap();
+        assert_eq!(std::io::read_to_string(stranger.socket()).unwrap().lines().count(), replies);
+    }
+}
+
+#[test]
+fn an_open_server_keeps_every_door_on_loopback() {
+    for option in ["--resp", "--metrics"] {
+        let outcome = crate::harness::Outcome::of(serve().args([option, "0.0.0.0:0"]));
+        assert_has(outcome.json_error(1)["message"].as_str().unwrap(), &["only on loopback"]);
+    }
+}
