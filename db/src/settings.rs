@@ -13,8 +13,9 @@ pub fn nearest_name<'a>(name: &str, names: &[&'a str]) -> &'a str {
     let name: String = name.chars().take(64).collect();
     let name = name.to_lowercase().replace('_', "-");
     // The first catches a slip of the fingers, and the second a word that was left out.
-    let likeness = |known| {
-        strsim::normalized_damerau_levenshtein(&name, known) + strsim::sorensen_dice(&name, known)
+    let likeness = |known: &str| {
+        strsim::normalized_damerau_levenshtein(&name, known)
+            + f64::from(known.contains(&name)) / 4.0
     };
     let nearest = names.iter().max_by(|left, right| likeness(left).total_cmp(&likeness(right)));
     nearest.expect("there is a name")

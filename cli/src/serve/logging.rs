@@ -54,7 +54,7 @@ impl Log {
         let builder = tracing_subscriber::fmt().with_max_level(level).with_target(false);
         let builder = builder.with_writer(move || writer.clone()).log_internal_errors(false);
         match format {
-            Format::Text => builder.init(),
+            Format::Text => builder.with_ansi(false).init(),
             Format::Json => builder.json().flatten_event(true).init(),
         }
         Ok(Self(sender))

@@ -70,7 +70,7 @@ fn a_server_beyond_loopback_needs_an_admin_token_and_warns_without_tls() {
     let refusal = Outcome::of(splinter().args(words)).json_error(1);
     assert_has(refusal["message"].as_str().unwrap(), &["admin token", "loopback"]);
     let server = Server::start_with(splinter().args(words).env("SPLINTER_ADMIN_TOKEN", ADMIN));
-    assert_has(&server.stop(libc::SIGTERM).1, &["warning", "without TLS", "--tls-cert"]);
+    assert_has(&server.stop(libc::SIGTERM).1, &["WARN", "without TLS", "--tls-cert"]);
 }
 
 #[test]

@@ -192,7 +192,7 @@ impl Flows {
         }
     }
 
-    /// Queues a task whose batch ran out of time before it had had its first slice.
+    /// Queues what is left of a batch: a task that it had no time for, or that lost to another.
     pub(super) fn push_broken_off(&mut self, task: Task) {
         self.flow(task.head.flow()).is_behind = true;
         self.push_task(task, true);

@@ -271,8 +271,10 @@ impl Worker {
         task.call.restart(Attempt::default());
         (task.need, task.is_long) = (Need::Start, false);
         self.escalate_if_losing(&mut task);
-        let is_urgent = task.head.aborts == 1;
-        self.flows.push_task(task, is_urgent);
+        match task.head.aborts {
+            1 => self.flows.push_broken_off(task),
+            _ => self.flows.push_task(task, false),
+        }
     }
 
     #[inline]

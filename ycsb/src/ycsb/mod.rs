@@ -5,7 +5,7 @@
 //!                                 └─▶ ClosedEconomy   both: chooser, keys, table
 //! ```
 //!
-//! `docs/ycsb.md` lists the properties and the checks.
+//! `docs/benchmarks.md` lists the properties and the checks.
 
 mod audit;
 mod chooser;

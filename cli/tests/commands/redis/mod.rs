@@ -164,7 +164,7 @@ fn a_guarded_server_does_nothing_for_a_stranger_and_soon_sends_it_away() {
     assert_eq!(redis.receive().to_string(), "_");
 
     for (bytes, replies) in [("AUTH guess\r\n".repeat(40), 32), ("*1\r\n$5000\r\n".into(), 1)] {
-        let mut stranger = connect(&server);
+        let stranger = connect(&server);
         stranger.socket().write_all(bytes.as_bytes()).unwrap();
         assert_eq!(std::io::read_to_string(stranger.socket()).unwrap().lines().count(), replies);
     }
