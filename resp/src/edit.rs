@@ -1,7 +1,5 @@
 //! The commands that read one key and may write it, as functions of what was read.
 
-use std::borrow::Cow;
-
 use crate::Writer;
 use crate::command::number;
 
@@ -20,7 +18,9 @@ pub enum Effect<'a> {
     /// Nothing.
     Keep,
     /// Writes this value, to expire then.
-    Put(Cow<'a, [u8]>, Option<u64>),
+    Put(&'a [u8], Option<u64>),
+    /// The same for a number, in decimal.
+    PutNumber(i64, Option<u64>),
     /// Removes it.
     Delete,
 }
@@ -66,7 +66,7 @@ impl<'a> Edit<'a> {
                     (false, true) => reply.status("OK"),
                     (false, false) => reply.value(None),
                 }
-                let put = Effect::Put(value.into(), ttl_ms.map(|ttl_ms| now_ms + ttl_ms));
+                let put = Effect::Put(value, ttl_ms.map(|ttl_ms| now_ms + ttl_ms));
                 if applies { put } else { Effect::Keep }
             }
             Self::Add(amount) => add(old, amount, reply).unwrap_or_else(|error| {
@@ -78,7 +78,7 @@ impl<'a> Edit<'a> {
                 let old = old.filter(|old| guards.allow(old.expiry_ms, new_ms));
                 reply.integer(old.is_some().into());
                 match old {
-                    Some(old) if ttl_ms > 0 => Effect::Put(old.value.into(), Some(new_ms)),
+                    Some(old) if ttl_ms > 0 => Effect::Put(old.value, Some(new_ms)),
                     Some(_) => Effect::Delete,
                     None => Effect::Keep,
                 }
@@ -101,5 +101,5 @@ fn add(
     let sum = old.map_or(Ok(0), |old| number(old.value))?.checked_add(amount);
     let sum = sum.ok_or("ERR increment or decrement would overflow")?;
     reply.integer(sum);
-    Ok(Effect::Put(sum.to_string().into_bytes().into(), old.and_then(|old| old.expiry_ms)))
+    Ok(Effect::PutNumber(sum, old.and_then(|old| old.expiry_ms)))
 }

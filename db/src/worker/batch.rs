@@ -2,12 +2,14 @@
 
 use arrayvec::ArrayVec;
 use crossbeam_epoch::Guard;
-use splinter_resp::Words;
+use splinter_resp::{TABLE, Words};
 use splinter_wire::request::{Address, Close, Get, Invoke, Open, Resume};
 use splinter_wire::{Envelope, Inbox, Message, Position, Request};
 
 use super::connection::{Conversation, Session};
 use crate::store::{LastTable, Probe};
+
+const WORDS: u8 = Words::<u64>::KIND;
 
 /// How many requests are read at once.
 const LEN_MAX: usize = 32;
@@ -54,8 +56,6 @@ pub(super) fn read<'a>(
         && let Ok(Some(envelope)) = inbox.next(&mut position)
         && !changes_sessions(envelope.kind)
     {
-        // It may be a call, and what follows would then be read again after each.
-        may_wait = envelope.kind == Words::<u64>::KIND;
         let id = envelope.route.session;
         let session = match last {
             Some((last_id, session)) if last_id == id => session,
@@ -70,6 +70,13 @@ pub(super) fn read<'a>(
                     return Some((get, store.probe_in(table, get.key, guard)));
                 }
                 Invoke::KIND => {}
+                WORDS => match Words::read(&envelope).ok()?.likely_key() {
+                    Some(key) if !others.is_full() => {
+                        others.push(store.probe_in(tables.find(store, TABLE, guard)?, key, guard));
+                    }
+                    // What follows a door's call waits for it, and would be read again.
+                    key => may_wait = key.is_none(),
+                },
                 _ => begin_others(&envelope, &mut others, |Address { table, key, .. }| {
                     Some(store.probe_in(tables.find(store, table, guard)?, key, guard))
                 }),

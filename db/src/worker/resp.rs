@@ -2,11 +2,11 @@
 
 use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
-use splinter_resp::{Edit, Effect, Info, Operation, Protocol, Scan, Stored, TABLE, Writer};
+use splinter_resp::{Edit, Effect, Info, Operation, Protocol, Scan, Stored, TABLE, Words, Writer};
 use splinter_sandbox::{NEVER, Observed, Record, RecordRef, Update};
 use splinter_wire::reply::Returned;
 use splinter_wire::request::{Address, Invoke};
-use splinter_wire::{Envelope, ErrorKind, Failure, Hints, Limit, List, Placement, Reader, Version};
+use splinter_wire::{Envelope, ErrorKind, Failure, Hints, Limit, Placement, Version};
 
 use super::Worker;
 use super::connection::{Binding, Session};
@@ -30,7 +30,7 @@ const MATCH_STEPS_PER_KEY: usize = 4096;
 const FRAMING_BYTES: usize = 64;
 
 impl Worker {
-    /// Serves a door's [`Words`](splinter_resp::Words).
+    /// Serves a door's [`Words`].
     pub(super) fn serve_words(
         &mut self,
         session: &Session,
@@ -38,13 +38,13 @@ impl Worker {
         turn: Option<Turn<'_>>,
         guard: &Guard,
     ) -> Result<(), Halt> {
-        let words = Reader(envelope.body).field::<List<'_, &[u8]>>()?;
-        let words = words.collect::<Result<SmallVec<[_; 8]>, _>>()?;
+        let words: SmallVec<[_; 8]> = Words::read(envelope)?.0.flatten().collect();
         let operation = Operation::parse(&words).expect("the door has read it");
         session.identity.require(operation.rights())?;
         let tenant = &session.identity.tenant;
         let errand = Errand { to, store: &tenant.store, lease: None, turn, guard };
-        let (mut out, protocol) = (Vec::new(), Protocol::of_step(to.route.step));
+        let (mut out, protocol) =
+            (Vec::with_capacity(FRAMING_BYTES), Protocol::of_step(to.route.step));
         let mut reply = Writer::new(&mut out, protocol);
         let keys = || tenant.store.table(TABLE, guard).map_or(0, |table| table.len(guard));
         let mut shown = Version(0);
@@ -130,12 +130,16 @@ impl Worker {
             value: record.value(),
             expiry_ms: Some(record.expiry_ms()).filter(|&expiry_ms| expiry_ms != NEVER),
         });
+        let put = |value: &[u8], expiry_ms: Option<u64>| {
+            self.check(Limit::ValueBytes, value.len())?;
+            Ok::<_, Failure>(Update::Put(Record::new(key, value, expiry_ms.unwrap_or(NEVER))))
+        };
         let update = match edit.apply(old, self.unix_us.div_ceil(1000), reply) {
             Effect::Keep => return Ok(()),
             Effect::Delete => Update::Delete,
-            Effect::Put(value, expiry_ms) => {
-                self.check(Limit::ValueBytes, value.len())?;
-                Update::Put(Record::new(key, &value, expiry_ms.unwrap_or(NEVER)))
+            Effect::Put(value, expiry_ms) => put(value, expiry_ms)?,
+            Effect::PutNumber(number, expiry_ms) => {
+                put(itoa::Buffer::new().format(number).as_bytes(), expiry_ms)?
             }
         };
         self.accesses.write(entry, update);

@@ -9,8 +9,11 @@ mod replies;
 use std::collections::VecDeque;
 
 use splinter_wire::request::Open;
-use splinter_wire::{CallId, Hints, Message, Outbox, Put, Route, SessionId};
+use splinter_wire::{
+    CallId, Envelope, Hints, List, Malformed, Message, Outbox, Put, Reader, Route, SessionId,
+};
 
+use crate::command::is;
 use crate::local::{Hello, Manner};
 use crate::{Parser, Protocol};
 
@@ -33,6 +36,21 @@ impl<L: Put> Put for Words<L> {
 
 impl<L: Put> Message for Words<L> {
     const KIND: u8 = 200;
+}
+
+impl<'a> Words<List<'a, &'a [u8]>> {
+    /// The one in a message of this kind.
+    #[inline]
+    pub fn read(envelope: &Envelope<'a>) -> Result<Self, Malformed> {
+        Reader(envelope.body).field().map(Self)
+    }
+
+    /// The first argument, which mostly is a key. None if the command is a call.
+    #[inline]
+    pub fn likely_key(self) -> Option<&'a [u8]> {
+        let mut words = self.0.flatten();
+        (!is(words.next()?, "fcall")).then(|| words.next().unwrap_or_default())
+    }
 }
 
 /// What a door knows of its server.
