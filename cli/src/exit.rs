@@ -82,7 +82,11 @@ fn classify(error: &anyhow::Error) -> (Status, &'static str) {
 
 fn is_bad_option(error: &StartError) -> bool {
     match error {
-        StartError::Listen { cause, .. } => cause.kind() == io::ErrorKind::InvalidInput,
+        StartError::Listen { cause, .. } => match cause.kind() {
+            // The refusal is the server's own: it has no admin token.
+            io::ErrorKind::PermissionDenied => cause.raw_os_error().is_none(),
+            kind => kind == io::ErrorKind::InvalidInput,
+        },
         _ => matches!(error, StartError::Setting(_)),
     }
 }

@@ -117,11 +117,19 @@ impl Config {
         self.settings.get(Key::Workers) as usize
     }
 
-    /// Passes unless an address is unreadable, or would expose an open server.
+    /// Passes unless an address is unreadable, is given twice, or would expose an open server.
     #[doc(hidden)]
     pub fn check_addresses(&self) -> Result<(), StartError> {
-        let mut all = [&self.listen].into_iter().chain(&self.resp).chain(&self.metrics);
-        all.try_for_each(|address| listeners::resolve(self, address).map(drop))
+        let mut taken = Vec::new();
+        for address in [&self.listen].into_iter().chain(&self.resp).chain(&self.metrics) {
+            let resolved = listeners::resolve(self, address)?;
+            if resolved.iter().any(|it| it.port() != 0 && taken.contains(it)) {
+                let message = format!("two of listen, resp and metrics are {address}");
+                return Err(StartError::Setting(message));
+            }
+            taken.extend(resolved);
+        }
+        Ok(())
     }
 
     fn set_from(mut self, origin: Origin, key: &str, value: &str) -> Result<Self, StartError> {

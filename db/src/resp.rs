@@ -7,6 +7,9 @@ use std::os::fd::BorrowedFd;
 use splinter_net::{Kept, Link, Received};
 use splinter_resp::{Door, Terms};
 
+/// About how much is translated before the socket must take some.
+const TRANSLATED_BYTES: usize = 256 << 10;
+
 pub(crate) struct RespLink {
     inner: Box<dyn Link>,
     door: Door,
@@ -51,6 +54,7 @@ impl Link for RespLink {
 
     fn send(&mut self, frames: &[u8]) -> io::Result<usize> {
         self.flush()?;
+        let frames = splinter_wire::first_frames(frames, TRANSLATED_BYTES);
         self.door.handle_replies(frames);
         Ok(frames.len())
     }

@@ -180,7 +180,8 @@ impl Manner {
             }
             Local::CommandDocs(names) => describe_commands(names, reply),
             Local::Multi => reply.error(
-                "ERR unknown command 'MULTI'; use a pipeline with no transaction, or FCALL a function",
+                "ERR unknown command 'MULTI'; use a pipeline with no transaction, or \
+                 FCALL a function. Writes are refused until DISCARD",
             ),
             Local::EndOfMulti => reply.error("ERR Splinter has no MULTI, EXEC or DISCARD"),
         }

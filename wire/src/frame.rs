@@ -105,6 +105,15 @@ pub fn each_envelope<'a>(frames: &'a [u8], mut visit: impl FnMut(Envelope<'a>)) 
     each_message(frames, |envelope, _| visit(envelope)).expect("an outbox holds whole frames");
 }
 
+/// The first of some whole frames, up to the one that reaches `bytes`.
+pub fn first_frames(frames: &[u8], bytes: usize) -> &[u8] {
+    let mut end = if frames.len() <= bytes { frames.len() } else { 0 };
+    while let Some(len) = frames[end..].first_chunk().filter(|_| end < bytes) {
+        end += FRAME_HEADER + u32::from_le_bytes(*len) as usize;
+    }
+    &frames[..end]
+}
+
 /// Whether some bytes are whole frames.
 #[inline]
 pub(crate) fn is_whole(frames: &[u8]) -> bool {

@@ -23,7 +23,9 @@ mod types;
 
 pub use failure::{ErrorKind, Failure};
 pub use field::{Items, List, Malformed, Put, Reader, Take};
-pub use frame::{Envelope, FrameError, Inbox, Message, Outbox, Position, Route, each_envelope};
+pub use frame::{
+    Envelope, FrameError, Inbox, Message, Outbox, Position, Route, each_envelope, first_frames,
+};
 pub use hints::{Advice, Hints};
 pub use limits::{Limit, Limits, parse_size};
 pub use reply::Reply;

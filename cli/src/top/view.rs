@@ -107,7 +107,7 @@ impl View {
         let points = self.history.range(self.history.len().saturating_sub(width)..);
         let chart = |name: &str, now: String, of: fn(&Point) -> f64, least_top: f64| {
             let top = points.clone().map(of).fold(least_top, f64::max);
-            let bar = |point| BARS[(8.0 * of(point) / top).ceil() as usize];
+            let bar = |point| BARS[(of(point) / top * 8.0).ceil() as usize];
             format!("{name:<10}{now:>9} {}", points.clone().map(bar).collect::<String>())
         };
         let mut charts = vec![
@@ -144,7 +144,7 @@ fn summary(look: &Look, rates: &Rates) -> String {
     let mut parts = Vec::new();
     if let Some(server) = &look.server {
         let off = if server.pushback { "" } else { " (pushback is off)" };
-        parts.push(format!("k = {}{off}", server.overload_k));
+        parts.push(format!("k = {}{off}", clipped(&server.overload_k.to_string(), 12)));
     }
     parts.push(format!("{} requests/s", rate(rates.requests_per_s)));
     parts.push(format!(

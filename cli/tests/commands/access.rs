@@ -67,7 +67,7 @@ fn an_unusable_admin_token_is_an_error_and_never_an_open_server() {
 #[test]
 fn a_server_beyond_loopback_needs_an_admin_token_and_warns_without_tls() {
     let words = ["serve", "--in-memory", "--listen", "0.0.0.0:0", "--workers", "1", "--json"];
-    let refusal = Outcome::of(splinter().args(words)).json_error(1);
+    let refusal = Outcome::of(splinter().args(words)).json_error(2);
     assert_has(refusal["message"].as_str().unwrap(), &["admin token", "loopback"]);
     let server = Server::start_with(splinter().args(words).env("SPLINTER_ADMIN_TOKEN", ADMIN));
     assert_has(&server.stop(libc::SIGTERM).1, &["WARN", "without TLS", "--tls-cert"]);

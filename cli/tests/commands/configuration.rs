@@ -132,8 +132,8 @@ fn a_check_starts_nothing_and_finds_what_would_stop_a_start() {
     let folder = Folder::with("data-dir = 'd'");
     assert_eq!(Outcome::of(folder.serve().arg("--check")).json()["valid"], true);
     assert!(!folder.0.path().join("d").exists());
-    for (line, status) in [("resp = '0.0.0.0:0'", 1), ("admin-token-file = 'absent'", 2)] {
-        Outcome::of(Folder::with(line).serve().arg("--check")).json_error(status);
+    for line in ["resp = '0.0.0.0:0'", "resp = '127.0.0.1:7450'", "admin-token-file = 'absent'"] {
+        Outcome::of(Folder::with(line).serve().arg("--check")).json_error(2);
     }
 }
 

@@ -101,6 +101,8 @@ fn it_shows_where_calls_run_and_changes_k() {
     terminal.expect(&["k = 4 ", "overload-k = 4 (config set)"]);
     terminal.press("kzero\r");
     terminal.expect(&["error: overload-k must be a number above 0", "k = 4 "]);
+    terminal.press("k1e308\r");
+    terminal.expect(&["▁█"]);
     terminal.press("u");
     terminal.expect(&["overload-k = 2 (default)"]);
     terminal.press("k0.257\x7f\rq");

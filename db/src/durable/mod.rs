@@ -145,7 +145,7 @@ impl Journal {
     }
 
     /// The highest version that has been given.
-    fn highest(&self) -> Version {
+    pub(crate) fn highest(&self) -> Version {
         self.buffers.iter().map(|buffer| buffer.lock().last).max().unwrap_or_default()
     }
 

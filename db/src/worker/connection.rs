@@ -25,6 +25,9 @@ use crate::tenant::{Share, Tenant};
 /// A connection with this much unsent is not read from, and its calls are not started.
 pub(super) const CONGESTED_BYTES: usize = 1 << 20;
 
+/// The same for a Redis client, which may write a whole pipeline before it reads any reply.
+const RESP_CONGESTED_BYTES: usize = 128 << 20;
+
 const SHIPPED_MAX: usize = 1024;
 
 /// What any thread may know of a connection.
@@ -60,6 +63,11 @@ pub(crate) struct Peer {
 impl Peer {
     pub(super) fn new(owner: usize, slot: usize, is_resp: bool) -> Self {
         Self { owner, slot, is_resp, ..Self::default() }
+    }
+
+    #[inline]
+    pub(super) fn congested_bytes(&self) -> usize {
+        if self.is_resp { RESP_CONGESTED_BYTES } else { CONGESTED_BYTES }
     }
 
     /// Notes that a request has been taken in and not answered.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use splinter_wire::{ErrorKind, Failure, Hints, Route};
 
-use super::connection::{CONGESTED_BYTES, Connection, Conversation, Handover, Peer, Stage};
+use super::connection::{Connection, Conversation, Handover, Peer, Stage};
 use super::task::Arrival;
 use super::{Mail, PORT, Worker};
 use crate::registry::ended_session;
@@ -258,7 +258,7 @@ impl Worker {
         }
         let is_congested = &connection.peer.is_congested;
         let waiting = unsent + connection.peer.held_bytes.load(Relaxed);
-        if waiting <= CONGESTED_BYTES && is_congested.load(Relaxed) {
+        if waiting <= connection.peer.congested_bytes() && is_congested.load(Relaxed) {
             is_congested.store(false, Relaxed);
             // There is work again, so the worker must not go to sleep.
             self.busy_at_ns = self.now_ns;

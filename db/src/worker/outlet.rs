@@ -194,7 +194,7 @@ impl Outlet {
         let connection = &mut self.connections[peer.slot];
         connection.unsent_replies += count;
         connection.is_pressing |= !self.is_patient;
-        if connection.stream.unsent_bytes() > CONGESTED_BYTES {
+        if connection.stream.unsent_bytes() > peer.congested_bytes() {
             peer.is_congested.store(true, Relaxed);
         }
         if !connection.is_to_flush {

@@ -65,8 +65,14 @@ impl Worker {
                 reply.integer(present);
             }
             Operation::Scan(scan) => shown = self.scan_keys(errand, scan, &mut reply)?,
-            Operation::Size => reply.integer(keys() as i64),
-            Operation::Info(sections) => self.info(session, keys()).write(sections, &mut reply),
+            Operation::Size => {
+                reply.integer(keys() as i64);
+                shown = self.all_so_far();
+            }
+            Operation::Info(sections) => {
+                self.info(session, keys()).write(sections, &mut reply);
+                shown = self.all_so_far();
+            }
             Operation::Echo(bytes) => reply.bulk(bytes),
         }
         self.outlet.send(to, shown, &Returned { result: &out }, Hints::NONE);
@@ -189,6 +195,17 @@ impl Worker {
         reply.array(keys.len());
         keys.into_iter().for_each(|key| reply.bulk(key));
         Ok(shown)
+    }
+
+    /// The version that a count of records shows, to which any commit may have added.
+    fn all_so_far(&self) -> Version {
+        let Some(journal) = &self.node.journal else { return Version(0) };
+        let highest = journal.highest();
+        if highest > self.context.log.gate().durable && !journal.is_loose() {
+            // The last entry may be one that nobody else waits for.
+            journal.hurry();
+        }
+        highest
     }
 
     fn info<'a>(&self, session: &'a Session, keys: usize) -> Info<'a> {

@@ -35,11 +35,8 @@ impl Door {
                 Ok(false) => return,
                 Err(unreadable) => return state.give_up(unreadable),
             }
-            let was_in_multi = state.is_in_multi;
             state.take(&parser.words().collect::<SmallVec<[_; 8]>>());
             parser.consume();
-            // A client that waits for the answer to MULTI learns in time that there is none.
-            state.is_in_multi &= was_in_multi || parser.unread() > 0;
         }
     }
 }

@@ -109,7 +109,7 @@ struct State {
     /// That has not been answered, and what follows depends on it.
     is_opening: bool,
     commands_without_session: usize,
-    /// What is read now was sent in the belief that `MULTI` had begun a transaction.
+    /// What is read now may have been sent in the belief that `MULTI` had begun a transaction.
     is_in_multi: bool,
     /// No more commands are read.
     has_ended: bool,

@@ -212,12 +212,23 @@ fn a_call_whose_reply_would_be_too_long_has_no_effect() {
 fn nothing_is_written_that_was_meant_to_be_in_a_transaction() {
     let mut rig = Rig::new(&[]);
     let mut caller = Caller::new(&mut rig);
-    assert_eq!(caller.codes(&mut rig, "MULTI|SET k 1"), "-ERR -ERR");
-    let rest = "INCR k|FCALL probe.spin 0 0|EXISTS k|EXEC|INCR k";
-    assert_eq!(caller.codes(&mut rig, rest), "-ERR -ERR :0 -ERR :1");
-    // This client has seen the refusal.
     assert_eq!(caller.codes(&mut rig, "MULTI"), "-ERR");
-    assert_eq!(caller.codes(&mut rig, "INCR k"), ":2");
+    let rest = "SET k 1|INCR k|FCALL probe.spin 0 0|EXISTS k|EXEC|INCR k";
+    assert_eq!(caller.codes(&mut rig, rest), "-ERR -ERR -ERR :0 -ERR :1");
+}
+
+#[test]
+fn a_count_of_keys_waits_for_the_log_too() {
+    let mut rig = Rig::on_disk(&[], MemoryDisk::default());
+    let mut callers = [(); 3].map(|()| Caller::new(&mut rig));
+    rig.settle();
+    rig.is_disk_stalled = true;
+    for (caller, line) in callers.iter_mut().zip(["SET k 1", "DBSIZE", "INFO keyspace"]) {
+        assert_eq!(caller.ask(&mut rig, line), "");
+    }
+    rig.machine().step_log();
+    assert_eq!(callers[1].hear(&mut rig), ":1|");
+    assert!(callers[2].hear(&mut rig).contains("keys=1"));
 }
 
 #[test]
@@ -244,26 +255,22 @@ fn a_connection_that_quits_or_breaks_the_protocol_is_answered_that_far_and_close
 
 #[test]
 fn a_client_that_does_not_read_is_not_read_from_and_misses_nothing() {
-    let value = "v".repeat(10_000);
-    for (line, reply_bytes) in [("GET k\r\n", 10_010), ("COMMAND DOCS\r\n", 0)] {
-        let mut rig = Rig::new(&[]);
-        let mut caller = Caller::new(&mut rig);
-        caller.ask(&mut rig, &format!("SET k {value}"));
-        caller.send(line);
-        rig.settle();
+    const GETS: usize = 1600;
+    let (mut rig, value) = (Rig::new(&[]), "v".repeat(50_000));
+    let mut caller = Caller::new(&mut rig);
+    caller.ask(&mut rig, &format!("SET k {value}"));
+    let each = 2 * "$50000\r\n\r\n".len() + "*2\r\n".len() + 2 * value.len();
+    let before = rig.stats().activity.requests;
+    caller.send(&["MGET k k|COMMAND COUNT"; GETS].join("|"));
+    rig.settle();
+    let served = (rig.stats().activity.requests - before) as usize / 2;
+    assert!((120 << 20..130 << 20).contains(&(served * each)), "{served} replies are kept");
+    let mut heard = 0;
+    rig.step_until(|_| {
         caller.poll();
-        let each = std::mem::take(&mut caller.received).len();
-        assert!(each > 1000 && (reply_bytes == 0 || each == reply_bytes));
-        let before = rig.stats().activity.requests;
-        caller.send(&line.repeat(3000));
-        rig.settle();
-        let served = (rig.stats().activity.requests - before) as usize;
-        assert!(served * each < 3 << 20, "{served} replies of {each} bytes are kept");
-        rig.step_until(|_| {
-            caller.poll();
-            caller.received.len() == 3000 * each
-        });
-    }
+        heard += std::mem::take(&mut caller.received).len();
+        heard == GETS * (each + ":24\r\n".len())
+    });
 }
 
 #[test]

@@ -143,6 +143,18 @@ fn a_client_that_stops_sending_still_gets_every_reply() {
 }
 
 #[test]
+fn a_client_may_write_a_long_pipeline_before_it_reads() {
+    let server = server();
+    let (mut redis, value) = (connect(&server), "v".repeat(10_000));
+    redis.socket().set_write_timeout(Some(crate::harness::PATIENCE)).unwrap();
+    for _ in 0..3000 {
+        redis.send(&["SET", "k", &value, "GET"]);
+    }
+    assert_eq!(redis.receive(), Reply::Nil);
+    (1..3000).for_each(|_| assert!(redis.receive().text() == value));
+}
+
+#[test]
 fn a_guarded_server_does_nothing_for_a_stranger_and_soon_sends_it_away() {
     let mut command = serve();
     let server = Server::start_with(
@@ -174,6 +186,6 @@ fn a_guarded_server_does_nothing_for_a_stranger_and_soon_sends_it_away() {
 fn an_open_server_keeps_every_door_on_loopback() {
     for option in ["--resp", "--metrics"] {
         let outcome = crate::harness::Outcome::of(serve().args([option, "0.0.0.0:0"]));
-        assert_has(outcome.json_error(1)["message"].as_str().unwrap(), &["only on loopback"]);
+        assert_has(outcome.json_error(2)["message"].as_str().unwrap(), &["only on loopback"]);
     }
 }
