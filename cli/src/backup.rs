@@ -45,7 +45,7 @@ pub(crate) fn backup(common: &Common, BackupArgs { file }: &BackupArgs) -> Resul
     let folder = file.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
     let unwritable = |error: io::Error| Usage(format!("cannot write {file:?}: {error}"));
     let mut draft = tempfile::NamedTempFile::new_in(folder).map_err(unwritable)?;
-    let bytes = download(&common.connect()?, |piece| {
+    let bytes = download(&common.connect_to_server()?, |piece| {
         draft.write_all(piece).with_context(|| format!("cannot write {file:?}"))
     })?;
     draft.as_file().sync_all().map_err(unwritable)?;

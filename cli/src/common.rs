@@ -70,4 +70,14 @@ impl Common {
     pub(crate) fn connect(&self) -> Result<Client> {
         Ok(block_on(self.builder()?.connect(self.address()))?)
     }
+
+    /// The same for a command about a server or its cluster. The operator is not sent elsewhere.
+    pub(crate) fn connect_to_server(&self) -> Result<Client> {
+        Ok(block_on(self.builder()?.tenant(splinter_wire::NO_TENANT).connect(self.address()))?)
+    }
+
+    /// The first if a tenant is named, and otherwise the second.
+    pub(crate) fn connect_to_either(&self) -> Result<Client> {
+        if self.tenant.is_some() { self.connect() } else { self.connect_to_server() }
+    }
 }

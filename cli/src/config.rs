@@ -46,7 +46,7 @@ pub(crate) fn run(common: &Common, command: ConfigCommand) -> Result<()> {
         ConfigCommand::Set { key, value } => Command::SetConfig { key, value: Some(value) },
         ConfigCommand::Unset { key } => Command::SetConfig { key, value: None },
     };
-    let Answer::Settings { settings } = ask(&common.connect()?, command)? else {
+    let Answer::Settings { settings } = ask(&common.connect_to_server()?, command)? else {
         return Err(unexpected());
     };
     if common.json {

@@ -3,6 +3,7 @@
 mod auth;
 mod backup;
 mod bench;
+mod cluster;
 mod common;
 mod config;
 mod control;
@@ -69,12 +70,15 @@ enum Command {
     /// Start, build, install, list and remove extensions
     #[command(subcommand)]
     Ext(ext::ExtCommand),
-    /// Add, list and remove tenants, and set their quotas
+    /// Add, list, move and remove tenants, and set their quotas
     #[command(subcommand)]
     Tenant(tenant::TenantCommand),
     /// Add, list and revoke a tenant's tokens
     #[command(subcommand)]
     Token(token::TokenCommand),
+    /// Show a cluster's servers and tenants, and take a server out
+    #[command(subcommand)]
+    Cluster(cluster::ClusterCommand),
     /// Show and change the server's settings
     #[command(subcommand)]
     Config(config::ConfigCommand),
@@ -165,6 +169,7 @@ fn run(common: &Common, command: Command) -> Result<ExitCode> {
         Command::Ext(command) => ext::run(common, command)?,
         Command::Tenant(command) => tenant::run(common, command)?,
         Command::Token(command) => token::run(common, command)?,
+        Command::Cluster(command) => cluster::run(common, command)?,
         Command::Config(command) => config::run(common, command)?,
         Command::Stats => stats::run(common)?,
         Command::Top(args) => top::run(common, &args)?,

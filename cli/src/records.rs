@@ -66,7 +66,7 @@ pub(crate) struct ScanArgs {
 }
 
 pub(crate) fn ping(common: &Common) -> Result<()> {
-    let client = common.connect()?;
+    let client = common.connect_to_either()?;
     let start = Instant::now();
     block_on(client.ping())?;
     let (address, round_trip_us) = (common.address(), start.elapsed().as_micros() as u64);

@@ -1,4 +1,4 @@
-//! `tenant`: adds, lists and removes tenants, and sets their quotas.
+//! `tenant`: adds, lists, moves and removes tenants, and sets their quotas.
 
 use anyhow::Result;
 use clap::Subcommand;
@@ -7,8 +7,8 @@ use serde_json::json;
 use splinter_wire::control::{Answer, Command, Tenant};
 
 use crate::control::{ask, unexpected};
-use crate::text::printable;
-use crate::{Common, output, token};
+use crate::text::{UNMEASURED, printable};
+use crate::{Common, cluster, output, token};
 
 #[derive(Subcommand)]
 pub(crate) enum TenantCommand {
@@ -26,6 +26,13 @@ pub(crate) enum TenantCommand {
         /// A size such as 512MiB, or `default` to follow the setting tenant-memory-bytes
         #[arg(value_name = "SIZE|default", value_parser = Quota::parse)]
         quota: Quota,
+    },
+    /// Move a tenant to another server of the cluster while it is being served, and wait for that
+    Move {
+        /// The tenant's name
+        name: String,
+        /// The server's name
+        node: String,
     },
     /// Remove a tenant
     Remove {
@@ -56,12 +63,14 @@ pub(crate) fn run(common: &Common, command: TenantCommand) -> Result<()> {
         TenantCommand::Add { name } => add(common, name),
         TenantCommand::List => list(common),
         TenantCommand::Quota { name, quota } => set_quota(common, name, quota),
+        TenantCommand::Move { name, node } => cluster::move_tenant(common, &name, &node),
         TenantCommand::Remove { name, force } => remove(common, &name, force),
     }
 }
 
 fn add(common: &Common, name: String) -> Result<()> {
-    let Answer::Token { token, secret } = ask(&common.connect()?, Command::AddTenant { name })?
+    let Answer::Token { token, secret } =
+        ask(&common.connect_to_server()?, Command::AddTenant { name })?
     else {
         return Err(unexpected());
     };
@@ -69,7 +78,8 @@ fn add(common: &Common, name: String) -> Result<()> {
 }
 
 fn list(common: &Common) -> Result<()> {
-    let Answer::Tenants { tenants } = ask(&common.connect()?, Command::ListTenants)? else {
+    let Answer::Tenants { tenants } = ask(&common.connect_to_server()?, Command::ListTenants)?
+    else {
         return Err(unexpected());
     };
     if common.json {
@@ -84,12 +94,21 @@ fn list(common: &Common) -> Result<()> {
             it.quota_bytes.map_or("none".into(), |bytes| BinaryBytes(bytes).to_string()),
         ]
     };
-    let headings = ["tenant", "records", "extensions", "memory", "quota"];
-    Ok(output::table(headings, tenants.iter().map(row))?)
+    if tenants.iter().all(|it| it.server.is_none()) {
+        let headings = ["tenant", "records", "extensions", "memory", "quota"];
+        return Ok(output::table(headings, tenants.iter().map(row))?);
+    }
+    let placed = |it: &Tenant| {
+        let [_, records, extensions, memory, quota] =
+            row(it).map(|cell| if it.is_unreachable { UNMEASURED.into() } else { cell });
+        [it.name.clone(), it.server.clone().unwrap_or_default(), records, extensions, memory, quota]
+    };
+    let headings = ["tenant", "server", "records", "extensions", "memory", "quota"];
+    Ok(output::table(headings, tenants.iter().map(placed))?)
 }
 
 fn set_quota(common: &Common, name: String, Quota(bytes): Quota) -> Result<()> {
-    let answer = ask(&common.connect()?, Command::SetQuota { name, bytes })?;
+    let answer = ask(&common.connect_to_server()?, Command::SetQuota { name, bytes })?;
     let Answer::Tenants { tenants } = answer else { return Err(unexpected()) };
     let [tenant] = &tenants[..] else { return Err(unexpected()) };
     if tenant.quota_bytes.is_some_and(|quota| tenant.used_bytes > quota) {
@@ -104,7 +123,7 @@ fn set_quota(common: &Common, name: String, Quota(bytes): Quota) -> Result<()> {
 }
 
 fn remove(common: &Common, name: &str, force: bool) -> Result<()> {
-    ask(&common.connect()?, Command::RemoveTenant { name: name.into(), force })?;
+    ask(&common.connect_to_server()?, Command::RemoveTenant { name: name.into(), force })?;
     if common.json {
         output::json(&json!({ "removed": name }))?;
     }

@@ -98,7 +98,7 @@ fn list(common: &Common) -> Result<()> {
 }
 
 fn revoke(common: &Common, id: &str) -> Result<()> {
-    ask(&common.connect()?, Command::RevokeToken { id: id.into() })?;
+    ask(&common.connect_to_either()?, Command::RevokeToken { id: id.into() })?;
     if common.json {
         output::json(&json!({ "revoked": id }))?;
     }

@@ -8,12 +8,12 @@ use splinter_artifact::Artifact;
 use splinter_net::datagram::Datagrams;
 use splinter_net::tcp::SocketCarrier;
 use splinter_net::tls::Connector;
-use splinter_net::{Carrier, Link};
+use splinter_net::{Carrier, Dialer, Link};
 use splinter_sandbox::Clock;
 use splinter_wire::{ErrorKind, Placement};
 
 use crate::core::{CodePolicy, Core, Dock};
-use crate::dialer::{LINK, Line, PORT, TcpDialer};
+use crate::dialer::{LINK, Line, PORT};
 use crate::{Client, Error, Polled, Result, blocking};
 
 /// How long a server has to accept a connection, and then a session.
@@ -134,9 +134,11 @@ impl Builder {
 
     /// Connects a client that has no threads, and does its work when it is polled.
     pub fn connect_polled(self, address: impl ToString) -> Result<Polled> {
-        let (core, line) = self.dial(&address.to_string())?;
+        let address = address.to_string();
+        let (core, line) = self.dial(&address)?;
         let mut polled = Polled::new(&self, core, line);
         polled.wait_until_open()?;
+        polled.note_origin(self, address);
         Ok(polled)
     }
 
@@ -162,25 +164,36 @@ impl Builder {
         clock: Clock,
         seed: u64,
     ) -> Result<Polled> {
-        let link = dial().map_err(|error| Error::new(ErrorKind::Unreachable, error))?;
+        self.polled_roaming(move |_| dial(), carrier, clock, seed)
+    }
+
+    /// The same in a cluster: `dial` is given a server's address, or none for the first.
+    #[doc(hidden)]
+    pub fn polled_roaming(
+        self,
+        mut dial: impl FnMut(Option<&str>) -> io::Result<Box<dyn Link>> + Send + 'static,
+        carrier: Box<dyn Carrier>,
+        clock: Clock,
+        seed: u64,
+    ) -> Result<Polled> {
+        let link = dial(None).map_err(|error| Error::new(ErrorKind::Unreachable, error))?;
         let (core, line) =
             self.core(link, Line::new(carrier, Some(Box::new(dial))), clock, seed)?;
         Ok(Polled::new(&self, core, line))
     }
 
-    pub(crate) fn dial<T>(&self, address: &str) -> Result<(Core<T>, Line)> {
+    pub(crate) fn dial<T>(&self, first: &str) -> Result<(Core<T>, Line)> {
         let unreachable =
-            |error| Error::new(ErrorKind::Unreachable, format!("no server at {address}: {error}"));
-        let connector = self.tls.as_ref().map(|tls| {
-            let host =
-                address.rsplit_once(':').map_or(address, |(host, _)| host).trim_matches(['[', ']']);
-            Connector::new(tls.server_name.as_deref().unwrap_or(host), tls.roots_pem.as_deref())
-        });
-        let tls = connector.transpose().map_err(|error| Error::new(ErrorKind::Invalid, error))?;
-        let dialer = TcpDialer { address: address.into(), tls };
-        let link = dialer.connect().map_err(unreachable)?;
-        let carrier = Box::new(SocketCarrier::new().map_err(unreachable)?);
-        self.core(link, Line::new(carrier, Some(dialer.into_dial())), Clock::real(), rand::random())
+            |error| Error::new(ErrorKind::Unreachable, format!("no server at {first}: {error}"));
+        let connector =
+            |tls: &Tls| Connector::new(tls.server_name.as_deref(), tls.roots_pem.as_deref());
+        let tls = self.tls.as_ref().map(connector).transpose();
+        let mut dialer = Dialer::new(tls.map_err(|error| Error::new(ErrorKind::Invalid, error))?);
+        let link = dialer.connect(first, CONNECT_TIMEOUT).map_err(unreachable)?;
+        let (carrier, first) =
+            (Box::new(SocketCarrier::new().map_err(unreachable)?), first.to_owned());
+        let dial = Box::new(move |address: Option<&str>| dialer.begin(address.unwrap_or(&first)));
+        self.core(link, Line::new(carrier, Some(dial)), Clock::real(), rand::random())
     }
 
     fn core<T>(

@@ -55,7 +55,7 @@ impl Client {
 
     pub(crate) async fn start(builder: Builder, address: String) -> Result<Self> {
         let Builder { tenant, token, placement, timeout, .. } = builder.clone();
-        let driver = Arc::new(Driver::connect(builder, address).await?);
+        let driver = Arc::new(Driver::connect(Arc::new(builder), address).await?);
         let terms = Terms { session: SessionId::default(), placement, timeout };
         Self::open(driver, terms, &tenant, &token).await
     }
@@ -69,9 +69,10 @@ impl Client {
         })
     }
 
-    /// Opens another session on the same connection. An empty tenant stands for the token's.
+    /// Opens another session on the same connection or, in a cluster, on one of its own. An empty
+    /// tenant stands for the token's.
     pub async fn open_session(&self, tenant: &str, token: &str) -> Result<Self> {
-        Self::open(self.session.driver.clone(), self.terms, tenant, token).await
+        Self::open(self.session.driver.for_session().await?, self.terms, tenant, token).await
     }
 
     /// A handle whose calls have another placement.
@@ -210,12 +211,12 @@ impl Client {
     /// A cursor over a table, in no particular order.
     ///
     /// A scan is no snapshot. It shows each key that is there throughout exactly once, and no key
-    /// twice.
+    /// twice. It fails if the tenant's server restarts or changes meanwhile.
     pub fn scan(&self, table: &str) -> Scan {
         Scan {
             client: self.clone(),
             table: table.into(),
-            cursor: Some(0),
+            cursor: Some((0, 0)),
             page: Vec::new().into_iter(),
         }
     }
@@ -279,7 +280,8 @@ impl std::fmt::Debug for Client {
 pub struct Scan {
     client: Client,
     table: String,
-    cursor: Option<u64>,
+    /// The place, and the order that it is a place in.
+    cursor: Option<(u64, u64)>,
     page: std::vec::IntoIter<Pair>,
 }
 
@@ -287,9 +289,10 @@ impl Scan {
     /// The next key and its value. After an error, another call goes on from the same place.
     pub async fn next(&mut self) -> Result<Option<(Vec<u8>, Vec<u8>)>> {
         while self.page.len() == 0
-            && let Some(cursor) = self.cursor
+            && let Some((cursor, order)) = self.cursor
         {
-            let scan = self.client.request(&request::Scan { table: self.table.as_bytes(), cursor });
+            let scan =
+                self.client.request(&request::Scan { table: self.table.as_bytes(), cursor, order });
             let Output::Page { next, pairs } = scan.end().await.0? else {
                 return Err(Error::unexpected_reply());
             };

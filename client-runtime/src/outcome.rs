@@ -44,7 +44,7 @@ pub(crate) enum Output {
     Done { removed: u64 },
     Value(Option<Vec<u8>>),
     Values(Vec<Option<Vec<u8>>>),
-    Page { next: Option<u64>, pairs: Vec<Pair> },
+    Page { next: Option<(u64, u64)>, pairs: Vec<Pair> },
     Returned(Bytes),
     Answer(Box<Answer>, Vec<u8>),
 }

@@ -8,7 +8,7 @@ use splinter_wire::request::Get;
 use splinter_wire::{ErrorKind, Placement, SessionId};
 
 use crate::core::{Core, Terms};
-use crate::dialer::Line;
+use crate::dialer::{Line, SIBLINGS};
 use crate::outcome::Output;
 use crate::requests::write_one;
 use crate::{Builder, Completion, Error, Result};
@@ -18,7 +18,11 @@ const COMPUTE_PER_POLL_NS: u64 = 50_000;
 
 /// One of the sessions of a [`Polled`] client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Session(SessionId);
+pub struct Session {
+    id: SessionId,
+    /// The sibling whose session it is, unless it is on the first connection.
+    sibling: Option<usize>,
+}
 
 #[derive(Debug)]
 pub(crate) enum Tag {
@@ -60,6 +64,11 @@ pub struct Polled {
     /// The last call that it ran went far past its time without yielding.
     has_overrun: bool,
     arguments: Vec<u8>,
+    /// How it connected, unless it was given its link.
+    origin: Option<(Builder, String)>,
+    /// In a cluster each further session is a client of its own, as tenants move apart.
+    siblings: Vec<Polled>,
+    chosen: Option<usize>,
 }
 
 impl Polled {
@@ -76,7 +85,14 @@ impl Polled {
             is_time_fresh: false,
             has_overrun: false,
             arguments: Vec::new(),
+            origin: None,
+            siblings: Vec::new(),
+            chosen: None,
         }
+    }
+
+    pub(crate) fn note_origin(&mut self, builder: Builder, address: String) {
+        self.origin = Some((builder, address));
     }
 
     /// Whether the session that was last asked for has opened.
@@ -92,26 +108,48 @@ impl Polled {
         while !self.is_open()? {
             self.step(None);
         }
-        self.opened.take().expect("it has just opened").map(Session)
+        self.opened.take().expect("it has just opened").map(|id| Session { id, sibling: None })
     }
 
-    /// Opens another session on the same connection, and waits until it is open. An empty tenant
-    /// stands for the token's.
+    /// Opens another session on the same connection or, in a cluster, on one of its own, and waits
+    /// until it is open. An empty tenant stands for the token's.
     pub fn open_session(&mut self, tenant: &str, token: &str) -> Result<Session> {
+        if let Some((builder, first)) = self.origin.as_ref().filter(|_| self.core.is_in_cluster()) {
+            let builder = builder.clone().tenant(tenant).token(token);
+            return self.adopt(builder.connect_polled(self.core.address().unwrap_or(first))?);
+        }
         self.opened = None;
         self.core.tick();
         self.core.open(tenant, token, Tag::Opening);
         self.wait_until_open()
     }
 
+    fn adopt(&mut self, mut sibling: Self) -> Result<Session> {
+        let carrier = sibling.line.carrier.descriptor().expect("it was made with sockets");
+        let watched = self.line.carrier.watch(SIBLINGS, carrier);
+        watched.map_err(|error| Error::new(ErrorKind::Unreachable, error))?;
+        let session = Session { id: sibling.terms.session, sibling: Some(self.siblings.len()) };
+        sibling.origin = None;
+        self.siblings.push(sibling);
+        Ok(session)
+    }
+
+    /// The client that has the present session.
+    #[inline(always)]
+    fn chosen(&mut self) -> &mut Self {
+        let Some(place) = self.chosen else { return self };
+        self.siblings[place].terms = self.terms;
+        &mut self.siblings[place]
+    }
+
     /// The session in which operations are submitted.
     pub fn session(&self) -> Session {
-        Session(self.terms.session)
+        Session { id: self.terms.session, sibling: self.chosen }
     }
 
     /// Submits later operations in another session of this client.
     pub fn set_session(&mut self, session: Session) {
-        self.terms.session = session.0;
+        (self.terms.session, self.chosen) = (session.id, session.sibling);
     }
 
     /// Gives later calls another placement.
@@ -122,38 +160,43 @@ impl Polled {
     /// Submits a call; see [`Client::invoke`](crate::Client::invoke).
     #[inline]
     pub fn invoke(&mut self, tag: u64, function: &str, arguments: impl Serialize) {
-        let tag = self.begin(tag);
-        self.arguments.clear();
-        match codec::encode_arguments(&arguments, &mut self.arguments) {
-            Ok(()) => self.core.invoke(self.terms, function, &self.arguments, tag),
-            Err(error) => self.core.refuse(Some(tag), Error::new(ErrorKind::BadArguments, error)),
+        let this = self.chosen();
+        let tag = this.begin(tag);
+        this.arguments.clear();
+        match codec::encode_arguments(&arguments, &mut this.arguments) {
+            Ok(()) => this.core.invoke(this.terms, function, &this.arguments, tag),
+            Err(error) => this.core.refuse(Some(tag), Error::new(ErrorKind::BadArguments, error)),
         }
     }
 
     /// Submits a get.
     #[inline]
     pub fn get(&mut self, tag: u64, table: &str, key: impl Key) {
-        let (tag, key) = (self.begin(tag), key.key_bytes());
-        self.core.request(self.terms, &Get { table: table.as_bytes(), key: key.as_ref() }, tag);
+        let this = self.chosen();
+        let (tag, key) = (this.begin(tag), key.key_bytes());
+        this.core.request(this.terms, &Get { table: table.as_bytes(), key: key.as_ref() }, tag);
     }
 
     /// Submits a put.
     #[inline]
     pub fn put(&mut self, tag: u64, table: &str, key: impl Key, value: impl AsRef<[u8]>) {
-        let (tag, key) = (self.begin(tag), key.key_bytes());
+        let this = self.chosen();
+        let (tag, key) = (this.begin(tag), key.key_bytes());
         let put = write_one(table, key.as_ref(), Some(value.as_ref()), None);
-        self.core.request(self.terms, &put, tag);
+        this.core.request(this.terms, &put, tag);
     }
 
     /// Submits a delete.
     pub fn delete(&mut self, tag: u64, table: &str, key: impl Key) {
-        let (tag, key) = (self.begin(tag), key.key_bytes());
-        self.core.request(self.terms, &write_one(table, key.as_ref(), None, None), tag);
+        let this = self.chosen();
+        let (tag, key) = (this.begin(tag), key.key_bytes());
+        this.core.request(this.terms, &write_one(table, key.as_ref(), None, None), tag);
     }
 
     /// Ends the operations that have this tag. The server drops those that have not yet taken
     /// effect; each completes with an error that says whether it may have.
     pub fn cancel(&mut self, tag: u64) {
+        self.siblings.iter_mut().for_each(|sibling| sibling.cancel(tag));
         for call in self.core.find(|other| matches!(other, Tag::User(other) if *other == tag)) {
             self.core.cancel(call);
         }
@@ -175,11 +218,12 @@ impl Polled {
 
     /// How many operations have been submitted and not yet taken as completions.
     pub fn in_flight(&self) -> usize {
-        self.in_flight
+        self.siblings.iter().fold(self.in_flight, |sum, sibling| sum + sibling.in_flight)
     }
 
     /// Sends what was submitted, and does no more: only [`Polled::poll`] connects again.
     pub fn flush(&mut self) {
+        self.siblings.iter_mut().for_each(Self::flush);
         if !std::mem::take(&mut self.is_time_fresh) {
             self.core.tick();
         }
@@ -190,21 +234,33 @@ impl Polled {
     ///
     /// If there is nothing to do it waits for the server, for at most `wait` rounded up to a
     /// millisecond. It may return without a completion.
-    pub fn poll(&mut self, wait: Option<Duration>) {
+    pub fn poll(&mut self, mut wait: Option<Duration>) {
+        for sibling in self.siblings.iter_mut().filter(|sibling| sibling.in_flight > 0) {
+            sibling.step(Some(Duration::ZERO));
+            let core = &sibling.core;
+            let is_busy = core.has_jobs() || core.has_completions() || core.is_readable();
+            let is_due = is_busy || core.polling_at_ns().is_some();
+            wait = wait
+                .into_iter()
+                .chain(is_due.then_some(Duration::ZERO).or(core.time_to_wake()))
+                .min();
+        }
         self.step(if self.set_aside.is_empty() { wait } else { Some(Duration::ZERO) });
     }
 
     fn step(&mut self, wait: Option<Duration>) {
         let core = &mut self.core;
+        let is_idle = self.siblings.iter().all(|sibling| sibling.core.in_flight() == 0);
         if !self.is_time_fresh {
             core.tick();
         }
         core.flush();
         if core.wants_link() {
-            core.handle_dialed(self.line.redial());
+            core.handle_dialed(self.line.redial(core.address()));
             core.flush();
         }
-        let is_busy = core.has_jobs() || core.has_completions() || core.in_flight() == 0;
+        let is_busy =
+            core.has_jobs() || core.has_completions() || (is_idle && core.in_flight() == 0);
         // An application that does not wait here has work of its own between polls.
         let rests = !is_busy && wait != Some(Duration::ZERO);
         let (mut wait, polling_at_ns) =
@@ -253,7 +309,8 @@ impl Polled {
             self.in_flight -= 1;
             return self.set_aside.pop_front();
         }
-        self.take_completion().inspect(|_| self.in_flight -= 1)
+        let own = self.take_completion().inspect(|_| self.in_flight -= 1);
+        own.or_else(|| self.siblings.iter_mut().find_map(Self::next_completion))
     }
 
     #[inline(always)]

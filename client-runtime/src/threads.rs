@@ -43,19 +43,19 @@ struct Shared {
     compute_threads_max: usize,
 }
 
-/// A connection and its threads, which stop when this is dropped.
-pub(crate) struct Driver(Arc<Shared>);
+/// A connection and its threads, which stop when this is dropped, and how it was first made.
+pub(crate) struct Driver(Arc<Shared>, Arc<Builder>, String);
 
 impl Driver {
     /// Connects on the new I/O thread, so that the caller's executor never blocks.
-    pub(crate) async fn connect(builder: Builder, address: String) -> Result<Self> {
+    pub(crate) async fn connect(builder: Arc<Builder>, address: String) -> Result<Self> {
         let (sender, receiver) = oneshot::channel();
         let connect = move || match builder.dial(&address) {
             Ok((core, mut line)) => {
                 let shared =
                     Arc::new(Shared::new(core, line.carrier.waker(), builder.compute_threads));
                 // If nobody waits for it any more, dropping the driver stops this thread.
-                drop(sender.send(Ok(Self(shared.clone()))));
+                drop(sender.send(Ok(Self(shared.clone(), builder, address))));
                 shared.serve_connection(&mut line);
             }
             Err(error) => drop(sender.send(Err(error))),
@@ -64,6 +64,18 @@ impl Driver {
         spawned
             .map_err(|error| Error::new(ErrorKind::Unreachable, format!("no thread: {error}")))?;
         receiver.await.unwrap_or_else(|_| Err(thread_failed()))
+    }
+
+    /// The driver for another session. In a cluster that is a new one, as tenants move apart.
+    pub(crate) async fn for_session(self: &Arc<Self>) -> Result<Arc<Self>> {
+        let address = {
+            let core = &self.0.state.lock().core;
+            core.is_in_cluster().then(|| core.address().unwrap_or(&self.2).to_owned())
+        };
+        match address {
+            Some(address) => Self::connect(self.1.clone(), address).await.map(Arc::new),
+            None => Ok(self.clone()),
+        }
     }
 
     /// Submits an operation.
@@ -185,7 +197,8 @@ impl Shared {
             state.core.handle_time();
             if state.core.wants_link() {
                 // Looking a name up can take a while.
-                let link = MutexGuard::unlocked(&mut state, || line.redial());
+                let address = state.core.address().map(String::from);
+                let link = MutexGuard::unlocked(&mut state, || line.redial(address.as_deref()));
                 state.core.handle_dialed(link);
             }
             self.settle(&mut state, true);

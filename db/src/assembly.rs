@@ -12,12 +12,19 @@ use splinter_net::Carrier;
 use splinter_net::datagram::Port;
 use splinter_sandbox::{Clock, KeyHasher, Library};
 use splinter_storage::Disk;
+use splinter_storage::entry::TenantId;
+use splinter_wire::{HistoryId, NO_TENANT};
 
+use crate::catalog::TenantHead;
+use crate::cluster::{Cluster, Membership, Steward, Surroundings};
 use crate::control::{self, Build, Control, Job};
 use crate::durable::{LogWriter, Recovered, Snapshotter, recover};
 use crate::extension::Extension;
+use crate::ledger::Ledgers;
 use crate::node::Node;
 use crate::settings::Key;
+use crate::store::Store;
+use crate::tenant::Tenant;
 use crate::worker::{self, Worker};
 use crate::{Config, StartError};
 
@@ -31,6 +38,7 @@ pub(crate) struct Assembly {
     pub(crate) commands: Receiver<Job>,
     pub(crate) builds: Receiver<Build>,
     pub(crate) disk: Option<(LogWriter, Snapshotter)>,
+    pub(crate) steward: Option<Steward>,
 }
 
 pub(crate) fn bad_data(error: splinter_storage::Error) -> StartError {
@@ -41,7 +49,7 @@ impl Assembly {
     pub(crate) fn new(
         mut config: Config,
         (clock, mut random): (Clock, StdRng),
-        disk: Option<Arc<dyn Disk>>,
+        (disk, surroundings): (Option<Arc<dyn Disk>>, Option<Surroundings>),
         carrier: impl Fn() -> io::Result<Box<dyn Carrier>>,
     ) -> Result<Self, StartError> {
         let mut recovered = Recovered::nothing(KeyHasher::new(random.random()));
@@ -50,8 +58,11 @@ impl Assembly {
         if reading.is_some() {
             recovered.restore_settings(&mut config.settings);
         }
-        let (changes, posts) =
-            (recovered.prepare_tenants(&mut random), Node::post_count(&config.settings));
+        check_membership(recovered.membership.as_ref(), surroundings.as_ref())?;
+        let (changes, posts) = (
+            recovered.prepare_tenants(surroundings.is_some(), &mut random),
+            Node::post_count(&config.settings),
+        );
         let libraries = load_libraries(&mut recovered)?;
         let carriers = (0..posts).map(|_| carrier()).collect::<io::Result<Vec<_>>>();
         let mut carriers = carriers.map_err(StartError::System)?;
@@ -75,7 +86,14 @@ impl Assembly {
             wakers.iter().cloned(),
             sender,
         );
-        let node = Arc::new(Node { ports: describe(&config, &ports), ..node });
+        let outside = surroundings
+            .map(|given| Ok((carrier()?, given)))
+            .transpose()
+            .map_err(StartError::System)?;
+        let cluster = outside.as_ref().map(|(carrier, given)| {
+            Cluster::new(given, recovered.membership.take(), carrier.waker())
+        });
+        let node = Arc::new(Node { ports: describe(&config, &ports), cluster, ..node });
         populate(&node, recovered, libraries);
         let mut ports = ports.into_iter();
         let worker = |(index, carrier)| Worker::new(node.clone(), index, carrier, ports.next());
@@ -84,7 +102,24 @@ impl Assembly {
         let disk = disk.zip(log).map(|(disk, log)| {
             (LogWriter::new(node.clone(), disk.clone(), log), Snapshotter::new(node.clone(), disk))
         });
-        Ok(Self { node, workers, wakers, control, commands, builds, disk })
+        let steward = outside.map(|(carrier, given)| Steward::new(node.clone(), carrier, given));
+        let steward = steward.transpose().map_err(StartError::System)?;
+        Ok(Self { node, workers, wakers, control, commands, builds, disk, steward })
+    }
+}
+
+/// A cluster's server that ran alone, or as another, would serve what is not its own.
+fn check_membership(
+    stored: Option<&Membership>,
+    given: Option<&Surroundings>,
+) -> Result<(), StartError> {
+    match stored.map(|stored| &stored.name) {
+        Some(name) if Some(name) != given.map(|given| &given.name) => {
+            Err(StartError::Data(format!(
+                "the data directory is that of a cluster's server {name:?}; start it with --etcd URL --node {name}"
+            )))
+        }
+        _ => Ok(()),
     }
 }
 
@@ -133,6 +168,13 @@ fn load_libraries(recovered: &mut Recovered) -> Result<Vec<Vec<Arc<Library>>>, S
 }
 
 fn populate(node: &Node, recovered: Recovered, libraries: Vec<Vec<Arc<Library>>>) {
+    if node.cluster.is_some() {
+        let head = TenantHead::new(TenantId(0), NO_TENANT, HistoryId(0));
+        let store = Store::new(TenantId(0), node.hasher.clone(), Arc::default());
+        node.registry.write().add_lobby(|index| {
+            Tenant::new(&head, (index, node.posts.len()), store, Ledgers::default())
+        });
+    }
     for (found, libraries) in recovered.tenants.into_values().zip(libraries) {
         let tenant = node.add_tenant(&found.head, found.store, found.ledgers);
         for library in libraries {

@@ -1,13 +1,17 @@
 //! What a server is started with.
 
 use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
+use splinter_net::Dialer;
 use splinter_net::datagram::Datagrams;
-use splinter_net::tls::Acceptor;
+use splinter_net::tls::{Acceptor, Connector};
 use splinter_wire::DEFAULT_ADDRESS;
 
+use crate::cluster::{EtcdOptions, Gateway, Surroundings};
 use crate::listeners;
+use crate::registry::check_name;
 use crate::settings::{Key, Origin, Settings};
 
 /// The shortest admin token that is taken.
@@ -32,9 +36,25 @@ pub enum StartError {
     /// The data directory is in use, damaged, too new, or cannot be read or written.
     #[error("{0}")]
     Data(String),
+    /// The cluster would not have the server, or etcd did not answer one that is new to it.
+    #[error("cannot join the cluster: {0}")]
+    Cluster(String),
     /// The system would not give a thread or a descriptor.
     #[error("cannot start the server: {0}")]
     System(io::Error),
+}
+
+/// How to join a cluster.
+#[derive(Clone, Default)]
+pub struct ClusterOptions {
+    /// The server's name.
+    pub node: String,
+    /// Where clients and other servers reach it, unless that is where it listens.
+    pub advertise: Option<String>,
+    /// The authorities of the other servers' certificates in place of the system's, in PEM.
+    pub peer_authorities: Option<Vec<u8>>,
+    /// Its etcd.
+    pub etcd: EtcdOptions,
 }
 
 /// How to start a [`Server`](crate::Server).
@@ -49,6 +69,7 @@ pub struct Config {
     pub(crate) settings: Settings,
     pub(crate) admin_token: Option<blake3::Hash>,
     pub(crate) tls: Option<Acceptor>,
+    cluster: Option<ClusterOptions>,
 }
 
 impl Config {
@@ -64,6 +85,7 @@ impl Config {
             settings: Settings::default(),
             admin_token: None,
             tls: None,
+            cluster: None,
         }
     }
 
@@ -92,6 +114,52 @@ impl Config {
     /// port; with port 0 each has any free one. Clients learn the ports over TCP.
     pub fn datagrams(self, network: Datagrams, address: impl Into<String>) -> Self {
         Self { datagrams: Some((network, address.into())), ..self }
+    }
+
+    /// Has the server join a cluster.
+    #[doc(hidden)]
+    pub fn cluster(self, options: ClusterOptions) -> Self {
+        Self { cluster: Some(options), ..self }
+    }
+
+    /// What a server that listens at `listener` needs to be in its cluster, if it has one.
+    pub(crate) fn surroundings(
+        &self,
+        listener: SocketAddr,
+    ) -> Result<Option<Surroundings>, StartError> {
+        let Some(ClusterOptions { node, advertise, peer_authorities, etcd }) = &self.cluster else {
+            return Ok(None);
+        };
+        let fault = |option: &str, why: &dyn std::fmt::Display| {
+            StartError::Setting(format!("{option}: {why}"))
+        };
+        check_name("server", node).map_err(|why| fault("node", &why))?;
+        let address = advertise.clone().unwrap_or_else(|| listener.to_string());
+        if address.parse().is_ok_and(|it: SocketAddr| it.ip().is_unspecified()) {
+            return Err(fault(
+                "advertise",
+                &format!("others cannot dial {address}; give this server's HOST:PORT"),
+            ));
+        }
+        if peer_authorities.is_some() && self.tls.is_none() {
+            return Err(fault(
+                "peer-ca",
+                &"servers use TLS among themselves only if they have a certificate",
+            ));
+        }
+        let connector = self
+            .tls
+            .as_ref()
+            .map(|_| Connector::new(None, peer_authorities.as_deref()))
+            .transpose();
+        let mut dialer = Dialer::new(connector.map_err(|why| fault("peer-ca", &why))?);
+        let etcd = Box::new(Gateway::new(etcd).map_err(|why| fault("etcd", &why))?);
+        Ok(Some(Surroundings {
+            name: node.clone(),
+            address,
+            etcd,
+            dial: Box::new(move |it| dialer.begin(it)),
+        }))
     }
 
     /// Gives a setting, such as `workers` or `overload-k`, a value that outranks the environment.
@@ -129,7 +197,7 @@ impl Config {
             }
             taken.extend(resolved);
         }
-        Ok(())
+        taken.first().map_or(Ok(()), |listener| self.surroundings(*listener).map(drop))
     }
 
     fn set_from(mut self, origin: Origin, key: &str, value: &str) -> Result<Self, StartError> {

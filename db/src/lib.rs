@@ -25,9 +25,11 @@
 //! The door, the workers and the lanes are one step machine in three roles. They share the
 //! tenants' stores, and otherwise talk through mailboxes. The log writer and the snapshotter are
 //! there only with a [data directory](Config::data_dir). [Metrics](Config::metrics) have a thread too.
+//! In a cluster there are three more: the steward, and two that wait for etcd.
 
 mod assembly;
 mod catalog;
+mod cluster;
 mod config;
 mod control;
 mod durable;
@@ -51,6 +53,10 @@ mod tenant;
 mod tuning;
 mod worker;
 
+#[doc(hidden)]
+pub use cluster::EtcdOptions;
+#[doc(hidden)]
+pub use config::ClusterOptions;
 pub use config::{Config, StartError};
 pub use server::Server;
 #[doc(hidden)]

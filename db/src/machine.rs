@@ -13,6 +13,9 @@ use splinter_sandbox::Clock;
 use splinter_storage::Disk;
 
 use crate::assembly::Assembly;
+pub use crate::cluster::Surroundings;
+pub use crate::cluster::etcd::{Etcd, Item, News, Swap, Swapped};
+use crate::cluster::{Stage, Steward};
 use crate::durable::Log;
 use crate::store::{Context, Found};
 use crate::{Config, StartError};
@@ -23,7 +26,7 @@ pub struct Machine(Assembly);
 impl Machine {
     /// A server that keeps its data in memory.
     pub fn new(config: &Config, clock: Clock, seed: u64) -> Self {
-        Self::start(config, clock, seed, None).expect("only a disk can fail")
+        Self::start(config, clock, seed, (None, None)).expect("only a disk can fail")
     }
 
     /// The same, with a carrier from `carrier` for each worker in turn.
@@ -34,7 +37,7 @@ impl Machine {
         carrier: impl Fn() -> Box<dyn Carrier>,
     ) -> Self {
         let sources = (clock, StdRng::seed_from_u64(seed));
-        let assembly = Assembly::new(config.clone(), sources, None, || Ok(carrier()));
+        let assembly = Assembly::new(config.clone(), sources, (None, None), || Ok(carrier()));
         Self(assembly.expect("only a disk can fail"))
     }
 
@@ -45,17 +48,27 @@ impl Machine {
         seed: u64,
         disk: impl Disk + 'static,
     ) -> Result<Self, StartError> {
-        Self::start(config, clock, seed, Some(Arc::new(disk)))
+        Self::start(config, clock, seed, (Some(Arc::new(disk)), None))
+    }
+
+    /// The same in a cluster, where it may also do without a disk.
+    pub fn join(
+        config: &Config,
+        (clock, seed): (Clock, u64),
+        disk: Option<Arc<dyn Disk>>,
+        surroundings: Surroundings,
+    ) -> Result<Self, StartError> {
+        Self::start(config, clock, seed, (disk, Some(surroundings)))
     }
 
     fn start(
         config: &Config,
         clock: Clock,
         seed: u64,
-        disk: Option<Arc<dyn Disk>>,
+        parts: (Option<Arc<dyn Disk>>, Option<Surroundings>),
     ) -> Result<Self, StartError> {
         let sources = (clock, StdRng::seed_from_u64(seed));
-        Assembly::new(config.clone(), sources, disk, || Ok(Box::new(MemoryCarrier::default())))
+        Assembly::new(config.clone(), sources, parts, || Ok(Box::new(MemoryCarrier::default())))
             .map(Self)
     }
 
@@ -136,6 +149,26 @@ impl Machine {
         builds.try_iter().for_each(|build| build.run(node));
         commands.try_iter().for_each(|job| control.handle(job));
         control.tend();
+    }
+
+    /// Does whatever work there is in its cluster.
+    pub fn step_steward(&mut self) {
+        self.0.steward.iter_mut().for_each(Steward::step);
+    }
+
+    /// Whether it would serve a tenant of this name.
+    pub fn serves(&self, tenant: &str) -> bool {
+        self.0.node.registry.read().tenant(tenant).is_ok_and(|tenant| tenant.store.is_open())
+    }
+
+    /// How far a move of the tenant has come here, if it has any of it.
+    pub fn stage_of(&self, tenant: &str) -> Option<&'static str> {
+        Some(match self.0.node.registry.read().tenant(tenant).ok()?.custody()?.stage {
+            Stage::Held => "held",
+            Stage::Sealed { .. } => "sealed",
+            Stage::Expected => "expected",
+            Stage::Arriving { .. } => "arriving",
+        })
     }
 
     /// Writes and syncs what has been logged.

@@ -17,10 +17,11 @@ use splinter_wire::{ErrorKind, Failure, Hints, Limits, Route};
 
 use crate::Config;
 use crate::catalog::TenantHead;
+use crate::cluster::{Cluster, Custody};
 use crate::control::Job;
 use crate::durable::{Journal, Recovered};
 use crate::ledger::Ledgers;
-use crate::profile::WorkerProfile;
+use crate::profile::{Gauge, WorkerProfile};
 use crate::registry::Registry;
 use crate::resp::RespLink;
 use crate::settings::{Key, Settings};
@@ -58,6 +59,8 @@ pub(crate) struct Post {
     pub(crate) is_drained: AtomicBool,
     pub(crate) connections: Allowance,
     pub(crate) profile: CachePadded<WorkerProfile>,
+    /// The last version that it has given, if there is no journal.
+    pub(crate) last_version: Arc<CachePadded<Gauge>>,
 }
 
 pub(crate) struct Node {
@@ -82,6 +85,7 @@ pub(crate) struct Node {
     /// No more requests are read.
     pub(crate) is_draining: AtomicBool,
     pub(crate) tuning: Tuning,
+    pub(crate) cluster: Option<Cluster>,
 }
 
 impl Node {
@@ -105,6 +109,7 @@ impl Node {
             is_drained: AtomicBool::new(false),
             connections: Allowance::default(),
             profile: CachePadded::default(),
+            last_version: Arc::default(),
         };
         Self {
             clock,
@@ -123,6 +128,7 @@ impl Node {
             control_awaits_sync: AtomicBool::new(false),
             is_draining: AtomicBool::new(false),
             tuning: Tuning::default(),
+            cluster: None,
         }
     }
 
@@ -162,6 +168,20 @@ impl Node {
         tenant.store.quota.set_limit(tenant.quota_bytes.lock().unwrap_or(default));
     }
 
+    pub(crate) fn apply_custody(&self, tenant: &Tenant, custody: Option<Custody>) {
+        if self.cluster.is_some() {
+            // Under the lock, so that nobody finds the store ahead of its custody.
+            let mut held = tenant.custody.lock();
+            Custody::enforce(custody.as_ref(), tenant);
+            *held = custody;
+        }
+    }
+
+    /// Names the order of keys in this process, which its hasher decides. It is never 0.
+    pub(crate) fn key_order(&self) -> u64 {
+        self.hasher.hash(b"order") | 1
+    }
+
     pub(crate) fn add_tenant(
         &self,
         head: &TenantHead,
@@ -171,6 +191,7 @@ impl Node {
         self.registry.write().add_tenant(|index| {
             let tenant = Tenant::new(head, (index, self.posts.len()), store, ledgers);
             self.apply_quota(&tenant);
+            self.apply_custody(&tenant, head.custody.clone());
             tenant
         })
     }
@@ -212,11 +233,16 @@ impl Node {
         if claim(&self.control_awaits_sync) {
             self.wake_control();
         }
+        self.cluster
+            .as_ref()
+            .filter(|it| claim(&it.awaits_sync))
+            .inspect(|it| it.steward.wake_by_ref());
     }
 
     /// Mail may hold connections, which must close when the server stops.
     pub(crate) fn discard_mail(&self) {
         self.posts.iter().for_each(|post| post.mailbox.take(&mut Vec::new()));
+        self.cluster.as_ref().inspect(|cluster| cluster.discard_commands());
     }
 
     pub(crate) fn wake_control(&self) {

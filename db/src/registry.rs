@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use slab::Slab;
 use splinter_storage::entry::TenantId;
-use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure, Rights};
+use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure, NO_TENANT, Rights};
 
 use crate::catalog::StoredToken;
 use crate::tenant::Tenant;
@@ -35,13 +35,25 @@ pub(crate) struct Identity {
     pub(crate) tenant: Arc<Tenant>,
     pub(crate) rights: Rights,
     token: Option<Arc<Token>>,
+    /// The view in which the session was opened.
+    view: u64,
 }
 
 impl Identity {
-    /// Whether its tenant and its token still exist.
+    fn new(tenant: Arc<Tenant>, rights: Rights, token: Option<Arc<Token>>) -> Self {
+        // Nobody is valid in the view of a store that is fenced.
+        Self { view: tenant.store.view().max(1), tenant, rights, token }
+    }
+
+    /// Whether its tenant is still served here, and its token still exists.
     #[inline]
     pub(crate) fn is_valid(&self) -> bool {
-        !self.tenant.is_removed() && !self.token.as_deref().is_some_and(Token::is_revoked)
+        self.tenant.store.view() == self.view && !self.has_ended()
+    }
+
+    #[inline]
+    fn has_ended(&self) -> bool {
+        self.tenant.is_removed() || self.token.as_deref().is_some_and(Token::is_revoked)
     }
 
     /// Passes if the session is still valid, and has the rights.
@@ -56,8 +68,11 @@ impl Identity {
 
     #[cold]
     fn refusal(&self, needed: Rights) -> Failure {
-        if !self.is_valid() {
+        if self.has_ended() && self.tenant.store.is_open() {
             return ended_session();
+        }
+        if self.rights.allow(needed) || !self.is_valid() {
+            return self.tenant.store.moved();
         }
         let message = match needed {
             Rights::OPERATE => "only the operator may do this, with the admin token".into(),
@@ -83,6 +98,8 @@ pub(crate) struct Registry {
     highest_id: u64,
     indexes: Slab<()>,
     tokens: BTreeMap<String, Arc<Token>>,
+    /// In a cluster, stands for a tenant in the sessions that have none. It holds nothing.
+    lobby: Option<Arc<Tenant>>,
 }
 
 impl Registry {
@@ -92,13 +109,16 @@ impl Registry {
 
     /// Finds out who presents `secret`. Comparing BLAKE3 hashes takes constant time.
     pub(crate) fn authenticate(&self, tenant: &str, secret: &str) -> Result<Identity, Failure> {
-        let hash = blake3::hash(secret.as_bytes());
-        if self.admin_token.map_or(secret.is_empty(), |admin| admin == hash) {
-            let tenant = self.tenant(if tenant.is_empty() { DEFAULT_TENANT } else { tenant })?;
-            return Ok(Identity { tenant, rights: Rights::ALL, token: None });
+        let (hash, is_operator) = (blake3::hash(secret.as_bytes()), self.is_operator(secret));
+        if is_operator && tenant == NO_TENANT && self.lobby.is_some() {
+            return Ok(self.in_lobby(Rights::OPERATE.and(Rights::ADMINISTER)));
         }
-        let id = secret.strip_prefix(SECRET_PREFIX).and_then(|rest| rest.split_once('_'));
-        let token = id.and_then(|(id, _)| self.tokens.get(id));
+        let tenant = if tenant == NO_TENANT { "" } else { tenant };
+        if is_operator {
+            let tenant = self.tenant(if tenant.is_empty() { DEFAULT_TENANT } else { tenant })?;
+            return Ok(Identity::new(tenant, Rights::ALL, None));
+        }
+        let token = id_in(secret).and_then(|id| self.tokens.get(id));
         let token = token.filter(|token| hash == token.stored.secret_hash);
         let Some((token, owner)) =
             token.and_then(|it| Some((it, self.by_id.get(&it.stored.tenant)?)))
@@ -110,22 +130,29 @@ impl Registry {
             return Err(Failure::new(ErrorKind::Unauthenticated, message));
         };
         if !tenant.is_empty() && tenant != &*owner.name {
-            let message =
-                format!("the token belongs to the tenant {:?}, not {tenant:?}", owner.name);
-            return Err(Failure::new(ErrorKind::Denied, message));
+            return Err(wrong_tenant(&owner.name, tenant));
         }
-        Ok(Identity {
-            tenant: owner.clone(),
-            rights: token.stored.rights,
-            token: Some(token.clone()),
-        })
+        Ok(Identity::new(owner.clone(), token.stored.rights, Some(token.clone())))
+    }
+
+    pub(crate) fn is_operator(&self, secret: &str) -> bool {
+        self.admin_token.map_or(secret.is_empty(), |admin| admin == blake3::hash(secret.as_bytes()))
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        self.admin_token.is_none()
+    }
+
+    pub(crate) fn add_lobby(&mut self, make: impl FnOnce(usize) -> Tenant) {
+        self.lobby = Some(Arc::new(make(self.indexes.insert(()))));
+    }
+
+    pub(crate) fn in_lobby(&self, rights: Rights) -> Identity {
+        Identity::new(self.lobby.clone().expect("a cluster's server has one"), rights, None)
     }
 
     pub(crate) fn tenant(&self, name: &str) -> Result<Arc<Tenant>, Failure> {
-        self.tenants.get(name).cloned().ok_or_else(|| {
-            let message = format!("there is no tenant {name:?}; `splinter tenant add` makes one");
-            Failure::new(ErrorKind::NotFound, message)
-        })
+        self.tenants.get(name).cloned().ok_or_else(|| no_tenant(name))
     }
 
     pub(crate) fn tenants(&self) -> impl ExactSizeIterator<Item = &Arc<Tenant>> {
@@ -142,19 +169,8 @@ impl Registry {
 
     /// Passes if there can be a new tenant of this name.
     pub(crate) fn check_new_tenant(&self, name: &str) -> Result<(), Failure> {
-        let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
-        if !name.starts_with(|first: char| first.is_ascii_alphanumeric())
-            || name.len() > 64
-            || !name.bytes().all(is_allowed)
-        {
-            let message = "a tenant's name has 1 to 64 letters, digits, '-', '_' or '.', and begins with a letter or a digit";
-            return Err(Failure::new(ErrorKind::Invalid, message));
-        }
-        if self.tenants.contains_key(name) {
-            let message = format!("the tenant {name:?} exists already");
-            return Err(Failure::new(ErrorKind::Exists, message));
-        }
-        Ok(())
+        check_name("tenant", name)?;
+        if self.tenants.contains_key(name) { Err(tenant_exists(name)) } else { Ok(()) }
     }
 
     /// An id that no tenant has had since the server started.
@@ -187,12 +203,7 @@ impl Registry {
 
     /// Passes if the tenant can have another token.
     pub(crate) fn check_new_token(&self, tenant: &Tenant) -> Result<(), Failure> {
-        if self.tokens(tenant).count() < TOKENS_PER_TENANT_MAX {
-            return Ok(());
-        }
-        let message =
-            format!("a tenant can have at most {TOKENS_PER_TENANT_MAX} tokens; revoke one");
-        Err(Failure::new(ErrorKind::Limit, message))
+        check_room_for_token(self.tokens(tenant).count())
     }
 
     pub(crate) fn add_token(&mut self, stored: StoredToken) {
@@ -205,16 +216,58 @@ impl Registry {
         let is_theirs = |token: &Arc<Token>| {
             identity.rights.allow(Rights::OPERATE) || token.stored.tenant == identity.tenant.id().0
         };
-        if self.tokens.get(id).is_some_and(is_theirs) {
-            return Ok(());
-        }
-        let message = "there is no token with that id; `splinter token list` shows the ids";
-        Err(Failure::new(ErrorKind::NotFound, message))
+        if self.tokens.get(id).is_some_and(is_theirs) { Ok(()) } else { Err(no_token()) }
     }
 
     pub(crate) fn revoke_token(&mut self, id: &str) {
         self.tokens.remove(id).inspect(|token| token.is_revoked.store(true, Release));
     }
+}
+
+/// Passes if a tenant or a server can have this name.
+pub(crate) fn check_name(what: &str, name: &str) -> Result<(), Failure> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+    let begins_well = name.starts_with(|first: char| first.is_ascii_alphanumeric());
+    if begins_well && name.len() <= 64 && name.bytes().all(is_allowed) {
+        return Ok(());
+    }
+    let message = format!(
+        "a {what}'s name has 1 to 64 letters, digits, '-', '_' or '.', and begins with a letter or a digit"
+    );
+    Err(Failure::new(ErrorKind::Invalid, message))
+}
+
+/// Passes if a tenant with this many tokens can have another.
+pub(crate) fn check_room_for_token(tokens: usize) -> Result<(), Failure> {
+    if tokens < TOKENS_PER_TENANT_MAX {
+        return Ok(());
+    }
+    let message = format!("a tenant can have at most {TOKENS_PER_TENANT_MAX} tokens; revoke one");
+    Err(Failure::new(ErrorKind::Limit, message))
+}
+
+pub(crate) fn no_tenant(name: &str) -> Failure {
+    let message = format!("there is no tenant {name:?}; `splinter tenant add` makes one");
+    Failure::new(ErrorKind::NotFound, message)
+}
+
+pub(crate) fn tenant_exists(name: &str) -> Failure {
+    Failure::new(ErrorKind::Exists, format!("the tenant {name:?} exists already"))
+}
+
+pub(crate) fn no_token() -> Failure {
+    let message = "there is no token with that id; `splinter token list` shows the ids";
+    Failure::new(ErrorKind::NotFound, message)
+}
+
+pub(crate) fn wrong_tenant(owner: &str, asked: &str) -> Failure {
+    let message = format!("the token belongs to the tenant {owner:?}, not {asked:?}");
+    Failure::new(ErrorKind::Denied, message)
+}
+
+/// The id of the token that a secret claims to be.
+pub(crate) fn id_in(secret: &str) -> Option<&str> {
+    Some(secret.strip_prefix(SECRET_PREFIX)?.split_once('_')?.0)
 }
 
 /// The id and the secret of a new token.

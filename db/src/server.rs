@@ -93,6 +93,7 @@ impl Server {
     pub fn start(config: Config) -> Result<Self, StartError> {
         let open = |address: &String| Listener::open(&config, address);
         let (own, resp) = (open(&config.listen)?, config.resp.as_ref().map(open).transpose()?);
+        let surroundings = config.surroundings(own.address)?;
         let probed = config.metrics.as_ref().map(open).transpose()?;
         let (metrics_address, subject) = (probed.as_ref().map(|it| it.address), Subject::default());
         let metrics = spawn_metrics(probed, subject.clone()).map_err(StartError::System)?;
@@ -101,8 +102,9 @@ impl Server {
         let path = disk.as_ref().map(|disk| disk.path(""));
         let tls = config.tls.clone().map(|acceptor| Arc::new(Mutex::new(acceptor)));
         let sources = (Clock::real(), rand::make_rng());
-        let assembly =
-            Assembly::new(config, sources, disk, || Ok(Box::new(SocketCarrier::new()?)))?;
+        let assembly = Assembly::new(config, sources, (disk, surroundings), || {
+            Ok(Box::new(SocketCarrier::new()?))
+        })?;
         match (path, assembly.node.setting(Key::SyncWindowMs)) {
             (None, _) => {}
             (Some(path), 0) => tracing::info!("keeping data in {path:?}, synced before each reply"),
@@ -122,6 +124,12 @@ impl Server {
             metrics,
         };
         server.serve(assembly, own, resp).map_err(StartError::System)?;
+        server
+            .node
+            .cluster
+            .iter()
+            .try_for_each(|it| it.await_listing())
+            .map_err(StartError::Cluster)?;
         subject.get_or_init(|| server.node.clone());
         Ok(server)
     }
@@ -143,7 +151,7 @@ impl Server {
         own: Listener,
         resp: Option<Listener>,
     ) -> io::Result<()> {
-        let Assembly { node, workers, wakers, control, commands, builds, disk } = assembly;
+        let Assembly { node, workers, wakers, control, commands, builds, disk, steward } = assembly;
         self.workers.wakers = wakers;
         if let Some((writer, snapshotter)) = disk {
             self.spawn_disk(writer, snapshotter)?;
@@ -155,6 +163,14 @@ impl Server {
         self.workers.spawn("control", move |is_stopping| {
             run_control(control, &commands, &clock, is_stopping)
         })?;
+        if let Some((mut steward, cluster)) = steward.zip(node.cluster.as_ref()) {
+            self.workers.wakers.push(cluster.steward.clone());
+            self.workers.spawn("steward", move |is_stopping| {
+                while !is_stopping.load(SeqCst) {
+                    steward.step();
+                }
+            })?;
+        }
         // Nobody waits for this one: it may be in the middle of a long compilation.
         thread::Builder::new()
             .name("splinter-build".into())

@@ -88,6 +88,7 @@ pub(crate) fn summary(tenant: &Tenant) -> control::Tenant {
         quota_bytes: tenant.store.quota.limit(),
         records: tables(tenant).iter().map(|table| table.records).sum(),
         extensions: tenant.extensions().len() as u64,
+        ..control::Tenant::default()
     }
 }
 

@@ -11,6 +11,7 @@ use splinter_storage::entry::TenantId;
 use splinter_wire::{ErrorKind, Failure, HistoryId};
 
 use crate::catalog::TenantHead;
+use crate::cluster::Custody;
 use crate::extension::Extension;
 use crate::ledger::Ledgers;
 use crate::profile::TenantProfile;
@@ -21,11 +22,14 @@ pub(crate) struct Tenant {
     pub(crate) name: Box<str>,
     /// A small number by which workers find its queue. A later tenant may reuse it.
     pub(crate) index: usize,
-    pub(crate) history: HistoryId,
+    /// It changes only while the store is fenced.
+    history: AtomicU64,
     pub(crate) store: Store,
     pub(crate) ledgers: Ledgers,
     /// Its own quota, if the operator has set one.
     pub(crate) quota_bytes: Mutex<Option<u64>>,
+    /// None outside a cluster.
+    pub(crate) custody: Mutex<Option<Custody>>,
     pub(crate) sessions: Allowance,
     pub(crate) commands: Allowance,
     pub(crate) builds: Allowance,
@@ -51,10 +55,11 @@ impl Tenant {
         Self {
             name: head.name.as_str().into(),
             index,
-            history: HistoryId(head.history),
+            history: AtomicU64::new(head.history),
             store,
             ledgers,
             quota_bytes: Mutex::new(head.quota_bytes),
+            custody: Mutex::new(None),
             sessions: Allowance::default(),
             commands: Allowance::default(),
             builds: Allowance::default(),
@@ -73,9 +78,29 @@ impl Tenant {
         self.store.tenant
     }
 
+    #[inline]
+    pub(crate) fn history(&self) -> HistoryId {
+        HistoryId(self.history.load(Acquire))
+    }
+
+    /// Sessions' answers are complete only within the history in which they were given.
+    pub(crate) fn set_history(&self, history: u64) {
+        if self.history.swap(history, Release) != history {
+            self.ledgers.forget_all();
+        }
+    }
+
+    pub(crate) fn custody(&self) -> Option<Custody> {
+        self.custody.lock().clone()
+    }
+
     pub(crate) fn head(&self) -> TenantHead {
-        let quota_bytes = *self.quota_bytes.lock();
-        TenantHead { quota_bytes, ..TenantHead::new(self.id(), &self.name, self.history) }
+        let (quota_bytes, custody) = (*self.quota_bytes.lock(), self.custody());
+        TenantHead {
+            quota_bytes,
+            custody,
+            ..TenantHead::new(self.id(), &self.name, self.history())
+        }
     }
 
     #[inline]

@@ -6,6 +6,7 @@
 //! any release.
 
 pub mod datagram;
+mod dial;
 pub mod memory;
 mod stream;
 pub mod tcp;
@@ -18,6 +19,7 @@ use std::os::fd::BorrowedFd;
 use std::task::Waker;
 use std::time::Duration;
 
+pub use dial::Dialer;
 pub use stream::{Stream, StreamLane};
 
 /// What one read gave.
@@ -102,6 +104,11 @@ pub trait Carrier: Send {
     /// Reports links that have become ready, waiting up to `wait` for one or for the waker.
     /// With no `wait` it waits for as long as it takes.
     fn poll(&mut self, wait: Option<Duration>, ready: &mut dyn FnMut(usize, Readiness));
+
+    /// What another carrier can watch, to wait for this one too.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
 
     /// Ends the current or the next wait, from any thread.
     fn waker(&self) -> Waker;

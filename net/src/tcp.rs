@@ -149,6 +149,10 @@ impl Carrier for SocketCarrier {
         }
     }
 
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.poll.registry().as_fd())
+    }
+
     fn waker(&self) -> Waker {
         self.waker.clone()
     }

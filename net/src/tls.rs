@@ -24,12 +24,12 @@ fn invalid(what: &str, cause: impl std::fmt::Display) -> io::Error {
     deprecated,
     reason = "ring lacks post-quantum key exchange, but is small and quick to build"
 )]
-fn provider() -> Arc<CryptoProvider> {
+pub fn provider() -> Arc<CryptoProvider> {
     Arc::new(ring::default_provider())
 }
 
 /// Editors on Windows put this mark before the first line.
-fn without_bom(pem: &[u8]) -> &[u8] {
+pub fn without_bom(pem: &[u8]) -> &[u8] {
     pem.strip_prefix(b"\xef\xbb\xbf").unwrap_or(pem)
 }
 
@@ -52,7 +52,7 @@ impl Acceptor {
         let key = PrivateKeyDer::from_pem_slice(without_bom(key_pem))
             .map_err(|error| invalid("the TLS key is no unencrypted private key in PEM", error))?;
         let config = ServerConfig::builder_with_provider(provider())
-            .with_safe_default_protocol_versions()
+            .with_protocol_versions(&[&rustls::version::TLS13])
             .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key))
             .map_err(|error| {
                 invalid("the TLS certificate and key cannot be used together", error)
@@ -67,34 +67,45 @@ impl Acceptor {
     }
 }
 
-/// What a client expects of its server's certificate.
+/// The authorities in this PEM text or, without any, the system's.
+pub fn authorities(pem: Option<&[u8]>) -> io::Result<Vec<CertificateDer<'static>>> {
+    pem.map_or_else(|| Ok(rustls_native_certs::load_native_certs().certs), certificates)
+}
+
+/// What a client expects of its servers' certificates.
 #[derive(Clone, Debug)]
-pub struct Connector(Arc<ClientConfig>, ServerName<'static>);
+pub struct Connector(Arc<ClientConfig>, Option<ServerName<'static>>);
+
+fn server_name(name: &str) -> io::Result<ServerName<'static>> {
+    ServerName::try_from(name.to_owned())
+        .map_err(|error| invalid(&format!("{name:?} cannot be a TLS server's name"), error))
+}
 
 impl Connector {
-    /// Expects a certificate for `name` from one of these roots or, without any, the system's.
-    pub fn new(name: &str, roots_pem: Option<&[u8]>) -> io::Result<Self> {
-        let name = ServerName::try_from(name.to_owned())
-            .map_err(|error| invalid(&format!("{name:?} cannot be a TLS server's name"), error))?;
+    /// Expects a certificate from one of these roots or, without any, the system's. It must be for
+    /// `name` or, without one, for the host that is dialled.
+    pub fn new(name: Option<&str>, roots_pem: Option<&[u8]>) -> io::Result<Self> {
+        let name = name.map(server_name).transpose()?;
         let mut roots = RootCertStore::empty();
         if let Some(pem) = roots_pem {
             for root in certificates(pem)? {
                 roots.add(root).map_err(|error| invalid("a TLS root cannot be used", error))?;
             }
         } else {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            roots.add_parsable_certificates(authorities(None)?);
         }
-        let config =
-            ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
+        let config = ClientConfig::builder_with_provider(provider())
+            .with_protocol_versions(&[&rustls::version::TLS13]);
         let config =
             config.map_err(io::Error::other)?.with_root_certificates(roots).with_no_client_auth();
         Ok(Self(Arc::new(config), name))
     }
 
     /// Begins the client's side of a handshake. What is sent before its end waits for it.
-    pub fn connect(&self, link: TcpLink) -> io::Result<TlsLink> {
-        let tls =
-            ClientConnection::new(self.0.clone(), self.1.clone()).map_err(io::Error::other)?;
+    pub fn connect(&self, link: TcpLink, address: &str) -> io::Result<TlsLink> {
+        let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
+        let name = self.1.clone().map_or_else(|| server_name(host.trim_matches(['[', ']'])), Ok)?;
+        let tls = ClientConnection::new(self.0.clone(), name).map_err(io::Error::other)?;
         Ok(TlsLink { socket: link.socket, peer: link.peer, tls: tls.into() })
     }
 }

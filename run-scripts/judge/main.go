@@ -1,12 +1,14 @@
 // Command judge checks with porcupine that a history of Splinter is strictly serializable.
 //
 //	judge HISTORY
+//	judge -calls HISTORY
 //
 // It then doctors the history in several ways, to show that it would have noticed. A group of keys
 // that it rejects is drawn in HISTORY.html.
 package main
 
 import (
+	"flag"
 	"fmt"
 	"os"
 
@@ -18,11 +20,17 @@ import (
 const plantings = 20
 
 func main() {
-	if len(os.Args) != 2 {
-		fmt.Fprintln(os.Stderr, "usage: judge HISTORY")
+	isOfCalls := flag.Bool("calls", false, "the history is of the bank and the ring")
+	flag.Parse()
+	if flag.NArg() != 1 {
+		fmt.Fprintln(os.Stderr, "usage: judge [-calls] HISTORY")
 		os.Exit(2)
 	}
-	if err := run(os.Args[1]); err != nil {
+	check := run
+	if *isOfCalls {
+		check = runCalls
+	}
+	if err := check(flag.Arg(0)); err != nil {
 		fmt.Fprintln(os.Stderr, "error:", err)
 		os.Exit(1)
 	}

@@ -74,7 +74,10 @@ impl Client {
             builder = builder.datagrams(Datagrams::over(path.clone()));
         }
         let polled = builder.polled_dialing(dial, Box::new(MemoryCarrier::default()), clock, seed);
-        let polled = polled.expect("the server is listening");
+        Self::over(plan, polled.expect("the server is listening"))
+    }
+
+    pub(crate) fn over(plan: ClientPlan, polled: Polled) -> Self {
         Self {
             plan,
             polled,

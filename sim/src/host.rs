@@ -29,6 +29,23 @@ pub(crate) enum Part {
     Control,
     Log,
     Snapshotter,
+    /// Only in a cluster.
+    Steward,
+}
+
+impl Part {
+    pub(crate) fn step(self, machine: &mut Machine, networks: &[Network]) {
+        match self {
+            Self::Listener => {
+                networks.iter().flat_map(Network::accept).for_each(|link| machine.accept(link))
+            }
+            Self::Worker(worker) => machine.step_worker(worker),
+            Self::Control => machine.step_control(),
+            Self::Log => machine.step_log(),
+            Self::Snapshotter => machine.step_snapshot(),
+            Self::Steward => machine.step_steward(),
+        }
+    }
 }
 
 pub(crate) struct Host {
@@ -99,13 +116,7 @@ impl Host {
     /// Steps one part, if the server is running. It may crash in that step.
     pub(crate) fn step(&mut self, part: Part) {
         let Some(machine) = &mut self.machine else { return };
-        match part {
-            Part::Listener => self.network.accept().for_each(|link| machine.accept(link)),
-            Part::Worker(worker) => machine.step_worker(worker),
-            Part::Control => machine.step_control(),
-            Part::Log => machine.step_log(),
-            Part::Snapshotter => machine.step_snapshot(),
-        }
+        part.step(machine, std::slice::from_ref(&self.network));
         if let Some(crash) = self.due_crash() {
             self.stop(crash);
         } else if let Some(crash) = self.ambush

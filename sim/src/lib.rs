@@ -8,17 +8,20 @@
 //! Every choice comes from the seed and all time is virtual, so a seed replays its run exactly.
 //! `docs/simulation.md` says what is injected and what is checked.
 //!
-//! [`scale`] runs the same server and clients without faults, on many simulated cores.
+//! [`scale`] runs the same server and clients without faults, on many simulated cores, and
+//! [`cluster`] runs three servers that move a tenant under faults.
 
 mod causes;
 mod clients;
+pub mod cluster;
+pub mod crew;
 mod datagrams;
 mod eavesdropper;
 mod faults;
 pub mod history;
 mod host;
-mod installer;
 mod network;
+mod operator;
 mod plan;
 pub mod scale;
 mod scenario;
@@ -34,7 +37,7 @@ pub use tally::{Count, Tally};
 pub use violation::{Rule, Violation};
 
 /// The extension `sim`.
-const EXTENSION: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sim.splinter"));
+pub const EXTENSION: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sim.splinter"));
 
 const MICROSECOND: u64 = 1_000;
 const MILLISECOND: u64 = 1_000_000;

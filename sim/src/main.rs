@@ -1,5 +1,6 @@
 //! Runs a range of seeds on every core, and says how to replay each that fails.
 
+use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::process::ExitCode;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -7,7 +8,9 @@ use std::thread;
 use std::time::Instant;
 
 use clap::Parser;
-use splinter_sim::{Plan, Run, Tally, simulate};
+use parking_lot::Mutex;
+use splinter_sim::history::Operation;
+use splinter_sim::{Plan, Run, Tally, Violation, cluster, simulate};
 
 /// Simulates a Splinter server and its clients under faults.
 #[derive(Parser)]
@@ -27,11 +30,18 @@ struct Options {
     /// Run only this seed, and print its plan, its faults and its history.
     #[arg(long, value_name = "SEED", conflicts_with_all = ["first", "seeds"])]
     replay: Option<u64>,
+    /// Run three servers and a model of etcd, which move a tenant.
+    #[arg(long)]
+    cluster: bool,
 }
 
 fn main() -> ExitCode {
     let options = Options::parse();
-    let has_passed = options.replay.map_or_else(|| sweep(&options), replay);
+    let has_passed = match options.replay {
+        Some(seed) if options.cluster => replay_cluster(seed),
+        Some(seed) => replay(seed),
+        None => sweep(&options),
+    };
     if has_passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
@@ -40,12 +50,30 @@ fn replay(seed: u64) -> bool {
     println!("{plan:?}");
     let run = simulate(plan);
     let digest = run.digest();
-    let Run { verdict, history, trace: mut lines, tally } = run;
+    let Run { verdict, history, trace, tally } = run;
+    show(seed, (trace, &history), &format!("{tally}digest {digest:016x}\n"), &verdict)
+}
+
+fn replay_cluster(seed: u64) -> bool {
+    let cluster::Run { verdict, history, trace, counts } = cluster::simulate(seed);
+    show(seed, (trace, &history), &listed(&counts), &verdict)
+}
+
+fn listed(counts: &BTreeMap<String, u64>) -> String {
+    counts.iter().map(|(what, times)| format!("{times:>10}  {what}\n")).collect()
+}
+
+fn show(
+    seed: u64,
+    (mut lines, history): (Vec<(u64, String)>, &[Operation]),
+    counts: &str,
+    verdict: &Result<(), Violation>,
+) -> bool {
     lines.extend(history.iter().map(|it| (it.ended.time_ns, it.to_string())));
     lines.sort_by_key(|(time_ns, _)| *time_ns);
     lines.iter().for_each(|(time_ns, line)| println!("{:>10} us  {line}", time_ns / 1000));
-    println!("{tally}digest {digest:016x}");
-    match &verdict {
+    print!("{counts}");
+    match verdict {
         Ok(()) => println!("seed {seed} passed"),
         Err(violation) => println!("seed {seed} failed: {violation}"),
     }
@@ -55,16 +83,29 @@ fn replay(seed: u64) -> bool {
 fn sweep(options: &Options) -> bool {
     let (began, tally) = (Instant::now(), Tally::default());
     let [taken, passed, failed] = [0; 3].map(AtomicU64::new);
+    let counts = Mutex::new(BTreeMap::new());
+    let run = |seed| {
+        if options.cluster {
+            let run = cluster::simulate(seed);
+            run.counts
+                .into_iter()
+                .for_each(|(what, times)| *counts.lock().entry(what).or_default() += times);
+            return run.verdict;
+        }
+        let run = simulate(Plan::of(seed));
+        tally.absorb(&run.tally);
+        run.verdict
+    };
     let work = || {
         while failed.load(Relaxed) < options.max_failures.get()
             && let Some(offset) = Some(taken.fetch_add(1, Relaxed)).filter(|it| *it < options.seeds)
         {
             let seed = options.first.wrapping_add(offset);
-            let run = simulate(Plan::of(seed));
-            tally.absorb(&run.tally);
-            if run.verdict.is_ok() { &passed } else { &failed }.fetch_add(1, Relaxed);
-            if let Err(violation) = run.verdict {
-                let command = format!("run-scripts/simulate.sh --replay {seed}");
+            let verdict = run(seed);
+            if verdict.is_ok() { &passed } else { &failed }.fetch_add(1, Relaxed);
+            if let Err(violation) = verdict {
+                let mode = if options.cluster { " --cluster" } else { "" };
+                let command = format!("run-scripts/simulate.sh{mode} --replay {seed}");
                 println!("seed {seed} failed: {violation}\n  replay it with: {command}");
             }
         }
@@ -74,6 +115,7 @@ fn sweep(options: &Options) -> bool {
     let (passed, failed) = (passed.into_inner(), failed.into_inner());
     let seconds = began.elapsed().as_secs_f64();
     let rate = (passed + failed) as f64 / seconds;
+    let tally = if options.cluster { listed(&counts.lock()) } else { tally.to_string() };
     println!(
         "{tally}{passed} seeds passed and {failed} failed in {seconds:.1} s ({rate:.0} a second)"
     );

@@ -1,7 +1,6 @@
 //! The course of a run: set up, work under faults, heal, and check.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, LazyLock};
 
 use rand::RngExt;
@@ -10,9 +9,9 @@ use splinter_sandbox::Library;
 
 use crate::history::{Operation, Request, mark_revocable};
 use crate::host::Stop;
-use crate::installer::Installer;
+use crate::operator::Operator;
 use crate::plan::ClientPlan;
-use crate::violation::{Verdict, require};
+use crate::violation::{Verdict, require, without_panic};
 use crate::workloads::{State, Workload};
 use crate::world::{Actor, World};
 use crate::{Count, EXTENSION, MILLISECOND, Plan, Rule, Tally, Violation};
@@ -27,7 +26,7 @@ const DISK_QUIET_NS: u64 = 300 * MILLISECOND;
 const RESEND_QUIET_NS: u64 = 700 * MILLISECOND;
 
 /// Keeps the extension loaded, which spares each start of a server the system's loader.
-static LIBRARY: LazyLock<Arc<Library>> = LazyLock::new(|| {
+pub(crate) static LIBRARY: LazyLock<Arc<Library>> = LazyLock::new(|| {
     let artifact = Artifact::parse(EXTENSION.to_vec()).expect("the build made an artifact");
     Library::load(artifact).expect("it was built for this machine")
 });
@@ -58,10 +57,7 @@ impl Run {
 pub fn simulate(plan: Plan) -> Run {
     LazyLock::force(&LIBRARY);
     let mut world = World::new(plan);
-    let verdict = catch_unwind(AssertUnwindSafe(|| world.play())).unwrap_or_else(|panic| {
-        let text = panic.downcast_ref::<String>().map(String::as_str);
-        Err(Rule::NoPanic.broken(text.or(panic.downcast_ref().copied()).unwrap_or("a panic")))
-    });
+    let verdict = without_panic(|| world.play());
     Run { verdict, history: world.history, trace: world.trace, tally: world.tally }
 }
 
@@ -110,8 +106,10 @@ impl World {
 
     fn install(&mut self) -> Verdict {
         let link = self.network.dial().expect("the server is up");
-        let mut installer = Installer::new(link, EXTENSION);
-        self.run_until("the extension to be installed", |_| installer.step())
+        let mut installer = Operator::installing(link, "", EXTENSION);
+        self.run_until("the extension to be installed", |_| {
+            installer.step().map(|outcome| outcome.expect("there are no faults yet")).is_some()
+        })
     }
 
     /// Keeps the clients busy until the last operation has been submitted.

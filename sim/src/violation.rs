@@ -1,5 +1,7 @@
 //! What a run can be found to have done wrong.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 /// A promise that the simulator checks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rule {
@@ -17,6 +19,8 @@ pub enum Rule {
     Recovers,
     /// Once the faults stop, every operation ends and writes are taken.
     Live,
+    /// No two servers would serve a tenant at one time.
+    OneOwner,
     /// Nothing panics.
     NoPanic,
 }
@@ -37,6 +41,13 @@ impl Rule {
     pub(crate) fn broken(self, detail: impl Into<String>) -> Violation {
         Violation { rule: self, detail: detail.into() }
     }
+}
+
+pub(crate) fn without_panic(play: impl FnOnce() -> Verdict) -> Verdict {
+    catch_unwind(AssertUnwindSafe(play)).unwrap_or_else(|panic| {
+        let text = panic.downcast_ref::<String>().map(String::as_str);
+        Err(Rule::NoPanic.broken(text.or(panic.downcast_ref().copied()).unwrap_or("a panic")))
+    })
 }
 
 /// Returns a violation of a rule unless a condition holds.

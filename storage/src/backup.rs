@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use splinter_wire::{Items, List, Malformed, Put, Reader, Version};
 
-use crate::entry::{self, Promise};
+use crate::entry::{self, Promise, Restored};
 use crate::file::{self, HEADER_BYTES, Header, Source};
 use crate::{
     BLOCK_HEADER_BYTES, Contents, Disk, DiskFile, Entry, Error, Extent, Kind, Name, Writer,
@@ -144,6 +144,7 @@ impl Backup {
         let (mut log, mut block) =
             (Writer::reopen(disk, last.name, last.len)?, vec![0; BLOCK_HEADER_BYTES]);
         entry::put(Version(version.0 + 1), &Promise { is_loose: true }, &mut block);
+        entry::put(Version(version.0 + 1), &Restored {}, &mut block);
         log.append(&mut block).and_then(|()| log.sync()).map_err(failed())?;
         disk.sync()
             .and_then(|()| disk.remove(RESTORING))

@@ -147,9 +147,9 @@ macro_rules! entries {
 
             impl<$($life,)? $($items: Put)?> Put for $name<$($life,)? $($items)?> {
                 #[inline]
-                fn put(&self, out: &mut Vec<u8>) {
-                    $(self.$field.put(out);)*
-                    $(self.$list.put(out);)?
+                fn put(&self, _out: &mut Vec<u8>) {
+                    $(self.$field.put(_out);)*
+                    $(self.$list.put(_out);)?
                 }
             }
 
@@ -256,6 +256,21 @@ entries! {
         /// How long the log of the snapshot's number must be to cover all that the snapshot shows.
         log_len: u64,
     }
+
+    /// Records that were pulled from another server. They count only while their tenant is
+    /// arriving, and only for keys that it has neither written nor deleted.
+    Pulled<'a> = 10 {
+        /// The tenant.
+        tenant: TenantId,
+        /// The table.
+        table: &'a [u8],
+        ;
+        /// The records.
+        records: Rows = Stored<'a>,
+    }
+
+    /// The files came from a backup, so they are not those of a cluster's server.
+    Restored = 11 {}
 }
 
 /// Appends an entry.

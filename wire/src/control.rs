@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use splinter_artifact::{Manifest, Source};
 
 use crate::Rights;
+pub use crate::cluster::*;
 pub use crate::stats::*;
 
 /// What a session can ask of the server's control thread.
@@ -44,6 +45,16 @@ pub enum Command {
     /// Begins a backup or, with the `id` of one, reads on at `offset`. Answered by `Backup`, with
     /// some of its bytes attached.
     Backup { id: Option<u64>, offset: u64 },
+    /// The servers, and one tenant or all. Answered by `Cluster`.
+    ClusterStatus { tenant: Option<String> },
+    /// Begins a move, unless the tenant is there or on its way. Answered by `Done`.
+    MoveTenant { name: String, server: String },
+    /// Has a server begin, or cease, to give its tenants away. Answered by `Done`.
+    DrainServer { server: String, drains: bool },
+    /// Forgets a server that has stopped and, with `force`, its tenants. Answered by `Done`.
+    RemoveServer { server: String, force: bool },
+    /// From one server of a cluster to another. Answered by `Peer`.
+    Peer { request: serde_json::Value },
     /// A command from a later release.
     #[serde(other)]
     Unknown,
@@ -62,6 +73,8 @@ impl Command {
                 | Self::ListTenants
                 | Self::ListTokens
                 | Self::Backup { .. }
+                | Self::ClusterStatus { .. }
+                | Self::Peer { .. }
         )
     }
 }
@@ -84,7 +97,6 @@ pub enum Replace {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "answer", rename_all = "snake_case")]
 #[expect(missing_docs, reason = "each variant is named by the command that it answers")]
-#[expect(clippy::large_enum_variant, reason = "answers are few, and never kept")]
 pub enum Answer {
     Done,
     Stats(Stats),
@@ -96,6 +108,8 @@ pub enum Answer {
     Token { token: Token, secret: String },
     Tokens { tokens: Vec<Token> },
     Backup { id: u64, bytes: u64 },
+    Cluster(ClusterStatus),
+    Peer { said: serde_json::Value },
 }
 
 /// One of the server's settings.
@@ -126,7 +140,7 @@ pub struct Extension {
 }
 
 /// A tenant and what it holds.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tenant {
     /// Its name.
     pub name: String,
@@ -138,6 +152,12 @@ pub struct Tenant {
     pub records: u64,
     /// The number of its extensions.
     pub extensions: u64,
+    /// In a cluster's list, its owner.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<String>,
+    /// That has not answered, so the counts are 0.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unreachable: bool,
 }
 
 /// A token, without its secret.

@@ -67,6 +67,9 @@ kinds! {
     /// The operation may or may not have taken effect: its time ran out, its session was lost, or
     /// the server's disk failed under it.
     OutcomeUnknown = 16, "outcome_unknown";
+    /// The tenant is on another server of the cluster, and the request had no effect. A client
+    /// follows it there, so applications rarely see this.
+    Moved = 17, "moved";
     /// No server could be reached, and the request was not sent.
     Unreachable = 100, "unreachable";
     /// The connection was lost, and the operation had no effect.

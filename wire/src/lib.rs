@@ -9,6 +9,7 @@
 //! pack as many messages into a frame as are ready. `docs/wire.md` describes the conversation.
 //! This crate is internal to Splinter, and its API may change in any release.
 
+mod cluster;
 pub mod control;
 mod failure;
 mod field;
@@ -37,6 +38,10 @@ pub const PROTOCOL: u32 = 1;
 
 /// The address at which a server listens unless told otherwise.
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7450";
+
+/// In place of a tenant's name: in a cluster, the operator stays on the server that was reached,
+/// in no tenant. Otherwise it is the same as no name.
+pub const NO_TENANT: &str = "*";
 
 /// The tenant that every server starts with.
 pub const DEFAULT_TENANT: &str = "default";

@@ -25,6 +25,9 @@ one_of! {
         Control(Control<'a>),
         LaneOffer(LaneOffer<'a>),
         Explanation(Explanation<'a>),
+        Map(Map<'a, List<'a, &'a str>>),
+        Proof(Proof),
+        Pulled(Pulled<'a>),
     }
 }
 
@@ -79,6 +82,8 @@ fields! {
     Page = 6 {
         /// Where to go on, unless this is the end.
         next: Option<u64>,
+        /// Names the order of the keys, which holds until the tenant's server restarts or changes.
+        order: u64,
         ;
         /// The records, of which there may be none.
         pairs: Pairs,
@@ -144,6 +149,34 @@ fields! {
     Explanation<'a> = 14 {
         /// Why the call ran on the server or was pushed back, for a person to read.
         text: &'a str,
+    }
+
+    /// In a cluster, comes ahead of the reply to `Open` or `Resume`, and answers nothing.
+    Map<'a> = 15 {
+        /// The address of the tenant's server, if that is another and is known.
+        owner: Option<&'a str>,
+        /// The view in which it is the owner. Each move raises that.
+        view: u64,
+        ;
+        /// The addresses of all servers.
+        servers: Addresses,
+    }
+
+    /// Shows that a server has its cluster's secret, and asks the same of the other.
+    Proof = 16 {
+        /// A random challenge.
+        nonce: [u8; 32],
+        /// The answer to both challenges.
+        proof: [u8; 32],
+    }
+
+    /// Records of a sealed tenant.
+    Pulled<'a> = 17 {
+        /// For a range, where to go on, unless this is its end.
+        next: Option<u64>,
+        /// For a range, a list of records as a snapshot has them. For keys, a list of optional
+        /// ones, in the order asked for; it may end early.
+        records: &'a [u8],
     }
 
     /// A key and its value.

@@ -29,6 +29,9 @@ one_of! {
         Resume(Resume<'a>),
         Ack(Ack<List<'a, CallId>>),
         OpenLane(OpenLane),
+        Introduce(Introduce),
+        PullKeys(PullKeys<'a, List<'a, Address<'a>>>),
+        PullRange(PullRange<'a>),
     }
 }
 
@@ -93,6 +96,8 @@ fields! {
         table: &'a [u8],
         /// 0 at first, then what the last page gave.
         cursor: u64,
+        /// Likewise.
+        order: u64,
     }
 
     /// Calls a function. Answered by `Returned` or `Pushback`.
@@ -178,6 +183,45 @@ fields! {
     OpenLane = 17 {
         /// The largest IP packet that the client can take.
         mtu: u32,
+    }
+
+    /// Asks a server to prove that it is of the sender's cluster. Answered by `Proof`.
+    Introduce = 18 {
+        /// A random challenge.
+        nonce: [u8; 32],
+    }
+
+    /// Reads records of a sealed tenant that a call is waiting for. Answered by `Pulled`.
+    PullKeys<'a> = 19 {
+        /// The tenant.
+        sealed: Sealed<'a>,
+        ;
+        /// The records.
+        addresses: Addresses,
+    }
+
+    /// Reads the next of a sealed tenant's records in a range of hashes. Answered by `Pulled`.
+    PullRange<'a> = 20 {
+        /// The tenant.
+        sealed: Sealed<'a>,
+        /// The order that the hashes are in, as the answer to the sealing gave it.
+        order: u64,
+        /// The table.
+        table: &'a [u8],
+        /// The first hash.
+        from: u64,
+        /// The last one.
+        last: u64,
+    }
+
+    /// A tenant as it was when its server stopped serving it.
+    Sealed<'a> {
+        /// Its name.
+        tenant: &'a str,
+        /// What tells it from others that have had that name.
+        uid: u64,
+        /// The view in which that server owned it.
+        view: u64,
     }
 
     /// A record that a call on the client needs.

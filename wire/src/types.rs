@@ -147,19 +147,22 @@ impl Rights {
     pub const ADMINISTER: Self = Self(1 << 4);
     /// Manage the whole server. No tenant's token has this.
     pub const OPERATE: Self = Self(1 << 5);
+    /// Pull tenants. Only another server of the cluster has this.
+    pub const PEER: Self = Self(1 << 6);
     /// What an application needs.
     pub const APPLICATION: Self = Self::INVOKE.and(Self::READ).and(Self::WRITE);
     /// What the operator has.
     pub const ALL: Self =
         Self::APPLICATION.and(Self::INSTALL).and(Self::ADMINISTER).and(Self::OPERATE);
 
-    const NAMES: [(Self, &str); 6] = [
+    const NAMES: [(Self, &str); 7] = [
         (Self::INVOKE, "invoke"),
         (Self::READ, "read"),
         (Self::WRITE, "write"),
         (Self::INSTALL, "install"),
         (Self::ADMINISTER, "administer"),
         (Self::OPERATE, "operate"),
+        (Self::PEER, "act as a server"),
     ];
 
     /// Both sets of rights.
@@ -197,7 +200,9 @@ impl FromStr for Rights {
     fn from_str(list: &str) -> Result<Self, String> {
         list.split(',').map(str::trim).try_fold(Self::NONE, |rights, name| {
             match Self::NAMES.iter().find(|(_, known)| *known == name) {
-                Some(&(right, _)) if right != Self::OPERATE => Ok(rights.and(right)),
+                Some(&(right, _)) if right != Self::OPERATE && right != Self::PEER => {
+                    Ok(rights.and(right))
+                }
                 _ => Err(format!(
                     "{name:?} is no right; use invoke, read, write, install or administer"
                 )),

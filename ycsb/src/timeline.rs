@@ -28,6 +28,9 @@ pub struct Interval {
     pub ops_per_s: f64,
     /// The latency that 99% of the calls kept within.
     pub p99_us: Option<f64>,
+    /// The longest time, of those that ended in it, for which some client had no answer at all.
+    #[serde(default)]
+    pub gap_us: f64,
 }
 
 impl Interval {
@@ -42,6 +45,7 @@ impl Interval {
         self.pushed_back += other.pushed_back;
         self.ops_per_s += other.ops_per_s;
         self.p99_us = None;
+        self.gap_us = self.gap_us.max(other.gap_us);
     }
 }
 
@@ -51,12 +55,14 @@ pub(crate) struct Timeline {
     window_ns: Range<u64>,
     interval_ns: u64,
     slots: Vec<Slot>,
+    last_answer_ns: u64,
 }
 
 #[derive(Clone)]
 struct Slot {
     on_server: u64,
     pushed_back: u64,
+    gap_ns: u64,
     latencies_ns: Histogram<u32>,
 }
 
@@ -67,8 +73,13 @@ impl Timeline {
         assert!(count <= Interval::COUNT_MAX.into(), "a timeline has too many intervals");
         let latencies_ns = Histogram::new_with_max(LATENCY_NS_MAX, SIGNIFICANT_DIGITS);
         let latencies_ns = latencies_ns.expect("the bounds are valid");
-        let empty = Slot { on_server: 0, pushed_back: 0, latencies_ns };
-        Self { window_ns, interval_ns, slots: vec![empty; count as usize] }
+        let empty = Slot { on_server: 0, pushed_back: 0, gap_ns: 0, latencies_ns };
+        Self {
+            last_answer_ns: window_ns.start,
+            window_ns,
+            interval_ns,
+            slots: vec![empty; count as usize],
+        }
     }
 
     pub(crate) fn record(&mut self, now_ns: u64, place: Place, latency_ns: u64) {
@@ -77,6 +88,9 @@ impl Timeline {
                 &mut self.slots[((now_ns - self.window_ns.start) / self.interval_ns) as usize];
             slot.on_server += u64::from(place == Place::Server);
             slot.pushed_back += u64::from(place == Place::PushedBack);
+            slot.gap_ns = slot
+                .gap_ns
+                .max(now_ns.saturating_sub(std::mem::replace(&mut self.last_answer_ns, now_ns)));
             slot.latencies_ns.saturating_record(latency_ns);
         }
     }
@@ -86,6 +100,7 @@ impl Timeline {
         for (own, other) in self.slots.iter_mut().zip(other.slots) {
             own.on_server += other.on_server;
             own.pushed_back += other.pushed_back;
+            own.gap_ns = own.gap_ns.max(other.gap_ns);
             own.latencies_ns.add(other.latencies_ns).expect("all slots have the same bounds");
         }
         self
@@ -103,6 +118,7 @@ impl Timeline {
                 pushed_back: slot.pushed_back,
                 ops_per_s: ended as f64 * 1e9 / self.interval_ns.min(length_ns - start_ns) as f64,
                 p99_us: (ended > 0).then(|| slot.latencies_ns.value_at_quantile(0.99) as f64 / 1e3),
+                gap_us: slot.gap_ns as f64 / 1e3,
             }
         };
         (0..).zip(&self.slots).map(interval).collect()
@@ -128,5 +144,6 @@ mod tests {
         assert_eq!(seen.collect::<Vec<_>>(), expected);
         let Interval { on_server, on_client, pushed_back, .. } = intervals[0];
         assert_eq!([on_server, on_client, pushed_back], [1, 1, 1]);
+        assert_eq!(Vec::from_iter(intervals.iter().map(|it| it.gap_us)), [999.999, 0.0, 2499.999]);
     }
 }

@@ -6,8 +6,10 @@ mod applications;
 mod demo;
 mod disk;
 mod graph;
+mod moving;
 mod neighbours;
 mod options;
+mod pair;
 mod phases;
 mod results;
 mod rig;
@@ -32,6 +34,7 @@ use splinter_workloads::{Aggregate, Bank, Chase, ChaseOptions, KeyValue, TaoMix,
 pub(crate) use self::demo::demo;
 pub(crate) use self::options::{BenchArgs, DemoArgs, OPEN_LOOP_IN_FLIGHT, count};
 use self::options::{LoadArgs, Shares, WorkloadArgs};
+pub(crate) use self::pair::{Moves, Pair, etcd_program};
 pub(crate) use self::results::Machine;
 use self::rig::Rig;
 pub(crate) use self::scratch::ScratchTenant;
@@ -74,6 +77,7 @@ pub(crate) fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
         }
         WorkloadArgs::Merge { files } => phases::merge(common, &load, &files),
         WorkloadArgs::Ycsb(args) => ycsb::measure(common, load, keys, &args),
+        WorkloadArgs::Move { writes } => moving::measure(common, load, keys, writes),
         WorkloadArgs::Neighbours => neighbours::measure(common, load, keys),
         WorkloadArgs::Bank => measure(common, &load, || Ok(Bank::new(keys.unwrap_or(BANK_KEYS)))),
         WorkloadArgs::Aggregate { records } => {

@@ -36,7 +36,7 @@ pub(crate) struct BenchArgs {
     #[command(subcommand)]
     pub(super) workload: WorkloadArgs,
     /// How many records, accounts, nodes, points or users [default: kv and chase 1000000, aggregate
-    /// 1200000, bank 100000, tao 4000, ml 20000, auth 128000, neighbours 10000]
+    /// 1200000, bank 100000, tao 4000, ml 20000, auth 128000, neighbours 10000, move 5000000]
     #[arg(long, global = true, value_name = "N", value_parser = count(2..=1_000_000_000))]
     pub(super) keys: Option<usize>,
     #[command(flatten)]
@@ -84,6 +84,14 @@ pub(super) enum WorkloadArgs {
     /// --placement [default: server] and --rate [default: 2000] are the measured tenant's, and
     /// --in-flight is the flooding tenant's.
     Neighbours,
+    /// A tenant moves between two servers, idle and then under load; this needs `etcd` on the PATH
+    ///
+    /// Each run lasts --seconds and eight times as long as the idle move took.
+    Move {
+        /// The share of puts among the plain operations of the load
+        #[arg(long, value_name = "PERCENT", default_value_t = 100.0, value_parser = real(0.0..=100.0))]
+        writes: f64,
+    },
     /// Transfers between accounts; the fewer the keys, the more they conflict
     Bank,
     /// Sums of the records that another record lists

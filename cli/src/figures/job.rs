@@ -92,6 +92,10 @@ pub(super) enum Work {
     Classifier(&'static str),
     Logins,
     Mix,
+    /// Plain gets and puts, while their tenant moves to another server.
+    Move {
+        write_percent: u32,
+    },
 }
 
 fn as_text<S: Serializer>(policy: &Policy, serializer: S) -> Result<S::Ok, S::Error> {
@@ -165,6 +169,10 @@ impl Job {
         trial.sides.workers.is_some()
             || trial.overload_k.is_some()
             || !trial.ships_reads
-            || matches!(trial.work, Work::Tenants { .. } | Work::Endless { .. })
+            || matches!(trial.work, Work::Tenants { .. } | Work::Endless { .. } | Work::Move { .. })
+    }
+
+    pub(super) fn needs_etcd(&self) -> bool {
+        matches!(self, Self::Real(Trial { work: Work::Move { .. }, .. }))
     }
 }

@@ -31,7 +31,7 @@ use self::job::Job;
 use self::lab::Lab;
 use self::site::Site;
 use self::store::Store;
-use crate::bench::count;
+use crate::bench::{count, etcd_program};
 use crate::exit::Usage;
 use crate::{Common, output, plot};
 
@@ -88,7 +88,7 @@ fn choose(names: &[String], planner: &Lab, owns_server: bool) -> Result<Vec<&'st
     let is_named = |it: &&Experiment| names.is_empty() || names.iter().any(|name| name == it.name);
     let is_possible =
         |it: &&Experiment| owns_server || !planner.jobs_of(it).iter().any(Job::needs_own_server);
-    let (chosen, impossible): (Vec<&Experiment>, Vec<&Experiment>) =
+    let (mut chosen, impossible): (Vec<&Experiment>, Vec<&Experiment>) =
         experiments::ALL.into_iter().filter(is_named).partition(is_possible);
     if !impossible.is_empty() {
         let impossible = impossible.iter().map(|it| it.name).collect::<Vec<_>>().join(", ");
@@ -98,6 +98,15 @@ fn choose(names: &[String], planner: &Lab, owns_server: bool) -> Result<Vec<&'st
         output::note(format_args!(
             "note: left out, for want of a server of their own: {impossible}"
         ));
+    }
+    let needs_etcd = |it: &mut &Experiment| planner.jobs_of(it).iter().any(Job::needs_etcd);
+    for Experiment { name, .. } in
+        chosen.extract_if(.., |it| needs_etcd(it) && etcd_program().is_none())
+    {
+        if !names.is_empty() {
+            bail!(Usage(format!("{name} needs the program `etcd` on the PATH")));
+        }
+        output::note(format_args!("note: left out, for want of `etcd` on the PATH: {name}"));
     }
     Ok(chosen)
 }

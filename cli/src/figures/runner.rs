@@ -9,7 +9,7 @@ use splinter_workloads::{Plan, Run};
 
 use super::data::{self, Loaded};
 use super::effort::Effort;
-use super::job::{CostsOf, Job, Trial};
+use super::job::{CostsOf, Job, Trial, Work};
 use super::sample::Sample;
 use super::site::Site;
 use super::store::Store;
@@ -62,6 +62,9 @@ pub(super) fn complete(
     };
     for steps in steps.chunk_by(|one, other| share_data(&one.job, &other.job)) {
         match &steps[0].job {
+            Job::Real(trial @ Trial { work: Work::Move { write_percent }, .. }) => {
+                runner.measure_move(&steps[0], trial, *write_percent, site)?;
+            }
             Job::Real(_) => runner.measure(steps, site)?,
             Job::Simulated { point, costs } => runner.simulate(&steps[0], point, *costs)?,
         }
@@ -154,6 +157,25 @@ impl Runner<'_> {
         Ok(())
     }
 
+    fn measure_move(
+        &mut self,
+        step: &Step,
+        trial: &Trial,
+        write_percent: u32,
+        site: &Site,
+    ) -> Result<()> {
+        let pair = site.pair()?;
+        let mut workload = pair.load(self.effort.pick(200_000, 2_000_000), write_percent.into())?;
+        let run = pair.measure(
+            &mut workload,
+            &Plan { clients: pair.clients, ..self.plan(trial, step.repeat)? },
+        )?;
+        if let Some(failure) = &run.failure {
+            bail!("a check failed in a run for {}: {failure}", step.figure);
+        }
+        self.finish(step, &run)
+    }
+
     fn plan(&self, trial: &Trial, repeat: u32) -> Result<Plan> {
         let rate = |percent| {
             let peak = self.store.load::<Sample>(&trial.at_peak().into(), 0);
@@ -210,7 +232,7 @@ mod tests {
     use splinter_client::Placement::{Client, Server};
 
     use super::*;
-    use crate::figures::job::{Sides, Work};
+    use crate::figures::job::Sides;
 
     #[test]
     fn shared_jobs_run_once_with_their_data_and_their_rivals() {

@@ -8,7 +8,7 @@ use splinter_workloads::{Error, Target};
 
 use super::effort::{Effort, Setting};
 use super::job::{Sides, Trial};
-use crate::bench::{Machine, OwnServer, ScratchTenant};
+use crate::bench::{Machine, OwnServer, Pair, ScratchTenant};
 use crate::control::ask;
 use crate::exit::Usage;
 use crate::{Common, output};
@@ -50,6 +50,11 @@ impl<'a> Site<'a> {
     pub(super) fn setting(&self, effort: Effort) -> Setting {
         let (machine, server) = (Machine::describe(self.allowed.len()), self.common.server.clone());
         Setting { effort, machine, sides: self.sides, server }
+    }
+
+    /// Two servers and an etcd.
+    pub(super) fn pair(&self) -> Result<Pair> {
+        Pair::start(&self.allowed, (None, None), None, &[])
     }
 
     /// With a server of its own, this thread is pinned to the clients' cores from here on.

@@ -31,7 +31,7 @@ pub(super) fn read(path: &Path, mut config: Config) -> Result<(Config, Options),
     for (key, value) in entries {
         let (name, fault) = (&**key.get_ref(), |why: String| fault(key.span().start, &why));
         let word = word_of(name, value).map_err(fault)?;
-        if Options::NAMES.contains(&name) {
+        if Options::names().any(|option| option == name) {
             options
                 .set(name, word.as_ref(), folder)
                 .map_err(|why| fault(format!("{name} {why}")))?;
@@ -42,7 +42,7 @@ pub(super) fn read(path: &Path, mut config: Config) -> Result<(Config, Options),
     Ok((config, options))
 }
 
-fn text_of(path: &Path) -> Result<String, Box<dyn std::error::Error>> {
+pub(super) fn text_of(path: &Path) -> Result<String, Box<dyn std::error::Error>> {
     let mut bytes = Vec::new();
     let decoded = splinter_text_file::decode(std::fs::File::open(path)?)?;
     if decoded.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)? as u64 > FILE_BYTES_MAX {
@@ -54,7 +54,7 @@ fn text_of(path: &Path) -> Result<String, Box<dyn std::error::Error>> {
 
 /// The value of a known key, as a flag would give it.
 fn word_of(name: &str, value: Value) -> Result<String, String> {
-    let names: Vec<_> = Options::NAMES.into_iter().chain(Config::setting_names()).collect();
+    let names: Vec<_> = Options::names().chain(Config::setting_names()).collect();
     match value {
         Value::Table(_) => Err(format!("the file has no sections; remove \"{}\"", excerpt(name))),
         _ if !names.contains(&name) => {

@@ -2,6 +2,7 @@
 
 mod admin_token;
 mod certificate;
+mod cluster;
 mod exposure;
 mod file;
 mod logging;
@@ -88,6 +89,7 @@ impl Plan {
         config = admin_token.into_iter().try_fold(config, |config, it| it.protect(config))?;
         let certificate = options.tls_files()?.map(Certificate::read).transpose()?;
         config = certificate.iter().try_fold(config, |config, it| it.protect(config))?;
+        config = options.cluster.read()?.into_iter().fold(config, Config::cluster);
         Ok(Self { config, options, certificate, is_open })
     }
 }

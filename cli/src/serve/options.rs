@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
 
+use super::cluster::Joining;
 use super::logging::{Format, Verbosity};
 use crate::exit::Usage;
 
@@ -49,9 +50,15 @@ pub(super) struct Options {
     /// The least that is logged [default: info]
     #[arg(long, value_name = "LEVEL")]
     pub(super) log_level: Option<Verbosity>,
+    #[command(flatten)]
+    pub(super) cluster: Joining,
 }
 
-fn address(word: &OsStr) -> Result<String, String> {
+pub(super) fn path(word: &OsStr, folder: &Path) -> Result<PathBuf, &'static str> {
+    if word.is_empty() { Err("must not be empty") } else { Ok(folder.join(word)) }
+}
+
+pub(super) fn address(word: &OsStr) -> Result<String, String> {
     let has_port = |text: &&str| {
         text.rsplit_once(':')
             .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
@@ -77,7 +84,7 @@ fn switch(word: &OsStr) -> Result<bool, String> {
 }
 
 impl Options {
-    pub(super) const NAMES: [&str; 11] = [
+    const NAMES: [&str; 11] = [
         "listen",
         "udp",
         "resp",
@@ -91,10 +98,13 @@ impl Options {
         "log-level",
     ];
 
-    /// Sets one of [`Options::NAMES`]. A relative path is taken to be in `folder`.
+    pub(super) fn names() -> impl Iterator<Item = &'static str> {
+        Self::NAMES.into_iter().chain(Joining::NAMES)
+    }
+
+    /// Sets one of [`Options::names`]. A relative path is taken to be in `folder`.
     pub(super) fn set(&mut self, name: &str, word: &OsStr, folder: &Path) -> Result<(), String> {
-        let path =
-            || if word.is_empty() { Err("must not be empty") } else { Ok(folder.join(word)) };
+        let path = || path(word, folder);
         match name {
             "listen" => self.listen = Some(address(word)?),
             "udp" => self.udp = Some(address(word)?),
@@ -107,7 +117,7 @@ impl Options {
             "tls-key" => self.tls_key = Some(path()?),
             "log-format" => self.log_format = Some(choice(word)?),
             "log-level" => self.log_level = Some(choice(word)?),
-            _ => unreachable!("{name} is no option"),
+            _ => self.cluster.set(name, word, folder)?,
         }
         match (self.in_memory, &self.data_dir) {
             (Some(true), Some(_)) => Err("conflicts: choose data-dir or in-memory".into()),
@@ -118,7 +128,7 @@ impl Options {
     /// Those that variables such as `SPLINTER_DATA_DIR` give.
     pub(super) fn from_environment() -> Result<Self, Usage> {
         let mut options = Self::default();
-        for name in Self::NAMES {
+        for name in Self::names() {
             let variable = format!("SPLINTER_{}", name.replace('-', "_").to_uppercase());
             // A path that failed to be expanded must not leave the server unprotected.
             let may_be_empty = !name.starts_with("admin-") && !name.starts_with("tls-");
@@ -145,6 +155,7 @@ impl Options {
             tls_key: self.tls_key.or(lower.tls_key),
             log_format: self.log_format.or(lower.log_format),
             log_level: self.log_level.or(lower.log_level),
+            cluster: self.cluster.or(lower.cluster),
         }
     }
 

@@ -14,7 +14,7 @@ use crate::text::{UNMEASURED, counted, measured_time, printable, time};
 use crate::{Common, output, tenant};
 
 pub(crate) fn run(common: &Common) -> Result<()> {
-    let Answer::Stats(stats) = ask(&common.connect()?, Command::Stats)? else {
+    let Answer::Stats(stats) = ask(&common.connect_to_either()?, Command::Stats)? else {
         return Err(unexpected());
     };
     if common.json {
@@ -22,6 +22,11 @@ pub(crate) fn run(common: &Common) -> Result<()> {
     }
     if let Some(server) = stats.server.as_ref().filter(|_| common.tenant.is_none()) {
         print_server(server)?;
+    }
+    if stats.tenant.name == splinter_wire::NO_TENANT {
+        return Ok(output::line(
+            "this server is in a cluster; --tenant NAME shows a tenant, wherever it is",
+        )?);
     }
     print_tenant(&stats)?;
     if !stats.functions.is_empty() {

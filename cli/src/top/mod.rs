@@ -59,7 +59,7 @@ struct Top {
 }
 
 pub(crate) fn run(common: &Common, args: &TopArgs) -> Result<()> {
-    let client = common.connect()?;
+    let client = common.connect_to_either()?;
     let mut look = Look::take(&client, false)?;
     if look.server.is_some() && common.tenant.is_none() {
         look = Look::take(&client, true)?;

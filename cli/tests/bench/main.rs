@@ -6,6 +6,7 @@ mod disk;
 mod figures;
 mod harness;
 mod method;
+mod moving;
 mod options;
 mod phases;
 mod servers;

@@ -3,7 +3,7 @@
 //! An operation stays within one group of keys, so that groups can be judged apart. A few callers
 //! share a group, and move to a new one before its unknown outcomes make the search too long.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
@@ -57,7 +57,7 @@ enum Ending {
 
 /// One line of the history. `run-scripts/judge/history.go` describes the fields.
 #[derive(Serialize)]
-struct Operation {
+pub(crate) struct Operation {
     caller: usize,
     group: u64,
     kind: Kind,
@@ -153,7 +153,7 @@ fn start(site: &Site) -> Server {
 }
 
 /// What the callers share.
-struct Run {
+pub(crate) struct Run {
     seed: u64,
     began: Instant,
     /// How many operations each team has begun.
@@ -161,6 +161,42 @@ struct Run {
 }
 
 impl Run {
+    pub(crate) fn new() -> Self {
+        let seed = env::var("JUDGE_SEED").map_or(1, |seed| seed.parse().unwrap());
+        Self { seed, began: Instant::now(), begun: Default::default() }
+    }
+
+    pub(crate) fn begun(&self) -> u64 {
+        self.begun.iter().map(|count| count.load(SeqCst)).sum()
+    }
+
+    /// Has some callers share the clients.
+    pub(crate) fn call_from(
+        &self,
+        clients: &[Client],
+        callers: usize,
+        ends: impl Fn() -> bool + Copy + Send,
+    ) -> Vec<Operation> {
+        thread::scope(|scope| {
+            let spawn = |caller| {
+                scope.spawn(move || self.call_until(caller, &clients[caller % clients.len()], ends))
+            };
+            Vec::from_iter((0..callers).map(spawn))
+                .into_iter()
+                .flat_map(|caller| caller.join().unwrap())
+                .collect()
+        })
+    }
+
+    /// Adds a read of every key.
+    pub(crate) fn read_all(&self, client: &Client, history: &mut Vec<Operation>) {
+        for group in 0..=history.iter().map(|operation| operation.group).max().unwrap() {
+            let read = Operation::new(0, group, Kind::Multiget, Vec::from_iter(0..KEYS), 0);
+            history.push(read.perform(client, self.began));
+            assert!(history.last().unwrap().ending == Ending::Ok);
+        }
+    }
+
     fn call_until(
         &self,
         caller: usize,
@@ -186,10 +222,9 @@ impl Run {
     /// Cuts and kills, with some operations between any two faults.
     fn disturb(&self, site: &Site, mut server: Server, proxy: &Proxy) -> Server {
         let mut random = StdRng::seed_from_u64(self.seed);
-        let begun = || self.begun.iter().map(|count| count.load(SeqCst)).sum::<u64>();
         for fault in 1..=KILLS * (CUTS_PER_KILL + 1) {
-            let due = begun() + random.random_range(20..200);
-            wait_until("the callers go on", || begun() >= due);
+            let due = self.begun() + random.random_range(20..200);
+            wait_until("the callers go on", || self.begun() >= due);
             if fault % (CUTS_PER_KILL + 1) == 0 {
                 server.stop(SIGKILL);
                 server = start(site);
@@ -203,39 +238,31 @@ impl Run {
     }
 }
 
+/// Writes a history into the folder that the judge has named.
+pub(crate) fn save(name: &str, lines: &[impl Serialize]) {
+    let lines = lines.iter().map(|line| serde_json::to_string(line).unwrap() + "\n");
+    let folder = env::var_os("JUDGE_FOLDER").unwrap_or(env!("CARGO_TARGET_TMPDIR").into());
+    fs::write(Path::new(&folder).join(name), lines.collect::<String>()).unwrap();
+}
+
 #[test]
 #[ignore = "run-scripts/judge/run runs it, and judges what it writes"]
 fn record_for_the_judge() {
-    let seed = env::var("JUDGE_SEED").map_or(1, |seed| seed.parse().unwrap());
     let site = Site::new();
     let (server, proxy) = (start(&site), Proxy::to(&site.address));
     server.run(&["ext", "install", REGISTERS_SOURCE]).text();
     let connect = |()| Client::connect(proxy.address).unwrap().with_timeout(PATIENCE);
-    let clients = [(); CONNECTIONS].map(connect);
-    let run = Run { seed, began: Instant::now(), begun: Default::default() };
+    let (clients, run) = ([(); CONNECTIONS].map(connect), Run::new());
     let (server, mut history) = thread::scope(|scope| {
         let faults = scope.spawn(|| run.disturb(&site, server, &proxy));
-        let history = thread::scope(|scope| {
-            let callers: [_; CALLERS] = std::array::from_fn(|caller| {
-                let (run, client, faults) = (&run, &clients[caller % CONNECTIONS], &faults);
-                scope.spawn(move || run.call_until(caller, client, || faults.is_finished()))
-            });
-            callers.into_iter().flat_map(|caller| caller.join().unwrap()).collect::<Vec<_>>()
-        });
+        let history = run.call_from(&clients, CALLERS, || faults.is_finished());
         (faults.join().unwrap(), history)
     });
 
     // A write that nobody read again must be there too.
     server.stop(SIGKILL);
     let _server = start(&site);
-    for group in 0..=history.iter().map(|operation| operation.group).max().unwrap() {
-        let read = Operation::new(0, group, Kind::Multiget, Vec::from_iter(0..KEYS), 0);
-        history.push(read.perform(&clients[0], run.began));
-        assert!(history.last().unwrap().ending == Ending::Ok);
-    }
-    let lines = history.iter().map(|operation| serde_json::to_string(operation).unwrap() + "\n");
-    let unnamed = || Path::new(env!("CARGO_TARGET_TMPDIR")).join("history.jsonl");
-    let file = env::var_os("JUDGE_HISTORY").map_or_else(unnamed, PathBuf::from);
-    fs::write(file, lines.collect::<String>()).unwrap();
-    println!("seed {seed}: {} kills and {} cut connections", KILLS + 1, proxy.cuts());
+    run.read_all(&clients[0], &mut history);
+    save("history.jsonl", &history);
+    println!("seed {}: {} kills and {} cut connections", run.seed, KILLS + 1, proxy.cuts());
 }

@@ -81,6 +81,20 @@ impl<T> Core<T> {
         self.dial_ns().is_some_and(|dial_ns| dial_ns <= self.now_ns)
     }
 
+    /// Which server to dial, unless it is the first.
+    pub(crate) fn address(&self) -> Option<&str> {
+        self.roaming.address.as_deref()
+    }
+
+    pub(crate) fn is_in_cluster(&self) -> bool {
+        self.roaming.is_in_cluster
+    }
+
+    /// Whether it would follow its tenant to another server. With several it could not.
+    pub(super) fn can_follow(&self) -> bool {
+        self.can_dial && self.sessions.is_single()
+    }
+
     fn dial_ns(&self) -> Option<u64> {
         let is_wanted = self.connection.stream.is_none() && !self.pending.is_empty();
         is_wanted.then_some(self.connection.dial_ns)
@@ -197,14 +211,18 @@ impl<T> Core<T> {
 
     /// Lets the link go. Operations wait for another, if there can be one, and otherwise end.
     pub(super) fn drop_link(&mut self, error: &Error) {
-        let Connection { is_renewable, failures, .. } = self.connection;
+        let Connection { is_renewable, failures, trusted_by, .. } = self.connection;
+        let is_referred = self.roaming.move_on(trusted_by.is_some());
         let longest_ns = (BACKOFF_MIN_NS << failures.min(16) >> 1).min(BACKOFF_MAX_NS);
         // Clients that lost the same server must not all come back at one instant.
-        let wait_ns =
-            if failures == 0 { 0 } else { self.random.random_range(longest_ns / 2..longest_ns) };
+        let wait_ns = if failures == 0 || is_referred {
+            0
+        } else {
+            self.random.random_range(longest_ns / 2..longest_ns)
+        };
         self.connection = Connection {
             is_renewable,
-            failures: failures.saturating_add(1),
+            failures: failures.saturating_add((!is_referred).into()),
             cause: error.message().into(),
             dial_ns: self.now_ns + wait_ns,
             ..Connection::default()

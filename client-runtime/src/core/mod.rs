@@ -15,6 +15,7 @@ mod pace;
 mod pending;
 mod replies;
 mod rest;
+mod roaming;
 mod sessions;
 
 use std::collections::VecDeque;
@@ -37,6 +38,7 @@ pub(crate) use self::job::Job;
 use self::job::Jobs;
 pub(crate) use self::lane::Dock;
 use self::pending::{Encoded, Pending, Work};
+use self::roaming::Roaming;
 use self::sessions::Sessions;
 use crate::outcome::{Bytes, Output};
 use crate::requests::Plain;
@@ -66,6 +68,7 @@ pub(crate) struct Terms {
 pub(crate) struct Core<T> {
     connection: Connection,
     can_dial: bool,
+    roaming: Roaming,
     dock: Option<Dock>,
     rules: Rules,
     random: SmallRng,
@@ -111,6 +114,7 @@ impl<T> Core<T> {
         let mut core = Self {
             connection: Connection::default(),
             can_dial,
+            roaming: Roaming::default(),
             dock,
             now_ns: clock.now_ns(),
             rules: Rules { limits, clock, patience_ns: u64::MAX, is_background: false },

@@ -104,6 +104,11 @@ impl<T> Core<T> {
 
     #[inline(always)]
     fn dispatch(&mut self, pending: Box<Pending<T>>, reply: Reply<'_>, hints: Hints) {
+        if let Reply::Failure(failure @ Failure { kind: ErrorKind::Moved, .. }) = &reply
+            && self.can_follow()
+        {
+            return self.follow(pending, failure);
+        }
         if let Reply::Failure(failure) = &reply
             && let Some(error) = inconclusive(failure, pending.sends)
         {
@@ -122,6 +127,14 @@ impl<T> Core<T> {
         }
     }
 
+    /// Keeps an operation whose tenant has left, and opens the session anew to be told where to.
+    #[cold]
+    fn follow(&mut self, mut pending: Box<Pending<T>>, failure: &Failure) {
+        pending.sends = pending.sends.saturating_sub(1);
+        self.keep(pending);
+        self.drop_link(&Error::refusal(failure.clone()));
+    }
+
     #[inline]
     fn note_round_trip(&mut self, sent_ns: u64) {
         self.round_trip_ns = self.round_trip_ns.min(self.now_ns.saturating_sub(sent_ns));
@@ -138,6 +151,11 @@ impl<T> Core<T> {
             Reply::Welcome(Welcome { protocol, .. }) => {
                 let message = format!("the server chose version {protocol} of the protocol");
                 Error::new(ErrorKind::Unsupported, message)
+            }
+            Reply::Map(map) => return self.roaming.learn(map),
+            Reply::Failure(failure) if failure.kind == ErrorKind::Moved && self.can_follow() => {
+                self.connection.is_renewable = true;
+                return self.drop_link(&Error::refusal(failure));
             }
             Reply::Failure(failure) => Error::refusal(failure),
             _ => return,
@@ -158,7 +176,9 @@ fn inconclusive(failure: &Failure, sends: u8) -> Option<Error> {
     match failure.kind {
         ErrorKind::OutcomeUnknown => Some(Error::new(ErrorKind::Storage, &failure.message)),
         // The session ended before the server had looked for an answer to the earlier copy.
-        ErrorKind::Unauthenticated if sends > 1 => Some(Error::refusal(failure.clone())),
+        ErrorKind::Unauthenticated | ErrorKind::Moved if sends > 1 => {
+            Some(Error::refusal(failure.clone()))
+        }
         _ => None,
     }
 }
@@ -178,7 +198,9 @@ fn plain_output(reply: Reply<'_>) -> Result<Output> {
         Reply::Page(page) => {
             let pairs =
                 page.pairs.map(|pair| pair.ok().map(|pair| (pair.key.into(), pair.value.into())));
-            pairs.collect::<Option<_>>().map(|pairs| Output::Page { next: page.next, pairs })
+            pairs
+                .collect::<Option<_>>()
+                .map(|pairs| Output::Page { next: page.next.map(|next| (next, page.order)), pairs })
         }
         Reply::Control(reply) => serde_json::from_slice(reply.answer)
             .ok()

@@ -52,6 +52,10 @@ impl Sessions {
         self.all.get(&id)
     }
 
+    pub(super) fn is_single(&self) -> bool {
+        self.all.len() == 1
+    }
+
     pub(super) fn lose_link(&mut self) {
         self.all.values_mut().for_each(|session| session.standing = Standing::Unasked);
         (self.unopened, self.first_asked) = (self.all.len(), None);

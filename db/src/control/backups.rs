@@ -11,6 +11,7 @@ use splinter_wire::{ErrorKind, Failure};
 
 use super::Step;
 use crate::node::Node;
+use crate::tenant::Tenant;
 
 /// A piece fits in a frame under any limits, and does not hold the worker up that sends it.
 const PIECE_BYTES: u64 = 512 << 10;
@@ -59,6 +60,12 @@ impl Backups {
                            log; start it with a data directory";
             return Err(Failure::new(ErrorKind::Unsupported, message));
         };
+        let is_partial = |tenant: &&Arc<Tenant>| tenant.custody().is_some_and(|it| it.is_partial());
+        if let Some(tenant) = node.registry.read().tenants().find(is_partial) {
+            let message =
+                format!("the tenant {:?} is still moving here; try again afterwards", tenant.name);
+            return Err(Failure::new(ErrorKind::Overloaded, message));
+        }
         if self.open.len() == BACKUPS_MAX {
             let message = format!("{BACKUPS_MAX} backups are being taken; try again in a minute");
             return Err(Failure::new(ErrorKind::Overloaded, message));

@@ -6,12 +6,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use futures_channel::oneshot;
 use splinter_storage::entry::TenantId;
 use splinter_wire::control::Answer;
 use splinter_wire::{Failure, Version};
 
 use super::{Caller, Control, Step};
-use crate::catalog::{Change, Changes, TenantHead};
+use crate::catalog::{Attachment, Change, Changes, TenantHead};
 use crate::durable::{Unlogged, unknown_outcome};
 use crate::extension::Extension;
 use crate::ledger::Ledgers;
@@ -20,32 +21,73 @@ use crate::settings::Key;
 use crate::store::Store;
 
 /// Changes that have been checked, and take effect together.
+pub(crate) struct Amendment {
+    pub(crate) changes: Vec<Change>,
+    pub(crate) attachment: Attachment,
+    /// They are logged above this version, so all up to it is durable once they are.
+    pub(crate) after: Version,
+}
+
+impl From<Vec<Change>> for Amendment {
+    fn from(changes: Vec<Change>) -> Self {
+        Self { changes, attachment: Attachment::None, after: Version(0) }
+    }
+}
+
+/// Makes an amendment when its turn has come.
+type Drafter = Box<dyn FnOnce(&Node) -> Result<Amendment, Failure> + Send>;
+
+/// A change that the steward wants.
+pub(crate) struct Errand {
+    pub(crate) make: Drafter,
+    pub(crate) done: oneshot::Sender<Result<(), Failure>>,
+}
+
+/// A change that a command wants.
 pub(super) struct Proposal {
-    pub(super) changes: Vec<Change>,
-    /// What one of them installs.
-    pub(super) extension: Option<Arc<Extension>>,
-    /// Makes the answer, once they have been applied.
+    pub(super) amendment: Amendment,
+    /// Makes the answer, once it has been applied.
     pub(super) answer: Box<dyn FnOnce(&Node) -> Answer + Send>,
 }
 
 impl Proposal {
     pub(super) fn of(
-        changes: Vec<Change>,
+        amendment: impl Into<Amendment>,
         answer: impl FnOnce(&Node) -> Answer + Send + 'static,
     ) -> Step {
-        Step::Change(Self { changes, extension: None, answer: Box::new(answer) })
+        Step::Change(Self { amendment: amendment.into(), answer: Box::new(answer) })
     }
 }
 
+/// Is told whether an amendment has been applied.
+type Sequel = Box<dyn FnOnce(&Node, Result<(), Failure>) + Send>;
+
 pub(super) struct Pending {
-    caller: Caller,
-    proposal: Proposal,
+    amendment: Amendment,
+    sequel: Sequel,
     logged: Option<Version>,
 }
 
 impl Pending {
-    pub(super) fn new(caller: Caller, proposal: Proposal) -> Self {
-        Self { caller, proposal, logged: None }
+    pub(super) fn new(caller: Caller, Proposal { amendment, answer }: Proposal) -> Self {
+        let sequel: Sequel =
+            Box::new(|node, outcome| caller.answer(node, outcome.map(|()| answer(node)), &[]));
+        Self { amendment, sequel, logged: None }
+    }
+
+    /// None if the errand is over, with nothing to log.
+    pub(super) fn of_errand(node: &Node, Errand { make, done }: Errand) -> Option<Self> {
+        // The steward may have stopped.
+        let sequel: Sequel = Box::new(|_, outcome| drop(done.send(outcome)));
+        match make(node) {
+            Ok(amendment) if !amendment.changes.is_empty() => {
+                Some(Self { amendment, sequel, logged: None })
+            }
+            outcome => {
+                sequel(node, outcome.map(drop));
+                None
+            }
+        }
     }
 }
 
@@ -54,14 +96,15 @@ impl Control {
     /// which unlike a sync wakes nobody.
     pub(super) fn advance_change(&mut self) -> bool {
         let Some(mut pending) = self.pending.take() else { return false };
-        let version = match pending.logged.map_or_else(|| self.append(&pending.proposal), Ok) {
+        let version = match pending.logged.map_or_else(|| self.append(&pending.amendment), Ok) {
             Ok(version) => *pending.logged.insert(version),
             Err(Unlogged::NotYet) => {
                 self.pending = Some(pending);
                 return true;
             }
+            Err(Unlogged::Fenced) => unreachable!("only a commit can be"),
             Err(Unlogged::Failed(failure)) => {
-                pending.caller.answer(&self.node, Err(failure), &[]);
+                (pending.sequel)(&self.node, Err(failure));
                 return false;
             }
         };
@@ -71,11 +114,11 @@ impl Control {
             self.pending = Some(pending);
             return false;
         }
-        let Pending { caller, proposal, .. } = pending;
-        let outcome: Result<_, Failure> =
-            if gate.durable < version { Err(unknown_outcome()) } else { Ok(self.apply(proposal)) };
+        let Pending { amendment, sequel, .. } = pending;
+        let outcome =
+            (gate.durable >= version).then(|| self.apply(amendment)).ok_or_else(unknown_outcome);
         self.count_step();
-        caller.answer(&self.node, outcome, &[]);
+        sequel(&self.node, outcome);
         false
     }
 
@@ -88,10 +131,10 @@ impl Control {
 
     fn append(
         &mut self,
-        Proposal { changes, extension, .. }: &Proposal,
+        Amendment { changes, attachment, after }: &Amendment,
     ) -> Result<Version, Unlogged> {
         self.count_step();
-        let logged = self.log.append(Version(0), &Changes::new(changes, extension.clone()).entry());
+        let logged = self.log.append(*after, &Changes::new(changes, attachment.clone()).entry());
         match (&logged, &self.node.journal) {
             (Ok(_), Some(journal)) => journal.hurry(),
             (Ok(_), None) => {}
@@ -100,7 +143,7 @@ impl Control {
         logged
     }
 
-    fn apply(&mut self, Proposal { changes, mut extension, answer }: Proposal) -> Answer {
+    fn apply(&mut self, Amendment { changes, attachment, .. }: Amendment) {
         let node = self.node.clone();
         for change in changes {
             match change {
@@ -118,7 +161,23 @@ impl Control {
                     node.announce_removal();
                 }
                 Change::Extension { tenant, name } => {
-                    self.set_extension(tenant, &name, extension.take())
+                    let Attachment::Extension(new) = &attachment else {
+                        unreachable!("it is attached")
+                    };
+                    self.set_extension(tenant, &name, Some(new.clone()));
+                }
+                Change::Sessions { tenant } => {
+                    if let (Some(found), Attachment::Sessions(entries)) =
+                        (node.registry.read().tenant_by_id(tenant), &attachment)
+                    {
+                        found.ledgers.load_all(found.id(), entries).expect("they were checked");
+                    }
+                }
+                Change::Membership(membership) => {
+                    node.cluster
+                        .as_ref()
+                        .expect("only a steward proposes it")
+                        .set_membership(membership);
                 }
                 Change::RemoveExtension { tenant, name } => self.set_extension(tenant, &name, None),
                 Change::Setting { key, value } => {
@@ -128,14 +187,19 @@ impl Control {
                 }
             }
         }
-        answer(&node)
     }
 
     fn set_tenant(&self, head: &TenantHead) {
         let (node, known) = (&self.node, self.node.registry.read().tenant_by_id(head.id).cloned());
         if let Some(tenant) = known {
             *tenant.quota_bytes.lock() = head.quota_bytes;
-            return node.apply_quota(&tenant);
+            node.apply_quota(&tenant);
+            tenant.set_history(head.history);
+            if tenant.custody() != head.custody {
+                node.apply_custody(&tenant, head.custody.clone());
+                node.announce_removal();
+            }
+            return;
         }
         let store = Store::new(TenantId(head.id), node.hasher.clone(), node.memory.clone());
         node.add_tenant(head, store, Ledgers::default());

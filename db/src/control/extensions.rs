@@ -11,8 +11,8 @@ use splinter_sandbox::Library;
 use splinter_wire::control::{self, Answer, Replace};
 use splinter_wire::{ErrorKind, Failure, Limit, Rights};
 
-use super::{Caller, Control, Job, Proposal, Step};
-use crate::catalog::Change;
+use super::{Amendment, Caller, Control, Job, Proposal, Step};
+use crate::catalog::{Attachment, Change};
 use crate::extension::Extension;
 use crate::node::Node;
 use crate::registry::Identity;
@@ -167,7 +167,10 @@ impl Control {
         tenant.store.quota.check(growth_bytes)?;
         let answer = Answer::Installed { extension: describe(&new), changed: true };
         let changes = vec![Change::Extension { tenant: tenant.id().0, name }];
-        Ok(Step::Change(Proposal { changes, extension: Some(new), answer: Box::new(|_| answer) }))
+        Ok(Proposal::of(
+            Amendment { attachment: Attachment::Extension(new), ..changes.into() },
+            |_| answer,
+        ))
     }
 }
 

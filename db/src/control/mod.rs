@@ -16,9 +16,12 @@ use splinter_wire::control::{Answer, Command, Replace};
 use splinter_wire::{ErrorKind, Failure, Hints, Outbox, Rights, Route, reply, request};
 
 use self::backups::Backups;
+pub(crate) use self::changes::{Amendment, Errand};
 use self::changes::{Pending, Proposal};
 pub(crate) use self::extensions::Build;
+pub(crate) use self::tenants::{check_removal, check_token_request, new_token};
 use crate::catalog::Change;
+use crate::cluster::concerns_cluster;
 use crate::durable::Log;
 use crate::extension::Extension;
 use crate::node::Node;
@@ -51,6 +54,7 @@ pub(crate) enum Job {
         artifact: Result<Artifact, Failure>,
         replace: Replace,
     },
+    Errand(Errand),
     /// Has the thread look at the log, and whether the server is stopping.
     Wake,
 }
@@ -59,7 +63,7 @@ pub(crate) enum Job {
 pub(crate) struct Caller {
     peer: Arc<Peer>,
     route: Route,
-    identity: Identity,
+    pub(crate) identity: Identity,
     /// Its places among its tenant's commands and among the server's.
     _places: [Share; 2],
 }
@@ -80,7 +84,8 @@ pub(crate) fn submit(
         identity.require(Rights::INSTALL)?;
     }
     // The operator must be able to deal with a tenant that has filled its queue.
-    let most = if identity.rights.allow(Rights::OPERATE) { QUEUE_MAX } else { TENANT_QUEUE_MAX };
+    let is_trusted = identity.rights.allow(Rights::OPERATE) || identity.rights.allow(Rights::PEER);
+    let most = if is_trusted { QUEUE_MAX } else { TENANT_QUEUE_MAX };
     let place = identity
         .tenant
         .commands
@@ -97,10 +102,15 @@ pub(crate) fn submit(
 }
 
 impl Caller {
-    fn answer(self, node: &Node, outcome: Result<Answer, Failure>, attachment: &[u8]) {
+    pub(crate) fn answer(self, node: &Node, outcome: Result<Answer, Failure>, attachment: &[u8]) {
         let mut replies = Outbox::default();
+        let bytes_max = if self.identity.rights.allow(Rights::PEER) {
+            usize::MAX
+        } else {
+            node.limits.frame_bytes()
+        };
         match outcome.map(|answer| serde_json::to_vec(&answer).expect("an answer is plain data")) {
-            Ok(answer) if answer.len() + attachment.len() + 64 < node.limits.frame_bytes() => {
+            Ok(answer) if answer.len() + attachment.len() + 64 < bytes_max => {
                 replies.push(
                     self.route,
                     &reply::Control { answer: &answer, attachment },
@@ -128,6 +138,8 @@ enum Step {
     Change(Proposal),
     /// It goes on once this source has been compiled.
     Compile(Source, Replace),
+    /// The steward answers it.
+    Delegate(Command),
 }
 
 impl From<Answer> for Step {
@@ -149,6 +161,8 @@ pub(crate) struct Control {
     /// The one change that is on its way to the disk, and the commands that wait to make others.
     pending: Option<Pending>,
     waiting: VecDeque<(Caller, Order)>,
+    /// These come first, since clients may be waiting for them. Each of the steward's tasks has one at most.
+    errands: VecDeque<Errand>,
     backups: Backups,
     sessions_checked_ns: u64,
     /// What has been removed. It is kept until nobody else holds it, so that unloading code and
@@ -167,6 +181,7 @@ impl Control {
             builds,
             pending: None,
             waiting: VecDeque::new(),
+            errands: VecDeque::new(),
             backups: Backups::new(disk),
             sessions_checked_ns: 0,
             removed_extensions: Vec::new(),
@@ -178,10 +193,14 @@ impl Control {
     /// Goes on with what waits for the log or for time. Returns when to be called again.
     pub(crate) fn tend(&mut self) -> u64 {
         let mut is_stalled = self.advance_change();
-        while self.pending.is_none()
-            && let Some((caller, order)) = self.waiting.pop_front()
-        {
-            self.obey(caller, order);
+        while self.pending.is_none() {
+            if let Some(errand) = self.errands.pop_front() {
+                self.pending = Pending::of_errand(&self.node, errand);
+            } else if let Some((caller, order)) = self.waiting.pop_front() {
+                self.obey(caller, order);
+            } else {
+                break;
+            }
             is_stalled = self.advance_change();
         }
         let now_ns = self.node.clock.now_ns();
@@ -210,7 +229,8 @@ impl Control {
         if now_ns >= self.sessions_checked_ns + ttl_ns / 4 {
             self.sessions_checked_ns = now_ns;
             let tenants: Vec<_> = self.node.registry.read().tenants().cloned().collect();
-            tenants.iter().for_each(|tenant| tenant.ledgers.expire(now_ns, ttl_ns, &mut self.log));
+            let served = tenants.iter().filter(|tenant| tenant.store.is_open());
+            served.for_each(|tenant| tenant.ledgers.expire(now_ns, ttl_ns, &mut self.log));
         }
         self.sessions_checked_ns + ttl_ns / 4
     }
@@ -224,15 +244,20 @@ impl Control {
             Job::Built { caller, artifact, replace } => {
                 (caller, artifact.map(|artifact| Order::Install(artifact, replace)))
             }
+            Job::Errand(errand) => return self.errands.push_back(errand),
             Job::Wake => return,
         };
         match order {
             Err(failure) => caller.answer(&self.node, Err(failure), &[]),
-            Ok(Order::Command(command, _)) if !command.writes() => {
+            Ok(Order::Command(command, _)) if !command.writes() || self.is_stewards(&command) => {
                 self.obey(caller, Order::Command(command, Vec::new()))
             }
             Ok(order) => self.waiting.push_back((caller, order)),
         }
+    }
+
+    fn is_stewards(&self, command: &Command) -> bool {
+        self.node.cluster.is_some() && concerns_cluster(command)
     }
 
     fn obey(&mut self, caller: Caller, order: Order) {
@@ -249,6 +274,9 @@ impl Control {
             }
             Ok(Step::Change(proposal)) => self.pending = Some(Pending::new(caller, proposal)),
             Ok(Step::Compile(source, replace)) => self.queue_build(caller, source, replace),
+            Ok(Step::Delegate(command)) => {
+                self.node.cluster.as_ref().expect("it has a steward").submit(caller, command)
+            }
             Err(failure) => caller.answer(&self.node, Err(failure), &[]),
         }
     }
@@ -261,6 +289,7 @@ impl Control {
     ) -> Result<Step, Failure> {
         let tenant = &identity.tenant;
         match command {
+            _ if self.is_stewards(&command) => Ok(Step::Delegate(command)),
             Command::Stats => Ok(Answer::Stats(stats::gather(&self.node, identity)).into()),
             Command::Overview => Ok(Answer::Overview(stats::overview(&self.node)).into()),
             Command::GetConfig { key } => {
@@ -289,6 +318,15 @@ impl Control {
             Command::ListTokens => Ok(self.list_tokens(tenant).into()),
             Command::RevokeToken { id } => self.revoke_token(identity, id),
             Command::Backup { id, offset } => self.backups.read(&self.node, id, offset),
+            Command::ClusterStatus { .. }
+            | Command::MoveTenant { .. }
+            | Command::DrainServer { .. }
+            | Command::RemoveServer { .. }
+            | Command::Peer { .. } => {
+                let message =
+                    "this server is in no cluster; `serve --etcd URL --node NAME` joins one";
+                Err(Failure::new(ErrorKind::Unsupported, message))
+            }
             Command::Unknown => {
                 Err(Failure::new(ErrorKind::Unsupported, "the server does not know this command"))
             }
@@ -324,6 +362,11 @@ fn needed_rights(command: &Command) -> Rights {
         | Command::ListTenants
         | Command::RemoveTenant { .. }
         | Command::SetQuota { .. }
-        | Command::Backup { .. } => Rights::OPERATE,
+        | Command::Backup { .. }
+        | Command::ClusterStatus { .. }
+        | Command::MoveTenant { .. }
+        | Command::DrainServer { .. }
+        | Command::RemoveServer { .. } => Rights::OPERATE,
+        Command::Peer { .. } => Rights::PEER,
     }
 }

@@ -1,11 +1,12 @@
 //! Managing tenants and their tokens.
 
 use rand::{Rng, RngExt};
-use splinter_wire::control::{Answer, Token};
+use splinter_wire::control::{self, Answer, Token};
 use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure, HistoryId, Rights};
 
 use super::{Control, Proposal, Step, stats};
 use crate::catalog::{Change, StoredToken, TenantHead};
+use crate::node::Node;
 use crate::registry::{Identity, mint};
 use crate::tenant::Tenant;
 
@@ -14,6 +15,48 @@ const LABEL_BYTES_MAX: usize = 256;
 fn describe(token: &StoredToken, tenant: &str) -> Token {
     let StoredToken { id, rights, label, created_s, .. } = token.clone();
     Token { id, tenant: tenant.into(), rights, label, created_s }
+}
+
+/// Passes if a tenant can be removed without force.
+pub(crate) fn check_removal(held: &control::Tenant) -> Result<(), Failure> {
+    let control::Tenant { name, records, extensions, .. } = held;
+    if records + extensions == 0 {
+        return Ok(());
+    }
+    let message = format!(
+        "the tenant {name:?} has {records} records and {extensions} extensions; use --force to destroy them"
+    );
+    Err(Failure::new(ErrorKind::NeedsForce, message))
+}
+
+pub(crate) fn check_token_request(
+    identity: &Identity,
+    rights: Rights,
+    label: &str,
+) -> Result<(), Failure> {
+    if rights == Rights::NONE || rights.allow(Rights::OPERATE) || label.len() > LABEL_BYTES_MAX {
+        let message = format!(
+            "a token needs some of a tenant's rights, and a label of at most {LABEL_BYTES_MAX} bytes"
+        );
+        return Err(Failure::new(ErrorKind::Invalid, message));
+    }
+    // Otherwise the right to administer would be every right, installing code among them.
+    identity.require(rights)
+}
+
+/// A token for the tenant with this id and name, and the answer that gives its secret away.
+pub(crate) fn new_token(
+    node: &Node,
+    (tenant, name): (u64, &str),
+    rights: Rights,
+    label: String,
+) -> (StoredToken, Answer) {
+    let (id, secret) = mint(node.random.lock().random());
+    let (created_s, secret_hash) =
+        (node.clock.unix_us() / 1_000_000, blake3::hash(secret.as_bytes()).into());
+    let stored = StoredToken { id, tenant, rights, label, created_s, secret_hash };
+    let token = describe(&stored, name);
+    (stored, Answer::Token { token, secret })
 }
 
 impl Control {
@@ -25,8 +68,9 @@ impl Control {
     pub(super) fn add_tenant(&self, name: &str) -> Result<Step, Failure> {
         self.node.registry.read().check_new_tenant(name)?;
         let head = self.new_tenant(name);
-        let (token, answer) = self.new_token(&head, Rights::APPLICATION, String::new());
-        Ok(Proposal::of(vec![Change::Tenant(head), token], |_| answer))
+        let (token, answer) =
+            new_token(&self.node, (head.id, name), Rights::APPLICATION, String::new());
+        Ok(Proposal::of(vec![Change::Tenant(head), Change::Token(token)], |_| answer))
     }
 
     pub(super) fn list_tenants(&self) -> Answer {
@@ -36,13 +80,8 @@ impl Control {
 
     pub(super) fn remove_tenant(&self, name: &str, force: bool) -> Result<Step, Failure> {
         let tenant = self.node.registry.read().tenant(name)?;
-        let held = stats::summary(&tenant);
-        if held.records + held.extensions > 0 && !force {
-            let (records, extensions) = (held.records, held.extensions);
-            let message = format!(
-                "the tenant {name:?} has {records} records and {extensions} extensions; use --force to destroy them"
-            );
-            return Err(Failure::new(ErrorKind::NeedsForce, message));
+        if !force {
+            check_removal(&stats::summary(&tenant))?;
         }
         let mut changes = vec![Change::RemoveTenant { tenant: tenant.id().0 }];
         if name == DEFAULT_TENANT {
@@ -66,27 +105,11 @@ impl Control {
         rights: Rights,
         label: String,
     ) -> Result<Step, Failure> {
-        if rights == Rights::NONE || rights.allow(Rights::OPERATE) || label.len() > LABEL_BYTES_MAX
-        {
-            let message = format!(
-                "a token needs some of a tenant's rights, and a label of at most {LABEL_BYTES_MAX} bytes"
-            );
-            return Err(Failure::new(ErrorKind::Invalid, message));
-        }
-        // Otherwise the right to administer would be every right, installing code among them.
-        identity.require(rights)?;
-        self.node.registry.read().check_new_token(&identity.tenant)?;
-        let (token, answer) = self.new_token(&identity.tenant.head(), rights, label);
-        Ok(Proposal::of(vec![token], |_| answer))
-    }
-
-    fn new_token(&self, tenant: &TenantHead, rights: Rights, label: String) -> (Change, Answer) {
-        let (id, secret) = mint(self.node.random.lock().random());
-        let (created_s, secret_hash) =
-            (self.node.clock.unix_us() / 1_000_000, blake3::hash(secret.as_bytes()).into());
-        let stored = StoredToken { id, tenant: tenant.id, rights, label, created_s, secret_hash };
-        let token = describe(&stored, &tenant.name);
-        (Change::Token(stored), Answer::Token { token, secret })
+        check_token_request(identity, rights, &label)?;
+        let tenant = &identity.tenant;
+        self.node.registry.read().check_new_token(tenant)?;
+        let (token, answer) = new_token(&self.node, (tenant.id().0, &tenant.name), rights, label);
+        Ok(Proposal::of(vec![Change::Token(token)], |_| answer))
     }
 
     pub(super) fn list_tokens(&self, tenant: &Tenant) -> Answer {

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use crossbeam_utils::CachePadded;
 use splinter_storage::BLOCK_HEADER_BYTES;
 use splinter_storage::entry::{self, Body};
 use splinter_wire::{ErrorKind, Failure, Version};
 
 use super::Journal;
+use crate::profile::Gauge;
 
 /// An entry may come to have a block of its own, and another that vouches for it.
 const FRAMING_BYTES: u64 = 2 * BLOCK_HEADER_BYTES as u64;
@@ -21,6 +23,8 @@ pub(crate) enum Unlogged {
     /// The log is making room.
     NotYet,
     Failed(Failure),
+    /// Its tenant is no longer served here.
+    Fenced,
 }
 
 /// What may be shown to clients.
@@ -49,7 +53,7 @@ pub(crate) struct Log {
     has_unsubmitted: bool,
     /// Reserved disk space that this thread has taken and not used.
     room_bytes: u64,
-    last_in_memory: Version,
+    last_in_memory: Arc<CachePadded<Gauge>>,
 }
 
 impl Log {
@@ -57,10 +61,27 @@ impl Log {
         Self { journal, thread, is_eager, ..Self::default() }
     }
 
+    /// Has it keep the last version that it gave without a journal where others can see that.
+    pub(crate) fn showing(self, last_in_memory: Arc<CachePadded<Gauge>>) -> Self {
+        Self { last_in_memory, ..self }
+    }
+
     /// Takes an entry that the disk has room for, and gives it a version above `seen`.
     #[inline]
     pub(crate) fn append(&mut self, seen: Version, body: &impl Body) -> Result<Version, Unlogged> {
-        let version = self.append_lazily(seen, body)?;
+        self.append_if(seen, body, || true)
+    }
+
+    /// The same, if `is_open` holds under the buffer's lock. So whoever closes a fence and then
+    /// asks for the highest version has an answer that covers every commit which got through.
+    #[inline]
+    pub(crate) fn append_if(
+        &mut self,
+        seen: Version,
+        body: &impl Body,
+        is_open: impl FnOnce() -> bool,
+    ) -> Result<Version, Unlogged> {
+        let version = self.put(seen, body, is_open)?;
         self.has_unsubmitted = true;
         if self.is_eager {
             self.submit();
@@ -75,15 +96,29 @@ impl Log {
         seen: Version,
         body: &impl Body,
     ) -> Result<Version, Unlogged> {
+        self.put(seen, body, || true)
+    }
+
+    #[inline]
+    fn put(
+        &mut self,
+        seen: Version,
+        body: &impl Body,
+        is_open: impl FnOnce() -> bool,
+    ) -> Result<Version, Unlogged> {
         let Some(journal) = &self.journal else {
-            self.last_in_memory = Version(self.last_in_memory.max(seen).0 + 1);
-            return Ok(self.last_in_memory);
+            let version = self.last_in_memory.get().max(seen.0) + 1;
+            self.last_in_memory.set(version);
+            return is_open().then_some(Version(version)).ok_or(Unlogged::Fenced);
         };
         // Nobody takes room from an entry that waits for it, or is encoded only to find none.
         if self.room_bytes == 0 && journal.wanted_bytes.load(Relaxed) > 0 {
             return Err(journal.refusal(0));
         }
         let mut buffer = journal.buffers[self.thread].lock();
+        if !is_open() {
+            return Err(Unlogged::Fenced);
+        }
         if buffer.is_closed {
             let stopped = || Failure::new(ErrorKind::Storage, "the server is stopping");
             return Err(Unlogged::Failed(journal.trouble.lock().clone().unwrap_or_else(stopped)));

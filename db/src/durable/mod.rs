@@ -28,7 +28,7 @@ use splinter_wire::{Failure, Version};
 
 pub(crate) use self::log::{Gate, Log, Unlogged, unknown_outcome};
 pub(crate) use self::recovery::{Recovered, recover};
-pub(crate) use self::scan::Scan;
+pub(crate) use self::scan::{Scan, stored};
 pub(crate) use self::snapshot::Snapshotter;
 pub(crate) use self::writer::LogWriter;
 use crate::settings::{Key, Settings};
@@ -138,7 +138,7 @@ impl Journal {
     }
 
     #[inline]
-    fn gate(&self) -> Gate {
+    pub(crate) fn gate(&self) -> Gate {
         // In this order, so that nothing durable is taken for lost.
         let has_failed = self.has_failed.load(SeqCst);
         Gate { durable: Version(self.durable.load(SeqCst)), has_failed }

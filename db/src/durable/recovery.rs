@@ -14,7 +14,8 @@ use splinter_storage::{
 use splinter_wire::{DEFAULT_TENANT, HistoryId, Malformed, Version};
 
 use super::{Files, Journal};
-use crate::catalog::{Change, Changes, StoredToken, TenantHead};
+use crate::catalog::{Attachment, Change, Changes, StoredToken, TenantHead};
+use crate::cluster::{Custody, Membership, Stage};
 use crate::ledger::Ledgers;
 use crate::settings::{Key, Settings};
 use crate::store::{Quota, Store};
@@ -33,6 +34,7 @@ pub(crate) struct Recovered {
     pub(crate) memory: Arc<Quota>,
     pub(crate) tenants: BTreeMap<TenantId, RecoveredTenant>,
     pub(crate) tokens: BTreeMap<String, StoredToken>,
+    pub(crate) membership: Option<Membership>,
     settings: BTreeMap<String, String>,
     is_loose: bool,
     records: u64,
@@ -64,7 +66,16 @@ impl Recovered {
     pub(crate) fn nothing(hasher: KeyHasher) -> Self {
         let (tenants, tokens, settings) = Default::default();
         let memory = Arc::default();
-        Self { hasher, memory, tenants, tokens, settings, is_loose: false, records: 0 }
+        Self {
+            hasher,
+            memory,
+            tenants,
+            tokens,
+            membership: None,
+            settings,
+            is_loose: false,
+            records: 0,
+        }
     }
 
     /// Entries about a tenant or a session that is not there are skipped: it was removed, and a
@@ -86,6 +97,16 @@ impl Recovered {
                 let rows = rows.collect::<Result<Vec<_>, _>>().map_err(malformed)?;
                 self.records += rows.len() as u64;
                 tenant.store.load(records.table, rows.iter().copied())?;
+            }
+            Entry::Pulled(pulled) => {
+                let Some(tenant) = self.tenants.get(&pulled.tenant) else { return Ok(()) };
+                let records = pulled.records.collect::<Result<Vec<_>, _>>().map_err(malformed)?;
+                self.records += records.len() as u64;
+                tenant.store.receive(pulled.table, &records, &crossbeam_epoch::pin())?;
+            }
+            Entry::Restored(_) => {
+                self.membership = None;
+                self.tenants.values_mut().for_each(|tenant| tenant.head.custody = None);
             }
             Entry::Catalog(catalog) => {
                 let changes: Vec<Change> = serde_json::from_slice(catalog.changes)
@@ -141,6 +162,12 @@ impl Recovered {
                     tenant.extensions.remove(&name);
                 }
             }
+            Change::Sessions { tenant } => {
+                if let Some(found) = self.tenants.get(&TenantId(tenant)) {
+                    found.ledgers.load_all(TenantId(tenant), attachment).map_err(malformed)?;
+                }
+            }
+            Change::Membership(membership) => self.membership = Some(membership),
             Change::Setting { key, value: Some(value) } => drop(self.settings.insert(key, value)),
             Change::Setting { key, value: None } => drop(self.settings.remove(&key)),
         }
@@ -155,6 +182,7 @@ impl Recovered {
             ledgers: Ledgers::default(),
             extensions: BTreeMap::new(),
         });
+        Custody::prepare(head.custody.as_ref(), &tenant.store);
         // A session's answers are complete only within the history in which they were given.
         if std::mem::replace(&mut tenant.head, head).history != tenant.head.history {
             tenant.ledgers = Ledgers::default();
@@ -173,12 +201,21 @@ impl Recovered {
 
     /// Adds the default tenant if it is missing, and gives every tenant a new history if clients
     /// may have seen more of the old one than is left. Returns those changes.
-    pub(crate) fn prepare_tenants(&mut self, random: &mut StdRng) -> Vec<Change> {
-        let renewed = self.tenants.values().filter(|_| self.is_loose);
+    pub(crate) fn prepare_tenants(
+        &mut self,
+        is_in_cluster: bool,
+        random: &mut StdRng,
+    ) -> Vec<Change> {
+        // The seal made all of a tenant durable, and nobody has seen one that is only expected.
+        let was_served = |tenant: &&RecoveredTenant| {
+            let stage = tenant.head.custody.as_ref().map(|custody| &custody.stage);
+            !matches!(stage, Some(Stage::Sealed { .. } | Stage::Expected))
+        };
+        let renewed = self.tenants.values().filter(|_| self.is_loose).filter(was_served);
         let mut heads: Vec<_> = renewed
             .map(|tenant| TenantHead { history: random.next_u64(), ..tenant.head.clone() })
             .collect();
-        if self.tenants.values().all(|tenant| tenant.head.name != DEFAULT_TENANT) {
+        if !is_in_cluster && self.tenants.values().all(|it| it.head.name != DEFAULT_TENANT) {
             let id = self.tenants.last_key_value().map_or(1, |(id, _)| id.0 + 1);
             heads.push(TenantHead::new(TenantId(id), DEFAULT_TENANT, HistoryId(random.next_u64())));
         }
@@ -215,7 +252,7 @@ impl Reading {
         if !changes.is_empty() || is_loose != recovered.is_loose {
             let mut block = vec![0; BLOCK_HEADER_BYTES];
             version.0 += 1;
-            entry::put(version, &Changes::new(&changes, None).entry(), &mut block);
+            entry::put(version, &Changes::new(&changes, Attachment::None).entry(), &mut block);
             entry::put(version, &Promise { is_loose }, &mut block);
             log.append(&mut block).and_then(|()| log.sync()).map_err(failed())?;
         }

@@ -34,7 +34,7 @@ pub(crate) struct Scan {
     next: Option<u64>,
 }
 
-fn stored(record: RecordRef<'_>) -> Stored<'_> {
+pub(crate) fn stored(record: RecordRef<'_>) -> Stored<'_> {
     let expiry_ms = Some(record.expiry_ms()).filter(|&expiry_ms| expiry_ms != NEVER);
     let row = Row { key: record.key(), value: Some(record.value()), expiry_ms };
     Stored { version: record.version().0, row }

@@ -9,9 +9,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_channel::Receiver;
 use rand::Rng;
-use splinter_storage::entry::{self, Body, End, Promise};
+use splinter_storage::entry::{self, Body, Commit, End, Promise, Row, Write};
 use splinter_storage::{BLOCK_HEADER_BYTES, Disk, Extent, Name, Writer};
-use splinter_wire::Version;
+use splinter_wire::{Items, Version};
 
 use super::{Journal, Scan};
 use crate::catalog;
@@ -130,11 +130,19 @@ impl Snapshotter {
         let mut file = Writer::create(&*self.disk, name, salt, 0)?;
         let mut blocks = Blocks::of(&mut file);
         blocks.put(Version(0), &Promise { is_loose: self.journal.is_loose() })?;
-        blocks.put(Version(0), &catalog::of_settings(&self.node).entry())?;
+        blocks.put(Version(0), &catalog::of_server(&self.node).entry())?;
         let tenants: Vec<_> = self.node.registry.read().tenants().cloned().collect();
         for tenant in &tenants {
+            // First, or the tenant might be written as arriving with none of its settled keys.
+            let settled = tenant.store.settled();
             for changes in catalog::of_tenant(&self.node, tenant) {
                 blocks.put(Version(0), &changes.entry())?;
+            }
+            for place in settled {
+                let (table, key) = place.parts();
+                let delete = Write { table, row: Row { key, value: None, expiry_ms: None } };
+                let writes = Items(std::iter::once(delete));
+                blocks.put(Version(0), &Commit { tenant: tenant.id(), receipt: None, writes })?;
             }
             for ledger in tenant.ledgers.all() {
                 ledger.describe(&mut blocks.1);

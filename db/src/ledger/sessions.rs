@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use splinter_storage::entry::{Answer, Closed, Receipt, SessionName};
-use splinter_wire::{CallId, Version};
+use splinter_storage::entry::{self, Answer, Closed, Entry, Receipt, SessionName, TenantId};
+use splinter_wire::{CallId, Malformed, Version};
 
 use super::{Kept, Lease, Ledger, Outcome};
 use crate::durable::Log;
@@ -92,6 +92,10 @@ impl Ledgers {
         });
     }
 
+    pub(crate) fn forget_all(&self) {
+        self.by_key.lock().clear();
+    }
+
     pub(crate) fn all(&self) -> Vec<Arc<Ledger>> {
         self.by_key.lock().values().cloned().collect()
     }
@@ -116,6 +120,20 @@ impl Ledgers {
             let kept = Kept { outcome, shown: Version(0), is_logged: true };
             ledger.keep(&mut ledger.state.lock(), receipt.call, kept);
         }
+    }
+
+    /// Loads what [`Ledger::describe`] wrote on another server.
+    pub(crate) fn load_all(&self, tenant: TenantId, entries: &[u8]) -> Result<(), Malformed> {
+        for (_, bytes) in entry::split(entries)? {
+            match Entry::decode(bytes)? {
+                Entry::Opened(opened) => {
+                    self.load_session(SessionName { tenant, ..opened.session })
+                }
+                Entry::Kept(kept) => self.load_answer(&kept.receipt),
+                _ => return Err(Malformed),
+            }
+        }
+        Ok(())
     }
 
     pub(crate) fn load_ack(&self, key: u64, below: CallId, except: &[CallId]) {

@@ -199,6 +199,9 @@ impl Store {
         context: &mut Context,
         guard: &Guard,
     ) -> Result<Committed, Refusal> {
+        if self.is_arriving() {
+            self.resolve_all(accesses, guard).map_err(|_| Refusal::NotYet)?;
+        }
         // Waiting for another's latch while holding one could deadlock. So a commit that meets one
         // lets go, and latches its reads too, which puts every wait in the one order.
         let mut latch_reads = false;
@@ -261,6 +264,9 @@ impl<'a, 'g> Commit<'a, 'g> {
         let seen = read.max(superseded);
         let failed = |failure| Setback::Refused(Refusal::Failed(failure, seen));
         self.store.quota.charge(growth_bytes).map_err(failed)?;
+        if self.store.is_arriving() {
+            self.settle_deletes();
+        }
         let version = match self.log(seen, terms.voucher, removed, context) {
             Ok(version) => version,
             // Reads must go on when the disk does not. Recovery finds the record expired again,
@@ -271,11 +277,24 @@ impl<'a, 'g> Commit<'a, 'g> {
                 return Err(match unlogged {
                     Unlogged::NotYet => Setback::Refused(Refusal::NotYet),
                     Unlogged::Failed(failure) => failed(failure),
+                    Unlogged::Fenced => {
+                        Setback::Refused(Refusal::Failed(self.store.moved(), Version(0)))
+                    }
                 });
             }
         };
         self.install(version, context);
         Ok(Committed { version, removed, has_written: true })
+    }
+
+    /// Keeps what is about to be deleted from being pulled again. That comes before the log, so
+    /// that no snapshot lacks both, and does no harm if the commit fails: each key is resolved.
+    #[cold]
+    fn settle_deletes(&self) {
+        let entries = self.accesses.entries().iter();
+        for entry in entries.filter(|entry| matches!(entry.update(), Update::Delete)) {
+            self.store.settle(self.accesses.table_name(entry.table), self.accesses.key(entry));
+        }
     }
 
     /// Appends the writes, which are latched and not yet installed, and returns their version.
@@ -302,7 +321,8 @@ impl<'a, 'g> Commit<'a, 'g> {
             }
         });
         let entry = entry::Commit { tenant: self.store.tenant, receipt, writes: Items(writes) };
-        context.log.append(voucher.map_or(seen, |voucher| seen.max(voucher.after)), &entry)
+        let after = voucher.map_or(seen, |voucher| seen.max(voucher.after));
+        context.log.append_if(after.max(self.store.floor()), &entry, || self.store.is_open())
     }
 
     /// Adds the first table that a put needs, and then has the commit start again.

@@ -20,15 +20,15 @@ impl Store {
         const LEAD: usize = 8;
 
         let guard = &crossbeam_epoch::pin();
-        if self.table(name, guard).is_none() {
-            if rows.clone().all(|(_, row)| row.value.is_none()) {
-                return Ok(());
-            }
-            check_table_name(name)
-                .and_then(|()| self.add_table(name, guard))
-                .map_err(|failure| failure.to_string())?;
+        check_table_name(name).map_err(|failure| failure.to_string())?;
+        if self.is_arriving() {
+            let deleted = rows.clone().filter(|(_, row)| row.value.is_none());
+            deleted.for_each(|(_, row)| self.settle(name, row.key));
         }
-        let table = self.table(name, guard).expect("it is there");
+        if self.table(name, guard).is_none() && rows.clone().all(|(_, row)| row.value.is_none()) {
+            return Ok(());
+        }
+        let table = self.insist_on_table(name, guard);
         let (mut ahead, mut growth_bytes) = (rows.clone().skip(LEAD), 0);
         for (version, Row { key, value, expiry_ms }) in rows {
             if let Some((_, later)) = ahead.next() {

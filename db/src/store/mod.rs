@@ -3,9 +3,11 @@
 //! Records are reclaimed by epochs. A worker pins one for a step, and a call that outlasts the
 //! step takes a count on each record that it has read, so it holds back nothing else.
 
+mod arrival;
 mod bucket;
 mod buckets;
 mod commit;
+mod departure;
 mod expiry;
 mod load;
 mod quota;
@@ -18,6 +20,7 @@ mod walk;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crossbeam_epoch::{Atomic, Guard, Owned};
 use hashbrown::HashMap;
@@ -28,6 +31,8 @@ use splinter_sandbox::{
 use splinter_storage::entry::TenantId;
 use splinter_wire::{ErrorKind, Failure, Version};
 
+use self::arrival::Arrival;
+pub(crate) use self::arrival::Place;
 pub(crate) use self::bucket::Found;
 use self::bucket::{Bucket, Slot};
 pub(crate) use self::commit::{Committed, Refusal, Voucher, highest_read};
@@ -172,6 +177,11 @@ pub(crate) struct Store {
     reservations: Arc<Reservations>,
     expiries: Expiries,
     pub(crate) quota: Quota,
+    view: AtomicU64,
+    farewell: Mutex<String>,
+    floor: AtomicU64,
+    is_arriving: AtomicBool,
+    arrival: Mutex<Option<Arrival>>,
 }
 
 impl Store {
@@ -184,6 +194,11 @@ impl Store {
             reservations: Arc::default(),
             expiries: Expiries::new(),
             quota: Quota::within(memory),
+            view: AtomicU64::new(1),
+            farewell: Mutex::default(),
+            floor: AtomicU64::new(0),
+            is_arriving: AtomicBool::new(false),
+            arrival: Mutex::new(None),
         }
     }
 
@@ -207,16 +222,40 @@ impl Store {
 
     #[cold]
     fn add_table(&self, name: &[u8], guard: &Guard) -> Result<(), Failure> {
+        self.add_table_if(name, guard, |tables| {
+            if tables >= TABLES_MAX {
+                let message = format!("a tenant can have at most {TABLES_MAX} tables");
+                return Err(Failure::new(ErrorKind::Limit, message));
+            }
+            self.quota.charge(TABLE_BYTES as i64)
+        })
+    }
+
+    /// A table, added whatever the limits if it is missing, for what was accepted before.
+    fn insist_on_table<'g>(&'g self, name: &[u8], guard: &'g Guard) -> &'g Table {
+        self.table(name, guard).unwrap_or_else(|| {
+            let charge = |_| {
+                self.quota.insist(TABLE_BYTES as i64);
+                Ok(())
+            };
+            self.add_table_if(name, guard, charge).expect("nothing refuses it");
+            self.table(name, guard).expect("it is there")
+        })
+    }
+
+    /// Adds a table that is missing, if `charge` passes on the number that there are.
+    fn add_table_if(
+        &self,
+        name: &[u8],
+        guard: &Guard,
+        charge: impl FnOnce(usize) -> Result<(), Failure>,
+    ) -> Result<(), Failure> {
         let _adding = self.adding_table.lock();
         let current = self.table_map(guard);
         if current.contains_key(name) {
             return Ok(());
         }
-        if current.len() == TABLES_MAX {
-            let message = format!("a tenant can have at most {TABLES_MAX} tables");
-            return Err(Failure::new(ErrorKind::Limit, message));
-        }
-        self.quota.charge(TABLE_BYTES as i64)?;
+        charge(current.len())?;
         let mut tables = current.clone();
         tables.insert(name.into(), Arc::new(Table::new()));
         let replaced = self.tables.swap(Owned::new(tables), SeqCst, guard);
@@ -261,9 +300,12 @@ impl Store {
         context: &mut Context,
         guard: &'g Guard,
     ) -> Result<Found<'g>, NotYet> {
-        if let Some(turn) = turn {
-            turn.reserve(probe.hash);
-            // The table may have appeared before the reservation took hold.
+        if self.is_arriving() {
+            self.resolve(table, key, guard)?;
+        }
+        turn.inspect(|turn| turn.reserve(probe.hash));
+        if turn.is_some() || probe.place.is_none() {
+            // The table may have appeared before the reservation took hold, or the key came.
             probe = self.probe(table, key, guard);
         }
         loop {
@@ -279,6 +321,11 @@ impl Store {
     /// A place in the queue for reservations, for work that arrived at `arrived_ns`.
     pub(crate) fn ticket(&self, arrived_ns: u64) -> Ticket {
         self.reservations.ticket(arrived_ns)
+    }
+
+    /// A ticket of this store whose turn never comes.
+    pub(crate) fn ticket_to_nothing(&self) -> Ticket {
+        self.reservations.void_ticket()
     }
 
     /// Whether a ticket is for this store.

@@ -38,6 +38,10 @@ impl Reservations {
         Ticket { reservations: self.clone(), place }
     }
 
+    pub(super) fn void_ticket(self: &Arc<Self>) -> Ticket {
+        Ticket { reservations: self.clone(), place: (0, 0) }
+    }
+
     /// Whether any of these keys is reserved. The caller holds their latches, so a reservation
     /// that comes later will wait for its writes and see them.
     #[inline]

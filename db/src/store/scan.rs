@@ -38,6 +38,9 @@ impl Store {
         context: &mut Context,
         guard: &'g Guard,
     ) -> Result<Page<'g>, NotYet> {
+        if self.is_arriving() {
+            return Err(NotYet);
+        }
         let Some(table) = self.table(name, guard) else { return Ok(Page::default()) };
         let segment = table.settled_segment(cursor, guard);
         let hashed =

@@ -19,7 +19,7 @@ use super::task::Arrival;
 use crate::extension::Extension;
 use crate::ledger::Lease;
 use crate::profile::{Cost, FunctionProfile, Gauge};
-use crate::registry::Identity;
+use crate::registry::{Identity, ended_session};
 use crate::tenant::{Share, Tenant};
 
 /// A connection with this much unsent is not read from, and its calls are not started.
@@ -149,12 +149,23 @@ pub(super) struct Conversation {
     pub(super) sessions: HashMap<SessionId, Session>,
     /// The last session to have been opened, among those that are open.
     pub(super) newest: SessionId,
+    /// Why a session has ended, if its tenant has left.
+    pub(super) farewell: Option<Box<Failure>>,
+    /// What another server must present, once it has been challenged.
+    pub(super) password: Option<Box<blake3::Hash>>,
+    /// Since when its first session has waited for its tenant to be ready.
+    pub(super) held_since_ns: Option<u64>,
 }
 
 impl Conversation {
     /// The tenant that pays for what the connection costs as a whole.
     pub(super) fn tenant(&self) -> Option<&Tenant> {
         self.sessions.get(&self.newest).map(|session| &*session.identity.tenant)
+    }
+
+    /// The answer to a request in a session that is not open.
+    pub(super) fn ending(&self) -> Failure {
+        self.farewell.as_deref().cloned().unwrap_or_else(ended_session)
     }
 
     /// Ends the sessions that `ends` picks.
@@ -168,8 +179,17 @@ impl Conversation {
 
 impl Default for Conversation {
     fn default() -> Self {
-        let (sessions, newest) = Default::default();
-        Self { stage: Stage::New, is_resp: false, runs_code: false, sessions, newest }
+        let (sessions, newest, farewell, password, held_since_ns) = Default::default();
+        Self {
+            stage: Stage::New,
+            is_resp: false,
+            runs_code: false,
+            sessions,
+            newest,
+            farewell,
+            password,
+            held_since_ns,
+        }
     }
 }
 

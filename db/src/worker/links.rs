@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use splinter_wire::{ErrorKind, Failure, Hints, Route};
+use splinter_wire::{ErrorKind, Failure, Hints, Rights, Route};
 
 use super::connection::{Connection, Conversation, Handover, Peer, Stage};
 use super::task::Arrival;
@@ -317,14 +317,21 @@ impl Worker {
         }
     }
 
-    /// Lets go of removed code, and ends the sessions of revoked tokens and removed tenants.
+    /// Lets go of removed code, and ends the sessions of revoked tokens and departed tenants.
     pub(super) fn purge(&mut self) {
         let slots: Vec<_> = self.outlet.connections.iter().map(|(slot, _)| slot).collect();
         for slot in slots {
-            self.outlet.connections[slot].conversation.end_sessions(|_, session| {
+            let (conversation, mut farewell) =
+                (&mut self.outlet.connections[slot].conversation, None);
+            conversation.end_sessions(|_, session| {
                 session.refresh();
-                !session.identity.is_valid()
+                let Err(failure) = session.identity.require(Rights::NONE) else { return false };
+                farewell = (failure.kind == ErrorKind::Moved)
+                    .then(|| Box::new(failure))
+                    .or(farewell.take());
+                true
             });
+            conversation.farewell = farewell.or(conversation.farewell.take());
             self.lapse_if_unused(slot);
         }
     }

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use splinter_wire::Outbox;
 
 use super::connection::{Handover, Peer};
+use super::moving::Parcel;
 use super::outlet::Held;
 use super::task::Work;
 use crate::durable::Scan;
@@ -27,6 +28,10 @@ pub(crate) enum Mail {
     Purge,
     /// The scan for a snapshot.
     Scan(Box<Scan>),
+    /// Records for a tenant that is arriving, of which the puller has only so many under way.
+    Parcel(Parcel),
+    /// Records have come that parked work was waiting for.
+    Arrived,
     /// The log has been synced, or the server is draining.
     Wake,
 }

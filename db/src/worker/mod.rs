@@ -16,6 +16,7 @@ mod habits;
 mod links;
 mod lookups;
 mod mail;
+mod moving;
 mod once;
 mod operations;
 mod outlet;
@@ -47,6 +48,8 @@ pub(crate) use self::datagrams::PORT;
 use self::flows::Flows;
 
 pub(crate) use self::mail::{Mail, Mailbox};
+pub(crate) use self::moving::Parcel;
+use self::moving::Parcels;
 use self::outlet::Outlet;
 use self::parking::Parking;
 use self::scanning::Scanner;
@@ -89,6 +92,7 @@ pub(crate) struct Worker {
     parking: Parking,
     sweepers: Vec<Sweeper>,
     scanner: Option<Scanner>,
+    parcels: Parcels,
     context: Context,
     /// For plain operations, which need one only while they are being served.
     accesses: AccessSet,
@@ -109,6 +113,7 @@ impl Worker {
     ) -> Self {
         let role = node.role(index);
         let log = Log::new(node.journal.clone(), index, role != Role::Worker);
+        let log = log.showing(node.posts[index].last_version.clone());
         let patience_ns =
             if let Role::Lane(lane) = role { LANE_PATIENCE_NS[lane] } else { WORKER_PATIENCE_NS };
         let random = SmallRng::from_rng(&mut *node.random.lock());
@@ -133,6 +138,7 @@ impl Worker {
             parking: Parking::default(),
             sweepers: Vec::new(),
             scanner: None,
+            parcels: Parcels::default(),
             context: Context::new(log),
             accesses: AccessSet::new(node.hasher.clone()),
             dispatch_cost: Cost::default(),
@@ -196,7 +202,8 @@ impl Worker {
         let has_worked = retried || served || task_ns.is_some() || swept || horizon_moved;
         let had_news = had_news | std::mem::take(&mut self.outlet.has_resumed);
         let was_idle = self.is_idle;
-        self.is_idle = !(self.scan_slice(has_worked) || has_worked || had_news);
+        let has_helped = self.scan_slice(has_worked) | self.unpack(has_worked);
+        self.is_idle = !(has_helped || has_worked || had_news);
         if is_draining {
             self.post().is_drained.store(self.has_nothing_left(), SeqCst);
         }
@@ -269,6 +276,7 @@ impl Worker {
             again_ns,
             sweep_ns,
             scan_ns,
+            self.parcels.wake_ns(),
             self.harbour.as_ref().and_then(|it| it.wake_ns),
             self.parking.retry_ns(),
             self.audit_ns,
@@ -291,6 +299,8 @@ impl Worker {
                 Mail::Held(held) => self.outlet.adopt(held),
                 Mail::Purge => self.purge(),
                 Mail::Scan(scan) => self.scanner = Some(Scanner::new(scan)),
+                Mail::Parcel(parcel) => self.parcels.waiting.push_back(parcel),
+                Mail::Arrived => self.parking.hurry(),
                 Mail::Wake => {}
             }
         }

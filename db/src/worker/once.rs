@@ -75,6 +75,8 @@ impl Worker {
         failure: Failure,
         (shown, hints): (Version, Hints),
     ) {
+        // The call gets its answer from the next owner.
+        let lease = lease.filter(|_| failure.kind != ErrorKind::Moved);
         let Ok(claim) = self.claim(to, lease) else { return };
         self.outlet.send(to, shown, &failure, hints);
         if let Some(claim) = claim {

@@ -93,6 +93,7 @@ impl Worker {
         session.identity.require(match request {
             Request::Get(_) | Request::MultiGet(_) | Request::Scan(_) => Rights::READ,
             Request::Write(_) => Rights::WRITE,
+            Request::PullKeys(_) | Request::PullRange(_) => Rights::PEER,
             // What a client may do for a function is decided by its binding, and control checks
             // each command.
             _ => Rights::NONE,
@@ -117,6 +118,8 @@ impl Worker {
             }
             (Request::Write(write), _) => self.write(errand, write.changes),
             (Request::Scan(scan), _) => self.scan(errand, scan),
+            (Request::PullKeys(pull), _) => self.serve_keys(to, pull, guard),
+            (Request::PullRange(pull), _) => self.serve_range(to, pull, guard),
             (Request::Fetch(fetch), Some(_)) => self.fetch(errand, fetch.wants),
             (Request::Commit(commit), Some(binding)) => {
                 self.commit_for_client(errand, &binding, commit, hints)
@@ -277,14 +280,21 @@ impl Worker {
         errand: Errand<'g>,
         addresses: impl Iterator<Item = Result<Address<'a>, splinter_wire::Malformed>>,
     ) -> Result<SmallVec<[Found<'g>; 8]>, Halt> {
-        let (mut all, mut bytes) = (SmallVec::new(), 0);
+        let (mut all, mut bytes, mut is_blocked) = (SmallVec::new(), 0, false);
         for address in addresses {
-            let found = self.read(errand, address?)?;
+            // It goes on, so that all the records which have not come yet are pulled together.
+            let found = match self.read(errand, address?) {
+                Err(Halt::NotYet) => {
+                    is_blocked = true;
+                    continue;
+                }
+                found => found?,
+            };
             bytes += REPLY_ITEM_BYTES + found.record().map_or(0, |record| record.value().len());
             self.check(Limit::TransactionBytes, bytes)?;
             all.push(found);
         }
-        Ok(all)
+        if is_blocked { Err(Halt::NotYet) } else { Ok(all) }
     }
 
     fn multiget<'a>(
@@ -353,13 +363,19 @@ impl Worker {
 
     fn scan(&mut self, errand: Errand<'_>, scan: request::Scan<'_>) -> Result<(), Halt> {
         check_table_name(scan.table)?;
+        let order = self.node.key_order();
+        if scan.cursor != 0 && scan.order != order {
+            let message = "the tenant's server has restarted or changed since the scan began, and \
+                           its keys are now in another order; scan again";
+            return Err(Failure::new(ErrorKind::Disconnected, message).into());
+        }
         let page = errand.store.scan(scan.table, scan.cursor, &mut self.context, errand.guard)?;
         let pairs =
             page.records.iter().map(|record| Pair { key: record.key(), value: record.value() });
         self.outlet.send(
             errand.to,
             page.version,
-            &Page { next: page.next, pairs: Items(pairs) },
+            &Page { next: page.next, order, pairs: Items(pairs) },
             Hints::NONE,
         );
         Ok(())
@@ -431,7 +447,7 @@ impl Worker {
             .into());
         }
         let records = (self.accesses.read_count() + self.accesses.write_count()) as u64;
-        let committed = match commit.history == binding.tenant().history {
+        let committed = match commit.history == binding.tenant().history() {
             true => self.commit_buffered(errand, binding.lease_to_write()),
             false => Err(Refusal::Conflict),
         };

@@ -6,14 +6,15 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use splinter_wire::{Envelope, Request, Route};
+use splinter_resp::Words;
+use splinter_wire::request::Scan;
+use splinter_wire::{Envelope, Message, Request, Route};
 
 use super::Worker;
 use super::connection::{Peer, Session};
 use super::operations::Halt;
 use super::outlet::Recipient;
 use super::task::{Need, Task};
-use crate::registry::ended_session;
 use crate::store::Ticket;
 
 /// The time between tries, which grows with what is parked so that trying costs a small share.
@@ -73,13 +74,18 @@ impl Worker {
     ) {
         let tenant = &session.identity.tenant;
         to.peer.await_reply();
+        // A scan waits for a whole move, and must not keep everyone else from a turn that long.
+        let ticket = match tenant.store.is_arriving() && is_scan(envelope) {
+            true => tenant.store.ticket_to_nothing(),
+            false => tenant.store.ticket(self.now_ns),
+        };
         let operation = Operation {
             peer: to.peer.clone(),
             route: to.route,
             kind: envelope.kind,
             body: envelope.body.into(),
             flow: tenant.index,
-            ticket: tenant.store.ticket(self.now_ns),
+            ticket,
         };
         self.flows.count_parked(operation.flow, operation.bytes());
         self.parking.operations.push(operation);
@@ -135,7 +141,7 @@ impl Worker {
                 }
                 request => self.serve(session, to, request, ticket.turn(), guard),
             },
-            _ => Err(ended_session().into()),
+            _ => Err(conversation.ending().into()),
         };
         let is_over = !matches!(served, Err(Halt::NotYet | Halt::NoRoom));
         if let Err(Halt::Failed(failure, shown)) = served {
@@ -144,6 +150,12 @@ impl Worker {
         self.outlet.connections[peer.slot].conversation = conversation;
         is_over
     }
+}
+
+fn is_scan(envelope: &Envelope<'_>) -> bool {
+    let is_words = envelope.kind == Words::<u64>::KIND;
+    envelope.kind == Scan::KIND
+        || (is_words && Words::read(envelope).is_ok_and(Words::needs_all_keys))
 }
 
 /// Whether it is worth giving a parked task another try.

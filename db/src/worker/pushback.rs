@@ -155,7 +155,7 @@ impl Worker {
         });
         let pushback = Pushback {
             hash: binding.extension.library.artifact().hash().0,
-            history: binding.tenant().history,
+            history: binding.tenant().history(),
             now_us: attempt.now_us,
             seed: attempt.seed,
             reads: Items(reads),

@@ -16,7 +16,6 @@ use super::connection::{Conversation, Peer, Session, Stage};
 use super::operations::Halt;
 use super::outlet::Recipient;
 use crate::node::Role;
-use crate::registry::ended_session;
 
 /// How long one connection, and all of them together, are read from in one step.
 const CONNECTION_NS: u64 = 25_000;
@@ -122,15 +121,16 @@ impl Worker {
         reading: &mut Reading<'_>,
     ) -> Result<Pause, Closing> {
         while conversation.stage != Stage::Trusted {
-            let Some(envelope) = reading.inbox.next(&mut reading.position).map_err(unreadable)?
-            else {
+            let mut after = reading.position;
+            let Some(envelope) = reading.inbox.next(&mut after).map_err(unreadable)? else {
                 return Ok(Pause::Drained);
             };
-            self.greet(
-                conversation,
-                Recipient { peer: reading.peer, route: envelope.route },
-                &envelope,
-            )?;
+            let to = Recipient { peer: reading.peer, route: envelope.route };
+            match self.greet(conversation, to, &envelope) {
+                Ok(()) => reading.position = after,
+                Err(Halt::Failed(failure, _)) => return Err(Some(failure)),
+                Err(Halt::NotYet | Halt::NoRoom) => return Ok(Pause::Later),
+            }
         }
         Ok(Pause::Trusted)
     }
@@ -264,6 +264,7 @@ impl Worker {
         envelope: &Envelope<'_>,
         guard: &Guard,
     ) -> Result<(), Halt> {
+        let session = || session.ok_or_else(|| conversation.ending());
         match Request::decode(envelope)? {
             (Request::Ack(ack), _) => self.acknowledge(conversation, ack)?,
             (Request::Backlog(report), hints) => {
@@ -271,9 +272,9 @@ impl Worker {
             }
             (Request::OpenLane(asked), _) => self.offer_lane(to, asked)?,
             (Request::Unknown(_), _) if to.peer.is_resp => {
-                self.serve_words(session.ok_or_else(ended_session)?, (to, envelope), None, guard)?
+                self.serve_words(session()?, (to, envelope), None, guard)?
             }
-            request => self.serve(session.ok_or_else(ended_session)?, to, request, None, guard)?,
+            request => self.serve(session()?, to, request, None, guard)?,
         }
         Ok(())
     }
@@ -301,7 +302,7 @@ impl Worker {
                 Ok(_) => unreachable!("a batch takes every other kind"),
                 Err(malformed) => Err(malformed.into()),
             };
-            if let Err(failure) = changed {
+            if let Err(Halt::Failed(failure, _)) = changed {
                 worker.refuse_request(conversation, to, envelope.kind, (failure, Version(0)));
             }
             reading.move_to(after);

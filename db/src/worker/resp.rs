@@ -65,6 +65,7 @@ impl Worker {
                 reply.integer(present);
             }
             Operation::Scan(scan) => shown = self.scan_keys(errand, scan, &mut reply)?,
+            Operation::Size if tenant.store.is_arriving() => return Err(Halt::NotYet),
             Operation::Size => {
                 reply.integer(keys() as i64);
                 shown = self.all_so_far();

@@ -57,6 +57,11 @@ impl Worker {
             return false;
         };
         let Some(tenant) = sweeper.tenant.upgrade() else { return true };
+        if !tenant.store.is_open() {
+            sweeper.wake_ns = now_ns + REST_MAX_NS;
+            self.queue_sweeper(sweeper);
+            return true;
+        }
         let guard = crossbeam_epoch::pin();
         self.tick();
         let rest_ns = if let Some(sweep) = &mut sweeper.sweep {

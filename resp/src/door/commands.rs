@@ -55,7 +55,7 @@ impl State {
                 self.has_ended = true;
             }
             Err(error) => self.refuse(&error),
-            Ok(_) if self.session.is_none() => self.refuse("NOAUTH Authentication required."),
+            Ok(_) if self.session.is_none() => self.refuse(&self.no_session.clone()),
             Ok(command) if self.is_in_multi && command.may_write() => self.refuse(IN_MULTI),
             Ok(_) if !self.fits_a_frame(words) => self.refuse(TOO_LONG),
             Ok(command) => self.forward(command, words),
@@ -132,7 +132,7 @@ impl State {
         match unreadable {
             Unreadable::Malformed(how) => self.refuse(&format!("ERR Protocol error: {how}")),
             Unreadable::TooLong if self.session.is_none() => {
-                self.refuse("NOAUTH Authentication required.");
+                self.refuse(&self.no_session.clone());
             }
             Unreadable::TooLong => self.refuse(TOO_LONG),
             Unreadable::Http => {}

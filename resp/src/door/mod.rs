@@ -45,6 +45,14 @@ impl<'a> Words<List<'a, &'a [u8]>> {
         Reader(envelope.body).field().map(Self)
     }
 
+    /// Whether the command is about the whole table.
+    pub fn needs_all_keys(mut self) -> bool {
+        self.0
+            .next()
+            .and_then(Result::ok)
+            .is_some_and(|name| is(name, "scan") || is(name, "dbsize"))
+    }
+
     /// The first argument, which mostly is a key. None if the command is a call.
     #[inline]
     pub fn likely_key(self) -> Option<&'a [u8]> {
@@ -104,6 +112,8 @@ struct State {
     output: Vec<u8>,
     output_sent: usize,
     session: Option<SessionId>,
+    /// The error for a command while there is none.
+    no_session: Box<str>,
     /// The last session that it has tried to open.
     last_session: SessionId,
     /// That has not been answered, and what follows depends on it.
@@ -129,6 +139,7 @@ impl Door {
             output: Vec::new(),
             output_sent: 0,
             session: None,
+            no_session: "NOAUTH Authentication required.".into(),
             last_session: SessionId(0),
             is_opening: false,
             commands_without_session: 0,

@@ -72,7 +72,7 @@ impl State {
                 it.values.flatten().for_each(|value| writer.value(value));
             }
             (Turn::Removal, Reply::Done(it)) => writer.integer(it.removed as i64),
-            (Turn::Probe, reply) => self.end_opening(matches!(reply, Reply::Opened(_))),
+            (Turn::Probe, reply) => self.end_opening(&reply),
             (Turn::Login(hello), reply) => self.end_login(hello, reply),
             (Turn::Fixed(bytes), _) | (Turn::Prepared(bytes), Reply::Done(_)) => {
                 writer.out.extend_from_slice(&bytes);
@@ -82,18 +82,25 @@ impl State {
         }
     }
 
-    fn end_opening(&mut self, has_opened: bool) {
+    fn end_opening(&mut self, reply: &Reply<'_>) {
         self.is_opening = false;
-        if has_opened && let Some(session) = self.session.replace(self.last_session) {
+        if let Reply::Failure(failure @ Failure { kind: ErrorKind::Moved, .. }) = reply {
+            self.no_session = format!("ERR {failure}").into();
+        }
+        if matches!(reply, Reply::Opened(_))
+            && let Some(session) = self.session.replace(self.last_session)
+        {
             self.requests.push(Route { session, ..Route::default() }, &Close {}, Hints::NONE);
         }
     }
 
     fn end_login(&mut self, hello: Option<Box<Hello>>, reply: Reply<'_>) {
-        self.end_opening(matches!(reply, Reply::Opened(_)));
+        self.end_opening(&reply);
         let mut writer = Writer::new(&mut self.output, self.manner.protocol);
         match reply {
-            Reply::Failure(failure @ Failure { kind: ErrorKind::Overloaded, .. }) => {
+            Reply::Failure(
+                failure @ Failure { kind: ErrorKind::Overloaded | ErrorKind::Moved, .. },
+            ) => {
                 writer.failure(&failure);
             }
             Reply::Failure(failure) => writer.error(&format!("WRONGPASS {failure}")),

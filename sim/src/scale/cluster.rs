@@ -10,8 +10,8 @@ use super::fabric::Fabric;
 use super::generator::{EXTENSION, Generator};
 use super::meter::Meter;
 use super::{Costs, Error, Outcome, Point};
-use crate::installer::Installer;
 use crate::network::NEVER;
+use crate::operator::Operator;
 use crate::{MICROSECOND, MILLISECOND};
 
 /// Installing takes a few round trips.
@@ -88,12 +88,12 @@ impl Cluster {
     fn install(&mut self) -> Result<(), Error> {
         let [near, far] = self.fabric.connect();
         self.machine.accept(far);
-        let mut installer = Installer::new(near, EXTENSION);
+        let mut installer = Operator::installing(near, "", EXTENSION);
         for _ in 0..INSTALL_TICKS_MAX {
             self.machine.step_all_but_disk();
             self.fabric.time.advance(self.fabric.costs.delay_ns);
-            if installer.step() {
-                return Ok(());
+            if let Some(outcome) = installer.step() {
+                return outcome.map(drop).map_err(Error::Failed);
             }
         }
         Err(Error::Failed("the extension was not installed".into()))

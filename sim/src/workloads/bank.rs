@@ -13,8 +13,11 @@ use crate::violation::{Verdict, require};
 /// So little that accounts often run empty.
 const OPENING_BALANCE: u32 = 3;
 
+/// Above the keys of the ring, so that the two can share a tenant.
+const FIRST: u32 = 100;
+
 pub(super) struct Bank {
-    /// Accounts have the keys below this, and receipts those from it on.
+    /// Accounts have this many keys from the first on, and receipts those that follow.
     accounts: u32,
     next_receipt: u32,
 }
@@ -22,27 +25,38 @@ pub(super) struct Bank {
 impl Bank {
     pub(super) fn new(random: &mut SmallRng) -> Self {
         let accounts = random.random_range(3..=10);
-        Self { accounts, next_receipt: accounts }
+        Self { accounts, next_receipt: FIRST + accounts }
+    }
+
+    fn account_keys(&self) -> std::ops::Range<u32> {
+        FIRST..FIRST + self.accounts
     }
 }
 
 impl Workload for Bank {
     fn set_up(&self) -> Vec<(u32, u32)> {
-        (0..self.accounts).map(|account| (account, OPENING_BALANCE)).collect()
+        self.account_keys().map(|account| (account, OPENING_BALANCE)).collect()
     }
 
     fn next(&mut self, _: Option<&Operation>, random: &mut SmallRng) -> Request {
         if random.random_bool(0.15) {
-            return Request::Call("survey", (0..self.accounts).collect());
+            return Request::Call("survey", self.account_keys().collect());
         }
         let from = random.random_range(0..self.accounts);
         let to = (from + random.random_range(1..self.accounts)) % self.accounts;
         self.next_receipt += 1;
-        Request::Call("transfer", vec![from, to, random.random_range(1..=2), self.next_receipt - 1])
+        Request::Call(
+            "transfer",
+            vec![FIRST + from, FIRST + to, random.random_range(1..=2), self.next_receipt - 1],
+        )
     }
 
     fn keys(&self) -> Vec<u32> {
-        (0..self.next_receipt).collect()
+        (FIRST..self.next_receipt).collect()
+    }
+
+    fn survey(&self) -> Option<Request> {
+        Some(Request::Call("survey", self.account_keys().collect()))
     }
 
     fn always_writes(&self, request: &Request) -> bool {
@@ -61,8 +75,8 @@ impl Workload for Bank {
                 && let [from, to, amount, receipt] = words[..]
             {
                 check_effects(operation, number(receipt) as usize)?;
-                expected[from as usize] -= i64::from(amount * number(receipt));
-                expected[to as usize] += i64::from(amount * number(receipt));
+                expected[(from - FIRST) as usize] -= i64::from(amount * number(receipt));
+                expected[(to - FIRST) as usize] += i64::from(amount * number(receipt));
             }
         }
         let total = self.accounts * OPENING_BALANCE;
@@ -70,7 +84,7 @@ impl Workload for Bank {
             let seen: u32 = balances.iter().filter(|balance| **balance != ABSENT).sum();
             require!(Serializable, seen == total, "the total is {total}, but {operation}");
         }
-        let found: Vec<i64> = (0..self.accounts).map(|account| number(account).into()).collect();
+        let found: Vec<i64> = self.account_keys().map(|account| number(account).into()).collect();
         require!(Serializable, found == expected, "the balances are {found:?}, not {expected:?}");
         Ok(())
     }

@@ -58,6 +58,11 @@ pub(crate) trait Workload {
     /// Every key that it may have written.
     fn keys(&self) -> Vec<u32>;
 
+    /// The call that shows all that its other calls depend on, if it has one.
+    fn survey(&self) -> Option<Request> {
+        None
+    }
+
     /// Whether a request has written something if it succeeds.
     fn always_writes(&self, request: &Request) -> bool;
 

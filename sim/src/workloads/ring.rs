@@ -44,6 +44,10 @@ impl Workload for Ring {
         (0..self.nodes).collect()
     }
 
+    fn survey(&self) -> Option<Request> {
+        Some(Request::Call("survey", self.keys()))
+    }
+
     fn always_writes(&self, _: &Request) -> bool {
         false
     }

@@ -98,12 +98,12 @@ fn scans_multigets_and_deletes_pass_over_an_expired_record() {
         (rig, raw)
     };
     let ((mut rig, mut raw), table) = (expired(), TABLE.as_bytes());
-    let (mut next, mut keys) = (Some(0), Vec::new());
-    while let Some(cursor) = next {
-        let page = rig.ask(&mut raw, &Scan { table, cursor });
+    let (mut next, mut keys) = (Some((0, 0)), Vec::new());
+    while let Some((cursor, order)) = next {
+        let page = rig.ask(&mut raw, &Scan { table, cursor, order });
         let Reply::Page(page) = page.reply() else { panic!("{page:?}") };
         keys.extend(page.pairs.map(|pair| pair.unwrap().key.to_vec()));
-        next = page.next;
+        next = page.next.map(|cursor| (cursor, page.order));
     }
     assert_eq!(keys, [b"kept"]);
 

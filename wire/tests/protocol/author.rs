@@ -126,7 +126,7 @@ impl Author {
         self.write(|it| Get { table: it.bytes(), key: it.bytes() });
         self.write(|it| MultiGet { table: it.bytes(), keys: it.list(Self::bytes) });
         self.write(|it| Write { changes: it.list(Self::change) });
-        self.write(|it| Scan { table: it.bytes(), cursor: it.integer() });
+        self.write(|it| Scan { table: it.bytes(), cursor: it.integer(), order: it.integer() });
         for placement in [Placement::Auto, Placement::Asfp, Placement::Server] {
             self.write(|it| Invoke { placement, function: it.bytes(), arguments: it.bytes() });
         }
@@ -156,6 +156,17 @@ impl Author {
             except: it.list(|it| CallId(it.integer())),
         });
         self.write(|it| OpenLane { mtu: it.integer() as u32 });
+        self.write(|it| Introduce { nonce: it.random.random() });
+        let sealed =
+            |it: &mut Self| Sealed { tenant: it.text(), uid: it.integer(), view: it.integer() };
+        self.write(|it| PullKeys { sealed: sealed(it), addresses: it.list(Self::address) });
+        self.write(|it| PullRange {
+            sealed: sealed(it),
+            order: it.integer(),
+            table: it.bytes(),
+            from: it.integer(),
+            last: it.integer(),
+        });
     }
 
     pub(crate) fn write_every_reply(&mut self) {
@@ -182,6 +193,7 @@ impl Author {
         self.write(|it| Values { values: it.list(|it| it.maybe(Self::bytes)) });
         self.write(|it| Page {
             next: it.maybe(Self::integer),
+            order: it.integer(),
             pairs: it.list(|it| Pair { key: it.bytes(), value: it.bytes() }),
         });
         self.write(|it| Returned { result: it.bytes() });
@@ -193,6 +205,13 @@ impl Author {
             reads: it.list(|it| Read { address: it.address(), seen: it.seen() }),
         });
         self.write(|it| Fetched { records: it.list(Self::seen) });
+        self.write(|it| Map {
+            owner: it.maybe(Self::text),
+            view: it.integer(),
+            servers: it.list(Self::text),
+        });
+        self.write(|it| Proof { nonce: it.random.random(), proof: it.random.random() });
+        self.write(|it| Pulled { next: it.maybe(Self::integer), records: it.bytes() });
         self.write(|_| Conflict {});
         self.write(|_| Stale {});
         self.write(|it| Explanation { text: it.text() });

@@ -88,6 +88,19 @@ fn version_1_requests_are_pinned() {
     pin(&request::Resume { tenant: "a", token: "", key: 300 }, 15, "0161 00 ac02");
     pin(&request::Ack { below: CallId(9), except: Listed(vec![CallId(4)]) }, 16, "09 01000000 04");
     pin(&request::OpenLane { mtu: 1500 }, 17, "dc0b");
+    pin(&request::Scan { table: b"t", cursor: 5, order: 3 }, 8, "0174 05 03");
+    pin(&request::Introduce { nonce: [0xab; 32] }, 18, &"ab".repeat(32));
+    let sealed = request::Sealed { tenant: "a", uid: 7, view: 2 };
+    pin(
+        &request::PullKeys { sealed, addresses: Listed(vec![address]) },
+        19,
+        "0161 07 02 05000000 00 0174 016b",
+    );
+    pin(
+        &request::PullRange { sealed, order: 3, table: b"t", from: 4, last: 5 },
+        20,
+        "0161 07 02 03 0174 04 05",
+    );
 }
 
 #[test]
@@ -100,14 +113,29 @@ fn version_1_replies_are_pinned() {
     let opened =
         reply::Opened { tenant: "a", history: HistoryId(7), rights: Rights::APPLICATION, key: 9 };
     pin(&opened, 2, "0161 0700000000000000 07 09");
-    let page = reply::Page { next: Some(5), pairs: Listed(vec![Pair { key: b"k", value: b"" }]) };
-    pin(&page, 6, "0105 03000000 016b 00");
+    let page = reply::Page {
+        next: Some(5),
+        order: 3,
+        pairs: Listed(vec![Pair { key: b"k", value: b"" }]),
+    };
+    pin(&page, 6, "0105 03 03000000 016b 00");
     let seen = Seen { version: Version(9), content: reply::Content::Absent };
     let reads = Listed(vec![Read { address: Address::new(b"t", b"k"), seen }]);
     let pushback =
         reply::Pushback { hash: [0xab; 32], history: HistoryId(7), now_us: 1, seed: 2, reads };
     let rest = "0700000000000000 01 02 0e000000 00 0174 016b 0900000000000000 00";
     pin(&pushback, 8, &("ab".repeat(32) + rest));
+    pin(
+        &reply::Map { owner: Some("b"), view: 2, servers: Listed(vec!["a"]) },
+        15,
+        "010162 02 02000000 0161",
+    );
+    pin(
+        &reply::Proof { nonce: [0xab; 32], proof: [0xcd; 32] },
+        16,
+        &("ab".repeat(32) + &"cd".repeat(32)),
+    );
+    pin(&reply::Pulled { next: Some(5), records: b"r" }, 17, "0105 0172");
     pin(&reply::Explanation { text: "so" }, 14, "02736f");
     let offer = reply::LaneOffer { id: 300, secret: [0xab; 32], mtu: 1500, address: "[::]:7" };
     pin(&offer, 13, &format!("ac02 {} dc0b 065b3a3a5d3a37", "ab".repeat(32)));

@@ -7,6 +7,7 @@ mod adaptation;
 mod applications;
 mod compute;
 mod extensions;
+mod moving;
 mod simulated;
 
 use splinter_client::Placement;
@@ -25,7 +26,7 @@ pub(super) struct Experiment {
     pub(super) panels: fn(&Lab) -> Vec<Panel>,
 }
 
-pub(super) const ALL: [&Experiment; 21] = [
+pub(super) const ALL: [&Experiment; 22] = [
     &compute::CROSSOVER,
     &compute::READS,
     &compute::SPREAD,
@@ -44,6 +45,7 @@ pub(super) const ALL: [&Experiment; 21] = [
     &adaptation::OVERLOAD_K,
     &adaptation::MAP,
     &adaptation::SHIFT,
+    &moving::MOVE,
     &simulated::WITH_PAPERS_COSTS,
     &simulated::WITH_OWN_COSTS,
     &simulated::CHECK,

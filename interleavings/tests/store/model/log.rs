@@ -3,17 +3,26 @@
 use splinter_storage::entry::Body;
 use splinter_wire::{Failure, Version};
 
-#[expect(dead_code, reason = "this log refuses nothing")]
+#[expect(dead_code, reason = "this log is never short of room")]
 pub(crate) enum Unlogged {
     NotYet,
     Failed(Failure),
+    Fenced,
 }
 
 #[derive(Default)]
 pub(crate) struct Log(Version);
 
 impl Log {
-    pub(crate) fn append(&mut self, seen: Version, _: &impl Body) -> Result<Version, Unlogged> {
+    pub(crate) fn append_if(
+        &mut self,
+        seen: Version,
+        _: &impl Body,
+        is_open: impl FnOnce() -> bool,
+    ) -> Result<Version, Unlogged> {
+        if !is_open() {
+            return Err(Unlogged::Fenced);
+        }
         self.0 = Version(self.0.max(seen).0 + 1);
         Ok(self.0)
     }

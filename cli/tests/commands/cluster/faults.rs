@@ -1,0 +1,198 @@
+//! A tenant moves back and forth under three workloads, while each party fails in each phase.
+//!
+//! The bank and the ring check themselves. The judge gets their histories, and that of the registers.
+
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::thread;
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use splinter_client::Replace;
+use splinter_sandbox::Clock;
+use splinter_sim::crew::Crew;
+use splinter_sim::history::{Operation, Outcome, Request};
+use splinter_sim::workloads::Kind;
+
+use super::switchboard::{Party, Phase};
+use super::{Cluster, NAMES, assert_filled, builder, fill};
+use crate::crashes::SETTINGS;
+use crate::harness::wait_until;
+use crate::history::{Run, save};
+use crate::site::REGISTERS_SOURCE;
+
+const TENANT: &str = "acme";
+
+/// How long a pause or a cut lasts. The simulator has the long ones.
+const FAULT_TIME: Duration = Duration::from_millis(150);
+
+/// The judge takes a history in stretches of this many calls, with a survey between each two.
+const STRETCH_CALLS: usize = 60;
+
+#[derive(Clone, Copy, Debug)]
+enum Fault {
+    Kill,
+    Pause,
+    Cut,
+}
+
+impl Cluster {
+    fn signal(&self, party: Party, signal: i32) {
+        let id = if let Party::Server(server) = party {
+            self.server(server).id()
+        } else {
+            self.etcd.id()
+        };
+        // SAFETY: `kill` takes no pointers, and the id is that of a child not yet waited for.
+        assert_eq!(unsafe { libc::kill(id.cast_signed(), signal) }, 0);
+    }
+
+    fn strike(&mut self, fault: Fault, party: Party) {
+        match (fault, party) {
+            (Fault::Kill, Party::Server(server)) => self.servers[server] = None,
+            (Fault::Kill, Party::Etcd) => self.etcd.kill(),
+            (Fault::Pause, _) => self.signal(party, libc::SIGSTOP),
+            (Fault::Cut, _) => self.switchboard.set_cut(Some(party)),
+        }
+    }
+
+    fn heal(&mut self, fault: Fault, party: Party) {
+        match (fault, party) {
+            (Fault::Kill, Party::Server(server)) => self.start_server(server),
+            (Fault::Kill, Party::Etcd) => self.etcd.restart(),
+            (Fault::Pause, _) => self.signal(party, libc::SIGCONT),
+            (Fault::Cut, _) => self.switchboard.set_cut(None),
+        }
+    }
+
+    /// Makes a move for each phase, fault and party, and lets every workload go on between two.
+    fn move_under_faults(&mut self, progress: impl Fn() -> [u64; 3]) -> usize {
+        let (mut source, mut moves) = (self.owner_of(TENANT), 0);
+        for phase in
+            [Phase::Offered, Phase::Sealed, Phase::Unclaimed, Phase::Pulling, Phase::Pulled]
+        {
+            for (fault, role) in [Fault::Kill, Fault::Pause, Fault::Cut]
+                .into_iter()
+                .flat_map(|it| [(it, 0), (it, 1), (it, 2)])
+            {
+                let target = (source + 1 + moves / 2 % 2) % NAMES.len();
+                let (third, party) = (
+                    3 - source - target,
+                    [Party::Server(source), Party::Server(target), Party::Etcd][role],
+                );
+                self.switchboard.set_trap(Some(phase));
+                self.begin_move(third, TENANT, target);
+                self.switchboard.await_trap();
+                if phase != Phase::Sealed {
+                    await_progress(&progress);
+                }
+                self.strike(fault, party);
+                self.switchboard.set_trap(None);
+                thread::sleep(FAULT_TIME);
+                self.heal(fault, party);
+                self.await_rest(third, TENANT, target);
+                await_progress(&progress);
+                (source, moves) = (target, moves + 1);
+            }
+        }
+        moves
+    }
+}
+
+fn await_progress(progress: impl Fn() -> [u64; 3]) {
+    let before = progress();
+    wait_until("the workloads go on", || {
+        progress().iter().zip(before).all(|(now, before)| *now >= before + 20)
+    });
+}
+
+fn drain(crew: &mut Crew) {
+    while crew.in_flight() > 0 {
+        crew.poll(0, Duration::from_millis(100));
+    }
+}
+
+/// Runs and checks a workload, and gives its history as `run-scripts/judge/calls.go` describes it.
+fn exercise(
+    kind: Kind,
+    address: &str,
+    progress: &AtomicU64,
+    ends: impl Fn() -> bool,
+) -> Vec<Value> {
+    let client = builder(TENANT).connect_polled(address).unwrap();
+    let mut crew = Crew::new(kind, vec![client], 0..=3000, Clock::real(), 1);
+    let first = crew.begin_set_up();
+    drain(&mut crew);
+    crew.take_aside(first).unwrap();
+    let mut surveys = Vec::new();
+    loop {
+        surveys.push(crew.history.len());
+        crew.survey();
+        drain(&mut crew);
+        if ends() {
+            break;
+        }
+        while crew.history.len() <= surveys[surveys.len() - 1] + STRETCH_CALLS {
+            let before = crew.history.len();
+            crew.feed();
+            crew.poll(0, Duration::from_millis((crew.history.len() == before).into()));
+            progress.store((crew.history.len() - crew.in_flight()) as u64, SeqCst);
+        }
+        drain(&mut crew);
+    }
+    let first = crew.begin_audit();
+    drain(&mut crew);
+    let state = crew.take_aside(first).unwrap();
+    crew.check(&state).unwrap();
+    println!("{kind:?}: {:?} calls on the server, on the client and pushed back", crew.places);
+    assert!(crew.places.iter().all(|calls| *calls > 0));
+    let stretch =
+        |ends: &[usize]| Value::from_iter(crew.history[ends[0]..=ends[1]].iter().map(described));
+    surveys.windows(2).map(stretch).collect()
+}
+
+fn described(Operation { request, outcome, began, ended, .. }: &Operation) -> Value {
+    let Request::Call(function, words) = request else { unreachable!("these workloads only call") };
+    let seen = if let Outcome::Answered(words) = outcome { Some(words) } else { None };
+    json!({"function": function, "words": words, "seen": seen, "call": began.order, "return": ended.order})
+}
+
+#[test]
+#[ignore = "run-scripts/judge/run runs it, and judges what it writes"]
+fn record_for_the_judge() {
+    let mut cluster =
+        Cluster::start(&Vec::from_iter(SETTINGS.iter().flat_map(|setting| ["--set", setting])));
+    cluster.run(0, "tenant add acme").text();
+    cluster.server(0).run(&["ext", "install", REGISTERS_SOURCE, "--tenant", TENANT]).text();
+    let clients = [0, 1, 2].map(|server| cluster.client(server, TENANT));
+    clients[0].install(splinter_sim::EXTENSION, Replace::Never).unwrap();
+    fill(&clients[0]);
+
+    let (run, counts, address) =
+        (Run::new(), <[AtomicU64; 2]>::default(), cluster.addresses[0][0].clone());
+    let (moves, mut history, calls) = thread::scope(|scope| {
+        let faults = scope.spawn(|| {
+            cluster
+                .move_under_faults(|| [run.begun(), counts[0].load(SeqCst), counts[1].load(SeqCst)])
+        });
+        let ends = || faults.is_finished();
+        let (history, calls) = thread::scope(|scope| {
+            let workloads = [(Kind::Bank, &counts[0]), (Kind::Ring, &counts[1])];
+            let crews = workloads.map(|(kind, count)| {
+                scope.spawn({
+                    let address = &address;
+                    move || exercise(kind, address, count, ends)
+                })
+            });
+            (run.call_from(&clients, 8, ends), crews.map(|crew| crew.join().unwrap()).concat())
+        });
+        (faults.join().unwrap(), history, calls)
+    });
+
+    // A write that nobody read again must be there too.
+    (0..NAMES.len()).for_each(|server| cluster.start_server(server));
+    run.read_all(&clients[0], &mut history);
+    assert_filled(&clients[0]);
+    save("moves.jsonl", &history);
+    save("calls.jsonl", &calls);
+    println!("{moves} moves, each with a fault");
+}

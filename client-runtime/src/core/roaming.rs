@@ -1,0 +1,53 @@
+//! Which server of a cluster to dial next.
+//!
+//! A client stays with the server that took its session. It goes where a server sends it, and
+//! while that does not answer it asks the others in turn, since the tenant may have left.
+
+use splinter_wire::List;
+use splinter_wire::reply::Map;
+
+const SERVERS_MAX: usize = 1024;
+
+#[derive(Default)]
+pub(super) struct Roaming {
+    /// Whether a server has sent a map.
+    pub(super) is_in_cluster: bool,
+    /// None stands for the address that the application gave.
+    pub(super) address: Option<Box<str>>,
+    servers: Vec<Box<str>>,
+    turn: usize,
+    highest_view: u64,
+    /// The owner that the present link's server has named, and whether that is news.
+    referral: Option<(Box<str>, bool)>,
+    /// The present link was made on a referral.
+    was_referred: bool,
+}
+
+impl Roaming {
+    pub(super) fn learn<'a>(&mut self, map: Map<'a, List<'a, &'a str>>) {
+        self.is_in_cluster = true;
+        let servers: Vec<_> = map.servers.flatten().take(SERVERS_MAX).map(Box::from).collect();
+        // A server that cannot reach etcd knows of none.
+        if !servers.is_empty() {
+            self.servers = servers;
+        }
+        self.referral = map.owner.map(|owner| (owner.into(), map.view > self.highest_view));
+        self.highest_view = self.highest_view.max(map.view);
+    }
+
+    /// Picks the next address once a link has ended. Tells whether to dial it with no backoff,
+    /// which is so for a referral unless servers might be passing the client round in a circle.
+    pub(super) fn move_on(&mut self, had_session: bool) -> bool {
+        let referral = self.referral.take().filter(|_| !had_session);
+        let was_referred = std::mem::replace(&mut self.was_referred, referral.is_some());
+        if let Some((owner, is_news)) = referral {
+            self.address = Some(owner);
+            return is_news || !was_referred;
+        }
+        if self.is_in_cluster && !had_session {
+            self.turn = (self.turn + 1) % (self.servers.len() + 1);
+            self.address = self.servers.get(self.turn).cloned();
+        }
+        false
+    }
+}

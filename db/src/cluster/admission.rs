@@ -1,0 +1,142 @@
+//! What a cluster's server tells a client that opens a session: come in, wait, or go elsewhere.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use splinter_wire::request::Open;
+use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure, NO_TENANT};
+
+use super::custody::whereabouts;
+use super::directory::Directory;
+use super::{Cluster, Custody, Stage};
+use crate::node::Node;
+use crate::registry::{Identity, id_in, wrong_tenant};
+
+pub(crate) struct Admission {
+    pub(crate) outcome: Result<Identity, Failure>,
+    /// The address of the owner, if that is another server, and the view in which it is.
+    pub(crate) owner: Option<String>,
+    pub(crate) view: u64,
+    /// The addresses at which the client may ask again. Only a known client is told of any.
+    pub(crate) servers: Vec<String>,
+    /// The answer is about to change.
+    pub(crate) is_imminent: bool,
+}
+
+impl Admission {
+    fn of(outcome: Result<Identity, Failure>) -> Self {
+        Self { outcome, owner: None, view: 0, servers: Vec::new(), is_imminent: false }
+    }
+
+    fn later(message: String) -> Self {
+        Self { is_imminent: true, ..Self::of(Err(Failure::new(ErrorKind::Moved, message))) }
+    }
+
+    fn elsewhere(tenant: &str, (server, address): (&str, &str), view: u64) -> Self {
+        let failure = Failure::new(ErrorKind::Moved, whereabouts(tenant, server, address));
+        Self { owner: Some(address.into()), view, ..Self::of(Err(failure)) }
+    }
+}
+
+impl Cluster {
+    /// `local` is what the server's own tenants and tokens make of the request.
+    pub(crate) fn admit(
+        &self,
+        node: &Node,
+        open: Open<'_>,
+        local: Result<Identity, Failure>,
+    ) -> Admission {
+        let directory = self.directory.read();
+        let directory = Some(&*directory).filter(|directory| self.trusts(directory));
+        let admission = match (local, directory) {
+            // What the operator does there concerns this server and no other.
+            (Ok(identity), _) if &*identity.tenant.name == NO_TENANT => {
+                return Admission::of(Ok(identity));
+            }
+            (Ok(identity), _) if identity.is_valid() => {
+                Admission { view: identity.tenant.store.view(), ..Admission::of(Ok(identity)) }
+            }
+            (Ok(identity), _) => {
+                self.refer(&identity.tenant.name, identity.tenant.custody(), directory)
+            }
+            (Err(_), None) => self.refer("", None, None),
+            (Err(refusal), Some(directory)) => match self.wanted_tenant(node, open, directory) {
+                Some(Ok(name)) => {
+                    let custody =
+                        node.registry.read().tenant(name).ok().and_then(|it| it.custody());
+                    self.refer(name, custody, Some(directory))
+                }
+                Some(Err(refusal)) => return Admission::of(Err(refusal)),
+                None => return Admission::of(Err(refusal)),
+            },
+        };
+        let members = directory.into_iter().flat_map(|directory| directory.servers.values());
+        Admission { servers: members.map(|member| member.address.clone()).collect(), ..admission }
+    }
+
+    /// The tenant that a request is for, if the directory knows it and the token.
+    fn wanted_tenant<'a>(
+        &self,
+        node: &Node,
+        Open { tenant, token }: Open<'a>,
+        directory: &'a Directory,
+    ) -> Option<Result<&'a str, Failure>> {
+        let named = Some(tenant).filter(|name| !name.is_empty() && *name != NO_TENANT);
+        if node.registry.read().is_operator(token) {
+            let name = named.unwrap_or(DEFAULT_TENANT);
+            return (name == DEFAULT_TENANT || directory.living(name).is_some())
+                .then_some(Ok(name));
+        }
+        let (holder, stored) = directory.token(id_in(token)?)?;
+        (blake3::hash(token.as_bytes()) == stored.secret_hash).then(|| match named {
+            Some(name) if name != holder => Err(wrong_tenant(holder, name)),
+            _ => Ok(holder),
+        })
+    }
+
+    /// The answer for a tenant that is not served here.
+    fn refer(
+        &self,
+        name: &str,
+        custody: Option<Custody>,
+        directory: Option<&Directory>,
+    ) -> Admission {
+        let deed = directory.and_then(|directory| directory.living(name));
+        let is_of_deed = |custody: &Custody| {
+            deed.is_none_or(|it| it.uid == custody.uid && it.view <= custody.view)
+        };
+        let stage = custody.filter(is_of_deed).map(|custody| (custody.stage, custody.view));
+        if let Some((Stage::Sealed { to, .. }, view)) = &stage {
+            let listed = directory.and_then(|directory| directory.servers.get(&to.name));
+            return Admission::elsewhere(
+                name,
+                (&to.name, listed.map_or(&to.address, |it| &it.address)),
+                view + 1,
+            );
+        }
+        let Some(directory) = directory else {
+            return Admission::later(format!(
+                "the server {:?} has not heard from etcd where that tenant is",
+                self.name
+            ));
+        };
+        if deed.is_none() && name == DEFAULT_TENANT && !self.wants_default.swap(true, SeqCst) {
+            self.steward.wake_by_ref();
+        }
+        match deed
+            .filter(|it| it.owner != self.name)
+            .and_then(|it| Some((it, directory.servers.get(&it.owner)?)))
+        {
+            Some((deed, owner)) => Admission {
+                is_imminent: stage.is_some(),
+                ..Admission::elsewhere(name, (&deed.owner, &owner.address), deed.view)
+            },
+            None => {
+                let cause = directory.obstacle().map_or(String::new(), |why| format!(": {why}"));
+                Admission::later(format!(
+                    "the tenant {name:?} is not ready on the server {:?}{cause}",
+                    self.name
+                ))
+            }
+        }
+    }
+}

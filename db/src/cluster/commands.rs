@@ -1,0 +1,357 @@
+//! The commands that change tenants and tokens in a cluster, and other servers' requests.
+
+use std::sync::atomic::Ordering::SeqCst;
+
+use rand::Rng;
+use serde::Serialize;
+use splinter_wire::control::{self, Answer, Command};
+use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure, Rights};
+
+use super::desk::{Desk, SECOND, unreachable};
+use super::directory::{Deed, Directory, Move};
+use super::messages::{Request, Scope};
+use super::peers::Urgency;
+use super::survey::{least_loaded, summary_in};
+use super::waiting::until;
+use super::{Stage, source};
+use crate::catalog::{Change, StoredToken, TenantHead};
+use crate::control::{Caller, check_removal, check_token_request, new_token};
+use crate::registry::{
+    Identity, check_name, check_room_for_token, no_tenant, no_token, tenant_exists,
+};
+use crate::stats;
+
+/// Whether the steward answers it on a cluster's server.
+pub(crate) fn concerns_cluster(command: &Command) -> bool {
+    use Command::*;
+    matches!(
+        command,
+        AddTenant { .. }
+            | ListTenants
+            | RemoveTenant { .. }
+            | SetQuota { .. }
+            | AddToken { .. }
+            | RevokeToken { .. }
+            | ClusterStatus { .. }
+            | MoveTenant { .. }
+            | DrainServer { .. }
+            | RemoveServer { .. }
+            | Peer { .. }
+    )
+}
+
+pub(super) fn deed_of(directory: &Directory, name: &str) -> Result<Deed, Failure> {
+    directory.living(name).cloned().ok_or_else(|| no_tenant(name))
+}
+
+pub(super) fn no_server(name: &str) -> Failure {
+    let message = format!("there is no server {name:?}; `splinter cluster status` shows the names");
+    Failure::new(ErrorKind::NotFound, message)
+}
+
+fn said(answer: impl Serialize, attachment: Vec<u8>) -> (Answer, Vec<u8>) {
+    (
+        Answer::Peer { said: serde_json::to_value(answer).expect("an answer is plain data") },
+        attachment,
+    )
+}
+
+impl Desk {
+    pub(super) async fn answer(&self, caller: Caller, command: Command) {
+        let outcome = match command {
+            Command::Peer { request } => self.answer_peer(request).await,
+            command => {
+                self.obey(&caller.identity, command).await.map(|answer| (answer, Vec::new()))
+            }
+        };
+        match outcome {
+            Ok((answer, attachment)) => caller.answer(&self.node, Ok(answer), &attachment),
+            Err(failure) => caller.answer(&self.node, Err(failure), &[]),
+        }
+    }
+
+    async fn answer_peer(&self, request: serde_json::Value) -> Result<(Answer, Vec<u8>), Failure> {
+        let unknown = |error| {
+            Failure::new(ErrorKind::Unsupported, format!("the request is unreadable: {error}"))
+        };
+        Ok(match serde_json::from_value(request).map_err(unknown)? {
+            Request::Report { revision, scope } => {
+                said(self.report(revision, &scope).await, Vec::new())
+            }
+            Request::SetQuota { tenant, bytes } => {
+                said(self.set_quota_here(&tenant, bytes).await?, Vec::new())
+            }
+            Request::Inspect { lot, target } => {
+                said(source::inspect(&self.node, &lot, &target)?, Vec::new())
+            }
+            Request::Fetch { lot, extension } => {
+                said((), source::artifact(&self.node, &lot, &extension)?)
+            }
+            Request::Seal { lot, target, revision } => {
+                let (inventory, sessions) = self.seal(lot, target, revision).await?;
+                said(inventory, sessions)
+            }
+        })
+    }
+
+    fn check_listed(&self) -> Result<(), Failure> {
+        let directory = self.directory();
+        let unlisted = || {
+            unreachable(
+                directory.obstacle().unwrap_or_else(|| "etcd does not list this server".into()),
+            )
+        };
+        self.cluster().is_listed_in(&directory).then_some(()).ok_or_else(unlisted)
+    }
+
+    async fn obey(&self, identity: &Identity, command: Command) -> Result<Answer, Failure> {
+        self.check_listed()?;
+        match command {
+            Command::AddTenant { name } => {
+                let (token, answer) =
+                    new_token(&self.node, (0, &name), Rights::APPLICATION, String::new());
+                return self.add_tenant(&name, vec![token]).await.map(|()| answer);
+            }
+            Command::ListTenants => {
+                return Ok(Answer::Tenants { tenants: self.list_tenants().await });
+            }
+            Command::SetQuota { name, bytes } => {
+                return Ok(Answer::Tenants { tenants: vec![self.set_quota(name, bytes).await?] });
+            }
+            Command::AddToken { rights, label } => {
+                return self.add_token(identity, rights, label).await;
+            }
+            Command::ClusterStatus { tenant } => {
+                return self.status(tenant).await.map(Answer::Cluster);
+            }
+            Command::RemoveTenant { name, force } => self.remove_tenant(&name, force).await?,
+            Command::RevokeToken { id } => self.revoke_token(identity, &id).await?,
+            Command::MoveTenant { name, server } => self.begin_move(&name, &server).await?,
+            Command::DrainServer { server, drains } => self.set_draining(&server, drains).await?,
+            Command::RemoveServer { server, force } => self.remove_server(&server, force).await?,
+            _ => unreachable!("the control thread answers the others"),
+        }
+        Ok(Answer::Done)
+    }
+
+    /// Makes the default tenant whenever the operator has asked for it and it is missing.
+    pub(super) async fn provide_default(&self) {
+        let wanted = &self.cluster().wants_default;
+        loop {
+            until(|| wanted.load(SeqCst)).await;
+            if self.check_listed().is_ok() {
+                // Another server may have made it first, and a client that still lacks it asks again.
+                drop(self.add_tenant(DEFAULT_TENANT, Vec::new()).await);
+            }
+            wanted.store(false, SeqCst);
+        }
+    }
+
+    async fn add_tenant(&self, name: &str, tokens: Vec<StoredToken>) -> Result<(), Failure> {
+        check_name("tenant", name)?;
+        self.within(
+            SECOND,
+            until(|| self.directory().tenants.get(name).is_none_or(|it| !it.is_removed)),
+        )
+        .await;
+        let (reports, uid) = (self.reports(Scope::None).await, self.node.random.lock().next_u64());
+        self.amend(|draft| match draft.directory.tenants.get(name) {
+            Some(deed) if deed.is_removed => {
+                let server = deed.other().unwrap_or(&deed.owner);
+                Err(Failure::new(
+                    ErrorKind::Exists,
+                    format!("the server {server:?} has yet to drop the last tenant {name:?}"),
+                ))
+            }
+            Some(_) => Err(tenant_exists(name)),
+            None => {
+                let owner = least_loaded(draft.directory, &reports)?;
+                draft.rely_on_server(&owner);
+                draft.set_deed(
+                    name,
+                    Some(Deed {
+                        uid,
+                        view: 1,
+                        owner,
+                        tokens: tokens.clone(),
+                        is_new: true,
+                        ..Deed::default()
+                    }),
+                );
+                Ok(())
+            }
+        })
+        .await?;
+        self.settle(Scope::One(name.into())).await;
+        Ok(())
+    }
+
+    async fn remove_tenant(&self, name: &str, force: bool) -> Result<(), Failure> {
+        let seen = deed_of(&self.directory(), name)?;
+        if !force {
+            let reports =
+                self.reports_of(vec![seen.owner.clone()], 0, Scope::One(name.into())).await;
+            let unknown = format!(
+                "the tenant {name:?} is moving or its server is down, so it may have data; use --force to destroy that"
+            );
+            let held = summary_in(&reports, &seen.owner, name).filter(|_| seen.moving.is_none());
+            check_removal(held.ok_or(Failure::new(ErrorKind::NeedsForce, unknown))?)?;
+        }
+        self.amend(|draft| {
+            let deed = Some(deed_of(draft.directory, name)?)
+                .filter(|it| it.uid == seen.uid)
+                .ok_or_else(|| no_tenant(name))?;
+            draft.set_deed(name, Some(Deed { is_removed: true, ..deed }));
+            Ok(())
+        })
+        .await?;
+        self.confirm(name, &seen, "the tenant is removed").await
+    }
+
+    /// Passes once those who may serve a tenant have acted on a change that takes access away.
+    async fn confirm(&self, name: &str, deed: &Deed, change: &str) -> Result<(), Failure> {
+        let reports = self.settle(Scope::One(name.into())).await;
+        let is_behind = |server: &&str| {
+            !reports.get(*server).is_some_and(|it| it.as_ref().is_ok_and(|it| it.is_settled))
+        };
+        let Some(server) = [&deed.owner, deed.destination()].into_iter().find(is_behind) else {
+            return Ok(());
+        };
+        let message = format!(
+            "{change} in etcd, but the server {server:?} has not confirmed it; it will when it hears from etcd"
+        );
+        Err(Failure::new(ErrorKind::OutcomeUnknown, message))
+    }
+
+    async fn set_quota(
+        &self,
+        tenant: String,
+        bytes: Option<u64>,
+    ) -> Result<control::Tenant, Failure> {
+        let owner = deed_of(&self.directory(), &tenant)?.owner;
+        if owner == self.name() {
+            return self.set_quota_here(&tenant, bytes).await;
+        }
+        let to = self.way_to(&owner, None, Urgency::Bulk)?;
+        let answer = self.ask(&to, &Request::SetQuota { tenant, bytes }).await;
+        answer.map(|(summary, _)| summary).map_err(|failure| match failure.kind {
+            ErrorKind::Unreachable => Failure::new(ErrorKind::OutcomeUnknown, failure),
+            _ => failure,
+        })
+    }
+
+    async fn set_quota_here(
+        &self,
+        name: &str,
+        quota_bytes: Option<u64>,
+    ) -> Result<control::Tenant, Failure> {
+        let moving = Failure::new(
+            ErrorKind::Overloaded,
+            format!("the tenant {name:?} is moving; try again afterwards"),
+        );
+        let (tenant, _) = self.local(name).ok_or(moving.clone())?;
+        let changed = tenant.clone();
+        self.change(name, move |_| {
+            let head = changed.head();
+            // Replayed over a later snapshot, the head of an arriving tenant would begin that again.
+            let is_held = head.custody.as_ref().is_some_and(|it| it.stage == Stage::Held)
+                && !changed.is_removed();
+            is_held
+                .then(|| vec![Change::Tenant(TenantHead { quota_bytes, ..head })].into())
+                .ok_or(moving)
+        })
+        .await?;
+        Ok(stats::summary(&tenant))
+    }
+
+    async fn add_token(
+        &self,
+        identity: &Identity,
+        rights: Rights,
+        label: String,
+    ) -> Result<Answer, Failure> {
+        check_token_request(identity, rights, &label)?;
+        let (name, uid) = (&*identity.tenant.name, identity.tenant.custody().map(|it| it.uid));
+        let (token, answer) = new_token(&self.node, (0, name), rights, label);
+        self.amend(|draft| {
+            let mut deed = Some(deed_of(draft.directory, name)?)
+                .filter(|it| Some(it.uid) == uid)
+                .ok_or_else(|| no_tenant(name))?;
+            check_room_for_token(deed.tokens.len())?;
+            deed.tokens.insert(deed.tokens.partition_point(|it| it.id < token.id), token.clone());
+            draft.set_deed(name, Some(deed));
+            Ok(())
+        })
+        .await?;
+        self.settle(Scope::One(name.into())).await;
+        Ok(answer)
+    }
+
+    async fn revoke_token(&self, identity: &Identity, id: &str) -> Result<(), Failure> {
+        let revoked = self.amend(|draft| {
+            let is_theirs = |name: &&str| {
+                identity.rights.allow(Rights::OPERATE) || *name == &*identity.tenant.name
+            };
+            let name = draft
+                .directory
+                .token(id)
+                .map(|(name, _)| name)
+                .filter(is_theirs)
+                .ok_or_else(no_token)?;
+            let mut deed = deed_of(draft.directory, name)?;
+            deed.tokens.retain(|token| token.id != id);
+            draft.set_deed(name, Some(deed.clone()));
+            Ok((name.to_owned(), deed))
+        });
+        let (name, deed) = revoked.await?;
+        self.confirm(&name, &deed, "the token is revoked").await
+    }
+
+    pub(super) async fn begin_move(&self, name: &str, target: &str) -> Result<(), Failure> {
+        self.within(
+            SECOND,
+            until(|| self.directory().living(name).is_none_or(|deed| !deed.is_new)),
+        )
+        .await;
+        let deed = deed_of(&self.directory(), name)?;
+        if deed.destination() == target {
+            return Ok(());
+        }
+        self.directory().servers.get(target).ok_or_else(|| no_server(target))?;
+        self.reports_of(vec![deed.owner, target.into()], 0, Scope::None)
+            .await
+            .into_values()
+            .try_for_each(|it| it.map(drop))?;
+        self.amend(|draft| {
+            let deed = deed_of(draft.directory, name)?;
+            let refusal =
+                match draft.directory.servers.get(target).ok_or_else(|| no_server(target))? {
+                    _ if deed.destination() == target => return Ok(()),
+                    _ if deed.moving.is_some() => format!(
+                        "the tenant {name:?} is moving to {:?}; wait for that",
+                        deed.destination()
+                    ),
+                    _ if deed.is_new => {
+                        format!("the server {:?} has yet to make the tenant {name:?}", deed.owner)
+                    }
+                    member if member.is_draining => {
+                        format!("the server {target:?} is draining, and takes no tenants")
+                    }
+                    _ => {
+                        draft.rely_on_server(target);
+                        draft.set_deed(
+                            name,
+                            Some(Deed {
+                                moving: Some(Move::OfferedTo(target.into())),
+                                failure: None,
+                                ..deed
+                            }),
+                        );
+                        return Ok(());
+                    }
+                };
+            Err(Failure::new(ErrorKind::Denied, refusal))
+        })
+        .await
+    }
+}

@@ -1,0 +1,78 @@
+//! What one server holds of a tenant. It is in that server's log, and alone decides who serves.
+//!
+//! ```text
+//! source:  held in view v ─▶ sealed ─────────────────────────────▶ nothing
+//! target:  nothing ─▶ expected ─▶ arriving in view v + 1 ─▶ held
+//! ```
+
+use serde::{Deserialize, Serialize};
+use splinter_wire::Version;
+
+use crate::store::Store;
+use crate::tenant::Tenant;
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Custody {
+    /// Tells the tenant from others that have had its name.
+    pub(super) uid: u64,
+    pub(super) view: u64,
+    #[serde(flatten)]
+    pub(crate) stage: Stage,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "stage", rename_all = "snake_case")]
+pub(crate) enum Stage {
+    /// It is served, and all here.
+    Held,
+    /// It is served here no more, and no version that it has is above `floor`.
+    Sealed { to: Party, floor: u64 },
+    /// Its extensions are here, and the source may have been asked to seal it.
+    Expected,
+    /// It is served, while records are still being pulled.
+    Arriving { from: Party, floor: u64 },
+}
+
+/// The other server of a move, as it was then.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Party {
+    pub(super) name: String,
+    pub(super) id: u64,
+    pub(super) address: String,
+}
+
+/// Where a tenant is, for a client that has come to the wrong server.
+pub(super) fn whereabouts(tenant: &str, server: &str, address: &str) -> String {
+    format!("the tenant {tenant:?} is on the server {server:?}, at {address}")
+}
+
+impl Custody {
+    pub(super) fn is_served(&self) -> bool {
+        matches!(self.stage, Stage::Held | Stage::Arriving { .. })
+    }
+
+    /// Whether this server lacks some of the tenant.
+    pub(crate) fn is_partial(&self) -> bool {
+        matches!(self.stage, Stage::Expected | Stage::Arriving { .. })
+    }
+
+    /// Tells a store whether an absent key may only not have come yet.
+    pub(crate) fn prepare(custody: Option<&Self>, store: &Store) {
+        match custody.map(|custody| &custody.stage) {
+            Some(Stage::Arriving { floor, .. }) => store.begin_arrival(Version(*floor)),
+            _ => store.end_arrival(),
+        }
+    }
+
+    /// Opens or fences the store of a tenant on a cluster's server.
+    pub(crate) fn enforce(custody: Option<&Self>, tenant: &Tenant) {
+        Self::prepare(custody, &tenant.store);
+        match custody {
+            Some(custody) if custody.is_served() => tenant.store.open(custody.view),
+            Some(Self { stage: Stage::Sealed { to, .. }, .. }) => {
+                tenant.store.fence(whereabouts(&tenant.name, &to.name, &to.address));
+            }
+            _ => tenant.store.fence(format!("the tenant {:?} is not served here yet", tenant.name)),
+        }
+    }
+}

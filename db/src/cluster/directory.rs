@@ -1,0 +1,224 @@
+//! What etcd holds of a cluster, as this server last heard it. `docs/files.md` has the format.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::etcd::{Item, Swap};
+use crate::catalog::StoredToken;
+
+const FORMAT: u32 = 1;
+
+const CHARTER: &str = "charter";
+const SERVERS: &str = "servers/";
+const TENANTS: &str = "tenants/";
+
+/// What the first server lays down.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Charter {
+    pub(super) cluster: u64,
+    pub(super) secret: [u8; 32],
+    /// Its servers have no admin token.
+    pub(super) is_open: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Member {
+    pub(super) id: u64,
+    pub(super) address: String,
+    pub(super) is_durable: bool,
+    pub(super) is_draining: bool,
+}
+
+/// Who owns a tenant, and who may use it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Deed {
+    pub(super) uid: u64,
+    pub(super) view: u64,
+    pub(super) owner: String,
+    pub(super) moving: Option<Move>,
+    /// In the order of their ids. Each has 0 for its tenant, whose id differs from server to server.
+    pub(super) tokens: Vec<StoredToken>,
+    /// The owner has yet to make it.
+    pub(super) is_new: bool,
+    /// The deed stays until no server has a copy.
+    pub(super) is_removed: bool,
+    /// Why the last move was called off.
+    pub(super) failure: Option<String>,
+}
+
+/// How far a move has come, and the server in it that is not the owner.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Move {
+    OfferedTo(String),
+    PullingFrom(String),
+    /// That has yet to drop its copy.
+    PulledFrom(String),
+}
+
+impl Deed {
+    /// The server in its move that is not the owner.
+    pub(super) fn other(&self) -> Option<&str> {
+        let (Move::OfferedTo(other) | Move::PullingFrom(other) | Move::PulledFrom(other)) =
+            self.moving.as_ref()?;
+        Some(other)
+    }
+
+    /// The source and the target of its move.
+    pub(super) fn parties(&self) -> Option<(&str, &str)> {
+        Some(match self.moving.as_ref()? {
+            Move::OfferedTo(target) => (&self.owner, target),
+            Move::PullingFrom(source) | Move::PulledFrom(source) => (source, &self.owner),
+        })
+    }
+
+    /// The server that has it once no move is under way.
+    pub(super) fn destination(&self) -> &str {
+        self.parties().map_or(&self.owner, |(_, target)| target)
+    }
+
+    pub(super) fn involves(&self, server: &str) -> bool {
+        self.owner == server || self.other() == Some(server)
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Versioned<T> {
+    format: u32,
+    #[serde(flatten)]
+    content: T,
+}
+
+#[derive(Default)]
+pub(super) struct Directory {
+    /// 0 until it has been loaded.
+    pub(super) revision: i64,
+    /// The last revision that concerned the cluster. Another server's watch may never get further.
+    pub(super) last_change: i64,
+    /// Why it is not being kept up to date.
+    pub(super) trouble: Option<String>,
+    pub(super) charter: Option<Charter>,
+    pub(super) servers: BTreeMap<String, Member>,
+    pub(super) tenants: BTreeMap<String, Deed>,
+    /// The tenant of each token's id.
+    holders: BTreeMap<String, String>,
+    revisions: BTreeMap<String, i64>,
+    /// Nothing is concluded while there are any: what seems missing may be one of these.
+    unreadable: BTreeSet<String>,
+}
+
+impl Directory {
+    pub(super) fn is_whole(&self) -> bool {
+        self.revision > 0 && self.unreadable.is_empty()
+    }
+
+    /// Why nothing in etcd can be changed from here just now.
+    pub(super) fn obstacle(&self) -> Option<String> {
+        let unreadable =
+            |key| format!("etcd's key {key:?} is damaged, or from a later release of Splinter");
+        let silent = || (self.revision == 0).then(|| "etcd has not answered yet".into());
+        self.trouble.clone().or(self.unreadable.first().map(unreadable)).or_else(silent)
+    }
+
+    pub(super) fn revision_of(&self, key: &str) -> i64 {
+        self.revisions.get(key).copied().unwrap_or(0)
+    }
+
+    pub(super) fn revision_of_deed(&self, tenant: &str) -> i64 {
+        self.revision_of(&format!("{TENANTS}{tenant}"))
+    }
+
+    /// The deed of a tenant that has not been removed.
+    pub(super) fn living(&self, tenant: &str) -> Option<&Deed> {
+        self.tenants.get(tenant).filter(|deed| !deed.is_removed)
+    }
+
+    /// A token, and its tenant's name.
+    pub(super) fn token(&self, id: &str) -> Option<(&str, &StoredToken)> {
+        let tenant = self.holders.get(id)?;
+        Some((tenant, self.living(tenant)?.tokens.iter().find(|token| token.id == id)?))
+    }
+
+    /// Takes a change, and gives the name of the tenant that it concerns.
+    pub(super) fn apply(&mut self, Item { key, value, revision }: Item) -> Option<String> {
+        (self.revision, self.last_change) =
+            (self.revision.max(revision), self.last_change.max(revision));
+        self.revisions.remove(&key);
+        self.revisions.extend(value.as_ref().map(|_| (key.clone(), revision)));
+        if key == CHARTER {
+            self.charter = self.parse(&key, value);
+        } else if let Some(name) = key.strip_prefix(SERVERS) {
+            self.servers.remove(name);
+            let member = self.parse(&key, value);
+            self.servers.extend(member.map(|member| (name.into(), member)));
+        } else if let Some(name) = key.strip_prefix(TENANTS) {
+            for token in self.tenants.remove(name).into_iter().flat_map(|deed| deed.tokens) {
+                self.holders.remove(&token.id);
+            }
+            if let Some(deed) = self.parse::<Deed>(&key, value) {
+                self.holders
+                    .extend(deed.tokens.iter().map(|token| (token.id.clone(), name.into())));
+                self.tenants.insert(name.into(), deed);
+            }
+            return Some(name.into());
+        }
+        None
+    }
+
+    fn parse<T: DeserializeOwned>(&mut self, key: &str, value: Option<Vec<u8>>) -> Option<T> {
+        self.unreadable.remove(key);
+        let parsed =
+            serde_json::from_slice::<Versioned<T>>(&value?).ok().filter(|it| it.format == FORMAT);
+        self.unreadable.extend(parsed.is_none().then(|| key.into()));
+        Some(parsed?.content)
+    }
+}
+
+/// Changes to the directory, which hold only if what they replace is as it was read.
+pub(super) struct Draft<'a> {
+    pub(super) directory: &'a Directory,
+    pub(super) swap: Swap,
+}
+
+impl<'a> Draft<'a> {
+    pub(super) fn of(directory: &'a Directory) -> Self {
+        let mut draft = Self { directory, swap: Swap::default() };
+        draft.rely_on(CHARTER.into());
+        draft
+    }
+
+    fn rely_on(&mut self, key: String) {
+        let revision = self.directory.revision_of(&key);
+        self.swap.conditions.push((key, revision));
+    }
+
+    fn set(&mut self, key: String, content: Option<impl Serialize>) {
+        let encode = |content| {
+            serde_json::to_vec(&Versioned { format: FORMAT, content }).expect("it is plain data")
+        };
+        self.rely_on(key.clone());
+        self.swap.writes.push((key, content.map(encode)));
+    }
+
+    pub(super) fn rely_on_server(&mut self, name: &str) {
+        self.rely_on(format!("{SERVERS}{name}"));
+    }
+
+    pub(super) fn set_charter(&mut self, charter: Charter) {
+        self.set(CHARTER.into(), Some(charter));
+    }
+
+    pub(super) fn set_server(&mut self, name: &str, member: Option<Member>) {
+        if self.directory.servers.get(name) != member.as_ref() {
+            self.set(format!("{SERVERS}{name}"), member);
+        }
+    }
+
+    pub(super) fn set_deed(&mut self, tenant: &str, deed: Option<Deed>) {
+        if self.directory.tenants.get(tenant) != deed.as_ref() {
+            self.set(format!("{TENANTS}{tenant}"), deed);
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! Taking a server out of a cluster: giving its tenants away, and forgetting it.
+
+use splinter_wire::{ErrorKind, Failure};
+
+use super::commands::no_server;
+use super::desk::{Desk, SECOND};
+use super::directory::{Deed, Member, Move};
+use super::messages::Scope;
+use super::survey::least_loaded;
+use super::waiting::find;
+
+/// How many tenants a refusal names.
+const NAMES_MAX: usize = 8;
+
+/// What is left of a deed once a server that it involves is gone for good.
+fn without(gone: &str, deed: &Deed) -> Option<Deed> {
+    let (is_owner, other) = (deed.owner == gone, deed.other()?);
+    let left = Deed {
+        owner: if is_owner { other } else { &deed.owner }.into(),
+        moving: None,
+        ..deed.clone()
+    };
+    Some(match (deed.moving.as_ref()?, is_owner) {
+        // The source has all of it as it was when sealed, and serves that above the target's view.
+        (Move::OfferedTo(_), false) => Deed { view: deed.view + 2, ..left },
+        (Move::PullingFrom(_), true) => Deed { view: deed.view + 1, ..left },
+        (Move::PulledFrom(_), false) => left,
+        _ => Deed { is_removed: true, ..left },
+    })
+}
+
+impl Desk {
+    pub(super) async fn set_draining(
+        &self,
+        server: &str,
+        is_draining: bool,
+    ) -> Result<(), Failure> {
+        self.amend(|draft| {
+            let servers = &draft.directory.servers;
+            let member = servers.get(server).ok_or_else(|| no_server(server))?;
+            if is_draining
+                && servers.iter().all(|(name, other)| name == server || other.is_draining)
+            {
+                return Err(Failure::new(
+                    ErrorKind::Denied,
+                    "no other server could take its tenants",
+                ));
+            }
+            draft.set_server(server, Some(Member { is_draining, ..member.clone() }));
+            Ok(())
+        })
+        .await?;
+        self.settle(Scope::None).await;
+        Ok(())
+    }
+
+    /// The next tenant after `last` for a draining server to give away, unless one is on its way.
+    fn next_to_leave(&self, last: &str) -> Option<(String, Deed)> {
+        let (directory, own) = (self.directory(), self.name());
+        directory
+            .servers
+            .get(own)
+            .filter(|it| it.is_draining && self.cluster().is_listed_in(&directory))?;
+        let involved =
+            || directory.tenants.iter().filter(|(_, deed)| deed.involves(own) && !deed.is_removed);
+        let next =
+            involved().find(|(name, _)| name.as_str() > last).or_else(|| involved().next())?;
+        involved().all(|(_, deed)| deed.moving.is_none()).then(|| (next.0.clone(), next.1.clone()))
+    }
+
+    pub(super) async fn drain_when_told(&self) {
+        let (mut last, mut failures) = (String::new(), 0);
+        loop {
+            let (name, deed) = find(|| self.next_to_leave(&last)).await;
+            if deed.failure.is_some() {
+                self.sleep(SECOND).await;
+            }
+            match self.give_away(&name).await {
+                Ok(()) => {
+                    failures = 0;
+                    self.note(&name, |note| note.trouble = None);
+                    // The directory may have yet to show the move.
+                    self.sleep(1).await;
+                }
+                Err(failure) => {
+                    self.note_trouble(&name, &failure);
+                    self.back_off(&mut failures).await;
+                }
+            }
+            last = name;
+        }
+    }
+
+    async fn give_away(&self, name: &str) -> Result<(), Failure> {
+        let reports = self.reports(Scope::None).await;
+        if self.next_to_leave("").is_none()
+            || self.directory().living(name).is_none_or(|it| it.owner != self.name())
+        {
+            return Ok(());
+        }
+        let target = least_loaded(&self.directory(), &reports)?;
+        self.begin_move(name, &target).await
+    }
+
+    pub(super) async fn remove_server(&self, server: &str, force: bool) -> Result<(), Failure> {
+        self.directory().servers.get(server).ok_or_else(|| no_server(server))?;
+        if self.reports_of(vec![server.into()], 0, Scope::None).await[server].is_ok() {
+            return Err(Failure::new(
+                ErrorKind::Denied,
+                format!("the server {server:?} is running; drain it and stop it first"),
+            ));
+        }
+        // One deed at a time, since etcd limits the size of a swap.
+        while self
+            .amend(|draft| {
+                let involved = || draft.directory.tenants.iter().filter(|(_, deed)| deed.involves(server));
+                let names: Vec<_> = involved().filter(|(_, it)| !it.is_removed).take(NAMES_MAX).map(|(name, _)| &**name).collect();
+                if !force && !names.is_empty() {
+                    let names = names.join(", ");
+                    let message = format!("the server {server:?} holds tenants, among them {names}; use --force to give its data up");
+                    return Err(Failure::new(ErrorKind::NeedsForce, message));
+                }
+                let next = involved().next();
+                match next {
+                    Some((name, deed)) => draft.set_deed(name, without(server, deed)),
+                    None => draft.set_server(server, None),
+                }
+                Ok(next.is_some())
+            })
+            .await?
+        {}
+        self.settle(Scope::None).await;
+        Ok(())
+    }
+}

@@ -1,0 +1,173 @@
+//! Becoming a member of a cluster, and staying one when etcd has forgotten.
+
+use std::time::{Duration, Instant};
+
+use rand::{Rng, RngExt};
+use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure};
+
+use super::desk::Desk;
+use super::directory::{Charter, Directory, Member};
+use super::waiting::until;
+use super::{Cluster, Custody, Membership, Stage};
+use crate::catalog::{Change, TenantHead};
+use crate::node::Node;
+use crate::stats;
+use crate::tenant::Tenant;
+
+/// How long a starting server waits for etcd. A member then serves without it.
+const NEWCOMER_PATIENCE: Duration = Duration::from_secs(5);
+const MEMBER_PATIENCE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) enum Standing {
+    #[default]
+    Waiting,
+    Listed,
+    /// What no waiting will change.
+    Refused(String),
+}
+
+fn refusal(message: String) -> Failure {
+    Failure::new(ErrorKind::Denied, message)
+}
+
+impl Cluster {
+    /// Waits for a starting server to be listed. Fails if it should not run.
+    pub(crate) fn await_listing(&self) -> Result<(), String> {
+        let patience =
+            if self.membership().is_some() { MEMBER_PATIENCE } else { NEWCOMER_PATIENCE };
+        let (mut standing, end) = (self.standing.lock(), Instant::now() + patience);
+        self.standing_changed.wait_while_until(
+            &mut standing,
+            |it| matches!(it, Standing::Waiting),
+            end,
+        );
+        match &*standing {
+            Standing::Refused(why) => Err(why.clone()),
+            Standing::Waiting if self.membership().is_none() => Err(self
+                .directory
+                .read()
+                .obstacle()
+                .unwrap_or_else(|| "etcd takes no change".into())),
+            _ => Ok(()),
+        }
+    }
+
+    fn announce(&self, standing: Standing) {
+        *self.standing.lock() = standing;
+        self.standing_changed.notify_all();
+    }
+}
+
+/// The default tenant of a server that has been alone, if nobody has used it.
+fn is_unused_default(node: &Node, tenant: &Tenant) -> bool {
+    let held = stats::summary(tenant);
+    let has_tokens = node.registry.read().tokens(tenant).next().is_some();
+    &*tenant.name == DEFAULT_TENANT && held.records + held.extensions == 0 && !has_tokens
+}
+
+impl Desk {
+    pub(super) async fn stay_member(&self) {
+        let (cluster, mut failures, mut last) = (self.cluster(), 0, None);
+        let is_listed = || cluster.is_listed_in(&self.directory());
+        loop {
+            until(|| self.directory().obstacle().is_none()).await;
+            if is_listed() {
+                tracing::info!("in the cluster as {:?}, at {}", cluster.name, cluster.address);
+                cluster.announce(Standing::Listed);
+                until(|| !is_listed()).await;
+            } else if let Err(failure) = self.join().await {
+                if !matches!(failure.kind, ErrorKind::Unreachable | ErrorKind::OutcomeUnknown) {
+                    cluster.announce(Standing::Refused(failure.to_string()));
+                }
+                if last.replace(failure.clone()).as_ref() != Some(&failure) {
+                    tracing::warn!("cannot join the cluster: {failure}");
+                }
+                self.back_off(&mut failures).await;
+            }
+        }
+    }
+
+    async fn join(&self) -> Result<(), Failure> {
+        let (cluster, is_open) = (self.cluster(), self.node.registry.read().is_open());
+        let charter = self.amend(|draft| {
+            let charter = draft.directory.charter.clone().unwrap_or_else(|| {
+                let own = cluster.membership().map(|it| (it.cluster, it.secret));
+                let (cluster, secret) = own.unwrap_or_else(|| self.node.random.lock().random());
+                draft.set_charter(Charter { cluster, secret, is_open });
+                Charter { cluster, secret, is_open }
+            });
+            self.check_welcome(&charter, draft.directory).map(|()| charter)
+        });
+        let charter = charter.await?;
+        if cluster.membership().is_none() {
+            self.enrol(charter.clone()).await?;
+        }
+        let id = cluster.membership().expect("it has just been made").id;
+        self.amend(|draft| {
+            self.check_welcome(
+                draft.directory.charter.as_ref().unwrap_or(&charter),
+                draft.directory,
+            )?;
+            let is_draining =
+                draft.directory.servers.get(self.name()).is_some_and(|it| it.is_draining);
+            let (address, is_durable) = (cluster.address.clone(), self.node.journal.is_some());
+            draft.set_server(self.name(), Some(Member { id, address, is_durable, is_draining }));
+            Ok(())
+        })
+        .await?;
+        // Without a charter, which etcd may have lost again, this would go round without a pause.
+        self.sleep(1).await;
+        Ok(())
+    }
+
+    fn check_welcome(&self, charter: &Charter, directory: &Directory) -> Result<(), Failure> {
+        let (Cluster { name, address, .. }, own) = (self.cluster(), self.cluster().membership());
+        if own.as_ref().is_some_and(|own| own.cluster != charter.cluster) {
+            return Err(refusal(
+                "this server's data is of another cluster than the one in this etcd".into(),
+            ));
+        }
+        if charter.is_open != self.node.registry.read().is_open() {
+            let has = if charter.is_open { "no admin token" } else { "an admin token" };
+            return Err(refusal(format!("the cluster's servers have {has}, and so must this one")));
+        }
+        // Whoever had the name is known to be gone only if this server has taken its address.
+        let is_heir =
+            |it: &Member| !it.is_durable && self.node.journal.is_none() && it.address == *address;
+        match directory.servers.get(name) {
+            Some(other) if Some(other.id) != own.map(|own| own.id) && !is_heir(other) => {
+                Err(refusal(format!(
+                    "the cluster has a server {name:?} with other data, at {}; choose another name or, if that \
+                 one is gone for good, run `splinter cluster remove {name}`",
+                    other.address
+                )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Logs the membership, and takes the tenants that the server has had alone into custody.
+    async fn enrol(&self, Charter { cluster, secret, .. }: Charter) -> Result<(), Failure> {
+        let (node, name) = (&self.node, self.name().to_owned());
+        let id = node.random.lock().next_u64();
+        let mut changes = vec![Change::Membership(Membership { cluster, secret, name, id })];
+        let tenants: Vec<_> = node.registry.read().tenants().cloned().collect();
+        for tenant in tenants {
+            if is_unused_default(node, &tenant) {
+                changes.push(Change::RemoveTenant { tenant: tenant.id().0 });
+                continue;
+            }
+            if self.directory().tenants.contains_key(&*tenant.name) {
+                let name = &tenant.name;
+                return Err(refusal(format!(
+                    "this server and the cluster both have a tenant {name:?}; remove one"
+                )));
+            }
+            let custody =
+                Custody { uid: node.random.lock().next_u64(), view: 1, stage: Stage::Held };
+            changes.push(Change::Tenant(TenantHead { custody: Some(custody), ..tenant.head() }));
+        }
+        self.change(DEFAULT_TENANT, |_| Ok(changes.into())).await
+    }
+}

@@ -1,0 +1,159 @@
+//! Several servers: tenants are sharded through etcd, and move while they are served.
+//!
+//! ```text
+//! etcd ─watch─▶ directory ─▶ door: who owns a tenant?
+//!   ▲               │
+//!   └─swaps── steward ─errands─▶ control ─▶ log: this server's custody of each tenant
+//!              │  └─parcels─▶ workers
+//!              └─requests, pulls─▶ other servers
+//! ```
+//!
+//! etcd holds a [deed](directory::Deed) for each tenant, which says what should be. Who may serve a
+//! tenant is decided by [custody](Custody) alone, which is in each server's own log: a target
+//! serves only once the source has told it that it has durably stopped. So a directory that is
+//! late, or no etcd at all, never makes two owners.
+
+mod admission;
+mod chores;
+mod commands;
+mod custody;
+mod desk;
+mod directory;
+mod draining;
+mod duty;
+pub(crate) mod etcd;
+mod gateway;
+mod handshake;
+mod joining;
+mod messages;
+mod peers;
+mod pulling;
+mod source;
+mod steward;
+mod survey;
+mod target;
+mod waiting;
+
+use std::io;
+use std::sync::atomic::AtomicBool;
+use std::task::Waker;
+
+use parking_lot::{Condvar, Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+use splinter_net::Link;
+use splinter_wire::control::Command;
+
+pub(crate) use self::admission::Admission;
+pub(crate) use self::commands::concerns_cluster;
+pub(crate) use self::custody::{Custody, Stage};
+use self::directory::Directory;
+use self::etcd::Etcd;
+pub use self::gateway::EtcdOptions;
+pub(crate) use self::gateway::Gateway;
+pub(crate) use self::handshake::{admit_peer, challenge};
+use self::joining::Standing;
+pub(crate) use self::source::sealed_tenant;
+pub(crate) use self::steward::Steward;
+use crate::control::Caller;
+
+/// Which cluster a server is in, and as whom. Its files keep this.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Membership {
+    cluster: u64,
+    /// By which the servers know each other.
+    secret: [u8; 32],
+    pub(crate) name: String,
+    /// Tells this server's data from that of any other which has had its name.
+    id: u64,
+}
+
+impl std::fmt::Debug for Membership {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        formatter.debug_struct("Membership").field("name", &self.name).finish_non_exhaustive()
+    }
+}
+
+/// Begins a link to another server's address, and does not wait.
+type Dial = Box<dyn FnMut(&str) -> io::Result<Box<dyn Link>> + Send>;
+
+/// A server's name in a cluster, and its ways to etcd and to the others.
+pub struct Surroundings {
+    /// Its name.
+    pub name: String,
+    /// Where the others reach it.
+    pub address: String,
+    /// Its etcd.
+    pub etcd: Box<dyn Etcd>,
+    /// How it reaches the others.
+    pub dial: Dial,
+}
+
+/// What a server's threads share of the cluster. No request reads it once its session is open.
+pub(crate) struct Cluster {
+    name: String,
+    address: String,
+    membership: Mutex<Option<Membership>>,
+    /// Only the steward writes it.
+    directory: RwLock<Directory>,
+    standing: Mutex<Standing>,
+    standing_changed: Condvar,
+    /// Commands for the steward. Each has its place among its tenant's, which bounds them.
+    commands: Mutex<Vec<(Caller, Command)>>,
+    wants_default: AtomicBool,
+    pub(crate) awaits_sync: AtomicBool,
+    pub(crate) steward: Waker,
+}
+
+impl Cluster {
+    pub(crate) fn new(
+        given: &Surroundings,
+        membership: Option<Membership>,
+        steward: Waker,
+    ) -> Self {
+        Self {
+            name: given.name.clone(),
+            address: given.address.clone(),
+            membership: Mutex::new(membership),
+            directory: RwLock::default(),
+            standing: Mutex::default(),
+            standing_changed: Condvar::new(),
+            commands: Mutex::default(),
+            wants_default: AtomicBool::new(false),
+            awaits_sync: AtomicBool::new(false),
+            steward,
+        }
+    }
+
+    pub(crate) fn membership(&self) -> Option<Membership> {
+        self.membership.lock().clone()
+    }
+
+    pub(crate) fn set_membership(&self, membership: Membership) {
+        *self.membership.lock() = Some(membership);
+    }
+
+    /// Whether the directory is that of this server's cluster, and all of it could be read.
+    fn trusts(&self, directory: &Directory) -> bool {
+        let own = self.membership.lock().as_ref().map(|membership| membership.cluster);
+        directory.is_whole()
+            && own.is_some()
+            && own == directory.charter.as_ref().map(|it| it.cluster)
+    }
+
+    /// Whether it also lists this server.
+    fn is_listed_in(&self, directory: &Directory) -> bool {
+        let id = self.membership.lock().as_ref().map(|membership| membership.id);
+        let listed = directory.servers.get(&self.name).filter(|it| it.address == self.address);
+        self.trusts(directory) && listed.map(|member| member.id) == id
+    }
+
+    /// Gives the steward a command to answer.
+    pub(crate) fn submit(&self, caller: Caller, command: Command) {
+        self.commands.lock().push((caller, command));
+        self.steward.wake_by_ref();
+    }
+
+    pub(crate) fn discard_commands(&self) {
+        self.commands.lock().clear();
+    }
+}

@@ -1,0 +1,238 @@
+//! Pulling an arriving tenant's records: at once those that calls wait for, and the rest by pages.
+//!
+//! It needs only the source, so it goes on while etcd is down.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::task::Poll;
+
+use futures_channel::oneshot;
+use parking_lot::Mutex;
+use splinter_storage::entry::Stored;
+use splinter_wire::request::{Address, PullKeys, PullRange};
+use splinter_wire::{ErrorKind, Failure, Items, List, Malformed, Reader, Reply, Version};
+
+use super::custody::Party;
+use super::desk::{Desk, stopping};
+use super::messages::{Inventory, Lot, Note, Request};
+use super::peers::{Destination, Urgency};
+use super::waiting::{all, find, race, until};
+use super::{Custody, Stage};
+use crate::catalog::{Change, TenantHead};
+use crate::control::Amendment;
+use crate::durable::unknown_outcome;
+use crate::store::Place;
+use crate::tenant::Tenant;
+use crate::worker::{Mail, Parcel};
+
+/// The most keys in one urgent pull. Of the longest, they fit in any server's frames.
+const KEYS_MAX: usize = 128;
+
+/// How many pages are under way at once. Each strand waits until its last one is durable, which
+/// bounds what a client's write can have to share a sync with.
+const STRANDS: u64 = 16;
+
+/// A table with fewer records is pulled by one strand.
+const SPLIT_RECORDS_MIN: u64 = 64;
+
+/// Hashes of one table that have yet to be pulled.
+struct Range {
+    table: Arc<[u8]>,
+    from: u64,
+    last: u64,
+}
+
+/// What is left to pull. It starts afresh when either server has restarted.
+#[derive(Default)]
+struct Backlog {
+    order: u64,
+    ranges: Vec<Range>,
+    /// The version of the last page in the log.
+    logged: Version,
+    parcels: usize,
+}
+
+struct Pull<'a> {
+    desk: &'a Desk,
+    tenant: Arc<Tenant>,
+    lot: Lot,
+    source: Party,
+    backlog: Mutex<Backlog>,
+}
+
+impl Desk {
+    /// Ends when the tenant is all here, or has been removed.
+    pub(super) async fn pull(&self, name: &str) {
+        let Some((tenant, Custody { uid, view, stage: Stage::Arriving { from, .. } })) =
+            self.local(name)
+        else {
+            return;
+        };
+        let lot = Lot { tenant: name.into(), uid, view: view - 1 };
+        let pull = Pull { desk: self, tenant, lot, source: from, backlog: Mutex::default() };
+        race(until(|| pull.tenant.is_removed()), race(pull.on_demand(), pull.in_background()))
+            .await;
+        self.note(name, |note| *note = Note::default());
+        pull.announce();
+    }
+}
+
+impl Pull<'_> {
+    fn way(&self, urgency: Urgency) -> Result<Destination, Failure> {
+        self.desk.way_to(&self.source.name, Some(&self.source.address), urgency)
+    }
+
+    fn announce(&self) {
+        self.desk.node.posts.iter().for_each(|post| post.mailbox.send(Mail::Arrived));
+    }
+
+    /// One request is under way at a time, and the keys that are wanted meanwhile make the next.
+    async fn on_demand(&self) {
+        let (store, mut failures) = (&self.tenant.store, 0);
+        loop {
+            let wanted = poll_fn(|context| match store.take_wanted(KEYS_MAX, context.waker()) {
+                places if places.is_empty() => Poll::Pending,
+                places => Poll::Ready(places),
+            });
+            let places = wanted.await;
+            match self.pull_keys(&places).await {
+                Ok(()) => failures = 0,
+                Err(_) => self.desk.back_off(&mut failures).await,
+            }
+            store.forget_wanted(&places);
+            self.announce();
+        }
+    }
+
+    async fn pull_keys(&self, places: &[Place]) -> Result<(), Failure> {
+        let addresses: Vec<_> =
+            places.iter().map(Place::parts).map(|(table, key)| Address::new(table, key)).collect();
+        let request =
+            PullKeys { sealed: self.lot.sealed(), addresses: Items(addresses.iter().copied()) };
+        let said = self.desk.send(&self.way(Urgency::Urgent)?, &request).await?;
+        let Reply::Pulled(pulled) = said.reply()? else { return Err(Malformed.into()) };
+        let records: List<'_, Option<Stored<'_>>> = Reader(pulled.records).field()?;
+        let (store, guard) = (&self.tenant.store, &crossbeam_epoch::pin());
+        // These are not logged: after a crash they are pulled again.
+        for (&Address { table, key, .. }, record) in addresses.iter().zip(records) {
+            match record? {
+                Some(record) => store.receive(table, &[record], guard).map_err(|_| Malformed)?,
+                None => store.settle(table, key),
+            }
+        }
+        Ok(())
+    }
+
+    async fn in_background(&self) {
+        let mut failures = 0;
+        while let Err(failure) = self.pull_rest().await {
+            self.desk.note_trouble(&self.lot.tenant, &failure);
+            self.desk.back_off(&mut failures).await;
+        }
+        tracing::info!(tenant = self.lot.tenant, "all of it has come from {:?}", self.source.name);
+    }
+
+    async fn pull_rest(&self) -> Result<(), Failure> {
+        let inspect = Request::Inspect { lot: self.lot.clone(), target: self.desk.name().into() };
+        let (inventory, _) =
+            self.desk.ask::<Inventory>(&self.way(Urgency::Bulk)?, &inspect).await?;
+        if inventory.seal.is_none() {
+            return Err(Failure::new(ErrorKind::Invalid, "the source has not sealed the tenant"));
+        }
+        self.plan(&inventory);
+        all((0..STRANDS).map(|_| self.strand()).collect())
+            .await
+            .into_iter()
+            .collect::<Result<(), _>>()?;
+        let (tenant, after) = (self.tenant.clone(), self.backlog.lock().logged);
+        let custody =
+            Some(Custody { uid: self.lot.uid, view: self.lot.view + 1, stage: Stage::Held });
+        self.desk
+            .change(&self.lot.tenant, move |_| {
+                // To log its head would bring a removed tenant back.
+                let changes = (!tenant.is_removed())
+                    .then(|| Change::Tenant(TenantHead { custody, ..tenant.head() }));
+                Ok(Amendment { after, ..Vec::from_iter(changes).into() })
+            })
+            .await
+    }
+
+    fn plan(&self, Inventory { order, tables, .. }: &Inventory) {
+        let mut backlog = self.backlog.lock();
+        self.desk.note(&self.lot.tenant, |note| note.trouble = None);
+        if std::mem::replace(&mut backlog.order, *order) == *order {
+            return;
+        }
+        backlog.ranges.clear();
+        for (name, records) in tables {
+            let (table, parts) = (
+                Arc::<[u8]>::from(&name[..]),
+                if *records < SPLIT_RECORDS_MIN { 1 } else { STRANDS },
+            );
+            let span = u64::MAX / parts;
+            let firsts = (0..parts).map(|part| part * span + part);
+            backlog.ranges.extend(firsts.map(|from| Range {
+                table: table.clone(),
+                from,
+                last: from + span,
+            }));
+        }
+        let records = Some(tables.iter().map(|(_, records)| records).sum());
+        self.desk.note(&self.lot.tenant, |note| (note.pulled_records, note.records) = (0, records));
+    }
+
+    async fn strand(&self) -> Result<(), Failure> {
+        let (take, mut logged) = (|| self.backlog.lock().ranges.pop(), Version(0));
+        while let Some(range) = take() {
+            let page = self.pull_page(&range, &mut logged).await;
+            let next = page.clone().unwrap_or(Some(range.from));
+            self.backlog.lock().ranges.extend(next.map(|from| Range { from, ..range }));
+            page?;
+        }
+        Ok(())
+    }
+
+    /// Gives the hash at which the next page begins. `logged` is the version of the strand's last.
+    async fn pull_page(&self, range: &Range, logged: &mut Version) -> Result<Option<u64>, Failure> {
+        let (Range { table, from, last }, order) = (range, self.backlog.lock().order);
+        let request =
+            PullRange { sealed: self.lot.sealed(), order, table, from: *from, last: *last };
+        let said = self.desk.send(&self.way(Urgency::Bulk)?, &request).await?;
+        let Reply::Pulled(pulled) = said.reply()? else { return Err(Malformed.into()) };
+        self.until_durable(*logged).await?;
+        let (done, outcome) = oneshot::channel();
+        self.deliver(Parcel {
+            tenant: self.tenant.clone(),
+            table: table.clone(),
+            records: pulled.records.into(),
+            done,
+        });
+        let (records, version) = outcome.await.map_err(stopping)??;
+        self.desk.note(&self.lot.tenant, |note| note.pulled_records += records);
+        let mut backlog = self.backlog.lock();
+        (*logged, backlog.logged) = (version, backlog.logged.max(version));
+        Ok(pulled.next)
+    }
+
+    fn deliver(&self, parcel: Parcel) {
+        let (workers, mut backlog) = (self.desk.node.workers(), self.backlog.lock());
+        backlog.parcels += 1;
+        workers[backlog.parcels % workers.len()].mailbox.send(Mail::Parcel(parcel));
+    }
+
+    async fn until_durable(&self, version: Version) -> Result<(), Failure> {
+        let Some(journal) = &self.desk.node.journal else { return Ok(()) };
+        if journal.is_loose() && journal.gate().durable < version {
+            journal.hurry();
+        }
+        find(|| {
+            self.desk.cluster().awaits_sync.store(true, SeqCst);
+            let gate = journal.gate();
+            (gate.durable >= version)
+                .then_some(Ok(()))
+                .or_else(|| gate.has_failed.then(|| Err(unknown_outcome())))
+        })
+        .await
+    }
+}

@@ -1,0 +1,217 @@
+//! The target's part in a move, up to the moment at which it serves.
+//!
+//! All that takes long is done before the source is asked to seal, since clients wait from then on.
+
+use std::sync::Arc;
+
+use rand::Rng;
+use splinter_artifact::Artifact;
+use splinter_sandbox::Library;
+use splinter_wire::{ErrorKind, Failure, HistoryId, Malformed, Version};
+
+use super::chores::token_changes;
+use super::custody::Party;
+use super::desk::{Desk, unreachable};
+use super::directory::{Deed, Move};
+use super::messages::{Inventory, Lot, Request};
+use super::peers::Urgency;
+use super::{Custody, Stage};
+use crate::catalog::{Attachment, Change, TenantHead};
+use crate::control::Amendment;
+use crate::extension::Extension;
+use crate::ledger::Ledgers;
+use crate::tenant::Tenant;
+
+/// A move, as its target sees it.
+struct Receipt<'a> {
+    desk: &'a Desk,
+    lot: Lot,
+    source: Party,
+}
+
+impl Desk {
+    /// Takes a tenant over, or calls its move off if that cannot be and the source still serves.
+    pub(super) async fn receive(
+        &self,
+        name: &str,
+        deed: Deed,
+        revision: i64,
+    ) -> Result<(), Failure> {
+        let (source, _) = deed.parties().expect("it is moving");
+        let view = deed.view - u64::from(deed.owner == self.name());
+        let lot = Lot { tenant: name.into(), uid: deed.uid, view };
+        let receipt = Receipt { desk: self, lot, source: self.party(source)? };
+        let inventory = match receipt
+            .ask::<Inventory>(Request::Inspect {
+                lot: receipt.lot.clone(),
+                target: self.name().into(),
+            })
+            .await
+        {
+            Err(failure) if failure.kind == ErrorKind::NotFound => {
+                return self.call_off(name, &deed, failure).await;
+            }
+            inspected => inspected?.0,
+        };
+        if self.local(name).is_none()
+            && let Err(failure) = receipt.expect(&inventory).await
+        {
+            let is_final = failure.kind != ErrorKind::Unreachable && inventory.seal.is_none();
+            return if is_final { self.call_off(name, &deed, failure).await } else { Err(failure) };
+        }
+        receipt.take_over(deed, revision).await
+    }
+
+    fn party(&self, name: &str) -> Result<Party, Failure> {
+        let member = self.directory().servers.get(name).cloned();
+        let member = member
+            .ok_or_else(|| unreachable(format!("the server {name:?} is not in the cluster")))?;
+        Ok(Party { name: name.into(), id: member.id, address: member.address })
+    }
+
+    async fn call_off(&self, name: &str, deed: &Deed, failure: Failure) -> Result<(), Failure> {
+        if !matches!(deed.moving, Some(Move::OfferedTo(_))) {
+            return Err(failure);
+        }
+        let why = format!("the move to {:?} was called off: {failure}", self.name());
+        tracing::warn!(tenant = name, "{why}");
+        self.amend(|draft| {
+            if draft.directory.tenants.get(name) == Some(deed) {
+                draft.set_deed(
+                    name,
+                    Some(Deed { moving: None, failure: Some(why.clone()), ..deed.clone() }),
+                );
+            }
+            Ok(())
+        })
+        .await
+    }
+}
+
+impl Receipt<'_> {
+    async fn ask<T: serde::de::DeserializeOwned>(
+        &self,
+        request: Request,
+    ) -> Result<(T, Vec<u8>), Failure> {
+        let urgency =
+            if matches!(request, Request::Fetch { .. }) { Urgency::Bulk } else { Urgency::Urgent };
+        self.desk.ask(&self.desk.way_to(&self.source.name, None, urgency)?, &request).await
+    }
+
+    fn custody(&self, stage: Stage) -> Option<Custody> {
+        Some(Custody { uid: self.lot.uid, view: self.lot.view + 1, stage })
+    }
+
+    fn tenant(&self) -> Result<Arc<Tenant>, Failure> {
+        self.desk.node.registry.read().tenant(&self.lot.tenant)
+    }
+
+    async fn load(&self, name: &str) -> Result<Arc<Extension>, Failure> {
+        let ((), bytes) =
+            self.ask(Request::Fetch { lot: self.lot.clone(), extension: name.into() }).await?;
+        let library =
+            Library::load(Artifact::parse(bytes).map_err(|_| Malformed)?).map_err(|error| {
+                Failure::new(
+                    ErrorKind::Unsupported,
+                    format!("the target cannot run the extension {name:?}: {error}"),
+                )
+            })?;
+        Ok(Arc::new(Extension::new(library, self.desk.node.posts.len())))
+    }
+
+    async fn install(&self, extension: Arc<Extension>) -> Result<(), Failure> {
+        let change = Change::Extension {
+            tenant: self.tenant()?.id().0,
+            name: extension.manifest().name.clone(),
+        };
+        let amendment =
+            Amendment { attachment: Attachment::Extension(extension), ..vec![change].into() };
+        self.desk.change(&self.lot.tenant, |_| Ok(amendment)).await
+    }
+
+    /// Makes sure that the tenant can run here, and logs that it is coming.
+    async fn expect(&self, inventory: &Inventory) -> Result<(), Failure> {
+        let bytes = inventory.used_bytes;
+        if inventory.seal.is_none() && !self.desk.node.memory.has_room_for(bytes as i64) {
+            let message = format!(
+                "the tenant's {bytes} bytes would take the target past its limit (max-memory-bytes)"
+            );
+            return Err(Failure::new(ErrorKind::Quota, message));
+        }
+        let mut extensions = Vec::new();
+        for (name, _) in &inventory.extensions {
+            extensions.push(self.load(name).await?);
+        }
+        let (name, history, custody) =
+            (self.lot.tenant.clone(), HistoryId(inventory.history), self.custody(Stage::Expected));
+        self.desk
+            .change(&self.lot.tenant, move |node| {
+                let head = TenantHead::new(node.registry.read().unused_id(), &name, history);
+                Ok(vec![Change::Tenant(TenantHead { custody, ..head })].into())
+            })
+            .await?;
+        for extension in extensions {
+            self.install(extension).await?;
+        }
+        Ok(())
+    }
+
+    async fn take_over(&self, deed: Deed, revision: i64) -> Result<(), Failure> {
+        let (desk, tenant, target) =
+            (self.desk, self.tenant()?, self.desk.party(self.desk.name())?);
+        if desk.node.journal.as_ref().is_some_and(|journal| journal.refuses_writes()) {
+            return Err(Failure::new(ErrorKind::Storage, "the target cannot write to its disk"));
+        }
+        let seal = Request::Seal { lot: self.lot.clone(), target: target.clone(), revision };
+        let (inventory, sessions) = self.ask::<Inventory>(seal).await?;
+        let (sealed_for, floor) = inventory.seal.ok_or(Malformed)?;
+        let mut changes = self.match_extensions(&tenant, &inventory).await?;
+        changes.extend(token_changes(&desk.node, &tenant, &deed));
+        let custody = self.custody(Stage::Arriving { from: self.source.clone(), floor });
+        let mut head = TenantHead {
+            history: inventory.history,
+            quota_bytes: inventory.quota_bytes,
+            custody,
+            ..tenant.head()
+        };
+        // What cannot be read must not reach the log.
+        Ledgers::default().load_all(tenant.id(), &sessions)?;
+        let mut attachment = Attachment::Sessions(sessions.into());
+        if sealed_for != target.id {
+            // This server has lost its memory since, and with that whatever it had served.
+            (head.history, attachment) = (desk.node.random.lock().next_u64(), Attachment::None);
+        }
+        // A new history empties the ledgers, and the store must open last.
+        changes.push(Change::Tenant(TenantHead {
+            custody: self.custody(Stage::Expected),
+            ..head.clone()
+        }));
+        changes.extend([Change::Sessions { tenant: head.id }, Change::Tenant(head)]);
+        desk.change(&tenant.name, move |_| {
+            Ok(Amendment { changes, attachment, after: Version(floor) })
+        })
+        .await?;
+        tracing::info!(tenant = &*tenant.name, "serving, and pulling from {:?}", self.source.name);
+        Ok(())
+    }
+
+    /// Installs what has changed since the tenant was inspected, and gives the removals.
+    async fn match_extensions(
+        &self,
+        tenant: &Tenant,
+        inventory: &Inventory,
+    ) -> Result<Vec<Change>, Failure> {
+        for (name, hash) in &inventory.extensions {
+            if !tenant
+                .extension(name)
+                .is_ok_and(|it| it.library.artifact().hash().to_string() == *hash)
+            {
+                self.install(self.load(name).await?).await?;
+            }
+        }
+        let names = tenant.extensions().into_iter().map(|it| it.manifest().name.clone());
+        let gone =
+            names.filter(|name| inventory.extensions.iter().all(|(listed, _)| listed != name));
+        Ok(gone.map(|name| Change::RemoveExtension { tenant: tenant.id().0, name }).collect())
+    }
+}

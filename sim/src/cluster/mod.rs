@@ -1,0 +1,335 @@
+//! Three real servers, a model of etcd, and a tenant that moves under load and faults.
+//!
+//! A fault often strikes just as a move passes from one phase to the next, since those are brief.
+
+mod etcd;
+mod faults;
+mod servers;
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use rand::rngs::SmallRng;
+use rand::seq::SliceRandom;
+use rand::{Rng, RngExt, SeedableRng};
+use splinter_net::memory::MemoryCarrier;
+use splinter_sandbox::{Clock, VirtualTime};
+use splinter_wire::NO_TENANT;
+use splinter_wire::control::{Answer, Command};
+
+use self::etcd::Model;
+use self::faults::Faults;
+use self::servers::{NAMES, Servers};
+use crate::clients::BALLAST_TAG;
+use crate::crew::Crew;
+use crate::history::{Operation, Outcome};
+use crate::host::{Part, Stop};
+use crate::operator::Operator;
+use crate::plan::pick;
+use crate::violation::{Verdict, require, without_panic};
+use crate::workloads::{Kind, State};
+use crate::{EXTENSION, MICROSECOND, MILLISECOND, Plan, Rule, SECOND, Violation};
+
+const TENANT: &str = "acme";
+
+const TICK_NS: u64 = 15 * MICROSECOND;
+const TICK_NS_MAX: u64 = 100 * MILLISECOND;
+const QUIET_TICKS_MIN: u32 = 6;
+
+/// Once there are no faults, whatever is awaited must come within this time and these ticks.
+const PATIENCE_NS: u64 = 120 * SECOND;
+const TICKS_MAX: usize = 1_000_000;
+
+/// What came of a run.
+#[derive(Debug)]
+pub struct Run {
+    /// The first broken promise, if there is one.
+    pub verdict: Result<(), Violation>,
+    /// What the clients asked and were told.
+    pub history: Vec<Operation>,
+    /// The phases of the moves and the faults, each with its time in nanoseconds.
+    pub trace: Vec<(u64, String)>,
+    /// How often each thing happened.
+    pub counts: BTreeMap<String, u64>,
+}
+
+/// Runs what a seed chooses to its end, or to the first broken promise.
+pub fn simulate(seed: u64) -> Run {
+    LazyLock::force(&crate::scenario::LIBRARY);
+    let mut world = World::new(seed);
+    let verdict = without_panic(|| world.play());
+    let history = world.crew.map(|crew| crew.history).unwrap_or_default();
+    Run { verdict, history, trace: world.trace, counts: world.counts }
+}
+
+#[derive(Clone, Copy)]
+enum Actor {
+    Server(usize, Part),
+    Client(usize),
+}
+
+struct World {
+    plan: Plan,
+    random: SmallRng,
+    time: Arc<VirtualTime>,
+    clock: Clock,
+    etcd: Model,
+    servers: Servers,
+    crew: Option<Crew>,
+    /// Each with the chance that it steps in a busy tick.
+    actors: Vec<(Actor, f64)>,
+    faults: Faults,
+    quiet_ticks: u32,
+    trace: Vec<(u64, String)>,
+    counts: BTreeMap<String, u64>,
+}
+
+impl World {
+    fn new(seed: u64) -> Self {
+        let (mut plan, mut random) = (Plan::of(seed), SmallRng::seed_from_u64(!seed));
+        (plan.sync_window_ms, plan.has_short_sessions) = (0, false);
+        let time = Arc::new(VirtualTime::default());
+        time.charge_per_yield(plan.yield_ns);
+        let clock = Clock::showing(time.clone());
+        let etcd = Model::new(clock.clone(), SmallRng::from_rng(&mut random));
+        let servers = Servers::new(&plan, &clock, &etcd, SmallRng::from_rng(&mut random));
+        let (faults, (crew, actors, trace, counts)) =
+            (Faults::choose(&mut random), Default::default());
+        Self {
+            plan,
+            random,
+            time,
+            clock,
+            etcd,
+            servers,
+            crew,
+            actors,
+            faults,
+            quiet_ticks: 0,
+            trace,
+            counts,
+        }
+    }
+
+    fn now_ns(&self) -> u64 {
+        self.clock.now_ns()
+    }
+
+    fn crew(&mut self) -> &mut Crew {
+        self.crew.as_mut().expect("it has been set up")
+    }
+
+    fn count(&mut self, what: impl Into<String>, times: u64) {
+        *self.counts.entry(what.into()).or_default() += times;
+    }
+
+    fn play(&mut self) -> Verdict {
+        self.set_up()?;
+        self.work()?;
+        self.heal()?;
+        self.run_until("every operation to end", |world| world.crew().in_flight() == 0)?;
+        self.run_until("the move to end", |world| world.is_at_rest())?;
+        let state = self.audit()?;
+        let (has_forgotten, crew) = (self.faults.has_forgotten, self.crew());
+        // A server whose etcd has lost a deed may say that there is no such tenant.
+        if has_forgotten { crew.check_effects(&state) } else { crew.check(&state) }?;
+        let places = [
+            "calls that ended on the server",
+            "calls that ran on a client",
+            "calls that were pushed back",
+        ];
+        places
+            .into_iter()
+            .zip(self.crew().places)
+            .for_each(|(what, times)| self.count(what, times));
+
+        (0..NAMES.len()).for_each(|server| self.servers.stop(server, Stop::PowerLoss));
+        self.heal()?;
+        let later = self.audit()?;
+        require!(Durable, later == state, "a last power loss turned {state:?} into {later:?}");
+        Ok(())
+    }
+
+    /// Whether etcd and the servers agree on one owner, and nobody else has a copy.
+    fn is_at_rest(&self) -> bool {
+        let holders: Vec<_> =
+            (0..NAMES.len()).filter_map(|it| Some((NAMES[it], self.servers.stage(it)?))).collect();
+        let deed = self.etcd.deed(TENANT);
+        matches!(holders[..], [(name, "held")] if deed["owner"] == name) && deed["moving"].is_null()
+    }
+
+    fn add_actor(&mut self, actor: Actor) {
+        self.actors.push((actor, pick(&mut self.random, &[0.25, 0.6, 0.9, 1.0])));
+    }
+
+    fn set_up(&mut self) -> Verdict {
+        for server in 0..NAMES.len() {
+            self.servers.start(server)?;
+            self.servers.parts(server).for_each(|part| self.add_actor(Actor::Server(server, part)));
+        }
+        self.settle()?;
+        let link = self.servers.dial(NAMES[0]).expect("it is up");
+        self.command(Operator::new(link, NO_TENANT, &Command::AddTenant { name: TENANT.into() }))?;
+        let link = self.servers.dial(NAMES[self.servers.owners()[0]]).expect("it is up");
+        self.command(Operator::installing(link, TENANT, EXTENSION))?;
+
+        let clients: Vec<_> = (0..self.plan.clients.len()).map(|_| self.connect()).collect();
+        (0..clients.len()).for_each(|client| self.add_actor(Actor::Client(client)));
+        let kind = pick(&mut self.random, &Kind::ALL);
+        self.crew =
+            Some(Crew::new(kind, clients, 0..=4, self.clock.clone(), self.random.next_u64()));
+        let are_open = |world: &mut Self| {
+            world.crew().clients.iter_mut().all(|it| it.polled.is_open() == Ok(true))
+        };
+        self.run_until("the sessions to open", are_open)?;
+        self.add_ballast()?;
+        let first = self.crew().begin_set_up();
+        self.run_until("the first state", |world| world.crew().in_flight() == 0)?;
+        self.crew().take_aside(first)?;
+        self.settle()
+    }
+
+    fn connect(&mut self) -> splinter_client::Polled {
+        let (first, dial) = (pick(&mut self.random, &NAMES), self.servers.dialer(None));
+        let builder = splinter_client::Builder::default()
+            .tenant(TENANT)
+            .compute_threads(1)
+            .timeout(Duration::from_secs(86_400));
+        let builder = if self.random.random_bool(0.8) { builder.embed(EXTENSION) } else { builder };
+        let (carrier, seed) = (Box::new(MemoryCarrier::default()), self.random.next_u64());
+        let polled = builder.polled_roaming(
+            move |address| dial(address.unwrap_or(first)),
+            carrier,
+            self.clock.clone(),
+            seed,
+        );
+        polled.expect("the servers are up")
+    }
+
+    /// Records that no workload reads, which make pulling take a while and logs grow.
+    fn add_ballast(&mut self) -> Verdict {
+        let (mut polled, records) = (self.connect(), pick(&mut self.random, &[0, 40, 400]));
+        self.run_until("a session to open", |_| {
+            polled.poll(Some(Duration::ZERO));
+            polled.is_open() == Ok(true)
+        })?;
+        (0..records).for_each(|key: u32| {
+            polled.put(BALLAST_TAG, ["ballast", "z"][key as usize % 2], key, [1; 300])
+        });
+        self.run_until("the ballast", |_| {
+            polled.poll(Some(Duration::ZERO));
+            std::iter::from_fn(|| polled.next_completion())
+                .for_each(|it| it.status().expect("there are no faults yet"));
+            polled.in_flight() == 0
+        })
+    }
+
+    fn command(&mut self, mut operator: Operator) -> Verdict<Answer> {
+        let mut outcome = None;
+        self.run_until("the answer to a command", |_| {
+            outcome = operator.step();
+            outcome.is_some()
+        })?;
+        outcome
+            .expect("it has come")
+            .map_err(|why| Rule::Live.broken(format!("with no fault in the way, {why}")))
+    }
+
+    /// Keeps the clients busy, and has an operator ask for one move after another.
+    fn work(&mut self) -> Verdict {
+        let (mut operator, mut due_ns) = (None::<(Operator, u64)>, 0);
+        let views = 1 + self.random.random_range(2..=4);
+        self.faults.are_on = true;
+        self.run_until("the clients and the moves to get on", |world| {
+            let (now_ns, operations) = (world.now_ns(), world.crew().history.len());
+            // Without a bound, clients that are served would keep time from passing a long fault.
+            if operations < 600 || (operations < 1200 && world.servers.is_moving()) {
+                world.crew().feed();
+            }
+            if operator
+                .take_if(|(it, until_ns)| it.step().is_some() || *until_ns < now_ns)
+                .is_some()
+            {
+                due_ns = now_ns
+                    + pick(&mut world.random, &[MILLISECOND, 3 * MILLISECOND, 50 * MILLISECOND]);
+            }
+            if operator.is_none() && due_ns <= now_ns {
+                let [asked, target] = [(); 2].map(|()| pick(&mut world.random, &NAMES));
+                let command = Command::MoveTenant { name: TENANT.into(), server: target.into() };
+                let link = world.servers.dial(asked).ok();
+                operator = link
+                    .map(|link| (Operator::new(link, NO_TENANT, &command), now_ns + 3 * SECOND));
+            }
+            world.etcd.deed(TENANT)["view"].as_u64() >= Some(views)
+        })
+    }
+
+    fn audit(&mut self) -> Verdict<State> {
+        let first = self.crew().begin_audit();
+        self.run_until("answers with no fault in the way", |world| world.crew().in_flight() == 0)?;
+        self.crew().take_aside(first)
+    }
+
+    fn signs_of_life(&self) -> [u64; 4] {
+        let ended = self.crew.as_ref().map_or(0, |crew| crew.history.len() - crew.in_flight());
+        [self.now_ns(), self.servers.activity(), self.etcd.activity(), ended as u64]
+    }
+
+    fn tick(&mut self) -> Verdict {
+        let before = self.signs_of_life();
+        self.etcd.step();
+        self.actors.shuffle(&mut self.random);
+        for place in 0..self.actors.len() {
+            match self.actors[place] {
+                (_, pace) if self.quiet_ticks < 2 && !self.random.random_bool(pace) => {}
+                (Actor::Server(server, part), _) => self.servers.step(server, part),
+                (Actor::Client(client), _) => self.crew().poll(client, Duration::ZERO),
+            }
+        }
+        let owners = self.servers.owners();
+        require!(OneOwner, owners.len() <= 1, "the servers {owners:?} would all serve the tenant");
+        let has_struck = self.tempt_fate()?;
+        self.quiet_ticks =
+            if has_struck || self.signs_of_life() != before { 0 } else { self.quiet_ticks + 1 };
+        let tick_ns = self.quiet_ticks.checked_sub(QUIET_TICKS_MIN).map_or(TICK_NS, |doublings| {
+            let wake_ns =
+                self.servers.wake_ns().min(self.etcd.wake_ns()).min(self.faults.wake_ns());
+            (TICK_NS << doublings.min(20))
+                .min(TICK_NS_MAX)
+                .min(wake_ns.saturating_sub(self.now_ns()))
+        });
+        self.time.advance(tick_ns);
+        Ok(())
+    }
+
+    /// Ticks until `is_done`. Its patience counts from the last fault.
+    fn run_until(&mut self, awaited: &str, mut is_done: impl FnMut(&mut Self) -> bool) -> Verdict {
+        let began_ns = self.now_ns();
+        for _ in 0..TICKS_MAX {
+            if is_done(self) {
+                return Ok(());
+            }
+            if self.now_ns() > began_ns.max(self.faults.last_ns) + PATIENCE_NS {
+                break;
+            }
+            self.tick()?;
+        }
+        let pending = self
+            .crew
+            .iter()
+            .flat_map(|crew| &crew.history)
+            .filter(|it| it.outcome == Outcome::Pending);
+        let pending: String = pending.map(|operation| format!("\n  {operation}")).collect();
+        Err(Rule::Live.broken(format!(
+            "waited in vain for {awaited}, with the deed {}{pending}",
+            self.etcd.deed(TENANT)
+        )))
+    }
+
+    fn settle(&mut self) -> Verdict {
+        self.run_until("quiet", |world| world.quiet_ticks > 4 * QUIET_TICKS_MIN)?;
+        self.quiet_ticks = 0;
+        Ok(())
+    }
+}
