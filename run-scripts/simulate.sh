@@ -3,6 +3,7 @@
 #
 #   run-scripts/simulate.sh --first 10000 --seeds 500
 #   run-scripts/simulate.sh --replay 42
+#   run-scripts/simulate.sh --cluster --seeds 500
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
