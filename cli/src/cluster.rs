@@ -36,7 +36,7 @@ pub(crate) enum ClusterCommand {
     Remove {
         /// The server's name
         node: String,
-        /// Forget it even if it holds tenants, whose data is lost
+        /// Forget it even if it holds tenants, whose data is lost. Never start it again
         #[arg(long)]
         force: bool,
     },
@@ -177,12 +177,14 @@ pub(crate) fn move_and_wait(client: &Client, name: &str, node: &str) -> Result<b
         let (tenant, etcd_trouble) = look()?;
         match &tenant.moving {
             Some(moving) if moving.to == node => watch.show(&tenant, etcd_trouble.as_ref()),
-            _ if tenant.server == node || tenant.view > before.view + 1 => {
-                return Ok(before.server != node || before.moving.is_some());
+            None if tenant.server == node => {
+                return Ok(before.server != node || before.moving.is_some_and(|it| it.to == node));
             }
-            _ => {
+            moving => {
+                let place = moving.as_ref().map_or(format!("on {}", tenant.server), describe);
+                let overtaken = format!("the move was called off or overtaken; {name} is {place}");
                 return Err(anyhow!(
-                    tenant.trouble.unwrap_or_else(|| "the move was called off".into())
+                    tenant.trouble.filter(|_| moving.is_none()).unwrap_or(overtaken)
                 ));
             }
         }

@@ -152,7 +152,7 @@ impl Config {
             .as_ref()
             .map(|_| Connector::new(None, peer_authorities.as_deref()))
             .transpose();
-        let mut dialer = Dialer::new(connector.map_err(|why| fault("peer-ca", &why))?);
+        let mut dialer = Dialer::impatient(connector.map_err(|why| fault("peer-ca", &why))?);
         let etcd = Box::new(Gateway::new(etcd).map_err(|why| fault("etcd", &why))?);
         Ok(Some(Surroundings {
             name: node.clone(),

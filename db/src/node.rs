@@ -169,10 +169,10 @@ impl Node {
     }
 
     pub(crate) fn apply_custody(&self, tenant: &Tenant, custody: Option<Custody>) {
-        if self.cluster.is_some() {
+        if let Some(cluster) = &self.cluster {
             // Under the lock, so that nobody finds the store ahead of its custody.
             let mut held = tenant.custody.lock();
-            Custody::enforce(custody.as_ref(), tenant);
+            Custody::enforce(custody.as_ref(), tenant, cluster.ban.get());
             *held = custody;
         }
     }

@@ -7,6 +7,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"reflect"
 
 	"github.com/anishathalye/porcupine"
 )
@@ -34,42 +35,39 @@ func balance(value uint32) uint32 {
 	return value
 }
 
-// after gives the table that a call leaves, and whether it would have answered as it did.
-func (t table) after(c call) (table, bool) {
-	w := c.Words
+// after gives the table that a call leaves, and its answer, which is nil for an error.
+func (t table) after(c call) (table, []uint32) {
+	w, answer := c.Words, []uint32{}
 	next := t[w[0]]
-	switch c.Function {
-	case "survey":
-		fits := len(c.Seen) == len(w)
-		for place, key := range w {
-			fits = fits && t[key] == c.Seen[place]
+	switch {
+	case c.Function == "survey":
+		for _, key := range w {
+			answer = append(answer, t[key])
 		}
-		return t, fits
-	case "transfer":
-		if balance(next) < w[2] {
-			return t, c.Seen == nil
-		}
+	case c.Function == "transfer" && balance(next) < w[2]:
+		answer = nil
+	case c.Function == "transfer":
 		t[w[0]], t[w[1]] = next-w[2], balance(t[w[1]])+w[2]
 		if t[w[0]] == 0 {
 			t[w[0]] = absent
 		}
-	case "rewire":
-		if next != absent && t[next] != w[0] {
-			third := t[next]
-			t[w[0]], t[third], t[next] = third, next, t[third]
-		}
-	case "splice":
-		if next == absent && t[w[1]] != absent {
-			t[w[1]], t[w[0]] = w[0], t[w[1]]
-		}
-	case "unlink":
-		if next != absent && next != 0 {
-			t[w[0]], t[next] = t[next], absent
-		}
+	case c.Function == "splice" && next == absent && t[w[1]] != absent:
+		answer = []uint32{absent, t[w[1]]}
+		t[w[1]], t[w[0]] = w[0], t[w[1]]
+	case next == absent:
+	case c.Function == "rewire" && t[next] == w[0]:
+		answer = []uint32{next, w[0]}
+	case c.Function == "rewire":
+		third := t[next]
+		answer = []uint32{next, third, t[third]}
+		t[w[0]], t[third], t[next] = third, next, t[third]
+	case c.Function == "unlink" && next != 0:
+		answer = []uint32{next, t[next]}
+		t[w[0]], t[next] = t[next], absent
 	default:
-		return t, false
+		answer = []uint32{next}
 	}
-	return t, c.Seen != nil
+	return t, answer
 }
 
 func judgeStretch(stretch []call) porcupine.CheckResult {
@@ -80,8 +78,8 @@ func judgeStretch(stretch []call) porcupine.CheckResult {
 	model := porcupine.Model{
 		Init: func() any { return first },
 		Step: func(state, input, _ any) (bool, any) {
-			next, fits := state.(table).after(input.(call))
-			return fits, next
+			next, answer := state.(table).after(input.(call))
+			return reflect.DeepEqual(answer, input.(call).Seen), next
 		},
 	}
 	var operations []porcupine.Operation
@@ -110,7 +108,7 @@ func runCalls(path string) error {
 			return fmt.Errorf("%s, line %d: %w", path, line, err)
 		}
 		if verdict := judgeStretch(stretch); verdict != porcupine.Ok {
-			return fmt.Errorf("%s, line %d: the stretch is not strictly serializable (%v)", path, line, verdict)
+			return fmt.Errorf("%s, line %d: the verdict on the stretch is %v", path, line, verdict)
 		}
 		calls += len(stretch) - 1
 		for _, function := range writers {

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Shows that the simulator catches real bugs. Each patch beside this script is applied in turn to a
-# copy of the source, which is built apart from the working tree and must then fail.
+# copy of the source, which is built apart from the working tree and must then fail. Those
+# named move-* are tried on a cluster.
 #
 #   run-scripts/planted-bugs/run.sh [NAME...]
 #
@@ -26,10 +27,14 @@ cd "$scratch/source"
 sed -n 's|^+++ b/||p' "$here"/*.patch | xargs touch
 
 build() { cargo build --quiet -p splinter-sim --bin simulate; }
-simulate() { "$CARGO_TARGET_DIR/debug/simulate" --seeds "$seeds" --max-failures 1 >"$scratch/report"; }
+simulate() {
+    local mode=()
+    [[ $1 != move-* ]] || mode=(--cluster)
+    "$CARGO_TARGET_DIR/debug/simulate" "${mode[@]}" --seeds "$seeds" --max-failures 1 >"$scratch/report"
+}
 
 build
-if ! simulate; then
+if ! simulate none || ! simulate move-none; then
     cat "$scratch/report"
     echo "the simulator fails with no bug planted" >&2
     exit 1
@@ -41,7 +46,7 @@ for patch in "${patches[@]}"; do
     patch --quiet --strip=1 --no-backup-if-mismatch --input="$patch"
     build
     # A panic or a hang would not show that the checks of the history work.
-    if ! simulate && finding=$(grep -m1 -E '^seed [0-9]+ failed: (Durable|Once|Atomic|Serializable)' "$scratch/report"); then
+    if ! simulate "$name" && finding=$(grep -m1 -E '^seed [0-9]+ failed: (Durable|Once|Atomic|Serializable)' "$scratch/report"); then
         echo "caught $name: ${finding:0:160}"
     else
         cat "$scratch/report"

@@ -62,41 +62,43 @@ async fn successor(db: &Db, pace: (u32, u32), node: u32) -> Result<u32> {
     Ok(load_one(db, pace, node).await?.ok_or("the ring leads to a node that is not there")?)
 }
 
-/// Swaps the two nodes that follow one, if it is in the ring and they are others.
+/// Swaps the two nodes that follow one, if it is in the ring and they are others. Like the next
+/// two functions, it returns the successors that it read.
 pub async fn rewire(db: &Db, pace: (u32, u32), words: Vec<u32>) -> Result<Vec<u32>> {
     let [first] = words[..] else { return Err("it takes one word".into()) };
     let Some(second) = load_one(db, pace, first).await? else { return Ok(Vec::new()) };
     let third = successor(db, pace, second).await?;
-    if third != first {
-        let fourth = successor(db, pace, third).await?;
-        store(db, pace, first, &[third])?;
-        store(db, pace, third, &[second])?;
-        store(db, pace, second, &[fourth])?;
+    if third == first {
+        return Ok(vec![second, third]);
     }
-    Ok(Vec::new())
+    let fourth = successor(db, pace, third).await?;
+    store(db, pace, first, &[third])?;
+    store(db, pace, third, &[second])?;
+    store(db, pace, second, &[fourth])?;
+    Ok(vec![second, third, fourth])
 }
 
 /// Puts a node into the ring after another, if the one is absent and the other is there.
 pub async fn splice(db: &Db, pace: (u32, u32), words: Vec<u32>) -> Result<Vec<u32>> {
     let [node, after] = words[..] else { return Err("it takes two words".into()) };
-    if load_one(db, pace, node).await?.is_none()
-        && let Some(next) = load_one(db, pace, after).await?
-    {
-        store(db, pace, after, &[node])?;
-        store(db, pace, node, &[next])?;
+    if let Some(next) = load_one(db, pace, node).await? {
+        return Ok(vec![next]);
     }
-    Ok(Vec::new())
+    let Some(next) = load_one(db, pace, after).await? else { return Ok(Vec::new()) };
+    store(db, pace, after, &[node])?;
+    store(db, pace, node, &[next])?;
+    Ok(vec![u32::MAX, next])
 }
 
 /// Deletes the node that follows one, unless that is node 0.
 pub async fn unlink(db: &Db, pace: (u32, u32), words: Vec<u32>) -> Result<Vec<u32>> {
     let [before] = words[..] else { return Err("it takes one word".into()) };
-    if let Some(node @ 1..) = load_one(db, pace, before).await? {
-        let next = successor(db, pace, node).await?;
-        store(db, pace, before, &[next])?;
-        store(db, pace, node, &[])?;
-    }
-    Ok(Vec::new())
+    let found = load_one(db, pace, before).await?;
+    let Some(node @ 1..) = found else { return Ok(found.into_iter().collect()) };
+    let next = successor(db, pace, node).await?;
+    store(db, pace, before, &[next])?;
+    store(db, pace, node, &[])?;
+    Ok(vec![node, next])
 }
 
 /// For each pair of a key and an element, reads that list and appends the element unless it is 0.

@@ -52,6 +52,9 @@ impl Cluster {
             (Ok(identity), _) if &*identity.tenant.name == NO_TENANT => {
                 return Admission::of(Ok(identity));
             }
+            _ if let Some(why) = self.ban.get() => {
+                return Admission::of(Err(Failure::new(ErrorKind::Moved, why)));
+            }
             (Ok(identity), _) if identity.is_valid() => {
                 Admission { view: identity.tenant.store.view(), ..Admission::of(Ok(identity)) }
             }

@@ -307,6 +307,26 @@ impl Desk {
         self.confirm(&name, &deed, "the token is revoked").await
     }
 
+    /// Takes an offer back. A source that seals meanwhile makes it again, which takes its log.
+    async fn withdraw(&self, name: &str, deed: Deed) -> Result<(), Failure> {
+        let reports = self.reports_of(vec![deed.owner.clone()], 0, Scope::One(name.into())).await;
+        reports[&deed.owner].as_ref().map_err(Failure::clone)?;
+        self.amend(|draft| {
+            if draft.directory.living(name) != Some(&deed)
+                || summary_in(&reports, &deed.owner, name).is_none()
+            {
+                let message = format!(
+                    "the move of {name:?} to {:?} has come too far to be called off",
+                    deed.destination()
+                );
+                return Err(Failure::new(ErrorKind::Denied, message));
+            }
+            draft.set_deed(name, Some(Deed { moving: None, ..deed.clone() }));
+            Ok(())
+        })
+        .await
+    }
+
     pub(super) async fn begin_move(&self, name: &str, target: &str) -> Result<(), Failure> {
         self.within(
             SECOND,
@@ -316,6 +336,9 @@ impl Desk {
         let deed = deed_of(&self.directory(), name)?;
         if deed.destination() == target {
             return Ok(());
+        }
+        if deed.owner == target && self.node.journal.is_some() {
+            return self.withdraw(name, deed).await;
         }
         self.directory().servers.get(target).ok_or_else(|| no_server(target))?;
         self.reports_of(vec![deed.owner, target.into()], 0, Scope::None)

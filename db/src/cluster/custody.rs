@@ -65,8 +65,11 @@ impl Custody {
     }
 
     /// Opens or fences the store of a tenant on a cluster's server.
-    pub(crate) fn enforce(custody: Option<&Self>, tenant: &Tenant) {
+    pub(crate) fn enforce(custody: Option<&Self>, tenant: &Tenant, ban: Option<&String>) {
         Self::prepare(custody, &tenant.store);
+        if let Some(why) = ban {
+            return tenant.store.fence(why.clone());
+        }
         match custody {
             Some(custody) if custody.is_served() => tenant.store.open(custody.view),
             Some(Self { stage: Stage::Sealed { to, .. }, .. }) => {

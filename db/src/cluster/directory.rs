@@ -12,6 +12,7 @@ const FORMAT: u32 = 1;
 
 const CHARTER: &str = "charter";
 const SERVERS: &str = "servers/";
+const REMOVED: &str = "removed/";
 const TENANTS: &str = "tenants/";
 
 /// What the first server lays down.
@@ -21,13 +22,14 @@ pub(super) struct Charter {
     pub(super) secret: [u8; 32],
     /// Its servers have no admin token.
     pub(super) is_open: bool,
+    /// They have data directories. A move to one without would lose what had been promised.
+    pub(super) is_durable: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Member {
     pub(super) id: u64,
     pub(super) address: String,
-    pub(super) is_durable: bool,
     pub(super) is_draining: bool,
 }
 
@@ -126,6 +128,11 @@ impl Directory {
         self.revisions.get(key).copied().unwrap_or(0)
     }
 
+    /// Whether the server with this id has been removed from the cluster.
+    pub(super) fn has_removed(&self, id: u64) -> bool {
+        self.revision_of(&format!("{REMOVED}{id}")) > 0
+    }
+
     pub(super) fn revision_of_deed(&self, tenant: &str) -> i64 {
         self.revision_of(&format!("{TENANTS}{tenant}"))
     }
@@ -213,6 +220,14 @@ impl<'a> Draft<'a> {
     pub(super) fn set_server(&mut self, name: &str, member: Option<Member>) {
         if self.directory.servers.get(name) != member.as_ref() {
             self.set(format!("{SERVERS}{name}"), member);
+        }
+    }
+
+    /// Its id is kept, so that it cannot come back and claim what it had.
+    pub(super) fn remove_server(&mut self, name: &str) {
+        if let Some(member) = self.directory.servers.get(name) {
+            self.set(format!("{REMOVED}{}", member.id), Some(member));
+            self.set_server(name, None);
         }
     }
 

@@ -92,7 +92,11 @@ impl Desk {
     }
 
     async fn give_away(&self, name: &str) -> Result<(), Failure> {
-        let reports = self.reports(Scope::None).await;
+        let mut reports = self.reports(Scope::None).await;
+        let bytes = self.local(name).map_or(0, |(tenant, _)| tenant.store.quota.used());
+        reports.retain(|_, report| {
+            report.as_ref().is_ok_and(|it| it.room_bytes.is_none_or(|room| room >= bytes))
+        });
         if self.next_to_leave("").is_none()
             || self.directory().living(name).is_none_or(|it| it.owner != self.name())
         {
@@ -123,7 +127,7 @@ impl Desk {
                 let next = involved().next();
                 match next {
                     Some((name, deed)) => draft.set_deed(name, without(server, deed)),
-                    None => draft.set_server(server, None),
+                    None => draft.remove_server(server),
                 }
                 Ok(next.is_some())
             })

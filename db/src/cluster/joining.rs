@@ -68,15 +68,19 @@ fn is_unused_default(node: &Node, tenant: &Tenant) -> bool {
 
 impl Desk {
     pub(super) async fn stay_member(&self) {
-        let (cluster, mut failures, mut last) = (self.cluster(), 0, None);
+        let (cluster, mut failures, mut last, mut was_listed) = (self.cluster(), 0, None, false);
         let is_listed = || cluster.is_listed_in(&self.directory());
         loop {
             until(|| self.directory().obstacle().is_none()).await;
+            if let Some(why) = self.why_ousted(was_listed) {
+                return self.retire(why);
+            }
             if is_listed() {
                 tracing::info!("in the cluster as {:?}, at {}", cluster.name, cluster.address);
                 cluster.announce(Standing::Listed);
+                was_listed = true;
                 until(|| !is_listed()).await;
-            } else if let Err(failure) = self.join().await {
+            } else if let Err(failure) = self.join(was_listed).await {
                 if !matches!(failure.kind, ErrorKind::Unreachable | ErrorKind::OutcomeUnknown) {
                     cluster.announce(Standing::Refused(failure.to_string()));
                 }
@@ -88,14 +92,39 @@ impl Desk {
         }
     }
 
-    async fn join(&self) -> Result<(), Failure> {
+    /// Why this server must serve no more, if the cluster has gone on without it.
+    fn why_ousted(&self, was_listed: bool) -> Option<String> {
+        let (own, directory) = (self.cluster().membership()?, self.directory());
+        if self.cluster().trusts(&directory) && directory.has_removed(own.id) {
+            return Some("this server was removed from the cluster; start a new one, with an empty data directory".into());
+        }
+        let twin = directory.servers.get(&own.name).filter(|it| was_listed && it.id == own.id);
+        let twin = twin.filter(|twin| twin.address != self.cluster().address)?;
+        Some(format!("a copy of this server's data directory has been started at {}", twin.address))
+    }
+
+    fn retire(&self, why: String) {
+        tracing::error!("serving no tenant from now on: {why}");
+        self.cluster().ban.get_or_init(|| why.clone());
+        self.node.registry.read().tenants().for_each(|tenant| {
+            // Under this lock, so that no change of custody that is under way opens it again.
+            let _custody = tenant.custody.lock();
+            tenant.store.fence(why.clone());
+        });
+        self.node.announce_removal();
+        self.cluster().announce(Standing::Refused(why));
+    }
+
+    async fn join(&self, was_listed: bool) -> Result<(), Failure> {
         let (cluster, is_open) = (self.cluster(), self.node.registry.read().is_open());
         let charter = self.amend(|draft| {
             let charter = draft.directory.charter.clone().unwrap_or_else(|| {
                 let own = cluster.membership().map(|it| (it.cluster, it.secret));
                 let (cluster, secret) = own.unwrap_or_else(|| self.node.random.lock().random());
-                draft.set_charter(Charter { cluster, secret, is_open });
-                Charter { cluster, secret, is_open }
+                let charter =
+                    Charter { cluster, secret, is_open, is_durable: self.node.journal.is_some() };
+                draft.set_charter(charter.clone());
+                charter
             });
             self.check_welcome(&charter, draft.directory).map(|()| charter)
         });
@@ -105,14 +134,17 @@ impl Desk {
         }
         let id = cluster.membership().expect("it has just been made").id;
         self.amend(|draft| {
+            self.why_ousted(was_listed).map_or(Ok(()), |why| Err(refusal(why)))?;
             self.check_welcome(
                 draft.directory.charter.as_ref().unwrap_or(&charter),
                 draft.directory,
             )?;
             let is_draining =
                 draft.directory.servers.get(self.name()).is_some_and(|it| it.is_draining);
-            let (address, is_durable) = (cluster.address.clone(), self.node.journal.is_some());
-            draft.set_server(self.name(), Some(Member { id, address, is_durable, is_draining }));
+            draft.set_server(
+                self.name(),
+                Some(Member { id, address: cluster.address.clone(), is_draining }),
+            );
             Ok(())
         })
         .await?;
@@ -128,13 +160,16 @@ impl Desk {
                 "this server's data is of another cluster than the one in this etcd".into(),
             ));
         }
+        let unlike =
+            |what| Err(refusal(format!("the cluster's servers have {what}, and so must this one")));
         if charter.is_open != self.node.registry.read().is_open() {
-            let has = if charter.is_open { "no admin token" } else { "an admin token" };
-            return Err(refusal(format!("the cluster's servers have {has}, and so must this one")));
+            return unlike(if charter.is_open { "no admin token" } else { "an admin token" });
+        }
+        if charter.is_durable != self.node.journal.is_some() {
+            return unlike(if charter.is_durable { "a data directory" } else { "--in-memory" });
         }
         // Whoever had the name is known to be gone only if this server has taken its address.
-        let is_heir =
-            |it: &Member| !it.is_durable && self.node.journal.is_none() && it.address == *address;
+        let is_heir = |other: &Member| !charter.is_durable && other.address == *address;
         match directory.servers.get(name) {
             Some(other) if Some(other.id) != own.map(|own| own.id) && !is_heir(other) => {
                 Err(refusal(format!(

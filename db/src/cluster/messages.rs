@@ -48,6 +48,8 @@ pub(super) enum Scope {
 #[derive(Serialize, Deserialize)]
 pub(super) struct Report {
     pub(super) used_bytes: u64,
+    /// What its limit allows beyond that, if it has one.
+    pub(super) room_bytes: Option<u64>,
     /// It has acted on the revision.
     pub(super) is_settled: bool,
     /// The tenants that it serves.

@@ -35,6 +35,7 @@ mod target;
 mod waiting;
 
 use std::io;
+use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::task::Waker;
 
@@ -99,6 +100,8 @@ pub(crate) struct Cluster {
     standing_changed: Condvar,
     /// Commands for the steward. Each has its place among its tenant's, which bounds them.
     commands: Mutex<Vec<(Caller, Command)>>,
+    /// Why it serves nothing until it is restarted, if so.
+    pub(crate) ban: OnceLock<String>,
     wants_default: AtomicBool,
     pub(crate) awaits_sync: AtomicBool,
     pub(crate) steward: Waker,
@@ -118,6 +121,7 @@ impl Cluster {
             standing: Mutex::default(),
             standing_changed: Condvar::new(),
             commands: Mutex::default(),
+            ban: OnceLock::new(),
             wants_default: AtomicBool::new(false),
             awaits_sync: AtomicBool::new(false),
             steward,
@@ -144,7 +148,7 @@ impl Cluster {
     fn is_listed_in(&self, directory: &Directory) -> bool {
         let id = self.membership.lock().as_ref().map(|membership| membership.id);
         let listed = directory.servers.get(&self.name).filter(|it| it.address == self.address);
-        self.trusts(directory) && listed.map(|member| member.id) == id
+        self.trusts(directory) && self.ban.get().is_none() && listed.map(|member| member.id) == id
     }
 
     /// Gives the steward a command to answer.

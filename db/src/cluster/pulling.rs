@@ -115,10 +115,12 @@ impl Pull<'_> {
         let records: List<'_, Option<Stored<'_>>> = Reader(pulled.records).field()?;
         let (store, guard) = (&self.tenant.store, &crossbeam_epoch::pin());
         // These are not logged: after a crash they are pulled again.
-        for (&Address { table, key, .. }, record) in addresses.iter().zip(records) {
+        for (place, record) in places.iter().zip(records) {
             match record? {
-                Some(record) => store.receive(table, &[record], guard).map_err(|_| Malformed)?,
-                None => store.settle(table, key),
+                Some(record) => {
+                    store.receive(place.parts().0, &[record], guard).map_err(|_| Malformed)?
+                }
+                None => store.note_lacking(place),
             }
         }
         Ok(())
@@ -126,7 +128,12 @@ impl Pull<'_> {
 
     async fn in_background(&self) {
         let mut failures = 0;
-        while let Err(failure) = self.pull_rest().await {
+        while let Err(mut failure) = self.pull_rest().await {
+            if failure.kind == ErrorKind::NotFound {
+                failure.message =
+                    format!("{failure}; if its data is lost, run `splinter tenant remove --force`")
+                        .into();
+            }
             self.desk.note_trouble(&self.lot.tenant, &failure);
             self.desk.back_off(&mut failures).await;
         }

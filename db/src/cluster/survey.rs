@@ -63,7 +63,7 @@ pub(super) fn least_loaded(directory: &Directory, reports: &Reports) -> Result<S
     let none = || {
         Failure::new(
             ErrorKind::Unreachable,
-            "every server that could take a tenant is down or draining",
+            "every server that could take a tenant is down, full or draining",
         )
     };
     least.map(|(name, ..)| name.to_string()).ok_or_else(none)
@@ -97,7 +97,9 @@ impl Desk {
         };
         let served =
             tenants.iter().filter(|it| it.store.is_open()).map(|it| stats::summary(it)).collect();
-        Report { used_bytes: self.node.memory.used(), is_settled, served, notes }
+        let used_bytes = self.node.memory.used();
+        let room_bytes = self.node.memory.limit().map(|limit| limit.saturating_sub(used_bytes));
+        Report { used_bytes, room_bytes, is_settled, served, notes }
     }
 
     async fn report_of(
@@ -220,5 +222,8 @@ fn tenant_status(name: &str, deed: &Deed, reports: &Reports) -> TenantStatus {
         .clone()
         .or_else(|| trouble_of(&deed.owner))
         .or_else(|| trouble_of(deed.other()?));
+    let of_others =
+        || reports.keys().find_map(|it| Some(format!("{it}: {}", note_of(it)?.trouble.as_ref()?)));
+    let trouble = trouble.or_else(of_others);
     TenantStatus { name: name.into(), server: deed.owner.clone(), view: deed.view, moving, trouble }
 }

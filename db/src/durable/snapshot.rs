@@ -133,12 +133,12 @@ impl Snapshotter {
         blocks.put(Version(0), &catalog::of_server(&self.node).entry())?;
         let tenants: Vec<_> = self.node.registry.read().tenants().cloned().collect();
         for tenant in &tenants {
-            // First, or the tenant might be written as arriving with none of its settled keys.
-            let settled = tenant.store.settled();
+            // First, or the tenant might be written as arriving with none of its deleted keys.
+            let deleted = tenant.store.deleted();
             for changes in catalog::of_tenant(&self.node, tenant) {
                 blocks.put(Version(0), &changes.entry())?;
             }
-            for place in settled {
+            for place in deleted {
                 let (table, key) = place.parts();
                 let delete = Write { table, row: Row { key, value: None, expiry_ms: None } };
                 let writes = Items(std::iter::once(delete));

@@ -42,7 +42,7 @@ fn why_unhealthy(node: &Node) -> Option<&'static str> {
 
 fn why_unready(node: Option<&Node>) -> Option<&'static str> {
     let Some(node) = node else { return Some("recovering") };
-    let is_full = node.journal.as_ref().is_some_and(|journal| journal.refuses_writes());
+    let is_full = node.journal.as_ref().is_some_and(|journal| journal.stats().trouble.is_some());
     why_unhealthy(node)
         .or(node.is_draining.load(SeqCst).then_some("stopping"))
         .or(is_full.then_some("the disk is full"))

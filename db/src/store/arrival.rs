@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::Waker;
 
 use crossbeam_epoch::Guard;
-use hashbrown::HashMap;
+use hashbrown::HashSet;
 use splinter_sandbox::{AccessSet, NEVER, Record, Update, prefetch};
 use splinter_storage::entry::{Row, Stored};
 use splinter_wire::Version;
@@ -20,7 +20,10 @@ use super::{NotYet, Store, Table, check_table_name};
 /// With this many keys waiting to be pulled, others are wanted only when they are tried again.
 const WANTED_MAX: usize = 1 << 16;
 
-/// What a settled key counts against the quota beside its own bytes.
+/// What is remembered of keys that the source lacks. Reads must not use a tenant's quota up.
+const LACKING_BYTES_MAX: usize = 8 << 20;
+
+/// What a settled key takes beside its own bytes.
 const MARK_BYTES: usize = 64;
 
 /// A table's name and a key, in one allocation.
@@ -32,6 +35,10 @@ impl Place {
         Self([&(table.len() as u16).to_le_bytes(), table, key].concat().into())
     }
 
+    fn footprint(&self) -> usize {
+        MARK_BYTES + self.0.len()
+    }
+
     /// The table and the key.
     pub(crate) fn parts(&self) -> (&[u8], &[u8]) {
         let (len, rest) = self.0.split_first_chunk().expect("it was put there");
@@ -39,25 +46,23 @@ impl Place {
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Mark {
-    Wanted,
-    Settled,
-}
-
 #[derive(Default)]
 pub(super) struct Arrival {
-    marks: HashMap<Place, Mark>,
-    settled: usize,
-    settled_bytes: i64,
+    /// The keys that were deleted here, and what they count against the quota.
+    deleted: HashSet<Place>,
+    deleted_bytes: usize,
+    /// Keys that the source lacks. One that is forgotten is only asked for again.
+    lacking: HashSet<Place>,
+    lacking_bytes: usize,
+    wanted: HashSet<Place>,
     /// The wanted keys that nobody is pulling yet, and who would.
     unasked: Vec<Place>,
     puller: Option<Waker>,
 }
 
 impl Arrival {
-    fn is_settled(&self, table: &[u8], key: &[u8]) -> bool {
-        self.settled > 0 && self.marks.get(&Place::new(table, key)) == Some(&Mark::Settled)
+    fn is_deleted(&self, table: &[u8], key: &[u8]) -> bool {
+        !self.deleted.is_empty() && self.deleted.contains(&Place::new(table, key))
     }
 }
 
@@ -72,7 +77,7 @@ impl Store {
     /// Every record has come. One that comes again is ignored.
     pub(crate) fn end_arrival(&self) {
         if let Some(arrival) = self.arrival.lock().take() {
-            self.quota.refund(arrival.settled_bytes);
+            self.quota.refund(arrival.deleted_bytes as i64);
         }
         self.is_arriving.store(false, SeqCst);
     }
@@ -92,14 +97,12 @@ impl Store {
         let mut arrival = self.arrival.lock();
         let Some(arrival) = &mut *arrival else { return Ok(()) };
         let place = Place::new(table, key);
-        match arrival.marks.get(&place) {
-            Some(Mark::Settled) => return Ok(()),
-            None if arrival.marks.len() - arrival.settled < WANTED_MAX => {
-                arrival.marks.insert(place.clone(), Mark::Wanted);
-                arrival.unasked.push(place);
-                arrival.puller.take().into_iter().for_each(Waker::wake);
-            }
-            _ => {}
+        if arrival.deleted.contains(&place) || arrival.lacking.contains(&place) {
+            return Ok(());
+        }
+        if arrival.wanted.len() < WANTED_MAX && arrival.wanted.insert(place.clone()) {
+            arrival.unasked.push(place);
+            arrival.puller.take().into_iter().for_each(Waker::wake);
         }
         Err(NotYet)
     }
@@ -117,26 +120,33 @@ impl Store {
         resolved
     }
 
-    /// Notes that the source's record of a key no longer counts, or that it has none.
+    /// Notes that the source's record of a key no longer counts.
     #[cold]
-    pub(crate) fn settle(&self, table: &[u8], key: &[u8]) {
-        let mut arrival = self.arrival.lock();
-        let Some(arrival) = &mut *arrival else { return };
-        if arrival.marks.insert(Place::new(table, key), Mark::Settled) != Some(Mark::Settled) {
-            let bytes = (MARK_BYTES + table.len() + key.len()) as i64;
-            (arrival.settled, arrival.settled_bytes) =
-                (arrival.settled + 1, arrival.settled_bytes + bytes);
-            self.quota.insist(bytes);
+    pub(super) fn note_deleted(&self, table: &[u8], key: &[u8]) {
+        let (mut arrival, place) = (self.arrival.lock(), Place::new(table, key));
+        let (Some(arrival), bytes) = (&mut *arrival, place.footprint()) else { return };
+        if arrival.deleted.insert(place) {
+            arrival.deleted_bytes += bytes;
+            self.quota.insist(bytes as i64);
         }
     }
 
-    /// The settled keys, which a snapshot must keep.
-    pub(crate) fn settled(&self) -> Vec<Place> {
-        let arrival = self.arrival.lock();
-        let marks = arrival.iter().flat_map(|arrival| &arrival.marks);
-        let settled = marks.filter(|(_, mark)| **mark == Mark::Settled);
-        let mut places: Vec<_> = settled.map(|(place, _)| place.clone()).collect();
-        drop(arrival);
+    /// Notes that the source has no record of a key.
+    pub(crate) fn note_lacking(&self, place: &Place) {
+        let Some(Arrival { lacking, lacking_bytes, .. }) = &mut *self.arrival.lock() else {
+            return;
+        };
+        if *lacking_bytes > LACKING_BYTES_MAX {
+            (*lacking, *lacking_bytes) = Default::default();
+        }
+        *lacking_bytes += place.footprint();
+        lacking.insert(place.clone());
+    }
+
+    /// The keys that were deleted here, which a snapshot must keep.
+    pub(crate) fn deleted(&self) -> Vec<Place> {
+        let mut places: Vec<_> =
+            self.arrival.lock().iter().flat_map(|it| &it.deleted).cloned().collect();
         places.sort_unstable();
         places
     }
@@ -154,12 +164,8 @@ impl Store {
     /// Ends the pulling of some keys. Those that are not resolved by now can be wanted again.
     pub(crate) fn forget_wanted(&self, places: &[Place]) {
         let mut arrival = self.arrival.lock();
-        let Some(Arrival { marks, .. }) = &mut *arrival else { return };
-        for place in places {
-            if marks.get(place) == Some(&Mark::Wanted) {
-                marks.remove(place);
-            }
-        }
+        let Some(Arrival { wanted, .. }) = &mut *arrival else { return };
+        places.iter().for_each(|place| _ = wanted.remove(place));
     }
 
     /// Installs pulled records of one table, but for those that something newer has overtaken.
@@ -206,7 +212,7 @@ impl Store {
                 break latch;
             }
         };
-        let is_awaited = |arrival: &Arrival| !arrival.is_settled(name, key);
+        let is_awaited = |arrival: &Arrival| !arrival.is_deleted(name, key);
         if latch.found_at(latch.locate(hash, key)).record().is_some()
             || !self.arrival.lock().as_ref().is_some_and(is_awaited)
         {

@@ -293,7 +293,8 @@ impl<'a, 'g> Commit<'a, 'g> {
     fn settle_deletes(&self) {
         let entries = self.accesses.entries().iter();
         for entry in entries.filter(|entry| matches!(entry.update(), Update::Delete)) {
-            self.store.settle(self.accesses.table_name(entry.table), self.accesses.key(entry));
+            self.store
+                .note_deleted(self.accesses.table_name(entry.table), self.accesses.key(entry));
         }
     }
 

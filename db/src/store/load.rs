@@ -23,7 +23,7 @@ impl Store {
         check_table_name(name).map_err(|failure| failure.to_string())?;
         if self.is_arriving() {
             let deleted = rows.clone().filter(|(_, row)| row.value.is_none());
-            deleted.for_each(|(_, row)| self.settle(name, row.key));
+            deleted.for_each(|(_, row)| self.note_deleted(name, row.key));
         }
         if self.table(name, guard).is_none() && rows.clone().all(|(_, row)| row.value.is_none()) {
             return Ok(());

@@ -17,8 +17,11 @@ use crate::store::{Found, Refusal, Turn};
 /// How often a transaction is tried at once, before it waits for a turn with reservations.
 const TRIES: usize = 3;
 
-/// A cursor is a hash without its low bits, so that clients can keep it in a double.
-const CURSOR_SHIFT: u32 = 16;
+/// A cursor is the top of a hash, below a tag for the order of the keys. Some clients keep it in a
+/// double, so it has 53 bits in all.
+const CURSOR_HASH_BITS: u32 = 36;
+const CURSOR_TAG_BITS: u32 = 17;
+const CURSOR_SHIFT: u32 = u64::BITS - CURSOR_HASH_BITS;
 
 /// A `SCAN` reads about this many of the store's pages at most.
 const PAGES_MAX: usize = 4;
@@ -169,9 +172,12 @@ impl Worker {
         Scan { cursor, count, pattern, wants_strings }: Scan<'_>,
         reply: &mut Writer<'_>,
     ) -> Result<Version, Halt> {
-        if cursor.leading_zeros() < CURSOR_SHIFT {
-            return Err(Failure::new(ErrorKind::Invalid, "invalid cursor").into());
+        let tag = self.node.key_order() % (1 << CURSOR_TAG_BITS);
+        if cursor != 0 && cursor >> CURSOR_HASH_BITS != tag {
+            let message = "invalid cursor: it is not from this server, or from before a restart";
+            return Err(Failure::new(ErrorKind::Invalid, message).into());
         }
+        let cursor = cursor % (1 << CURSOR_HASH_BITS);
         let (mut next, mut last, mut shown) = (Some(cursor << CURSOR_SHIFT), cursor, Version(0));
         let (mut keys, mut work, mut pages) = (Vec::new(), 0, 0);
         while let Some(from) = next
@@ -192,7 +198,9 @@ impl Worker {
             }
         }
         reply.array(2);
-        reply.bulk(next.map_or(0, |hash| hash >> CURSOR_SHIFT).to_string());
+        reply.bulk(
+            next.map_or(0, |hash| (tag << CURSOR_HASH_BITS) | (hash >> CURSOR_SHIFT)).to_string(),
+        );
         reply.array(keys.len());
         keys.into_iter().for_each(|key| reply.bulk(key));
         Ok(shown)

@@ -21,7 +21,6 @@ use splinter_wire::control::{Answer, Command};
 use self::etcd::Model;
 use self::faults::Faults;
 use self::servers::{NAMES, Servers};
-use crate::clients::BALLAST_TAG;
 use crate::crew::Crew;
 use crate::history::{Operation, Outcome};
 use crate::host::{Part, Stop};
@@ -32,6 +31,9 @@ use crate::workloads::{Kind, State};
 use crate::{EXTENSION, MICROSECOND, MILLISECOND, Plan, Rule, SECOND, Violation};
 
 const TENANT: &str = "acme";
+
+/// How many operations may follow each change of phase, fault and restart.
+const OPERATIONS_PER_EVENT: usize = 20;
 
 const TICK_NS: u64 = 15 * MICROSECOND;
 const TICK_NS_MAX: u64 = 100 * MILLISECOND;
@@ -80,6 +82,8 @@ struct World {
     /// Each with the chance that it steps in a busy tick.
     actors: Vec<(Actor, f64)>,
     faults: Faults,
+    /// The number of records that no workload reads, which make pulling take a while.
+    ballast: u32,
     quiet_ticks: u32,
     trace: Vec<(u64, String)>,
     counts: BTreeMap<String, u64>,
@@ -106,6 +110,7 @@ impl World {
             crew,
             actors,
             faults,
+            ballast: 0,
             quiet_ticks: 0,
             trace,
             counts,
@@ -148,7 +153,7 @@ impl World {
         self.heal()?;
         let later = self.audit()?;
         require!(Durable, later == state, "a last power loss turned {state:?} into {later:?}");
-        Ok(())
+        self.visit_ballast(false)
     }
 
     /// Whether etcd and the servers agree on one owner, and nobody else has a copy.
@@ -183,7 +188,8 @@ impl World {
             world.crew().clients.iter_mut().all(|it| it.polled.is_open() == Ok(true))
         };
         self.run_until("the sessions to open", are_open)?;
-        self.add_ballast()?;
+        self.ballast = pick(&mut self.random, &[0, 40, 400]);
+        self.visit_ballast(true)?;
         let first = self.crew().begin_set_up();
         self.run_until("the first state", |world| world.crew().in_flight() == 0)?;
         self.crew().take_aside(first)?;
@@ -207,22 +213,35 @@ impl World {
         polled.expect("the servers are up")
     }
 
-    /// Records that no workload reads, which make pulling take a while and logs grow.
-    fn add_ballast(&mut self) -> Verdict {
-        let (mut polled, records) = (self.connect(), pick(&mut self.random, &[0, 40, 400]));
+    /// Writes the ballast, or else checks that it is all there.
+    fn visit_ballast(&mut self, writes: bool) -> Verdict {
+        let (mut polled, mut lost) = (self.connect(), 0);
         self.run_until("a session to open", |_| {
             polled.poll(Some(Duration::ZERO));
             polled.is_open() == Ok(true)
         })?;
-        (0..records).for_each(|key: u32| {
-            polled.put(BALLAST_TAG, ["ballast", "z"][key as usize % 2], key, [1; 300])
-        });
+        let value = |key: u64| [key as u8; 300];
+        for key in 0..self.ballast.into() {
+            let table = ["ballast", "z"][key as usize % 2];
+            if writes {
+                polled.put(key, table, key, value(key))
+            } else {
+                polled.get(key, table, key)
+            }
+        }
         self.run_until("the ballast", |_| {
             polled.poll(Some(Duration::ZERO));
-            std::iter::from_fn(|| polled.next_completion())
-                .for_each(|it| it.status().expect("there are no faults yet"));
+            while let Some(it) = polled.next_completion() {
+                lost += u32::from(if writes {
+                    it.status().is_err()
+                } else {
+                    it.value() != Ok(Some(&value(it.tag)))
+                });
+            }
             polled.in_flight() == 0
-        })
+        })?;
+        require!(Durable, lost == 0, "{lost} records of the ballast are lost");
+        Ok(())
     }
 
     fn command(&mut self, mut operator: Operator) -> Verdict<Answer> {
@@ -244,7 +263,7 @@ impl World {
         self.run_until("the clients and the moves to get on", |world| {
             let (now_ns, operations) = (world.now_ns(), world.crew().history.len());
             // Without a bound, clients that are served would keep time from passing a long fault.
-            if operations < 600 || (operations < 1200 && world.servers.is_moving()) {
+            if operations < OPERATIONS_PER_EVENT * world.trace.len() {
                 world.crew().feed();
             }
             if operator

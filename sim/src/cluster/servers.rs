@@ -136,10 +136,6 @@ impl Servers {
         machine.as_ref().map_or(*stage, |machine| machine.stage_of(TENANT))
     }
 
-    pub(super) fn is_moving(&self) -> bool {
-        (0..NAMES.len()).filter_map(|server| self.stage(server)).count() > 1
-    }
-
     /// The servers that would serve the tenant, paused and cut-off ones too.
     pub(super) fn owners(&self) -> Vec<usize> {
         (0..NAMES.len())

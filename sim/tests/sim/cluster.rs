@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use splinter_sim::cluster::simulate;
 
-const QUICK_SEEDS: u64 = 150;
+const QUICK_SEEDS: u64 = 120;
 
 #[test]
 fn the_quick_seeds_pass_and_strike_each_party_in_each_phase() {

@@ -10,7 +10,7 @@ use crate::author::{Author, FILE_HEADER_BYTES, back_up, place_of_damage, read, r
 fn restored(author: &Author) -> Vec<String> {
     let version = Version(author.written.len() as u64 + 1);
     let promise = format!("{version:?} Promise(Promise {{ is_loose: true }})");
-    [&author.written[..], &[promise]].concat()
+    [&author.written[..], &[promise, format!("{version:?} Restored(Restored)")]].concat()
 }
 
 #[test]

@@ -68,6 +68,7 @@ fn a_server_brings_its_tenants_and_is_then_that_server_alone() {
         &refusal(Site::new().serve(&[]).args(["--etcd", &url, "--node", "b"])),
         &["other data"],
     );
+    assert_has(&refusal(serve().args(["--etcd", &url, "--node", "m"])), &["have a data directory"]);
     let stranger = Server::start_with(serve().args([
         "--etcd",
         &url,
@@ -173,4 +174,39 @@ fn a_server_in_memory_comes_back_with_its_tenants_empty() {
     drop(second);
     let _second = start(1);
     assert_eq!(first.run(&["scan", "ballast", "--token", &token]).text(), "");
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_server_stops_serving_when_it_hears_that_it_was_removed_or_copied() {
+    let cluster = Cluster::start(&[]);
+    ["one", "two"]
+        .into_iter()
+        .for_each(|tenant| _ = cluster.run(2, &format!("tenant add {tenant}")).text());
+    let is_retired = |server: usize, why: &str| {
+        std::fs::read_to_string(cluster.sites[server].path("log")).unwrap().contains(why)
+    };
+
+    let (copy, url) =
+        (Site::copy_of(&cluster.sites[0].data()), format!("http://{}", cluster.etcd.site.address));
+    let _twin = Server::start_with(copy.serve(&[]).args(["--etcd", &url, "--node", "a"]));
+    wait_until("the original hears", || is_retired(0, "a copy of this server"));
+
+    cluster.switchboard.set_cut(Some(Party::Server(1)));
+    cluster.run(2, "cluster remove b --force").text();
+    cluster.switchboard.set_cut(None);
+    wait_until("the removed one hears", || is_retired(1, "was removed"));
+    assert!(cluster.status_of(2, "two").is_null());
+    for (server, tenant) in [(0, "one"), (1, "two")] {
+        let link = std::net::TcpStream::connect(&cluster.server(server).address).unwrap();
+        let link = Box::new(splinter_net::tcp::TcpLink::new(link).unwrap());
+        let carrier = Box::new(splinter_net::tcp::SocketCarrier::new().unwrap());
+        let mut client = super::builder(tenant)
+            .polled_over(link, carrier, splinter_sandbox::Clock::real(), 1)
+            .unwrap();
+        while client.is_open() == Ok(false) {
+            client.poll(None);
+        }
+        assert_eq!(client.is_open().unwrap_err().kind(), splinter_client::ErrorKind::Moved);
+    }
 }

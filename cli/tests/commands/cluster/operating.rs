@@ -8,7 +8,7 @@ use splinter_client::ErrorKind;
 
 use super::switchboard::Phase;
 use super::{Cluster, NAMES, assert_filled, fill};
-use crate::harness::{assert_has, wait_until};
+use crate::harness::{Outcome, assert_has, wait_until};
 
 /// A cluster whose tenant `acme` is filled, with its owner and the two other servers.
 fn with_tenant(options: &[&str]) -> (Cluster, [usize; 3]) {
@@ -155,6 +155,7 @@ fn a_move_to_a_server_without_room_is_called_off() {
 fn a_drained_server_gets_no_tenants_and_can_be_removed() {
     let (mut cluster, [drained, other, _]) = with_tenant(&[]);
     (0..5).for_each(|number| _ = cluster.run(other, &format!("tenant add t{number}")).text());
+    cluster.run(other, "config set max-memory-bytes 100KiB").text();
     let (name, client) = (NAMES[drained], cluster.client(drained, "acme"));
     assert_has(cluster.run(other, &format!("cluster drain {name}")).text(), &["has no tenants"]);
     cluster.run(other, "tenant add late").text();
@@ -181,14 +182,24 @@ fn the_source_serves_again_once_a_lost_target_is_removed() {
         let (mut cluster, [source, target, third]) = with_tenant(&[]);
         let client = cluster.client(source, "acme");
         cluster.switchboard.set_trap(Some(phase));
-        cluster.begin_move(third, "acme", target);
+        let waiting = cluster
+            .server(third)
+            .command(&["tenant", "move", "acme", NAMES[target]])
+            .spawn()
+            .unwrap();
         cluster.switchboard.await_trap();
         cluster.servers[target] = None;
         cluster.switchboard.set_trap(None);
         let line = format!("cluster remove {}", NAMES[target]);
         cluster.run(third, &line).assert_fails(1, &["acme", "--force"]);
         cluster.run(third, &format!("{line} --force")).text();
+        let waited = Outcome::wait_for(waiting);
+        assert!(waited.status == Some(1) && waited.stdout.is_empty(), "{waited:?}");
         cluster.await_rest(third, "acme", source);
+        assert_has(
+            &Outcome::of(&mut cluster.serve(target)).json_error(1).to_string(),
+            &["was removed"],
+        );
         client.put("t", "k", "v").unwrap();
         assert_filled(&client);
     }
@@ -210,4 +221,58 @@ fn a_tenant_that_is_removed_in_mid_move_leaves_no_copy() {
         });
     }
     cluster.run(third, "tenant add acme").text();
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_move_can_be_called_off_until_it_is_sealed() {
+    let (cluster, [source, target, third]) = with_tenant(&[]);
+    for (phase, status, owner) in [(Phase::Offered, 0, source), (Phase::Sealed, 1, target)] {
+        cluster.switchboard.set_trap(Some(phase));
+        cluster.begin_move(third, "acme", target);
+        cluster.switchboard.await_trap();
+        assert_eq!(
+            cluster.run(third, &format!("tenant move acme {}", NAMES[source])).status,
+            Some(status)
+        );
+        cluster.switchboard.set_trap(None);
+        cluster.await_rest(third, "acme", owner);
+        assert_filled(&cluster.client(third, "acme"));
+    }
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_scan_that_spans_a_move_fails_through_either_door() {
+    let (cluster, [source, target, third]) = with_tenant(&["--resp", "127.0.0.1:0"]);
+    let (token, client) = (
+        cluster.run(third, "token add --tenant acme").text().trim().to_owned(),
+        cluster.client(third, "acme"),
+    );
+    client
+        .multiput("default", &Vec::from_iter((0..5000_u32).map(|key| (key.to_string(), ""))))
+        .unwrap();
+    let scan = |server: usize, cursor: &str| {
+        let mut door = TcpStream::connect(cluster.server(server).address_of("resp")).unwrap();
+        write!(door, "AUTH {token}\r\nSCAN {cursor} COUNT 5\r\nQUIT\r\n").unwrap();
+        Vec::from_iter(BufReader::new(door).lines().map(Result::unwrap))
+    };
+    let (cursor, mut native) = (scan(source, "0").swap_remove(3), client.scan("default"));
+    native.next().unwrap().unwrap();
+    assert_eq!(scan(source, &cursor)[1], "*2");
+    cluster.run(third, &format!("tenant move acme {}", NAMES[target])).text();
+    assert_has(&scan(target, &cursor)[1], &["-ERR invalid cursor"]);
+    assert_has(&native.find_map(Result::err).unwrap().to_string(), &["scan again"]);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn reads_of_absent_keys_in_a_move_take_none_of_the_quota() {
+    let (cluster, [_, target, third]) = with_tenant(&[]);
+    cluster.switchboard.set_trap(Some(Phase::Pulling));
+    cluster.begin_move(third, "acme", target);
+    cluster.switchboard.await_trap();
+    let found = cluster.client(target, "acme").multiget("t", &Vec::from_iter(0..2000_u32)).unwrap();
+    assert!(found.iter().all(Option::is_none));
+    assert_eq!(cluster.run(target, "stats --tenant acme --json").json()["tenant"]["used_bytes"], 0);
 }
