@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::Error;
+use crate::{Error, removal};
 
 /// One flat directory. A change to its names survives a power loss only after [`Disk::sync`].
 pub trait Disk: Send + Sync {
@@ -114,7 +114,7 @@ impl Disk for Directory {
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        fs::remove_file(self.path.join(name))
+        removal::remove(&self.path.join(name), &self.handle)
     }
 
     fn sync(&self) -> io::Result<()> {

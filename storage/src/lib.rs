@@ -16,6 +16,7 @@ pub mod entry;
 mod error;
 mod file;
 pub mod memory;
+mod removal;
 mod replay;
 
 pub use disk::{Directory, Disk, DiskFile};

@@ -5,4 +5,5 @@ mod backups;
 mod damage;
 mod golden;
 mod malformed;
+mod removal;
 mod tails;
