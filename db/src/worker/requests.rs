@@ -168,6 +168,13 @@ impl Worker {
         reading: &mut Reading<'_>,
         guard: &Guard,
     ) -> Option<Pause> {
+        // A batch that is turned away would be read in vain, on each of a tenant's connections.
+        let mut after = reading.position;
+        let first = reading.inbox.next(&mut after).ok()??;
+        let payer = Payer::of(conversation, conversation.sessions.get(&first.route.session));
+        if payer.flow.is_some_and(|flow| !self.flows.may_serve(flow)) {
+            return Some(Pause::Later);
+        }
         let mut batch = Batch::new();
         batch::read(&mut batch, (reading.inbox, reading.position), conversation, guard);
         let session_of = |item: &Item<'_>| item.envelope.route.session;
