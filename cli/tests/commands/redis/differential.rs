@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::process::{Child, Command, Stdio};
 
 use rand::rngs::StdRng;
-use rand::seq::IndexedRandom;
+use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
 use super::connection::{Connection, Reply};
@@ -33,6 +33,7 @@ const MILLISECONDS: &[&str] = &["3000000000", "0", "-5", "", "922337203685477580
 const PATTERN_PARTS: &[&str] = &["*", "?", "a", "b", "[", "]", "^", "-", "\\", "[a-b]", "[^a]"];
 
 /// `K` is a key, `V` a value, `S` and `M` are times and `P` a pattern. `?` marks an optional word.
+/// `U` is a time that no other command has: whether an equal one is later depends on the clock.
 const FORMS: &[&str] = &[
     "GET K",
     "get K ?K",
@@ -50,8 +51,8 @@ const FORMS: &[&str] = &[
     "INCRBY K V",
     "DECRBY K V",
     "EXPIRE K S ?NX ?XX",
-    "EXPIRE K 500000 ?XX ?GT ?LT",
-    "EXPIRE K 4000000 ?NX GT",
+    "EXPIRE K U ?XX ?GT ?LT",
+    "EXPIRE K U ?NX GT",
     "EXPIRE K S ?V",
     "TTL K",
     "DBSIZE ?K",
@@ -97,7 +98,7 @@ impl Drop for Redis {
     }
 }
 
-fn draw(random: &mut StdRng) -> Vec<String> {
+fn draw(random: &mut StdRng, unused_seconds: &mut Vec<u32>) -> Vec<String> {
     let form = FORMS.choose(random).unwrap();
     let word = |word: &str| {
         let word = match word.strip_prefix('?') {
@@ -109,6 +110,7 @@ fn draw(random: &mut StdRng) -> Vec<String> {
             "V" => VALUES,
             "S" => SECONDS,
             "M" => MILLISECONDS,
+            "U" => return Some(unused_seconds.pop().unwrap().to_string()),
             // Whether a run of stars takes the empty key differs between releases of Redis.
             "P" => {
                 let count = random.random_range(1..5);
@@ -143,11 +145,14 @@ fn the_supported_commands_answer_as_redis_does() {
     let (server, redis) = (super::server(), Redis::start());
     let mut both = [super::connect(&server), Connection::open(&redis.address)];
     let mut random = StdRng::seed_from_u64(1);
+    let mut unused_seconds: Vec<_> = (0..2000).map(|step| 1000 + 2000 * step).collect();
+    unused_seconds.shuffle(&mut random);
     for protocol in ["2", "3"] {
         both.iter_mut().for_each(|it| drop(it.ask(&["HELLO", protocol])));
         for _ in 0..500 {
-            let pipeline: Vec<_> =
-                (0..random.random_range(1..40)).map(|_| draw(&mut random)).collect();
+            let pipeline: Vec<_> = (0..random.random_range(1..40))
+                .map(|_| draw(&mut random, &mut unused_seconds))
+                .collect();
             for words in &pipeline {
                 let words: Vec<_> = words.iter().map(String::as_str).collect();
                 both.iter_mut().for_each(|it| it.send(&words));
