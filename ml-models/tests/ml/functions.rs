@@ -61,10 +61,13 @@ fn check_stored(venue: &Venue, way: Way, model: &Model, rows: &Rows) {
 /// Checks points as arguments, each batch until it has ended in the given way.
 fn check_given(venue: &Venue, way: Way, model: &Model, rows: &Rows) {
     let (mut caller, points) = (venue.caller(way), rows.iter().collect::<Vec<_>>());
-    for (batch, expected) in points.chunks(1000).zip(expected(model, rows).chunks(1000)) {
-        let was_placed = (0..1000).any(|_| {
-            let ended = caller.trace::<Vec<f64>>("ml.predict", (model.kind().name(), batch));
-            assert!(bits(ended.result.unwrap()) == expected, "{}, {way:?}", model.kind());
+    for (batch, expected) in points.chunks(250).zip(expected(model, rows).chunks(250)) {
+        // A call of the usual size may be half done once its arguments are decoded, and so stays.
+        let was_placed = [1, 8].into_iter().cycle().take(1000).any(|copies| {
+            let arguments = (model.kind().name(), batch.repeat(copies));
+            let ended = caller.trace::<Vec<f64>>("ml.predict", arguments);
+            let scores = bits(ended.result.unwrap());
+            assert!(scores == expected.repeat(copies), "{}, {way:?}", model.kind());
             ended.report.place == way.place()
         });
         assert!(was_placed, "{}, {way:?}", model.kind());
