@@ -128,6 +128,13 @@ impl Reader {
         let others = env::var_os("PATH").unwrap();
         let path = [binaries.to_owned()].into_iter().chain(env::split_paths(&others));
         let mut command = isolated("sh");
+        // What cargo tells this test would have it rebuild ring, here and again for the checkout.
+        for (name, _) in env::vars_os() {
+            let starts = ["CARGO_MANIFEST_", "CARGO_PKG_", "OUT_DIR"];
+            if starts.iter().any(|start| name.as_encoded_bytes().starts_with(start.as_bytes())) {
+                command.env_remove(name);
+            }
+        }
         command
             .args(["-c", &format!("exec {line} 2>&1")])
             .current_dir(&self.folder)
