@@ -83,6 +83,7 @@ impl Write for Log {
 }
 
 fn write(messages: &Receiver<Message>, format: Format) {
+    let mut flushes = Vec::new();
     for message in messages {
         match message {
             Message::Line(event) => {
@@ -91,12 +92,16 @@ fn write(messages: &Receiver<Message>, format: Format) {
                 // A server does not fail for want of a reader.
                 let _ = io::stderr().write_all(line.as_bytes());
             }
-            Message::Flush(sender) => drop(sender),
+            Message::Flush(sender) => flushes.push(sender),
         }
         if messages.is_empty()
             && let lines @ 1.. = DROPPED.swap(0, Relaxed)
         {
             tracing::warn!(lines, "the log's reader fell behind, and lines were dropped");
+        }
+        // Not before that warning is out, for the process may end.
+        if messages.is_empty() {
+            flushes.clear();
         }
     }
 }
