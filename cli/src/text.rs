@@ -3,10 +3,8 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
-use serde::ser::{Serialize, SerializeMap, Serializer};
-use splinter_values::BASE64_MARK;
+use serde::Serialize;
+pub(crate) use splinter_values::JsonBytes;
 
 /// Stands for a quantity that has not been measured yet.
 pub(crate) const UNMEASURED: &str = "-";
@@ -86,20 +84,6 @@ pub(crate) fn time(nanoseconds: u64) -> String {
 /// The same for a time that may not have been measured yet.
 pub(crate) fn measured_time(nanoseconds: Option<u64>) -> String {
     nanoseconds.map_or(UNMEASURED.into(), time)
-}
-
-/// Bytes in JSON: a string if they are UTF-8, and otherwise `{"base64": "..."}`.
-pub(crate) struct JsonBytes<'a>(pub(crate) &'a [u8]);
-
-impl Serialize for JsonBytes<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if let Ok(text) = str::from_utf8(self.0) {
-            return serializer.serialize_str(text);
-        }
-        let mut object = serializer.serialize_map(Some(1))?;
-        object.serialize_entry(BASE64_MARK, &STANDARD.encode(self.0))?;
-        object.end()
-    }
 }
 
 #[cfg(test)]

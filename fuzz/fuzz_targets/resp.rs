@@ -7,8 +7,8 @@
 use std::io::Read;
 
 use splinter_artifact::Shape;
-use splinter_resp::{Door, Operation, Parser, Protocol, Terms, Unreadable, Writer};
-use splinter_wire::{ErrorKind, Failure, Hints, Outbox, Request, each_envelope};
+use splinter_resp::{Door, Notation, Operation, Parser, Protocol, Terms, Unreadable, Writer};
+use splinter_wire::{ErrorKind, Failure, Hints, Limit, Limits, Outbox, Request, each_envelope};
 
 const BYTES_MAX: usize = 1 << 16;
 
@@ -64,6 +64,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [read_bytes, stream @ ..] = input else { return };
     assert_eq!(commands(stream, u64::from(*read_bytes) + 1), commands(stream, u64::MAX));
     converse(stream);
-    let (mut out, result) = (Vec::new(), (stream, &Shape::Opaque));
-    splinter_resp::write_result(result, BYTES_MAX, &mut Writer::new(&mut out, Protocol::Three));
+    let mut limits = Limits::default();
+    limits[Limit::ResultBytes] = BYTES_MAX as u64;
+    for notation in [Notation::Words, Notation::Json] {
+        let mut out = Vec::new();
+        let reply = &mut Writer::new(&mut out, Protocol::Three);
+        drop(splinter_resp::write_result(stream, &Shape::Opaque, notation, &limits, reply));
+    }
 });

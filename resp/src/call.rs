@@ -1,15 +1,43 @@
-//! `FCALL`: words to a function's arguments, and its result to a reply, by its signature.
+//! `FCALL` and `FCALL_JSON`: words to a function's arguments, and its result to a reply, by its signature.
 
 use ciborium_ll::{Decoder, Header, simple, tag};
 use splinter_artifact::{Shape, Signature};
-use splinter_wire::{ErrorKind, Failure};
+use splinter_values::Value;
+use splinter_wire::{ErrorKind, Failure, Limit, Limits};
 
 use crate::Writer;
 
 /// JSON is parsed on a worker, where a long one would keep other tenants waiting.
 const JSON_BYTES_MAX: usize = 256 << 10;
 
+/// A result becomes JSON by way of a tree of values, which is many times its encoded size.
+const JSON_RESULT_BYTES_MAX: usize = 1 << 20;
+
 const DEPTH_MAX: usize = 128;
+
+/// What a result's reply may have beyond the limit on results.
+const FRAMING_BYTES: usize = 64;
+
+/// How a call's arguments and result are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notation {
+    /// A word for each argument, and a result in the protocol's own types.
+    Words = 0,
+    /// One JSON array, and a string of JSON.
+    Json = 1,
+}
+
+impl Notation {
+    /// A request's step with this in its high byte, where the end of the call finds it.
+    pub fn added_to_step(self, step: u16) -> u16 {
+        step | (self as u16) << 8
+    }
+
+    /// The one that was added to a step.
+    pub fn of_step(step: u16) -> Self {
+        if step >> 8 == Self::Json as u16 { Self::Json } else { Self::Words }
+    }
+}
 
 fn is_raw(shape: &Shape) -> bool {
     match shape {
@@ -19,36 +47,67 @@ fn is_raw(shape: &Shape) -> bool {
 }
 
 /// The encoded argument list that some words stand for.
-pub fn encode_arguments(signature: &Signature, words: &[&[u8]]) -> Result<Vec<u8>, Failure> {
-    let parsed = signature.parameters.iter().zip(words).filter(|(it, _)| !is_raw(&it.shape));
-    if parsed.map(|(_, word)| word.len()).sum::<usize>() > JSON_BYTES_MAX {
-        let message = format!(
-            "arguments other than text and bytes have at most {} KiB together",
-            JSON_BYTES_MAX >> 10
-        );
+pub fn encode_arguments(
+    signature: &Signature,
+    words: &[&[u8]],
+    notation: Notation,
+) -> Result<Vec<u8>, Failure> {
+    let (parsed_bytes, what) = match notation {
+        Notation::Words => {
+            let parsed = signature.parameters.iter().zip(words).filter(|it| !is_raw(&it.0.shape));
+            (parsed.map(|(_, word)| word.len()).sum(), "arguments other than text and bytes")
+        }
+        Notation::Json => (words[0].len(), "the arguments of FCALL_JSON"),
+    };
+    if parsed_bytes > JSON_BYTES_MAX {
+        let message = format!("{what} have at most {} KiB together", JSON_BYTES_MAX >> 10);
         return Err(Failure::new(ErrorKind::Limit, message));
     }
     let misfit = |why: String| {
         Failure::new(ErrorKind::BadArguments, format!("{why}; the function is {signature}"))
     };
-    let arguments = splinter_values::convert(&signature.parameters, words).map_err(misfit)?;
+    let arguments = match notation {
+        Notation::Words => splinter_values::convert(&signature.parameters, words),
+        Notation::Json => splinter_values::convert_json(&signature.parameters, words[0]),
+    };
+    let arguments = arguments.map_err(misfit)?;
     let mut encoded = Vec::new();
     splinter_api::codec::encode_arguments(&arguments, &mut encoded)
         .map_err(|error| misfit(error.to_string()))?;
     Ok(encoded)
 }
 
-/// Writes an encoded result as a reply. Fails once that is past `bytes_max`, or nested too deep.
+/// Writes an encoded result as a reply. Fails if that is past the limit, or nested too deep.
 pub fn write_result(
-    (encoded, shape): (&[u8], &Shape),
-    bytes_max: usize,
+    encoded: &[u8],
+    shape: &Shape,
+    notation: Notation,
+    limits: &Limits,
     reply: &mut Writer<'_>,
-) -> Option<()> {
-    if *shape == Shape::Unit {
-        reply.status("OK");
-        return Some(());
+) -> Result<(), Failure> {
+    let bytes_max = limits[Limit::ResultBytes] as usize + FRAMING_BYTES;
+    let written = match notation {
+        Notation::Json if encoded.len() > JSON_RESULT_BYTES_MAX => {
+            let most = JSON_RESULT_BYTES_MAX >> 20;
+            let message = format!("a result of FCALL_JSON has at most {most} MiB; use FCALL");
+            return Err(Failure::new(ErrorKind::Limit, message));
+        }
+        Notation::Json => to_json(encoded, shape).map(|json| reply.bulk(json)),
+        Notation::Words if *shape == Shape::Unit => {
+            reply.status("OK");
+            Some(())
+        }
+        Notation::Words => Translator { rest: encoded, bytes_max, reply }.item(shape, 0),
+    };
+    if reply.out.len() > bytes_max {
+        return Err(limits.refusal(Limit::ResultBytes));
     }
-    Translator { rest: encoded, bytes_max, reply }.item(shape, 0)
+    written.ok_or_else(|| Failure::new(ErrorKind::Limit, "the result is nested more than 128 deep"))
+}
+
+fn to_json(encoded: &[u8], shape: &Shape) -> Option<String> {
+    let value: Value = splinter_api::codec::decode(encoded).ok()?;
+    Some(value.conformed(shape).to_json())
 }
 
 /// Goes from one encoding to the other without building the value.

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use splinter_wire::Rights;
 
+use crate::call::Notation;
 use crate::edit::{Edit, Guards};
 use crate::local::Local;
 use crate::parser::integer;
@@ -44,10 +45,13 @@ const fn known(
 }
 
 /// Every command, the most frequent first.
-pub(crate) static KNOWN: [Known; 24] = [
+pub(crate) static KNOWN: [Known; 25] = [
     known("get", 1..=1, "Reads a key", |it| Ok(Command::Get(it[0]))),
     known("set", 2..=ANY, "Writes a key", set),
     known("fcall", 2..=ANY, "Calls EXTENSION.FUNCTION on the server", fcall),
+    known("fcall_json", 2..=2, "The same with a JSON array, and answers JSON", |it| {
+        Ok(Operation::Call(it[0], &it[1..], Notation::Json).into())
+    }),
     known("incr", 1..=1, "Adds 1 to a number", |it| edit(it[0], Edit::Add(1))),
     known("mget", 1..=ANY, "Reads keys at one instant", |it| Ok(Command::GetMany(it))),
     known("mset", 2..=ANY, "Writes keys at one instant", mset),
@@ -94,7 +98,7 @@ pub enum Operation<'a> {
     /// Counts the table's records.
     Size,
     /// Calls a function with these words.
-    Call(&'a [u8], &'a [&'a [u8]]),
+    Call(&'a [u8], &'a [&'a [u8]], Notation),
     /// Describes the server, in these sections or all.
     Info(&'a [&'a [u8]]),
     /// Answers these bytes.
@@ -280,6 +284,6 @@ fn fcall(arguments: Arguments<'_>) -> Parsed<'_> {
         keys if keys as usize > words.len() => {
             Err("ERR Number of keys can't be greater than number of args".into())
         }
-        _ => Ok(Operation::Call(arguments[0], words).into()),
+        _ => Ok(Operation::Call(arguments[0], words, Notation::Words).into()),
     }
 }

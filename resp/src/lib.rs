@@ -19,7 +19,7 @@ mod local;
 mod parser;
 mod writer;
 
-pub use call::{encode_arguments, write_result};
+pub use call::{Notation, encode_arguments, write_result};
 pub use command::{Operation, Scan};
 pub use door::{Door, Terms, Words};
 pub use edit::{Edit, Effect, Stored};

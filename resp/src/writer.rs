@@ -14,9 +14,9 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    /// The one that a door's request is to be answered in, which its route has as its step.
+    /// The one that a door's request is to be answered in, which is the low byte of its step.
     pub fn of_step(step: u16) -> Self {
-        if step == Self::Three as u16 { Self::Three } else { Self::Two }
+        if step as u8 == Self::Three as u8 { Self::Three } else { Self::Two }
     }
 }
 

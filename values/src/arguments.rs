@@ -22,14 +22,29 @@ type Converted = Result<Value, String>;
 
 /// One value for each parameter. An error names the parameter that is at fault.
 pub fn convert(parameters: &[Parameter], words: &[&[u8]]) -> Result<Arguments, String> {
-    if words.len() > parameters.len() {
-        return Err(format!("too many arguments: {} for {}", words.len(), parameters.len()));
+    convert_each(parameters, words, from_word)
+}
+
+/// The same for one JSON array of all the arguments.
+pub fn convert_json(parameters: &[Parameter], json: &[u8]) -> Result<Arguments, String> {
+    let items: Vec<&RawValue> = serde_json::from_slice(json)
+        .map_err(|error| format!("the arguments must be one JSON array ({error})"))?;
+    convert_each(parameters, &items, |raw, shape| Json { text: raw.get(), depth: 0 }.convert(shape))
+}
+
+fn convert_each<T: Copy>(
+    parameters: &[Parameter],
+    given: &[T],
+    convert: impl Fn(T, &Shape) -> Converted,
+) -> Result<Arguments, String> {
+    if given.len() > parameters.len() {
+        return Err(format!("too many arguments: {} for {}", given.len(), parameters.len()));
     }
     let values =
         parameters.iter().enumerate().map(|(index, Parameter { name, shape, .. })| {
-            match (words.get(index), shape) {
-                (Some(word), _) => {
-                    from_word(word, shape).map_err(|why| format!("argument `{name}`: {why}"))
+            match (given.get(index), shape) {
+                (Some(&argument), _) => {
+                    convert(argument, shape).map_err(|why| format!("argument `{name}`: {why}"))
                 }
                 (None, Shape::Option { .. }) => Ok(Value::Null),
                 (None, _) => Err(format!("argument `{name}` is missing")),
@@ -41,7 +56,9 @@ pub fn convert(parameters: &[Parameter], words: &[&[u8]]) -> Result<Arguments, S
 /// Converts a whole argument, or a key of a JSON object. Neither has quotes around its text.
 fn from_word(word: &[u8], shape: &Shape) -> Converted {
     let text = match shape {
-        Shape::Option { .. } if word == b"null" => return Ok(Value::Null),
+        Shape::Option { some } if word == b"null" && !has_value_named_null(some) => {
+            return Ok(Value::Null);
+        }
         Shape::Option { some } => return from_word(word, some),
         Shape::Bytes => return Ok(Value::Bytes(word.into())),
         _ => str::from_utf8(word).map_err(|_| "it is not UTF-8 text")?,
@@ -55,6 +72,16 @@ fn from_word(word: &[u8], shape: &Shape) -> Converted {
         (_, Ok(raw)) => Json { text: raw.get(), depth: 0 }.convert(shape),
         (Shape::Opaque, Err(_)) => Ok(Value::Text(text.into())),
         (_, Err(error)) => Err(format!("{} ({error})", mismatch(&describe(shape), text))),
+    }
+}
+
+/// Whether the word `null` is a value of this shape, and so cannot stand for `None`.
+fn has_value_named_null(shape: &Shape) -> bool {
+    match shape {
+        Shape::Text | Shape::Bytes => true,
+        Shape::Option { some } => has_value_named_null(some),
+        Shape::Enum { variants } => variants.iter().any(|variant| variant.name == "null"),
+        _ => false,
     }
 }
 

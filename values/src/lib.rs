@@ -3,9 +3,11 @@
 //! This crate is internal to Splinter, and its API may change in any release.
 
 mod arguments;
+mod json;
 mod value;
 
-pub use arguments::convert;
+pub use arguments::{convert, convert_json};
+pub use json::{JsonBytes, JsonValue};
 pub use value::{Arguments, Value};
 
 /// The one field of the JSON object that stands for bytes that are not text.

@@ -4,8 +4,6 @@
 //! words ──parameters' shapes──▶ values ──▶ the call ──▶ value ──result's shape──▶ text or JSON
 //! ```
 
-mod printed;
-
 use std::ffi::OsString;
 use std::io;
 
@@ -15,10 +13,9 @@ use pollster::block_on;
 use serde::Serialize;
 use splinter_artifact::{Shape, Signature};
 use splinter_client::{Client, ErrorKind, Place, Placement, Report};
-use splinter_values::Value;
+use splinter_values::{JsonValue, Value};
 use splinter_wire::Failure;
 
-use self::printed::Printed;
 use crate::control::{self, not_found};
 use crate::text::{counted, printable, to_json};
 use crate::{Common, output};
@@ -31,9 +28,12 @@ pub(crate) struct InvokeArgs {
     /// The function; `splinter ext list` shows them
     #[arg(value_name = "EXTENSION.FUNCTION", value_parser = FunctionName::parse)]
     function: FunctionName,
-    /// Its arguments: text, numbers and `null` as they are, and lists, maps and structs as JSON
+    /// Its arguments: text and numbers as they are, and lists, maps and structs as JSON
     #[arg(value_name = "ARG", allow_negative_numbers = true)]
     arguments: Vec<OsString>,
+    /// All the arguments as one JSON array, in which `null` is `None`
+    #[arg(long = "args", value_name = "JSON", conflicts_with = "arguments")]
+    json_arguments: Option<String>,
     /// Where the call runs: auto, asfp, server or client
     #[arg(long, default_value_t)]
     placement: Placement,
@@ -84,8 +84,11 @@ pub(crate) fn run(common: &Common, args: &InvokeArgs) -> Result<()> {
     };
 
     let words: Vec<_> = args.arguments.iter().map(unmarked).collect();
-    let arguments =
-        splinter_values::convert(&signature.parameters, &words).map_err(|why| misfit(&why))?;
+    let arguments = match &args.json_arguments {
+        Some(json) => splinter_values::convert_json(&signature.parameters, json.as_bytes()),
+        None => splinter_values::convert(&signature.parameters, &words),
+    };
+    let arguments = arguments.map_err(|why| misfit(&why))?;
     let name = format!("{extension}.{function}");
     if args.explain {
         client.ask_for_explanations();
@@ -126,7 +129,7 @@ fn signature(client: &Client, name: &FunctionName) -> Result<Signature> {
 fn print_as_text(result: &Value) -> io::Result<()> {
     match result.plain_text() {
         Some(text) => output::value(text.as_bytes(), "\n"),
-        None => output::line(to_json(&Printed(result))?),
+        None => output::line(to_json(&JsonValue(result))?),
     }
 }
 
@@ -151,7 +154,7 @@ fn print_as_json(
 ) -> io::Result<()> {
     #[derive(Serialize)]
     struct Invoked<'a> {
-        result: Printed<'a>,
+        result: JsonValue<'a>,
         ran_on: &'static str,
         pushed_back: bool,
         aborts: u64,
@@ -159,7 +162,7 @@ fn print_as_json(
         explanation: Option<Vec<String>>,
     }
     output::json(&Invoked {
-        result: Printed(result),
+        result: JsonValue(result),
         ran_on: side(report),
         pushed_back: report.place == Place::PushedBack,
         aborts: report.aborts,

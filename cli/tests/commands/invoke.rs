@@ -59,6 +59,36 @@ fn optional_arguments_and_fields_may_be_left_out() {
 }
 
 #[test]
+fn the_word_null_stays_text_and_json_arguments_can_say_none() {
+    let server = server_with_echo();
+    for function in ["echo.note", "echo.blob"] {
+        for (words, result) in [
+            (&["null"][..], json!("null")),
+            (&[], json!(null)),
+            (&["--args", "[null]"], json!(null)),
+            (&["--args", r#"["null"]"#], json!("null")),
+            (&["--args", "[]"], json!(null)),
+        ] {
+            let answer = server.run(&[&["invoke", function, "--json"], words].concat()).json();
+            assert_eq!(answer["result"], result, "{function} {words:?}");
+        }
+    }
+    let wide = u128::MAX.to_string();
+    assert_eq!(
+        server.run(&["invoke", "echo.wide", "--args", &format!("[{wide}]")]).text().trim(),
+        wide
+    );
+    for (words, reason) in [
+        (&["--args", "null"][..], "one JSON array"),
+        (&["--args", "[1]"], "argument `value`"),
+        (&["--args", "[null, null]"], "too many"),
+        (&["a", "--args", "[]"], "cannot be used with"),
+    ] {
+        server.run(&[&["invoke", "echo.note"], words].concat()).assert_fails(2, &[reason]);
+    }
+}
+
+#[test]
 fn a_misfit_is_refused_by_name_with_the_signature() {
     let server = server_with_echo();
     let bottomless = format!(r#"{{"value":1,"next":{}{}}}"#, "[".repeat(9000), "]".repeat(9000));

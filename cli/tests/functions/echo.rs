@@ -70,6 +70,14 @@ pub async fn maybe(_: &Db, value: Option<u32>) -> Result<Option<u32>> {
     Ok(value)
 }
 
+pub async fn note(_: &Db, value: Option<&str>) -> Result<Option<String>> {
+    Ok(value.map(String::from))
+}
+
+pub async fn blob(_: &Db, value: Option<Vec<u8>>) -> Result<Option<Vec<u8>>> {
+    Ok(value)
+}
+
 pub async fn floats(_: &Db, value: Vec<f64>) -> Result<Vec<f64>> {
     Ok(value)
 }

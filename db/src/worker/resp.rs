@@ -2,7 +2,9 @@
 
 use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
-use splinter_resp::{Edit, Effect, Info, Operation, Protocol, Scan, Stored, TABLE, Words, Writer};
+use splinter_resp::{
+    Edit, Effect, Info, Notation, Operation, Protocol, Scan, Stored, TABLE, Words, Writer,
+};
 use splinter_sandbox::{NEVER, Observed, Record, RecordRef, Update};
 use splinter_wire::reply::Returned;
 use splinter_wire::request::{Address, Invoke};
@@ -29,8 +31,8 @@ const PAGES_MAX: usize = 4;
 /// This many steps of matching count as much as looking at one key.
 const MATCH_STEPS_PER_KEY: usize = 4096;
 
-/// What a result's reply may have beyond the limit on results.
-const FRAMING_BYTES: usize = 64;
+/// Room for most replies.
+const REPLY_BYTES: usize = 64;
 
 impl Worker {
     /// Serves a door's [`Words`].
@@ -47,12 +49,14 @@ impl Worker {
         let tenant = &session.identity.tenant;
         let errand = Errand { to, store: &tenant.store, lease: None, turn, guard };
         let (mut out, protocol) =
-            (Vec::with_capacity(FRAMING_BYTES), Protocol::of_step(to.route.step));
+            (Vec::with_capacity(REPLY_BYTES), Protocol::of_step(to.route.step));
         let mut reply = Writer::new(&mut out, protocol);
         let keys = || tenant.store.table(TABLE, guard).map_or(0, |table| table.len(guard));
         let mut shown = Version(0);
         match operation {
-            Operation::Call(function, words) => return self.call(session, to, function, words),
+            Operation::Call(function, words, notation) => {
+                return self.call(session, to, function, words, notation);
+            }
             Operation::Edit(key, edit) => {
                 shown = self.transact(errand, |worker| {
                     out.clear();
@@ -86,16 +90,18 @@ impl Worker {
     fn call(
         &mut self,
         session: &Session,
-        to: Recipient<'_>,
+        mut to: Recipient<'_>,
         function: &[u8],
         words: &[&[u8]],
+        notation: Notation,
     ) -> Result<(), Halt> {
         // Converting its arguments at every try would be wasted.
         if !self.flows.has_room(session.identity.tenant.index) {
             return Err(Halt::NoRoom);
         }
         let binding = session.bind(function, to.peer)?;
-        let arguments = &splinter_resp::encode_arguments(binding.signature(), words)?;
+        let arguments = &splinter_resp::encode_arguments(binding.signature(), words, notation)?;
+        to.route.step = notation.added_to_step(to.route.step);
         let invoke = Invoke { placement: Placement::Server, function, arguments };
         self.queue_call(to, binding, (invoke, Hints::NONE))
     }
@@ -238,16 +244,12 @@ impl Worker {
         (binding, to): (&Binding, Recipient<'_>),
         result: &[u8],
     ) -> Result<Vec<u8>, Failure> {
-        let (mut out, bytes_max) = (Vec::new(), self.rules.limits[Limit::ResultBytes] as usize);
+        let (mut out, notation) = (Vec::new(), Notation::of_step(to.route.step));
         let reply = &mut Writer::new(&mut out, Protocol::of_step(to.route.step));
-        let shaped = (result, &binding.signature().result);
-        let written = splinter_resp::write_result(shaped, bytes_max + FRAMING_BYTES, reply);
+        let (shape, limits) = (&binding.signature().result, &self.rules.limits);
+        let written = splinter_resp::write_result(result, shape, notation, limits, reply);
         let time_ns = self.tick();
         self.flows.run_up(binding.tenant().index, time_ns);
-        match written {
-            Some(()) => Ok(out),
-            None if out.len() > bytes_max => Err(self.rules.limits.refusal(Limit::ResultBytes)),
-            None => Err(Failure::new(ErrorKind::Limit, "the result is nested more than 128 deep")),
-        }
+        written.map(|()| out)
     }
 }

@@ -57,7 +57,8 @@ impl<'a> Words<List<'a, &'a [u8]>> {
     #[inline]
     pub fn likely_key(self) -> Option<&'a [u8]> {
         let mut words = self.0.flatten();
-        (!is(words.next()?, "fcall")).then(|| words.next().unwrap_or_default())
+        let name = words.next()?;
+        (!is(name, "fcall") && !is(name, "fcall_json")).then(|| words.next().unwrap_or_default())
     }
 }
 

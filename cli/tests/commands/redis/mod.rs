@@ -56,6 +56,8 @@ fn a_result_takes_the_types_of_each_protocol() {
         ("single", "0.1", "$0.1", Some(",0.1")),
         ("floats", r#"["NaN","-inf",1e300]"#, "*[$nan $-inf $1e300]", Some("*[,nan ,-inf ,1e300]")),
         ("maybe", "null", "nil", Some("_")),
+        ("note", "null", "$null", None),
+        ("blob", "null", "$null", None),
         ("figure", "Dot", "$Dot", None),
         ("names", r#"{"1":"a"}"#, "*[:1 $a]", Some("%[:1 $a]")),
         ("order", order, &format!("*[{fields} nil]"), Some(&format!("%[{fields} _]"))),
@@ -152,6 +154,56 @@ fn a_client_may_write_a_long_pipeline_before_it_reads() {
     }
     assert_eq!(redis.receive(), Reply::Nil);
     (1..3000).for_each(|_| assert!(redis.receive().text() == value));
+}
+
+#[test]
+fn fcall_json_takes_and_answers_json_in_either_protocol() {
+    let server = server();
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/functions/echo.rs");
+    server.run(&["ext", "install", source]).text();
+    server.run(&["ext", "install", "kv"]).text();
+    let mut redis = connect(&server);
+    for protocol in ["2", "3"] {
+        redis.ask(&["HELLO", protocol]);
+        for (function, json) in [
+            ("echo.note", "null"),
+            ("echo.note", r#""null""#),
+            ("echo.wide", "340282366920938463463374607431768211455"),
+            ("echo.floats", r#"[1.5,"NaN"]"#),
+            ("echo.order", r#"{"id":1,"blob":{"base64":"/w=="},"pair":[65,66],"note":null}"#),
+            ("echo.grid", "[[[1,2],true]]"),
+        ] {
+            assert_eq!(redis.ask(&["FCALL_JSON", function, &format!("[{json}]")]).text(), json);
+        }
+        assert_eq!(redis.ask(&["FCALL_JSON", "kv.put", r#"["t","k","v"]"#]).text(), "null");
+        assert_eq!(redis.ask(&["FCALL", "echo.small", "0", "1"]).to_string(), ":1");
+    }
+    let long = format!("[\"{}\"]", "a".repeat(1 << 20));
+    redis.ask(&["FCALL", "kv.put", "0", "t", "long", &long]);
+    for (call, reason) in [
+        (&["FCALL_JSON", "echo.note", "null"][..], "one JSON array"),
+        (&["FCALL_JSON", "echo.note", "[1]"], "argument `value`"),
+        (&["FCALL_JSON", "echo.note"], "wrong number of arguments"),
+        (&["FCALL_JSON", "echo.note", &long], "256 KiB"),
+        (&["FCALL_JSON", "kv.get", r#"["t","long"]"#], "at most 1 MiB"),
+        (&["FCALL_JSON", "echo.fail", r#"["no"]"#], "no (code 7)"),
+    ] {
+        assert_has(&redis.ask(call).to_string(), &["-ERR", reason]);
+    }
+}
+
+/// Some clients, such as go-redis, send no user unless they have a password.
+#[test]
+fn a_token_alone_picks_its_tenant_on_an_open_server() {
+    let server = server();
+    let token = server.run(&["tenant", "add", "acme"]).text().trim().to_owned();
+    for (key, login) in [("a", &["AUTH"][..]), ("b", &["HELLO", "3", "AUTH", "default"])] {
+        let mut redis = connect(&server);
+        redis.ask(&[login, &[&token]].concat());
+        redis.ask(&["SET", key, "v"]);
+        assert_eq!(server.run(&["get", "default", key, "--tenant", "acme"]).text(), "v");
+        server.run(&["get", "default", key]).assert_fails(1, &["no key"]);
+    }
 }
 
 #[test]
