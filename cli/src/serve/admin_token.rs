@@ -20,7 +20,8 @@ pub(super) struct AdminToken {
 impl AdminToken {
     /// The variable ranks below the file that a flag names, and above one that is named otherwise.
     pub(super) fn find(flag: Option<&Path>, named: Option<&Path>) -> Result<Option<Self>, Usage> {
-        let read = |file| Ok(Self { bytes: input::read(file)?, origin: format!("{file:?}") });
+        let read =
+            |file| Ok(Self { bytes: input::read_secret(file)?, origin: format!("{file:?}") });
         match (flag, env::var_os(VARIABLE)) {
             (None, Some(value)) => {
                 Ok(Some(Self { bytes: value.into_encoded_bytes(), origin: VARIABLE.into() }))

@@ -19,7 +19,7 @@ pub(super) struct Certificate {
 }
 
 fn read([chain, key]: &[PathBuf; 2]) -> Result<[Vec<u8>; 2], Usage> {
-    Ok([input::read(chain)?, input::read(key)?])
+    Ok([input::read(chain)?, input::read_secret(key)?])
 }
 
 impl Certificate {

@@ -55,6 +55,7 @@ fn both<A, B>(first: Option<A>, second: Option<B>, flags: &str) -> Result<Option
 }
 
 fn password_in(file: &Path) -> Result<String, Usage> {
+    input::check_private(file)?;
     let text =
         super::file::text_of(file).map_err(|why| Usage(format!("cannot read {file:?}: {why}")))?;
     let password =
@@ -119,8 +120,8 @@ impl Joining {
             return if *self == Self::default() { Ok(None) } else { Err(stray()) };
         };
         let read = |file: &Option<PathBuf>| file.as_deref().map(input::read).transpose();
-        let identity =
-            both(read(&self.etcd_cert)?, read(&self.etcd_key)?, "--etcd-cert and --etcd-key")?;
+        let key = self.etcd_key.as_deref().map(input::read_secret).transpose()?;
+        let identity = both(read(&self.etcd_cert)?, key, "--etcd-cert and --etcd-key")?;
         let password = self.etcd_password_file.as_deref().map(password_in).transpose()?;
         let login = both(self.etcd_user.clone(), password, "--etcd-user and --etcd-password-file")?;
         let etcd = EtcdOptions {

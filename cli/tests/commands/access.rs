@@ -1,10 +1,12 @@
 //! The admin token, and `token`.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use serde_json::json;
 
-use crate::harness::{Outcome, Server, assert_has, serve, splinter};
+use crate::harness::{Outcome, Server, assert_has, isolated, serve, splinter, write_private};
+use crate::tls::Identity;
 
 const ADMIN: &str = "the-operators-own-secret";
 
@@ -57,10 +59,36 @@ fn an_unusable_admin_token_is_an_error_and_never_an_open_server() {
         ("short", "16 to 512 bytes"),
         ("the-first-of-two-lines\nthe-second", "one line"),
     ] {
-        fs::write(&file, text).unwrap();
+        write_private(&file, text);
         assert_has(&refusal(serve().arg("--admin-token-file").arg(&file)), &[reason, "secret"]);
         let from_variable = refusal(serve().env("SPLINTER_ADMIN_TOKEN", text));
         assert_has(&from_variable, &[reason, "SPLINTER_ADMIN_TOKEN"]);
+    }
+}
+
+#[test]
+fn a_secret_that_every_user_can_read_is_refused_with_the_command_that_mends_it() {
+    let (identity, folder) = (Identity::new("localhost"), tempfile::tempdir().unwrap());
+    let (secret, key) = (folder.path().join("the secret"), &*identity.key);
+    write_private(&secret, ADMIN);
+    let secret = secret.to_str().unwrap();
+    let etcd = ["--etcd", "https://127.0.0.1:1", "--node", "a"];
+    for (options, file) in [
+        (vec!["--admin-token-file"], secret),
+        (vec!["--tls-cert", &identity.certificate, "--tls-key"], key),
+        ([&etcd[..], &["--etcd-cert", &identity.certificate, "--etcd-key"]].concat(), key),
+        ([&etcd[..], &["--etcd-user", "splinter", "--etcd-password-file"]].concat(), secret),
+    ] {
+        let check = || Outcome::of(serve().arg("--check").args(&options).arg(file));
+        for mode in [0o644, 0o602] {
+            fs::set_permissions(file, fs::Permissions::from_mode(mode)).unwrap();
+            let refusal = check().json_error(2);
+            let (_, remedy) = refusal["message"].as_str().unwrap().split_once("run: ").unwrap();
+            Outcome::of(isolated("sh").args(["-c", remedy])).text();
+            assert_eq!(check().json()["valid"], true);
+        }
+        fs::set_permissions(file, fs::Permissions::from_mode(0o640)).unwrap();
+        assert_eq!(check().json()["valid"], true);
     }
 }
 

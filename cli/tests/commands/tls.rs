@@ -4,7 +4,7 @@ use std::fs;
 
 use tempfile::TempDir;
 
-use crate::harness::{Outcome, Server, assert_has, serve, wait_until};
+use crate::harness::{Outcome, Server, assert_has, serve, wait_until, write_private};
 
 const NAME: &str = "splinter.test";
 
@@ -20,7 +20,7 @@ impl Identity {
         let folder = tempfile::tempdir().unwrap();
         let write = |file, pem: String| {
             let path = folder.path().join(file);
-            fs::write(&path, pem).unwrap();
+            write_private(&path, &pem);
             path.to_str().unwrap().to_owned()
         };
         let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();

@@ -1,6 +1,5 @@
 //! TLS and authentication: to etcd, between servers, and for tokens that any server may be shown.
 
-use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
@@ -13,7 +12,7 @@ use splinter_wire::{CallId, Hints, Outbox, PROTOCOL, Route, SessionId};
 
 use super::switchboard::Party;
 use super::{Cluster, Etcd, NAMES};
-use crate::harness::{Outcome, Server, assert_has, serve, wait_until};
+use crate::harness::{Outcome, Server, assert_has, serve, wait_until, write_private};
 
 const ADMIN: &str = "an-operators-secret";
 
@@ -29,7 +28,7 @@ fn certify(etcd: &Etcd) -> [String; 2] {
 }
 
 fn write(etcd: &Etcd, name: &str, text: &str) -> String {
-    fs::write(etcd.site.path(name), text).unwrap();
+    write_private(etcd.site.path(name), text);
     etcd.site.path(name).to_str().unwrap().into()
 }
 
