@@ -1,7 +1,8 @@
 //! The options that every command takes, and the connection that they describe.
 
-use std::env;
 use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{env, thread};
 
 use anyhow::Result;
 use clap::Args;
@@ -11,14 +12,19 @@ use splinter_client::{Builder, Client};
 
 use crate::input;
 
+/// How long a command waits for a server that has been started and does not listen yet.
+const STARTUP_PATIENCE: Duration = Duration::from_secs(3);
+const STARTUP_RECHECK: Duration = Duration::from_millis(20);
+
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
 pub(crate) struct Common {
     // Clap does not read the variable, because only the flag may send a benchmark elsewhere.
-    /// The server's address [env: SPLINTER_SERVER] [default: 127.0.0.1:7450]
+    /// The server's address, or several with commas to try in turn [env: SPLINTER_SERVER]
+    /// [default: 127.0.0.1:7450]
     #[arg(long, global = true, value_name = "ADDR")]
     pub(crate) server: Option<String>,
-    /// The secret to authenticate with
+    /// The secret to authenticate with. Prefer the variable: other users can see a command line
     #[arg(long, global = true, env = "SPLINTER_TOKEN", hide_env_values = true)]
     pub(crate) token: Option<String>,
     /// The tenant to work in [default: the token's, or else `default`]
@@ -43,7 +49,7 @@ pub(crate) struct Common {
 
 impl Common {
     /// The server's address: the flag, or else `SPLINTER_SERVER`, or else the default.
-    pub(crate) fn address(&self) -> String {
+    fn address(&self) -> String {
         let variable = || env::var("SPLINTER_SERVER").ok().filter(|address| !address.is_empty());
         let given = self.server.clone().or_else(variable);
         given.unwrap_or_else(|| splinter_wire::DEFAULT_ADDRESS.into())
@@ -68,12 +74,25 @@ impl Common {
 
     /// Opens a session with the server.
     pub(crate) fn connect(&self) -> Result<Client> {
-        Ok(block_on(self.builder()?.connect(self.address()))?)
+        self.connect_with(&self.builder()?)
     }
 
     /// The same for a command about a server or its cluster. The operator is not sent elsewhere.
     pub(crate) fn connect_to_server(&self) -> Result<Client> {
-        Ok(block_on(self.builder()?.tenant(splinter_wire::NO_TENANT).connect(self.address()))?)
+        self.connect_with(&self.builder()?.tenant(splinter_wire::NO_TENANT))
+    }
+
+    fn connect_with(&self, builder: &Builder) -> Result<Client> {
+        let began = Instant::now();
+        loop {
+            let is_last_try = began.elapsed() >= STARTUP_PATIENCE;
+            match block_on(builder.clone().connect(self.address())) {
+                Err(error) if error.is_connection_refused() && !is_last_try => {
+                    thread::sleep(STARTUP_RECHECK);
+                }
+                connected => return Ok(connected?),
+            }
+        }
     }
 
     /// The first if a tenant is named, and otherwise the second.

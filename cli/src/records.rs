@@ -69,11 +69,11 @@ pub(crate) fn ping(common: &Common) -> Result<()> {
     let client = common.connect_to_either()?;
     let start = Instant::now();
     block_on(client.ping())?;
-    let (address, round_trip_us) = (common.address(), start.elapsed().as_micros() as u64);
+    let (address, round_trip_us) = (client.first_address(), start.elapsed().as_micros() as u64);
     if common.json {
         output::json(&json!({ "address": address, "round_trip_us": round_trip_us }))?;
     } else {
-        output::line(format_args!("pong from {} in {round_trip_us} µs", printable(&address)))?;
+        output::line(format_args!("pong from {} in {round_trip_us} µs", printable(address)))?;
     }
     Ok(())
 }

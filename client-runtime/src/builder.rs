@@ -10,14 +10,18 @@ use splinter_net::tcp::SocketCarrier;
 use splinter_net::tls::Connector;
 use splinter_net::{Carrier, Dialer, Link};
 use splinter_sandbox::Clock;
-use splinter_wire::{ErrorKind, Placement};
+use splinter_wire::{ErrorKind, NO_TENANT, Placement};
 
+use crate::addresses::Addresses;
 use crate::core::{CodePolicy, Core, Dock};
 use crate::dialer::{LINK, Line, PORT};
 use crate::{Client, Error, Polled, Result, blocking};
 
 /// How long a server has to accept a connection, and then a session.
 pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How long it has to accept a connection while other addresses are still to be tried.
+const CONNECT_TIMEOUT_IN_LIST: Duration = Duration::from_secs(2);
 
 /// Sets a client up. Start with [`Client::builder`].
 #[derive(Clone)]
@@ -122,9 +126,9 @@ impl Builder {
         Self { fetch_code: Some(fetch), ..self }
     }
 
-    /// Connects to `HOST:PORT`.
+    /// Connects to `HOST:PORT`, or to the first that answers of several with commas between them.
     pub async fn connect(self, address: impl ToString) -> Result<Client> {
-        Client::start(self, address.to_string()).await
+        Client::start(self, Addresses::parse(&address.to_string())?).await
     }
 
     /// Connects a client that needs no executor.
@@ -134,12 +138,23 @@ impl Builder {
 
     /// Connects a client that has no threads, and does its work when it is polled.
     pub fn connect_polled(self, address: impl ToString) -> Result<Polled> {
-        let address = address.to_string();
-        let (core, line) = self.dial(&address)?;
-        let mut polled = Polled::new(&self, core, line);
-        polled.wait_until_open()?;
-        polled.note_origin(self, address);
-        Ok(polled)
+        self.start_polled(Addresses::parse(&address.to_string())?)
+    }
+
+    pub(crate) fn start_polled(self, mut addresses: Addresses) -> Result<Polled> {
+        loop {
+            let opened = self.dial(&addresses).and_then(|(core, line)| {
+                let mut polled = Polled::new(&self, core, line);
+                polled.wait_until_open().map(|_| polled)
+            });
+            match opened {
+                Ok(mut polled) => {
+                    polled.note_origin(self, addresses);
+                    return Ok(polled);
+                }
+                Err(error) => addresses.advance(error)?,
+            }
+        }
     }
 
     /// A polled client over any link, clock and seed. It is usable once it `is_open`.
@@ -182,18 +197,26 @@ impl Builder {
         Ok(Polled::new(&self, core, line))
     }
 
-    pub(crate) fn dial<T>(&self, first: &str) -> Result<(Core<T>, Line)> {
-        let unreachable =
-            |error| Error::new(ErrorKind::Unreachable, format!("no server at {first}: {error}"));
+    pub(crate) fn dial<T>(&self, addresses: &Addresses) -> Result<(Core<T>, Line)> {
+        let first = addresses.current();
+        let unreachable = |error| Error::no_server(first, &error);
         let connector =
             |tls: &Tls| Connector::new(tls.server_name.as_deref(), tls.roots_pem.as_deref());
         let tls = self.tls.as_ref().map(connector).transpose();
         let mut dialer = Dialer::new(tls.map_err(|error| Error::new(ErrorKind::Invalid, error))?);
-        let link = dialer.connect(first, CONNECT_TIMEOUT).map_err(unreachable)?;
+        let timeout =
+            if addresses.is_at_last() { CONNECT_TIMEOUT } else { CONNECT_TIMEOUT_IN_LIST };
+        let link = dialer.connect(first, timeout).map_err(unreachable)?;
         let (carrier, first) =
             (Box::new(SocketCarrier::new().map_err(unreachable)?), first.to_owned());
         let dial = Box::new(move |address: Option<&str>| dialer.begin(address.unwrap_or(&first)));
-        self.core(link, Line::new(carrier, Some(dial)), Clock::real(), rand::random())
+        let (mut core, line) =
+            self.core(link, Line::new(carrier, Some(dial)), Clock::real(), rand::random())?;
+        // A session in no tenant is about the one server that it began with.
+        if self.tenant != NO_TENANT {
+            core.set_other_addresses(addresses.others());
+        }
+        Ok((core, line))
     }
 
     fn core<T>(

@@ -10,6 +10,7 @@ use splinter_wire::control::{Answer, Command};
 use splinter_wire::request::{self, Address, Change, Get, MultiGet, Ping, Write};
 use splinter_wire::{ErrorKind, Items, Placement, SessionId};
 
+use crate::addresses::Addresses;
 use crate::core::Terms;
 use crate::outcome::{Output, Pair};
 use crate::requests::{Order, Plain, write_one};
@@ -43,7 +44,7 @@ pub struct Client {
 }
 
 impl Client {
-    /// Connects to `HOST:PORT` with the default choices.
+    /// Connects to `HOST:PORT`, or to one of a list with commas, with the default choices.
     pub async fn connect(address: impl ToString) -> Result<Self> {
         Self::builder().connect(address).await
     }
@@ -53,11 +54,26 @@ impl Client {
         Builder::default()
     }
 
-    pub(crate) async fn start(builder: Builder, address: String) -> Result<Self> {
-        let Builder { tenant, token, placement, timeout, .. } = builder.clone();
-        let driver = Arc::new(Driver::connect(Arc::new(builder), address).await?);
+    pub(crate) async fn start(builder: Builder, mut addresses: Addresses) -> Result<Self> {
+        let builder = Arc::new(builder);
+        let Builder { ref tenant, ref token, placement, timeout, .. } = *builder;
         let terms = Terms { session: SessionId::default(), placement, timeout };
-        Self::open(driver, terms, &tenant, &token).await
+        loop {
+            let opened = match Driver::connect(builder.clone(), addresses.clone()).await {
+                Ok(driver) => Self::open(Arc::new(driver), terms, tenant, token).await,
+                Err(error) => Err(error),
+            };
+            match opened {
+                Ok(client) => return Ok(client),
+                Err(error) => addresses.advance(error)?,
+            }
+        }
+    }
+
+    /// The one of the given addresses that answered when it connected.
+    #[doc(hidden)]
+    pub fn first_address(&self) -> &str {
+        self.session.driver.first_address()
     }
 
     async fn open(driver: Arc<Driver>, terms: Terms, tenant: &str, token: &str) -> Result<Self> {

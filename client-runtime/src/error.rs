@@ -1,6 +1,6 @@
 //! The one error of the client.
 
-use std::fmt;
+use std::{fmt, io};
 
 use splinter_wire::{ErrorKind, Failure};
 
@@ -12,6 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 #[error("{failure}")]
 pub struct Error {
     failure: Failure,
+    is_connection_refused: bool,
 }
 
 impl Error {
@@ -20,7 +21,29 @@ impl Error {
     }
 
     pub(crate) fn refusal(failure: Failure) -> Self {
-        Self { failure }
+        Self { failure, is_connection_refused: false }
+    }
+
+    /// No connection could be made to `address`.
+    pub(crate) fn no_server(address: &str, cause: &io::Error) -> Self {
+        Self {
+            is_connection_refused: cause.kind() == io::ErrorKind::ConnectionRefused,
+            ..Self::new(ErrorKind::Unreachable, format!("no server at {address}: {cause}"))
+        }
+    }
+
+    /// The error for two addresses, neither of which answered.
+    pub(crate) fn followed_by(&self, next: &Self) -> Self {
+        Self {
+            is_connection_refused: self.is_connection_refused || next.is_connection_refused,
+            ..Self::new(ErrorKind::Unreachable, format!("{self}; {next}"))
+        }
+    }
+
+    /// Whether nothing listens at an address, as when its server is about to start.
+    #[doc(hidden)]
+    pub fn is_connection_refused(&self) -> bool {
+        self.is_connection_refused
     }
 
     /// The error for an operation that this befell after it had been sent.

@@ -27,6 +27,7 @@
 //! A thread that runs functions gets a CPU timer that raises `SIGURG`, and the process gets
 //! handlers for that, `SIGSEGV` and `SIGILL`. They pass on every signal that is not theirs.
 
+mod addresses;
 pub mod blocking;
 mod builder;
 mod client;

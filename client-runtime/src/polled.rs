@@ -7,6 +7,7 @@ use splinter_api::{Key, codec};
 use splinter_wire::request::Get;
 use splinter_wire::{ErrorKind, Placement, SessionId};
 
+use crate::addresses::Addresses;
 use crate::core::{Core, Terms};
 use crate::dialer::{Line, SIBLINGS};
 use crate::outcome::Output;
@@ -65,7 +66,7 @@ pub struct Polled {
     has_overrun: bool,
     arguments: Vec<u8>,
     /// How it connected, unless it was given its link.
-    origin: Option<(Builder, String)>,
+    origin: Option<(Builder, Addresses)>,
     /// In a cluster each further session is a client of its own, as tenants move apart.
     siblings: Vec<Polled>,
     chosen: Option<usize>,
@@ -91,8 +92,8 @@ impl Polled {
         }
     }
 
-    pub(crate) fn note_origin(&mut self, builder: Builder, address: String) {
-        self.origin = Some((builder, address));
+    pub(crate) fn note_origin(&mut self, builder: Builder, addresses: Addresses) {
+        self.origin = Some((builder, addresses));
     }
 
     /// Whether the session that was last asked for has opened.
@@ -114,9 +115,10 @@ impl Polled {
     /// Opens another session on the same connection or, in a cluster, on one of its own, and waits
     /// until it is open. An empty tenant stands for the token's.
     pub fn open_session(&mut self, tenant: &str, token: &str) -> Result<Session> {
-        if let Some((builder, first)) = self.origin.as_ref().filter(|_| self.core.is_in_cluster()) {
+        if let Some((builder, given)) = self.origin.as_ref().filter(|_| self.core.is_in_cluster()) {
             let builder = builder.clone().tenant(tenant).token(token);
-            return self.adopt(builder.connect_polled(self.core.address().unwrap_or(first))?);
+            let addresses = given.beginning_with(self.core.address().unwrap_or(given.current()));
+            return self.adopt(builder.start_polled(addresses)?);
         }
         self.opened = None;
         self.core.tick();

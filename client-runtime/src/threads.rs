@@ -13,6 +13,7 @@ use futures_channel::oneshot;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use splinter_wire::{CallId, ErrorKind};
 
+use crate::addresses::Addresses;
 use crate::core::Core;
 use crate::dialer::Line;
 use crate::outcome::Output;
@@ -44,18 +45,18 @@ struct Shared {
 }
 
 /// A connection and its threads, which stop when this is dropped, and how it was first made.
-pub(crate) struct Driver(Arc<Shared>, Arc<Builder>, String);
+pub(crate) struct Driver(Arc<Shared>, Arc<Builder>, Addresses);
 
 impl Driver {
     /// Connects on the new I/O thread, so that the caller's executor never blocks.
-    pub(crate) async fn connect(builder: Arc<Builder>, address: String) -> Result<Self> {
+    pub(crate) async fn connect(builder: Arc<Builder>, addresses: Addresses) -> Result<Self> {
         let (sender, receiver) = oneshot::channel();
-        let connect = move || match builder.dial(&address) {
+        let connect = move || match builder.dial(&addresses) {
             Ok((core, mut line)) => {
                 let shared =
                     Arc::new(Shared::new(core, line.carrier.waker(), builder.compute_threads));
                 // If nobody waits for it any more, dropping the driver stops this thread.
-                drop(sender.send(Ok(Self(shared.clone(), builder, address))));
+                drop(sender.send(Ok(Self(shared.clone(), builder, addresses))));
                 shared.serve_connection(&mut line);
             }
             Err(error) => drop(sender.send(Err(error))),
@@ -68,14 +69,19 @@ impl Driver {
 
     /// The driver for another session. In a cluster that is a new one, as tenants move apart.
     pub(crate) async fn for_session(self: &Arc<Self>) -> Result<Arc<Self>> {
-        let address = {
+        let addresses = {
             let core = &self.0.state.lock().core;
-            core.is_in_cluster().then(|| core.address().unwrap_or(&self.2).to_owned())
+            core.is_in_cluster()
+                .then(|| self.2.beginning_with(core.address().unwrap_or(self.2.current())))
         };
-        match address {
-            Some(address) => Self::connect(self.1.clone(), address).await.map(Arc::new),
+        match addresses {
+            Some(addresses) => Self::connect(self.1.clone(), addresses).await.map(Arc::new),
             None => Ok(self.clone()),
         }
+    }
+
+    pub(crate) fn first_address(&self) -> &str {
+        self.2.current()
     }
 
     /// Submits an operation.

@@ -64,7 +64,7 @@ pub(crate) fn run(common: &Common, args: &TopArgs) -> Result<()> {
     if look.server.is_some() && common.tenant.is_none() {
         look = Look::take(&client, true)?;
     }
-    let (address, mut view) = (common.address(), View::default());
+    let (address, mut view) = (client.first_address().to_owned(), View::default());
     if !(args.once || common.json) && io::stdout().is_terminal() && io::stdin().is_terminal() {
         let client = client.with_timeout(PATIENCE);
         let mut top = Top { client, address, look, view, typed: None, change: None, trouble: None };

@@ -1,8 +1,10 @@
 //! Starting and stopping a server, and the statuses for having none.
 
+use std::fs;
 use std::net::TcpListener;
 
-use crate::harness::{Outcome, Server, assert_has, serve, splinter};
+use crate::harness::{Outcome, Server, assert_has, serve, splinter, wait_until};
+use crate::site::Site;
 
 #[test]
 fn a_server_says_what_it_lacks_and_stops_cleanly_on_either_signal() {
@@ -78,6 +80,45 @@ fn the_server_flag_outranks_the_variable_and_no_server_is_status_3() {
         (&error["kind"], &error["may_have_taken_effect"]),
         (&"unreachable".into(), &false.into())
     );
+}
+
+#[test]
+fn a_command_waits_for_a_server_that_is_starting() {
+    let site = Site::new();
+    let early = splinter().args(["put", "t", "k", "v", "--server", &site.address]).spawn().unwrap();
+    // It sleeps only between tries, so by then it has been refused once.
+    let system_call = format!("/proc/{}/syscall", early.id());
+    let sleeps = |call: String| call.starts_with(&format!("{} ", libc::SYS_clock_nanosleep));
+    let has_ended = || {
+        let status = fs::read_to_string(format!("/proc/{}/status", early.id())).unwrap();
+        status.contains("zombie")
+    };
+    wait_until("it waits", || fs::read_to_string(&system_call).map_or(true, sleeps) || has_ended());
+    // Stopped, it cannot try again before the server is up, however long that takes.
+    let signal = |signal| {
+        // SAFETY: `kill` takes no pointers, and the id is that of a child not yet waited for.
+        assert_eq!(unsafe { libc::kill(early.id().cast_signed(), signal) }, 0);
+    };
+    signal(libc::SIGSTOP);
+    let server = site.start(&[]);
+    signal(libc::SIGCONT);
+    Outcome::wait_for(early).text();
+    assert_eq!(server.run(&["get", "t", "k"]).text(), "v");
+}
+
+#[test]
+fn the_other_addresses_of_a_list_are_tried_when_the_first_is_down() {
+    let (server, down) = (Server::start(), Site::new().address);
+    let list = format!("{down}, {}", server.address);
+    assert_eq!(
+        server.run(&["ping", "--server", &list, "--json"]).json()["address"],
+        server.address
+    );
+    Outcome::of(splinter().args(["put", "t", "k", "v"]).env("SPLINTER_SERVER", &list)).text();
+    assert_eq!(server.run(&["get", "t", "k"]).text(), "v");
+    let all_down = format!("{down},127.0.0.1:0");
+    server.run(&["ping", "--server", &all_down]).assert_fails(3, &[&down, "127.0.0.1:0"]);
+    server.run(&["ping", "--server", &format!("{down},")]).assert_fails(2, &["empty address"]);
 }
 
 #[test]

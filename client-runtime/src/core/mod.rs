@@ -103,6 +103,11 @@ pub(crate) struct Core<T> {
 }
 
 impl<T> Core<T> {
+    /// Gives it the addresses to try while the first is down.
+    pub(crate) fn set_other_addresses(&mut self, others: Vec<Box<str>>) {
+        self.roaming.others = others;
+    }
+
     /// A core on its first link. With `can_dial`, the driver replaces a link that is lost.
     pub(crate) fn new(
         (link, can_dial, dock): (Box<dyn Link>, bool, Option<Dock>),

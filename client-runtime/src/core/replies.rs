@@ -145,6 +145,7 @@ impl<T> Core<T> {
         let error = match notice {
             Reply::Welcome(Welcome { protocol: PROTOCOL, limits, .. }) => {
                 (self.connection.is_welcome, self.rules.limits) = (true, limits);
+                self.reopen_sessions();
                 // Under full load, this may be the only reply that has not waited in a queue.
                 return self.note_round_trip(self.connection.greeted_ns);
             }

@@ -1,4 +1,4 @@
-//! Which server of a cluster to dial next.
+//! Which server of a cluster, or of a list of addresses, to dial next.
 //!
 //! A client stays with the server that took its session. It goes where a server sends it, and
 //! while that does not answer it asks the others in turn, since the tenant may have left.
@@ -14,6 +14,8 @@ pub(super) struct Roaming {
     pub(super) is_in_cluster: bool,
     /// None stands for the address that the application gave.
     pub(super) address: Option<Box<str>>,
+    /// The rest of the list, if the application gave one.
+    pub(super) others: Vec<Box<str>>,
     servers: Vec<Box<str>>,
     turn: usize,
     highest_view: u64,
@@ -44,9 +46,9 @@ impl Roaming {
             self.address = Some(owner);
             return is_news || !was_referred;
         }
-        if self.is_in_cluster && !had_session {
-            self.turn = (self.turn + 1) % (self.servers.len() + 1);
-            self.address = self.servers.get(self.turn).cloned();
+        if !had_session {
+            self.address = self.servers.iter().chain(&self.others).nth(self.turn).cloned();
+            self.turn = (self.turn + 1) % (self.servers.len() + self.others.len() + 1);
         }
         false
     }

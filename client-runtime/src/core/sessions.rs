@@ -45,6 +45,9 @@ pub(super) struct Sessions {
     unopened: usize,
     /// The first that was asked for on this link. The server closes a link whose first is refused.
     first_asked: Option<SessionId>,
+    /// The link is in the clear, and the server has yet to answer. It may be one that wants TLS,
+    /// so no token is sent until it has.
+    withholds_tokens: bool,
 }
 
 impl Sessions {
@@ -75,7 +78,7 @@ impl Sessions {
     fn ask(&mut self, id: SessionId, outbox: &mut Outbox) -> bool {
         // The server refuses what is sent in a session that it does not know.
         let Some(session) = self.all.get_mut(&id) else { return true };
-        if session.standing == Standing::Unasked {
+        if session.standing == Standing::Unasked && !self.withholds_tokens {
             let resume =
                 Resume { tenant: &session.tenant, token: &session.token, key: session.key };
             outbox.push(Route { session: id, call: OPENING, step: 0 }, &resume, Hints::NONE);
@@ -134,6 +137,8 @@ impl<T> Core<T> {
 
     /// Asks a new link for the sessions that have work. The others follow when they next do.
     pub(super) fn reopen_sessions(&mut self) {
+        let is_private = self.connection.stream.as_ref().is_some_and(|it| it.link().is_private());
+        self.sessions.withholds_tokens = !is_private && !self.connection.is_welcome;
         let mut ids: Vec<_> = self.pending.values().map(|pending| pending.route.session).collect();
         ids.sort_unstable_by_key(|id| id.0);
         let outbox = self.connection.outbox().expect("there is a new link");

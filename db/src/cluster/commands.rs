@@ -21,6 +21,12 @@ use crate::registry::{
 };
 use crate::stats;
 
+/// Until a server is this old, a command waits for it to hear from etcd.
+const STARTING_NS: u64 = 6 * SECOND;
+
+/// How long a move waits for a target that may have just been started.
+const TARGET_PATIENCE_NS: u64 = 3 * SECOND;
+
 /// Whether the steward answers it on a cluster's server.
 pub(crate) fn concerns_cluster(command: &Command) -> bool {
     use Command::*;
@@ -105,6 +111,8 @@ impl Desk {
     }
 
     async fn obey(&self, identity: &Identity, command: Command) -> Result<Answer, Failure> {
+        let patience_ns = STARTING_NS.saturating_sub(self.node.clock.now_ns());
+        self.within(patience_ns, until(|| self.check_listed().is_ok())).await;
         self.check_listed()?;
         match command {
             Command::AddTenant { name } => {
@@ -340,7 +348,8 @@ impl Desk {
         if deed.owner == target && self.node.journal.is_some() {
             return self.withdraw(name, deed).await;
         }
-        self.directory().servers.get(target).ok_or_else(|| no_server(target))?;
+        let is_listed = || self.directory().servers.contains_key(target);
+        self.within(TARGET_PATIENCE_NS, until(is_listed)).await.ok_or_else(|| no_server(target))?;
         self.reports_of(vec![deed.owner, target.into()], 0, Scope::None)
             .await
             .into_values()

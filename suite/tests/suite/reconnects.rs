@@ -223,3 +223,22 @@ fn a_server_that_stops_first_answers_the_commands_that_wait_for_its_disk() {
     server.stop();
     assert_eq!(early + replies.filter(|it| matches!(it.answer(), Answer::Token { .. })).count(), 8);
 }
+
+#[test]
+fn a_client_tries_each_address_of_its_list_at_first_and_after_a_loss() {
+    let [first, second] = [(); 2].map(|()| Server::start(config(&[])).unwrap());
+    // This one takes connections and closes them, as a proxy does whose server is down.
+    let closer = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let closing = closer.local_addr().unwrap();
+    let closer = thread::spawn(move || closer.incoming().take(2).for_each(drop));
+    let list = format!("127.0.0.1:0,{closing},{},{}", first.address(), second.address());
+    assert!(patient().connect_polled(&list).is_ok());
+    let client = patient().connect_blocking(&list).unwrap();
+    closer.join().unwrap();
+
+    let direct = patient().connect_blocking(second.address()).unwrap();
+    direct.put(TABLE, "where", "second").unwrap();
+    assert_eq!(client.get(TABLE, "where"), Ok(None));
+    drop(first);
+    assert_eq!(client.get(TABLE, "where"), Ok(Some("second".into())));
+}

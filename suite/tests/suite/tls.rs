@@ -1,10 +1,17 @@
 //! Everything works the same under TLS, and a mismatch is explained.
 
-use std::time::Instant;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::time::{Duration, Instant};
 
 use splinter_client::{Builder, ErrorKind, Place, Placement, Replace, blocking};
+use splinter_net::memory::{MemoryCarrier, MemoryLink};
+use splinter_net::{Link, Received};
+use splinter_sandbox::Clock;
 use splinter_server::Server;
 use splinter_suite::{OnTransport, PATIENCE, PAUSE, PROBE, TABLE, config, expect_error, patient};
+use splinter_wire::reply::Welcome;
+use splinter_wire::{Hints, Limits, Outbox, PROTOCOL, Route};
 
 const NAME: &str = "splinter.test";
 pub(crate) const LOOPBACK: &str = "127.0.0.1";
@@ -123,4 +130,46 @@ fn a_bad_certificate_key_or_root_is_refused() {
     let (server, _) = serve(LOOPBACK);
     let builder = patient().tls_with_roots("no certificate");
     expect_error(connect(&builder, &server), ErrorKind::Invalid, "certificate is unreadable");
+}
+
+/// A link that others could read.
+struct Public(MemoryLink);
+
+impl Link for Public {
+    fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Received> {
+        self.0.receive(buffer)
+    }
+
+    fn send(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.send(bytes)
+    }
+
+    fn is_private(&self) -> bool {
+        false
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+}
+
+#[test]
+fn a_client_that_lacks_tls_sends_no_token_until_the_server_has_answered_in_the_clear() {
+    const TOKEN: &str = "a secret for the server alone";
+    let (near, mut far) = MemoryLink::pair();
+    let (link, carrier) = (Box::new(Public(near)), Box::new(MemoryCarrier::default()));
+    let mut client = patient().token(TOKEN).polled_over(link, carrier, Clock::real(), 1).unwrap();
+    let mut next_bytes = |far: &mut MemoryLink| {
+        (0..3).for_each(|_| client.poll(Some(Duration::ZERO)));
+        let mut bytes = [0; 4096];
+        let len = far.receive(&mut bytes).unwrap().len;
+        String::from_utf8_lossy(&bytes[..len]).into_owned()
+    };
+    assert!(!next_bytes(&mut far).contains(TOKEN));
+
+    let (mut outbox, limits) = (Outbox::default(), Limits::default());
+    let welcome = Welcome { protocol: PROTOCOL, capabilities: 0, abis: 0, target: "", limits };
+    outbox.push(Route::default(), &welcome, Hints::NONE);
+    far.send(outbox.pending()).unwrap();
+    assert!(next_bytes(&mut far).contains(TOKEN));
 }
