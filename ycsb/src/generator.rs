@@ -121,6 +121,8 @@ impl<'a, W: Workload> Generator<'a, W> {
         let first = ThreadClocks::read();
         self.load_until(self.window_ns.start, origin, answers)?;
         let start = ThreadClocks::read();
+        // A thread that is kept off its core for the whole window still has calls to check.
+        self.submit_due(nanoseconds(origin.elapsed()));
         self.load_until(self.window_ns.start.midpoint(self.window_ns.end), origin, answers)?;
         self.share.has_shifted = self.workload.shift(&mut self.share.ledger);
         self.load_until(self.window_ns.end, origin, answers)?;

@@ -118,6 +118,17 @@ fn tao_with_many_writes_passes_under_every_placement() {
     passes_everywhere(graph(10.0, 40.0));
 }
 
+/// Every run draws the same calls. These runs are so short that each adds to the lists of the last.
+#[test]
+fn runs_that_repeat_their_calls_leave_lists_in_the_expected_order() {
+    let (mut graph, target, _server) = ready(graph(0.0, 100.0));
+    for in_flight in [3, 5, 4, 7, 6, 2].into_iter().cycle().take(24) {
+        let plan = Plan { in_flight, ..Plan::new(ON_SERVER, Duration::from_nanos(1)) };
+        let run = run(&mut graph, &target, &plan).unwrap();
+        assert_eq!((run.failure, run.total.completed()), (None, in_flight as u64));
+    }
+}
+
 #[test]
 fn aggregate_passes_under_every_placement() {
     passes_everywhere(Aggregate::new(1001, 4));

@@ -93,7 +93,10 @@ impl Cells {
             ledger.idle.push_front(Cell { number, side: 0, time: None, object });
         }
         let cell = ledger.idle.pop_front().expect("a cell is idle");
-        Write { kind, cell, stamp: random.random() }
+        // Equal times are listed in the order of adding, which no client knows, and every run draws
+        // the same numbers. So a time ends in its cell's place in the list.
+        let stamp = random.random::<u64>() / CELLS_PER_LIST * CELLS_PER_LIST;
+        Write { kind, cell, stamp: stamp + cell.number % CELLS_PER_LIST }
     }
 
     pub(super) fn check_state(&mut self, target: &Target, ledgers: Vec<Ledger>) -> Result<()> {
