@@ -1,5 +1,6 @@
 //! `tao`: loads a graph, and reads its lists.
 
+use std::fs::File;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
@@ -8,7 +9,7 @@ use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use pollster::block_on;
 use serde_json::json;
-use splinter_tao::{Assoc, EdgeList, QUERY_LEN_MAX, ReadProgress, Tao};
+use splinter_tao::{Assoc, EdgeList, QUERY_LEN_MAX, ReadError, ReadProgress, Tao, TimeColumn};
 
 use crate::progress::Progress;
 use crate::text::{JsonBytes, counted};
@@ -32,6 +33,10 @@ enum TaoCommand {
         /// Add each edge in both directions
         #[arg(long)]
         undirected: bool,
+        /// The column of the times, by its number from 1 or its name [default: one that is named as
+        /// a time, or holds only Unix times]
+        #[arg(long, value_name = "N|NAME|none")]
+        time_column: Option<TimeColumn>,
     },
     /// Print how many edges leave a node
     Count {
@@ -50,7 +55,9 @@ enum TaoCommand {
 
 pub(crate) fn run(common: &Common, TaoArgs { command, atype }: TaoArgs) -> Result<()> {
     match command {
-        TaoCommand::Load { file, undirected } => load(common, &file, atype, undirected),
+        TaoCommand::Load { file, undirected, time_column } => {
+            load(common, &file, time_column.unwrap_or_default(), atype, undirected)
+        }
         TaoCommand::Count { id } => count(common, id, atype),
         TaoCommand::Range { id, limit } => range(common, id, atype, limit.unwrap_or(u64::MAX)),
     }
@@ -64,9 +71,15 @@ fn open(common: &Common) -> Result<Tao> {
     Ok(tao)
 }
 
-fn load(common: &Common, file: &Path, atype: u32, undirected: bool) -> Result<()> {
+fn load(
+    common: &Common,
+    file: &Path,
+    time: TimeColumn,
+    atype: u32,
+    undirected: bool,
+) -> Result<()> {
     let start = Instant::now();
-    let list = read(file)?;
+    let list = read(file, time)?;
     let edges = list.edges().len() as u64;
     output::note(format_args!("read {}", counted(edges, "edge")));
     for note in list.notes() {
@@ -96,15 +109,17 @@ fn load(common: &Common, file: &Path, atype: u32, undirected: bool) -> Result<()
     Ok(())
 }
 
-fn read(file: &Path) -> Result<EdgeList> {
+fn read(file: &Path, time: TimeColumn) -> Result<EdgeList> {
     let from_input = file.as_os_str() == "-";
     let metadata = file.metadata().ok().filter(|metadata| metadata.is_file() && !from_input);
     let mut progress = Progress::new("reading", metadata.map(|metadata| metadata.len()));
     let advance = |read: ReadProgress| progress.advance(read.bytes, counted(read.edges, "edge"));
     if from_input {
-        EdgeList::read(io::stdin().lock(), advance).context("standard input")
+        EdgeList::read_with(io::stdin().lock(), time, advance).context("standard input")
     } else {
-        EdgeList::open(file, advance).with_context(|| file.display().to_string())
+        let source = File::open(file).map_err(ReadError::Open);
+        let list = source.and_then(|source| EdgeList::read_with(source, time, advance));
+        list.with_context(|| file.display().to_string())
     }
 }
 

@@ -14,7 +14,7 @@ pub mod reference;
 mod types;
 
 pub use client::Tao;
-pub use edge_list::{Edge, EdgeList, ReadError, ReadProgress};
+pub use edge_list::{Edge, EdgeList, ReadError, ReadProgress, TimeColumn};
 pub use types::*;
 
 /// The compiled extension `tao`, ready to install on a server.

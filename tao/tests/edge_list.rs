@@ -4,7 +4,7 @@ use std::io::{self, Read, Write};
 
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use splinter_tao::{EdgeList, ReadError};
+use splinter_tao::{EdgeList, ReadError, TimeColumn};
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<EdgeList, ReadError> {
     EdgeList::read(bytes.as_ref(), |_| {})
@@ -68,13 +68,13 @@ fn every_spelling_of_two_columns_gives_the_same_edges() {
 }
 
 #[test]
-fn utf16_is_read_in_either_order_with_or_without_its_mark() {
-    for text in ["\u{feff}Quelle\tZiel\r\n1\t2\r\n30\t4\r\n", "1 2\r\n30 4"] {
-        for order in [u16::to_le_bytes, u16::to_be_bytes] {
-            let bytes: Vec<u8> = text.encode_utf16().flat_map(order).collect();
-            assert_eq!(edges(&bytes), PLAIN);
-            assert_eq!(edges(gzip(bytes)), PLAIN);
-        }
+fn utf16_is_read_in_either_order_if_it_has_its_mark() {
+    for order in [u16::to_le_bytes, u16::to_be_bytes] {
+        let utf16 = |text: &str| text.encode_utf16().flat_map(order).collect::<Vec<u8>>();
+        let marked = utf16("\u{feff}Quelle\tZiel\r\n1\t2\r\n30\t4\r\n");
+        assert_eq!(edges(&marked), PLAIN);
+        assert_eq!(edges(gzip(marked)), PLAIN);
+        assert!(read(utf16("1 2\r\n30 4")).unwrap_err().to_string().contains("text in UTF-8"));
     }
 }
 
@@ -95,31 +95,114 @@ fn a_gzip_file_that_is_cut_short_is_refused() {
 }
 
 #[test]
-fn other_archives_are_named() {
+fn what_is_not_text_is_refused_as_that() {
     let tar = [&[b'a'; 257][..], b"ustar\0"].concat();
-    assert!(read(gzip(tar)).unwrap_err().to_string().contains("a tar file"));
-    assert!(read(b"PK\x03\x04").unwrap_err().to_string().contains("zip"));
+    for bytes in [gzip(tar), b"PK\x03\x04\x14\0".into(), b"1 2\n# \0\0\0\n3 4\n".into()] {
+        assert!(read(bytes).unwrap_err().to_string().contains("a binary file; unpack it"));
+    }
+}
+
+fn read_timed(text: &str, column: &str) -> Result<EdgeList, ReadError> {
+    EdgeList::read_with(text.as_bytes(), column.parse::<TimeColumn>().unwrap(), |_| {})
+}
+
+#[track_caller]
+fn timed(text: &str, column: &str) -> Vec<(u64, u64, Option<u64>)> {
+    let list = read_timed(text, column).unwrap();
+    list.edges().iter().map(|edge| (edge.from, edge.to, edge.time)).collect()
+}
+
+fn notes(text: &str) -> String {
+    read(text).unwrap().notes().join("\n")
 }
 
 #[test]
-fn the_last_of_more_columns_is_the_time() {
-    for text in [
-        "30 4 200\n1 2 100\n",
-        "30,4,-1,200.0\n1,2,,1e2\n",
-        "a,b,note,when\n30,4,\"x, \"\"y\"\"\",200\n1,2,z,100\n",
-        "30\t4\tan old friend\t200\n1\t2\tkin\t100\n",
-        "% sym posweighted\n30 4\t1 200\n1 2\t.5  100\n",
-        "30;4;200,25\n1;2;1,005E+02\n",
+fn the_column_that_is_asked_for_is_the_time() {
+    for (text, column) in [
+        ("30 4 200\n1 2 100\n", "3"),
+        ("30,4,-1,200.0\n1,2,,1e2\n", "4"),
+        ("a,b,note,Book\n30,4,\"x, \"\"y\"\"\",200\n1,2,z,100\n", "book"),
+        ("30\t4\tan old friend\t200\n1\t2\tkin\t100\n", "4"),
+        ("30;4;200,25\n1;2;1,005E+02\n", "3"),
+        ("# src dst weight time\n30 4 200 1\n1 2 100 2\n", "weight"),
     ] {
-        assert_eq!(edges(text), [(1, 2, Some(100)), (30, 4, Some(200))], "{text:?}");
+        assert_eq!(timed(text, column), [(1, 2, Some(100)), (30, 4, Some(200))], "{text:?}");
     }
-    assert_eq!(edges("1 2 18446744073709551615"), [(1, 2, Some(u64::MAX))]);
+    assert_eq!(timed("1 2 18446744073709551615", "3"), [(1, 2, Some(u64::MAX))]);
+    assert_eq!(timed("a,b,date\n1,2,2024-01-05\n30,4,2023-01-05\n", "none"), PLAIN);
+    for column in ["0", "2", "4", "b", "time"] {
+        let error = read_timed("a,b,c\n1,2,3\n", column).unwrap_err().to_string();
+        assert!(error.contains("the time cannot be") && error.contains("3 (\"c\")"), "{error}");
+    }
+}
+
+#[test]
+fn a_column_that_could_be_a_weight_is_no_time() {
+    for text in [
+        "1 2 1.0\n30 4 0.5\n",
+        "1 2 5\n30 4 -1\n",
+        "1 2 4.225\n30 4 1.5\n",
+        "Source,Target,Type,weight,book\n1,2,Undirected,3,2\n30,4,Undirected,9,1\n",
+        "1 2 1700000000.5\n30 4 12\n",
+        "1 2 12\n30 4 1700000000\n",
+        "from,to,amount\n1,2,1800000000\n30,4,1700000000\n",
+    ] {
+        assert_eq!(edges(text), PLAIN, "{text:?}");
+        assert!(notes(text).contains("--time-column"), "{text:?}");
+    }
+}
+
+#[test]
+fn a_column_of_unix_times_is_the_time_in_any_unit_and_place() {
+    for zeros in ["", "000", "000000", "000000000"] {
+        let [old, new] = ["946684800", "1700000000"].map(|seconds| format!("{seconds}{zeros}"));
+        let expected = [(1, 2, old.parse().ok()), (30, 4, new.parse().ok())];
+        assert_eq!(edges(format!("30 4 {new}\n1 2 {old}\n")), expected);
+        assert_eq!(edges(format!("30 4 {new} 1\n1 2 {old} 2\n")), expected);
+        assert_eq!(edges(format!("a,b,c,d\n30,4,-1,{new}\n1,2,5,{old}\n")), expected);
+    }
     assert_eq!(edges("1 2 1700000000123456789.5"), [(1, 2, Some(1_700_000_000_123_456_789))]);
+    let konect = "% sym posweighted\n30 4\t1 200\n1 2\t.5  100\n";
+    assert_eq!(edges(konect), [(1, 2, Some(100)), (30, 4, Some(200))]);
+}
+
+#[test]
+fn a_note_always_says_how_each_column_was_taken() {
+    let ids = "column 1 is the source, column 2 is the target";
+    assert_eq!(notes("1 2\n"), format!("{ids}; no column is taken as a time"));
+    assert_eq!(
+        notes("1 2 7 1700000000\n"),
+        format!("{ids}, column 3 is ignored, column 4 is the time; its values are all Unix times")
+    );
+    assert!(notes("1 2 1700000000\n3 4 5\n").contains("since line 2 has no Unix time"));
+    assert!(notes("to,ts,from\n1,2,3\n").ends_with(
+        "column 1 (\"to\") is the target, column 2 (\"ts\") is the time, \
+         column 3 (\"from\") is the source"
+    ));
+}
+
+#[test]
+fn a_size_line_without_a_banner_is_no_edge_or_gets_a_message() {
+    let entries = |len, weight: &str| -> String {
+        (0..len).map(|at| format!("{} {}{weight}\n", at % 24 + 1, at / 24 + 1)).collect()
+    };
+    let matrix = format!("24 24 81\n{}", entries(81, " 2"));
+    assert_eq!(edges(&matrix), edges(entries(81, " 2")));
+    assert!(notes(&matrix).contains("line 1 is taken as the size"));
+    let pattern = read(format!("24 24 81\n{}", entries(81, ""))).unwrap_err().to_string();
+    assert!(pattern.contains("as on line 1") && pattern.contains("begin it with #"), "{pattern}");
+    for (first, len, weight) in [("24 24 81", 80, " 2"), ("24 9 81", 81, " 2"), ("24 81", 81, "")] {
+        let text = format!("{first}\n{}", entries(len, weight));
+        assert_eq!(edges(&text).len(), len + 1);
+        assert!(notes(&text).contains("could be a size"), "{first}");
+    }
+    assert_eq!(edges(format!("23 23 81\n{}", entries(81, " 2"))).len(), 82);
+    assert_eq!(edges(format!("from to weight\n{matrix}")).len(), 82);
 }
 
 #[test]
 fn fractions_and_then_lines_order_equal_times() {
-    let found = edges("1 2 7.5\n1 3 7.25\n1 9 7\n1 4 7.0\n1 5 6.999\n");
+    let found = timed("1 2 7.5\n1 3 7.25\n1 9 7\n1 4 7.0\n1 5 6.999\n", "3");
     let order: Vec<_> = found.iter().map(|&(_, to, time)| (to, time.unwrap())).collect();
     assert_eq!(order, [(5, 6), (9, 7), (4, 7), (3, 7), (2, 7)]);
 }
@@ -193,7 +276,7 @@ fn a_bad_line_is_named_whatever_the_line_endings() {
         assert_eq!(bad_line(&["# c", "1 2", "", line, "5 6"].join(end)), 4, "{line}");
     }
     for time in ["", "-5", "2024-01-05", "1,234", "1.2.3", "1e30", "NaN", ".", "1 000"] {
-        assert_eq!(bad_line(&format!("1;2;3\n4;5;{time}\n")), 2, "{time}");
+        assert_eq!(bad_line(&format!("1;2;1700000000\n4;5;{time}\n")), 2, "{time}");
     }
 }
 

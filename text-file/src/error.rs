@@ -13,12 +13,9 @@ pub enum Error {
     /// The first bytes could not be read.
     #[error("cannot read the file: {0}")]
     Open(io::Error),
-    /// The file is packed in a way other than gzip.
-    #[error("this is a {format} file; unpack it, or save it as text")]
-    Packed {
-        /// The name of its format.
-        format: &'static str,
-    },
+    /// The file is binary, or in an encoding that is not read.
+    #[error("this is not a text file in UTF-8; unpack it, or save it as that")]
+    NotText,
     /// Reading failed part of the way, as it does for a gzip file that is cut short.
     #[error("line {line}: cannot read any further: {cause}")]
     Io {

@@ -1,5 +1,5 @@
-//! Opens text files as people save them: gzipped, in UTF-16, with a byte-order mark, and with any
-//! line ending. Internal to Splinter.
+//! Opens text files as people save them: gzipped, with a byte-order mark, and with any line
+//! ending. Internal to Splinter.
 //!
 //! [`decode`] gives the text as a stream, and [`Lines`] gives it a numbered line at a time.
 //!
@@ -18,6 +18,6 @@ mod error;
 mod lines;
 
 pub use counted::Counted;
-pub use decode::decode;
+pub use decode::{decode, decode_exactly};
 pub use error::{Error, excerpt};
 pub use lines::{LINE_BYTES_MAX, Line, Lines};

@@ -48,7 +48,9 @@ impl<'a> Lines<'a> {
     /// The next line, or `None` at the end.
     pub fn next_line(&mut self) -> Result<Option<Line<'_>>, Error> {
         self.number += 1;
-        let found = self.fill_line().map_err(|cause| Error::Io { line: self.number, cause })?;
+        let found = self.fill_line().map_err(|cause| {
+            cause.downcast().unwrap_or_else(|cause| Error::Io { line: self.number, cause })
+        })?;
         let text = String::from_utf8_lossy(&self.line);
         if self.line.len() > LINE_BYTES_MAX {
             return Err(Error::LineTooLong { line: self.number, text: excerpt(&text) });

@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::Path;
 
 use splinter_server::{Config, nearest_name};
-use splinter_text_file::excerpt;
+use splinter_text_file::{decode_exactly, excerpt};
 use toml::{Spanned, Value};
 
 use super::options::Options;
@@ -44,12 +44,11 @@ pub(super) fn read(path: &Path, mut config: Config) -> Result<(Config, Options),
 
 pub(super) fn text_of(path: &Path) -> Result<String, Box<dyn std::error::Error>> {
     let mut bytes = Vec::new();
-    let decoded = splinter_text_file::decode(std::fs::File::open(path)?)?;
-    if decoded.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)? as u64 > FILE_BYTES_MAX {
+    let file = std::fs::File::open(path)?;
+    if file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)? as u64 > FILE_BYTES_MAX {
         Err("it is over the limit of 1 MiB")?;
     }
-    // An old encoding does no harm in a comment, and a value that has one is refused.
-    Ok(String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n"))
+    Ok(decode_exactly(&bytes)?.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// The value of a known key, as a flag would give it.
@@ -60,9 +59,6 @@ fn word_of(name: &str, value: Value) -> Result<String, String> {
         _ if !names.contains(&name) => {
             let nearest = nearest_name(name, &names);
             Err(format!("there is no key \"{}\"; the nearest is {nearest}", excerpt(name)))
-        }
-        Value::String(text) if text.contains(char::REPLACEMENT_CHARACTER) => {
-            Err(format!("{name} is not UTF-8 text"))
         }
         Value::String(text) => Ok(text),
         Value::Integer(number) => Ok(number.to_string()),

@@ -117,13 +117,17 @@ fn a_file_from_any_editor_reads_the_same() {
         format!("\u{feff}{}", text.replace('\n', "\r\n")).into_bytes(),
         text.replace('\n', "\r").into_bytes(),
         utf16(&format!("\u{feff}{text}")),
-        text.chars().map(|latin| latin as u8).collect(),
     ] {
         let folder = Folder::with(bytes);
         assert_eq!(
             setting(&Server::start_with(&mut folder.serve()), "batch-size"),
             "batch-size = 4 (file)"
         );
+    }
+    let latin = text.chars().map(|latin| latin as u8).collect();
+    for bytes in [latin, utf16("batch-size = 4"), b"\x1f\x8b\x08\0".to_vec()] {
+        let error = Outcome::of(Folder::with(bytes).serve().arg("--check")).json_error(2);
+        assert_has(error["message"].as_str().unwrap(), &["not a text file in UTF-8"]);
     }
 }
 

@@ -40,6 +40,16 @@ fn lists_are_newest_first_and_go_both_ways_only_when_undirected() {
 }
 
 #[test]
+fn a_weight_orders_no_list_unless_it_is_given_as_the_time() {
+    let (server, edges) = (Server::start(), "1 2 9\n1 3 5\n");
+    assert_has(&load(&server, edges, &[]).stderr, &["column 3 is ignored", "--time-column"]);
+    assert_eq!(server.run(&["tao", "range", "1"]).text(), "3\n2\n");
+    assert_has(&load(&server, edges, &["--time-column", "3"]).stderr, &["column 3 is the time"]);
+    assert_eq!(server.run(&["tao", "range", "1"]).text(), "2\n3\n");
+    load(&server, edges, &["--time-column", "day"]).assert_fails(2, &["\"day\""]);
+}
+
+#[test]
 fn a_range_goes_on_past_one_querys_limit() {
     let server = Server::start();
     load(&server, &(1..=12_000).map(|id| format!("0 {id}\n")).collect::<String>(), &[]).text();

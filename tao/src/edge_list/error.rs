@@ -20,11 +20,11 @@ pub enum ReadError {
         /// What went wrong.
         cause: io::Error,
     },
-    /// The file is packed in a way other than gzip.
-    #[error("this is a {format} file; unpack it, or save it as text, and load the edge list")]
+    /// The file is not text, as when it is packed in a way other than gzip.
+    #[error("this is a {format} file; unpack it, or save it as text in UTF-8")]
     #[non_exhaustive]
     Packed {
-        /// The name of its format.
+        /// What kind of file it is.
         format: &'static str,
     },
     /// A line is not what it should be.
@@ -38,6 +38,9 @@ pub enum ReadError {
         /// What should have been there.
         expected: String,
     },
+    /// The column that was asked for as the time is not there, or holds ids.
+    #[error("{0}")]
+    TimeColumn(String),
     /// There is nothing but blank lines, comments and headings.
     #[error("the file has no edges; expected lines of two ids, such as \"1 2\"")]
     NoEdges,
@@ -48,7 +51,7 @@ impl ReadError {
     pub(super) fn from_text(error: text_file::Error) -> Self {
         match error {
             text_file::Error::Open(cause) => Self::Open(cause),
-            text_file::Error::Packed { format } => Self::Packed { format },
+            text_file::Error::NotText => Self::Packed { format: "binary" },
             text_file::Error::Io { line, cause } => Self::Io { line, cause },
             text_file::Error::LineTooLong { line, text } => {
                 let expected = format!("a line of at most {LINE_BYTES_MAX} bytes");

@@ -19,6 +19,7 @@ use std::path::Path;
 use splinter_text_file::{Counted, Lines};
 
 pub use error::ReadError;
+pub use layout::TimeColumn;
 use parser::Parser;
 
 const LINES_PER_REPORT: u64 = 1 << 14;
@@ -72,13 +73,19 @@ impl EdgeList {
 
     /// Reads plain or gzipped text to its end, or to the first line that cannot be read.
     /// `progress` is called every few thousand lines, and once at the end.
-    pub fn read(
+    pub fn read(source: impl Read, progress: impl FnMut(ReadProgress)) -> Result<Self, ReadError> {
+        Self::read_with(source, TimeColumn::Detect, progress)
+    }
+
+    /// As [`EdgeList::read`], but is told which column holds the times.
+    pub fn read_with(
         source: impl Read,
+        time_column: TimeColumn,
         mut progress: impl FnMut(ReadProgress),
     ) -> Result<Self, ReadError> {
         let bytes = Cell::new(0);
         let mut lines = Lines::open(Counted::new(source, &bytes)).map_err(ReadError::from_text)?;
-        let mut parser = Parser::default();
+        let mut parser = Parser::new(time_column);
         while let Some(line) = lines.next_line().map_err(ReadError::from_text)? {
             parser.handle_line(&line)?;
             if line.number % LINES_PER_REPORT == 0 {
@@ -94,8 +101,8 @@ impl EdgeList {
         &self.edges
     }
 
-    /// What the user should be told about how the file was read, such as which lines were taken
-    /// for headings. Each is one line of text.
+    /// What the user should be told about how the file was read, such as how each column was taken
+    /// and which lines are headings. Each is one line of text.
     pub fn notes(&self) -> &[String] {
         &self.notes
     }

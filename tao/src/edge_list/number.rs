@@ -1,5 +1,7 @@
 //! Ids and times, read exactly: a float would round the large ones.
 
+use std::ops::Range;
+
 const NANOS_DIGITS: i32 = 9;
 const NANOS_PER_UNIT: u128 = 10_u128.pow(NANOS_DIGITS as u32);
 
@@ -8,6 +10,14 @@ const NANOS_PER_UNIT: u128 = 10_u128.pow(NANOS_DIGITS as u32);
 pub(super) struct Time {
     pub(super) whole: u64,
     pub(super) billionths: u32,
+}
+
+impl Time {
+    /// Whether it is from 1980 to 2099 in seconds, or in milli-, micro- or nanoseconds.
+    pub(super) fn is_unix(self) -> bool {
+        const SECONDS: Range<u64> = 315_500_000..4_102_444_800;
+        (0..4).any(|power| SECONDS.contains(&(self.whole / 1000_u64.pow(power))))
+    }
 }
 
 /// A whole number. Data frames write one as `12.0`; `12.000` could be twelve thousand.

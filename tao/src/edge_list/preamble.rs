@@ -27,8 +27,7 @@ pub(super) struct Preamble {
     /// SNAP names its columns in the last comment.
     last_comment: String,
     is_matrix: bool,
-    /// A third column is a weight; KONECT puts a time fourth.
-    is_weighted: bool,
+    is_konect: bool,
     pub(super) matrix_size: Option<MatrixSize>,
     pub(super) is_symmetric: bool,
 }
@@ -47,9 +46,9 @@ impl Preamble {
             ["matrixmarket", _, "array", ..] => {
                 return Err(line.refuse("a Matrix Market file in coordinate format"));
             }
-            [kind @ ("sym" | "asym" | "bip"), weights] => {
+            [kind @ ("sym" | "asym" | "bip"), _] => {
                 self.is_symmetric = kind == "sym";
-                self.is_weighted = !matches!(weights, "unweighted" | "positive");
+                self.is_konect = true;
             }
             _ => {}
         }
@@ -78,13 +77,18 @@ impl Preamble {
         let named = self.header().and_then(|(_, names)| named_ends(&names));
         if has_ids((0, 1)) || named.is_some_and(has_ids) {
             self.check_headings(cells.len())?;
-            return self.layout(cells.len()).map(Some);
+            return self.layout(line, cells.len()).map(Some);
         }
         self.headings.push(line.to_static());
         if self.headings.len() > HEADINGS_MAX || line.content().contains(is_binary) {
             return Err(self.without_edges());
         }
         Ok(None)
+    }
+
+    /// Whether a banner or a header shows that the next line is an edge.
+    pub(super) fn announces_edges(&self) -> bool {
+        self.is_matrix || self.is_konect || self.header().is_some()
     }
 
     /// Whether a line repeats the header, as it does where files were joined.
@@ -141,13 +145,15 @@ impl Preamble {
         Ok(())
     }
 
-    fn layout(&self, columns: usize) -> Result<Layout, ReadError> {
-        if self.is_matrix || (self.is_weighted && columns == 3) {
-            return Ok(Layout::plain(columns).without_time());
-        }
+    fn layout(&self, first: &Line<'_>, columns: usize) -> Result<Layout, ReadError> {
+        let by_position = |known: &[&str]| {
+            let names: Cells<'_> = (0..columns).map(|at| *known.get(at).unwrap_or(&"")).collect();
+            Layout::new(&names, first).expect("the ids come first")
+        };
         match self.header() {
+            _ if self.is_matrix => Ok(by_position(&["source", "target", "value", "value"])),
             Some((line, names)) if names.len() == columns => {
-                Layout::named(&names).ok_or_else(|| {
+                Layout::new(&names, first).ok_or_else(|| {
                     line.refuse(
                         "the ids in the first two columns, or in columns named source and target",
                     )
@@ -157,12 +163,13 @@ impl Preamble {
             Some((line, names)) if names.len() < columns && named_ends(&names).is_some() => {
                 Err(line.refuse(format!("a name for each of the {columns} columns below")))
             }
+            _ if self.is_konect => Ok(by_position(&["source", "target", "weight", "time"])),
             _ => {
                 let names = cells::split(&self.last_comment);
                 let is_header =
                     names.len() == columns && matches!(named_ends(&names), Some((0, 1) | (1, 0)));
-                let named = is_header.then(|| Layout::named(&names)).flatten();
-                Ok(named.unwrap_or(Layout::plain(columns)))
+                let named = is_header.then(|| Layout::new(&names, first)).flatten();
+                Ok(named.unwrap_or_else(|| by_position(&[])))
             }
         }
     }
