@@ -5,8 +5,8 @@ use std::cmp::Reverse;
 
 use splinter_text_file::excerpt;
 
-use super::ReadError;
 use super::records::{Record, Records, Text};
+use super::{ReadError, number};
 
 /// How far down the header may be.
 pub(super) const LINES_SEARCHED: u64 = 100;
@@ -32,24 +32,34 @@ impl Column {
 pub(super) struct Header {
     pub(super) separator: u8,
     pub(super) names: Record,
+    /// Whether the row seems to be data, so that the file has no header unless this one fits.
+    is_data: bool,
 }
 
 impl Header {
-    /// The row that has the most of `wanted`. If it has none, it is the widest.
+    /// The row that has the most of `wanted`. If it has none, it is the widest, and one of
+    /// names before one of data.
     pub(super) fn find(text: &Text<'_>, wanted: &[&str]) -> Result<Self, ReadError> {
         let wanted: Vec<_> = wanted.iter().map(|name| folded(name)).collect();
         let mut best = None;
         for separator in SEPARATORS {
             let (mut records, mut names) =
                 (Records::new(text.start(), separator), Record::default());
+            let mut data_width = 0;
             // An open quote may only mean that the start ends within a cell.
             while let Ok(true) = records.read(&mut names) {
                 let cells: Vec<_> = names.cells().map(folded).collect();
-                let found = wanted.iter().filter(|name| cells.contains(name)).count();
-                let width = names.filled_len();
-                let rank = (found, if found == 0 { width } else { 0 }, Reverse(names.row), width);
+                let found = wanted.iter().filter(|name| cells.contains(name));
+                let is_data = !found.clone().any(|name| !is_value(name))
+                    && cells.iter().any(|cell| is_value(cell));
+                // A name can be a number, but no header lies among the rows of data.
+                let found = if is_data && data_width >= names.len() { 0 } else { found.count() };
+                let width = if is_data { names.len() } else { names.filled_len() };
+                data_width = data_width.max(if is_data { width } else { 0 });
+                let shape = if found == 0 { (!is_data && width > 1, width) } else { (true, 0) };
+                let rank = (found, shape, Reverse(names.row), width);
                 if width > 0 && best.as_ref().is_none_or(|(best, _)| rank > *best) {
-                    best = Some((rank, Self { separator, names: names.clone() }));
+                    best = Some((rank, Self { separator, names: names.clone(), is_data }));
                 }
             }
         }
@@ -104,10 +114,14 @@ impl Header {
     }
 
     fn lacks(&self, missing: &str) -> ReadError {
-        if self.names.cells().any(|name| name.contains('\0')) {
-            return ReadError::NotText("this is not a text file; save it as CSV".into());
-        }
         let present = listed(self.names.cells().filter(|name| !name.is_empty()));
+        if self.is_data {
+            return ReadError::Columns(format!(
+                "no column is named {missing}; the file has no header, and row {} has {present}; \
+                 add a first line that names the columns",
+                self.names.row
+            ));
+        }
         let is_garbled = self.names.cells().any(|name| name.contains(char::REPLACEMENT_CHARACTER));
         let hint = if is_garbled { "; the file is not in UTF-8, so save it as that" } else { "" };
         ReadError::Columns(format!(
@@ -136,6 +150,10 @@ impl Header {
         );
         Err(ReadError::Row { row: record.row, problem })
     }
+}
+
+fn is_value(cell: &str) -> bool {
+    number::is_number(cell) || (!cell.is_empty() && number::is_missing(cell))
 }
 
 fn folded(name: &str) -> String {

@@ -1,7 +1,7 @@
 //! The ways in which one cell can be read as a number.
 
-/// What R, pandas, databases and spreadsheets write for a missing value.
-const MISSING: [&str; 6] = ["", "NA", "N/A", "#N/A", "NaN", "NULL"];
+/// What R, pandas, Weka, databases and spreadsheets write for a missing value.
+const MISSING: [&str; 7] = ["", "?", "NA", "N/A", "#N/A", "NaN", "NULL"];
 
 /// What sets thousands apart whatever the decimal mark is.
 const SPACERS: [char; 6] = [' ', '\u{a0}', '\u{2009}', '\u{202f}', '\'', '\u{2019}'];
@@ -43,6 +43,10 @@ fn is_in_thousands(whole: &str, is_grouper: impl Fn(char) -> bool) -> bool {
         has_length && group.bytes().all(|byte| byte.is_ascii_digit())
     };
     !digits.starts_with('0') && digits.split(is_grouper).enumerate().all(fits)
+}
+
+pub(super) fn is_number(cell: &str) -> bool {
+    Decimal::Point.read(cell).or_else(|| Decimal::Comma.read(cell)).is_some()
 }
 
 pub(super) fn is_missing(cell: &str) -> bool {

@@ -106,6 +106,25 @@ fn an_empty_feature_is_missing_and_a_row_without_a_label_is_left_out() {
 }
 
 #[test]
+fn a_question_mark_is_missing_like_an_empty_cell() {
+    let text = "a,b,y\n?,1,0\n1,2,?\n3, ? ,1\n";
+    let [marked, empty] = [text, &text.replace('?', "")].map(|it| read(it).unwrap());
+    assert_eq!(format!("{marked:?}"), format!("{empty:?}"));
+}
+
+#[test]
+fn a_file_without_a_header_is_said_to_have_none() {
+    for text in ["5,6,\n7,8,\n1,2,3\n", "Disks\n5;x;0,5\n?;z;?\n", "5\n6\n"] {
+        assert_has(read(text).unwrap_err(), &["has no header", "\"5\"", "add a first line"]);
+    }
+    let by_numbers = |text: &str| Csv::new(["1", "2"]).read_rows(text.as_bytes(), |_| {});
+    assert_has(by_numbers("5,6\n1,2\n7,8\n").unwrap_err(), &["has no header", "row 1"]);
+    assert_eq!(by_numbers("0,1,2\n5,6,7\n").unwrap().data.row(0), [6.0, 7.0]);
+    assert_has(read("c,d\n1,2,3\n").unwrap_err(), &["the header, in row 1"]);
+    assert_has(read("a,2023,2024\n1,2,3\n").unwrap_err(), &["the header, in row 1"]);
+}
+
+#[test]
 fn columns_that_are_missing_or_doubled_are_named() {
     assert_has(read("Title\na;c;y\n").unwrap_err(), &["named \"b\"", "row 2", "\"a\", \"c\""]);
     assert_has(read("Title\nc;d\n").unwrap_err(), &["\"a\", \"b\", \"y\"", "\"c\", \"d\""]);
@@ -128,7 +147,7 @@ fn a_row_that_would_shift_or_swallow_others_is_refused() {
 fn a_file_that_is_empty_packed_or_cut_short_is_refused() {
     assert!(matches!(read(""), Err(ReadError::NoRows)));
     assert!(matches!(read("a,b,y\n"), Err(ReadError::NoRows)));
-    assert_has(read("PK\x03\x04").unwrap_err(), &["xlsx"]);
+    assert_has(read("PK\x03\x04\x14\0").unwrap_err(), &["not a text file", "unpack"]);
     assert_has(read("\x7fELF\x02\0\0").unwrap_err(), &["not a text file"]);
     let packed = gzip(&format!("{CLEAN}{}", "1,2,1\n".repeat(50_000)));
     assert!(matches!(read(&packed[..packed.len() - 9]), Err(ReadError::Io(_))));
