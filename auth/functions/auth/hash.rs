@@ -44,6 +44,8 @@ pub(crate) enum HashError {
     OtherScheme,
     Length(usize),
     Damaged,
+    /// Some old libraries left the unused bits of the salt's last digit set.
+    SaltPadding,
     Cost(u32),
 }
 
@@ -59,7 +61,12 @@ impl Hash {
             return Err(HashError::Damaged);
         };
         let (salt, digest) = digits.split_at(SALT_DIGITS);
-        let (salt, digest) = decode(salt).zip(decode(digest)).ok_or(HashError::Damaged)?;
+        // Other implementations match no password unless the bits left over are zero.
+        let (salt, digest) = match (decode(salt), decode(digest)) {
+            (Some((salt, 0)), Some((digest, 0))) => (salt, digest),
+            (Some(_), Some((_, 0))) => return Err(HashError::SaltPadding),
+            _ => return Err(HashError::Damaged),
+        };
         let cost = u32::from((tens - b'0') * 10 + (units - b'0'));
         validate_cost(cost)?;
         Ok(Self { version, cost, salt, digest })
@@ -70,9 +77,8 @@ pub(crate) fn validate_cost(cost: u32) -> Result<(), HashError> {
     if (COST_MIN..=COST_MAX).contains(&cost) { Ok(()) } else { Err(HashError::Cost(cost)) }
 }
 
-/// The caller passes just enough digits for `N` bytes. The bits left over must be zero, as other
-/// implementations match no password otherwise.
-fn decode<const N: usize>(digits: &[u8]) -> Option<[u8; N]> {
+/// The caller passes just enough digits for `N` bytes, and also gets the bits left over.
+fn decode<const N: usize>(digits: &[u8]) -> Option<([u8; N], u32)> {
     let mut bytes = [0; N];
     let (mut bits, mut bit_count, mut len) = (0, 0, 0);
     for &digit in digits {
@@ -85,7 +91,7 @@ fn decode<const N: usize>(digits: &[u8]) -> Option<[u8; N]> {
             len += 1;
         }
     }
-    (bits == 0).then_some(bytes)
+    Some((bytes, bits))
 }
 
 fn encode(bytes: &[u8], out: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -114,6 +120,7 @@ impl fmt::Display for HashError {
             Self::OtherScheme => write!(out, "the hash is not bcrypt ($2a$, $2b$ or $2y$)"),
             Self::Length(len) => write!(out, "the bcrypt hash has {len} bytes, and not {TEXT_LEN}"),
             Self::Damaged => write!(out, "the bcrypt hash has a character that cannot be there"),
+            Self::SaltPadding => write!(out, "the bcrypt hash has stray padding bits in its salt"),
             Self::Cost(cost) => {
                 write!(out, "the cost is {cost}, and must be from {COST_MIN} to {COST_MAX}")
             }

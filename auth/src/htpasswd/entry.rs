@@ -45,7 +45,9 @@ impl<'a> Entry<'a> {
         let obstacle = match Hash::parse(hash.as_bytes()) {
             Ok(_) => None,
             Err(HashError::OtherScheme) => Some(format!("{user:?} has {}", scheme(hash, comment))),
-            Err(error @ HashError::Cost(_)) => Some(format!("{user:?}: {error}")),
+            Err(error @ (HashError::Cost(_) | HashError::SaltPadding)) => {
+                Some(format!("{user:?}: {error}"))
+            }
             Err(error) => return Err(format!("{user:?}: {error}")),
         };
         Ok(Some(Self { user, hash, obstacle }))

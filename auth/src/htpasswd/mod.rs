@@ -17,7 +17,8 @@ const BAD_LINES_MAX: usize = 20;
 /// By user, the number of the line that first named them, and its hash.
 type FirstSeen = BTreeMap<String, (u64, String)>;
 
-/// What to do with a user whose hash is of another scheme than bcrypt, or has too high a cost.
+/// What to do with a user whose hash is of another scheme than bcrypt, has too high a cost, or has
+/// stray padding bits in its salt.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Unsupported {
@@ -45,7 +46,7 @@ pub struct Htpasswd {
 }
 
 impl Htpasswd {
-    /// Reads a whole file, which may be gzipped, in UTF-16, or have any line ending.
+    /// Reads a whole file, which may be gzipped, or have a byte-order mark or any line ending.
     pub fn read(source: impl Read, unsupported: Unsupported) -> Result<Self, ReadError> {
         let mut lines = Lines::open(source).map_err(ReadError::text)?;
         let mut file = Self { hashes: BTreeMap::new(), skipped: Vec::new() };

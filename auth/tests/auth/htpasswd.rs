@@ -40,6 +40,8 @@ fn saved_variants_give_the_clean_files_users() {
 fn another_scheme_is_named_with_its_line_and_never_shown() {
     let costly = reference_hash("x", 4).replace("$04$", "$17$");
     let doubled = reference_hash("x", 4).replace('$', "$$");
+    let mut padded = reference_hash("x", 4);
+    padded.replace_range(28..29, "2");
     for (hash, name) in [
         ("$apr1$r31.....$HqJZimcKQFAMYayBlzkrA/", "Apache MD5"),
         ("{SHA}VBPuJHI7uixaa6LQGWx4s+5GKNE=", "SHA-1"),
@@ -50,6 +52,7 @@ fn another_scheme_is_named_with_its_line_and_never_shown() {
         ("realm:0123456789abcdef0123456789abcdef", "htdigest"),
         (&doubled, "doubled"),
         (&costly, "cost is 17"),
+        (&padded, "padding bits"),
     ] {
         let text = format!("{}\nbob:{hash}\n", clean());
         let message = refusal(&text, Unsupported::Refuse);
