@@ -17,7 +17,7 @@ trap clean_up EXIT
 
 # With --workspace, dependencies keep the features that `cargo test --workspace` built them with.
 cargo test --locked --workspace --features splinter-suite/dpdk,splinter-dpdk/dpdk \
-    --lib --test suite --test memif --test af_packet --test tap \
+    --lib --test suite --test memif --test af_packet --test tap --test cards \
     --no-run --message-format json-render-diagnostics >"$scratch/built"
 executables() {
     sed -n 's|.*"manifest_path":"[^"]*/'"$1"'/Cargo.toml".*"executable":"\([^"]*\)".*|\1|p' "$scratch/built"

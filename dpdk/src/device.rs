@@ -1,6 +1,6 @@
 //! A running device, and the table of its UDP ports.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{Ipv4Addr, SocketAddr, UdpSocket};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -28,7 +28,8 @@ const FREE_PORTS: RangeInclusive<u16> = 49152..=65535;
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Options {
-    /// The device's own address, which the kernel must not use too.
+    /// The device's own address. The kernel must have it too if it shares the port, as with mlx4
+    /// and mlx5, and otherwise must not.
     pub ip: Ipv4Addr,
     /// The router for addresses outside the subnet. With none, every address is on the link.
     pub gateway: Option<Ipv4Addr>,
@@ -37,7 +38,8 @@ pub struct Options {
     /// Which of DPDK's devices, counted from 0.
     pub port: u16,
     /// How many queue pairs, up to 64: one for each polling thread is best. The default is 1, and
-    /// a device that has fewer uses what it has. Both ends of a memif need the same number.
+    /// a device that has fewer uses what it has. One that needs a power of two gets that. Both ends
+    /// of a memif need the same number.
     pub queues: u16,
     /// The largest IP packet, from 576 to 9,000 bytes; 1,500 by default.
     pub mtu: u16,
@@ -142,7 +144,12 @@ impl Network for Dpdk {
     }
 
     fn open(&self, address: SocketAddr) -> io::Result<Box<dyn Port>> {
-        Ok(Box::new(DevicePort::new(self.0.clone(), self.0.admit(address.port())?)))
+        let Self(shared) = self;
+        // The socket keeps the kernel from giving the number to a program that would get nothing.
+        let bind = || UdpSocket::bind((shared.host.ip, address.port()));
+        let socket = shared.ethdev.is_shared.then(bind).transpose()?;
+        let number = socket.as_ref().map_or(Ok(address), UdpSocket::local_addr)?.port();
+        Ok(Box::new(DevicePort::new(shared.clone(), shared.admit(number)?, socket)?))
     }
 }
 

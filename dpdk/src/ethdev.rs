@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
+use std::net::{Ipv4Addr, UdpSocket};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Duration, Instant};
@@ -86,6 +87,9 @@ pub(crate) struct Ethdev {
     pub(crate) unfinished: Unfinished,
     /// Whether what is sent on a queue arrives on the peer's queue of the same number.
     pub(crate) has_joined_queues: bool,
+    /// Whether the kernel drives the port too. The device then gets only what is steered to it, and
+    /// the kernel does ARP for both.
+    pub(crate) is_shared: bool,
 }
 
 // SAFETY: pools are thread-safe, each queue has its locks, and the rest is done under `IN_USE`.
@@ -96,7 +100,8 @@ unsafe impl Sync for Ethdev {}
 impl Ethdev {
     /// Starts a device. EAL must be running.
     pub(crate) fn start(options: &Options) -> Result<Self, Error> {
-        let mut device = Self::claim(options)?;
+        let (mut device, queues_max) = Self::claim(options)?;
+        device.configure(options, queues_max)?;
         device.set_up(options.mtu)?;
         if !device.awaits_peer {
             device.wait_for_link(options.link_wait)?;
@@ -106,7 +111,8 @@ impl Ethdev {
         Ok(device)
     }
 
-    fn claim(options: &Options) -> Result<Self, Error> {
+    /// The device, and the most queue pairs that it can have.
+    fn claim(options: &Options) -> Result<(Self, u16), Error> {
         let (number, mut in_use) = (options.port, IN_USE.lock());
         let mut facts = MaybeUninit::uninit();
         // SAFETY: the shim checks the number, and on success fills `facts`, with two C strings.
@@ -122,16 +128,24 @@ impl Ethdev {
             let (mtu, most) = (options.mtu, facts.mtu_max);
             return Err(Error::Options(format!("the MTU is {mtu}, but {driver} allows {most}")));
         }
+        let is_shared = driver.contains("mlx4") || driver.contains("mlx5");
+        if is_shared && let Err(cause) = UdpSocket::bind((options.ip, 0)) {
+            let ip = options.ip;
+            return Err(Error::Options(format!(
+                "{driver} shares its port with the kernel, which must have the address {ip} too \
+                 ({cause}); use the interface's address, or run `ip address add {ip}/{} dev NAME`",
+                options.prefix_len
+            )));
+        }
         if !in_use.insert(number) {
             return Err(Error::InUse(number));
         }
         let is_memif = driver == "net_memif";
         let is_fed_by_kernel = matches!(&*driver, "net_af_packet" | "net_af_xdp");
-        let queues = options.queues.min(facts.queues_max).max(1);
-        Ok(Self {
+        let device = Self {
             number,
             pool: ptr::null_mut(),
-            queues: (0..queues).map(|_| QueuePair::default()).collect(),
+            queues: Box::default(),
             is_started: false,
             awaits_peer: is_memif && arguments.split(',').any(|pair| pair == "role=server"),
             driver,
@@ -143,15 +157,44 @@ impl Ethdev {
             },
             unfinished: if is_fed_by_kernel { Unfinished::Accept } else { Unfinished::Refuse },
             has_joined_queues: is_memif,
-        })
+            is_shared,
+        };
+        Ok((device, facts.queues_max.max(1)))
+    }
+
+    fn check(&self, step: &'static str, result: c_int) -> Result<(), Error> {
+        match result {
+            0.. => Ok(()),
+            _ => {
+                let cause = io::Error::from_raw_os_error(-result);
+                Err(Error::Setup { device: self.number, step, cause })
+            }
+        }
+    }
+
+    fn configure(&mut self, options: &Options, queues_max: u16) -> Result<(), Error> {
+        let _control = IN_USE.lock();
+        if self.is_shared {
+            // SAFETY: the device is ours, and has not started.
+            let isolated = unsafe { shim::splinter_isolate(self.number) };
+            self.check("leave the kernel its traffic", isolated)?;
+        }
+        // SAFETY: as above. A device that refuses one configuration can be given another.
+        let configure =
+            |queues| unsafe { shim::splinter_configure(self.number, queues, options.mtu) };
+        let mut queues = options.queues.min(queues_max);
+        let mut result = configure(queues);
+        // MANA and older vmxnet3 take only a power of two, and nothing but their refusal says so.
+        if result < 0 && !queues.is_power_of_two() {
+            queues = queues.next_power_of_two().min(1 << queues_max.ilog2());
+            result = configure(queues);
+        }
+        self.queues = (0..queues).map(|_| QueuePair::default()).collect();
+        self.check("be configured", result)
     }
 
     fn set_up(&mut self, mtu: u16) -> Result<(), Error> {
         let (device, queues) = (self.number, self.queues.len() as u16);
-        let check = |step, result: c_int| match result {
-            0.. => Ok(()),
-            _ => Err(Error::Setup { device, step, cause: io::Error::from_raw_os_error(-result) }),
-        };
         // Cards count room in whole KiB. Memif keeps no buffers in its rings, and if ours are as
         // large as its own it takes 32 from the pool for a lone frame.
         let frame_len = mtu + FRAME_OVERHEAD;
@@ -166,10 +209,14 @@ impl Ethdev {
         // are to our own fields.
         unsafe {
             let made = shim::splinter_pool_create(device, count, CACHE_LEN, room, &mut self.pool);
-            check("get its buffers (-m and huge pages set DPDK's memory)", made)?;
-            check("set up its queues", shim::splinter_configure(device, queues, mtu, self.pool))?;
-            check("read its address", shim::rte_eth_macaddr_get(device, &mut self.hardware))?;
-            check(start, shim::rte_eth_dev_start(device))?;
+            self.check("get its buffers (-m and huge pages set DPDK's memory)", made)?;
+            self.check(
+                "set up its queues",
+                shim::splinter_set_up_queues(device, queues, self.pool),
+            )?;
+            let read = shim::rte_eth_macaddr_get(device, &mut self.hardware);
+            self.check("read its address", read)?;
+            self.check(start, shim::rte_eth_dev_start(device))?;
         }
         self.is_started = true;
         Ok(())
@@ -192,10 +239,12 @@ impl Ethdev {
     }
 
     /// Asks the device to steer a UDP port to a queue, which not every device can.
-    pub(crate) fn steer(&self, udp_port: u16, queue: usize) -> Option<Flow> {
+    pub(crate) fn steer(&self, ip: Ipv4Addr, udp_port: u16, queue: usize) -> Option<Flow> {
+        // On a shared port, the same number at another address is the kernel's.
+        let ip = if self.is_shared { ip.to_bits() } else { 0 };
         let _control = IN_USE.lock();
         // SAFETY: the device has started, and the driver checks the rule.
-        let flow = unsafe { shim::splinter_steer(self.number, udp_port, queue as u16) };
+        let flow = unsafe { shim::splinter_steer(self.number, ip, udp_port, queue as u16) };
         (!flow.is_null()).then_some(Flow(flow))
     }
 

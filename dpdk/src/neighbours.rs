@@ -1,6 +1,7 @@
 //! The hardware addresses that we have asked for by ARP. Nobody else can add an entry.
 
-use std::net::Ipv4Addr;
+use std::fs;
+use std::net::{Ipv4Addr, UdpSocket};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
@@ -47,6 +48,21 @@ impl Neighbours {
             (entry.hardware, entry.is_answered) = (Some(hardware), true);
         }
     }
+}
+
+/// What the kernel knows of `ip`, on a port whose ARP replies go to the kernel. An empty datagram to
+/// the discard service has it find the address out, or renew it, for the next time.
+pub(crate) fn ask_kernel(socket: &UdpSocket, ip: Ipv4Addr) -> Option<Hardware> {
+    const DISCARD_PORT: u16 = 9;
+    socket.send_to(&[], (ip, DISCARD_PORT)).ok()?;
+    let table = fs::read_to_string("/proc/thread-self/net/arp").ok()?;
+    table.lines().find_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
+        [known, _, flags, hardware, ..] if known.parse() == Ok(ip) && flags != "0x0" => {
+            let bytes = hardware.split(':').map(|byte| u8::from_str_radix(byte, 16).ok());
+            bytes.collect::<Option<Vec<_>>>()?.try_into().ok()
+        }
+        _ => None,
+    })
 }
 
 #[cfg(test)]

@@ -1,12 +1,12 @@
 //! One UDP port on a device. A datagram that uses its own queue costs no system call and no
 //! allocation, and one lock in each direction.
 
-use std::mem;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV4, UdpSocket};
 use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
+use std::{io, mem};
 
 use splinter_net::datagram::{Endpoint, Port};
 
@@ -17,6 +17,7 @@ use crate::frame::{
     self, ARP_LEN, Checksums, Frame, HEADERS_LEN, Hardware, Host, PACKET_HEADERS_LEN, Route,
 };
 use crate::mailbox::Batch;
+use crate::neighbours;
 use crate::shim::BURST_LEN;
 
 /// One poll in this many reads every queue, because a queue's own ports may be busy or idle.
@@ -42,6 +43,8 @@ pub(crate) struct DevicePort {
     shared: Arc<Shared>,
     seat: Seat,
     flow: Option<Flow>,
+    /// The kernel's socket at the same address, if it shares the device.
+    socket: Option<UdpSocket>,
     mail: Batch,
     polls: u32,
     /// The last hop that was resolved, and its remaining uses.
@@ -50,20 +53,35 @@ pub(crate) struct DevicePort {
 }
 
 impl DevicePort {
-    pub(crate) fn new(shared: Arc<Shared>, seat: Seat) -> Self {
+    pub(crate) fn new(
+        shared: Arc<Shared>,
+        seat: Seat,
+        socket: Option<UdpSocket>,
+    ) -> io::Result<Self> {
         let ethdev = &shared.ethdev;
-        let needs_rule = ethdev.queue_count() > 1 && !ethdev.has_joined_queues;
-        Self {
+        let needs_rule = ethdev.is_shared || ethdev.queue_count() > 1 && !ethdev.has_joined_queues;
+        let port = Self {
             outgoing: Burst::new(),
             outgoing_queue: seat.queue,
-            flow: needs_rule.then(|| ethdev.steer(seat.number, seat.queue)).flatten(),
+            flow: needs_rule
+                .then(|| ethdev.steer(shared.host.ip, seat.number, seat.queue))
+                .flatten(),
+            socket,
             shared,
             seat,
             mail: Batch::default(),
             polls: 0,
             hop: None,
             unresolved: Vec::new(),
+        };
+        if port.shared.ethdev.is_shared && port.flow.is_none() {
+            let address = port.address();
+            return Err(io::Error::other(format!(
+                "the device shares its port with the kernel and refuses a rule for {address}, so \
+                 it would get no datagram; check that its driver allows flow rules"
+            )));
         }
+        Ok(port)
     }
 
     fn all_queues(&self) -> u64 {
@@ -158,7 +176,11 @@ impl DevicePort {
             return Some(host.hardware);
         }
         let (hardware, must_ask) = self.shared.neighbours.lock().look_up(ip, Instant::now());
-        if must_ask {
+        if must_ask && let Some(socket) = &self.socket {
+            if let Some(hardware) = neighbours::ask_kernel(socket, ip) {
+                self.shared.neighbours.lock().learn(ip, hardware);
+            }
+        } else if must_ask {
             self.send_arp(self.queue_towards(to), frame::arp_request(&self.shared.host, ip));
         }
         // An address that is being renewed is looked up again for the next datagram.

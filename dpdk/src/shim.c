@@ -72,7 +72,14 @@ int splinter_pool_create(uint16_t device, uint32_t count, uint32_t cache_len, ui
     return *pool ? 0 : -rte_errno;
 }
 
-int splinter_configure(uint16_t device, uint16_t queues, uint16_t mtu, struct rte_mempool *pool)
+/* Leaves the kernel every frame that no rule asks for. It must come before the configuration. */
+int splinter_isolate(uint16_t device)
+{
+    struct rte_flow_error error;
+    return rte_flow_isolate(device, 1, &error);
+}
+
+int splinter_configure(uint16_t device, uint16_t queues, uint16_t mtu)
 {
     struct rte_eth_dev_info info;
     int result = rte_eth_dev_info_get(device, &info);
@@ -85,11 +92,13 @@ int splinter_configure(uint16_t device, uint16_t queues, uint16_t mtu, struct rt
     settings.rxmode.offloads =
         info.rx_offload_capa & (RTE_ETH_RX_OFFLOAD_IPV4_CKSUM | RTE_ETH_RX_OFFLOAD_UDP_CKSUM);
     settings.txmode.offloads = info.tx_offload_capa & TX_CHECKSUMS;
-    result = rte_eth_dev_configure(device, queues, queues, &settings);
+    return rte_eth_dev_configure(device, queues, queues, &settings);
+}
 
+int splinter_set_up_queues(uint16_t device, uint16_t queues, struct rte_mempool *pool)
+{
     uint16_t rx_len = RING_LEN, tx_len = RING_LEN;
-    if (result >= 0)
-        result = rte_eth_dev_adjust_nb_rx_tx_desc(device, &rx_len, &tx_len);
+    int result = rte_eth_dev_adjust_nb_rx_tx_desc(device, &rx_len, &tx_len);
     unsigned node = (unsigned)rte_eth_dev_socket_id(device);
     for (uint16_t queue = 0; queue < queues && result >= 0; queue++) {
         result = rte_eth_rx_queue_setup(device, queue, rx_len, node, NULL, pool);
@@ -105,15 +114,17 @@ bool splinter_link_is_up(uint16_t device)
     return rte_eth_link_get_nowait(device, &link) == 0 && link.link_status == RTE_ETH_LINK_UP;
 }
 
-/* Returns NULL if the device cannot do it. */
-struct rte_flow *splinter_steer(uint16_t device, uint16_t udp_port, uint16_t queue)
+/* An `ip` of 0 stands for any. Returns NULL if the device cannot do it. */
+struct rte_flow *splinter_steer(uint16_t device, uint32_t ip, uint16_t udp_port, uint16_t queue)
 {
     const struct rte_flow_attr attributes = {.ingress = 1};
+    const struct rte_flow_item_ipv4 host = {.hdr.dst_addr = rte_cpu_to_be_32(ip)};
+    const struct rte_flow_item_ipv4 host_mask = {.hdr.dst_addr = UINT32_MAX};
     const struct rte_flow_item_udp wanted = {.hdr.dst_port = rte_cpu_to_be_16(udp_port)};
     const struct rte_flow_item_udp mask = {.hdr.dst_port = UINT16_MAX};
     const struct rte_flow_item pattern[] = {
         {.type = RTE_FLOW_ITEM_TYPE_ETH},
-        {.type = RTE_FLOW_ITEM_TYPE_IPV4},
+        {.type = RTE_FLOW_ITEM_TYPE_IPV4, .spec = ip ? &host : NULL, .mask = ip ? &host_mask : NULL},
         {.type = RTE_FLOW_ITEM_TYPE_UDP, .spec = &wanted, .mask = &mask},
         {.type = RTE_FLOW_ITEM_TYPE_END},
     };

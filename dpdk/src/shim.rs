@@ -34,14 +34,11 @@ unsafe extern "C" {
         room: u16,
         pool: *mut *mut c_void,
     ) -> c_int;
-    pub(crate) fn splinter_configure(
-        device: u16,
-        queues: u16,
-        mtu: u16,
-        pool: *mut c_void,
-    ) -> c_int;
+    pub(crate) fn splinter_isolate(device: u16) -> c_int;
+    pub(crate) fn splinter_configure(device: u16, queues: u16, mtu: u16) -> c_int;
+    pub(crate) fn splinter_set_up_queues(device: u16, queues: u16, pool: *mut c_void) -> c_int;
     pub(crate) fn splinter_link_is_up(device: u16) -> bool;
-    pub(crate) fn splinter_steer(device: u16, udp_port: u16, queue: u16) -> *mut c_void;
+    pub(crate) fn splinter_steer(device: u16, ip: u32, udp_port: u16, queue: u16) -> *mut c_void;
     pub(crate) fn splinter_unsteer(device: u16, flow: *mut c_void);
     pub(crate) fn splinter_receive(
         device: u16,
