@@ -33,6 +33,7 @@ use std::path::PathBuf;
 
 pub use crate::figure::{Axis, Figure, Kind, Mark, Panel, Point, Scale, Series, Spread, Unit};
 pub use crate::folder::{Report, Written, WrittenFigure};
+pub use crate::results::labels;
 
 /// The version of the files that are written, and the newest that is read.
 const SCHEMA: u32 = 1;

@@ -5,21 +5,33 @@ use splinter_workloads::{FunctionTally, Interval, Run};
 use super::results::Results;
 use super::spread::{Repeats, Spread};
 use super::table::{self, grouped, latency, share, time};
+use crate::text::printable;
 
 pub(super) fn of(results: &Results) -> String {
-    let mut parts = vec![each_run(&results.runs)];
-    if results.runs.iter().any(|run| run.by_function.len() > 1) {
-        parts.push(each_function(&results.runs));
+    let runs = &named(&results.runs);
+    let mut parts = vec![each_run(runs)];
+    if runs.iter().any(|run| run.by_function.len() > 1) {
+        parts.push(each_function(runs));
     }
-    if results.runs.iter().any(|run| !run.timeline.is_empty()) {
-        parts.push(timelines(&results.runs));
+    if runs.iter().any(|run| !run.timeline.is_empty()) {
+        parts.push(timelines(runs));
     }
-    if results.runs.iter().any(|run| run.repeat > 0) {
-        parts.push(spreads(&results.runs));
+    if runs.iter().any(|run| run.repeat > 0) {
+        parts.push(spreads(runs));
     }
     parts.push(results.verdict());
     parts.extend(results.disk.as_ref().map(ToString::to_string));
     parts.join("\n\n")
+}
+
+/// The runs, each with what tells it from the others added to the name of its placement.
+fn named(runs: &[Run]) -> Vec<Run> {
+    let json: Vec<_> = runs.iter().map(|run| serde_json::json!(run)).collect();
+    let name = |(run, label): (&Run, String)| match &*label {
+        "" => run.clone(),
+        _ => Run { placement: format!("{}, {}", run.placement, printable(&label)), ..run.clone() },
+    };
+    runs.iter().zip(splinter_plots::labels(&json)).map(name).collect()
 }
 
 fn each_run(runs: &[Run]) -> String {

@@ -106,6 +106,17 @@ fn processes_that_create_things_do_not_collide_together_or_in_turn() {
 }
 
 #[test]
+fn verify_labels_the_rows_of_runs_at_different_rates() {
+    let bank = Loaded::new("bank --keys 200");
+    bank.run_well("a", &["--placement server --rate 100 --repeats 2"]);
+    bank.run_well("b", &["--placement server --rate 300"]);
+    let table = text(&succeed(&mut bank.phase("verify --results a1 b1")).stdout);
+    let rows = |rate| table.matches(&format!("server, offered rate {rate} ops/s")).count();
+    // Each also has a row in the table of spreads.
+    assert_eq!((rows(100), rows(300)), (3, 2), "{table}");
+}
+
+#[test]
 fn processes_with_one_seed_draw_different_calls_and_the_same_work() {
     let bank = Loaded::new("bank --keys 5000");
     bank.run_well("a", &["--placement server --rate 100 --clients 1"; 2]);

@@ -4,7 +4,7 @@ use super::canvas::{Anchor, Area, Canvas, text};
 use super::font::Font;
 use super::frame::Slot;
 use super::pen::{Pens, is_same};
-use super::{Simulated, labelled};
+use super::{Simulated, is_divided, labelled};
 use crate::{Figure, Kind, Panel, Scale, Series};
 
 const SAMPLE_WIDTH: f64 = 34.0;
@@ -18,8 +18,14 @@ pub(super) fn draw(canvas: &mut Canvas, figure: &Figure, pens: &Pens, slot: Slot
     for &(panel, series) in &entries {
         let all = figure.panels.iter().flat_map(|panel| &panel.series);
         let points = all.filter(|other| is_same(series, other)).flat_map(|other| &other.points);
-        let simulated = Simulated::among(points);
-        let name = if is_mixed { labelled(&series.name, simulated) } else { series.name.clone() };
+        let simulated = Simulated::among(points.clone());
+        let name = match simulated {
+            _ if points.clone().all(|it| it.y.is_empty()) => format!("{} (no data)", series.name),
+            // The headings say which panels are simulated.
+            Simulated::Some if is_divided(&figure.panels) => series.name.clone(),
+            _ if is_mixed => labelled(&series.name, simulated),
+            _ => series.name.clone(),
+        };
         let name = Font::TICK.fit(&name, slot.width - SAMPLE_WIDTH - 6.0);
         let width = SAMPLE_WIDTH + 6.0 + Font::TICK.width(&name);
         if left > slot.left && left + width > slot.left + slot.width {

@@ -70,6 +70,20 @@ fn labelled(name: &str, simulated: Simulated) -> String {
     format!("{name} ({label})").trim_start().into()
 }
 
+/// Whether each panel is wholly simulated or wholly measured, and there are some of both.
+fn is_divided(panels: &[Panel]) -> bool {
+    Simulated::in_panels(panels) == Simulated::Some
+        && panels.chunks(1).all(|panel| Simulated::in_panels(panel) != Simulated::Some)
+}
+
+fn title(Figure { title, panels, .. }: &Figure) -> String {
+    if !is_divided(panels) {
+        return labelled(title, Simulated::in_panels(panels));
+    }
+    let simulated = panels.chunks(1).filter(|panel| Simulated::in_panels(panel) == Simulated::All);
+    format!("{title} ({} of {} panels simulated)", simulated.count(), panels.len())
+}
+
 /// Panels that come in pairs, by their quantity or their title, get a row for each pair.
 fn columns(panels: &[Panel]) -> usize {
     let in_pairs =
@@ -92,7 +106,7 @@ pub(crate) fn svg(figure: &Figure) -> String {
         pens.define_hatches(&mut canvas);
     }
     let simulated = Simulated::in_panels(&figure.panels);
-    let title = labelled(&figure.title, simulated);
+    let title = title(figure);
     let mut slot = Slot { left: MARGIN, top: MARGIN, width: width - 2.0 * MARGIN };
     let title_lines = Font::TITLE.wrap(&title, slot.width, 3);
     slot.top = canvas.lines(&title_lines, (MARGIN, MARGIN), Font::TITLE, Anchor::Start) + 6.0;
@@ -120,7 +134,11 @@ fn draw_row(canvas: &mut Canvas, figure: &Figure, row: &[Panel], pens: &Pens, fi
     let mut top = first.top;
     for (column, panel) in row.iter().enumerate() {
         let simulated = Simulated::in_panels(std::slice::from_ref(panel));
-        let heading = labelled(&panel.title, if is_mixed { simulated } else { Simulated::None });
+        let heading = match simulated {
+            _ if !is_mixed => panel.title.clone(),
+            Simulated::None => format!("{} (measured)", panel.title).trim_start().into(),
+            _ => labelled(&panel.title, simulated),
+        };
         let lines = Font::HEADING.wrap(&heading, first.width, 3);
         let spot = (slot(column).left, first.top);
         top = top.max(canvas.lines(&lines, spot, Font::HEADING, Anchor::Start) + 2.0);

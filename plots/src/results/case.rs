@@ -1,7 +1,7 @@
 //! Sorts one workload's runs into repeats, and finds what was varied between them.
 
 use std::cmp::{Ordering, Reverse};
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
@@ -53,8 +53,7 @@ impl<'a> Case<'a> {
     }
 
     pub(super) fn label(&self, settings: &[&str]) -> String {
-        let phrase = |name: &&str| setting::phrase(name, self.settings().get(*name));
-        settings.iter().map(phrase).collect::<Vec<_>>().join(", ")
+        setting::label(self.settings(), settings)
     }
 }
 
@@ -82,15 +81,8 @@ fn gather<T>(items: impl Iterator<Item = T>, classes: Vec<usize>) -> Vec<Vec<T>>
     groups
 }
 
-/// The names of the settings that are not the same in all cases, the foremost first.
 fn differing<'a>(cases: &[Case<'a>]) -> Vec<&'a str> {
-    let names: BTreeSet<_> = cases.iter().flat_map(|case| case.settings().keys()).collect();
-    let differs = |name: &&str| {
-        cases.iter().any(|case| case.settings().get(*name) != cases[0].settings().get(*name))
-    };
-    let mut names: Vec<_> = names.into_iter().map(String::as_str).filter(differs).collect();
-    names.sort_by_key(|name| setting::rank(name));
-    names
+    setting::differing(cases.iter().map(Case::settings))
 }
 
 impl<'a> Comparison<'a> {

@@ -51,6 +51,15 @@ impl Report {
     }
 }
 
+/// For each run, in the JSON of benchmark results, the settings that tell it from the others, in
+/// words. The placement and the transport are left out, since tables have columns for them.
+pub fn labels(runs: &[Value]) -> Vec<String> {
+    let all: Vec<_> = runs.iter().map(|run| setting::of(run).unwrap_or_default()).collect();
+    let mut names = setting::differing(all.iter());
+    names.retain(|name| *name != "transport");
+    all.iter().map(|settings| setting::label(settings, &names)).collect()
+}
+
 impl Gathered {
     fn add(&mut self, machine: Value, content: Content) -> Result<(), String> {
         let known = self.machines.iter().position(|it| *it == machine);

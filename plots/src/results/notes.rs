@@ -44,13 +44,16 @@ fn warnings(comparison: &Comparison, machines: &[Value]) -> Vec<String> {
         let number = run.settings["machine"].as_u64().expect("every run's machine has a number");
         machines[number as usize - 1]["debug_build"] == true
     };
-    let faults: [Fault; 5] = [
+    let faults: [Fault; 6] = [
         ("A check FAILED in", &|run| run.failure.is_some()),
         ("Answers or final state were not verified in", &|run| {
             run.verified == Some(false) && run.failure.is_none()
         }),
         ("Calls ended in errors, which no latency counts, in", &|run| {
             run.total.errors.0 > Some(0.0)
+        }),
+        ("A setting of the server changed during", &|run| {
+            run.settings.keys().any(|name| name.starts_with("changed_settings."))
         }),
         ("The client was the bottleneck in", &|run| run.bottleneck.as_deref() == Some("client")),
         ("A debug build made", &is_debug),

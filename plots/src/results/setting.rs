@@ -1,6 +1,6 @@
 //! What a run was told to do. Runs are repeats of one another only if all of it is the same.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
@@ -13,7 +13,7 @@ pub(super) type Settings = BTreeMap<String, Value>;
 const SETTINGS_MAX: usize = 200;
 
 /// The fields beside `params` that are settings.
-pub(super) const OF_A_RUN: [&str; 14] = [
+pub(super) const OF_A_RUN: [&str; 20] = [
     "transport",
     "durability",
     "overload_k",
@@ -28,10 +28,20 @@ pub(super) const OF_A_RUN: [&str; 14] = [
     "cores",
     "application_percent",
     "shift_ms",
+    "build",
+    "server_build",
+    "server_host",
+    "tls",
+    "server_settings",
+    "changed_settings",
 ];
 
-/// Parameters that are measured: the calibrated lengths of loops, and the neighbours' counters.
-const MEASURED: [&str; 4] = ["rounds", "heavy_rounds", "shift_rounds", "neighbours"];
+/// What the names of the server's own settings begin with.
+const OF_THE_SERVER: &str = "server_settings.";
+
+/// Parameters that are measured: the calibrated lengths of loops, the neighbours' counters and the
+/// times of a move.
+const MEASURED: [&str; 5] = ["rounds", "heavy_rounds", "shift_rounds", "neighbours", "move"];
 
 /// The settings that matter most, the foremost first: the name, an axis's label, and a short word.
 const FOREMOST: [(&str, &str, &str); 12] = [
@@ -52,6 +62,9 @@ const FOREMOST: [(&str, &str, &str); 12] = [
 pub(super) fn of(run: &Value) -> Result<Settings, String> {
     let mut settings = Settings::new();
     OF_A_RUN.iter().for_each(|&name| insert(&mut settings, name.into(), &run[name]));
+    if run["server_build"] == run["build"] {
+        settings.remove("server_build");
+    }
     insert(&mut settings, "interval_ms".into(), &run["timeline"][1]["start_ms"]);
     if !run["params"].is_null() {
         let params = run["params"].as_object().ok_or("its `params` must be an object")?;
@@ -88,6 +101,42 @@ fn insert(settings: &mut Settings, name: String, value: &Value) {
     }
 }
 
+/// The names of the settings that are not the same in all, the foremost first. Where the server's
+/// settings were not recorded, they are not known to differ.
+pub(super) fn differing<'a>(all: impl Iterator<Item = &'a Settings> + Clone) -> Vec<&'a str> {
+    let names: BTreeSet<_> = all.clone().flat_map(Settings::keys).map(String::as_str).collect();
+    let is_recorded = |settings: &Settings, name: &str| {
+        !name.starts_with(OF_THE_SERVER) || settings.keys().any(|it| it.starts_with(OF_THE_SERVER))
+    };
+    let differs = |name: &&str| {
+        let mut values = all.clone().filter(|it| is_recorded(it, name)).map(|it| it.get(*name));
+        values.next().is_some_and(|first| values.any(|value| value != first))
+    };
+    let mut names: Vec<_> = names.into_iter().filter(differs).collect();
+    names.sort_by_key(|name| rank(name));
+    names
+}
+
+/// What these settings are set to, in words.
+pub(super) fn label(settings: &Settings, names: &[&str]) -> String {
+    let phrases =
+        names.iter().filter_map(|name| match (name.split_once('.'), settings.get(*name)) {
+            (Some(("changed_settings", _)), None) => None,
+            (Some(("changed_settings", name)), Some(Value::Array(values))) if values.len() == 2 => {
+                let [from, to] = [0, 1].map(|at| values[at].to_string().replace('"', ""));
+                Some(format!("{name} changed from {from} to {to}"))
+            }
+            // One that changed had no one value.
+            (_, None) if settings.contains_key(&change_of(name)) => None,
+            (_, value) => Some(phrase(name, value)),
+        });
+    phrases.collect::<Vec<_>>().join(", ")
+}
+
+fn change_of(name: &str) -> String {
+    format!("changed_settings.{}", name.trim_start_matches(OF_THE_SERVER).replace('_', "-"))
+}
+
 /// Lower for a setting that matters more.
 pub(super) fn rank(name: &str) -> usize {
     FOREMOST.iter().position(|(known, ..)| *known == name).unwrap_or(FOREMOST.len())
@@ -108,6 +157,7 @@ fn word_and_unit(name: &str) -> (String, Unit) {
     let by_ending = endings.iter().find_map(|(end, unit)| Some((name.strip_suffix(end)?, *unit)));
     let (stem, unit) = match name {
         "offered_rate" => (name, Unit::PerSecond),
+        _ if name.starts_with(OF_THE_SERVER) => (&name[OF_THE_SERVER.len()..], Unit::None),
         "seconds" => ("window", Unit::Seconds),
         "application_percent" => ("application's share of the client", Unit::Percent),
         _ => by_ending.unwrap_or((name, Unit::None)),
@@ -125,7 +175,7 @@ pub(super) fn axis(name: &str, scale: Scale) -> Axis {
 }
 
 /// Such as `compute 2 µs`. Values that differ read differently.
-pub(super) fn phrase(name: &str, value: Option<&Value>) -> String {
+fn phrase(name: &str, value: Option<&Value>) -> String {
     let (word, unit) = word_and_unit(name);
     match value {
         None if name == "offered_rate" => "closed loop".into(),

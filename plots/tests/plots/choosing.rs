@@ -48,6 +48,8 @@ fn runs_that_differ_in_any_setting_are_kept_apart_and_labelled() {
         (json!({"offered_rate": 5e4}), "offered rate 50k ops/s"),
         (json!({"params": {"tao": {"mix": "x"}}}), "tao.mix x"),
         (json!({"application_percent": 20}), "application's share of the client 20%"),
+        (json!({"build": "ab", "server_build": "ab"}), "build ab"),
+        (json!({"server_build": "cd", "server_settings": {"mtu": 1500}}), "server build cd"),
         (json!({"simulated": true}), "auto (simulated)"),
     ];
     for (other, label) in cases {
@@ -55,6 +57,22 @@ fn runs_that_differ_in_any_setting_are_kept_apart_and_labelled() {
         assert_eq!(bars.iter().map(|bar| bar.y.len()).collect::<Vec<_>>(), [1, 1]);
         assert!(bars.iter().any(|bar| bar.category.as_deref() == Some(label)), "{bars:?}");
     }
+}
+
+#[test]
+fn the_servers_settings_tell_runs_apart_and_a_change_within_a_run_is_named() {
+    let with = |pushback| json!({"overload_k": 2, "server_settings": {"pushback": pushback}});
+    let mut changed = with("on");
+    changed["overload_k"] = Value::Null;
+    changed["changed_settings"] = json!({"overload-k": [2, 32]});
+    let report = plot([with("on"), with("off"), changed]);
+    let figure = named(&report, "chase-throughput");
+    let labels: Vec<_> = points(figure).into_iter().filter_map(|bar| bar.category).collect();
+    assert_eq!(
+        labels,
+        ["k 2, pushback on", "k 2, pushback off", "overload-k changed from 2 to 32, pushback on"]
+    );
+    assert!(figure.notes.iter().any(|note| note.contains("changed during 1 of 3 runs")));
 }
 
 #[test]

@@ -51,6 +51,20 @@ fn simulated_points_are_labelled_in_every_file() {
 }
 
 #[test]
+fn measured_panels_beside_a_simulated_one_are_not_called_simulated() {
+    let panel = |simulated| {
+        let line = Series::new("auto", [Point::at(1.0, [5.0]).simulated(simulated)]);
+        figure(Kind::Lines, [line, Series::new("asfp", [])]).panels.remove(0).titled("2 gets")
+    };
+    let drawn = draw(Figure::new("rate", "Rate", [false, false, true].map(panel)));
+    let headings = ["Rate (1 of 3 panels simulated)", "2 gets (measured)", "2 gets (simulated)"];
+    for text in headings.into_iter().chain(["auto", "asfp (no data)"]) {
+        assert!(drawn.texts().contains(&text.into()), "{text}");
+    }
+    assert!(!drawn.svg.contains("partly"));
+}
+
+#[test]
 fn a_map_shows_each_share_and_stars_the_simulated_among_measured_cells() {
     let cells = [
         Point::cell(1.0, 10.0, [20.0, 27.0, 90.0]),

@@ -21,16 +21,18 @@ pub(super) const CROSSOVER: Experiment = Experiment {
         server and client here. The paper had 32 client cores for 8 server cores, so its clients \
         had CPU to spare; with as many client cores as server cores, they have not.",
     panels: |lab| {
-        let half = over_compute(lab, "split:50", Sample::ops_per_s, |compute_ns| Trial {
-            policy: Policy::Split(50.0),
-            ..chase(lab, 2, compute_ns, Server)
-        });
-        let rates = placements(lab, 2, Sample::ops_per_s).into_iter().chain([half]);
-        let rates = against_compute(log_throughput(), rates);
+        let series = |metric: Metric| {
+            let half = over_compute(lab, "split:50", metric, |compute_ns| Trial {
+                policy: Policy::Split(50.0),
+                ..chase(lab, 2, compute_ns, Server)
+            });
+            placements(lab, 2, metric).into_iter().chain([half])
+        };
+        let rates = against_compute(log_throughput(), series(Sample::ops_per_s));
         vec![
             rates.clone(),
             relative(rates),
-            against_compute(on_client(), placements(lab, 2, Sample::on_client_percent)),
+            against_compute(on_client(), series(Sample::on_client_percent)),
         ]
     },
 };
