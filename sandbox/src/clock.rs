@@ -4,14 +4,76 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use parking_lot::Mutex;
+
+/// A reading of the counter is trusted if it is within this much of the last one that was checked
+/// against the system's clock.
+const TRUSTED_NS: u64 = 100_000_000;
+
 /// Real or virtual time. It is an enum and no trait, because it is read at every task switch.
 #[derive(Clone, Debug)]
 pub struct Clock(Source);
 
 #[derive(Clone, Debug)]
 enum Source {
-    Real { counter: quanta::Clock, start: u64 },
+    Real(Arc<RealTime>),
     Virtual(Arc<VirtualTime>),
+}
+
+/// The processor's counter, corrected whenever it falls behind the system's clock. On many machines
+/// it starts again from zero after a suspend.
+#[derive(Debug)]
+struct RealTime {
+    counter: quanta::Clock,
+    /// What is added to the counter's nanoseconds, with wrapping.
+    offset_ns: AtomicU64,
+    /// The time at the last check.
+    checked_ns: AtomicU64,
+    /// The system's clock just after that check.
+    system_ns: Mutex<u64>,
+}
+
+impl RealTime {
+    fn new(counter: quanta::Clock) -> Self {
+        let offset_ns = counter.delta_as_nanos(0, counter.raw()).wrapping_neg().into();
+        Self { counter, offset_ns, checked_ns: 0.into(), system_ns: Mutex::new(boot_ns()) }
+    }
+
+    #[inline(always)]
+    fn unchecked_ns(&self) -> u64 {
+        self.counter
+            .delta_as_nanos(0, self.counter.raw())
+            .wrapping_add(self.offset_ns.load(Relaxed))
+    }
+
+    #[inline]
+    fn now_ns(&self) -> u64 {
+        let now_ns = self.unchecked_ns();
+        // A reading from before the last check wraps around, so one comparison covers both sides.
+        if now_ns.wrapping_sub(self.checked_ns.load(Relaxed)) < TRUSTED_NS {
+            return now_ns;
+        }
+        self.check()
+    }
+
+    #[cold]
+    fn check(&self) -> u64 {
+        let mut system_ns = self.system_ns.lock();
+        // The system's clock is read before the counter here and after it below, so that a pause
+        // between two readings cannot make the counter seem late.
+        let (checked_ns, passed_ns) = (self.checked_ns.load(Relaxed), boot_ns() - *system_ns);
+        let counted_ns = self.unchecked_ns();
+        let late_ns = (checked_ns + passed_ns).wrapping_sub(counted_ns).cast_signed();
+        let mut now_ns = counted_ns.cast_signed().max(checked_ns.cast_signed()).cast_unsigned();
+        if late_ns > TRUSTED_NS.cast_signed() {
+            // No reading so far has been as late as this.
+            now_ns = checked_ns + passed_ns.max(TRUSTED_NS);
+            self.offset_ns.fetch_add(now_ns.wrapping_sub(counted_ns), Relaxed);
+        }
+        self.checked_ns.store(now_ns, Relaxed);
+        *system_ns = boot_ns();
+        now_ns
+    }
 }
 
 /// Time that passes only when it is told to, or when a function is charged for computing.
@@ -63,8 +125,7 @@ impl VirtualTime {
 impl Clock {
     /// The processor's counter, where it is reliable, and otherwise the system's clock.
     pub fn real() -> Self {
-        let counter = quanta::Clock::new();
-        Self(Source::Real { start: counter.raw(), counter })
+        Self(Source::Real(Arc::new(RealTime::new(quanta::Clock::new()))))
     }
 
     /// A clock that shows `time`.
@@ -75,14 +136,14 @@ impl Clock {
     /// Whether time passes by itself.
     #[inline]
     pub fn is_real(&self) -> bool {
-        matches!(self.0, Source::Real { .. })
+        matches!(self.0, Source::Real(_))
     }
 
     /// Nanoseconds since the clock was made. Clones agree with each other.
     #[inline]
     pub fn now_ns(&self) -> u64 {
         match &self.0 {
-            Source::Real { counter, start } => counter.delta_as_nanos(*start, counter.raw()),
+            Source::Real(time) => time.now_ns(),
             Source::Virtual(time) => time.now_ns.load(Relaxed),
         }
     }
@@ -90,7 +151,7 @@ impl Clock {
     /// Microseconds since the Unix epoch.
     pub fn unix_us(&self) -> u64 {
         match &self.0 {
-            Source::Real { .. } => {
+            Source::Real(_) => {
                 let since = SystemTime::now().duration_since(UNIX_EPOCH);
                 since.map_or(0, |time| time.as_micros() as u64)
             }
@@ -118,17 +179,51 @@ impl Clock {
 
 /// The CPU time that the calling thread has used. Safe to call in a signal handler.
 pub fn thread_cpu_ns() -> u64 {
-    cpu_ns(libc::CLOCK_THREAD_CPUTIME_ID)
+    read_ns(libc::CLOCK_THREAD_CPUTIME_ID)
 }
 
 /// The CPU time that the process has used.
 pub fn process_cpu_ns() -> u64 {
-    cpu_ns(libc::CLOCK_PROCESS_CPUTIME_ID)
+    read_ns(libc::CLOCK_PROCESS_CPUTIME_ID)
 }
 
-fn cpu_ns(clock: libc::clockid_t) -> u64 {
+/// The time since the machine started, which includes any for which it was suspended.
+fn boot_ns() -> u64 {
+    read_ns(libc::CLOCK_BOOTTIME)
+}
+
+fn read_ns(clock: libc::clockid_t) -> u64 {
     let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is writable, and Linux has both clocks.
+    // SAFETY: `time` is writable, and Linux has all of these clocks.
     unsafe { libc::clock_gettime(clock, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SECOND: u64 = 1_000_000_000;
+
+    #[test]
+    fn time_goes_on_when_the_counter_starts_again_from_zero() {
+        // After the restart the counter is below its first reading, or soon above it.
+        for started_ns in [1000 * SECOND, 1] {
+            let (counter, mock) = quanta::Clock::mock();
+            mock.increment(started_ns);
+            let clock = Clock(Source::Real(Arc::new(RealTime::new(counter))));
+            let clone = clock.clone();
+            for _ in 0..3 {
+                mock.increment(500 * SECOND);
+                clock.now_ns();
+                mock.increment(TRUSTED_NS - 1);
+                let before_ns = clock.now_ns();
+                mock.decrement(mock.value() - 2);
+                let after_ns = clone.now_ns();
+                assert!((before_ns..before_ns + 400 * SECOND).contains(&after_ns), "{after_ns}");
+                mock.increment(5);
+                assert_eq!([clock.now_ns(), clone.now_ns()], [after_ns + 5; 2]);
+            }
+        }
+    }
 }
