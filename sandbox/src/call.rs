@@ -4,7 +4,7 @@ use splinter_api::abi::{self, Range};
 use splinter_wire::request::Address;
 use splinter_wire::{ErrorKind, Failure, Limit, Limits};
 
-use crate::guard::{self, Fault};
+use crate::guard::{self, Conditions, Fault, Guard};
 use crate::heap::Heap;
 use crate::host::{Holdings, Running};
 use crate::signals::UNWATCHED_NS_MAX;
@@ -48,7 +48,7 @@ pub enum Step {
     Yielded,
     /// It has an [outcome](Call::outcome), which holds only if its reads still do.
     Ended,
-    /// It ran past the thread's patience, and can only be started again.
+    /// It ran past the thread's patience or is no longer wanted, and can only be started again.
     Abandoned,
 }
 
@@ -85,6 +85,8 @@ pub struct Call {
     arguments: Vec<u64>,
     arguments_len: usize,
     compute_ns: u64,
+    /// An estimate of the same from the thread's CPU clock, which leaves out every pause.
+    cpu_ns: u64,
     waits: u64,
     entries_at_wait: usize,
 }
@@ -111,6 +113,7 @@ impl Call {
             arguments: Vec::new(),
             arguments_len: 0,
             compute_ns: 0,
+            cpu_ns: 0,
             waits: 0,
             entries_at_wait: 0,
         }
@@ -134,7 +137,7 @@ impl Call {
     pub fn restart(&mut self, attempt: Attempt) {
         self.drop_attempt();
         self.holdings.attempt = attempt;
-        (self.compute_ns, self.waits, self.entries_at_wait) = (0, 0, 0);
+        (self.compute_ns, self.cpu_ns, self.waits, self.entries_at_wait) = (0, 0, 0, 0);
         self.progress = Progress::Unstarted;
     }
 
@@ -187,7 +190,7 @@ impl Call {
             _ => panic!("a call that has ended was resumed"),
         };
         let cpu_ns_max = rules.limits[Limit::CpuMs] * 1_000_000;
-        let cpu_left_ns = cpu_ns_max.saturating_sub(self.compute_ns);
+        let cpu_left_ns = cpu_ns_max.saturating_sub(self.used_ns());
         let position = (self.function, task, Range::of(self.arguments()));
         let mut running = Running {
             holdings: &mut self.holdings,
@@ -219,7 +222,7 @@ impl Call {
                 self.progress = Progress::Returned(payload);
                 return Step::Ended;
             }
-            Ok(task) if self.compute_ns <= cpu_ns_max => {
+            Ok(task) if self.used_ns() <= cpu_ns_max => {
                 self.progress = Progress::Suspended(task);
                 let waiting = !yielded && !self.holdings.accesses.unsettled().is_empty();
                 // A guest that is resumed before its records have come waits again for the same.
@@ -229,7 +232,10 @@ impl Call {
                 self.waits += u64::from(is_new);
                 return if waiting { Step::Waiting } else { Step::Yielded };
             }
-            Err(Fault::Overran) if rules.patience_ns < cpu_left_ns => {
+            Err(Fault::Overran)
+                if rules.patience_ns < cpu_left_ns
+                    || guard::with(Guard::watched_ns) < cpu_left_ns =>
+            {
                 self.drop_attempt();
                 return Step::Abandoned;
             }
@@ -239,6 +245,12 @@ impl Call {
         self.holdings.accesses.drop_writes();
         self.progress = Progress::Failed(failure);
         Step::Ended
+    }
+
+    /// Runs `action`. A call that it resumes is [abandoned](Step::Abandoned) once any of the flags
+    /// is set, if it has used the nanoseconds of CPU time beside that flag without yielding.
+    pub fn abandoning_if<T>(conditions: Conditions<'_>, action: impl FnOnce() -> T) -> T {
+        guard::abandoning_if(conditions, action)
     }
 
     #[inline]
@@ -252,6 +264,16 @@ impl Call {
             elapsed_ns = elapsed_ns.min(guard::with(|guard| guard.watched_ns()) + UNWATCHED_NS_MAX);
         }
         self.compute_ns += elapsed_ns;
+        let sampled_ns = guard::with(Guard::take_sampled_ns);
+        let is_exact = cpu_before_ns.is_some() || !clock.is_real();
+        self.cpu_ns += if is_exact { elapsed_ns } else { sampled_ns };
+    }
+
+    /// What counts against the limit on CPU time. The compute includes short pauses of the thread,
+    /// and the estimate is coarse for a short call, so the lower of the two is taken.
+    #[inline(always)]
+    fn used_ns(&self) -> u64 {
+        self.compute_ns.min(self.cpu_ns)
     }
 
     #[cold]

@@ -9,7 +9,8 @@
 use std::cell::{Cell, RefCell, UnsafeCell};
 use std::io;
 use std::ptr;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
 use splinter_api::abi::{self, HOST_OFFSET, REGION_BYTES, Range};
 use splinter_wire::Limit;
@@ -75,6 +76,11 @@ pub(crate) struct Guard {
     watched_stretch: AtomicU64,
     watched_since_ns: AtomicU64,
     watched_for_ns: AtomicU64,
+    /// The thread's CPU clock at the last tick, and the time of the ticks that found a guest running.
+    ticked_ns: AtomicU64,
+    sampled_ns: AtomicU64,
+    /// What [`abandoning_if`] was given, or null.
+    conditions: AtomicPtr<Conditions<'static>>,
     courtesy_timer: Cell<libc::timer_t>,
     is_courtesy_armed: AtomicBool,
 }
@@ -93,6 +99,24 @@ pub(crate) fn with<T>(action: impl FnOnce(&Guard) -> T) -> T {
     action(unsafe { &*GUARD.with(ptr::from_ref) })
 }
 
+/// See [`Call::abandoning_if`](crate::Call::abandoning_if).
+pub(crate) type Conditions<'a> = &'a [(&'a AtomicBool, u64)];
+
+/// Runs `action` with the watchdog looking at `conditions`.
+pub(crate) fn abandoning_if<T>(conditions: Conditions<'_>, action: impl FnOnce() -> T) -> T {
+    struct Reset;
+
+    impl Drop for Reset {
+        fn drop(&mut self) {
+            with(|guard| guard.conditions.store(ptr::null_mut(), SeqCst));
+        }
+    }
+
+    let _reset = Reset;
+    with(|guard| guard.conditions.store((&raw const conditions).cast_mut().cast(), SeqCst));
+    action()
+}
+
 impl Guard {
     const fn unprepared() -> Self {
         Self {
@@ -109,6 +133,9 @@ impl Guard {
             watched_stretch: AtomicU64::new(0),
             watched_since_ns: AtomicU64::new(0),
             watched_for_ns: AtomicU64::new(0),
+            ticked_ns: AtomicU64::new(0),
+            sampled_ns: AtomicU64::new(0),
+            conditions: AtomicPtr::new(ptr::null_mut()),
             courtesy_timer: Cell::new(ptr::null_mut()),
             is_courtesy_armed: AtomicBool::new(false),
         }
@@ -126,6 +153,7 @@ impl Guard {
             resources.take();
             let (region, signals) = (Region::new(stack_bytes)?, ThreadSignals::new()?);
             self.region.set(region.start);
+            self.ticked_ns.store(crate::thread_cpu_ns(), Relaxed);
             self.courtesy_timer.set(signals.courtesy.0);
             self.is_courtesy_armed.store(false, Relaxed);
             // SAFETY: no guest is running on this thread.
@@ -170,7 +198,7 @@ impl Guard {
         self.patience_ns.store(patience_ns, Relaxed);
         self.floor.store(self.region.get() + HOST_OFFSET - self.stack_bytes.get(), Relaxed);
         self.text_start.store(library.text.start, Relaxed);
-        std::sync::atomic::compiler_fence(std::sync::atomic::Ordering::SeqCst);
+        std::sync::atomic::compiler_fence(SeqCst);
         self.text_end.store(library.text.end, Relaxed);
         // SAFETY: the caller's promise. Host functions find `running`, which outlives this call.
         let task =
@@ -183,6 +211,26 @@ impl Guard {
     pub(crate) fn watched_ns(&self) -> u64 {
         let was_watched = self.watched_stretch.load(Relaxed) == self.stretch.load(Relaxed);
         if was_watched { self.watched_for_ns.load(Relaxed) } else { 0 }
+    }
+
+    /// The CPU time that the watchdog's ticks have attributed to guests since this was last called.
+    ///
+    /// Each tick gives all the time since the one before to the guest that it interrupts. Over many
+    /// ticks that adds up to each call's CPU time, and no slice has to read the CPU clock.
+    #[inline(always)]
+    pub(crate) fn take_sampled_ns(&self) -> u64 {
+        let sampled_ns = self.sampled_ns.load(Relaxed);
+        self.sampled_ns.store(0, Relaxed);
+        sampled_ns
+    }
+
+    /// Whether a condition of [`abandoning_if`] holds for a stretch of this length.
+    fn is_unwanted(&self, watched_ns: u64) -> bool {
+        // SAFETY: the pointer is reset before what it points to goes out of scope.
+        let conditions = unsafe { self.conditions.load(SeqCst).as_ref() };
+        let holds =
+            |&(flag, after_ns): &(&AtomicBool, u64)| watched_ns >= after_ns && flag.load(Relaxed);
+        conditions.is_some_and(|conditions| conditions.iter().any(holds))
     }
 
     /// Ends the running call if it has too little stack left, or has been told to stop.
@@ -249,16 +297,19 @@ impl Guard {
 
     /// In a signal handler: the thread's CPU clock has reached `cpu_ns`.
     pub(crate) fn tick(&self, context: &mut libc::ucontext_t, cpu_ns: u64) {
+        let since_ns = cpu_ns.saturating_sub(self.ticked_ns.swap(cpu_ns, Relaxed));
         if self.text_end.load(Relaxed) == 0 {
             return;
         }
+        self.sampled_ns.fetch_add(since_ns, Relaxed);
         let stretch = self.stretch.load(Relaxed);
         if self.watched_stretch.swap(stretch, Relaxed) != stretch {
             self.watched_since_ns.store(cpu_ns, Relaxed);
         }
         let watched_ns = cpu_ns - self.watched_since_ns.load(Relaxed);
         self.watched_for_ns.store(watched_ns, Relaxed);
-        if watched_ns >= self.patience_ns.load(Relaxed) && !self.abandon(context, Fault::Overran) {
+        let must_end = watched_ns >= self.patience_ns.load(Relaxed) || self.is_unwanted(watched_ns);
+        if must_end && !self.abandon(context, Fault::Overran) {
             self.floor.store(usize::MAX, Relaxed);
         }
     }

@@ -1,12 +1,15 @@
 //! What functions do to the process that runs them. Each test has a process of its own.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
 use std::{mem, ptr, thread};
 
-use splinter_client::{ErrorKind, Placement, Replace};
+use splinter_client::{ErrorKind, Place, Placement, Replace};
+use splinter_sandbox::thread_cpu_ns;
 use splinter_suite::{
-    ROGUE, Rig, TABLE, Venue, Way, expect_error, in_own_process, process_status, wait_until,
+    ROGUE, Rig, TABLE, Venue, Way, expect_error, in_own_process, patient, process_status,
+    wait_until,
 };
 
 const PAGE_BYTES: usize = 4096;
@@ -64,6 +67,54 @@ fn an_applications_handlers_get_their_own_signals_and_no_others() {
     });
 }
 
+static PAUSES: AtomicUsize = AtomicUsize::new(0);
+
+/// Keeps its thread from running, as a busy machine would.
+extern "C" fn pause_thread(_: c_int) {
+    thread::sleep(Duration::from_millis(10));
+    PAUSES.fetch_add(1, SeqCst);
+}
+
+#[test]
+fn time_in_which_its_thread_does_not_run_is_not_counted_against_a_call() {
+    let name = "process::time_in_which_its_thread_does_not_run_is_not_counted_against_a_call";
+    in_own_process(name, || {
+        const LIMIT_MS: u64 = 200;
+        handle(libc::SIGUSR1, pause_thread as *const (), 0);
+        let venue = Venue::new(&[("max-cpu-ms", &LIMIT_MS.to_string())]);
+        venue.client.install(ROGUE, Replace::Never).unwrap();
+        // The call runs on this thread, with the code that a server would run it with.
+        let mut client = patient().connect_polled(venue.address()).unwrap();
+        client.set_placement(Placement::Client);
+        client.invoke(1, "rogue.yield_forever", 0);
+        // SAFETY: it has no preconditions.
+        let (this_thread, has_ended) = (unsafe { libc::pthread_self() }, AtomicBool::new(false));
+        let began_ns = thread_cpu_ns();
+        let call = thread::scope(|scope| {
+            scope.spawn(|| {
+                while !has_ended.load(SeqCst) {
+                    let pauses = PAUSES.load(SeqCst);
+                    // SAFETY: the thread outlives this scope, and the signal has a handler.
+                    unsafe { libc::pthread_kill(this_thread, libc::SIGUSR1) };
+                    wait_until(|| PAUSES.load(SeqCst) > pauses);
+                    thread::sleep(Duration::from_millis(1));
+                }
+            });
+            loop {
+                client.poll(None);
+                if let Some(call) = client.next_completion() {
+                    has_ended.store(true, SeqCst);
+                    break call;
+                }
+            }
+        });
+        let used_ms = (thread_cpu_ns() - began_ns) / 1_000_000;
+        assert_eq!(call.report.place, Place::Client);
+        expect_error(call.status(), ErrorKind::Limit, "max-cpu-ms");
+        assert!(used_ms >= LIMIT_MS, "it was stopped after {used_ms} ms of CPU time");
+    });
+}
+
 /// Each kind of fault, and the words by which its error is known.
 const FAULTS: [(&str, &str); 7] = [
     ("rogue.give_up", "panicked"),
@@ -82,7 +133,7 @@ fn cause_faults(venue: &Venue, count: usize) {
         let mut spoiled = 0;
         let errors = std::iter::repeat_with(|| client.invoke::<()>(function, 0).unwrap_err());
         let meant = errors.filter(|error| {
-            // With so low a limit, any call whose thread loses its core can run out of time first.
+            // With so low a limit, a call that is slow to reach its fault can run out of time first.
             let is_meant = error.message().contains(words);
             spoiled += usize::from(!is_meant);
             assert!(
