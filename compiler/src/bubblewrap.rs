@@ -50,16 +50,17 @@ impl Bubblewrap {
     /// A command for rustc, which can write only in `folder`. The run that expands the author's
     /// macros does not link, and so sees neither the system's programs nor `/proc`.
     pub(crate) fn rustc(&self, folder: Option<&Path>, links: bool) -> Command {
+        // Its environment is the PATH alone, so it needs no `--clearenv`, which came only with 0.5.
         let mut command = toolchain::command(&self.program);
-        command.args(["--unshare-all", "--clearenv", "--die-with-parent", "--cap-drop", "ALL"]);
+        command.args(["--unshare-all", "--die-with-parent", "--cap-drop", "ALL"]);
         let linker = if links { linker_paths() } else { Vec::new() };
         for path in linker.iter().chain(&self.readable) {
             command.arg("--ro-bind-try").args([path, path]);
         }
         if links {
             command.args(["--proc", "/proc", "--dev-bind", "/dev/null", "/dev/null"]);
-            command.args(["--setenv", "PATH"]).arg(env::var_os("PATH").unwrap_or_default());
         } else {
+            command.args(["--unsetenv", "PATH"]);
             // The loader finds rustc's own libraries relative to this.
             command.arg("--symlink").arg(&self.rustc).arg("/proc/self/exe");
         }

@@ -35,7 +35,9 @@ pub enum Error {
     /// The source is untrusted, and this machine cannot confine the compiler.
     #[error(
         "untrusted source is compiled only under bubblewrap, but {reason}; install bubblewrap and \
-         let it create user namespaces, or have the operator install this extension"
+         let it create user namespaces (on Ubuntu 24.04, load the AppArmor profile \
+         `bwrap-userns-restrict` from the package apparmor-profiles), or have the operator \
+         install this extension"
     )]
     #[non_exhaustive]
     NoBubblewrap {

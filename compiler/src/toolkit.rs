@@ -82,8 +82,10 @@ impl Toolkit {
 fn with_crates(rustc: Rustc, crates: &Path) -> Rustc {
     let lib = crates.join("lib");
     let rustc = rustc.for_guest(&crates.join("sysroot")).searching(&lib);
-    let allow = |rustc: Rustc, name: &&str| rustc.using(name, &lib.join(format!("lib{name}.rlib")));
-    ALLOWED_CRATES.iter().fold(rustc, allow)
+    // Cargo may leave a crate's metadata out of its rlib, and rustc then needs both files.
+    let files = |name| ["rlib", "rmeta"].map(|kind| (name, lib.join(format!("lib{name}.{kind}"))));
+    let built = ALLOWED_CRATES.into_iter().flat_map(files).filter(|(_, path)| path.exists());
+    built.fold(rustc, |rustc, (name, path)| rustc.using(name, &path))
 }
 
 pub(crate) fn unpack(archive: &[u8], folder: &Path) -> Result<(), Error> {
@@ -115,11 +117,13 @@ fn build_crates(toolchain: &Toolchain, entry: &Path) -> Result<(), Error> {
     for built in messages.lines().filter_map(|line| serde_json::from_str::<Built>(line).ok()) {
         for file in &built.filenames {
             let name: OsString = match file.extension().and_then(OsStr::to_str) {
-                Some("rlib") if !file.starts_with(&guest_output) => continue,
-                Some("rlib") if ALLOWED_CRATES.contains(&&*built.target.name) => {
-                    format!("lib{}.rlib", built.target.name).into()
+                Some("rlib" | "rmeta") if !file.starts_with(&guest_output) => continue,
+                Some(kind @ ("rlib" | "rmeta"))
+                    if ALLOWED_CRATES.contains(&&*built.target.name) =>
+                {
+                    format!("lib{}.{kind}", built.target.name).into()
                 }
-                Some("rlib" | "so") => file.file_name().unwrap_or_default().into(),
+                Some("rlib" | "rmeta" | "so") => file.file_name().unwrap_or_default().into(),
                 _ => continue,
             };
             fs::rename(file, lib.join(name)).doing("move", file)?;

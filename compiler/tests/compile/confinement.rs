@@ -22,7 +22,10 @@ fn assert_only_own_code_builds(name: &str, script: Option<&str>, reason: &str) {
         assert_eq!(hash, expected);
         let error = Compiler::new().untrusted().compile(&sample).unwrap_err();
         assert!(matches!(error, Error::NoBubblewrap { .. }), "{error}");
-        return assert_mentions(&error.to_string(), &[reason, "install bubblewrap"]);
+        return assert_mentions(
+            &error.to_string(),
+            &[reason, "install bubblewrap", "bwrap-userns-restrict"],
+        );
     }
     let programs = tempfile::tempdir().unwrap();
     for name in ["rustc", "cc", "ld"] {
@@ -50,6 +53,48 @@ fn without_bubblewrap_only_own_code_builds() {
 fn a_bubblewrap_that_fails_is_quoted() {
     let script = "#!/bin/sh\necho 'bwrap: no permission to create a namespace' >&2; exit 1";
     assert_only_own_code_builds("a_bubblewrap_that_fails_is_quoted", Some(script), "no permission");
+}
+
+#[test]
+fn a_bubblewrap_before_0_5_knows_every_option() {
+    let script = r#"#!/bin/sh
+        case " $* " in *" --clearenv "*) echo 'bwrap: Unknown option' >&2; exit 1; esac
+        echo "bwrap: its environment has ${SPLINTER_TEST_HASH:-nothing}" >&2; exit 1"#;
+    let name = "a_bubblewrap_before_0_5_knows_every_option";
+    assert_only_own_code_builds(name, Some(script), "its environment has nothing");
+}
+
+/// Stable cargo takes the option too, if it is told to act as a nightly one.
+#[test]
+#[ignore = "builds the allowed crates afresh"]
+fn a_cargo_that_keeps_metadata_out_of_rlibs_builds_extensions() {
+    const CACHE: &str = "SPLINTER_TEST_CACHE";
+    if let Some(cache) = env::var_os(CACHE) {
+        let root = format!("#[derive(Serialize, bytemuck::Zeroable)] pub struct A(u8); {FUNCTION}");
+        let artifact = Compiler::new().with_cache_dir(cache).compile(&source(&root, &[]));
+        return assert_eq!(artifact.unwrap().manifest().functions.len(), 1);
+    }
+    let printed = Command::new("rustc").arg("--print=sysroot").output().unwrap().stdout;
+    let (real, folder) = (str::from_utf8(&printed).unwrap().trim(), tempfile::tempdir().unwrap());
+    let ours = folder.path();
+    fs::create_dir(ours.join("bin")).unwrap();
+    symlink(Path::new(real).join("lib"), ours.join("lib")).unwrap();
+    symlink(Path::new(real).join("bin/rustc"), ours.join("bin/rustc")).unwrap();
+    let scripts = [
+        (
+            "bin/cargo",
+            format!(r#"RUSTC_BOOTSTRAP=1 exec {real}/bin/cargo -Zno-embed-metadata "$@""#),
+        ),
+        ("rustc", format!(r#"exec {real}/bin/rustc --sysroot={} "$@""#, ours.display())),
+    ];
+    for (name, script) in scripts {
+        fs::write(ours.join(name), format!("#!/bin/sh\n{script}\n")).unwrap();
+        fs::set_permissions(ours.join(name), fs::Permissions::from_mode(0o755)).unwrap();
+    }
+    let mut copy = Command::new(env::current_exe().unwrap());
+    copy.args(["--ignored", "a_cargo_that_keeps_metadata"]).env(CACHE, ours.join("cache"));
+    let output = copy.env("RUSTC", ours.join("rustc")).output().unwrap();
+    assert!(String::from_utf8_lossy(&output.stdout).contains("ok. 1 passed"), "{output:?}");
 }
 
 #[test]
