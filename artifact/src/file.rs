@@ -2,6 +2,9 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::sync::OnceLock;
+
+use serde::{Deserialize, Serialize};
 
 use crate::{Manifest, Source};
 
@@ -52,6 +55,21 @@ pub enum Error {
     /// It was changed or cut after it was written.
     #[error("the compiled extension is damaged: {0}")]
     Damaged(String),
+    /// It is what [`Artifact::for_clients`] gives.
+    #[error(
+        "this is a client's copy of an extension, with no source; use the file from `ext build`"
+    )]
+    NoSource,
+}
+
+/// The first section.
+#[derive(Serialize, Deserialize)]
+struct Description {
+    #[serde(flatten)]
+    manifest: Manifest,
+    /// How much of the end of the second section is the library for clients.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    client_library_bytes: Option<usize>,
 }
 
 /// A compiled extension whose hash has been checked.
@@ -61,14 +79,39 @@ pub struct Artifact {
     hash: Hash,
     manifest: Manifest,
     library: Range<usize>,
+    /// Empty if it has none.
+    client_library: Range<usize>,
+    client_hash: OnceLock<Option<Hash>>,
 }
 
 impl Artifact {
     /// Packs a library with its description and its source.
     pub fn new(manifest: Manifest, library: &[u8], source: &Source) -> Self {
-        let described = serde_json::to_vec(&manifest).expect("a manifest is plain data");
+        Self::with_client_library(manifest, library, None, source)
+    }
+
+    /// The same, with a second library that lacks the server-only functions.
+    pub fn with_client_library(
+        manifest: Manifest,
+        library: &[u8],
+        client_library: Option<&[u8]>,
+        source: &Source,
+    ) -> Self {
         let source = serde_json::to_vec(source).expect("source is plain data");
-        let sections = [&described, library, &source];
+        Self::pack(manifest, library, client_library, &source)
+    }
+
+    fn pack(
+        manifest: Manifest,
+        library: &[u8],
+        client_library: Option<&[u8]>,
+        source: &[u8],
+    ) -> Self {
+        let description =
+            Description { manifest, client_library_bytes: client_library.map(<[u8]>::len) };
+        let described = serde_json::to_vec(&description).expect("a manifest is plain data");
+        let libraries = [library, client_library.unwrap_or_default()].concat();
+        let sections = [&described, &libraries, source];
         let mut bytes = [*MAGIC, FORMAT.to_le_bytes()].concat();
         for section in sections {
             let len = u32::try_from(section.len()).expect("the compiler's limits are below 4 GiB");
@@ -79,7 +122,10 @@ impl Artifact {
         let hash = Hash::of(&bytes);
         bytes[HASH].copy_from_slice(&hash.0);
         let library_start = HASH.end + described.len();
-        Self { bytes, hash, manifest, library: library_start..library_start + library.len() }
+        let library = library_start..library_start + library.len();
+        let client_library = library.end..library_start + libraries.len();
+        let manifest = description.manifest;
+        Self { bytes, hash, manifest, library, client_library, client_hash: OnceLock::new() }
     }
 
     /// Checks and opens the bytes of an artifact.
@@ -93,17 +139,21 @@ impl Artifact {
         }
         let len = |index| word(index).map(|len| len as usize).ok_or_else(cut_short);
         let library_start = HASH.end + len(1)?;
-        let library = library_start..library_start + len(2)?;
-        if bytes.len() < library.end + len(3)? {
+        let source_start = library_start + len(2)?;
+        if bytes.len() < source_start + len(3)? {
             return Err(cut_short());
         }
         let hash = Hash::of(&bytes);
         if hash.0 != bytes[HASH] {
             return Err(Error::Damaged("its contents do not match its hash".into()));
         }
-        let manifest = serde_json::from_slice(&bytes[HASH.end..library.start])
-            .map_err(|error| Error::Damaged(format!("its manifest is unreadable: {error}")))?;
-        Ok(Self { bytes, hash, manifest, library })
+        let Description { manifest, client_library_bytes } =
+            serde_json::from_slice(&bytes[HASH.end..library_start])
+                .map_err(|error| Error::Damaged(format!("its manifest is unreadable: {error}")))?;
+        let library_len = len(2)?.checked_sub(client_library_bytes.unwrap_or(0));
+        let library = library_start..library_start + library_len.ok_or_else(cut_short)?;
+        let client_library = library.end..source_start;
+        Ok(Self { bytes, hash, manifest, library, client_library, client_hash: OnceLock::new() })
     }
 
     /// The whole file.
@@ -128,8 +178,43 @@ impl Artifact {
 
     /// What it was compiled from.
     pub fn source(&self) -> Result<Source, Error> {
-        serde_json::from_slice(&self.bytes[self.library.end..])
+        if self.is_for_clients() {
+            return Err(Error::NoSource);
+        }
+        serde_json::from_slice(&self.bytes[self.client_library.end..])
             .map_err(|error| Error::Damaged(format!("its source is unreadable: {error}")))
+    }
+
+    fn is_for_clients(&self) -> bool {
+        self.client_library.end == self.bytes.len()
+    }
+
+    /// Its library with no server-only code, if it has one.
+    fn client_library(&self) -> Option<&[u8]> {
+        if !self.client_library.is_empty() {
+            return Some(&self.bytes[self.client_library.clone()]);
+        }
+        let has_server_only = self.manifest.functions.iter().any(|function| function.server_only);
+        (self.is_for_clients() || !has_server_only).then(|| self.library())
+    }
+
+    /// The copy that clients run: it has neither source nor server-only code, and its own hash.
+    pub fn for_clients(&self) -> Option<Self> {
+        let (library, mut manifest) = (self.client_library()?, self.manifest.clone());
+        manifest.functions.iter_mut().for_each(|function| function.doc.clear());
+        Some(Self::pack(manifest, library, None, &[]))
+    }
+
+    /// The hash of [`Artifact::for_clients`]. Without one, its functions run only on servers.
+    #[inline]
+    pub fn client_hash(&self) -> Option<Hash> {
+        *self.client_hash.get_or_init(|| self.for_clients().map(|copy| copy.hash))
+    }
+
+    /// The hashes by which a client may name its code: that of the copy for clients, and its own.
+    #[inline]
+    pub fn hashes_for_clients(&self) -> impl Iterator<Item = Hash> {
+        self.client_hash().into_iter().flat_map(|client_hash| [client_hash, self.hash])
     }
 }
 

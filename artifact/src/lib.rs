@@ -5,7 +5,11 @@
 //! ```
 //!
 //! Integers are little-endian, the manifest and the source are JSON, and the library is an ELF
-//! shared object. This crate is internal to Splinter, and its API may change in any release.
+//! shared object. If some functions are server-only, the library is followed, within its section,
+//! by a second that lacks them, whose length the manifest gives as `client_library_bytes`. The copy
+//! for clients has only that library, and an empty source.
+//!
+//! This crate is internal to Splinter, and its API may change in any release.
 
 mod compatibility;
 mod file;

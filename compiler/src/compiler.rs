@@ -133,15 +133,20 @@ impl Build<'_> {
         refuse(source, malformed)?;
         let functions = interface::read(source, &toolkit.toolchain.cfg)?
             .map_err(|complaints| rejected(source, diagnostics::list(&complaints)))?;
-        let library = self.link(&functions)?;
+        let mut numbered: Vec<_> = functions.iter().enumerate().collect();
+        let (library, abi) = self.link(&numbered)?;
+        // Whatever only the server-only functions reach is dropped when the rest is linked alone.
+        numbered.retain(|(_, function)| !function.signature.server_only);
+        let client_library =
+            if numbered.len() < functions.len() { Some(self.link(&numbered)?.0) } else { None };
         let manifest = Manifest {
             name: source.name.clone(),
-            abi: splinter_api::abi::VERSION,
+            abi,
             target: toolkit.toolchain.target.clone(),
             rustc: toolkit.toolchain.release.clone(),
             functions: functions.into_iter().map(|function| function.signature).collect(),
         };
-        Ok(Artifact::new(manifest, &library, source))
+        Ok(Artifact::with_client_library(manifest, &library, client_library.as_deref(), source))
     }
 
     fn rustc(&self, name: &str, root: &str, links: bool) -> Rustc {
@@ -169,7 +174,8 @@ impl Build<'_> {
         refuse(source, &inputs::variables(&dep_info.doing("read", &path)?))
     }
 
-    fn link(&self, functions: &[Function]) -> Result<Vec<u8>, Error> {
+    /// Returns the library with these functions, and the version of the ABI that it needs.
+    fn link(&self, functions: &[(usize, &Function)]) -> Result<(Vec<u8>, u32), Error> {
         let Self { source, folder, .. } = self;
         let shim = Shim::new(functions);
         fs::write(folder.join(shim::FILE), shim.text()).doing("write to", folder)?;
@@ -188,7 +194,8 @@ impl Build<'_> {
         let bytes = fs::read(&path).doing("read", &path)?;
         let unreadable = |error| Error::Toolchain(format!("the linker's output is bad: {error}"));
         refuse(source, &library::faults(&bytes).map_err(unreadable)?)?;
-        Ok(bytes)
+        let abi = library::abi(&bytes).map_err(unreadable)?;
+        Ok((bytes, abi))
     }
 }
 

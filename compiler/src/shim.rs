@@ -60,18 +60,18 @@ pub(crate) struct Shim<'a> {
 }
 
 impl<'a> Shim<'a> {
-    /// The shim in which each function's number is its place in `functions`.
-    pub(crate) fn new(functions: &'a [Function]) -> Self {
+    /// The shim for `functions`, each with its number in the ABI.
+    pub(crate) fn new(functions: &[(usize, &'a Function)]) -> Self {
         let lines = PREAMBLE.lines().map(String::from).collect();
         let mut shim = Self { lines, origins: BTreeMap::new() };
         shim.line("#[unsafe(no_mangle)]");
         shim.line(format!(r#"pub unsafe extern "C" fn {ENTRY_SYMBOL}("#));
         shim.line("function: u32, task: usize, bytes: Range) -> usize { match function {");
-        for number in 0..functions.len() {
+        for (number, _) in functions {
             shim.line(format!("{number} => unsafe {{ resume_{number}(task, bytes) }},"));
         }
         shim.line("_ => guest::unknown_function(), } }");
-        for (number, function) in functions.iter().enumerate() {
+        for &(number, function) in functions {
             shim.resume(number, function);
         }
         shim

@@ -10,7 +10,7 @@ pub async fn add(db: &Db, name: &str, amount: i64) -> Result<i64> {
         None => 0,
     };
     let new = old.checked_add(amount).ok_or("counter overflow")?;
-    db.put(COUNTERS, name, new.to_string())?;
+    db.update(COUNTERS, name, new.to_string()).await?;
     Ok(new)
 }
 

@@ -6,6 +6,8 @@
 use proc_macro::TokenStream;
 
 /// Keeps a function on the server, so that no client sees the records it reads.
+///
+/// It is left out of the library that clients fetch, with all code and data that only it reaches.
 #[proc_macro_attribute]
 pub fn server_only(arguments: TokenStream, item: TokenStream) -> TokenStream {
     marker("server_only", arguments, item)

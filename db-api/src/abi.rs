@@ -7,8 +7,12 @@
 //! The host owns all that a call holds. A host function that meets a limit does not return: it
 //! ends the call, and no guest code runs again.
 
-/// The version of this ABI, recorded in every artifact.
-pub const VERSION: u32 = 1;
+/// The newest version of this ABI. A host runs every version up to its own, and an artifact records
+/// the oldest that has all that its library uses.
+pub const VERSION: u32 = 2;
+
+/// A section that a library has only if it calls a host function of version 2.
+pub const VERSION_2_SECTION: &str = ".splinter_abi_2";
 
 /// The one symbol that a guest exports, an [`Entry`].
 pub const ENTRY_SYMBOL: &str = "splinter_resume";
@@ -82,6 +86,14 @@ pub fn expiry_ms(now_us: u64, ttl_ms: u64) -> u64 {
     if ttl_ms == 0 { 0 } else { now_us.div_ceil(1000).saturating_add(ttl_ms) }
 }
 
+/// An expiry at or after this time means that the record does not expire.
+const NEVER_MS: u64 = (1 << 48) - 1;
+
+/// The time to live at `now_us` of a record with this expiry: the inverse of [`expiry_ms`].
+pub fn remaining_ms(now_us: u64, expiry_ms: u64) -> u64 {
+    if expiry_ms >= NEVER_MS { FOREVER } else { expiry_ms.saturating_sub(now_us.div_ceil(1000)) }
+}
+
 /// [`Host::fail`]: the payload is the message of the function's own error.
 pub const FAILED: u32 = 1;
 /// [`Host::fail`]: as [`FAILED`], and `code` is the application's code.
@@ -126,4 +138,9 @@ pub struct Host {
     pub fill: unsafe extern "C" fn(to: *mut u8, byte: i32, len: usize) -> *mut u8,
     /// C's `memcmp`.
     pub compare: unsafe extern "C" fn(left: *const u8, right: *const u8, len: usize) -> i32,
+    /// Since version 2. The time to live of a key that the call has read or written, or [`FOREVER`].
+    pub ttl_ms: unsafe extern "C" fn(table: Range, key: Range) -> u64,
+    /// Since version 2. Buffers a write that keeps the key's expiry, and returns 1. If the call has
+    /// neither read nor written the key, it writes nothing and returns 0.
+    pub update: unsafe extern "C" fn(table: Range, key: Range, value: Range) -> u32,
 }

@@ -74,7 +74,7 @@ impl Db {
         self.get(table, key).await?.map(|value| value.decode()).transpose()
     }
 
-    /// Writes a value, and clears any time to live that the key had.
+    /// Writes a value, and clears any time to live that the key had. [`Db::update`] keeps it.
     #[inline]
     pub fn put(&self, table: Table<'_>, key: impl Key, value: impl AsRef<[u8]>) -> Result<()> {
         self.store.put(table.0, key.key_bytes().as_ref(), value.as_ref(), abi::FOREVER);
@@ -101,6 +101,56 @@ impl Db {
         value: &T,
     ) -> Result<()> {
         self.put(table, key, codec::encode(value)?)
+    }
+
+    /// Writes a serde value with a time to live, as [`Db::put_for`] does.
+    pub fn put_as_for<T: Serialize + ?Sized>(
+        &self,
+        table: Table<'_>,
+        key: impl Key,
+        value: &T,
+        ttl: Duration,
+    ) -> Result<()> {
+        self.put_for(table, key, codec::encode(value)?, ttl)
+    }
+
+    /// Writes a value, and keeps the time at which the key expires. A new key does not expire.
+    ///
+    /// It reads the key, unless the call has already read or written it.
+    #[inline]
+    pub async fn update(
+        &self,
+        table: Table<'_>,
+        key: impl Key,
+        value: impl AsRef<[u8]>,
+    ) -> Result<()> {
+        let key = key.key_bytes();
+        while !self.store.update(table.0, key.as_ref(), value.as_ref()) {
+            self.store.get(table.0, key.as_ref()).await;
+        }
+        Ok(())
+    }
+
+    /// How long after [`Db::now`] a key expires, in whole milliseconds. It is `None` if the key is
+    /// absent or does not expire.
+    pub async fn ttl(&self, table: Table<'_>, key: impl Key) -> Result<Option<Duration>> {
+        let key = key.key_bytes();
+        self.store.get(table.0, key.as_ref()).await;
+        let ttl_ms = self.store.ttl_ms(table.0, key.as_ref());
+        Ok((ttl_ms != abi::FOREVER).then(|| Duration::from_millis(ttl_ms)))
+    }
+
+    /// Sets a key's time to live, or with `None` clears it. Returns whether the key is there.
+    pub async fn expire(
+        &self,
+        table: Table<'_>,
+        key: impl Key,
+        ttl: Option<Duration>,
+    ) -> Result<bool> {
+        let Some(value) = self.get(table, &key).await? else { return Ok(false) };
+        let ttl_ms = ttl.map_or(abi::FOREVER, abi::ttl_ms);
+        self.store.put(table.0, key.key_bytes().as_ref(), &value, ttl_ms);
+        Ok(true)
     }
 
     /// Makes a zeroed value of `len` bytes, to fill in place and then [`put`](WriteBuf::put).

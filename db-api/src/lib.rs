@@ -15,7 +15,7 @@
 //!         None => 0,
 //!     };
 //!     let new = old.checked_add(amount).ok_or("counter overflow")?;
-//!     db.put(COUNTERS, name, new.to_string())?;
+//!     db.update(COUNTERS, name, new.to_string()).await?;
 //!     Ok(new)
 //! }
 //!

@@ -60,16 +60,34 @@ impl Draft {
 }
 
 impl Store {
-    pub(crate) fn get(&self, table: &str, key: &[u8]) -> Ready<Option<Value>> {
+    fn find(&self, table: &str, key: &[u8]) -> Option<Record> {
         let address = (table.into(), key.into());
-        let record = match self.buffered.borrow().get(&address) {
+        match self.buffered.borrow().get(&address) {
             Some(write) => write.clone(),
             None => {
                 let live = |record: &Record| record.expiry_ms > self.now_us.get() / 1000;
                 self.committed.borrow().get(&address).cloned().filter(live)
             }
-        };
-        ready(record.map(|record| record.value))
+        }
+    }
+
+    fn expiry_ms(&self, table: &str, key: &[u8]) -> u64 {
+        self.find(table, key).map_or(u64::MAX, |record| record.expiry_ms)
+    }
+
+    pub(crate) fn get(&self, table: &str, key: &[u8]) -> Ready<Option<Value>> {
+        ready(self.find(table, key).map(|record| record.value))
+    }
+
+    pub(crate) fn ttl_ms(&self, table: &str, key: &[u8]) -> u64 {
+        crate::abi::remaining_ms(self.now_us.get(), self.expiry_ms(table, key))
+    }
+
+    pub(crate) fn update(&self, table: &str, key: &[u8], value: &[u8]) -> bool {
+        let mut draft = self.draft(table, key, value.len());
+        draft.bytes_mut().copy_from_slice(value);
+        self.buffer(draft, self.expiry_ms(table, key));
+        true
     }
 
     pub(crate) fn ask(&self, table: &str, key: &[u8]) -> Ready<Option<Value>> {
@@ -92,7 +110,10 @@ impl Store {
     }
 
     pub(crate) fn put_draft(&self, draft: Draft, ttl_ms: u64) {
-        let expiry_ms = crate::abi::expiry_ms(self.now_us.get(), ttl_ms);
+        self.buffer(draft, crate::abi::expiry_ms(self.now_us.get(), ttl_ms));
+    }
+
+    fn buffer(&self, draft: Draft, expiry_ms: u64) {
         let record = Record { value: Value(Rc::new(draft.value)), expiry_ms };
         self.buffered.borrow_mut().insert(draft.address, Some(record));
     }

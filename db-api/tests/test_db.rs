@@ -176,3 +176,31 @@ fn an_authors_error_type_can_convert_itself_and_keep_its_code() {
     let outcome: Result<()> = TestDb::new().call(async |_| Err(Overdrawn(5))?);
     assert_eq!(outcome, Err(Error::with_code(7, "overdrawn by 5")));
 }
+
+#[test]
+fn an_update_keeps_the_deadline_and_expire_sets_or_clears_it() {
+    let store = TestDb::new();
+    let ttl = |key| store.call(async |db| db.ttl(T, key).await).unwrap();
+    store.advance(Duration::from_micros(1));
+    run(&store, async |db| {
+        db.put_as_for(T, "leased", &7, 10 * MILLISECOND)?;
+        assert_eq!(db.ttl(T, "leased").await?, Some(10 * MILLISECOND));
+        assert_eq!(db.get_as(T, "leased").await?, Some(7));
+        assert!(!db.expire(T, "absent", Some(MILLISECOND)).await?);
+        db.update(T, "new", "1").await
+    });
+    store.advance(4 * MILLISECOND);
+    run(&store, async |db| db.update(T, "leased", "8").await);
+    assert_eq!(["leased", "new", "absent"].map(ttl), [Some(6 * MILLISECOND), None, None]);
+    assert_eq!((read(&store, "leased"), read(&store, "absent")), (Some(b"8".into()), None));
+    run(&store, async |db| {
+        assert!(
+            db.expire(T, "leased", None).await? && db.expire(T, "new", Some(MILLISECOND)).await?
+        );
+        Ok(())
+    });
+    store.advance(20 * MILLISECOND);
+    assert_eq!((read(&store, "leased"), read(&store, "new")), (Some(b"8".into()), None));
+    run(&store, async |db| db.update(T, "new", "2").await);
+    assert_eq!((read(&store, "new"), ttl("new")), (Some(b"2".into()), None));
+}

@@ -47,8 +47,8 @@ pub async fn transfer(db: &Db, from: u64, to: u64, amount: u64) -> Result<()> {
         return Ok(());
     }
     let payee = payee.checked_add(amount).ok_or("the new balance does not fit in 64 bits")?;
-    db.put(ACCOUNTS, from, payer.to_string())?;
-    db.put(ACCOUNTS, to, payee.to_string())
+    db.update(ACCOUNTS, from, payer.to_string()).await?;
+    db.update(ACCOUNTS, to, payee.to_string()).await
 }
 
 /// Adds up the balances of the `count` accounts from `first` on, all of which must be open.

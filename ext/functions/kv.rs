@@ -10,7 +10,7 @@ pub async fn get(db: &Db, table: &str, key: &[u8]) -> Result<Option<ReadBuf>> {
     db.get(Table::new(table), key).await
 }
 
-/// Sets the value of `key`.
+/// Sets the value of `key`, and clears its time to live.
 pub async fn put(db: &Db, table: &str, key: &[u8], value: &[u8]) -> Result<()> {
     db.put(Table::new(table), key, value)
 }
@@ -33,7 +33,7 @@ pub async fn multiget(db: &Db, table: &str, keys: Vec<&[u8]>) -> Result<Vec<Opti
 
 /// Adds `amount` to a number kept as decimal text, which starts at 0, and returns the sum.
 ///
-/// Like any write, it clears the key's time to live.
+/// It keeps the key's time to live.
 pub async fn increment(db: &Db, table: &str, key: &[u8], amount: i64) -> Result<i64> {
     let table = Table::new(table);
     let old = match db.get(table, key).await? {
@@ -41,13 +41,14 @@ pub async fn increment(db: &Db, table: &str, key: &[u8], amount: i64) -> Result<
         None => 0,
     };
     let new = old.checked_add(amount).ok_or("the sum does not fit in 64 bits")?;
-    db.put(table, key, new.to_string())?;
+    db.update(table, key, new.to_string()).await?;
     Ok(new)
 }
 
 /// Replaces the value of `key` with `new` if it is `expected`, and returns whether it was.
 ///
-/// `None` stands for no value, so this can also create a key or remove one.
+/// `None` stands for no value, so this can also create a key or remove one. A replaced value
+/// keeps its time to live.
 pub async fn compare_and_swap(
     db: &Db,
     table: &str,
@@ -60,7 +61,7 @@ pub async fn compare_and_swap(
         return Ok(false);
     }
     match new {
-        Some(value) => db.put(table, key, value)?,
+        Some(value) => db.update(table, key, value).await?,
         None => db.delete(table, key)?,
     }
     Ok(true)
@@ -109,6 +110,18 @@ mod tests {
         assert_eq!(value(&store, b"n").unwrap(), b"-2");
         store.call(async |db| put(db, "t", b"word", b"ten").await).unwrap();
         assert!(add(b"word", 1).unwrap_err().message().contains("not a 64-bit decimal"));
+    }
+
+    #[test]
+    fn increment_and_compare_and_swap_keep_the_deadline() {
+        let (store, second) = (TestDb::new(), Duration::from_secs(1));
+        store.call(async |db| db.put_for(Table::new("t"), "n", "1", 2 * second)).unwrap();
+        store.advance(second);
+        assert_eq!(store.call(async |db| increment(db, "t", b"n", 1).await), Ok(2));
+        let swap = async |db: &Db| compare_and_swap(db, "t", b"n", Some(b"2"), Some(b"3")).await;
+        assert_eq!(store.call(swap), Ok(true));
+        store.advance(second);
+        assert_eq!(value(&store, b"n"), None);
     }
 
     #[test]

@@ -55,6 +55,17 @@ impl Entry {
         &self.update
     }
 
+    /// When the key expires as the transaction sees it, unless it has neither read nor written it.
+    #[inline]
+    pub(crate) fn expiry_ms(&self) -> Option<u64> {
+        match (&self.update, &self.observed) {
+            (Update::Put(record), _) => Some(record.get().expiry_ms()),
+            (Update::Delete, _) => Some(NEVER),
+            (Update::Nothing, Observed::Nothing | Observed::Wanted) => None,
+            (Update::Nothing, read) => Some(read.record().map_or(NEVER, RecordRef::expiry_ms)),
+        }
+    }
+
     /// Whether the key is to be put or deleted.
     #[inline]
     pub fn is_written(&self) -> bool {

@@ -92,6 +92,8 @@ pub(crate) const HOST: Host = Host {
     copy,
     fill,
     compare,
+    ttl_ms,
+    update,
 };
 
 /// Does a host function's work for the running call, and ends the call if that fails.
@@ -158,6 +160,21 @@ host_functions! {
         let entry = call.entry_to_write(table.bytes(), key.bytes(), value.len)?;
         let record = Record::new(key.bytes(), value.bytes(), call.expiry_ms(ttl_ms));
         call.write(entry, Update::Put(record))
+    }
+
+    fn update(call, table: Range, key: Range, value: Range) -> u32 {
+        let entry = call.entry_to_write(table.bytes(), key.bytes(), value.len)?;
+        let Some(expiry_ms) = call.holdings.accesses.entries()[entry].expiry_ms() else {
+            return Ok(0);
+        };
+        let record = Record::new(key.bytes(), value.bytes(), expiry_ms);
+        call.write(entry, Update::Put(record)).map(|()| 1)
+    }
+
+    fn ttl_ms(call, table: Range, key: Range) -> u64 {
+        let entry = call.entry(table.bytes(), key.bytes())?;
+        let expiry_ms = call.holdings.accesses.entries()[entry].expiry_ms();
+        Ok(abi::remaining_ms(call.holdings.attempt.now_us, expiry_ms.ok_or(Fault::BrokeAbi)?))
     }
 
     fn delete(call, table: Range, key: Range) -> () {

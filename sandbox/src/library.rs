@@ -22,7 +22,7 @@ static LOADED: LazyLock<Mutex<HashMap<Hash, Weak<Library>>>> = LazyLock::new(Mut
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
     /// It speaks another ABI.
-    #[error("it uses version {0} of the function ABI, and this release runs {v}", v = abi::VERSION)]
+    #[error("it uses version {0} of the function ABI, and this release runs 1 to {v}", v = abi::VERSION)]
     Abi(u32),
     /// It was built for another kind of machine.
     #[error("it was built for {0}, and this is {TARGET}")]
@@ -50,7 +50,7 @@ impl Library {
     pub fn load(artifact: Artifact) -> Result<Arc<Self>, LoadError> {
         static SERIAL: AtomicU64 = AtomicU64::new(1);
         let manifest = artifact.manifest();
-        if manifest.abi != abi::VERSION {
+        if !(1..=abi::VERSION).contains(&manifest.abi) {
             return Err(LoadError::Abi(manifest.abi));
         }
         if manifest.target != TARGET {

@@ -153,6 +153,33 @@ pub async fn lease(db: &Db, key: &str, ttl_ms: u64) -> Result<()> {
     db.put_for(TABLE, key, "1", Duration::from_millis(ttl_ms))
 }
 
+/// Only pauses.
+pub async fn pause(db: &Db, yields: u32) -> Result<()> {
+    read_and_pause(db, yields).await
+}
+
+/// Writes 2 and keeps the deadline, having read the key before its pause or not at all.
+pub async fn update(db: &Db, key: &str, reads_first: bool) -> Result<()> {
+    if reads_first {
+        db.get(TABLE, key).await?;
+    }
+    read_and_pause(db, PAUSE).await?;
+    db.update(TABLE, key, "2").await
+}
+
+/// Sets or clears a time to live.
+pub async fn expire(db: &Db, key: &str, ttl_ms: Option<u64>) -> Result<bool> {
+    read_and_pause(db, PAUSE).await?;
+    db.expire(TABLE, key, ttl_ms.map(Duration::from_millis)).await
+}
+
+/// When a key expires, in milliseconds since the Unix epoch.
+pub async fn deadline_ms(db: &Db, key: &str) -> Result<Option<u128>> {
+    let ttl = db.ttl(TABLE, key).await?;
+    read_and_pause(db, PAUSE).await?;
+    Ok(ttl.map(|ttl| (db.now() + ttl).as_micros().div_ceil(1000)))
+}
+
 /// Writes `len` bytes to `new`, and deletes `old`.
 pub async fn exchange(db: &Db, old: &str, new: &str, len: u32) -> Result<()> {
     read_and_pause(db, PAUSE).await?;
@@ -163,6 +190,7 @@ pub async fn exchange(db: &Db, old: &str, new: &str, len: u32) -> Result<()> {
 /// Pauses with a record that must stay on the server.
 #[server_only]
 pub async fn confide(db: &Db) -> Result<()> {
+    black_box("a secret of the server");
     read_and_pause(db, PAUSE).await
 }
 

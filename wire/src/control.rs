@@ -24,7 +24,8 @@ pub enum Command {
     Install { source: Option<Source>, replace: Replace },
     /// One extension, or all. Answered by `Extensions`.
     ListExtensions { name: Option<String> },
-    /// Answered by `Done`, with the extension's artifact attached.
+    /// Answered by `Done`, with the extension's artifact attached. A session that may not install
+    /// gets the copy for clients, which has neither source nor server-only code.
     FetchExtension { name: String },
     /// Answered by `Done`.
     RemoveExtension { name: String },

@@ -99,7 +99,7 @@ fields! {
     ///
     /// Its writes stay behind: running the same code on the same reads makes them again.
     Pushback = 8 {
-        /// The hash of the artifact to run.
+        /// The hash of the copy for clients of the artifact to run.
         hash: [u8; 32],
         /// The history in which the reads were made.
         history: HistoryId,
@@ -213,6 +213,13 @@ pub enum Content<'a> {
     Value(&'a [u8]),
     /// A record whose value this client has been sent before.
     Withheld,
+    /// A record that expires. Only a client that runs version 2 of the function ABI is sent this.
+    Expiring {
+        /// Its value.
+        value: &'a [u8],
+        /// When it expires, in milliseconds since the Unix epoch.
+        expiry_ms: u64,
+    },
 }
 
 impl Put for Content<'_> {
@@ -222,6 +229,11 @@ impl Put for Content<'_> {
             Self::Absent => out.push(0),
             Self::Value(value) => Some(*value).put(out),
             Self::Withheld => out.push(2),
+            Self::Expiring { value, expiry_ms } => {
+                out.push(3);
+                value.put(out);
+                expiry_ms.put(out);
+            }
         }
     }
 }
@@ -233,6 +245,7 @@ impl<'a> Take<'a> for Content<'a> {
             [0] => Ok(Self::Absent),
             [1] => reader.field().map(Self::Value),
             [2] => Ok(Self::Withheld),
+            [3] => Ok(Self::Expiring { value: reader.field()?, expiry_ms: reader.field()? }),
             _ => Err(Malformed),
         }
     }

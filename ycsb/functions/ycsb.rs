@@ -69,8 +69,8 @@ pub async fn transfer(db: &Db, table: &str, payer: &[u8], payee: &[u8]) -> Resul
     };
     let (debited, credited) = (balance(0)?.checked_sub(1), balance(1)? + 1);
     let Some(debited) = debited else { return Ok(false) };
-    db.put(table, payer, debited.to_string())?;
-    db.put(table, payee, credited.to_string())?;
+    db.update(table, payer, debited.to_string()).await?;
+    db.update(table, payee, credited.to_string()).await?;
     Ok(true)
 }
 
@@ -115,7 +115,7 @@ impl serde::Serialize for Bytes {
     }
 }
 
-/// Returns the old record.
+/// Keeps the time to live, and returns the old record.
 async fn replace(
     db: &Db,
     table: Table<'_>,
@@ -124,14 +124,17 @@ async fn replace(
     new: &[u8],
 ) -> Result<ReadBuf> {
     let old = db.get(table, key).await?.ok_or("there is no such record")?;
-    let span = span_of(&old, field)?;
+    let (span, ttl) = (span_of(&old, field)?, db.ttl(table, key).await?);
     let mut record = db.alloc(table, key, old.len() - span.len() + new.len())?;
     let (before, rest) = record.split_at_mut(span.start);
     let (within, after) = rest.split_at_mut(new.len());
     before.copy_from_slice(&old[..span.start]);
     within.copy_from_slice(new);
     after.copy_from_slice(&old[span.end..]);
-    record.put()?;
+    match ttl {
+        Some(ttl) => record.put_for(ttl)?,
+        None => record.put()?,
+    }
     Ok(old)
 }
 

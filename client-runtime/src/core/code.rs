@@ -1,7 +1,7 @@
 //! Which code this client has for each extension, and getting what it lacks.
 //!
 //! The client asks the server which artifact is installed, looks for that hash among the embedded
-//! ones, and only then fetches it. What it knows may go out of date, which is safe: every fetch
+//! ones, and only then fetches it, which mostly gives a copy with no source and another hash. What it knows may go out of date, which is safe: every fetch
 //! and commit names the code, and the server refuses code that is no longer installed.
 
 use std::sync::Arc;
@@ -34,6 +34,8 @@ pub(crate) struct CodePolicy {
 /// A loaded extension.
 pub(super) struct Code {
     library: Arc<Library>,
+    /// The hash by which the server knows it.
+    hash: Hash,
     /// For each function, the recent compute of a call on this client.
     usual_ns: Arc<[AtomicU64]>,
 }
@@ -42,13 +44,18 @@ pub(super) struct Code {
 pub(super) struct Function {
     pub(super) library: Arc<Library>,
     pub(super) number: u32,
+    hash: Hash,
     usual_ns: Arc<[AtomicU64]>,
 }
 
 impl Code {
-    fn new(library: Arc<Library>) -> Self {
+    fn load(artifact: Artifact, hash: Hash) -> Result<Self> {
+        if artifact.client_hash().is_none() {
+            return Err(cannot_run("it has no separate build for clients; install it again"));
+        }
+        let library = Library::load(artifact).map_err(cannot_run)?;
         let functions = library.artifact().manifest().functions.iter();
-        Self { usual_ns: functions.map(|_| AtomicU64::new(0)).collect(), library }
+        Ok(Self { usual_ns: functions.map(|_| AtomicU64::new(0)).collect(), library, hash })
     }
 
     /// The function of this name, if a session with these rights may run it on a client.
@@ -61,6 +68,7 @@ impl Code {
         allowed.then(|| Function {
             library: self.library.clone(),
             number,
+            hash: self.hash,
             usual_ns: self.usual_ns.clone(),
         })
     }
@@ -69,7 +77,7 @@ impl Code {
 impl Function {
     /// How a fetch or a commit names this code.
     pub(super) fn code<'a>(&self, function: &'a [u8]) -> request::Code<'a> {
-        request::Code { function, hash: self.library.artifact().hash().short().to_be_bytes() }
+        request::Code { function, hash: self.hash.short().to_be_bytes() }
     }
 
     pub(super) fn usual_ns(&self) -> u64 {
@@ -150,14 +158,15 @@ impl Extensions {
         name: &str,
         hash: [u8; 32],
     ) -> Option<&Code> {
-        let known = self.known.entry(session).or_default();
+        let (known, hash) = (self.known.entry(session).or_default(), Hash(hash));
+        let is_wanted = |artifact: &Artifact| artifact.hashes_for_clients().any(|its| its == hash);
         match known.get(name) {
-            Some(Known::Loaded(code)) if code.library.artifact().hash() == Hash(hash) => {}
+            Some(Known::Loaded(code)) if is_wanted(code.library.artifact()) => {}
             Some(Known::Coming(_) | Known::Refused { .. }) => return None,
             _ => {
                 known.remove(name);
-                let library = self.policy.load_embedded(&Hash(hash).to_string())?.ok()?;
-                known.insert(name.into(), Known::Loaded(Code::new(library)));
+                let artifact = self.policy.embedded.iter().find(|artifact| is_wanted(artifact))?;
+                known.insert(name.into(), Known::Loaded(Code::load(artifact.clone(), hash).ok()?));
             }
         }
         match known.get(name) {
@@ -182,9 +191,9 @@ impl Extensions {
 }
 
 impl CodePolicy {
-    fn load_embedded(&self, hash: &str) -> Option<Result<Arc<Library>>> {
+    fn load_embedded(&self, hash: &str) -> Option<Result<Code>> {
         let artifact = self.embedded.iter().find(|artifact| artifact.hash().to_string() == hash)?;
-        Some(Library::load(artifact.clone()).map_err(cannot_run))
+        Some(Code::load(artifact.clone(), artifact.hash()))
     }
 }
 
@@ -219,7 +228,7 @@ impl<T> Core<T> {
     /// Handles the answer to either question about an extension.
     pub(super) fn code_arrived(&mut self, session: SessionId, name: &str, output: Result<Output>) {
         let (policy, may_fetch) = (&self.extensions.policy, self.extensions.may_fetch);
-        let library = match output {
+        let code = match output {
             Ok(Output::Answer(answer, attachment)) => match *answer {
                 Answer::Extensions { extensions } if extensions.len() == 1 => {
                     match policy.load_embedded(&extensions[0].hash) {
@@ -231,23 +240,26 @@ impl<T> Core<T> {
                         None => Err(cannot_run("it is not embedded, and may not be fetched")),
                     }
                 }
-                Answer::Done if may_fetch => Artifact::parse(attachment)
-                    .map_err(cannot_run)
-                    .and_then(|artifact| Library::load(artifact).map_err(cannot_run)),
+                Answer::Done if may_fetch => {
+                    Artifact::parse(attachment).map_err(cannot_run).and_then(|artifact| {
+                        let hash = artifact.hash();
+                        Code::load(artifact, hash)
+                    })
+                }
                 _ => Err(Error::unexpected_reply()),
             },
             Ok(_) => Err(Error::unexpected_reply()),
             Err(error) => Err(error),
         };
-        self.settle_code(session, name, library);
+        self.settle_code(session, name, code);
     }
 
-    fn settle_code(&mut self, session: SessionId, name: &str, library: Result<Arc<Library>>) {
+    fn settle_code(&mut self, session: SessionId, name: &str, code: Result<Code>) {
         let Some(known) = self.extensions.known.get_mut(&session) else { return };
         let Some(Known::Coming(waiting)) = known.remove(name) else { return };
-        let can_run_here = library.is_ok();
-        match library {
-            Ok(library) => _ = known.insert(name.into(), Known::Loaded(Code::new(library))),
+        let can_run_here = code.is_ok();
+        match code {
+            Ok(code) => _ = known.insert(name.into(), Known::Loaded(code)),
             Err(error) if error.kind() == ErrorKind::Unsupported => {
                 tracing::warn!("calls of the extension {name:?} stay on the server: {error}");
                 known.insert(name.into(), Known::Refused { until_ns: self.now_ns + REFUSAL_NS });

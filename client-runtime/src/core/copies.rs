@@ -18,9 +18,18 @@ pub(super) struct Copies {
     old: HashMap<Box<[u8]>, Record>,
     /// The name of the record that is being looked for.
     name: Vec<u8>,
+    /// The versions of the function ABI that the server runs.
+    server_abis: u64,
 }
 
 impl Copies {
+    /// Drops the copies from a server of another release, which may not have sent their expiries.
+    pub(super) fn meet(&mut self, server_abis: u64) {
+        if self.server_abis != server_abis {
+            *self = Self { server_abis, ..Self::default() };
+        }
+    }
+
     /// A history belongs to one tenant, and within it a key never has a version twice.
     fn look_for(&mut self, history: HistoryId, address: Address<'_>) {
         self.name.clear();
@@ -58,16 +67,17 @@ impl Copies {
         seen: Seen<'_>,
         copy: impl FnOnce(&mut Self) -> Option<Record>,
     ) -> Option<Observed> {
-        let value = match seen.content {
+        let (value, expiry_ms) = match seen.content {
             Content::Absent => return Some(Observed::Absent(seen.version)),
-            Content::Value(value) => value,
+            Content::Value(value) => (value, NEVER),
+            Content::Expiring { value, expiry_ms } => (value, expiry_ms),
             Content::Withheld => {
                 return copy(self)
                     .filter(|it| it.get().version() == seen.version)
                     .map(Observed::Held);
             }
         };
-        let record = Record::new(address.key, value, NEVER);
+        let record = Record::new(address.key, value, expiry_ms);
         record.get().stamp(seen.version);
         if (KEPT_VALUE_BYTES_MIN..GENERATION_BYTES).contains(&value.len()) {
             self.look_for(history, address);
@@ -82,6 +92,19 @@ mod tests {
     use splinter_wire::Version;
 
     use super::*;
+
+    #[test]
+    fn copies_last_until_the_server_is_of_another_release() {
+        let (mut copies, history, address) =
+            (Copies::default(), HistoryId(1), Address::new(b"t", b"k"));
+        let content = Content::Value(&[0; KEPT_VALUE_BYTES_MIN]);
+        copies.meet(0b10);
+        copies.observe((history, address), Seen { version: Version(1), content }, |_| None);
+        for (server_abis, is_kept) in [(0b10, true), (0b110, false)] {
+            copies.meet(server_abis);
+            assert_eq!(copies.find(history, address).is_some(), is_kept);
+        }
+    }
 
     #[test]
     fn a_copy_that_is_used_stays_while_others_come_and_go() {

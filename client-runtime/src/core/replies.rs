@@ -143,8 +143,9 @@ impl<T> Core<T> {
     /// Handles a message about the connection as a whole.
     fn handle_notice(&mut self, notice: Reply<'_>) {
         let error = match notice {
-            Reply::Welcome(Welcome { protocol: PROTOCOL, limits, .. }) => {
+            Reply::Welcome(Welcome { protocol: PROTOCOL, limits, abis, .. }) => {
                 (self.connection.is_welcome, self.rules.limits) = (true, limits);
+                self.copies.meet(abis);
                 self.reopen_sessions();
                 // Under full load, this may be the only reply that has not waited in a queue.
                 return self.note_round_trip(self.connection.greeted_ns);

@@ -20,7 +20,7 @@ pub async fn add(db: &Db, name: &str, amount: i64) -> Result<i64> {
         None => 0,
     };
     let new = old.checked_add(amount).ok_or("counter overflow")?;
-    db.put(COUNTERS, name, new.to_string())?;
+    db.update(COUNTERS, name, new.to_string()).await?;
     Ok(new)
 }
 "#;
@@ -100,6 +100,60 @@ fn the_documented_example_compiles_as_it_stands() {
 #[test]
 fn a_library_that_uses_every_allowed_crate_is_self_contained() {
     assert_self_contained(&compile(&source(EVERY_CRATE, &[])));
+}
+
+#[test]
+fn a_library_needs_the_second_abi_only_if_it_uses_it() {
+    let abi = |body: &str| {
+        let root = format!("pub async fn f(db: &Db) {{ let t = Table::new(\"t\"); _ = {body}; }}");
+        compile(&source(&root, &[])).manifest().abi
+    };
+    assert_eq!(["db.expire(t, 1_u8, None).await", "db.ttl(t, 1_u8).await"].map(abi), [1, 2]);
+}
+
+#[test]
+fn the_copy_for_clients_has_nothing_that_only_server_only_functions_reach() {
+    let root = r#"
+        // a remark in the source
+        pub mod pricing;
+        pub static PEPPER: &str = "a public static";
+        #[derive(Debug, Deserialize)] struct Vault { a_field_name: u8 }
+
+        /// A line of documentation.
+        #[server_only]
+        pub async fn sign(db: &Db, n: u8) -> Result<String> {
+            let vault: Option<Vault> = db.get_as(Table::new("a hidden table"), n).await?;
+            Ok(format!("a literal {n} {vault:?} {PEPPER} {}", pricing::helper(n)))
+        }
+
+        pub async fn open(_: &Db, n: u8) -> String { format!("known to all {n}") }
+    "#;
+    let pricing = r#"#[inline(never)] pub fn helper(n: u8) -> &'static str {
+        ["in a helper", "elsewhere"][usize::from(n)] }"#;
+    let built = compile(&source(root, &[("src/pricing.rs", pricing)]));
+    let artifact = Artifact::parse(built.bytes().to_vec()).unwrap();
+    let copy = Artifact::parse(artifact.for_clients().unwrap().bytes().to_vec()).unwrap();
+    let hidden = [
+        "a public static",
+        "a_field_name",
+        "a hidden table",
+        "a literal",
+        "in a helper",
+        "pricing",
+    ];
+    for text in hidden {
+        assert!(contains(artifact.library(), text) && !contains(copy.bytes(), text), "{text}");
+    }
+    for text in ["a remark", "A line of", ".debug_"] {
+        assert!(!contains(copy.bytes(), text), "{text}");
+    }
+    assert!(contains(copy.library(), "known to all") && copy.source().is_err());
+    assert_ne!(copy.hash(), artifact.hash());
+    assert_self_contained(&copy);
+
+    let source = artifact.source().unwrap();
+    let undivided = Artifact::new(artifact.manifest().clone(), artifact.library(), &source);
+    assert!(undivided.for_clients().is_none());
 }
 
 #[test]

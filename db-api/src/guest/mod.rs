@@ -42,6 +42,19 @@ fn host() -> &'static Host {
     unsafe { &*core::ptr::with_exposed_provenance(region + abi::HOST_OFFSET) }
 }
 
+/// The host, for a function that came with version 2 of the ABI.
+///
+/// The linker keeps the static only if it keeps a caller, so its section tells the compiler
+/// whether the library needs that version. The name is [`abi::VERSION_2_SECTION`].
+#[inline(always)]
+fn host_of_version_2() -> &'static Host {
+    #[unsafe(link_section = ".splinter_abi_2")]
+    static USED: u8 = 2;
+    // SAFETY: the static is readable. The read is volatile so that it is not optimised away.
+    unsafe { (&raw const USED).read_volatile() };
+    host()
+}
+
 fn end(status: u32, code: u32, payload: &[u8]) -> ! {
     // SAFETY: the range is a live slice.
     unsafe { (host().fail)(status, code, Range::of(payload)) }

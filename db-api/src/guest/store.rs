@@ -4,7 +4,7 @@ use core::marker::PhantomData;
 use core::pin::Pin;
 use core::task::{Context, Poll};
 
-use super::host;
+use super::{host, host_of_version_2};
 use crate::abi::{self, Range};
 
 /// The host's store. The marker keeps it `!Send`, as the back end for tests is.
@@ -99,6 +99,19 @@ impl Store {
     pub(crate) fn put(&self, table: &str, key: &[u8], value: &[u8], ttl_ms: u64) {
         // SAFETY: the ranges are live slices.
         unsafe { (host().put)(name(table), Range::of(key), Range::of(value), ttl_ms) }
+    }
+
+    /// Writes and keeps the expiry, unless the key must be read first.
+    #[inline]
+    pub(crate) fn update(&self, table: &str, key: &[u8], value: &[u8]) -> bool {
+        // SAFETY: the ranges are live slices.
+        unsafe { (host_of_version_2().update)(name(table), Range::of(key), Range::of(value)) != 0 }
+    }
+
+    /// The time to live of a key that has been read.
+    pub(crate) fn ttl_ms(&self, table: &str, key: &[u8]) -> u64 {
+        // SAFETY: the ranges are live slices.
+        unsafe { (host_of_version_2().ttl_ms)(name(table), Range::of(key)) }
     }
 
     #[inline]

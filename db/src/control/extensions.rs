@@ -76,6 +76,22 @@ pub(super) fn list(tenant: &Tenant, name: Option<&str>) -> Result<Step, Failure>
     Ok(Answer::Extensions { extensions: extensions.iter().map(|it| describe(it)).collect() }.into())
 }
 
+/// An extension's artifact, or for those who may not install, the copy for clients.
+pub(super) fn fetch(identity: &Identity, name: &str) -> Result<Step, Failure> {
+    let extension = identity.tenant.extension(name)?;
+    let artifact = extension.library.artifact();
+    if identity.rights.allow(Rights::INSTALL) {
+        return Ok(Step::Answer(Answer::Done, artifact.bytes().to_vec()));
+    }
+    let copy = artifact.for_clients().ok_or_else(|| {
+        let message = format!(
+            "{name} has server-only code and no separate build for clients; install it again from its source"
+        );
+        Failure::new(ErrorKind::Unsupported, message)
+    })?;
+    Ok(Step::Answer(Answer::Done, copy.bytes().to_vec()))
+}
+
 pub(super) fn remove(tenant: &Tenant, name: String) -> Result<Step, Failure> {
     tenant.extension(&name)?;
     let change = Change::RemoveExtension { tenant: tenant.id().0, name };
@@ -92,15 +108,20 @@ impl Control {
     ) -> Result<Step, Failure> {
         let source = match source {
             Some(source) => source,
-            None => match Artifact::parse(attachment).map_err(invalid)? {
-                artifact if identity.rights.allow(Rights::OPERATE) => {
+            None => {
+                let artifact = Artifact::parse(attachment).map_err(invalid)?;
+                // This also refuses a client's copy, which may lack some functions.
+                let source = artifact.source().map_err(invalid)?;
+                if identity.rights.allow(Rights::OPERATE) {
                     return self.install(identity, artifact, replace);
                 }
-                artifact => artifact.source().map_err(invalid)?,
-            },
+                source
+            }
         };
         let is_same = |installed: &Extension| {
-            installed.library.artifact().source().is_ok_and(|its| its == source)
+            // One that lacks a build for clients gets it by being compiled again.
+            let artifact = installed.library.artifact();
+            artifact.client_hash().is_some() && artifact.source().is_ok_and(|its| its == source)
         };
         Ok(match identity.tenant.extension(&source.name) {
             Ok(installed) if replace == Replace::Never || is_same(&installed) => {

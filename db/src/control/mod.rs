@@ -305,10 +305,7 @@ impl Control {
                 self.begin_install(identity, source, attachment, replace)
             }
             Command::ListExtensions { name } => extensions::list(tenant, name.as_deref()),
-            Command::FetchExtension { name } => {
-                let artifact = tenant.extension(&name)?.library.artifact().bytes().to_vec();
-                Ok(Step::Answer(Answer::Done, artifact))
-            }
+            Command::FetchExtension { name } => extensions::fetch(identity, &name),
             Command::RemoveExtension { name } => extensions::remove(tenant, name),
             Command::AddTenant { name } => self.add_tenant(&name),
             Command::ListTenants => Ok(self.list_tenants().into()),

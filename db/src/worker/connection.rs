@@ -9,7 +9,7 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 use splinter_artifact::Signature;
 use splinter_net::Stream;
-use splinter_sandbox::{RecordRef, same};
+use splinter_sandbox::{NEVER, RecordRef, same};
 use splinter_wire::reply::{Content, KEPT_VALUE_BYTES_MIN};
 use splinter_wire::request::{Backlog, Code};
 use splinter_wire::{CallId, ErrorKind, Failure, Hints, Rights, SessionId};
@@ -29,6 +29,21 @@ pub(super) const CONGESTED_BYTES: usize = 1 << 20;
 const RESP_CONGESTED_BYTES: usize = 128 << 20;
 
 const SHIPPED_MAX: usize = 1024;
+
+/// The version of the function ABI since which a call can see when a record expires.
+const EXPIRY_ABI: u32 = 2;
+
+/// A bit for each version of the function ABI in which a client can run this server's libraries.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Abis(pub(super) u64);
+
+impl Abis {
+    /// A host runs every version up to its newest.
+    #[inline]
+    fn include(self, version: u32) -> bool {
+        self.0.unbounded_shr(version) != 0
+    }
+}
 
 /// What any thread may know of a connection.
 #[derive(Debug, Default)]
@@ -93,23 +108,6 @@ impl Peer {
         self.pushed_ns.fetch_add(expected_ns, Relaxed);
     }
 
-    /// What to send of a record: a large value only if it has not been sent before. A wrong guess
-    /// costs the client a fetch, since it takes only a copy of that very version.
-    #[inline]
-    pub(super) fn content<'a>(
-        &self,
-        record: RecordRef<'a>,
-        key_hash: impl FnOnce() -> u64,
-    ) -> Content<'a> {
-        let fingerprint = || key_hash() ^ record.version().0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        match record.value() {
-            value if value.len() >= KEPT_VALUE_BYTES_MIN && self.ship(fingerprint()) => {
-                Content::Withheld
-            }
-            value => Content::Value(value),
-        }
-    }
-
     fn ship(&self, fingerprint: u64) -> bool {
         let shipped = self.shipped.get_or_init(|| Box::new([const { AtomicU64::new(0) }; _]));
         shipped[(fingerprint >> 32) as usize % SHIPPED_MAX].swap(fingerprint, Relaxed)
@@ -144,8 +142,7 @@ pub(super) enum Stage {
 pub(super) struct Conversation {
     pub(super) stage: Stage,
     pub(super) is_resp: bool,
-    /// Whether the client can load this server's libraries.
-    pub(super) runs_code: bool,
+    pub(super) abis: Abis,
     pub(super) sessions: HashMap<SessionId, Session>,
     /// The last session to have been opened, among those that are open.
     pub(super) newest: SessionId,
@@ -183,7 +180,7 @@ impl Default for Conversation {
         Self {
             stage: Stage::New,
             is_resp: false,
-            runs_code: false,
+            abis: Abis::default(),
             sessions,
             newest,
             farewell,
@@ -275,7 +272,7 @@ pub(super) struct Session {
     pub(super) identity: Identity,
     /// None if the session ends with its connection.
     pub(super) lease: Option<Lease>,
-    runs_code: bool,
+    abis: Abis,
     bindings: RefCell<Bindings>,
     _share: Share,
 }
@@ -301,6 +298,7 @@ pub(super) struct Binding {
     /// Why its calls may not run on the client, if so.
     pub(super) why_fixed: Option<&'static str>,
     pub(super) history: History,
+    abis: Abis,
 }
 
 impl Binding {
@@ -323,16 +321,37 @@ impl Binding {
     pub(super) fn lease_to_write(&self) -> Option<&Lease> {
         self.lease.as_ref().filter(|_| !self.is_read_only)
     }
+
+    /// What to send of a record: a large value only if it has not been sent before. A wrong guess
+    /// costs the client a fetch, since it takes only a copy of that very version.
+    #[inline]
+    pub(super) fn content<'a>(
+        &self,
+        record: RecordRef<'a>,
+        key_hash: impl FnOnce() -> u64,
+    ) -> Content<'a> {
+        let fingerprint = || key_hash() ^ record.version().0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        if record.value().len() >= KEPT_VALUE_BYTES_MIN && self.peer.ship(fingerprint()) {
+            return Content::Withheld;
+        }
+        self.whole_content(record)
+    }
+
+    /// A record's value and its expiry. That goes along even if this function cannot see it, since
+    /// the client may keep the record for another that can.
+    #[inline]
+    pub(super) fn whole_content<'a>(&self, record: RecordRef<'a>) -> Content<'a> {
+        let (value, expiry_ms) = (record.value(), record.expiry_ms());
+        if expiry_ms != NEVER && self.abis.include(EXPIRY_ABI) {
+            return Content::Expiring { value, expiry_ms };
+        }
+        Content::Value(value)
+    }
 }
 
 impl Session {
-    pub(super) fn new(
-        identity: Identity,
-        lease: Option<Lease>,
-        runs_code: bool,
-        share: Share,
-    ) -> Self {
-        Self { identity, lease, runs_code, bindings: RefCell::default(), _share: share }
+    pub(super) fn new(identity: Identity, lease: Option<Lease>, abis: Abis, share: Share) -> Self {
+        Self { identity, lease, abis, bindings: RefCell::default(), _share: share }
     }
 
     /// Forgets what it knew of extensions, if any has been installed or removed since.
@@ -367,11 +386,19 @@ impl Session {
         let extension = self.identity.tenant.extension(extension)?;
         let (function, signature) = extension.function(function)?;
         let has_rights = self.identity.rights.allow(Rights::to_run_on_client(signature.read_only));
+        let artifact = extension.library.artifact();
         let obstacles = [
             (peer.is_resp, "it came through the Redis door"),
             (signature.server_only, "the function is server-only"),
             (!has_rights, "the token may not do with plain operations what the function can"),
-            (!self.runs_code, "the client cannot load this server's code"),
+            (
+                !self.abis.include(artifact.manifest().abi),
+                "the client cannot load this server's code",
+            ),
+            (
+                artifact.client_hash().is_none(),
+                "its extension has server-only code and no build for clients; install it again",
+            ),
         ];
         let why_fixed = obstacles.into_iter().find_map(|(holds, why)| holds.then_some(why));
         let (peer, identity, history) = (peer.clone(), self.identity.clone(), History::default());
@@ -385,6 +412,7 @@ impl Session {
             is_read_only,
             why_fixed,
             history,
+            abis: self.abis,
         });
         let mut known = self.bindings.borrow_mut();
         known.by_name.insert(name.into(), binding.clone());
@@ -396,8 +424,10 @@ impl Session {
     /// client may run it.
     #[inline]
     pub(super) fn bind_running(&self, code: Code<'_>, peer: &Arc<Peer>) -> Option<Arc<Binding>> {
-        let is_installed =
-            |binding: &Binding| binding.extension.library.artifact().hash().0[..8] == code.hash;
+        let is_installed = |binding: &Binding| {
+            let artifact = binding.extension.library.artifact();
+            artifact.hashes_for_clients().any(|hash| hash.0[..8] == code.hash)
+        };
         self.bind(code.function, peer)
             .ok()
             .filter(|binding| binding.why_fixed.is_none() && is_installed(binding))

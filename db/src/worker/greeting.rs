@@ -11,7 +11,7 @@ use splinter_wire::{
 };
 
 use super::Worker;
-use super::connection::{Conversation, Session, Stage};
+use super::connection::{Abis, Conversation, Session, Stage};
 use super::operations::Halt;
 use super::outlet::Recipient;
 use crate::cluster::{self, Admission};
@@ -78,7 +78,7 @@ impl Worker {
             return Err(Failure::new(ErrorKind::Unsupported, message));
         }
         conversation.stage = Stage::Greeted;
-        conversation.runs_code = hello.target == TARGET && hello.abis & ABIS == ABIS;
+        conversation.abis = Abis(if hello.target == TARGET { hello.abis } else { 0 });
         let limits = self.rules.limits;
         self.outlet.tell(
             to,
@@ -145,7 +145,7 @@ impl Worker {
         self.outlet.send(to, Version(0), &opened, Hints { now_us: self.unix_us, ..Hints::NONE });
         conversation
             .sessions
-            .insert(to.route.session, Session::new(identity, lease, conversation.runs_code, share));
+            .insert(to.route.session, Session::new(identity, lease, conversation.abis, share));
         (conversation.stage, conversation.newest) = (Stage::Trusted, to.route.session);
         Ok(())
     }

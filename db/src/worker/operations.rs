@@ -120,7 +120,7 @@ impl Worker {
             (Request::Scan(scan), _) => self.scan(errand, scan),
             (Request::PullKeys(pull), _) => self.serve_keys(to, pull, guard),
             (Request::PullRange(pull), _) => self.serve_range(to, pull, guard),
-            (Request::Fetch(fetch), Some(_)) => self.fetch(errand, fetch.wants),
+            (Request::Fetch(fetch), Some(binding)) => self.fetch(errand, &binding, fetch.wants),
             (Request::Commit(commit), Some(binding)) => {
                 self.commit_for_client(errand, &binding, commit, hints)
             }
@@ -338,17 +338,20 @@ impl Worker {
         Err(Halt::NotYet)
     }
 
-    fn fetch<'a>(&mut self, errand: Errand<'_>, wants: List<'a, Want<'a>>) -> Result<(), Halt> {
+    fn fetch<'a>(
+        &mut self,
+        errand: Errand<'_>,
+        binding: &Binding,
+        wants: List<'a, Want<'a>>,
+    ) -> Result<(), Halt> {
         let all = self.read_all(errand, wants.clone().map(|want| Ok(want?.address)))?;
         let shown = all.iter().map(|found| found.version()).max().unwrap_or_default();
         let records = all.iter().zip(wants.flatten()).map(|(found, want)| {
             let content = match found.record() {
                 None => Content::Absent,
                 Some(record) if want.kept == Some(record.version()) => Content::Withheld,
-                Some(record) if want.kept == Some(Version(0)) => Content::Value(record.value()),
-                Some(record) => {
-                    errand.to.peer.content(record, || self.node.hasher.hash(record.key()))
-                }
+                Some(record) if want.kept == Some(Version(0)) => binding.whole_content(record),
+                Some(record) => binding.content(record, || self.node.hasher.hash(record.key())),
             };
             Seen { version: found.version(), content }
         });

@@ -149,12 +149,12 @@ impl Worker {
         let reads = shipped.iter().filter_map(|entry| {
             let (version, _) = entry.observed().stamp()?;
             let record = entry.observed().record();
-            let content =
-                record.map_or(Content::Absent, |it| binding.peer.content(it, || entry.hash));
+            let content = record.map_or(Content::Absent, |it| binding.content(it, || entry.hash));
             Some(Read { address: accesses.address(entry), seen: Seen { version, content } })
         });
+        let hash = binding.extension.library.artifact().client_hash();
         let pushback = Pushback {
-            hash: binding.extension.library.artifact().hash().0,
+            hash: hash.expect("a call may move only if clients have its code").0,
             history: binding.tenant().history(),
             now_us: attempt.now_us,
             seed: attempt.seed,

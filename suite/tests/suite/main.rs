@@ -3,8 +3,10 @@
 mod accounts;
 mod calls;
 mod clients;
+mod code;
 mod containment;
 mod copies;
+mod deadlines;
 mod disk;
 mod expiry;
 mod extensions;

@@ -84,8 +84,9 @@ impl Author {
     }
 
     fn seen(&mut self) -> Seen<'static> {
-        let contents = [Content::Absent, Content::Value(self.bytes()), Content::Withheld];
-        Seen { version: Version(self.integer()), content: contents[self.random.random_range(0..3)] }
+        let expiring = Content::Expiring { value: self.bytes(), expiry_ms: self.integer() };
+        let contents = [Content::Absent, Content::Value(self.bytes()), Content::Withheld, expiring];
+        Seen { version: Version(self.integer()), content: contents[self.random.random_range(0..4)] }
     }
 
     fn code(&mut self) -> Code<'static> {

@@ -125,6 +125,9 @@ fn version_1_replies_are_pinned() {
         reply::Pushback { hash: [0xab; 32], history: HistoryId(7), now_us: 1, seed: 2, reads };
     let rest = "0700000000000000 01 02 0e000000 00 0174 016b 0900000000000000 00";
     pin(&pushback, 8, &("ab".repeat(32) + rest));
+    let content = reply::Content::Expiring { value: b"v", expiry_ms: 300 };
+    let fetched = reply::Fetched { records: Listed(vec![Seen { version: Version(9), content }]) };
+    pin(&fetched, 9, "0d000000 0900000000000000 03 0176 ac02");
     pin(
         &reply::Map { owner: Some("b"), view: 2, servers: Listed(vec!["a"]) },
         15,
