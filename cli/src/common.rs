@@ -55,15 +55,19 @@ impl Common {
         given.unwrap_or_else(|| splinter_wire::DEFAULT_ADDRESS.into())
     }
 
+    /// Any mention of TLS turns it on, so that a forgotten `--tls` never exposes the token.
+    pub(crate) fn uses_tls(&self) -> bool {
+        self.tls || self.tls_ca.is_some() || self.tls_server_name.is_some()
+    }
+
     /// A client's builder with the tenant, the token and the choice of TLS.
     pub(crate) fn builder(&self) -> Result<Builder> {
         let builder = Client::builder()
             .tenant(self.tenant.as_deref().unwrap_or_default())
             .token(self.token.as_deref().unwrap_or_default());
-        // Any mention of TLS turns it on, so that a forgotten `--tls` never exposes the token.
         let builder = match &self.tls_ca {
             Some(file) => builder.tls_with_roots(input::read(file)?),
-            None if self.tls || self.tls_server_name.is_some() => builder.tls(),
+            None if self.uses_tls() => builder.tls(),
             None => builder,
         };
         Ok(match &self.tls_server_name {

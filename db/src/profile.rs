@@ -86,7 +86,8 @@ pub(crate) struct FunctionProfile {
     /// The same for calls that outlasted their first slice. A function's cost often depends on its
     /// arguments, and a call that has yielded is known to be one of the long ones.
     pub(crate) long_compute_ns: Gauge,
-    /// The records accessed by all calls that have ended.
+    /// The compute of all calls that have ended, and the records that they accessed.
+    pub(crate) total_compute_ns: Gauge,
     pub(crate) records: Gauge,
     pub(crate) on_server: Gauge,
     pub(crate) on_client: Gauge,
@@ -100,6 +101,7 @@ pub(crate) struct FunctionProfile {
 impl FunctionProfile {
     #[inline]
     pub(crate) fn count_compute(&self, compute_ns: u64, is_long: bool) {
+        self.total_compute_ns.add(compute_ns);
         self.compute_ns.blend(compute_ns);
         if is_long {
             self.long_compute_ns.blend(compute_ns);
@@ -119,6 +121,8 @@ pub(crate) struct TenantProfile {
     pub(crate) synced_replies: Gauge,
     pub(crate) syncing_ns: Gauge,
     pub(crate) latencies: [Gauge; LATENCY_BUCKETS],
+    pub(crate) on_client: Gauge,
+    pub(crate) client_ns: Gauge,
     /// How many heavy calls stayed on the server for each reason.
     pub(crate) kept: Mutex<Vec<(&'static str, u64)>>,
 }

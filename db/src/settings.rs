@@ -232,6 +232,8 @@ pub(crate) struct Settings {
     given: BTreeMap<(&'static str, Origin), f64>,
     /// What the data directory holds for the next start, if there is one.
     stored: Option<BTreeMap<&'static str, f64>>,
+    /// How often each value in force has changed.
+    changes: BTreeMap<&'static str, u64>,
 }
 
 impl Settings {
@@ -271,9 +273,11 @@ impl Settings {
             }
         }
         if key.is_live() {
+            let old = self.get(key);
             self.given.remove(&(name, Origin::Stored));
             self.given.remove(&(name, Origin::Command));
             self.given.extend(value.map(|value| ((name, Origin::Command), value)));
+            *self.changes.entry(name).or_default() += u64::from(self.get(key) != old);
         }
         Ok(())
     }
@@ -308,6 +312,19 @@ impl Settings {
             limits[limit] = self.get(Key::Limit(limit)) as u64;
         }
         limits
+    }
+
+    /// The value that a `config set` changes: the one in force, or else the one for the next start.
+    pub(crate) fn settable(&self, key: Key) -> String {
+        key.show(if key.is_live() { self.in_force(key) } else { self.after_restart(key) }.0)
+    }
+
+    pub(crate) fn stats(&self) -> BTreeMap<String, control::SettingStats> {
+        let stats = |key: Key| control::SettingStats {
+            value: key.show(self.get(key)),
+            changes: self.changes.get(key.name()).copied().unwrap_or(0),
+        };
+        Key::all().map(|key| (key.name().into(), stats(key))).collect()
     }
 
     pub(crate) fn describe(&self, key: Key) -> control::Setting {

@@ -54,6 +54,8 @@ pub(crate) fn activity(tenant: &Tenant) -> Activity {
         requests: profile.requests.get(),
         serving_ns: profile.serving_ns.get(),
         latencies: profile.latencies.each_ref().map(Gauge::get),
+        on_client: profile.on_client.get(),
+        client_ns: profile.client_ns.get(),
         queued_ns: profile.queued_ns.get(),
         running_ns: profile.running_ns.get(),
         retrying_ns: profile.retrying_ns.get(),
@@ -110,11 +112,9 @@ fn functions_of(extension: &Extension) -> Vec<FunctionStats> {
     let all = (0..).zip(&manifest.functions).map(|(number, signature)| {
         let profiles = extension.profiles(number);
         let sum = |gauge: fn(&FunctionProfile) -> &Gauge| {
-            profiles.clone().map(|it| gauge(it).get()).sum::<u64>()
+            profiles.clone().map(|it| gauge(it).get()).fold(0, u64::wrapping_add)
         };
-        let busiest = profiles
-            .clone()
-            .max_by_key(|profile| profile.on_server.get() + profile.on_client.get());
+        let total_compute_ns = sum(|it| &it.total_compute_ns);
         let (on_server, on_client) = (sum(|it| &it.on_server), sum(|it| &it.on_client));
         FunctionStats {
             function: format!("{}.{}", manifest.name, signature.name),
@@ -125,7 +125,8 @@ fn functions_of(extension: &Extension) -> Vec<FunctionStats> {
             errors: sum(|profile| &profile.errors),
             escalated: sum(|profile| &profile.escalated),
             slow_lane: sum(|profile| &profile.slow_lane),
-            compute_ns: busiest.map_or(0, |profile| profile.compute_ns.get()),
+            compute_ns: total_compute_ns / (on_server + on_client).max(1),
+            total_compute_ns,
             records: (on_server + on_client > 0)
                 .then(|| sum(|profile| &profile.records) as f64 / (on_server + on_client) as f64),
         }
@@ -134,8 +135,11 @@ fn functions_of(extension: &Extension) -> Vec<FunctionStats> {
 }
 
 pub(crate) fn server(node: &Node) -> ServerStats {
+    let settings = node.settings.lock().stats();
     ServerStats {
         version: env!("CARGO_PKG_VERSION").into(),
+        build: None,
+        settings,
         uptime_s: node.clock.now_ns() as f64 / 1e9,
         cpu_ns: splinter_sandbox::process_cpu_ns(),
         durability: match &node.journal {

@@ -11,6 +11,7 @@ const NOW_US: u64 = 6;
 const SLOWNESS_PERCENT: u64 = 8;
 const EXPLAIN: u64 = 10;
 const ADVICE: u64 = 11;
+const AGE_NS: u64 = 12;
 
 /// The hints that this release knows. Zero stands for one that is absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -19,6 +20,8 @@ pub struct Hints {
     pub aborts: u64,
     /// On a pushback, the compute that the call is expected to take; from a client, what it took.
     pub compute_ns: u64,
+    /// From a client: how long ago the call was submitted.
+    pub age_ns: u64,
     /// The server's time, in microseconds since the Unix epoch.
     pub now_us: u64,
     /// On a backlog: how long a call takes the client, in percent of its compute.
@@ -78,6 +81,7 @@ impl Hints {
     pub const NONE: Self = Self {
         aborts: 0,
         compute_ns: 0,
+        age_ns: 0,
         now_us: 0,
         slowness_percent: 0,
         explain: false,
@@ -114,6 +118,7 @@ impl Hints {
             (NOW_US, self.now_us),
             (SLOWNESS_PERCENT, self.slowness_percent.into()),
             (EXPLAIN, self.explain.into()),
+            (AGE_NS, self.age_ns),
         ] {
             if value != 0 {
                 tag.put(out);
@@ -132,6 +137,7 @@ impl Hints {
             match reader.field()? {
                 ABORTS => hints.aborts = reader.field()?,
                 COMPUTE_NS => hints.compute_ns = reader.field()?,
+                AGE_NS => hints.age_ns = reader.field()?,
                 NOW_US => hints.now_us = reader.field()?,
                 SLOWNESS_PERCENT => {
                     hints.slowness_percent = reader.field::<u64>()?.try_into().unwrap_or(u32::MAX)

@@ -57,13 +57,19 @@ pub struct Overview {
 /// Where the time of one tenant, or of several, has gone. Times are sums.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Activity {
-    /// The requests of every kind that were read.
+    /// The requests of every kind that were read in a session.
     pub requests: u64,
     /// Reading them, and serving those that are not calls.
     pub serving_ns: u64,
-    /// The calls that ended on the server, by [`latency_bucket`] of the three times below together.
+    /// All calls, wherever they ended, by [`latency_bucket`] of the four times below together.
     pub latencies: [u64; LATENCY_BUCKETS],
-    /// Those calls, waiting for a worker or for their records.
+    /// Those of them that ended on a client.
+    #[serde(default)]
+    pub on_client: u64,
+    /// By their clients' account: the whole of those calls, and the others until they were sent.
+    #[serde(default)]
+    pub client_ns: u64,
+    /// The calls that ended on the server, waiting for a worker or for their records.
     pub queued_ns: u64,
     /// Their last attempts' own code.
     pub running_ns: u64,
@@ -80,12 +86,17 @@ pub struct Activity {
 impl Activity {
     /// The calls that ended on the server.
     pub fn calls(&self) -> u64 {
+        self.all_calls().saturating_sub(self.on_client)
+    }
+
+    /// The calls that ended on the server or on a client.
+    pub fn all_calls(&self) -> u64 {
         self.latencies.iter().sum()
     }
 
     /// What this share of the calls' latencies were below, to within a factor of two.
     pub fn latency_ns(&self, share: f64) -> Option<u64> {
-        let (wanted, mut seen) = ((share * self.calls() as f64).ceil().max(1.0) as u64, 0);
+        let (wanted, mut seen) = ((share * self.all_calls() as f64).ceil().max(1.0) as u64, 0);
         let is_enough = |count: &u64| {
             seen += count;
             seen >= wanted
@@ -99,6 +110,8 @@ impl Activity {
             requests: combine(self.requests, other.requests),
             serving_ns: combine(self.serving_ns, other.serving_ns),
             latencies: std::array::from_fn(|at| combine(self.latencies[at], other.latencies[at])),
+            on_client: combine(self.on_client, other.on_client),
+            client_ns: combine(self.client_ns, other.client_ns),
             queued_ns: combine(self.queued_ns, other.queued_ns),
             running_ns: combine(self.running_ns, other.running_ns),
             retrying_ns: combine(self.retrying_ns, other.retrying_ns),
@@ -133,6 +146,11 @@ pub struct SlowCall {
 pub struct ServerStats {
     /// Its release.
     pub version: String,
+    /// What tells its executable from others of that release.
+    pub build: Option<String>,
+    /// Its settings, by name.
+    #[serde(default)]
+    pub settings: BTreeMap<String, SettingStats>,
     /// How long it has run.
     pub uptime_s: f64,
     /// The CPU time that its process has used.
@@ -155,6 +173,15 @@ pub struct ServerStats {
     pub tenants: u64,
     /// Its workers.
     pub workers: Vec<WorkerStats>,
+}
+
+/// One setting.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SettingStats {
+    /// The value in force.
+    pub value: String,
+    /// How often that has changed since the server started.
+    pub changes: u64,
 }
 
 /// A server's data directory.
@@ -183,7 +210,7 @@ pub struct DiskStats {
 /// One worker.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct WorkerStats {
-    /// The requests that it has read.
+    /// The requests that it has read in sessions. Acknowledgements and clients' reports are none.
     pub requests: u64,
     /// The calls that it has finished.
     pub calls: u64,
@@ -252,8 +279,11 @@ pub struct FunctionStats {
     pub escalated: u64,
     /// The calls that ran on the slow lane.
     pub slow_lane: u64,
-    /// c, the recent compute time of a call.
+    /// c, the mean compute time of a call, wherever it ended.
     pub compute_ns: u64,
+    /// The sum that c is the mean of.
+    #[serde(default)]
+    pub total_compute_ns: u64,
     /// n, the mean number of records that a call accessed, once one has ended.
     pub records: Option<f64>,
 }

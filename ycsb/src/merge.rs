@@ -1,5 +1,7 @@
 //! Adds up the runs that several processes made in the same window.
 
+use std::collections::BTreeSet;
+
 use crate::usage::{Bottleneck, ratio};
 use crate::{FunctionTally, Run};
 
@@ -34,6 +36,14 @@ impl Run {
         self.failure = self.failure.take().or_else(|| other.failure.clone());
         self.first_error = self.first_error.take().or_else(|| other.first_error.clone());
         self.total.merge(&other.total);
+        self.changed_settings.extend(other.changed_settings.clone());
+        self.server_settings.retain(|name, _| !other.changed_settings.contains_key(name));
+        self.overload_k.take_if(|_| other.changed_settings.contains_key("overload-k"));
+        if other.build != self.build {
+            let builds =
+                [&self.build, &other.build].into_iter().flatten().flat_map(|it| it.split('+'));
+            self.build = Some(Vec::from_iter(BTreeSet::from_iter(builds)).join("+"));
+        }
         self.processes += other.processes;
         self.clients += other.clients;
         self.in_flight += other.in_flight;

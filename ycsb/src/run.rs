@@ -2,6 +2,7 @@
 
 mod watched;
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{OnceLock, mpsc};
 use std::thread;
@@ -55,8 +56,22 @@ pub struct Run {
     pub bottleneck: Option<Bottleneck>,
     /// How the server keeps data.
     pub durability: Option<String>,
-    /// The server's overload parameter.
+    /// The server's overload parameter, unless it changed.
     pub overload_k: Option<f64>,
+    /// Its other settings, but for `workers` and those that changed.
+    #[serde(default)]
+    pub server_settings: BTreeMap<String, serde_json::Value>,
+    /// The settings that changed within the window, each with its first and last value.
+    #[serde(default)]
+    pub changed_settings: BTreeMap<String, [serde_json::Value; 2]>,
+    /// What tells the server's executable from others.
+    pub server_build: Option<String>,
+    /// The same for the one that made the load.
+    pub build: Option<String>,
+    /// The host of a server that was not started for the run.
+    pub server_host: Option<String>,
+    /// Whether such a server was reached by TLS.
+    pub tls: Option<bool>,
     /// D, the server's cost of one request, as its workers had it at the end of the window.
     pub request_ns: Option<f64>,
     /// I, its further cost of an invocation, likewise.
@@ -160,7 +175,7 @@ pub(crate) fn drive<W: Workload>(
     let wrong_answer = shares.iter().find_map(|share| share.first_mismatch.clone());
     let unchecked = (answers == 0).then(|| "no call was answered, so none was checked".into());
     let per_op = |ns_per_s: Option<f64>| ratio(ns_per_s?, total.ops_per_s());
-    let server = end.server.as_ref();
+    let (server, changed_settings) = (end.server.as_ref(), end.changed_settings(&start));
     // A client that polls a device is always running, however little it has to do.
     let busy =
         shares.iter().filter_map(|share| share.busy).filter(|_| target.transport() != "dpdk");
@@ -182,7 +197,15 @@ pub(crate) fn drive<W: Workload>(
         bottleneck: None,
         total,
         durability: server.map(|server| server.durability.clone()),
-        overload_k: server.map(|server| server.overload_k),
+        overload_k: server
+            .map(|server| server.overload_k)
+            .filter(|_| !changed_settings.contains_key("overload-k")),
+        server_settings: end.steady_settings(&start),
+        changed_settings,
+        server_build: server.and_then(|server| server.build.clone()),
+        build: None,
+        server_host: None,
+        tls: None,
         request_ns: end.request_ns(target.transport()),
         invocation_ns: end.mean_of_workers(|worker| worker.invocation_ns),
         workers: server.map(|server| server.workers.len()),

@@ -3,11 +3,13 @@
 //! CPU time is a whole process's, so it includes spinning: a worker's before it sleeps, and an open
 //! loop's before a call is due. On a shared server it includes other tenants' work.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use splinter_client::blocking;
-use splinter_client::control::{Answer, Command, ServerStats, WorkerStats};
+use splinter_client::control::{Answer, Command, ServerStats, SettingStats, WorkerStats};
 
 use crate::{Result, Run};
 
@@ -73,6 +75,34 @@ impl Reading {
         ratio(now.cpu_ns.checked_sub(earlier.cpu_ns)? as f64, now.uptime_s - earlier.uptime_s)
     }
 
+    /// Each setting of the server, as it was `earlier` and as it is now.
+    fn settings<'a>(
+        &'a self,
+        earlier: &'a Self,
+    ) -> impl Iterator<Item = (&'a String, [&'a SettingStats; 2])> {
+        self.server.iter().zip(&earlier.server).flat_map(|(now, earlier)| {
+            now.settings
+                .iter()
+                .filter_map(|(name, now)| Some((name, [earlier.settings.get(name)?, now])))
+        })
+    }
+
+    /// The settings that have held since `earlier`, but for those that have a field in a [`Run`].
+    pub(crate) fn steady_settings(&self, earlier: &Self) -> BTreeMap<String, Value> {
+        self.settings(earlier)
+            .filter(|(name, [old, new])| {
+                old == new && !matches!(&***name, "overload-k" | "workers")
+            })
+            .map(|(name, [_, new])| (name.clone(), json_of(new)))
+            .collect()
+    }
+
+    /// Those that have not, even if they have been changed back.
+    pub(crate) fn changed_settings(&self, earlier: &Self) -> BTreeMap<String, [Value; 2]> {
+        let changed = self.settings(earlier).filter(|(_, [old, new])| old != new);
+        changed.map(|(name, values)| (name.clone(), values.map(json_of))).collect()
+    }
+
     /// The workers' mean cost of a request that came by `transport`.
     pub(crate) fn request_ns(&self, transport: &str) -> Option<f64> {
         self.mean_of_workers(|worker| match transport {
@@ -94,6 +124,11 @@ impl Reading {
         let time_ns = (now.uptime_s - earlier.uptime_s) * 1e9 * now.workers.len() as f64;
         ratio(busy_ns(now).checked_sub(busy_ns(earlier))? as f64, time_ns).map(|it| it.min(1.0))
     }
+}
+
+/// A number if it is one, so that a plot can sweep it.
+fn json_of(SettingStats { value, .. }: &SettingStats) -> Value {
+    value.parse().map_or_else(|_| value.as_str().into(), Value::Number)
 }
 
 /// How a thread has spent its time.

@@ -14,7 +14,7 @@ use super::disk::DiskReport;
 use super::spread::Repeats;
 use crate::exit::Usage;
 use crate::output;
-use crate::text::counted;
+use crate::text::{counted, printable};
 
 pub(super) const SCHEMA: u32 = 1;
 
@@ -162,7 +162,20 @@ impl Results {
         } else {
             format!("The answers were right; {errors}. --phase verify checks the final state.")
         };
-        self.client_limit().map(|note| note + "\n").unwrap_or_default() + &checks
+        let notes = self.changes().chain(self.client_limit());
+        notes.chain([checks]).collect::<Vec<_>>().join("\n")
+    }
+
+    fn changes(&self) -> impl Iterator<Item = String> {
+        (1..).zip(&self.runs).flat_map(|(number, run)| {
+            run.changed_settings.iter().map(move |(name, [first, last])| {
+                let how = match first == last {
+                    true => format!("changed and went back to {last}"),
+                    false => format!("changed from {first} to {last}"),
+                };
+                printable(&format!("During run {number}, the server's {name} {how}."))
+            })
+        })
     }
 
     fn client_limit(&self) -> Option<String> {

@@ -30,6 +30,8 @@ pub(super) struct Rig<'a> {
     /// That of the run under way.
     transport: Transport,
     machine: Machine,
+    /// For a server that was given: its host, and whether it is reached by TLS.
+    remote: Option<(String, bool)>,
     cores: Cores,
     clients: usize,
     /// For a closed loop, unless the user says otherwise.
@@ -122,6 +124,7 @@ impl<'a> Rig<'a> {
             groups,
             transport: Transport::Tcp,
             machine: Machine::describe(allowed.len()),
+            remote: None,
             cores: Cores {
                 server: Some(division.server_cores.clone()),
                 client: division.client_cores.clone(),
@@ -148,6 +151,7 @@ impl<'a> Rig<'a> {
         output::note(format_args!("working in the tenant {tenant} at {address}"));
         let target = Target::new(common.builder()?.tenant(tenant), address);
         let clients = load.clients.unwrap_or(cores::half(&allowed));
+        let hosts = address.split(',').map(|it| it.rsplit_once(':').map_or(it, |(host, _)| host));
         Ok(Self {
             load,
             stations: vec![Station::at(target, load, clients)?],
@@ -155,6 +159,7 @@ impl<'a> Rig<'a> {
             current: 0,
             transport: Transport::Tcp,
             machine: Machine::describe(allowed.len()),
+            remote: Some((hosts.collect::<Vec<_>>().join(","), common.uses_tls())),
             clients,
             cores: Cores { server: None, client: allowed },
             in_flight: USUAL_IN_FLIGHT,
@@ -293,8 +298,9 @@ impl<'a> Rig<'a> {
             let station = self.groups.iter().position(|group| group.contains(&transport));
             self.turn_to(station.expect("every transport has a server"));
             self.transport = transport;
-            let run = make_run(self, *variant, plan)
+            let mut run = make_run(self, *variant, plan)
                 .with_context(|| format!("the run under {name} broke off"))?;
+            (run.server_host, run.tls) = self.remote.clone().unzip();
             watch::note_end(&run, &name, number, series.len());
             if runs.push_mut(run).failure.is_some() {
                 break;

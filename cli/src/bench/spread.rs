@@ -25,10 +25,15 @@ pub(super) struct Spread {
 }
 
 impl<'a> Repeats<'a> {
-    /// One for each run that is no repeat, in their order.
+    /// One for each run that repeats no earlier one, in their order.
     pub(super) fn among(runs: &'a [Run]) -> Vec<Self> {
-        let firsts = (0..runs.len()).filter(|&at| runs[at].repeat == 0);
-        firsts.map(|at| Self::starting_at(at, runs)).collect()
+        let mut all = Vec::<Self>::new();
+        for at in 0..runs.len() {
+            if all.iter().all(|repeats| !repeats.runs.contains(&at)) {
+                all.push(Self::starting_at(at, runs));
+            }
+        }
+        all
     }
 
     fn starting_at(start: usize, runs: &'a [Run]) -> Self {
@@ -37,6 +42,10 @@ impl<'a> Repeats<'a> {
             let is_same = |name: &&str| runs[at].params[name] == first.params[name];
             runs[at].placement == first.placement
                 && runs[at].transport == first.transport
+                && runs[at].offered_rate == first.offered_rate
+                && runs[at].overload_k == first.overload_k
+                && runs[at].server_settings == first.server_settings
+                && runs[at].changed_settings == first.changed_settings
                 && ["tenants", "case"].iter().all(is_same)
         };
         let alike = (start..runs.len()).filter(is_alike);

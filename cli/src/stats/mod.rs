@@ -170,7 +170,7 @@ fn print_functions(functions: &[FunctionStats]) -> io::Result<()> {
         functions.iter().map(row),
     )?;
     output::line(
-        "c: the compute time of a call. n: the records that it accesses.\n\
+        "c: the mean compute time of a call. n: the records that it accesses.\n\
          escalated: lost so often that it reserved its keys. slow lane: ran long without an await.",
     )
 }

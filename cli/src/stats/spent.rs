@@ -31,6 +31,7 @@ fn print_activity(activity: &Activity) -> io::Result<()> {
     let calls = activity.calls();
     let phases = [
         ("serving", activity.serving_ns, activity.requests, "request"),
+        ("client", activity.client_ns, activity.all_calls(), "call"),
         ("queued", activity.queued_ns, calls, "call"),
         ("running", activity.running_ns, calls, "call"),
         ("retrying", activity.retrying_ns, calls, "call"),
@@ -48,7 +49,7 @@ fn print_activity(activity: &Activity) -> io::Result<()> {
         return Ok(());
     };
     output::line(format_args!(
-        "Half of the calls on the server took less than {}, and 99% less than {}, before syncing.",
+        "Half of the calls, wherever they ended, took less than {}, and 99% less than {}, before syncing.",
         time(median),
         time(tail)
     ))

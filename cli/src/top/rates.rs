@@ -41,7 +41,7 @@ impl Look {
     }
 }
 
-/// One interval. Shares are from 0 to 1, and latencies are those of calls on the server.
+/// One interval. Shares are from 0 to 1, and latencies are those of calls wherever they ended.
 #[derive(Serialize)]
 pub(super) struct Rates {
     pub(super) overload_k: Option<f64>,
@@ -131,7 +131,10 @@ fn functions(before: &Look, after: &Look, seconds: f64) -> Vec<FunctionRates> {
             calls_per_s: calls / seconds,
             on_client_share: share(on_client, calls),
             pushed_back_share: share(growth(old.pushed_back, new.pushed_back), calls),
-            compute_ns: new.compute_ns,
+            compute_ns: match growth(old.total_compute_ns, new.total_compute_ns) {
+                total_ns if total_ns > 0.0 && calls > 0.0 => (total_ns / calls) as u64,
+                _ => new.compute_ns,
+            },
             records: new.records,
         }
     });

@@ -30,6 +30,41 @@ fn repeats_interleave_and_the_options_reach_the_server_and_the_file() {
 }
 
 #[test]
+fn a_result_has_the_servers_settings_and_build_so_that_a_plot_keeps_it_apart() {
+    let folder = tempfile::tempdir().unwrap();
+    for pushback in ["on", "off"] {
+        let words = format!("bench bank --keys 50 --placement auto --repeats 2 {BRIEFLY}");
+        let options = ["--set", &format!("pushback={pushback}"), "--out", pushback];
+        let run = &runs(splinter(&words).args(options).current_dir(&folder))[0];
+        assert_eq!(run["server_settings"]["pushback"], pushback);
+    }
+    succeed(splinter("plot on off --out figures").current_dir(&folder));
+    let figure = fs::read(folder.path().join("figures/bank-throughput.json")).unwrap();
+    let figure: Value = serde_json::from_slice(&figure).unwrap();
+    let bars = figure["figure"]["panels"][0]["series"][0]["points"].as_array().unwrap();
+    assert_eq!(column(bars, "category"), ["pushback on", "pushback off"]);
+}
+
+#[test]
+fn a_result_says_that_k_changed_during_its_run() {
+    let (_server, address) = serve();
+    let out = tempfile::NamedTempFile::new().unwrap();
+    let words = "bench bank --keys 50 --placement server --rate 200 --seconds 2 --warm-up 0";
+    let mut command = splinter(&format!("{words} --server {address} --out"));
+    let table = thread::scope(|scope| {
+        let bench = scope.spawn(|| succeed(command.arg(out.path())));
+        for k in ["32", "2"].into_iter().cycle().take_while(|_| !bench.is_finished()) {
+            succeed(&mut splinter(&format!("config set overload-k {k} --server {address}")));
+        }
+        text(&bench.join().unwrap().stdout)
+    });
+    assert!(table.contains("During run 1, the server's overload-k changed"), "{table}");
+    let run = &serde_json::from_slice::<Value>(&fs::read(out).unwrap()).unwrap()["runs"][0];
+    assert!(run["overload_k"].is_null() && run["changed_settings"]["overload-k"][1].is_number());
+    assert_eq!((&run["server_host"], &run["tls"]), (&json!("127.0.0.1"), &json!(false)));
+}
+
+#[test]
 fn an_open_loop_sends_no_more_than_it_offers() {
     let words = "bench tao --keys 100 --suggest 10 --rate 1000 --seconds 1 --warm-up 0";
     let runs = runs(splinter(words).args(["--placement", "auto"]));

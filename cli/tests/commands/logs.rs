@@ -45,6 +45,23 @@ fn every_line_is_an_object_and_none_holds_a_token_an_argument_or_a_value() {
 }
 
 #[test]
+fn a_change_of_a_setting_is_logged_with_both_values_and_its_maker() {
+    let server = Server::start_with(serve().args(["--log-format", "json"]));
+    server.run(&["config", "set", "overload-k", "32"]).text();
+    server.run(&["config", "set", "overload-k", "none"]).assert_fails(2, &[]);
+    server.run(&["config", "unset", "overload-k"]).text();
+    let (_, log) = server.stop(libc::SIGTERM);
+    let events = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let changes = events.filter(|event| event["setting"] == "overload-k");
+    let changes = changes.map(|event| ["message", "old", "new", "by"].map(|it| event[it].clone()));
+    let by = "the operator at 127.0.0.1";
+    assert_eq!(
+        changes.collect::<Vec<_>>(),
+        [["config set", "2", "32", by], ["config unset", "32", "2", by]]
+    );
+}
+
+#[test]
 fn a_log_that_nobody_reads_holds_nobody_up() {
     let server = Server::start_with(serve().args(["--log-level", "debug"]));
     // Each is a line, and together they are more than the pipe and the queue hold.

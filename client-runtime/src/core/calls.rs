@@ -57,6 +57,7 @@ pub(super) struct Invocation {
     placement: Placement,
     /// The time that it is expected to take at the server, if there is advice on that.
     server_ns: u32,
+    submitted_ns: u64,
     report: Report,
     pub(super) stage: Stage,
 }
@@ -105,8 +106,15 @@ impl<T> Core<T> {
             placement = Placement::Server;
         }
         let (request, name_len, report) = (Bytes::new(), function.len(), Report::default());
-        let call =
-            Invocation { request, name_len, placement, server_ns: 0, report, stage: Stage::Queued };
+        let call = Invocation {
+            request,
+            name_len,
+            placement,
+            server_ns: 0,
+            submitted_ns: self.now_ns,
+            report,
+            stage: Stage::Queued,
+        };
         let Some(mut pending) = self.admit(terms, Some(tag), Work::Call(call)) else { return };
         let request = &mut pending.call().request;
         extend(request, function.as_bytes());
@@ -177,6 +185,7 @@ impl<T> Core<T> {
     #[inline]
     pub(super) fn send_step(&mut self, route: Route, call: &mut Invocation) -> bool {
         let (function, arguments) = call.request.split_at(call.name_len);
+        let age_ns = self.now_ns.saturating_sub(call.submitted_ns);
         match &mut call.stage {
             Stage::AtServer => {
                 let refused = self.extensions.has_refusals()
@@ -187,7 +196,7 @@ impl<T> Core<T> {
                 let may_move = policy(call.placement).is_some() && !refused;
                 let placement = if may_move { call.placement } else { Placement::Server };
                 let (aborts, explain) = (call.report.aborts, self.explanations.is_some());
-                let hints = Hints { aborts, explain, ..Hints::NONE };
+                let hints = Hints { aborts, explain, age_ns, ..Hints::NONE };
                 self.send(route, &Invoke { placement, function, arguments }, hints);
             }
             Stage::Fetching(job) => {
@@ -213,7 +222,7 @@ impl<T> Core<T> {
                 self.send(
                     route,
                     &Commit { code, history: job.history, reads, changes },
-                    job.spent(),
+                    job.spent(age_ns),
                 );
             }
             Stage::Queued | Stage::AwaitingCode | Stage::Running | Stage::BackingOff => {
@@ -469,13 +478,14 @@ impl<T> Core<T> {
         }
         // One read, which the server served during this call, is a transaction by itself.
         let route = Route { step: pending.route.step.wrapping_add(1), ..pending.route };
+        let age_ns = self.now_ns.saturating_sub(pending.call().submitted_ns);
         if let Some(outbox) = self.connection.outbox()
             && self.sessions.ensure_open(route.session, outbox)
         {
             outbox.push(
                 route,
                 &Finished { code: job.function.code(pending.call().function()) },
-                job.spent(),
+                job.spent(age_ns),
             );
         }
         self.finish_here(pending, job);

@@ -52,9 +52,9 @@ impl Job {
         self.call.resume(&self.function.library, rules, slice_ns, now_ns)
     }
 
-    /// Tells the server what the attempt has cost.
-    pub(super) fn spent(&self) -> Hints {
-        Hints { compute_ns: self.call.compute_ns(), ..Hints::NONE }
+    /// Tells the server what the attempt has cost, and how long its caller has waited.
+    pub(super) fn spent(&self, age_ns: u64) -> Hints {
+        Hints { compute_ns: self.call.compute_ns(), age_ns, ..Hints::NONE }
     }
 }
 

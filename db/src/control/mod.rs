@@ -3,6 +3,7 @@
 
 mod backups;
 mod changes;
+mod config;
 mod extensions;
 mod tenants;
 
@@ -20,7 +21,6 @@ pub(crate) use self::changes::{Amendment, Errand};
 use self::changes::{Pending, Proposal};
 pub(crate) use self::extensions::Build;
 pub(crate) use self::tenants::{check_removal, check_token_request, new_token};
-use crate::catalog::Change;
 use crate::cluster::concerns_cluster;
 use crate::durable::Log;
 use crate::extension::Extension;
@@ -265,7 +265,7 @@ impl Control {
         let step = match order {
             Order::Command(command, attachment) => identity
                 .require(needed_rights(&command))
-                .and_then(|()| self.execute(identity, command, attachment)),
+                .and_then(|()| self.execute(&caller, command, attachment)),
             Order::Install(artifact, replace) => self.install(identity, artifact, replace),
         };
         match step {
@@ -283,24 +283,20 @@ impl Control {
 
     fn execute(
         &mut self,
-        identity: &Identity,
+        caller: &Caller,
         command: Command,
         attachment: Vec<u8>,
     ) -> Result<Step, Failure> {
+        let identity = &caller.identity;
         let tenant = &identity.tenant;
         match command {
             _ if self.is_stewards(&command) => Ok(Step::Delegate(command)),
             Command::Stats => Ok(Answer::Stats(stats::gather(&self.node, identity)).into()),
             Command::Overview => Ok(Answer::Overview(stats::overview(&self.node)).into()),
             Command::GetConfig { key } => {
-                Ok(settings(&self.node, key.as_deref().map(Key::named).transpose()?).into())
+                Ok(config::get(&self.node, key.as_deref().map(Key::named).transpose()?).into())
             }
-            Command::SetConfig { key: name, value } => {
-                let key = Key::named(&name)?;
-                self.node.settings.lock().clone().command(key, value.as_deref())?;
-                let change = Change::Setting { key: name, value };
-                Ok(Proposal::of(vec![change], move |node| settings(node, Some(key))))
-            }
+            Command::SetConfig { key, value } => config::set(&self.node, caller, key, value),
             Command::Install { source, replace } => {
                 self.begin_install(identity, source, attachment, replace)
             }
@@ -329,12 +325,6 @@ impl Control {
             }
         }
     }
-}
-
-fn settings(node: &Node, wanted: Option<Key>) -> Answer {
-    let settings = node.settings.lock();
-    let keys = Key::all().filter(|key| wanted.is_none_or(|wanted| wanted == *key));
-    Answer::Settings { settings: keys.map(|key| settings.describe(key)).collect() }
 }
 
 fn parse(json: &[u8]) -> Result<Command, Failure> {

@@ -92,7 +92,7 @@ fn disk(out: &mut Exposition, disk: &DiskStats) {
 fn worker(out: &mut Exposition, labels: Labels<'_>, worker: &WorkerStats) {
     out.add("worker_busy_seconds_total", "Time spent working.", labels, seconds(worker.busy_ns));
     for (name, help, count) in [
-        ("worker_requests_total", "Requests read.", worker.requests),
+        ("worker_requests_total", "Requests of every kind.", worker.requests),
         ("worker_calls_total", "Calls finished.", worker.calls),
         ("worker_pushbacks_total", "Calls pushed back.", worker.pushed_back),
         ("worker_passes_total", "Passes over the ready tasks.", worker.passes),
@@ -146,6 +146,7 @@ fn tenant(out: &mut Exposition, tenant: &control::Tenant, activity: &Activity) {
     let Activity { serving_ns, queued_ns, running_ns, retrying_ns, syncing_ns, .. } = *activity;
     for (phase, time_ns) in [
         ("serving", serving_ns),
+        ("client", activity.client_ns),
         ("queued", queued_ns),
         ("running", running_ns),
         ("retrying", retrying_ns),
@@ -154,7 +155,7 @@ fn tenant(out: &mut Exposition, tenant: &control::Tenant, activity: &Activity) {
         let help = "Where the time of a tenant's requests went.";
         out.add("tenant_time_seconds_total", help, &[label, ("phase", phase)], seconds(time_ns));
     }
-    let help = "Calls that ended on the server, from arrival to commit.";
+    let help = "Calls, wherever they ended, from submission to commit.";
     let (lines, mut below) = (out.family("call_duration_seconds", "histogram", help), 0);
     for (bucket, count) in activity.latencies.iter().enumerate() {
         below += count;
@@ -167,7 +168,11 @@ fn tenant(out: &mut Exposition, tenant: &control::Tenant, activity: &Activity) {
         lines,
         "call_duration_seconds_sum",
         &[label],
-        seconds(queued_ns + running_ns + retrying_ns),
+        seconds(
+            [queued_ns, running_ns, retrying_ns]
+                .into_iter()
+                .fold(activity.client_ns, u64::wrapping_add),
+        ),
     );
     sample(lines, "call_duration_seconds_count", &[label], below);
 }
@@ -190,6 +195,7 @@ fn functions(
         rest.pushed_back += each.pushed_back;
         rest.aborts += each.aborts;
         rest.errors += each.errors;
+        rest.total_compute_ns = rest.total_compute_ns.wrapping_add(each.total_compute_ns);
     }
     function(out, tenant, &rest);
 }
@@ -206,8 +212,10 @@ fn function(out: &mut Exposition, tenant: &str, function: &FunctionStats) {
     out.add("function_pushbacks_total", "Calls pushed back.", &labels, function.pushed_back);
     out.add("function_aborts_total", "Attempts lost to a conflict.", &labels, function.aborts);
     out.add("function_errors_total", "Calls that failed on the server.", &labels, function.errors);
+    let (help, total) = ("The compute time of all calls.", seconds(function.total_compute_ns));
+    out.add("function_time_seconds_total", help, &labels, total);
     if function.compute_ns > 0 {
-        let help = "c, the recent compute time of a call.";
+        let help = "c, the mean compute time of a call.";
         out.add("function_compute_seconds", help, &labels, seconds(function.compute_ns));
     }
 }

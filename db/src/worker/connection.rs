@@ -1,6 +1,7 @@
 //! A connection, its sessions, and the functions that each session has called.
 
 use std::cell::RefCell;
+use std::net::IpAddr;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
@@ -51,6 +52,8 @@ pub(crate) struct Peer {
     /// The post of the thread that serves it, and its number there.
     pub(crate) owner: usize,
     pub(super) slot: usize,
+    /// Where it comes from, if that is a network.
+    pub(crate) address: Option<IpAddr>,
     /// It came through the Redis door, so its requests take effect in their order.
     pub(super) is_resp: bool,
     /// One of those is under way, and no more are served until it has been answered.
@@ -76,8 +79,8 @@ pub(crate) struct Peer {
 }
 
 impl Peer {
-    pub(super) fn new(owner: usize, slot: usize, is_resp: bool) -> Self {
-        Self { owner, slot, is_resp, ..Self::default() }
+    pub(super) fn new(owner: usize, slot: usize, is_resp: bool, address: Option<IpAddr>) -> Self {
+        Self { owner, slot, is_resp, address, ..Self::default() }
     }
 
     #[inline]

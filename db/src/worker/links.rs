@@ -58,7 +58,8 @@ impl Worker {
         if let Err(error) = self.carrier.attach(slot, handover.stream.link()) {
             return tracing::warn!("cannot watch a connection: {error}");
         }
-        let peer = Peer::new(self.index, slot, handover.conversation.is_resp);
+        let address = handover.stream.link().peer();
+        let peer = Peer::new(self.index, slot, handover.conversation.is_resp, address);
         let connection = vacant.insert(Connection::new(handover, peer));
         (connection.is_to_read, connection.is_to_flush) = (true, true);
         if connection.conversation.stage != Stage::Trusted {

@@ -15,6 +15,7 @@ use splinter_wire::{
 };
 
 use super::Worker;
+use super::accounts::AGE_NS_MAX;
 use super::connection::{Binding, Session};
 use super::once::{Ending, Verdict, note_finished};
 use super::outlet::Recipient;
@@ -219,6 +220,7 @@ impl Worker {
             placement: if may_move { invoke.placement } else { Placement::Server },
             aborts: hints.aborts.min(u32::MAX.into()),
             arrived_ns: self.now_ns,
+            client_ns: hints.age_ns.min(AGE_NS_MAX),
             expected_ns: binding.profile(self.index).compute_ns.get(),
             lane_share: None,
             grounds: hints.explain.then(|| self.first_grounds(&binding, invoke.placement)),
@@ -471,6 +473,7 @@ impl Worker {
     fn note_client_finished(&self, binding: &Binding, call: CallId, records: u64, hints: Hints) {
         let profile = binding.profile(self.index);
         profile.on_client.add(1);
+        self.account_client_call(binding, hints);
         profile.records.add(records);
         let compute_ns = hints.compute_ns.min(self.rules.limits[Limit::CpuMs] * 1_000_000);
         if compute_ns > 0 {

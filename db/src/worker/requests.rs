@@ -69,7 +69,6 @@ impl Worker {
             }
         }
         self.dispatch_cost.record(tally.time_ns, tally.requests);
-        self.post().profile.requests.add(tally.requests as u64);
         tally.requests > 0 || tally.has_received
     }
 
@@ -187,7 +186,9 @@ impl Worker {
             });
             if let Some(session) = run[0].session {
                 let profile = session.identity.tenant.profile(self.index);
-                profile.requests.add((reading.requests - before) as u64);
+                let requests = (reading.requests - before) as u64;
+                profile.requests.add(requests);
+                self.post().profile.requests.add(requests);
                 profile.serving_ns.add(self.now_ns.saturating_sub(began_ns));
             }
             pause

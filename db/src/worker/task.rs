@@ -23,6 +23,8 @@ pub(crate) struct Head {
     pub(super) placement: Placement,
     pub(super) aborts: u64,
     pub(super) arrived_ns: u64,
+    /// How long it had been with its client by then.
+    pub(super) client_ns: u64,
     /// The compute that it is expected to need still, as its worker's backlog counts it.
     pub(super) expected_ns: u64,
     /// Its place on a slow lane.

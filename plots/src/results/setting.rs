@@ -124,7 +124,8 @@ pub(super) fn label(settings: &Settings, names: &[&str]) -> String {
             (Some(("changed_settings", _)), None) => None,
             (Some(("changed_settings", name)), Some(Value::Array(values))) if values.len() == 2 => {
                 let [from, to] = [0, 1].map(|at| values[at].to_string().replace('"', ""));
-                Some(format!("{name} changed from {from} to {to}"))
+                let how = if from == to { "and back".into() } else { format!("to {to}") };
+                Some(format!("{name} changed from {from} {how}"))
             }
             // One that changed had no one value.
             (_, None) if settings.contains_key(&change_of(name)) => None,

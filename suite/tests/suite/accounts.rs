@@ -72,3 +72,41 @@ fn each_heavy_call_that_stays_is_counted_under_its_reason() {
     assert_eq!(kept.remove("the client asked for that"), Some(1));
     assert_eq!(kept.into_values().collect::<Vec<_>>(), [1], "the lone call's policy gives one");
 }
+
+#[test]
+fn a_call_that_ends_on_its_client_counts_with_all_that_its_caller_waited() {
+    let mut rig = Rig::new(&[("workers", "1")]);
+    let client = rig.connect();
+    rig.run(client, Way::Client, "probe.spin", 0).status().unwrap();
+    let before = rig.stats().activity;
+    let calls = [(); 4].map(|()| rig.invoke(client, Placement::Client, "probe.spin", PAUSE));
+    calls.into_iter().for_each(|call| rig.finish(call).status().unwrap());
+    let activity = rig.stats().activity.combined(&before, u64::strict_sub);
+    assert_eq!((activity.all_calls(), activity.on_client, activity.calls()), (4, 4, 0));
+    // They waited for each other.
+    assert!(activity.client_ns > 2 * 4 * PAUSE_NS, "{activity:?}");
+    assert!(activity.latency_ns(0.99).unwrap() > 4 * PAUSE_NS, "{activity:?}");
+}
+
+#[test]
+fn a_call_that_waits_for_room_in_its_clients_window_counts_that_too() {
+    let mut rig = Rig::new(&[("workers", "1"), ("max-calls-in-flight", "1")]);
+    let client = rig.connect();
+    let calls = [(); 4].map(|()| rig.invoke(client, Placement::Server, "probe.spin", PAUSE));
+    calls.into_iter().for_each(|call| rig.finish(call).status().unwrap());
+    let activity = rig.stats().activity;
+    assert!(activity.client_ns >= (1 + 2 + 3) * PAUSE_NS, "{activity:?}");
+    assert!(activity.latency_ns(0.99).unwrap() > 4 * PAUSE_NS, "{activity:?}");
+}
+
+#[test]
+fn the_workers_requests_are_the_tenants_and_c_is_the_mean_of_all_calls() {
+    let mut rig = Rig::new(&[("workers", "1")]);
+    let client = rig.connect();
+    for (way, yields) in [(Way::Server, PAUSE), (Way::Client, 2 * PAUSE), (Way::Server, 0)] {
+        rig.run(client, way, "probe.spin", yields).status().unwrap();
+    }
+    assert_eq!(rig.stats_of("probe.spin").compute_ns / 1000, PAUSE_NS / 1000);
+    let stats = rig.stats();
+    assert_eq!(stats.server.unwrap().workers[0].requests, stats.activity.requests);
+}

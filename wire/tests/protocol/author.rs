@@ -97,14 +97,15 @@ impl Author {
         let message = make(self);
         let session = SessionId([1, 1, 1, u32::MAX][self.random.random_range(0..4)]);
         let route = Route { session, call: CallId(self.integer()), step: self.random.random() };
-        let [aborts, compute_ns, now_us] = [(); 3].map(|()| self.maybe(Self::integer).unwrap_or(0));
+        let [aborts, compute_ns, age_ns, now_us] =
+            [(); 4].map(|()| self.maybe(Self::integer).unwrap_or(0));
         let (slowness_percent, explain) = self.random.random();
         let advice = self.maybe(|author| {
             let [server_ns, client_ns, requests, delay_ns, queue_ns, workers, pressure_percent] =
                 author.random.random();
             Advice { server_ns, client_ns, requests, delay_ns, queue_ns, workers, pressure_percent }
         });
-        let hints = Hints { aborts, compute_ns, now_us, slowness_percent, explain, advice };
+        let hints = Hints { aborts, compute_ns, age_ns, now_us, slowness_percent, explain, advice };
         self.outbox.push(route, &message, hints);
         let fields = format!("{message:?}");
         let name = fields.split(' ').next().expect("it has a name");
