@@ -19,7 +19,7 @@ const EVERYWHERE: [(&str, &str); 8] = [
 ];
 
 /// Replacements in one file, each of which must apply.
-const PARTICULAR: [(&str, &str, &str); 9] = [
+const PARTICULAR: [(&str, &str, &str); 10] = [
     ("mod", "\nmod bucket;", "\npub(crate) mod bucket;"),
     // A commit that is contended twice is spinning on a grower, which loom must be told.
     (
@@ -33,9 +33,10 @@ const PARTICULAR: [(&str, &str, &str); 9] = [
     ("table", "BUCKETS_MIN: usize = 8;", "BUCKETS_MIN: usize = 2;"),
     ("table", "BUCKETS_MAX: usize = 256;", "BUCKETS_MAX: usize = 4;"),
     // Loom sees no plain memory, so a record reports its birth, its end and every look at it.
-    ("record", "crate::sandbox::spares::alloc(", "crate::model::memory::alloc("),
-    ("record", "crate::sandbox::spares::dealloc(", "crate::model::memory::dealloc("),
+    ("record", "crate::sandbox::memory::alloc(", "crate::model::memory::alloc("),
+    ("record", "crate::sandbox::memory::dealloc(", "crate::model::memory::dealloc("),
     ("record", "self.0.as_ref()", "crate::model::memory::read(self.0.as_ptr())"),
+    ("buckets", "use crate::sandbox::memory;", "use std::alloc as memory;"),
     // The quota orders nothing, and would only multiply the schedules.
     ("quota", "crate::model::atomic", "std::sync::atomic"),
 ];

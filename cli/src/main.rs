@@ -1,5 +1,6 @@
 //! The `splinter` command: its options, and the module that each subcommand goes to.
 
+mod allocator;
 mod auth;
 mod backup;
 mod bench;
@@ -37,9 +38,6 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 pub(crate) use crate::common::Common;
-
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// A multi-tenant in-memory key-value store that runs each call where it is cheapest.
 #[derive(Parser)]
@@ -112,6 +110,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    allocator::respect_limits();
     let words: Vec<_> = env::args_os().collect();
     match parse(&words) {
         Ok(Cli { command, common }) => {

@@ -69,6 +69,7 @@ pub struct Config {
     pub(crate) settings: Settings,
     pub(crate) admin_token: Option<blake3::Hash>,
     pub(crate) tls: Option<Acceptor>,
+    pub(crate) trim_allocator: fn(),
     cluster: Option<ClusterOptions>,
 }
 
@@ -85,6 +86,7 @@ impl Config {
             settings: Settings::default(),
             admin_token: None,
             tls: None,
+            trim_allocator: || {},
             cluster: None,
         }
     }
@@ -114,6 +116,12 @@ impl Config {
     /// port; with port 0 each has any free one. Clients learn the ports over TCP.
     pub fn datagrams(self, network: Datagrams, address: impl Into<String>) -> Self {
         Self { datagrams: Some((network, address.into())), ..self }
+    }
+
+    /// Has each of the server's threads call `trim` about once a second while the server has little
+    /// to do. It should make the program's allocator give free memory back to the system.
+    pub fn trim_allocator(self, trim: fn()) -> Self {
+        Self { trim_allocator: trim, ..self }
     }
 
     /// Has the server join a cluster.

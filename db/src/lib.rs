@@ -24,7 +24,8 @@
 //!
 //! The door, the workers and the lanes are one step machine in three roles. They share the
 //! tenants' stores, and otherwise talk through mailboxes. The log writer and the snapshotter are
-//! there only with a [data directory](Config::data_dir). [Metrics](Config::metrics) have a thread too.
+//! there only with a [data directory](Config::data_dir). [Metrics](Config::metrics) have a thread too,
+//! and another gives free memory back to the system.
 //! In a cluster there are three more: the steward, and two that wait for etcd.
 
 mod assembly;
@@ -50,6 +51,7 @@ mod slow;
 mod stats;
 mod store;
 mod tenant;
+mod trimmer;
 mod tuning;
 mod worker;
 

@@ -4,9 +4,16 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-/// The machine's memory, or the limit of the process's control group if that is lower.
+use rlimit::Resource;
+
+/// A process's limits count what it has mapped and not what it has touched. This is about how much
+/// more the server maps with no records: threads' stacks, and the first regions for records.
+const MAPPED_AHEAD_BYTES: u64 = 192 << 20;
+
+/// The machine's memory, or what the process's control group or its `ulimit`s allow if that is less.
 pub(crate) fn available_bytes() -> u64 {
-    static BYTES: LazyLock<u64> = LazyLock::new(|| group_limits().fold(physical_bytes(), u64::min));
+    static BYTES: LazyLock<u64> =
+        LazyLock::new(|| group_limits().chain(process_limits()).fold(physical_bytes(), u64::min));
     *BYTES
 }
 
@@ -26,4 +33,21 @@ fn group_limits() -> impl Iterator<Item = u64> {
         Path::new(own).ancestors().map(|group| root.join(group).join("memory.max")).collect();
     files.push(root.join("memory/memory.limit_in_bytes"));
     files.into_iter().filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok())
+}
+
+/// What `ulimit -d` and `ulimit -v` leave. A third is held back, because the gaps between records
+/// count too, even where their memory has been given back.
+fn process_limits() -> impl Iterator<Item = u64> {
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mapped_kib = move |field| -> Option<u64> {
+        let line = status.lines().find_map(|line| line.strip_prefix(field))?;
+        line.trim_end_matches("kB").trim().parse().ok()
+    };
+    [(Resource::DATA, "VmData:"), (Resource::AS, "VmSize:")].into_iter().filter_map(
+        move |(resource, field)| {
+            let taken = (mapped_kib(field)? << 10) + MAPPED_AHEAD_BYTES;
+            // A limit of 0 would stand for none.
+            Some((resource.get_soft().ok()?.saturating_sub(taken) / 3 * 2).max(1 << 20))
+        },
+    )
 }

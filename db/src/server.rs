@@ -23,6 +23,7 @@ use crate::listeners::{Listener, Tls};
 use crate::metrics::{self, Subject};
 use crate::node::{Node, Post, Role};
 use crate::settings::Key;
+use crate::trimmer::Trimmer;
 use crate::worker::{Mail, Worker};
 use crate::{Config, StartError};
 
@@ -101,7 +102,7 @@ impl Server {
         let disk = directory.map_err(bad_data)?.map(|it| Arc::new(it) as Arc<dyn Disk>);
         let path = disk.as_ref().map(|disk| disk.path(""));
         let tls = config.tls.clone().map(|acceptor| Arc::new(Mutex::new(acceptor)));
-        let sources = (Clock::real(), rand::make_rng());
+        let (sources, trim_allocator) = ((Clock::real(), rand::make_rng()), config.trim_allocator);
         let assembly = Assembly::new(config, sources, (disk, surroundings), || {
             Ok(Box::new(SocketCarrier::new()?))
         })?;
@@ -123,6 +124,13 @@ impl Server {
             disk: Crew::default(),
             metrics,
         };
+        // Recovery has freed records on this thread.
+        splinter_sandbox::memory::release_spares();
+        let trimmer = Trimmer::new(server.node.clone(), trim_allocator);
+        server
+            .workers
+            .spawn("trim", |is_stopping| trimmer.run(is_stopping))
+            .map_err(StartError::System)?;
         server.serve(assembly, own, resp).map_err(StartError::System)?;
         server
             .node

@@ -21,12 +21,13 @@ mod hasher;
 mod heap;
 mod host;
 mod library;
+pub mod memory;
 mod observed;
 mod pages;
+mod ranges;
 mod record;
 mod signals;
 mod slab;
-mod spares;
 
 pub use access::{AccessSet, Entry, Update};
 pub use arch::{TARGET, prefetch};

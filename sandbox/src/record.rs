@@ -167,7 +167,32 @@ impl<'a> RecordRef<'a> {
     /// The size of its allocation.
     #[inline]
     pub fn size(self) -> usize {
-        self.shape().layout().size()
+        self.layout().size()
+    }
+
+    #[inline]
+    pub(crate) fn layout(self) -> Layout {
+        self.shape().layout()
+    }
+
+    /// A record of its own with the same version and contents.
+    ///
+    /// # Safety
+    ///
+    /// `block` was allocated for this record's layout, and is unused.
+    pub(crate) unsafe fn copy_to(self, block: *mut u8) -> Record {
+        let (version, holders) = (AtomicU64::new(self.version().0), AtomicU32::new(1));
+        let rest = size_of::<Header>();
+        // SAFETY: the caller's promise. All but the header is never written once it is shared.
+        unsafe {
+            block.cast::<Header>().write(Header {
+                version,
+                holders,
+                lengths: self.header().lengths,
+            });
+            block.add(rest).copy_from_nonoverlapping(self.at_offset(rest), self.size() - rest);
+            Record::from_address(block.expose_provenance())
+        }
     }
 
     /// Keeps the record alive for as long as the result lives.
@@ -210,7 +235,7 @@ impl Record {
         let ((lengths, annex), layout) = (shape.packed(), shape.layout());
         // SAFETY: the layout is not empty, and has room for the header, any annex and the key.
         unsafe {
-            let Some(start) = NonNull::new(crate::spares::alloc(layout).cast::<Header>()) else {
+            let Some(start) = NonNull::new(crate::memory::alloc(layout).cast::<Header>()) else {
                 alloc::handle_alloc_error(layout)
             };
             start.write(Header { version: AtomicU64::new(0), holders: AtomicU32::new(1), lengths });
@@ -268,7 +293,7 @@ impl Drop for Record {
             fence(Ordering::Acquire);
             let layout = self.0.shape().layout();
             // SAFETY: this was the last holder, and the record was allocated with this layout.
-            unsafe { crate::spares::dealloc(self.0.0.as_ptr().cast(), layout) };
+            unsafe { crate::memory::dealloc(self.0.0.as_ptr().cast(), layout) };
         }
     }
 }
@@ -280,8 +305,8 @@ mod tests {
     #[test]
     fn records_are_whole_and_aligned_on_both_sides_of_every_limit_of_the_header() {
         let keys = (0..20).chain([255, 256, 65_535]).map(|key_len| (key_len, 5));
-        let values =
-            [0, 232, 233, 1000, 1001, (1 << 23) - 1, 1 << 23].map(|value_len| (8, value_len));
+        let values = [0, 232, 233, 1000, 1001, 16_344, 16_345, (1 << 23) - 1, 1 << 23]
+            .map(|value_len| (8, value_len));
         for (key_len, value_len) in keys.chain(values) {
             for expiry_ms in [12, NEVER - 1, NEVER] {
                 let (key, value) = (vec![7; key_len], vec![9; value_len]);

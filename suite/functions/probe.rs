@@ -58,6 +58,12 @@ pub async fn add(db: &Db, key: &str, amount: i64, yields: u32) -> Result<i64> {
     Ok(sum)
 }
 
+/// Adds 1 to each of two numbers, with a long pause between them.
+pub async fn add_to_both(db: &Db, first: &str, second: &str) -> Result<()> {
+    add(db, first, 1, 10 * PAUSE).await?;
+    add(db, second, 1, 0).await.map(drop)
+}
+
 /// Removes a number, and returns it.
 pub async fn take(db: &Db, key: &str) -> Result<i64> {
     let taken = number(db, key).await?;

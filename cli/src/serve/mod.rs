@@ -30,7 +30,7 @@ use self::logging::Log;
 use self::options::Options;
 use crate::dpdk::DeviceArgs;
 use crate::exit::Usage;
-use crate::{Common, output};
+use crate::{Common, allocator, output};
 
 const DATA_DIR: &str = "./splinter-data";
 
@@ -162,7 +162,7 @@ fn serve(common: &Common, args: &ServeArgs, plan: Plan, log: &Log) -> Result<()>
     // Before the address is announced, so that a signal sent in answer to it is never missed.
     let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot watch for signals")?;
 
-    let server = Server::start(config)?;
+    let server = Server::start(config.trim_allocator(allocator::trim))?;
     if options.in_memory == Some(true) {
         tracing::warn!("this server keeps data in memory only; all of it is lost when it stops");
     }

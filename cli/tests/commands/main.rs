@@ -15,6 +15,7 @@ mod history;
 mod in_flight;
 mod invoke;
 mod logs;
+mod memory;
 mod metrics;
 mod ml;
 mod operate;

@@ -59,7 +59,7 @@ impl Custody {
     /// Tells a store whether an absent key may only not have come yet.
     pub(crate) fn prepare(custody: Option<&Self>, store: &Store) {
         match custody.map(|custody| &custody.stage) {
-            Some(Stage::Arriving { floor, .. }) => store.begin_arrival(Version(*floor)),
+            Some(Stage::Arriving { floor, .. }) => store.begin_arrival(Version(*floor), 0),
             _ => store.end_arrival(),
         }
     }

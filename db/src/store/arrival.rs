@@ -67,10 +67,14 @@ impl Arrival {
 }
 
 impl Store {
-    /// Has the store take an absent key for one that has not come, and write above `floor`.
-    pub(crate) fn begin_arrival(&self, floor: Version) {
+    /// Has the store take an absent key for one that has not come, and write above `floor`. The
+    /// tenant counted `bytes` at its source.
+    pub(crate) fn begin_arrival(&self, floor: Version, bytes: u64) {
         self.floor.store(floor.0, SeqCst);
-        self.arrival.lock().get_or_insert_default();
+        self.arrival.lock().get_or_insert_with(|| {
+            self.awaited_bytes.store(bytes, Relaxed);
+            Arrival::default()
+        });
         self.is_arriving.store(true, SeqCst);
     }
 
@@ -87,11 +91,18 @@ impl Store {
         self.is_arriving.load(SeqCst)
     }
 
+    /// Whether a write that grows by this much fits beside the records that have yet to come.
+    #[cold]
+    pub(super) fn will_fit(&self, growth_bytes: i64) -> bool {
+        growth_bytes <= 0
+            || self.quota.has_room_for(growth_bytes + self.awaited_bytes.load(Relaxed) as i64)
+    }
+
     /// Passes if the store alone can say what a key holds, which then stays so. Otherwise it has
     /// the key pulled.
     #[cold]
     pub(super) fn resolve(&self, table: &[u8], key: &[u8], guard: &Guard) -> Result<(), NotYet> {
-        if self.probe(table, key, guard).find(key, guard).record().is_some() {
+        if self.find(table, self.hasher.hash(key), key, guard).record().is_some() {
             return Ok(());
         }
         let mut arrival = self.arrival.lock();
@@ -190,6 +201,7 @@ impl Store {
             Ok(())
         });
         self.quota.insist(growth_bytes);
+        self.awaited_bytes.update(Relaxed, Relaxed, |it| it.saturating_sub(growth_bytes as u64));
         received
     }
 
@@ -211,6 +223,10 @@ impl Store {
             if let Some(latch) = table.bucket(hash, guard).latch() {
                 break latch;
             }
+            // A table is dropped only after the arrival is over.
+            if table.is_closed() {
+                return Ok(0);
+            }
         };
         let is_awaited = |arrival: &Arrival| !arrival.is_deleted(name, key);
         if latch.found_at(latch.locate(hash, key)).record().is_some()
@@ -221,7 +237,7 @@ impl Store {
         latch.put(hash, record);
         let segment = table.segment(hash, guard);
         segment.counts().records.fetch_add(1, Relaxed);
-        expiry_ms.inspect(|&expiry_ms| self.expiries.note(segment.counts(), expiry_ms));
+        expiry_ms.inspect(|&expiry_ms| self.sweeps.note_expiry(segment.counts(), expiry_ms));
         drop(latch);
         if segment.is_full() {
             table.grow(hash, &self.hasher, guard);

@@ -4,6 +4,8 @@ use std::alloc::{self, Layout};
 use std::ops::Deref;
 use std::ptr::NonNull;
 
+use splinter_sandbox::memory;
+
 use super::bucket::Bucket;
 
 const PAGE_BYTES: usize = 4 << 10;
@@ -27,7 +29,7 @@ impl Buckets {
         assert!(len > 0);
         // SAFETY: the layout is not empty, and every bucket in it is written.
         unsafe {
-            let Some(start) = NonNull::new(alloc::alloc(layout(len)).cast::<Bucket>()) else {
+            let Some(start) = NonNull::new(memory::alloc(layout(len)).cast::<Bucket>()) else {
                 alloc::handle_alloc_error(layout(len))
             };
             (0..len).for_each(|index| start.add(index).write(make(index)));
@@ -51,7 +53,7 @@ impl Drop for Buckets {
         // SAFETY: they were allocated with this layout, and nobody else has them.
         unsafe {
             self.0.drop_in_place();
-            alloc::dealloc(self.0.as_ptr().cast(), layout(self.0.len()));
+            memory::dealloc(self.0.as_ptr().cast(), layout(self.0.len()));
         }
     }
 }

@@ -14,7 +14,8 @@ use splinter_wire::request::Change;
 use splinter_wire::{CallId, Failure, Items, Version};
 
 use super::bucket::{Bucket, Latch, Place, Slot, Unsettled};
-use super::{Context, Found, Store, Table, Tables, Turn};
+use super::tables::TABLE_BYTES;
+use super::{Context, Found, NotYet, Store, Table, Tables, Turn};
 use crate::durable::Unlogged;
 
 /// What a record counts against the quota beside its own allocation: its share of a bucket.
@@ -22,6 +23,10 @@ const SLOT_BYTES: i64 = 24;
 
 /// A commit with more writes than this makes room for them first.
 const UNPLANNED_WRITES_MAX: usize = 128;
+
+/// A commit that finds no room sweeps just enough this often, since others may take what it frees.
+/// It then sweeps all that is due, once.
+const PARTIAL_SWEEPS_MAX: usize = 2;
 
 /// A transaction took effect, or had no writes and saw a consistent state.
 #[derive(Clone, Copy, Debug)]
@@ -54,7 +59,7 @@ pub(crate) struct Voucher<'a> {
 /// How a commit is to be made.
 #[derive(Clone, Copy)]
 pub(super) struct Terms<'a> {
-    /// The reads must hold, and not have expired by then. With none they are not checked.
+    /// The reads must hold, and not have expired by then. With none they were all reserved.
     pub(super) reads_as_of_ms: Option<u64>,
     pub(super) turn: Option<Turn<'a>>,
     pub(super) voucher: Option<Voucher<'a>>,
@@ -70,6 +75,8 @@ struct Survey {
     growth_bytes: i64,
     /// How many live records they delete.
     removed: u64,
+    /// How many records they put that will expire.
+    expiring: u64,
 }
 
 /// Why nothing was written.
@@ -89,6 +96,8 @@ enum Setback {
     Outdated,
     /// Another writer holds the bucket of something that it read.
     Contended,
+    /// It is past a limit, which a sweep may mend. It needs these bytes, or else a table.
+    NoRoom(Refusal, Option<i64>),
     Refused(Refusal),
 }
 
@@ -117,7 +126,7 @@ struct Commit<'a, 'g> {
     latches: SmallVec<[Latch<'g>; 4]>,
 }
 
-fn address(bucket: &Bucket) -> usize {
+pub(super) fn address(bucket: &Bucket) -> usize {
     std::ptr::from_ref(bucket).addr()
 }
 
@@ -153,7 +162,7 @@ fn plainly_current(entry: &Entry, now_ms: u64) -> Option<Version> {
 impl Store {
     /// Commits a transaction that made its reads on this server, and none before it began.
     ///
-    /// With a turn its reads were reserved, so they hold without being checked.
+    /// With a turn its reads were reserved, so they hold unless it was overruled.
     #[inline(always)]
     pub(crate) fn commit_own(
         &self,
@@ -164,7 +173,7 @@ impl Store {
     ) -> Result<Committed, Refusal> {
         if accesses.write_count() == 0 {
             // A single read waited out its latch, so it is a transaction by itself.
-            if accesses.read_count() <= 1 || turn.is_some() {
+            if accesses.read_count() <= 1 {
                 return Ok(Committed::read_only(highest_read(accesses)));
             }
             let highest = accesses.entries().iter().try_fold(Version(0), |highest, entry| {
@@ -204,16 +213,50 @@ impl Store {
         }
         // Waiting for another's latch while holding one could deadlock. So a commit that meets one
         // lets go, and latches its reads too, which puts every wait in the one order.
-        let mut latch_reads = false;
+        let (mut latch_reads, mut sweeps) = (false, 0);
         loop {
-            let mut commit = Commit::new(self, accesses, latch_reads, guard);
-            match commit.attempt(terms, context) {
+            let attempt = Commit::new(self, accesses, latch_reads, guard).attempt(terms, context);
+            match attempt {
                 Ok(committed) => return Ok(committed),
                 Err(Setback::Outdated) => {}
                 Err(Setback::Contended) => latch_reads = true,
+                Err(Setback::NoRoom(refusal, _)) if sweeps > PARTIAL_SWEEPS_MAX => {
+                    return Err(refusal);
+                }
+                Err(Setback::NoRoom(refusal, bytes)) => {
+                    let bytes = bytes.filter(|_| sweeps < PARTIAL_SWEEPS_MAX);
+                    sweeps = if bytes.is_some() { sweeps + 1 } else { PARTIAL_SWEEPS_MAX + 1 };
+                    if !self.sweep_for(bytes, context, guard).map_err(|_| Refusal::NotYet)? {
+                        return Err(refusal);
+                    }
+                }
                 Err(Setback::Refused(refusal)) => return Err(refusal),
             }
         }
+    }
+
+    /// Sweeps until there is room for `bytes`, or without a number as far as is due. Tells whether
+    /// the commit is worth another try.
+    #[cold]
+    fn sweep_for(
+        &self,
+        bytes: Option<i64>,
+        context: &mut Context,
+        guard: &Guard,
+    ) -> Result<bool, NotYet> {
+        let has_room = || bytes.is_some_and(|bytes| self.quota.has_room_for(bytes));
+        let mut has_swept = self.sweep_until(&has_room, context, guard);
+        // Where only the server's limit is in the way, any tenant's expired records make room.
+        let is_server_full = || self.quota.is_only_server_full(bytes.unwrap_or(TABLE_BYTES as i64));
+        if let Some(neighbours) = context.neighbours.clone().filter(|_| is_server_full()) {
+            neighbours.each(&mut |store| {
+                if has_swept.is_ok() && !has_room() && !std::ptr::eq(store, self) {
+                    let swept = store.sweep_until(&has_room, context, guard);
+                    has_swept = swept.map(|swept| swept || has_swept == Ok(true));
+                }
+            });
+        }
+        has_swept
     }
 }
 
@@ -228,7 +271,7 @@ impl<'a, 'g> Commit<'a, 'g> {
         let table_map = store.table_map(guard);
         let mut tables = SmallVec::new();
         for number in 0..accesses.table_count() as u32 {
-            tables.push(table_map.get(accesses.table_name(number)).map(|table| &**table));
+            tables.push(table_map.by_name.get(accesses.table_name(number)).map(|table| &**table));
         }
         Self {
             store,
@@ -244,26 +287,33 @@ impl<'a, 'g> Commit<'a, 'g> {
 
     #[inline]
     fn attempt(&mut self, terms: &Terms<'_>, context: &mut Context) -> Result<Committed, Setback> {
-        let Terms { reads_as_of_ms, turn, .. } = *terms;
         if self.accesses.write_count() == 0 {
-            return Ok(Committed::read_only(self.validate(reads_as_of_ms)?));
+            return Ok(Committed::read_only(self.validate(terms)?));
         }
         if self.tables.iter().any(Option::is_none) {
-            self.add_tables(reads_as_of_ms)?;
+            self.add_tables(terms)?;
         }
         if self.accesses.write_count() > UNPLANNED_WRITES_MAX {
             self.make_room();
         }
         self.latch()?;
         let written = self.accesses.entries().iter().filter(|entry| entry.is_written());
-        if turn.is_none() && self.store.reservations.cover_any(written.map(|entry| entry.hash)) {
+        let keys = written.map(|it| self.store.key_id(self.accesses.table_name(it.table), it.hash));
+        // This comes before the check of its reserved reads, or two commits could each overrule
+        // the other unseen.
+        if self.store.reservations.admit(keys, terms.turn).is_err() {
             return Err(Setback::Refused(Refusal::NotYet));
         }
-        let read = self.validate(reads_as_of_ms)?;
-        let Survey { superseded, growth_bytes, removed } = self.survey(context.now_ms);
+        let read = self.validate(terms)?;
+        let Survey { superseded, growth_bytes, removed, expiring } = self.survey(context.now_ms);
         let seen = read.max(superseded);
-        let failed = |failure| Setback::Refused(Refusal::Failed(failure, seen));
-        self.store.quota.charge(growth_bytes).map_err(failed)?;
+        let failed = |failure| Refusal::Failed(failure, seen);
+        // A write that may not fit waits for the rest of its tenant, and is then judged exactly.
+        if self.store.is_arriving() && !self.store.will_fit(growth_bytes) {
+            return Err(Setback::Refused(Refusal::NotYet));
+        }
+        let charged = self.store.quota.charge(growth_bytes);
+        charged.map_err(|failure| Setback::NoRoom(failed(failure), Some(growth_bytes)))?;
         if self.store.is_arriving() {
             self.settle_deletes();
         }
@@ -276,7 +326,7 @@ impl<'a, 'g> Commit<'a, 'g> {
                 self.store.quota.refund(growth_bytes);
                 return Err(match unlogged {
                     Unlogged::NotYet => Setback::Refused(Refusal::NotYet),
-                    Unlogged::Failed(failure) => failed(failure),
+                    Unlogged::Failed(failure) => Setback::Refused(failed(failure)),
                     Unlogged::Fenced => {
                         Setback::Refused(Refusal::Failed(self.store.moved(), Version(0)))
                     }
@@ -284,6 +334,9 @@ impl<'a, 'g> Commit<'a, 'g> {
             }
         };
         self.install(version, context);
+        if expiring > 0 {
+            self.store.pay_for_expiring(expiring, context, self.guard);
+        }
         Ok(Committed { version, removed, has_written: true })
     }
 
@@ -328,16 +381,16 @@ impl<'a, 'g> Commit<'a, 'g> {
 
     /// Adds the first table that a put needs, and then has the commit start again.
     #[cold]
-    fn add_tables(&self, reads_as_of_ms: Option<u64>) -> Result<(), Setback> {
+    fn add_tables(&self, terms: &Terms<'_>) -> Result<(), Setback> {
         let is_put = |entry: &&Entry| matches!(entry.update(), Update::Put(_));
         let mut puts = self.accesses.entries().iter().filter(is_put);
         let Some(entry) = puts.find(|entry| self.tables[entry.table as usize].is_none()) else {
             return Ok(());
         };
-        let seen = self.validate(reads_as_of_ms)?;
+        let seen = self.validate(terms)?;
         let added = self.store.add_table(self.accesses.table_name(entry.table), self.guard);
         Err(added.map_or_else(
-            |failure| Setback::Refused(Refusal::Failed(failure, seen)),
+            |failure| Setback::NoRoom(Refusal::Failed(failure, seen), None),
             |()| Setback::Outdated,
         ))
     }
@@ -347,8 +400,7 @@ impl<'a, 'g> Commit<'a, 'g> {
     fn make_room(&self) {
         let (mut new_hashes, mut growth_bytes) = (vec![Vec::new(); self.tables.len()], 0);
         for entry in self.accesses.entries().iter().filter(|entry| entry.is_written()) {
-            let Some(table) = self.tables[entry.table as usize] else { continue };
-            let old = table.find(entry.hash, self.accesses.key(entry), self.guard).record();
+            let old = self.find(entry).record();
             growth_bytes -= footprint(old);
             if let Update::Put(record) = entry.update() {
                 growth_bytes += footprint(Some(record.get()));
@@ -414,9 +466,12 @@ impl<'a, 'g> Commit<'a, 'g> {
 
     /// Checks every read, and returns the highest version among them.
     #[inline(always)]
-    fn validate(&self, reads_as_of_ms: Option<u64>) -> Result<Version, Setback> {
-        let Some(now_ms) = reads_as_of_ms else { return Ok(highest_read(self.accesses)) };
+    fn validate(&self, terms: &Terms<'_>) -> Result<Version, Setback> {
         let (entries, conflict) = (self.accesses.entries(), || Setback::Refused(Refusal::Conflict));
+        let Some(now_ms) = terms.reads_as_of_ms else {
+            let holds = !terms.turn.is_some_and(Turn::was_overruled);
+            return holds.then(|| highest_read(self.accesses)).ok_or_else(conflict);
+        };
         let mut highest = Version(0);
         for target in &self.targets {
             let Some(stamp) = entries[target.entry].observed().stamp() else { continue };
@@ -438,16 +493,22 @@ impl<'a, 'g> Commit<'a, 'g> {
         Ok(highest)
     }
 
+    /// The caller holds no latch.
+    fn find(&self, entry: &Entry) -> Found<'g> {
+        let (table, key) = (self.accesses.table_name(entry.table), self.accesses.key(entry));
+        self.store.find(table, entry.hash, key, self.guard)
+    }
+
     #[inline]
     fn look_again(&self, entry: &Entry) -> Result<Found<'g>, Setback> {
         let (hash, key) = (entry.hash, self.accesses.key(entry));
         let Some(table) = self.tables[entry.table as usize] else {
-            return Ok(Found::Absent(Version(0)));
+            return Ok(Found::Absent(self.table_map.dropped));
         };
-        if self.latches.is_empty() {
-            return Ok(table.find(hash, key, self.guard));
-        }
         let bucket = table.bucket(hash, self.guard);
+        if self.latches.is_empty() {
+            return Ok(bucket.look(hash, key).unwrap_or_else(|_| self.find(entry)));
+        }
         match self.latches.binary_search_by_key(&address(bucket), |latch| address(latch.bucket())) {
             Ok(own) => Ok(self.latches[own].found_at(self.latches[own].locate(hash, key))),
             Err(_) => bucket.look(hash, key).map_err(|unsettled| match unsettled {
@@ -460,6 +521,10 @@ impl<'a, 'g> Commit<'a, 'g> {
     #[inline]
     fn survey(&mut self, now_ms: u64) -> Survey {
         let mut survey = Survey::default();
+        if self.tables.iter().any(Option::is_none) {
+            // A delete from a missing table shows that table's last deletes.
+            survey.superseded = self.table_map.dropped;
+        }
         for target in &mut self.targets {
             let entry = &self.accesses.entries()[target.entry];
             let new = match entry.update() {
@@ -473,6 +538,7 @@ impl<'a, 'g> Commit<'a, 'g> {
             survey.superseded = survey.superseded.max(old.version());
             survey.growth_bytes += footprint(new) - footprint(old.record());
             survey.removed += u64::from(was_live && new.is_none());
+            survey.expiring += u64::from(new.is_some_and(|new| new.expiry_ms() != NEVER));
         }
         survey
     }
@@ -500,13 +566,16 @@ impl<'a, 'g> Commit<'a, 'g> {
                         full.extend(segment().is_full().then_some((target.table, entry.hash)));
                     }
                     if expiry_ms != NEVER {
-                        self.store.expiries.note(segment().counts(), expiry_ms);
+                        self.store.sweeps.note_expiry(segment().counts(), expiry_ms);
                     }
                 }
                 Update::Delete => {
                     if let Some(old) = latch.delete(entry.hash, self.accesses.key(entry), version) {
                         segment().counts().records.fetch_sub(1, Relaxed);
                         context.retired.push(old);
+                        if segment().is_sparse() {
+                            self.store.sweeps.note_due(0);
+                        }
                     }
                 }
             }

@@ -56,7 +56,7 @@ impl Store {
         key: &[u8],
         guard: &'g Guard,
     ) -> Option<RecordRef<'g>> {
-        self.probe(table, key, guard).find(key, guard).record()
+        self.find(table, self.hasher.hash(key), key, guard).record()
     }
 
     /// A page of a fenced store's records whose hashes are `from..=last`, and where the next begins.

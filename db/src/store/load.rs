@@ -45,7 +45,8 @@ impl Store {
                     let record = Record::new(key, value, expiry_ms.unwrap_or(NEVER));
                     record.get().stamp(version);
                     growth_bytes += footprint(Some(record.get()));
-                    expiry_ms.inspect(|&expiry_ms| self.expiries.note(segment.counts(), expiry_ms));
+                    expiry_ms
+                        .inspect(|&expiry_ms| self.sweeps.note_expiry(segment.counts(), expiry_ms));
                     latch.put(hash, record)
                 }
                 None => latch.delete(hash, key, version),
@@ -57,6 +58,8 @@ impl Store {
             records.store(count - usize::from(old.is_some()), Relaxed);
             if segment.is_full() {
                 table.grow(hash, &self.hasher, guard);
+            } else if value.is_none() && segment.is_sparse() {
+                self.sweeps.note_due(0);
             }
         }
         self.quota.insist(growth_bytes);

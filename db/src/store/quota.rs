@@ -57,10 +57,17 @@ impl Quota {
     }
 
     pub(crate) fn has_room_for(&self, change_bytes: i64) -> bool {
-        let fits = |quota: &Self| {
-            quota.limit().is_none_or(|limit| quota.used() + change_bytes as u64 <= limit)
-        };
-        change_bytes <= 0 || (fits(self) && self.whole.as_deref().is_none_or(fits))
+        self.fits(change_bytes) && self.whole.as_ref().is_none_or(|whole| whole.fits(change_bytes))
+    }
+
+    /// Whether a change fits the tenant's own limit, but not the server's.
+    pub(super) fn is_only_server_full(&self, change_bytes: i64) -> bool {
+        self.fits(change_bytes) && !self.has_room_for(change_bytes)
+    }
+
+    fn fits(&self, change_bytes: i64) -> bool {
+        change_bytes <= 0
+            || self.limit().is_none_or(|limit| self.used() + change_bytes as u64 <= limit)
     }
 
     /// Takes a change whatever the limits, for what was accepted before.

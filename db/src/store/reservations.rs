@@ -1,17 +1,35 @@
-//! The way out for work that keeps losing: it takes a turn, and reserves keys as it reads them.
+//! The way out for work that keeps losing: it waits for its turn at the keys that it uses, and
+//! reserves them, so that nobody else can write them until it has committed.
 //!
-//! One ticket at a time has its turn in a tenant, oldest first. While it does, nobody else can
-//! write what it has read, so it cannot conflict. Only work that runs on the server gets a ticket.
+//! Each key has a queue, oldest first. Work whose keys differ does not wait for each other, nor
+//! does work that only reads a key. A ticket waits for an older one in a key's queue, and for one
+//! that has reserved the key and is running. It does not wait for a younger one that is itself
+//! waiting, so there is no deadlock. If it then writes that key, the younger one must start again.
+//!
+//! Only work that runs on the server gets a ticket.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use hashbrown::HashSet;
 use parking_lot::Mutex;
 
+use super::NotYet;
+
+/// The hash of a table's name and a key. A false match only delays someone.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct KeyId(pub(super) u64);
+
 /// When the work arrived, and a number that tells apart work that arrived together.
-type Place = (u64, u64);
+type Age = (u64, u64);
+
+/// What a ticket is expected to do with a key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Intent {
+    Read,
+    Write,
+}
 
 #[derive(Default)]
 pub(super) struct Reservations {
@@ -23,92 +41,265 @@ pub(super) struct Reservations {
 #[derive(Default)]
 struct State {
     issued: u64,
-    waiting: BTreeSet<Place>,
-    turn: Option<Place>,
-    /// The hashes of the reserved keys, in whatever table. A false match only delays a writer.
-    hashes: HashSet<u64>,
+    holders: BTreeMap<Age, Holder>,
+    queued: BTreeMap<(KeyId, Age), Intent>,
+    /// Those of the queued that have been granted.
+    reserved: BTreeSet<(KeyId, Age)>,
 }
 
-impl Reservations {
-    pub(super) fn ticket(self: &Arc<Self>, arrived_ns: u64) -> Ticket {
-        let mut state = self.state.lock();
-        state.issued += 1;
-        let place = (arrived_ns, state.issued);
-        state.waiting.insert(place);
-        Ticket { reservations: self.clone(), place }
+#[derive(Default)]
+struct Holder {
+    /// The keys in whose queues it is.
+    keys: Vec<KeyId>,
+    has_turn: bool,
+    awaited: Option<Wait>,
+    /// An older ticket has written a key that this one had reserved.
+    is_overruled: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Wait {
+    ToReserve(KeyId),
+    ToWrite(KeyId),
+}
+
+fn all_at(key: KeyId) -> RangeInclusive<(KeyId, Age)> {
+    (key, (0, 0))..=(key, (u64::MAX, u64::MAX))
+}
+
+impl State {
+    fn holder(&mut self, age: Age) -> &mut Holder {
+        self.holders.get_mut(&age).expect("its ticket is alive")
     }
 
-    pub(super) fn void_ticket(self: &Arc<Self>) -> Ticket {
-        Ticket { reservations: self.clone(), place: (0, 0) }
+    /// Puts a ticket in a key's queue, and returns its intent there.
+    fn enqueue(&mut self, key: KeyId, age: Age, intent: Intent) -> &mut Intent {
+        if !self.queued.contains_key(&(key, age)) {
+            self.holder(age).keys.push(key);
+        }
+        self.queued.entry((key, age)).or_insert(intent)
     }
 
-    /// Whether any of these keys is reserved. The caller holds their latches, so a reservation
-    /// that comes later will wait for its writes and see them.
-    #[inline]
-    pub(super) fn cover_any(&self, mut hashes: impl Iterator<Item = u64>) -> bool {
-        self.any.load(SeqCst) && {
-            let state = self.state.lock();
-            hashes.any(|hash| state.hashes.contains(&hash))
+    fn others_reserving(&self, key: KeyId, age: Age) -> impl Iterator<Item = Age> {
+        self.reserved.range(all_at(key)).map(|&(_, other)| other).filter(move |&other| other != age)
+    }
+
+    fn must_wait(&self, age: Age, wait: Wait) -> bool {
+        let prevails = |other: Age| other < age || self.holders[&other].awaited.is_none();
+        match wait {
+            Wait::ToWrite(key) => self.others_reserving(key, age).any(prevails),
+            Wait::ToReserve(key) => {
+                let own = self.queued[&(key, age)];
+                let clashes = |intent: Intent| own == Intent::Write || intent == Intent::Write;
+                self.queued.range((key, (0, 0))..(key, age)).any(|(_, &intent)| clashes(intent))
+                    || self
+                        .others_reserving(key, age)
+                        .any(|other| prevails(other) && clashes(self.queued[&(key, other)]))
+            }
+        }
+    }
+
+    /// Fails at the first of these that the ticket must wait for, and remembers that one.
+    fn pass(&mut self, age: Age, waits: impl IntoIterator<Item = Wait>) -> Result<(), NotYet> {
+        let Some(wait) = waits.into_iter().find(|&wait| self.must_wait(age, wait)) else {
+            return Ok(());
+        };
+        self.holder(age).awaited = Some(wait);
+        Err(NotYet)
+    }
+
+    /// Takes a ticket out of every queue.
+    fn reset(&mut self, age: Age) {
+        for key in std::mem::take(self.holder(age)).keys {
+            self.queued.remove(&(key, age));
+            self.reserved.remove(&(key, age));
         }
     }
 }
 
-/// A place in the queue. Dropping it ends its turn and its reservations.
+impl Reservations {
+    /// A ticket that has this intent for the keys which it has not been told to expect.
+    pub(super) fn ticket(self: &Arc<Self>, arrived_ns: u64, intent: Intent) -> Ticket {
+        let mut state = self.state.lock();
+        state.issued += 1;
+        let age = (arrived_ns, state.issued);
+        state.holders.insert(age, Holder::default());
+        Ticket { reservations: self.clone(), age, intent }
+    }
+
+    /// Whether any of these keys is reserved.
+    #[inline]
+    pub(super) fn cover_any(&self, mut keys: impl Iterator<Item = KeyId>) -> bool {
+        self.any.load(SeqCst) && {
+            let state = self.state.lock();
+            keys.any(|key| state.reserved.range(all_at(key)).next().is_some())
+        }
+    }
+
+    /// Passes if these keys may be written now. The caller holds their latches, so a reservation
+    /// that comes later will wait for its writes and see them.
+    #[inline]
+    pub(super) fn admit(
+        &self,
+        keys: impl Iterator<Item = KeyId>,
+        turn: Option<Turn<'_>>,
+    ) -> Result<(), NotYet> {
+        match turn {
+            Some(turn) if self.any.load(SeqCst) => turn.admit(&keys.collect::<Vec<_>>()),
+            None if self.cover_any(keys) => Err(NotYet),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes a change of what is reserved known to writers, before any of it is read.
+    fn publish(&self, state: &State) {
+        self.any.store(!state.reserved.is_empty(), SeqCst);
+        std::sync::atomic::fence(SeqCst);
+    }
+}
+
+/// A place in the queues. Dropping it ends its turn and its reservations.
 pub(crate) struct Ticket {
     pub(super) reservations: Arc<Reservations>,
-    place: Place,
+    age: Age,
+    intent: Intent,
 }
 
 /// Proof that a ticket has its turn.
 #[derive(Clone, Copy)]
-pub(crate) struct Turn<'a>(&'a Reservations);
+pub(crate) struct Turn<'a>(&'a Ticket);
 
 impl Ticket {
-    /// The turn, if it has come. It lasts as long as the ticket.
-    pub(crate) fn turn(&self) -> Option<Turn<'_>> {
+    /// Ends any turn, and queues for another at these keys.
+    pub(super) fn queue_at(&self, keys: impl Iterator<Item = (KeyId, Intent)>) {
         let mut state = self.reservations.state.lock();
-        if state.turn.is_none() && state.waiting.first() == Some(&self.place) {
-            state.turn = state.waiting.pop_first();
+        state.reset(self.age);
+        keys.for_each(|(key, intent)| _ = state.enqueue(key, self.age, intent));
+        self.reservations.publish(&state);
+    }
+
+    /// The turn, if it has come. It begins by reserving every key at which the ticket is queued.
+    pub(crate) fn turn(&self) -> Option<Turn<'_>> {
+        let (mut state, age) = (self.reservations.state.lock(), self.age);
+        if !state.holder(age).has_turn {
+            // What it last waited for is the likeliest obstacle.
+            let awaited = state.holder(age).awaited.take();
+            state.pass(age, awaited).ok()?;
+            let keys = state.holder(age).keys.clone();
+            state.pass(age, keys.iter().copied().map(Wait::ToReserve)).ok()?;
+            state.reserved.extend(keys.into_iter().map(|key| (key, age)));
+            state.holder(age).has_turn = true;
+            self.reservations.publish(&state);
         }
-        (state.turn == Some(self.place)).then_some(Turn(&self.reservations))
+        Some(Turn(self))
+    }
+
+    /// The turn, unless it has yet to come or the ticket has since had to wait for a further key.
+    pub(crate) fn turn_to_go_on(&self) -> Option<Turn<'_>> {
+        let turn = self.turn()?;
+        let mut state = self.reservations.state.lock();
+        let awaited = state.holder(self.age).awaited.take();
+        state.pass(self.age, awaited).ok().map(|()| turn)
     }
 }
 
 impl Turn<'_> {
-    pub(super) fn reserve(self, hash: u64) {
-        self.0.state.lock().hashes.insert(hash);
-        self.0.any.store(true, SeqCst);
-        std::sync::atomic::fence(SeqCst);
+    /// Reserves a key that is about to be read.
+    pub(super) fn reserve(self, key: KeyId) -> Result<(), NotYet> {
+        let &Ticket { ref reservations, age, intent } = self.0;
+        let mut state = reservations.state.lock();
+        if !state.reserved.contains(&(key, age)) {
+            state.enqueue(key, age, intent);
+            state.pass(age, [Wait::ToReserve(key)])?;
+            state.reserved.insert((key, age));
+            reservations.publish(&state);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn admit(self, keys: &[KeyId]) -> Result<(), NotYet> {
+        let (mut state, age) = (self.0.reservations.state.lock(), self.0.age);
+        if let Err(not_yet) = state.pass(age, keys.iter().copied().map(Wait::ToWrite)) {
+            // Younger readers would otherwise keep these keys reserved for ever.
+            keys.iter().for_each(|&key| *state.enqueue(key, age, Intent::Write) = Intent::Write);
+            return Err(not_yet);
+        }
+        let others = keys.iter().flat_map(|&key| state.others_reserving(key, age));
+        for other in others.collect::<Vec<_>>() {
+            state.holder(other).is_overruled = true;
+        }
+        Ok(())
+    }
+
+    /// Whether something that it reserved has been written since it last asked.
+    pub(super) fn was_overruled(self) -> bool {
+        std::mem::take(&mut self.0.reservations.state.lock().holder(self.0.age).is_overruled)
     }
 }
 
 impl Drop for Ticket {
     fn drop(&mut self) {
         let mut state = self.reservations.state.lock();
-        state.waiting.remove(&self.place);
-        if state.turn.take_if(|turn| *turn == self.place).is_some() {
-            state.hashes = HashSet::new();
-            self.reservations.any.store(false, SeqCst);
-        }
+        state.reset(self.age);
+        state.holders.remove(&self.age);
+        self.reservations.publish(&state);
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::Intent::{Read, Write};
     use super::*;
 
+    const A: KeyId = KeyId(1);
+    const B: KeyId = KeyId(2);
+    const C: KeyId = KeyId(3);
+
+    fn queued(all: &Arc<Reservations>, arrived_ns: u64, keys: &[(KeyId, Intent)]) -> Ticket {
+        let ticket = all.ticket(arrived_ns, Write);
+        ticket.queue_at(keys.iter().copied());
+        ticket
+    }
+
     #[test]
-    fn turns_go_to_the_oldest_one_at_a_time_and_end_with_their_reservations() {
-        let reservations = Arc::new(Reservations::default());
-        let (young, old) = (reservations.ticket(20), reservations.ticket(10));
-        assert!(young.turn().is_none());
-        old.turn().unwrap().reserve(7);
-        let oldest = reservations.ticket(5);
+    fn turns_at_a_key_go_to_the_oldest_one_at_a_time_and_end_with_their_reservations() {
+        let all = Arc::default();
+        let [young, old] = [20, 10].map(|arrived_ns| queued(&all, arrived_ns, &[(A, Write)]));
+        assert!(young.turn().is_none() && old.turn().is_some());
+        let oldest = queued(&all, 5, &[(A, Write)]);
         assert!(oldest.turn().is_none(), "a turn is not taken away");
-        assert!(reservations.cover_any([6, 7].into_iter()));
-        assert!(!reservations.cover_any([6].into_iter()));
+        assert!(all.cover_any([B, A].into_iter()) && !all.cover_any([B].into_iter()));
         drop(old);
-        assert!(!reservations.cover_any([7].into_iter()));
+        assert!(!all.cover_any([A].into_iter()));
         assert!(young.turn().is_none() && oldest.turn().is_some());
+    }
+
+    #[test]
+    fn tickets_that_share_only_what_they_read_have_their_turns_together() {
+        let all = Arc::default();
+        let first = queued(&all, 1, &[(A, Write), (C, Read)]);
+        let second = queued(&all, 2, &[(B, Write), (C, Read)]);
+        assert!(first.turn().is_some() && second.turn().is_some());
+        let writer = all.ticket(3, Write);
+        assert_eq!(all.admit([C].into_iter(), writer.turn()), Err(NotYet));
+        let late_reader = queued(&all, 4, &[(C, Read)]);
+        drop((first, second));
+        assert!(late_reader.turn().is_none(), "it would starve the writer");
+        assert_eq!(all.admit([C].into_iter(), writer.turn_to_go_on()), Ok(()));
+    }
+
+    #[test]
+    fn of_two_that_want_each_others_keys_the_older_goes_on_and_the_younger_is_overruled() {
+        let all = Arc::default();
+        let (old, young) = (queued(&all, 1, &[(A, Write)]), queued(&all, 2, &[(B, Write)]));
+        let (olds, youngs) = (old.turn().unwrap(), young.turn().unwrap());
+        assert_eq!(olds.reserve(B), Err(NotYet), "the younger is still running");
+        assert!(old.turn_to_go_on().is_none());
+        assert_eq!(youngs.reserve(A), Err(NotYet));
+        assert!(young.turn_to_go_on().is_none());
+        assert_eq!(old.turn_to_go_on().unwrap().reserve(B), Ok(()));
+        assert_eq!(all.admit([A, B].into_iter(), Some(olds)), Ok(()));
+        assert!(youngs.was_overruled() && !olds.was_overruled());
     }
 }

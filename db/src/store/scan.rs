@@ -6,7 +6,7 @@ use splinter_sandbox::RecordRef;
 use splinter_wire::Version;
 
 use super::bucket::{Bucket, Unsettled};
-use super::{Context, NotYet, Store};
+use super::{Context, NotYet, Store, Tables};
 
 /// A page ends with the record that takes it past this size.
 const PAGE_BYTES: usize = 256 << 10;
@@ -41,7 +41,10 @@ impl Store {
         if self.is_arriving() {
             return Err(NotYet);
         }
-        let Some(table) = self.table(name, guard) else { return Ok(Page::default()) };
+        let Tables { by_name, dropped } = self.table_map(guard);
+        let Some(table) = by_name.get(name) else {
+            return Ok(Page { version: *dropped, ..Page::default() });
+        };
         let segment = table.settled_segment(cursor, guard);
         let hashed =
             segment.records().into_iter().map(|record| (self.hasher.hash(record.key()), record));

@@ -1,22 +1,24 @@
-//! A hash table that all workers share, and that grows in bounded steps.
+//! A hash table that all workers share, and that grows and shrinks in bounded steps.
 //!
 //! ```text
 //! the hash's top bits ─▶ directory ─▶ segment; its lowest bits ─▶ bucket ─▶ record
 //! ```
 //!
 //! This is extendible hashing. A full segment doubles until it has 256 buckets, and from then on
-//! splits in two, so no step touches more than about a thousand records. Segments cover ranges of
-//! hashes, so a place in that order is a cursor that survives any growth.
+//! splits in two, so no step touches more than about a thousand records. Shrinking undoes those
+//! steps. Segments cover ranges of hashes, so a place in that order is a cursor that survives both,
+//! though after a merge it may lie in the middle of a segment.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use crossbeam_epoch::{Atomic, Guard, Owned, Shared};
 use crossbeam_utils::Backoff;
 use parking_lot::Mutex;
 use splinter_sandbox::{KeyHasher, NEVER, Record, RecordRef, prefetch};
+use splinter_wire::Version;
 
-use super::bucket::{Bucket, Found, Latch, Unsettled};
+use super::bucket::{Bucket, Latch, Unsettled};
 use super::buckets::Buckets;
 
 const BUCKETS_MIN: usize = 8;
@@ -24,6 +26,9 @@ const BUCKETS_MAX: usize = 256;
 
 /// A segment is full at this many records a bucket, where about one record in 25 has overflowed.
 const LOAD_MAX: usize = 4;
+
+/// It is sparse at this many records for every four buckets, and in half as many is far from full.
+const LOAD_OF_FOUR_MIN: usize = 5;
 
 /// Keys whose hashes share this many top bits stay in one segment, so the directory is bounded.
 const DEPTH_MAX: u32 = 24;
@@ -48,9 +53,14 @@ impl Segment {
         Self { buckets, depth, counts: counts.into() }
     }
 
-    /// An empty segment that remembers what was deleted from this one.
-    fn heir(&self, depth: u32, len: usize) -> Self {
-        let inherit = |index| Bucket::with_deleted(self.bucket(index as u64).deleted());
+    /// An empty segment that remembers what was deleted from those that it replaces.
+    fn heir(olds: &[&Self], depth: u32, len: usize) -> Self {
+        let inherit = |index: usize| {
+            let sources = olds
+                .iter()
+                .flat_map(|old| old.buckets[index & (old.buckets.len() - 1)..].iter().step_by(len));
+            Bucket::with_deleted(sources.map(Bucket::deleted).max().unwrap_or_default())
+        };
         Self::new(depth, Buckets::new(len, inherit))
     }
 
@@ -81,6 +91,22 @@ impl Segment {
     fn must_grow_for(&self, more: usize) -> bool {
         self.counts.records.load(Relaxed) + more > LOAD_MAX * self.buckets.len()
             && self.depth < DEPTH_MAX
+    }
+
+    /// Whether it could do with fewer buckets or, at the least size, with none.
+    #[inline]
+    pub(super) fn is_sparse(&self) -> bool {
+        let (records, len) = (self.counts.records.load(Relaxed), self.buckets.len());
+        records == 0 || (len > BUCKETS_MIN && 4 * records <= LOAD_OF_FOUR_MIN * len)
+    }
+
+    pub(super) fn is_whole_table(&self) -> bool {
+        self.depth == 0
+    }
+
+    /// The caller holds its table's `resizing`.
+    fn latch_all(&self) -> impl Iterator<Item = Latch<'_>> {
+        self.buckets.iter().map(|bucket| bucket.latch().expect("only the resizer moves buckets"))
     }
 
     /// The first hash beyond the segment that covers `hash`, unless it is the last segment.
@@ -118,29 +144,39 @@ impl Directory {
         (hash >> 1 >> (63 - self.depth)) as usize
     }
 
-    fn doubled(&self) -> Self {
-        let twice = self.segments.iter().flat_map(|segment| [segment.clone(), segment.clone()]);
-        let shortcuts = self.shortcuts.iter().flat_map(|shortcut| [shortcut.load(Relaxed); 2]);
+    /// The same segments at another depth, which is no less than any of theirs.
+    fn with_depth(&self, depth: u32) -> Self {
+        let places = (0..1_usize << depth).map(|index| index << self.depth >> depth);
+        let shortcut = |place: usize| AtomicUsize::new(self.shortcuts[place].load(Relaxed));
         Self {
-            depth: self.depth + 1,
-            segments: twice.collect(),
-            shortcuts: shortcuts.map(AtomicUsize::new).collect(),
+            depth,
+            segments: places.clone().map(|place| self.segments[place].clone()).collect(),
+            shortcuts: places.map(shortcut).collect(),
         }
     }
 }
 
 pub(crate) struct Table {
     directory: Atomic<Directory>,
-    /// Held while a segment is replaced. Reads and writes never wait for it.
-    growing: Mutex<()>,
+    /// Held while a segment is replaced. Reads and writes never wait for it. It has the number of
+    /// segments that are as deep as the directory.
+    resizing: Mutex<usize>,
+    /// It is empty for good, and its buckets send everyone back to the store's map of tables.
+    is_closed: AtomicBool,
 }
 
 impl Table {
-    pub(super) fn new() -> Self {
-        let first = Segment::new(0, Buckets::new(BUCKETS_MIN, |_| Bucket::default()));
+    /// A table whose keys are all absent as of this version.
+    pub(super) fn new(deleted: Version) -> Self {
+        let first = Segment::new(0, Buckets::new(BUCKETS_MIN, |_| Bucket::with_deleted(deleted)));
         let shortcuts = Box::new([AtomicUsize::new(first.shortcut())]);
         let directory = Directory { depth: 0, segments: Box::new([Atomic::new(first)]), shortcuts };
-        Self { directory: Atomic::new(directory), growing: Mutex::new(()) }
+        let (resizing, is_closed) = (Mutex::new(1), AtomicBool::new(false));
+        Self { directory: Atomic::new(directory), resizing, is_closed }
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.is_closed.load(SeqCst)
     }
 
     #[inline]
@@ -174,10 +210,11 @@ impl Table {
             for bucket in segment.buckets() {
                 let backoff = Backoff::new();
                 while let Err(unsettled) = bucket.settled() {
-                    if unsettled == Unsettled::Moved {
-                        continue 'again;
+                    match unsettled {
+                        Unsettled::Latched => backoff.snooze(),
+                        Unsettled::Moved if self.is_closed() => return self.segment(hash, guard),
+                        Unsettled::Moved => continue 'again,
                     }
-                    backoff.snooze();
                 }
             }
             return segment;
@@ -205,80 +242,120 @@ impl Table {
     }
 
     pub(crate) fn len(&self, guard: &Guard) -> usize {
+        // A merge behind the count would have some records counted twice.
+        let _resizing = self.resizing.lock();
         self.segments(guard).map(|segment| segment.counts.records.load(Relaxed)).sum()
-    }
-
-    /// Looks a key up, waiting out any latch.
-    #[inline]
-    pub(super) fn find<'g>(&'g self, hash: u64, key: &[u8], guard: &'g Guard) -> Found<'g> {
-        let backoff = Backoff::new();
-        loop {
-            match self.bucket(hash, guard).look(hash, key) {
-                Ok(found) => return found,
-                Err(_) => backoff.snooze(),
-            }
-        }
     }
 
     /// Replaces the segment of `hash` if it is full. The caller holds no latch.
     #[cold]
     pub(super) fn grow(&self, hash: u64, hasher: &KeyHasher, guard: &Guard) {
-        // Whoever is growing the table now will be followed by the next writer to find it full.
-        let Some(_growing) = self.growing.try_lock() else { return };
+        // Whoever is resizing the table now will be followed by the next writer to find it full.
+        let Some(mut deepest) = self.resizing.try_lock() else { return };
         let old = self.segment(hash, guard);
         if old.is_full() {
-            self.replace(hash, old, hasher, guard);
+            self.replace(hash, &[old], Resize::Grow, &mut deepest, hasher, guard);
         }
     }
 
     /// Grows the table to take new keys with these sorted hashes. The caller holds no latch.
     pub(super) fn make_room(&self, mut hashes: &[u64], hasher: &KeyHasher, guard: &Guard) {
-        let _growing = self.growing.lock();
-        while let Some(&first) = hashes.first() {
+        let mut deepest = self.resizing.lock();
+        while let Some(&first) = hashes.first().filter(|_| !self.is_closed()) {
             let segment = self.segment(first, guard);
             let more =
                 hashes.partition_point(|&hash| segment.end(first).is_none_or(|end| hash < end));
             if segment.must_grow_for(more) {
-                self.replace(first, segment, hasher, guard);
+                self.replace(first, &[segment], Resize::Grow, &mut deepest, hasher, guard);
             } else {
                 hashes = &hashes[more..];
             }
         }
     }
 
-    /// Doubles or splits a segment. The caller holds `growing`.
-    fn replace(&self, hash: u64, old: &Segment, hasher: &KeyHasher, guard: &Guard) {
-        let latch = |bucket| Bucket::latch(bucket).expect("only the grower moves buckets");
-        let latches: Vec<Latch<'_>> = old.buckets.iter().map(latch).collect();
-        let heirs = match old.buckets.len() {
-            BUCKETS_MAX => [(); 2].map(|()| old.heir(old.depth + 1, BUCKETS_MAX)).into(),
-            len => vec![old.heir(old.depth, 2 * len)],
+    /// Halves the segment of `hash`, or merges it with the other half of its range, if they are
+    /// sparse. Tells whether it did. The caller holds no latch.
+    pub(super) fn shrink(&self, hash: u64, hasher: &KeyHasher, guard: &Guard) -> bool {
+        let mut deepest = self.resizing.lock();
+        let old = self.segment(hash, guard);
+        let olds = match old.depth {
+            0 => vec![old],
+            depth => vec![old, self.segment(hash ^ 1 << (64 - depth), guard)],
         };
-        for record in old.records() {
-            let hash = hasher.hash(record.key());
-            heirs[(hash << old.depth >> 63) as usize % heirs.len()].adopt(hash, record);
+        let shrinks = old.buckets.len() > BUCKETS_MIN
+            && olds.iter().all(|it| it.depth == old.depth && it.is_sparse());
+        if shrinks {
+            self.replace(hash, &olds, Resize::Shrink, &mut deepest, hasher, guard);
         }
-        self.publish(hash, old, heirs, guard);
-        latches.into_iter().for_each(Latch::mark_moved);
-        // SAFETY: the directory no longer leads to it.
-        unsafe { guard.defer_destroy(Shared::from(std::ptr::from_ref(old))) };
+        shrinks
     }
 
-    fn publish(&self, hash: u64, old: &Segment, heirs: Vec<Segment>, guard: &Guard) {
-        let current = self.directory.load(Acquire, guard);
-        // SAFETY: it is never null, and only the grower replaces it.
-        let mut directory = unsafe { current.deref() };
-        if heirs[0].depth > directory.depth {
-            let doubled = Owned::new(directory.doubled()).into_shared(guard);
-            self.directory.store(doubled, Release);
-            // SAFETY: the old one can no longer be reached, and the new one was just made.
-            unsafe {
-                guard.defer_destroy(current);
-                directory = doubled.deref();
-            }
+    /// Closes a table that is one empty segment, once `unlist` has made it unreachable. That is
+    /// given the highest version deleted from it. Tells whether it did.
+    pub(super) fn close_if_empty(&self, guard: &Guard, unlist: impl FnOnce(Version)) -> bool {
+        let _resizing = self.resizing.lock();
+        let segment = self.segment(0, guard);
+        let latches: Vec<_> = segment.latch_all().collect();
+        if !segment.is_whole_table() || segment.counts.records.load(Relaxed) > 0 {
+            return false;
         }
-        let span = 1 << (directory.depth - old.depth);
-        let (first, share) = (directory.index(hash) & !(span - 1), span / heirs.len());
+        unlist(segment.buckets.iter().map(Bucket::deleted).max().unwrap_or_default());
+        self.is_closed.store(true, SeqCst);
+        latches.into_iter().for_each(Latch::mark_moved);
+        true
+    }
+
+    /// Gives the records of a segment, or of two that are to merge, twice or half as many buckets.
+    fn replace(
+        &self,
+        hash: u64,
+        olds: &[&Segment],
+        resize: Resize,
+        deepest: &mut usize,
+        hasher: &KeyHasher,
+        guard: &Guard,
+    ) {
+        // Commits latch in the order of addresses too.
+        let mut olds = olds.to_vec();
+        olds.sort_unstable_by_key(|old| super::commit::address(&old.buckets[0]));
+        let latches: Vec<_> = olds.iter().flat_map(|old| old.latch_all()).collect();
+        let (depth, len) = (olds[0].depth, olds[0].buckets.len());
+        let heir = |depth, len| Segment::heir(&olds, depth, len);
+        let heirs = match resize {
+            Resize::Grow if len == BUCKETS_MAX => vec![heir(depth + 1, len), heir(depth + 1, len)],
+            Resize::Grow => vec![heir(depth, 2 * len)],
+            Resize::Shrink if depth > 0 => vec![heir(depth - 1, len)],
+            Resize::Shrink => vec![heir(depth, len / 2)],
+        };
+        for record in olds.iter().flat_map(|old| old.records()) {
+            let hash = hasher.hash(record.key());
+            heirs[(hash << depth >> 63) as usize % heirs.len()].adopt(hash, record);
+        }
+        self.publish(hash, depth, heirs, deepest, guard);
+        latches.into_iter().for_each(Latch::mark_moved);
+        for old in olds {
+            // SAFETY: the directory no longer leads to it.
+            unsafe { guard.defer_destroy(Shared::from(std::ptr::from_ref(old))) };
+        }
+    }
+
+    /// Has the directory lead to `heirs`, in place of the segments of `old_depth` around `hash`.
+    fn publish(
+        &self,
+        hash: u64,
+        old_depth: u32,
+        heirs: Vec<Segment>,
+        deepest: &mut usize,
+        guard: &Guard,
+    ) {
+        // SAFETY: it is never null, and only the resizer replaces it.
+        let mut directory = unsafe { self.directory.load(Acquire, guard).deref() };
+        let depth = heirs[0].depth;
+        if depth > directory.depth {
+            (directory, *deepest) = (self.replace_directory(directory.with_depth(depth), guard), 0);
+        }
+        let share = 1 << (directory.depth - depth);
+        let first = directory.index(hash) & !(share * heirs.len() - 1);
         for (start, heir) in (first..).step_by(share).zip(heirs) {
             let (shortcut, heir) = (heir.shortcut(), Owned::new(heir).into_shared(guard));
             for place in start..start + share {
@@ -286,7 +363,32 @@ impl Table {
                 directory.shortcuts[place].store(shortcut, SeqCst);
             }
         }
+        if depth > old_depth && depth == directory.depth {
+            *deepest += 2;
+        } else if depth < old_depth && old_depth == directory.depth {
+            *deepest -= 2;
+        }
+        if *deepest == 0 {
+            self.replace_directory(directory.with_depth(depth), guard);
+            *deepest = self.segments(guard).filter(|segment| segment.depth == depth).count();
+        }
     }
+
+    fn replace_directory<'g>(&self, new: Directory, guard: &'g Guard) -> &'g Directory {
+        let (old, new) = (self.directory.load(Acquire, guard), Owned::new(new).into_shared(guard));
+        self.directory.store(new, Release);
+        // SAFETY: the old one can no longer be reached, and the new one was just made.
+        unsafe {
+            guard.defer_destroy(old);
+            new.deref()
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Resize {
+    Grow,
+    Shrink,
 }
 
 impl Drop for Table {

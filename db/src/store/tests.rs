@@ -7,6 +7,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use splinter_sandbox::{AccessSet, NEVER, Observed, Update};
 
+use super::tables::TABLE_BYTES;
 use super::*;
 
 fn hasher() -> KeyHasher {
@@ -53,6 +54,30 @@ impl<'a> User<'a> {
         let mut set = empty();
         buffer(&mut set, key, value, expiry_ms);
         self.commit(&mut set, None)
+    }
+
+    /// Sweeps as a worker would until nothing is due, and returns when something next is.
+    fn sweep(&mut self) -> Option<u64> {
+        self.store.claim_sweeping();
+        loop {
+            let next_ms = self.store.sweep(&mut self.context, &crossbeam_epoch::pin());
+            self.context.reclaim();
+            if next_ms != Some(self.context.now_ms) {
+                return next_ms;
+            }
+        }
+    }
+
+    /// The same once the rest after the last sweep is over.
+    fn sweep_later(&mut self) {
+        self.context.now_ms += 1000;
+        self.sweep();
+    }
+
+    fn buckets(&self) -> usize {
+        let guard = &crossbeam_epoch::pin();
+        let segments = self.store.table(b"t", guard).into_iter().flat_map(|it| it.segments(guard));
+        segments.map(|segment| segment.buckets().len()).sum()
     }
 
     fn page(&mut self, cursor: u64) -> (Vec<u64>, Option<u64>) {
@@ -144,7 +169,7 @@ fn a_scan_shows_each_lasting_key_once_while_the_table_grows() {
 #[test]
 fn a_reserved_key_can_be_written_only_by_the_holder_of_the_turn() {
     let store = new_store();
-    let (mut user, mut set, ticket) = (User::new(&store), empty(), store.ticket(0));
+    let (mut user, mut set, ticket) = (User::new(&store), empty(), store.ticket(0, Intent::Write));
     assert_eq!(user.get(&mut set, 1, ticket.turn()), None);
     assert_eq!(user.write(1, Some(5), NEVER), Err(Refusal::NotYet));
     assert_eq!(user.write(2, Some(5), NEVER), Ok(0));
@@ -170,18 +195,138 @@ fn a_record_that_one_thread_saw_expire_is_absent_for_one_whose_clock_is_behind()
 fn a_sweep_frees_what_has_expired_and_comes_back_for_the_rest() {
     let store = new_store();
     let mut user = User::new(&store);
-    (0..6000)
-        .for_each(|key| _ = user.write(key, Some(0), [10, 20, NEVER][key as usize % 3]).unwrap());
+    let expiry_ms = |key| [1000, 2000, NEVER][key as usize % 3];
+    (0..6000).for_each(|key| _ = user.write(key, Some(0), expiry_ms(key)).unwrap());
     assert!(store.claim_sweeping() && !store.claim_sweeping());
     let guard = crossbeam_epoch::pin();
-    for (due_ms, left) in [(10, 4000), (20, 2000)] {
-        assert_eq!(store.next_sweep_ms(), Some(due_ms));
-        user.context.now_ms = due_ms;
-        let mut sweep = store.begin_sweep(&guard);
-        while store.sweep(&mut sweep, &mut user.context, &guard) {}
+    for (now_ms, left, next_ms) in [
+        (900, 6000, Some(1000)),
+        (1000, 4000, Some(1100)),
+        (1100, 4000, Some(2000)),
+        (2000, 2000, Some(2100)),
+    ] {
+        user.context.now_ms = now_ms;
+        assert_eq!(user.sweep(), next_ms);
         assert_eq!(store.table(b"t", &guard).unwrap().len(&guard), left);
     }
-    assert_eq!(store.next_sweep_ms(), None);
+    user.sweep_later();
+    user.context.now_ms += 1000;
+    assert_eq!(user.sweep(), None);
+}
+
+#[test]
+fn writers_alone_keep_expired_records_few_at_any_rate() {
+    const LIVE: u64 = 20_000;
+    for writes_per_ms in [10, 1000, LIVE / 2] {
+        let store = new_store();
+        let (mut user, ttl_ms) = (User::new(&store), LIVE / writes_per_ms);
+        let most = (0..10 * LIVE).map(|key| {
+            user.context.now_ms = key / writes_per_ms;
+            user.write(key, Some(0), user.context.now_ms + ttl_ms).unwrap();
+            store.quota.used()
+        });
+        let (most, each) = (most.max().unwrap(), record_bytes(1));
+        assert!(most < LIVE * each * 7 / 4, "{} records at {writes_per_ms}", most / each);
+    }
+}
+
+/// What one of these tests' records counts.
+fn record_bytes(expiry_ms: u64) -> u64 {
+    commit::footprint(Some(Record::new(&[0; 8], &[0; 8], expiry_ms).get())) as u64
+}
+
+#[test]
+fn a_write_is_refused_only_when_live_records_fill_the_quota() {
+    const LIVE: u64 = 3000;
+    let store = new_store();
+    store.quota.set_limit(TABLE_BYTES + LIVE * record_bytes(1));
+    let mut user = User::new(&store);
+    for key in 0..3 * LIVE {
+        user.context.now_ms = key;
+        user.write(key, Some(0), key + LIVE).unwrap();
+    }
+    assert!(matches!(user.write(u64::MAX, Some(0), NEVER), Err(Refusal::Failed(..))));
+}
+
+#[test]
+fn a_table_shrinks_with_its_records_and_goes_with_the_last() {
+    let store = new_store();
+    let mut user = User::new(&store);
+    (0..50_000).for_each(|key| _ = user.write(key, Some(key), NEVER).unwrap());
+    for kept in [5000, 500, 5, 0] {
+        (kept..50_000).for_each(|key| _ = user.write(key, None, NEVER).unwrap());
+        (0..10).for_each(|_| user.sweep_later());
+        assert!(user.buckets() <= (2 * kept as usize), "{} for {kept}", user.buckets());
+        assert!((0..kept).all(|key| user.get(&mut empty(), key, None) == Some(key)));
+    }
+    assert_eq!(store.quota.used(), 0);
+}
+
+#[test]
+fn a_key_that_came_and_went_is_noticed_after_its_table_has_shrunk_or_gone() {
+    for lasting in [0, 1] {
+        let store = new_store();
+        let (mut user, mut early) = (User::new(&store), empty());
+        (0..lasting).for_each(|key| _ = user.write(key, Some(0), NEVER).unwrap());
+        assert_eq!(user.get(&mut early, 7, None), None);
+        (1..5000).for_each(|key| _ = user.write(key, Some(0), NEVER).unwrap());
+        (1..5000).for_each(|key| _ = user.write(key, None, NEVER).unwrap());
+        let mut late = empty();
+        user.get(&mut late, 7, None);
+        (0..10).for_each(|_| user.sweep_later());
+        assert_eq!(user.buckets(), 8 * lasting as usize);
+        assert_eq!(user.commit(&mut early, None), Err(Refusal::Conflict));
+        // A reply that shows the key absent must still wait for its delete to be durable.
+        let mut last = empty();
+        user.get(&mut last, 7, None);
+        assert!(highest_read(&last) >= highest_read(&late));
+    }
+}
+
+#[test]
+fn a_scan_shows_each_lasting_key_once_while_the_table_shrinks() {
+    let store = new_store();
+    let mut user = User::new(&store);
+    (0..40_000).for_each(|key| _ = user.write(key, Some(key), NEVER).unwrap());
+    let (mut seen, mut cursor, mut doomed) = (Vec::new(), Some(0), 3000..40_000);
+    while let Some(position) = cursor {
+        let (keys, next) = user.page(position);
+        seen.extend(keys);
+        cursor = next;
+        doomed.by_ref().take(6000).for_each(|key| _ = user.write(key, None, NEVER).unwrap());
+        user.sweep_later();
+    }
+    assert!(user.buckets() < 4000);
+    seen.sort_unstable();
+    assert!(seen.windows(2).all(|pair| pair[0] < pair[1]));
+    assert_eq!(seen[..3000], (0..3000).collect::<Vec<_>>());
+}
+
+/// Moves every record, as compaction moves some.
+fn relocate_all(user: &mut User<'_>) {
+    let copy = |record: RecordRef<'_>| {
+        let copy = Record::new(record.key(), record.value(), record.expiry_ms());
+        copy.get().stamp(record.version());
+        Some(copy)
+    };
+    let mut walk = user.store.walk(&crossbeam_epoch::pin());
+    while user.store.relocate(&mut walk, copy, &mut user.context, &crossbeam_epoch::pin()) {
+        user.context.reclaim();
+    }
+}
+
+#[test]
+fn moving_a_record_in_memory_is_no_conflict() {
+    let store = new_store();
+    let (mut user, mut reader) = (User::new(&store), empty());
+    user.write(1, Some(5), NEVER).unwrap();
+    user.get(&mut reader, 1, None);
+    relocate_all(&mut user);
+    let mut later = empty();
+    assert_eq!(user.get(&mut later, 1, None), Some(5));
+    let address = |set: &AccessSet| set.entries()[0].observed().record().unwrap().address();
+    assert_ne!(address(&reader), address(&later));
+    assert_eq!(user.commit(&mut reader, None), Ok(0));
 }
 
 /// Moves a unit from one key to another, deleting keys that reach zero.
@@ -195,7 +340,7 @@ fn transfer(user: &mut User<'_>, from: u64, to: u64) -> Result<u64, Refusal> {
 }
 
 #[test]
-fn racing_transfers_keep_their_total_for_every_reader_while_the_table_grows() {
+fn racing_transfers_keep_their_total_for_every_reader_while_the_table_changes_shape() {
     let (store, done) = (new_store(), AtomicBool::new(false));
     (0..3).for_each(|key| _ = User::new(&store).write(key, Some(1), NEVER).unwrap());
     std::thread::scope(|scope| {
@@ -209,13 +354,22 @@ fn racing_transfers_keep_their_total_for_every_reader_while_the_table_grows() {
                 }
             });
         }
+        scope.spawn(|| {
+            let mut user = User::new(&store);
+            while !done.load(Relaxed) {
+                user.sweep_later();
+                relocate_all(&mut user);
+            }
+        });
         let mut user = User::new(&store);
-        let totals: Vec<u64> = (6..40_000)
-            .filter_map(|key| {
+        let totals: Vec<u64> = [Some(0), None]
+            .into_iter()
+            .flat_map(|value| (6..30_000).map(move |key| (key, value)))
+            .filter_map(|(key, value)| {
                 let mut set = empty();
                 let total = (0..6).filter_map(|key| user.get(&mut set, key, None)).sum();
                 let total = user.commit(&mut set, None).is_ok().then_some(total);
-                user.write(key, Some(0), NEVER).map_or(Some(u64::MAX), |_| total)
+                user.write(key, value, NEVER).map_or(Some(u64::MAX), |_| total)
             })
             .collect();
         done.store(true, Relaxed);

@@ -1,4 +1,6 @@
-//! A place in a walk over all of a store's segments, which survives any growth.
+//! A place in a walk over all of a store's segments, which survives any change of their sizes.
+//!
+//! After a merge the walk may meet some records again.
 
 use std::sync::Arc;
 
@@ -15,14 +17,14 @@ pub(crate) struct Walk {
 
 impl Store {
     pub(crate) fn walk(&self, guard: &Guard) -> Walk {
-        let mut tables: Vec<_> = self.table_map(guard).clone().into_iter().collect();
+        let mut tables: Vec<_> = self.table_map(guard).by_name.clone().into_iter().collect();
         tables.sort_unstable_by(|left, right| left.0.cmp(&right.0));
         Walk { tables, cursor: 0 }
     }
 }
 
 impl Walk {
-    /// The table's name, the table, and the first hash of the segment, unless the walk is over.
+    /// The table's name, the table, and a hash in the segment, unless the walk is over.
     pub(crate) fn place(&self) -> Option<(&[u8], &Table, u64)> {
         self.tables.last().map(|(name, table)| (&**name, &**table, self.cursor))
     }

@@ -138,13 +138,13 @@ impl Worker {
         };
         let idle_ns = self.now_ns.saturating_sub(self.busy_at_ns);
         if is_idle && idle_ns >= NAP_AFTER_NS {
-            self.collect_garbage();
+            self.context.collect_garbage();
             self.poll_carrier(Some(NAP));
         } else if self.now_ns >= harbour.carrier_ns || !self.rules.clock.is_real() {
             harbour.carrier_ns = self.now_ns + CARRIER_INTERVAL_NS;
             self.poll_carrier(Some(Duration::ZERO));
         } else if is_idle && idle_ns >= YIELD_AFTER_NS {
-            self.collect_garbage();
+            self.context.collect_garbage();
             std::thread::yield_now();
         } else {
             return true;

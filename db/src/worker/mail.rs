@@ -3,8 +3,8 @@
 //! A mailbox needs no bound of its own: all that passes through it has been counted against a
 //! limit on connections, calls or commands.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 
 use parking_lot::Mutex;
@@ -15,6 +15,7 @@ use super::moving::Parcel;
 use super::outlet::Held;
 use super::task::Work;
 use crate::durable::Scan;
+use crate::tenant::Tenant;
 
 pub(crate) enum Mail {
     Connection(Box<Handover>),
@@ -26,6 +27,10 @@ pub(crate) enum Mail {
     Held(Held),
     /// An extension, a token or a tenant has been removed.
     Purge,
+    /// A tenant that this worker is to sweep.
+    Sweep(Weak<Tenant>),
+    /// The thread is to give back the free memory that it keeps for itself, by calling this.
+    Trim(fn()),
     /// The scan for a snapshot.
     Scan(Box<Scan>),
     /// Records for a tenant that is arriving, of which the puller has only so many under way.

@@ -70,9 +70,6 @@ const SPIN_NS: u64 = 30_000;
 /// How soon an idle worker looks again at something that waits for another thread.
 const RECHECK_NS: u64 = 1_000_000;
 
-/// Retired records are freed two epochs later.
-const EPOCHS_TO_RECLAIM: usize = 3;
-
 pub(crate) struct Worker {
     node: Arc<Node>,
     /// The number of its post.
@@ -147,6 +144,7 @@ impl Worker {
             is_idle: false,
             node,
         };
+        worker.context.neighbours = Some(worker.node.clone());
         if index == 0 {
             // Recovered records may expire without anybody writing.
             let tenants: Vec<_> = worker.node.registry.read().tenants().cloned().collect();
@@ -242,19 +240,13 @@ impl Worker {
             self.poll_carrier(Some(Duration::ZERO));
             return self.tick();
         }
-        self.collect_garbage();
+        self.context.collect_garbage();
         let wait =
             self.wake_ns().map(|wake_ns| Duration::from_nanos(wake_ns.saturating_sub(self.now_ns)));
         let node = self.node.clone();
         node.posts[self.index].mailbox.sleep(|| self.poll_carrier(wait));
         self.tick();
         0
-    }
-
-    fn collect_garbage(&self) {
-        if self.context.has_garbage() {
-            (0..EPOCHS_TO_RECLAIM).for_each(|_| crossbeam_epoch::pin().flush());
-        }
     }
 
     /// Asks to be woken for the replies at the gate. Fails if some can leave already.
@@ -298,6 +290,8 @@ impl Worker {
                 }
                 Mail::Held(held) => self.outlet.adopt(held),
                 Mail::Purge => self.purge(),
+                Mail::Sweep(tenant) => self.begin_sweeping(tenant),
+                Mail::Trim(trim) => trim(),
                 Mail::Scan(scan) => self.scanner = Some(Scanner::new(scan)),
                 Mail::Parcel(parcel) => self.parcels.waiting.push_back(parcel),
                 Mail::Arrived => self.parking.hurry(),

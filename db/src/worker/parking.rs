@@ -6,16 +6,15 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use splinter_resp::Words;
-use splinter_wire::request::Scan;
-use splinter_wire::{Envelope, Message, Request, Route};
+use splinter_wire::{Envelope, Request, Route};
 
 use super::Worker;
 use super::connection::{Peer, Session};
 use super::operations::Halt;
 use super::outlet::Recipient;
-use super::task::{Need, Task};
-use crate::store::Ticket;
+use super::running::is_unwanted;
+use super::task::Task;
+use crate::store::{Intent, Ticket};
 
 /// The time between tries, which grows with what is parked so that trying costs a small share.
 const RETRY_NS: u64 = 20_000;
@@ -74,18 +73,13 @@ impl Worker {
     ) {
         let tenant = &session.identity.tenant;
         to.peer.await_reply();
-        // A scan waits for a whole move, and must not keep everyone else from a turn that long.
-        let ticket = match tenant.store.is_arriving() && is_scan(envelope) {
-            true => tenant.store.ticket_to_nothing(),
-            false => tenant.store.ticket(self.now_ns),
-        };
         let operation = Operation {
             peer: to.peer.clone(),
             route: to.route,
             kind: envelope.kind,
             body: envelope.body.into(),
             flow: tenant.index,
-            ticket,
+            ticket: tenant.store.ticket(self.now_ns, Intent::Write),
         };
         self.flows.count_parked(operation.flow, operation.bytes());
         self.parking.operations.push(operation);
@@ -128,6 +122,7 @@ impl Worker {
         if peer.is_closed.load(Relaxed) {
             return true;
         }
+        let Some(turn) = ticket.turn_to_go_on() else { return false };
         let to = Recipient { peer, route: *route };
         let conversation = std::mem::take(&mut self.outlet.connections[peer.slot].conversation);
         let (envelope, guard) =
@@ -135,12 +130,16 @@ impl Worker {
         let request = Request::decode(&envelope).expect("it was decoded before");
         let served = match conversation.sessions.get(&route.session) {
             // A session of the same number may since have been opened for another tenant.
-            Some(session) if session.identity.tenant.store.issued(ticket) => match request {
-                (Request::Unknown(_), _) => {
-                    self.serve_words(session, (to, &envelope), ticket.turn(), guard)
+            Some(session) if session.identity.tenant.store.issued(ticket) => {
+                // What waits for records to arrive must not keep others from those that have.
+                let turn = (!session.identity.tenant.store.is_arriving()).then_some(turn);
+                match request {
+                    (Request::Unknown(_), _) => {
+                        self.serve_words(session, (to, &envelope), turn, guard)
+                    }
+                    request => self.serve(session, to, request, turn, guard),
                 }
-                request => self.serve(session, to, request, ticket.turn(), guard),
-            },
+            }
             _ => Err(conversation.ending().into()),
         };
         let is_over = !matches!(served, Err(Halt::NotYet | Halt::NoRoom));
@@ -152,15 +151,7 @@ impl Worker {
     }
 }
 
-fn is_scan(envelope: &Envelope<'_>) -> bool {
-    let is_words = envelope.kind == Words::<u64>::KIND;
-    envelope.kind == Scan::KIND
-        || (is_words && Words::read(envelope).is_ok_and(Words::needs_all_keys))
-}
-
 /// Whether it is worth giving a parked task another try.
 fn may_go_on(task: &Task) -> bool {
-    task.need != Need::Start
-        || task.head.binding.peer.is_closed.load(Relaxed)
-        || task.ticket.as_ref().is_none_or(|ticket| ticket.turn().is_some())
+    is_unwanted(task) || task.ticket.as_ref().is_none_or(|ticket| ticket.turn_to_go_on().is_some())
 }

@@ -12,11 +12,11 @@ use splinter_wire::{Hints, Placement, Rights, Version};
 use super::Worker;
 use super::lookups::Lookups;
 use super::once::{Ending, Verdict};
-use super::task::{Need, Task};
+use super::task::{Head, Need, Task};
 use crate::node::Role;
-use crate::store::{Refusal, Ticket};
+use crate::store::{Intent, Refusal, Ticket};
 
-/// After this many conflicts a call runs with reservations, and cannot lose again.
+/// After this many conflicts a call runs with reservations, and can lose only to an older one.
 const ABORTS_TO_ESCALATE: u64 = 4;
 
 impl Worker {
@@ -178,10 +178,8 @@ impl Worker {
         }
     }
 
-    /// Parks a task that holds its records. With a ticket it cannot be kept waiting for ever.
+    /// Parks a task that holds its records.
     fn block(&mut self, mut task: Task) {
-        let store = &task.head.binding.tenant().store;
-        task.ticket.get_or_insert_with(|| Box::new(store.ticket(task.head.arrived_ns)));
         task.is_blocked = false;
         if task.need == Need::Pause {
             task.need = Need::Resume;
@@ -237,6 +235,8 @@ impl Worker {
             Err(Refusal::Conflict) => return self.retry_task(task),
             Err(Refusal::NotYet) => {
                 task.call.hold();
+                // With a ticket, later reservations cannot keep it waiting for ever.
+                task.ticket.get_or_insert_with(|| new_ticket(&task.head));
                 return self.block(task);
             }
         }
@@ -268,9 +268,12 @@ impl Worker {
     fn retry_task(&mut self, mut task: Task) {
         task.head.aborts += 1;
         task.head.binding.profile(self.index).aborts.add(1);
-        task.call.restart(Attempt::default());
-        (task.need, task.is_long) = (Need::Start, false);
         self.escalate_if_losing(&mut task);
+        if let Some(ticket) = &task.ticket {
+            task.head.binding.tenant().store.queue_for(task.call.accesses(), ticket);
+        }
+        task.call.restart(Attempt::default());
+        (task.need, task.is_long, task.is_reserved) = (Need::Start, false, false);
         match task.head.aborts {
             1 => self.flows.push_broken_off(task),
             _ => self.flows.push_task(task, false),
@@ -281,15 +284,20 @@ impl Worker {
     pub(super) fn escalate_if_losing(&self, task: &mut Task) {
         if task.head.aborts >= ABORTS_TO_ESCALATE && task.ticket.is_none() {
             task.head.binding.profile(self.index).escalated.add(1);
-            task.ticket =
-                Some(Box::new(task.head.binding.tenant().store.ticket(task.head.arrived_ns)));
+            task.ticket = Some(new_ticket(&task.head));
         }
     }
 }
 
+#[cold]
+fn new_ticket(Head { binding, arrived_ns, .. }: &Head) -> Box<Ticket> {
+    let intent = if binding.is_read_only { Intent::Read } else { Intent::Write };
+    Box::new(binding.tenant().store.ticket(*arrived_ns, intent))
+}
+
 /// Whether nobody waits for the answer, or the caller has lost the right to call.
 #[inline]
-fn is_unwanted(task: &Task) -> bool {
+pub(super) fn is_unwanted(task: &Task) -> bool {
     let binding = &task.head.binding;
     binding.peer.is_closed.load(Relaxed)
         || !binding.identity.is_valid()

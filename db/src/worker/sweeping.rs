@@ -1,25 +1,21 @@
-//! Freeing expired records that nobody asks for, a segment in each step.
+//! Advancing tenants' sweeps in the background, one step of one sweep at a time.
 //!
-//! A tenant is swept by the worker that first wrote an expiring record for it.
+//! A tenant is swept by the worker that first gave its sweeps something to do.
 
 use std::sync::{Arc, Weak};
 
-use super::Worker;
-use crate::store::Walk;
+use super::{Mail, Worker};
+use crate::node::{Node, Role};
+use crate::store::{Store, Stores};
 use crate::tenant::Tenant;
 
-/// The least and the most time between looks at a tenant. Other workers may bring an expiry
-/// forward without telling.
-const REST_MIN_NS: u64 = 100_000_000;
-const REST_MAX_NS: u64 = 1_000_000_000;
-
-/// After a sweep the tenant rests for this many times as long as the sweep worked.
-const REST_FACTOR: u64 = 20;
+/// The time before the first look at a tenant, and the most between looks. Other workers may bring
+/// an expiry forward without telling.
+const FIRST_REST_MS: u64 = 100;
+const REST_MAX_MS: u64 = 1000;
 
 pub(super) struct Sweeper {
     tenant: Weak<Tenant>,
-    sweep: Option<Walk>,
-    worked_ns: u64,
     wake_ns: u64,
 }
 
@@ -34,55 +30,53 @@ impl Worker {
     #[inline]
     pub(super) fn adopt_sweeping(&mut self, tenant: &Arc<Tenant>) {
         if tenant.store.claim_sweeping() {
-            let wake_ns = self.now_ns + REST_MIN_NS;
-            self.queue_sweeper(Sweeper {
-                tenant: Arc::downgrade(tenant),
-                sweep: None,
-                worked_ns: 0,
-                wake_ns,
-            });
+            self.begin_sweeping(Arc::downgrade(tenant));
+        }
+    }
+
+    #[cold]
+    pub(super) fn begin_sweeping(&mut self, tenant: Weak<Tenant>) {
+        match self.role {
+            Role::Worker => self.queue_sweeper(tenant, FIRST_REST_MS),
+            // A slow lane may not take another step for seconds.
+            _ => self.node.workers()[0].mailbox.send(Mail::Sweep(tenant)),
         }
     }
 
     /// Keeps the sweepers sorted, with the one to wake first at the end.
-    fn queue_sweeper(&mut self, sweeper: Sweeper) {
-        let place = self.sweepers.partition_point(|other| other.wake_ns > sweeper.wake_ns);
-        self.sweepers.insert(place, sweeper);
+    fn queue_sweeper(&mut self, tenant: Weak<Tenant>, rest_ms: u64) {
+        let wake_ns = self.now_ns + rest_ms.min(REST_MAX_MS) * 1_000_000;
+        let place = self.sweepers.partition_point(|other| other.wake_ns > wake_ns);
+        self.sweepers.insert(place, Sweeper { tenant, wake_ns });
     }
 
     /// Takes one step of a sweep that is due, and tells whether there was one.
     pub(super) fn sweep(&mut self) -> bool {
         let now_ns = self.now_ns;
-        let Some(mut sweeper) = self.sweepers.pop_if(|sweeper| sweeper.wake_ns <= now_ns) else {
+        let Some(sweeper) = self.sweepers.pop_if(|sweeper| sweeper.wake_ns <= now_ns) else {
             return false;
         };
         let Some(tenant) = sweeper.tenant.upgrade() else { return true };
         if !tenant.store.is_open() {
-            sweeper.wake_ns = now_ns + REST_MAX_NS;
-            self.queue_sweeper(sweeper);
+            self.queue_sweeper(sweeper.tenant, REST_MAX_MS);
             return true;
         }
-        let guard = crossbeam_epoch::pin();
         self.tick();
-        let rest_ns = if let Some(sweep) = &mut sweeper.sweep {
-            let has_more = tenant.store.sweep(sweep, &mut self.context, &guard);
-            let time_ns = self.tick();
-            self.flows.charge(tenant.index, time_ns);
-            sweeper.worked_ns += time_ns;
-            let is_over = sweeper.sweep.take_if(|_| !has_more).is_some();
-            if is_over {
-                REST_MIN_NS.max(REST_FACTOR * std::mem::take(&mut sweeper.worked_ns))
-            } else {
-                0
+        let next_ms = tenant.store.sweep(&mut self.context, &crossbeam_epoch::pin());
+        let time_ns = self.tick();
+        if let Some(rest_ms) = next_ms.map(|next_ms| next_ms.saturating_sub(self.context.now_ms)) {
+            if rest_ms == 0 {
+                self.flows.charge(tenant.index, time_ns);
             }
-        } else {
-            let Some(due_ms) = tenant.store.next_sweep_ms() else { return true };
-            let rest_ms = due_ms.saturating_sub(self.context.now_ms);
-            sweeper.sweep = (rest_ms == 0).then(|| tenant.store.begin_sweep(&guard));
-            rest_ms.saturating_mul(1_000_000).min(REST_MAX_NS)
-        };
-        sweeper.wake_ns = self.now_ns + rest_ns;
-        self.queue_sweeper(sweeper);
+            self.queue_sweeper(sweeper.tenant, rest_ms);
+        }
         true
+    }
+}
+
+impl Stores for Node {
+    fn each(&self, visit: &mut dyn FnMut(&Store)) {
+        let tenants: Vec<_> = self.registry.read().tenants().cloned().collect();
+        tenants.iter().for_each(|tenant| visit(&tenant.store));
     }
 }

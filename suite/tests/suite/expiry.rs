@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use splinter_suite::{Admin, PAUSE, Rig, TABLE, Venue, Way, in_three_ways, wait_until};
 use splinter_wire::request::{Change, MultiGet, Scan, Write};
-use splinter_wire::{Items, Reply};
+use splinter_wire::{ErrorKind, Hints, Items, Outbox, Reply};
 
 use crate::messages::change;
 
@@ -134,6 +134,29 @@ fn expired_records_free_their_quota_with_nobody_asking() {
     assert!(full.used_bytes - swept.used_bytes >= 1_000_000, "{full:?}, {swept:?}");
     let put = rig.put(client, "new", vec![0; 900_000]);
     rig.finish(put).status().unwrap();
+}
+
+#[test]
+fn any_tenants_expired_records_make_room_before_a_full_server_refuses_a_write() {
+    let (mut rig, _) = Rig::with_rogue(&[("workers", "1"), ("max-memory-bytes", "2MiB")]);
+    let keys: Vec<_> = (0..1500).map(|number| format!("{number:01000}")).collect();
+    lease(&mut rig, &keys.iter().map(String::as_str).collect::<Vec<_>>());
+    rig.add_tenant("other");
+    let (mut other, value) = (rig.open_raw_as("other", ""), vec![0; 60_000]);
+    let keys = Vec::from_iter((0..20).map(|number| number.to_string()));
+    let write = Write { changes: Items(keys.iter().map(|key| change(key, Some(&value)))) };
+    assert_eq!(rig.ask(&mut other, &write).failure().kind, ErrorKind::Quota);
+    // Most of the request is there already, so no sweep in the background comes first.
+    let route = other.fresh_route();
+    let mut frames = Outbox::default();
+    frames.push(route, &write, Hints::NONE);
+    let (last, most) = frames.pending().split_last().unwrap();
+    other.write(most);
+    rig.step_until(|_| other.flush());
+    rig.settle();
+    pass_ms(&rig, TTL_MS + 1);
+    other.write(&[*last]);
+    assert!(matches!(rig.receive(&mut other).reply(), Reply::Done(_)));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use splinter_client::ErrorKind;
 use splinter_client::control::Command;
 use splinter_suite::{Admin, ClientId, Rig, TABLE, Venue, Way, expect_error, in_three_ways};
-use splinter_wire::request::Write;
+use splinter_wire::request::{Address, Change, Write};
 use splinter_wire::{Items, Reply};
 
 use crate::messages::change;
@@ -77,4 +77,24 @@ fn each_tenant_has_the_default_quota_to_itself_unless_it_is_given_another() {
     venue.client.command(Command::SetQuota { name: "shop".into(), bytes: Some(8 << 20) }).unwrap();
     shop.put(TABLE, "second", &value).unwrap();
     expect_error(bank.put(TABLE, "second", &value), ErrorKind::Quota, "4194304");
+}
+
+#[test]
+fn only_tables_with_records_count_against_the_limit_on_tables() {
+    let mut rig = Rig::new(&[]);
+    let mut raw = rig.open_raw();
+    let mut write = |table: usize, value: Option<&[u8]>| {
+        let table = table.to_string();
+        let change = Change { address: Address::new(table.as_bytes(), b"k"), value, time_ms: None };
+        rig.ask(&mut raw, &Write { changes: Items([change].into_iter()) })
+    };
+    for (table, value) in (0..1100).flat_map(|table| [(table, Some(&b"v"[..])), (table, None)]) {
+        assert!(matches!(write(table, value).reply(), Reply::Done(_)), "{table}");
+    }
+    for table in 0..1024 {
+        assert!(matches!(write(table, Some(b"v")).reply(), Reply::Done(_)), "{table}");
+    }
+    assert!(write(1024, Some(b"v")).failure().message.contains("at most 1024 tables"));
+    write(0, None);
+    assert!(matches!(write(1024, Some(b"v")).reply(), Reply::Done(_)));
 }

@@ -1,5 +1,6 @@
 //! Work that meets the keys which an escalated call has reserved is parked, and goes on later.
 
+use serde::Serialize;
 use splinter_api::codec;
 use splinter_client::Placement;
 use splinter_suite::{PAUSE, Raw, Rig, TABLE, Tag, Way, in_three_ways};
@@ -8,16 +9,20 @@ use splinter_wire::{Hints, Items, Reply};
 
 in_three_ways!(a_commit_is_parked_behind_a_reservation);
 
-/// Starts a call that copies `hot`, and says that it has lost enough to be escalated at once.
-fn reserve_hot(rig: &mut Rig) -> Raw {
+/// Starts a call, and says that it has lost enough to be escalated at once.
+fn escalate(rig: &mut Rig, function: &str, values: impl Serialize) -> Raw {
     let (mut raw, mut arguments) = (rig.open_raw(), Vec::new());
-    // Its pause outlasts several settlings.
-    codec::encode_arguments(&("hot", 50 * PAUSE), &mut arguments).unwrap();
-    let (function, placement) = (b"probe.copy", Placement::Auto);
+    codec::encode_arguments(&values, &mut arguments).unwrap();
+    let (function, placement) = (function.as_bytes(), Placement::Auto);
     let hints = Hints { aborts: 4, ..Hints::NONE };
     raw.send_with(&Invoke { placement, function, arguments: &arguments }, hints);
     (0..10).for_each(|_| rig.step());
     raw
+}
+
+/// Starts an escalated call that copies `hot`. Its pause outlasts several settlings.
+fn reserve_hot(rig: &mut Rig) -> Raw {
+    escalate(rig, "probe.copy", ("hot", 50 * PAUSE))
 }
 
 /// Checks that `parked` waits for the escalated call, and returns what that call had read.
@@ -92,4 +97,29 @@ fn a_reservation_ends_when_its_caller_goes() {
     drop(escalated);
     rig.finish(put).status().unwrap();
     assert_eq!(rig.load(client, "copy"), None);
+}
+
+#[test]
+fn an_escalated_call_does_not_wait_for_one_on_other_keys() {
+    let mut rig = Rig::new(&[]);
+    let mut long = reserve_hot(&mut rig);
+    let mut on_same_key = escalate(&mut rig, "probe.add", ("hot", 1, 1));
+    let mut on_other_key = escalate(&mut rig, "probe.add", ("cold", 1, 1));
+    assert!(matches!(rig.receive(&mut on_other_key).reply(), Reply::Returned(_)));
+    assert!(long.poll().is_none() && on_same_key.poll().is_none());
+    assert!(matches!(rig.receive(&mut on_same_key).reply(), Reply::Returned(_)));
+    assert!(long.poll().is_some());
+}
+
+#[test]
+fn calls_that_reserve_the_same_keys_in_opposite_orders_all_end() {
+    let mut rig = Rig::new(&[]);
+    let client = rig.connect();
+    ["a", "b"].into_iter().for_each(|key| rig.store(client, key, Some(0)));
+    let orders = [("a", "b"), ("b", "a")].repeat(4);
+    let calls = orders.into_iter().map(|keys| escalate(&mut rig, "probe.add_to_both", keys));
+    for mut call in Vec::from_iter(calls) {
+        assert!(matches!(rig.receive(&mut call).reply(), Reply::Returned(_)));
+    }
+    assert_eq!(["a", "b"].map(|key| rig.load(client, key)), [Some(8); 2]);
 }

@@ -2,7 +2,7 @@
 
 use super::{ELSEWHERE, TABLE, Transaction, increment, keys_apart, race, read, store_with, write};
 use crate::model::outcomes;
-use crate::store::{Refusal, Store};
+use crate::store::{Intent, Refusal, Store};
 
 /// Sets one key to 1 more than another has, and returns that if it committed.
 fn follow(store: &Store, from: u8, to: u8) -> Option<u8> {
@@ -100,7 +100,7 @@ fn a_page_that_lacks_a_deleted_key_has_the_version_of_the_delete() {
 /// Races an increment with a turn, whose read is never checked, against a write of 10.
 fn reserve_against_a_writer(records: &[(u8, u8)]) -> (bool, Option<u8>) {
     let with_turn = |store: &Store| {
-        let ticket = store.ticket(0);
+        let ticket = store.ticket(0, Intent::Write);
         let mut transaction = Transaction::begin(store);
         transaction.turn = Some(ticket.turn().unwrap());
         let value = transaction.get(0).unwrap_or(0);

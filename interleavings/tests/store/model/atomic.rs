@@ -55,11 +55,15 @@ macro_rules! atomics {
 
 atomics! {
     AtomicBool(bool) { swap }
-    AtomicU64(u64) { swap, fetch_min }
+    AtomicU64(u64) { swap, fetch_add, fetch_min }
     AtomicUsize(usize) { swap, fetch_add, fetch_sub }
 }
 
 impl AtomicU64 {
+    pub(crate) fn update(&self, set: Ordering, get: Ordering, change: impl Fn(u64) -> u64) -> u64 {
+        fenced(self.reach().fetch_update(set, get, |old| Some(change(old))).unwrap(), set)
+    }
+
     #[track_caller]
     pub(crate) fn compare_exchange(
         &self,

@@ -1,0 +1,30 @@
+//! The program's allocator, and the two things that it must be told.
+
+use std::ffi::{c_int, c_long};
+
+use rlimit::{INFINITY, Resource};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// The option for how many KiB mimalloc maps at a time, which its bindings do not name.
+const ARENA_RESERVE: c_int = 23;
+
+unsafe extern "C" {
+    safe fn mi_collect(force: bool);
+    safe fn mi_option_set(option: c_int, value: c_long);
+}
+
+/// Under `ulimit -d` or `ulimit -v`, has the allocator map little at a time. Its usual gibibyte
+/// would count against the limit, and leave nothing for records. Call it before any allocation.
+pub(crate) fn respect_limits() {
+    let is_limited = |resource: Resource| resource.get_soft().is_ok_and(|soft| soft != INFINITY);
+    if is_limited(Resource::DATA) || is_limited(Resource::AS) {
+        mi_option_set(ARENA_RESERVE, 32 << 10);
+    }
+}
+
+/// Gives free memory back to the system, that of the calling thread included.
+pub(crate) fn trim() {
+    mi_collect(true);
+}
