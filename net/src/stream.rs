@@ -114,6 +114,11 @@ impl Stream {
         self.readiness.readable
     }
 
+    /// Whether the other end has closed, at least for sending. Some bytes may still be unread.
+    pub fn is_ending(&self) -> bool {
+        self.readiness.ending
+    }
+
     /// Whether the inbox is the lane's, while half a frame from the link waits in another.
     #[inline]
     pub fn is_set_aside(&self) -> bool {

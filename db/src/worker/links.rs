@@ -26,6 +26,11 @@ const TASKS_PER_WAITING_REPLY: usize = 8;
 
 const AUDIT_INTERVAL_NS: u64 = 1_000_000_000;
 
+/// A Redis client that has stopped sending may still be reading, or may be gone, and TCP does not
+/// tell which. Its commands are served until one has taken this long, which ends the connection.
+const HALF_CLOSED_NS: u64 = 1_000_000_000;
+const HALF_CLOSED_AUDIT_INTERVAL_NS: u64 = 100_000_000;
+
 /// The memory that a tenant's connections may take together, with long frames that are arriving,
 /// replies that their clients have not read, and the calls held back behind those. A connection
 /// that wants more is closed. Small amounts are covered by the limit on connections.
@@ -34,13 +39,16 @@ const UNCOUNTED_BYTES: usize = 256 << 10;
 
 impl Worker {
     pub(super) fn poll_carrier(&mut self, wait: Option<Duration>) {
-        let Self { carrier, outlet, harbour, .. } = self;
+        let Self { carrier, outlet, harbour, audit_ns, now_ns, .. } = self;
         carrier.poll(wait, &mut |slot, readiness| {
             if let Some(harbour) = harbour.as_mut().filter(|_| slot == PORT) {
                 harbour.is_readable = true;
             }
             let Some(connection) = outlet.connections.get_mut(slot) else { return };
             connection.stream.handle(readiness);
+            if readiness.ending && connection.peer.is_resp {
+                audit_by(audit_ns, *now_ns + HALF_CLOSED_AUDIT_INTERVAL_NS);
+            }
             let (is_readable, has_unsent) =
                 (connection.stream.is_readable(), connection.stream.has_unsent());
             if is_readable {
@@ -287,14 +295,24 @@ impl Worker {
         self.outlet.flush_soon(slot);
     }
 
-    /// Closes the connections whose clients have stalled.
+    /// Closes the connections whose clients have stalled, or seem to have left a command running.
     pub(super) fn audit(&mut self) {
         let now_ns = self.now_ns;
         if self.audit_ns.take_if(|audit_ns| *audit_ns <= now_ns).is_none() {
             return;
         }
-        let mut stalled = Vec::new();
+        let (mut stalled, mut deserted) = (Vec::new(), Vec::new());
         for (slot, connection) in &self.outlet.connections {
+            if connection.peer.is_resp && connection.stream.is_ending() {
+                let is_overdue = |(_, read_ns)| now_ns >= read_ns + HALF_CLOSED_NS;
+                if connection.peer.is_awaiting.load(Relaxed)
+                    && connection.last_read.is_some_and(is_overdue)
+                {
+                    deserted.push(slot);
+                    continue;
+                }
+                audit_by(&mut self.audit_ns, now_ns + HALF_CLOSED_AUDIT_INTERVAL_NS);
+            }
             let Some(since_ns) =
                 connection.awaited_ns.into_iter().chain(connection.clogged_ns).min()
             else {
@@ -308,9 +326,10 @@ impl Worker {
             if now_ns >= since_ns + allowed_ns {
                 stalled.push((slot, allowed_ns / 1_000_000_000));
             } else {
-                self.audit_ns = Some(now_ns + AUDIT_INTERVAL_NS);
+                audit_by(&mut self.audit_ns, now_ns + AUDIT_INTERVAL_NS);
             }
         }
+        deserted.into_iter().for_each(|slot| self.close(slot, None));
         for (slot, seconds) in stalled {
             let message =
                 format!("the server closed the connection, which had stalled for {seconds} s");
@@ -346,6 +365,11 @@ impl Worker {
             self.audit_ns.get_or_insert(self.now_ns + AUDIT_INTERVAL_NS);
         }
     }
+}
+
+/// Brings the next audit forward to `due_ns`, unless it is sooner.
+fn audit_by(audit_ns: &mut Option<u64>, due_ns: u64) {
+    *audit_ns = Some(audit_ns.map_or(due_ns, |set_ns| set_ns.min(due_ns)));
 }
 
 /// Counts a connection's buffer against its tenant.

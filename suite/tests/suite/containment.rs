@@ -159,6 +159,31 @@ fn another_tenant_is_served_while_a_loop_that_never_yields_is_still_running() {
 }
 
 #[test]
+fn a_long_call_that_never_yields_does_not_wait_for_another_tenants_endless_loops() {
+    // No loop ends while the test lasts, so a call that waited for one would time out.
+    let venue = Venue::new(&[(CPU, "3600000")]);
+    let (neighbour, _) = venue.add_tenant("neighbour");
+    for client in [&venue.client, &neighbour] {
+        client.install(ROGUE, Replace::Never).unwrap();
+    }
+    let mut offender = Raw::open(venue.address());
+    (0..20).for_each(|_| offender.invoke(Placement::Server, "rogue.spin_forever", 0));
+    wait_until(|| venue.client.stats().functions.iter().any(|function| function.slow_lane == 20));
+    // It takes longer than the first slow lane allows.
+    let (neighbour, rounds) = (neighbour.with_placement(Placement::Server), 150_000_000);
+    let expected = scrambled(rounds);
+    for _ in 0..2 {
+        assert_eq!(neighbour.invoke("rogue.crunch", (rounds, "")), Ok(expected));
+    }
+    assert!(offender.poll().is_none(), "a loop has ended");
+    // The loops stop once the server has seen their connection close.
+    let connections = || venue.client.stats().server.unwrap().connections;
+    let before = connections();
+    drop(offender);
+    wait_until(|| connections() < before);
+}
+
+#[test]
 fn commands_are_answered_while_endless_loops_saturate_the_server() {
     let calls = ["rogue.spin_forever", "rogue.yield_forever"].repeat(32);
     let (venue, mut offender) = besiege(&calls);

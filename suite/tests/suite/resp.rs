@@ -1,13 +1,20 @@
 //! The Redis door keeps its commands in order, and is held to all that other clients are.
 
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpStream};
+use std::thread;
 use std::time::Duration;
 
 use splinter_api::codec;
-use splinter_client::Placement;
+use splinter_client::{Placement, Replace};
 use splinter_net::Link;
 use splinter_net::memory::MemoryLink;
+use splinter_sandbox::process_cpu_ns;
+use splinter_server::Server;
 use splinter_storage::memory::MemoryDisk;
-use splinter_suite::{Rig, Stop};
+use splinter_suite::{
+    Admin, PATIENCE, ROGUE, Rig, Stop, in_own_process, patient, tcp_config, wait_until,
+};
 use splinter_wire::control::Command;
 use splinter_wire::request::Invoke;
 use splinter_wire::{Hints, Rights};
@@ -295,4 +302,34 @@ fn a_connection_past_the_limit_is_told_so() {
     let mut callers = [(); 3].map(|()| Caller::new(&mut rig));
     let heard = callers[2].hear(&mut rig);
     assert!(heard.starts_with("-TRYAGAIN") && heard.contains("max-connections"), "{heard}");
+}
+
+#[test]
+fn endless_calls_stop_when_their_clients_close() {
+    in_own_process("resp::endless_calls_stop_when_their_clients_close", || {
+        let config = tcp_config(&[("max-cpu-ms", "3600000")]).resp("127.0.0.1:0");
+        let server = Server::start(config).unwrap();
+        let client = patient().connect_blocking(server.address()).unwrap();
+        client.install(ROGUE, Replace::Never).unwrap();
+        let call = |(function, rest)| {
+            let mut socket = TcpStream::connect(server.resp_address().unwrap()).unwrap();
+            write!(socket, "PING\r\nFCALL rogue.{function} 0 0\r\n{rest}").unwrap();
+            socket.shutdown(Shutdown::Write).unwrap();
+            socket
+        };
+        let functions = ["yield_forever", "spin_forever"];
+        let calls = functions.map(|function| [(function, ""), (function, "SET k 1\r\n")]);
+        for mut socket in calls.concat().into_iter().map(call).collect::<Vec<_>>() {
+            let mut heard = String::new();
+            socket.set_read_timeout(Some(PATIENCE)).unwrap();
+            socket.read_to_string(&mut heard).unwrap();
+            assert_eq!(heard, "+PONG\r\n");
+        }
+        wait_until(|| {
+            let before_ns = process_cpu_ns();
+            thread::sleep(Duration::from_millis(200));
+            process_cpu_ns() - before_ns < 1_000_000
+        });
+        assert_eq!(client.stats().tenant.records, 0);
+    });
 }
