@@ -8,15 +8,16 @@ use std::task::Waker;
 use crossbeam_channel::Receiver;
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt};
+use splinter_artifact::Artifact;
 use splinter_net::Carrier;
 use splinter_net::datagram::Port;
 use splinter_sandbox::{Clock, KeyHasher, Library};
 use splinter_storage::Disk;
 use splinter_storage::entry::TenantId;
-use splinter_wire::{HistoryId, NO_TENANT};
+use splinter_wire::{ErrorKind, Failure, HistoryId, NO_TENANT};
 
 use crate::catalog::TenantHead;
-use crate::cluster::{Cluster, Membership, Steward, Surroundings};
+use crate::cluster::{Cluster, Membership, Ousted, Steward, Surroundings};
 use crate::control::{self, Build, Control, Job};
 use crate::durable::{LogWriter, Recovered, Snapshotter, recover};
 use crate::extension::Extension;
@@ -24,7 +25,7 @@ use crate::ledger::Ledgers;
 use crate::node::Node;
 use crate::settings::Key;
 use crate::store::Store;
-use crate::tenant::Tenant;
+use crate::tenant::{Tenant, Unloadable};
 use crate::worker::{self, Worker};
 use crate::{Config, StartError};
 
@@ -42,7 +43,13 @@ pub(crate) struct Assembly {
 }
 
 pub(crate) fn bad_data(error: splinter_storage::Error) -> StartError {
-    StartError::Data(error.to_string())
+    use splinter_storage::Error::{Damaged, Missing};
+    StartError::Data(match error {
+        Damaged { .. } | Missing { .. } => format!(
+            "{error}. Restore a backup, or run `splinter repair --data-dir DIR` to see what is lost"
+        ),
+        _ => error.to_string(),
+    })
 }
 
 impl Assembly {
@@ -63,11 +70,10 @@ impl Assembly {
             recovered.prepare_tenants(surroundings.is_some(), &mut random),
             Node::post_count(&config.settings),
         );
-        let libraries = load_libraries(&mut recovered)?;
         let carriers = (0..posts).map(|_| carrier()).collect::<io::Result<Vec<_>>>();
         let mut carriers = carriers.map_err(StartError::System)?;
         let ports = open_ports(&config, &mut carriers)?;
-        let resumed = reading.zip(disk.as_deref()).map(|(reading, disk)| {
+        let resumed = reading.zip(disk.as_ref()).map(|(reading, disk)| {
             reading.resume(
                 disk,
                 (&recovered, changes),
@@ -94,7 +100,7 @@ impl Assembly {
             Cluster::new(given, recovered.membership.take(), carrier.waker())
         });
         let node = Arc::new(Node { ports: describe(&config, &ports), cluster, ..node });
-        populate(&node, recovered, libraries);
+        populate(&node, recovered);
         let mut ports = ports.into_iter();
         let worker = |(index, carrier)| Worker::new(node.clone(), index, carrier, ports.next());
         let workers = carriers.into_iter().enumerate().map(worker).collect();
@@ -113,6 +119,9 @@ fn check_membership(
     stored: Option<&Membership>,
     given: Option<&Surroundings>,
 ) -> Result<(), StartError> {
+    if stored.is_some_and(|stored| stored.ousted == Some(Ousted::Removed)) {
+        return Err(StartError::Cluster(Ousted::REMOVAL.into()));
+    }
     match stored.map(|stored| &stored.name) {
         Some(name) if Some(name) != given.map(|given| &given.name) => {
             Err(StartError::Data(format!(
@@ -151,23 +160,26 @@ fn describe(config: &Config, ports: &[Box<dyn Port>]) -> Vec<(&'static str, Sock
     names.zip(ports.iter().map(|port| port.address())).collect()
 }
 
-/// Each tenant's libraries, in the order of the tenants.
-fn load_libraries(recovered: &mut Recovered) -> Result<Vec<Vec<Arc<Library>>>, StartError> {
-    let of_tenants = recovered.tenants.values_mut().map(|tenant| {
-        let load = |(name, artifact)| {
-            Library::load(artifact).map_err(|error| {
-                let tenant = &tenant.head.name;
-                StartError::Data(format!(
-                    "cannot run the extension {name:?} of {tenant:?}: {error}"
-                ))
-            })
-        };
-        std::mem::take(&mut tenant.extensions).into_iter().map(load).collect()
-    });
-    of_tenants.collect()
+/// Gives a tenant a stored extension. If that cannot be loaded, only its own calls fail.
+fn restore_extension(node: &Node, tenant: &Tenant, name: String, artifact: Vec<u8>) {
+    let parsed = Artifact::parse(artifact.clone()).map_err(|error| error.to_string());
+    match parsed.and_then(|parsed| Library::load(parsed).map_err(|error| error.to_string())) {
+        Ok(library) => {
+            let extension = Extension::new(library, node.posts.len());
+            tenant.replace_extension(&name, Some(Arc::new(extension)));
+        }
+        Err(why) => {
+            let message = format!(
+                "the server cannot load the extension {name:?}: {why}; install it again from its source"
+            );
+            tracing::error!(tenant = &*tenant.name, "{message}");
+            let failure = Failure::new(ErrorKind::Unsupported, message);
+            tenant.add_unloadable(name, Unloadable { artifact: artifact.into(), failure });
+        }
+    }
 }
 
-fn populate(node: &Node, recovered: Recovered, libraries: Vec<Vec<Arc<Library>>>) {
+fn populate(node: &Node, recovered: Recovered) {
     if node.cluster.is_some() {
         let head = TenantHead::new(TenantId(0), NO_TENANT, HistoryId(0));
         let store = Store::new(TenantId(0), node.hasher.clone(), Arc::default());
@@ -175,13 +187,13 @@ fn populate(node: &Node, recovered: Recovered, libraries: Vec<Vec<Arc<Library>>>
             Tenant::new(&head, (index, node.posts.len()), store, Ledgers::default())
         });
     }
-    for (found, libraries) in recovered.tenants.into_values().zip(libraries) {
+    for found in recovered.tenants.into_values() {
         let tenant = node.add_tenant(&found.head, found.store, found.ledgers);
-        for library in libraries {
-            let extension = Arc::new(Extension::new(library, node.posts.len()));
-            tenant.replace_extension(&extension.manifest().name.clone(), Some(extension));
+        for (name, artifact) in found.extensions {
+            restore_extension(node, &tenant, name, artifact);
         }
     }
     recovered.tokens.into_values().for_each(|token| node.registry.write().add_token(token));
+    node.registry.write().revoked = recovered.revoked;
     node.apply_settings();
 }

@@ -2,6 +2,7 @@
 //!
 //! These types are part of the file format, and so are kept apart from those of the wire.
 
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +12,7 @@ use splinter_wire::{HistoryId, Rights};
 use crate::cluster::{Custody, Membership};
 use crate::extension::Extension;
 use crate::node::Node;
-use crate::tenant::Tenant;
+use crate::tenant::{Tenant, Unloadable};
 
 /// What is so from now on. Applying one twice does no harm.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,6 +26,11 @@ pub(crate) enum Change {
     Token(StoredToken),
     RevokeToken {
         id: String,
+    },
+    /// Adds to a tenant's [revoked tokens](Revoked).
+    Revoked {
+        tenant: u64,
+        ids: Vec<String>,
     },
     /// Installs the attached artifact.
     Extension {
@@ -44,6 +50,19 @@ pub(crate) enum Change {
         tenant: u64,
     },
     Membership(Membership),
+}
+
+impl Change {
+    /// Whether it frees room or takes access away, and so must be logged even on a full disk.
+    pub(crate) fn is_removal(&self) -> bool {
+        match self {
+            Self::RemoveTenant { .. } | Self::RevokeToken { .. } | Self::RemoveExtension { .. } => {
+                true
+            }
+            Self::Membership(membership) => membership.ousted.is_some(),
+            _ => false,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,11 +93,40 @@ pub(crate) struct StoredToken {
     pub(crate) secret_hash: [u8; 32],
 }
 
+/// The ids of the tokens that each tenant has last had revoked. An etcd that is restored from a
+/// backup lists them again, and must not be believed.
+#[derive(Default)]
+pub(crate) struct Revoked(BTreeMap<u64, VecDeque<String>>);
+
+impl Revoked {
+    const PER_TENANT_MAX: usize = 1024;
+
+    pub(crate) fn add(&mut self, tenant: u64, new: impl IntoIterator<Item = String>) {
+        let ids = self.0.entry(tenant).or_default();
+        for id in new {
+            if !ids.contains(&id) {
+                ids.push_back(id);
+            }
+        }
+        ids.drain(..ids.len().saturating_sub(Self::PER_TENANT_MAX));
+    }
+
+    pub(crate) fn of(&self, tenant: u64) -> Vec<String> {
+        self.0.get(&tenant).into_iter().flatten().cloned().collect()
+    }
+
+    pub(crate) fn forget(&mut self, tenant: u64) {
+        self.0.remove(&tenant);
+    }
+}
+
 /// What one of some changes needs beside its fields.
 #[derive(Clone)]
 pub(crate) enum Attachment {
     None,
     Extension(Arc<Extension>),
+    /// An artifact that is written again as it was read.
+    Unloadable(Arc<[u8]>),
     Sessions(Arc<[u8]>),
 }
 
@@ -97,7 +145,7 @@ impl Changes {
         let attachment = match &self.attachment {
             Attachment::None => &[],
             Attachment::Extension(extension) => extension.library.artifact().bytes(),
-            Attachment::Sessions(entries) => entries,
+            Attachment::Unloadable(bytes) | Attachment::Sessions(bytes) => bytes,
         };
         Catalog { changes: &self.json, attachment }
     }
@@ -119,10 +167,16 @@ pub(crate) fn of_tenant(node: &Node, tenant: &Tenant) -> impl Iterator<Item = Ch
     let mut own = vec![Change::Tenant(tenant.head())];
     own.extend(node.registry.read().tokens(tenant).cloned().map(Change::Token));
     let id = tenant.id().0;
+    let ids = node.registry.read().revoked.of(id);
+    own.extend((!ids.is_empty()).then_some(Change::Revoked { tenant: id, ids }));
     let install = move |extension: Arc<Extension>| {
         let name = extension.manifest().name.clone();
         Changes::new(&[Change::Extension { tenant: id, name }], Attachment::Extension(extension))
     };
+    let keep = move |(name, Unloadable { artifact, .. })| {
+        Changes::new(&[Change::Extension { tenant: id, name }], Attachment::Unloadable(artifact))
+    };
     std::iter::once(Changes::new(&own, Attachment::None))
+        .chain(tenant.unloadable().into_iter().map(keep))
         .chain(tenant.extensions().into_iter().map(install))
 }

@@ -16,12 +16,12 @@ use crate::assembly::Assembly;
 pub use crate::cluster::Surroundings;
 pub use crate::cluster::etcd::{Etcd, Item, News, Swap, Swapped};
 use crate::cluster::{Stage, Steward};
-use crate::durable::Log;
+use crate::durable::{Log, Marker};
 use crate::store::{Context, Found};
 use crate::{Config, StartError};
 
 /// The step machines of one server. Dropping it is a crash.
-pub struct Machine(Assembly);
+pub struct Machine(Assembly, Option<Marker>);
 
 impl Machine {
     /// A server that keeps its data in memory.
@@ -38,7 +38,7 @@ impl Machine {
     ) -> Self {
         let sources = (clock, StdRng::seed_from_u64(seed));
         let assembly = Assembly::new(config.clone(), sources, (None, None), || Ok(carrier()));
-        Self(assembly.expect("only a disk can fail"))
+        Self(assembly.expect("only a disk can fail"), None)
     }
 
     /// A server that recovers from `disk`, and keeps its data there.
@@ -68,8 +68,11 @@ impl Machine {
         parts: (Option<Arc<dyn Disk>>, Option<Surroundings>),
     ) -> Result<Self, StartError> {
         let sources = (clock, StdRng::seed_from_u64(seed));
-        Assembly::new(config.clone(), sources, parts, || Ok(Box::new(MemoryCarrier::default())))
-            .map(Self)
+        let assembly = Assembly::new(config.clone(), sources, parts, || {
+            Ok(Box::new(MemoryCarrier::default()))
+        })?;
+        let marker = assembly.disk.is_some().then(|| Marker::new(assembly.node.clone()));
+        Ok(Self(assembly, marker))
     }
 
     /// Gives the server a new connection.
@@ -171,9 +174,10 @@ impl Machine {
         })
     }
 
-    /// Writes and syncs what has been logged.
+    /// Writes and syncs what has been logged, and moves the mark if that is due.
     pub fn step_log(&mut self) {
         self.0.disk.as_mut().map(|(writer, _)| writer.step());
+        self.1.as_mut().map(Marker::step);
     }
 
     /// Goes on with a snapshot, if one is being taken.

@@ -9,7 +9,7 @@ use slab::Slab;
 use splinter_storage::entry::TenantId;
 use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure, NO_TENANT, Rights};
 
-use crate::catalog::StoredToken;
+use crate::catalog::{Revoked, StoredToken};
 use crate::tenant::Tenant;
 
 /// A secret is `spl_ID_RANDOM`. The prefix lets scanners recognise one that has leaked.
@@ -98,6 +98,7 @@ pub(crate) struct Registry {
     highest_id: u64,
     indexes: Slab<()>,
     tokens: BTreeMap<String, Arc<Token>>,
+    pub(crate) revoked: Revoked,
     /// In a cluster, stands for a tenant in the sessions that have none. It holds nothing.
     lobby: Option<Arc<Tenant>>,
 }
@@ -193,12 +194,18 @@ impl Registry {
         self.tenants.remove(&tenant.name);
         self.indexes.remove(tenant.index);
         self.tokens.retain(|_, token| token.stored.tenant != id);
+        self.revoked.forget(id);
         Some(tenant)
     }
 
     pub(crate) fn tokens(&self, tenant: &Tenant) -> impl Iterator<Item = &StoredToken> + use<'_> {
         let id = tenant.id().0;
         self.tokens.values().map(|token| &token.stored).filter(move |token| token.tenant == id)
+    }
+
+    /// How many tokens all tenants have.
+    pub(crate) fn token_count(&self) -> usize {
+        self.tokens.len()
     }
 
     /// Passes if the tenant can have another token.
@@ -220,7 +227,10 @@ impl Registry {
     }
 
     pub(crate) fn revoke_token(&mut self, id: &str) {
-        self.tokens.remove(id).inspect(|token| token.is_revoked.store(true, Release));
+        if let Some(token) = self.tokens.remove(id) {
+            token.is_revoked.store(true, Release);
+            self.revoked.add(token.stored.tenant, [id.into()]);
+        }
     }
 }
 

@@ -89,7 +89,7 @@ pub(crate) fn summary(tenant: &Tenant) -> control::Tenant {
         used_bytes: tenant.store.quota.used(),
         quota_bytes: tenant.store.quota.limit(),
         records: tables(tenant).iter().map(|table| table.records).sum(),
-        extensions: tenant.extensions().len() as u64,
+        extensions: (tenant.extensions().len() + tenant.unloadable().len()) as u64,
         ..control::Tenant::default()
     }
 }

@@ -40,9 +40,19 @@ pub(crate) struct Tenant {
     /// One for each post.
     profiles: Box<[CachePadded<TenantProfile>]>,
     extensions: RwLock<BTreeMap<Box<str>, Arc<Extension>>>,
+    unloadable: Mutex<BTreeMap<String, Unloadable>>,
     /// Counts the changes to `extensions`, so that workers can cache what they find there.
     generation: AtomicU64,
     is_removed: AtomicBool,
+}
+
+/// A stored extension that this server cannot run. It is kept until it is replaced or removed,
+/// since another server or a later start may be able to.
+#[derive(Clone)]
+pub(crate) struct Unloadable {
+    pub(crate) artifact: Arc<[u8]>,
+    /// What its calls are told.
+    pub(crate) failure: Failure,
 }
 
 impl Tenant {
@@ -69,6 +79,7 @@ impl Tenant {
             slow_calls: Mutex::default(),
             profiles: (0..posts).map(|_| CachePadded::default()).collect(),
             extensions: RwLock::default(),
+            unloadable: Mutex::default(),
             generation: AtomicU64::new(0),
             is_removed: AtomicBool::new(false),
         }
@@ -119,6 +130,9 @@ impl Tenant {
 
     pub(crate) fn extension(&self, name: &str) -> Result<Arc<Extension>, Failure> {
         self.extensions.read().get(name).cloned().ok_or_else(|| {
+            if let Some(unloadable) = self.unloadable.lock().get(name) {
+                return unloadable.failure.clone();
+            }
             let message =
                 format!("no extension {name:?} is installed for the tenant {:?}", self.name);
             Failure::new(ErrorKind::NotFound, message)
@@ -127,6 +141,16 @@ impl Tenant {
 
     pub(crate) fn extensions(&self) -> Vec<Arc<Extension>> {
         self.extensions.read().values().cloned().collect()
+    }
+
+    /// The extensions that are installed and cannot run, by name.
+    pub(crate) fn unloadable(&self) -> BTreeMap<String, Unloadable> {
+        self.unloadable.lock().clone()
+    }
+
+    pub(crate) fn add_unloadable(&self, name: String, unloadable: Unloadable) {
+        self.store.quota.insist(unloadable.artifact.len() as i64);
+        self.unloadable.lock().insert(name, unloadable);
     }
 
     /// Installs or removes an extension at one instant, and returns the one that it had.
@@ -139,6 +163,9 @@ impl Tenant {
         // First, so that no session goes on with the old version once another has seen the new.
         self.generation.fetch_add(1, Release);
         self.store.quota.insist(new.as_ref().map_or(0, |new| new.footprint()));
+        if let Some(unloadable) = self.unloadable.lock().remove(name) {
+            self.store.quota.refund(unloadable.artifact.len() as i64);
+        }
         let old = match new {
             Some(new) => extensions.insert(name.into(), new),
             None => extensions.remove(name),

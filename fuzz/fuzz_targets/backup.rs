@@ -5,7 +5,7 @@
 
 #![no_main]
 
-use splinter_fuzz::{Harm, file, pieces, read};
+use splinter_fuzz::{Harm, directory, file, pieces, read};
 use splinter_storage::backup::Backup;
 use splinter_storage::memory::MemoryDisk;
 use splinter_storage::{Disk, Kind, Name};
@@ -31,5 +31,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         return assert!(target.files().is_empty());
     }
     assert!(is_whole);
-    assert!(read(&target).unwrap().0.starts_with(&read(&backup).unwrap().0));
+    let listed = backup.list().unwrap().into_iter().map(|name| {
+        let file = backup.open(&name).unwrap();
+        let mut bytes = vec![0; file.size().unwrap() as usize];
+        file.read(0, &mut bytes).unwrap();
+        (name, bytes)
+    });
+    assert!(read(&target).unwrap().0.starts_with(&read(&directory(listed)).unwrap().0));
 });

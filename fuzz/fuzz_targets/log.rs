@@ -2,15 +2,14 @@
 
 #![no_main]
 
-use splinter_fuzz::{Harm, file, pieces, read};
-use splinter_storage::memory::MemoryDisk;
+use splinter_fuzz::{Harm, directory, file, pieces, read};
 use splinter_storage::{Name, Writer};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((harm, input)) = Harm::take(input) else { return };
     let (name, bytes) = file(Name::log(1), &pieces(input));
-    let harmed = MemoryDisk::with_files([(name.clone(), harm.done_to(&bytes))]);
-    let whole = read(&MemoryDisk::with_files([(name, bytes)]));
+    let harmed = directory([(name.clone(), harm.done_to(&bytes))]);
+    let whole = read(&directory([(name, bytes)]));
     let Ok((kept, contents)) = read(&harmed) else { return };
     if let Ok((entries, contents)) = whole {
         assert!(contents.torn_tail.is_none() && entries.starts_with(&kept));

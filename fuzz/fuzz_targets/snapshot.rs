@@ -2,16 +2,15 @@
 
 #![no_main]
 
-use splinter_fuzz::{Harm, file, pieces, read};
+use splinter_fuzz::{Harm, directory, file, pieces, read};
 use splinter_storage::Name;
-use splinter_storage::memory::MemoryDisk;
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((harm, input)) = Harm::take(input) else { return };
     let (name, bytes) = file(Name::snapshot(2), &pieces(input));
     let harmed = harm.done_to(&bytes);
     let is_whole = harmed == bytes;
-    let disk = MemoryDisk::with_files([(name, harmed), file(Name::log(2), &[])]);
+    let disk = directory([(name, harmed), file(Name::log(2), &[])]);
     if let Ok((entries, _)) = read(&disk) {
         assert!(is_whole && entries.last().is_some_and(|last| last.contains(" End(")));
     }

@@ -1,5 +1,6 @@
 //! What the fuzz targets share: they put right checksums on whatever the fuzzer makes up.
 
+use splinter_storage::mark::{Mark, MarkFile};
 use splinter_storage::memory::MemoryDisk;
 use splinter_storage::{BLOCK_HEADER_BYTES, Contents, Disk, Error, Name, Writer, replay};
 
@@ -27,6 +28,13 @@ pub fn file(name: Name, blocks: &[&[u8]]) -> (String, Vec<u8>) {
         writer.sync().unwrap();
     }
     disk.files().pop_first().unwrap()
+}
+
+/// A data directory with these files, and a mark that demands nothing of them.
+pub fn directory(files: impl IntoIterator<Item = (String, Vec<u8>)>) -> MemoryDisk {
+    let disk = MemoryDisk::with_files(files);
+    MarkFile::create(&disk, Mark::NEW).unwrap();
+    disk
 }
 
 /// What to do to a file once it has its checksums. An input's first four bytes say.

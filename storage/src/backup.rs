@@ -11,8 +11,10 @@ use splinter_wire::{Items, List, Malformed, Put, Reader, Version};
 
 use crate::entry::{self, Promise, Restored};
 use crate::file::{self, HEADER_BYTES, Header, Source};
+use crate::mark::{Mark, MarkFile};
+use crate::replay::{Until, replay_until};
 use crate::{
-    BLOCK_HEADER_BYTES, Contents, Disk, DiskFile, Entry, Error, Extent, Kind, Name, Writer,
+    BLOCK_HEADER_BYTES, Contents, Disk, DiskFile, Entry, Error, Extent, FORMAT, Kind, Name, Writer,
 };
 
 /// A file of this name is in a data directory for as long as a restore into it is unfinished.
@@ -35,7 +37,8 @@ impl Outgoing {
         Items(names.iter().map(String::as_str)).put(&mut block);
         Items(files.iter().map(|file| file.len)).put(&mut block);
         file::frame(&mut block, 0, HEADER_BYTES, 0)?;
-        let head = [Header { name: NAME, salt: 0, previous_len: 0 }.encode(), block].concat();
+        let header = Header { format: FORMAT, name: NAME, salt: 0, previous_len: 0 };
+        let head = [header.encode(), block].concat();
         let parts = names.iter().zip(files).map(|(name, file)| Ok((disk.open(name)?, file.len)));
         Ok(Self { head, parts: parts.collect::<io::Result<_>>()? })
     }
@@ -96,7 +99,7 @@ impl Backup {
 
     /// Reads and checks every entry.
     pub fn check(&self) -> Result<Contents, Error> {
-        let checked = crate::replay(self, |_, entry| {
+        let checked = replay_until(self, Until::End, |_, entry| {
             decode_lists(entry).map_err(|_| "an entry is malformed".into())
         });
         let contents = checked.map_err(|error| self.locate(error))?;
@@ -146,8 +149,8 @@ impl Backup {
         entry::put(Version(version.0 + 1), &Promise { is_loose: true }, &mut block);
         entry::put(Version(version.0 + 1), &Restored {}, &mut block);
         log.append(&mut block).and_then(|()| log.sync()).map_err(failed())?;
-        disk.sync()
-            .and_then(|()| disk.remove(RESTORING))
+        MarkFile::create(disk, Mark { end: log.extent(), catalog: log.extent() })
+            .and_then(|_| disk.remove(RESTORING))
             .and_then(|()| disk.sync())
             .map_err(failed())
     }

@@ -3,10 +3,13 @@
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::{Error, removal};
+
+/// An empty file, which is never removed: two processes could then each lock one of that name.
+const LOCK: &str = "lock";
 
 /// One flat directory. A change to its names survives a power loss only after [`Disk::sync`].
 pub trait Disk: Send + Sync {
@@ -46,6 +49,12 @@ pub trait DiskFile: Send + Sync {
     /// Lengthens it with zeroes to at least `size`, so that writes within that find room.
     fn reserve(&self, size: u64) -> io::Result<()>;
 
+    /// The same for a file that is never written. Where reserving takes no room, it fails unless
+    /// that much is free.
+    fn hold(&self, size: u64) -> io::Result<()> {
+        self.reserve(size)
+    }
+
     /// Cuts it to `size`.
     fn truncate(&self, size: u64) -> io::Result<()>;
 
@@ -57,8 +66,10 @@ pub trait DiskFile: Send + Sync {
 #[derive(Debug)]
 pub struct Directory {
     path: PathBuf,
-    /// The lock is on the directory itself, so there is no file to leave behind or to delete.
+    /// The lock on the directory itself holds even if the file is deleted.
     handle: File,
+    /// On NFS only a lock on a regular file keeps other hosts out.
+    lock: File,
 }
 
 impl Directory {
@@ -67,18 +78,25 @@ impl Directory {
         let shown = path.display().to_string();
         let path = std::path::absolute(path).map_err(Error::at(&shown))?;
         let handle = make(&path).and_then(|()| File::open(&path)).map_err(Error::at(&shown))?;
-        match handle.try_lock() {
-            Ok(()) => Ok(Self { path, handle }),
-            Err(TryLockError::WouldBlock) => Err(Error::Locked { path: shown }),
-            Err(TryLockError::Error(cause)) => Err(Error::at(shown)(cause)),
-        }
+        let refusal = |error| match error {
+            TryLockError::WouldBlock => Error::Locked { path: shown.clone() },
+            TryLockError::Error(cause) => Error::at(&shown)(cause),
+        };
+        handle.try_lock().map_err(refusal)?;
+        let mut options = OpenOptions::new();
+        options.read(true).write(true).create(true).mode(0o600);
+        let lock = options.open(path.join(LOCK));
+        let lock = lock.map_err(Error::at(path.join(LOCK).display().to_string()))?;
+        let directory = Self { path, handle, lock };
+        directory.lock.try_lock().map_err(refusal)?;
+        Ok(directory)
     }
 }
 
 impl Drop for Directory {
     fn drop(&mut self) {
         // Closing is not enough while a child that is being started still has the descriptor.
-        drop(self.handle.unlock());
+        drop([self.lock.unlock(), self.handle.unlock()]);
     }
 }
 
@@ -96,7 +114,8 @@ impl Disk for Directory {
 
     fn list(&self) -> io::Result<Vec<String>> {
         let name = |entry: fs::DirEntry| entry.file_name().to_string_lossy().into_owned();
-        fs::read_dir(&self.path)?.map(|entry| entry.map(name)).collect()
+        let names = fs::read_dir(&self.path)?.map(|entry| entry.map(name));
+        names.filter(|name| !name.as_ref().is_ok_and(|name| name == LOCK)).collect()
     }
 
     fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
@@ -152,6 +171,23 @@ impl DiskFile for File {
                 }
             }
         }
+    }
+
+    fn hold(&self, size: u64) -> io::Result<()> {
+        self.reserve(size)?;
+        // ZFS only lengthens the file.
+        let lacking_bytes = size.saturating_sub(self.metadata()?.blocks() * 512);
+        if lacking_bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: it is a struct of integers.
+        let mut status: libc::statvfs = unsafe { std::mem::zeroed() };
+        // SAFETY: the descriptor is open, and the pointer is to a live value of the right type.
+        if unsafe { libc::fstatvfs(self.as_raw_fd(), &raw mut status) } != 0 {
+            return Err(io::Error::last_os_error());
+        }
+        let has_room = status.f_bavail.saturating_mul(status.f_frsize) >= lacking_bytes;
+        if has_room { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::ENOSPC)) }
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {

@@ -8,10 +8,10 @@ use std::{fmt, io};
 
 use splinter_wire::{Malformed, Reader};
 
-use crate::{Disk, DiskFile, Error, block};
+use crate::{Disk, DiskFile, Error, Extent, block};
 
 /// The version of the files that this release writes, and the highest that it reads.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 pub(crate) const HEADER_BYTES: u64 = 44;
 const MAGIC: &[u8; 8] = b"splinter";
@@ -92,6 +92,7 @@ impl fmt::Display for Name {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Header {
+    pub(crate) format: u32,
     pub(crate) name: Name,
     pub(crate) salt: u64,
     /// For a log, where the blocks of the log before it end.
@@ -100,7 +101,7 @@ pub(crate) struct Header {
 
 impl Header {
     pub(crate) fn encode(self) -> Vec<u8> {
-        let mut bytes = [&MAGIC[..], self.name.kind.tag(), &FORMAT.to_le_bytes()].concat();
+        let mut bytes = [&MAGIC[..], self.name.kind.tag(), &self.format.to_le_bytes()].concat();
         let numbers = [self.name.number, self.salt, self.previous_len];
         bytes.extend(numbers.iter().flat_map(|number| number.to_le_bytes()));
         bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
@@ -114,10 +115,10 @@ impl Header {
         let (_kind, format): ([u8; 4], _) = (reader.field()?, u32::from_le_bytes(reader.field()?));
         let _number: [u8; 8] = reader.field()?;
         let salt = u64::from_le_bytes(reader.field()?);
-        let header = Self { name, salt, previous_len: u64::from_le_bytes(reader.field()?) };
-        let whole = header.encode();
-        let format = if whole.last_chunk::<4>() == bytes.last_chunk() { FORMAT } else { format };
-        Ok((format, (whole == bytes).then_some(header)))
+        let previous_len = u64::from_le_bytes(reader.field()?);
+        let mut known = (1..=FORMAT).map(|format| Self { format, name, salt, previous_len });
+        let header = known.find(|header| header.encode().last_chunk::<4>() == bytes.last_chunk());
+        Ok((header.map_or(format, |it| it.format), header.filter(|it| it.encode() == bytes)))
     }
 }
 
@@ -223,8 +224,8 @@ pub struct Writer {
 impl Writer {
     /// Begins a file under its unfinished name. For a log, `previous_len` is the last one's end.
     pub fn create(disk: &dyn Disk, name: Name, salt: u64, previous_len: u64) -> io::Result<Self> {
-        let (file, header) =
-            (disk.create(&name.unfinished())?, Header { name, salt, previous_len });
+        let file = disk.create(&name.unfinished())?;
+        let header = Header { format: FORMAT, name, salt, previous_len };
         file.write(0, &header.encode())?;
         Ok(Self { file, header, end: HEADER_BYTES, synced: 0 })
     }
@@ -250,6 +251,11 @@ impl Writer {
         self.header.name
     }
 
+    /// The format in which it was begun.
+    pub fn format(&self) -> u32 {
+        self.header.format
+    }
+
     /// Where its blocks end.
     pub fn end(&self) -> u64 {
         self.end
@@ -258,6 +264,11 @@ impl Writer {
     /// How much of it is durable.
     pub fn synced(&self) -> u64 {
         self.synced
+    }
+
+    /// Its name, and how much of it is durable.
+    pub fn extent(&self) -> Extent {
+        Extent { name: self.name(), len: self.synced }
     }
 
     /// Writes a block. Its entries follow [`BLOCK_HEADER_BYTES`](crate::BLOCK_HEADER_BYTES) bytes
@@ -281,9 +292,14 @@ impl Writer {
         self.file.reserve(self.end + bytes)
     }
 
+    /// Has the next block take the place of those that were not synced.
+    pub fn rewind(&mut self) {
+        self.end = self.synced;
+    }
+
     /// Gives back the room that was reserved, and whatever was not synced.
     pub fn trim(&mut self) -> io::Result<()> {
-        self.end = self.synced;
+        self.rewind();
         self.file.truncate(self.end)
     }
 }

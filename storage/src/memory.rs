@@ -31,6 +31,7 @@ struct State {
     /// How many more changes are made before the process that makes them dies.
     changes_left: Option<u64>,
     fails_to_sync: bool,
+    reserves_nothing: bool,
     syncs: u64,
 }
 
@@ -46,6 +47,11 @@ struct MemoryFile {
 impl State {
     fn used(&self) -> u64 {
         self.names.values().map(|content| content.lock().now.len() as u64).sum()
+    }
+
+    fn check_room(&self, bytes: u64) -> io::Result<()> {
+        let fits = bytes == 0 || self.capacity.is_none_or(|most| self.used() + bytes <= most);
+        if fits { Ok(()) } else { Err(io::Error::from_raw_os_error(libc::ENOSPC)) }
     }
 
     fn names_to_change(&mut self) -> &mut Names {
@@ -68,6 +74,11 @@ impl MemoryDisk {
     /// Refuses to let its files grow beyond this many bytes in all.
     pub fn set_capacity(&self, bytes: Option<u64>) {
         self.0.lock().capacity = bytes;
+    }
+
+    /// Has reserving succeed and take no room from now on, as it does on ZFS.
+    pub fn reserve_nothing(&self) {
+        self.0.lock().reserves_nothing = true;
     }
 
     /// Has every sync fail, or work again.
@@ -182,6 +193,19 @@ impl Disk for MemoryDisk {
     }
 }
 
+impl MemoryFile {
+    fn grow(&self, size: u64) -> io::Result<()> {
+        let state = self.disk.change()?;
+        let growth = size.saturating_sub(self.size()?);
+        if growth == 0 {
+            return Ok(());
+        }
+        state.check_room(growth)?;
+        self.content.lock().now.resize(size as usize, 0);
+        Ok(())
+    }
+}
+
 impl DiskFile for MemoryFile {
     fn size(&self) -> io::Result<u64> {
         Ok(self.content.lock().now.len() as u64)
@@ -193,7 +217,7 @@ impl DiskFile for MemoryFile {
     }
 
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
-        self.reserve(offset + bytes.len() as u64)?;
+        self.grow(offset + bytes.len() as u64)?;
         let (mut content, offset) = (self.content.lock(), offset as usize);
         content.now[offset..][..bytes.len()].copy_from_slice(bytes);
         content.clean_len = content.clean_len.min(offset);
@@ -201,16 +225,14 @@ impl DiskFile for MemoryFile {
     }
 
     fn reserve(&self, size: u64) -> io::Result<()> {
-        let state = self.disk.change()?;
-        let growth = size.saturating_sub(self.size()?);
-        if growth == 0 {
-            return Ok(());
-        }
-        if state.capacity.is_some_and(|capacity| state.used() + growth > capacity) {
-            return Err(io::Error::from_raw_os_error(libc::ENOSPC));
-        }
-        self.content.lock().now.resize(size as usize, 0);
-        Ok(())
+        let reserves_nothing = self.disk.0.lock().reserves_nothing;
+        if reserves_nothing { Ok(()) } else { self.grow(size) }
+    }
+
+    fn hold(&self, size: u64) -> io::Result<()> {
+        self.reserve(size)?;
+        let (state, lacking) = (self.disk.0.lock(), size.saturating_sub(self.size()?));
+        state.check_room(lacking)
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {

@@ -3,13 +3,17 @@
 use splinter_wire::Version;
 
 use crate::file::{HEADER_BYTES, Source, Tail, UNFINISHED};
+use crate::mark::{self, Mark};
 use crate::{Disk, Entry, Error, Kind, Name, backup, entry};
 
 /// The store keeps flags beside a version, so a higher one than this was never given.
 const VERSION_MAX: Version = Version(1 << 60);
 
-/// A file, and where its good blocks end.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// The place before all that any log holds.
+pub(crate) const START: Extent = Extent { name: Name::log(1), len: 0 };
+
+/// A file, and where its good blocks end. Those of logs are in the order of their writing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Extent {
     /// The file.
     pub name: Name,
@@ -29,7 +33,7 @@ pub struct TornTail {
 }
 
 /// What a data directory turned out to hold.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Contents {
     /// The snapshot, if there is one, and then the logs in order. None in a new directory.
     pub files: Vec<Extent>,
@@ -39,6 +43,21 @@ pub struct Contents {
     pub leftovers: Vec<String>,
     /// The highest version in any entry.
     pub version: Version,
+    /// Every change to the catalog that the logs hold lies before this place.
+    pub catalog: Extent,
+    /// How far the logs must reach to cover all that the snapshot shows.
+    pub(crate) covering: Extent,
+}
+
+/// How far the logs are read.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Until {
+    /// To their end, which must not lie before the directory's mark.
+    Mark,
+    /// To their end, wherever that is. A backup has no mark, since it lists its files' lengths.
+    End,
+    /// No further than this place, without asking whether there should be more.
+    Cut(Extent),
 }
 
 /// Gives `apply` every entry in order. It refuses one that makes no sense by saying why.
@@ -46,33 +65,67 @@ pub fn replay(
     disk: &dyn Disk,
     apply: impl FnMut(Version, Entry<'_>) -> Result<(), String>,
 ) -> Result<Contents, Error> {
-    let (names, leftovers) = survey(disk)?;
+    replay_until(disk, Until::Mark, apply)
+}
+
+pub(crate) fn replay_until(
+    disk: &dyn Disk,
+    until: Until,
+    apply: impl FnMut(Version, Entry<'_>) -> Result<(), String>,
+) -> Result<Contents, Error> {
+    let cut = if let Until::Cut(cut) = until { Some(cut) } else { None };
+    let (names, leftovers) = survey(disk, cut)?;
     // Every header first, so that a newer format is refused before any work is done.
     let sources = names.iter().map(|name| Source::open(disk, *name));
     let sources = sources.collect::<Result<Vec<_>, _>>()?;
-    let mut replay = Replay { apply, block: Vec::new(), version: Version(0), covering_len: None };
-    let mut contents = Contents { leftovers, ..Contents::default() };
+    let mark = if until == Until::Mark { read_mark(disk, &sources)? } else { Mark::NEW };
+    let (files, version, catalog, covering) = (Vec::new(), Version(0), START, START);
+    let contents = Contents { files, torn_tail: None, leftovers, version, catalog, covering };
+    let mut replay = Replay { apply, block: Vec::new(), contents, end: None };
     for (place, source) in sources.iter().enumerate() {
-        let len = match (source.header.name.kind, sources.get(place + 1)) {
-            (Kind::Snapshot, _) => replay.snapshot(source)?,
-            (_, Some(next)) => replay.closed_log(source, next.header.previous_len)?,
-            (_, None) => {
-                let len = replay.log(source, u64::MAX)?;
-                if replay.covering_len.is_some() {
-                    let next = Name::log(source.header.name.number + 1);
-                    return Err(Error::Missing { path: disk.path(&next.to_string()) });
-                }
-                contents.torn_tail = torn_tail(source, len)?;
-                len
-            }
+        let name = source.header.name;
+        let len = match (name.kind, sources.get(place + 1), cut) {
+            (Kind::Snapshot, ..) => replay.snapshot(source)?,
+            (_, Some(next), _) => replay.closed_log(source, next.header.previous_len)?,
+            (_, None, Some(cut)) => replay.cut_log(source, cut)?,
+            (_, None, None) => replay.last_log(disk, source)?,
         };
-        contents.files.push(Extent { name: source.header.name, len });
+        if cut.is_none() {
+            check_length(source, len, mark.end)?;
+            check_length(source, len, replay.contents.covering)?;
+        }
+        replay.contents.files.push(Extent { name, len });
     }
-    Ok(Contents { version: replay.version, ..contents })
+    if mark.end != START && names.last().is_none_or(|last| *last < mark.end.name) {
+        return Err(Error::Missing { path: disk.path(&mark.end.name.to_string()) });
+    }
+    Ok(replay.contents)
+}
+
+fn read_mark(disk: &dyn Disk, sources: &[Source]) -> Result<Mark, Error> {
+    let is_needed = sources.iter().any(|source| source.header.format >= mark::SINCE_FORMAT);
+    let mark = Mark::read(disk)?.or((!is_needed).then_some(Mark::NEW));
+    mark.ok_or_else(|| Error::Missing { path: disk.path(mark::NAME) })
+}
+
+/// Passes unless `synced` is a place in this file beyond `len`, where its good blocks end.
+fn check_length(source: &Source, len: u64, synced: Extent) -> Result<(), Error> {
+    match synced.len {
+        _ if synced.name != source.header.name || synced.len <= len => Ok(()),
+        u64::MAX => Err(source.damage(len, "a repair did not finish")),
+        end => {
+            let what = format!(
+                "it was synced as far as byte {end}, and the last {} bytes of that are missing or \
+                 unreadable",
+                end - len
+            );
+            Err(source.damage(len, what))
+        }
+    }
 }
 
 /// The files to read, in order, and the leftovers.
-fn survey(disk: &dyn Disk) -> Result<(Vec<Name>, Vec<String>), Error> {
+fn survey(disk: &dyn Disk, cut: Option<Extent>) -> Result<(Vec<Name>, Vec<String>), Error> {
     let mut listed = disk.list().map_err(Error::at(disk.path("")))?;
     if listed.iter().any(|name| name == backup::RESTORING) {
         return Err(Error::HalfRestored { path: disk.path("") });
@@ -82,20 +135,22 @@ fn survey(disk: &dyn Disk) -> Result<(Vec<Name>, Vec<String>), Error> {
     names.sort();
     let snapshot = names.iter().rfind(|name| name.kind == Kind::Snapshot);
     let first = snapshot.map_or(1, |name| name.number);
-    names.retain(|name| name.number >= first);
+    names.retain(|&name| {
+        name.number >= first && cut.is_none_or(|cut| Extent { name, len: 0 } < cut)
+    });
     let logs: Vec<_> = names.iter().filter(|name| name.kind == Kind::Log).collect();
     let gap = (first..).zip(&logs).find(|(number, log)| log.number != *number);
     let missing = match gap {
         // Older logs go only once there is a snapshot to take their place.
         Some((1, log)) => Some(Name::snapshot(log.number)),
         Some((number, _)) => Some(Name::log(number)),
-        None => (logs.is_empty() && !names.is_empty()).then_some(Name::log(first)),
+        None => (logs.is_empty() && !names.is_empty() && cut.is_none()).then_some(Name::log(first)),
     };
     if let Some(name) = missing {
         return Err(Error::Missing { path: disk.path(&name.to_string()) });
     }
     listed.retain(|name| match name.strip_suffix(UNFINISHED) {
-        Some(stem) => Name::parse(stem).is_some(),
+        Some(stem) => Name::parse(stem).is_some() || stem == mark::NAME,
         None => Name::parse(name).is_some_and(|name| name.number < first),
     });
     Ok((names, listed))
@@ -116,55 +171,70 @@ const BAD_BLOCK: &str = "a block that was synced is cut short or fails its check
 struct Replay<F> {
     apply: F,
     block: Vec<u8>,
-    version: Version,
-    /// What a file's last entry asks of the log that follows it.
-    covering_len: Option<u64>,
+    contents: Contents,
+    /// Where the block with this file's End begins, and what that asks of the log which follows.
+    end: Option<(u64, u64)>,
 }
 
 impl<F: FnMut(Version, Entry<'_>) -> Result<(), String>> Replay<F> {
     fn snapshot(&mut self, source: &Source) -> Result<u64, Error> {
         let len = self.blocks(source, source.size)?;
-        let is_whole = len == source.size && self.covering_len.is_some();
-        if is_whole { Ok(len) } else { Err(source.damage(len, BAD_BLOCK)) }
+        let end = self.end.take().filter(|_| len == source.size);
+        let (_, log_len) = end.ok_or_else(|| source.damage(len, BAD_BLOCK))?;
+        self.contents.covering =
+            Extent { name: Name::log(source.header.name.number), len: log_len };
+        Ok(len)
     }
 
     /// Reads a log that another follows, and that was therefore synced as far as `end`.
     fn closed_log(&mut self, source: &Source, end: u64) -> Result<u64, Error> {
-        let len = self.log(source, end)?;
-        if len == end && self.covering_len.is_none() {
-            Ok(len)
-        } else {
-            Err(source.damage(len, BAD_BLOCK))
-        }
+        let len = self.blocks(source, end)?;
+        if len == end && self.end.is_none() { Ok(len) } else { Err(source.damage(len, BAD_BLOCK)) }
     }
 
-    fn log(&mut self, source: &Source, end: u64) -> Result<u64, Error> {
-        let covering_len = self.covering_len.take().unwrap_or(0);
-        let len = self.blocks(source, end)?;
-        if len >= covering_len { Ok(len) } else { Err(source.damage(len, BAD_BLOCK)) }
+    fn last_log(&mut self, disk: &dyn Disk, source: &Source) -> Result<u64, Error> {
+        let len = self.blocks(source, u64::MAX)?;
+        if self.end.is_some() {
+            let next = Name::log(source.header.name.number + 1);
+            return Err(Error::Missing { path: disk.path(&next.to_string()) });
+        }
+        self.contents.torn_tail = torn_tail(source, len)?;
+        Ok(len)
+    }
+
+    /// Reads a log that is to become the last one, and so must lose its End.
+    fn cut_log(&mut self, source: &Source, cut: Extent) -> Result<u64, Error> {
+        let len =
+            self.blocks(source, if source.header.name == cut.name { cut.len } else { u64::MAX })?;
+        Ok(self.end.map_or(len, |(offset, _)| offset))
     }
 
     /// Applies the good blocks before `end`, and returns where they stop.
     fn blocks(&mut self, source: &Source, end: u64) -> Result<u64, Error> {
-        let mut offset = HEADER_BYTES;
+        let (name, mut offset) = (source.header.name, HEADER_BYTES);
         while let Some(next) = source.block(offset, end, &mut self.block)? {
-            self.entries().map_err(|what| source.damage(offset, what))?;
+            self.entries(offset, Extent { name, len: next })
+                .map_err(|what| source.damage(offset, what))?;
             offset = next;
         }
         Ok(offset)
     }
 
-    fn entries(&mut self) -> Result<(), String> {
+    fn entries(&mut self, offset: u64, block_end: Extent) -> Result<(), String> {
         let malformed = |_| String::from("an entry is malformed");
         for (version, bytes) in entry::split(&self.block).map_err(malformed)? {
             let entry = Entry::decode(bytes).map_err(malformed)?;
-            if version > VERSION_MAX || self.covering_len.is_some() {
+            if version > VERSION_MAX || self.end.is_some() {
                 return Err("an entry is out of place".into());
             }
-            if let Entry::End(end) = &entry {
-                self.covering_len = Some(end.log_len);
+            match &entry {
+                Entry::End(end) => self.end = Some((offset, end.log_len)),
+                Entry::Catalog(_) if block_end.name.kind == Kind::Log => {
+                    self.contents.catalog = block_end;
+                }
+                _ => {}
             }
-            self.version = self.version.max(version);
+            self.contents.version = self.contents.version.max(version);
             (self.apply)(version, entry)?;
         }
         Ok(())

@@ -135,6 +135,9 @@ pub struct Extension {
     pub hash: String,
     /// The size of its artifact.
     pub bytes: u64,
+    /// Why the server cannot load it. Then only its name and its size are given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub trouble: Option<String>,
     /// Its name and its functions.
     #[serde(flatten)]
     pub manifest: Manifest,

@@ -49,6 +49,7 @@ pub(super) fn build(common: &Common, path: &Path, out: Option<&Path>) -> Result<
             .map_err(|error| Usage(format!("cannot write {out:?}: {error}")))?;
     }
     let extension = Extension {
+        trouble: None,
         hash: artifact.hash().to_string(),
         bytes: artifact.bytes().len() as u64,
         manifest: artifact.manifest().clone(),

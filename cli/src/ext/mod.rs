@@ -79,8 +79,12 @@ fn remove(common: &Common, name: &str) -> Result<()> {
     Ok(())
 }
 
-fn print_extension(prefix: &str, Extension { hash, manifest, .. }: &Extension) -> io::Result<()> {
+fn print_extension(prefix: &str, extension: &Extension) -> io::Result<()> {
+    let Extension { hash, trouble, manifest, .. } = extension;
     let name = &manifest.name;
+    if let Some(trouble) = trouble {
+        return output::line(printable(&format!("{prefix}{name}: {trouble}")));
+    }
     output::line(printable(&format!("{prefix}{name} ({hash:.HASH_DIGITS$})")))?;
     for signature @ Signature { doc, read_only, server_only, .. } in &manifest.functions {
         let read_only = if *read_only { " [read-only]" } else { "" };

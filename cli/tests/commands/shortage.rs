@@ -1,12 +1,14 @@
 //! A server that runs out of disk or of memory.
 
+use std::fs;
 use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
 
 use libc::SIGKILL;
 use rlimit::Resource;
 use splinter_client::ErrorKind;
 
-use crate::harness::{Server, assert_has, wait_until};
+use crate::harness::{Outcome, PATIENCE, Server, assert_has, isolated, wait_until};
 use crate::metrics::fetch;
 use crate::site::Site;
 
@@ -83,6 +85,72 @@ fn a_server_restarts_and_can_be_read_and_backed_up_on_a_disk_with_no_room_at_all
     let elsewhere = Site::new();
     elsewhere.restore(&site.path("backup")).text();
     assert_holds_exactly(&elsewhere.start(&[]), count);
+}
+
+#[test]
+fn tokens_tenants_and_records_can_be_removed_on_a_full_disk() {
+    let site = Site::new();
+    let server = start_on_small_disk(&site, 256 << 10);
+    let token = server.run(&["tenant", "add", "acme"]).text().trim().to_owned();
+    let (count, client) = (fill(&server, ErrorKind::Storage), server.client());
+    wait_until("nothing fits", || client.put("small", "k", "v").is_err());
+    server.run(&["token", "revoke", token.split('_').nth(1).unwrap()]).text();
+    server.run(&["tenant", "remove", "acme"]).text();
+    (0..count).for_each(|key| assert!(client.delete("t", key).unwrap()));
+    wait_until("writes go on", || client.put("t", 0_u64, VALUE).is_ok());
+    fill(&server, ErrorKind::Storage);
+}
+
+/// A file system of 200 MiB, which only this thread and its children see.
+struct SmallDisk(PathBuf);
+
+impl SmallDisk {
+    fn mount(path: PathBuf) -> Self {
+        // SAFETY: it takes no pointers.
+        assert_eq!(unsafe { libc::unshare(libc::CLONE_NEWNS) }, 0, "it needs root");
+        fs::create_dir(&path).unwrap();
+        Outcome::of(isolated("mount").args(["--make-rprivate", "/"])).text();
+        let options = ["-t", "tmpfs", "-o", "size=200m,mode=700", "none"];
+        Outcome::of(isolated("mount").args(options).arg(&path)).text();
+        Self(path)
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        drop(isolated("umount").arg(&self.0).output());
+    }
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_real_disk_that_is_filled_restarted_deleted_from_and_filled_again_can_be_emptied() {
+    let (site, value) = (Site::new(), vec![b'v'; 200_000]);
+    let _disk = SmallDisk::mount(site.data());
+    let fill = |server: &Server, tenant: &str| {
+        let builder = splinter_client::Client::builder().tenant(tenant).timeout(PATIENCE);
+        let client = builder.connect_blocking(&server.address).unwrap();
+        wait_until("there is room", || client.put("t", 0_u64, &value).is_ok());
+        let refused =
+            (0..2000_u64).find_map(|key| Some((key, client.put("t", key, &value).err()?)));
+        let (count, error) = refused.expect("nothing was refused");
+        assert!(error.kind() == ErrorKind::Storage && count > 300, "{error} after {count}");
+        count
+    };
+    let server = site.start(&[]);
+    let token = server.run(&["tenant", "add", "acme"]).text().trim().to_owned();
+    let count = fill(&server, "default");
+    server.stop(SIGKILL);
+    let server = site.start(&[]);
+    let client = server.client();
+    (count / 10..count).for_each(|key| assert!(client.delete("t", key).unwrap()));
+    fill(&server, "acme");
+    // Another program takes whatever is left.
+    fs::write(site.data().join("other"), vec![1; 20 << 20]).unwrap_err();
+    assert!(client.delete("t", 0_u64).unwrap());
+    server.run(&["token", "revoke", token.split('_').nth(1).unwrap()]).text();
+    server.run(&["tenant", "remove", "acme", "--force"]).text();
+    fill(&server, "default");
 }
 
 #[test]

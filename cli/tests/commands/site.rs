@@ -49,9 +49,9 @@ impl Site {
         self.path("data")
     }
 
-    /// The names in the data directory, in order.
+    /// The names in the data directory, in order, apart from the three that every one has.
     pub(crate) fn files(&self) -> Vec<String> {
-        names(&self.data())
+        names(&self.data()).into_iter().filter(|name| name != "synced").collect()
     }
 
     /// `splinter serve` with three workers, and these settings as flags.
@@ -67,15 +67,21 @@ impl Site {
         Server::start_with(&mut self.serve(settings))
     }
 
+    pub(crate) fn repair(&self, flags: &[&str]) -> Outcome {
+        Outcome::of(splinter().arg("repair").args(flags).arg("--data-dir").arg(self.data()))
+    }
+
     pub(crate) fn restore(&self, backup: &Path) -> Outcome {
         Outcome::of(splinter().arg("restore").arg(backup).arg("--data-dir").arg(self.data()))
     }
 }
 
+/// The files `lock` and `reserve` are left out, since they hold nothing.
 fn names(directory: &Path) -> Vec<String> {
     let entries = fs::read_dir(directory).unwrap();
     let mut names: Vec<_> =
         entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.retain(|name| name != "lock" && name != "reserve");
     names.sort();
     names
 }

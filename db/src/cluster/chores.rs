@@ -39,8 +39,14 @@ fn mirror(tenant: u64, held: &[StoredToken], wanted: &[StoredToken]) -> Vec<Chan
         .collect()
 }
 
+/// A deed's tokens, without those that are known here to have been revoked.
+fn unrevoked(node: &Node, tenant: &Tenant, deed: &Deed) -> Vec<StoredToken> {
+    let revoked = node.registry.read().revoked.of(tenant.id().0);
+    deed.tokens.iter().filter(|token| !revoked.contains(&token.id)).cloned().collect()
+}
+
 pub(super) fn token_changes(node: &Node, tenant: &Tenant, deed: &Deed) -> Vec<Change> {
-    mirror(tenant.id().0, &tokens_of(node, tenant), &deed.tokens)
+    mirror(tenant.id().0, &tokens_of(node, tenant), &unrevoked(node, tenant, deed))
 }
 
 impl Desk {
@@ -94,9 +100,7 @@ impl Desk {
                 }
                 Err(Failure::new(ErrorKind::Invalid, why))
             }
-            (Duty::Mirror, Some((tenant, _))) => {
-                self.change(name, move |node| Ok(token_changes(node, &tenant, &deed).into())).await
-            }
+            (Duty::Mirror, Some((tenant, _))) => self.mirror_tokens(name, tenant, deed).await,
             (Duty::Reopen, Some((tenant, _))) => {
                 self.change(name, move |node| Ok(reopen(node, &tenant, &deed))).await
             }
@@ -106,6 +110,27 @@ impl Desk {
             (Duty::Drop, Some((tenant, _))) => self.drop_copy(name, tenant).await,
             (_, None) => unreachable!("only this task removes the tenant"),
         }
+    }
+
+    /// Gives the tenant its deed's tokens, and takes those that had been revoked out of the deed.
+    async fn mirror_tokens(
+        &self,
+        name: &str,
+        tenant: Arc<Tenant>,
+        deed: Deed,
+    ) -> Result<(), Failure> {
+        let (old, tokens) = (deed.clone(), unrevoked(&self.node, &tenant, &deed));
+        self.change(name, move |node| Ok(token_changes(node, &tenant, &deed).into())).await?;
+        if tokens == old.tokens {
+            return Ok(());
+        }
+        self.amend(|draft| {
+            if draft.directory.tenants.get(name) == Some(&old) {
+                draft.set_deed(name, Some(Deed { tokens: tokens.clone(), ..old.clone() }));
+            }
+            Ok(())
+        })
+        .await
     }
 
     async fn rewrite_deed(&self, name: &str, duty: Duty) -> Result<(), Failure> {

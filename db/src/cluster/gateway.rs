@@ -27,6 +27,21 @@ const RETRY_TIME: Duration = Duration::from_millis(250);
 
 const QUEUE_MAX: usize = 1024;
 
+/// The most keys that are read at a time.
+const PAGE_KEYS_MAX: usize = 512;
+
+/// The status for gRPC's "resource exhausted": a full database, or a reply that is too long.
+const EXHAUSTED: u16 = 429;
+
+/// The statuses with which etcd turns a request away before it has any effect.
+const REFUSALS: [u16; 5] = [400, 401, 403, 404, 412];
+
+/// Each time that a server has written this much, it has etcd drop what is older than the last time.
+const HISTORY_BYTES: usize = 2 << 20;
+
+/// About what a revision of a key takes in etcd, beside its value.
+const REVISION_BYTES: usize = 256;
+
 /// How to reach an etcd.
 #[derive(Clone, Default)]
 pub struct EtcdOptions {
@@ -108,6 +123,10 @@ fn number(value: &Value) -> i64 {
     value.as_str().and_then(|text| text.parse().ok()).or(value.as_i64()).unwrap_or(0)
 }
 
+fn bytes(value: &Value) -> Result<Vec<u8>, Fault> {
+    BASE64_STANDARD.decode(value.as_str().unwrap_or("")).map_err(garbled)
+}
+
 struct Session {
     agent: Agent,
     options: EtcdOptions,
@@ -162,8 +181,9 @@ impl Session {
         let said: Value = serde_json::from_str(&text).unwrap_or_default();
         let why =
             said["message"].as_str().or(said["error"]["message"].as_str()).unwrap_or(text.trim());
-        let fault =
-            Fault(format!("etcd at {} answered {status}: {why:.200}", self.url()), status < 500);
+        // A transaction that takes etcd past its quota is applied, and then answered with an error.
+        let is_void = REFUSALS.contains(&status);
+        let fault = Fault(format!("etcd at {} answered {status}: {why:.200}", self.url()), is_void);
         self.turn.fetch_add((status >= 500).into(), Relaxed);
         Err(fault)
     }
@@ -172,23 +192,30 @@ impl Session {
         let Some([name, password]) = &self.options.login else { return Ok(None) };
         let request = json!({ "name": name, "password": password });
         let answer = self.send("auth/authenticate", &request, None, ANSWER_TIME);
-        let answer =
-            answer.and_then(|it| self.accept(it)).and_then(read).map_err(|it| Fault(it.0, true))?;
-        let token = answer["token"].as_str().map(String::from);
+        let token = match answer.and_then(|it| self.accept(it)).and_then(read) {
+            Ok(answer) => answer["token"].as_str().map(String::from),
+            // Servers are given their user first, and etcd is told to demand one afterwards.
+            Err(Fault(why, _)) if why.contains("authentication is not enabled") => None,
+            Err(Fault(why, _)) => return Err(Fault(why, true)),
+        };
         self.token.lock().clone_from(&token);
         Ok(token)
     }
 
     fn post(&self, path: &str, body: &Value, time: Duration) -> Result<Body, Fault> {
+        self.accept(self.send_as_user(path, body, time)?)
+    }
+
+    fn send_as_user(&self, path: &str, body: &Value, time: Duration) -> Result<(u16, Body), Fault> {
         let token = self.token.lock().clone();
         if token.is_some() {
             // A token lapses, and a change to any user or role can void it.
             match self.send(path, body, token.as_deref(), time)? {
-                (400..500, _) => {}
-                answer => return self.accept(answer),
+                (status, _) if REFUSALS.contains(&status) => {}
+                answer => return Ok(answer),
             }
         }
-        self.accept(self.send(path, body, self.log_in()?.as_deref(), time)?)
+        self.send(path, body, self.log_in()?.as_deref(), time)
     }
 
     fn key(&self, key: &str) -> String {
@@ -202,28 +229,45 @@ impl Session {
     }
 
     fn item(&self, pair: &Value, is_deleted: bool) -> Result<Item, Fault> {
-        let bytes = |field: &str| {
-            BASE64_STANDARD.decode(pair[field].as_str().unwrap_or("")).map_err(garbled)
-        };
-        let key = bytes("key")?;
+        let key = bytes(&pair["key"])?;
         let key =
             String::from_utf8_lossy(key.get(self.options.prefix.len() + 1..).unwrap_or(&[])).into();
         Ok(Item {
             key,
-            value: (!is_deleted).then_some(bytes("value")?),
+            value: (!is_deleted).then_some(bytes(&pair["value"])?),
             revision: number(&pair["mod_revision"]),
         })
     }
 
+    /// Reads all keys as of one revision, a page at a time.
     fn load(&self) -> Result<(i64, Vec<Item>), Fault> {
-        let answer = read(self.post("kv/range", &self.range(), LOAD_TIME)?)?;
-        let revision = Some(number(&answer["header"]["revision"])).filter(|revision| *revision > 0);
-        let items =
-            answer["kvs"].as_array().into_iter().flatten().map(|pair| self.item(pair, false));
-        Ok((
-            revision.ok_or_else(|| garbled("it has no revision"))?,
-            items.collect::<Result<_, _>>()?,
-        ))
+        let (mut request, mut page_keys) = (self.range(), PAGE_KEYS_MAX);
+        let (mut first_revision, mut items) = (None, Vec::new());
+        loop {
+            request["limit"] = page_keys.to_string().into();
+            let page = match self.send_as_user("kv/range", &request, LOAD_TIME)? {
+                // Before 3.4.17 the gateway passes on no reply of more than 4 MiB.
+                (EXHAUSTED, _) if page_keys > 1 => {
+                    page_keys /= 2;
+                    continue;
+                }
+                answer => read(self.accept(answer)?)?,
+            };
+            let revision = *first_revision.get_or_insert(number(&page["header"]["revision"]));
+            if revision <= 0 {
+                return Err(garbled("it has no revision"));
+            }
+            let pairs = page["kvs"].as_array().map_or(&[][..], Vec::as_slice);
+            for pair in pairs {
+                items.push(self.item(pair, false)?);
+            }
+            let Some(last) = pairs.last().filter(|_| page["more"] == true) else {
+                return Ok((revision, items));
+            };
+            request["key"] =
+                BASE64_STANDARD.encode([bytes(&last["key"])?, vec![0]].concat()).into();
+            request["revision"] = revision.to_string().into();
+        }
     }
 
     /// Passes changes on for a while. Gives the revision reached, or none if all must be read anew.
@@ -293,6 +337,36 @@ impl Session {
     }
 }
 
+/// Keeps the history that a server's swaps leave in etcd short. By default etcd keeps it all, until
+/// it is full.
+#[derive(Default)]
+struct Compactor {
+    /// A revision that this server made, and how much it has written since.
+    since: Option<i64>,
+    written_bytes: usize,
+}
+
+impl Compactor {
+    fn note(&mut self, session: &Session, swap: &Swap, revision: i64) {
+        let values = swap.writes.iter().map(|(_, value)| value.as_ref().map_or(0, Vec::len));
+        self.written_bytes += values.map(|bytes| bytes + REVISION_BYTES).sum::<usize>();
+        let since = *self.since.get_or_insert(revision);
+        if self.written_bytes < HISTORY_BYTES {
+            return;
+        }
+        *self = Self { since: Some(revision), written_bytes: 0 };
+        // An etcd that was started afresh counts its revisions from 1 again.
+        let request = json!({ "revision": since.min(revision).to_string() });
+        if let Err(Fault(why, _)) = session.post("kv/compaction", &request, ANSWER_TIME)
+            && !why.contains("has been compacted")
+        {
+            tracing::warn!(
+                "cannot compact etcd's history, so give it --auto-compaction-retention: {why}"
+            );
+        }
+    }
+}
+
 fn read(body: Body) -> Result<Value, Fault> {
     serde_json::from_reader(BufReader::new(body.into_reader())).map_err(garbled)
 }
@@ -337,11 +411,14 @@ impl Etcd for Gateway {
         let tell = move |news| sender.send(news).inspect(|()| waker.wake_by_ref()).is_ok();
         let (session, tell_of_swaps) = (self.session.clone(), tell.clone());
         thread::Builder::new().name("splinter-swap".into()).spawn(move || {
+            let mut compactor = Compactor::default();
             waiting.iter().all(|(number, swap)| {
-                tell_of_swaps(News::Swapped(
-                    number,
-                    session.swap(&swap).unwrap_or_else(Swapped::from),
-                ))
+                let outcome = session.swap(&swap).unwrap_or_else(Swapped::from);
+                let is_heard = tell_of_swaps(News::Swapped(number, outcome.clone()));
+                if let Swapped::Done(revision) = outcome {
+                    compactor.note(&session, &swap, revision);
+                }
+                is_heard
             })
         })?;
         let session = self.session.clone();

@@ -8,7 +8,7 @@ use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure};
 use super::desk::Desk;
 use super::directory::{Charter, Directory, Member};
 use super::waiting::until;
-use super::{Cluster, Custody, Membership, Stage};
+use super::{Cluster, Custody, Membership, Ousted, Stage};
 use crate::catalog::{Change, TenantHead};
 use crate::node::Node;
 use crate::stats;
@@ -72,10 +72,12 @@ impl Desk {
         let is_listed = || cluster.is_listed_in(&self.directory());
         loop {
             until(|| self.directory().obstacle().is_none()).await;
-            if let Some(why) = self.why_ousted(was_listed) {
-                return self.retire(why);
+            if let Some((ousted, why)) = self.why_ousted(was_listed) {
+                return self.retire(ousted, why).await;
             }
             if is_listed() {
+                // If this fails, the next start waits for etcd too.
+                drop(self.log_ousted(None).await);
                 tracing::info!("in the cluster as {:?}, at {}", cluster.name, cluster.address);
                 cluster.announce(Standing::Listed);
                 was_listed = true;
@@ -93,26 +95,60 @@ impl Desk {
     }
 
     /// Why this server must serve no more, if the cluster has gone on without it.
-    fn why_ousted(&self, was_listed: bool) -> Option<String> {
+    fn why_ousted(&self, was_listed: bool) -> Option<(Ousted, String)> {
         let (own, directory) = (self.cluster().membership()?, self.directory());
         if self.cluster().trusts(&directory) && directory.has_removed(own.id) {
-            return Some("this server was removed from the cluster; start a new one, with an empty data directory".into());
+            return Some((Ousted::Removed, Ousted::REMOVAL.into()));
         }
         let twin = directory.servers.get(&own.name).filter(|it| was_listed && it.id == own.id);
         let twin = twin.filter(|twin| twin.address != self.cluster().address)?;
-        Some(format!("a copy of this server's data directory has been started at {}", twin.address))
+        let why =
+            format!("a copy of this server's data directory has been started at {}", twin.address);
+        Some((Ousted::Copied, why))
     }
 
-    fn retire(&self, why: String) {
-        tracing::error!("serving no tenant from now on: {why}");
+    /// Stops serving at once, and says so when a restart can no longer undo that.
+    async fn retire(&self, ousted: Ousted, why: String) {
         self.cluster().ban.get_or_init(|| why.clone());
+        self.fence_all(&why);
+        let (mut logged, mut failures) = (self.log_ousted(Some(ousted)).await, 0);
+        tracing::error!("serving no tenant from now on: {why}");
+        self.cluster().announce(Standing::Refused(why));
+        if let Err(failure) = &logged {
+            tracing::error!("cannot record that in the data directory yet: {failure}");
+        }
+        while logged.is_err() {
+            self.back_off(&mut failures).await;
+            logged = self.log_ousted(Some(ousted)).await;
+        }
+    }
+
+    async fn log_ousted(&self, ousted: Option<Ousted>) -> Result<(), Failure> {
+        let Some(own) = self.cluster().membership().filter(|own| own.ousted != ousted) else {
+            return Ok(());
+        };
+        let change = Change::Membership(Membership { ousted, ..own });
+        self.change(DEFAULT_TENANT, |_| Ok(vec![change].into())).await
+    }
+
+    /// Keeps a starting server from serving if it had been ousted. Once etcd lists it, its duties
+    /// take the fences away.
+    pub(super) fn stay_ousted(&self) {
+        if self.cluster().membership().is_some_and(|own| own.ousted.is_some()) {
+            let why = "a copy of this server's data directory had taken its place, and etcd has \
+                       not listed it since";
+            tracing::warn!("serving no tenant for now: {why}");
+            self.fence_all(why);
+        }
+    }
+
+    fn fence_all(&self, why: &str) {
         self.node.registry.read().tenants().for_each(|tenant| {
             // Under this lock, so that no change of custody that is under way opens it again.
             let _custody = tenant.custody.lock();
-            tenant.store.fence(why.clone());
+            tenant.store.fence(why.into());
         });
         self.node.announce_removal();
-        self.cluster().announce(Standing::Refused(why));
     }
 
     async fn join(&self, was_listed: bool) -> Result<(), Failure> {
@@ -134,7 +170,7 @@ impl Desk {
         }
         let id = cluster.membership().expect("it has just been made").id;
         self.amend(|draft| {
-            self.why_ousted(was_listed).map_or(Ok(()), |why| Err(refusal(why)))?;
+            self.why_ousted(was_listed).map_or(Ok(()), |(_, why)| Err(refusal(why)))?;
             self.check_welcome(
                 draft.directory.charter.as_ref().unwrap_or(&charter),
                 draft.directory,
@@ -186,7 +222,8 @@ impl Desk {
     async fn enrol(&self, Charter { cluster, secret, .. }: Charter) -> Result<(), Failure> {
         let (node, name) = (&self.node, self.name().to_owned());
         let id = node.random.lock().next_u64();
-        let mut changes = vec![Change::Membership(Membership { cluster, secret, name, id })];
+        let membership = Membership { cluster, secret, name, id, ousted: None };
+        let mut changes = vec![Change::Membership(membership)];
         let tenants: Vec<_> = node.registry.read().tenants().cloned().collect();
         for tenant in tenants {
             if is_unused_default(node, &tenant) {

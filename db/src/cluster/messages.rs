@@ -70,8 +70,10 @@ pub(super) struct Inventory {
     pub(super) history: u64,
     pub(super) quota_bytes: Option<u64>,
     pub(super) used_bytes: u64,
-    /// Each with the hash of its artifact.
+    /// Each with the hash of its artifact, or with none if the source cannot load it.
     pub(super) extensions: Vec<(String, String)>,
+    #[serde(default)]
+    pub(super) revoked_tokens: Vec<String>,
     /// Each with the number of its records.
     pub(super) tables: Vec<(Vec<u8>, u64)>,
     /// Names the order of the keys, which holds until the source restarts.

@@ -61,13 +61,16 @@ pub(super) fn inspect(node: &Node, lot: &Lot, target: &str) -> Result<Inventory,
         .collect();
     tables.sort_unstable();
     let extensions = tenant.extensions().into_iter();
+    let unloadable = tenant.unloadable().into_keys().map(|name| (name, String::new()));
     Ok(Inventory {
         history: head.history,
         quota_bytes: head.quota_bytes,
         used_bytes: tenant.store.quota.used(),
         extensions: extensions
             .map(|it| (it.manifest().name.clone(), it.library.artifact().hash().to_string()))
+            .chain(unloadable)
             .collect(),
+        revoked_tokens: node.registry.read().revoked.of(head.id),
         tables,
         order: node.key_order(),
         seal,
@@ -75,8 +78,12 @@ pub(super) fn inspect(node: &Node, lot: &Lot, target: &str) -> Result<Inventory,
 }
 
 pub(super) fn artifact(node: &Node, lot: &Lot, extension: &str) -> Result<Vec<u8>, Failure> {
+    let (tenant, _) = copy_of(node, lot.sealed())?;
+    if let Some(unloadable) = tenant.unloadable().get(extension) {
+        return Ok(unloadable.artifact.to_vec());
+    }
     // It has been removed since it was listed, which is no reason to call the move off.
-    let extension = copy_of(node, lot.sealed())?.0.extension(extension).map_err(unreachable)?;
+    let extension = tenant.extension(extension).map_err(unreachable)?;
     Ok(extension.library.artifact().bytes().into())
 }
 

@@ -53,6 +53,7 @@ impl Steward {
             stirred: Mutex::default(),
             notes: Mutex::default(),
         });
+        desk.stay_ousted();
         let mut steward = Self { desk, tasks: BTreeMap::new(), commands: 0, was_listed: false };
         steward.spawn(Purpose::Membership, async |desk| desk.stay_member().await);
         steward.spawn(Purpose::DefaultTenant, async |desk| desk.provide_default().await);

@@ -109,13 +109,12 @@ impl Receipt<'_> {
     async fn load(&self, name: &str) -> Result<Arc<Extension>, Failure> {
         let ((), bytes) =
             self.ask(Request::Fetch { lot: self.lot.clone(), extension: name.into() }).await?;
-        let library =
-            Library::load(Artifact::parse(bytes).map_err(|_| Malformed)?).map_err(|error| {
-                Failure::new(
-                    ErrorKind::Unsupported,
-                    format!("the target cannot run the extension {name:?}: {error}"),
-                )
-            })?;
+        let cannot_run = |error: &dyn std::fmt::Display| {
+            let message = format!("the target cannot run the extension {name:?}: {error}");
+            Failure::new(ErrorKind::Unsupported, message)
+        };
+        let artifact = Artifact::parse(bytes).map_err(|error| cannot_run(&error))?;
+        let library = Library::load(artifact).map_err(|error| cannot_run(&error))?;
         Ok(Arc::new(Extension::new(library, self.desk.node.posts.len())))
     }
 
@@ -156,7 +155,7 @@ impl Receipt<'_> {
         Ok(())
     }
 
-    async fn take_over(&self, deed: Deed, revision: i64) -> Result<(), Failure> {
+    async fn take_over(&self, mut deed: Deed, revision: i64) -> Result<(), Failure> {
         let (desk, tenant, target) =
             (self.desk, self.tenant()?, self.desk.party(self.desk.name())?);
         if desk.node.journal.as_ref().is_some_and(|journal| journal.refuses_writes()) {
@@ -166,7 +165,10 @@ impl Receipt<'_> {
         let (inventory, sessions) = self.ask::<Inventory>(seal).await?;
         let (sealed_for, floor) = inventory.seal.ok_or(Malformed)?;
         let mut changes = self.match_extensions(&tenant, &inventory).await?;
+        let ids = inventory.revoked_tokens;
+        deed.tokens.retain(|token| !ids.contains(&token.id));
         changes.extend(token_changes(&desk.node, &tenant, &deed));
+        changes.push(Change::Revoked { tenant: tenant.id().0, ids });
         let custody = self.custody(Stage::Arriving { from: self.source.clone(), floor });
         let mut head = TenantHead {
             history: inventory.history,
@@ -210,6 +212,7 @@ impl Receipt<'_> {
             }
         }
         let names = tenant.extensions().into_iter().map(|it| it.manifest().name.clone());
+        let names = names.chain(tenant.unloadable().into_keys());
         let gone =
             names.filter(|name| inventory.extensions.iter().all(|(listed, _)| listed != name));
         Ok(gone.map(|name| Change::RemoveExtension { tenant: tenant.id().0, name }).collect())

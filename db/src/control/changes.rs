@@ -110,13 +110,21 @@ impl Control {
         };
         self.node.control_awaits_sync.store(true, SeqCst);
         let gate = self.log.gate();
-        if gate.durable < version && !gate.has_failed {
+        // Once the mark is past it, a log that loses its end cannot take it back unnoticed.
+        let is_safe = match &self.node.journal {
+            Some(journal) if gate.durable >= version => journal.mark_change(),
+            Some(_) => gate.has_failed.then_some(false),
+            None => Some(true),
+        };
+        let Some(is_safe) = is_safe else {
             self.pending = Some(pending);
             return false;
-        }
+        };
         let Pending { amendment, sequel, .. } = pending;
-        let outcome =
-            (gate.durable >= version).then(|| self.apply(amendment)).ok_or_else(unknown_outcome);
+        if gate.durable >= version {
+            self.apply(amendment);
+        }
+        let outcome = is_safe.then_some(()).ok_or_else(unknown_outcome);
         self.count_step();
         sequel(&self.node, outcome);
         false
@@ -160,6 +168,7 @@ impl Control {
                     tracing::info!(token = id, "revoked");
                     node.announce_removal();
                 }
+                Change::Revoked { tenant, ids } => node.registry.write().revoked.add(tenant, ids),
                 Change::Extension { tenant, name } => {
                     let Attachment::Extension(new) = &attachment else {
                         unreachable!("it is attached")

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use splinter_artifact::{Artifact, Source};
+use splinter_artifact::{Artifact, Manifest, Source};
 use splinter_build::Compiler;
 use splinter_sandbox::Library;
 use splinter_wire::control::{self, Answer, Replace};
@@ -16,7 +16,7 @@ use crate::catalog::{Attachment, Change};
 use crate::extension::Extension;
 use crate::node::Node;
 use crate::registry::Identity;
-use crate::tenant::{Share, Tenant};
+use crate::tenant::{Share, Tenant, Unloadable};
 
 /// How many sources may wait for the compiler, in all and from one tenant.
 pub(super) const BUILDS_MAX: usize = 64;
@@ -61,7 +61,14 @@ fn invalid(error: impl std::fmt::Display) -> Failure {
 fn describe(extension: &Extension) -> control::Extension {
     let artifact = extension.library.artifact();
     let (hash, bytes) = (artifact.hash().to_string(), artifact.bytes().len() as u64);
-    control::Extension { hash, bytes, manifest: artifact.manifest().clone() }
+    control::Extension { hash, bytes, trouble: None, manifest: artifact.manifest().clone() }
+}
+
+fn describe_unloadable((name, unloadable): (String, Unloadable)) -> control::Extension {
+    let (hash, target, rustc, functions) = Default::default();
+    let (bytes, trouble) = (unloadable.artifact.len() as u64, Some(unloadable.failure.to_string()));
+    let manifest = Manifest { name, abi: 0, target, rustc, functions };
+    control::Extension { hash, bytes, trouble, manifest }
 }
 
 fn unchanged(installed: &Extension) -> Step {
@@ -70,10 +77,13 @@ fn unchanged(installed: &Extension) -> Step {
 
 pub(super) fn list(tenant: &Tenant, name: Option<&str>) -> Result<Step, Failure> {
     let extensions = match name {
-        Some(name) => vec![tenant.extension(name)?],
-        None => tenant.extensions(),
+        Some(name) => vec![describe(&*tenant.extension(name)?)],
+        None => {
+            let unloadable = tenant.unloadable().into_iter().map(describe_unloadable);
+            tenant.extensions().iter().map(|it| describe(it)).chain(unloadable).collect()
+        }
     };
-    Ok(Answer::Extensions { extensions: extensions.iter().map(|it| describe(it)).collect() }.into())
+    Ok(Answer::Extensions { extensions }.into())
 }
 
 /// An extension's artifact, or for those who may not install, the copy for clients.
@@ -93,7 +103,9 @@ pub(super) fn fetch(identity: &Identity, name: &str) -> Result<Step, Failure> {
 }
 
 pub(super) fn remove(tenant: &Tenant, name: String) -> Result<Step, Failure> {
-    tenant.extension(&name)?;
+    if !tenant.unloadable().contains_key(&name) {
+        tenant.extension(&name)?;
+    }
     let change = Change::RemoveExtension { tenant: tenant.id().0, name };
     Ok(Proposal::of(vec![change], |_| Answer::Done))
 }

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crossbeam_utils::CachePadded;
-use splinter_storage::BLOCK_HEADER_BYTES;
 use splinter_storage::entry::{self, Body};
+use splinter_storage::{BLOCK_HEADER_BYTES, Entry};
 use splinter_wire::{ErrorKind, Failure, Version};
 
 use super::Journal;
+use crate::catalog::Change;
 use crate::profile::Gauge;
 
 /// An entry may come to have a block of its own, and another that vouches for it.
@@ -112,7 +113,10 @@ impl Log {
             return is_open().then_some(Version(version)).ok_or(Unlogged::Fenced);
         };
         // Nobody takes room from an entry that waits for it, or is encoded only to find none.
-        if self.room_bytes == 0 && journal.wanted_bytes.load(Relaxed) > 0 {
+        if self.room_bytes == 0
+            && journal.wanted_bytes.load(Relaxed) > 0
+            && !journal.spare.is_open.load(Relaxed)
+        {
             return Err(journal.refusal(0));
         }
         let mut buffer = journal.buffers[self.thread].lock();
@@ -127,12 +131,9 @@ impl Log {
         entry::put(version, body, &mut buffer.entries);
         let bytes = (buffer.entries.len() - start) as u64 + FRAMING_BYTES;
         if bytes > self.room_bytes {
-            let Some(room_bytes) = journal.trade_up(std::mem::take(&mut self.room_bytes), bytes)
-            else {
-                buffer.entries.truncate(start);
-                return Err(journal.refusal(bytes));
-            };
-            self.room_bytes = room_bytes;
+            let room = journal.trade_up(std::mem::take(&mut self.room_bytes), bytes);
+            let room = room.map_or_else(|| journal.take_spare(&buffer.entries[start..], bytes), Ok);
+            self.room_bytes = room.inspect_err(|_| buffer.entries.truncate(start))?;
         }
         self.room_bytes -= bytes;
         (buffer.last, buffer.charged_bytes) = (version, buffer.charged_bytes + bytes);
@@ -184,5 +185,36 @@ impl Journal {
             self.writer.ring();
         }
         Unlogged::NotYet
+    }
+
+    /// Gives an entry that found no room its `bytes` from the spare room, if it may have them.
+    #[cold]
+    fn take_spare(&self, entry: &[u8], bytes: u64) -> Result<u64, Unlogged> {
+        let spare = &self.spare;
+        if !spare.is_open.load(SeqCst) || !is_removal(entry) {
+            return Err(self.refusal(bytes));
+        }
+        if spare.bytes.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(bytes)).is_ok() {
+            return Ok(bytes);
+        }
+        if (1..=bytes).contains(&spare.refused_bytes.load(SeqCst)) {
+            return Err(self.refusal(bytes));
+        }
+        if spare.wanted_bytes.fetch_max(bytes, SeqCst) < bytes {
+            self.writer.ring();
+        }
+        Err(Unlogged::NotYet)
+    }
+}
+
+/// Whether an encoded entry only deletes records, or takes something out of the catalog.
+fn is_removal(encoded: &[u8]) -> bool {
+    match entry::split(encoded).and_then(|entries| Entry::decode(entries[0].1)) {
+        Ok(Entry::Commit(mut commit)) => {
+            commit.writes.all(|write| write.is_ok_and(|write| write.row.value.is_none()))
+        }
+        Ok(Entry::Catalog(catalog)) => serde_json::from_slice::<Vec<Change>>(catalog.changes)
+            .is_ok_and(|changes| changes.iter().any(Change::is_removal)),
+        _ => false,
     }
 }

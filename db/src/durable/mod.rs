@@ -2,6 +2,7 @@
 //!
 //! ```text
 //! workers ─append─▶ a buffer each ─cut─▶ log writer ─write, sync─▶ log ─▶ durable version ─▶ gates
+//!    │                                                             └─length─▶ marker ─▶ `synced`
 //!    └─scan, in slices─▶ snapshotter ─▶ snapshot, which replaces the older files
 //! ```
 //!
@@ -10,24 +11,30 @@
 //! One number therefore describes the durable prefix across all workers, with no shared counter.
 
 mod log;
+mod marker;
 mod recovery;
+mod repair;
+mod room;
 mod scan;
 mod snapshot;
 mod writer;
 
-use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
-use splinter_storage::{Extent, Kind};
+use splinter_storage::{Disk, Extent, Kind, Reserve};
 use splinter_wire::control::DiskStats;
 use splinter_wire::{Failure, Version};
 
 pub(crate) use self::log::{Gate, Log, Unlogged, unknown_outcome};
+pub(crate) use self::marker::Marker;
+use self::marker::{CatalogChange, Marking};
 pub(crate) use self::recovery::{Recovered, recover};
+pub use self::repair::Repair;
 pub(crate) use self::scan::{Scan, stored};
 pub(crate) use self::snapshot::Snapshotter;
 pub(crate) use self::writer::LogWriter;
@@ -70,7 +77,7 @@ pub(crate) struct Files {
     wanted_snapshot: Option<u64>,
     /// Writes wait for that snapshot once its log is full. They do not wait for one that failed.
     is_pressing: bool,
-    /// How much the tenants held when the last snapshot was finished.
+    /// How much the tenants held when the last snapshot was begun or finished, whichever is more.
     live_bytes_at_snapshot: u64,
     counts: DiskStats,
 }
@@ -79,6 +86,18 @@ impl Files {
     fn bytes(&self, kind: Kind) -> u64 {
         self.extents.iter().filter(|file| file.name.kind == kind).map(|file| file.len).sum()
     }
+}
+
+/// Reserved disk space for entries that only remove something.
+#[derive(Default)]
+struct Spare {
+    /// Other entries are refused or wait for lack of disk space, so these may use it.
+    is_open: AtomicBool,
+    bytes: AtomicU64,
+    /// The longest such entry that waits for room.
+    wanted_bytes: AtomicU64,
+    /// The shortest for which there is none for now, or 0.
+    refused_bytes: AtomicU64,
 }
 
 /// What the threads that append share with those that write files.
@@ -99,6 +118,14 @@ pub(crate) struct Journal {
     granted_bytes: AtomicU64,
     /// The longest entry that waits for room.
     wanted_bytes: AtomicU64,
+    spare: Spare,
+    reserve: Reserve,
+    /// How much has been written of an unfinished snapshot, for which the reserve need not last.
+    snapshot_written_bytes: AtomicU64,
+    /// A snapshot has ended since the reserve was given its size.
+    is_reserve_stale: AtomicBool,
+    marking: Mutex<Marking>,
+    catalog_change: Mutex<CatalogChange>,
     /// Why there will be no more room for now.
     trouble: Mutex<Option<Failure>>,
     has_entries: CachePadded<AtomicBool>,
@@ -109,11 +136,17 @@ pub(crate) struct Journal {
     pub(crate) files: Mutex<Files>,
     pub(crate) writer: Bell,
     pub(crate) snapshotter: Bell,
+    pub(crate) marker: Bell,
 }
 
 impl Journal {
     /// A journal that goes on from `durable`, for this many appending threads.
-    fn new(settings: &Settings, threads: usize, durable: Version, files: Files) -> Self {
+    fn new(
+        (settings, threads): (&Settings, usize),
+        (disk, reserve): (Arc<dyn Disk>, Reserve),
+        (durable, catalog): (Version, Extent),
+        files: Files,
+    ) -> Self {
         let buffer = |_| Mutex::new(Buffer { last: durable, ..Buffer::default() }).into();
         let snapshot_log_bytes = settings.get(Key::SnapshotLogBytes) as u64;
         Self {
@@ -127,6 +160,12 @@ impl Journal {
             room_bytes: CachePadded::default(),
             granted_bytes: AtomicU64::new(0),
             wanted_bytes: AtomicU64::new(0),
+            spare: Spare::default(),
+            reserve,
+            snapshot_written_bytes: AtomicU64::new(0),
+            is_reserve_stale: AtomicBool::new(true),
+            marking: Mutex::new(Marking::new(disk, catalog)),
+            catalog_change: Mutex::default(),
             trouble: Mutex::new(None),
             has_entries: CachePadded::default(),
             is_urgent: AtomicBool::new(false),
@@ -134,6 +173,7 @@ impl Journal {
             files: Mutex::new(files),
             writer: Bell::default(),
             snapshotter: Bell::default(),
+            marker: Bell::default(),
         }
     }
 

@@ -5,16 +5,17 @@ use std::sync::Arc;
 
 use rand::Rng;
 use rand::rngs::StdRng;
-use splinter_artifact::Artifact;
 use splinter_sandbox::{Clock, KeyHasher};
 use splinter_storage::entry::{self, Promise, SessionName, TenantId};
+use splinter_storage::mark::{self, Mark, MarkFile};
 use splinter_storage::{
-    BLOCK_HEADER_BYTES, Contents, Disk, Entry, Error, Extent, Kind, Name, TornTail, Writer,
+    BLOCK_HEADER_BYTES, Contents, Disk, Entry, Error, Kind, Name, Reserve, TornTail, Writer,
 };
 use splinter_wire::{DEFAULT_TENANT, HistoryId, Malformed, Version};
 
+use super::writer::unless_out_of_space;
 use super::{Files, Journal};
-use crate::catalog::{Attachment, Change, Changes, StoredToken, TenantHead};
+use crate::catalog::{Attachment, Change, Changes, Revoked, StoredToken, TenantHead};
 use crate::cluster::{Custody, Membership, Stage};
 use crate::ledger::Ledgers;
 use crate::settings::{Key, Settings};
@@ -25,7 +26,7 @@ pub(crate) struct RecoveredTenant {
     pub(crate) head: TenantHead,
     pub(crate) store: Store,
     pub(crate) ledgers: Ledgers,
-    pub(crate) extensions: BTreeMap<String, Artifact>,
+    pub(crate) extensions: BTreeMap<String, Vec<u8>>,
 }
 
 /// What a server starts with.
@@ -34,6 +35,7 @@ pub(crate) struct Recovered {
     pub(crate) memory: Arc<Quota>,
     pub(crate) tenants: BTreeMap<TenantId, RecoveredTenant>,
     pub(crate) tokens: BTreeMap<String, StoredToken>,
+    pub(crate) revoked: Revoked,
     pub(crate) membership: Option<Membership>,
     settings: BTreeMap<String, String>,
     is_loose: bool,
@@ -71,6 +73,7 @@ impl Recovered {
             memory,
             tenants,
             tokens,
+            revoked: Revoked::default(),
             membership: None,
             settings,
             is_loose: false,
@@ -80,7 +83,7 @@ impl Recovered {
 
     /// Entries about a tenant or a session that is not there are skipped: it was removed, and a
     /// commit that raced with the removal, or a snapshot that followed it, shows that early.
-    fn apply(&mut self, version: Version, entry: Entry<'_>) -> Result<(), String> {
+    pub(super) fn apply(&mut self, version: Version, entry: Entry<'_>) -> Result<(), String> {
         match entry {
             Entry::Commit(commit) => {
                 let Some(tenant) = self.tenants.get_mut(&commit.tenant) else { return Ok(()) };
@@ -147,14 +150,18 @@ impl Recovered {
             Change::RemoveTenant { tenant } => {
                 self.tenants.remove(&TenantId(tenant));
                 self.tokens.retain(|_, token| token.tenant != tenant);
+                self.revoked.forget(tenant);
             }
             Change::Token(token) => drop(self.tokens.insert(token.id.clone(), token)),
-            Change::RevokeToken { id } => drop(self.tokens.remove(&id)),
+            Change::RevokeToken { id } => {
+                if let Some(token) = self.tokens.remove(&id) {
+                    self.revoked.add(token.tenant, [id]);
+                }
+            }
+            Change::Revoked { tenant, ids } => self.revoked.add(tenant, ids),
             Change::Extension { tenant, name } => {
-                let artifact = Artifact::parse(attachment.to_vec())
-                    .map_err(|error| format!("the extension {name:?} is unreadable: {error}"))?;
                 if let Some(tenant) = self.tenants.get_mut(&TenantId(tenant)) {
-                    tenant.extensions.insert(name, artifact);
+                    tenant.extensions.insert(name, attachment.to_vec());
                 }
             }
             Change::RemoveExtension { tenant, name } => {
@@ -228,19 +235,22 @@ impl Reading {
     /// Cuts a torn tail, removes leftovers, and logs how this run begins.
     pub(crate) fn resume(
         self,
-        disk: &dyn Disk,
+        shared: &Arc<dyn Disk>,
         (recovered, changes): (&Recovered, Vec<Change>),
         (settings, threads): (&Settings, usize),
         salt: u64,
     ) -> Result<(Journal, Writer), Error> {
-        let Contents { files: mut extents, torn_tail, leftovers, mut version } = self.contents;
+        let Contents { files: mut extents, torn_tail, leftovers, mut version, catalog, .. } =
+            self.contents;
+        let (disk, reserve) = (&**shared, Reserve::open(shared.clone()));
         let failed = || Error::at(disk.path(""));
         // A process that was killed may have left names that are not yet durable.
         disk.sync().map_err(failed())?;
         leftovers.iter().try_for_each(|name| disk.remove(name)).map_err(failed())?;
         let mut log = match extents.pop() {
             Some(last) => Writer::reopen(disk, last.name, last.len)?,
-            None => Writer::create(disk, Name::log(1), salt, 0)
+            None => MarkFile::create(disk, Mark::NEW)
+                .and_then(|_| Writer::create(disk, Name::log(1), salt, 0))
                 .and_then(|mut log| log.publish(disk).map(|()| log))
                 .map_err(failed())?,
         };
@@ -254,13 +264,16 @@ impl Reading {
             version.0 += 1;
             entry::put(version, &Changes::new(&changes, Attachment::None).entry(), &mut block);
             entry::put(version, &Promise { is_loose }, &mut block);
-            log.append(&mut block).and_then(|()| log.sync()).map_err(failed())?;
+            reserve
+                .spend(0, || log.append(&mut block))
+                .and_then(|()| log.sync())
+                .map_err(failed())?;
         }
         // This vouches for the last block, and the log does without it if there is no room.
         if log.reserve(BLOCK_HEADER_BYTES as u64).is_ok() {
-            log.append(&mut [0; BLOCK_HEADER_BYTES]).map_err(failed())?;
+            unless_out_of_space(log.append(&mut [0; BLOCK_HEADER_BYTES])).map_err(failed())?;
         }
-        extents.push(Extent { name: log.name(), len: log.synced() });
+        extents.push(log.extent());
         let mut files = Files { extents, ..Files::default() };
         files.live_bytes_at_snapshot = files.bytes(Kind::Snapshot);
         (files.counts.recovered_records, files.counts.recovery_ns) =
@@ -269,6 +282,10 @@ impl Reading {
             let (records, seconds) = (recovered.records, self.time_ns as f64 / 1e9);
             tracing::info!("recovered {records} records and changes in {seconds:.3} s");
         }
-        Ok((Journal::new(settings, threads, version, files), log))
+        let journal =
+            Journal::new((settings, threads), (shared.clone(), reserve), (version, catalog), files);
+        // What was recovered is about to be seen. The marker tries again if there is no room.
+        unless_out_of_space(journal.mark(false)).map_err(Error::at(disk.path(mark::NAME)))?;
+        Ok((journal, log))
     }
 }

@@ -45,11 +45,11 @@ pub(crate) struct Snapshotter {
 }
 
 /// Gathers entries into blocks of a moderate size.
-struct Blocks<'a>(&'a mut Writer, Vec<u8>);
+struct Blocks<'a>(&'a mut Writer, Vec<u8>, &'a Journal);
 
 impl<'a> Blocks<'a> {
-    fn of(file: &'a mut Writer) -> Self {
-        Self(file, vec![0; BLOCK_HEADER_BYTES])
+    fn of(file: &'a mut Writer, journal: &'a Journal) -> Self {
+        Self(file, vec![0; BLOCK_HEADER_BYTES], journal)
     }
 
     fn put(&mut self, version: Version, body: &impl Body) -> io::Result<()> {
@@ -58,14 +58,18 @@ impl<'a> Blocks<'a> {
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        append(self.0, &mut self.1)?;
+        append(self.2, self.0, &mut self.1)?;
         self.1.truncate(BLOCK_HEADER_BYTES);
         Ok(())
     }
 }
 
-fn append(file: &mut Writer, block: &mut [u8]) -> io::Result<()> {
-    file.append(block)?;
+/// The snapshot takes the room that the reserve has held for it, a block at a time.
+fn append(journal: &Journal, file: &mut Writer, block: &mut [u8]) -> io::Result<()> {
+    let bytes = block.len() as u64;
+    journal.reserve.release(bytes);
+    journal.snapshot_written_bytes.store(file.end() + bytes, SeqCst);
+    journal.reserve.spend(bytes, || file.append(block))?;
     if file.end() - file.synced() < UNSYNCED_BYTES_MAX { Ok(()) } else { file.sync() }
 }
 
@@ -103,7 +107,7 @@ impl Snapshotter {
             Stage::AwaitingCatalog(_) => (self.begin(name)?, None),
             Stage::Scanning(mut file, blocks) => match blocks.0.try_recv() {
                 Ok(Some(mut block)) => {
-                    append(&mut file, &mut block)?;
+                    append(&self.journal, &mut file, &mut block)?;
                     (Stage::Scanning(file, blocks), Some(now_ns))
                 }
                 Ok(None) => {
@@ -127,8 +131,9 @@ impl Snapshotter {
     /// Writes the catalog and the sessions, and has a worker scan the records.
     fn begin(&self, name: Name) -> io::Result<Stage> {
         let salt = self.node.random.lock().next_u64();
-        let mut file = Writer::create(&*self.disk, name, salt, 0)?;
-        let mut blocks = Blocks::of(&mut file);
+        let mut file =
+            self.journal.reserve.spend(0, || Writer::create(&*self.disk, name, salt, 0))?;
+        let mut blocks = Blocks::of(&mut file, &self.journal);
         blocks.put(Version(0), &Promise { is_loose: self.journal.is_loose() })?;
         blocks.put(Version(0), &catalog::of_server(&self.node).entry())?;
         let tenants: Vec<_> = self.node.registry.read().tenants().cloned().collect();
@@ -161,7 +166,7 @@ impl Snapshotter {
 
     fn finish(&self, mut file: Writer, version: Version) -> io::Result<()> {
         let log_len = self.journal.files.lock().extents.last().expect("there is a log").len;
-        let mut blocks = Blocks::of(&mut file);
+        let mut blocks = Blocks::of(&mut file, &self.journal);
         entry::put(version, &End { log_len }, &mut blocks.1);
         blocks.flush()?;
         file.publish(&*self.disk)?;
@@ -177,9 +182,9 @@ impl Snapshotter {
         }
         let mut files = self.journal.files.lock();
         (files.wanted_snapshot, files.is_pressing) = (None, false);
-        files.live_bytes_at_snapshot = self.node.memory.used();
+        files.live_bytes_at_snapshot = files.live_bytes_at_snapshot.max(self.node.memory.used());
         files.counts.snapshots += 1;
-        self.journal.writer.ring();
+        self.restore_reserve();
         tracing::debug!(bytes = file.end(), "wrote {name}");
         Ok(())
     }
@@ -193,6 +198,13 @@ impl Snapshotter {
         drop(files);
         // It may never have been made, and recovery removes one that stays.
         drop(unfinished.map(|name| self.disk.remove(&name)));
+        self.restore_reserve();
+    }
+
+    /// Has the log writer hold room back for the next snapshot.
+    fn restore_reserve(&self) {
+        self.journal.snapshot_written_bytes.store(0, SeqCst);
+        self.journal.is_reserve_stale.store(true, SeqCst);
         self.journal.writer.ring();
     }
 }

@@ -1,4 +1,4 @@
-//! The log writer: the step machine that cuts, writes and syncs, and keeps disk space reserved.
+//! The log writer: the step machine that cuts, writes and syncs, and begins new logs.
 
 use std::io;
 use std::sync::Arc;
@@ -6,24 +6,16 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use rand::Rng;
 use splinter_storage::entry::{self, End, Promise};
-use splinter_storage::{BLOCK_HEADER_BYTES, Disk, Extent, Kind, Name, Writer};
+use splinter_storage::{BLOCK_HEADER_BYTES, Disk, FORMAT, Kind, Name, Writer, is_out_of_space};
 use splinter_wire::{ErrorKind, Failure, Version};
 
 use super::Journal;
+use super::room::{FULL_NS, Room};
 use crate::node::Node;
 
 /// After this long without another block, an empty one says that the last was synced. Damage to
 /// that one can then no longer pass for a torn write.
 const VOUCH_AFTER_NS: u64 = 10_000_000;
-
-/// How long writes are refused after the disk had no room, before it is asked again.
-const FULL_NS: u64 = 100_000_000;
-
-/// How often a disk that was full is asked again while nobody writes.
-const SHORT_NS: u64 = 1_000_000_000;
-
-/// How long room is set aside for a long entry, whose caller may have gone.
-const GRANT_NS: u64 = 1_000_000_000;
 
 /// How soon to try again after a new log could not be begun.
 const ROTATION_RETRY_NS: u64 = 5_000_000_000;
@@ -39,15 +31,11 @@ pub(crate) struct LogWriter {
     block: Vec<u8>,
     /// What takes the place of each thread's entries at a cut.
     spares: Vec<Vec<u8>>,
-    /// The reserved space that has been made room: untaken, taken, or charged for entries that
-    /// are not yet written.
-    issued_bytes: u64,
+    room: Room,
+    /// The block found no room after all: its version, and when to write it again.
+    unwritten: Option<(Version, u64)>,
     cut_ns: u64,
     vouch_ns: Option<u64>,
-    full_until_ns: Option<u64>,
-    /// When to look again whether a disk that was full has room for the whole reserve.
-    short_until_ns: Option<u64>,
-    grant_until_ns: Option<u64>,
     rotation_ns: u64,
 }
 
@@ -56,17 +44,15 @@ impl LogWriter {
         let journal = node.journal.clone().expect("a server with a disk has a journal");
         let mut writer = Self {
             spares: vec![Vec::new(); journal.buffers.len()],
+            room: Room::new(node.clone(), journal.clone(), disk.path("")),
             node,
             journal,
             disk,
             log,
             block: Vec::new(),
-            issued_bytes: 0,
+            unwritten: None,
             cut_ns: 0,
             vouch_ns: None,
-            full_until_ns: None,
-            short_until_ns: None,
-            grant_until_ns: None,
             rotation_ns: 0,
         };
         writer.make_room();
@@ -78,16 +64,22 @@ impl LogWriter {
         if self.journal.gate().has_failed {
             return None;
         }
-        if let Err(error) = self.write_what_is_due().and_then(|()| self.rotate_if_due()) {
+        self.advance().unwrap_or_else(|error| {
             self.fail(&error);
-            return None;
+            None
+        })
+    }
+
+    fn advance(&mut self) -> io::Result<Option<u64>> {
+        self.write_what_is_due()?;
+        if let Some((_, retry_ns)) = self.unwritten {
+            return Ok(Some(retry_ns));
         }
+        self.rotate_if_due()?;
         self.make_room();
         let sync_ns = self.journal.has_entries.load(SeqCst).then(|| self.next_sync_ns());
-        [sync_ns, self.vouch_ns, self.full_until_ns, self.grant_until_ns, self.short_until_ns]
-            .into_iter()
-            .flatten()
-            .min()
+        let rotation_ns = self.room.wants_snapshot.then_some(self.rotation_ns);
+        Ok([sync_ns, self.vouch_ns, rotation_ns, self.room.wake_ns()].into_iter().flatten().min())
     }
 
     /// Syncing twice in a window leaves each sync half of it to finish in.
@@ -98,18 +90,44 @@ impl LogWriter {
 
     fn write_what_is_due(&mut self) -> io::Result<()> {
         let (journal, now_ns) = (&self.journal, self.node.clock.now_ns());
+        if let Some((version, retry_ns)) = self.unwritten {
+            return if now_ns < retry_ns { Ok(()) } else { self.commit_or_keep(version) };
+        }
         let is_due = journal.is_urgent.swap(false, SeqCst)
             || journal.wanted_bytes.load(SeqCst) > 0
             || (journal.has_entries.load(SeqCst) && now_ns >= self.next_sync_ns());
         if is_due {
             journal.has_entries.store(false, SeqCst);
             let version = self.cut(false);
-            self.commit(version)?;
+            self.commit_or_keep(version)?;
         }
         match self.vouch_ns.take_if(|vouch_ns| *vouch_ns <= now_ns) {
-            Some(_) => self.log.append(&mut [0; BLOCK_HEADER_BYTES]),
+            Some(_) => unless_out_of_space(self.log.append(&mut [0; BLOCK_HEADER_BYTES])),
             None => Ok(()),
         }
+    }
+
+    /// Reserving promises nothing on a file system that copies on write. A block that finds no room
+    /// there is kept, and no entry is taken until it has been written.
+    fn commit_or_keep(&mut self, version: Version) -> io::Result<()> {
+        match self.commit(version) {
+            Err(error) if is_out_of_space(&error) => {
+                self.room.refuse_writes(&error, &self.log);
+                self.set_closed(true);
+                self.vouch_ns = None;
+                self.unwritten = Some((version, self.node.clock.now_ns() + FULL_NS));
+            }
+            Err(error) => return Err(error),
+            Ok(()) if self.unwritten.take().is_some() => self.set_closed(false),
+            Ok(()) => {}
+        }
+        Ok(())
+    }
+
+    fn set_closed(&self, is_closed: bool) {
+        self.journal.buffers.iter().for_each(|buffer| buffer.lock().is_closed = is_closed);
+        // Entries may have come since the cut.
+        self.journal.hurry();
     }
 
     /// Moves every thread's entries into the block, and returns the highest version so far.
@@ -119,7 +137,7 @@ impl LogWriter {
         let highest = buffers.iter().map(|buffer| buffer.last).max().unwrap_or_default();
         for (buffer, spare) in buffers.iter_mut().zip(&mut self.spares) {
             std::mem::swap(&mut buffer.entries, spare);
-            self.issued_bytes -= std::mem::take(&mut buffer.charged_bytes);
+            self.room.issued_bytes -= std::mem::take(&mut buffer.charged_bytes);
             (buffer.last, buffer.is_closed) = (highest, closes);
         }
         drop(buffers);
@@ -137,8 +155,11 @@ impl LogWriter {
         if self.block.len() == BLOCK_HEADER_BYTES {
             return Ok(());
         }
-        self.log.append(&mut self.block)?;
-        self.log.sync()?;
+        // A sync that has failed may have dropped any unsynced page, so all are written again.
+        self.journal.reserve.spend(self.block.len() as u64, || {
+            let written = self.log.append(&mut self.block).and_then(|()| self.log.sync());
+            written.inspect_err(|_| self.log.rewind())
+        })?;
         let (journal, now_ns) = (&self.journal, self.node.clock.now_ns());
         let mut files = journal.files.lock();
         files.extents.last_mut().expect("there is a log").len = self.log.synced();
@@ -162,82 +183,39 @@ impl LogWriter {
         self.journal.snapshot_log_bytes.max(self.node.memory.used())
     }
 
-    /// Reserves disk space ahead of the log, and lets the threads have it.
     fn make_room(&mut self) {
-        let (journal, now_ns) = (self.journal.clone(), self.node.clock.now_ns());
-        if self.full_until_ns.take_if(|until_ns| *until_ns <= now_ns).is_some() {
-            *self.journal.trouble.lock() = None;
-        }
-        let Journal { room_bytes, granted_bytes, wanted_bytes, ahead_bytes, .. } = &*journal;
-        if self.grant_until_ns.take_if(|until_ns| *until_ns <= now_ns).is_some() {
-            room_bytes.fetch_add(granted_bytes.swap(0, SeqCst), SeqCst);
-        }
-        let (wanted, room) = (wanted_bytes.load(SeqCst), room_bytes.load(SeqCst));
-        let is_low = self.short_until_ns.map_or(room < ahead_bytes / 2, |it| it <= now_ns);
-        self.short_until_ns.iter_mut().filter(|_| is_low).for_each(|it| *it = now_ns + SHORT_NS);
-        if !(is_low || wanted > 0) || self.is_ahead_of_snapshot() {
-            return;
-        }
-        let is_long = wanted > ahead_bytes / 4;
-        let least = wanted.saturating_sub(if is_long { granted_bytes.load(SeqCst) } else { room });
-        let grant = if is_long { least } else { 0 };
-        // One more block may be due for entries that have been written.
-        let reserve = |more| {
-            self.log.reserve(self.issued_bytes + more + BLOCK_HEADER_BYTES as u64).map(|()| more)
-        };
-        let plenty = reserve(grant + ahead_bytes.saturating_sub(room));
-        if plenty.is_ok() && self.short_until_ns.take().is_some() {
-            journal.files.lock().counts.trouble = None;
-            tracing::info!("the disk has room again");
-        }
-        match plenty.or_else(|_| reserve(least)) {
-            Ok(more) => {
-                self.issued_bytes += more;
-                granted_bytes.fetch_add(grant, SeqCst);
-                room_bytes.fetch_add(more - grant, SeqCst);
-                if grant > 0 {
-                    self.grant_until_ns = Some(self.node.clock.now_ns() + GRANT_NS);
-                }
-            }
-            Err(error) => self.refuse_writes(&error, now_ns),
-        }
-        wanted_bytes.store(0, SeqCst);
+        let can_rotate = self.node.clock.now_ns() >= self.rotation_ns;
+        // Writes wait for a snapshot once its log is full, so the directory stays within its bound.
+        let is_full = self.log.end() >= self.log_bytes_max();
+        let is_ahead = || is_full && self.journal.files.lock().is_pressing;
+        self.room.make(&self.log, is_ahead, can_rotate);
     }
 
-    /// Whether writes must wait for a snapshot, so that the directory stays within its bound.
-    fn is_ahead_of_snapshot(&self) -> bool {
-        self.journal.files.lock().is_pressing && self.log.end() >= self.log_bytes_max()
-    }
-
-    fn refuse_writes(&mut self, error: &io::Error, now_ns: u64) {
-        let message = format!(
-            "the server's disk has no room for its log ({error}), so nothing was written; \
-             writes go on once the operator frees some"
-        );
-        if self.short_until_ns.replace(now_ns + SHORT_NS).is_none() {
-            self.journal.files.lock().counts.trouble = Some(message.clone());
-            tracing::error!("refusing writes: {} cannot grow: {error}", self.path());
-        }
-        *self.journal.trouble.lock() = Some(Failure::new(ErrorKind::Storage, message));
-        self.full_until_ns = Some(now_ns + FULL_NS);
-    }
-
-    /// Begins a new log and asks for a snapshot, once the files are large for what they hold.
+    /// Begins a new log and asks for a snapshot, once the files are large for what they hold or
+    /// for the disk, or are of an earlier format.
     fn rotate_if_due(&mut self) -> io::Result<()> {
         let (files, now_ns) = (self.journal.files.lock(), self.node.clock.now_ns());
         let has_shrunk = files.live_bytes_at_snapshot
             > 2 * self.node.memory.used() + self.journal.snapshot_log_bytes;
         let is_large = has_shrunk || files.bytes(Kind::Log) >= self.log_bytes_max();
-        if !is_large || files.wanted_snapshot.is_some() || now_ns < self.rotation_ns {
+        let is_outdated = self.log.format() < FORMAT;
+        let is_due = std::mem::take(&mut self.room.wants_snapshot) || is_large || is_outdated;
+        if !is_due || files.wanted_snapshot.is_some() || now_ns < self.rotation_ns {
             return Ok(());
         }
         drop(files);
         let (name, salt) =
             (Name::log(self.log.name().number + 1), self.node.random.lock().next_u64());
-        let next = Writer::create(&*self.disk, name, salt, self.log.synced()).and_then(|next| {
-            next.reserve(self.issued_bytes + BLOCK_HEADER_BYTES as u64).map(|()| next)
+        let next = self.journal.reserve.spend(self.room.issued_bytes, || {
+            if is_outdated {
+                self.journal.mark(false)?;
+            }
+            let mut next = Writer::create(&*self.disk, name, salt, self.log.synced())?;
+            self.room.extend(&next, 0)?;
+            next.sync()?;
+            self.disk.rename(&name.unfinished(), &name.to_string()).map(|()| next)
         });
-        let mut next = match next {
+        let next = match next {
             Ok(next) => next,
             Err(error) => {
                 tracing::warn!("cannot begin {}: {error}", self.disk.path(&name.to_string()));
@@ -246,7 +224,7 @@ impl LogWriter {
                 return Ok(());
             }
         };
-        next.publish(&*self.disk)?;
+        self.disk.sync()?;
         // The new log says where the old one ends. This lies beyond, and is read only if the new
         // one has gone missing, so the log does without it if it cannot be written.
         let (mut old, mut block) =
@@ -255,7 +233,8 @@ impl LogWriter {
         drop(old.append(&mut block).and_then(|()| old.sync()).and_then(|()| old.trim()));
         self.vouch_ns = None;
         let mut files = self.journal.files.lock();
-        files.extents.push(Extent { name, len: self.log.synced() });
+        files.extents.push(self.log.extent());
+        files.live_bytes_at_snapshot = self.node.memory.used();
         (files.wanted_snapshot, files.is_pressing) = (Some(name.number), true);
         self.journal.snapshotter.ring();
         Ok(())
@@ -287,6 +266,11 @@ impl LogWriter {
         if self.journal.gate().has_failed {
             return;
         }
+        if let Some((version, _)) = self.unwritten
+            && let Err(error) = self.commit(version)
+        {
+            return self.fail(&error);
+        }
         let mut version = self.cut(true);
         if self.journal.is_loose() {
             version.0 += 1;
@@ -297,8 +281,17 @@ impl LogWriter {
                 .and_then(|()| log.sync())
                 .and_then(|()| log.trim())
         };
-        if let Err(error) = self.commit(version).and_then(|()| vouch(&mut self.log)) {
+        let closed = self.commit(version).and_then(|()| unless_out_of_space(vouch(&mut self.log)));
+        if let Err(error) = closed {
             self.fail(&error);
         }
+        if let Err(error) = self.journal.mark(false) {
+            tracing::error!("cannot record how long {} is: {error}", self.path());
+        }
     }
+}
+
+/// For what the log can do without.
+pub(super) fn unless_out_of_space(outcome: io::Result<()>) -> io::Result<()> {
+    outcome.or_else(|error| if is_out_of_space(&error) { Ok(()) } else { Err(error) })
 }

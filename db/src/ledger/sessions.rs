@@ -100,6 +100,11 @@ impl Ledgers {
         self.by_key.lock().values().cloned().collect()
     }
 
+    /// About what the kept answers take. A session's first few are not counted.
+    pub(crate) fn bytes(&self) -> u64 {
+        self.bytes.used() as u64
+    }
+
     /// How many sessions there are, and how many answers they keep.
     pub(crate) fn count(&self) -> (u64, u64) {
         let all = self.by_key.lock();

@@ -6,6 +6,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use splinter_storage::backup::{Backup, Outgoing};
 use splinter_storage::entry::{self, *};
+use splinter_storage::mark::{self, Mark, MarkFile};
 use splinter_storage::memory::MemoryDisk;
 use splinter_storage::{BLOCK_HEADER_BYTES, Contents, Disk, Error, Name, Writer, replay};
 use splinter_wire::{CallId, Items, List, Put, Reader, Take, Version};
@@ -31,9 +32,16 @@ fn list<'a, T: Put + Clone + Take<'a>>(items: &[T], bytes: &'a mut Vec<u8>) -> L
     list
 }
 
+/// A disk with these files, and a mark that demands nothing of them.
+pub(crate) fn marked(files: impl IntoIterator<Item = (String, Vec<u8>)>) -> MemoryDisk {
+    let disk = MemoryDisk::with_files(files);
+    MarkFile::create(&disk, Mark::NEW).unwrap();
+    disk
+}
+
 impl Author {
     pub(crate) fn new(seed: u64) -> Self {
-        let (disk, written, starts) = Default::default();
+        let (disk, written, starts) = (marked([]), Vec::new(), BTreeMap::new());
         Self { random: StdRng::seed_from_u64(seed), disk, written, starts }
     }
 
@@ -58,6 +66,19 @@ impl Author {
             previous_len = log.end();
         }
         author
+    }
+
+    /// Marks all that has been written as synced.
+    pub(crate) fn mark(&self) -> Mark {
+        let contents = read(&self.disk).unwrap().1;
+        let mark = Mark { end: *contents.files.last().unwrap(), catalog: contents.catalog };
+        MarkFile::open(&self.disk).unwrap().write(mark).unwrap();
+        mark
+    }
+
+    /// The snapshots and the logs.
+    pub(crate) fn data_files(&self) -> Files {
+        self.disk.files().into_iter().filter(|(name, _)| name != mark::NAME).collect()
     }
 
     pub(crate) fn begin(&mut self, name: Name, previous_len: u64) -> Writer {

@@ -19,7 +19,7 @@ fn start_of(author: &Author, name: &str, place: usize) -> u64 {
 fn every_flipped_bit_is_refused_at_its_block_unless_nothing_vouches_for_that() {
     for author in (0..2).map(Author::with_directory) {
         let files = author.disk.files();
-        for (name, bytes) in &files {
+        for (name, bytes) in &author.data_files() {
             for (place, bit) in (0..bytes.len() * 8).map(|bit| (bit / 8, 1 << (bit % 8))) {
                 let result = read_changed(&files, name, |bytes| bytes[place] ^= bit);
                 let start = start_of(&author, name, place);

@@ -1,12 +1,14 @@
-//! The bytes of format 1. They must stay readable; a change to what is written needs a new format.
+//! The bytes of each format. They must stay readable; a change to what is written needs a new format.
 //!
 //! Each file is given as its header, its block's header, and the block's entries.
 
 use splinter_storage::entry::*;
-use splinter_storage::{Name, Writer};
+use splinter_storage::mark::{Mark, MarkFile};
+use splinter_storage::memory::MemoryDisk;
+use splinter_storage::{Extent, Name, Writer};
 use splinter_wire::{CallId, Items, Version};
 
-use crate::author::{Author, back_up, restore};
+use crate::author::{Author, back_up, read, restore};
 
 const SNAPSHOT: [&str; 7] = [
     "73706c696e746572736e6170010000000200000000000000050000000000000000000000000000001c40591c",
@@ -34,6 +36,20 @@ const BACKUP: [&str; 3] = [
     "2300000013736e617073686f742d303030303030303030320e6c6f672d3030303030303030303204000000a2019f01",
 ];
 
+/// Format 2 has these file headers in place of those above, and the file `synced`.
+const HEADERS_2: [&str; 3] = [
+    "73706c696e746572736e6170020000000200000000000000050000000000000000000000000000003b47871e",
+    "73706c696e7465726c6f6720020000000200000000000000060000000000000063000000000000008a0d2f58",
+    "73706c696e7465726261636b02000000000000000000000000000000000000000000000000000000050433fb",
+];
+
+/// Each of the two slots of `synced` is this, and then zeroes.
+const SLOT: &str = "73706c696e74657273796e630200000002000000000000009f0000000000000002000000000000002c00000000000000c501cd68";
+
+fn in_format_2(file: &[&str], place: usize) -> String {
+    HEADERS_2[place].to_owned() + &file[1..].concat()
+}
+
 fn entries() -> [Vec<u8>; 2] {
     let (tenant, table) = (TenantId(1), &b"t"[..]);
     let session = SessionName { tenant, key: 7 };
@@ -60,18 +76,34 @@ fn entries() -> [Vec<u8>; 2] {
 }
 
 #[test]
-fn format_1_is_written_and_read_as_pinned() {
+fn format_1_is_read_as_format_2_is() {
+    let restored = |parts: [String; 3]| {
+        let disk = MemoryDisk::default();
+        restore(&hex::decode(parts.concat()).unwrap(), &disk).unwrap();
+        read(&disk).unwrap().0
+    };
+    let old = restored([BACKUP.concat(), SNAPSHOT.concat(), LOG.concat()]);
+    let new = restored([in_format_2(&BACKUP, 2), in_format_2(&SNAPSHOT, 0), in_format_2(&LOG, 1)]);
+    assert_eq!((old.len(), old), (11, new));
+}
+
+#[test]
+fn format_2_is_written_and_read_as_pinned() {
     let (mut author, [snapshot, log]) = (Author::new(0), entries());
     for (name, salt, previous_len, entries, pinned) in [
-        (Name::snapshot(2), 5, 0, snapshot, SNAPSHOT.concat()),
-        (Name::log(2), 6, 99, log, LOG.concat()),
+        (Name::snapshot(2), 5, 0, snapshot, in_format_2(&SNAPSHOT, 0)),
+        (Name::log(2), 6, 99, log, in_format_2(&LOG, 1)),
     ] {
         let mut file = Writer::create(&author.disk, name, salt, previous_len).unwrap();
         file.publish(&author.disk).unwrap();
         author.append(&mut file, &entries);
         assert_eq!(hex::encode(&author.disk.files()[&name.to_string()]), pinned);
     }
-    let pinned = [BACKUP.concat(), SNAPSHOT.concat(), LOG.concat()].concat();
+    let [end, catalog] = [159, 44].map(|len| Extent { name: Name::log(2), len });
+    MarkFile::create(&author.disk, Mark { end, catalog }).unwrap();
+    assert_eq!(hex::encode(&author.disk.files()["synced"]), format!("{SLOT:0<1024}").repeat(2));
+    let pinned =
+        [in_format_2(&BACKUP, 2), in_format_2(&SNAPSHOT, 0), in_format_2(&LOG, 1)].concat();
     assert_eq!(hex::encode(back_up(&author.disk, 4096)), pinned);
     restore(&hex::decode(pinned).unwrap(), &Default::default()).unwrap();
 }

@@ -1,11 +1,10 @@
 //! What a crash leaves of a log is read as a prefix of its blocks, with all that were synced.
 
 use splinter_storage::entry::Catalog;
-use splinter_storage::memory::MemoryDisk;
 use splinter_storage::{BLOCK_HEADER_BYTES, Name, TornTail, Writer};
 use splinter_wire::Version;
 
-use crate::author::{Author, FILE_HEADER_BYTES, place_of_damage, read, read_changed};
+use crate::author::{Author, FILE_HEADER_BYTES, marked, place_of_damage, read, read_changed};
 
 const LOG: &str = "log-0000000001";
 
@@ -44,7 +43,7 @@ impl Interrupted {
             offset: end as u64,
             len: last as u64 + 1,
         });
-        let disk = MemoryDisk::with_files([(LOG.into(), left)]);
+        let disk = marked([(LOG.into(), left)]);
         let (entries, contents) = read(&disk).unwrap();
         assert_eq!(entries, self.author.written[..count]);
         assert_eq!((contents.files[0].len, contents.torn_tail), (end as u64, torn));

@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use splinter_client::control::{Answer, Command};
 use splinter_client::{Client, Error, ErrorKind, Place, Placement, Replace};
+use splinter_storage::memory::MemoryDisk;
 use splinter_suite::{
     ClientId, FIRST_EDITION, PAUSE, ROGUE, Rig, Stop, Way, expect_error, expect_unknown,
     in_three_ways,
 };
 use splinter_wire::request::{Change, Write};
-use splinter_wire::{Items, Reply};
+use splinter_wire::{Items, Reply, Rights};
 
 use crate::faults::durable;
 use crate::messages::{change, write};
@@ -146,6 +147,125 @@ fn a_server_starts_on_a_full_disk_and_serves_reads() {
         rig.restart(stop);
         stored.iter().for_each(|&put| expect_stored(&mut rig, client, put));
         expect_error(put(&mut rig, client, (0, 1 << 20)), ErrorKind::Storage, "no room");
+    }
+}
+
+/// Puts records of this size under the keys from `first` on, until the disk is full. Gives the key
+/// that was refused.
+fn fill_disk(rig: &mut Rig, client: ClientId, first: u32, len: usize) -> u32 {
+    let refused =
+        (first..first + 10_000).find_map(|key| Some((key, put(rig, client, (key, len)).err()?)));
+    let (key, refusal) = refused.expect("the disk has a limit");
+    expect_error(Err::<(), _>(refusal), ErrorKind::Storage, "no room");
+    key
+}
+
+fn delete(rig: &mut Rig, client: ClientId, keys: std::ops::Range<u32>) {
+    keys.for_each(|key| rig.store(client, &key.to_string(), None));
+}
+
+#[test]
+fn a_disk_can_be_filled_and_emptied_again_and_again() {
+    const CAPACITY: u64 = 4 << 20;
+    for (is_zfs, log_bytes) in [(false, "1048576"), (false, "67108864"), (true, "1048576")] {
+        let disk = MemoryDisk::default();
+        disk.set_capacity(Some(CAPACITY));
+        if is_zfs {
+            disk.reserve_nothing();
+        }
+        let mut rig = Rig::on_disk(&[("snapshot-log-bytes", log_bytes)], disk);
+        let client = rig.connect();
+        let mut first = 0;
+        for stop in [Some(Stop::Clean), None, Some(Stop::PowerLoss), None] {
+            let refused = fill_disk(&mut rig, client, first, 20_000);
+            let live_bytes = rig.stats().server.unwrap().used_bytes;
+            assert!(live_bytes > CAPACITY / 3, "only {live_bytes} bytes fitted");
+            stop.inspect(|stop| rig.restart(*stop));
+            delete(&mut rig, client, first..refused - 5);
+            rig.pass(Duration::from_secs(2));
+            (refused - 5..refused).for_each(|key| expect_stored(&mut rig, client, (key, 20_000)));
+            first = refused;
+        }
+    }
+}
+
+#[test]
+fn removals_work_and_make_room_when_another_program_has_filled_the_disk() {
+    let (mut rig, client) = durable(&[("snapshot-log-bytes", "65536")]);
+    let token = rig.add_token(Rights::APPLICATION);
+    rig.add_tenant("bulky");
+    let bulky = rig.connect_with(Client::builder().tenant("bulky"));
+    (0..20).for_each(|key| put(&mut rig, bulky, (key, 50_000)).unwrap());
+    (0..1500).for_each(|key| put(&mut rig, client, (key, 1)).unwrap());
+    rig.settle();
+    rig.disk().set_capacity(Some(rig.disk().used()));
+    let refused = fill_disk(&mut rig, client, 1500, 500);
+    rig.restart(Stop::Crash);
+    // These take more of the log than is set aside for removals at one time.
+    delete(&mut rig, client, 0..refused);
+    let remove = Command::RemoveTenant { name: "bulky".into(), force: true };
+    for command in [Command::RevokeToken { id: token.id }, remove] {
+        assert_eq!(rig.command("", &command, &[]), Answer::Done);
+    }
+    rig.pass(Duration::from_secs(2));
+    (0..10).for_each(|key| put(&mut rig, client, (key, 50_000)).unwrap());
+    assert_eq!(rig.disk_stats().trouble, None);
+    rig.restart(Stop::PowerLoss);
+    assert_eq!(rig.stats().tenant.records, 10);
+    assert_eq!(rig.command("", &Command::ListTokens, &[]), Answer::Tokens { tokens: Vec::new() });
+}
+
+#[test]
+fn where_reserving_takes_no_room_a_write_that_finds_none_waits_and_writes_go_on_afterwards() {
+    let disk = MemoryDisk::default();
+    disk.reserve_nothing();
+    let mut rig = Rig::on_disk(&[], disk);
+    let client = rig.connect();
+    rig.store(client, "old", Some(1));
+    rig.disk().set_capacity(Some(rig.disk().used()));
+    let caught = rig.put(client, "0", value((0, 1000)));
+    rig.pass(Duration::from_secs(1));
+    assert!(!rig.has_ended(caught));
+    expect_error(put(&mut rig, client, (1, 1000)), ErrorKind::Storage, "no room");
+    assert_eq!(rig.load(client, "old"), Some(1));
+    rig.disk().set_capacity(None);
+    rig.pass(Duration::from_secs(2));
+    assert_eq!(rig.finish(caught).status(), Ok(()));
+    put(&mut rig, client, (2, 1000)).unwrap();
+    rig.restart(Stop::PowerLoss);
+    [0, 2].into_iter().for_each(|key| expect_stored(&mut rig, client, (key, 1000)));
+    assert_eq!(rig.load(client, "1"), None);
+}
+
+#[test]
+fn a_synced_put_takes_one_sync() {
+    let (mut rig, client) = durable(&[]);
+    let syncs = rig.disk().syncs();
+    (0..100).for_each(|number| rig.store(client, "key", Some(number)));
+    // The mark may have moved once in that time.
+    assert!((100..=101).contains(&(rig.disk().syncs() - syncs)));
+}
+
+/// Why no server would start if the one log lost all that follows its first `len` bytes.
+fn refusal_of_cut(rig: &Rig, len: u64) -> String {
+    let mut files = rig.disk().files();
+    files.get_mut("log-0000000001").unwrap().truncate(len as usize);
+    let replayed = splinter_storage::replay(&MemoryDisk::with_files(files), |_, _| Ok(()));
+    replayed.unwrap_err().to_string()
+}
+
+#[test]
+fn a_running_server_marks_a_change_to_the_catalog_before_its_answer_and_records_within_a_second() {
+    for window_ms in ["0", "100"] {
+        let (mut rig, client) = durable(&[("sync-window-ms", window_ms)]);
+        let token = rig.add_token(Rights::APPLICATION);
+        let len = rig.disk_stats().log_bytes;
+        rig.command("", &Command::RevokeToken { id: token.id }, &[]);
+        assert!(refusal_of_cut(&rig, len).contains("missing or unreadable"));
+        let len = rig.disk_stats().log_bytes;
+        rig.store(client, "key", Some(1));
+        rig.pass(Duration::from_secs(1));
+        assert!(refusal_of_cut(&rig, len).contains("missing or unreadable"));
     }
 }
 

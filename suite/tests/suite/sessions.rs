@@ -95,7 +95,8 @@ fn an_acknowledgement_whose_exceptions_are_out_of_order_frees_nothing() {
 
 /// Writes until a snapshot has replaced every log that there was.
 pub(crate) fn force_snapshot(rig: &mut Rig) {
-    let earlier = rig.disk().files();
+    let mut earlier = rig.disk().files();
+    earlier.retain(|name, _| splinter_storage::Name::parse(name).is_some());
     for _ in 0..1000 {
         plant(rig, "ballast", &[0; 64 << 10]);
         if rig.disk().files().keys().all(|name| !earlier.contains_key(name)) {

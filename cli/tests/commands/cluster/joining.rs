@@ -179,17 +179,17 @@ fn a_server_in_memory_comes_back_with_its_tenants_empty() {
 #[test]
 #[ignore = "needs etcd"]
 fn a_server_stops_serving_when_it_hears_that_it_was_removed_or_copied() {
-    let cluster = Cluster::start(&[]);
+    let mut cluster = Cluster::start(&[]);
     ["one", "two"]
         .into_iter()
         .for_each(|tenant| _ = cluster.run(2, &format!("tenant add {tenant}")).text());
-    let is_retired = |server: usize, why: &str| {
-        std::fs::read_to_string(cluster.sites[server].path("log")).unwrap().contains(why)
-    };
+    let logs = cluster.sites.each_ref().map(|site| site.path("log"));
+    let is_retired =
+        |server: usize, why: &str| std::fs::read_to_string(&logs[server]).unwrap().contains(why);
 
     let (copy, url) =
         (Site::copy_of(&cluster.sites[0].data()), format!("http://{}", cluster.etcd.site.address));
-    let _twin = Server::start_with(copy.serve(&[]).args(["--etcd", &url, "--node", "a"]));
+    let twin = Server::start_with(copy.serve(&[]).args(["--etcd", &url, "--node", "a"]));
     wait_until("the original hears", || is_retired(0, "a copy of this server"));
 
     cluster.switchboard.set_cut(Some(Party::Server(1)));
@@ -197,16 +197,57 @@ fn a_server_stops_serving_when_it_hears_that_it_was_removed_or_copied() {
     cluster.switchboard.set_cut(None);
     wait_until("the removed one hears", || is_retired(1, "was removed"));
     assert!(cluster.status_of(2, "two").is_null());
-    for (server, tenant) in [(0, "one"), (1, "two")] {
-        let link = std::net::TcpStream::connect(&cluster.server(server).address).unwrap();
-        let link = Box::new(splinter_net::tcp::TcpLink::new(link).unwrap());
-        let carrier = Box::new(splinter_net::tcp::SocketCarrier::new().unwrap());
-        let mut client = super::builder(tenant)
-            .polled_over(link, carrier, splinter_sandbox::Clock::real(), 1)
-            .unwrap();
-        while client.is_open() == Ok(false) {
-            client.poll(None);
-        }
-        assert_eq!(client.is_open().unwrap_err().kind(), splinter_client::ErrorKind::Moved);
+    assert_turns_away(cluster.server(0), "one");
+    assert_turns_away(cluster.server(1), "two");
+
+    // Neither forgets that in a restart while etcd is down.
+    cluster.etcd.kill();
+    cluster.servers[1] = None;
+    let refusal = Outcome::of(&mut cluster.serve(1)).json_error(1);
+    assert_has(refusal["message"].as_str().unwrap(), &["was removed"]);
+    cluster.start_server(0);
+    assert_turns_away(cluster.server(0), "one");
+
+    drop(twin);
+    cluster.etcd.restart();
+    cluster.client(0, "one").put("t", "k", "v").unwrap();
+}
+
+fn assert_turns_away(server: &Server, tenant: &str) {
+    let link = std::net::TcpStream::connect(&server.address).unwrap();
+    let link = Box::new(splinter_net::tcp::TcpLink::new(link).unwrap());
+    let carrier = Box::new(splinter_net::tcp::SocketCarrier::new().unwrap());
+    let mut client = super::builder(tenant)
+        .polled_over(link, carrier, splinter_sandbox::Clock::real(), 1)
+        .unwrap();
+    while client.is_open() == Ok(false) {
+        client.poll(None);
     }
+    assert_eq!(client.is_open().unwrap_err().kind(), splinter_client::ErrorKind::Moved);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn an_etcd_that_has_gone_back_brings_no_revoked_token_back() {
+    let mut cluster = Cluster::start(&["--set", "snapshot-log-bytes=4096"]);
+    let [revoked, kept] = ["tenant add acme", "token add --tenant acme"]
+        .map(|line| cluster.run(0, line).text().trim().to_owned());
+    let key = json!({ "key": BASE64_STANDARD.encode("/splinter/tenants/acme") });
+    let deed = |etcd: &Etcd| etcd.post("kv/range", &key).unwrap()["kvs"][0]["value"].clone();
+    let (old, id) = (deed(&cluster.etcd), revoked.split('_').nth(1).unwrap());
+    cluster.run(0, &format!("token revoke {id}")).text();
+    // What is known of it lasts through a move, a snapshot and a restart.
+    let target = (cluster.owner_of("acme") + 1) % 3;
+    cluster.run(0, &format!("tenant move acme {}", super::NAMES[target])).text();
+    fill(&cluster.client(target, "acme"));
+    wait_until("the first log is gone", || cluster.sites[target].files()[0] != "log-0000000001");
+    cluster.start_server(target);
+
+    cluster.etcd.post("kv/put", &json!({ "key": key["key"], "value": old })).unwrap();
+    wait_until("the owner has put etcd right", || {
+        let bytes = BASE64_STANDARD.decode(deed(&cluster.etcd).as_str().unwrap()).unwrap();
+        !String::from_utf8(bytes).unwrap().contains(id)
+    });
+    cluster.run(target, &format!("put t k v --token {revoked}")).assert_fails(1, &["revoked"]);
+    cluster.run(target, &format!("put t k v --token {kept}")).text();
 }

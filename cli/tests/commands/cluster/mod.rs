@@ -2,6 +2,7 @@
 
 mod etcd;
 mod faults;
+mod gateway;
 mod joining;
 mod operating;
 mod security;

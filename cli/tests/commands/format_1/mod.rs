@@ -1,4 +1,4 @@
-//! Files of format 1, which every later release must open. Never change them to make a test pass.
+//! Files of each format, which every later release must open. Never change them to make a test pass.
 
 // The extension in them is native code.
 #![cfg(target_arch = "x86_64")]
@@ -13,14 +13,18 @@ use std::{env, fs};
 use libc::SIGKILL;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use splinter_storage::FORMAT;
 
 use self::session::Session;
 use crate::harness::{Server, wait_until};
-use crate::site::Site;
+use crate::site::{Site, contents};
 
-const FIXTURE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
 const FILES: [&str; 3] = ["log-0000000002", "log-0000000003", "snapshot-0000000002"];
 const BINARY_KEY: &[u8] = b"\0\xff\n";
+
+fn fixture(format: u32) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("tests/fixtures/format-{format}"))
+}
 
 /// What the server chose at random when the files were made.
 #[derive(Deserialize, Serialize)]
@@ -117,13 +121,24 @@ fn check_backup(fixture: &Path) {
 }
 
 #[test]
-fn a_data_directory_of_format_1_opens_with_all_that_it_holds() {
-    check_directory(Path::new(FIXTURE));
+fn a_data_directory_of_each_format_opens_with_all_that_it_holds() {
+    (1..=FORMAT).for_each(|format| check_directory(&fixture(format)));
 }
 
 #[test]
-fn a_backup_of_format_1_restores_with_all_that_it_holds() {
-    check_backup(Path::new(FIXTURE));
+fn a_backup_of_each_format_restores_with_all_that_it_holds() {
+    (1..=FORMAT).for_each(|format| check_backup(&fixture(format)));
+}
+
+#[test]
+fn a_data_directory_of_format_1_is_converted_at_its_first_start() {
+    let site = Site::copy_of(&fixture(1).join("data"));
+    let server = site.start(&[]);
+    wait_until("it has new files", || site.files() == ["log-0000000004", "snapshot-0000000004"]);
+    server.stop(SIGKILL);
+    let formats = contents(&site.data()).into_values().map(|bytes| u32::from(bytes[12]));
+    assert_eq!(Vec::from_iter(formats), [FORMAT; 3]);
+    check(&site, &Secrets::of(&fixture(1)), true);
 }
 
 #[test]

@@ -1,0 +1,108 @@
+//! `repair`: saying what a data directory has lost, and going on without that.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use clap::Args;
+use serde_json::json;
+use splinter_server::Repair;
+use splinter_storage::{Directory, Disk, Error, Name, mark};
+use splinter_wire::{ErrorKind, Failure};
+
+use crate::exit::Usage;
+use crate::text::counted;
+use crate::{Common, output};
+
+#[derive(Args)]
+pub(crate) struct RepairArgs {
+    /// The data directory of a server that does not start
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+    /// Accept the loss. Without this nothing is changed
+    #[arg(long)]
+    force: bool,
+}
+
+pub(crate) fn run(common: &Common, RepairArgs { data_dir, force }: &RepairArgs) -> Result<()> {
+    check_holds_data(data_dir)?;
+    let disk = Directory::lock(data_dir)?;
+    let repair = Repair::plan(&disk).map_err(|error| match error {
+        Error::Damaged { .. } | Error::Missing { .. } => anyhow::Error::from(error)
+            .context("a snapshot cannot be repaired, so restore a backup with `splinter restore`"),
+        _ => error.into(),
+    })?;
+    let shown = data_dir.to_string_lossy();
+    let Some(repair) = repair else {
+        return Ok(match common.json {
+            true => output::json(&json!({ "data_dir": shown, "repaired": false })),
+            false => output::line(format_args!("{data_dir:?} is whole; nothing was changed")),
+        }?);
+    };
+    let consequences = consequences(&repair).join("\n");
+    if !force {
+        let message = format!(
+            "{}\n{consequences}\nUse --force to accept this, or restore a backup instead.",
+            repair.loss.cause
+        );
+        Err(Failure::new(ErrorKind::NeedsForce, message))?;
+    }
+    let set_aside: Vec<_> = repair.apply(&disk)?.iter().map(|name| disk.path(name)).collect();
+    if common.json {
+        return Ok(output::json(&json!({
+            "data_dir": shown,
+            "repaired": true,
+            "lost_from": { "file": repair.loss.from.name.to_string(), "offset": repair.loss.from.len },
+            "tenants": repair.tenants,
+            "revoked_tokens": repair.revoked_tokens,
+            "left_cluster": repair.leaves_cluster_as.is_some(),
+            "set_aside": set_aside,
+        }))?);
+    }
+    output::line(consequences)?;
+    for path in set_aside {
+        output::line(format_args!("What was cut off is in {path:?}, which can be deleted."))?;
+    }
+    Ok(output::line(format_args!("repaired {data_dir:?}"))?)
+}
+
+/// Locking would make a directory that is missing, and leave a file in someone else's.
+fn check_holds_data(path: &Path) -> Result<(), Usage> {
+    let entries = path.read_dir().map_err(|error| Usage(format!("cannot read {path:?}: {error}")))?;
+    let mut names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
+    let holds_data = names.any(|name| name == mark::NAME || Name::parse(&name).is_some());
+    holds_data.then_some(()).ok_or_else(|| Usage(format!("{path:?} is no data directory")))
+}
+
+fn consequences(Repair { loss, tenants, revoked_tokens, leaves_cluster_as, .. }: &Repair) -> Vec<String> {
+    let extent = match loss.until {
+        Some(until) if until.name == loss.from.name => {
+            format!("at least {}", counted(until.len - loss.from.len, "byte"))
+        }
+        Some(until) => format!("at least as far as byte {} of {}", until.len, until.name),
+        None => "how much is not known".into(),
+    };
+    let (log, offset) = (loss.from.name, loss.from.len);
+    let mut lines = vec![
+        format!("Whatever was written from byte {offset} of {log} on is lost: {extent}."),
+        format!("The tenants that are left: {}.", if tenants.is_empty() { "none".into() } else { tenants.join(", ") }),
+        "Clients' sessions end, and calls that had read from the old data run again.".into(),
+    ];
+    if loss.is_within_snapshot() {
+        lines.push("The snapshot has some of the lost writes, so a transaction may be there in part.".into());
+    }
+    lines.push(match loss.may_include_catalog {
+        true => format!(
+            "Changes to tenants, tokens, extensions or settings may be lost, so what was removed may \
+             be back. Every token is therefore revoked ({}); `splinter token add` makes new ones.",
+            counted(revoked_tokens.len() as u64, "token")
+        ),
+        false => "No change to tenants, tokens, extensions or settings is lost.".into(),
+    });
+    lines.extend(leaves_cluster_as.iter().map(|name| {
+        format!(
+            "The server may have given tenants away, so it leaves its cluster. Run `splinter cluster \
+             remove {name} --force` before it joins again."
+        )
+    }));
+    lines
+}

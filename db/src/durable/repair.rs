@@ -1,0 +1,68 @@
+//! Letting a server start on a data directory that has lost the end of its log.
+
+use splinter_sandbox::KeyHasher;
+use splinter_storage::entry::{self, Promise, Restored};
+use splinter_storage::repair::Loss;
+use splinter_storage::{Disk, Error};
+use splinter_wire::Version;
+
+use super::Recovered;
+use crate::catalog::{Attachment, Change, Changes, TenantHead};
+use crate::cluster::{Custody, Ousted};
+
+/// What a repair would do.
+#[derive(Debug)]
+pub struct Repair {
+    /// What is lost.
+    pub loss: Loss,
+    /// The names of the tenants that are left.
+    pub tenants: Vec<String>,
+    /// The ids of the tokens that it revokes: all, if a revocation may be among what is lost.
+    pub revoked_tokens: Vec<String>,
+    /// The server's name in a cluster, if it must leave that. It may have forgotten that it gave a
+    /// tenant away, and would be a second owner.
+    pub leaves_cluster_as: Option<String>,
+    /// Those that were moving here, and would be served without the rest of their records.
+    partial_tenants: Vec<u64>,
+}
+
+impl Repair {
+    /// Reads a data directory, and changes nothing. Gives none if a server can start on it.
+    pub fn plan(disk: &dyn Disk) -> Result<Option<Self>, Error> {
+        let nothing = || Recovered::nothing(KeyHasher::new(rand::random()));
+        let Some((loss, left)) = Loss::find(disk, nothing, Recovered::apply)? else {
+            return Ok(None);
+        };
+        let is_unsure = loss.may_include_catalog;
+        // One that was removed stays so, or it would serve again.
+        let membership =
+            left.membership.filter(|it| is_unsure && it.ousted != Some(Ousted::Removed));
+        let is_given_up = |head: &TenantHead| {
+            membership.is_some() && head.custody.as_ref().is_some_and(Custody::is_partial)
+        };
+        let (partial, whole): (Vec<_>, _) =
+            left.tenants.into_values().map(|tenant| tenant.head).partition(is_given_up);
+        Ok(Some(Self {
+            tenants: whole.into_iter().map(|head| head.name).collect(),
+            partial_tenants: partial.iter().map(|head| head.id).collect(),
+            revoked_tokens: left.tokens.into_keys().filter(|_| is_unsure).collect(),
+            leaves_cluster_as: membership.map(|membership| membership.name),
+            loss,
+        }))
+    }
+
+    /// Gives up what is lost. Returns the names of the files to which its bytes were moved.
+    pub fn apply(&self, disk: &dyn Disk) -> Result<Vec<String>, Error> {
+        let (version, mut entries) = (Version(self.loss.kept.version.0 + 1), Vec::new());
+        let revoke = |id: &String| Change::RevokeToken { id: id.clone() };
+        let mut changes: Vec<_> = self.revoked_tokens.iter().map(revoke).collect();
+        changes.extend(self.partial_tenants.iter().map(|&tenant| Change::RemoveTenant { tenant }));
+        entry::put(version, &Changes::new(&changes, Attachment::None).entry(), &mut entries);
+        // Clients have seen versions and answers that are gone, so each tenant needs a new history.
+        entry::put(version, &Promise { is_loose: true }, &mut entries);
+        if self.leaves_cluster_as.is_some() {
+            entry::put(version, &Restored {}, &mut entries);
+        }
+        self.loss.accept(disk, &entries, rand::random())
+    }
+}

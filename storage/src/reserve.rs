@@ -1,0 +1,71 @@
+//! The file `reserve`, which holds disk space back. Its bytes mean nothing.
+
+use std::io::{self, ErrorKind};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use crate::{Disk, DiskFile};
+
+pub(crate) const NAME: &str = "reserve";
+
+/// File systems give space out in blocks, so less than this may free none.
+const STEP_BYTES_MIN: u64 = 16 << 10;
+
+/// Whether something failed only for lack of space, so that it can succeed later.
+pub fn is_out_of_space(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+/// Disk space that neither the log nor another program can take, until it is given up.
+pub struct Reserve {
+    disk: Arc<dyn Disk>,
+    /// None until there is such a file.
+    file: Mutex<Option<Box<dyn DiskFile>>>,
+}
+
+impl Reserve {
+    /// Takes over what an earlier server has held back.
+    pub fn open(disk: Arc<dyn Disk>) -> Self {
+        Self { file: Mutex::new(disk.open(NAME).ok()), disk }
+    }
+
+    /// Holds exactly `bytes` back, or fails and holds what it did before.
+    pub fn hold(&self, bytes: u64) -> io::Result<()> {
+        let mut file = self.file.lock();
+        let file = match &mut *file {
+            Some(file) => file,
+            none => none.insert(self.disk.create(NAME)?),
+        };
+        if file.size()? > bytes {
+            file.truncate(bytes)?;
+        }
+        file.hold(bytes)
+    }
+
+    /// How much is held back.
+    pub fn bytes(&self) -> u64 {
+        self.file.lock().as_ref().and_then(|file| file.size().ok()).unwrap_or(0)
+    }
+
+    /// Gives up to `bytes` back to the file system, and tells whether there were any.
+    pub fn release(&self, bytes: u64) -> bool {
+        self.file.lock().as_ref().is_some_and(|file| {
+            file.size()
+                .is_ok_and(|size| size > 0 && file.truncate(size.saturating_sub(bytes)).is_ok())
+        })
+    }
+
+    /// Does something that takes about `bytes`, out of the reserve if there is no other room.
+    pub fn spend<T>(&self, bytes: u64, mut act: impl FnMut() -> io::Result<T>) -> io::Result<T> {
+        let mut step_bytes = bytes.max(STEP_BYTES_MIN);
+        loop {
+            match act() {
+                Err(error) if is_out_of_space(&error) && self.release(step_bytes) => {
+                    step_bytes *= 2
+                }
+                outcome => return outcome,
+            }
+        }
+    }
+}
