@@ -54,7 +54,7 @@ set_up client $client_ip
 
 secret=$(</proc/sys/kernel/random/uuid)
 read -r _ < <(SPLINTER_ADMIN_TOKEN=$secret on_server "$splinter" serve --in-memory --workers 1 \
-    --listen $server_ip:7450 --udp $server_ip:7450 --json)
+    --listen $server_ip:7450 --udp $server_ip:7450 --plaintext --json)
 export SPLINTER_TOKEN=$secret
 at=(--server "$server_ip:7450" --json)
 

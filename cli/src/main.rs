@@ -13,6 +13,7 @@ mod examples;
 mod exit;
 mod ext;
 mod figures;
+mod flags;
 mod input;
 mod invoke;
 mod key;
@@ -21,11 +22,13 @@ mod output;
 mod plot;
 mod progress;
 mod records;
+mod repair;
 mod serve;
 mod stats;
 mod tao;
 mod tenant;
 mod text;
+mod tls;
 mod token;
 mod top;
 
@@ -88,6 +91,11 @@ enum Command {
     Backup(backup::BackupArgs),
     /// Check a backup, and make a data directory of it
     Restore(backup::RestoreArgs),
+    /// Say what a damaged data directory has lost, and with --force go on without that
+    Repair(repair::RepairArgs),
+    /// Make a certificate for a server
+    #[command(subcommand)]
+    Tls(tls::TlsCommand),
     /// Load and query a social graph
     Tao(tao::TaoArgs),
     /// Train a classifier and score rows with it
@@ -121,11 +129,17 @@ fn main() -> ExitCode {
 }
 
 fn command() -> clap::Command {
-    examples::add(Cli::command())
+    flags::hide_unused(examples::add(Cli::command()))
 }
 
 fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
-    let parse = |words: Vec<_>| Cli::from_arg_matches(&command().try_get_matches_from(words)?);
+    let parse = |words: Vec<_>| {
+        let mut command = command();
+        let matches = command.try_get_matches_from_mut(words)?;
+        flags::check(&command, &matches)
+            .map_err(|exit::Usage(why)| clap::Error::raw(ErrorKind::ArgumentConflict, why))?;
+        Cli::from_arg_matches(&matches)
+    };
     parse(words.to_vec()).or_else(|error| {
         match parse(words.iter().map(invoke::mark_negative_float).collect()) {
             Ok(cli @ Cli { command: Command::Invoke(_), .. }) => Ok(cli),
@@ -175,6 +189,8 @@ fn run(common: &Common, command: Command) -> Result<ExitCode> {
         Command::Completions { shell } => completions(common, shell)?,
         Command::Backup(args) => backup::backup(common, &args)?,
         Command::Restore(args) => backup::restore(common, &args)?,
+        Command::Repair(args) => repair::run(common, &args)?,
+        Command::Tls(command) => tls::run(common, command)?,
         Command::Tao(args) => tao::run(common, args)?,
         Command::Ml(args) => ml::run(common, args)?,
         Command::Auth(args) => auth::run(common, args)?,

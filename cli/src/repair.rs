@@ -67,13 +67,16 @@ pub(crate) fn run(common: &Common, RepairArgs { data_dir, force }: &RepairArgs) 
 
 /// Locking would make a directory that is missing, and leave a file in someone else's.
 fn check_holds_data(path: &Path) -> Result<(), Usage> {
-    let entries = path.read_dir().map_err(|error| Usage(format!("cannot read {path:?}: {error}")))?;
+    let entries =
+        path.read_dir().map_err(|error| Usage(format!("cannot read {path:?}: {error}")))?;
     let mut names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
     let holds_data = names.any(|name| name == mark::NAME || Name::parse(&name).is_some());
     holds_data.then_some(()).ok_or_else(|| Usage(format!("{path:?} is no data directory")))
 }
 
-fn consequences(Repair { loss, tenants, revoked_tokens, leaves_cluster_as, .. }: &Repair) -> Vec<String> {
+fn consequences(
+    Repair { loss, tenants, revoked_tokens, leaves_cluster_as, .. }: &Repair,
+) -> Vec<String> {
     let extent = match loss.until {
         Some(until) if until.name == loss.from.name => {
             format!("at least {}", counted(until.len - loss.from.len, "byte"))
@@ -84,11 +87,17 @@ fn consequences(Repair { loss, tenants, revoked_tokens, leaves_cluster_as, .. }:
     let (log, offset) = (loss.from.name, loss.from.len);
     let mut lines = vec![
         format!("Whatever was written from byte {offset} of {log} on is lost: {extent}."),
-        format!("The tenants that are left: {}.", if tenants.is_empty() { "none".into() } else { tenants.join(", ") }),
+        format!(
+            "The tenants that are left: {}.",
+            if tenants.is_empty() { "none".into() } else { tenants.join(", ") }
+        ),
         "Clients' sessions end, and calls that had read from the old data run again.".into(),
     ];
     if loss.is_within_snapshot() {
-        lines.push("The snapshot has some of the lost writes, so a transaction may be there in part.".into());
+        lines.push(
+            "The snapshot has some of the lost writes, so a transaction may be there in part."
+                .into(),
+        );
     }
     lines.push(match loss.may_include_catalog {
         true => format!(

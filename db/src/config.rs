@@ -2,11 +2,12 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
 use splinter_net::Dialer;
 use splinter_net::datagram::Datagrams;
-use splinter_net::tls::{Acceptor, Connector};
+use splinter_net::tls::{Acceptor, Connector, check_server_certificate};
 use splinter_wire::DEFAULT_ADDRESS;
 
 use crate::cluster::{EtcdOptions, Gateway, Surroundings};
@@ -14,8 +15,8 @@ use crate::listeners;
 use crate::registry::check_name;
 use crate::settings::{Key, Origin, Settings};
 
-/// The shortest admin token that is taken.
-const ADMIN_TOKEN_BYTES_MIN: usize = 16;
+/// The lengths that an admin token or a metrics token may have.
+const TOKEN_BYTES: RangeInclusive<usize> = 16..=512;
 
 /// Why a server did not start.
 #[derive(Debug, thiserror::Error)]
@@ -68,7 +69,9 @@ pub struct Config {
     pub(crate) datagrams: Option<(Datagrams, String)>,
     pub(crate) settings: Settings,
     pub(crate) admin_token: Option<blake3::Hash>,
+    pub(crate) metrics_token: Option<blake3::Hash>,
     pub(crate) tls: Option<Acceptor>,
+    pub(crate) is_plaintext_allowed: bool,
     pub(crate) trim_allocator: fn(),
     cluster: Option<ClusterOptions>,
 }
@@ -85,7 +88,9 @@ impl Config {
             datagrams: None,
             settings: Settings::default(),
             admin_token: None,
+            metrics_token: None,
             tls: None,
+            is_plaintext_allowed: false,
             trim_allocator: || {},
             cluster: None,
         }
@@ -101,7 +106,7 @@ impl Config {
         Self { resp: Some(address.into()), ..self }
     }
 
-    /// Serves `/metrics`, `/healthz` and `/readyz` on this address, over plain HTTP and to anyone.
+    /// Serves `/metrics`, `/healthz` and `/readyz` on this address, over plain HTTP.
     pub fn metrics(self, address: impl Into<String>) -> Self {
         Self { metrics: Some(address.into()), ..self }
     }
@@ -161,11 +166,18 @@ impl Config {
             .map(|_| Connector::new(None, peer_authorities.as_deref()))
             .transpose();
         let mut dialer = Dialer::impatient(connector.map_err(|why| fault("peer-ca", &why))?);
-        let etcd = Box::new(Gateway::new(etcd).map_err(|why| fault("etcd", &why))?);
+        let gateway = Gateway::new(etcd).map_err(|why| fault("etcd", &why))?;
+        if let Some(url) = etcd.unencrypted_url().filter(|_| !self.is_plaintext_allowed) {
+            let why = format!(
+                "by {url:?} the cluster's secret would cross the network in the clear. Use \
+                 https://, or, if nobody else can read the network, --plaintext"
+            );
+            return Err(fault("etcd", &why));
+        }
         Ok(Some(Surroundings {
             name: node.clone(),
             address,
-            etcd,
+            etcd: Box::new(gateway),
             dial: Box::new(move |it| dialer.begin(it)),
         }))
     }
@@ -193,9 +205,20 @@ impl Config {
         self.settings.get(Key::Workers) as usize
     }
 
-    /// Passes unless an address is unreadable, is given twice, or would expose an open server.
+    /// Passes unless an address is unreadable, is given twice, or would expose the server or its
+    /// tokens.
     #[doc(hidden)]
-    pub fn check_addresses(&self) -> Result<(), StartError> {
+    pub fn check_access(&self) -> Result<(), StartError> {
+        if self.metrics_token.is_some() && self.metrics_token == self.admin_token {
+            let message = "the metrics token must differ from the admin token";
+            return Err(StartError::Setting(message.into()));
+        }
+        if self.metrics_token.is_some() && self.metrics.is_none() {
+            return Err(StartError::Setting("--metrics-token-file needs --metrics".into()));
+        }
+        for address in [&self.listen].into_iter().chain(&self.resp) {
+            listeners::check_encrypted(self, address)?;
+        }
         let mut taken = Vec::new();
         for address in [&self.listen].into_iter().chain(&self.resp).chain(&self.metrics) {
             let resolved = listeners::resolve(self, address)?;
@@ -236,18 +259,38 @@ impl Config {
 
     /// Makes every session authenticate, and this secret the operator's.
     ///
-    /// Without one the server is open, and listens only on loopback.
+    /// Without one the server is open: it listens only on loopback, and its own user and root need
+    /// no token.
     pub fn admin_token(self, secret: &str) -> Result<Self, StartError> {
-        if !(ADMIN_TOKEN_BYTES_MIN..=512).contains(&secret.len()) {
-            let message = format!("the admin token must have {ADMIN_TOKEN_BYTES_MIN} to 512 bytes");
-            return Err(StartError::Setting(message));
-        }
-        Ok(Self { admin_token: Some(blake3::hash(secret.as_bytes())), ..self })
+        Ok(Self { admin_token: Some(hash_token("admin", secret)?), ..self })
+    }
+
+    /// Has `/metrics` name tenants and functions for whoever sends this secret as a bearer token.
+    /// It can do nothing else.
+    pub fn metrics_token(self, secret: &str) -> Result<Self, StartError> {
+        Ok(Self { metrics_token: Some(hash_token("metrics", secret)?), ..self })
+    }
+
+    /// Lets tokens and data cross the network in the clear. Without this or [TLS](Self::tls), the
+    /// server takes clients only on loopback.
+    pub fn plaintext(self) -> Self {
+        Self { is_plaintext_allowed: true, ..self }
     }
 }
 
+fn hash_token(kind: &str, secret: &str) -> Result<blake3::Hash, StartError> {
+    if !TOKEN_BYTES.contains(&secret.len()) {
+        let (least, most) = TOKEN_BYTES.into_inner();
+        let message = format!("the {kind} token must have {least} to {most} bytes");
+        return Err(StartError::Setting(message));
+    }
+    Ok(blake3::hash(secret.as_bytes()))
+}
+
 pub(crate) fn acceptor(chain_pem: &[u8], key_pem: &[u8]) -> Result<Acceptor, StartError> {
-    Acceptor::new(chain_pem, key_pem).map_err(|error| StartError::Setting(error.to_string()))
+    let acceptor = Acceptor::new(chain_pem, key_pem)
+        .and_then(|acceptor| check_server_certificate(chain_pem).map(|()| acceptor));
+    acceptor.map_err(|error| StartError::Setting(error.to_string()))
 }
 
 impl Default for Config {

@@ -23,9 +23,10 @@
 //! ```
 //!
 //! The door, the workers and the lanes are one step machine in three roles. They share the
-//! tenants' stores, and otherwise talk through mailboxes. The log writer and the snapshotter are
-//! there only with a [data directory](Config::data_dir). [Metrics](Config::metrics) have a thread too,
-//! and another gives free memory back to the system.
+//! tenants' stores, and otherwise talk through mailboxes. The log writer, the snapshotter and
+//! the marker, which records how long the log is, are there only with a
+//! [data directory](Config::data_dir). [Metrics](Config::metrics) have a thread too, and another
+//! gives free memory back to the system.
 //! In a cluster there are three more: the steward, and two that wait for etcd.
 
 mod assembly;
@@ -60,6 +61,8 @@ pub use cluster::EtcdOptions;
 #[doc(hidden)]
 pub use config::ClusterOptions;
 pub use config::{Config, StartError};
+#[doc(hidden)]
+pub use durable::Repair;
 pub use server::Server;
 #[doc(hidden)]
 pub use settings::nearest_name;

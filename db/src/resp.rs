@@ -7,6 +7,8 @@ use std::os::fd::BorrowedFd;
 use splinter_net::{Kept, Link, Received};
 use splinter_resp::{Door, Terms};
 
+use crate::listeners::OTHER_USER;
+
 /// About how much is translated before the socket must take some.
 const TRANSLATED_BYTES: usize = 256 << 10;
 
@@ -19,7 +21,11 @@ pub(crate) struct RespLink {
 
 impl RespLink {
     pub(crate) fn new(inner: Box<dyn Link>, terms: Terms) -> Self {
-        Self { inner, door: Door::new(terms), has_more: true }
+        let mut door = Door::new(terms);
+        if inner.is_other_user() {
+            door.explain_no_session(OTHER_USER);
+        }
+        Self { inner, door, has_more: true }
     }
 
     fn is_over(&self) -> bool {
@@ -78,6 +84,7 @@ impl Link for RespLink {
         Kept {
             unfinished_bytes: door.unfinished_bytes(),
             unsent_bytes: door.unsent_bytes(),
+            sent_bytes: door.sent_bytes(),
             is_readable: door.has_requests()
                 || (*has_more && door.is_listening())
                 || self.is_over(),
@@ -86,6 +93,10 @@ impl Link for RespLink {
 
     fn is_private(&self) -> bool {
         self.inner.is_private()
+    }
+
+    fn is_other_user(&self) -> bool {
+        self.inner.is_other_user()
     }
 
     fn peer(&self) -> Option<IpAddr> {

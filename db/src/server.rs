@@ -18,9 +18,9 @@ use splinter_storage::{Directory, Disk};
 use crate::assembly::{Assembly, bad_data};
 use crate::config::acceptor;
 use crate::control::{Build, Control, Job};
-use crate::durable::{Bell, LogWriter, Snapshotter};
+use crate::durable::{Bell, LogWriter, Marker, Snapshotter};
 use crate::listeners::{Listener, Tls};
-use crate::metrics::{self, Subject};
+use crate::metrics::{self, Access, Subject};
 use crate::node::{Node, Post, Role};
 use crate::settings::Key;
 use crate::trimmer::Trimmer;
@@ -92,12 +92,14 @@ pub struct Server {
 impl Server {
     /// Starts a server, which has recovered and accepts connections by the time that this returns.
     pub fn start(config: Config) -> Result<Self, StartError> {
+        config.check_access()?;
         let open = |address: &String| Listener::open(&config, address);
         let (own, resp) = (open(&config.listen)?, config.resp.as_ref().map(open).transpose()?);
         let surroundings = config.surroundings(own.address)?;
         let probed = config.metrics.as_ref().map(open).transpose()?;
         let (metrics_address, subject) = (probed.as_ref().map(|it| it.address), Subject::default());
-        let metrics = spawn_metrics(probed, subject.clone()).map_err(StartError::System)?;
+        let metrics =
+            spawn_metrics(&config, probed, subject.clone()).map_err(StartError::System)?;
         let directory = config.data_dir.as_deref().map(Directory::lock).transpose();
         let disk = directory.map_err(bad_data)?.map(|it| Arc::new(it) as Arc<dyn Disk>);
         let path = disk.as_ref().map(|disk| disk.path(""));
@@ -214,6 +216,11 @@ impl Server {
             run_by_bell(&for_writer.writer, &clock, is_stopping, || writer.step());
             writer.close();
         })?;
+        let (for_marker, clock) = (journal.clone(), self.node.clock.clone());
+        let mut marker = Marker::new(self.node.clone());
+        self.disk.spawn("mark", move |is_stopping| {
+            run_by_bell(&for_marker.marker, &clock, is_stopping, || marker.step());
+        })?;
         let clock = self.node.clock.clone();
         self.disk.spawn("snap", move |is_stopping| {
             run_by_bell(&journal.snapshotter, &clock, is_stopping, || snapshotter.step());
@@ -308,11 +315,18 @@ impl std::fmt::Debug for Server {
     }
 }
 
-fn spawn_metrics(listener: Option<Listener>, subject: Subject) -> io::Result<Crew> {
+fn spawn_metrics(
+    config: &Config,
+    listener: Option<Listener>,
+    subject: Subject,
+) -> io::Result<Crew> {
     let mut crew = Crew::default();
     if let Some(listener) = listener {
         crew.wakers.push(listener.carrier.waker());
-        crew.spawn("metrics", move |is_stopping| metrics::serve(listener, &subject, is_stopping))?;
+        let access = Access::new(config, listener.address);
+        crew.spawn("metrics", move |is_stopping| {
+            metrics::serve(listener, &access, &subject, is_stopping)
+        })?;
     }
     Ok(crew)
 }

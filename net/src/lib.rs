@@ -7,6 +7,7 @@
 
 pub mod datagram;
 mod dial;
+mod local_user;
 pub mod memory;
 mod stream;
 pub mod tcp;
@@ -20,6 +21,7 @@ use std::task::Waker;
 use std::time::Duration;
 
 pub use dial::Dialer;
+pub use local_user::LocalUsers;
 pub use stream::{Stream, StreamLane};
 
 /// What one read gave.
@@ -38,6 +40,8 @@ pub struct Kept {
     pub unfinished_bytes: usize,
     /// What it has taken and not sent.
     pub unsent_bytes: usize,
+    /// What it has sent, and still holds.
+    pub sent_bytes: usize,
     /// A read might give something, though the carrier reports nothing.
     pub is_readable: bool,
 }
@@ -67,6 +71,12 @@ pub trait Link: Send {
 
     /// Whether the other end is who it should be and nobody between can change the bytes.
     fn is_private(&self) -> bool;
+
+    /// Whether the other end was looked up when it was accepted, and was not found to be this
+    /// process's user or root.
+    fn is_other_user(&self) -> bool {
+        false
+    }
 
     /// The other end's IP address, if it has one.
     fn peer(&self) -> Option<IpAddr> {

@@ -215,6 +215,12 @@ impl Stream {
             + self.lane.as_ref().map_or(0, |lane| lane.machine.unsent_bytes())
     }
 
+    /// The memory of its output, where the start of a long message stays after it has been sent.
+    #[inline]
+    pub fn output_bytes(&self) -> usize {
+        self.unsent_bytes() + self.outbox.sent_bytes() + self.kept.sent_bytes
+    }
+
     /// Gives the lane what it can carry, and sends as much of the rest as the link takes. Returns
     /// how many bytes moved.
     pub fn flush(&mut self) -> io::Result<usize> {

@@ -11,7 +11,7 @@ use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
 use socket2::{SockRef, TcpKeepalive};
 
-use crate::{Carrier, Link, Readiness, Received};
+use crate::{Carrier, Link, LocalUsers, Readiness, Received};
 
 const WAKER: Token = Token(usize::MAX);
 const EVENTS_PER_POLL: usize = 256;
@@ -22,6 +22,7 @@ const KEEPALIVE: Duration = Duration::from_secs(60);
 pub struct TcpLink {
     pub(crate) socket: TcpStream,
     pub(crate) peer: IpAddr,
+    pub(crate) is_other_user: bool,
 }
 
 impl TcpLink {
@@ -29,6 +30,12 @@ impl TcpLink {
     pub fn new(socket: TcpStream) -> io::Result<Self> {
         let peer = socket.peer_addr()?;
         Self::towards(socket, peer)
+    }
+
+    /// The same for one that has just been accepted. With `users`, it finds out whose it is.
+    pub fn accepted(socket: TcpStream, users: Option<&mut LocalUsers>) -> io::Result<Self> {
+        let is_other_user = users.is_some_and(|users| !users.is_own_or_root(&socket));
+        Ok(Self { is_other_user, ..Self::new(socket)? })
     }
 
     /// Begins to connect. Until that is done the link would block, and if it fails so does the link.
@@ -43,7 +50,7 @@ impl TcpLink {
         SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
         // Both ends batch by themselves, and a lone message must leave at once.
         socket.set_nodelay(true)?;
-        Ok(Self { socket, peer: peer.ip().to_canonical() })
+        Ok(Self { socket, peer: peer.ip().to_canonical(), is_other_user: false })
     }
 
     /// Connects to `HOST:PORT`, giving each of the host's addresses `timeout` to answer.
@@ -71,6 +78,10 @@ impl Link for TcpLink {
 
     fn is_private(&self) -> bool {
         self.peer.is_loopback()
+    }
+
+    fn is_other_user(&self) -> bool {
+        self.is_other_user
     }
 
     fn peer(&self) -> Option<IpAddr> {

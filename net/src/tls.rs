@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rustls::crypto::{CryptoProvider, ring};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::{
     ClientConfig, ClientConnection, Connection, RootCertStore, ServerConfig, ServerConnection,
 };
@@ -41,6 +41,33 @@ fn certificates(pem: &[u8]) -> io::Result<Vec<CertificateDer<'static>>> {
     }
 }
 
+/// Refuses a chain whose first certificate no client would take, whichever authority it trusts.
+pub fn check_server_certificate(chain_pem: &[u8]) -> io::Result<()> {
+    use webpki::Error;
+
+    let chain = certificates(chain_pem)?;
+    let own = webpki::EndEntityCert::try_from(&chain[0])
+        .map_err(|error| invalid("the TLS certificate is unreadable", error))?;
+    // With no authority this always fails, but the certificate's own faults are found first.
+    let usage = webpki::KeyUsage::server_auth();
+    let fault = own.verify_for_usage(&[], &[], &[], UnixTime::now(), usage, None, None).err();
+    let misfit = own.verify_is_valid_for_subject_name(&server_name("localhost")?).err();
+    let why = match (fault, misfit) {
+        (Some(Error::CaUsedAsEndEntity), _) => {
+            "it is marked as an authority (CaUsedAsEndEntity), as `openssl req -x509` does unless \
+             it is given `-addext basicConstraints=critical,CA:FALSE`"
+        }
+        (Some(Error::CertExpired { .. }), _) => "it has expired",
+        (Some(Error::RequiredEkuNotFoundContext(_)), _) => "its extendedKeyUsage lacks serverAuth",
+        (_, Some(Error::CertNotValidForName(names))) if names.presented.is_empty() => {
+            "it has no subjectAltName, and a common name does not count"
+        }
+        _ => return Ok(()),
+    };
+    let remedy = "`splinter tls new --host NAME --out DIR` makes one that works";
+    Err(invalid("clients would refuse the TLS certificate", format_args!("{why}. {remedy}")))
+}
+
 /// A server's certificate and key.
 #[derive(Clone, Debug)]
 pub struct Acceptor(Arc<ServerConfig>);
@@ -63,7 +90,7 @@ impl Acceptor {
     /// Begins the server's side of a handshake, which goes on as the link is used.
     pub fn accept(&self, link: TcpLink) -> io::Result<TlsLink> {
         let tls = ServerConnection::new(self.0.clone()).map_err(io::Error::other)?;
-        Ok(TlsLink { socket: link.socket, peer: link.peer, tls: tls.into() })
+        Ok(TlsLink::new(link, tls.into()))
     }
 }
 
@@ -76,7 +103,8 @@ pub fn authorities(pem: Option<&[u8]>) -> io::Result<Vec<CertificateDer<'static>
 #[derive(Clone, Debug)]
 pub struct Connector(Arc<ClientConfig>, Option<ServerName<'static>>);
 
-fn server_name(name: &str) -> io::Result<ServerName<'static>> {
+/// The name or the IP address that a certificate must be for.
+pub fn server_name(name: &str) -> io::Result<ServerName<'static>> {
     ServerName::try_from(name.to_owned())
         .map_err(|error| invalid(&format!("{name:?} cannot be a TLS server's name"), error))
 }
@@ -106,7 +134,7 @@ impl Connector {
         let host = address.rsplit_once(':').map_or(address, |(host, _)| host);
         let name = self.1.clone().map_or_else(|| server_name(host.trim_matches(['[', ']'])), Ok)?;
         let tls = ClientConnection::new(self.0.clone(), name).map_err(io::Error::other)?;
-        Ok(TlsLink { socket: link.socket, peer: link.peer, tls: tls.into() })
+        Ok(TlsLink::new(link, tls.into()))
     }
 }
 
@@ -115,10 +143,15 @@ impl Connector {
 pub struct TlsLink {
     socket: TcpStream,
     peer: IpAddr,
+    is_other_user: bool,
     tls: Connection,
 }
 
 impl TlsLink {
+    fn new(TcpLink { socket, peer, is_other_user }: TcpLink, tls: Connection) -> Self {
+        Self { socket, peer, is_other_user, tls }
+    }
+
     /// Sends what it can. The rest goes when the socket is next writable.
     fn try_flush(&mut self) -> io::Result<()> {
         match self.flush() {
@@ -176,6 +209,10 @@ impl Link for TlsLink {
 
     fn is_private(&self) -> bool {
         true
+    }
+
+    fn is_other_user(&self) -> bool {
+        self.is_other_user
     }
 
     fn peer(&self) -> Option<IpAddr> {

@@ -110,6 +110,8 @@ impl<'a> Writer<'a> {
     pub fn bulk(&mut self, bytes: impl AsRef<[u8]>) {
         let bytes = bytes.as_ref();
         self.count(b'$', bytes.len());
+        // Otherwise the line's end could double the buffer of a long value.
+        self.out.reserve(bytes.len() + 2);
         self.out.extend_from_slice(bytes);
         self.out.extend_from_slice(b"\r\n");
     }

@@ -146,8 +146,10 @@ mod tests {
         let take = |number: usize| {
             let len = (1 + number * 7919 % 40) << 12;
             let piece = pool.take(len).unwrap();
-            // SAFETY: the piece has this length.
-            unsafe { [0, len - 1].map(|offset| piece.add(offset).write(number as u8)) };
+            for offset in [0, len - 1] {
+                // SAFETY: the piece has this length.
+                unsafe { piece.add(offset).write(number as u8) };
+            }
             (piece, len, number as u8)
         };
         // SAFETY: each piece is given back once, with its length.

@@ -322,16 +322,19 @@ impl Outbox {
         &self.buffer[self.sent..]
     }
 
+    /// The bytes that have left, and still take memory.
+    #[inline]
+    pub fn sent_bytes(&self) -> usize {
+        self.sent
+    }
+
     /// Records that the first `len` pending bytes have left.
     pub fn sent(&mut self, len: usize) {
         self.open = None;
         self.sent += len;
-        if self.sent == self.buffer.len() {
-            self.buffer.clear();
-            self.buffer.shrink_to(BUFFER_STEADY);
-            self.sent = 0;
-        } else if self.sent > self.buffer.len() / 2 {
+        if self.sent > self.buffer.len() / 2 {
             self.buffer.drain(..self.sent);
+            self.buffer.shrink_to(BUFFER_STEADY);
             self.sent = 0;
         }
         self.settled = self.buffer.len();

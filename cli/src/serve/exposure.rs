@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 pub(super) struct Exposure {
     pub(super) listener: SocketAddr,
     pub(super) resp: Option<SocketAddr>,
+    /// The metrics port, if it takes a token.
     pub(super) metrics: Option<SocketAddr>,
     /// The first datagram port.
     pub(super) port: Option<SocketAddr>,
@@ -19,7 +20,7 @@ impl Exposure {
         let Self { listener, resp, metrics, port, is_open, has_tls } = self;
         let is_far = |address: SocketAddr| !address.ip().to_canonical().is_loopback();
         let remarks = [
-            (is_open, "this server is open: it has no authentication, and serves loopback only"),
+            (is_open, "this server is open: on loopback, its own user and root need no token"),
             (
                 is_open && port.is_some_and(is_far),
                 "its datagram ports are beyond loopback, but answer only clients that have a key, \
@@ -40,7 +41,8 @@ impl Exposure {
             ),
             (
                 metrics.is_some_and(is_far),
-                "the metrics ask for no token, and show the names of tenants and functions",
+                "the metrics port has no TLS, so its token and the names that it shows cross the \
+                 network in the clear",
             ),
         ];
         remarks.into_iter().filter_map(|(is_so, remark)| is_so.then_some(remark))

@@ -1,12 +1,12 @@
 //! `serve`: runs a server until a signal stops it.
 
-mod admin_token;
 mod certificate;
 mod cluster;
 mod exposure;
 mod file;
 mod logging;
 mod options;
+mod secret;
 
 use std::io::{self, Write};
 use std::net::SocketAddrV4;
@@ -23,11 +23,11 @@ use signal_hook::iterator::Signals;
 use signal_hook::low_level;
 use splinter_server::{Config, Datagrams, Server};
 
-use self::admin_token::AdminToken;
 use self::certificate::Certificate;
 use self::exposure::Exposure;
 use self::logging::Log;
 use self::options::Options;
+use self::secret::Secret;
 use crate::dpdk::DeviceArgs;
 use crate::exit::Usage;
 use crate::{Common, allocator, output};
@@ -84,9 +84,14 @@ impl Plan {
         let options = args.options.clone().or(Options::from_environment()?).or(in_file);
         let mut config = with_options(with_settings(config, args)?, &options)?;
         let files = (args.options.admin_token_file.as_deref(), options.admin_token_file.as_deref());
-        let admin_token = AdminToken::find(files.0, files.1)?;
+        let admin_token = Secret::find_admin_token(files.0, files.1)?;
         let is_open = admin_token.is_none();
-        config = admin_token.into_iter().try_fold(config, |config, it| it.protect(config))?;
+        if let Some(secret) = admin_token {
+            config = secret.add_to(config, Config::admin_token)?;
+        }
+        if let Some(file) = &options.metrics_token_file {
+            config = Secret::read(file)?.add_to(config, Config::metrics_token)?;
+        }
         let certificate = options.tls_files()?.map(Certificate::read).transpose()?;
         config = certificate.iter().try_fold(config, |config, it| it.protect(config))?;
         config = options.cluster.read()?.into_iter().fold(config, Config::cluster);
@@ -110,6 +115,9 @@ fn with_options(mut config: Config, options: &Options) -> Result<Config, Usage> 
     config = options.listen.iter().fold(config, Config::listen);
     config = options.resp.iter().fold(config, Config::resp);
     config = options.metrics.iter().fold(config, Config::metrics);
+    if options.plaintext == Some(true) {
+        config = config.plaintext();
+    }
     if options.in_memory == Some(true) {
         return Ok(config);
     }
@@ -129,18 +137,10 @@ pub(crate) fn check_data_dir(path: &Path) -> Result<(), Usage> {
 }
 
 pub(crate) fn run(common: &Common, args: &ServeArgs) -> Result<()> {
-    if common.server.is_some() {
-        Err(Usage("--server names a server to talk to; `serve` takes --listen".into()))?;
-    }
     args.device.check()?;
     let plan = Plan::new(args)?;
-    if common.tls && plan.certificate.is_none() {
-        let message =
-            "--tls and SPLINTER_TLS are for clients; `serve` takes --tls-cert and --tls-key";
-        Err(Usage(message.into()))?;
-    }
     if args.check {
-        plan.config.check_addresses()?;
+        plan.config.check_access()?;
         return Ok(match common.json {
             true => output::json(&json!({ "valid": true })),
             false => output::line("the configuration is valid"),
@@ -169,7 +169,7 @@ fn serve(common: &Common, args: &ServeArgs, plan: Plan, log: &Log) -> Result<()>
     let exposure = Exposure {
         listener: server.address(),
         resp: server.resp_address(),
-        metrics: server.metrics_address(),
+        metrics: server.metrics_address().filter(|_| options.metrics_token_file.is_some()),
         port: server.datagram_addresses().first().copied(),
         is_open,
         has_tls: certificate.is_some(),

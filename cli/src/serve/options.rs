@@ -23,9 +23,13 @@ pub(super) struct Options {
     /// Also take Redis clients, on this address
     #[arg(long, value_name = "ADDR")]
     pub(super) resp: Option<String>,
-    /// Serve /metrics, /healthz and /readyz on this address, over HTTP and with no token
+    /// Serve /metrics, /healthz and /readyz on this address, over plain HTTP
     #[arg(long, value_name = "ADDR")]
     pub(super) metrics: Option<String>,
+    /// A file with a secret that, as a bearer token, shows the names in /metrics and does nothing
+    /// else
+    #[arg(long, value_name = "FILE")]
+    pub(super) metrics_token_file: Option<PathBuf>,
     /// Where the log and the snapshots are kept. It is made if it is missing
     /// [default: ./splinter-data]
     #[arg(long, value_name = "DIR")]
@@ -44,6 +48,10 @@ pub(super) struct Options {
     /// The certificate's private key, in PEM
     #[arg(long, value_name = "FILE")]
     tls_key: Option<PathBuf>,
+    /// Let tokens and data cross the network in the clear: listen beyond loopback without TLS, or
+    /// reach an etcd there by http://
+    #[arg(long, num_args = 0, default_missing_value = "true")]
+    pub(super) plaintext: Option<bool>,
     /// How the log is written to standard error [default: text]
     #[arg(long, value_name = "FORMAT")]
     pub(super) log_format: Option<Format>,
@@ -84,16 +92,18 @@ fn switch(word: &OsStr) -> Result<bool, String> {
 }
 
 impl Options {
-    const NAMES: [&str; 11] = [
+    const NAMES: [&str; 13] = [
         "listen",
         "udp",
         "resp",
         "metrics",
+        "metrics-token-file",
         "data-dir",
         "in-memory",
         "admin-token-file",
         "tls-cert",
         "tls-key",
+        "plaintext",
         "log-format",
         "log-level",
     ];
@@ -110,11 +120,13 @@ impl Options {
             "udp" => self.udp = Some(address(word)?),
             "resp" => self.resp = Some(address(word)?),
             "metrics" => self.metrics = Some(address(word)?),
+            "metrics-token-file" => self.metrics_token_file = Some(path()?),
             "data-dir" => self.data_dir = Some(path()?),
             "in-memory" => self.in_memory = Some(switch(word)?),
             "admin-token-file" => self.admin_token_file = Some(path()?),
             "tls-cert" => self.tls_cert = Some(path()?),
             "tls-key" => self.tls_key = Some(path()?),
+            "plaintext" => self.plaintext = Some(switch(word)?),
             "log-format" => self.log_format = Some(choice(word)?),
             "log-level" => self.log_level = Some(choice(word)?),
             _ => self.cluster.set(name, word, folder)?,
@@ -148,11 +160,13 @@ impl Options {
             udp: self.udp.or(lower.udp),
             resp: self.resp.or(lower.resp),
             metrics: self.metrics.or(lower.metrics),
+            metrics_token_file: self.metrics_token_file.or(lower.metrics_token_file),
             in_memory: self.in_memory.or(lower.in_memory.filter(|_| self.data_dir.is_none())),
             data_dir: self.data_dir.or(lower.data_dir),
             admin_token_file: self.admin_token_file.or(lower.admin_token_file),
             tls_cert: self.tls_cert.or(lower.tls_cert),
             tls_key: self.tls_key.or(lower.tls_key),
+            plaintext: self.plaintext.or(lower.plaintext),
             log_format: self.log_format.or(lower.log_format),
             log_level: self.log_level.or(lower.log_level),
             cluster: self.cluster.or(lower.cluster),

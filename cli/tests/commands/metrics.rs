@@ -6,7 +6,9 @@ use std::process::Stdio;
 
 use splinter_wire::control::Command;
 
-use crate::harness::{Outcome, PATIENCE, Server, assert_has, isolated, serve, wait_until};
+use crate::harness::{
+    Outcome, PATIENCE, Server, assert_has, isolated, serve, wait_until, write_private,
+};
 use crate::site::Site;
 
 fn exchange(server: &Server, request: &str) -> String {
@@ -18,7 +20,11 @@ fn exchange(server: &Server, request: &str) -> String {
 
 /// The status and the body.
 pub(crate) fn fetch(server: &Server, path: &str) -> (u16, String) {
-    let response = exchange(server, &format!("GET {path} HTTP/1.1\r\nHost: splinter\r\n\r\n"));
+    fetch_with(server, path, &format!("Host: {}", server.address_of("metrics")))
+}
+
+fn fetch_with(server: &Server, path: &str, header: &str) -> (u16, String) {
+    let response = exchange(server, &format!("GET {path} HTTP/1.1\r\n{header}\r\n\r\n"));
     let (head, body) = response.split_once("\r\n\r\n").unwrap();
     assert_has(head, &[&format!("Content-Length: {}\r\n", body.len())]);
     (head.split(' ').nth(1).unwrap().parse().unwrap(), body.into())
@@ -69,6 +75,53 @@ fn promtool_finds_no_fault() {
     let mut promtool = promtool.args(["check", "metrics"]).stdin(Stdio::piped()).spawn().unwrap();
     promtool.stdin.take().unwrap().write_all(text.as_bytes()).unwrap();
     assert_eq!(Outcome::wait_for(promtool).text(), "");
+}
+
+#[test]
+fn with_an_admin_token_names_need_a_token_that_can_do_nothing_else() {
+    const ADMIN: &str = "the-operators-own-secret";
+    const SCRAPER: &str = "the-scrapers-own-secret";
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let guarded = || {
+        let mut command = serve();
+        command.env("SPLINTER_ADMIN_TOKEN", ADMIN).arg("--metrics-token-file").arg(file.path());
+        command
+    };
+    write_private(&file, ADMIN);
+    let same = Outcome::of(guarded().args(["--metrics", "127.0.0.1:0"])).json_error(2);
+    assert_has(&same["message"].to_string(), &["must differ"]);
+    write_private(&file, SCRAPER);
+    assert_has(
+        &Outcome::of(&mut guarded()).json_error(2)["message"].to_string(),
+        &["needs --metrics"],
+    );
+
+    let server = Server::start_with(guarded().args(["--metrics", "127.0.0.1:0"]));
+    let operate =
+        |words: &[&str]| server.run(&[words, &["--token", ADMIN]].concat()).text().to_owned();
+    let tenants_token = operate(&["tenant", "add", "acme"]);
+    operate(&["ext", "install", "kv", "--tenant", "acme"]);
+    operate(&["invoke", "kv.put", "t", "k", "v", "--tenant", "acme"]);
+
+    let (status, sums) = fetch(&server, "/metrics");
+    assert!(status == 200 && !sums.contains("acme") && !sums.contains("kv.put"), "{sums}");
+    assert_has(&sums, &["--metrics-token-file", "splinter_tenant_records{tenant=\"(other)\"} 1\n"]);
+    let bearing =
+        |token: &str| fetch_with(&server, "/metrics", &format!("authorization: bearer {token}"));
+    assert_has(&bearing(SCRAPER).1, &["tenant=\"acme\",function=\"kv.put\""]);
+    for token in [ADMIN, tenants_token.trim(), &SCRAPER[1..]] {
+        assert_eq!(bearing(token).0, 401);
+    }
+    server.run(&["ping", "--token", SCRAPER]).assert_fails(1, &["token"]);
+}
+
+#[test]
+fn on_loopback_a_foreign_host_is_refused() {
+    let server = Server::start_with(serve().args(["--metrics", "127.0.0.1:0"]));
+    let status = |host| fetch_with(&server, "/metrics", &format!("Host: {host}")).0;
+    assert_eq!(["localhost", "LocalHost:80", "127.0.0.1:9", "[::1]:9"].map(status), [200; 4]);
+    let foreign = ["other.test", "localhost.other.test:80", "127.0.0.1.other.test", "192.0.2.1"];
+    assert_eq!(foreign.map(status), [403; 4]);
 }
 
 #[test]

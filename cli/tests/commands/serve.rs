@@ -131,3 +131,44 @@ fn a_command_line_that_cannot_be_read_is_status_2_in_json_too() {
     let help = Outcome::of(splinter().arg("--help").env("SPLINTER_TOKEN", "hunter2"));
     assert!(help.text().contains("SPLINTER_TOKEN") && !help.text().contains("hunter2"));
 }
+
+#[test]
+fn no_command_accepts_a_flag_that_it_would_ignore() {
+    let (server, folder) = (Server::start(), tempfile::tempdir().unwrap());
+    let command = |line: &str| {
+        let mut command = server.command(&Vec::from_iter(line.split(' ')));
+        command.current_dir(&folder);
+        command
+    };
+    for (line, flag) in [
+        ("backup file --tenant t2", "--tenant"),
+        ("--tenant t2 backup file", "--tenant"),
+        ("config set overload-k 4 --tenant t2", "--tenant"),
+        ("tenant --tenant t2 list", "--tenant"),
+        ("tenant remove t1 --tenant t2", "--tenant"),
+        ("cluster status --tenant t2", "--tenant"),
+        ("serve --check --token secret", "--token"),
+        ("serve --check --tls-ca file", "--tls-ca"),
+        ("restore file --data-dir data --server 127.0.0.1:0", "--server"),
+        ("ext new counter --tls", "--tls"),
+        ("config sample --token secret", "--token"),
+        ("completions bash --tls-server-name name", "--tls-server-name"),
+        ("demo --tenant t2", "--tenant"),
+        ("figures --out figures --token secret", "--token"),
+        ("bench kv --tls", "--tls"),
+        ("bench --seconds 3 merge file", "--seconds"),
+        ("bench move --overload-k 4", "--overload-k"),
+        ("bench bank --server 127.0.0.1:0 --tenant t2 --phase load --rate 5", "--rate"),
+    ] {
+        Outcome::of(&mut command(line)).assert_fails(2, &[&format!("has no use for {flag}:")]);
+    }
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+
+    for line in ["backup file", "config get", "tenant list", "config sample", "serve --check"] {
+        Outcome::of(command(line).env("SPLINTER_TENANT", "t2").env("SPLINTER_TOKEN", "")).text();
+    }
+    Outcome::of(command("serve --check").env("SPLINTER_TLS", "1")).text();
+    let help = |line| Outcome::of(command(line).arg("--help")).text().to_owned();
+    assert!(help("get").contains("--tenant") && !help("backup").contains("--tenant"));
+    assert!(help("config get").contains("--server") && !help("config sample").contains("--server"));
+}

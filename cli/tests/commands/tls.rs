@@ -2,9 +2,10 @@
 
 use std::fs;
 
+use rcgen::{BasicConstraints, CertificateParams, ExtendedKeyUsagePurpose, IsCa, KeyPair};
 use tempfile::TempDir;
 
-use crate::harness::{Outcome, Server, assert_has, serve, wait_until, write_private};
+use crate::harness::{Outcome, Server, assert_has, serve, splinter, wait_until, write_private};
 
 const NAME: &str = "splinter.test";
 
@@ -17,19 +18,23 @@ pub(crate) struct Identity {
 
 impl Identity {
     pub(crate) fn new(name: &str) -> Self {
+        Self::with(CertificateParams::new([name.to_owned()]).unwrap())
+    }
+
+    fn with(params: CertificateParams) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let write = |file, pem: String| {
             let path = folder.path().join(file);
             write_private(&path, &pem);
             path.to_str().unwrap().to_owned()
         };
-        let made = rcgen::generate_simple_self_signed([name.to_owned()]).unwrap();
-        let certificate = write("certificate.pem", made.cert.pem());
-        let key = write("key.pem", made.signing_key.serialize_pem());
+        let key = KeyPair::generate().unwrap();
+        let certificate = write("certificate.pem", params.self_signed(&key).unwrap().pem());
+        let key = write("key.pem", key.serialize_pem());
         Self { certificate, key, _folder: folder }
     }
 
-    fn serve(&self) -> Server {
+    pub(crate) fn serve(&self) -> Server {
         Server::start_with(serve().args(["--tls-cert", &self.certificate, "--tls-key", &self.key]))
     }
 }
@@ -118,4 +123,46 @@ fn a_new_certificate_is_taken_once_both_its_files_are_there() {
     fs::rename(&new.key, &files.key).unwrap();
     wait_until("the new pair is taken", || is_logged("took the new TLS certificate"));
     assert!(trusts(&new.certificate) && !trusts(&old_certificate));
+}
+
+#[test]
+fn tls_new_makes_files_that_work_for_each_host_and_replaces_none() {
+    let folder = tempfile::tempdir().unwrap();
+    let new = |hosts: &[&str]| {
+        let mut command = splinter();
+        command.args(["tls", "new", "--json", "--out"]).arg(folder.path().join("tls"));
+        Outcome::of(command.args(hosts.iter().flat_map(|host| ["--host", host])))
+    };
+    for host in ["db:7450", "0.0.0.0", "", "https://db"] {
+        assert_has(&new(&[host]).json_error(2)["message"].to_string(), &["--host"]);
+    }
+    let made = new(&[NAME, "127.0.0.1"]).json();
+    let [ca, cert, key] = ["ca", "cert", "key"].map(|file| made[file].as_str().unwrap());
+    assert_has(&new(&[NAME]).json_error(2)["message"].to_string(), &["exists already"]);
+
+    let server = Server::start_with(serve().args(["--tls-cert", cert, "--tls-key", key]));
+    let ping = |name| server.run(&["ping", "--tls-ca", ca, "--tls-server-name", name]);
+    ping(NAME).text();
+    ping("127.0.0.1").text();
+    ping("other.test").assert_fails(3, &["certificate"]);
+}
+
+#[test]
+fn a_certificate_that_clients_would_refuse_is_refused_at_the_start() {
+    let [mut authority, mut expired, mut clients] =
+        [(); 3].map(|()| CertificateParams::new([NAME.to_owned()]).unwrap());
+    authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+    expired.not_after = rcgen::date_time_ymd(2000, 1, 1);
+    clients.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+    for (params, reason) in [
+        (authority, "CA:FALSE"),
+        (expired, "expired"),
+        (clients, "serverAuth"),
+        (CertificateParams::default(), "subjectAltName"),
+    ] {
+        let Identity { certificate, key, .. } = &Identity::with(params);
+        let outcome =
+            Outcome::of(serve().args(["--check", "--tls-cert", certificate, "--tls-key", key]));
+        assert_has(&outcome.json_error(2)["message"].to_string(), &[reason, "splinter tls new"]);
+    }
 }

@@ -29,8 +29,13 @@ pub(crate) enum Stage {
     Sealed { to: Party, floor: u64 },
     /// Its extensions are here, and the source may have been asked to seal it.
     Expected,
-    /// It is served, while records are still being pulled.
-    Arriving { from: Party, floor: u64 },
+    /// It is served, while records are still being pulled. It counted `bytes` at its source.
+    Arriving {
+        from: Party,
+        floor: u64,
+        #[serde(default)]
+        bytes: u64,
+    },
 }
 
 /// The other server of a move, as it was then.
@@ -59,7 +64,9 @@ impl Custody {
     /// Tells a store whether an absent key may only not have come yet.
     pub(crate) fn prepare(custody: Option<&Self>, store: &Store) {
         match custody.map(|custody| &custody.stage) {
-            Some(Stage::Arriving { floor, .. }) => store.begin_arrival(Version(*floor), 0),
+            Some(&Stage::Arriving { floor, bytes, .. }) => {
+                store.begin_arrival(Version(floor), bytes)
+            }
             _ => store.end_arrival(),
         }
     }

@@ -148,7 +148,7 @@ mod tests {
         let pulling = deed("b", 2, Some(Move::PullingFrom("a".into())));
         let pulled = deed("b", 2, Some(Move::PulledFrom("a".into())));
         let sealed = Some((1, Stage::Sealed { to: party("b"), floor: 0 }));
-        let arriving = Some((2, Stage::Arriving { from: party("a"), floor: 0 }));
+        let arriving = Some((2, Stage::Arriving { from: party("a"), floor: 0, bytes: 0 }));
         let held = |view| Some((view, Stage::Held));
         for (deed, source, target, expected) in [
             (&offered, held(1), None, [None, Some(Receive)]),
@@ -170,7 +170,7 @@ mod tests {
     fn an_etcd_that_has_forgotten_or_gone_back_makes_no_server_drop_or_invent_data() {
         let (sealed, arriving) = (
             Stage::Sealed { to: party("b"), floor: 0 },
-            Stage::Arriving { from: party("b"), floor: 0 },
+            Stage::Arriving { from: party("b"), floor: 0, bytes: 0 },
         );
         for stage in [Stage::Held, sealed, arriving] {
             for old in [None, Some(deed("a", 1, None)), Some(deed("c", 2, None))] {

@@ -16,6 +16,7 @@ use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 use ureq::{Agent, Body, Timeout};
 
 use super::etcd::{Etcd, Item, News, Swap, Swapped};
+use crate::listeners::{host_of, is_loopback_host};
 
 const CONNECT_TIME: Duration = Duration::from_secs(2);
 const ANSWER_TIME: Duration = Duration::from_secs(4);
@@ -76,6 +77,14 @@ impl EtcdOptions {
             .root_certs(RootCerts::new_with_certs(&convert(self.authorities.as_deref())?))
             .client_cert(self.identity.as_ref().map(identity).transpose()?)
             .build())
+    }
+
+    /// The first URL by which the cluster's secret would cross a network in the clear.
+    pub(crate) fn unencrypted_url(&self) -> Option<&str> {
+        self.urls.iter().map(String::as_str).find(|url| {
+            let authority = url.strip_prefix("http://").and_then(|rest| rest.split('/').next());
+            authority.is_some_and(|authority| !is_loopback_host(host_of(authority)))
+        })
     }
 
     fn check_urls(&self) -> io::Result<()> {

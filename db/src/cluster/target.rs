@@ -169,7 +169,8 @@ impl Receipt<'_> {
         deed.tokens.retain(|token| !ids.contains(&token.id));
         changes.extend(token_changes(&desk.node, &tenant, &deed));
         changes.push(Change::Revoked { tenant: tenant.id().0, ids });
-        let custody = self.custody(Stage::Arriving { from: self.source.clone(), floor });
+        let (from, bytes) = (self.source.clone(), inventory.used_bytes);
+        let custody = self.custody(Stage::Arriving { from, floor, bytes });
         let mut head = TenantHead {
             history: inventory.history,
             quota_bytes: inventory.quota_bytes,

@@ -8,6 +8,7 @@ use splinter_wire::control::{
     latency_bound_ns,
 };
 
+use super::Detail;
 use crate::node::Node;
 use crate::stats;
 
@@ -55,15 +56,16 @@ fn escaped(text: &str) -> String {
     text.replace(char::is_control, "\u{fffd}")
 }
 
-pub(super) fn render(node: Option<&Node>, is_ready: bool) -> String {
+pub(super) fn render(node: Option<&Node>, is_ready: bool, detail: Detail) -> String {
     let mut out = Exposition::default();
     out.add("build_info", "The release.", &[("version", env!("CARGO_PKG_VERSION"))], 1);
     out.add("ready", "Whether /readyz passes.", &[], u8::from(is_ready));
     if let Some(node) = node {
         server(&mut out, &stats::server(node));
-        tenants(&mut out, node);
+        tenants(&mut out, node, if detail == Detail::Names { TENANTS_MAX } else { 0 });
     }
-    out.0.into_values().collect()
+    let note = "# Tenants and functions are named only for the token of --metrics-token-file.\n";
+    (detail == Detail::Sums).then(|| note.into()).into_iter().chain(out.0.into_values()).collect()
 }
 
 fn server(out: &mut Exposition, server: &ServerStats) {
@@ -108,9 +110,10 @@ fn worker(out: &mut Exposition, labels: Labels<'_>, worker: &WorkerStats) {
     }
 }
 
-fn tenants(out: &mut Exposition, node: &Node) {
+/// Gives the `named` oldest tenants labels of their own.
+fn tenants(out: &mut Exposition, node: &Node, named: usize) {
     let all: Vec<_> = node.registry.read().oldest_first().cloned().collect();
-    let (named, rest) = all.split_at(all.len().min(TENANTS_MAX));
+    let (named, rest) = all.split_at(all.len().min(named));
     for each in named {
         tenant(out, &stats::summary(each), &stats::activity(each));
         functions(out, &each.name, stats::functions(each), FUNCTIONS_MAX);

@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use splinter_net::tcp::TcpLink;
 use splinter_net::{Carrier, Link};
 
-use super::{Subject, respond};
+use super::access::UNAUTHORIZED;
+use super::{Access, Subject, respond};
 use crate::listeners::Listener;
 
 /// One more closes the oldest, so clients that stall cannot keep a probe out.
@@ -35,8 +36,9 @@ impl Response {
     fn into_bytes(self, with_body: bool) -> Vec<u8> {
         let Self { status, content_type, body } = self;
         let (len, body) = (body.len(), if with_body { &*body } else { "" });
+        let challenge = if status == UNAUTHORIZED { "WWW-Authenticate: Bearer\r\n" } else { "" };
         format!(
-            "HTTP/1.1 {status}\r\nContent-Type: {content_type}\r\nContent-Length: {len}\r\n\
+            "HTTP/1.1 {status}\r\n{challenge}Content-Type: {content_type}\r\nContent-Length: {len}\r\n\
              X-Content-Type-Options: nosniff\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n{body}"
         )
         .into()
@@ -53,7 +55,7 @@ struct Exchange {
 
 impl Exchange {
     /// Goes on until the response has been sent, or the link would block.
-    fn advance(&mut self, subject: &Subject) -> io::Result<()> {
+    fn advance(&mut self, access: &Access, subject: &Subject) -> io::Result<()> {
         loop {
             match &mut self.response {
                 Some((bytes, sent)) if *sent == bytes.len() => return Ok(()),
@@ -64,35 +66,41 @@ impl Exchange {
                         0 => return Err(ErrorKind::UnexpectedEof.into()),
                         len => self.head.extend_from_slice(&buffer[..len]),
                     }
-                    self.response = answer(&self.head, subject).map(|bytes| (bytes, 0));
+                    self.response = self.answer(access, subject).map(|bytes| (bytes, 0));
                 }
             }
         }
     }
-}
 
-/// The response to a request, once its head is whole.
-fn answer(head: &[u8], subject: &Subject) -> Option<Vec<u8>> {
-    let mut headers = [httparse::EMPTY_HEADER; HEADERS_MAX];
-    let mut request = httparse::Request::new(&mut headers);
-    let response = match (request.parse(head), request.method, request.path) {
-        (Ok(status), ..) if status.is_partial() && head.len() < HEAD_BYTES_MAX => return None,
-        (Ok(status), ..) if status.is_partial() => {
-            Response::line("431 Request Header Fields Too Large", "the request is too long")
-        }
-        (Ok(_), Some("GET" | "HEAD"), Some(target)) => {
-            let path = target.split_once('?').map_or(target, |(path, _)| path);
-            respond(path, subject.get().map(Arc::as_ref))
-        }
-        (Ok(_), ..) => Response::line("405 Method Not Allowed", "use GET"),
-        (Err(error), ..) => Response::line("400 Bad Request", &error.to_string()),
-    };
-    Some(response.into_bytes(request.method != Some("HEAD")))
+    /// The response to the request, once its head is whole.
+    fn answer(&self, access: &Access, subject: &Subject) -> Option<Vec<u8>> {
+        let head = &self.head;
+        let mut headers = [httparse::EMPTY_HEADER; HEADERS_MAX];
+        let mut request = httparse::Request::new(&mut headers);
+        let response = match (request.parse(head), request.method, request.path) {
+            (Ok(status), ..) if status.is_partial() && head.len() < HEAD_BYTES_MAX => return None,
+            (Ok(status), ..) if status.is_partial() => {
+                Response::line("431 Request Header Fields Too Large", "the request is too long")
+            }
+            (Ok(_), Some("GET" | "HEAD"), Some(target)) => {
+                let path = target.split_once('?').map_or(target, |(path, _)| path);
+                let detail = access.detail(request.headers, self.link.is_other_user());
+                match access.check_host(request.headers) {
+                    Ok(()) => respond(path, detail, subject.get().map(Arc::as_ref)),
+                    Err(refusal) => refusal,
+                }
+            }
+            (Ok(_), ..) => Response::line("405 Method Not Allowed", "use GET"),
+            (Err(error), ..) => Response::line("400 Bad Request", &error.to_string()),
+        };
+        Some(response.into_bytes(request.method != Some("HEAD")))
+    }
 }
 
 /// Answers requests until the server stops.
 pub(crate) fn serve(
-    Listener { socket: listener, mut carrier, .. }: Listener,
+    mut listener: Listener,
+    access: &Access,
     subject: &Subject,
     is_stopping: &AtomicBool,
 ) {
@@ -101,9 +109,9 @@ pub(crate) fn serve(
     while !is_stopping.load(SeqCst) {
         let mut ready = Vec::new();
         let wait = (!exchanges.is_empty() || !is_drained).then_some(RECHECK);
-        carrier.poll(wait, &mut |number, _| ready.push(number));
+        listener.carrier.poll(wait, &mut |number, _| ready.push(number));
         for number in ready {
-            let advanced = exchanges.get_mut(&number).map(|it| it.advance(subject));
+            let advanced = exchanges.get_mut(&number).map(|it| it.advance(access, subject));
             if !matches!(advanced, Some(Err(error)) if error.kind() == ErrorKind::WouldBlock) {
                 exchanges.remove(&number);
             }
@@ -111,15 +119,16 @@ pub(crate) fn serve(
         exchanges.retain(|_, exchange| exchange.began.elapsed() < PATIENCE);
         // Those that it accepts get a turn before any of them is the oldest.
         is_drained = (0..CONNECTIONS_MAX / 2).any(|_| {
-            let link = match listener.accept().and_then(|(socket, _)| TcpLink::new(socket)) {
-                Ok(link) => link,
+            let link = match listener.accept_one() {
+                Ok(Some(link)) => link,
+                Ok(None) => return false,
                 Err(error) => return error.kind() == ErrorKind::WouldBlock,
             };
             if exchanges.len() == CONNECTIONS_MAX {
                 exchanges.pop_first();
             }
             last += 1;
-            if carrier.attach(last, &link).is_ok() {
+            if listener.carrier.attach(last, &link).is_ok() {
                 let began = Instant::now();
                 exchanges.insert(last, Exchange { link, began, head: Vec::new(), response: None });
             }

@@ -2,12 +2,15 @@
 //!
 //! It starts before recovery, so that a server which reads a large log is seen to be alive.
 
+mod access;
 mod exposition;
 mod http;
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
+pub(crate) use self::access::Access;
+use self::access::Detail;
 use self::http::Response;
 pub(crate) use self::http::serve;
 use crate::node::Node;
@@ -17,19 +20,20 @@ pub(crate) type Subject = Arc<OnceLock<Arc<Node>>>;
 
 const UNAVAILABLE: &str = "503 Service Unavailable";
 
-fn respond(path: &str, node: Option<&Node>) -> Response {
+fn respond(path: &str, detail: Result<Detail, Response>, node: Option<&Node>) -> Response {
     let verdict = |trouble: Option<&str>| match trouble {
         Some(trouble) => Response::line(UNAVAILABLE, trouble),
         None => Response::line("200 OK", "ok"),
     };
-    match path {
-        "/metrics" => Response {
+    match (path, detail) {
+        ("/metrics", Err(refusal)) => refusal,
+        ("/metrics", Ok(detail)) => Response {
             status: "200 OK",
             content_type: "text/plain; version=0.0.4; charset=utf-8",
-            body: exposition::render(node, why_unready(node).is_none()),
+            body: exposition::render(node, why_unready(node).is_none(), detail),
         },
-        "/healthz" => verdict(node.and_then(why_unhealthy)),
-        "/readyz" => verdict(why_unready(node)),
+        ("/healthz", _) => verdict(node.and_then(why_unhealthy)),
+        ("/readyz", _) => verdict(why_unready(node)),
         _ => Response::line("404 Not Found", "there are /metrics, /healthz and /readyz"),
     }
 }

@@ -71,10 +71,8 @@ impl Store {
     /// tenant counted `bytes` at its source.
     pub(crate) fn begin_arrival(&self, floor: Version, bytes: u64) {
         self.floor.store(floor.0, SeqCst);
-        self.arrival.lock().get_or_insert_with(|| {
-            self.awaited_bytes.store(bytes, Relaxed);
-            Arrival::default()
-        });
+        self.arrival.lock().get_or_insert_default();
+        self.awaited_bytes.store(bytes.saturating_sub(self.quota.used()), Relaxed);
         self.is_arriving.store(true, SeqCst);
     }
 

@@ -145,6 +145,8 @@ pub(super) enum Stage {
 pub(super) struct Conversation {
     pub(super) stage: Stage,
     pub(super) is_resp: bool,
+    /// On an open server, the client is neither the server's own user nor root.
+    pub(super) is_other_user: bool,
     pub(super) abis: Abis,
     pub(super) sessions: HashMap<SessionId, Session>,
     /// The last session to have been opened, among those that are open.
@@ -183,6 +185,7 @@ impl Default for Conversation {
         Self {
             stage: Stage::New,
             is_resp: false,
+            is_other_user: false,
             abis: Abis::default(),
             sessions,
             newest,
@@ -204,7 +207,9 @@ pub(crate) struct Handover {
 impl Handover {
     pub(crate) fn new(stream: Stream, share: Share, is_resp: bool) -> Self {
         let stage = if is_resp { Stage::Greeted } else { Stage::New };
-        let conversation = Conversation { stage, is_resp, ..Conversation::default() };
+        let is_other_user = stream.link().is_other_user();
+        let conversation =
+            Conversation { stage, is_resp, is_other_user, ..Conversation::default() };
         Self { stream, conversation, shares: vec![share] }
     }
 }

@@ -16,6 +16,7 @@ use super::operations::Halt;
 use super::outlet::Recipient;
 use crate::cluster::{self, Admission};
 use crate::ledger::Lease;
+use crate::listeners::OTHER_USER;
 use crate::registry::Identity;
 use crate::settings::Key;
 
@@ -157,6 +158,11 @@ impl Worker {
         to: Recipient<'_>,
         open: Open<'_>,
     ) -> Result<Identity, Halt> {
+        // The cluster's secret does not count as a token, since a local etcd may show it to anyone.
+        if conversation.is_other_user && (open.token.is_empty() || conversation.password.is_some())
+        {
+            return Err(Failure::new(ErrorKind::Unauthenticated, OTHER_USER).into());
+        }
         if let Some(password) = conversation.password.take() {
             return Ok(cluster::admit_peer(&self.node, &password, open.token)?);
         }

@@ -32,10 +32,11 @@ const HALF_CLOSED_NS: u64 = 1_000_000_000;
 const HALF_CLOSED_AUDIT_INTERVAL_NS: u64 = 100_000_000;
 
 /// The memory that a tenant's connections may take together, with long frames that are arriving,
-/// replies that their clients have not read, and the calls held back behind those. A connection
-/// that wants more is closed. Small amounts are covered by the limit on connections.
+/// replies that wait for the log or for their clients, and the calls held back behind those. A
+/// connection that wants more is closed. Small amounts are covered by the limit on
+/// connections.
 const BUFFERED_BYTES_MAX: usize = 256 << 20;
-const UNCOUNTED_BYTES: usize = 256 << 10;
+pub(super) const UNCOUNTED_BYTES: usize = 256 << 10;
 
 impl Worker {
     pub(super) fn poll_carrier(&mut self, wait: Option<Duration>) {
@@ -94,7 +95,8 @@ impl Worker {
 
     /// Closes a connection, after one try at sending what waits and the reason.
     pub(super) fn close(&mut self, slot: usize, reason: Option<Failure>) {
-        let mut stream = self.remove(slot).stream;
+        let Connection { mut stream, peer, .. } = self.remove(slot);
+        self.outlet.drop_held(&peer);
         stream.fold_lane();
         if let Some(reason) = reason {
             // The message may quote what the client sent.
@@ -266,8 +268,8 @@ impl Worker {
             self.audit_ns.get_or_insert(self.now_ns + AUDIT_INTERVAL_NS);
         }
         let is_congested = &connection.peer.is_congested;
-        let waiting = unsent + connection.peer.held_bytes.load(Relaxed);
-        if waiting <= connection.peer.congested_bytes() && is_congested.load(Relaxed) {
+        let gated = connection.peer.held_bytes.load(Relaxed);
+        if unsent + gated <= connection.peer.congested_bytes() && is_congested.load(Relaxed) {
             is_congested.store(false, Relaxed);
             // There is work again, so the worker must not go to sleep.
             self.busy_at_ns = self.now_ns;
@@ -280,8 +282,8 @@ impl Worker {
                 .for_each(|call| self.flows.push_arrival(call));
         }
         connection.leaving = None;
-        connection.leaving =
-            buffer_share(&connection.conversation, unsent + connection.held_back_bytes)?;
+        let bytes = connection.stream.output_bytes() + gated + connection.held_back_bytes;
+        connection.leaving = buffer_share(&connection.conversation, bytes)?;
         Ok(())
     }
 

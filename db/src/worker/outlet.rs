@@ -14,6 +14,7 @@ use splinter_wire::{Hints, Message, Outbox, Route, SessionId, Version};
 
 use super::Mail;
 use super::connection::{CONGESTED_BYTES, Connection, Peer};
+use super::links::UNCOUNTED_BYTES;
 use crate::durable::{Gate, unknown_outcome};
 use crate::node::Node;
 
@@ -238,10 +239,25 @@ impl Outlet {
     #[inline]
     pub(super) fn end_step(&mut self) -> bool {
         for Held { peer, replies, .. } in &self.held[self.sealed..] {
-            peer.held_bytes.fetch_add(replies.pending().len(), Relaxed);
+            let bytes = replies.pending().len();
+            // A flush counts them against the tenant.
+            if peer.held_bytes.fetch_add(bytes, Relaxed) + bytes > UNCOUNTED_BYTES
+                && let Some(connection) = own(&mut self.connections, self.owner, peer)
+                && !std::mem::replace(&mut connection.is_to_flush, true)
+            {
+                self.to_flush.push(peer.slot);
+            }
         }
         self.sealed = self.held.len();
         self.is_holding()
+    }
+
+    /// Frees the replies that wait here for a connection that has closed.
+    pub(super) fn drop_held(&mut self, peer: &Arc<Peer>) {
+        if peer.held_bytes.load(Relaxed) > UNCOUNTED_BYTES {
+            let dropped = self.held.extract_if(..self.sealed, |it| Arc::ptr_eq(&it.peer, peer));
+            self.sealed -= dropped.count();
+        }
     }
 
     /// Lets every reply through, if replies need not wait for the log at present.

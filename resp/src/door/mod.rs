@@ -151,6 +151,11 @@ impl Door {
         Self { parser: Parser::default(), state }
     }
 
+    /// Has a client that has not authenticated told why it must.
+    pub fn explain_no_session(&mut self, why: &str) {
+        self.state.no_session = format!("NOAUTH {why}").into();
+    }
+
     /// Whether it takes input now.
     #[inline]
     pub fn is_listening(&self) -> bool {
@@ -207,6 +212,11 @@ impl Door {
     /// The size of the replies that have not left.
     pub fn unsent_bytes(&self) -> usize {
         self.output().len() + self.state.waiting_bytes
+    }
+
+    /// The bytes of the output that have left, and take memory until the rest has.
+    pub fn sent_bytes(&self) -> usize {
+        self.state.output_sent
     }
 
     /// Whether all has been said, and the connection can close.

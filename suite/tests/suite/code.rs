@@ -29,7 +29,7 @@ fn contains(bytes: &[u8], text: &str) -> bool {
     bytes.windows(text.len()).any(|window| window == text.as_bytes())
 }
 
-/// The rogue with one library for all, as version 0.1.0 built extensions.
+/// The rogue with one library for all, as in the artifacts that format 1 holds.
 fn undivided() -> Artifact {
     let rogue = parse(ROGUE);
     Artifact::new(rogue.manifest().clone(), rogue.library(), &rogue.source().unwrap())

@@ -8,7 +8,7 @@ use splinter_client::ErrorKind;
 
 use super::switchboard::Phase;
 use super::{Cluster, NAMES, assert_filled, fill};
-use crate::harness::{Outcome, assert_has, wait_until};
+use crate::harness::{Outcome, Server, assert_has, splinter, wait_until};
 
 /// A cluster whose tenant `acme` is filled, with its owner and the two other servers.
 fn with_tenant(options: &[&str]) -> (Cluster, [usize; 3]) {
@@ -275,4 +275,28 @@ fn reads_of_absent_keys_in_a_move_take_none_of_the_quota() {
     let found = cluster.client(target, "acme").multiget("t", &Vec::from_iter(0..2000_u32)).unwrap();
     assert!(found.iter().all(Option::is_none));
     assert_eq!(cluster.run(target, "stats --tenant acme --json").json()["tenant"]["used_bytes"], 0);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn commands_wait_for_an_etcd_and_a_target_that_are_starting() {
+    let mut cluster = Cluster::new(&[]);
+    cluster.etcd.kill();
+    let command = |line: &str| {
+        let mut command = splinter();
+        command.args(line.split(' ')).args(["--server", &cluster.sites[0].address]);
+        command
+    };
+    let (mut adding, mut moving) = (command("tenant add acme"), command("tenant move acme b"));
+    let (adding, mut first) = (adding.spawn().unwrap(), cluster.serve(0));
+    let _first = std::thread::scope(|scope| {
+        let first = scope.spawn(|| Server::start_with(&mut first));
+        wait_until("it listens", || TcpStream::connect(&cluster.sites[0].address).is_ok());
+        cluster.etcd.restart();
+        first.join().unwrap()
+    });
+    Outcome::wait_for(adding).text();
+    let moving = moving.spawn().unwrap();
+    cluster.start_server(1);
+    assert_has(Outcome::wait_for(moving).text(), &["moved acme to b"]);
 }
