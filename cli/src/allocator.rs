@@ -16,11 +16,17 @@ unsafe extern "C" {
 }
 
 /// Under `ulimit -d` or `ulimit -v`, has the allocator map little at a time. Its usual gibibyte
-/// would count against the limit, and leave nothing for records. Call it before any allocation.
+/// would count against the limit, and leave nothing for records. So would the 64 MiB that the C
+/// library's own allocator maps for each thread. Call it before any allocation.
 pub(crate) fn respect_limits() {
     let is_limited = |resource: Resource| resource.get_soft().is_ok_and(|soft| soft != INFINITY);
     if is_limited(Resource::DATA) || is_limited(Resource::AS) {
         mi_option_set(ARENA_RESERVE, 32 << 10);
+        #[cfg(target_env = "gnu")]
+        // SAFETY: this takes no pointers.
+        unsafe {
+            libc::mallopt(libc::M_ARENA_MAX, 1)
+        };
     }
 }
 

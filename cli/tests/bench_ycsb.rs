@@ -90,7 +90,7 @@ fn what_cannot_run_is_refused_with_its_reason_before_a_server_starts() {
         ("recordcount=5\nscanproportion=0.95", "", "(line 2): this workload needs ordered scans"),
         ("\n\nrecordcount=many", "", "recordcount=many (line 3): expected a whole number"),
         ("", "", "no line sets recordcount"),
-        ("PK\x03\x04", "", "unpack it"),
+        ("PK\x03\x04\x14\0", "", "unpack it"),
         (MIXED, "-p fieldcount=0", "fieldcount=0 (from -p): expected a whole number from 1"),
         (MIXED, "-p fieldcount", "expected KEY=VALUE"),
         (MIXED, "--plain --placement auto", "no functions to place"),

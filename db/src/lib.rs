@@ -16,7 +16,7 @@
 //! ```text
 //! listener ─▶ door ─authenticated connections─▶ workers ◀─calls and replies─▶ workers
 //!                                                │   │
-//!                    control ◀─────commands──────┘   └─calls that do not yield─▶ two slow lanes
+//!                    control ◀─────commands──────┘   └─calls that do not yield─▶ three slow lanes
 //!                       └─source─▶ compiler
 //!
 //! workers, lanes, control ─entries─▶ log writer        first worker ─records─▶ snapshotter

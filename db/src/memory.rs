@@ -6,9 +6,15 @@ use std::sync::LazyLock;
 
 use rlimit::Resource;
 
+use crate::node::LANES;
+
 /// A process's limits count what it has mapped and not what it has touched. This is about how much
-/// more the server maps with no records: threads' stacks, and the first regions for records.
-const MAPPED_AHEAD_BYTES: u64 = 192 << 20;
+/// more the server maps with no records: its own threads' stacks, and the first regions for records.
+const MAPPED_AHEAD_BYTES: u64 = 176 << 20;
+
+/// About what each thread that runs calls adds to that, as data and as address space.
+const THREAD_DATA_BYTES: u64 = 4 << 20;
+const THREAD_ADDRESS_BYTES: u64 = 36 << 20;
 
 /// The machine's memory, or what the process's control group or its `ulimit`s allow if that is less.
 pub(crate) fn available_bytes() -> u64 {
@@ -43,11 +49,14 @@ fn process_limits() -> impl Iterator<Item = u64> {
         let line = status.lines().find_map(|line| line.strip_prefix(field))?;
         line.trim_end_matches("kB").trim().parse().ok()
     };
-    [(Resource::DATA, "VmData:"), (Resource::AS, "VmSize:")].into_iter().filter_map(
-        move |(resource, field)| {
-            let taken = (mapped_kib(field)? << 10) + MAPPED_AHEAD_BYTES;
-            // A limit of 0 would stand for none.
-            Some((resource.get_soft().ok()?.saturating_sub(taken) / 3 * 2).max(1 << 20))
-        },
-    )
+    let threads = (std::thread::available_parallelism().map_or(1, usize::from) + LANES) as u64;
+    let limits = [
+        (Resource::DATA, "VmData:", THREAD_DATA_BYTES),
+        (Resource::AS, "VmSize:", THREAD_ADDRESS_BYTES),
+    ];
+    limits.into_iter().filter_map(move |(resource, field, thread_bytes)| {
+        let taken = (mapped_kib(field)? << 10) + MAPPED_AHEAD_BYTES + threads * thread_bytes;
+        // A limit of 0 would stand for none.
+        Some((resource.get_soft().ok()?.saturating_sub(taken) / 3 * 2).max(1 << 20))
+    })
 }

@@ -30,9 +30,9 @@ use crate::tenant::{Allowance, Tenant};
 use crate::tuning::Tuning;
 use crate::worker::{Handover, Mail, Mailbox};
 
-/// The slow lanes: one for calls that compute for a while without yielding, and one for the rest,
-/// so that an endless loop does not keep the first kind waiting.
-pub(crate) const LANES: usize = 2;
+/// The slow lanes. Each allows a call several times as long without yielding as the one before, so
+/// a call waits only behind stretches of a few times its own length, and never for an endless loop.
+pub(crate) const LANES: usize = 3;
 
 /// The longest frame that is read from a connection before it has authenticated.
 const GREETING_BYTES_MAX: usize = 4096;

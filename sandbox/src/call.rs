@@ -3,8 +3,9 @@
 use splinter_api::abi::{self, Range};
 use splinter_wire::request::Address;
 use splinter_wire::{ErrorKind, Failure, Limit, Limits};
+use std::sync::atomic::AtomicBool;
 
-use crate::guard::{self, Conditions, Fault, Guard};
+use crate::guard::{self, Fault, Guard};
 use crate::heap::Heap;
 use crate::host::{Holdings, Running};
 use crate::signals::UNWATCHED_NS_MAX;
@@ -247,10 +248,10 @@ impl Call {
         Step::Ended
     }
 
-    /// Runs `action`. A call that it resumes is [abandoned](Step::Abandoned) once any of the flags
-    /// is set, if it has used the nanoseconds of CPU time beside that flag without yielding.
-    pub fn abandoning_if<T>(conditions: Conditions<'_>, action: impl FnOnce() -> T) -> T {
-        guard::abandoning_if(conditions, action)
+    /// Runs `action`. A call that it resumes is [abandoned](Step::Abandoned) within a few
+    /// milliseconds of `is_unwanted` being set, even if it never yields.
+    pub fn abandoning_if<T>(is_unwanted: &AtomicBool, action: impl FnOnce() -> T) -> T {
+        guard::abandoning_if(is_unwanted, action)
     }
 
     #[inline]

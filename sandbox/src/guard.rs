@@ -80,7 +80,7 @@ pub(crate) struct Guard {
     ticked_ns: AtomicU64,
     sampled_ns: AtomicU64,
     /// What [`abandoning_if`] was given, or null.
-    conditions: AtomicPtr<Conditions<'static>>,
+    unwanted: AtomicPtr<AtomicBool>,
     courtesy_timer: Cell<libc::timer_t>,
     is_courtesy_armed: AtomicBool,
 }
@@ -99,21 +99,18 @@ pub(crate) fn with<T>(action: impl FnOnce(&Guard) -> T) -> T {
     action(unsafe { &*GUARD.with(ptr::from_ref) })
 }
 
-/// See [`Call::abandoning_if`](crate::Call::abandoning_if).
-pub(crate) type Conditions<'a> = &'a [(&'a AtomicBool, u64)];
-
-/// Runs `action` with the watchdog looking at `conditions`.
-pub(crate) fn abandoning_if<T>(conditions: Conditions<'_>, action: impl FnOnce() -> T) -> T {
+/// Runs `action` with the watchdog looking at `is_unwanted`.
+pub(crate) fn abandoning_if<T>(is_unwanted: &AtomicBool, action: impl FnOnce() -> T) -> T {
     struct Reset;
 
     impl Drop for Reset {
         fn drop(&mut self) {
-            with(|guard| guard.conditions.store(ptr::null_mut(), SeqCst));
+            with(|guard| guard.unwanted.store(ptr::null_mut(), SeqCst));
         }
     }
 
     let _reset = Reset;
-    with(|guard| guard.conditions.store((&raw const conditions).cast_mut().cast(), SeqCst));
+    with(|guard| guard.unwanted.store(ptr::from_ref(is_unwanted).cast_mut(), SeqCst));
     action()
 }
 
@@ -135,7 +132,7 @@ impl Guard {
             watched_for_ns: AtomicU64::new(0),
             ticked_ns: AtomicU64::new(0),
             sampled_ns: AtomicU64::new(0),
-            conditions: AtomicPtr::new(ptr::null_mut()),
+            unwanted: AtomicPtr::new(ptr::null_mut()),
             courtesy_timer: Cell::new(ptr::null_mut()),
             is_courtesy_armed: AtomicBool::new(false),
         }
@@ -224,13 +221,9 @@ impl Guard {
         sampled_ns
     }
 
-    /// Whether a condition of [`abandoning_if`] holds for a stretch of this length.
-    fn is_unwanted(&self, watched_ns: u64) -> bool {
+    fn is_unwanted(&self) -> bool {
         // SAFETY: the pointer is reset before what it points to goes out of scope.
-        let conditions = unsafe { self.conditions.load(SeqCst).as_ref() };
-        let holds =
-            |&(flag, after_ns): &(&AtomicBool, u64)| watched_ns >= after_ns && flag.load(Relaxed);
-        conditions.is_some_and(|conditions| conditions.iter().any(holds))
+        unsafe { self.unwanted.load(SeqCst).as_ref() }.is_some_and(|flag| flag.load(Relaxed))
     }
 
     /// Ends the running call if it has too little stack left, or has been told to stop.
@@ -308,7 +301,7 @@ impl Guard {
         }
         let watched_ns = cpu_ns - self.watched_since_ns.load(Relaxed);
         self.watched_for_ns.store(watched_ns, Relaxed);
-        let must_end = watched_ns >= self.patience_ns.load(Relaxed) || self.is_unwanted(watched_ns);
+        let must_end = watched_ns >= self.patience_ns.load(Relaxed) || self.is_unwanted();
         if must_end && !self.abandon(context, Fault::Overran) {
             self.floor.store(usize::MAX, Relaxed);
         }

@@ -4,6 +4,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::sync::Mutex;
 
 use rand::SeedableRng;
 use splinter_speed::data::{Data, Shape, Work};
@@ -36,6 +37,9 @@ unsafe impl GlobalAlloc for Counting {
 static ALLOCATOR: Counting = Counting;
 
 fn allocations(shape: Shape, work: Work) -> Spent {
+    // The servers of one process share their epochs, so each would help to free the others' garbage.
+    static ALONE: Mutex<()> = Mutex::new(());
+    let _alone = ALONE.lock();
     let (data, mut random) = (Data { shape, keys: 100_000 }, Random::seed_from_u64(1));
     let mut local = Local::new(data, 1).unwrap();
     let mut run = || {

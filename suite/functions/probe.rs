@@ -80,6 +80,13 @@ pub async fn copy(db: &Db, key: &str, yields: u32) -> Result<Option<i64>> {
     Ok(found)
 }
 
+/// Reads a key of any table, pauses, and writes it back.
+pub async fn rewrite(db: &Db, table: &str, key: &str, yields: u32) -> Result<()> {
+    let found = db.get(Table::new(table), key).await?;
+    pause(db, yields).await;
+    found.map_or(Ok(()), |value| db.put(Table::new(table), key, value))
+}
+
 /// Reads a number, and then pauses.
 pub async fn peek(db: &Db, key: &str) -> Result<Option<i64>> {
     let found = number(db, key).await?;

@@ -202,11 +202,15 @@ fn an_open_server_lets_in_only_its_own_user_and_root_without_a_token() {
 
 #[test]
 fn help_shows_no_secret_from_the_environment() {
-    for words in [&["--help"][..], &["serve", "--help"], &["token", "add", "--help"]] {
+    for (words, variable) in [
+        (&["--help"][..], "SPLINTER_TOKEN"),
+        (&["serve", "--help"], "SPLINTER_ADMIN_TOKEN"),
+        (&["token", "add", "--help"], "SPLINTER_TOKEN"),
+    ] {
         let mut command = splinter();
         command.args(words).env("SPLINTER_TOKEN", ADMIN).env("SPLINTER_ADMIN_TOKEN", ADMIN);
         let help = Outcome::of(&mut command);
-        assert!(help.text().contains("SPLINTER_TOKEN") && !help.text().contains(ADMIN), "{help:?}");
+        assert!(help.text().contains(variable) && !help.text().contains(ADMIN), "{help:?}");
     }
 }
 

@@ -13,7 +13,7 @@ fn a_server_says_what_it_lacks_and_stops_cleanly_on_either_signal() {
         assert_has(server.run(&["ping"]).text(), &["pong", &server.address]);
         let (status, log) = server.stop(signal);
         assert_eq!(status, Some(0), "{log}");
-        assert_has(&log, &["in memory only", "no authentication", "loopback"]);
+        assert_has(&log, &["in memory only", "is open", "loopback"]);
     }
 }
 
@@ -134,7 +134,8 @@ fn a_command_line_that_cannot_be_read_is_status_2_in_json_too() {
 
 #[test]
 fn no_command_accepts_a_flag_that_it_would_ignore() {
-    let (server, folder) = (Server::start(), tempfile::tempdir().unwrap());
+    let (site, folder) = (Site::new(), tempfile::tempdir().unwrap());
+    let server = site.start(&[]);
     let command = |line: &str| {
         let mut command = server.command(&Vec::from_iter(line.split(' ')));
         command.current_dir(&folder);

@@ -62,7 +62,7 @@ use crate::store::Context;
 
 /// How much CPU time a call may use without yielding, on a worker and on each slow lane.
 const WORKER_PATIENCE_NS: u64 = 2_000_000;
-const LANE_PATIENCE_NS: [u64; LANES] = [100_000_000, u64::MAX];
+const LANE_PATIENCE_NS: [u64; LANES] = [100_000_000, 700_000_000, u64::MAX];
 
 /// How long a worker keeps polling after its last work. Waking costs a request about this much.
 const SPIN_NS: u64 = 30_000;

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_epoch::Guard;
 use rand::Rng;
-use splinter_sandbox::{Attempt, Chore, Step};
+use splinter_sandbox::{Attempt, Call, Chore, Step};
 use splinter_wire::{Hints, Placement, Rights, Version};
 
 use super::Worker;
@@ -49,7 +49,10 @@ impl Worker {
     fn round(&mut self, batch: &mut [Task], end_ns: u64, lending: Option<&Guard>) -> u64 {
         let began_ns = self.now_ns;
         if lending.is_none() {
-            batch.iter_mut().for_each(|task| self.advance(task));
+            for task in &mut *batch {
+                let peer = task.head.binding.peer.clone();
+                Call::abandoning_if(&peer.is_closed, || self.advance(task));
+            }
         }
         let guard = &crossbeam_epoch::pin();
         let mut lookups = Lookups::new(guard);
@@ -140,6 +143,7 @@ impl Worker {
             Step::Waiting if call.compute_ns() < task.slice_end_ns || was_waiting => Need::Resume,
             Step::Waiting | Step::Yielded => Need::Slice,
             Step::Ended => Need::Commit,
+            Step::Abandoned if binding.peer.is_closed.load(Relaxed) => Need::Slice,
             Step::Abandoned => {
                 binding.extension.note_overrun(binding.function, self.next_lane(), self.now_ns);
                 Need::Lane(self.next_lane())

@@ -138,12 +138,12 @@ fn expired_records_free_their_quota_with_nobody_asking() {
 
 #[test]
 fn any_tenants_expired_records_make_room_before_a_full_server_refuses_a_write() {
-    let (mut rig, _) = Rig::with_rogue(&[("workers", "1"), ("max-memory-bytes", "2MiB")]);
-    let keys: Vec<_> = (0..1500).map(|number| format!("{number:01000}")).collect();
+    let (mut rig, _) = Rig::with_rogue(&[("workers", "1"), ("max-memory-bytes", "4MiB")]);
+    let keys: Vec<_> = (0..2000).map(|number| format!("{number:01000}")).collect();
     lease(&mut rig, &keys.iter().map(String::as_str).collect::<Vec<_>>());
     rig.add_tenant("other");
     let (mut other, value) = (rig.open_raw_as("other", ""), vec![0; 60_000]);
-    let keys = Vec::from_iter((0..20).map(|number| number.to_string()));
+    let keys = Vec::from_iter((0..30).map(|number| number.to_string()));
     let write = Write { changes: Items(keys.iter().map(|key| change(key, Some(&value)))) };
     assert_eq!(rig.ask(&mut other, &write).failure().kind, ErrorKind::Quota);
     // Most of the request is there already, so no sweep in the background comes first.

@@ -116,10 +116,12 @@ fn a_command_waits_for_one_that_is_parked() {
     for parked in ["SET hot 5", "INCRBY hot 5"] {
         let mut rig = Rig::new(&[]);
         let (mut caller, mut raw, mut arguments) = (Caller::new(&mut rig), rig.open_raw(), vec![]);
-        // It reserves the key's hash, in every table.
-        codec::encode_arguments(&("hot", 4000), &mut arguments).unwrap();
-        let invoke =
-            Invoke { placement: Placement::Server, function: b"probe.copy", arguments: &arguments };
+        codec::encode_arguments(&("default", "hot", 4000), &mut arguments).unwrap();
+        let invoke = Invoke {
+            placement: Placement::Server,
+            function: b"probe.rewrite",
+            arguments: &arguments,
+        };
         raw.send_with(&invoke, Hints { aborts: 4, ..Hints::NONE });
         (0..10).for_each(|_| rig.step());
         assert_eq!(caller.ask(&mut rig, &format!("{parked}|GET hot")), "");
