@@ -15,10 +15,15 @@ unsafe extern "C" {
     safe fn mi_option_set(option: c_int, value: c_long);
 }
 
+/// The runtime allocates before `main`, so this runs as the program is loaded.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static AT_LOAD: extern "C" fn() = respect_limits;
+
 /// Under `ulimit -d` or `ulimit -v`, has the allocator map little at a time. Its usual gibibyte
 /// would count against the limit, and leave nothing for records. So would the 64 MiB that the C
-/// library's own allocator maps for each thread. Call it before any allocation.
-pub(crate) fn respect_limits() {
+/// library's own allocator maps for each thread.
+extern "C" fn respect_limits() {
     let is_limited = |resource: Resource| resource.get_soft().is_ok_and(|soft| soft != INFINITY);
     if is_limited(Resource::DATA) || is_limited(Resource::AS) {
         mi_option_set(ARENA_RESERVE, 32 << 10);

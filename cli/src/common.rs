@@ -55,6 +55,12 @@ impl Common {
         given.unwrap_or_else(|| splinter_wire::DEFAULT_ADDRESS.into())
     }
 
+    /// The tenant, if the command line names it. The variable is set once for many commands.
+    pub(crate) fn named_tenant(&self) -> Option<&str> {
+        let variable = env::var("SPLINTER_TENANT").ok();
+        self.tenant.as_deref().filter(|&tenant| Some(tenant) != variable.as_deref())
+    }
+
     /// Any mention of TLS turns it on, so that a forgotten `--tls` never exposes the token.
     pub(crate) fn uses_tls(&self) -> bool {
         self.tls || self.tls_ca.is_some() || self.tls_server_name.is_some()

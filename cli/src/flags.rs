@@ -65,6 +65,7 @@ const UNUSED: &[(&str, &[&str], &str)] = &[
     ("bench merge", RUN, ADDS_UP),
     ("bench merge", TRANSPORT, ADDS_UP),
     ("bench merge", SET_UP, ADDS_UP),
+    ("bench kv", &["overload-k"], "it calls no function"),
     ("bench move", &["overload-k"], "it calls no function"),
 ];
 

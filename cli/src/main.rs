@@ -118,7 +118,6 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    allocator::respect_limits();
     let words: Vec<_> = env::args_os().collect();
     match parse(&words) {
         Ok(Cli { command, common }) => {

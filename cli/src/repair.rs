@@ -1,11 +1,14 @@
 //! `repair`: saying what a data directory has lost, and going on without that.
 
+use std::fs::DirEntry;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
 use splinter_server::Repair;
+use splinter_storage::repair::SetAside;
 use splinter_storage::{Directory, Disk, Error, Name, mark};
 use splinter_wire::{ErrorKind, Failure};
 
@@ -46,13 +49,18 @@ pub(crate) fn run(common: &Common, RepairArgs { data_dir, force }: &RepairArgs) 
         );
         Err(Failure::new(ErrorKind::NeedsForce, message))?;
     }
-    let set_aside: Vec<_> = repair.apply(&disk)?.iter().map(|name| disk.path(name)).collect();
+    let SetAside { names, is_partial } = repair.apply(&disk)?;
+    let set_aside: Vec<_> = names.iter().map(|name| disk.path(name)).collect();
+    if is_partial {
+        output::note("note: the disk had no room to keep a copy of all that was cut off");
+    }
     if common.json {
         return Ok(output::json(&json!({
             "data_dir": shown,
             "repaired": true,
             "lost_from": { "file": repair.loss.from.name.to_string(), "offset": repair.loss.from.len },
             "tenants": repair.tenants,
+            "incomplete_tenants": repair.incomplete_tenants,
             "revoked_tokens": repair.revoked_tokens,
             "left_cluster": repair.leaves_cluster_as.is_some(),
             "set_aside": set_aside,
@@ -69,13 +77,23 @@ pub(crate) fn run(common: &Common, RepairArgs { data_dir, force }: &RepairArgs) 
 fn check_holds_data(path: &Path) -> Result<(), Usage> {
     let entries =
         path.read_dir().map_err(|error| Usage(format!("cannot read {path:?}: {error}")))?;
-    let mut names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
-    let holds_data = names.any(|name| name == mark::NAME || Name::parse(&name).is_some());
-    holds_data.then_some(()).ok_or_else(|| Usage(format!("{path:?} is no data directory")))
+    let is_data = |entry: &DirEntry| {
+        entry.file_name().to_str().is_some_and(|it| it == mark::NAME || Name::parse(it).is_some())
+    };
+    let file = entries.flatten().filter(is_data).find_map(|entry| entry.metadata().ok());
+    let owner = file.ok_or_else(|| Usage(format!("{path:?} is no data directory")))?.uid();
+    // SAFETY: `geteuid` takes nothing and cannot fail.
+    if owner != unsafe { libc::geteuid() } {
+        return Err(Usage(format!(
+            "the files in {path:?} belong to another user, whose server could not use new ones; \
+             run this with `sudo -u '#{owner}'`"
+        )));
+    }
+    Ok(())
 }
 
 fn consequences(
-    Repair { loss, tenants, revoked_tokens, leaves_cluster_as, .. }: &Repair,
+    Repair { loss, tenants, revoked_tokens, leaves_cluster_as, incomplete_tenants, .. }: &Repair,
 ) -> Vec<String> {
     let extent = match loss.until {
         Some(until) if until.name == loss.from.name => {
@@ -107,6 +125,9 @@ fn consequences(
         ),
         false => "No change to tenants, tokens, extensions or settings is lost.".into(),
     });
+    lines.extend(incomplete_tenants.iter().map(|name| {
+        format!("The tenant {name} was still arriving from another server, and may lack records.")
+    }));
     lines.extend(leaves_cluster_as.iter().map(|name| {
         format!(
             "The server may have given tenants away, so it leaves its cluster. Run `splinter cluster \

@@ -7,8 +7,8 @@ use anyhow::Result;
 use clap::Subcommand;
 use indicatif::HumanDuration;
 use serde_json::json;
-use splinter_wire::Rights;
 use splinter_wire::control::{Answer, Command, Token};
+use splinter_wire::{ErrorKind, Failure, Rights};
 
 use crate::control::{ask, unexpected};
 use crate::text::printable;
@@ -66,10 +66,15 @@ pub(crate) fn print_new(common: &Common, token: &Token, secret: &str) -> io::Res
     output::line(printable(secret))
 }
 
+fn tokens(common: &Common) -> Result<Vec<Token>> {
+    match ask(&common.connect()?, Command::ListTokens)? {
+        Answer::Tokens { tokens } => Ok(tokens),
+        _ => Err(unexpected()),
+    }
+}
+
 fn list(common: &Common) -> Result<()> {
-    let Answer::Tokens { tokens } = ask(&common.connect()?, Command::ListTokens)? else {
-        return Err(unexpected());
-    };
+    let tokens = tokens(common)?;
     if common.json {
         // On the wire the rights are a set of bits, which a script should not have to know.
         let described = |Token { id, tenant, rights, label, created_s }: &Token| {
@@ -98,6 +103,13 @@ fn list(common: &Common) -> Result<()> {
 }
 
 fn revoke(common: &Common, id: &str) -> Result<()> {
+    // The operator could revoke any tenant's.
+    if let Some(tenant) = common.named_tenant()
+        && tokens(common)?.iter().all(|token| token.id != id)
+    {
+        let message = format!("the tenant {tenant:?} has no token {id:?}");
+        Err(Failure::new(ErrorKind::NotFound, message))?;
+    }
     ask(&common.connect_to_either()?, Command::RevokeToken { id: id.into() })?;
     if common.json {
         output::json(&json!({ "revoked": id }))?;

@@ -67,3 +67,5 @@ pub use server::Server;
 #[doc(hidden)]
 pub use settings::nearest_name;
 pub use splinter_net::datagram::Datagrams;
+#[doc(hidden)]
+pub use stats::build;

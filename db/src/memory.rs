@@ -41,8 +41,8 @@ fn group_limits() -> impl Iterator<Item = u64> {
     files.into_iter().filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok())
 }
 
-/// What `ulimit -d` and `ulimit -v` leave. A third is held back, because the gaps between records
-/// count too, even where their memory has been given back.
+/// A third of what `ulimit -d` and `ulimit -v` leave. Small, medium and large records come from three
+/// sources, and each may keep its peak mapped, though the memory itself has been given back.
 fn process_limits() -> impl Iterator<Item = u64> {
     let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
     let mapped_kib = move |field| -> Option<u64> {
@@ -57,6 +57,6 @@ fn process_limits() -> impl Iterator<Item = u64> {
     limits.into_iter().filter_map(move |(resource, field, thread_bytes)| {
         let taken = (mapped_kib(field)? << 10) + MAPPED_AHEAD_BYTES + threads * thread_bytes;
         // A limit of 0 would stand for none.
-        Some((resource.get_soft().ok()?.saturating_sub(taken) / 3 * 2).max(1 << 20))
+        Some((resource.get_soft().ok()?.saturating_sub(taken) / 3).max(1 << 20))
     })
 }

@@ -30,8 +30,8 @@ use crate::tenant::{Allowance, Tenant};
 use crate::tuning::Tuning;
 use crate::worker::{Handover, Mail, Mailbox};
 
-/// The slow lanes. Each allows a call several times as long without yielding as the one before, so
-/// a call waits only behind stretches of a few times its own length, and never for an endless loop.
+/// The slow lanes. Each allows a call about seven times as long without yielding as the one before,
+/// the last up to the limit on CPU time. So a call waits only behind stretches of its own order.
 pub(crate) const LANES: usize = 3;
 
 /// The longest frame that is read from a connection before it has authenticated.

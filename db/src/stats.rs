@@ -2,6 +2,8 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::sync::LazyLock;
 
 use splinter_wire::Rights;
 use splinter_wire::control::{
@@ -138,7 +140,7 @@ pub(crate) fn server(node: &Node) -> ServerStats {
     let settings = node.settings.lock().stats();
     ServerStats {
         version: env!("CARGO_PKG_VERSION").into(),
-        build: None,
+        build: build().map(Into::into),
         settings,
         uptime_s: node.clock.now_ns() as f64 / 1e9,
         cpu_ns: splinter_sandbox::process_cpu_ns(),
@@ -181,4 +183,13 @@ fn worker(node: &Node, index: usize) -> WorkerStats {
         request_ns: profile.request_ns.measured(),
         invocation_ns: profile.invocation_ns.measured(),
     }
+}
+
+/// Tells this executable from other builds of the same version, if it can be read.
+pub fn build() -> Option<&'static str> {
+    static BUILD: LazyLock<Option<String>> = LazyLock::new(|| {
+        let executable = File::open("/proc/self/exe").ok()?;
+        Some(blake3::Hasher::new().update_reader(executable).ok()?.finalize().to_hex()[..16].into())
+    });
+    BUILD.as_deref()
 }

@@ -43,6 +43,8 @@ impl Trimmer {
     pub(crate) fn run(mut self, is_stopping: &AtomicBool) {
         let (mut span, mut rest_until) = ((Instant::now(), self.busy()), Instant::now());
         while !is_stopping.load(Relaxed) {
+            // Epochs advance only when someone asks, and on an idle server nobody else may.
+            crossbeam_epoch::pin().flush();
             self.context.collect_garbage();
             if Instant::now() >= rest_until && memory::is_fragmented() {
                 let began = Instant::now();

@@ -218,7 +218,7 @@ impl Stream {
     /// The memory of its output, where the start of a long message stays after it has been sent.
     #[inline]
     pub fn output_bytes(&self) -> usize {
-        self.unsent_bytes() + self.outbox.sent_bytes() + self.kept.sent_bytes
+        self.unsent_bytes() + self.outbox.spare_bytes() + self.kept.sent_bytes
     }
 
     /// Gives the lane what it can carry, and sends as much of the rest as the link takes. Returns

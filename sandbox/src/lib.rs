@@ -41,4 +41,4 @@ pub use record::{NEVER, Record, RecordRef};
 pub use splinter_api::abi::{TABLE_NAME_BYTES_MAX, expiry_ms};
 
 /// A bit for each version of the function ABI that this release runs.
-pub const ABIS: u64 = 1 << splinter_api::abi::VERSION;
+pub const ABIS: u64 = (2 << splinter_api::abi::VERSION) - 2;

@@ -8,7 +8,8 @@ use crate::entry::{self, Catalog};
 use crate::mark::{self, Mark, MarkFile};
 use crate::replay::{START, Until, replay_until};
 use crate::{
-    BLOCK_HEADER_BYTES, Contents, Disk, Entry, Error, Extent, Kind, Name, Writer, reserve,
+    BLOCK_HEADER_BYTES, Contents, Disk, Entry, Error, Extent, Kind, Name, Writer, is_out_of_space,
+    reserve,
 };
 
 /// The most that is copied, or added to a log, at a time.
@@ -33,6 +34,15 @@ pub struct Loss {
     pub may_include_catalog: bool,
     /// What is left.
     pub kept: Contents,
+}
+
+/// Where a repair has put the bytes that it cut off.
+#[derive(Debug, Default)]
+pub struct SetAside {
+    /// The files that hold them.
+    pub names: Vec<String>,
+    /// The disk had no room for some.
+    pub is_partial: bool,
 }
 
 impl Loss {
@@ -78,10 +88,10 @@ impl Loss {
         self.from < self.kept.covering
     }
 
-    /// Cuts the logs, and appends `entries` as one block. Returns the files that hold what was cut.
+    /// Cuts the logs, and appends `entries` as one block.
     ///
     /// If it is interrupted no server starts, and it can be run again.
-    pub fn accept(&self, disk: &dyn Disk, entries: &[u8], salt: u64) -> Result<Vec<String>, Error> {
+    pub fn accept(&self, disk: &dyn Disk, entries: &[u8], salt: u64) -> Result<SetAside, Error> {
         let (failed, from) = (|| Error::at(disk.path("")), self.from);
         let catalog = if self.may_include_catalog { NOWHERE } else { START };
         let unfinished = Mark { end: Extent { len: u64::MAX, ..from }, catalog };
@@ -100,22 +110,25 @@ impl Loss {
     }
 
     /// Keeps the bytes that are given up under names that recovery ignores.
-    fn set_aside(&self, disk: &dyn Disk, salt: u64) -> io::Result<Vec<String>> {
+    fn set_aside(&self, disk: &dyn Disk, salt: u64) -> io::Result<SetAside> {
         let mut logs: Vec<_> = disk.list()?.iter().filter_map(|name| Name::parse(name)).collect();
         logs.retain(|name| *name >= self.from.name);
         logs.sort();
-        let mut names = Vec::new();
+        let mut set_aside = SetAside::default();
         for log in logs {
             let (old, new) = (log.to_string(), format!("{log}.{:08x}{SET_ASIDE}", salt as u32));
             let start = if log == self.from.name { self.from.len } else { 0 };
-            if start == 0 {
-                disk.rename(&old, &new)?;
-            } else if !copy_tail(disk, (&old, start), &new)? {
-                continue;
+            let moved = match start {
+                0 => disk.rename(&old, &new).map(|()| true),
+                _ => copy_tail(disk, (&old, start), &new).inspect_err(|_| drop(disk.remove(&new))),
+            };
+            match moved {
+                Ok(has_bytes) => set_aside.names.extend(has_bytes.then_some(new)),
+                Err(error) if start > 0 && is_out_of_space(&error) => set_aside.is_partial = true,
+                Err(error) => return Err(error),
             }
-            names.push(new);
         }
-        disk.sync().map(|()| names)
+        disk.sync().map(|()| set_aside)
     }
 
     fn go_on(&self, disk: &dyn Disk, log: &mut Writer, entries: &[u8]) -> io::Result<()> {

@@ -99,6 +99,8 @@ pub(crate) fn replay_until(
     if mark.end != START && names.last().is_none_or(|last| *last < mark.end.name) {
         return Err(Error::Missing { path: disk.path(&mark.end.name.to_string()) });
     }
+    // A change that only the snapshot holds is in no log that was read.
+    replay.contents.catalog = replay.contents.catalog.max(mark.catalog);
     Ok(replay.contents)
 }
 

@@ -174,6 +174,11 @@ fn a_note_always_says_how_each_column_was_taken() {
         notes("1 2 7 1700000000\n"),
         format!("{ids}, column 3 is ignored, column 4 is the time; its values are all Unix times")
     );
+    for text in
+        ["source,target,bytes\n1,2,900000000\n", "source,target,created_at\n1,2,2020-01-01\n"]
+    {
+        assert!(notes(text).contains("no column is taken as a time"), "{text}");
+    }
     assert!(notes("1 2 1700000000\n3 4 5\n").contains("since line 2 has no Unix time"));
     assert!(notes("to,ts,from\n1,2,3\n").ends_with(
         "column 1 (\"to\") is the target, column 2 (\"ts\") is the time, \

@@ -244,6 +244,8 @@ impl Inbox {
 pub struct Outbox {
     buffer: Vec<u8>,
     sent: usize,
+    /// The most that the buffer has held since it last gave memory back.
+    peak: usize,
     /// The bytes before this are bound for the stream, and whole frames follow.
     settled: usize,
     /// Where the last frame starts, and its session, while it can take more messages.
@@ -322,20 +324,24 @@ impl Outbox {
         &self.buffer[self.sent..]
     }
 
-    /// The bytes that have left, and still take memory.
+    /// The memory that it holds beside the pending bytes.
     #[inline]
-    pub fn sent_bytes(&self) -> usize {
-        self.sent
+    pub fn spare_bytes(&self) -> usize {
+        self.peak.max(self.buffer.len()) - self.pending().len()
     }
 
     /// Records that the first `len` pending bytes have left.
     pub fn sent(&mut self, len: usize) {
         self.open = None;
         self.sent += len;
-        if self.sent > self.buffer.len() / 2 {
+        if self.sent > self.buffer.len() / 4 {
+            self.peak = self.peak.max(self.buffer.len());
             self.buffer.drain(..self.sent);
-            self.buffer.shrink_to(BUFFER_STEADY);
             self.sent = 0;
+            if self.buffer.len() <= self.peak / 8 {
+                self.buffer.shrink_to(BUFFER_STEADY);
+                self.peak = self.buffer.len();
+            }
         }
         self.settled = self.buffer.len();
     }

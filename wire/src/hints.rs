@@ -12,6 +12,7 @@ const SLOWNESS_PERCENT: u64 = 8;
 const EXPLAIN: u64 = 10;
 const ADVICE: u64 = 11;
 const AGE_NS: u64 = 12;
+const HAS_FAILED: u64 = 14;
 
 /// The hints that this release knows. Zero stands for one that is absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -28,6 +29,8 @@ pub struct Hints {
     pub slowness_percent: u32,
     /// On a call: its caller wants to be told why it runs where it does.
     pub explain: bool,
+    /// From a client that has run a call: it has ended in an error.
+    pub has_failed: bool,
     /// On the reply to a call: about starting further calls of its function.
     pub advice: Option<Advice>,
 }
@@ -85,6 +88,7 @@ impl Hints {
         now_us: 0,
         slowness_percent: 0,
         explain: false,
+        has_failed: false,
         advice: None,
     };
 }
@@ -119,6 +123,7 @@ impl Hints {
             (SLOWNESS_PERCENT, self.slowness_percent.into()),
             (EXPLAIN, self.explain.into()),
             (AGE_NS, self.age_ns),
+            (HAS_FAILED, self.has_failed.into()),
         ] {
             if value != 0 {
                 tag.put(out);
@@ -143,6 +148,7 @@ impl Hints {
                     hints.slowness_percent = reader.field::<u64>()?.try_into().unwrap_or(u32::MAX)
                 }
                 EXPLAIN => hints.explain = reader.field::<u64>()? != 0,
+                HAS_FAILED => hints.has_failed = reader.field::<u64>()? != 0,
                 ADVICE => hints.advice = Advice::take(reader.field()?),
                 tag if tag % 2 == 0 => _ = reader.field::<u64>()?,
                 _ => _ = reader.field::<&[u8]>()?,

@@ -273,7 +273,7 @@ pub struct FunctionStats {
     pub pushed_back: u64,
     /// The attempts that ended in a conflict.
     pub aborts: u64,
-    /// The calls that ended in an error on the server.
+    /// The calls that ended in an error, on the server or on their clients.
     pub errors: u64,
     /// The calls that lost so often that they ran with reservations.
     pub escalated: u64,

@@ -46,6 +46,7 @@ pub(super) fn measure(
         (pair.load(keys as u64, writes)?, load.plans(pair.clients, USUAL_IN_FLIGHT), Vec::new());
     for (plan, number) in plans.iter().zip(1..) {
         let run = runs.push_mut(pair.measure(&mut workload, plan)?);
+        run.build = splinter_server::build().map(Into::into);
         watch::note_end(run, "move", number, plans.len());
         if run.failure.is_some() {
             break;

@@ -300,6 +300,7 @@ impl<'a> Rig<'a> {
             self.transport = transport;
             let mut run = make_run(self, *variant, plan)
                 .with_context(|| format!("the run under {name} broke off"))?;
+            run.build = splinter_server::build().map(Into::into);
             (run.server_host, run.tls) = self.remote.clone().unzip();
             watch::note_end(&run, &name, number, series.len());
             if runs.push_mut(run).failure.is_some() {

@@ -47,7 +47,7 @@ impl Store {
                 Usage(format!("another command is making figures in {}", out.display()))
             }
         })?;
-        let build = build().context("cannot read this executable")?;
+        let build = splinter_server::build().context("cannot read this executable")?.into();
         let store = Self { folder: folder.clone(), build, _lock: lock };
         let mut ours = json!(setting);
         ours["schema"] = SCHEMA.into();
@@ -101,10 +101,6 @@ impl Store {
         fs::write(&unfinished, format!("{document}\n"))?;
         fs::rename(unfinished, path)
     }
-}
-
-fn build() -> io::Result<String> {
-    Ok(short(blake3::Hasher::new().update_reader(File::open("/proc/self/exe")?)?.finalize()))
 }
 
 fn short(hash: blake3::Hash) -> String {

@@ -37,6 +37,7 @@ fn a_result_has_the_servers_settings_and_build_so_that_a_plot_keeps_it_apart() {
         let options = ["--set", &format!("pushback={pushback}"), "--out", pushback];
         let run = &runs(splinter(&words).args(options).current_dir(&folder))[0];
         assert_eq!(run["server_settings"]["pushback"], pushback);
+        assert!(run["build"].is_string() && run["server_build"] == run["build"], "{run}");
     }
     succeed(splinter("plot on off --out figures").current_dir(&folder));
     let figure = fs::read(folder.path().join("figures/bank-throughput.json")).unwrap();

@@ -236,7 +236,12 @@ fn a_token_has_only_its_rights_until_it_is_revoked() {
     assert_has(list.text(), &[id, "read", r"red \x1b[31m"]);
     assert!(!list.text().contains(secret) && !added.stderr.contains(secret));
 
-    assert_eq!(operate(&["token", "revoke", id, "--json"]).json()["revoked"], id);
+    operate(&["tenant", "add", "acme"]).text();
+    operate(&["token", "revoke", id, "--tenant", "acme"]).assert_fails(1, &["acme", "no token"]);
+    assert_eq!(
+        operate(&["token", "revoke", id, "--tenant", "default", "--json"]).json()["revoked"],
+        id
+    );
     let refusal = run_as(&server, secret, &["get", "t", "k", "--json"]).json_error(1);
     assert_eq!(refusal["kind"], "unauthenticated");
     operate(&["token", "revoke", id]).assert_fails(1, &["no token"]);

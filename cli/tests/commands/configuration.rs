@@ -193,5 +193,5 @@ fn bash_completes_commands_and_options() {
     let complete = "source splinter.toml; COMP_WORDS=(splinter serve --metr); COMP_CWORD=2; \
                     _splinter splinter --metr serve; echo \"${COMPREPLY[@]}\"";
     let outcome = Outcome::of(isolated("bash").args(["-c", complete]).current_dir(&folder.0));
-    assert_eq!(outcome.text(), "--metrics\n");
+    assert_eq!(outcome.text(), "--metrics --metrics-token-file\n");
 }

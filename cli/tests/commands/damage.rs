@@ -243,6 +243,17 @@ fn a_repair_that_loses_only_records_keeps_the_tokens() {
 }
 
 #[test]
+#[ignore = "needs root"]
+fn a_repair_makes_no_file_that_the_servers_user_could_not_use() {
+    let site = stopped_site();
+    delete(&site.data().join(LOG));
+    for name in [SNAPSHOT, MARK] {
+        std::os::unix::fs::chown(site.data().join(name), Some(61_001), None).unwrap();
+    }
+    site.repair(&["--force"]).assert_fails(2, &["another user", "#61001"]);
+}
+
+#[test]
 fn a_repair_goes_on_from_a_snapshot_whose_log_is_gone() {
     let site = stopped_site();
     delete(&site.data().join(LOG));

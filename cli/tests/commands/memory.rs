@@ -92,7 +92,9 @@ fn an_idle_server_gives_back_the_memory_of_deleted_records_and_of_a_removed_tena
         wait_until("deleted records' memory returns", || has_returned(&server));
 
         server.run(&["tenant", "add", "acme"]).text();
-        fill(&server.client().open_session("acme", "").unwrap(), value_len, bytes);
+        let acme = server.client().open_session("acme", "").unwrap();
+        fill(&acme, value_len, bytes);
+        acme.put("a later table", "k", "v").unwrap();
         assert!(!has_returned(&server));
         server.run(&["tenant", "remove", "acme", "--force"]).text();
         wait_until("a removed tenant's memory returns", || has_returned(&server));
@@ -121,21 +123,26 @@ fn unread_replies_take_no_more_than_their_limit_however_much_of_each_was_read() 
 
 #[test]
 fn under_a_limit_on_the_process_writes_are_refused_before_memory_runs_out() {
-    // Room is left for a worker on each core.
+    // Room is left for a worker on each core. The allocator's usual first gibibyte fits in one.
     let cores = std::thread::available_parallelism().unwrap().get() as u64;
-    let (data_bytes, address_bytes) = ((480 + 4 * cores) * MIB, (680 + 36 * cores) * MIB);
-    for (resource, bytes) in [(Resource::DATA, data_bytes), (Resource::AS, address_bytes)] {
+    let limits = [
+        (Resource::DATA, (560 + 4 * cores) * MIB),
+        (Resource::DATA, (1100 + 4 * cores) * MIB),
+        (Resource::AS, (760 + 36 * cores) * MIB),
+    ];
+    for (resource, bytes) in limits {
         let mut command = serve();
         // SAFETY: the closure makes one system call, and neither allocates nor locks.
         unsafe { command.pre_exec(move || resource.set(bytes, bytes)) };
-        let server = Server::start_with(&mut command);
+        let server = Server::start_with(command.args(["--resp", "127.0.0.1:0"]));
         let client = server.client();
-        let lens = [1000, 100_000, 2_000_000];
-        let taken = lens.map(|value_len| fill(&client, value_len, 16 * MIB).len());
-        assert!(!taken.contains(&0), "{resource:?} leaves no room: {taken:?}");
-        fill(&client, 5000, data_bytes);
-        let error = client.put(TABLE, "more", vec![0; MIB as usize]).unwrap_err();
-        assert_has(error.message(), &["max-memory-bytes"]);
-        assert!(client.delete(TABLE, "1000:0").unwrap());
+        // Each size has its memory from another source, and a few records keep all of it mapped.
+        for (value_len, kept_one_in) in [(20_000, 500), (10_000, 500), (2_000_000, 500)] {
+            let keys = fill(&client, value_len, 2 << 30);
+            assert!((keys.len() * value_len) as u64 > 40 * MIB, "{resource:?} leaves no room");
+            let error = client.put(TABLE, "more", vec![0; 2 * MIB as usize]).unwrap_err();
+            assert_has(error.message(), &["max-memory-bytes"]);
+            delete(&server, keys.chunks(kept_one_in).flat_map(|keys| &keys[1..]));
+        }
     }
 }

@@ -52,9 +52,10 @@ impl Job {
         self.call.resume(&self.function.library, rules, slice_ns, now_ns)
     }
 
-    /// Tells the server what the attempt has cost, and how long its caller has waited.
+    /// Tells the server what the attempt has cost, how it ended, and how long its caller has waited.
     pub(super) fn spent(&self, age_ns: u64) -> Hints {
-        Hints { compute_ns: self.call.compute_ns(), age_ns, ..Hints::NONE }
+        let has_failed = matches!(self.call.outcome(), Some(Err(_)));
+        Hints { compute_ns: self.call.compute_ns(), age_ns, has_failed, ..Hints::NONE }
     }
 }
 

@@ -75,14 +75,19 @@ fn unchanged(installed: &Extension) -> Step {
     Answer::Installed { extension: describe(installed), changed: false }.into()
 }
 
-pub(super) fn list(tenant: &Tenant, name: Option<&str>) -> Result<Step, Failure> {
-    let extensions = match name {
+pub(super) fn list(identity: &Identity, name: Option<&str>) -> Result<Step, Failure> {
+    let tenant = &identity.tenant;
+    let mut extensions = match name {
         Some(name) => vec![describe(&*tenant.extension(name)?)],
         None => {
             let unloadable = tenant.unloadable().into_iter().map(describe_unloadable);
             tenant.extensions().iter().map(|it| describe(it)).chain(unloadable).collect()
         }
     };
+    if !identity.rights.allow(Rights::INSTALL) {
+        let functions = extensions.iter_mut().flat_map(|it| &mut it.manifest.functions);
+        functions.filter(|it| it.server_only).for_each(|it| it.doc.clear());
+    }
     Ok(Answer::Extensions { extensions }.into())
 }
 

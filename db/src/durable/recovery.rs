@@ -109,7 +109,10 @@ impl Recovered {
             }
             Entry::Restored(_) => {
                 self.membership = None;
-                self.tenants.values_mut().for_each(|tenant| tenant.head.custody = None);
+                for tenant in self.tenants.values_mut() {
+                    tenant.head.custody = None;
+                    tenant.store.end_arrival();
+                }
             }
             Entry::Catalog(catalog) => {
                 let changes: Vec<Change> = serde_json::from_slice(catalog.changes)

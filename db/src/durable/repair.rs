@@ -2,13 +2,13 @@
 
 use splinter_sandbox::KeyHasher;
 use splinter_storage::entry::{self, Promise, Restored};
-use splinter_storage::repair::Loss;
+use splinter_storage::repair::{Loss, SetAside};
 use splinter_storage::{Disk, Error};
 use splinter_wire::Version;
 
 use super::Recovered;
 use crate::catalog::{Attachment, Change, Changes, TenantHead};
-use crate::cluster::{Custody, Ousted};
+use crate::cluster::{Ousted, Stage};
 
 /// What a repair would do.
 #[derive(Debug)]
@@ -22,8 +22,10 @@ pub struct Repair {
     /// The server's name in a cluster, if it must leave that. It may have forgotten that it gave a
     /// tenant away, and would be a second owner.
     pub leaves_cluster_as: Option<String>,
-    /// Those that were moving here, and would be served without the rest of their records.
-    partial_tenants: Vec<u64>,
+    /// The tenants that were still arriving from another server, and so may lack records.
+    pub incomplete_tenants: Vec<String>,
+    /// Those that were about to move here, of which no record is left.
+    expected_tenants: Vec<u64>,
 }
 
 impl Repair {
@@ -37,26 +39,29 @@ impl Repair {
         // One that was removed stays so, or it would serve again.
         let membership =
             left.membership.filter(|it| is_unsure && it.ousted != Some(Ousted::Removed));
-        let is_given_up = |head: &TenantHead| {
-            membership.is_some() && head.custody.as_ref().is_some_and(Custody::is_partial)
+        let stage = |head: &TenantHead| {
+            head.custody.as_ref().filter(|_| membership.is_some()).map(|it| it.stage.clone())
         };
-        let (partial, whole): (Vec<_>, _) =
-            left.tenants.into_values().map(|tenant| tenant.head).partition(is_given_up);
+        let heads = left.tenants.into_values().map(|tenant| tenant.head);
+        let (expected, kept): (Vec<_>, _) =
+            heads.partition(|head| stage(head) == Some(Stage::Expected));
+        let arriving = kept.iter().filter(|it| matches!(stage(it), Some(Stage::Arriving { .. })));
         Ok(Some(Self {
-            tenants: whole.into_iter().map(|head| head.name).collect(),
-            partial_tenants: partial.iter().map(|head| head.id).collect(),
+            incomplete_tenants: arriving.map(|head| head.name.clone()).collect(),
+            tenants: kept.into_iter().map(|head| head.name).collect(),
+            expected_tenants: expected.iter().map(|head| head.id).collect(),
             revoked_tokens: left.tokens.into_keys().filter(|_| is_unsure).collect(),
             leaves_cluster_as: membership.map(|membership| membership.name),
             loss,
         }))
     }
 
-    /// Gives up what is lost. Returns the names of the files to which its bytes were moved.
-    pub fn apply(&self, disk: &dyn Disk) -> Result<Vec<String>, Error> {
+    /// Gives up what is lost.
+    pub fn apply(&self, disk: &dyn Disk) -> Result<SetAside, Error> {
         let (version, mut entries) = (Version(self.loss.kept.version.0 + 1), Vec::new());
         let revoke = |id: &String| Change::RevokeToken { id: id.clone() };
         let mut changes: Vec<_> = self.revoked_tokens.iter().map(revoke).collect();
-        changes.extend(self.partial_tenants.iter().map(|&tenant| Change::RemoveTenant { tenant }));
+        changes.extend(self.expected_tenants.iter().map(|&tenant| Change::RemoveTenant { tenant }));
         entry::put(version, &Changes::new(&changes, Attachment::None).entry(), &mut entries);
         // Clients have seen versions and answers that are gone, so each tenant needs a new history.
         entry::put(version, &Promise { is_loose: true }, &mut entries);

@@ -128,8 +128,12 @@ impl Room {
             reserve(least.max(grant + (ahead_bytes / part).saturating_sub(room))).ok()
         });
         let made = plenty.map_or_else(|| reserve(least), Ok).inspect_err(|_| {
-            // It may have grown for a log that then could not.
-            drop(journal.reserve.hold(held_bytes));
+            // It may have grown for a log that then could not. If the disk is too full for all of
+            // it, a part still lets removals through.
+            let mut bytes = held_bytes;
+            while journal.reserve.hold(bytes).is_err() && bytes / 2 > journal.reserve.bytes() {
+                bytes /= 2;
+            }
         });
         journal.spare.is_open.store(plenty.is_none(), SeqCst);
         if plenty.is_some() && self.short_until_ns.take().is_some() {

@@ -199,7 +199,8 @@ impl LogWriter {
             > 2 * self.node.memory.used() + self.journal.snapshot_log_bytes;
         let is_large = has_shrunk || files.bytes(Kind::Log) >= self.log_bytes_max();
         let is_outdated = self.log.format() < FORMAT;
-        let is_due = std::mem::take(&mut self.room.wants_snapshot) || is_large || is_outdated;
+        let can_convert = is_outdated && self.journal.reserve.bytes() >= self.node.memory.used();
+        let is_due = std::mem::take(&mut self.room.wants_snapshot) || is_large || can_convert;
         if !is_due || files.wanted_snapshot.is_some() || now_ns < self.rotation_ns {
             return Ok(());
         }

@@ -214,7 +214,7 @@ fn function(out: &mut Exposition, tenant: &str, function: &FunctionStats) {
     }
     out.add("function_pushbacks_total", "Calls pushed back.", &labels, function.pushed_back);
     out.add("function_aborts_total", "Attempts lost to a conflict.", &labels, function.aborts);
-    out.add("function_errors_total", "Calls that failed on the server.", &labels, function.errors);
+    out.add("function_errors_total", "Calls that ended in an error.", &labels, function.errors);
     let (help, total) = ("The compute time of all calls.", seconds(function.total_compute_ns));
     out.add("function_time_seconds_total", help, &labels, total);
     if function.compute_ns > 0 {

@@ -45,6 +45,8 @@ const EXPIRIES_PER_COMMIT: usize = 32;
 pub(super) struct Sweeps {
     /// A sweep would find nothing to do before this, once the one in progress is over.
     due_ms: AtomicU64,
+    /// A writer may begin a sweep and leave the rest of it to the sweeper.
+    is_under_way: AtomicBool,
     has_sweeper: AtomicBool,
     expiring_writes: AtomicU64,
     progress: Mutex<Progress>,
@@ -70,6 +72,7 @@ impl Sweeps {
     pub(super) fn new() -> Self {
         Self {
             due_ms: AtomicU64::new(NEVER),
+            is_under_way: AtomicBool::new(false),
             has_sweeper: AtomicBool::new(false),
             expiring_writes: AtomicU64::new(0),
             progress: Mutex::default(),
@@ -120,8 +123,10 @@ impl Store {
     /// Makes the caller the store's sweeper, if it needs one and has none.
     #[inline]
     pub(crate) fn claim_sweeping(&self) -> bool {
-        let Sweeps { due_ms, has_sweeper, .. } = &self.sweeps;
-        due_ms.load(SeqCst) != NEVER && !has_sweeper.load(SeqCst) && !has_sweeper.swap(true, SeqCst)
+        let Sweeps { due_ms, is_under_way, has_sweeper, .. } = &self.sweeps;
+        (due_ms.load(SeqCst) != NEVER || is_under_way.load(SeqCst))
+            && !has_sweeper.load(SeqCst)
+            && !has_sweeper.swap(true, SeqCst)
     }
 
     /// Takes a step for the sweeper if one is due, and returns the time of the next. With none to
@@ -194,6 +199,7 @@ impl Store {
             return Ok(false);
         }
         let walk = progress.walk.get_or_insert_with(|| {
+            self.sweeps.is_under_way.store(true, SeqCst);
             self.sweeps.due_ms.store(NEVER, SeqCst);
             let writes = self.sweeps.expiring_writes.load(Relaxed);
             progress.paid_writes = progress.paid_writes.min(writes);
@@ -233,6 +239,7 @@ impl Store {
         progress.wasted_looks += looks.saturating_sub(expired);
         progress.paid_writes += looks / LOOKS_PER_WRITE;
         if progress.walk.take_if(|walk| walk.place().is_none()).is_some() {
+            self.sweeps.is_under_way.store(false, SeqCst);
             let wasted = std::mem::take(&mut progress.wasted_looks);
             let rest_ms = REST_MS_MIN.max(wasted / LOOKS_PER_REST_MS);
             progress.rest_ms = context.now_ms..context.now_ms + rest_ms;

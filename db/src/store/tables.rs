@@ -107,6 +107,8 @@ impl Store {
         let replaced = self.tables.swap(Owned::new(tables), SeqCst, guard);
         // SAFETY: it can no longer be reached.
         unsafe { guard.defer_destroy(replaced) };
+        // It keeps its tables alive, so any thread must be able to free it.
+        guard.flush();
     }
 }
 

@@ -230,6 +230,22 @@ fn writers_alone_keep_expired_records_few_at_any_rate() {
     }
 }
 
+#[test]
+fn a_sweep_that_a_writer_leaves_unfinished_gets_a_sweeper() {
+    let store = new_store();
+    let mut user = User::new(&store);
+    (0..100_000).for_each(|key| _ = user.write(key, Some(0), NEVER).unwrap());
+    assert_eq!(user.sweep(), None);
+    // The commit that adds a table begins a sweep, and pays for one step through the large table.
+    let mut set = empty();
+    for key in (0..128_u64).map(u64::to_be_bytes) {
+        let entry = set.touch(b"a", &key);
+        set.write(entry, Update::Put(Record::new(&key, b"", 1)));
+    }
+    user.commit(&mut set, None).unwrap();
+    assert!(store.claim_sweeping());
+}
+
 /// What one of these tests' records counts.
 fn record_bytes(expiry_ms: u64) -> u64 {
     commit::footprint(Some(Record::new(&[0; 8], &[0; 8], expiry_ms).get())) as u64

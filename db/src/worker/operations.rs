@@ -473,6 +473,7 @@ impl Worker {
     fn note_client_finished(&self, binding: &Binding, call: CallId, records: u64, hints: Hints) {
         let profile = binding.profile(self.index);
         profile.on_client.add(1);
+        profile.errors.add(hints.has_failed.into());
         self.account_client_call(binding, hints);
         profile.records.add(records);
         let compute_ns = hints.compute_ns.min(self.rules.limits[Limit::CpuMs] * 1_000_000);

@@ -13,7 +13,7 @@ use super::connection::{Peer, Session};
 use super::operations::Halt;
 use super::outlet::Recipient;
 use super::running::is_unwanted;
-use super::task::Task;
+use super::task::{Need, Task};
 use crate::store::{Intent, Ticket};
 
 /// The time between tries, which grows with what is parked so that trying costs a small share.
@@ -108,7 +108,9 @@ impl Worker {
             self.parking.tried_ns =
                 self.now_ns + (RETRY_REST_FACTOR * time_ns).min(RETRY_REST_MAX_NS);
         }
-        for task in self.parking.calls.extract_if(.., |task| may_go_on(task)) {
+        for mut task in self.parking.calls.extract_if(.., |task| may_go_on(task)) {
+            // Its keys are reserved from now on, so a slow lane must run it before any new call.
+            task.is_reserved |= task.need == Need::Start && task.ticket.is_some();
             self.flows.count_parked(task.head.flow(), -(task.call.bytes() as isize));
             // It may have the turn, and everyone behind it is waiting.
             self.flows.push_task(task, true);

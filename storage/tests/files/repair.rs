@@ -22,7 +22,7 @@ fn find(disk: &MemoryDisk) -> Result<Option<(Loss, Vec<String>)>, Error> {
 fn accept(loss: &Loss, disk: &MemoryDisk) -> Result<Vec<String>, Error> {
     let mut entries = Vec::new();
     entry::put(Version(1000), &Promise { is_loose: true }, &mut entries);
-    loss.accept(disk, &entries, 7)
+    loss.accept(disk, &entries, 7).map(|set_aside| set_aside.names)
 }
 
 /// The directory with each log cut in many places, and with each log or the mark deleted.
@@ -88,6 +88,21 @@ fn a_repair_that_is_interrupted_lets_no_server_start_and_can_be_run_again() {
             }
         }
     }
+}
+
+#[test]
+fn a_repair_finishes_on_a_disk_with_no_room_for_what_it_cuts_off() {
+    let author = Author::with_directory(0);
+    author.mark();
+    let mut files = author.disk.files();
+    let log = files.get_mut(LOGS[1]).unwrap();
+    log[50] ^= 1;
+    log.resize(1 << 20, 1);
+    let disk = MemoryDisk::with_files(files);
+    disk.set_capacity(Some(disk.used() + (64 << 10)));
+    let (loss, kept) = find(&disk).unwrap().unwrap();
+    assert!(loss.accept(&disk, &[], 7).unwrap().is_partial);
+    assert!(read(&disk).unwrap().0 == kept && disk.used() < 1 << 20);
 }
 
 #[test]

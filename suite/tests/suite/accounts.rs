@@ -89,6 +89,19 @@ fn a_call_that_ends_on_its_client_counts_with_all_that_its_caller_waited() {
 }
 
 #[test]
+fn a_call_that_fails_counts_as_an_error_wherever_it_ends() {
+    let mut rig = Rig::new(&[("workers", "1")]);
+    let client = rig.connect();
+    for way in Way::ALL {
+        rig.run(client, way, "probe.spin", PAUSE).status().unwrap();
+        rig.run(client, way, "probe.write_and_fail", false).status().unwrap_err();
+    }
+    let errors =
+        |name: &str| rig.stats().functions.iter().find(|it| it.function == name).unwrap().errors;
+    assert_eq!(["probe.spin", "probe.write_and_fail"].map(errors), [0, 3]);
+}
+
+#[test]
 fn a_call_that_waits_for_room_in_its_clients_window_counts_that_too() {
     let mut rig = Rig::new(&[("workers", "1"), ("max-calls-in-flight", "1")]);
     let client = rig.connect();

@@ -63,6 +63,22 @@ fn only_a_token_that_may_install_gets_source_or_server_only_code() {
     }
 }
 
+#[test]
+fn only_a_token_that_may_install_is_shown_what_a_server_only_function_says_of_itself() {
+    let (mut rig, _) = Rig::with_rogue(&[]);
+    for (rights, is_shown) in [(Rights::APPLICATION, false), (Rights::INSTALL, true)] {
+        let token = rig.add_token(rights).secret;
+        let mut raw = rig.open_raw_as("", &token);
+        for name in [None, Some("rogue".into())] {
+            raw.command(&Command::ListExtensions { name }, &[]);
+            let received = rig.receive(&mut raw);
+            let Reply::Control(listed) = received.reply() else { panic!("it was refused") };
+            assert!(contains(listed.answer, "Only pauses."));
+            assert_eq!(contains(listed.answer, "must stay on the server"), is_shown);
+        }
+    }
+}
+
 fn a_client_with_a_default_token_runs_its_copy_of_the_code(way: Way) {
     let (mut rig, _) = Rig::with_rogue(&[]);
     let token = rig.add_token(Rights::APPLICATION).secret;
@@ -116,6 +132,12 @@ fn a_clients_copy_cannot_be_installed() {
         ErrorKind::Invalid,
         "no source",
     );
+}
+
+/// A server that has only the first demands its bit.
+#[test]
+fn a_client_names_every_abi_that_it_runs() {
+    assert_eq!(Raw::HELLO.abis, 1 << 1 | 1 << 2);
 }
 
 #[test]

@@ -1,7 +1,10 @@
 //! A function that misbehaves ends its own call, and leaves nothing behind.
 
+use std::hint::black_box;
+
 use splinter_client::control::Command;
 use splinter_client::{Client, ErrorKind, Place, Placement, Replace};
+use splinter_sandbox::thread_cpu_ns;
 use splinter_suite::{
     Admin, PAUSE, ROGUE, Raw, Rig, Said, TABLE, Venue, Way, expect_error, in_three_ways, wait_until,
 };
@@ -169,8 +172,11 @@ fn a_long_call_that_never_yields_does_not_wait_for_another_tenants_endless_loops
     let mut offender = Raw::open(venue.address());
     (0..20).for_each(|_| offender.invoke(Placement::Server, "rogue.spin_forever", 0));
     wait_until(|| venue.client.stats().functions.iter().any(|function| function.slow_lane == 20));
-    // It takes longer than the first slow lane allows.
-    let (neighbour, rounds) = (neighbour.with_placement(Placement::Server), 150_000_000);
+    // It takes 250 ms, which is longer than the first slow lane allows.
+    let began_ns = thread_cpu_ns();
+    black_box(scrambled(black_box(50_000_000)));
+    let rounds = 50_000_000 * 250_000_000 / (thread_cpu_ns() - began_ns);
+    let neighbour = neighbour.with_placement(Placement::Server);
     let expected = scrambled(rounds);
     for _ in 0..2 {
         assert_eq!(neighbour.invoke("rogue.crunch", (rounds, "")), Ok(expected));

@@ -216,6 +216,37 @@ fn removals_work_and_make_room_when_another_program_has_filled_the_disk() {
 }
 
 #[test]
+fn a_disk_with_too_little_room_for_the_whole_reserve_has_a_part_held_back() {
+    let (mut rig, client) = durable(&[]);
+    (0..20).for_each(|key| put(&mut rig, client, (key, 50_000)).unwrap());
+    (20..1500).for_each(|key| put(&mut rig, client, (key, 1)).unwrap());
+    rig.restart(Stop::Clean);
+    let (mut files, log_bytes) = (rig.disk().files(), rig.disk_stats().log_bytes);
+    files.remove("reserve");
+    files.get_mut("log-0000000001").unwrap().truncate(log_bytes as usize);
+    let disk = MemoryDisk::with_files(files);
+    disk.set_capacity(Some(disk.used() + 700_000));
+    let mut rig = Rig::on_disk(&[], disk);
+    let client = rig.connect();
+    rig.disk().set_capacity(Some(rig.disk().used()));
+    delete(&mut rig, client, 20..1500);
+}
+
+#[test]
+fn a_restart_does_not_forget_a_change_to_the_catalog_that_only_the_snapshot_holds() {
+    let (mut rig, client) = durable(&[("snapshot-log-bytes", "65536")]);
+    rig.add_token(Rights::APPLICATION);
+    let last_change =
+        |rig: &Rig| splinter_storage::replay(&rig.disk(), |_, _| Ok(())).unwrap().catalog;
+    let changed = last_change(&rig);
+    (0..10).for_each(|_| put(&mut rig, client, (0, 50_000)).unwrap());
+    rig.settle();
+    assert!(!rig.disk().files().contains_key("log-0000000001"));
+    rig.restart(Stop::Clean);
+    assert!(last_change(&rig) >= changed);
+}
+
+#[test]
 fn where_reserving_takes_no_room_a_write_that_finds_none_waits_and_writes_go_on_afterwards() {
     let disk = MemoryDisk::default();
     disk.reserve_nothing();

@@ -59,9 +59,10 @@ impl Role {
             "from" | "source" | "src" => Self::From,
             "to" | "target" | "tgt" | "dst" | "dest" | "destination" => Self::To,
             "time" | "timestamp" | "ts" | "unixts" | "unixtime" | "unixtimestamp" | "date"
-            | "datetime" | "when" | "createdat" => Self::Time,
+            | "datetime" => Self::Time,
             "weight" | "rating" | "sign" | "score" | "value" | "count" | "cost" | "distance"
-            | "length" | "capacity" | "amount" | "label" | "type" => Self::Attribute,
+            | "length" | "capacity" | "amount" | "label" | "type" | "bytes" | "size" | "volume"
+            | "price" | "total" => Self::Attribute,
             _ if matches!(&*name, "" | "index" | "row" | "unnamed0") => Self::Index,
             _ => Self::Unknown,
         }

@@ -127,6 +127,18 @@ fn on_client() -> Axis {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::bench::Machine;
+    use crate::figures::effort::{Effort, Setting};
+    use crate::figures::job::Sides;
+
+    #[test]
+    fn every_panel_of_the_crossover_has_each_series_of_its_legend() {
+        let (machine, sides) = (Machine::describe(2), Sides { workers: Some(1), clients: 1 });
+        let setting = Setting { effort: Effort::Quick, machine, sides, server: None };
+        let panels = (compute::CROSSOVER.panels)(&Lab::without_samples(&setting));
+        let names = |panel: &Panel| Vec::from_iter(panel.series.iter().map(|it| it.name.clone()));
+        assert!(panels.iter().all(|panel| names(panel) == names(&panels[0])));
+    }
 
     #[test]
     fn a_relative_rate_is_over_the_first_series_in_the_same_repeat() {

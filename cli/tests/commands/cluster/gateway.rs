@@ -4,7 +4,7 @@ use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::{fs, thread};
+use std::thread;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
@@ -94,7 +94,7 @@ fn a_directory_that_is_too_large_for_one_reply_is_read_in_pages() {
 fn a_server_that_has_a_user_works_before_and_after_etcd_demands_one() {
     let (etcd, [name, password]) = (Etcd::start(), ["root", "a password"]);
     let file = etcd.site.path("password");
-    fs::write(&file, password).unwrap();
+    crate::harness::write_private(&file, password);
     let options = ["--etcd-user", name, "--etcd-password-file", file.to_str().unwrap()];
     let server = member(&etcd.site.address, "a", &options);
     server.run(&["tenant", "add", "before"]).text();

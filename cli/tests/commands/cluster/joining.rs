@@ -239,8 +239,11 @@ fn an_etcd_that_has_gone_back_brings_no_revoked_token_back() {
     // What is known of it lasts through a move, a snapshot and a restart.
     let target = (cluster.owner_of("acme") + 1) % 3;
     cluster.run(0, &format!("tenant move acme {}", super::NAMES[target])).text();
-    fill(&cluster.client(target, "acme"));
-    wait_until("the first log is gone", || cluster.sites[target].files()[0] != "log-0000000001");
+    let client = cluster.client(target, "acme");
+    wait_until("the first log is gone", || {
+        fill(&client);
+        cluster.sites[target].files()[0] != "log-0000000001"
+    });
     cluster.start_server(target);
 
     cluster.etcd.post("kv/put", &json!({ "key": key["key"], "value": old })).unwrap();
@@ -250,4 +253,22 @@ fn an_etcd_that_has_gone_back_brings_no_revoked_token_back() {
     });
     cluster.run(target, &format!("put t k v --token {revoked}")).assert_fails(1, &["revoked"]);
     cluster.run(target, &format!("put t k v --token {kept}")).text();
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_repair_keeps_a_tenant_whose_move_had_ended_in_what_is_lost() {
+    let mut cluster = Cluster::start(&[]);
+    cluster.run(0, "tenant add acme").text();
+    fill(&cluster.client(0, "acme"));
+    let target = (cluster.owner_of("acme") + 1) % 3;
+    cluster.run(0, &format!("tenant move acme {}", super::NAMES[target])).text();
+    cluster.servers[target].take().unwrap().stop(libc::SIGTERM);
+    let site = &cluster.sites[target];
+    crate::site::edit(&site.data().join("log-0000000001"), |bytes| {
+        bytes.truncate(bytes.windows(6).rposition(|it| it == b"\"held\"").unwrap());
+    });
+    site.repair(&[]).assert_fails(1, &["acme was still arriving", "leaves its cluster"]);
+    site.repair(&["--force"]).text();
+    super::assert_filled(&site.start(&[]).connect("acme"));
 }
