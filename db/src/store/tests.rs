@@ -235,12 +235,14 @@ fn a_sweep_that_a_writer_leaves_unfinished_gets_a_sweeper() {
     let store = new_store();
     let mut user = User::new(&store);
     (0..100_000).for_each(|key| _ = user.write(key, Some(0), NEVER).unwrap());
-    assert_eq!(user.sweep(), None);
+    while let Some(next_ms) = user.sweep() {
+        user.context.now_ms = next_ms;
+    }
     // The commit that adds a table begins a sweep, and pays for one step through the large table.
     let mut set = empty();
     for key in (0..128_u64).map(u64::to_be_bytes) {
         let entry = set.touch(b"a", &key);
-        set.write(entry, Update::Put(Record::new(&key, b"", 1)));
+        set.write(entry, Update::Put(Record::new(&key, b"", user.context.now_ms + 1)));
     }
     user.commit(&mut set, None).unwrap();
     assert!(store.claim_sweeping());

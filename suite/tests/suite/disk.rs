@@ -220,14 +220,12 @@ fn a_disk_with_too_little_room_for_the_whole_reserve_has_a_part_held_back() {
     let (mut rig, client) = durable(&[]);
     (0..20).for_each(|key| put(&mut rig, client, (key, 50_000)).unwrap());
     (20..1500).for_each(|key| put(&mut rig, client, (key, 1)).unwrap());
+    // A directory of format 1 has no reserve.
+    splinter_storage::Disk::remove(&rig.disk(), "reserve").unwrap();
+    let log_bytes = rig.disk_stats().log_bytes;
+    rig.disk().set_capacity(Some(log_bytes + 900_000));
     rig.restart(Stop::Clean);
-    let (mut files, log_bytes) = (rig.disk().files(), rig.disk_stats().log_bytes);
-    files.remove("reserve");
-    files.get_mut("log-0000000001").unwrap().truncate(log_bytes as usize);
-    let disk = MemoryDisk::with_files(files);
-    disk.set_capacity(Some(disk.used() + 700_000));
-    let mut rig = Rig::on_disk(&[], disk);
-    let client = rig.connect();
+    assert!(rig.disk().files()["reserve"].len() > 300_000);
     rig.disk().set_capacity(Some(rig.disk().used()));
     delete(&mut rig, client, 20..1500);
 }
