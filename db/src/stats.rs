@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io::Read;
 use std::sync::LazyLock;
 
 use splinter_wire::Rights;
@@ -186,10 +187,16 @@ fn worker(node: &Node, index: usize) -> WorkerStats {
 }
 
 /// Tells this executable from other builds of the same version, if it can be read.
+///
+/// The linker's build id lies near the start. Hashing all of the file would disturb a benchmark.
 pub fn build() -> Option<&'static str> {
     static BUILD: LazyLock<Option<String>> = LazyLock::new(|| {
         let executable = File::open("/proc/self/exe").ok()?;
-        Some(blake3::Hasher::new().update_reader(executable).ok()?.finalize().to_hex()[..16].into())
+        let mut hasher = blake3::Hasher::new();
+        hasher.update(&executable.metadata().ok()?.len().to_le_bytes());
+        Some(
+            hasher.update_reader(executable.take(256 << 10)).ok()?.finalize().to_hex()[..16].into(),
+        )
     });
     BUILD.as_deref()
 }

@@ -1,8 +1,9 @@
 //! Which code this client has for each extension, and getting what it lacks.
 //!
 //! The client asks the server which artifact is installed, looks for that hash among the embedded
-//! ones, and only then fetches it, which mostly gives a copy with no source and another hash. What it knows may go out of date, which is safe: every fetch
-//! and commit names the code, and the server refuses code that is no longer installed.
+//! ones, and only then fetches it, which mostly gives a copy with no source and another hash. What
+//! it knows may go out of date, which is safe: every fetch and commit names the code, and the server
+//! refuses code that is no longer installed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
