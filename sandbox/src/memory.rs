@@ -42,8 +42,9 @@ const LOT_BYTES: usize = 4 << 10;
 /// Compaction is due when it would free this much, and a quarter of the slabs' pages.
 const SURPLUS_BYTES_MIN: usize = 8 << 20;
 
-static PAGES: Pool = Pool::new();
-static PIECES: Pool = Pool::new();
+/// Most clients need fewer pages than this. Pieces include hash tables, which every lookup visits.
+static PAGES: Pool = Pool::new(4 << 20);
+static PIECES: Pool = Pool::new(0);
 
 static SLABS: [Mutex<Slab>; CLASSES] = {
     let mut slabs = [const { Mutex::new(Slab::new(0)) }; CLASSES];

@@ -14,9 +14,6 @@ const REGION_BYTES: usize = 64 << 20;
 /// A region is mapped with room to align it. That also keeps any two regions from touching.
 const MAPPING_BYTES: usize = REGION_BYTES + HUGE_PAGE_BYTES;
 
-/// A pool that holds less than this, as most clients' do, gets no huge pages.
-const MODEST_BYTES: usize = 2 * HUGE_PAGE_BYTES;
-
 /// A pool keeps this much free memory resident, and a sixteenth of what is in use.
 const RESIDENT_BYTES: usize = 4 << 20;
 
@@ -31,6 +28,7 @@ struct State {
     resident: Ranges,
     discarded: Ranges,
     used_bytes: usize,
+    modest_bytes: usize,
 }
 
 struct Region {
@@ -41,12 +39,14 @@ struct Region {
 }
 
 impl Pool {
-    pub(crate) const fn new() -> Self {
+    /// A pool whose first `modest_bytes` get no huge pages, so that a light user holds little.
+    pub(crate) const fn new(modest_bytes: usize) -> Self {
         Self(Mutex::new(State {
             regions: BTreeMap::new(),
             resident: Ranges::new(),
             discarded: Ranges::new(),
             used_bytes: 0,
+            modest_bytes,
         }))
     }
 
@@ -115,7 +115,7 @@ impl State {
         let mapping = unsafe { libc::mmap(ptr::null_mut(), MAPPING_BYTES, access, flags, -1, 0) };
         let mapping = (mapping != libc::MAP_FAILED).then(|| mapping.expose_provenance())?;
         let start = mapping.next_multiple_of(HUGE_PAGE_BYTES);
-        let small_bytes = if self.regions.is_empty() { MODEST_BYTES } else { 0 };
+        let small_bytes = if self.regions.is_empty() { self.modest_bytes } else { 0 };
         advise(start + small_bytes..start + REGION_BYTES, libc::MADV_HUGEPAGE);
         self.regions.insert(start, Region { mapping, has_gaps: false });
         self.discarded.insert(start..start + REGION_BYTES);
@@ -142,7 +142,7 @@ mod tests {
 
     #[test]
     fn pieces_keep_their_bytes_while_their_neighbours_are_discarded() {
-        let pool = Pool::new();
+        let pool = Pool::new(0);
         let take = |number: usize| {
             let len = (1 + number * 7919 % 40) << 12;
             let piece = pool.take(len).unwrap();

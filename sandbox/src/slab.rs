@@ -159,7 +159,7 @@ mod tests {
     use super::*;
     use crate::pages::Pool;
 
-    static POOL: Pool = Pool::new();
+    static POOL: Pool = Pool::new(0);
 
     fn take(slab: &mut Slab) -> *mut u8 {
         slab.take().unwrap_or_else(|| {
