@@ -82,6 +82,7 @@ pub struct Server {
     metrics_address: Option<SocketAddr>,
     tls: Tls,
     node: Arc<Node>,
+    directory: Option<Arc<Directory>>,
     /// In the order in which they stop.
     listener: Crew,
     workers: Crew,
@@ -101,7 +102,8 @@ impl Server {
         let metrics =
             spawn_metrics(&config, probed, subject.clone()).map_err(StartError::System)?;
         let directory = config.data_dir.as_deref().map(Directory::lock).transpose();
-        let disk = directory.map_err(bad_data)?.map(|it| Arc::new(it) as Arc<dyn Disk>);
+        let directory = directory.map_err(bad_data)?.map(Arc::new);
+        let disk = directory.clone().map(|it| it as Arc<dyn Disk>);
         let path = disk.as_ref().map(|disk| disk.path(""));
         let tls = config.tls.clone().map(|acceptor| Arc::new(Mutex::new(acceptor)));
         let (sources, trim_allocator) = ((Clock::real(), rand::make_rng()), config.trim_allocator);
@@ -121,6 +123,7 @@ impl Server {
             metrics_address,
             tls,
             node: assembly.node.clone(),
+            directory,
             listener: Crew::default(),
             workers: Crew::default(),
             disk: Crew::default(),
@@ -304,6 +307,8 @@ impl Drop for Server {
         self.listener.stop(|| {});
         self.workers.stop(|| self.node.wake_control());
         self.disk.stop(|| {});
+        // A slow lane or the compiler may keep the node for a while, but neither writes to the disk.
+        self.directory.iter().for_each(|directory| directory.unlock());
         self.metrics.stop(|| {});
         self.node.discard_mail();
     }

@@ -91,12 +91,17 @@ impl Directory {
         directory.lock.try_lock().map_err(refusal)?;
         Ok(directory)
     }
+
+    /// Lets another server take the directory. Nothing may be written through this one afterwards.
+    pub fn unlock(&self) {
+        // Closing is not enough while a child that is being started still has the descriptor.
+        drop([self.lock.unlock(), self.handle.unlock()]);
+    }
 }
 
 impl Drop for Directory {
     fn drop(&mut self) {
-        // Closing is not enough while a child that is being started still has the descriptor.
-        drop([self.lock.unlock(), self.handle.unlock()]);
+        self.unlock();
     }
 }
 

@@ -300,7 +300,7 @@ impl Control {
             Command::Install { source, replace } => {
                 self.begin_install(identity, source, attachment, replace)
             }
-            Command::ListExtensions { name } => extensions::list(&identity, name.as_deref()),
+            Command::ListExtensions { name } => extensions::list(identity, name.as_deref()),
             Command::FetchExtension { name } => extensions::fetch(identity, &name),
             Command::RemoveExtension { name } => extensions::remove(tenant, name),
             Command::AddTenant { name } => self.add_tenant(&name),

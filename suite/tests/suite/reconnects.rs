@@ -10,8 +10,8 @@ use splinter_client::control::{Answer, Command};
 use splinter_client::{Builder, ErrorKind, Placement, Replace, blocking};
 use splinter_server::Server;
 use splinter_suite::{
-    Admin, OnTransport, PAUSE, PROBE, Raw, Relay, TABLE, Transport, Venue, config, expect_error,
-    expect_unknown, patient, wait_until,
+    Admin, OnTransport, PAUSE, PROBE, ROGUE, Raw, Relay, TABLE, Transport, Venue, config,
+    expect_error, expect_unknown, patient, wait_until,
 };
 use splinter_wire::Rights;
 use splinter_wire::request::Ping;
@@ -67,6 +67,20 @@ fn a_client_does_not_reconnect_to_a_server_with_a_certificate_that_it_does_not_t
     wait_until(|| relay.passed() >= 3);
     relay.point_at(Some(server.address()));
     assert_eq!(block_on(get), Ok(Some(b"value".to_vec())));
+}
+
+#[test]
+fn a_server_that_has_stopped_frees_its_directory_though_a_slow_lane_still_runs() {
+    let directory = tempfile::tempdir().unwrap();
+    let start = || Server::start(config(&[("max-cpu-ms", "500")]).data_dir(directory.path()));
+    let server = start().unwrap();
+    let client = patient().connect_blocking(server.address()).unwrap();
+    client.install(ROGUE, Replace::Never).unwrap();
+    let mut raw = Raw::open(server.address());
+    raw.invoke(Placement::Server, "rogue.spin_forever", 0);
+    wait_until(|| client.stats().functions.iter().any(|function| function.slow_lane > 0));
+    drop(server);
+    start().unwrap();
 }
 
 #[test]

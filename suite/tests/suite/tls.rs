@@ -158,7 +158,10 @@ fn a_client_that_lacks_tls_sends_no_token_until_the_server_has_answered_in_the_c
     const TOKEN: &str = "a secret for the server alone";
     let (near, mut far) = MemoryLink::pair();
     let (link, carrier) = (Box::new(Public(near)), Box::new(MemoryCarrier::default()));
-    let mut client = patient().token(TOKEN).polled_over(link, carrier, Clock::real(), 1).unwrap();
+    let mut client = splinter_client::Client::builder()
+        .token(TOKEN)
+        .polled_over(link, carrier, Clock::real(), 1)
+        .unwrap();
     let mut next_bytes = |far: &mut MemoryLink| {
         (0..3).for_each(|_| client.poll(Some(Duration::ZERO)));
         let mut bytes = [0; 4096];
