@@ -3,10 +3,10 @@
 #
 #   run-scripts/fuzz.sh [SECONDS [TARGET...]]
 #
-# What a run learns is kept in fuzz/corpus, and an input that fails in fuzz/artifacts. With
-# cargo-fuzz installed, `cargo fuzz run --sanitizer none TARGET` runs the same targets, optimised.
+# What a run learns is kept in tests/fuzz/corpus, and an input that fails in tests/fuzz/artifacts.
+# `cargo fuzz run --fuzz-dir tests/fuzz --sanitizer none TARGET` runs the same targets, optimised.
 set -euo pipefail
-cd "$(dirname "$0")/../fuzz"
+cd "$(dirname "$0")/../tests/fuzz"
 
 seconds=${1:-2}
 targets=("${@:2}")

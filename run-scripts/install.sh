@@ -30,7 +30,7 @@ from_git() {
 
 from_packages() {
     local unpublished package name
-    mapfile -t unpublished < <(cd clone && grep -l '^publish = false' ./*/Cargo.toml |
+    mapfile -t unpublished < <(cd clone && git grep -l '^publish = false' -- '*/Cargo.toml' |
         grep -v fuzz | xargs sed -n 's/^name = "\(splinter.*\)"/--exclude=\1/p')
     rm -rf "$CARGO_TARGET_DIR/package"
     (cd clone && cargo package --quiet --locked --no-verify --workspace "${unpublished[@]}")

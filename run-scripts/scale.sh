@@ -20,7 +20,7 @@ chase() {
 
 # Each round has both kinds of run, so that the machine's drift is in both.
 for round in 1 2 3 4 5; do
-    # The fit's: `CALIBRATION` in sim/src/scale/fit.rs.
+    # The fit's: `CALIBRATION` in tests/sim/src/scale/fit.rs.
     chase server,client 1 0 1024
     chase server 8 0 1024
     chase client 4 0 1024

@@ -9,8 +9,8 @@ use clap::Args;
 use pollster::block_on;
 use serde_json::json;
 use splinter_client::Client;
-use splinter_storage::backup::Backup;
-use splinter_storage::{Directory, Error, Name};
+use splinter_log::backup::Backup;
+use splinter_log::{Directory, Error, Name};
 use splinter_wire::control::{Answer, Command};
 
 use crate::control::unexpected;

@@ -70,7 +70,7 @@ fn classify(error: &anyhow::Error) -> (Status, &'static str) {
         || error.is::<splinter_ml::ReadError>()
         || error.is::<splinter_auth::ReadError>()
         || error.is::<splinter_plots::Error>()
-        || error.is::<splinter_storage::Error>()
+        || error.is::<splinter_log::Error>()
         || error.is::<splinter_build::Error>()
         || error.is::<splinter_artifact::Error>()
     {

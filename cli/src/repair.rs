@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
+use splinter_log::repair::SetAside;
+use splinter_log::{Directory, Disk, Error, Name, mark};
 use splinter_server::Repair;
-use splinter_storage::repair::SetAside;
-use splinter_storage::{Directory, Disk, Error, Name, mark};
 use splinter_wire::{ErrorKind, Failure};
 
 use crate::exit::Usage;

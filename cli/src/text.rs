@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use serde::Serialize;
-pub(crate) use splinter_values::JsonBytes;
+pub(crate) use splinter_artifact::values::JsonBytes;
 
 /// Stands for a quantity that has not been measured yet.
 pub(crate) const UNMEASURED: &str = "-";

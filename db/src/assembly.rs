@@ -9,11 +9,11 @@ use crossbeam_channel::Receiver;
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt};
 use splinter_artifact::Artifact;
+use splinter_log::Disk;
+use splinter_log::entry::TenantId;
 use splinter_net::Carrier;
 use splinter_net::datagram::Port;
 use splinter_sandbox::{Clock, KeyHasher, Library};
-use splinter_storage::Disk;
-use splinter_storage::entry::TenantId;
 use splinter_wire::{ErrorKind, Failure, HistoryId, NO_TENANT};
 
 use crate::catalog::TenantHead;
@@ -42,8 +42,8 @@ pub(crate) struct Assembly {
     pub(crate) steward: Option<Steward>,
 }
 
-pub(crate) fn bad_data(error: splinter_storage::Error) -> StartError {
-    use splinter_storage::Error::{Damaged, Missing};
+pub(crate) fn bad_data(error: splinter_log::Error) -> StartError {
+    use splinter_log::Error::{Damaged, Missing};
     StartError::Data(match error {
         Damaged { .. } | Missing { .. } => format!(
             "{error}. Restore a backup, or run `splinter repair --data-dir DIR` to see what is lost"

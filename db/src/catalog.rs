@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use splinter_storage::entry::{Catalog, TenantId};
+use splinter_log::entry::{Catalog, TenantId};
 use splinter_wire::{HistoryId, Rights};
 
 use crate::cluster::{Custody, Membership};

@@ -7,10 +7,10 @@ use std::sync::Arc;
 use arrayvec::ArrayVec;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
+use splinter_log::Disk;
 use splinter_net::memory::MemoryCarrier;
 use splinter_net::{Carrier, Link};
 use splinter_sandbox::Clock;
-use splinter_storage::Disk;
 
 use crate::assembly::Assembly;
 pub use crate::cluster::Surroundings;

@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use slab::Slab;
-use splinter_storage::entry::TenantId;
+use splinter_log::entry::TenantId;
 use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure, NO_TENANT, Rights};
 
 use crate::catalog::{Revoked, StoredToken};

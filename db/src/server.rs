@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 use parking_lot::Mutex;
+use splinter_log::{Directory, Disk};
 use splinter_net::tcp::SocketCarrier;
 use splinter_net::{Carrier, Link};
 use splinter_sandbox::Clock;
-use splinter_storage::{Directory, Disk};
 
 use crate::assembly::{Assembly, bad_data};
 use crate::config::acceptor;

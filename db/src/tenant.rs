@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 use parking_lot::{Mutex, RwLock};
-use splinter_storage::entry::TenantId;
+use splinter_log::entry::TenantId;
 use splinter_wire::{ErrorKind, Failure, HistoryId};
 
 use crate::catalog::TenantHead;

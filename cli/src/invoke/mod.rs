@@ -11,9 +11,9 @@ use anyhow::Result;
 use clap::Args;
 use pollster::block_on;
 use serde::Serialize;
+use splinter_artifact::values::{JsonValue, Value};
 use splinter_artifact::{Shape, Signature};
 use splinter_client::{Client, ErrorKind, Place, Placement, Report};
-use splinter_values::{JsonValue, Value};
 use splinter_wire::Failure;
 
 use crate::control::{self, not_found};
@@ -85,8 +85,10 @@ pub(crate) fn run(common: &Common, args: &InvokeArgs) -> Result<()> {
 
     let words: Vec<_> = args.arguments.iter().map(unmarked).collect();
     let arguments = match &args.json_arguments {
-        Some(json) => splinter_values::convert_json(&signature.parameters, json.as_bytes()),
-        None => splinter_values::convert(&signature.parameters, &words),
+        Some(json) => {
+            splinter_artifact::values::convert_json(&signature.parameters, json.as_bytes())
+        }
+        None => splinter_artifact::values::convert(&signature.parameters, &words),
     };
     let arguments = arguments.map_err(|why| misfit(&why))?;
     let name = format!("{extension}.{function}");

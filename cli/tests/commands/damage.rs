@@ -6,8 +6,8 @@ use std::path::Path;
 use libc::{SIGKILL, SIGTERM};
 use serde_json::json;
 use splinter_artifact::{Artifact, Manifest};
-use splinter_storage::entry::{self, Catalog};
-use splinter_storage::{BLOCK_HEADER_BYTES, Directory, Writer};
+use splinter_log::entry::{self, Catalog};
+use splinter_log::{BLOCK_HEADER_BYTES, Directory, Writer};
 
 use crate::harness::{Outcome, assert_has, sorted_lines, wait_until};
 use crate::site::{Site, contents, edit, offset_in};
@@ -278,7 +278,7 @@ fn a_repair_changes_nothing_that_is_whole_in_use_or_beyond_repair() {
 /// Stores artifacts as the default tenant's extensions, as a server that could load them would have.
 fn store_extensions(site: &Site, artifacts: &[(&str, &[u8])]) {
     let disk = Directory::lock(&site.data()).unwrap();
-    let found = splinter_storage::replay(&disk, |_, _| Ok(())).unwrap();
+    let found = splinter_log::replay(&disk, |_, _| Ok(())).unwrap();
     let (last, mut block) = (found.files.last().unwrap(), vec![0; BLOCK_HEADER_BYTES]);
     for &(name, attachment) in artifacts {
         let changes = json!([{ "change": "extension", "tenant": 1, "name": name }]).to_string();

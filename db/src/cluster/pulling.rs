@@ -9,7 +9,7 @@ use std::task::Poll;
 
 use futures_channel::oneshot;
 use parking_lot::Mutex;
-use splinter_storage::entry::Stored;
+use splinter_log::entry::Stored;
 use splinter_wire::request::{Address, PullKeys, PullRange};
 use splinter_wire::{ErrorKind, Failure, Items, List, Malformed, Reader, Reply, Version};
 

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rand::Rng;
-use splinter_storage::Disk;
-use splinter_storage::backup::Outgoing;
+use splinter_log::Disk;
+use splinter_log::backup::Outgoing;
 use splinter_wire::control::Answer;
 use splinter_wire::{ErrorKind, Failure};
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use futures_channel::oneshot;
-use splinter_storage::entry::TenantId;
+use splinter_log::entry::TenantId;
 use splinter_wire::control::Answer;
 use splinter_wire::{Failure, Version};
 

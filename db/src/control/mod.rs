@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
 use splinter_artifact::{Artifact, Source};
-use splinter_storage::Disk;
+use splinter_log::Disk;
 use splinter_wire::control::{Answer, Command, Replace};
 use splinter_wire::{ErrorKind, Failure, Hints, Outbox, Rights, Route, reply, request};
 

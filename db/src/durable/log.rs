@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crossbeam_utils::CachePadded;
-use splinter_storage::entry::{self, Body};
-use splinter_storage::{BLOCK_HEADER_BYTES, Entry};
+use splinter_log::entry::{self, Body};
+use splinter_log::{BLOCK_HEADER_BYTES, Entry};
 use splinter_wire::{ErrorKind, Failure, Version};
 
 use super::Journal;

@@ -5,8 +5,8 @@
 use std::io;
 use std::sync::Arc;
 
-use splinter_storage::mark::{self, Mark, MarkFile};
-use splinter_storage::{Disk, Extent};
+use splinter_log::mark::{self, Mark, MarkFile};
+use splinter_log::{Disk, Extent};
 
 use super::Journal;
 use crate::node::Node;

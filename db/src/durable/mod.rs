@@ -26,7 +26,7 @@ use std::thread::Thread;
 
 use crossbeam_utils::CachePadded;
 use parking_lot::Mutex;
-use splinter_storage::{Disk, Extent, Kind, Reserve};
+use splinter_log::{Disk, Extent, Kind, Reserve};
 use splinter_wire::control::DiskStats;
 use splinter_wire::{Failure, Version};
 

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use rand::Rng;
 use rand::rngs::StdRng;
-use splinter_sandbox::{Clock, KeyHasher};
-use splinter_storage::entry::{self, Promise, SessionName, TenantId};
-use splinter_storage::mark::{self, Mark, MarkFile};
-use splinter_storage::{
+use splinter_log::entry::{self, Promise, SessionName, TenantId};
+use splinter_log::mark::{self, Mark, MarkFile};
+use splinter_log::{
     BLOCK_HEADER_BYTES, Contents, Disk, Entry, Error, Kind, Name, Reserve, TornTail, Writer,
 };
+use splinter_sandbox::{Clock, KeyHasher};
 use splinter_wire::{DEFAULT_TENANT, HistoryId, Malformed, Version};
 
 use super::writer::unless_out_of_space;
@@ -55,8 +55,7 @@ pub(crate) fn recover(
     clock: &Clock,
 ) -> Result<Reading, Error> {
     let began_ns = clock.now_ns();
-    let contents =
-        splinter_storage::replay(disk, |version, entry| recovered.apply(version, entry))?;
+    let contents = splinter_log::replay(disk, |version, entry| recovered.apply(version, entry))?;
     Ok(Reading { contents, time_ns: clock.now_ns().saturating_sub(began_ns) })
 }
 

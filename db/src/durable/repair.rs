@@ -1,9 +1,9 @@
 //! Letting a server start on a data directory that has lost the end of its log.
 
+use splinter_log::entry::{self, Promise, Restored};
+use splinter_log::repair::{Loss, SetAside};
+use splinter_log::{Disk, Error};
 use splinter_sandbox::KeyHasher;
-use splinter_storage::entry::{self, Promise, Restored};
-use splinter_storage::repair::{Loss, SetAside};
-use splinter_storage::{Disk, Error};
 use splinter_wire::Version;
 
 use super::Recovered;

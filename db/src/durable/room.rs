@@ -9,7 +9,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use splinter_storage::{BLOCK_HEADER_BYTES, Kind, Writer};
+use splinter_log::{BLOCK_HEADER_BYTES, Kind, Writer};
 use splinter_wire::{ErrorKind, Failure};
 
 use super::Journal;

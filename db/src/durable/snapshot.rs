@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_channel::Receiver;
 use rand::Rng;
-use splinter_storage::entry::{self, Body, Commit, End, Promise, Row, Write};
-use splinter_storage::{BLOCK_HEADER_BYTES, Disk, Extent, Name, Writer};
+use splinter_log::entry::{self, Body, Commit, End, Promise, Row, Write};
+use splinter_log::{BLOCK_HEADER_BYTES, Disk, Extent, Name, Writer};
 use splinter_wire::{Items, Version};
 
 use super::{Journal, Scan};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use rand::Rng;
-use splinter_storage::entry::{self, End, Promise};
-use splinter_storage::{BLOCK_HEADER_BYTES, Disk, FORMAT, Kind, Name, Writer, is_out_of_space};
+use splinter_log::entry::{self, End, Promise};
+use splinter_log::{BLOCK_HEADER_BYTES, Disk, FORMAT, Kind, Name, Writer, is_out_of_space};
 use splinter_wire::{ErrorKind, Failure, Version};
 
 use super::Journal;

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use crossbeam_utils::CachePadded;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
-use splinter_storage::entry::{self, Acknowledged, Answer, Opened, Receipt, SessionName};
+use splinter_log::entry::{self, Acknowledged, Answer, Opened, Receipt, SessionName};
 use splinter_wire::{CallId, ErrorKind, Failure, Items, Version};
 
 use self::answers::Answers;

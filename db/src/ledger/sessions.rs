@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use splinter_storage::entry::{self, Answer, Closed, Entry, Receipt, SessionName, TenantId};
+use splinter_log::entry::{self, Answer, Closed, Entry, Receipt, SessionName, TenantId};
 use splinter_wire::{CallId, Malformed, Version};
 
 use super::{Kept, Lease, Ledger, Outcome};

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
+use splinter_log::entry::{self, Answer, Receipt, Row};
 use splinter_sandbox::{AccessSet, Entry, NEVER, Observed, RecordRef, Update};
-use splinter_storage::entry::{self, Answer, Receipt, Row};
 use splinter_wire::request::Change;
 use splinter_wire::{CallId, Failure, Items, Version};
 

@@ -2,8 +2,8 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use splinter_log::entry::Row;
 use splinter_sandbox::{NEVER, Record, prefetch};
-use splinter_storage::entry::Row;
 use splinter_wire::Version;
 
 use super::commit::footprint;

@@ -27,8 +27,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use crossbeam_epoch::{Atomic, Guard};
 use crossbeam_utils::Backoff;
 use parking_lot::Mutex;
+use splinter_log::entry::TenantId;
 use splinter_sandbox::{AccessSet, KeyHasher, Observed, Record, RecordRef, prefetch, same};
-use splinter_storage::entry::TenantId;
 
 use self::arrival::Arrival;
 pub(crate) use self::arrival::Place;

@@ -1,8 +1,8 @@
 //! The requests that concern a connection rather than a tenant: hello, and sessions.
 
 use rand::Rng;
+use splinter_log::entry::SessionName;
 use splinter_sandbox::{ABIS, TARGET};
-use splinter_storage::entry::SessionName;
 use splinter_wire::reply::{Done, Map, Opened, Welcome};
 use splinter_wire::request::{Hello, Introduce, MAGIC, Open, Resume};
 use splinter_wire::{

@@ -13,7 +13,7 @@ use std::{env, fs};
 use libc::SIGKILL;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use splinter_storage::FORMAT;
+use splinter_log::FORMAT;
 
 use self::session::Session;
 use crate::harness::{Server, wait_until};

@@ -1,0 +1,12 @@
+//! Arguments and results for callers with no Rust types: the command line and the Redis door.
+
+mod arguments;
+mod json;
+mod value;
+
+pub use arguments::{convert, convert_json};
+pub use json::{JsonBytes, JsonValue};
+pub use value::{Arguments, Value};
+
+/// The one field of the JSON object that stands for bytes that are not text.
+pub const BASE64_MARK: &str = "base64";

@@ -1,0 +1,221 @@
+//! `FCALL` and `FCALL_JSON`: words to a function's arguments, and its result to a reply, by its signature.
+
+use ciborium_ll::{Decoder, Header, simple, tag};
+use splinter_artifact::values::Value;
+use splinter_artifact::{Shape, Signature};
+use splinter_wire::{ErrorKind, Failure, Limit, Limits};
+
+use crate::Writer;
+
+/// JSON is parsed on a worker, where a long one would keep other tenants waiting.
+const JSON_BYTES_MAX: usize = 256 << 10;
+
+/// A result becomes JSON by way of a tree of values, which is many times its encoded size.
+const JSON_RESULT_BYTES_MAX: usize = 1 << 20;
+
+const DEPTH_MAX: usize = 128;
+
+/// What a result's reply may have beyond the limit on results.
+const FRAMING_BYTES: usize = 64;
+
+/// How a call's arguments and result are written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Notation {
+    /// A word for each argument, and a result in the protocol's own types.
+    Words = 0,
+    /// One JSON array, and a string of JSON.
+    Json = 1,
+}
+
+impl Notation {
+    /// A request's step with this in its high byte, where the end of the call finds it.
+    pub fn added_to_step(self, step: u16) -> u16 {
+        step | (self as u16) << 8
+    }
+
+    /// The one that was added to a step.
+    pub fn of_step(step: u16) -> Self {
+        if step >> 8 == Self::Json as u16 { Self::Json } else { Self::Words }
+    }
+}
+
+fn is_raw(shape: &Shape) -> bool {
+    match shape {
+        Shape::Option { some } => is_raw(some),
+        _ => matches!(shape, Shape::Text | Shape::Bytes),
+    }
+}
+
+/// The encoded argument list that some words stand for.
+pub fn encode_arguments(
+    signature: &Signature,
+    words: &[&[u8]],
+    notation: Notation,
+) -> Result<Vec<u8>, Failure> {
+    let (parsed_bytes, what) = match notation {
+        Notation::Words => {
+            let parsed = signature.parameters.iter().zip(words).filter(|it| !is_raw(&it.0.shape));
+            (parsed.map(|(_, word)| word.len()).sum(), "arguments other than text and bytes")
+        }
+        Notation::Json => (words[0].len(), "the arguments of FCALL_JSON"),
+    };
+    if parsed_bytes > JSON_BYTES_MAX {
+        let message = format!("{what} have at most {} KiB together", JSON_BYTES_MAX >> 10);
+        return Err(Failure::new(ErrorKind::Limit, message));
+    }
+    let misfit = |why: String| {
+        Failure::new(ErrorKind::BadArguments, format!("{why}; the function is {signature}"))
+    };
+    let arguments = match notation {
+        Notation::Words => splinter_artifact::values::convert(&signature.parameters, words),
+        Notation::Json => splinter_artifact::values::convert_json(&signature.parameters, words[0]),
+    };
+    let arguments = arguments.map_err(misfit)?;
+    let mut encoded = Vec::new();
+    splinter_api::codec::encode_arguments(&arguments, &mut encoded)
+        .map_err(|error| misfit(error.to_string()))?;
+    Ok(encoded)
+}
+
+/// Writes an encoded result as a reply. Fails if that is past the limit, or nested too deep.
+pub fn write_result(
+    encoded: &[u8],
+    shape: &Shape,
+    notation: Notation,
+    limits: &Limits,
+    reply: &mut Writer<'_>,
+) -> Result<(), Failure> {
+    let bytes_max = limits[Limit::ResultBytes] as usize + FRAMING_BYTES;
+    let written = match notation {
+        Notation::Json if encoded.len() > JSON_RESULT_BYTES_MAX => {
+            let most = JSON_RESULT_BYTES_MAX >> 20;
+            let message = format!("a result of FCALL_JSON has at most {most} MiB; use FCALL");
+            return Err(Failure::new(ErrorKind::Limit, message));
+        }
+        Notation::Json => to_json(encoded, shape).map(|json| reply.bulk(json)),
+        Notation::Words if *shape == Shape::Unit => {
+            reply.status("OK");
+            Some(())
+        }
+        Notation::Words => Translator { rest: encoded, bytes_max, reply }.item(shape, 0),
+    };
+    if reply.out.len() > bytes_max {
+        return Err(limits.refusal(Limit::ResultBytes));
+    }
+    written.ok_or_else(|| Failure::new(ErrorKind::Limit, "the result is nested more than 128 deep"))
+}
+
+fn to_json(encoded: &[u8], shape: &Shape) -> Option<String> {
+    let value: Value = splinter_api::codec::decode(encoded).ok()?;
+    Some(value.conformed(shape).to_json())
+}
+
+/// Goes from one encoding to the other without building the value.
+struct Translator<'a, 'r, 'w> {
+    rest: &'a [u8],
+    bytes_max: usize,
+    reply: &'r mut Writer<'w>,
+}
+
+impl<'a> Translator<'a, '_, '_> {
+    fn header(&mut self) -> Option<Header> {
+        Decoder::from(&mut self.rest).pull().ok()
+    }
+
+    fn bytes(&mut self, len: usize) -> Option<&'a [u8]> {
+        self.rest.split_off(..len)
+    }
+
+    fn check_length(&self) -> Option<()> {
+        (self.reply.out.len() <= self.bytes_max).then_some(())
+    }
+
+    fn item(&mut self, mut shape: &Shape, depth: usize) -> Option<()> {
+        (depth <= DEPTH_MAX).then_some(())?;
+        while let Shape::Option { some } = shape {
+            shape = some;
+        }
+        let is_single = self.rest.first() == Some(&0xfa);
+        match (self.header()?, shape) {
+            (Header::Positive(number), _) => self.integer(false, number.into()),
+            (Header::Negative(number), _) => self.integer(true, number.into()),
+            (Header::Tag(kind @ (tag::BIGPOS | tag::BIGNEG)), _) => {
+                let Header::Bytes(Some(len @ ..=16)) = self.header()? else { return None };
+                let number = self.bytes(len)?.iter().fold(0, |sum, &it| sum << 8 | u128::from(it));
+                self.integer(kind == tag::BIGNEG, number);
+            }
+            (Header::Float(number), _) if is_single => self.reply.float(number as f32),
+            (Header::Float(number), _) => self.reply.float(number),
+            (Header::Simple(simple::NULL), _) => self.reply.value(None),
+            (Header::Simple(truth), _) => self.reply.boolean(truth == simple::TRUE),
+            // The encoding writes any sequence of `u8` as bytes, and no bytes as an empty list.
+            (Header::Bytes(Some(len)), Shape::List { .. } | Shape::Tuple { .. }) => {
+                self.reply.array(len);
+                for &byte in self.bytes(len)? {
+                    self.reply.integer(byte.into());
+                    self.check_length()?;
+                }
+            }
+            (Header::Array(Some(0)), Shape::Bytes) => self.reply.bulk(""),
+            (Header::Bytes(Some(len)) | Header::Text(Some(len)), _) => {
+                let bytes = self.bytes(len)?;
+                self.reply.bulk(bytes);
+            }
+            (Header::Array(Some(len)), _) => {
+                self.reply.array(len);
+                (0..len).try_for_each(|index| self.item(item_shape(shape, index), depth + 1))?;
+            }
+            (Header::Map(Some(len @ ..0x4000_0000)), _) => {
+                self.reply.map(len);
+                (0..len).try_for_each(|_| self.entry(shape, depth + 1))?;
+            }
+            _ => return None,
+        }
+        self.check_length()
+    }
+
+    fn entry(&mut self, shape: &Shape, depth: usize) -> Option<()> {
+        if let Shape::Map { key, value } = shape {
+            self.item(key, depth)?;
+            return self.item(value, depth);
+        }
+        let before = self.rest;
+        let name = match self.header()? {
+            Header::Text(Some(len)) => self.bytes(len)?,
+            _ => &[],
+        };
+        self.rest = before;
+        self.item(&Shape::Opaque, depth)?;
+        self.item(member_shape(shape, name).unwrap_or(&Shape::Opaque), depth)
+    }
+
+    /// A negative number is encoded as its complement.
+    fn integer(&mut self, is_negative: bool, number: u128) {
+        match (i64::try_from(number), is_negative) {
+            (Ok(number), false) => self.reply.integer(number),
+            (Ok(number), true) => self.reply.integer(!number),
+            (Err(_), false) => self.reply.big_integer(&number.to_string()),
+            (Err(_), true) => self.reply.big_integer(&(!number.cast_signed()).to_string()),
+        }
+    }
+}
+
+fn item_shape(shape: &Shape, index: usize) -> &Shape {
+    match shape {
+        Shape::List { item } => item,
+        Shape::Tuple { items } => items.get(index).unwrap_or(&Shape::Opaque),
+        _ => &Shape::Opaque,
+    }
+}
+
+fn member_shape<'a>(shape: &'a Shape, name: &[u8]) -> Option<&'a Shape> {
+    match shape {
+        Shape::Struct { fields } => {
+            Some(&fields.iter().find(|it| it.name.as_bytes() == name)?.shape)
+        }
+        Shape::Enum { variants } => {
+            variants.iter().find(|it| it.name.as_bytes() == name)?.content.as_ref()
+        }
+        _ => None,
+    }
+}
