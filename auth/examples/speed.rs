@@ -11,8 +11,8 @@ use std::hint::black_box;
 use pollster::block_on;
 use splinter_auth::{Auth, CHECK, EXTENSION, Existing};
 use splinter_client::{Client, Place, Placement, Polled};
-use splinter_sandbox::thread_cpu_ns;
 use splinter_server::{Config, Server};
+use splinter_txn::thread_cpu_ns;
 
 const PASSWORD: &[u8] = b"correct horse battery staple";
 /// Each cost, and how many turns each side has at it.

@@ -9,7 +9,7 @@ use splinter_net::datagram::Datagrams;
 use splinter_net::tcp::SocketCarrier;
 use splinter_net::tls::Connector;
 use splinter_net::{Carrier, Dialer, Link};
-use splinter_sandbox::Clock;
+use splinter_txn::Clock;
 use splinter_wire::{ErrorKind, NO_TENANT, Placement};
 
 use crate::addresses::Addresses;

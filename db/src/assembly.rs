@@ -13,7 +13,8 @@ use splinter_log::Disk;
 use splinter_log::entry::TenantId;
 use splinter_net::Carrier;
 use splinter_net::datagram::Port;
-use splinter_sandbox::{Clock, KeyHasher, Library};
+use splinter_sandbox::Library;
+use splinter_txn::{Clock, KeyHasher};
 use splinter_wire::{ErrorKind, Failure, HistoryId, NO_TENANT};
 
 use crate::catalog::TenantHead;

@@ -10,7 +10,7 @@ use rand::rngs::StdRng;
 use splinter_log::Disk;
 use splinter_net::memory::MemoryCarrier;
 use splinter_net::{Carrier, Link};
-use splinter_sandbox::Clock;
+use splinter_txn::Clock;
 
 use crate::assembly::Assembly;
 pub use crate::cluster::Surroundings;

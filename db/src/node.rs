@@ -12,7 +12,7 @@ use parking_lot::{Mutex, RwLock};
 use rand::rngs::StdRng;
 use splinter_net::{Link, Stream};
 use splinter_resp::Terms;
-use splinter_sandbox::{Clock, KeyHasher};
+use splinter_txn::{Clock, KeyHasher};
 use splinter_wire::{ErrorKind, Failure, Hints, Limits, Route};
 
 use crate::Config;

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use splinter_log::{Directory, Disk};
 use splinter_net::tcp::SocketCarrier;
 use splinter_net::{Carrier, Link};
-use splinter_sandbox::Clock;
+use splinter_txn::Clock;
 
 use crate::assembly::{Assembly, bad_data};
 use crate::config::acceptor;
@@ -130,7 +130,7 @@ impl Server {
             metrics,
         };
         // Recovery has freed records on this thread.
-        splinter_sandbox::memory::release_spares();
+        splinter_txn::memory::release_spares();
         let trimmer = Trimmer::new(server.node.clone(), trim_allocator);
         server
             .workers

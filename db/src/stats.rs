@@ -144,7 +144,7 @@ pub(crate) fn server(node: &Node) -> ServerStats {
         build: build().map(Into::into),
         settings,
         uptime_s: node.clock.now_ns() as f64 / 1e9,
-        cpu_ns: splinter_sandbox::process_cpu_ns(),
+        cpu_ns: splinter_txn::process_cpu_ns(),
         durability: match &node.journal {
             None => "memory",
             Some(journal) if journal.is_loose() => "periodic",

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use splinter_sandbox::{RecordRef, memory};
+use splinter_txn::{RecordRef, memory};
 
 use crate::durable::Log;
 use crate::node::Node;

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-const SANDBOX_FILES: [&str; 5] = ["access", "bytes", "hasher", "observed", "record"];
+const TXN_FILES: [&str; 5] = ["access", "bytes", "hasher", "observed", "record"];
 
 /// Replacements in every file.
 const EVERYWHERE: [(&str, &str); 8] = [
@@ -12,7 +12,7 @@ const EVERYWHERE: [(&str, &str); 8] = [
     ("parking_lot::", "crate::model::waiting::"),
     ("crossbeam_utils::Backoff", "crate::model::waiting::Backoff"),
     ("crossbeam_epoch::", "crate::model::epoch::"),
-    ("splinter_sandbox::", "crate::sandbox::"),
+    ("splinter_txn::", "crate::txn::"),
     ("crate::durable::", "crate::model::log::"),
     ("pub(super)", "pub(crate)"),
     ("#[cfg(test)]", "#[cfg(any())]"),
@@ -33,10 +33,10 @@ const PARTICULAR: [(&str, &str, &str); 10] = [
     ("table", "BUCKETS_MIN: usize = 8;", "BUCKETS_MIN: usize = 2;"),
     ("table", "BUCKETS_MAX: usize = 256;", "BUCKETS_MAX: usize = 4;"),
     // Loom sees no plain memory, so a record reports its birth, its end and every look at it.
-    ("record", "crate::sandbox::memory::alloc(", "crate::model::memory::alloc("),
-    ("record", "crate::sandbox::memory::dealloc(", "crate::model::memory::dealloc("),
+    ("record", "crate::txn::memory::alloc(", "crate::model::memory::alloc("),
+    ("record", "crate::txn::memory::dealloc(", "crate::model::memory::dealloc("),
     ("record", "self.0.as_ref()", "crate::model::memory::read(self.0.as_ptr())"),
-    ("buckets", "use crate::sandbox::memory;", "use std::alloc as memory;"),
+    ("buckets", "use crate::txn::memory;", "use std::alloc as memory;"),
     // The quota orders nothing, and would only multiply the schedules.
     ("quota", "crate::model::atomic", "std::sync::atomic"),
 ];
@@ -61,11 +61,11 @@ fn main() {
         copy(&file.expect("it can be listed").path(), &out.join("store"), "crate::");
     }
     let mut modules = String::new();
-    for name in SANDBOX_FILES {
-        copy(format!("../../common/sandbox/src/{name}.rs").as_ref(), &out, "crate::sandbox::");
+    for name in TXN_FILES {
+        copy(format!("../../common/txn/src/{name}.rs").as_ref(), &out, "crate::txn::");
         modules += &module(name, &out.join(format!("{name}.rs")));
     }
-    fs::write(out.join("sandbox.rs"), modules).expect("it is writable");
+    fs::write(out.join("txn.rs"), modules).expect("it is writable");
     fs::write(out.join("root.rs"), module("store", &out.join("store/mod.rs")))
         .expect("it is writable");
 }

@@ -10,7 +10,8 @@ use std::cmp::Reverse;
 
 use rand::RngExt;
 use splinter_placement::{Policy, policy};
-use splinter_sandbox::{Attempt, Step, extend};
+use splinter_sandbox::{Attempt, Step};
+use splinter_txn::extend;
 use splinter_wire::lane::Lane;
 use splinter_wire::reply::{Pushback, Read, Seen};
 use splinter_wire::request::{Backlog, Commit, Fetch, Finished, Invoke, Want};

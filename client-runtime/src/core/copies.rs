@@ -3,7 +3,7 @@
 //! A copy is used only when the server has just named its version, so it is never stale.
 
 use hashbrown::HashMap;
-use splinter_sandbox::{NEVER, Observed, Record};
+use splinter_txn::{NEVER, Observed, Record};
 use splinter_wire::reply::{Content, KEPT_VALUE_BYTES_MIN, Seen};
 use splinter_wire::request::Address;
 use splinter_wire::{HistoryId, Put};

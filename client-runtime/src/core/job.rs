@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use smallvec::SmallVec;
-use splinter_sandbox::{Attempt, Call, KeyHasher, Record, Rules, Step};
+use splinter_sandbox::{Attempt, Call, Rules, Step};
+use splinter_txn::{KeyHasher, Record};
 use splinter_wire::{CallId, Hints, HistoryId};
 
 use super::code::Function;

@@ -25,7 +25,8 @@ use hashbrown::HashMap;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use splinter_net::{Link, Stream};
-use splinter_sandbox::{Clock, KeyHasher, Rules};
+use splinter_sandbox::Rules;
+use splinter_txn::{Clock, KeyHasher};
 use splinter_wire::{CallId, ErrorKind, Limits, Placement, Route, SessionId};
 
 use self::acks::Acks;

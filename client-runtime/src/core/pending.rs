@@ -1,6 +1,6 @@
 //! An operation that has not ended, with all that is needed to send it again.
 
-use splinter_sandbox::extend;
+use splinter_txn::extend;
 use splinter_wire::{Message, Route};
 
 use super::calls::{Invocation, Stage};

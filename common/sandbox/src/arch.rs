@@ -10,14 +10,6 @@ use splinter_api::abi::{Entry, Range};
 /// The target of the libraries that this process can load.
 pub const TARGET: &str = "x86_64-unknown-linux-gnu";
 
-/// Starts to bring the cache line at `address` in. Any address will do.
-#[inline(always)]
-pub fn prefetch<T>(address: *const T) {
-    use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-    // SAFETY: a prefetch never faults.
-    unsafe { _mm_prefetch::<_MM_HINT_T0>(address.cast()) }
-}
-
 /// Where a switch to the guest's stack goes, and how to come back.
 #[repr(C)]
 pub(crate) struct Switch {

@@ -1,15 +1,16 @@
 //! One attempt at a call, which can be resumed on any thread or dropped at any moment.
 
 use splinter_api::abi::{self, Range};
+use splinter_txn::{AccessSet, Clock, KeyHasher, Observed, prefetch, thread_cpu_ns};
 use splinter_wire::request::Address;
 use splinter_wire::{ErrorKind, Failure, Limit, Limits};
 use std::sync::atomic::AtomicBool;
 
+use crate::Library;
 use crate::guard::{self, Fault, Guard};
 use crate::heap::Heap;
 use crate::host::{Holdings, Running};
 use crate::signals::UNWATCHED_NS_MAX;
-use crate::{AccessSet, Clock, KeyHasher, Library, Observed, prefetch, thread_cpu_ns};
 
 /// A function's own message is cut to this length.
 const MESSAGE_BYTES_MAX: usize = 16 << 10;

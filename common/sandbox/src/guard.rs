@@ -150,7 +150,7 @@ impl Guard {
             resources.take();
             let (region, signals) = (Region::new(stack_bytes)?, ThreadSignals::new()?);
             self.region.set(region.start);
-            self.ticked_ns.store(crate::thread_cpu_ns(), Relaxed);
+            self.ticked_ns.store(splinter_txn::thread_cpu_ns(), Relaxed);
             self.courtesy_timer.set(signals.courtesy.0);
             self.is_courtesy_armed.store(false, Relaxed);
             // SAFETY: no guest is running on this thread.

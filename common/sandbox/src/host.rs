@@ -4,11 +4,12 @@
 //! needs dropping when it ends a call.
 
 use splinter_api::abi::{self, Host, Range};
+use splinter_txn::{AccessSet, Clock, Observed, Record, RecordRef, Update};
 use splinter_wire::{Limit, Limits};
 
+use crate::Attempt;
 use crate::guard::{self, Fault};
 use crate::heap::Heap;
-use crate::{AccessSet, Attempt, Clock, Observed, Record, RecordRef, Update};
 
 /// What the host holds for a call.
 pub(crate) struct Holdings {

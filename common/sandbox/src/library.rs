@@ -81,7 +81,7 @@ impl Library {
     /// Starts to load what a call of it touches first, which with many libraries is cold.
     #[inline(always)]
     pub fn warm(&self) {
-        crate::prefetch(self.entry as *const u8);
+        splinter_txn::prefetch(self.entry as *const u8);
     }
 
     /// What it was loaded from.

@@ -10,8 +10,9 @@ use std::mem::zeroed;
 use std::ptr;
 use std::sync::{Once, OnceLock};
 
+use splinter_txn::thread_cpu_ns;
+
 use crate::guard::{self, Fault};
-use crate::thread_cpu_ns;
 
 /// It is ignored by default, and debuggers let it pass.
 const TICK: c_int = libc::SIGURG;

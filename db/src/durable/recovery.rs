@@ -10,7 +10,7 @@ use splinter_log::mark::{self, Mark, MarkFile};
 use splinter_log::{
     BLOCK_HEADER_BYTES, Contents, Disk, Entry, Error, Kind, Name, Reserve, TornTail, Writer,
 };
-use splinter_sandbox::{Clock, KeyHasher};
+use splinter_txn::{Clock, KeyHasher};
 use splinter_wire::{DEFAULT_TENANT, HistoryId, Malformed, Version};
 
 use super::writer::unless_out_of_space;

@@ -3,7 +3,7 @@
 use splinter_log::entry::{self, Promise, Restored};
 use splinter_log::repair::{Loss, SetAside};
 use splinter_log::{Disk, Error};
-use splinter_sandbox::KeyHasher;
+use splinter_txn::KeyHasher;
 use splinter_wire::Version;
 
 use super::Recovered;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Weak};
 use crossbeam_channel::Sender;
 use splinter_log::BLOCK_HEADER_BYTES;
 use splinter_log::entry::{self, Records, Row, Stored};
-use splinter_sandbox::{NEVER, Record, RecordRef};
+use splinter_txn::{NEVER, Record, RecordRef};
 use splinter_wire::{Items, Version};
 
 use super::Journal;

@@ -11,7 +11,7 @@ use std::task::Waker;
 use crossbeam_epoch::Guard;
 use hashbrown::HashSet;
 use splinter_log::entry::{Row, Stored};
-use splinter_sandbox::{AccessSet, NEVER, Record, Update, prefetch};
+use splinter_txn::{AccessSet, NEVER, Record, Update, prefetch};
 use splinter_wire::Version;
 
 use super::commit::footprint;

@@ -8,7 +8,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
 use crossbeam_utils::Backoff;
-use splinter_sandbox::{Record, RecordRef, prefetch, same};
+use splinter_txn::{Record, RecordRef, prefetch, same};
 use splinter_wire::Version;
 
 const LATCHED: u64 = 1;

@@ -4,7 +4,7 @@ use std::alloc::{self, Layout};
 use std::ops::Deref;
 use std::ptr::NonNull;
 
-use splinter_sandbox::memory;
+use splinter_txn::memory;
 
 use super::bucket::Bucket;
 

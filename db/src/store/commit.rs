@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
 use splinter_log::entry::{self, Answer, Receipt, Row};
-use splinter_sandbox::{AccessSet, Entry, NEVER, Observed, RecordRef, Update};
+use splinter_txn::{AccessSet, Entry, NEVER, Observed, RecordRef, Update};
 use splinter_wire::request::Change;
 use splinter_wire::{CallId, Failure, Items, Version};
 
@@ -429,7 +429,7 @@ impl<'a, 'g> Commit<'a, 'g> {
             if let Some(table) = self.target_table(entry) {
                 let bucket = table.bucket(entry.hash, self.guard);
                 if !matches!(entry.observed(), Observed::Lent(_)) {
-                    splinter_sandbox::prefetch(bucket);
+                    splinter_txn::prefetch(bucket);
                 }
                 self.targets.push(Target {
                     entry: number,

@@ -4,7 +4,7 @@
 //! keeps it, as it does when a record is overwritten.
 
 use crossbeam_epoch::Guard;
-use splinter_sandbox::{Record, RecordRef};
+use splinter_txn::{Record, RecordRef};
 
 use super::{Context, Store, Walk};
 

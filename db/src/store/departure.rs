@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_epoch::Guard;
-use splinter_sandbox::RecordRef;
+use splinter_txn::RecordRef;
 use splinter_wire::{ErrorKind, Failure, Version};
 
 use super::Store;

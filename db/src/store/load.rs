@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use splinter_log::entry::Row;
-use splinter_sandbox::{NEVER, Record, prefetch};
+use splinter_txn::{NEVER, Record, prefetch};
 use splinter_wire::Version;
 
 use super::commit::footprint;

@@ -28,7 +28,7 @@ use crossbeam_epoch::{Atomic, Guard};
 use crossbeam_utils::Backoff;
 use parking_lot::Mutex;
 use splinter_log::entry::TenantId;
-use splinter_sandbox::{AccessSet, KeyHasher, Observed, Record, RecordRef, prefetch, same};
+use splinter_txn::{AccessSet, KeyHasher, Observed, Record, RecordRef, prefetch, same};
 
 use self::arrival::Arrival;
 pub(crate) use self::arrival::Place;

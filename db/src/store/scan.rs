@@ -2,7 +2,7 @@
 
 use crossbeam_epoch::Guard;
 use crossbeam_utils::Backoff;
-use splinter_sandbox::RecordRef;
+use splinter_txn::RecordRef;
 use splinter_wire::Version;
 
 use super::bucket::{Bucket, Unsettled};

@@ -13,7 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crossbeam_epoch::Guard;
 use parking_lot::Mutex;
-use splinter_sandbox::{AccessSet, NEVER, Observed, RecordRef, Update};
+use splinter_txn::{AccessSet, NEVER, Observed, RecordRef, Update};
 
 use super::commit::Terms;
 use super::table::{Counts, Segment};

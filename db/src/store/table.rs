@@ -15,7 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use crossbeam_epoch::{Atomic, Guard, Owned, Shared};
 use crossbeam_utils::Backoff;
 use parking_lot::Mutex;
-use splinter_sandbox::{KeyHasher, NEVER, Record, RecordRef, prefetch};
+use splinter_txn::{KeyHasher, NEVER, Record, RecordRef, prefetch};
 use splinter_wire::Version;
 
 use super::bucket::{Bucket, Latch, Unsettled};

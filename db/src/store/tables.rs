@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use crossbeam_epoch::{Guard, Owned};
 use hashbrown::HashMap;
-use splinter_sandbox::TABLE_NAME_BYTES_MAX;
+use splinter_txn::TABLE_NAME_BYTES_MAX;
 use splinter_wire::{ErrorKind, Failure, Version};
 
 use super::{Store, Table};

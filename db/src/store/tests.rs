@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use splinter_sandbox::{AccessSet, NEVER, Observed, Update};
+use splinter_txn::{AccessSet, NEVER, Observed, Update};
 
 use super::tables::TABLE_BYTES;
 use super::*;
@@ -83,7 +83,7 @@ impl<'a> User<'a> {
     fn page(&mut self, cursor: u64) -> (Vec<u64>, Option<u64>) {
         let guard = crossbeam_epoch::pin();
         let page = self.store.scan(b"t", cursor, &mut self.context, &guard).unwrap();
-        let key = |record: &splinter_sandbox::RecordRef<'_>| {
+        let key = |record: &splinter_txn::RecordRef<'_>| {
             u64::from_be_bytes(record.key().try_into().unwrap())
         };
         (page.records.iter().map(key).collect(), page.next)

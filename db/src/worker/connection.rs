@@ -10,7 +10,7 @@ use hashbrown::HashMap;
 use smallvec::SmallVec;
 use splinter_artifact::Signature;
 use splinter_net::Stream;
-use splinter_sandbox::{NEVER, RecordRef, same};
+use splinter_txn::{NEVER, RecordRef, same};
 use splinter_wire::reply::{Content, KEPT_VALUE_BYTES_MIN};
 use splinter_wire::request::{Backlog, Code};
 use splinter_wire::{CallId, ErrorKind, Failure, Hints, Rights, SessionId};

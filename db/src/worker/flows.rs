@@ -7,7 +7,7 @@
 use std::collections::VecDeque;
 
 use smallvec::SmallVec;
-use splinter_sandbox::extend;
+use splinter_txn::extend;
 
 use super::task::{Arrival, Head, Task, Work};
 

@@ -5,7 +5,8 @@
 
 use arrayvec::ArrayVec;
 use crossbeam_epoch::Guard;
-use splinter_sandbox::{Call, Observed};
+use splinter_sandbox::Call;
+use splinter_txn::Observed;
 
 use super::task::Task;
 use crate::store::{Context, Found, LastTable, NotYet, Probe, Store, Ticket, Turn};

@@ -40,7 +40,8 @@ use rand::rngs::SmallRng;
 use splinter_net::Carrier;
 use splinter_net::datagram::Port;
 use splinter_placement::WorkerPressure;
-use splinter_sandbox::{AccessSet, Rules};
+use splinter_sandbox::Rules;
+use splinter_txn::AccessSet;
 
 pub(crate) use self::connection::{Handover, Peer};
 use self::datagrams::Harbour;

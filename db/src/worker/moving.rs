@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crossbeam_epoch::Guard;
 use futures_channel::oneshot;
 use splinter_log::entry::{self, Stored};
-use splinter_sandbox::RecordRef;
+use splinter_txn::RecordRef;
 use splinter_wire::reply::Pulled;
 use splinter_wire::request::{Address, PullKeys, PullRange};
 use splinter_wire::{ErrorKind, Failure, Items, List, Put, Reader, Version};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
-use splinter_sandbox::{Chore, NEVER, Observed, Record, RecordRef, Update, expiry_ms};
+use splinter_txn::{Chore, NEVER, Observed, Record, RecordRef, Update, expiry_ms};
 use splinter_wire::reply::{
     Conflict, Content, Done, Fetched, Page, Pair, Seen, Stale, Value, Values,
 };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use crossbeam_epoch::Guard;
-use splinter_sandbox::Chore;
+use splinter_txn::Chore;
 use splinter_wire::request::Invoke;
 use splinter_wire::{
     Envelope, ErrorKind, Failure, FrameError, Inbox, Message, Position, Request, Version,

@@ -5,7 +5,7 @@ use smallvec::SmallVec;
 use splinter_resp::{
     Edit, Effect, Info, Notation, Operation, Protocol, Scan, Stored, TABLE, Words, Writer,
 };
-use splinter_sandbox::{NEVER, Observed, Record, RecordRef, Update};
+use splinter_txn::{NEVER, Observed, Record, RecordRef, Update};
 use splinter_wire::reply::Returned;
 use splinter_wire::request::{Address, Invoke};
 use splinter_wire::{Envelope, ErrorKind, Failure, Hints, Limit, Placement, Version};

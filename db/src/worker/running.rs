@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_epoch::Guard;
 use rand::Rng;
-use splinter_sandbox::{Attempt, Call, Chore, Step};
+use splinter_sandbox::{Attempt, Call, Step};
+use splinter_txn::Chore;
 use splinter_wire::{Hints, Placement, Rights, Version};
 
 use super::Worker;

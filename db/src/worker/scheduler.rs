@@ -4,7 +4,8 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
 use splinter_placement::{PAUSED_NS_MIN, Pass, policy};
-use splinter_sandbox::{Attempt, Call, Chore, KeyHasher};
+use splinter_sandbox::{Attempt, Call};
+use splinter_txn::{Chore, KeyHasher};
 
 use super::Worker;
 use super::task::{Arrival, Need, Task, Work};

@@ -9,7 +9,7 @@ use splinter_client::{Completion, Placement, Polled};
 use splinter_net::Link;
 use splinter_net::datagram::Datagrams;
 use splinter_net::memory::MemoryCarrier;
-use splinter_sandbox::Clock;
+use splinter_txn::Clock;
 
 use crate::datagrams::Path;
 use crate::history::{Outcome, Request};

@@ -6,7 +6,7 @@ use std::time::Duration;
 use rand::SeedableRng;
 use rand::rngs::SmallRng;
 use splinter_client::{ErrorKind, Place, Polled};
-use splinter_sandbox::Clock;
+use splinter_txn::Clock;
 
 use crate::clients::{Client, outcome_of};
 use crate::history::{Moment, Operation, Outcome, Request};

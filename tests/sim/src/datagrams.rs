@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rand::RngExt;
 use rand::rngs::SmallRng;
 use splinter_net::datagram::{self, Endpoint, Port};
-use splinter_sandbox::Clock;
+use splinter_txn::Clock;
 use splinter_wire::lane::{Side, datagram_bytes};
 
 use crate::eavesdropper::Eavesdropper;

@@ -4,9 +4,9 @@ use rand::rngs::SmallRng;
 use rand::{Rng, RngExt};
 use splinter_log::memory::MemoryDisk;
 use splinter_log::{Disk, Kind, Name};
-use splinter_sandbox::Clock;
 use splinter_server::machine::Machine;
 use splinter_server::{Config, Datagrams};
+use splinter_txn::Clock;
 
 use crate::datagrams::{Path, SERVER_ADDRESS};
 use crate::network::{Network, Presence};

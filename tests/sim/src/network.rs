@@ -13,7 +13,7 @@ use rand::RngExt;
 use rand::rngs::SmallRng;
 use rand::seq::IteratorRandom;
 use splinter_net::{Link, Received};
-use splinter_sandbox::Clock;
+use splinter_txn::Clock;
 
 use crate::{Count, Tally};
 

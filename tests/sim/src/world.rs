@@ -10,7 +10,7 @@ use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, RngExt, SeedableRng};
 use splinter_client::{Completion, Place};
-use splinter_sandbox::{Clock, VirtualTime};
+use splinter_txn::{Clock, VirtualTime};
 
 use crate::clients::{BALLAST_TAG, Client, outcome_of};
 use crate::datagrams::Path;

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use splinter_net::datagram::Datagrams;
 use splinter_net::memory::MemoryLink;
 use splinter_net::{Link, Received};
-use splinter_sandbox::Clock;
+use splinter_txn::Clock;
 
 use crate::{Tap, sift};
 

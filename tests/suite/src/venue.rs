@@ -15,8 +15,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use splinter_client::{Builder, Place, Polled, Replace, Report, Result, blocking};
 use splinter_net::tcp::{SocketCarrier, TcpLink};
-use splinter_sandbox::Clock;
 use splinter_server::Server;
+use splinter_txn::Clock;
 
 use crate::way::COMPANY_TAG;
 use crate::{

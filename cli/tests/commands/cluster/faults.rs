@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use splinter_client::Replace;
-use splinter_sandbox::Clock;
 use splinter_sim::crew::Crew;
 use splinter_sim::history::{Operation, Outcome, Request};
 use splinter_sim::workloads::Kind;
+use splinter_txn::Clock;
 
 use super::switchboard::{Party, Phase};
 use super::{Cluster, NAMES, assert_filled, builder, fill};

@@ -217,9 +217,8 @@ fn assert_turns_away(server: &Server, tenant: &str) {
     let link = std::net::TcpStream::connect(&server.address).unwrap();
     let link = Box::new(splinter_net::tcp::TcpLink::new(link).unwrap());
     let carrier = Box::new(splinter_net::tcp::SocketCarrier::new().unwrap());
-    let mut client = super::builder(tenant)
-        .polled_over(link, carrier, splinter_sandbox::Clock::real(), 1)
-        .unwrap();
+    let mut client =
+        super::builder(tenant).polled_over(link, carrier, splinter_txn::Clock::real(), 1).unwrap();
     while client.is_open() == Ok(false) {
         client.poll(None);
     }

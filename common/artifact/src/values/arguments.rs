@@ -5,13 +5,13 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Field, Parameter, Shape, Variant};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::{Arguments, BASE64_MARK, Value};
+use crate::{Field, Parameter, Shape, Variant};
 
 /// No function's decoder goes deeper, and the bound protects this one's stack.
 const DEPTH_MAX: usize = 128;

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use crate::Shape;
 use serde::de::{self, Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 use serde::ser::{Serialize, SerializeTuple, Serializer};
+
+use crate::Shape;
 
 /// The data model of the calls' encoding. Structs are maps, and so are variants with content.
 #[derive(Clone, Debug, PartialEq, serde::Serialize)]

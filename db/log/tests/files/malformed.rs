@@ -8,9 +8,9 @@ use rand::RngExt;
 use splinter_log::entry::{self, Body, Catalog, End, Promise};
 use splinter_log::memory::MemoryDisk;
 use splinter_log::{Kind, Name};
-use splinter_sandbox::Clock;
 use splinter_server::machine::Machine;
 use splinter_server::{Config, StartError};
+use splinter_txn::Clock;
 use splinter_wire::{Items, Put, Version};
 
 use crate::author::{Author, FILE_HEADER_BYTES, place_of_damage, read, restore};

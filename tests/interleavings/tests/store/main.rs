@@ -9,9 +9,9 @@ mod model;
 
 include!(concat!(env!("OUT_DIR"), "/root.rs"));
 
-/// The part of the sandbox that the store uses.
-mod sandbox {
-    include!(concat!(env!("OUT_DIR"), "/sandbox.rs"));
+/// The part of `splinter-txn` that the store uses.
+mod txn {
+    include!(concat!(env!("OUT_DIR"), "/txn.rs"));
 
     pub(crate) use splinter_api::abi::TABLE_NAME_BYTES_MAX;
 

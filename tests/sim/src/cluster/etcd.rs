@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use rand::RngExt;
 use rand::rngs::SmallRng;
 use serde_json::Value;
-use splinter_sandbox::Clock;
 use splinter_server::machine::{Etcd, Item, News, Swap, Swapped};
+use splinter_txn::Clock;
 
 use crate::network::NEVER;
 use crate::plan::pick;

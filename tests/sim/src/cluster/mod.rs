@@ -14,7 +14,7 @@ use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, RngExt, SeedableRng};
 use splinter_net::memory::MemoryCarrier;
-use splinter_sandbox::{Clock, VirtualTime};
+use splinter_txn::{Clock, VirtualTime};
 use splinter_wire::NO_TENANT;
 use splinter_wire::control::{Answer, Command};
 

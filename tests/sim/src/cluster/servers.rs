@@ -7,9 +7,9 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use splinter_log::memory::MemoryDisk;
 use splinter_net::Link;
-use splinter_sandbox::Clock;
 use splinter_server::Config;
 use splinter_server::machine::{Machine, Surroundings};
+use splinter_txn::Clock;
 
 use super::TENANT;
 use super::etcd::Model;

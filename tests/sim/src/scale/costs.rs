@@ -1,7 +1,7 @@
 //! What a simulated core is charged for each thing that it does.
 
 use serde::{Deserialize, Serialize};
-use splinter_sandbox::{Chore, VirtualTime};
+use splinter_txn::{Chore, VirtualTime};
 
 use super::{Error, Point};
 use crate::MILLISECOND;

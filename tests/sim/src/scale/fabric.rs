@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use splinter_net::{Carrier, Link, Readiness, Received};
-use splinter_sandbox::{Clock, VirtualTime};
+use splinter_txn::{Clock, VirtualTime};
 use splinter_wire::Request;
 
 use super::Costs;

@@ -4,10 +4,10 @@ use std::hint::black_box;
 
 use splinter_client::control::Command;
 use splinter_client::{Client, ErrorKind, Place, Placement, Replace};
-use splinter_sandbox::thread_cpu_ns;
 use splinter_suite::{
     Admin, PAUSE, ROGUE, Raw, Rig, Said, TABLE, Venue, Way, expect_error, in_three_ways, wait_until,
 };
+use splinter_txn::thread_cpu_ns;
 
 const CPU: &str = "max-cpu-ms";
 const STACK: &str = "max-stack-bytes";

@@ -2,8 +2,8 @@
 
 use std::iter;
 
-use splinter_sandbox::Clock;
 use splinter_suite::{ClientId, Rig, Way, in_three_ways};
+use splinter_txn::Clock;
 use splinter_wire::request::{Change, Write};
 use splinter_wire::{Items, Reply};
 

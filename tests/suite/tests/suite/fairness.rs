@@ -3,9 +3,9 @@
 use std::thread;
 
 use splinter_client::{Client, Placement};
-use splinter_sandbox::Chore;
-use splinter_sandbox::Clock;
 use splinter_suite::{ClientId, PAUSE, Raw, Rig, TABLE, Venue, Way};
+use splinter_txn::Chore;
+use splinter_txn::Clock;
 use splinter_wire::request::{Backlog, Get};
 use splinter_wire::{Hints, Outbox, Route};
 

@@ -6,11 +6,11 @@ use std::time::Duration;
 use std::{mem, ptr, thread};
 
 use splinter_client::{ErrorKind, Place, Placement, Replace};
-use splinter_sandbox::thread_cpu_ns;
 use splinter_suite::{
     ROGUE, Rig, TABLE, Venue, Way, expect_error, in_own_process, patient, process_status,
     wait_until,
 };
+use splinter_txn::thread_cpu_ns;
 
 const PAGE_BYTES: usize = 4096;
 

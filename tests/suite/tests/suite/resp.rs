@@ -10,11 +10,11 @@ use splinter_client::{Placement, Replace};
 use splinter_log::memory::MemoryDisk;
 use splinter_net::Link;
 use splinter_net::memory::MemoryLink;
-use splinter_sandbox::process_cpu_ns;
 use splinter_server::Server;
 use splinter_suite::{
     Admin, PATIENCE, ROGUE, Rig, Stop, in_own_process, patient, tcp_config, wait_until,
 };
+use splinter_txn::process_cpu_ns;
 use splinter_wire::control::Command;
 use splinter_wire::request::Invoke;
 use splinter_wire::{Hints, Rights};

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use splinter_client::{Builder, ErrorKind, Place, Placement, Replace, blocking};
 use splinter_net::memory::{MemoryCarrier, MemoryLink};
 use splinter_net::{Link, Received};
-use splinter_sandbox::Clock;
 use splinter_server::Server;
 use splinter_suite::{OnTransport, PATIENCE, PAUSE, PROBE, TABLE, config, expect_error, patient};
+use splinter_txn::Clock;
 use splinter_wire::reply::Welcome;
 use splinter_wire::{Hints, Limits, Outbox, PROTOCOL, Route};
 

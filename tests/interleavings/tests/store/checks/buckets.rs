@@ -7,8 +7,8 @@ use splinter_wire::Version;
 use super::race;
 use crate::model::atomic::{AtomicU64, Ordering::Relaxed};
 use crate::model::outcomes;
-use crate::sandbox::{NEVER, Record};
 use crate::store::bucket::Bucket;
+use crate::txn::{NEVER, Record};
 
 const HASH: u64 = 0x1234_5678;
 

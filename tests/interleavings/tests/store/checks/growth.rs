@@ -3,8 +3,8 @@
 use super::{TABLE, Transaction, hasher, increment, race, read, store_with, write};
 use crate::model::epoch::pin;
 use crate::model::outcomes;
-use crate::sandbox::{NEVER, Record, RecordRef};
 use crate::store::{Refusal, Store};
+use crate::txn::{NEVER, Record, RecordRef};
 
 /// Has the first segment double and then split, which doubles the directory too.
 fn grow(store: &Store) {

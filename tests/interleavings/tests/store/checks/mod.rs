@@ -13,8 +13,8 @@ use splinter_log::entry::TenantId;
 use crate::model::epoch::{Guard, pin};
 use crate::model::log::Log;
 use crate::model::spawn;
-use crate::sandbox::{AccessSet, KeyHasher, NEVER, Observed, Record, Update};
 use crate::store::{Context, Refusal, Store, Turn};
+use crate::txn::{AccessSet, KeyHasher, NEVER, Observed, Record, Update};
 
 const TABLE: &[u8] = b"t";
 

@@ -3,8 +3,8 @@
 use super::{TABLE, Transaction, race, store_with, write};
 use crate::model::epoch::pin;
 use crate::model::{outcomes, spawn};
-use crate::sandbox::{NEVER, Record};
 use crate::store::Store;
+use crate::txn::{NEVER, Record};
 
 fn replace(store: &Store) {
     write(store, 0, Some(2)).unwrap();

@@ -6,9 +6,8 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use splinter_api::codec;
 use splinter_artifact::Artifact;
-use splinter_sandbox::{
-    Attempt, Call, Clock, KeyHasher, Library, NEVER, Observed, Record, Rules, Step,
-};
+use splinter_sandbox::{Attempt, Call, Library, Rules, Step};
+use splinter_txn::{Clock, KeyHasher, NEVER, Observed, Record};
 use splinter_wire::request::Get;
 use splinter_wire::{Envelope, Hints, Limits, Message, Put, Request, Route};
 

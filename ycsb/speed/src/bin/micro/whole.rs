@@ -9,9 +9,9 @@ use std::thread;
 use anyhow::{Result, ensure};
 use rand::SeedableRng;
 use splinter_client::Polled;
-use splinter_sandbox::Clock;
 use splinter_speed::data::{Data, Shape, Work};
 use splinter_speed::{Local, Spent, drive};
+use splinter_txn::Clock;
 use splinter_workloads::Random;
 use splinter_workloads::cores::{self, CoreSet};
 

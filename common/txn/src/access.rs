@@ -57,7 +57,7 @@ impl Entry {
 
     /// When the key expires as the transaction sees it, unless it has neither read nor written it.
     #[inline]
-    pub(crate) fn expiry_ms(&self) -> Option<u64> {
+    pub fn expiry_ms(&self) -> Option<u64> {
         match (&self.update, &self.observed) {
             (Update::Put(record), _) => Some(record.get().expiry_ms()),
             (Update::Delete, _) => Some(NEVER),
@@ -139,7 +139,7 @@ impl AccessSet {
 
     /// Starts to load the last record read, and the place of the next entry.
     #[inline(always)]
-    pub(crate) fn warm(&self) {
+    pub fn warm(&self) {
         prefetch(self.entries.as_ptr_range().end);
         prefetch(self.text.as_ptr());
         prefetch(self.tables.as_ptr());
@@ -323,7 +323,7 @@ impl AccessSet {
 
     /// The value that an entry's own write gives it, if it has one. It stays until `clear`.
     #[inline]
-    pub(crate) fn own_write(&mut self, number: usize) -> Option<Option<&[u8]>> {
+    pub fn own_write(&mut self, number: usize) -> Option<Option<&[u8]>> {
         let entry = &mut self.entries[number];
         match &entry.update {
             Update::Nothing => None,

@@ -169,7 +169,7 @@ impl Clock {
 
     /// The time at a function's checkpoint, which is where virtual time charges for compute.
     #[inline]
-    pub(crate) fn checkpoint_ns(&self) -> u64 {
+    pub fn checkpoint_ns(&self) -> u64 {
         if let Source::Virtual(time) = &self.0 {
             time.advance(time.checkpoint_ns.load(Relaxed));
         }

@@ -220,7 +220,7 @@ impl Record {
     }
 
     /// A record whose value is `len` zeroes.
-    pub(crate) fn zeroed(key: &[u8], len: usize) -> Self {
+    pub fn zeroed(key: &[u8], len: usize) -> Self {
         // SAFETY: the value is written before the record is used.
         unsafe {
             let mut record = Self::without_value(key, len, NEVER);
@@ -248,12 +248,12 @@ impl Record {
 
     /// Where the value starts. It may be written only until the record is first read.
     #[inline]
-    pub(crate) fn value_start(&mut self) -> *mut u8 {
+    pub fn value_start(&mut self) -> *mut u8 {
         self.0.at_offset(self.0.shape().value_start())
     }
 
     /// The same key and value with this expiry, which may take a copy.
-    pub(crate) fn expiring(self, expiry_ms: u64) -> Self {
+    pub fn expiring(self, expiry_ms: u64) -> Self {
         match self.get() {
             record if record.expiry_ms() == expiry_ms.min(NEVER) => self,
             record => Self::new(record.key(), record.value(), expiry_ms),
