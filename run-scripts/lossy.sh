@@ -58,7 +58,7 @@ read -r _ < <(SPLINTER_ADMIN_TOKEN=$secret on_server "$splinter" serve --in-memo
 export SPLINTER_TOKEN=$secret
 at=(--server "$server_ip:7450" --json)
 
-# This fails by itself if an answer or a balance is wrong, or if a client leaves the lane.
+# This fails by itself if an answer or a balance is wrong, or if a client leaves the channel.
 bench=$(timeout 120 "$splinter" bench bank "${at[@]}" --transport udp --keys 1000 --in-flight 256 \
     --seconds 2 --warm-up 0.2)
 port=$("$splinter" stats "${at[@]}" | jq '.server.workers[0].port')
@@ -73,7 +73,7 @@ expect() {
 jq --raw-output '.runs[] | "\(.placement): \(.ended_in_window) transfers, p99 \(.p99_us) us"' <<<"$bench"
 expect "every placement ran" '[.runs[].placement] == ["server", "client", "asfp", "auto"]' "$bench"
 expect "the bank was exact" 'all(.runs[]; .verified and .errors == 0)' "$bench"
-expect "it kept moving on the lane" 'all(.runs[]; .transport == "udp" and .ended_in_window > 256)' "$bench"
+expect "it kept moving on the channel" 'all(.runs[]; .transport == "udp" and .ended_in_window > 256)' "$bench"
 
 for side in client server; do
     counts=$("on_$side" nft --json list counters |

@@ -26,10 +26,10 @@ suite=$(executables suite | grep "/suite-[^/]*$")
 mapfile -t dpdk_tests < <(executables dpdk)
 ((${#dpdk_tests[@]} > 0))
 
-# Here the tests with no socket have a lane in memory, and the others put their names on a roll.
-# The tests in lane.rs are the same on every transport.
+# Here the tests with no socket have a channel in memory, and the others put their names on a roll.
+# The tests in channel.rs are the same on every transport.
 echo "== udp"
-SPLINTER_TEST_TRANSPORT=udp SPLINTER_TEST_ROLL=$scratch/roll "$suite" --quiet --test-threads 4 --skip lane::
+SPLINTER_TEST_TRANSPORT=udp SPLINTER_TEST_ROLL=$scratch/roll "$suite" --quiet --test-threads 4 --skip channel::
 mapfile -t tests < <(sort -u "$scratch/roll")
 ((${#tests[@]} > 0))
 

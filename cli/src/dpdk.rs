@@ -27,7 +27,7 @@ pub(crate) struct DeviceArgs {
     #[arg(long, global = true, value_name = "N")]
     #[arg(value_parser = value_parser!(u16).range(1..=i64::from(QUEUES_MAX)))]
     dpdk_queues: Option<u16>,
-    /// The device's largest IP packet; lanes also keep to the server's `mtu` [default: 1500]
+    /// The device's largest IP packet; channels also keep to the server's `mtu` [default: 1500]
     #[arg(long, global = true, value_name = "BYTES")]
     #[arg(value_parser = value_parser!(u16).range(576..=9000))]
     dpdk_mtu: Option<u16>,

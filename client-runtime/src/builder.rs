@@ -13,7 +13,7 @@ use splinter_txn::Clock;
 use splinter_wire::{ErrorKind, NO_TENANT, Placement};
 
 use crate::addresses::Addresses;
-use crate::core::{CodePolicy, Core, Dock};
+use crate::core::{CodePolicy, Core, DatagramPort};
 use crate::dialer::{LINK, Line, PORT};
 use crate::{Client, Error, Polled, Result, blocking};
 
@@ -90,7 +90,7 @@ impl Builder {
         self
     }
 
-    /// Sends short messages as datagrams, if the server offers a lane and they get through. Until
+    /// Sends short messages as datagrams, if the server offers a channel and they get through. Until
     /// then, and whenever they do not, everything goes over TCP.
     pub fn datagrams(self, network: Datagrams) -> Self {
         Self { datagrams: Some(network), ..self }
@@ -235,10 +235,10 @@ impl Builder {
             threads: self.compute_threads,
         };
         let unreachable = |error| Error::new(ErrorKind::Unreachable, error);
-        let dock = self.datagrams.as_ref().map(|datagrams| open_port(datagrams, &*link));
-        let dock = dock.transpose().map_err(unreachable)?;
+        let datagram_port = self.datagrams.as_ref().map(|datagrams| open_port(datagrams, &*link));
+        let datagram_port = datagram_port.transpose().map_err(unreachable)?;
         line.carrier.attach(LINK, &*link).map_err(unreachable)?;
-        let core = Core::new((link, line.dial.is_some(), dock), policy, clock, seed);
+        let core = Core::new((link, line.dial.is_some(), datagram_port), policy, clock, seed);
         core.port_descriptor()
             .map_or(Ok(()), |it| line.carrier.watch(PORT, it))
             .map_err(unreachable)?;
@@ -247,13 +247,13 @@ impl Builder {
 }
 
 /// A port of the link's family.
-fn open_port(datagrams: &Datagrams, link: &dyn Link) -> io::Result<Dock> {
+fn open_port(datagrams: &Datagrams, link: &dyn Link) -> io::Result<DatagramPort> {
     let any: IpAddr = match link.peer() {
         Some(IpAddr::V6(_)) => Ipv6Addr::UNSPECIFIED.into(),
         _ => Ipv4Addr::UNSPECIFIED.into(),
     };
     let network = datagrams.network();
-    Ok(Dock::new(network.open((any, 0).into())?, network.name()))
+    Ok(DatagramPort::new(network.open((any, 0).into())?, network.name()))
 }
 
 impl std::fmt::Debug for Builder {

@@ -11,7 +11,7 @@ use splinter_wire::request::{self, Address, Change, Get, MultiGet, Ping, Write};
 use splinter_wire::{ErrorKind, Items, Placement, SessionId};
 
 use crate::addresses::Addresses;
-use crate::core::Terms;
+use crate::core::SubmitOptions;
 use crate::outcome::{Output, Pair};
 use crate::requests::{Order, Plain, write_one};
 use crate::threads::{Awaited, Driver};
@@ -40,7 +40,7 @@ impl Drop for Session {
 #[derive(Clone)]
 pub struct Client {
     session: Arc<Session>,
-    terms: Terms,
+    options: SubmitOptions,
 }
 
 impl Client {
@@ -57,10 +57,10 @@ impl Client {
     pub(crate) async fn start(builder: Builder, mut addresses: Addresses) -> Result<Self> {
         let builder = Arc::new(builder);
         let Builder { ref tenant, ref token, placement, timeout, .. } = *builder;
-        let terms = Terms { session: SessionId::default(), placement, timeout };
+        let options = SubmitOptions { session: SessionId::default(), placement, timeout };
         loop {
             let opened = match Driver::connect(builder.clone(), addresses.clone()).await {
-                Ok(driver) => Self::open(Arc::new(driver), terms, tenant, token).await,
+                Ok(driver) => Self::open(Arc::new(driver), options, tenant, token).await,
                 Err(error) => Err(error),
             };
             match opened {
@@ -76,25 +76,30 @@ impl Client {
         self.session.driver.first_address()
     }
 
-    async fn open(driver: Arc<Driver>, terms: Terms, tenant: &str, token: &str) -> Result<Self> {
+    async fn open(
+        driver: Arc<Driver>,
+        options: SubmitOptions,
+        tenant: &str,
+        token: &str,
+    ) -> Result<Self> {
         let opening = driver.begin(|core, tag| core.open(tenant, token, tag));
         let id = opening.end().await.0?.into_session()?;
         Ok(Self {
             session: Arc::new(Session { driver, id }),
-            terms: Terms { session: id, ..terms },
+            options: SubmitOptions { session: id, ..options },
         })
     }
 
     /// Opens another session on the same connection or, in a cluster, on one of its own. An empty
     /// tenant stands for the token's.
     pub async fn open_session(&self, tenant: &str, token: &str) -> Result<Self> {
-        Self::open(self.session.driver.for_session().await?, self.terms, tenant, token).await
+        Self::open(self.session.driver.for_session().await?, self.options, tenant, token).await
     }
 
     /// A handle whose calls have another placement.
     #[must_use]
     pub fn with_placement(&self, placement: Placement) -> Self {
-        Self { session: self.session.clone(), terms: Terms { placement, ..self.terms } }
+        Self { session: self.session.clone(), options: SubmitOptions { placement, ..self.options } }
     }
 
     /// A handle whose operations have another timeout.
@@ -102,7 +107,7 @@ impl Client {
     pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self {
             session: self.session.clone(),
-            terms: Terms { timeout: Some(timeout), ..self.terms },
+            options: SubmitOptions { timeout: Some(timeout), ..self.options },
         }
     }
 
@@ -129,7 +134,8 @@ impl Client {
             return (Err(Error::new(ErrorKind::BadArguments, error)), Report::default());
         }
         let driver = &self.session.driver;
-        let call = driver.begin(move |core, tag| core.invoke(self.terms, function, &encoded, tag));
+        let call =
+            driver.begin(move |core, tag| core.invoke(self.options, function, &encoded, tag));
         let (output, report) = call.end().await;
         (output.and_then(|output| output.decode()), report)
     }
@@ -262,7 +268,7 @@ impl Client {
         command: &Command,
         attachment: &[u8],
     ) -> Result<(Answer, Vec<u8>)> {
-        let client = match (command, self.terms.timeout) {
+        let client = match (command, self.options.timeout) {
             (Command::Install { .. }, None) => &self.with_timeout(INSTALL_TIMEOUT),
             _ => self,
         };
@@ -273,7 +279,7 @@ impl Client {
     }
 
     fn request(&self, message: &impl Plain) -> Awaited<'_> {
-        self.session.driver.begin(|core, tag| core.request(self.terms, message, tag))
+        self.session.driver.begin(|core, tag| core.request(self.options, message, tag))
     }
 }
 
@@ -287,7 +293,7 @@ async fn done(request: Awaited<'_>) -> Result<u64> {
 
 impl std::fmt::Debug for Client {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Client").field("terms", &self.terms).finish_non_exhaustive()
+        formatter.debug_struct("Client").field("terms", &self.options).finish_non_exhaustive()
     }
 }
 

@@ -8,7 +8,7 @@ use splinter_wire::request::Get;
 use splinter_wire::{ErrorKind, Placement, SessionId};
 
 use crate::addresses::Addresses;
-use crate::core::{Core, Terms};
+use crate::core::{Core, SubmitOptions};
 use crate::dialer::{Line, SIBLINGS};
 use crate::outcome::Output;
 use crate::requests::write_one;
@@ -55,7 +55,7 @@ pub(crate) enum Tag {
 pub struct Polled {
     core: Core<Tag>,
     line: Line,
-    terms: Terms,
+    options: SubmitOptions,
     in_flight: usize,
     /// Completions that came while a session was being opened.
     set_aside: std::collections::VecDeque<Completion>,
@@ -79,7 +79,7 @@ impl Polled {
         Self {
             core,
             line,
-            terms: Terms { session: SessionId(1), placement, timeout },
+            options: SubmitOptions { session: SessionId(1), placement, timeout },
             in_flight: 0,
             set_aside: Default::default(),
             opened: None,
@@ -130,7 +130,7 @@ impl Polled {
         let carrier = sibling.line.carrier.descriptor().expect("it was made with sockets");
         let watched = self.line.carrier.watch(SIBLINGS, carrier);
         watched.map_err(|error| Error::new(ErrorKind::Unreachable, error))?;
-        let session = Session { id: sibling.terms.session, sibling: Some(self.siblings.len()) };
+        let session = Session { id: sibling.options.session, sibling: Some(self.siblings.len()) };
         sibling.origin = None;
         self.siblings.push(sibling);
         Ok(session)
@@ -140,23 +140,23 @@ impl Polled {
     #[inline(always)]
     fn chosen(&mut self) -> &mut Self {
         let Some(place) = self.chosen else { return self };
-        self.siblings[place].terms = self.terms;
+        self.siblings[place].options = self.options;
         &mut self.siblings[place]
     }
 
     /// The session in which operations are submitted.
     pub fn session(&self) -> Session {
-        Session { id: self.terms.session, sibling: self.chosen }
+        Session { id: self.options.session, sibling: self.chosen }
     }
 
     /// Submits later operations in another session of this client.
     pub fn set_session(&mut self, session: Session) {
-        (self.terms.session, self.chosen) = (session.id, session.sibling);
+        (self.options.session, self.chosen) = (session.id, session.sibling);
     }
 
     /// Gives later calls another placement.
     pub fn set_placement(&mut self, placement: Placement) {
-        self.terms.placement = placement;
+        self.options.placement = placement;
     }
 
     /// Submits a call; see [`Client::invoke`](crate::Client::invoke).
@@ -166,7 +166,7 @@ impl Polled {
         let tag = this.begin(tag);
         this.arguments.clear();
         match codec::encode_arguments(&arguments, &mut this.arguments) {
-            Ok(()) => this.core.invoke(this.terms, function, &this.arguments, tag),
+            Ok(()) => this.core.invoke(this.options, function, &this.arguments, tag),
             Err(error) => this.core.refuse(Some(tag), Error::new(ErrorKind::BadArguments, error)),
         }
     }
@@ -176,7 +176,7 @@ impl Polled {
     pub fn get(&mut self, tag: u64, table: &str, key: impl Key) {
         let this = self.chosen();
         let (tag, key) = (this.begin(tag), key.key_bytes());
-        this.core.request(this.terms, &Get { table: table.as_bytes(), key: key.as_ref() }, tag);
+        this.core.request(this.options, &Get { table: table.as_bytes(), key: key.as_ref() }, tag);
     }
 
     /// Submits a put.
@@ -185,14 +185,14 @@ impl Polled {
         let this = self.chosen();
         let (tag, key) = (this.begin(tag), key.key_bytes());
         let put = write_one(table, key.as_ref(), Some(value.as_ref()), None);
-        this.core.request(this.terms, &put, tag);
+        this.core.request(this.options, &put, tag);
     }
 
     /// Submits a delete.
     pub fn delete(&mut self, tag: u64, table: &str, key: impl Key) {
         let this = self.chosen();
         let (tag, key) = (this.begin(tag), key.key_bytes());
-        this.core.request(this.terms, &write_one(table, key.as_ref(), None, None), tag);
+        this.core.request(this.options, &write_one(table, key.as_ref(), None, None), tag);
     }
 
     /// Ends the operations that have this tag. The server drops those that have not yet taken

@@ -69,8 +69,8 @@ impl Range {
 pub const ABSENT: u32 = 0;
 /// [`Host::get`]: the value is in `value`, and stays there until the call ends.
 pub const PRESENT: u32 = 1;
-/// [`Host::get`]: this, or anything above it, is a ticket for [`Host::redeem`].
-pub const FIRST_TICKET: u32 = 2;
+/// [`Host::get`]: this, or anything above it, is a handle for [`Host::redeem`].
+pub const FIRST_HANDLE: u32 = 2;
 
 /// A time to live that never ends.
 pub const FOREVER: u64 = u64::MAX;
@@ -106,10 +106,10 @@ pub const PANICKED: u32 = 4;
 /// What a guest can ask of its host. Later versions of the ABI only add to the end.
 #[repr(C)]
 pub struct Host {
-    /// Looks a key up: [`ABSENT`], [`PRESENT`], or a ticket, with which the guest should suspend.
+    /// Looks a key up: [`ABSENT`], [`PRESENT`], or a handle, with which the guest should suspend.
     pub get: unsafe extern "C" fn(table: Range, key: Range, value: *mut Range) -> u32,
-    /// Answers as `get` does, for a ticket that `get` gave out.
-    pub redeem: unsafe extern "C" fn(ticket: u32, value: *mut Range) -> u32,
+    /// Answers as `get` does, for a handle that `get` gave out.
+    pub redeem: unsafe extern "C" fn(handle: u32, value: *mut Range) -> u32,
     /// Buffers a write.
     pub put: unsafe extern "C" fn(table: Range, key: Range, value: Range, ttl_ms: u64),
     /// Buffers a delete.

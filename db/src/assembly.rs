@@ -18,7 +18,7 @@ use splinter_txn::{Clock, KeyHasher};
 use splinter_wire::{ErrorKind, Failure, HistoryId, NO_TENANT};
 
 use crate::catalog::TenantHead;
-use crate::cluster::{Cluster, Membership, Ousted, Steward, Surroundings};
+use crate::cluster::{Cluster, ClusterAgent, ClusterLinks, Membership, Ousted};
 use crate::control::{self, Build, Control, Job};
 use crate::durable::{LogWriter, Recovered, Snapshotter, recover};
 use crate::extension::Extension;
@@ -33,14 +33,14 @@ use crate::{Config, StartError};
 /// Every step machine of one server.
 pub(crate) struct Assembly {
     pub(crate) node: Arc<Node>,
-    /// One for each post, with what wakes it.
+    /// One for each worker thread, with what wakes it.
     pub(crate) workers: Vec<Worker>,
     pub(crate) wakers: Vec<Waker>,
     pub(crate) control: Control,
     pub(crate) commands: Receiver<Job>,
     pub(crate) builds: Receiver<Build>,
     pub(crate) disk: Option<(LogWriter, Snapshotter)>,
-    pub(crate) steward: Option<Steward>,
+    pub(crate) agent: Option<ClusterAgent>,
 }
 
 pub(crate) fn bad_data(error: splinter_log::Error) -> StartError {
@@ -57,7 +57,7 @@ impl Assembly {
     pub(crate) fn new(
         mut config: Config,
         (clock, mut random): (Clock, StdRng),
-        (disk, surroundings): (Option<Arc<dyn Disk>>, Option<Surroundings>),
+        (disk, cluster_links): (Option<Arc<dyn Disk>>, Option<ClusterLinks>),
         carrier: impl Fn() -> io::Result<Box<dyn Carrier>>,
     ) -> Result<Self, StartError> {
         let mut recovered = Recovered::nothing(KeyHasher::new(random.random()));
@@ -66,19 +66,19 @@ impl Assembly {
         if reading.is_some() {
             recovered.restore_settings(&mut config.settings);
         }
-        check_membership(recovered.membership.as_ref(), surroundings.as_ref())?;
-        let (changes, posts) = (
-            recovered.prepare_tenants(surroundings.is_some(), &mut random),
-            Node::post_count(&config.settings),
+        check_membership(recovered.membership.as_ref(), cluster_links.as_ref())?;
+        let (changes, threads) = (
+            recovered.prepare_tenants(cluster_links.is_some(), &mut random),
+            Node::thread_count(&config.settings),
         );
-        let carriers = (0..posts).map(|_| carrier()).collect::<io::Result<Vec<_>>>();
+        let carriers = (0..threads).map(|_| carrier()).collect::<io::Result<Vec<_>>>();
         let mut carriers = carriers.map_err(StartError::System)?;
         let ports = open_ports(&config, &mut carriers)?;
         let resumed = reading.zip(disk.as_ref()).map(|(reading, disk)| {
             reading.resume(
                 disk,
                 (&recovered, changes),
-                (&config.settings, posts + 1),
+                (&config.settings, threads + 1),
                 random.next_u64(),
             )
         });
@@ -93,7 +93,7 @@ impl Assembly {
             wakers.iter().cloned(),
             sender,
         );
-        let outside = surroundings
+        let outside = cluster_links
             .map(|given| Ok((carrier()?, given)))
             .transpose()
             .map_err(StartError::System)?;
@@ -109,16 +109,16 @@ impl Assembly {
         let disk = disk.zip(log).map(|(disk, log)| {
             (LogWriter::new(node.clone(), disk.clone(), log), Snapshotter::new(node.clone(), disk))
         });
-        let steward = outside.map(|(carrier, given)| Steward::new(node.clone(), carrier, given));
-        let steward = steward.transpose().map_err(StartError::System)?;
-        Ok(Self { node, workers, wakers, control, commands, builds, disk, steward })
+        let agent = outside.map(|(carrier, given)| ClusterAgent::new(node.clone(), carrier, given));
+        let agent = agent.transpose().map_err(StartError::System)?;
+        Ok(Self { node, workers, wakers, control, commands, builds, disk, agent })
     }
 }
 
 /// A cluster's server that ran alone, or as another, would serve what is not its own.
 fn check_membership(
     stored: Option<&Membership>,
-    given: Option<&Surroundings>,
+    given: Option<&ClusterLinks>,
 ) -> Result<(), StartError> {
     if stored.is_some_and(|stored| stored.ousted == Some(Ousted::Removed)) {
         return Err(StartError::Cluster(Ousted::REMOVAL.into()));
@@ -166,7 +166,7 @@ fn restore_extension(node: &Node, tenant: &Tenant, name: String, artifact: Vec<u
     let parsed = Artifact::parse(artifact.clone()).map_err(|error| error.to_string());
     match parsed.and_then(|parsed| Library::load(parsed).map_err(|error| error.to_string())) {
         Ok(library) => {
-            let extension = Extension::new(library, node.posts.len());
+            let extension = Extension::new(library, node.threads.len());
             tenant.replace_extension(&name, Some(Arc::new(extension)));
         }
         Err(why) => {
@@ -185,7 +185,7 @@ fn populate(node: &Node, recovered: Recovered) {
         let head = TenantHead::new(TenantId(0), NO_TENANT, HistoryId(0));
         let store = Store::new(TenantId(0), node.hasher.clone(), Arc::default());
         node.registry.write().add_lobby(|index| {
-            Tenant::new(&head, (index, node.posts.len()), store, Ledgers::default())
+            Tenant::new(&head, (index, node.threads.len()), store, Ledgers::default())
         });
     }
     for found in recovered.tenants.into_values() {

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use splinter_log::entry::{Catalog, TenantId};
 use splinter_wire::{HistoryId, Rights};
 
-use crate::cluster::{Custody, Membership};
+use crate::cluster::{LocalOwnership, Membership};
 use crate::extension::Extension;
 use crate::node::Node;
 use crate::tenant::{Tenant, Unloadable};
@@ -18,7 +18,7 @@ use crate::tenant::{Tenant, Unloadable};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "change", rename_all = "snake_case")]
 pub(crate) enum Change {
-    /// Adds a tenant, or changes its history, its quota or its custody.
+    /// Adds a tenant, or changes its history, its quota or its ownership.
     Tenant(TenantHead),
     RemoveTenant {
         tenant: u64,
@@ -72,13 +72,13 @@ pub(crate) struct TenantHead {
     pub(crate) history: u64,
     pub(crate) quota_bytes: Option<u64>,
     /// None outside a cluster.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) custody: Option<Custody>,
+    #[serde(rename = "custody", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) ownership: Option<LocalOwnership>,
 }
 
 impl TenantHead {
     pub(crate) fn new(id: TenantId, name: &str, history: HistoryId) -> Self {
-        Self { id: id.0, name: name.into(), history: history.0, quota_bytes: None, custody: None }
+        Self { id: id.0, name: name.into(), history: history.0, quota_bytes: None, ownership: None }
     }
 }
 

@@ -10,7 +10,7 @@ use splinter_net::datagram::Datagrams;
 use splinter_net::tls::{Acceptor, Connector, check_server_certificate};
 use splinter_wire::DEFAULT_ADDRESS;
 
-use crate::cluster::{EtcdOptions, Gateway, Surroundings};
+use crate::cluster::{ClusterLinks, EtcdOptions, Gateway};
 use crate::listeners;
 use crate::registry::check_name;
 use crate::settings::{Key, Origin, Settings};
@@ -117,7 +117,7 @@ impl Config {
         Self { data_dir: Some(directory.into()), ..self }
     }
 
-    /// Offers clients a datagram lane. The first worker has `HOST:PORT` and each other the next
+    /// Offers clients a datagram channel. The first worker has `HOST:PORT` and each other the next
     /// port; with port 0 each has any free one. Clients learn the ports over TCP.
     pub fn datagrams(self, network: Datagrams, address: impl Into<String>) -> Self {
         Self { datagrams: Some((network, address.into())), ..self }
@@ -136,10 +136,10 @@ impl Config {
     }
 
     /// What a server that listens at `listener` needs to be in its cluster, if it has one.
-    pub(crate) fn surroundings(
+    pub(crate) fn cluster_links(
         &self,
         listener: SocketAddr,
-    ) -> Result<Option<Surroundings>, StartError> {
+    ) -> Result<Option<ClusterLinks>, StartError> {
         let Some(ClusterOptions { node, advertise, peer_authorities, etcd }) = &self.cluster else {
             return Ok(None);
         };
@@ -174,7 +174,7 @@ impl Config {
             );
             return Err(fault("etcd", &why));
         }
-        Ok(Some(Surroundings {
+        Ok(Some(ClusterLinks {
             name: node.clone(),
             address,
             etcd: Box::new(gateway),
@@ -228,7 +228,7 @@ impl Config {
             }
             taken.extend(resolved);
         }
-        taken.first().map_or(Ok(()), |listener| self.surroundings(*listener).map(drop))
+        taken.first().map_or(Ok(()), |listener| self.cluster_links(*listener).map(drop))
     }
 
     fn set_from(mut self, origin: Origin, key: &str, value: &str) -> Result<Self, StartError> {

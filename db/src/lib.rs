@@ -14,20 +14,20 @@
 //! Its threads:
 //!
 //! ```text
-//! listener ─▶ door ─authenticated connections─▶ workers ◀─calls and replies─▶ workers
-//!                                                │   │
-//!                    control ◀─────commands──────┘   └─calls that do not yield─▶ three slow lanes
-//!                       └─source─▶ compiler
+//! listener ─▶ greeter ─authenticated connections─▶ workers ◀─calls and replies─▶ workers
+//!                                                   │   │
+//!                       control ◀─────commands──────┘   └─calls that do not yield─▶ slow lanes
+//!                          └─source─▶ compiler
 //!
 //! workers, lanes, control ─entries─▶ log writer        first worker ─records─▶ snapshotter
 //! ```
 //!
-//! The door, the workers and the lanes are one step machine in three roles. They share the
+//! The greeter, the workers and the lanes are one step machine in three roles. They share the
 //! tenants' stores, and otherwise talk through mailboxes. The log writer, the snapshotter and
 //! the marker, which records how long the log is, are there only with a
 //! [data directory](Config::data_dir). [Metrics](Config::metrics) have a thread too, and another
 //! gives free memory back to the system.
-//! In a cluster there are three more: the steward, and two that wait for etcd.
+//! In a cluster there are three more: the cluster agent, and two that wait for etcd.
 
 mod assembly;
 mod catalog;

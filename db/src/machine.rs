@@ -13,9 +13,9 @@ use splinter_net::{Carrier, Link};
 use splinter_txn::Clock;
 
 use crate::assembly::Assembly;
-pub use crate::cluster::Surroundings;
+pub use crate::cluster::ClusterLinks;
 pub use crate::cluster::etcd::{Etcd, Item, News, Swap, Swapped};
-use crate::cluster::{Stage, Steward};
+use crate::cluster::{ClusterAgent, MoveStage};
 use crate::durable::{Log, Marker};
 use crate::store::{Context, Found};
 use crate::{Config, StartError};
@@ -56,16 +56,16 @@ impl Machine {
         config: &Config,
         (clock, seed): (Clock, u64),
         disk: Option<Arc<dyn Disk>>,
-        surroundings: Surroundings,
+        cluster_links: ClusterLinks,
     ) -> Result<Self, StartError> {
-        Self::start(config, clock, seed, (disk, Some(surroundings)))
+        Self::start(config, clock, seed, (disk, Some(cluster_links)))
     }
 
     fn start(
         config: &Config,
         clock: Clock,
         seed: u64,
-        parts: (Option<Arc<dyn Disk>>, Option<Surroundings>),
+        parts: (Option<Arc<dyn Disk>>, Option<ClusterLinks>),
     ) -> Result<Self, StartError> {
         let sources = (clock, StdRng::seed_from_u64(seed));
         let assembly = Assembly::new(config.clone(), sources, parts, || {
@@ -98,7 +98,7 @@ impl Machine {
         self.step_control();
     }
 
-    /// How many workers there are, counting the slow lanes and then the door.
+    /// How many workers there are, counting the slow lanes and then the greeter.
     pub fn worker_count(&self) -> usize {
         self.0.workers.len()
     }
@@ -115,12 +115,12 @@ impl Machine {
 
     /// Whether another has sent it something, for which it would be woken.
     pub fn has_mail(&self, worker: usize) -> bool {
-        self.0.node.posts[worker].mailbox.has_mail()
+        self.0.node.threads[worker].mailbox.has_mail()
     }
 
     /// D and I in nanoseconds, once that worker has measured them.
     pub fn measured_costs(&self, worker: usize) -> [Option<u64>; 2] {
-        let profile = &self.0.node.posts[worker].profile;
+        let profile = &self.0.node.threads[worker].profile;
         [profile.request_ns.measured(), profile.invocation_ns.measured()]
     }
 
@@ -155,8 +155,8 @@ impl Machine {
     }
 
     /// Does whatever work there is in its cluster.
-    pub fn step_steward(&mut self) {
-        self.0.steward.iter_mut().for_each(Steward::step);
+    pub fn step_agent(&mut self) {
+        self.0.agent.iter_mut().for_each(ClusterAgent::step);
     }
 
     /// Whether it would serve a tenant of this name.
@@ -166,11 +166,11 @@ impl Machine {
 
     /// How far a move of the tenant has come here, if it has any of it.
     pub fn stage_of(&self, tenant: &str) -> Option<&'static str> {
-        Some(match self.0.node.registry.read().tenant(tenant).ok()?.custody()?.stage {
-            Stage::Held => "held",
-            Stage::Sealed { .. } => "sealed",
-            Stage::Expected => "expected",
-            Stage::Arriving { .. } => "arriving",
+        Some(match self.0.node.registry.read().tenant(tenant).ok()?.ownership()?.stage {
+            MoveStage::Held => "held",
+            MoveStage::Sealed { .. } => "sealed",
+            MoveStage::Expected => "expected",
+            MoveStage::Arriving { .. } => "arriving",
         })
     }
 

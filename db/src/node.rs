@@ -11,13 +11,13 @@ use crossbeam_utils::CachePadded;
 use parking_lot::{Mutex, RwLock};
 use rand::rngs::StdRng;
 use splinter_net::{Link, Stream};
-use splinter_resp::Terms;
+use splinter_resp::ServerInfo;
 use splinter_txn::{Clock, KeyHasher};
 use splinter_wire::{ErrorKind, Failure, Hints, Limits, Route};
 
 use crate::Config;
 use crate::catalog::TenantHead;
-use crate::cluster::{Cluster, Custody};
+use crate::cluster::{Cluster, LocalOwnership};
 use crate::control::Job;
 use crate::durable::{Journal, Recovered};
 use crate::ledger::Ledgers;
@@ -45,11 +45,11 @@ pub(crate) enum Role {
     /// Runs calls that do not yield.
     Lane(usize),
     /// Greets new connections, and hands each to a worker once it has authenticated.
-    Door,
+    Greeter,
 }
 
 /// How other threads reach one of those threads, and what they can see of it.
-pub(crate) struct Post {
+pub(crate) struct ThreadHandle {
     pub(crate) mailbox: Mailbox,
     /// It has no calls, and would take some over.
     pub(crate) is_hungry: AtomicBool,
@@ -75,8 +75,8 @@ pub(crate) struct Node {
     pub(crate) settings: Mutex<Settings>,
     pub(crate) random: Mutex<StdRng>,
     pub(crate) connections: Allowance,
-    /// The workers', then the lanes', then the door's.
-    pub(crate) posts: Box<[CachePadded<Post>]>,
+    /// The workers', then the lanes', then the greeter's.
+    pub(crate) threads: Box<[CachePadded<ThreadHandle>]>,
     pub(crate) commands: Sender<Job>,
     /// The network and the address of each worker's datagram port, if they have any.
     pub(crate) ports: Vec<(&'static str, SocketAddr)>,
@@ -89,12 +89,12 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    /// How many threads with a post a server has.
-    pub(crate) fn post_count(settings: &Settings) -> usize {
+    /// How many threads with a mailbox a server has.
+    pub(crate) fn thread_count(settings: &Settings) -> usize {
         settings.get(Key::Workers) as usize + LANES + 1
     }
 
-    /// A node with no tenants, and a post for each waker.
+    /// A node with no tenants, and a thread handle for each waker.
     pub(crate) fn new(
         config: &Config,
         (clock, random): (Clock, StdRng),
@@ -102,7 +102,7 @@ impl Node {
         wakers: impl Iterator<Item = Waker>,
         commands: Sender<Job>,
     ) -> Self {
-        let post = |waker| Post {
+        let thread = |waker| ThreadHandle {
             mailbox: Mailbox::new(waker),
             is_hungry: AtomicBool::new(true),
             awaits_sync: AtomicBool::new(false),
@@ -121,7 +121,7 @@ impl Node {
             settings: Mutex::new(config.settings.clone()),
             random: Mutex::new(random),
             connections: Allowance::default(),
-            posts: wakers.map(post).map(CachePadded::new).collect(),
+            threads: wakers.map(thread).map(CachePadded::new).collect(),
             commands,
             ports: Vec::new(),
             unanswered_commands: Allowance::default(),
@@ -132,22 +132,22 @@ impl Node {
         }
     }
 
-    pub(crate) fn workers(&self) -> &[CachePadded<Post>] {
-        &self.posts[..self.posts.len() - LANES - 1]
+    pub(crate) fn workers(&self) -> &[CachePadded<ThreadHandle>] {
+        &self.threads[..self.threads.len() - LANES - 1]
     }
 
-    pub(crate) fn lane(&self, lane: usize) -> &Post {
-        &self.posts[self.workers().len() + lane]
+    pub(crate) fn lane(&self, lane: usize) -> &ThreadHandle {
+        &self.threads[self.workers().len() + lane]
     }
 
-    fn door(&self) -> &Post {
-        &self.posts[self.posts.len() - 1]
+    fn greeter(&self) -> &ThreadHandle {
+        &self.threads[self.threads.len() - 1]
     }
 
-    pub(crate) fn role(&self, post: usize) -> Role {
-        match post.checked_sub(self.workers().len()) {
+    pub(crate) fn role(&self, thread: usize) -> Role {
+        match thread.checked_sub(self.workers().len()) {
             None => Role::Worker,
-            Some(LANES) => Role::Door,
+            Some(LANES) => Role::Greeter,
             Some(lane) => Role::Lane(lane),
         }
     }
@@ -168,12 +168,12 @@ impl Node {
         tenant.store.quota.set_limit(tenant.quota_bytes.lock().unwrap_or(default));
     }
 
-    pub(crate) fn apply_custody(&self, tenant: &Tenant, custody: Option<Custody>) {
+    pub(crate) fn apply_ownership(&self, tenant: &Tenant, ownership: Option<LocalOwnership>) {
         if let Some(cluster) = &self.cluster {
-            // Under the lock, so that nobody finds the store ahead of its custody.
-            let mut held = tenant.custody.lock();
-            Custody::enforce(custody.as_ref(), tenant, cluster.ban.get());
-            *held = custody;
+            // Under the lock, so that nobody finds the store ahead of its ownership.
+            let mut held = tenant.ownership.lock();
+            LocalOwnership::enforce(ownership.as_ref(), tenant, cluster.ban.get());
+            *held = ownership;
         }
     }
 
@@ -189,14 +189,14 @@ impl Node {
         ledgers: Ledgers,
     ) -> Arc<Tenant> {
         self.registry.write().add_tenant(|index| {
-            let tenant = Tenant::new(head, (index, self.posts.len()), store, ledgers);
+            let tenant = Tenant::new(head, (index, self.threads.len()), store, ledgers);
             self.apply_quota(&tenant);
-            self.apply_custody(&tenant, head.custody.clone());
+            self.apply_ownership(&tenant, head.ownership.clone());
             tenant
         })
     }
 
-    /// Sends a new connection to the door, or turns it away if there are too many.
+    /// Sends a new connection to the greeter, or turns it away if there are too many.
     pub(crate) fn admit(&self, link: Box<dyn Link>) {
         self.admit_stream(Stream::new(link, GREETING_BYTES_MAX), false);
     }
@@ -204,7 +204,7 @@ impl Node {
     /// The same for a Redis client, which its own link keeps brief until it has authenticated.
     pub(crate) fn admit_resp(&self, link: Box<dyn Link>, id: i64) {
         let (frame_bytes, is_durable) = (self.limits.frame_bytes(), self.journal.is_some());
-        let link = RespLink::new(link, Terms { id, frame_bytes, is_durable });
+        let link = RespLink::new(link, ServerInfo { id, frame_bytes, is_durable });
         self.admit_stream(Stream::new(Box::new(link), frame_bytes), true);
     }
 
@@ -212,7 +212,7 @@ impl Node {
         let limit = self.setting(Key::Connections);
         if let Some(share) = self.connections.take(1, limit) {
             let handover = Handover::new(stream, share, is_resp);
-            return self.door().mailbox.send(Mail::Connection(Box::new(handover)));
+            return self.greeter().mailbox.send(Mail::Connection(Box::new(handover)));
         }
         let message = format!("the server has its limit of {limit} connections (max-connections)");
         stream.outbox.push(
@@ -227,8 +227,8 @@ impl Node {
     /// Wakes the threads that wait for the log, which has been synced or has failed.
     pub(crate) fn announce_sync(&self) {
         let claim = |flag: &AtomicBool| flag.load(SeqCst) && flag.swap(false, SeqCst);
-        for post in self.posts.iter().filter(|post| claim(&post.awaits_sync)) {
-            post.mailbox.send(Mail::Wake);
+        for thread in self.threads.iter().filter(|thread| claim(&thread.awaits_sync)) {
+            thread.mailbox.send(Mail::Wake);
         }
         if claim(&self.control_awaits_sync) {
             self.wake_control();
@@ -236,12 +236,12 @@ impl Node {
         self.cluster
             .as_ref()
             .filter(|it| claim(&it.awaits_sync))
-            .inspect(|it| it.steward.wake_by_ref());
+            .inspect(|it| it.agent.wake_by_ref());
     }
 
     /// Mail may hold connections, which must close when the server stops.
     pub(crate) fn discard_mail(&self) {
-        self.posts.iter().for_each(|post| post.mailbox.take(&mut Vec::new()));
+        self.threads.iter().for_each(|thread| thread.mailbox.take(&mut Vec::new()));
         self.cluster.as_ref().inspect(|cluster| cluster.discard_commands());
     }
 
@@ -252,6 +252,6 @@ impl Node {
 
     /// Has every worker let go of the code, tokens and tenants that have been removed.
     pub(crate) fn announce_removal(&self) {
-        self.workers().iter().for_each(|post| post.mailbox.send(Mail::Purge));
+        self.workers().iter().for_each(|thread| thread.mailbox.send(Mail::Purge));
     }
 }

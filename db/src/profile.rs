@@ -152,9 +152,9 @@ pub(crate) struct WorkerProfile {
     pub(crate) passes: Gauge,
     pub(crate) overloaded_passes: Gauge,
     pub(crate) busy_ns: Gauge,
-    /// D, for the connection that it last answered over TCP, and for the last over a lane.
+    /// D, for the connection that it last answered over TCP, and for the last over a channel.
     pub(crate) request_ns: Gauge,
-    pub(crate) lane_request_ns: Gauge,
+    pub(crate) channel_request_ns: Gauge,
     pub(crate) datagrams_received: Gauge,
     pub(crate) datagrams_refused: Gauge,
     pub(crate) datagrams_sent: Gauge,

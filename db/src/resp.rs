@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
 
 use splinter_net::{Kept, Link, Received};
-use splinter_resp::{Door, Terms};
+use splinter_resp::{Adapter, ServerInfo};
 
 use crate::listeners::OTHER_USER;
 
@@ -14,29 +14,29 @@ const TRANSLATED_BYTES: usize = 256 << 10;
 
 pub(crate) struct RespLink {
     inner: Box<dyn Link>,
-    door: Door,
+    adapter: Adapter,
     /// The inner link may have more than has been read, and will not be reported for that.
     has_more: bool,
 }
 
 impl RespLink {
-    pub(crate) fn new(inner: Box<dyn Link>, terms: Terms) -> Self {
-        let mut door = Door::new(terms);
+    pub(crate) fn new(inner: Box<dyn Link>, server: ServerInfo) -> Self {
+        let mut adapter = Adapter::new(server);
         if inner.is_other_user() {
-            door.explain_no_session(OTHER_USER);
+            adapter.explain_no_session(OTHER_USER);
         }
-        Self { inner, door, has_more: true }
+        Self { inner, adapter, has_more: true }
     }
 
     fn is_over(&self) -> bool {
-        self.door.is_over() && !self.inner.has_unsent()
+        self.adapter.is_over() && !self.inner.has_unsent()
     }
 
     fn read_input(&mut self) -> io::Result<()> {
-        let received = self.inner.receive(self.door.spare());
+        let received = self.inner.receive(self.adapter.spare());
         let Received { len, more } = received.inspect_err(|_| self.has_more = false)?;
         self.has_more = more;
-        self.door.handle_input(len);
+        self.adapter.handle_input(len);
         Ok(())
     }
 }
@@ -45,48 +45,48 @@ impl Link for RespLink {
     fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Received> {
         // If it cannot read now, it tries when it can.
         self.has_more = true;
-        if self.door.is_listening() && !self.door.has_requests() {
+        if self.adapter.is_listening() && !self.adapter.has_requests() {
             self.read_input()?;
             // Only a further read would find an end that came with the start of a command.
-            self.has_more |= !self.door.has_requests();
+            self.has_more |= !self.adapter.has_requests();
         }
-        let len = self.door.requests().pending().read(buffer)?;
+        let len = self.adapter.requests().pending().read(buffer)?;
         if len == 0 && !self.is_over() {
             return Err(ErrorKind::WouldBlock.into());
         }
-        self.door.requests().sent(len);
+        self.adapter.requests().sent(len);
         Ok(Received { len, more: false })
     }
 
     fn send(&mut self, frames: &[u8]) -> io::Result<usize> {
         self.flush()?;
         let frames = splinter_wire::first_frames(frames, TRANSLATED_BYTES);
-        self.door.handle_replies(frames);
+        self.adapter.handle_replies(frames);
         Ok(frames.len())
     }
 
     fn has_unsent(&self) -> bool {
-        !self.door.output().is_empty() || self.inner.has_unsent()
+        !self.adapter.output().is_empty() || self.inner.has_unsent()
     }
 
     fn flush(&mut self) -> io::Result<()> {
-        while !self.door.output().is_empty() {
-            match self.inner.send(self.door.output())? {
+        while !self.adapter.output().is_empty() {
+            match self.inner.send(self.adapter.output())? {
                 0 => return Err(ErrorKind::WriteZero.into()),
-                len => self.door.sent(len),
+                len => self.adapter.sent(len),
             }
         }
         self.inner.flush()
     }
 
     fn kept(&self) -> Kept {
-        let Self { door, has_more, .. } = self;
+        let Self { adapter, has_more, .. } = self;
         Kept {
-            unfinished_bytes: door.unfinished_bytes(),
-            unsent_bytes: door.unsent_bytes(),
-            sent_bytes: door.sent_bytes(),
-            is_readable: door.has_requests()
-                || (*has_more && door.is_listening())
+            unfinished_bytes: adapter.unfinished_bytes(),
+            unsent_bytes: adapter.unsent_bytes(),
+            sent_bytes: adapter.sent_bytes(),
+            is_readable: adapter.has_requests()
+                || (*has_more && adapter.is_listening())
                 || self.is_over(),
         }
     }

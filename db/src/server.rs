@@ -18,10 +18,10 @@ use splinter_txn::Clock;
 use crate::assembly::{Assembly, bad_data};
 use crate::config::acceptor;
 use crate::control::{Build, Control, Job};
-use crate::durable::{Bell, LogWriter, Marker, Snapshotter};
+use crate::durable::{LogWriter, Marker, Snapshotter, Unparker};
 use crate::listeners::{Listener, Tls};
 use crate::metrics::{self, Access, Subject};
-use crate::node::{Node, Post, Role};
+use crate::node::{Node, Role, ThreadHandle};
 use crate::settings::Key;
 use crate::trimmer::Trimmer;
 use crate::worker::{Mail, Worker};
@@ -36,13 +36,13 @@ const DRAIN_RECHECK: Duration = Duration::from_millis(1);
 
 /// Threads that stop together.
 #[derive(Default)]
-struct Crew {
+struct ThreadGroup {
     is_stopping: Arc<AtomicBool>,
     wakers: Vec<Waker>,
     threads: Vec<JoinHandle<()>>,
 }
 
-impl Crew {
+impl ThreadGroup {
     fn spawn(
         &mut self,
         name: &str,
@@ -69,7 +69,7 @@ impl Crew {
     }
 }
 
-impl Drop for Crew {
+impl Drop for ThreadGroup {
     fn drop(&mut self) {
         self.stop(|| {});
     }
@@ -84,10 +84,10 @@ pub struct Server {
     node: Arc<Node>,
     directory: Option<Arc<Directory>>,
     /// In the order in which they stop.
-    listener: Crew,
-    workers: Crew,
-    disk: Crew,
-    metrics: Crew,
+    listener: ThreadGroup,
+    workers: ThreadGroup,
+    disk: ThreadGroup,
+    metrics: ThreadGroup,
 }
 
 impl Server {
@@ -96,7 +96,7 @@ impl Server {
         config.check_access()?;
         let open = |address: &String| Listener::open(&config, address);
         let (own, resp) = (open(&config.listen)?, config.resp.as_ref().map(open).transpose()?);
-        let surroundings = config.surroundings(own.address)?;
+        let cluster_links = config.cluster_links(own.address)?;
         let probed = config.metrics.as_ref().map(open).transpose()?;
         let (metrics_address, subject) = (probed.as_ref().map(|it| it.address), Subject::default());
         let metrics =
@@ -107,7 +107,7 @@ impl Server {
         let path = disk.as_ref().map(|disk| disk.path(""));
         let tls = config.tls.clone().map(|acceptor| Arc::new(Mutex::new(acceptor)));
         let (sources, trim_allocator) = ((Clock::real(), rand::make_rng()), config.trim_allocator);
-        let assembly = Assembly::new(config, sources, (disk, surroundings), || {
+        let assembly = Assembly::new(config, sources, (disk, cluster_links), || {
             Ok(Box::new(SocketCarrier::new()?))
         })?;
         match (path, assembly.node.setting(Key::SyncWindowMs)) {
@@ -124,9 +124,9 @@ impl Server {
             tls,
             node: assembly.node.clone(),
             directory,
-            listener: Crew::default(),
-            workers: Crew::default(),
-            disk: Crew::default(),
+            listener: ThreadGroup::default(),
+            workers: ThreadGroup::default(),
+            disk: ThreadGroup::default(),
             metrics,
         };
         // Recovery has freed records on this thread.
@@ -164,7 +164,7 @@ impl Server {
         own: Listener,
         resp: Option<Listener>,
     ) -> io::Result<()> {
-        let Assembly { node, workers, wakers, control, commands, builds, disk, steward } = assembly;
+        let Assembly { node, workers, wakers, control, commands, builds, disk, agent } = assembly;
         self.workers.wakers = wakers;
         if let Some((writer, snapshotter)) = disk {
             self.spawn_disk(writer, snapshotter)?;
@@ -176,11 +176,11 @@ impl Server {
         self.workers.spawn("control", move |is_stopping| {
             run_control(control, &commands, &clock, is_stopping)
         })?;
-        if let Some((mut steward, cluster)) = steward.zip(node.cluster.as_ref()) {
-            self.workers.wakers.push(cluster.steward.clone());
-            self.workers.spawn("steward", move |is_stopping| {
+        if let Some((mut agent, cluster)) = agent.zip(node.cluster.as_ref()) {
+            self.workers.wakers.push(cluster.agent.clone());
+            self.workers.spawn("cluster", move |is_stopping| {
                 while !is_stopping.load(SeqCst) {
-                    steward.step();
+                    agent.step();
                 }
             })?;
         }
@@ -216,17 +216,17 @@ impl Server {
         let journal = self.node.journal.clone().expect("a server with a disk has a journal");
         let (for_writer, clock) = (journal.clone(), self.node.clock.clone());
         self.disk.spawn("log", move |is_stopping| {
-            run_by_bell(&for_writer.writer, &clock, is_stopping, || writer.step());
+            run_when_woken(&for_writer.writer, &clock, is_stopping, || writer.step());
             writer.close();
         })?;
         let (for_marker, clock) = (journal.clone(), self.node.clock.clone());
         let mut marker = Marker::new(self.node.clone());
         self.disk.spawn("mark", move |is_stopping| {
-            run_by_bell(&for_marker.marker, &clock, is_stopping, || marker.step());
+            run_when_woken(&for_marker.marker, &clock, is_stopping, || marker.step());
         })?;
         let clock = self.node.clock.clone();
         self.disk.spawn("snap", move |is_stopping| {
-            run_by_bell(&journal.snapshotter, &clock, is_stopping, || snapshotter.step());
+            run_when_woken(&journal.snapshotter, &clock, is_stopping, || snapshotter.step());
             snapshotter.give_up();
         })
     }
@@ -235,7 +235,7 @@ impl Server {
         let name = match role {
             Role::Worker => format!("w{index}"),
             Role::Lane(lane) => format!("lane{lane}"),
-            Role::Door => "door".into(),
+            Role::Greeter => "greeter".into(),
         };
         self.workers.spawn(&name, move |is_stopping| {
             if matches!(role, Role::Lane(_)) {
@@ -285,14 +285,16 @@ impl Server {
         self.listener.stop(|| {});
         let (node, began) = (&self.node, Instant::now());
         node.is_draining.store(true, SeqCst);
-        node.posts.iter().for_each(|post| post.mailbox.send(Mail::Wake));
+        node.threads.iter().for_each(|thread| thread.mailbox.send(Mail::Wake));
         // Work passes from thread to thread, and can slip through one look at each.
         let mut quiet_looks = 0;
         while quiet_looks < 2 && began.elapsed() < DRAIN {
             thread::sleep(DRAIN_RECHECK);
-            let is_quiet = |post: &Post| !post.mailbox.has_mail() && post.is_drained.load(SeqCst);
+            let is_quiet = |thread: &ThreadHandle| {
+                !thread.mailbox.has_mail() && thread.is_drained.load(SeqCst)
+            };
             quiet_looks = if node.unanswered_commands.used() == 0
-                && node.posts.iter().all(|post| is_quiet(post))
+                && node.threads.iter().all(|thread| is_quiet(thread))
             {
                 quiet_looks + 1
             } else {
@@ -324,16 +326,16 @@ fn spawn_metrics(
     config: &Config,
     listener: Option<Listener>,
     subject: Subject,
-) -> io::Result<Crew> {
-    let mut crew = Crew::default();
+) -> io::Result<ThreadGroup> {
+    let mut group = ThreadGroup::default();
     if let Some(listener) = listener {
-        crew.wakers.push(listener.carrier.waker());
+        group.wakers.push(listener.carrier.waker());
         let access = Access::new(config, listener.address);
-        crew.spawn("metrics", move |is_stopping| {
+        group.spawn("metrics", move |is_stopping| {
             metrics::serve(listener, &access, &subject, is_stopping)
         })?;
     }
-    Ok(crew)
+    Ok(group)
 }
 
 fn time_until(wake_ns: u64, clock: &Clock) -> Duration {
@@ -353,14 +355,14 @@ fn run_control(
     }
 }
 
-/// Steps a machine whenever its bell rings, or at the time that its last step returned.
-fn run_by_bell(
-    bell: &Bell,
+/// Steps a machine whenever it is woken, or at the time that its last step returned.
+fn run_when_woken(
+    unparker: &Unparker,
     clock: &Clock,
     is_stopping: &AtomicBool,
     mut step: impl FnMut() -> Option<u64>,
 ) {
-    bell.hang_on(thread::current());
+    unparker.attach(thread::current());
     while !is_stopping.load(SeqCst) {
         match step() {
             Some(wake_ns) => thread::park_timeout(time_until(wake_ns, clock)),

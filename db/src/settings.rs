@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::RangeInclusive;
 
-use splinter_wire::lane::MTUS;
+use splinter_wire::channel::MTUS;
 use splinter_wire::{ErrorKind, Failure, Limit, Limits, control};
 
 use crate::tuning::BATCH_MAX;
@@ -132,7 +132,7 @@ impl Key {
             Self::Connections => "the limit on open connections".into(),
             Self::TenantConnections => "the limit on one tenant's open sessions".into(),
             Self::MemoryBytes => "the limit on what all tenants hold; 0 is no limit".into(),
-            Self::Mtu => "the largest IP packet of a new datagram lane".into(),
+            Self::Mtu => "the largest IP packet of a new datagram channel".into(),
             Self::SessionTtlS => "how long a session outlives its connection".into(),
             Self::SlowCallMs => "a call that takes this long is logged; 0 is none".into(),
             Self::SyncWindowMs => {

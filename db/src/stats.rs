@@ -163,12 +163,12 @@ pub(crate) fn server(node: &Node) -> ServerStats {
 }
 
 fn worker(node: &Node, index: usize) -> WorkerStats {
-    let profile: &WorkerProfile = &node.posts[index].profile;
+    let profile: &WorkerProfile = &node.threads[index].profile;
     WorkerStats {
         port: node.ports.get(index).map(|(transport, address)| PortStats {
             transport: (*transport).into(),
             address: address.to_string(),
-            request_ns: profile.lane_request_ns.measured(),
+            request_ns: profile.channel_request_ns.measured(),
             received: profile.datagrams_received.get(),
             refused: profile.datagrams_refused.get(),
             sent: profile.datagrams_sent.get(),

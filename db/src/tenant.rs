@@ -11,7 +11,7 @@ use splinter_log::entry::TenantId;
 use splinter_wire::{ErrorKind, Failure, HistoryId};
 
 use crate::catalog::TenantHead;
-use crate::cluster::Custody;
+use crate::cluster::LocalOwnership;
 use crate::extension::Extension;
 use crate::ledger::Ledgers;
 use crate::profile::TenantProfile;
@@ -29,7 +29,7 @@ pub(crate) struct Tenant {
     /// Its own quota, if the operator has set one.
     pub(crate) quota_bytes: Mutex<Option<u64>>,
     /// None outside a cluster.
-    pub(crate) custody: Mutex<Option<Custody>>,
+    pub(crate) ownership: Mutex<Option<LocalOwnership>>,
     pub(crate) sessions: Allowance,
     pub(crate) commands: Allowance,
     pub(crate) builds: Allowance,
@@ -37,7 +37,7 @@ pub(crate) struct Tenant {
     pub(crate) slow_lane_bytes: Allowance,
     pub(crate) buffered_bytes: Allowance,
     pub(crate) slow_calls: Mutex<SlowCalls>,
-    /// One for each post.
+    /// One for each worker thread.
     profiles: Box<[CachePadded<TenantProfile>]>,
     extensions: RwLock<BTreeMap<Box<str>, Arc<Extension>>>,
     unloadable: Mutex<BTreeMap<String, Unloadable>>,
@@ -58,7 +58,7 @@ pub(crate) struct Unloadable {
 impl Tenant {
     pub(crate) fn new(
         head: &TenantHead,
-        (index, posts): (usize, usize),
+        (index, threads): (usize, usize),
         store: Store,
         ledgers: Ledgers,
     ) -> Self {
@@ -69,7 +69,7 @@ impl Tenant {
             store,
             ledgers,
             quota_bytes: Mutex::new(head.quota_bytes),
-            custody: Mutex::new(None),
+            ownership: Mutex::new(None),
             sessions: Allowance::default(),
             commands: Allowance::default(),
             builds: Allowance::default(),
@@ -77,7 +77,7 @@ impl Tenant {
             slow_lane_bytes: Allowance::default(),
             buffered_bytes: Allowance::default(),
             slow_calls: Mutex::default(),
-            profiles: (0..posts).map(|_| CachePadded::default()).collect(),
+            profiles: (0..threads).map(|_| CachePadded::default()).collect(),
             extensions: RwLock::default(),
             unloadable: Mutex::default(),
             generation: AtomicU64::new(0),
@@ -101,15 +101,15 @@ impl Tenant {
         }
     }
 
-    pub(crate) fn custody(&self) -> Option<Custody> {
-        self.custody.lock().clone()
+    pub(crate) fn ownership(&self) -> Option<LocalOwnership> {
+        self.ownership.lock().clone()
     }
 
     pub(crate) fn head(&self) -> TenantHead {
-        let (quota_bytes, custody) = (*self.quota_bytes.lock(), self.custody());
+        let (quota_bytes, ownership) = (*self.quota_bytes.lock(), self.ownership());
         TenantHead {
             quota_bytes,
-            custody,
+            ownership,
             ..TenantHead::new(self.id(), &self.name, self.history())
         }
     }

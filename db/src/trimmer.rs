@@ -69,7 +69,7 @@ impl Trimmer {
     }
 
     fn on_every_thread(&self, trim: fn()) {
-        self.node.posts.iter().for_each(|post| post.mailbox.send(Mail::Trim(trim)));
+        self.node.threads.iter().for_each(|thread| thread.mailbox.send(Mail::Trim(trim)));
         trim();
     }
 

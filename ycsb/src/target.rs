@@ -15,9 +15,9 @@ pub(crate) const CLAIMS: &str = "bench.claims";
 const KEYS_PER_BATCH: u64 = 1024;
 const PIPELINE_LEN: usize = 256;
 
-/// How long a lane has to open, and how often a client that waits for one looks.
-const LANE_TIMEOUT: Duration = Duration::from_secs(10);
-const LANE_RECHECK: Duration = Duration::from_millis(1);
+/// How long a channel has to open, and how often a client that waits for one looks.
+const CHANNEL_TIMEOUT: Duration = Duration::from_secs(10);
+const CHANNEL_RECHECK: Duration = Duration::from_millis(1);
 
 /// Where to connect, and as whom.
 #[derive(Clone, Debug)]
@@ -26,8 +26,8 @@ pub struct Target {
     address: String,
     /// A session to use in place of a new connection.
     session: Option<blocking::Client>,
-    /// The network of the lane that measured clients take.
-    lane: Option<Datagrams>,
+    /// The network of the channel that measured clients take.
+    channel: Option<Datagrams>,
 }
 
 impl Target {
@@ -35,18 +35,18 @@ impl Target {
     pub fn new(builder: Builder, address: impl ToString) -> Self {
         // Set-up and checks stay on the server, so that they do not depend on what is measured.
         let builder = builder.placement(Placement::Server);
-        Self { builder, address: address.to_string(), session: None, lane: None }
+        Self { builder, address: address.to_string(), session: None, channel: None }
     }
 
-    /// The same target, whose measured clients take a datagram lane. Set-up and checks stay on TCP.
+    /// The same target, whose measured clients take a datagram channel. Set-up and checks stay on TCP.
     #[must_use]
     pub fn over(&self, network: Datagrams) -> Self {
-        Self { lane: Some(network), ..self.clone() }
+        Self { channel: Some(network), ..self.clone() }
     }
 
     /// What carries the measured clients' calls.
     pub(crate) fn transport(&self) -> &'static str {
-        self.lane.as_ref().map_or("tcp", |lane| lane.network().name())
+        self.channel.as_ref().map_or("tcp", |channel| channel.network().name())
     }
 
     /// Another tenant of an open server. Its set-up and checks share this target's connection if
@@ -56,7 +56,7 @@ impl Target {
             builder: self.builder.clone().tenant(name),
             address: self.address.clone(),
             session: Some(self.blocking()?.open_session(name, "")?),
-            lane: self.lane.clone(),
+            channel: self.channel.clone(),
         })
     }
 
@@ -85,20 +85,20 @@ impl Target {
         }
     }
 
-    /// Connects a client for the calling thread to poll, and waits until it is on the lane, if any.
+    /// Connects a client for the calling thread to poll, and waits until it is on the channel, if any.
     pub fn polled(&self) -> Result<Polled> {
-        let Some(lane) = &self.lane else { return self.polled_on_tcp() };
+        let Some(channel) = &self.channel else { return self.polled_on_tcp() };
         let mut client =
-            self.builder.clone().datagrams(lane.clone()).connect_polled(&self.address)?;
+            self.builder.clone().datagrams(channel.clone()).connect_polled(&self.address)?;
         let (transport, began) = (self.transport(), Instant::now());
         while client.transport() != transport {
-            if began.elapsed() > LANE_TIMEOUT {
+            if began.elapsed() > CHANNEL_TIMEOUT {
                 return Err(Error::Unfit(format!(
-                    "no {transport} lane opened in {LANE_TIMEOUT:?}; check that the server has \
+                    "no {transport} channel opened in {CHANNEL_TIMEOUT:?}; check that the server has \
                      --udp, and that datagrams of its `mtu` get through in both directions"
                 )));
             }
-            thread::sleep(LANE_RECHECK);
+            thread::sleep(CHANNEL_RECHECK);
             client.poll(Some(Duration::ZERO));
         }
         Ok(client)

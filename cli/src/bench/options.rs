@@ -299,9 +299,9 @@ pub(super) enum Phase {
 pub(super) enum Transport {
     /// The connection alone
     Tcp,
-    /// A datagram lane on the kernel's UDP
+    /// A datagram channel on the kernel's UDP
     Udp,
-    /// A datagram lane on DPDK: memif, or with --server the device of --dpdk
+    /// A datagram channel on DPDK: memif, or with --server the device of --dpdk
     Dpdk,
 }
 

@@ -80,7 +80,7 @@ impl Station {
     ) -> Result<Self> {
         // An abstract socket has no file, so none is left however the processes end.
         let socket = format!("splinter-bench-{:016x}", RandomState::new().hash_one(()));
-        // Rings of 256 slots hold a lane's widest window, and stay in the cache.
+        // Rings of 256 slots hold a channel's widest window, and stay in the cache.
         let memif = |role: &str, core: usize| {
             format!(
                 "--lcores 0@{core} --no-huge -m 128 --no-pci --no-shconf --no-telemetry \
@@ -89,7 +89,7 @@ impl Station {
         };
         let (has_memif, servers_end) =
             (transports.contains(&Transport::Dpdk), memif("server", division.server_cores[0]));
-        let lane: &[&str] = if has_memif {
+        let channel: &[&str] = if has_memif {
             &["--udp", MEMIF_SERVER, "--dpdk", &servers_end]
         } else if transports.contains(&Transport::Udp) {
             &["--udp", "127.0.0.1:0"]
@@ -97,7 +97,7 @@ impl Station {
             &[]
         };
         let k = load.overload_k.map(|k| k.to_string());
-        let mut options = lane.to_vec();
+        let mut options = channel.to_vec();
         options.extend(load.settings.iter().flat_map(|setting| ["--set", setting]));
         options.extend(k.iter().flat_map(|k| ["--overload-k", k]));
         let (server, address) = OwnServer::start(division, data_dir, &options)?;
@@ -115,7 +115,7 @@ impl Station {
     /// Someone else's server.
     pub(super) fn at(target: Target, load: &LoadArgs, clients: usize) -> Result<Self> {
         if load.transports != [Transport::Tcp] {
-            require_lane(&target)?;
+            require_channel(&target)?;
         }
         let device = load.dpdk_ip.map(|ip| load.device.start(ip, clients)).transpose()?;
         Ok(Self { target, device, server: None })
@@ -139,13 +139,13 @@ impl Drop for Station {
     }
 }
 
-/// Saves the wait for a lane that will not come. Only the operator can see that.
-fn require_lane(target: &Target) -> Result<()> {
+/// Saves the wait for a channel that will not come. Only the operator can see that.
+fn require_channel(target: &Target) -> Result<()> {
     if let Answer::Stats(Stats { server: Some(server), .. }) =
         ask(target.blocking()?.as_async(), Command::Stats)?
         && server.workers.iter().all(|worker| worker.port.is_none())
     {
-        bail!("the server has no datagram lane; start it with --udp, or use --transport tcp");
+        bail!("the server has no datagram channel; start it with --udp, or use --transport tcp");
     }
     Ok(())
 }

@@ -33,7 +33,7 @@ impl Exposure {
             ),
             (
                 !has_tls && is_far(listener) && port.is_some(),
-                "so do the keys of its datagram lanes, which whoever sees them can read and forge",
+                "so do the keys of its datagram channels, which whoever sees them can read and forge",
             ),
             (
                 is_far(listener) && port.is_some_and(|port| !is_far(port)),
@@ -54,13 +54,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_operator_is_told_what_a_lane_exposes() {
+    fn the_operator_is_told_what_a_channel_exposes() {
         let (near, far) = ("127.0.0.1:1", "192.0.2.1:1");
         for (listener, port, is_open, has_tls, expected) in [
             (near, near, true, false, &["is open"][..]),
             (near, far, true, false, &["is open", "given out on loopback"]),
             (near, far, false, false, &[]),
-            (far, far, false, false, &["without TLS", "keys of its datagram lanes"]),
+            (far, far, false, false, &["without TLS", "keys of its datagram channels"]),
             (far, far, false, true, &[]),
             (far, near, false, true, &["stay on TCP"]),
         ] {

@@ -156,7 +156,7 @@ pub(crate) fn run(common: &Common, args: &ServeArgs) -> Result<()> {
 fn serve(common: &Common, args: &ServeArgs, plan: Plan, log: &Log) -> Result<()> {
     let Plan { mut config, options, certificate, is_open } = plan;
     prepare_process();
-    if let Some((network, address)) = lane(&args.device, options.udp, config.workers())? {
+    if let Some((network, address)) = channel(&args.device, options.udp, config.workers())? {
         config = config.datagrams(network, address);
     }
     // Before the address is announced, so that a signal sent in answer to it is never missed.
@@ -215,8 +215,8 @@ fn tell_systemd(state: NotifyState<'_>) {
     }
 }
 
-/// The network and the first address of the datagram lane, if there is to be one.
-fn lane(
+/// The network and the first address of the datagram channel, if there is to be one.
+fn channel(
     device: &DeviceArgs,
     address: Option<String>,
     workers: usize,

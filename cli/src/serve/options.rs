@@ -16,7 +16,7 @@ pub(super) struct Options {
     /// [default: 127.0.0.1:7450]
     #[arg(long, value_name = "ADDR")]
     pub(super) listen: Option<String>,
-    /// Also offer a datagram lane. The first worker has this UDP port and each other the next; port
+    /// Also offer a datagram channel. The first worker has this UDP port and each other the next; port
     /// 0 is any free ones. With --dpdk, the IP address is the device's
     #[arg(long, value_name = "ADDR")]
     pub(super) udp: Option<String>,

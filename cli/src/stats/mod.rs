@@ -118,7 +118,7 @@ fn print_ports(workers: &[WorkerStats]) -> io::Result<()> {
     let headings = ["worker", "port", "D", "D on TCP", "received", "refused", "sent", "resent"];
     output::table(headings, rows)?;
     output::line(
-        "The counts are of datagrams. refused: malformed, forged, replayed or for no lane.\n",
+        "The counts are of datagrams. refused: malformed, forged, replayed or for no channel.\n",
     )
 }
 

@@ -1,4 +1,4 @@
-//! Datagram lanes: offering one, measuring on one, and never passing TCP off as one.
+//! Datagram channels: offering one, measuring on one, and never passing TCP off as one.
 
 use std::io::Read;
 use std::time::{Duration, Instant};
@@ -31,9 +31,9 @@ fn transports_take_turns_and_each_has_its_own_spread() {
 fn a_server_names_its_ports_and_counts_only_the_calls_that_took_them() {
     let (_server, ready) =
         serve_with(&mut splinter(&format!("{SERVE} --workers 2 --udp 127.0.0.1:0")));
-    let (address, lane) = (ready["address"].as_str().unwrap(), &ready["datagrams"]);
-    assert_eq!(lane["transport"], "udp");
-    let announced: Vec<_> = lane["addresses"].as_array().unwrap().iter().collect();
+    let (address, channel) = (ready["address"].as_str().unwrap(), &ready["datagrams"]);
+    assert_eq!(channel["transport"], "udp");
+    let announced: Vec<_> = channel["addresses"].as_array().unwrap().iter().collect();
     assert_eq!(column(&ports(address), "address"), announced);
 
     let words = format!("bench kv --keys 10 --in-flight 1 --server {address} {BRIEFLY}");
@@ -58,7 +58,7 @@ fn the_demo_names_the_transport() {
 }
 
 #[test]
-fn a_server_with_no_lane_is_not_measured_over_tcp_instead() {
+fn a_server_with_no_channel_is_not_measured_over_tcp_instead() {
     let (_server, address) = serve();
     let words = format!("bench kv --keys 10 --transport udp --server {address} {BRIEFLY}");
     let output = splinter(&words).output().unwrap();
@@ -67,8 +67,8 @@ fn a_server_with_no_lane_is_not_measured_over_tcp_instead() {
 }
 
 #[test]
-fn a_run_fails_if_its_client_leaves_the_lane() {
-    // The second server has the first one's data and address, but no lane.
+fn a_run_fails_if_its_client_leaves_the_channel() {
+    // The second server has the first one's data and address, but no channel.
     let folder = tempfile::tempdir().unwrap();
     let start = |options: &str| {
         let words = format!("serve --json --workers 1 --data-dir data {options}");
@@ -82,13 +82,13 @@ fn a_run_fails_if_its_client_leaves_the_lane() {
     ));
     let deadline = Instant::now() + Duration::from_secs(60);
     while received(address) < 20 {
-        assert!(Instant::now() < deadline, "no calls took the lane");
+        assert!(Instant::now() < deadline, "no calls took the channel");
     }
     drop(first);
     let _second = start(&format!("--listen {address}"));
     let mut errors = String::new();
     bench.0.stderr.take().unwrap().read_to_string(&mut errors).unwrap();
-    assert!(errors.contains("lost its udp lane"), "{errors}");
+    assert!(errors.contains("lost its udp channel"), "{errors}");
     assert_eq!(bench.0.wait().unwrap().code(), Some(1));
 }
 

@@ -32,7 +32,7 @@ fn every_line_is_an_object_and_none_holds_a_token_an_argument_or_a_value() {
 
     let stats = run(&["stats", "--tenant", "acme"]);
     let parts =
-        ["queued", "running", "retrying", "syncing", "no quota", "Redis door", "slow calls"];
+        ["queued", "running", "retrying", "syncing", "no quota", "Redis port", "slow calls"];
     assert_has(stats.text(), &parts);
     let (_, log) = server.stop(libc::SIGTERM);
     for secret in [ADMIN, &token, "private", "424242424242"] {

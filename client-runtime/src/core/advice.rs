@@ -36,7 +36,7 @@ pub(super) enum Start {
 }
 
 #[derive(Default)]
-pub(super) struct Counsel {
+pub(super) struct AdviceCache {
     habits: HashTable<Habit>,
     hasher: DefaultHashBuilder,
     /// The time that this client's calls at the server are expected to take there.
@@ -45,7 +45,7 @@ pub(super) struct Counsel {
     latest: (Advice, u64),
 }
 
-impl Counsel {
+impl AdviceCache {
     #[inline]
     pub(super) fn is_empty(&self) -> bool {
         self.habits.is_empty()

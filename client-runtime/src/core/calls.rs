@@ -12,7 +12,7 @@ use rand::RngExt;
 use splinter_placement::{Policy, policy};
 use splinter_sandbox::{Attempt, Step};
 use splinter_txn::extend;
-use splinter_wire::lane::Lane;
+use splinter_wire::channel::Channel;
 use splinter_wire::reply::{Pushback, Read, Seen};
 use splinter_wire::request::{Backlog, Commit, Fetch, Finished, Invoke, Want};
 use splinter_wire::{
@@ -24,7 +24,7 @@ use super::advice::Start;
 use super::code::Availability;
 use super::copies::Copies;
 use super::job::Burden;
-use super::{Core, Job, Pending, Terms, Work};
+use super::{Core, Job, Pending, SubmitOptions, Work};
 use crate::outcome::{Bytes, Output};
 use crate::{Error, Place, Report, Result};
 
@@ -40,7 +40,7 @@ const LACKS_TO_INSIST: u8 = 32;
 /// Two names of 64 bytes and a dot are the longest that can be installed.
 const FUNCTION_NAME_BYTES_MAX: usize = 512;
 
-pub(super) enum Stage {
+pub(super) enum CallStage {
     Queued,
     AtServer,
     AwaitingCode,
@@ -60,7 +60,7 @@ pub(super) struct Invocation {
     server_ns: u32,
     submitted_ns: u64,
     report: Report,
-    pub(super) stage: Stage,
+    pub(super) stage: CallStage,
 }
 
 impl Invocation {
@@ -91,7 +91,13 @@ impl<T> Pending<T> {
 impl<T> Core<T> {
     /// Submits a call.
     #[inline]
-    pub(crate) fn invoke(&mut self, terms: Terms, function: &str, arguments: &[u8], tag: T) {
+    pub(crate) fn invoke(
+        &mut self,
+        options: SubmitOptions,
+        function: &str,
+        arguments: &[u8],
+        tag: T,
+    ) {
         if let Err(limit) = self.rules.limits.check(Limit::ArgumentBytes, arguments.len()) {
             return self.refuse(Some(tag), Error::refusal(self.rules.limits.refusal(limit)));
         }
@@ -99,7 +105,7 @@ impl<T> Core<T> {
             let error = Error::new(ErrorKind::NotFound, "no function has so long a name");
             return self.refuse(Some(tag), error);
         }
-        let mut placement = terms.placement;
+        let mut placement = options.placement;
         if placement != Placement::Server && !self.extensions.runs_any() {
             self.explain(
                 "the client asked for the server, since it has no code and may fetch none",
@@ -114,14 +120,14 @@ impl<T> Core<T> {
             server_ns: 0,
             submitted_ns: self.now_ns,
             report,
-            stage: Stage::Queued,
+            stage: CallStage::Queued,
         };
-        let Some(mut pending) = self.admit(terms, Some(tag), Work::Call(call)) else { return };
+        let Some(mut pending) = self.admit(options, Some(tag), Work::Call(call)) else { return };
         let request = &mut pending.call().request;
         extend(request, function.as_bytes());
         extend(request, arguments);
         match policy(placement) {
-            Some(policy) if !self.counsel.is_empty() => self.start_as_advised(pending, policy),
+            Some(policy) if !self.advice_cache.is_empty() => self.start_as_advised(pending, policy),
             None if placement == Placement::Client => {
                 self.explain("the client started it because its placement is `client`");
                 self.start_here(pending, Place::Client);
@@ -133,7 +139,7 @@ impl<T> Core<T> {
     fn start_as_advised(&mut self, mut pending: Box<Pending<T>>, policy: &dyn Policy) {
         let (session, own) = (pending.route.session, (self.burden(), self.round_trip_ns));
         let call = pending.call();
-        match self.counsel.choose(policy, (session, call.function()), own, self.now_ns) {
+        match self.advice_cache.choose(policy, (session, call.function()), own, self.now_ns) {
             // Calls that wait for their code are in no backlog, so nothing would stop more joining.
             Start::Here if self.extensions.is_coming(session, call.names().0) => {}
             Start::Here => {
@@ -150,7 +156,7 @@ impl<T> Core<T> {
         if self.at_server < self.rules.limits[Limit::CallsInFlight] && self.queued.is_empty() {
             return self.send_invoke(pending);
         }
-        pending.call().stage = Stage::Queued;
+        pending.call().stage = CallStage::Queued;
         self.queued.push_back(pending.route.call);
         self.keep(pending);
     }
@@ -170,13 +176,13 @@ impl<T> Core<T> {
         let call = pending.call();
         call.report.place = Place::Server;
         self.at_server += 1;
-        self.counsel.sent_ns += u64::from(call.server_ns);
-        self.ask(pending, Stage::AtServer);
+        self.advice_cache.sent_ns += u64::from(call.server_ns);
+        self.ask(pending, CallStage::AtServer);
     }
 
     /// Takes a call to a stage in which it waits for the server.
     #[inline]
-    fn ask(&mut self, mut pending: Box<Pending<T>>, stage: Stage) {
+    fn ask(&mut self, mut pending: Box<Pending<T>>, stage: CallStage) {
         (pending.route.step, pending.sends) = (pending.route.step.wrapping_add(1), 0);
         pending.call().stage = stage;
         self.transmit(pending);
@@ -188,7 +194,7 @@ impl<T> Core<T> {
         let (function, arguments) = call.request.split_at(call.name_len);
         let age_ns = self.now_ns.saturating_sub(call.submitted_ns);
         match &mut call.stage {
-            Stage::AtServer => {
+            CallStage::AtServer => {
                 let refused = self.extensions.has_refusals()
                     && self.extensions.is_refused(route.session, call.names().0, self.now_ns);
                 if refused && call.placement != Placement::Server {
@@ -200,7 +206,7 @@ impl<T> Core<T> {
                 let hints = Hints { aborts, explain, age_ns, ..Hints::NONE };
                 self.send(route, &Invoke { placement, function, arguments }, hints);
             }
-            Stage::Fetching(job) => {
+            CallStage::Fetching(job) => {
                 let (accesses, history) = (job.call.accesses(), self.history_of(route));
                 let with_copy =
                     |(number, entry)| (number, self.copies.find(history, accesses.address(entry)));
@@ -217,7 +223,7 @@ impl<T> Core<T> {
                     Hints::NONE,
                 );
             }
-            Stage::Committing(job) => {
+            CallStage::Committing(job) => {
                 let (code, accesses) = (job.function.code(function), job.call.accesses());
                 let (reads, changes) = (Items(accesses.stamps()), Items(accesses.changes()));
                 self.send(
@@ -226,7 +232,10 @@ impl<T> Core<T> {
                     job.spent(age_ns),
                 );
             }
-            Stage::Queued | Stage::AwaitingCode | Stage::Running | Stage::BackingOff => {
+            CallStage::Queued
+            | CallStage::AwaitingCode
+            | CallStage::Running
+            | CallStage::BackingOff => {
                 return false;
             }
         }
@@ -269,7 +278,7 @@ impl<T> Core<T> {
             Availability::Refused => self.return_to_server(pending),
             Availability::Unknown => {
                 let extension = Box::from(extension);
-                call.stage = Stage::AwaitingCode;
+                call.stage = CallStage::AwaitingCode;
                 self.keep(pending);
                 self.await_code(session, extension, id);
             }
@@ -284,7 +293,7 @@ impl<T> Core<T> {
     }
 
     fn run(&mut self, mut pending: Box<Pending<T>>, job: Box<Job>) {
-        pending.call().stage = Stage::Running;
+        pending.call().stage = CallStage::Running;
         self.keep(pending);
         self.jobs.push_new(job, self.now_ns);
     }
@@ -299,37 +308,37 @@ impl<T> Core<T> {
         let session = pending.route.session;
         let call = pending.call();
         call.report.aborts = call.report.aborts.max(hints.aborts);
-        match (std::mem::replace(&mut call.stage, Stage::Running), reply) {
-            (Stage::AtServer, reply) => {
+        match (std::mem::replace(&mut call.stage, CallStage::Running), reply) {
+            (CallStage::AtServer, reply) => {
                 self.count_return(call);
                 if let Some(advice) = hints.advice {
-                    self.counsel.take(session, call.function(), advice, self.now_ns);
+                    self.advice_cache.take(session, call.function(), advice, self.now_ns);
                 }
                 match reply {
                     Reply::Pushback(pushback) => self.take_over(pending, pushback, hints),
                     reply => self.finish(pending, answer_of(reply)),
                 }
             }
-            (Stage::Fetching(job), Reply::Fetched(fetched)) => {
+            (CallStage::Fetching(job), Reply::Fetched(fetched)) => {
                 self.supply(pending, job, fetched.records)
             }
-            (Stage::Committing(job), Reply::Done(_)) => self.finish_here(pending, job),
-            (Stage::Fetching(job) | Stage::Committing(job), Reply::Stale(_)) => {
+            (CallStage::Committing(job), Reply::Done(_)) => self.finish_here(pending, job),
+            (CallStage::Fetching(job) | CallStage::Committing(job), Reply::Stale(_)) => {
                 self.extensions.forget(pending.route.session, &job.function.library);
                 self.jobs.recycle(job);
                 self.retry(pending);
             }
-            (Stage::Committing(job), Reply::Conflict(_)) => {
+            (CallStage::Committing(job), Reply::Conflict(_)) => {
                 self.explain("its attempt on the client ended in a conflict");
-                self.counsel.note_conflict(session, call.function());
+                self.advice_cache.note_conflict(session, call.function());
                 self.jobs.recycle(job);
                 self.retry(pending);
             }
-            (Stage::Committing(job), reply) => {
+            (CallStage::Committing(job), reply) => {
                 self.jobs.recycle(job);
                 self.finish(pending, answer_of(reply));
             }
-            (Stage::Fetching(job), _) => {
+            (CallStage::Fetching(job), _) => {
                 self.jobs.recycle(job);
                 self.return_to_server(pending);
             }
@@ -345,7 +354,7 @@ impl<T> Core<T> {
     #[inline]
     fn count_return(&mut self, call: &Invocation) {
         self.at_server -= 1;
-        self.counsel.sent_ns -= u64::from(call.server_ns);
+        self.advice_cache.sent_ns -= u64::from(call.server_ns);
     }
 
     /// Restarts a pushed-back call on the records that the server has read for it.
@@ -412,10 +421,10 @@ impl<T> Core<T> {
             }
         }
         let is_lacking = job.call.accesses().wanted().next().is_some();
-        // On a lane, word that a value was sent can overtake the value, so it gets one more chance,
+        // On a channel, word that a value was sent can overtake the value, so it gets one more chance,
         // and many while a long frame, which may be that value, is arriving.
         let is_arriving = self.connection.stream.as_ref().is_some_and(|it| it.is_set_aside());
-        let step = match self.lane().is_some_and(Lane::is_open) {
+        let step = match self.channel().is_some_and(Channel::is_open) {
             true if is_arriving => 1,
             true => LACKS_TO_INSIST / 2,
             false => LACKS_TO_INSIST,
@@ -426,7 +435,7 @@ impl<T> Core<T> {
             return self.return_to_server(pending);
         }
         if is_lacking {
-            return self.ask(pending, Stage::Fetching(job));
+            return self.ask(pending, CallStage::Fetching(job));
         }
         self.keep(pending);
         self.jobs.push_begun(job, self.now_ns);
@@ -440,7 +449,7 @@ impl<T> Core<T> {
     /// A driver has nothing to do. That counts only while it waits for calls that it could run.
     #[inline]
     pub(crate) fn begin_rest(&mut self) {
-        if self.jobs.has_backlog() || self.counsel.sent_ns > 0 {
+        if self.jobs.has_backlog() || self.advice_cache.sent_ns > 0 {
             let now_ns = self.tick();
             self.jobs.rest.begin(now_ns);
         }
@@ -472,10 +481,10 @@ impl<T> Core<T> {
             return self.return_to_server(pending);
         }
         if step == Step::Waiting {
-            return self.ask(pending, Stage::Fetching(job));
+            return self.ask(pending, CallStage::Fetching(job));
         }
         if accesses.write_count() > 0 || accesses.read_count() != 1 {
-            return self.ask(pending, Stage::Committing(job));
+            return self.ask(pending, CallStage::Committing(job));
         }
         // One read, which the server served during this call, is a transaction by itself.
         let route = Route { step: pending.route.step.wrapping_add(1), ..pending.route };
@@ -511,7 +520,7 @@ impl<T> Core<T> {
             return self.start_on_server(pending);
         }
         let wait_ns = self.random.random_range(0..BACKOFF_NS << (call.report.aborts - 1));
-        call.stage = Stage::BackingOff;
+        call.stage = CallStage::BackingOff;
         self.backoffs.push(Reverse((self.now_ns + wait_ns, id)));
         self.keep(pending);
     }
@@ -543,8 +552,8 @@ impl<T> Core<T> {
     /// Ends a call in whatever stage it is.
     pub(super) fn end_call(&mut self, tag: Option<T>, call: Invocation, output: Result<Output>) {
         match call.stage {
-            Stage::AtServer => self.count_return(&call),
-            Stage::Fetching(job) | Stage::Committing(job) => self.jobs.recycle(job),
+            CallStage::AtServer => self.count_return(&call),
+            CallStage::Fetching(job) | CallStage::Committing(job) => self.jobs.recycle(job),
             _ => {}
         }
         self.complete(tag, call.report, output);

@@ -16,7 +16,7 @@ use splinter_wire::control::{Answer, Command};
 use splinter_wire::request;
 use splinter_wire::{CallId, ErrorKind, Placement, Rights, SessionId};
 
-use super::{Core, Encoded, Terms, Work};
+use super::{Core, Encoded, SubmitOptions, Work};
 use crate::outcome::Output;
 use crate::requests::Order;
 use crate::{Error, Result};
@@ -218,9 +218,9 @@ impl<T> Core<T> {
     }
 
     fn ask_for_code(&mut self, session: SessionId, name: &str, command: &Command) {
-        let terms = Terms { session, placement: Placement::Server, timeout: None };
+        let options = SubmitOptions { session, placement: Placement::Server, timeout: None };
         let request = Encoded::of(&Order::new(command, &[]), &mut self.scratch);
-        match self.admit(terms, None, Work::Code(Box::new((name.into(), request)))) {
+        match self.admit(options, None, Work::Code(Box::new((name.into(), request)))) {
             Some(pending) => self.transmit(pending),
             None => self.code_arrived(session, name, Err(Error::unexpected_reply())),
         }

@@ -103,7 +103,7 @@ impl<T> Core<T> {
     /// When the connection next needs looking after.
     pub(super) fn connection_wake_ns(&self) -> u64 {
         let ack_ns = self.connection.trusted_by.map(|_| self.acks.due_ns());
-        [self.dial_ns(), self.connection.check_ns, ack_ns, self.lane_wake_ns()]
+        [self.dial_ns(), self.connection.check_ns, ack_ns, self.channel_wake_ns()]
             .into_iter()
             .flatten()
             .min()
@@ -129,9 +129,9 @@ impl<T> Core<T> {
     }
 
     pub(crate) fn handle_readiness(&mut self, number: usize, readiness: Readiness) {
-        match (number, &mut self.connection.stream, &mut self.dock) {
+        match (number, &mut self.connection.stream, &mut self.datagram_port) {
             (LINK, Some(stream), _) => stream.handle(readiness),
-            (PORT, _, Some(dock)) => dock.is_readable = true,
+            (PORT, _, Some(datagram_port)) => datagram_port.is_readable = true,
             _ => {}
         }
     }
@@ -139,7 +139,7 @@ impl<T> Core<T> {
     /// Whether `receive` may have more to read without the carrier saying so.
     pub(crate) fn is_readable(&self) -> bool {
         self.connection.stream.as_ref().is_some_and(Stream::is_readable)
-            || self.dock.as_ref().is_some_and(|dock| dock.is_readable)
+            || self.datagram_port.as_ref().is_some_and(|datagram_port| datagram_port.is_readable)
     }
 
     /// Sends what is waiting, as far as the link takes it.

@@ -6,11 +6,11 @@
 mod acks;
 mod advice;
 mod calls;
+mod channel;
 mod code;
 mod connection;
 mod copies;
 mod job;
-mod lane;
 mod pace;
 mod pending;
 mod replies;
@@ -30,14 +30,14 @@ use splinter_txn::{Clock, KeyHasher};
 use splinter_wire::{CallId, ErrorKind, Limits, Placement, Route, SessionId};
 
 use self::acks::Acks;
-use self::advice::Counsel;
+use self::advice::AdviceCache;
+pub(crate) use self::channel::DatagramPort;
 pub(crate) use self::code::CodePolicy;
 use self::code::Extensions;
 use self::connection::Connection;
 use self::copies::Copies;
 pub(crate) use self::job::Job;
 use self::job::Jobs;
-pub(crate) use self::lane::Dock;
 use self::pending::{Encoded, Pending, Work};
 use self::roaming::Roaming;
 use self::sessions::Sessions;
@@ -59,7 +59,7 @@ const EXPIRY_INTERVAL_NS: u64 = 1_000_000;
 
 /// The session, placement and timeout with which an operation is submitted.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Terms {
+pub(crate) struct SubmitOptions {
     pub(crate) session: SessionId,
     pub(crate) placement: Placement,
     pub(crate) timeout: Option<Duration>,
@@ -70,7 +70,7 @@ pub(crate) struct Core<T> {
     connection: Connection,
     can_dial: bool,
     roaming: Roaming,
-    dock: Option<Dock>,
+    datagram_port: Option<DatagramPort>,
     rules: Rules,
     random: SmallRng,
     now_ns: u64,
@@ -95,7 +95,7 @@ pub(crate) struct Core<T> {
     extensions: Extensions,
     copies: Copies,
     jobs: Jobs,
-    counsel: Counsel,
+    advice_cache: AdviceCache,
     /// Why calls ran where they did, while somebody wants to know.
     pub(crate) explanations: Option<Vec<String>>,
     /// The server's time at this clock's zero.
@@ -111,7 +111,7 @@ impl<T> Core<T> {
 
     /// A core on its first link. With `can_dial`, the driver replaces a link that is lost.
     pub(crate) fn new(
-        (link, can_dial, dock): (Box<dyn Link>, bool, Option<Dock>),
+        (link, can_dial, datagram_port): (Box<dyn Link>, bool, Option<DatagramPort>),
         policy: CodePolicy,
         clock: Clock,
         seed: u64,
@@ -121,7 +121,7 @@ impl<T> Core<T> {
             connection: Connection::default(),
             can_dial,
             roaming: Roaming::default(),
-            dock,
+            datagram_port,
             now_ns: clock.now_ns(),
             rules: Rules { limits, clock, patience_ns: u64::MAX, is_background: false },
             jobs: Jobs::new(KeyHasher::new(random.random())),
@@ -141,7 +141,7 @@ impl<T> Core<T> {
             queued: VecDeque::new(),
             extensions: Extensions::new(policy),
             copies: Copies::default(),
-            counsel: Counsel::default(),
+            advice_cache: AdviceCache::default(),
             explanations: None,
             server_epoch_us: 0,
             round_trip_ns: u64::MAX,
@@ -187,12 +187,12 @@ impl<T> Core<T> {
 
     /// Submits a plain operation.
     #[inline]
-    pub(crate) fn request<M: Plain>(&mut self, terms: Terms, message: &M, tag: T) {
+    pub(crate) fn request<M: Plain>(&mut self, options: SubmitOptions, message: &M, tag: T) {
         if let Err(limit) = message.check(&self.rules.limits) {
             return self.refuse(Some(tag), Error::refusal(self.rules.limits.refusal(limit)));
         }
         let work = Work::Plain(Encoded { kind: M::KIND, body: Bytes::new() }, message.effect());
-        let Some(mut pending) = self.admit(terms, Some(tag), work) else { return };
+        let Some(mut pending) = self.admit(options, Some(tag), work) else { return };
         if let Work::Plain(request, _) = &mut pending.work {
             request.encode(message, &mut self.scratch);
             self.request_bytes += request.body.len();
@@ -225,7 +225,12 @@ impl<T> Core<T> {
 
     /// Gives an operation its id and its deadline, or ends it at once.
     #[inline(always)]
-    fn admit(&mut self, terms: Terms, tag: Option<T>, work: Work) -> Option<Box<Pending<T>>> {
+    fn admit(
+        &mut self,
+        options: SubmitOptions,
+        tag: Option<T>,
+        work: Work,
+    ) -> Option<Box<Pending<T>>> {
         if let Some(error) = &self.broken {
             self.refuse(tag, error.clone());
             return None;
@@ -241,10 +246,10 @@ impl<T> Core<T> {
             self.connection.expect_life(self.now_ns);
         }
         self.last_call.0 += 1;
-        let timeout_ns = terms.timeout.unwrap_or(DEFAULT_TIMEOUT).as_nanos();
+        let timeout_ns = options.timeout.unwrap_or(DEFAULT_TIMEOUT).as_nanos();
         let deadline_ns = self.now_ns.saturating_add(timeout_ns.try_into().unwrap_or(u64::MAX));
         self.expiry_ns = self.expiry_ns.min(deadline_ns);
-        let route = Route { session: terms.session, call: self.last_call, step: 0 };
+        let route = Route { session: options.session, call: self.last_call, step: 0 };
         let mut place = self.spare.pop().unwrap_or_default();
         *place = Pending { tag, route, sends: 0, sent_ns: self.now_ns, deadline_ns, work };
         Some(place)

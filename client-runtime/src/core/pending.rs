@@ -3,7 +3,7 @@
 use splinter_txn::extend;
 use splinter_wire::{Message, Route};
 
-use super::calls::{Invocation, Stage};
+use super::calls::{CallStage, Invocation};
 use crate::outcome::Bytes;
 use crate::requests::Effect;
 
@@ -67,8 +67,8 @@ impl<T> Pending<T> {
             && match &self.work {
                 Work::Plain(_, effect) => *effect != Effect::None,
                 Work::Call(call) => match &call.stage {
-                    Stage::AtServer => true,
-                    Stage::Committing(job) => job.call.accesses().write_count() > 0,
+                    CallStage::AtServer => true,
+                    CallStage::Committing(job) => job.call.accesses().write_count() > 0,
                     _ => false,
                 },
                 Work::Open | Work::Code(_) => false,

@@ -5,7 +5,7 @@ use splinter_wire::{
     CallId, Envelope, ErrorKind, Failure, Hints, Inbox, Malformed, Message, PROTOCOL, Reply,
 };
 
-use super::lane::ASKING;
+use super::channel::ASKING;
 use super::sessions::OPENING;
 use super::{Core, Pending, Work};
 use crate::outcome::Output;
@@ -81,7 +81,7 @@ impl<T> Core<T> {
         match (route.call, reply) {
             (CallId(0), notice) => self.handle_notice(notice),
             (_, Reply::Explanation(explanation)) => self.explain(explanation.text),
-            (ASKING, reply) => self.handle_lane_offer(reply),
+            (ASKING, reply) => self.handle_channel_offer(reply),
             (OPENING, Reply::Opened(opened)) => self.handle_opened(route.session, opened),
             (OPENING, Reply::Failure(failure)) => {
                 self.handle_refused(route.session, &Error::refusal(failure))

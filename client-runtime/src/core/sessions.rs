@@ -11,7 +11,7 @@ use splinter_wire::{
     CallId, ErrorKind, Hints, HistoryId, Outbox, Placement, Rights, Route, SessionId,
 };
 
-use super::{Core, Terms, Work};
+use super::{Core, SubmitOptions, Work};
 use crate::builder::CONNECT_TIMEOUT;
 use crate::outcome::Output;
 use crate::{Error, Report};
@@ -21,7 +21,7 @@ pub(super) const OPENING: CallId = CallId(u64::MAX);
 
 /// Where a session stands on the present link.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Standing {
+enum SessionStatus {
     Unasked,
     Asked,
     Open,
@@ -34,7 +34,7 @@ pub(super) struct Session {
     key: u64,
     pub(super) history: HistoryId,
     pub(super) rights: Rights,
-    standing: Standing,
+    status: SessionStatus,
 }
 
 #[derive(Default)]
@@ -60,7 +60,7 @@ impl Sessions {
     }
 
     pub(super) fn lose_link(&mut self) {
-        self.all.values_mut().for_each(|session| session.standing = Standing::Unasked);
+        self.all.values_mut().for_each(|session| session.status = SessionStatus::Unasked);
         (self.unopened, self.first_asked) = (self.all.len(), None);
     }
 
@@ -78,14 +78,14 @@ impl Sessions {
     fn ask(&mut self, id: SessionId, outbox: &mut Outbox) -> bool {
         // The server refuses what is sent in a session that it does not know.
         let Some(session) = self.all.get_mut(&id) else { return true };
-        if session.standing == Standing::Unasked && !self.withholds_tokens {
+        if session.status == SessionStatus::Unasked && !self.withholds_tokens {
             let resume =
                 Resume { tenant: &session.tenant, token: &session.token, key: session.key };
             outbox.push(Route { session: id, call: OPENING, step: 0 }, &resume, Hints::NONE);
-            session.standing = Standing::Asked;
+            session.status = SessionStatus::Asked;
             self.first_asked.get_or_insert(id);
         }
-        session.standing == Standing::Open
+        session.status == SessionStatus::Open
     }
 }
 
@@ -99,17 +99,12 @@ impl<T> Core<T> {
         }
         self.sessions.last.0 += 1;
         let (session, timeout) = (self.sessions.last, Some(CONNECT_TIMEOUT));
-        let terms = Terms { session, placement: Placement::Server, timeout };
-        let Some(pending) = self.admit(terms, Some(tag), Work::Open) else { return };
-        let (history, rights, standing) = (HistoryId::default(), Rights::NONE, Standing::Unasked);
-        let state = Session {
-            tenant: tenant.into(),
-            token: token.into(),
-            key: 0,
-            history,
-            rights,
-            standing,
-        };
+        let options = SubmitOptions { session, placement: Placement::Server, timeout };
+        let Some(pending) = self.admit(options, Some(tag), Work::Open) else { return };
+        let (history, rights, status) =
+            (HistoryId::default(), Rights::NONE, SessionStatus::Unasked);
+        let state =
+            Session { tenant: tenant.into(), token: token.into(), key: 0, history, rights, status };
         self.sessions.all.insert(session, state);
         self.sessions.unopened += 1;
         self.transmit(pending);
@@ -117,13 +112,13 @@ impl<T> Core<T> {
 
     pub(crate) fn close(&mut self, id: SessionId) {
         let Some(session) = self.sessions.all.remove(&id) else { return };
-        self.sessions.unopened -= usize::from(session.standing != Standing::Open);
+        self.sessions.unopened -= usize::from(session.status != SessionStatus::Open);
         self.give_up(&Error::new(ErrorKind::Cancelled, "the session was closed"), |it| {
             it.route.session == id
         });
         self.extensions.forget_session(id);
         if let Some(outbox) =
-            self.connection.outbox().filter(|_| session.standing != Standing::Unasked)
+            self.connection.outbox().filter(|_| session.status != SessionStatus::Unasked)
         {
             outbox.push(Route { session: id, ..Route::default() }, &Close {}, Hints::NONE);
         }
@@ -148,14 +143,14 @@ impl<T> Core<T> {
     }
 
     pub(super) fn handle_opened(&mut self, id: SessionId, opened: Opened<'_>) {
-        let asked = self.sessions.all.get_mut(&id).filter(|it| it.standing == Standing::Asked);
+        let asked = self.sessions.all.get_mut(&id).filter(|it| it.status == SessionStatus::Asked);
         let Some(session) = asked else { return };
         let is_lost = std::mem::replace(&mut session.key, opened.key) != opened.key;
         (session.history, session.rights) = (opened.history, opened.rights);
-        session.standing = Standing::Open;
+        session.status = SessionStatus::Open;
         self.sessions.unopened -= 1;
         if self.connection.trusted_by.is_none() {
-            self.ask_for_lane(id);
+            self.ask_for_channel(id);
         }
         self.connection.trust(id, self.can_dial);
         self.acks.repeat();
@@ -174,9 +169,9 @@ impl<T> Core<T> {
 
     /// Ends the operations of a session that the server will not open. A later one asks again.
     pub(super) fn handle_refused(&mut self, id: SessionId, error: &Error) {
-        let asked = self.sessions.all.get_mut(&id).filter(|it| it.standing == Standing::Asked);
+        let asked = self.sessions.all.get_mut(&id).filter(|it| it.status == SessionStatus::Asked);
         if let Some(session) = asked {
-            session.standing = Standing::Unasked;
+            session.status = SessionStatus::Unasked;
             self.give_up(error, |pending| pending.route.session == id);
         }
     }

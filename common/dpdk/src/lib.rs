@@ -1,4 +1,4 @@
-//! Splinter's datagram lane on a device that DPDK drives. `Device` needs the cargo feature `dpdk`.
+//! Splinter's datagram channel on a device that DPDK drives. `Device` needs the cargo feature `dpdk`.
 //!
 //! ```text
 //!  thread A: port 7000 ── queue pair 0 ─┐

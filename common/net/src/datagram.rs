@@ -1,4 +1,4 @@
-//! What a lane needs of the network: a port that sends and receives datagrams, and never blocks.
+//! What a channel needs of the network: a port that sends and receives datagrams, and never blocks.
 
 use std::net::SocketAddr;
 use std::os::fd::BorrowedFd;
@@ -53,7 +53,7 @@ pub trait Network: Send + Sync {
     fn open(&self, address: SocketAddr) -> io::Result<Box<dyn Port>>;
 }
 
-/// The network that carries a datagram lane: the kernel's UDP, or a device that DPDK drives.
+/// The network that carries a datagram channel: the kernel's UDP, or a device that DPDK drives.
 #[derive(Clone)]
 pub struct Datagrams(Arc<dyn Network>);
 

@@ -22,7 +22,7 @@ use std::time::Duration;
 
 pub use dial::Dialer;
 pub use local_user::LocalUsers;
-pub use stream::{Stream, StreamLane};
+pub use stream::{Stream, StreamChannel};
 
 /// What one read gave.
 #[derive(Clone, Copy, Debug)]

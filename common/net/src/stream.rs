@@ -2,7 +2,7 @@
 
 use std::io::{self, ErrorKind};
 
-use splinter_wire::lane::{Lane, MTUS};
+use splinter_wire::channel::{Channel, MTUS};
 use splinter_wire::{Inbox, Outbox, Route};
 
 use crate::datagram::{Endpoint, Port};
@@ -15,29 +15,29 @@ pub struct Stream {
     /// What waits to leave.
     pub outbox: Outbox,
     /// The second way for its short messages, if it has one.
-    pub lane: Option<Box<StreamLane>>,
-    /// Whose turn it is when both the link and the lane have something.
-    is_lanes_turn: bool,
+    pub channel: Option<Box<StreamChannel>>,
+    /// Whose turn it is when both the link and the channel have something.
+    is_channels_turn: bool,
     aside: Option<Box<Inbox>>,
     link: Box<dyn Link>,
     kept: Kept,
     readiness: Readiness,
 }
 
-/// A stream's lane, and where its datagrams go.
+/// A stream's channel, and where its datagrams go.
 #[derive(Debug)]
-pub struct StreamLane {
+pub struct StreamChannel {
     /// The state machine.
-    pub machine: Lane,
+    pub machine: Channel,
     other: Option<Endpoint>,
     may_take: fn(Route, u8) -> bool,
 }
 
-impl StreamLane {
-    /// A lane for the messages that `may_take` picks. Without an endpoint it takes that of the first
+impl StreamChannel {
+    /// A channel for the messages that `may_take` picks. Without an endpoint it takes that of the first
     /// genuine datagram, for good.
     pub fn new(
-        machine: Lane,
+        machine: Channel,
         other: Option<Endpoint>,
         may_take: fn(Route, u8) -> bool,
     ) -> Box<Self> {
@@ -80,8 +80,8 @@ impl Stream {
         Self {
             inbox: Inbox::new(frame_bytes_max),
             outbox: Outbox::default(),
-            lane: None,
-            is_lanes_turn: false,
+            channel: None,
+            is_channels_turn: false,
             aside: None,
             link,
             kept: Kept::default(),
@@ -105,7 +105,7 @@ impl Stream {
     /// Whether a read might give anything.
     #[inline]
     pub fn is_readable(&self) -> bool {
-        self.readiness.readable || self.lane.as_ref().is_some_and(|it| it.machine.has_arrivals())
+        self.readiness.readable || self.channel.as_ref().is_some_and(|it| it.machine.has_arrivals())
     }
 
     /// Whether a read might take a system call.
@@ -119,7 +119,7 @@ impl Stream {
         self.readiness.ending
     }
 
-    /// Whether the inbox is the lane's, while half a frame from the link waits in another.
+    /// Whether the inbox is the channel's, while half a frame from the link waits in another.
     #[inline]
     pub fn is_set_aside(&self) -> bool {
         self.aside.is_some()
@@ -138,29 +138,29 @@ impl Stream {
         if let Some(aside) = self.aside.take() {
             self.inbox = *aside;
         }
-        if !self.lane.as_ref().is_some_and(|lane| lane.machine.has_arrivals()) {
+        if !self.channel.as_ref().is_some_and(|channel| channel.machine.has_arrivals()) {
             return self.receive_from_link();
         }
         // The link has every other turn, but what came before its end must be read before that.
         // A link that has failed fails again at its next read.
-        if !std::mem::replace(&mut self.is_lanes_turn, true)
+        if !std::mem::replace(&mut self.is_channels_turn, true)
             && !self.readiness.ending
             && let Ok(len @ 1..) = self.receive_from_link()
         {
             return Ok(len);
         }
-        self.is_lanes_turn = false;
+        self.is_channels_turn = false;
         if self.inbox.unread() > 0 {
             self.aside =
                 Some(Box::new(std::mem::replace(&mut self.inbox, Inbox::new(*MTUS.end()))));
         }
-        Ok(self.lane.as_mut().map_or(0, |lane| lane.machine.deliver(&mut self.inbox)))
+        Ok(self.channel.as_mut().map_or(0, |channel| channel.machine.deliver(&mut self.inbox)))
     }
 
-    /// Ends the lane, and leaves to the link whatever may not have arrived.
-    pub fn fold_lane(&mut self) {
-        if let Some(lane) = self.lane.take() {
-            lane.machine.fold_into(&mut self.outbox);
+    /// Ends the channel, and leaves to the link whatever may not have arrived.
+    pub fn fold_channel(&mut self) {
+        if let Some(channel) = self.channel.take() {
+            channel.machine.fold_into(&mut self.outbox);
         }
     }
 
@@ -212,7 +212,7 @@ impl Stream {
     pub fn unsent_bytes(&self) -> usize {
         self.outbox.pending().len()
             + self.kept.unsent_bytes
-            + self.lane.as_ref().map_or(0, |lane| lane.machine.unsent_bytes())
+            + self.channel.as_ref().map_or(0, |channel| channel.machine.unsent_bytes())
     }
 
     /// The memory of its output, where the start of a long message stays after it has been sent.
@@ -221,11 +221,11 @@ impl Stream {
         self.unsent_bytes() + self.outbox.spare_bytes() + self.kept.sent_bytes
     }
 
-    /// Gives the lane what it can carry, and sends as much of the rest as the link takes. Returns
+    /// Gives the channel what it can carry, and sends as much of the rest as the link takes. Returns
     /// how many bytes moved.
     pub fn flush(&mut self) -> io::Result<usize> {
-        if let Some(lane) = &mut self.lane {
-            lane.machine.take(&mut self.outbox, lane.may_take);
+        if let Some(channel) = &mut self.channel {
+            channel.machine.take(&mut self.outbox, channel.may_take);
         }
         let mut total = 0;
         while self.readiness.writable && self.has_unsent() {

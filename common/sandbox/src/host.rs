@@ -124,7 +124,7 @@ fn answer(found: Option<&[u8]>, value: &mut Range) -> u32 {
 #[inline]
 fn answer_read(observed: &Observed, entry: usize, value: &mut Range) -> u32 {
     match observed {
-        Observed::Wanted => abi::FIRST_TICKET + entry as u32,
+        Observed::Wanted => abi::FIRST_HANDLE + entry as u32,
         _ => answer(observed.record().map(RecordRef::value), value),
     }
 }
@@ -151,8 +151,8 @@ host_functions! {
         Ok(answer_read(accesses.entries()[entry].observed(), entry, &mut *value))
     }
 
-    fn redeem(call, ticket: u32, value: *mut Range) -> u32 {
-        let entry = ticket.wrapping_sub(abi::FIRST_TICKET) as usize;
+    fn redeem(call, handle: u32, value: *mut Range) -> u32 {
+        let entry = handle.wrapping_sub(abi::FIRST_HANDLE) as usize;
         let read = call.holdings.accesses.entries().get(entry).ok_or(Fault::BrokeAbi)?;
         Ok(answer_read(read.observed(), entry, &mut *value))
     }

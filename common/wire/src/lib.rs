@@ -9,13 +9,13 @@
 //! pack as many messages into a frame as are ready. `docs/wire.md` describes the conversation.
 //! This crate is internal to Splinter, and its API may change in any release.
 
+pub mod channel;
 mod cluster;
 pub mod control;
 mod failure;
 mod field;
 mod frame;
 mod hints;
-pub mod lane;
 mod limits;
 pub mod reply;
 pub mod request;

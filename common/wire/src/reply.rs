@@ -23,7 +23,7 @@ one_of! {
         Conflict(Conflict),
         Stale(Stale),
         Control(Control<'a>),
-        LaneOffer(LaneOffer<'a>),
+        ChannelOffer(ChannelOffer<'a>),
         Explanation(Explanation<'a>),
         Map(Map<'a, List<'a, &'a str>>),
         Proof(Proof),
@@ -133,8 +133,8 @@ fields! {
         attachment: &'a [u8],
     }
 
-    /// The terms of the connection's [datagram lane](crate::lane).
-    LaneOffer<'a> = 13 {
+    /// The terms of the connection's [datagram channel](crate::channel).
+    ChannelOffer<'a> = 13 {
         /// What every datagram begins with.
         id: u64,
         /// What the keys are made from.

@@ -28,7 +28,7 @@ one_of! {
         Control(Control<'a>),
         Resume(Resume<'a>),
         Ack(Ack<List<'a, CallId>>),
-        OpenLane(OpenLane),
+        OpenChannel(OpenChannel),
         Introduce(Introduce),
         PullKeys(PullKeys<'a, List<'a, Address<'a>>>),
         PullRange(PullRange<'a>),
@@ -140,7 +140,7 @@ fields! {
     }
 
     /// Tells the server how busy the client is. Not answered. Its call number counts the reports,
-    /// so that one which a lane delivers late is ignored.
+    /// so that one which a channel delivers late is ignored.
     Backlog = 13 {
         /// How long the client needs for the calls that it is running, in nanoseconds.
         backlog_ns: u64,
@@ -179,8 +179,8 @@ fields! {
         except: Calls,
     }
 
-    /// Asks for a [datagram lane](crate::lane) for the connection. Answered by `LaneOffer`.
-    OpenLane = 17 {
+    /// Asks for a [datagram channel](crate::channel) for the connection. Answered by `ChannelOffer`.
+    OpenChannel = 17 {
         /// The largest IP packet that the client can take.
         mtu: u32,
     }

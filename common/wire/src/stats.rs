@@ -239,11 +239,11 @@ pub struct PortStats {
     pub transport: String,
     /// Its IP address and port.
     pub address: String,
-    /// D for a connection whose lane is open, once measured.
+    /// D for a connection whose channel is open, once measured.
     pub request_ns: Option<u64>,
     /// The genuine datagrams that it has received.
     pub received: u64,
-    /// The others: malformed, forged, replayed, or for no lane.
+    /// The others: malformed, forged, replayed, or for no channel.
     pub refused: u64,
     /// The datagrams that it has sent.
     pub sent: u64,

@@ -49,7 +49,7 @@ pub(crate) struct Lookup {
     value: Range,
     /// It has not been polled.
     is_new: bool,
-    /// The guest has not suspended since it asked, so a ticket cannot have been honoured yet.
+    /// The guest has not suspended since it asked, so a handle cannot have been honoured yet.
     is_awaited_at_once: bool,
 }
 
@@ -59,13 +59,13 @@ impl Future for Lookup {
     #[inline]
     fn poll(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Self::Output> {
         let is_new = core::mem::take(&mut self.is_new);
-        if self.status < abi::FIRST_TICKET {
+        if self.status < abi::FIRST_HANDLE {
             // The answer was at hand, so the host has had no chance to end the slice.
             if is_new && slice_is_used_up() {
                 return Poll::Pending;
             }
         } else if !(is_new && self.is_awaited_at_once) {
-            // SAFETY: the ticket is the host's own, and `value` is writable.
+            // SAFETY: the handle is the host's own, and `value` is writable.
             self.status = unsafe { (host().redeem)(self.status, &raw mut self.value) };
         }
         match self.status {

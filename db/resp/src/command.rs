@@ -144,7 +144,7 @@ impl<'a> Command<'a> {
 }
 
 impl<'a> Operation<'a> {
-    /// What the words of a door's request ask for.
+    /// What the words of an adapter's request ask for.
     pub fn parse(words: &'a [&'a [u8]]) -> Option<Self> {
         match Command::parse(words.first()?, &words[1..]) {
             Ok(Command::Operation(operation)) => Some(operation),

@@ -1,17 +1,17 @@
 //! The Redis protocol in front of Splinter's own, with no I/O.
 //!
 //! ```text
-//! bytes ─▶ Parser ─words─▶ Door ─one request for each command─▶ worker
-//! bytes ◀──────in order─── Door ◀────replies, in any order────────┘
+//! bytes ─▶ Parser ─words─▶ Adapter ─one request for each command─▶ worker
+//! bytes ◀──────in order─── Adapter ◀────replies, in any order────────┘
 //! ```
 //!
 //! So a Redis client meets the same rights, limits, fairness and gate as any other. A command that
 //! no plain request can express travels as [`Words`], and the worker serves it as an [`Operation`].
 //! This crate is internal to Splinter, and its API may change in any release.
 
+mod adapter;
 mod call;
 mod command;
-mod door;
 mod edit;
 mod glob;
 mod info;
@@ -19,9 +19,9 @@ mod local;
 mod parser;
 mod writer;
 
+pub use adapter::{Adapter, ServerInfo, Words};
 pub use call::{Notation, encode_arguments, write_result};
 pub use command::{Operation, Scan};
-pub use door::{Door, Terms, Words};
 pub use edit::{Edit, Effect, Stored};
 pub use glob::matches;
 pub use info::Info;

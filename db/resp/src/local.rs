@@ -3,7 +3,7 @@
 use crate::command::{Arguments, KNOWN, is, number, wrong_arity};
 use crate::parser::integer;
 use crate::writer::excerpt;
-use crate::{Protocol, REDIS_VERSION, Terms, Writer, matches};
+use crate::{Protocol, REDIS_VERSION, ServerInfo, Writer, matches};
 
 const NAME_BYTES_MAX: usize = 256;
 
@@ -37,12 +37,12 @@ pub(crate) enum Local<'a> {
 
 /// What a client has said of itself.
 #[derive(Debug)]
-pub(crate) struct Manner {
+pub(crate) struct ClientInfo {
     pub(crate) protocol: Protocol,
     name: Box<[u8]>,
 }
 
-impl Default for Manner {
+impl Default for ClientInfo {
     fn default() -> Self {
         Self { protocol: Protocol::Two, name: Box::default() }
     }
@@ -151,9 +151,9 @@ impl<'a> Local<'a> {
     }
 }
 
-impl Manner {
+impl ClientInfo {
     /// Obeys a command whose credentials, if any, have been accepted, and returns the reply.
-    pub(crate) fn obey(&mut self, command: Local<'_>, terms: &Terms) -> Vec<u8> {
+    pub(crate) fn obey(&mut self, command: Local<'_>, server: &ServerInfo) -> Vec<u8> {
         if let Local::Hello(Hello { protocol: Some(protocol), .. }, _) = command {
             self.protocol = protocol;
         }
@@ -163,7 +163,7 @@ impl Manner {
             Local::Auth(_) | Local::Quit | Local::Ok => reply.status("OK"),
             Local::Hello(hello, _) => {
                 self.name = hello.name.unwrap_or_else(|| self.name.clone());
-                greet(terms, reply);
+                greet(server, reply);
             }
             Local::Pong => reply.status("PONG"),
             Local::SetName(name) => {
@@ -171,8 +171,8 @@ impl Manner {
                 reply.status("OK");
             }
             Local::GetName => reply.value(Some(&*self.name).filter(|name| !name.is_empty())),
-            Local::Id => reply.integer(terms.id),
-            Local::Config(patterns) => describe_settings(patterns, terms, reply),
+            Local::Id => reply.integer(server.id),
+            Local::Config(patterns) => describe_settings(patterns, server, reply),
             Local::CommandCount => reply.integer(KNOWN.len() as i64),
             Local::CommandList => {
                 reply.array(KNOWN.len());
@@ -189,19 +189,19 @@ impl Manner {
     }
 }
 
-fn greet(terms: &Terms, reply: &mut Writer<'_>) {
+fn greet(server: &ServerInfo, reply: &mut Writer<'_>) {
     reply.map(7);
     ["server", "splinter", "version", REDIS_VERSION, "proto"].iter().for_each(|it| reply.bulk(it));
     reply.integer(reply.protocol as i64);
     reply.bulk("id");
-    reply.integer(terms.id);
+    reply.integer(server.id);
     ["mode", "standalone", "role", "master", "modules"].iter().for_each(|it| reply.bulk(it));
     reply.array(0);
 }
 
 /// The settings of Redis that clients ask for, with the values that describe this server.
-fn describe_settings(patterns: Arguments<'_>, terms: &Terms, reply: &mut Writer<'_>) {
-    let appends = if terms.is_durable { "yes" } else { "no" };
+fn describe_settings(patterns: Arguments<'_>, server: &ServerInfo, reply: &mut Writer<'_>) {
+    let appends = if server.is_durable { "yes" } else { "no" };
     let mut settings = vec![("appendonly", appends), ("databases", "1"), ("save", "")];
     settings.retain(|(name, _)| {
         patterns.iter().any(|it| {

@@ -14,7 +14,7 @@ pub enum Protocol {
 }
 
 impl Protocol {
-    /// The one that a door's request is to be answered in, which is the low byte of its step.
+    /// The one that an adapter's request is to be answered in, which is the low byte of its step.
     pub fn of_step(step: u16) -> Self {
         if step as u8 == Self::Three as u8 { Self::Three } else { Self::Two }
     }

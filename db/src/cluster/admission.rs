@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::SeqCst;
 use splinter_wire::request::Open;
 use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure, NO_TENANT};
 
-use super::custody::whereabouts;
 use super::directory::Directory;
-use super::{Cluster, Custody, Stage};
+use super::ownership::whereabouts;
+use super::{Cluster, LocalOwnership, MoveStage};
 use crate::node::Node;
 use crate::registry::{Identity, id_in, wrong_tenant};
 
@@ -59,14 +59,14 @@ impl Cluster {
                 Admission { view: identity.tenant.store.view(), ..Admission::of(Ok(identity)) }
             }
             (Ok(identity), _) => {
-                self.refer(&identity.tenant.name, identity.tenant.custody(), directory)
+                self.refer(&identity.tenant.name, identity.tenant.ownership(), directory)
             }
             (Err(_), None) => self.refer("", None, None),
             (Err(refusal), Some(directory)) => match self.wanted_tenant(node, open, directory) {
                 Some(Ok(name)) => {
-                    let custody =
-                        node.registry.read().tenant(name).ok().and_then(|it| it.custody());
-                    self.refer(name, custody, Some(directory))
+                    let ownership =
+                        node.registry.read().tenant(name).ok().and_then(|it| it.ownership());
+                    self.refer(name, ownership, Some(directory))
                 }
                 Some(Err(refusal)) => return Admission::of(Err(refusal)),
                 None => return Admission::of(Err(refusal)),
@@ -100,15 +100,16 @@ impl Cluster {
     fn refer(
         &self,
         name: &str,
-        custody: Option<Custody>,
+        ownership: Option<LocalOwnership>,
         directory: Option<&Directory>,
     ) -> Admission {
-        let deed = directory.and_then(|directory| directory.living(name));
-        let is_of_deed = |custody: &Custody| {
-            deed.is_none_or(|it| it.uid == custody.uid && it.view <= custody.view)
+        let assignment = directory.and_then(|directory| directory.living(name));
+        let is_of_assignment = |ownership: &LocalOwnership| {
+            assignment.is_none_or(|it| it.uid == ownership.uid && it.view <= ownership.view)
         };
-        let stage = custody.filter(is_of_deed).map(|custody| (custody.stage, custody.view));
-        if let Some((Stage::Sealed { to, .. }, view)) = &stage {
+        let stage =
+            ownership.filter(is_of_assignment).map(|ownership| (ownership.stage, ownership.view));
+        if let Some((MoveStage::Sealed { to, .. }, view)) = &stage {
             let listed = directory.and_then(|directory| directory.servers.get(&to.name));
             return Admission::elsewhere(
                 name,
@@ -122,16 +123,17 @@ impl Cluster {
                 self.name
             ));
         };
-        if deed.is_none() && name == DEFAULT_TENANT && !self.wants_default.swap(true, SeqCst) {
-            self.steward.wake_by_ref();
+        if assignment.is_none() && name == DEFAULT_TENANT && !self.wants_default.swap(true, SeqCst)
+        {
+            self.agent.wake_by_ref();
         }
-        match deed
+        match assignment
             .filter(|it| it.owner != self.name)
             .and_then(|it| Some((it, directory.servers.get(&it.owner)?)))
         {
-            Some((deed, owner)) => Admission {
+            Some((assignment, owner)) => Admission {
                 is_imminent: stage.is_some(),
-                ..Admission::elsewhere(name, (&deed.owner, &owner.address), deed.view)
+                ..Admission::elsewhere(name, (&assignment.owner, &owner.address), assignment.view)
             },
             None => {
                 let cause = directory.obstacle().map_or(String::new(), |why| format!(": {why}"));

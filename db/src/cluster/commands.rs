@@ -7,13 +7,13 @@ use serde::Serialize;
 use splinter_wire::control::{self, Answer, Command};
 use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure, Rights};
 
-use super::desk::{Desk, SECOND, unreachable};
-use super::directory::{Deed, Directory, Move};
+use super::context::{AgentContext, SECOND, unreachable};
+use super::directory::{Assignment, Directory, Move};
 use super::messages::{Request, Scope};
 use super::peers::Urgency;
 use super::survey::{least_loaded, summary_in};
 use super::waiting::until;
-use super::{Stage, source};
+use super::{MoveStage, source};
 use crate::catalog::{Change, StoredToken, TenantHead};
 use crate::control::{Caller, check_removal, check_token_request, new_token};
 use crate::registry::{
@@ -27,7 +27,7 @@ const STARTING_NS: u64 = 6 * SECOND;
 /// How long a move waits for a target that may have just been started.
 const TARGET_PATIENCE_NS: u64 = 3 * SECOND;
 
-/// Whether the steward answers it on a cluster's server.
+/// Whether the cluster agent answers it on a cluster's server.
 pub(crate) fn concerns_cluster(command: &Command) -> bool {
     use Command::*;
     matches!(
@@ -46,7 +46,7 @@ pub(crate) fn concerns_cluster(command: &Command) -> bool {
     )
 }
 
-pub(super) fn deed_of(directory: &Directory, name: &str) -> Result<Deed, Failure> {
+pub(super) fn assignment_of(directory: &Directory, name: &str) -> Result<Assignment, Failure> {
     directory.living(name).cloned().ok_or_else(|| no_tenant(name))
 }
 
@@ -62,7 +62,7 @@ fn said(answer: impl Serialize, attachment: Vec<u8>) -> (Answer, Vec<u8>) {
     )
 }
 
-impl Desk {
+impl AgentContext {
     pub(super) async fn answer(&self, caller: Caller, command: Command) {
         let outcome = match command {
             Command::Peer { request } => self.answer_peer(request).await,
@@ -87,14 +87,14 @@ impl Desk {
             Request::SetQuota { tenant, bytes } => {
                 said(self.set_quota_here(&tenant, bytes).await?, Vec::new())
             }
-            Request::Inspect { lot, target } => {
-                said(source::inspect(&self.node, &lot, &target)?, Vec::new())
+            Request::Inspect { source_tenant, target } => {
+                said(source::inspect(&self.node, &source_tenant, &target)?, Vec::new())
             }
-            Request::Fetch { lot, extension } => {
-                said((), source::artifact(&self.node, &lot, &extension)?)
+            Request::Fetch { source_tenant, extension } => {
+                said((), source::artifact(&self.node, &source_tenant, &extension)?)
             }
-            Request::Seal { lot, target, revision } => {
-                let (inventory, sessions) = self.seal(lot, target, revision).await?;
+            Request::Seal { source_tenant, target, revision } => {
+                let (inventory, sessions) = self.seal(source_tenant, target, revision).await?;
                 said(inventory, sessions)
             }
         })
@@ -164,8 +164,8 @@ impl Desk {
         .await;
         let (reports, uid) = (self.reports(Scope::None).await, self.node.random.lock().next_u64());
         self.amend(|draft| match draft.directory.tenants.get(name) {
-            Some(deed) if deed.is_removed => {
-                let server = deed.other().unwrap_or(&deed.owner);
+            Some(assignment) if assignment.is_removed => {
+                let server = assignment.other().unwrap_or(&assignment.owner);
                 Err(Failure::new(
                     ErrorKind::Exists,
                     format!("the server {server:?} has yet to drop the last tenant {name:?}"),
@@ -175,15 +175,15 @@ impl Desk {
             None => {
                 let owner = least_loaded(draft.directory, &reports)?;
                 draft.rely_on_server(&owner);
-                draft.set_deed(
+                draft.set_assignment(
                     name,
-                    Some(Deed {
+                    Some(Assignment {
                         uid,
                         view: 1,
                         owner,
                         tokens: tokens.clone(),
                         is_new: true,
-                        ..Deed::default()
+                        ..Assignment::default()
                     }),
                 );
                 Ok(())
@@ -195,7 +195,7 @@ impl Desk {
     }
 
     async fn remove_tenant(&self, name: &str, force: bool) -> Result<(), Failure> {
-        let seen = deed_of(&self.directory(), name)?;
+        let seen = assignment_of(&self.directory(), name)?;
         if !force {
             let reports =
                 self.reports_of(vec![seen.owner.clone()], 0, Scope::One(name.into())).await;
@@ -206,10 +206,10 @@ impl Desk {
             check_removal(held.ok_or(Failure::new(ErrorKind::NeedsForce, unknown))?)?;
         }
         self.amend(|draft| {
-            let deed = Some(deed_of(draft.directory, name)?)
+            let assignment = Some(assignment_of(draft.directory, name)?)
                 .filter(|it| it.uid == seen.uid)
                 .ok_or_else(|| no_tenant(name))?;
-            draft.set_deed(name, Some(Deed { is_removed: true, ..deed }));
+            draft.set_assignment(name, Some(Assignment { is_removed: true, ..assignment }));
             Ok(())
         })
         .await?;
@@ -217,12 +217,19 @@ impl Desk {
     }
 
     /// Passes once those who may serve a tenant have acted on a change that takes access away.
-    async fn confirm(&self, name: &str, deed: &Deed, change: &str) -> Result<(), Failure> {
+    async fn confirm(
+        &self,
+        name: &str,
+        assignment: &Assignment,
+        change: &str,
+    ) -> Result<(), Failure> {
         let reports = self.settle(Scope::One(name.into())).await;
         let is_behind = |server: &&str| {
             !reports.get(*server).is_some_and(|it| it.as_ref().is_ok_and(|it| it.is_settled))
         };
-        let Some(server) = [&deed.owner, deed.destination()].into_iter().find(is_behind) else {
+        let Some(server) =
+            [&assignment.owner, assignment.destination()].into_iter().find(is_behind)
+        else {
             return Ok(());
         };
         let message = format!(
@@ -236,7 +243,7 @@ impl Desk {
         tenant: String,
         bytes: Option<u64>,
     ) -> Result<control::Tenant, Failure> {
-        let owner = deed_of(&self.directory(), &tenant)?.owner;
+        let owner = assignment_of(&self.directory(), &tenant)?.owner;
         if owner == self.name() {
             return self.set_quota_here(&tenant, bytes).await;
         }
@@ -262,7 +269,7 @@ impl Desk {
         self.change(name, move |_| {
             let head = changed.head();
             // Replayed over a later snapshot, the head of an arriving tenant would begin that again.
-            let is_held = head.custody.as_ref().is_some_and(|it| it.stage == Stage::Held)
+            let is_held = head.ownership.as_ref().is_some_and(|it| it.stage == MoveStage::Held)
                 && !changed.is_removed();
             is_held
                 .then(|| vec![Change::Tenant(TenantHead { quota_bytes, ..head })].into())
@@ -279,15 +286,17 @@ impl Desk {
         label: String,
     ) -> Result<Answer, Failure> {
         check_token_request(identity, rights, &label)?;
-        let (name, uid) = (&*identity.tenant.name, identity.tenant.custody().map(|it| it.uid));
+        let (name, uid) = (&*identity.tenant.name, identity.tenant.ownership().map(|it| it.uid));
         let (token, answer) = new_token(&self.node, (0, name), rights, label);
         self.amend(|draft| {
-            let mut deed = Some(deed_of(draft.directory, name)?)
+            let mut assignment = Some(assignment_of(draft.directory, name)?)
                 .filter(|it| Some(it.uid) == uid)
                 .ok_or_else(|| no_tenant(name))?;
-            check_room_for_token(deed.tokens.len())?;
-            deed.tokens.insert(deed.tokens.partition_point(|it| it.id < token.id), token.clone());
-            draft.set_deed(name, Some(deed));
+            check_room_for_token(assignment.tokens.len())?;
+            assignment
+                .tokens
+                .insert(assignment.tokens.partition_point(|it| it.id < token.id), token.clone());
+            draft.set_assignment(name, Some(assignment));
             Ok(())
         })
         .await?;
@@ -306,30 +315,31 @@ impl Desk {
                 .map(|(name, _)| name)
                 .filter(is_theirs)
                 .ok_or_else(no_token)?;
-            let mut deed = deed_of(draft.directory, name)?;
-            deed.tokens.retain(|token| token.id != id);
-            draft.set_deed(name, Some(deed.clone()));
-            Ok((name.to_owned(), deed))
+            let mut assignment = assignment_of(draft.directory, name)?;
+            assignment.tokens.retain(|token| token.id != id);
+            draft.set_assignment(name, Some(assignment.clone()));
+            Ok((name.to_owned(), assignment))
         });
-        let (name, deed) = revoked.await?;
-        self.confirm(&name, &deed, "the token is revoked").await
+        let (name, assignment) = revoked.await?;
+        self.confirm(&name, &assignment, "the token is revoked").await
     }
 
     /// Takes an offer back. A source that seals meanwhile makes it again, which takes its log.
-    async fn withdraw(&self, name: &str, deed: Deed) -> Result<(), Failure> {
-        let reports = self.reports_of(vec![deed.owner.clone()], 0, Scope::One(name.into())).await;
-        reports[&deed.owner].as_ref().map_err(Failure::clone)?;
+    async fn withdraw(&self, name: &str, assignment: Assignment) -> Result<(), Failure> {
+        let reports =
+            self.reports_of(vec![assignment.owner.clone()], 0, Scope::One(name.into())).await;
+        reports[&assignment.owner].as_ref().map_err(Failure::clone)?;
         self.amend(|draft| {
-            if draft.directory.living(name) != Some(&deed)
-                || summary_in(&reports, &deed.owner, name).is_none()
+            if draft.directory.living(name) != Some(&assignment)
+                || summary_in(&reports, &assignment.owner, name).is_none()
             {
                 let message = format!(
                     "the move of {name:?} to {:?} has come too far to be called off",
-                    deed.destination()
+                    assignment.destination()
                 );
                 return Err(Failure::new(ErrorKind::Denied, message));
             }
-            draft.set_deed(name, Some(Deed { moving: None, ..deed.clone() }));
+            draft.set_assignment(name, Some(Assignment { moving: None, ..assignment.clone() }));
             Ok(())
         })
         .await
@@ -338,45 +348,48 @@ impl Desk {
     pub(super) async fn begin_move(&self, name: &str, target: &str) -> Result<(), Failure> {
         self.within(
             SECOND,
-            until(|| self.directory().living(name).is_none_or(|deed| !deed.is_new)),
+            until(|| self.directory().living(name).is_none_or(|assignment| !assignment.is_new)),
         )
         .await;
-        let deed = deed_of(&self.directory(), name)?;
-        if deed.destination() == target {
+        let assignment = assignment_of(&self.directory(), name)?;
+        if assignment.destination() == target {
             return Ok(());
         }
-        if deed.owner == target && self.node.journal.is_some() {
-            return self.withdraw(name, deed).await;
+        if assignment.owner == target && self.node.journal.is_some() {
+            return self.withdraw(name, assignment).await;
         }
         let is_listed = || self.directory().servers.contains_key(target);
         self.within(TARGET_PATIENCE_NS, until(is_listed)).await.ok_or_else(|| no_server(target))?;
-        self.reports_of(vec![deed.owner, target.into()], 0, Scope::None)
+        self.reports_of(vec![assignment.owner, target.into()], 0, Scope::None)
             .await
             .into_values()
             .try_for_each(|it| it.map(drop))?;
         self.amend(|draft| {
-            let deed = deed_of(draft.directory, name)?;
+            let assignment = assignment_of(draft.directory, name)?;
             let refusal =
                 match draft.directory.servers.get(target).ok_or_else(|| no_server(target))? {
-                    _ if deed.destination() == target => return Ok(()),
-                    _ if deed.moving.is_some() => format!(
+                    _ if assignment.destination() == target => return Ok(()),
+                    _ if assignment.moving.is_some() => format!(
                         "the tenant {name:?} is moving to {:?}; wait for that",
-                        deed.destination()
+                        assignment.destination()
                     ),
-                    _ if deed.is_new => {
-                        format!("the server {:?} has yet to make the tenant {name:?}", deed.owner)
+                    _ if assignment.is_new => {
+                        format!(
+                            "the server {:?} has yet to make the tenant {name:?}",
+                            assignment.owner
+                        )
                     }
                     member if member.is_draining => {
                         format!("the server {target:?} is draining, and takes no tenants")
                     }
                     _ => {
                         draft.rely_on_server(target);
-                        draft.set_deed(
+                        draft.set_assignment(
                             name,
-                            Some(Deed {
+                            Some(Assignment {
                                 moving: Some(Move::OfferedTo(target.into())),
                                 failure: None,
-                                ..deed
+                                ..assignment
                             }),
                         );
                         return Ok(());

@@ -10,14 +10,14 @@ use crate::catalog::StoredToken;
 
 const FORMAT: u32 = 1;
 
-const CHARTER: &str = "charter";
+const INFO_KEY: &str = "charter";
 const SERVERS: &str = "servers/";
 const REMOVED: &str = "removed/";
 const TENANTS: &str = "tenants/";
 
 /// What the first server lays down.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Charter {
+pub(super) struct ClusterInfo {
     pub(super) cluster: u64,
     pub(super) secret: [u8; 32],
     /// Its servers have no admin token.
@@ -35,7 +35,7 @@ pub(super) struct Member {
 
 /// Who owns a tenant, and who may use it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Deed {
+pub(super) struct Assignment {
     pub(super) uid: u64,
     pub(super) view: u64,
     pub(super) owner: String,
@@ -44,7 +44,7 @@ pub(super) struct Deed {
     pub(super) tokens: Vec<StoredToken>,
     /// The owner has yet to make it.
     pub(super) is_new: bool,
-    /// The deed stays until no server has a copy.
+    /// The assignment stays until no server has a copy.
     pub(super) is_removed: bool,
     /// Why the last move was called off.
     pub(super) failure: Option<String>,
@@ -60,7 +60,7 @@ pub(super) enum Move {
     PulledFrom(String),
 }
 
-impl Deed {
+impl Assignment {
     /// The server in its move that is not the owner.
     pub(super) fn other(&self) -> Option<&str> {
         let (Move::OfferedTo(other) | Move::PullingFrom(other) | Move::PulledFrom(other)) =
@@ -101,9 +101,9 @@ pub(super) struct Directory {
     pub(super) last_change: i64,
     /// Why it is not being kept up to date.
     pub(super) trouble: Option<String>,
-    pub(super) charter: Option<Charter>,
+    pub(super) info: Option<ClusterInfo>,
     pub(super) servers: BTreeMap<String, Member>,
-    pub(super) tenants: BTreeMap<String, Deed>,
+    pub(super) tenants: BTreeMap<String, Assignment>,
     /// The tenant of each token's id.
     holders: BTreeMap<String, String>,
     revisions: BTreeMap<String, i64>,
@@ -133,13 +133,13 @@ impl Directory {
         self.revision_of(&format!("{REMOVED}{id}")) > 0
     }
 
-    pub(super) fn revision_of_deed(&self, tenant: &str) -> i64 {
+    pub(super) fn revision_of_assignment(&self, tenant: &str) -> i64 {
         self.revision_of(&format!("{TENANTS}{tenant}"))
     }
 
-    /// The deed of a tenant that has not been removed.
-    pub(super) fn living(&self, tenant: &str) -> Option<&Deed> {
-        self.tenants.get(tenant).filter(|deed| !deed.is_removed)
+    /// The assignment of a tenant that has not been removed.
+    pub(super) fn living(&self, tenant: &str) -> Option<&Assignment> {
+        self.tenants.get(tenant).filter(|assignment| !assignment.is_removed)
     }
 
     /// A token, and its tenant's name.
@@ -154,20 +154,22 @@ impl Directory {
             (self.revision.max(revision), self.last_change.max(revision));
         self.revisions.remove(&key);
         self.revisions.extend(value.as_ref().map(|_| (key.clone(), revision)));
-        if key == CHARTER {
-            self.charter = self.parse(&key, value);
+        if key == INFO_KEY {
+            self.info = self.parse(&key, value);
         } else if let Some(name) = key.strip_prefix(SERVERS) {
             self.servers.remove(name);
             let member = self.parse(&key, value);
             self.servers.extend(member.map(|member| (name.into(), member)));
         } else if let Some(name) = key.strip_prefix(TENANTS) {
-            for token in self.tenants.remove(name).into_iter().flat_map(|deed| deed.tokens) {
+            for token in
+                self.tenants.remove(name).into_iter().flat_map(|assignment| assignment.tokens)
+            {
                 self.holders.remove(&token.id);
             }
-            if let Some(deed) = self.parse::<Deed>(&key, value) {
+            if let Some(assignment) = self.parse::<Assignment>(&key, value) {
                 self.holders
-                    .extend(deed.tokens.iter().map(|token| (token.id.clone(), name.into())));
-                self.tenants.insert(name.into(), deed);
+                    .extend(assignment.tokens.iter().map(|token| (token.id.clone(), name.into())));
+                self.tenants.insert(name.into(), assignment);
             }
             return Some(name.into());
         }
@@ -192,7 +194,7 @@ pub(super) struct Draft<'a> {
 impl<'a> Draft<'a> {
     pub(super) fn of(directory: &'a Directory) -> Self {
         let mut draft = Self { directory, swap: Swap::default() };
-        draft.rely_on(CHARTER.into());
+        draft.rely_on(INFO_KEY.into());
         draft
     }
 
@@ -213,8 +215,8 @@ impl<'a> Draft<'a> {
         self.rely_on(format!("{SERVERS}{name}"));
     }
 
-    pub(super) fn set_charter(&mut self, charter: Charter) {
-        self.set(CHARTER.into(), Some(charter));
+    pub(super) fn set_charter(&mut self, info: ClusterInfo) {
+        self.set(INFO_KEY.into(), Some(info));
     }
 
     pub(super) fn set_server(&mut self, name: &str, member: Option<Member>) {
@@ -231,9 +233,9 @@ impl<'a> Draft<'a> {
         }
     }
 
-    pub(super) fn set_deed(&mut self, tenant: &str, deed: Option<Deed>) {
-        if self.directory.tenants.get(tenant) != deed.as_ref() {
-            self.set(format!("{TENANTS}{tenant}"), deed);
+    pub(super) fn set_assignment(&mut self, tenant: &str, assignment: Option<Assignment>) {
+        if self.directory.tenants.get(tenant) != assignment.as_ref() {
+            self.set(format!("{TENANTS}{tenant}"), assignment);
         }
     }
 }

@@ -3,8 +3,8 @@
 use splinter_wire::{ErrorKind, Failure};
 
 use super::commands::no_server;
-use super::desk::{Desk, SECOND};
-use super::directory::{Deed, Member, Move};
+use super::context::{AgentContext, SECOND};
+use super::directory::{Assignment, Member, Move};
 use super::messages::Scope;
 use super::survey::least_loaded;
 use super::waiting::find;
@@ -12,24 +12,24 @@ use super::waiting::find;
 /// How many tenants a refusal names.
 const NAMES_MAX: usize = 8;
 
-/// What is left of a deed once a server that it involves is gone for good.
-fn without(gone: &str, deed: &Deed) -> Option<Deed> {
-    let (is_owner, other) = (deed.owner == gone, deed.other()?);
-    let left = Deed {
-        owner: if is_owner { other } else { &deed.owner }.into(),
+/// What is left of an assignment once a server that it involves is gone for good.
+fn without(gone: &str, assignment: &Assignment) -> Option<Assignment> {
+    let (is_owner, other) = (assignment.owner == gone, assignment.other()?);
+    let left = Assignment {
+        owner: if is_owner { other } else { &assignment.owner }.into(),
         moving: None,
-        ..deed.clone()
+        ..assignment.clone()
     };
-    Some(match (deed.moving.as_ref()?, is_owner) {
+    Some(match (assignment.moving.as_ref()?, is_owner) {
         // The source has all of it as it was when sealed, and serves that above the target's view.
-        (Move::OfferedTo(_), false) => Deed { view: deed.view + 2, ..left },
-        (Move::PullingFrom(_), true) => Deed { view: deed.view + 1, ..left },
+        (Move::OfferedTo(_), false) => Assignment { view: assignment.view + 2, ..left },
+        (Move::PullingFrom(_), true) => Assignment { view: assignment.view + 1, ..left },
         (Move::PulledFrom(_), false) => left,
-        _ => Deed { is_removed: true, ..left },
+        _ => Assignment { is_removed: true, ..left },
     })
 }
 
-impl Desk {
+impl AgentContext {
     pub(super) async fn set_draining(
         &self,
         server: &str,
@@ -55,24 +55,30 @@ impl Desk {
     }
 
     /// The next tenant after `last` for a draining server to give away, unless one is on its way.
-    fn next_to_leave(&self, last: &str) -> Option<(String, Deed)> {
+    fn next_to_leave(&self, last: &str) -> Option<(String, Assignment)> {
         let (directory, own) = (self.directory(), self.name());
         directory
             .servers
             .get(own)
             .filter(|it| it.is_draining && self.cluster().is_listed_in(&directory))?;
-        let involved =
-            || directory.tenants.iter().filter(|(_, deed)| deed.involves(own) && !deed.is_removed);
+        let involved = || {
+            directory
+                .tenants
+                .iter()
+                .filter(|(_, assignment)| assignment.involves(own) && !assignment.is_removed)
+        };
         let next =
             involved().find(|(name, _)| name.as_str() > last).or_else(|| involved().next())?;
-        involved().all(|(_, deed)| deed.moving.is_none()).then(|| (next.0.clone(), next.1.clone()))
+        involved()
+            .all(|(_, assignment)| assignment.moving.is_none())
+            .then(|| (next.0.clone(), next.1.clone()))
     }
 
     pub(super) async fn drain_when_told(&self) {
         let (mut last, mut failures) = (String::new(), 0);
         loop {
-            let (name, deed) = find(|| self.next_to_leave(&last)).await;
-            if deed.failure.is_some() {
+            let (name, assignment) = find(|| self.next_to_leave(&last)).await;
+            if assignment.failure.is_some() {
                 self.sleep(SECOND).await;
             }
             match self.give_away(&name).await {
@@ -114,10 +120,10 @@ impl Desk {
                 format!("the server {server:?} is running; drain it and stop it first"),
             ));
         }
-        // One deed at a time, since etcd limits the size of a swap.
+        // One assignment at a time, since etcd limits the size of a swap.
         while self
             .amend(|draft| {
-                let involved = || draft.directory.tenants.iter().filter(|(_, deed)| deed.involves(server));
+                let involved = || draft.directory.tenants.iter().filter(|(_, assignment)| assignment.involves(server));
                 let names: Vec<_> = involved().filter(|(_, it)| !it.is_removed).take(NAMES_MAX).map(|(name, _)| &**name).collect();
                 if !force && !names.is_empty() {
                     let names = names.join(", ");
@@ -126,7 +132,7 @@ impl Desk {
                 }
                 let next = involved().next();
                 match next {
-                    Some((name, deed)) => draft.set_deed(name, without(server, deed)),
+                    Some((name, assignment)) => draft.set_assignment(name, without(server, assignment)),
                     None => draft.remove_server(server),
                 }
                 Ok(next.is_some())

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 use rand::{Rng, RngExt};
 use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure};
 
-use super::desk::Desk;
-use super::directory::{Charter, Directory, Member};
+use super::context::AgentContext;
+use super::directory::{ClusterInfo, Directory, Member};
 use super::waiting::until;
-use super::{Cluster, Custody, Membership, Ousted, Stage};
+use super::{Cluster, LocalOwnership, Membership, MoveStage, Ousted};
 use crate::catalog::{Change, TenantHead};
 use crate::node::Node;
 use crate::stats;
@@ -19,7 +19,7 @@ const NEWCOMER_PATIENCE: Duration = Duration::from_secs(5);
 const MEMBER_PATIENCE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) enum Standing {
+pub(super) enum JoinStatus {
     #[default]
     Waiting,
     Listed,
@@ -36,15 +36,15 @@ impl Cluster {
     pub(crate) fn await_listing(&self) -> Result<(), String> {
         let patience =
             if self.membership().is_some() { MEMBER_PATIENCE } else { NEWCOMER_PATIENCE };
-        let (mut standing, end) = (self.standing.lock(), Instant::now() + patience);
+        let (mut join_status, end) = (self.join_status.lock(), Instant::now() + patience);
         self.standing_changed.wait_while_until(
-            &mut standing,
-            |it| matches!(it, Standing::Waiting),
+            &mut join_status,
+            |it| matches!(it, JoinStatus::Waiting),
             end,
         );
-        match &*standing {
-            Standing::Refused(why) => Err(why.clone()),
-            Standing::Waiting if self.membership().is_none() => Err(self
+        match &*join_status {
+            JoinStatus::Refused(why) => Err(why.clone()),
+            JoinStatus::Waiting if self.membership().is_none() => Err(self
                 .directory
                 .read()
                 .obstacle()
@@ -53,8 +53,8 @@ impl Cluster {
         }
     }
 
-    fn announce(&self, standing: Standing) {
-        *self.standing.lock() = standing;
+    fn announce(&self, join_status: JoinStatus) {
+        *self.join_status.lock() = join_status;
         self.standing_changed.notify_all();
     }
 }
@@ -66,7 +66,7 @@ fn is_unused_default(node: &Node, tenant: &Tenant) -> bool {
     &*tenant.name == DEFAULT_TENANT && held.records + held.extensions == 0 && !has_tokens
 }
 
-impl Desk {
+impl AgentContext {
     pub(super) async fn stay_member(&self) {
         let (cluster, mut failures, mut last, mut was_listed) = (self.cluster(), 0, None, false);
         let is_listed = || cluster.is_listed_in(&self.directory());
@@ -79,12 +79,12 @@ impl Desk {
                 // If this fails, the next start waits for etcd too.
                 drop(self.log_ousted(None).await);
                 tracing::info!("in the cluster as {:?}, at {}", cluster.name, cluster.address);
-                cluster.announce(Standing::Listed);
+                cluster.announce(JoinStatus::Listed);
                 was_listed = true;
                 until(|| !is_listed()).await;
             } else if let Err(failure) = self.join(was_listed).await {
                 if !matches!(failure.kind, ErrorKind::Unreachable | ErrorKind::OutcomeUnknown) {
-                    cluster.announce(Standing::Refused(failure.to_string()));
+                    cluster.announce(JoinStatus::Refused(failure.to_string()));
                 }
                 if last.replace(failure.clone()).as_ref() != Some(&failure) {
                     tracing::warn!("cannot join the cluster: {failure}");
@@ -113,7 +113,7 @@ impl Desk {
         self.fence_all(&why);
         let (mut logged, mut failures) = (self.log_ousted(Some(ousted)).await, 0);
         tracing::error!("serving no tenant from now on: {why}");
-        self.cluster().announce(Standing::Refused(why));
+        self.cluster().announce(JoinStatus::Refused(why));
         if let Err(failure) = &logged {
             tracing::error!("cannot record that in the data directory yet: {failure}");
         }
@@ -131,7 +131,7 @@ impl Desk {
         self.change(DEFAULT_TENANT, |_| Ok(vec![change].into())).await
     }
 
-    /// Keeps a starting server from serving if it had been ousted. Once etcd lists it, its duties
+    /// Keeps a starting server from serving if it had been ousted. Once etcd lists it, its actions
     /// take the fences away.
     pub(super) fn stay_ousted(&self) {
         if self.cluster().membership().is_some_and(|own| own.ousted.is_some()) {
@@ -144,8 +144,8 @@ impl Desk {
 
     fn fence_all(&self, why: &str) {
         self.node.registry.read().tenants().for_each(|tenant| {
-            // Under this lock, so that no change of custody that is under way opens it again.
-            let _custody = tenant.custody.lock();
+            // Under this lock, so that no change of ownership that is under way opens it again.
+            let _ownership = tenant.ownership.lock();
             tenant.store.fence(why.into());
         });
         self.node.announce_removal();
@@ -153,28 +153,29 @@ impl Desk {
 
     async fn join(&self, was_listed: bool) -> Result<(), Failure> {
         let (cluster, is_open) = (self.cluster(), self.node.registry.read().is_open());
-        let charter = self.amend(|draft| {
-            let charter = draft.directory.charter.clone().unwrap_or_else(|| {
+        let info = self.amend(|draft| {
+            let info = draft.directory.info.clone().unwrap_or_else(|| {
                 let own = cluster.membership().map(|it| (it.cluster, it.secret));
                 let (cluster, secret) = own.unwrap_or_else(|| self.node.random.lock().random());
-                let charter =
-                    Charter { cluster, secret, is_open, is_durable: self.node.journal.is_some() };
-                draft.set_charter(charter.clone());
-                charter
+                let info = ClusterInfo {
+                    cluster,
+                    secret,
+                    is_open,
+                    is_durable: self.node.journal.is_some(),
+                };
+                draft.set_charter(info.clone());
+                info
             });
-            self.check_welcome(&charter, draft.directory).map(|()| charter)
+            self.check_welcome(&info, draft.directory).map(|()| info)
         });
-        let charter = charter.await?;
+        let info = info.await?;
         if cluster.membership().is_none() {
-            self.enrol(charter.clone()).await?;
+            self.enrol(info.clone()).await?;
         }
         let id = cluster.membership().expect("it has just been made").id;
         self.amend(|draft| {
             self.why_ousted(was_listed).map_or(Ok(()), |(_, why)| Err(refusal(why)))?;
-            self.check_welcome(
-                draft.directory.charter.as_ref().unwrap_or(&charter),
-                draft.directory,
-            )?;
+            self.check_welcome(draft.directory.info.as_ref().unwrap_or(&info), draft.directory)?;
             let is_draining =
                 draft.directory.servers.get(self.name()).is_some_and(|it| it.is_draining);
             draft.set_server(
@@ -184,28 +185,28 @@ impl Desk {
             Ok(())
         })
         .await?;
-        // Without a charter, which etcd may have lost again, this would go round without a pause.
+        // Without the `ClusterInfo`, which etcd may have lost again, this would loop with no pause.
         self.sleep(1).await;
         Ok(())
     }
 
-    fn check_welcome(&self, charter: &Charter, directory: &Directory) -> Result<(), Failure> {
+    fn check_welcome(&self, info: &ClusterInfo, directory: &Directory) -> Result<(), Failure> {
         let (Cluster { name, address, .. }, own) = (self.cluster(), self.cluster().membership());
-        if own.as_ref().is_some_and(|own| own.cluster != charter.cluster) {
+        if own.as_ref().is_some_and(|own| own.cluster != info.cluster) {
             return Err(refusal(
                 "this server's data is of another cluster than the one in this etcd".into(),
             ));
         }
         let unlike =
             |what| Err(refusal(format!("the cluster's servers have {what}, and so must this one")));
-        if charter.is_open != self.node.registry.read().is_open() {
-            return unlike(if charter.is_open { "no admin token" } else { "an admin token" });
+        if info.is_open != self.node.registry.read().is_open() {
+            return unlike(if info.is_open { "no admin token" } else { "an admin token" });
         }
-        if charter.is_durable != self.node.journal.is_some() {
-            return unlike(if charter.is_durable { "a data directory" } else { "--in-memory" });
+        if info.is_durable != self.node.journal.is_some() {
+            return unlike(if info.is_durable { "a data directory" } else { "--in-memory" });
         }
         // Whoever had the name is known to be gone only if this server has taken its address.
-        let is_heir = |other: &Member| !charter.is_durable && other.address == *address;
+        let is_heir = |other: &Member| !info.is_durable && other.address == *address;
         match directory.servers.get(name) {
             Some(other) if Some(other.id) != own.map(|own| own.id) && !is_heir(other) => {
                 Err(refusal(format!(
@@ -218,8 +219,8 @@ impl Desk {
         }
     }
 
-    /// Logs the membership, and takes the tenants that the server has had alone into custody.
-    async fn enrol(&self, Charter { cluster, secret, .. }: Charter) -> Result<(), Failure> {
+    /// Logs the membership, and takes the tenants that the server has had alone into ownership.
+    async fn enrol(&self, ClusterInfo { cluster, secret, .. }: ClusterInfo) -> Result<(), Failure> {
         let (node, name) = (&self.node, self.name().to_owned());
         let id = node.random.lock().next_u64();
         let membership = Membership { cluster, secret, name, id, ousted: None };
@@ -236,9 +237,13 @@ impl Desk {
                     "this server and the cluster both have a tenant {name:?}; remove one"
                 )));
             }
-            let custody =
-                Custody { uid: node.random.lock().next_u64(), view: 1, stage: Stage::Held };
-            changes.push(Change::Tenant(TenantHead { custody: Some(custody), ..tenant.head() }));
+            let ownership = LocalOwnership {
+                uid: node.random.lock().next_u64(),
+                view: 1,
+                stage: MoveStage::Held,
+            };
+            changes
+                .push(Change::Tenant(TenantHead { ownership: Some(ownership), ..tenant.head() }));
         }
         self.change(DEFAULT_TENANT, |_| Ok(changes.into())).await
     }

@@ -1,20 +1,20 @@
-//! What one server asks of another's steward, and is told. Both travel as JSON in a command.
+//! What one server asks of another's cluster agent, and is told. Both travel as JSON in a command.
 
 use serde::{Deserialize, Serialize};
 use splinter_wire::control;
 use splinter_wire::request::Sealed;
 
-use super::custody::Party;
+use super::ownership::MovePeer;
 
 /// A tenant, as its source holds it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(super) struct Lot {
+pub(super) struct SourceTenant {
     pub(super) tenant: String,
     pub(super) uid: u64,
     pub(super) view: u64,
 }
 
-impl Lot {
+impl SourceTenant {
     pub(super) fn sealed(&self) -> Sealed<'_> {
         Sealed { tenant: &self.tenant, uid: self.uid, view: self.view }
     }
@@ -28,12 +28,25 @@ pub(super) enum Request {
     /// Answered by a [`control::Tenant`].
     SetQuota { tenant: String, bytes: Option<u64> },
     /// Answered by an [`Inventory`].
-    Inspect { lot: Lot, target: String },
+    Inspect {
+        #[serde(rename = "lot")]
+        source_tenant: SourceTenant,
+        target: String,
+    },
     /// Answered by nothing, with the artifact attached.
-    Fetch { lot: Lot, extension: String },
+    Fetch {
+        #[serde(rename = "lot")]
+        source_tenant: SourceTenant,
+        extension: String,
+    },
     /// Ends the source's service for good. Answered by an [`Inventory`] once that is durable, with
-    /// the sessions attached. `revision` is that of the deed, so that both have the same tokens.
-    Seal { lot: Lot, target: Party, revision: i64 },
+    /// the sessions attached. `revision` is that of the assignment, so that both have the same tokens.
+    Seal {
+        #[serde(rename = "lot")]
+        source_tenant: SourceTenant,
+        target: MovePeer,
+        revision: i64,
+    },
 }
 
 /// Which tenants a report is on.

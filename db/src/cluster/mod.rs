@@ -1,35 +1,35 @@
 //! Several servers: tenants are sharded through etcd, and move while they are served.
 //!
 //! ```text
-//! etcd ─watch─▶ directory ─▶ door: who owns a tenant?
+//! etcd ─watch─▶ directory ─▶ greeter: who owns a tenant?
 //!   ▲               │
-//!   └─swaps── steward ─errands─▶ control ─▶ log: this server's custody of each tenant
-//!              │  └─parcels─▶ workers
-//!              └─requests, pulls─▶ other servers
+//!   └─swaps──── agent ─changes─▶ control ─▶ log: this server's ownership of each tenant
+//!               │  └─pulled pages─▶ workers
+//!               └─requests, pulls─▶ other servers
 //! ```
 //!
-//! etcd holds a [deed](directory::Deed) for each tenant, which says what should be. Who may serve a
-//! tenant is decided by [custody](Custody) alone, which is in each server's own log: a target
-//! serves only once the source has told it that it has durably stopped. So a directory that is
-//! late, or no etcd at all, never makes two owners.
+//! etcd holds an [assignment](directory::Assignment) for each tenant, which says who should serve it.
+//! Who may serve it is decided by [ownership](LocalOwnership) alone, which is in each server's own
+//! log: a target serves only once the source has told it that it has durably stopped. So a directory
+//! that is late, or no etcd at all, never makes two owners.
 
+mod actions;
 mod admission;
-mod chores;
+mod agent;
 mod commands;
-mod custody;
-mod desk;
+mod context;
 mod directory;
 mod draining;
-mod duty;
 pub(crate) mod etcd;
 mod gateway;
 mod handshake;
 mod joining;
 mod messages;
+mod ownership;
 mod peers;
 mod pulling;
+mod reconcile;
 mod source;
-mod steward;
 mod survey;
 mod target;
 mod waiting;
@@ -45,16 +45,16 @@ use splinter_net::Link;
 use splinter_wire::control::Command;
 
 pub(crate) use self::admission::Admission;
+pub(crate) use self::agent::ClusterAgent;
 pub(crate) use self::commands::concerns_cluster;
-pub(crate) use self::custody::{Custody, Stage};
 use self::directory::Directory;
 use self::etcd::Etcd;
 pub use self::gateway::EtcdOptions;
 pub(crate) use self::gateway::Gateway;
 pub(crate) use self::handshake::{admit_peer, challenge};
-use self::joining::Standing;
+use self::joining::JoinStatus;
+pub(crate) use self::ownership::{LocalOwnership, MoveStage};
 pub(crate) use self::source::sealed_tenant;
-pub(crate) use self::steward::Steward;
 use crate::control::Caller;
 
 /// Which cluster a server is in, and as whom. Its files keep this.
@@ -95,7 +95,7 @@ impl std::fmt::Debug for Membership {
 type Dial = Box<dyn FnMut(&str) -> io::Result<Box<dyn Link>> + Send>;
 
 /// A server's name in a cluster, and its ways to etcd and to the others.
-pub struct Surroundings {
+pub struct ClusterLinks {
     /// Its name.
     pub name: String,
     /// Where the others reach it.
@@ -111,37 +111,33 @@ pub(crate) struct Cluster {
     name: String,
     address: String,
     membership: Mutex<Option<Membership>>,
-    /// Only the steward writes it.
+    /// Only the cluster agent writes it.
     directory: RwLock<Directory>,
-    standing: Mutex<Standing>,
+    join_status: Mutex<JoinStatus>,
     standing_changed: Condvar,
-    /// Commands for the steward. Each has its place among its tenant's, which bounds them.
+    /// Commands for the cluster agent. Each has its place among its tenant's, which bounds them.
     commands: Mutex<Vec<(Caller, Command)>>,
     /// Why it serves nothing until it is restarted, if so.
     pub(crate) ban: OnceLock<String>,
     wants_default: AtomicBool,
     pub(crate) awaits_sync: AtomicBool,
-    pub(crate) steward: Waker,
+    pub(crate) agent: Waker,
 }
 
 impl Cluster {
-    pub(crate) fn new(
-        given: &Surroundings,
-        membership: Option<Membership>,
-        steward: Waker,
-    ) -> Self {
+    pub(crate) fn new(given: &ClusterLinks, membership: Option<Membership>, agent: Waker) -> Self {
         Self {
             name: given.name.clone(),
             address: given.address.clone(),
             membership: Mutex::new(membership),
             directory: RwLock::default(),
-            standing: Mutex::default(),
+            join_status: Mutex::default(),
             standing_changed: Condvar::new(),
             commands: Mutex::default(),
             ban: OnceLock::new(),
             wants_default: AtomicBool::new(false),
             awaits_sync: AtomicBool::new(false),
-            steward,
+            agent,
         }
     }
 
@@ -156,9 +152,7 @@ impl Cluster {
     /// Whether the directory is that of this server's cluster, and all of it could be read.
     fn trusts(&self, directory: &Directory) -> bool {
         let own = self.membership.lock().as_ref().map(|membership| membership.cluster);
-        directory.is_whole()
-            && own.is_some()
-            && own == directory.charter.as_ref().map(|it| it.cluster)
+        directory.is_whole() && own.is_some() && own == directory.info.as_ref().map(|it| it.cluster)
     }
 
     /// Whether it also lists this server.
@@ -168,10 +162,10 @@ impl Cluster {
         self.trusts(directory) && self.ban.get().is_none() && listed.map(|member| member.id) == id
     }
 
-    /// Gives the steward a command to answer.
+    /// Gives the cluster agent a command to answer.
     pub(crate) fn submit(&self, caller: Caller, command: Command) {
         self.commands.lock().push((caller, command));
-        self.steward.wake_by_ref();
+        self.agent.wake_by_ref();
     }
 
     pub(crate) fn discard_commands(&self) {

@@ -1,4 +1,4 @@
-//! The steward's connections to other servers.
+//! The cluster agent's connections to other servers.
 
 use std::collections::BTreeMap;
 use std::time::Duration;

@@ -13,18 +13,18 @@ use splinter_log::entry::Stored;
 use splinter_wire::request::{Address, PullKeys, PullRange};
 use splinter_wire::{ErrorKind, Failure, Items, List, Malformed, Reader, Reply, Version};
 
-use super::custody::Party;
-use super::desk::{Desk, stopping};
-use super::messages::{Inventory, Lot, Note, Request};
+use super::context::{AgentContext, stopping};
+use super::messages::{Inventory, Note, Request, SourceTenant};
+use super::ownership::MovePeer;
 use super::peers::{Destination, Urgency};
 use super::waiting::{all, find, race, until};
-use super::{Custody, Stage};
+use super::{LocalOwnership, MoveStage};
 use crate::catalog::{Change, TenantHead};
 use crate::control::Amendment;
 use crate::durable::unknown_outcome;
 use crate::store::Place;
 use crate::tenant::Tenant;
-use crate::worker::{Mail, Parcel};
+use crate::worker::{Mail, PulledPage};
 
 /// The most keys in one urgent pull. Of the longest, they fit in any server's frames.
 const KEYS_MAX: usize = 128;
@@ -50,27 +50,28 @@ struct Backlog {
     ranges: Vec<Range>,
     /// The version of the last page in the log.
     logged: Version,
-    parcels: usize,
+    pulled_pages: usize,
 }
 
 struct Pull<'a> {
-    desk: &'a Desk,
+    context: &'a AgentContext,
     tenant: Arc<Tenant>,
-    lot: Lot,
-    source: Party,
+    source_tenant: SourceTenant,
+    source: MovePeer,
     backlog: Mutex<Backlog>,
 }
 
-impl Desk {
+impl AgentContext {
     /// Ends when the tenant is all here, or has been removed.
     pub(super) async fn pull(&self, name: &str) {
-        let Some((tenant, Custody { uid, view, stage: Stage::Arriving { from, .. } })) =
+        let Some((tenant, LocalOwnership { uid, view, stage: MoveStage::Arriving { from, .. } })) =
             self.local(name)
         else {
             return;
         };
-        let lot = Lot { tenant: name.into(), uid, view: view - 1 };
-        let pull = Pull { desk: self, tenant, lot, source: from, backlog: Mutex::default() };
+        let source_tenant = SourceTenant { tenant: name.into(), uid, view: view - 1 };
+        let pull =
+            Pull { context: self, tenant, source_tenant, source: from, backlog: Mutex::default() };
         race(until(|| pull.tenant.is_removed()), race(pull.on_demand(), pull.in_background()))
             .await;
         self.note(name, |note| *note = Note::default());
@@ -80,11 +81,11 @@ impl Desk {
 
 impl Pull<'_> {
     fn way(&self, urgency: Urgency) -> Result<Destination, Failure> {
-        self.desk.way_to(&self.source.name, Some(&self.source.address), urgency)
+        self.context.way_to(&self.source.name, Some(&self.source.address), urgency)
     }
 
     fn announce(&self) {
-        self.desk.node.posts.iter().for_each(|post| post.mailbox.send(Mail::Arrived));
+        self.context.node.threads.iter().for_each(|thread| thread.mailbox.send(Mail::Arrived));
     }
 
     /// One request is under way at a time, and the keys that are wanted meanwhile make the next.
@@ -98,7 +99,7 @@ impl Pull<'_> {
             let places = wanted.await;
             match self.pull_keys(&places).await {
                 Ok(()) => failures = 0,
-                Err(_) => self.desk.back_off(&mut failures).await,
+                Err(_) => self.context.back_off(&mut failures).await,
             }
             store.forget_wanted(&places);
             self.announce();
@@ -108,9 +109,11 @@ impl Pull<'_> {
     async fn pull_keys(&self, places: &[Place]) -> Result<(), Failure> {
         let addresses: Vec<_> =
             places.iter().map(Place::parts).map(|(table, key)| Address::new(table, key)).collect();
-        let request =
-            PullKeys { sealed: self.lot.sealed(), addresses: Items(addresses.iter().copied()) };
-        let said = self.desk.send(&self.way(Urgency::Urgent)?, &request).await?;
+        let request = PullKeys {
+            sealed: self.source_tenant.sealed(),
+            addresses: Items(addresses.iter().copied()),
+        };
+        let said = self.context.send(&self.way(Urgency::Urgent)?, &request).await?;
         let Reply::Pulled(pulled) = said.reply()? else { return Err(Malformed.into()) };
         let records: List<'_, Option<Stored<'_>>> = Reader(pulled.records).field()?;
         let (store, guard) = (&self.tenant.store, &crossbeam_epoch::pin());
@@ -134,16 +137,23 @@ impl Pull<'_> {
                     format!("{failure}; if its data is lost, run `splinter tenant remove --force`")
                         .into();
             }
-            self.desk.note_trouble(&self.lot.tenant, &failure);
-            self.desk.back_off(&mut failures).await;
+            self.context.note_trouble(&self.source_tenant.tenant, &failure);
+            self.context.back_off(&mut failures).await;
         }
-        tracing::info!(tenant = self.lot.tenant, "all of it has come from {:?}", self.source.name);
+        tracing::info!(
+            tenant = self.source_tenant.tenant,
+            "all of it has come from {:?}",
+            self.source.name
+        );
     }
 
     async fn pull_rest(&self) -> Result<(), Failure> {
-        let inspect = Request::Inspect { lot: self.lot.clone(), target: self.desk.name().into() };
+        let inspect = Request::Inspect {
+            source_tenant: self.source_tenant.clone(),
+            target: self.context.name().into(),
+        };
         let (inventory, _) =
-            self.desk.ask::<Inventory>(&self.way(Urgency::Bulk)?, &inspect).await?;
+            self.context.ask::<Inventory>(&self.way(Urgency::Bulk)?, &inspect).await?;
         if inventory.seal.is_none() {
             return Err(Failure::new(ErrorKind::Invalid, "the source has not sealed the tenant"));
         }
@@ -153,13 +163,16 @@ impl Pull<'_> {
             .into_iter()
             .collect::<Result<(), _>>()?;
         let (tenant, after) = (self.tenant.clone(), self.backlog.lock().logged);
-        let custody =
-            Some(Custody { uid: self.lot.uid, view: self.lot.view + 1, stage: Stage::Held });
-        self.desk
-            .change(&self.lot.tenant, move |_| {
+        let ownership = Some(LocalOwnership {
+            uid: self.source_tenant.uid,
+            view: self.source_tenant.view + 1,
+            stage: MoveStage::Held,
+        });
+        self.context
+            .change(&self.source_tenant.tenant, move |_| {
                 // To log its head would bring a removed tenant back.
                 let changes = (!tenant.is_removed())
-                    .then(|| Change::Tenant(TenantHead { custody, ..tenant.head() }));
+                    .then(|| Change::Tenant(TenantHead { ownership, ..tenant.head() }));
                 Ok(Amendment { after, ..Vec::from_iter(changes).into() })
             })
             .await
@@ -167,7 +180,7 @@ impl Pull<'_> {
 
     fn plan(&self, Inventory { order, tables, .. }: &Inventory) {
         let mut backlog = self.backlog.lock();
-        self.desk.note(&self.lot.tenant, |note| note.trouble = None);
+        self.context.note(&self.source_tenant.tenant, |note| note.trouble = None);
         if std::mem::replace(&mut backlog.order, *order) == *order {
             return;
         }
@@ -186,7 +199,9 @@ impl Pull<'_> {
             }));
         }
         let records = Some(tables.iter().map(|(_, records)| records).sum());
-        self.desk.note(&self.lot.tenant, |note| (note.pulled_records, note.records) = (0, records));
+        self.context.note(&self.source_tenant.tenant, |note| {
+            (note.pulled_records, note.records) = (0, records)
+        });
     }
 
     async fn strand(&self) -> Result<(), Failure> {
@@ -203,38 +218,43 @@ impl Pull<'_> {
     /// Gives the hash at which the next page begins. `logged` is the version of the strand's last.
     async fn pull_page(&self, range: &Range, logged: &mut Version) -> Result<Option<u64>, Failure> {
         let (Range { table, from, last }, order) = (range, self.backlog.lock().order);
-        let request =
-            PullRange { sealed: self.lot.sealed(), order, table, from: *from, last: *last };
-        let said = self.desk.send(&self.way(Urgency::Bulk)?, &request).await?;
+        let request = PullRange {
+            sealed: self.source_tenant.sealed(),
+            order,
+            table,
+            from: *from,
+            last: *last,
+        };
+        let said = self.context.send(&self.way(Urgency::Bulk)?, &request).await?;
         let Reply::Pulled(pulled) = said.reply()? else { return Err(Malformed.into()) };
         self.until_durable(*logged).await?;
         let (done, outcome) = oneshot::channel();
-        self.deliver(Parcel {
+        self.deliver(PulledPage {
             tenant: self.tenant.clone(),
             table: table.clone(),
             records: pulled.records.into(),
             done,
         });
         let (records, version) = outcome.await.map_err(stopping)??;
-        self.desk.note(&self.lot.tenant, |note| note.pulled_records += records);
+        self.context.note(&self.source_tenant.tenant, |note| note.pulled_records += records);
         let mut backlog = self.backlog.lock();
         (*logged, backlog.logged) = (version, backlog.logged.max(version));
         Ok(pulled.next)
     }
 
-    fn deliver(&self, parcel: Parcel) {
-        let (workers, mut backlog) = (self.desk.node.workers(), self.backlog.lock());
-        backlog.parcels += 1;
-        workers[backlog.parcels % workers.len()].mailbox.send(Mail::Parcel(parcel));
+    fn deliver(&self, page: PulledPage) {
+        let (workers, mut backlog) = (self.context.node.workers(), self.backlog.lock());
+        backlog.pulled_pages += 1;
+        workers[backlog.pulled_pages % workers.len()].mailbox.send(Mail::PulledPage(page));
     }
 
     async fn until_durable(&self, version: Version) -> Result<(), Failure> {
-        let Some(journal) = &self.desk.node.journal else { return Ok(()) };
+        let Some(journal) = &self.context.node.journal else { return Ok(()) };
         if journal.is_loose() && journal.gate().durable < version {
             journal.hurry();
         }
         find(|| {
-            self.desk.cluster().awaits_sync.store(true, SeqCst);
+            self.context.cluster().awaits_sync.store(true, SeqCst);
             let gate = journal.gate();
             (gate.durable >= version)
                 .then_some(Ok(()))

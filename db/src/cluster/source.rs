@@ -5,12 +5,12 @@ use std::sync::Arc;
 use splinter_wire::request::Sealed;
 use splinter_wire::{ErrorKind, Failure, Version};
 
-use super::custody::{Party, whereabouts};
-use super::desk::{Desk, SECOND, unreachable};
+use super::context::{AgentContext, SECOND, unreachable};
 use super::directory::Move;
-use super::messages::{Inventory, Lot};
+use super::messages::{Inventory, SourceTenant};
+use super::ownership::{MovePeer, whereabouts};
 use super::waiting::until;
-use super::{Custody, Stage};
+use super::{LocalOwnership, MoveStage};
 use crate::catalog::{Change, TenantHead};
 use crate::control::Amendment;
 use crate::node::Node;
@@ -24,31 +24,35 @@ const FLOOR_MARGIN: u64 = 1 << 16;
 fn copy_of(
     node: &Node,
     Sealed { tenant, uid, view }: Sealed<'_>,
-) -> Result<(Arc<Tenant>, Stage), Failure> {
-    let found = node.registry.read().tenant(tenant).ok().and_then(|it| Some((it.custody()?, it)));
+) -> Result<(Arc<Tenant>, MoveStage), Failure> {
+    let found = node.registry.read().tenant(tenant).ok().and_then(|it| Some((it.ownership()?, it)));
     let found = found.filter(|(it, _)| (it.uid, it.view) == (uid, view) && !it.is_partial());
     let lost = || {
         Failure::new(ErrorKind::NotFound, format!("the source no longer has the tenant {tenant:?}"))
     };
-    found.map(|(custody, tenant)| (tenant, custody.stage)).ok_or_else(lost)
+    found.map(|(ownership, tenant)| (tenant, ownership.stage)).ok_or_else(lost)
 }
 
 /// A tenant whose records can be pulled.
 pub(crate) fn sealed_tenant(node: &Node, sealed: Sealed<'_>) -> Result<Arc<Tenant>, Failure> {
     match copy_of(node, sealed)? {
-        (tenant, Stage::Sealed { .. }) => Ok(tenant),
+        (tenant, MoveStage::Sealed { .. }) => Ok(tenant),
         _ => Err(Failure::new(ErrorKind::Invalid, "the source has not sealed the tenant")),
     }
 }
 
-pub(super) fn inspect(node: &Node, lot: &Lot, target: &str) -> Result<Inventory, Failure> {
-    let (tenant, stage) = copy_of(node, lot.sealed())?;
+pub(super) fn inspect(
+    node: &Node,
+    source_tenant: &SourceTenant,
+    target: &str,
+) -> Result<Inventory, Failure> {
+    let (tenant, stage) = copy_of(node, source_tenant.sealed())?;
     let seal = match stage {
-        Stage::Sealed { to, floor } if to.name == target => Some((to.id, floor)),
-        Stage::Sealed { to, .. } => {
+        MoveStage::Sealed { to, floor } if to.name == target => Some((to.id, floor)),
+        MoveStage::Sealed { to, .. } => {
             return Err(Failure::new(
                 ErrorKind::NotFound,
-                whereabouts(&lot.tenant, &to.name, &to.address),
+                whereabouts(&source_tenant.tenant, &to.name, &to.address),
             ));
         }
         _ => None,
@@ -77,8 +81,12 @@ pub(super) fn inspect(node: &Node, lot: &Lot, target: &str) -> Result<Inventory,
     })
 }
 
-pub(super) fn artifact(node: &Node, lot: &Lot, extension: &str) -> Result<Vec<u8>, Failure> {
-    let (tenant, _) = copy_of(node, lot.sealed())?;
+pub(super) fn artifact(
+    node: &Node,
+    source_tenant: &SourceTenant,
+    extension: &str,
+) -> Result<Vec<u8>, Failure> {
+    let (tenant, _) = copy_of(node, source_tenant.sealed())?;
     if let Some(unloadable) = tenant.unloadable().get(extension) {
         return Ok(unloadable.artifact.to_vec());
     }
@@ -88,43 +96,51 @@ pub(super) fn artifact(node: &Node, lot: &Lot, extension: &str) -> Result<Vec<u8
 }
 
 /// Runs on the control thread, so that no other change to the tenant is on its way.
-fn fence(node: &Node, lot: &Lot, to: Party) -> Result<Amendment, Failure> {
-    let (tenant, Stage::Held) = copy_of(node, lot.sealed())? else { return Ok(Vec::new().into()) };
+fn fence(node: &Node, source_tenant: &SourceTenant, to: MovePeer) -> Result<Amendment, Failure> {
+    let (tenant, MoveStage::Held) = copy_of(node, source_tenant.sealed())? else {
+        return Ok(Vec::new().into());
+    };
     if node.journal.as_ref().is_some_and(|journal| journal.refuses_writes()) {
         return Err(Failure::new(ErrorKind::Storage, "the source cannot write to its disk"));
     }
     tenant.store.fence(whereabouts(&tenant.name, &to.name, &to.address));
-    let given = node.posts.iter().map(|post| Version(post.last_version.get()));
+    let given = node.threads.iter().map(|thread| Version(thread.last_version.get()));
     let given = given.chain(node.journal.as_ref().map(|journal| journal.highest()));
     let floor = given.fold(tenant.store.floor(), Version::max).0 + FLOOR_MARGIN;
-    let custody =
-        Some(Custody { uid: lot.uid, view: lot.view, stage: Stage::Sealed { to, floor } });
+    let ownership = Some(LocalOwnership {
+        uid: source_tenant.uid,
+        view: source_tenant.view,
+        stage: MoveStage::Sealed { to, floor },
+    });
     // Once this is durable, so is every commit that got past the fence.
-    let changes = vec![Change::Tenant(TenantHead { custody, ..tenant.head() })];
+    let changes = vec![Change::Tenant(TenantHead { ownership, ..tenant.head() })];
     Ok(Amendment { after: Version(floor), ..changes.into() })
 }
 
-impl Desk {
+impl AgentContext {
     /// Gives what the target needs to serve, with the sessions.
     pub(super) async fn seal(
         &self,
-        lot: Lot,
-        target: Party,
+        source_tenant: SourceTenant,
+        target: MovePeer,
         revision: i64,
     ) -> Result<(Inventory, Vec<u8>), Failure> {
-        if inspect(&self.node, &lot, &target.name)?.seal.is_none() {
+        if inspect(&self.node, &source_tenant, &target.name)?.seal.is_none() {
             self.within(
                 SECOND,
-                until(|| self.directory().revision_of_deed(&lot.tenant) >= revision),
+                until(|| {
+                    self.directory().revision_of_assignment(&source_tenant.tenant) >= revision
+                }),
             )
             .await;
-            self.check_offer(&lot, &target, revision)?;
-            let (asked, to) = (lot.clone(), target.clone());
-            self.change(&lot.tenant, move |node| fence(node, &asked, to)).await?;
-            tracing::info!(tenant = lot.tenant, "sealed for {:?}", target.name);
+            self.check_offer(&source_tenant, &target, revision)?;
+            let (asked, to) = (source_tenant.clone(), target.clone());
+            self.change(&source_tenant.tenant, move |node| fence(node, &asked, to)).await?;
+            tracing::info!(tenant = source_tenant.tenant, "sealed for {:?}", target.name);
         }
-        let (inventory, mut sessions) = (inspect(&self.node, &lot, &target.name)?, Vec::new());
-        sealed_tenant(&self.node, lot.sealed())?
+        let (inventory, mut sessions) =
+            (inspect(&self.node, &source_tenant, &target.name)?, Vec::new());
+        sealed_tenant(&self.node, source_tenant.sealed())?
             .ledgers
             .all()
             .iter()
@@ -132,12 +148,18 @@ impl Desk {
         Ok((inventory, sessions))
     }
 
-    fn check_offer(&self, lot: &Lot, target: &Party, revision: i64) -> Result<(), Failure> {
+    fn check_offer(
+        &self,
+        source_tenant: &SourceTenant,
+        target: &MovePeer,
+        revision: i64,
+    ) -> Result<(), Failure> {
         let (directory, offer) = (self.directory(), Some(Move::OfferedTo(target.name.clone())));
-        let is_offered =
-            directory.living(&lot.tenant).is_some_and(|it| it.uid == lot.uid && it.moving == offer);
+        let is_offered = directory
+            .living(&source_tenant.tenant)
+            .is_some_and(|it| it.uid == source_tenant.uid && it.moving == offer);
         if is_offered
-            && directory.revision_of_deed(&lot.tenant) == revision
+            && directory.revision_of_assignment(&source_tenant.tenant) == revision
             && self.cluster().is_listed_in(&directory)
         {
             return Ok(());

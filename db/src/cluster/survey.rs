@@ -6,11 +6,11 @@ use std::collections::BTreeMap;
 use splinter_wire::control::{self, ClusterStatus, MoveStatus, ServerStatus, TenantStatus};
 use splinter_wire::{ErrorKind, Failure};
 
-use super::desk::{Desk, MILLISECOND};
-use super::directory::{Deed, Directory};
-use super::duty::Duty;
+use super::context::{AgentContext, MILLISECOND};
+use super::directory::{Assignment, Directory};
 use super::messages::{Report, Request, Scope};
 use super::peers::Urgency;
+use super::reconcile::Action;
 use super::waiting::{all, until};
 use crate::registry::no_tenant;
 use crate::stats;
@@ -33,8 +33,8 @@ pub(super) fn summary_in<'a>(
 
 fn tenant_counts(directory: &Directory) -> BTreeMap<&str, u64> {
     let mut counts = BTreeMap::new();
-    for deed in directory.tenants.values().filter(|deed| !deed.is_removed) {
-        *counts.entry(deed.destination()).or_default() += 1;
+    for assignment in directory.tenants.values().filter(|assignment| !assignment.is_removed) {
+        *counts.entry(assignment.destination()).or_default() += 1;
     }
     counts
 }
@@ -69,14 +69,14 @@ pub(super) fn least_loaded(directory: &Directory, reports: &Reports) -> Result<S
     least.map(|(name, ..)| name.to_string()).ok_or_else(none)
 }
 
-impl Desk {
+impl AgentContext {
     pub(super) async fn report(&self, revision: i64, scope: &Scope) -> Report {
         let is_settled = || {
             let directory = self.directory();
-            let duty =
-                if let Scope::One(name) = scope { self.duty_in(&directory, name) } else { None };
+            let action =
+                if let Scope::One(name) = scope { self.action_in(&directory, name) } else { None };
             let is_done = self.cluster().is_listed_in(&directory)
-                && matches!(duty, None | Some(Duty::Receive));
+                && matches!(action, None | Some(Action::Receive));
             revision == 0 || (directory.revision >= revision && is_done)
         };
         let is_settled = self.within(SETTLING_NS, until(is_settled)).await.is_some();
@@ -148,28 +148,40 @@ impl Desk {
 
     pub(super) async fn list_tenants(&self) -> Vec<control::Tenant> {
         let reports = self.reports(Scope::All).await;
-        let describe = |(name, deed): (&String, &Deed)| {
+        let describe = |(name, assignment): (&String, &Assignment)| {
             let absent = control::Tenant {
                 name: name.clone(),
                 is_unreachable: true,
                 ..control::Tenant::default()
             };
-            let found = [&*deed.owner]
+            let found = [&*assignment.owner]
                 .into_iter()
-                .chain(deed.other())
+                .chain(assignment.other())
                 .find_map(|it| summary_in(&reports, it, name));
-            control::Tenant { server: Some(deed.owner.clone()), ..found.cloned().unwrap_or(absent) }
+            control::Tenant {
+                server: Some(assignment.owner.clone()),
+                ..found.cloned().unwrap_or(absent)
+            }
         };
-        self.directory().tenants.iter().filter(|(_, deed)| !deed.is_removed).map(describe).collect()
+        self.directory()
+            .tenants
+            .iter()
+            .filter(|(_, assignment)| !assignment.is_removed)
+            .map(describe)
+            .collect()
     }
 
     /// For one tenant, only its own servers are asked and shown.
     pub(super) async fn status(&self, tenant: Option<String>) -> Result<ClusterStatus, Failure> {
         let reports = match &tenant {
             Some(name) => {
-                let deed = self.directory().living(name).cloned().ok_or_else(|| no_tenant(name))?;
-                let servers =
-                    [&*deed.owner].into_iter().chain(deed.other()).map(String::from).collect();
+                let assignment =
+                    self.directory().living(name).cloned().ok_or_else(|| no_tenant(name))?;
+                let servers = [&*assignment.owner]
+                    .into_iter()
+                    .chain(assignment.other())
+                    .map(String::from)
+                    .collect();
                 self.reports_of(servers, 0, Scope::One(name.clone())).await
             }
             None => self.reports(Scope::All).await,
@@ -186,14 +198,14 @@ impl Desk {
                 used_bytes: report.as_ref().ok().map(|report| report.used_bytes),
             }));
         }
-        let shown = |(name, deed): &(&String, &Deed)| {
-            !deed.is_removed && tenant.as_ref().is_none_or(|it| it == *name)
+        let shown = |(name, assignment): &(&String, &Assignment)| {
+            !assignment.is_removed && tenant.as_ref().is_none_or(|it| it == *name)
         };
         let tenants = directory
             .tenants
             .iter()
             .filter(shown)
-            .map(|(name, deed)| tenant_status(name, deed, &reports));
+            .map(|(name, assignment)| tenant_status(name, assignment, &reports));
         Ok(ClusterStatus {
             etcd_trouble: directory.obstacle(),
             servers: status,
@@ -202,13 +214,13 @@ impl Desk {
     }
 }
 
-fn tenant_status(name: &str, deed: &Deed, reports: &Reports) -> TenantStatus {
+fn tenant_status(name: &str, assignment: &Assignment, reports: &Reports) -> TenantStatus {
     let note_of = |server: &str| reports.get(server)?.as_ref().ok()?.notes.get(name);
     let trouble_of = |server: &str| match reports.get(server)? {
         Ok(_) => note_of(server)?.trouble.clone(),
         Err(failure) => Some(failure.to_string()),
     };
-    let moving = deed.parties().map(|(from, to)| {
+    let moving = assignment.parties().map(|(from, to)| {
         let note = note_of(to).cloned().unwrap_or_default();
         MoveStatus {
             from: from.into(),
@@ -217,13 +229,19 @@ fn tenant_status(name: &str, deed: &Deed, reports: &Reports) -> TenantStatus {
             records: note.records,
         }
     });
-    let trouble = deed
+    let trouble = assignment
         .failure
         .clone()
-        .or_else(|| trouble_of(&deed.owner))
-        .or_else(|| trouble_of(deed.other()?));
+        .or_else(|| trouble_of(&assignment.owner))
+        .or_else(|| trouble_of(assignment.other()?));
     let of_others =
         || reports.keys().find_map(|it| Some(format!("{it}: {}", note_of(it)?.trouble.as_ref()?)));
     let trouble = trouble.or_else(of_others);
-    TenantStatus { name: name.into(), server: deed.owner.clone(), view: deed.view, moving, trouble }
+    TenantStatus {
+        name: name.into(),
+        server: assignment.owner.clone(),
+        view: assignment.view,
+        moving,
+        trouble,
+    }
 }

@@ -9,13 +9,13 @@ use splinter_artifact::Artifact;
 use splinter_sandbox::Library;
 use splinter_wire::{ErrorKind, Failure, HistoryId, Malformed, Version};
 
-use super::chores::token_changes;
-use super::custody::Party;
-use super::desk::{Desk, unreachable};
-use super::directory::{Deed, Move};
-use super::messages::{Inventory, Lot, Request};
+use super::actions::token_changes;
+use super::context::{AgentContext, unreachable};
+use super::directory::{Assignment, Move};
+use super::messages::{Inventory, Request, SourceTenant};
+use super::ownership::MovePeer;
 use super::peers::Urgency;
-use super::{Custody, Stage};
+use super::{LocalOwnership, MoveStage};
 use crate::catalog::{Attachment, Change, TenantHead};
 use crate::control::Amendment;
 use crate::extension::Extension;
@@ -23,63 +23,77 @@ use crate::ledger::Ledgers;
 use crate::tenant::Tenant;
 
 /// A move, as its target sees it.
-struct Receipt<'a> {
-    desk: &'a Desk,
-    lot: Lot,
-    source: Party,
+struct IncomingMove<'a> {
+    context: &'a AgentContext,
+    source_tenant: SourceTenant,
+    source: MovePeer,
 }
 
-impl Desk {
+impl AgentContext {
     /// Takes a tenant over, or calls its move off if that cannot be and the source still serves.
     pub(super) async fn receive(
         &self,
         name: &str,
-        deed: Deed,
+        assignment: Assignment,
         revision: i64,
     ) -> Result<(), Failure> {
-        let (source, _) = deed.parties().expect("it is moving");
-        let view = deed.view - u64::from(deed.owner == self.name());
-        let lot = Lot { tenant: name.into(), uid: deed.uid, view };
-        let receipt = Receipt { desk: self, lot, source: self.party(source)? };
-        let inventory = match receipt
+        let (source, _) = assignment.parties().expect("it is moving");
+        let view = assignment.view - u64::from(assignment.owner == self.name());
+        let source_tenant = SourceTenant { tenant: name.into(), uid: assignment.uid, view };
+        let incoming =
+            IncomingMove { context: self, source_tenant, source: self.move_peer(source)? };
+        let inventory = match incoming
             .ask::<Inventory>(Request::Inspect {
-                lot: receipt.lot.clone(),
+                source_tenant: incoming.source_tenant.clone(),
                 target: self.name().into(),
             })
             .await
         {
             Err(failure) if failure.kind == ErrorKind::NotFound => {
-                return self.call_off(name, &deed, failure).await;
+                return self.call_off(name, &assignment, failure).await;
             }
             inspected => inspected?.0,
         };
         if self.local(name).is_none()
-            && let Err(failure) = receipt.expect(&inventory).await
+            && let Err(failure) = incoming.expect(&inventory).await
         {
             let is_final = failure.kind != ErrorKind::Unreachable && inventory.seal.is_none();
-            return if is_final { self.call_off(name, &deed, failure).await } else { Err(failure) };
+            return if is_final {
+                self.call_off(name, &assignment, failure).await
+            } else {
+                Err(failure)
+            };
         }
-        receipt.take_over(deed, revision).await
+        incoming.take_over(assignment, revision).await
     }
 
-    fn party(&self, name: &str) -> Result<Party, Failure> {
+    fn move_peer(&self, name: &str) -> Result<MovePeer, Failure> {
         let member = self.directory().servers.get(name).cloned();
         let member = member
             .ok_or_else(|| unreachable(format!("the server {name:?} is not in the cluster")))?;
-        Ok(Party { name: name.into(), id: member.id, address: member.address })
+        Ok(MovePeer { name: name.into(), id: member.id, address: member.address })
     }
 
-    async fn call_off(&self, name: &str, deed: &Deed, failure: Failure) -> Result<(), Failure> {
-        if !matches!(deed.moving, Some(Move::OfferedTo(_))) {
+    async fn call_off(
+        &self,
+        name: &str,
+        assignment: &Assignment,
+        failure: Failure,
+    ) -> Result<(), Failure> {
+        if !matches!(assignment.moving, Some(Move::OfferedTo(_))) {
             return Err(failure);
         }
         let why = format!("the move to {:?} was called off: {failure}", self.name());
         tracing::warn!(tenant = name, "{why}");
         self.amend(|draft| {
-            if draft.directory.tenants.get(name) == Some(deed) {
-                draft.set_deed(
+            if draft.directory.tenants.get(name) == Some(assignment) {
+                draft.set_assignment(
                     name,
-                    Some(Deed { moving: None, failure: Some(why.clone()), ..deed.clone() }),
+                    Some(Assignment {
+                        moving: None,
+                        failure: Some(why.clone()),
+                        ..assignment.clone()
+                    }),
                 );
             }
             Ok(())
@@ -88,34 +102,42 @@ impl Desk {
     }
 }
 
-impl Receipt<'_> {
+impl IncomingMove<'_> {
     async fn ask<T: serde::de::DeserializeOwned>(
         &self,
         request: Request,
     ) -> Result<(T, Vec<u8>), Failure> {
         let urgency =
             if matches!(request, Request::Fetch { .. }) { Urgency::Bulk } else { Urgency::Urgent };
-        self.desk.ask(&self.desk.way_to(&self.source.name, None, urgency)?, &request).await
+        self.context.ask(&self.context.way_to(&self.source.name, None, urgency)?, &request).await
     }
 
-    fn custody(&self, stage: Stage) -> Option<Custody> {
-        Some(Custody { uid: self.lot.uid, view: self.lot.view + 1, stage })
+    fn ownership(&self, stage: MoveStage) -> Option<LocalOwnership> {
+        Some(LocalOwnership {
+            uid: self.source_tenant.uid,
+            view: self.source_tenant.view + 1,
+            stage,
+        })
     }
 
     fn tenant(&self) -> Result<Arc<Tenant>, Failure> {
-        self.desk.node.registry.read().tenant(&self.lot.tenant)
+        self.context.node.registry.read().tenant(&self.source_tenant.tenant)
     }
 
     async fn load(&self, name: &str) -> Result<Arc<Extension>, Failure> {
-        let ((), bytes) =
-            self.ask(Request::Fetch { lot: self.lot.clone(), extension: name.into() }).await?;
+        let ((), bytes) = self
+            .ask(Request::Fetch {
+                source_tenant: self.source_tenant.clone(),
+                extension: name.into(),
+            })
+            .await?;
         let cannot_run = |error: &dyn std::fmt::Display| {
             let message = format!("the target cannot run the extension {name:?}: {error}");
             Failure::new(ErrorKind::Unsupported, message)
         };
         let artifact = Artifact::parse(bytes).map_err(|error| cannot_run(&error))?;
         let library = Library::load(artifact).map_err(|error| cannot_run(&error))?;
-        Ok(Arc::new(Extension::new(library, self.desk.node.posts.len())))
+        Ok(Arc::new(Extension::new(library, self.context.node.threads.len())))
     }
 
     async fn install(&self, extension: Arc<Extension>) -> Result<(), Failure> {
@@ -125,13 +147,13 @@ impl Receipt<'_> {
         };
         let amendment =
             Amendment { attachment: Attachment::Extension(extension), ..vec![change].into() };
-        self.desk.change(&self.lot.tenant, |_| Ok(amendment)).await
+        self.context.change(&self.source_tenant.tenant, |_| Ok(amendment)).await
     }
 
     /// Makes sure that the tenant can run here, and logs that it is coming.
     async fn expect(&self, inventory: &Inventory) -> Result<(), Failure> {
         let bytes = inventory.used_bytes;
-        if inventory.seal.is_none() && !self.desk.node.memory.has_room_for(bytes as i64) {
+        if inventory.seal.is_none() && !self.context.node.memory.has_room_for(bytes as i64) {
             let message = format!(
                 "the tenant's {bytes} bytes would take the target past its limit (max-memory-bytes)"
             );
@@ -141,12 +163,15 @@ impl Receipt<'_> {
         for (name, _) in &inventory.extensions {
             extensions.push(self.load(name).await?);
         }
-        let (name, history, custody) =
-            (self.lot.tenant.clone(), HistoryId(inventory.history), self.custody(Stage::Expected));
-        self.desk
-            .change(&self.lot.tenant, move |node| {
+        let (name, history, ownership) = (
+            self.source_tenant.tenant.clone(),
+            HistoryId(inventory.history),
+            self.ownership(MoveStage::Expected),
+        );
+        self.context
+            .change(&self.source_tenant.tenant, move |node| {
                 let head = TenantHead::new(node.registry.read().unused_id(), &name, history);
-                Ok(vec![Change::Tenant(TenantHead { custody, ..head })].into())
+                Ok(vec![Change::Tenant(TenantHead { ownership, ..head })].into())
             })
             .await?;
         for extension in extensions {
@@ -155,26 +180,30 @@ impl Receipt<'_> {
         Ok(())
     }
 
-    async fn take_over(&self, mut deed: Deed, revision: i64) -> Result<(), Failure> {
-        let (desk, tenant, target) =
-            (self.desk, self.tenant()?, self.desk.party(self.desk.name())?);
-        if desk.node.journal.as_ref().is_some_and(|journal| journal.refuses_writes()) {
+    async fn take_over(&self, mut assignment: Assignment, revision: i64) -> Result<(), Failure> {
+        let (context, tenant, target) =
+            (self.context, self.tenant()?, self.context.move_peer(self.context.name())?);
+        if context.node.journal.as_ref().is_some_and(|journal| journal.refuses_writes()) {
             return Err(Failure::new(ErrorKind::Storage, "the target cannot write to its disk"));
         }
-        let seal = Request::Seal { lot: self.lot.clone(), target: target.clone(), revision };
+        let seal = Request::Seal {
+            source_tenant: self.source_tenant.clone(),
+            target: target.clone(),
+            revision,
+        };
         let (inventory, sessions) = self.ask::<Inventory>(seal).await?;
         let (sealed_for, floor) = inventory.seal.ok_or(Malformed)?;
         let mut changes = self.match_extensions(&tenant, &inventory).await?;
         let ids = inventory.revoked_tokens;
-        deed.tokens.retain(|token| !ids.contains(&token.id));
-        changes.extend(token_changes(&desk.node, &tenant, &deed));
+        assignment.tokens.retain(|token| !ids.contains(&token.id));
+        changes.extend(token_changes(&context.node, &tenant, &assignment));
         changes.push(Change::Revoked { tenant: tenant.id().0, ids });
         let (from, bytes) = (self.source.clone(), inventory.used_bytes);
-        let custody = self.custody(Stage::Arriving { from, floor, bytes });
+        let ownership = self.ownership(MoveStage::Arriving { from, floor, bytes });
         let mut head = TenantHead {
             history: inventory.history,
             quota_bytes: inventory.quota_bytes,
-            custody,
+            ownership,
             ..tenant.head()
         };
         // What cannot be read must not reach the log.
@@ -182,18 +211,19 @@ impl Receipt<'_> {
         let mut attachment = Attachment::Sessions(sessions.into());
         if sealed_for != target.id {
             // This server has lost its memory since, and with that whatever it had served.
-            (head.history, attachment) = (desk.node.random.lock().next_u64(), Attachment::None);
+            (head.history, attachment) = (context.node.random.lock().next_u64(), Attachment::None);
         }
         // A new history empties the ledgers, and the store must open last.
         changes.push(Change::Tenant(TenantHead {
-            custody: self.custody(Stage::Expected),
+            ownership: self.ownership(MoveStage::Expected),
             ..head.clone()
         }));
         changes.extend([Change::Sessions { tenant: head.id }, Change::Tenant(head)]);
-        desk.change(&tenant.name, move |_| {
-            Ok(Amendment { changes, attachment, after: Version(floor) })
-        })
-        .await?;
+        context
+            .change(&tenant.name, move |_| {
+                Ok(Amendment { changes, attachment, after: Version(floor) })
+            })
+            .await?;
         tracing::info!(tenant = &*tenant.name, "serving, and pulling from {:?}", self.source.name);
         Ok(())
     }

@@ -1,4 +1,4 @@
-//! Ways for the steward's tasks to wait. It polls every task in every step, so these need no wakers.
+//! Ways for the agent's tasks to wait. It polls every task in every step, so these need no wakers.
 
 use std::future::poll_fn;
 use std::pin::pin;

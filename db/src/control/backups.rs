@@ -60,7 +60,8 @@ impl Backups {
                            log; start it with a data directory";
             return Err(Failure::new(ErrorKind::Unsupported, message));
         };
-        let is_partial = |tenant: &&Arc<Tenant>| tenant.custody().is_some_and(|it| it.is_partial());
+        let is_partial =
+            |tenant: &&Arc<Tenant>| tenant.ownership().is_some_and(|it| it.is_partial());
         if let Some(tenant) = node.registry.read().tenants().find(is_partial) {
             let message =
                 format!("the tenant {:?} is still moving here; try again afterwards", tenant.name);

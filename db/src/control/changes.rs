@@ -37,8 +37,8 @@ impl From<Vec<Change>> for Amendment {
 /// Makes an amendment when its turn has come.
 type Drafter = Box<dyn FnOnce(&Node) -> Result<Amendment, Failure> + Send>;
 
-/// A change that the steward wants.
-pub(crate) struct Errand {
+/// A change that the cluster agent wants.
+pub(crate) struct AgentChange {
     pub(crate) make: Drafter,
     pub(crate) done: oneshot::Sender<Result<(), Failure>>,
 }
@@ -60,31 +60,31 @@ impl Proposal {
 }
 
 /// Is told whether an amendment has been applied.
-type Sequel = Box<dyn FnOnce(&Node, Result<(), Failure>) + Send>;
+type Continuation = Box<dyn FnOnce(&Node, Result<(), Failure>) + Send>;
 
 pub(super) struct Pending {
     amendment: Amendment,
-    sequel: Sequel,
+    continuation: Continuation,
     logged: Option<Version>,
 }
 
 impl Pending {
     pub(super) fn new(caller: Caller, Proposal { amendment, answer }: Proposal) -> Self {
-        let sequel: Sequel =
+        let continuation: Continuation =
             Box::new(|node, outcome| caller.answer(node, outcome.map(|()| answer(node)), &[]));
-        Self { amendment, sequel, logged: None }
+        Self { amendment, continuation, logged: None }
     }
 
-    /// None if the errand is over, with nothing to log.
-    pub(super) fn of_errand(node: &Node, Errand { make, done }: Errand) -> Option<Self> {
-        // The steward may have stopped.
-        let sequel: Sequel = Box::new(|_, outcome| drop(done.send(outcome)));
+    /// None if the request is over, with nothing to log.
+    pub(super) fn of_agent(node: &Node, AgentChange { make, done }: AgentChange) -> Option<Self> {
+        // The cluster agent may have stopped.
+        let continuation: Continuation = Box::new(|_, outcome| drop(done.send(outcome)));
         match make(node) {
             Ok(amendment) if !amendment.changes.is_empty() => {
-                Some(Self { amendment, sequel, logged: None })
+                Some(Self { amendment, continuation, logged: None })
             }
             outcome => {
-                sequel(node, outcome.map(drop));
+                continuation(node, outcome.map(drop));
                 None
             }
         }
@@ -104,7 +104,7 @@ impl Control {
             }
             Err(Unlogged::Fenced) => unreachable!("only a commit can be"),
             Err(Unlogged::Failed(failure)) => {
-                (pending.sequel)(&self.node, Err(failure));
+                (pending.continuation)(&self.node, Err(failure));
                 return false;
             }
         };
@@ -120,13 +120,13 @@ impl Control {
             self.pending = Some(pending);
             return false;
         };
-        let Pending { amendment, sequel, .. } = pending;
+        let Pending { amendment, continuation, .. } = pending;
         if gate.durable >= version {
             self.apply(amendment);
         }
         let outcome = is_safe.then_some(()).ok_or_else(unknown_outcome);
         self.count_step();
-        sequel(&self.node, outcome);
+        continuation(&self.node, outcome);
         false
     }
 
@@ -185,7 +185,7 @@ impl Control {
                 Change::Membership(membership) => {
                     node.cluster
                         .as_ref()
-                        .expect("only a steward proposes it")
+                        .expect("only a cluster agent proposes it")
                         .set_membership(membership);
                 }
                 Change::RemoveExtension { tenant, name } => self.set_extension(tenant, &name, None),
@@ -204,8 +204,8 @@ impl Control {
             *tenant.quota_bytes.lock() = head.quota_bytes;
             node.apply_quota(&tenant);
             tenant.set_history(head.history);
-            if tenant.custody() != head.custody {
-                node.apply_custody(&tenant, head.custody.clone());
+            if tenant.ownership() != head.ownership {
+                node.apply_ownership(&tenant, head.ownership.clone());
                 node.announce_removal();
             }
             return;

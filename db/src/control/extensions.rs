@@ -200,7 +200,7 @@ impl Control {
         let library = Library::load(artifact).map_err(|error| {
             Failure::new(ErrorKind::Unsupported, format!("the server cannot run {name}: {error}"))
         })?;
-        let new = Arc::new(Extension::new(library, self.node.posts.len()));
+        let new = Arc::new(Extension::new(library, self.node.threads.len()));
         let growth_bytes = new.footprint() - old.map_or(0, |old| old.footprint());
         tenant.store.quota.check(growth_bytes)?;
         let answer = Answer::Installed { extension: describe(&new), changed: true };

@@ -17,7 +17,7 @@ use splinter_wire::control::{Answer, Command, Replace};
 use splinter_wire::{ErrorKind, Failure, Hints, Outbox, Rights, Route, reply, request};
 
 use self::backups::Backups;
-pub(crate) use self::changes::{Amendment, Errand};
+pub(crate) use self::changes::{AgentChange, Amendment};
 use self::changes::{Pending, Proposal};
 pub(crate) use self::extensions::Build;
 pub(crate) use self::tenants::{check_removal, check_token_request, new_token};
@@ -54,7 +54,7 @@ pub(crate) enum Job {
         artifact: Result<Artifact, Failure>,
         replace: Replace,
     },
-    Errand(Errand),
+    AgentChange(AgentChange),
     /// Has the thread look at the log, and whether the server is stopping.
     Wake,
 }
@@ -126,7 +126,7 @@ impl Caller {
             }
             Err(failure) => replies.push(self.route, &failure, Hints::NONE),
         }
-        node.posts[self.peer.owner].mailbox.send(Mail::Replies(self.peer.clone(), replies));
+        node.threads[self.peer.owner].mailbox.send(Mail::Replies(self.peer.clone(), replies));
     }
 }
 
@@ -138,7 +138,7 @@ enum Step {
     Change(Proposal),
     /// It goes on once this source has been compiled.
     Compile(Source, Replace),
-    /// The steward answers it.
+    /// The cluster agent answers it.
     Delegate(Command),
 }
 
@@ -161,8 +161,8 @@ pub(crate) struct Control {
     /// The one change that is on its way to the disk, and the commands that wait to make others.
     pending: Option<Pending>,
     waiting: VecDeque<(Caller, Order)>,
-    /// These come first, since clients may be waiting for them. Each of the steward's tasks has one at most.
-    errands: VecDeque<Errand>,
+    /// These come first, since clients may be waiting for them. Each task has one at most.
+    agent_changes: VecDeque<AgentChange>,
     backups: Backups,
     sessions_checked_ns: u64,
     /// What has been removed. It is kept until nobody else holds it, so that unloading code and
@@ -176,12 +176,12 @@ impl Control {
     pub(crate) fn new(node: Arc<Node>, disk: Option<Arc<dyn Disk>>) -> (Self, Receiver<Build>) {
         let (builds, queue) = crossbeam_channel::bounded(extensions::BUILDS_MAX);
         let control = Self {
-            log: Log::new(node.journal.clone(), node.posts.len(), true),
+            log: Log::new(node.journal.clone(), node.threads.len(), true),
             node,
             builds,
             pending: None,
             waiting: VecDeque::new(),
-            errands: VecDeque::new(),
+            agent_changes: VecDeque::new(),
             backups: Backups::new(disk),
             sessions_checked_ns: 0,
             removed_extensions: Vec::new(),
@@ -194,8 +194,8 @@ impl Control {
     pub(crate) fn tend(&mut self) -> u64 {
         let mut is_stalled = self.advance_change();
         while self.pending.is_none() {
-            if let Some(errand) = self.errands.pop_front() {
-                self.pending = Pending::of_errand(&self.node, errand);
+            if let Some(agent_change) = self.agent_changes.pop_front() {
+                self.pending = Pending::of_agent(&self.node, agent_change);
             } else if let Some((caller, order)) = self.waiting.pop_front() {
                 self.obey(caller, order);
             } else {
@@ -218,7 +218,7 @@ impl Control {
             self.node.journal.as_ref().filter(|_| self.removed_tenants.len() < tenants)
         {
             // The files may now be large for what they hold.
-            journal.writer.ring();
+            journal.writer.unpark();
         }
         !self.removed_extensions.is_empty() || !self.removed_tenants.is_empty()
     }
@@ -244,19 +244,19 @@ impl Control {
             Job::Built { caller, artifact, replace } => {
                 (caller, artifact.map(|artifact| Order::Install(artifact, replace)))
             }
-            Job::Errand(errand) => return self.errands.push_back(errand),
+            Job::AgentChange(agent_change) => return self.agent_changes.push_back(agent_change),
             Job::Wake => return,
         };
         match order {
             Err(failure) => caller.answer(&self.node, Err(failure), &[]),
-            Ok(Order::Command(command, _)) if !command.writes() || self.is_stewards(&command) => {
+            Ok(Order::Command(command, _)) if !command.writes() || self.is_for_agent(&command) => {
                 self.obey(caller, Order::Command(command, Vec::new()))
             }
             Ok(order) => self.waiting.push_back((caller, order)),
         }
     }
 
-    fn is_stewards(&self, command: &Command) -> bool {
+    fn is_for_agent(&self, command: &Command) -> bool {
         self.node.cluster.is_some() && concerns_cluster(command)
     }
 
@@ -275,7 +275,7 @@ impl Control {
             Ok(Step::Change(proposal)) => self.pending = Some(Pending::new(caller, proposal)),
             Ok(Step::Compile(source, replace)) => self.queue_build(caller, source, replace),
             Ok(Step::Delegate(command)) => {
-                self.node.cluster.as_ref().expect("it has a steward").submit(caller, command)
+                self.node.cluster.as_ref().expect("it has an agent").submit(caller, command)
             }
             Err(failure) => caller.answer(&self.node, Err(failure), &[]),
         }
@@ -290,7 +290,7 @@ impl Control {
         let identity = &caller.identity;
         let tenant = &identity.tenant;
         match command {
-            _ if self.is_stewards(&command) => Ok(Step::Delegate(command)),
+            _ if self.is_for_agent(&command) => Ok(Step::Delegate(command)),
             Command::Stats => Ok(Answer::Stats(stats::gather(&self.node, identity)).into()),
             Command::Overview => Ok(Answer::Overview(stats::overview(&self.node)).into()),
             Command::GetConfig { key } => {

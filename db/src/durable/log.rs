@@ -147,7 +147,7 @@ impl Log {
             && let Some(journal) = &self.journal
             && !journal.has_entries.swap(true, SeqCst)
         {
-            journal.writer.ring();
+            journal.writer.unpark();
         }
     }
 
@@ -182,7 +182,7 @@ impl Journal {
             return Unlogged::Failed(trouble);
         }
         if self.wanted_bytes.fetch_max(bytes, SeqCst) < bytes {
-            self.writer.ring();
+            self.writer.unpark();
         }
         Unlogged::NotYet
     }
@@ -201,7 +201,7 @@ impl Journal {
             return Err(self.refusal(bytes));
         }
         if spare.wanted_bytes.fetch_max(bytes, SeqCst) < bytes {
-            self.writer.ring();
+            self.writer.unpark();
         }
         Err(Unlogged::NotYet)
     }

@@ -77,7 +77,7 @@ impl Journal {
             return Some(is_marked);
         }
         *change = CatalogChange::Waiting;
-        self.marker.ring();
+        self.marker.unpark();
         None
     }
 }
@@ -95,7 +95,7 @@ impl Marker {
         Self { due_ns: node.clock.now_ns() + PERIOD_NS, node, journal, is_failing: false }
     }
 
-    /// Returns when to step it again, even if its bell does not ring.
+    /// Returns when to step it again, even if nobody wakes it.
     pub(crate) fn step(&mut self) -> Option<u64> {
         let (journal, now_ns) = (&self.journal, self.node.clock.now_ns());
         let has_change = *journal.catalog_change.lock() == CatalogChange::Waiting;

@@ -45,14 +45,14 @@ const AHEAD_BYTES_MAX: u64 = 8 << 20;
 
 /// Wakes the thread that drives a step machine, if a thread does.
 #[derive(Default)]
-pub(crate) struct Bell(OnceLock<Thread>);
+pub(crate) struct Unparker(OnceLock<Thread>);
 
-impl Bell {
-    pub(crate) fn hang_on(&self, thread: Thread) {
+impl Unparker {
+    pub(crate) fn attach(&self, thread: Thread) {
         self.0.set(thread).expect("a machine has one thread");
     }
 
-    pub(crate) fn ring(&self) {
+    pub(crate) fn unpark(&self) {
         self.0.get().inspect(|thread| thread.unpark());
     }
 }
@@ -102,7 +102,7 @@ struct Spare {
 
 /// What the threads that append share with those that write files.
 pub(crate) struct Journal {
-    /// One for each post, and then the control thread's.
+    /// One for each worker thread, and then the control thread's.
     buffers: Box<[CachePadded<Mutex<Buffer>>]>,
     /// How far a reply may run ahead of the last sync; 0 if it may not.
     window_ns: u64,
@@ -134,9 +134,9 @@ pub(crate) struct Journal {
     /// It is odd from before a change to the catalog is appended until it has been applied.
     pub(crate) catalog_steps: AtomicU64,
     pub(crate) files: Mutex<Files>,
-    pub(crate) writer: Bell,
-    pub(crate) snapshotter: Bell,
-    pub(crate) marker: Bell,
+    pub(crate) writer: Unparker,
+    pub(crate) snapshotter: Unparker,
+    pub(crate) marker: Unparker,
 }
 
 impl Journal {
@@ -171,9 +171,9 @@ impl Journal {
             is_urgent: AtomicBool::new(false),
             catalog_steps: AtomicU64::new(0),
             files: Mutex::new(files),
-            writer: Bell::default(),
-            snapshotter: Bell::default(),
-            marker: Bell::default(),
+            writer: Unparker::default(),
+            snapshotter: Unparker::default(),
+            marker: Unparker::default(),
         }
     }
 
@@ -192,7 +192,7 @@ impl Journal {
     /// Has everything that was appended synced now, even where replies need not wait.
     pub(crate) fn hurry(&self) {
         self.is_urgent.store(true, SeqCst);
-        self.writer.ring();
+        self.writer.unpark();
     }
 
     pub(crate) fn has_failed(&self) -> bool {

@@ -16,7 +16,7 @@ use splinter_wire::{DEFAULT_TENANT, HistoryId, Malformed, Version};
 use super::writer::unless_out_of_space;
 use super::{Files, Journal};
 use crate::catalog::{Attachment, Change, Changes, Revoked, StoredToken, TenantHead};
-use crate::cluster::{Custody, Membership, Stage};
+use crate::cluster::{LocalOwnership, Membership, MoveStage};
 use crate::ledger::Ledgers;
 use crate::settings::{Key, Settings};
 use crate::store::{Quota, Store};
@@ -109,7 +109,7 @@ impl Recovered {
             Entry::Restored(_) => {
                 self.membership = None;
                 for tenant in self.tenants.values_mut() {
-                    tenant.head.custody = None;
+                    tenant.head.ownership = None;
                     tenant.store.end_arrival();
                 }
             }
@@ -191,7 +191,7 @@ impl Recovered {
             ledgers: Ledgers::default(),
             extensions: BTreeMap::new(),
         });
-        Custody::prepare(head.custody.as_ref(), &tenant.store);
+        LocalOwnership::prepare(head.ownership.as_ref(), &tenant.store);
         // A session's answers are complete only within the history in which they were given.
         if std::mem::replace(&mut tenant.head, head).history != tenant.head.history {
             tenant.ledgers = Ledgers::default();
@@ -217,8 +217,8 @@ impl Recovered {
     ) -> Vec<Change> {
         // The seal made all of a tenant durable, and nobody has seen one that is only expected.
         let was_served = |tenant: &&RecoveredTenant| {
-            let stage = tenant.head.custody.as_ref().map(|custody| &custody.stage);
-            !matches!(stage, Some(Stage::Sealed { .. } | Stage::Expected))
+            let stage = tenant.head.ownership.as_ref().map(|ownership| &ownership.stage);
+            !matches!(stage, Some(MoveStage::Sealed { .. } | MoveStage::Expected))
         };
         let renewed = self.tenants.values().filter(|_| self.is_loose).filter(was_served);
         let mut heads: Vec<_> = renewed

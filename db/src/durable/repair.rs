@@ -8,7 +8,7 @@ use splinter_wire::Version;
 
 use super::Recovered;
 use crate::catalog::{Attachment, Change, Changes, TenantHead};
-use crate::cluster::{Ousted, Stage};
+use crate::cluster::{MoveStage, Ousted};
 
 /// What a repair would do.
 #[derive(Debug)]
@@ -40,12 +40,13 @@ impl Repair {
         let membership =
             left.membership.filter(|it| is_unsure && it.ousted != Some(Ousted::Removed));
         let stage = |head: &TenantHead| {
-            head.custody.as_ref().filter(|_| membership.is_some()).map(|it| it.stage.clone())
+            head.ownership.as_ref().filter(|_| membership.is_some()).map(|it| it.stage.clone())
         };
         let heads = left.tenants.into_values().map(|tenant| tenant.head);
         let (expected, kept): (Vec<_>, _) =
-            heads.partition(|head| stage(head) == Some(Stage::Expected));
-        let arriving = kept.iter().filter(|it| matches!(stage(it), Some(Stage::Arriving { .. })));
+            heads.partition(|head| stage(head) == Some(MoveStage::Expected));
+        let arriving =
+            kept.iter().filter(|it| matches!(stage(it), Some(MoveStage::Arriving { .. })));
         Ok(Some(Self {
             incomplete_tenants: arriving.map(|head| head.name.clone()).collect(),
             tenants: kept.into_iter().map(|head| head.name).collect(),

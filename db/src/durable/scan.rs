@@ -90,7 +90,7 @@ impl Scan {
         });
         // It is refused only if the snapshot has been given up.
         let is_taken = self.blocks.try_send(block).is_ok();
-        self.journal.snapshotter.ring();
+        self.journal.snapshotter.unpark();
         is_taken && has_block
     }
 

@@ -27,7 +27,7 @@ const UNSYNCED_BYTES_MAX: u64 = 4 << 20;
 const RETRY_NS: u64 = 10_000_000_000;
 const RECHECK_NS: u64 = 1_000_000;
 
-enum Stage {
+enum SnapshotStage {
     Idle,
     /// A change that an older log may hold is about to be applied to the catalog.
     AwaitingCatalog(u64),
@@ -40,7 +40,7 @@ pub(crate) struct Snapshotter {
     node: Arc<Node>,
     journal: Arc<Journal>,
     disk: Arc<dyn Disk>,
-    stage: Stage,
+    stage: SnapshotStage,
     retry_ns: u64,
 }
 
@@ -76,10 +76,10 @@ fn append(journal: &Journal, file: &mut Writer, block: &mut [u8]) -> io::Result<
 impl Snapshotter {
     pub(crate) fn new(node: Arc<Node>, disk: Arc<dyn Disk>) -> Self {
         let journal = node.journal.clone().expect("a server with a disk has a journal");
-        Self { node, journal, disk, stage: Stage::Idle, retry_ns: 0 }
+        Self { node, journal, disk, stage: SnapshotStage::Idle, retry_ns: 0 }
     }
 
-    /// Writes about one block. Returns when to step it again, even if its bell does not ring.
+    /// Writes about one block. Returns when to step it again, even if nobody wakes it.
     pub(crate) fn step(&mut self) -> Option<u64> {
         let name = Name::snapshot(self.journal.files.lock().wanted_snapshot?);
         if self.journal.gate().has_failed {
@@ -98,38 +98,40 @@ impl Snapshotter {
     fn advance(&mut self, name: Name, now_ns: u64) -> io::Result<Option<u64>> {
         let catalog_steps = self.journal.catalog_steps.load(SeqCst);
         let wake_ns;
-        (self.stage, wake_ns) = match std::mem::replace(&mut self.stage, Stage::Idle) {
-            Stage::Idle if now_ns < self.retry_ns => (Stage::Idle, Some(self.retry_ns)),
-            Stage::Idle => (Stage::AwaitingCatalog(catalog_steps), Some(now_ns)),
-            Stage::AwaitingCatalog(steps) if steps == catalog_steps && steps % 2 == 1 => {
-                (Stage::AwaitingCatalog(steps), Some(now_ns + RECHECK_NS))
+        (self.stage, wake_ns) = match std::mem::replace(&mut self.stage, SnapshotStage::Idle) {
+            SnapshotStage::Idle if now_ns < self.retry_ns => {
+                (SnapshotStage::Idle, Some(self.retry_ns))
             }
-            Stage::AwaitingCatalog(_) => (self.begin(name)?, None),
-            Stage::Scanning(mut file, blocks) => match blocks.0.try_recv() {
+            SnapshotStage::Idle => (SnapshotStage::AwaitingCatalog(catalog_steps), Some(now_ns)),
+            SnapshotStage::AwaitingCatalog(steps) if steps == catalog_steps && steps % 2 == 1 => {
+                (SnapshotStage::AwaitingCatalog(steps), Some(now_ns + RECHECK_NS))
+            }
+            SnapshotStage::AwaitingCatalog(_) => (self.begin(name)?, None),
+            SnapshotStage::Scanning(mut file, blocks) => match blocks.0.try_recv() {
                 Ok(Some(mut block)) => {
                     append(&self.journal, &mut file, &mut block)?;
-                    (Stage::Scanning(file, blocks), Some(now_ns))
+                    (SnapshotStage::Scanning(file, blocks), Some(now_ns))
                 }
                 Ok(None) => {
                     let highest = self.journal.highest();
                     self.journal.hurry();
-                    (Stage::AwaitingLog(file, highest), Some(now_ns))
+                    (SnapshotStage::AwaitingLog(file, highest), Some(now_ns))
                 }
-                Err(_) => (Stage::Scanning(file, blocks), None),
+                Err(_) => (SnapshotStage::Scanning(file, blocks), None),
             },
-            Stage::AwaitingLog(file, version) if self.journal.gate().durable < version => {
-                (Stage::AwaitingLog(file, version), None)
+            SnapshotStage::AwaitingLog(file, version) if self.journal.gate().durable < version => {
+                (SnapshotStage::AwaitingLog(file, version), None)
             }
-            Stage::AwaitingLog(file, version) => {
+            SnapshotStage::AwaitingLog(file, version) => {
                 self.finish(file, version)?;
-                (Stage::Idle, None)
+                (SnapshotStage::Idle, None)
             }
         };
         Ok(wake_ns)
     }
 
     /// Writes the catalog and the sessions, and has a worker scan the records.
-    fn begin(&self, name: Name) -> io::Result<Stage> {
+    fn begin(&self, name: Name) -> io::Result<SnapshotStage> {
         let salt = self.node.random.lock().next_u64();
         let mut file =
             self.journal.reserve.spend(0, || Writer::create(&*self.disk, name, salt, 0))?;
@@ -161,7 +163,7 @@ impl Snapshotter {
         let wanted = Arc::new(());
         let scan = Scan::new(self.journal.clone(), tenants, (sender, Arc::downgrade(&wanted)));
         self.node.workers()[0].mailbox.send(Mail::Scan(Box::new(scan)));
-        Ok(Stage::Scanning(file, (receiver, wanted)))
+        Ok(SnapshotStage::Scanning(file, (receiver, wanted)))
     }
 
     fn finish(&self, mut file: Writer, version: Version) -> io::Result<()> {
@@ -191,7 +193,7 @@ impl Snapshotter {
 
     /// Drops the snapshot that is being written, if there is one.
     pub(crate) fn give_up(&mut self) {
-        self.stage = Stage::Idle;
+        self.stage = SnapshotStage::Idle;
         let mut files = self.journal.files.lock();
         files.is_pressing = false;
         let unfinished = files.wanted_snapshot.map(|number| Name::snapshot(number).unfinished());
@@ -205,6 +207,6 @@ impl Snapshotter {
     fn restore_reserve(&self) {
         self.journal.snapshot_written_bytes.store(0, SeqCst);
         self.journal.is_reserve_stale.store(true, SeqCst);
-        self.journal.writer.ring();
+        self.journal.writer.unpark();
     }
 }

@@ -59,7 +59,7 @@ impl LogWriter {
         writer
     }
 
-    /// Syncs at most once. Returns when to step it again, even if its bell does not ring.
+    /// Syncs at most once. Returns when to step it again, even if nobody wakes it.
     pub(crate) fn step(&mut self) -> Option<u64> {
         if self.journal.gate().has_failed {
             return None;
@@ -166,7 +166,7 @@ impl LogWriter {
         files.counts.syncs += 1;
         files.counts.sync_ns += now_ns.saturating_sub(self.cut_ns);
         if files.wanted_snapshot.is_some() {
-            journal.snapshotter.ring();
+            journal.snapshotter.unpark();
         }
         journal.durable.store(version.0, SeqCst);
         drop(files);
@@ -237,7 +237,7 @@ impl LogWriter {
         files.extents.push(self.log.extent());
         files.live_bytes_at_snapshot = self.node.memory.used();
         (files.wanted_snapshot, files.is_pressing) = (Some(name.number), true);
-        self.journal.snapshotter.ring();
+        self.journal.snapshotter.unpark();
         Ok(())
     }
 
@@ -259,7 +259,7 @@ impl LogWriter {
         // The system may go on showing bytes that it never stored, and recovery must not read them.
         drop(self.log.trim());
         self.node.announce_sync();
-        self.journal.snapshotter.ring();
+        self.journal.snapshotter.unpark();
     }
 
     /// Syncs what is left, and refuses whatever comes later.

@@ -47,7 +47,7 @@ impl Committed {
 
 /// The answer that is to be logged with a commit's writes.
 #[derive(Clone, Copy)]
-pub(crate) struct Voucher<'a> {
+pub(crate) struct PendingReceipt<'a> {
     pub(crate) session: u64,
     pub(crate) call: CallId,
     /// The version of the session's last entry.
@@ -58,11 +58,11 @@ pub(crate) struct Voucher<'a> {
 
 /// How a commit is to be made.
 #[derive(Clone, Copy)]
-pub(super) struct Terms<'a> {
+pub(super) struct CommitOptions<'a> {
     /// The reads must hold, and not have expired by then. With none they were all reserved.
     pub(super) reads_as_of_ms: Option<u64>,
     pub(super) turn: Option<Turn<'a>>,
-    pub(super) voucher: Option<Voucher<'a>>,
+    pub(super) receipt: Option<PendingReceipt<'a>>,
     pub(super) is_expiry: bool,
 }
 
@@ -91,7 +91,7 @@ pub(crate) enum Refusal {
 }
 
 /// Why a try at committing must be repeated, or cannot be.
-enum Setback {
+enum CommitError {
     /// A bucket or a table that it had located has been superseded.
     Outdated,
     /// Another writer holds the bucket of something that it read.
@@ -167,7 +167,7 @@ impl Store {
     pub(crate) fn commit_own(
         &self,
         accesses: &mut AccessSet,
-        (turn, voucher): (Option<Turn<'_>>, Option<Voucher<'_>>),
+        (turn, receipt): (Option<Turn<'_>>, Option<PendingReceipt<'_>>),
         context: &mut Context,
         guard: &Guard,
     ) -> Result<Committed, Refusal> {
@@ -184,8 +184,8 @@ impl Store {
             }
         }
         let reads_as_of_ms = turn.is_none().then_some(context.now_ms);
-        let terms = Terms { reads_as_of_ms, turn, voucher, is_expiry: false };
-        self.commit_with(accesses, &terms, context, guard)
+        let options = CommitOptions { reads_as_of_ms, turn, receipt, is_expiry: false };
+        self.commit_with(accesses, &options, context, guard)
     }
 
     /// Commits a transaction whose reads may be of any age.
@@ -193,18 +193,19 @@ impl Store {
     pub(crate) fn commit(
         &self,
         accesses: &mut AccessSet,
-        (turn, voucher): (Option<Turn<'_>>, Option<Voucher<'_>>),
+        (turn, receipt): (Option<Turn<'_>>, Option<PendingReceipt<'_>>),
         context: &mut Context,
         guard: &Guard,
     ) -> Result<Committed, Refusal> {
-        let terms = Terms { reads_as_of_ms: Some(context.now_ms), turn, voucher, is_expiry: false };
-        self.commit_with(accesses, &terms, context, guard)
+        let options =
+            CommitOptions { reads_as_of_ms: Some(context.now_ms), turn, receipt, is_expiry: false };
+        self.commit_with(accesses, &options, context, guard)
     }
 
     pub(super) fn commit_with(
         &self,
         accesses: &mut AccessSet,
-        terms: &Terms<'_>,
+        options: &CommitOptions<'_>,
         context: &mut Context,
         guard: &Guard,
     ) -> Result<Committed, Refusal> {
@@ -215,22 +216,22 @@ impl Store {
         // lets go, and latches its reads too, which puts every wait in the one order.
         let (mut latch_reads, mut sweeps) = (false, 0);
         loop {
-            let attempt = Commit::new(self, accesses, latch_reads, guard).attempt(terms, context);
+            let attempt = Commit::new(self, accesses, latch_reads, guard).attempt(options, context);
             match attempt {
                 Ok(committed) => return Ok(committed),
-                Err(Setback::Outdated) => {}
-                Err(Setback::Contended) => latch_reads = true,
-                Err(Setback::NoRoom(refusal, _)) if sweeps > PARTIAL_SWEEPS_MAX => {
+                Err(CommitError::Outdated) => {}
+                Err(CommitError::Contended) => latch_reads = true,
+                Err(CommitError::NoRoom(refusal, _)) if sweeps > PARTIAL_SWEEPS_MAX => {
                     return Err(refusal);
                 }
-                Err(Setback::NoRoom(refusal, bytes)) => {
+                Err(CommitError::NoRoom(refusal, bytes)) => {
                     let bytes = bytes.filter(|_| sweeps < PARTIAL_SWEEPS_MAX);
                     sweeps = if bytes.is_some() { sweeps + 1 } else { PARTIAL_SWEEPS_MAX + 1 };
                     if !self.sweep_for(bytes, context, guard).map_err(|_| Refusal::NotYet)? {
                         return Err(refusal);
                     }
                 }
-                Err(Setback::Refused(refusal)) => return Err(refusal),
+                Err(CommitError::Refused(refusal)) => return Err(refusal),
             }
         }
     }
@@ -286,12 +287,16 @@ impl<'a, 'g> Commit<'a, 'g> {
     }
 
     #[inline]
-    fn attempt(&mut self, terms: &Terms<'_>, context: &mut Context) -> Result<Committed, Setback> {
+    fn attempt(
+        &mut self,
+        options: &CommitOptions<'_>,
+        context: &mut Context,
+    ) -> Result<Committed, CommitError> {
         if self.accesses.write_count() == 0 {
-            return Ok(Committed::read_only(self.validate(terms)?));
+            return Ok(Committed::read_only(self.validate(options)?));
         }
         if self.tables.iter().any(Option::is_none) {
-            self.add_tables(terms)?;
+            self.add_tables(options)?;
         }
         if self.accesses.write_count() > UNPLANNED_WRITES_MAX {
             self.make_room();
@@ -301,34 +306,34 @@ impl<'a, 'g> Commit<'a, 'g> {
         let keys = written.map(|it| self.store.key_id(self.accesses.table_name(it.table), it.hash));
         // This comes before the check of its reserved reads, or two commits could each overrule
         // the other unseen.
-        if self.store.reservations.admit(keys, terms.turn).is_err() {
-            return Err(Setback::Refused(Refusal::NotYet));
+        if self.store.reservations.admit(keys, options.turn).is_err() {
+            return Err(CommitError::Refused(Refusal::NotYet));
         }
-        let read = self.validate(terms)?;
+        let read = self.validate(options)?;
         let Survey { superseded, growth_bytes, removed, expiring } = self.survey(context.now_ms);
         let seen = read.max(superseded);
         let failed = |failure| Refusal::Failed(failure, seen);
         // A write that may not fit waits for the rest of its tenant, and is then judged exactly.
         if self.store.is_arriving() && !self.store.will_fit(growth_bytes) {
-            return Err(Setback::Refused(Refusal::NotYet));
+            return Err(CommitError::Refused(Refusal::NotYet));
         }
         let charged = self.store.quota.charge(growth_bytes);
-        charged.map_err(|failure| Setback::NoRoom(failed(failure), Some(growth_bytes)))?;
+        charged.map_err(|failure| CommitError::NoRoom(failed(failure), Some(growth_bytes)))?;
         if self.store.is_arriving() {
             self.settle_deletes();
         }
-        let version = match self.log(seen, terms.voucher, removed, context) {
+        let version = match self.log(seen, options.receipt, removed, context) {
             Ok(version) => version,
             // Reads must go on when the disk does not. Recovery finds the record expired again,
             // and its own version is above all that were deleted from its bucket before it came.
-            Err(Unlogged::Failed(_)) if terms.is_expiry => seen,
+            Err(Unlogged::Failed(_)) if options.is_expiry => seen,
             Err(unlogged) => {
                 self.store.quota.refund(growth_bytes);
                 return Err(match unlogged {
-                    Unlogged::NotYet => Setback::Refused(Refusal::NotYet),
-                    Unlogged::Failed(failure) => Setback::Refused(failed(failure)),
+                    Unlogged::NotYet => CommitError::Refused(Refusal::NotYet),
+                    Unlogged::Failed(failure) => CommitError::Refused(failed(failure)),
                     Unlogged::Fenced => {
-                        Setback::Refused(Refusal::Failed(self.store.moved(), Version(0)))
+                        CommitError::Refused(Refusal::Failed(self.store.moved(), Version(0)))
                     }
                 });
             }
@@ -356,11 +361,12 @@ impl<'a, 'g> Commit<'a, 'g> {
     fn log(
         &self,
         seen: Version,
-        voucher: Option<Voucher<'_>>,
+        receipt: Option<PendingReceipt<'_>>,
         removed: u64,
         context: &mut Context,
     ) -> Result<Version, Unlogged> {
-        let receipt = voucher.map(|Voucher { session, call, result, .. }| Receipt {
+        let after = receipt.map_or(seen, |receipt| seen.max(receipt.after));
+        let receipt = receipt.map(|PendingReceipt { session, call, result, .. }| Receipt {
             session,
             call,
             answer: result.map_or(Answer::Done(removed), Answer::Returned),
@@ -375,23 +381,22 @@ impl<'a, 'g> Commit<'a, 'g> {
             }
         });
         let entry = entry::Commit { tenant: self.store.tenant, receipt, writes: Items(writes) };
-        let after = voucher.map_or(seen, |voucher| seen.max(voucher.after));
         context.log.append_if(after.max(self.store.floor()), &entry, || self.store.is_open())
     }
 
     /// Adds the first table that a put needs, and then has the commit start again.
     #[cold]
-    fn add_tables(&self, terms: &Terms<'_>) -> Result<(), Setback> {
+    fn add_tables(&self, options: &CommitOptions<'_>) -> Result<(), CommitError> {
         let is_put = |entry: &&Entry| matches!(entry.update(), Update::Put(_));
         let mut puts = self.accesses.entries().iter().filter(is_put);
         let Some(entry) = puts.find(|entry| self.tables[entry.table as usize].is_none()) else {
             return Ok(());
         };
-        let seen = self.validate(terms)?;
+        let seen = self.validate(options)?;
         let added = self.store.add_table(self.accesses.table_name(entry.table), self.guard);
         Err(added.map_or_else(
-            |failure| Setback::NoRoom(Refusal::Failed(failure, seen), None),
-            |()| Setback::Outdated,
+            |failure| CommitError::NoRoom(Refusal::Failed(failure, seen), None),
+            |()| CommitError::Outdated,
         ))
     }
 
@@ -424,7 +429,7 @@ impl<'a, 'g> Commit<'a, 'g> {
     }
 
     #[inline]
-    fn latch(&mut self) -> Result<(), Setback> {
+    fn latch(&mut self) -> Result<(), CommitError> {
         for (number, entry) in self.accesses.entries().iter().enumerate() {
             if let Some(table) = self.target_table(entry) {
                 let bucket = table.bucket(entry.hash, self.guard);
@@ -451,7 +456,7 @@ impl<'a, 'g> Commit<'a, 'g> {
         for target in &mut self.targets {
             if !self.latches.last().is_some_and(|latch| std::ptr::eq(latch.bucket(), target.bucket))
             {
-                self.latches.push(target.bucket.latch().ok_or(Setback::Outdated)?);
+                self.latches.push(target.bucket.latch().ok_or(CommitError::Outdated)?);
             }
             let entry = &self.accesses.entries()[target.entry];
             target.latch = self.latches.len() - 1;
@@ -461,15 +466,16 @@ impl<'a, 'g> Commit<'a, 'g> {
         let is_complete = self.tables.iter().all(Option::is_some);
         let is_current =
             is_complete || std::ptr::eq(self.table_map, self.store.table_map(self.guard));
-        if is_current { Ok(()) } else { Err(Setback::Outdated) }
+        if is_current { Ok(()) } else { Err(CommitError::Outdated) }
     }
 
     /// Checks every read, and returns the highest version among them.
     #[inline(always)]
-    fn validate(&self, terms: &Terms<'_>) -> Result<Version, Setback> {
-        let (entries, conflict) = (self.accesses.entries(), || Setback::Refused(Refusal::Conflict));
-        let Some(now_ms) = terms.reads_as_of_ms else {
-            let holds = !terms.turn.is_some_and(Turn::was_overruled);
+    fn validate(&self, options: &CommitOptions<'_>) -> Result<Version, CommitError> {
+        let (entries, conflict) =
+            (self.accesses.entries(), || CommitError::Refused(Refusal::Conflict));
+        let Some(now_ms) = options.reads_as_of_ms else {
+            let holds = !options.turn.is_some_and(Turn::was_overruled);
             return holds.then(|| highest_read(self.accesses)).ok_or_else(conflict);
         };
         let mut highest = Version(0);
@@ -500,7 +506,7 @@ impl<'a, 'g> Commit<'a, 'g> {
     }
 
     #[inline]
-    fn look_again(&self, entry: &Entry) -> Result<Found<'g>, Setback> {
+    fn look_again(&self, entry: &Entry) -> Result<Found<'g>, CommitError> {
         let (hash, key) = (entry.hash, self.accesses.key(entry));
         let Some(table) = self.tables[entry.table as usize] else {
             return Ok(Found::Absent(self.table_map.dropped));
@@ -512,8 +518,8 @@ impl<'a, 'g> Commit<'a, 'g> {
         match self.latches.binary_search_by_key(&address(bucket), |latch| address(latch.bucket())) {
             Ok(own) => Ok(self.latches[own].found_at(self.latches[own].locate(hash, key))),
             Err(_) => bucket.look(hash, key).map_err(|unsettled| match unsettled {
-                Unsettled::Latched => Setback::Contended,
-                Unsettled::Moved => Setback::Outdated,
+                Unsettled::Latched => CommitError::Contended,
+                Unsettled::Moved => CommitError::Outdated,
             }),
         }
     }

@@ -34,7 +34,7 @@ use self::arrival::Arrival;
 pub(crate) use self::arrival::Place;
 pub(crate) use self::bucket::Found;
 use self::bucket::{Bucket, Slot};
-pub(crate) use self::commit::{Committed, Refusal, Voucher, highest_read};
+pub(crate) use self::commit::{Committed, PendingReceipt, Refusal, highest_read};
 pub(crate) use self::quota::Quota;
 pub(crate) use self::reservations::{Intent, Ticket, Turn};
 use self::reservations::{KeyId, Reservations};

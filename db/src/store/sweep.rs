@@ -15,7 +15,7 @@ use crossbeam_epoch::Guard;
 use parking_lot::Mutex;
 use splinter_txn::{AccessSet, NEVER, Observed, RecordRef, Update};
 
-use super::commit::Terms;
+use super::commit::CommitOptions;
 use super::table::{Counts, Segment};
 use super::{Context, NotYet, Refusal, Store, Turn, Walk};
 
@@ -112,8 +112,9 @@ impl Store {
             accesses.write(entry, Update::Delete);
         }
         // As of a time before any expiry, a read holds unless the record has been replaced.
-        let terms = Terms { reads_as_of_ms: Some(0), turn, voucher: None, is_expiry: true };
-        match self.commit_with(&mut accesses, &terms, context, guard) {
+        let options =
+            CommitOptions { reads_as_of_ms: Some(0), turn, receipt: None, is_expiry: true };
+        match self.commit_with(&mut accesses, &options, context, guard) {
             Ok(_) => Ok(Ok(())),
             Err(Refusal::Conflict) => Ok(Err(Replaced)),
             Err(Refusal::NotYet | Refusal::Failed(..)) => Err(NotYet),

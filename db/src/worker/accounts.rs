@@ -14,7 +14,7 @@ const HEAVY_NS: u64 = 20_000;
 pub(super) const AGE_NS_MAX: u64 = 3_600_000_000_000;
 
 impl Worker {
-    /// Enters a call that has been answered in its tenant's books.
+    /// Adds a call that has been answered to its tenant's statistics.
     #[inline(always)]
     pub(super) fn account_call(&self, task: &Task) {
         let total_ns = self.now_ns.saturating_sub(task.head.arrived_ns);

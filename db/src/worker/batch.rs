@@ -74,7 +74,7 @@ pub(super) fn read<'a>(
                     Some(key) if !others.is_full() => {
                         others.push(store.probe_in(tables.find(store, TABLE, guard)?, key, guard));
                     }
-                    // What follows a door's call waits for it, and would be read again.
+                    // What follows a Redis adapter's call waits for it, and would be read again.
                     key => may_wait = key.is_none(),
                 },
                 _ => begin_others(&envelope, &mut others, |Address { table, key, .. }| {

@@ -49,12 +49,12 @@ impl Abis {
 /// What any thread may know of a connection.
 #[derive(Debug, Default)]
 pub(crate) struct Peer {
-    /// The post of the thread that serves it, and its number there.
+    /// The index of the thread that serves it, and its number there.
     pub(crate) owner: usize,
     pub(super) slot: usize,
     /// Where it comes from, if that is a network.
     pub(crate) address: Option<IpAddr>,
-    /// It came through the Redis door, so its requests take effect in their order.
+    /// It came through the Redis port, so its requests take effect in their order.
     pub(super) is_resp: bool,
     /// One of those is under way, and no more are served until it has been answered.
     pub(super) is_awaiting: AtomicBool,
@@ -131,7 +131,7 @@ impl Peer {
 
 /// How far a connection has got.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stage {
+pub(super) enum ConnectionStage {
     New,
     /// It has said hello.
     Greeted,
@@ -143,7 +143,7 @@ pub(super) enum Stage {
 
 /// What a connection's requests can change.
 pub(super) struct Conversation {
-    pub(super) stage: Stage,
+    pub(super) stage: ConnectionStage,
     pub(super) is_resp: bool,
     /// On an open server, the client is neither the server's own user nor root.
     pub(super) is_other_user: bool,
@@ -183,7 +183,7 @@ impl Default for Conversation {
     fn default() -> Self {
         let (sessions, newest, farewell, password, held_since_ns) = Default::default();
         Self {
-            stage: Stage::New,
+            stage: ConnectionStage::New,
             is_resp: false,
             is_other_user: false,
             abis: Abis::default(),
@@ -206,7 +206,7 @@ pub(crate) struct Handover {
 
 impl Handover {
     pub(crate) fn new(stream: Stream, share: Share, is_resp: bool) -> Self {
-        let stage = if is_resp { Stage::Greeted } else { Stage::New };
+        let stage = if is_resp { ConnectionStage::Greeted } else { ConnectionStage::New };
         let is_other_user = stream.link().is_other_user();
         let conversation =
             Conversation { stage, is_resp, is_other_user, ..Conversation::default() };
@@ -222,7 +222,7 @@ pub(super) struct Connection {
     /// It is in the worker's list of connections to read, or to flush.
     pub(super) is_to_read: bool,
     pub(super) is_to_flush: bool,
-    /// It is in the list of those whose lanes may have a time set.
+    /// It is in the list of those whose channels may have a time set.
     pub(super) is_timed: bool,
     /// The flow of its last request, and when that was read.
     pub(super) last_read: Option<(usize, u64)>,
@@ -396,7 +396,7 @@ impl Session {
         let has_rights = self.identity.rights.allow(Rights::to_run_on_client(signature.read_only));
         let artifact = extension.library.artifact();
         let obstacles = [
-            (peer.is_resp, "it came through the Redis door"),
+            (peer.is_resp, "it came through the Redis port"),
             (signature.server_only, "the function is server-only"),
             (!has_rights, "the token may not do with plain operations what the function can"),
             (

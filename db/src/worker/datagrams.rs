@@ -1,6 +1,6 @@
-//! A worker's datagram port, and the lanes of its connections.
+//! A worker's datagram port, and the channels of its connections.
 //!
-//! A lane belongs to a connection, and so to the worker that serves it. Whatever arrives on it
+//! A channel belongs to a connection, and so to the worker that serves it. Whatever arrives on it
 //! joins that connection's requests, and idle workers take calls over as they do any others.
 
 use std::cell::Cell;
@@ -8,11 +8,11 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use rand::{Rng, RngExt};
-use splinter_net::StreamLane;
+use splinter_net::StreamChannel;
 use splinter_net::datagram::{Endpoint, Port};
-use splinter_wire::lane::{self, Lane, Terms};
-use splinter_wire::reply::LaneOffer;
-use splinter_wire::request::OpenLane;
+use splinter_wire::channel::{self, Channel, Parameters};
+use splinter_wire::reply::ChannelOffer;
+use splinter_wire::request::OpenChannel;
 use splinter_wire::{CallId, ErrorKind, Failure};
 
 use super::Worker;
@@ -32,21 +32,21 @@ const YIELD_AFTER_NS: u64 = 100_000;
 const NAP_AFTER_NS: u64 = 1_000_000_000;
 const NAP: Duration = Duration::from_millis(1);
 
-pub(super) struct Harbour {
+pub(super) struct DatagramPort {
     port: Box<dyn Port>,
     address: SocketAddr,
     /// The port has no descriptor to wait on.
     is_polled: bool,
     pub(super) is_readable: bool,
     carrier_ns: u64,
-    /// The connections whose lanes may have a time set, and a time before all of those.
+    /// The connections whose channels may have a time set, and a time before all of those.
     timed: Vec<usize>,
     pub(super) wake_ns: Option<u64>,
     /// The connections that datagrams have just come from or gone to, which share the port's time.
     sharers: Vec<usize>,
 }
 
-impl Harbour {
+impl DatagramPort {
     pub(super) fn new(port: Box<dyn Port>) -> Self {
         let (address, is_polled) = (port.address(), port.descriptor().is_none());
         let (timed, sharers) = Default::default();
@@ -62,7 +62,7 @@ impl Harbour {
         }
     }
 
-    /// Sends what a connection's lane has ready: at once if it `is_alone`, and otherwise with the
+    /// Sends what a connection's channel has ready: at once if it `is_alone`, and otherwise with the
     /// other datagrams of this step.
     #[inline]
     pub(super) fn transmit(
@@ -71,10 +71,12 @@ impl Harbour {
         connection: &mut Connection,
         now_ns: u64,
         is_alone: bool,
-    ) -> lane::Counts {
-        let Some(lane) = &mut connection.stream.lane else { return lane::Counts::default() };
-        lane.transmit(now_ns, &mut *self.port);
-        let counts = lane.machine.take_counts();
+    ) -> channel::Counts {
+        let Some(channel) = &mut connection.stream.channel else {
+            return channel::Counts::default();
+        };
+        channel.transmit(now_ns, &mut *self.port);
+        let counts = channel.machine.take_counts();
         match counts.sent {
             0 => {}
             _ if is_alone => self.port.flush(),
@@ -87,7 +89,7 @@ impl Harbour {
     #[inline]
     fn watch_time(&mut self, slot: usize, connection: &mut Connection) {
         if let Some(wake_ns) =
-            connection.stream.lane.as_ref().and_then(|lane| lane.machine.wake_ns())
+            connection.stream.channel.as_ref().and_then(|channel| channel.machine.wake_ns())
         {
             self.wake_ns = Some(self.wake_ns.map_or(wake_ns, |other_ns| other_ns.min(wake_ns)));
             if !std::mem::replace(&mut connection.is_timed, true) {
@@ -103,45 +105,60 @@ impl Harbour {
 }
 
 impl Worker {
-    /// Gives a connection a lane on this worker's port.
-    pub(super) fn offer_lane(&mut self, to: Recipient<'_>, asked: OpenLane) -> Result<(), Failure> {
-        let Some(harbour) = &self.harbour else {
-            let message = "the server has no datagram lane; start it with --udp or --dpdk";
+    /// Gives a connection a channel on this worker's port.
+    pub(super) fn offer_channel(
+        &mut self,
+        to: Recipient<'_>,
+        asked: OpenChannel,
+    ) -> Result<(), Failure> {
+        let Some(datagram_port) = &self.datagram_port else {
+            let message = "the server has no datagram channel; start it with --udp or --dpdk";
             return Err(Failure::new(ErrorKind::Unsupported, message));
         };
-        let own_mtu = self.node.setting(Key::Mtu).min(harbour.port.mtu().unwrap_or(usize::MAX));
+        let own_mtu =
+            self.node.setting(Key::Mtu).min(datagram_port.port.mtu().unwrap_or(usize::MAX));
         let (mtu, stream) =
             (own_mtu.min(asked.mtu as usize), &mut self.outlet.connections[to.peer.slot].stream);
-        if stream.lane.is_some() || !lane::MTUS.contains(&mtu) {
-            let message = "the connection has a lane already, or the MTU is too small for one";
+        if stream.channel.is_some() || !channel::MTUS.contains(&mtu) {
+            let message = "the connection has a channel already, or the MTU is too small for one";
             return Err(Failure::new(ErrorKind::Invalid, message));
         }
         let mut random = self.node.random.lock();
         let id = u64::from(random.next_u32()) << 32 | to.peer.slot as u64;
-        let terms =
-            Terms { id, secret: random.random(), datagram_bytes: lane::datagram_bytes(mtu) };
+        let parameters = Parameters {
+            id,
+            secret: random.random(),
+            datagram_bytes: channel::datagram_bytes(mtu),
+        };
         // Word that the connection is closing must go the way that the closing does.
         let may_take = |route: splinter_wire::Route, _| route.call != CallId(0);
-        stream.lane =
-            Some(StreamLane::new(Lane::server(&terms, random.next_u32()), None, may_take));
-        let address = harbour.address.to_string();
-        self.outlet
-            .tell(to, &LaneOffer { id, secret: terms.secret, mtu: mtu as u32, address: &address });
+        stream.channel = Some(StreamChannel::new(
+            Channel::server(&parameters, random.next_u32()),
+            None,
+            may_take,
+        ));
+        let address = datagram_port.address.to_string();
+        self.outlet.tell(
+            to,
+            &ChannelOffer { id, secret: parameters.secret, mtu: mtu as u32, address: &address },
+        );
         Ok(())
     }
 
     /// For a port that must be polled, does the carrier's part of a poll, and tells whether so.
     #[inline]
     pub(super) fn poll_sparingly(&mut self, is_idle: bool) -> bool {
-        let Some(harbour) = self.harbour.as_mut().filter(|harbour| harbour.is_polled) else {
+        let Some(datagram_port) =
+            self.datagram_port.as_mut().filter(|datagram_port| datagram_port.is_polled)
+        else {
             return false;
         };
         let idle_ns = self.now_ns.saturating_sub(self.busy_at_ns);
         if is_idle && idle_ns >= NAP_AFTER_NS {
             self.context.collect_garbage();
             self.poll_carrier(Some(NAP));
-        } else if self.now_ns >= harbour.carrier_ns || !self.rules.clock.is_real() {
-            harbour.carrier_ns = self.now_ns + CARRIER_INTERVAL_NS;
+        } else if self.now_ns >= datagram_port.carrier_ns || !self.rules.clock.is_real() {
+            datagram_port.carrier_ns = self.now_ns + CARRIER_INTERVAL_NS;
             self.poll_carrier(Some(Duration::ZERO));
         } else if is_idle && idle_ns >= YIELD_AFTER_NS {
             self.context.collect_garbage();
@@ -153,33 +170,39 @@ impl Worker {
         true
     }
 
-    /// Gives the lanes their datagrams and their time. Tells whether a genuine datagram came.
+    /// Gives the channels their datagrams and their time. Tells whether a genuine datagram came.
     #[inline]
     pub(super) fn receive_datagrams(&mut self) -> bool {
         let may_spin = self.is_idle && self.rules.clock.is_real();
-        let Self { harbour: Some(harbour), outlet, now_ns, .. } = self else {
+        let Self { datagram_port: Some(datagram_port), outlet, now_ns, .. } = self else {
             return false;
         };
-        if harbour.wake_ns.take_if(|wake_ns| *wake_ns <= *now_ns).is_some() {
-            for slot in std::mem::take(&mut harbour.timed) {
+        if datagram_port.wake_ns.take_if(|wake_ns| *wake_ns <= *now_ns).is_some() {
+            for slot in std::mem::take(&mut datagram_port.timed) {
                 let connection = &mut outlet.connections[slot];
                 connection.is_timed = false;
-                match connection.stream.lane.as_ref().is_some_and(|lane| lane.is_due(*now_ns)) {
+                match connection
+                    .stream
+                    .channel
+                    .as_ref()
+                    .is_some_and(|channel| channel.is_due(*now_ns))
+                {
                     true => outlet.flush_soon(slot),
-                    false => harbour.watch_time(slot, connection),
+                    false => datagram_port.watch_time(slot, connection),
                 }
             }
         }
-        if !(harbour.is_readable || harbour.is_polled) {
+        if !(datagram_port.is_readable || datagram_port.is_polled) {
             return false;
         }
-        let Harbour { port, sharers, is_polled, is_readable, .. } = harbour;
+        let DatagramPort { port, sharers, is_polled, is_readable, .. } = datagram_port;
         let (strays, has_come) = (Cell::new(0), Cell::new(false));
         let mut take = |from: &Endpoint, datagram: &mut [u8]| {
             has_come.set(true);
-            let slot = lane::lane_of(datagram).map_or(usize::MAX, |id| id as u32 as usize);
-            let lane = outlet.connections.get_mut(slot).and_then(|it| it.stream.lane.as_mut());
-            if !lane.is_some_and(|lane| lane.handle_datagram(*now_ns, from, datagram)) {
+            let slot = channel::channel_of(datagram).map_or(usize::MAX, |id| id as u32 as usize);
+            let channel =
+                outlet.connections.get_mut(slot).and_then(|it| it.stream.channel.as_mut());
+            if !channel.is_some_and(|channel| channel.handle_datagram(*now_ns, from, datagram)) {
                 return strays.set(strays.get() + 1);
             }
             sharers.push(slot);
@@ -199,17 +222,18 @@ impl Worker {
             self.share_port_time();
         }
         if has_come.get() {
-            self.post().profile.datagrams_received.add(received);
-            self.post().profile.datagrams_refused.add(strays.get());
+            self.thread().profile.datagrams_received.add(received);
+            self.thread().profile.datagrams_refused.add(strays.get());
         }
         received > 0
     }
 
     /// Leaves every reply to TCP, which delivers it even after the process has gone.
-    pub(super) fn fold_lanes(&mut self) {
-        let with_lanes = self.outlet.connections.iter().filter(|(_, it)| it.stream.lane.is_some());
-        for slot in with_lanes.map(|(slot, _)| slot).collect::<Vec<_>>() {
-            self.outlet.connections[slot].stream.fold_lane();
+    pub(super) fn fold_channels(&mut self) {
+        let with_channels =
+            self.outlet.connections.iter().filter(|(_, it)| it.stream.channel.is_some());
+        for slot in with_channels.map(|(slot, _)| slot).collect::<Vec<_>>() {
+            self.outlet.connections[slot].stream.fold_channel();
             self.outlet.flush_soon(slot);
         }
     }
@@ -217,8 +241,10 @@ impl Worker {
     /// Sends the datagrams of this step together.
     #[inline]
     pub(super) fn flush_port(&mut self) {
-        if let Some(harbour) = self.harbour.as_mut().filter(|harbour| !harbour.sharers.is_empty()) {
-            harbour.port.flush();
+        if let Some(datagram_port) =
+            self.datagram_port.as_mut().filter(|datagram_port| !datagram_port.sharers.is_empty())
+        {
+            datagram_port.port.flush();
             self.share_port_time();
         }
     }
@@ -226,10 +252,10 @@ impl Worker {
     /// Counts the time since the last tick as the carrier's, for those who used the port.
     fn share_port_time(&mut self) {
         let time_ns = self.tick();
-        let harbour = self.harbour.as_mut().expect("the port has been used");
-        let mut sharers = std::mem::take(&mut harbour.sharers);
+        let datagram_port = self.datagram_port.as_mut().expect("the port has been used");
+        let mut sharers = std::mem::take(&mut datagram_port.sharers);
         let each_ns = time_ns / sharers.len().max(1) as u64;
         sharers.drain(..).for_each(|slot| self.charge_carrier_for(slot, each_ns));
-        self.harbour.as_mut().expect("it is still there").sharers = sharers;
+        self.datagram_port.as_mut().expect("it is still there").sharers = sharers;
     }
 }

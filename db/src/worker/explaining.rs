@@ -14,12 +14,12 @@ use crate::node::Role;
 use crate::store::highest_read;
 
 /// The last verdict on a call whose caller has asked.
-pub(super) type Grounds = Box<Cell<Verdict>>;
+pub(super) type LastVerdict = Box<Cell<Verdict>>;
 
 impl Worker {
     /// What holds for a call until its policy is asked.
     #[cold]
-    pub(super) fn first_grounds(&self, binding: &Binding, asked: Placement) -> Grounds {
+    pub(super) fn first_grounds(&self, binding: &Binding, asked: Placement) -> LastVerdict {
         let short = "it ended within its first slice, or without an await at which to move it";
         Box::new(Cell::new(Verdict::Stays(self.why_unmovable(binding, asked).unwrap_or(short))))
     }
@@ -39,8 +39,8 @@ impl Worker {
 
     /// Says why, ahead of a call's answer or its pushback.
     #[cold]
-    pub(super) fn explain(&mut self, task: &Task, grounds: &Grounds) {
-        let did = match grounds.get() {
+    pub(super) fn explain(&mut self, task: &Task, last_verdict: &LastVerdict) {
+        let did = match last_verdict.get() {
             Verdict::Moves(why) => format!("pushed it back because {why}"),
             Verdict::Stays(why) if self.role == Role::Worker => format!("ran it because {why}"),
             Verdict::Stays(why) => {

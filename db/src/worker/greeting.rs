@@ -11,7 +11,7 @@ use splinter_wire::{
 };
 
 use super::Worker;
-use super::connection::{Abis, Conversation, Session, Stage};
+use super::connection::{Abis, ConnectionStage, Conversation, Session};
 use super::operations::Halt;
 use super::outlet::Recipient;
 use crate::cluster::{self, Admission};
@@ -32,7 +32,7 @@ impl Worker {
         envelope: &Envelope<'_>,
     ) -> Result<(), Halt> {
         match (conversation.stage, Request::decode(envelope)?.0) {
-            (Stage::New, Request::Hello(hello)) if hello.magic == MAGIC => {
+            (ConnectionStage::New, Request::Hello(hello)) if hello.magic == MAGIC => {
                 Ok(self.welcome(conversation, to, hello)?)
             }
             // A Redis client stays connected while it is told to authenticate.
@@ -47,14 +47,16 @@ impl Worker {
                 }
                 Ok(())
             }
-            (Stage::Greeted, Request::Introduce(Introduce { nonce })) => {
+            (ConnectionStage::Greeted, Request::Introduce(Introduce { nonce })) => {
                 let (proof, password) = cluster::challenge(&self.node, nonce)?;
                 conversation.password = Some(Box::new(password));
                 self.outlet.tell(to, &proof);
                 Ok(())
             }
-            (Stage::Greeted, Request::Open(open)) => self.open(conversation, to, open, None),
-            (Stage::Greeted, Request::Resume(resume)) => {
+            (ConnectionStage::Greeted, Request::Open(open)) => {
+                self.open(conversation, to, open, None)
+            }
+            (ConnectionStage::Greeted, Request::Resume(resume)) => {
                 self.resume_session(conversation, to, resume)
             }
             _ => Err(Failure::new(
@@ -78,7 +80,7 @@ impl Worker {
             );
             return Err(Failure::new(ErrorKind::Unsupported, message));
         }
-        conversation.stage = Stage::Greeted;
+        conversation.stage = ConnectionStage::Greeted;
         conversation.abis = Abis(if hello.target == TARGET { hello.abis } else { 0 });
         let limits = self.rules.limits;
         self.outlet.tell(
@@ -147,7 +149,7 @@ impl Worker {
         conversation
             .sessions
             .insert(to.route.session, Session::new(identity, lease, conversation.abis, share));
-        (conversation.stage, conversation.newest) = (Stage::Trusted, to.route.session);
+        (conversation.stage, conversation.newest) = (ConnectionStage::Trusted, to.route.session);
         Ok(())
     }
 
@@ -173,7 +175,7 @@ impl Worker {
             cluster.admit(&node, open, local);
         // A connection with sessions cannot wait, since their requests are behind this one.
         if is_imminent
-            && conversation.stage == Stage::Greeted
+            && conversation.stage == ConnectionStage::Greeted
             && self.now_ns < *conversation.held_since_ns.get_or_insert(self.now_ns) + HOLD_NS
         {
             return Err(Halt::NotYet);

@@ -42,7 +42,7 @@ impl Worker {
     pub(super) fn costs(&self, binding: &Binding) -> Costs {
         Costs {
             request_ns: binding.peer.request_ns.get(),
-            invocation_ns: self.post().profile.invocation_ns.get(),
+            invocation_ns: self.thread().profile.invocation_ns.get(),
             lookup_ns: self.scheduler.lookup_cost.ns(),
         }
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use splinter_wire::{ErrorKind, Failure, Hints, Rights, Route};
 
-use super::connection::{Connection, Conversation, Handover, Peer, Stage};
+use super::connection::{Connection, ConnectionStage, Conversation, Handover, Peer};
 use super::task::Arrival;
 use super::{Mail, PORT, Worker};
 use crate::registry::ended_session;
@@ -40,10 +40,10 @@ pub(super) const UNCOUNTED_BYTES: usize = 256 << 10;
 
 impl Worker {
     pub(super) fn poll_carrier(&mut self, wait: Option<Duration>) {
-        let Self { carrier, outlet, harbour, audit_ns, now_ns, .. } = self;
+        let Self { carrier, outlet, datagram_port, audit_ns, now_ns, .. } = self;
         carrier.poll(wait, &mut |slot, readiness| {
-            if let Some(harbour) = harbour.as_mut().filter(|_| slot == PORT) {
-                harbour.is_readable = true;
+            if let Some(datagram_port) = datagram_port.as_mut().filter(|_| slot == PORT) {
+                datagram_port.is_readable = true;
             }
             let Some(connection) = outlet.connections.get_mut(slot) else { return };
             connection.stream.handle(readiness);
@@ -71,7 +71,7 @@ impl Worker {
         let peer = Peer::new(self.index, slot, handover.conversation.is_resp, address);
         let connection = vacant.insert(Connection::new(handover, peer));
         (connection.is_to_read, connection.is_to_flush) = (true, true);
-        if connection.conversation.stage != Stage::Trusted {
+        if connection.conversation.stage != ConnectionStage::Trusted {
             connection.awaited_ns = Some(self.now_ns);
             self.audit_ns.get_or_insert(self.now_ns + AUDIT_INTERVAL_NS);
         }
@@ -83,7 +83,7 @@ impl Worker {
         let connection = self.outlet.connections.remove(slot);
         self.carrier.detach(slot, connection.stream.link());
         connection.peer.is_closed.store(true, Relaxed);
-        self.harbour.iter_mut().for_each(|harbour| harbour.forget(slot));
+        self.datagram_port.iter_mut().for_each(|datagram_port| datagram_port.forget(slot));
         if connection.is_to_read {
             self.outlet.to_read.retain(|&other| other != slot);
         }
@@ -97,7 +97,7 @@ impl Worker {
     pub(super) fn close(&mut self, slot: usize, reason: Option<Failure>) {
         let Connection { mut stream, peer, .. } = self.remove(slot);
         self.outlet.drop_held(&peer);
-        stream.fold_lane();
+        stream.fold_channel();
         if let Some(reason) = reason {
             // The message may quote what the client sent.
             tracing::debug!(reason = reason.kind.name(), "closing a connection");
@@ -112,9 +112,10 @@ impl Worker {
         let workers = self.node.workers();
         let tenant = conversation.tenant().map_or(0, |tenant| tenant.index);
         let from_home = workers.iter().cycle().skip(tenant % workers.len()).take(workers.len());
-        let post = from_home.min_by_key(|post| post.connections.used()).expect("there is a worker");
-        shares.extend(post.connections.take(1, usize::MAX));
-        post.mailbox.send(Mail::Connection(Box::new(Handover { stream, conversation, shares })));
+        let thread =
+            from_home.min_by_key(|thread| thread.connections.used()).expect("there is a worker");
+        shares.extend(thread.connections.take(1, usize::MAX));
+        thread.mailbox.send(Mail::Connection(Box::new(Handover { stream, conversation, shares })));
     }
 
     /// Reads from a connection that has no whole frame. Tells whether anything came.
@@ -130,7 +131,7 @@ impl Worker {
         }
         let connection = &mut self.outlet.connections[slot];
         let is_progress = received > 0 && !connection.stream.is_set_aside();
-        if is_progress && connection.conversation.stage == Stage::Trusted {
+        if is_progress && connection.conversation.stage == ConnectionStage::Trusted {
             connection.awaited_ns = None;
         }
         Ok(received > 0)
@@ -169,7 +170,7 @@ impl Worker {
 
     /// Sends what waits, on this worker's connections and to other workers. Returns the time taken.
     pub(super) fn flush(&mut self) -> u64 {
-        self.outlet.post(&self.node);
+        self.outlet.send_mail(&self.node);
         if self.outlet.to_flush.is_empty() {
             return 0;
         }
@@ -177,7 +178,7 @@ impl Worker {
         let (began_ns, mut slots) = (self.now_ns, std::mem::take(&mut self.outlet.to_flush));
         let is_alone = slots.len() == 1;
         slots.retain(|&slot| {
-            let waits = self.expects_company(slot);
+            let waits = self.should_delay_flush(slot);
             if !waits {
                 self.flush_connection(slot, is_alone);
             }
@@ -192,7 +193,7 @@ impl Worker {
     ///
     /// They leave once they are half of what it has here, so the client works on one half while
     /// the server works on the other. Long calls' replies also wait while many more are running.
-    fn expects_company(&self, slot: usize) -> bool {
+    fn should_delay_flush(&self, slot: usize) -> bool {
         let connection = &self.outlet.connections[slot];
         let queued = connection
             .last_read
@@ -216,22 +217,22 @@ impl Worker {
             return self.close(slot, Some(Failure::new(ErrorKind::Disconnected, message)));
         }
         let Ok(mut sent) = connection.stream.flush() else { return self.close(slot, None) };
-        if let Some(harbour) = &mut self.harbour {
+        if let Some(datagram_port) = &mut self.datagram_port {
             let unsent = connection.stream.unsent_bytes();
-            let counts = harbour.transmit(slot, connection, self.now_ns, is_alone);
-            if connection.stream.lane.as_ref().is_some_and(|lane| lane.machine.is_dead()) {
+            let counts = datagram_port.transmit(slot, connection, self.now_ns, is_alone);
+            if connection.stream.channel.as_ref().is_some_and(|channel| channel.machine.is_dead()) {
                 let message =
-                    "the server closed the connection, whose datagram lane lets nothing through";
+                    "the server closed the connection, whose datagram channel lets nothing through";
                 return self.close(slot, Some(Failure::new(ErrorKind::Disconnected, message)));
             }
-            // A lane that moves must not hide a link that is stuck.
+            // A channel that moves must not hide a link that is stuck.
             if !connection.stream.has_unsent() {
                 sent += unsent - connection.stream.unsent_bytes();
             }
-            self.post().profile.datagrams_sent.add(counts.sent);
-            self.post().profile.datagrams_resent.add(counts.resent);
+            self.thread().profile.datagrams_sent.add(counts.sent);
+            self.thread().profile.datagrams_resent.add(counts.resent);
         }
-        // A door may have held commands back until now, or have said its last.
+        // A Redis adapter may have held commands back until now, or have said its last.
         if self.outlet.connections[slot].stream.is_readable() {
             self.outlet.resume(slot);
         }
@@ -250,9 +251,11 @@ impl Worker {
             carrier_cost.record(std::mem::take(carrier_ns), std::mem::take(requests));
             let request_ns = carrier_cost.ns() + self.dispatch_cost.ns();
             peer.request_ns.set(request_ns);
-            let is_on_lane = stream.lane.as_ref().is_some_and(|lane| lane.machine.is_open());
-            let profile = &self.post().profile;
-            if is_on_lane { &profile.lane_request_ns } else { &profile.request_ns }.set(request_ns);
+            let is_on_channel =
+                stream.channel.as_ref().is_some_and(|channel| channel.machine.is_open());
+            let profile = &self.thread().profile;
+            if is_on_channel { &profile.channel_request_ns } else { &profile.request_ns }
+                .set(request_ns);
         }
     }
 
@@ -320,7 +323,7 @@ impl Worker {
             else {
                 continue;
             };
-            let allowed_ns = if connection.conversation.stage == Stage::Trusted {
+            let allowed_ns = if connection.conversation.stage == ConnectionStage::Trusted {
                 STALL_NS
             } else {
                 GREETING_NS
@@ -362,8 +365,8 @@ impl Worker {
     #[inline]
     pub(super) fn lapse_if_unused(&mut self, slot: usize) {
         let Connection { conversation, awaited_ns, .. } = &mut self.outlet.connections[slot];
-        if conversation.stage == Stage::Trusted && conversation.sessions.is_empty() {
-            (conversation.stage, *awaited_ns) = (Stage::Lapsed, Some(self.now_ns));
+        if conversation.stage == ConnectionStage::Trusted && conversation.sessions.is_empty() {
+            (conversation.stage, *awaited_ns) = (ConnectionStage::Lapsed, Some(self.now_ns));
             self.audit_ns.get_or_insert(self.now_ns + AUDIT_INTERVAL_NS);
         }
     }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use splinter_wire::Outbox;
 
 use super::connection::{Handover, Peer};
-use super::moving::Parcel;
+use super::moving::PulledPage;
 use super::outlet::Held;
 use super::task::Work;
 use crate::durable::Scan;
@@ -34,7 +34,7 @@ pub(crate) enum Mail {
     /// The scan for a snapshot.
     Scan(Box<Scan>),
     /// Records for a tenant that is arriving, of which the puller has only so many under way.
-    Parcel(Parcel),
+    PulledPage(PulledPage),
     /// Records have come that parked work was waiting for.
     Arrived,
     /// The log has been synced, or the server is draining.

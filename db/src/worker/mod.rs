@@ -44,20 +44,20 @@ use splinter_sandbox::Rules;
 use splinter_txn::AccessSet;
 
 pub(crate) use self::connection::{Handover, Peer};
-use self::datagrams::Harbour;
+use self::datagrams::DatagramPort;
 pub(crate) use self::datagrams::PORT;
 use self::flows::Flows;
 
 pub(crate) use self::mail::{Mail, Mailbox};
-pub(crate) use self::moving::Parcel;
-use self::moving::Parcels;
+pub(crate) use self::moving::PulledPage;
+use self::moving::PulledPages;
 use self::outlet::Outlet;
 use self::parking::Parking;
 use self::scanning::Scanner;
 use self::scheduler::Scheduler;
 use self::sweeping::Sweeper;
 use crate::durable::Log;
-use crate::node::{LANES, Node, Post, Role};
+use crate::node::{LANES, Node, Role, ThreadHandle};
 use crate::profile::Cost;
 use crate::store::Context;
 
@@ -73,7 +73,7 @@ const RECHECK_NS: u64 = 1_000_000;
 
 pub(crate) struct Worker {
     node: Arc<Node>,
-    /// The number of its post.
+    /// Its index among the node's threads.
     index: usize,
     role: Role,
     rules: Rules,
@@ -82,7 +82,7 @@ pub(crate) struct Worker {
     now_ns: u64,
     unix_us: u64,
     carrier: Box<dyn Carrier>,
-    harbour: Option<Harbour>,
+    datagram_port: Option<DatagramPort>,
     outlet: Outlet,
     flows: Flows,
     scheduler: Scheduler,
@@ -90,7 +90,7 @@ pub(crate) struct Worker {
     parking: Parking,
     sweepers: Vec<Sweeper>,
     scanner: Option<Scanner>,
-    parcels: Parcels,
+    pulled_pages: PulledPages,
     context: Context,
     /// For plain operations, which need one only while they are being served.
     accesses: AccessSet,
@@ -111,7 +111,7 @@ impl Worker {
     ) -> Self {
         let role = node.role(index);
         let log = Log::new(node.journal.clone(), index, role != Role::Worker);
-        let log = log.showing(node.posts[index].last_version.clone());
+        let log = log.showing(node.threads[index].last_version.clone());
         let patience_ns =
             if let Role::Lane(lane) = role { LANE_PATIENCE_NS[lane] } else { WORKER_PATIENCE_NS };
         let random = SmallRng::from_rng(&mut *node.random.lock());
@@ -128,7 +128,7 @@ impl Worker {
             now_ns: 0,
             unix_us: 0,
             carrier,
-            harbour: port.map(Harbour::new),
+            datagram_port: port.map(DatagramPort::new),
             outlet: Outlet::new(index),
             flows: Flows::default(),
             scheduler: Scheduler::default(),
@@ -136,7 +136,7 @@ impl Worker {
             parking: Parking::default(),
             sweepers: Vec::new(),
             scanner: None,
-            parcels: Parcels::default(),
+            pulled_pages: PulledPages::default(),
             context: Context::new(log),
             accesses: AccessSet::new(node.hasher.clone()),
             dispatch_cost: Cost::default(),
@@ -155,8 +155,8 @@ impl Worker {
     }
 
     #[inline]
-    fn post(&self) -> &Post {
-        &self.node.posts[self.index]
+    fn thread(&self) -> &ThreadHandle {
+        &self.node.threads[self.index]
     }
 
     /// Reads the clock, and returns the time since the last reading.
@@ -176,8 +176,8 @@ impl Worker {
         self.outlet.open_gate(self.context.log.gate());
         let is_draining = self.node.is_draining.load(Relaxed);
         if is_draining {
-            self.post().is_drained.store(false, SeqCst);
-            self.fold_lanes();
+            self.thread().is_drained.store(false, SeqCst);
+            self.fold_channels();
         }
 
         let had_news = self.read_mail() | self.receive_datagrams();
@@ -201,14 +201,14 @@ impl Worker {
         let has_worked = retried || served || task_ns.is_some() || swept || horizon_moved;
         let had_news = had_news | std::mem::take(&mut self.outlet.has_resumed);
         let was_idle = self.is_idle;
-        let has_helped = self.scan_slice(has_worked) | self.unpack(has_worked);
+        let has_helped = self.scan_slice(has_worked) | self.install_pulled_page(has_worked);
         self.is_idle = !(has_helped || has_worked || had_news);
         if is_draining {
-            self.post().is_drained.store(self.has_nothing_left(), SeqCst);
+            self.thread().is_drained.store(self.has_nothing_left(), SeqCst);
         }
         if !self.is_idle {
             let (busy_ns, task_ns) = (self.now_ns.saturating_sub(began_ns), task_ns.unwrap_or(0));
-            self.post().profile.busy_ns.add(busy_ns);
+            self.thread().profile.busy_ns.add(busy_ns);
             let idle_ns = if was_idle { began_ns.saturating_sub(self.busy_at_ns) } else { 0 };
             self.pressure.record(idle_ns, busy_ns);
             self.account_step(task_ns, busy_ns.saturating_sub(task_ns));
@@ -231,7 +231,7 @@ impl Worker {
         let may_sleep = self.is_idle
             && self.flows.arrivals == 0
             && !self.outlet.has_replies()
-            && !self.harbour.as_ref().is_some_and(|harbour| harbour.is_readable)
+            && !self.datagram_port.as_ref().is_some_and(|datagram_port| datagram_port.is_readable)
             && self.now_ns >= self.busy_at_ns + spin_ns
             && self.will_be_told_of_sync();
         if self.poll_sparingly(may_sleep) {
@@ -245,7 +245,7 @@ impl Worker {
         let wait =
             self.wake_ns().map(|wake_ns| Duration::from_nanos(wake_ns.saturating_sub(self.now_ns)));
         let node = self.node.clone();
-        node.posts[self.index].mailbox.sleep(|| self.poll_carrier(wait));
+        node.threads[self.index].mailbox.sleep(|| self.poll_carrier(wait));
         self.tick();
         0
     }
@@ -253,7 +253,7 @@ impl Worker {
     /// Asks to be woken for the replies at the gate. Fails if some can leave already.
     fn will_be_told_of_sync(&self) -> bool {
         !self.outlet.is_holding() || {
-            self.post().awaits_sync.store(true, SeqCst);
+            self.thread().awaits_sync.store(true, SeqCst);
             self.outlet.is_waiting_at(self.context.log.gate())
         }
     }
@@ -269,8 +269,8 @@ impl Worker {
             again_ns,
             sweep_ns,
             scan_ns,
-            self.parcels.wake_ns(),
-            self.harbour.as_ref().and_then(|it| it.wake_ns),
+            self.pulled_pages.wake_ns(),
+            self.datagram_port.as_ref().and_then(|it| it.wake_ns),
             self.parking.retry_ns(),
             self.audit_ns,
         ];
@@ -279,14 +279,14 @@ impl Worker {
 
     fn read_mail(&mut self) -> bool {
         let mut mail = Vec::new();
-        self.post().mailbox.take(&mut mail);
+        self.thread().mailbox.take(&mut mail);
         let had_mail = !mail.is_empty();
         for mail in mail {
             match mail {
                 Mail::Connection(handover) => self.adopt(*handover),
                 Mail::Replies(peer, replies) => self.outlet.deliver(&peer, replies, 1),
                 Mail::Calls(calls) => {
-                    self.post().profile.stolen.add(calls.len() as u64);
+                    self.thread().profile.stolen.add(calls.len() as u64);
                     calls.into_iter().for_each(|work| self.take_over(work));
                 }
                 Mail::Held(held) => self.outlet.adopt(held),
@@ -294,7 +294,7 @@ impl Worker {
                 Mail::Sweep(tenant) => self.begin_sweeping(tenant),
                 Mail::Trim(trim) => trim(),
                 Mail::Scan(scan) => self.scanner = Some(Scanner::new(scan)),
-                Mail::Parcel(parcel) => self.parcels.waiting.push_back(parcel),
+                Mail::PulledPage(page) => self.pulled_pages.waiting.push_back(page),
                 Mail::Arrived => self.parking.hurry(),
                 Mail::Wake => {}
             }
@@ -312,7 +312,7 @@ impl Worker {
         const SHARED_MAX: usize = 128;
 
         let calls = self.flows.arrivals + self.flows.tasks;
-        let is_hungry = &self.post().is_hungry;
+        let is_hungry = &self.thread().is_hungry;
         if is_hungry.load(Relaxed) != (calls == 0) {
             is_hungry.store(calls == 0, Relaxed);
         }
@@ -321,7 +321,7 @@ impl Worker {
             return;
         }
         let claim = |flag: &AtomicBool| flag.load(Relaxed) && flag.swap(false, Relaxed);
-        if let Some(thief) = self.node.workers().iter().find(|post| claim(&post.is_hungry)) {
+        if let Some(thief) = self.node.workers().iter().find(|thread| claim(&thread.is_hungry)) {
             thief.mailbox.send(Mail::Calls(self.flows.split(SHARED_MAX)));
         }
     }

@@ -25,7 +25,7 @@ const REPLY_BYTES: usize = 256 << 10;
 const REST_FACTOR: u64 = 3;
 
 /// A page that has been pulled in the background.
-pub(crate) struct Parcel {
+pub(crate) struct PulledPage {
     pub(crate) tenant: Arc<Tenant>,
     pub(crate) table: Arc<[u8]>,
     pub(crate) records: Vec<u8>,
@@ -34,14 +34,14 @@ pub(crate) struct Parcel {
 }
 
 #[derive(Default)]
-pub(super) struct Parcels {
-    pub(super) waiting: VecDeque<Parcel>,
+pub(super) struct PulledPages {
+    pub(super) waiting: VecDeque<PulledPage>,
     rest_until_ns: u64,
     /// The log had no room for the first, and is asked again then.
     retry_ns: u64,
 }
 
-impl Parcels {
+impl PulledPages {
     pub(super) fn wake_ns(&self) -> Option<u64> {
         self.waiting.front().map(|_| self.retry_ns)
     }
@@ -91,23 +91,23 @@ impl Worker {
         self.outlet.tell(to, &Pulled { next, records: &records });
     }
 
-    /// Installs one parcel if that is due, and tells whether it was.
+    /// Installs one page if that is due, and tells whether it was.
     #[inline]
-    pub(super) fn unpack(&mut self, is_busy: bool) -> bool {
-        let Parcels { waiting, rest_until_ns, retry_ns } = &mut self.parcels;
+    pub(super) fn install_pulled_page(&mut self, is_busy: bool) -> bool {
+        let PulledPages { waiting, rest_until_ns, retry_ns } = &mut self.pulled_pages;
         let is_due = self.now_ns >= if is_busy { *rest_until_ns.max(retry_ns) } else { *retry_ns };
-        let Some(parcel) = waiting.pop_front_if(|_| is_due) else { return false };
+        let Some(page) = waiting.pop_front_if(|_| is_due) else { return false };
         self.tick();
-        match self.install(&parcel).transpose() {
+        match self.install(&page).transpose() {
             // The move may have been given up.
-            Some(outcome) => drop(parcel.done.send(outcome)),
+            Some(outcome) => drop(page.done.send(outcome)),
             None => {
-                self.parcels.retry_ns = self.now_ns + RECHECK_NS;
-                self.parcels.waiting.push_front(parcel);
+                self.pulled_pages.retry_ns = self.now_ns + RECHECK_NS;
+                self.pulled_pages.waiting.push_front(page);
             }
         }
         let time_ns = self.tick();
-        self.parcels.rest_until_ns = self.now_ns + REST_FACTOR * time_ns;
+        self.pulled_pages.rest_until_ns = self.now_ns + REST_FACTOR * time_ns;
         true
     }
 
@@ -115,7 +115,7 @@ impl Worker {
     /// nothing if the log is making room.
     fn install(
         &mut self,
-        Parcel { tenant, table, records, .. }: &Parcel,
+        PulledPage { tenant, table, records, .. }: &PulledPage,
     ) -> Result<Option<(u64, Version)>, Failure> {
         let records: List<'_, Stored<'_>> = Reader(records).field()?;
         let rows = records.clone().collect::<Result<Vec<_>, _>>()?;

@@ -9,7 +9,7 @@ use super::connection::Conversation;
 use super::outlet::Recipient;
 use super::task::Head;
 use crate::ledger::{Claim, Duplicate, Kept, Lease, Outcome, Over};
-use crate::store::{Committed, Refusal, Voucher};
+use crate::store::{Committed, PendingReceipt, Refusal};
 
 /// What a request is told if its commit succeeds.
 #[derive(Clone, Copy)]
@@ -35,19 +35,19 @@ impl Worker {
         &mut self,
         (to, lease): (Recipient<'_>, Option<&Lease>),
         (verdict, hints): (Verdict<'_>, &Hints),
-        commit: impl FnOnce(&mut Self, Option<Voucher<'_>>) -> Result<Committed, Refusal>,
+        commit: impl FnOnce(&mut Self, Option<PendingReceipt<'_>>) -> Result<Committed, Refusal>,
     ) -> Result<Ending, Refusal> {
         let Ok(mut claim) = self.claim(to, lease) else { return Ok(Ending::Duplicate) };
         let result = match verdict {
             Verdict::Call(Ok(result)) => Some(result),
             Verdict::Call(Err(_)) | Verdict::Done => None,
         };
-        let voucher = claim.as_mut().map(|claim| {
+        let receipt = claim.as_mut().map(|claim| {
             claim.check_budget().map_err(|failure| Refusal::Failed(failure, Version(0)))?;
             let (session, call, after) = claim.terms(&mut self.context.log);
-            Ok(Voucher { session, call, after, result })
+            Ok(PendingReceipt { session, call, after, result })
         });
-        let Committed { version, removed, has_written } = commit(self, voucher.transpose()?)?;
+        let Committed { version, removed, has_written } = commit(self, receipt.transpose()?)?;
         match verdict {
             Verdict::Done => self.outlet.send(to, version, &Done { removed }, *hints),
             Verdict::Call(Ok(result)) => {

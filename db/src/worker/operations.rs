@@ -72,7 +72,7 @@ impl From<Refusal> for Halt {
 
 /// What an operation needs beside its request.
 #[derive(Clone, Copy)]
-pub(super) struct Errand<'a> {
+pub(super) struct RequestContext<'a> {
     pub(super) to: Recipient<'a>,
     pub(super) store: &'a Store,
     pub(super) lease: Option<&'a Lease>,
@@ -110,20 +110,20 @@ impl Worker {
             _ => None,
         };
         let tenant = &session.identity.tenant;
-        let errand =
-            Errand { to, store: &tenant.store, lease: session.lease.as_ref(), turn, guard };
+        let context =
+            RequestContext { to, store: &tenant.store, lease: session.lease.as_ref(), turn, guard };
         let served = match (request, running) {
-            (Request::Get(get), _) => return self.get(errand, get),
+            (Request::Get(get), _) => return self.get(context, get),
             (Request::MultiGet(multiget), _) => {
-                self.multiget(errand, multiget.table, multiget.keys)
+                self.multiget(context, multiget.table, multiget.keys)
             }
-            (Request::Write(write), _) => self.write(errand, write.changes),
-            (Request::Scan(scan), _) => self.scan(errand, scan),
+            (Request::Write(write), _) => self.write(context, write.changes),
+            (Request::Scan(scan), _) => self.scan(context, scan),
             (Request::PullKeys(pull), _) => self.serve_keys(to, pull, guard),
             (Request::PullRange(pull), _) => self.serve_range(to, pull, guard),
-            (Request::Fetch(fetch), Some(binding)) => self.fetch(errand, &binding, fetch.wants),
+            (Request::Fetch(fetch), Some(binding)) => self.fetch(context, &binding, fetch.wants),
             (Request::Commit(commit), Some(binding)) => {
-                self.commit_for_client(errand, &binding, commit, hints)
+                self.commit_for_client(context, &binding, commit, hints)
             }
             (request, running) => {
                 return self.serve_without_store(session, to, (request, hints), running.as_deref());
@@ -223,7 +223,7 @@ impl Worker {
             client_ns: hints.age_ns.min(AGE_NS_MAX),
             expected_ns: binding.profile(self.index).compute_ns.get(),
             lane_share: None,
-            grounds: hints.explain.then(|| self.first_grounds(&binding, invoke.placement)),
+            last_verdict: hints.explain.then(|| self.first_grounds(&binding, invoke.placement)),
             binding,
         };
         self.flows.push_new(head, invoke.arguments);
@@ -233,21 +233,21 @@ impl Worker {
     #[inline]
     pub(super) fn read<'g>(
         &mut self,
-        errand: Errand<'g>,
+        context: RequestContext<'g>,
         address: Address<'_>,
     ) -> Result<Found<'g>, Halt> {
         self.check_address(address)?;
         self.rules.clock.charge(Chore::Lookup, 1);
-        let Errand { store, turn, guard, .. } = errand;
+        let RequestContext { store, turn, guard, .. } = context;
         let mut probe = store.probe(address.table, address.key, guard);
         probe.advance(0);
         Ok(store.read(&probe, (|| address.table, address.key), turn, &mut self.context, guard)?)
     }
 
     #[inline]
-    fn get(&mut self, errand: Errand<'_>, get: Get<'_>) -> Result<(), Halt> {
-        let found = self.read(errand, Address::new(get.table, get.key))?;
-        self.send_value(errand.to, found);
+    fn get(&mut self, context: RequestContext<'_>, get: Get<'_>) -> Result<(), Halt> {
+        let found = self.read(context, Address::new(get.table, get.key))?;
+        self.send_value(context.to, found);
         Ok(())
     }
 
@@ -279,13 +279,13 @@ impl Worker {
     /// Reads records one after another, as long as their reply stays within the limit.
     fn read_all<'g, 'a>(
         &mut self,
-        errand: Errand<'g>,
+        context: RequestContext<'g>,
         addresses: impl Iterator<Item = Result<Address<'a>, splinter_wire::Malformed>>,
     ) -> Result<SmallVec<[Found<'g>; 8]>, Halt> {
         let (mut all, mut bytes, mut is_blocked) = (SmallVec::new(), 0, false);
         for address in addresses {
             // It goes on, so that all the records which have not come yet are pulled together.
-            let found = match self.read(errand, address?) {
+            let found = match self.read(context, address?) {
                 Err(Halt::NotYet) => {
                     is_blocked = true;
                     continue;
@@ -301,13 +301,13 @@ impl Worker {
 
     fn multiget<'a>(
         &mut self,
-        errand: Errand<'_>,
+        context: RequestContext<'_>,
         table: &'a [u8],
         keys: List<'a, &'a [u8]>,
     ) -> Result<(), Halt> {
         for _ in 0..MULTIGET_TRIES {
             let all =
-                self.read_all(errand, keys.clone().map(|key| Ok(Address::new(table, key?))))?;
+                self.read_all(context, keys.clone().map(|key| Ok(Address::new(table, key?))))?;
             self.accesses.clear();
             // A key that is asked for twice shows its first read, which is the one that is checked.
             let mut firsts: Vec<Found<'_>> = Vec::new();
@@ -323,16 +323,16 @@ impl Worker {
                 }
                 values.push(firsts[entry].record().map(RecordRef::value));
             }
-            match errand.store.commit_own(
+            match context.store.commit_own(
                 &mut self.accesses,
-                (errand.turn, None),
+                (context.turn, None),
                 &mut self.context,
-                errand.guard,
+                context.guard,
             ) {
                 Err(Refusal::Conflict) => {}
                 committed => {
                     let values = Values { values: Items(values.iter().copied()) };
-                    self.outlet.send(errand.to, committed?.version, &values, Hints::NONE);
+                    self.outlet.send(context.to, committed?.version, &values, Hints::NONE);
                     return Ok(());
                 }
             }
@@ -342,11 +342,11 @@ impl Worker {
 
     fn fetch<'a>(
         &mut self,
-        errand: Errand<'_>,
+        context: RequestContext<'_>,
         binding: &Binding,
         wants: List<'a, Want<'a>>,
     ) -> Result<(), Halt> {
-        let all = self.read_all(errand, wants.clone().map(|want| Ok(want?.address)))?;
+        let all = self.read_all(context, wants.clone().map(|want| Ok(want?.address)))?;
         let shown = all.iter().map(|found| found.version()).max().unwrap_or_default();
         let records = all.iter().zip(wants.flatten()).map(|(found, want)| {
             let content = match found.record() {
@@ -358,7 +358,7 @@ impl Worker {
             Seen { version: found.version(), content }
         });
         self.outlet.send(
-            errand.to,
+            context.to,
             shown,
             &Fetched { records: Items(records) },
             Hints { now_us: self.unix_us, ..Hints::NONE },
@@ -366,7 +366,7 @@ impl Worker {
         Ok(())
     }
 
-    fn scan(&mut self, errand: Errand<'_>, scan: request::Scan<'_>) -> Result<(), Halt> {
+    fn scan(&mut self, context: RequestContext<'_>, scan: request::Scan<'_>) -> Result<(), Halt> {
         check_table_name(scan.table)?;
         let order = self.node.key_order();
         if scan.cursor != 0 && scan.order != order {
@@ -374,11 +374,11 @@ impl Worker {
                            its keys are now in another order; scan again";
             return Err(Failure::new(ErrorKind::Disconnected, message).into());
         }
-        let page = errand.store.scan(scan.table, scan.cursor, &mut self.context, errand.guard)?;
+        let page = context.store.scan(scan.table, scan.cursor, &mut self.context, context.guard)?;
         let pairs =
             page.records.iter().map(|record| Pair { key: record.key(), value: record.value() });
         self.outlet.send(
-            errand.to,
+            context.to,
             page.version,
             &Page { next: page.next, order, pairs: Items(pairs) },
             Hints::NONE,
@@ -408,10 +408,14 @@ impl Worker {
     }
 
     #[inline]
-    fn write<'a>(&mut self, errand: Errand<'_>, changes: List<'a, Change<'a>>) -> Result<(), Halt> {
+    fn write<'a>(
+        &mut self,
+        context: RequestContext<'_>,
+        changes: List<'a, Change<'a>>,
+    ) -> Result<(), Halt> {
         let now_us = self.unix_us;
         self.buffer(changes, |ttl_ms| expiry_ms(now_us, ttl_ms))?;
-        self.commit_buffered(errand, errand.lease)?;
+        self.commit_buffered(context, context.lease)?;
         Ok(())
     }
 
@@ -419,18 +423,18 @@ impl Worker {
     #[inline]
     fn commit_buffered(
         &mut self,
-        errand: Errand<'_>,
+        context: RequestContext<'_>,
         lease: Option<&Lease>,
     ) -> Result<Ending, Refusal> {
-        let Errand { to, store, turn, guard, .. } = errand;
-        self.conclude((to, lease), (Verdict::Done, &Hints::NONE), |worker, voucher| {
-            store.commit(&mut worker.accesses, (turn, voucher), &mut worker.context, guard)
+        let RequestContext { to, store, turn, guard, .. } = context;
+        self.conclude((to, lease), (Verdict::Done, &Hints::NONE), |worker, receipt| {
+            store.commit(&mut worker.accesses, (turn, receipt), &mut worker.context, guard)
         })
     }
 
     fn commit_for_client(
         &mut self,
-        errand: Errand<'_>,
+        context: RequestContext<'_>,
         binding: &Binding,
         commit: Commit<'_>,
         hints: Hints,
@@ -453,17 +457,17 @@ impl Worker {
         }
         let records = (self.accesses.read_count() + self.accesses.write_count()) as u64;
         let committed = match commit.history == binding.tenant().history() {
-            true => self.commit_buffered(errand, binding.lease_to_write()),
+            true => self.commit_buffered(context, binding.lease_to_write()),
             false => Err(Refusal::Conflict),
         };
         match committed {
             Ok(Ending::Answered) => {
-                self.note_client_finished(binding, errand.to.route.call, records, hints)
+                self.note_client_finished(binding, context.to.route.call, records, hints)
             }
             Ok(Ending::Duplicate) => {}
             Err(Refusal::Conflict) => {
                 binding.profile(self.index).aborts.add(1);
-                self.outlet.tell(errand.to, &Conflict {});
+                self.outlet.tell(context.to, &Conflict {});
             }
             Err(refusal) => return Err(refusal.into()),
         }

@@ -47,7 +47,8 @@ pub(super) struct Outlet {
     pub(super) now_ns: u64,
     /// Replies for other threads' connections.
     foreign: Vec<(Arc<Peer>, Outbox)>,
-    /// The reply that is being written ends a long call, and so can wait a little for company.
+    /// The reply that is being written ends a long call. It may be delayed briefly, to be sent with
+    /// other replies.
     pub(super) is_patient: bool,
     gate: Gate,
     held: Vec<Held>,
@@ -113,7 +114,7 @@ impl Outlet {
         }
     }
 
-    /// Has a door's connection read again, which may have been waiting for a reply.
+    /// Has a Redis adapter's connection read again, which may have been waiting for a reply.
     pub(super) fn resume(&mut self, slot: usize) {
         if self.connections[slot].peer.is_resp {
             self.has_resumed |= !self.connections[slot].is_to_read;
@@ -160,7 +161,7 @@ impl Outlet {
     /// for seconds. The step must have ended.
     pub(super) fn forward_held(&mut self, node: &Node) {
         for held in self.held.extract_if(.., |held| held.peer.owner != self.owner) {
-            node.posts[held.peer.owner].mailbox.send(Mail::Held(held));
+            node.threads[held.peer.owner].mailbox.send(Mail::Held(held));
         }
         self.sealed = self.held.len();
     }
@@ -311,9 +312,9 @@ impl Outlet {
     }
 
     /// Mails the replies for other threads' connections.
-    pub(super) fn post(&mut self, node: &Node) {
+    pub(super) fn send_mail(&mut self, node: &Node) {
         for (peer, replies) in self.foreign.drain(..) {
-            node.posts[peer.owner].mailbox.send(Mail::Replies(peer, replies));
+            node.threads[peer.owner].mailbox.send(Mail::Replies(peer, replies));
         }
     }
 }

@@ -66,7 +66,7 @@ impl Worker {
             };
             policy.place(&call, self.costs(binding), &load)
         };
-        task.head.grounds.iter().for_each(|grounds| grounds.set(verdict));
+        task.head.last_verdict.iter().for_each(|last_verdict| last_verdict.set(verdict));
         if let Verdict::Stays(why) = verdict {
             task.why_kept.set(Some(why));
         }
@@ -133,11 +133,11 @@ impl Worker {
 
     /// Sends a task's read set to its client, and forgets the task.
     fn push_back(&mut self, task: Task, expected_ns: u64) {
-        task.head.grounds.iter().for_each(|grounds| self.explain(&task, grounds));
+        task.head.last_verdict.iter().for_each(|last_verdict| self.explain(&task, last_verdict));
         let advice = self.advice(&task.head);
         self.send_read_set(&task, Hints { compute_ns: expected_ns, advice, ..task.head.hints() });
         task.head.binding.profile(self.index).pushed_back.add(1);
-        self.post().profile.pushed_back.add(1);
+        self.thread().profile.pushed_back.add(1);
         self.scheduler.has_shed = true;
         self.recycle(task);
     }

@@ -12,7 +12,7 @@ use splinter_wire::{
 
 use super::Worker;
 use super::batch::{self, Batch, Item};
-use super::connection::{Conversation, Peer, Session, Stage};
+use super::connection::{ConnectionStage, Conversation, Peer, Session};
 use super::operations::Halt;
 use super::outlet::Recipient;
 use crate::node::Role;
@@ -55,7 +55,7 @@ impl Worker {
             let Some(slot) = self.outlet.to_read.pop_front() else { break };
             self.outlet.connections[slot].is_to_read = false;
             match self.serve_connection(slot, &mut tally, &guard) {
-                Ok(Pause::Trusted) if self.role == Role::Door => self.hand_over(slot),
+                Ok(Pause::Trusted) if self.role == Role::Greeter => self.hand_over(slot),
                 Ok(Pause::Blocked) => {}
                 Ok(Pause::Drained) if !self.outlet.connections[slot].stream.is_readable() => {}
                 Ok(_) => {
@@ -90,8 +90,10 @@ impl Worker {
         let mut reading =
             Reading { inbox: &inbox, position: inbox.position(), peer: &peer, requests: 0 };
         let pause = match stage {
-            Stage::New | Stage::Greeted => self.serve_greeting(&mut conversation, &mut reading),
-            Stage::Trusted | Stage::Lapsed => {
+            ConnectionStage::New | ConnectionStage::Greeted => {
+                self.serve_greeting(&mut conversation, &mut reading)
+            }
+            ConnectionStage::Trusted | ConnectionStage::Lapsed => {
                 self.serve_requests(&mut conversation, &mut reading, guard)
             }
         };
@@ -99,7 +101,7 @@ impl Worker {
         let (connection, unread) = (&mut self.outlet.connections[slot], inbox.unread());
         inbox.consume(position);
         connection.read_bytes += unread - inbox.unread();
-        if stage != conversation.stage && conversation.stage == Stage::Trusted {
+        if stage != conversation.stage && conversation.stage == ConnectionStage::Trusted {
             inbox.allow(self.rules.limits.frame_bytes());
             connection.awaited_ns = None;
         }
@@ -119,7 +121,7 @@ impl Worker {
         conversation: &mut Conversation,
         reading: &mut Reading<'_>,
     ) -> Result<Pause, Closing> {
-        while conversation.stage != Stage::Trusted {
+        while conversation.stage != ConnectionStage::Trusted {
             let mut after = reading.position;
             let Some(envelope) = reading.inbox.next(&mut after).map_err(unreadable)? else {
                 return Ok(Pause::Drained);
@@ -188,7 +190,7 @@ impl Worker {
                 let profile = session.identity.tenant.profile(self.index);
                 let requests = (reading.requests - before) as u64;
                 profile.requests.add(requests);
-                self.post().profile.requests.add(requests);
+                self.thread().profile.requests.add(requests);
                 profile.serving_ns.add(self.now_ns.saturating_sub(began_ns));
             }
             pause
@@ -278,7 +280,7 @@ impl Worker {
             (Request::Backlog(report), hints) => {
                 to.peer.take_report((report, hints), to.route.call)
             }
-            (Request::OpenLane(asked), _) => self.offer_lane(to, asked)?,
+            (Request::OpenChannel(asked), _) => self.offer_channel(to, asked)?,
             (Request::Unknown(_), _) if to.peer.is_resp => {
                 self.serve_words(session()?, (to, envelope), None, guard)?
             }

@@ -1,4 +1,4 @@
-//! Serving what a Redis door cannot ask for with plain requests.
+//! Serving what a Redis port cannot ask for with plain requests.
 
 use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
@@ -12,7 +12,7 @@ use splinter_wire::{Envelope, ErrorKind, Failure, Hints, Limit, Placement, Versi
 
 use super::Worker;
 use super::connection::{Binding, Session};
-use super::operations::{Errand, Halt};
+use super::operations::{Halt, RequestContext};
 use super::outlet::Recipient;
 use crate::store::{Found, Refusal, Turn};
 
@@ -35,7 +35,7 @@ const MATCH_STEPS_PER_KEY: usize = 4096;
 const REPLY_BYTES: usize = 64;
 
 impl Worker {
-    /// Serves a door's [`Words`].
+    /// Serves a Redis adapter's [`Words`].
     pub(super) fn serve_words(
         &mut self,
         session: &Session,
@@ -44,10 +44,10 @@ impl Worker {
         guard: &Guard,
     ) -> Result<(), Halt> {
         let words: SmallVec<[_; 8]> = Words::read(envelope)?.0.flatten().collect();
-        let operation = Operation::parse(&words).expect("the door has read it");
+        let operation = Operation::parse(&words).expect("the adapter has read it");
         session.identity.require(operation.rights())?;
         let tenant = &session.identity.tenant;
-        let errand = Errand { to, store: &tenant.store, lease: None, turn, guard };
+        let context = RequestContext { to, store: &tenant.store, lease: None, turn, guard };
         let (mut out, protocol) =
             (Vec::with_capacity(REPLY_BYTES), Protocol::of_step(to.route.step));
         let mut reply = Writer::new(&mut out, protocol);
@@ -58,20 +58,20 @@ impl Worker {
                 return self.call(session, to, function, words, notation);
             }
             Operation::Edit(key, edit) => {
-                shown = self.transact(errand, |worker| {
+                shown = self.transact(context, |worker| {
                     out.clear();
-                    worker.edit(errand, key, edit, &mut Writer::new(&mut out, protocol))
+                    worker.edit(context, key, edit, &mut Writer::new(&mut out, protocol))
                 })?;
                 self.adopt_sweeping(tenant);
             }
             Operation::Exists(keys) => {
                 let mut present = 0;
-                shown = self.transact(errand, |worker| {
-                    worker.count_present(errand, keys).map(|count| present = count)
+                shown = self.transact(context, |worker| {
+                    worker.count_present(context, keys).map(|count| present = count)
                 })?;
                 reply.integer(present);
             }
-            Operation::Scan(scan) => shown = self.scan_keys(errand, scan, &mut reply)?,
+            Operation::Scan(scan) => shown = self.scan_keys(context, scan, &mut reply)?,
             Operation::Size if tenant.store.is_arriving() => return Err(Halt::NotYet),
             Operation::Size => {
                 reply.integer(keys() as i64);
@@ -109,7 +109,7 @@ impl Worker {
     /// Commits what `attempt` puts into the access set, and returns the version that this shows.
     fn transact(
         &mut self,
-        Errand { store, turn, guard, .. }: Errand<'_>,
+        RequestContext { store, turn, guard, .. }: RequestContext<'_>,
         mut attempt: impl FnMut(&mut Self) -> Result<(), Halt>,
     ) -> Result<Version, Halt> {
         for _ in 0..TRIES {
@@ -126,8 +126,12 @@ impl Worker {
     }
 
     /// Reads a key into the access set, and returns its entry and what was found.
-    fn observe<'g>(&mut self, errand: Errand<'g>, key: &[u8]) -> Result<(usize, Found<'g>), Halt> {
-        let found = self.read(errand, Address::new(TABLE, key))?;
+    fn observe<'g>(
+        &mut self,
+        context: RequestContext<'g>,
+        key: &[u8],
+    ) -> Result<(usize, Found<'g>), Halt> {
+        let found = self.read(context, Address::new(TABLE, key))?;
         let entry = self.accesses.touch(TABLE, key);
         self.accesses.observe(entry, Observed::of_stamp(found.version(), found.record().is_some()));
         self.check(Limit::TransactionBytes, self.accesses.bytes())?;
@@ -136,12 +140,12 @@ impl Worker {
 
     fn edit(
         &mut self,
-        errand: Errand<'_>,
+        context: RequestContext<'_>,
         key: &[u8],
         edit: Edit<'_>,
         reply: &mut Writer<'_>,
     ) -> Result<(), Halt> {
-        let (entry, found) = self.observe(errand, key)?;
+        let (entry, found) = self.observe(context, key)?;
         let old = found.record().map(|record| Stored {
             value: record.value(),
             expiry_ms: Some(record.expiry_ms()).filter(|&expiry_ms| expiry_ms != NEVER),
@@ -162,10 +166,10 @@ impl Worker {
         Ok(self.check(Limit::TransactionBytes, self.accesses.bytes())?)
     }
 
-    fn count_present(&mut self, errand: Errand<'_>, keys: &[&[u8]]) -> Result<i64, Halt> {
+    fn count_present(&mut self, context: RequestContext<'_>, keys: &[&[u8]]) -> Result<i64, Halt> {
         keys.iter().try_fold(0, |count, key| {
             // A key that is named twice shows its first read, which is the one that is checked.
-            let (entry, _) = self.observe(errand, key)?;
+            let (entry, _) = self.observe(context, key)?;
             let stamp = self.accesses.entries()[entry].observed().stamp();
             Ok(count + i64::from(stamp.is_some_and(|(_, is_present)| is_present)))
         })
@@ -174,7 +178,7 @@ impl Worker {
     /// A page ends only where the cursor changes, so no key is shown twice or left out.
     fn scan_keys(
         &mut self,
-        Errand { store, guard, .. }: Errand<'_>,
+        RequestContext { store, guard, .. }: RequestContext<'_>,
         Scan { cursor, count, pattern, wants_strings }: Scan<'_>,
         reply: &mut Writer<'_>,
     ) -> Result<Version, Halt> {

@@ -195,7 +195,7 @@ impl Worker {
     #[inline]
     fn commit(&mut self, mut task: Task, guard: &Guard) {
         let records = task.records();
-        task.head.grounds.iter().for_each(|grounds| self.explain(&task, grounds));
+        task.head.last_verdict.iter().for_each(|last_verdict| self.explain(&task, last_verdict));
         let hints = Hints { advice: self.advice(&task.head), ..task.head.hints() };
         self.outlet.is_patient = task.is_long;
         let Task { head, call, ticket, is_reserved, .. } = &mut task;
@@ -212,15 +212,15 @@ impl Worker {
             caller,
             (Verdict::Call(outcome), &hints),
             #[inline(always)]
-            |worker, voucher| {
+            |worker, receipt| {
                 identity
                     .require(Rights::NONE)
                     .map_err(|ended| Refusal::Failed(ended, Version(0)))?;
                 // A turn that came in the middle of the attempt does not cover the earlier reads.
                 if turn.is_some() && !*is_reserved {
-                    return store.commit(accesses, (turn, voucher), &mut worker.context, guard);
+                    return store.commit(accesses, (turn, receipt), &mut worker.context, guard);
                 }
-                store.commit_own(accesses, (turn, voucher), &mut worker.context, guard)
+                store.commit_own(accesses, (turn, receipt), &mut worker.context, guard)
             },
         );
         self.outlet.is_patient = false;
@@ -260,9 +260,9 @@ impl Worker {
         if head.placement != Placement::Server {
             self.learn_from(task, records);
         }
-        self.post().profile.calls.add(1);
+        self.thread().profile.calls.add(1);
         self.account_call(task);
-        let each_ns = self.post().profile.invocation_ns.get();
+        let each_ns = self.thread().profile.invocation_ns.get();
         self.flows.run_up(head.flow(), each_ns + records * self.scheduler.lookup_cost.ns());
     }
 

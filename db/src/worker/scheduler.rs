@@ -46,7 +46,7 @@ pub(super) struct Scheduler {
     slices_left: usize,
     /// A call has been pushed back during it.
     pub(super) has_shed: bool,
-    /// The running call is all that the worker has, so its reply leaves before the books are kept.
+    /// The worker has only the running call, so it sends the reply before updating statistics.
     pub(super) is_alone: bool,
     pub(super) sending_ns: u64,
     /// Until then, since a call has just run for long without yielding, the next may do so too.
@@ -116,7 +116,7 @@ impl Worker {
             self.scheduler
                 .invocation_cost
                 .record(self.now_ns.saturating_sub(began_ns + spent_ns), calls);
-            self.post().profile.invocation_ns.set(self.scheduler.invocation_cost.ns());
+            self.thread().profile.invocation_ns.set(self.scheduler.invocation_cost.ns());
             self.place_newly_long();
         }
         if self.flows.tasks > 0 {
@@ -194,7 +194,7 @@ impl Worker {
     #[inline]
     pub(super) fn first_slice_ns(&self, task: &Task) -> u64 {
         let pushback_ns =
-            2 * task.head.binding.peer.request_ns.get() + self.post().profile.invocation_ns.get();
+            2 * task.head.binding.peer.request_ns.get() + self.thread().profile.invocation_ns.get();
         // A call that is too short to be worth moving is not worth interrupting either.
         let usual_ns = task.head.expected_ns;
         let is_short =
@@ -238,7 +238,7 @@ impl Worker {
         let has_standing_queue =
             self.flows.arrivals + self.flows.tasks >= 2 && self.pressure.share() > 0.0;
         let is_overloaded = has_fired || has_standing_queue;
-        let profile = &self.post().profile;
+        let profile = &self.thread().profile;
         profile.passes.add(1);
         profile.overloaded_passes.add((is_overloaded || self.scheduler.has_shed).into());
         self.scheduler.has_shed = false;

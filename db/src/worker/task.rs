@@ -8,7 +8,7 @@ use splinter_sandbox::Call;
 use splinter_wire::{Hints, Placement, Route};
 
 use super::connection::Binding;
-use super::explaining::Grounds;
+use super::explaining::LastVerdict;
 use super::outlet::Recipient;
 use crate::store::Ticket;
 use crate::tenant::Share;
@@ -29,7 +29,7 @@ pub(crate) struct Head {
     pub(super) expected_ns: u64,
     /// Its place on a slow lane.
     pub(super) lane_share: Option<Box<(Share, Share)>>,
-    pub(super) grounds: Option<Grounds>,
+    pub(super) last_verdict: Option<LastVerdict>,
 }
 
 impl Head {

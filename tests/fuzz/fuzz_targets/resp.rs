@@ -1,4 +1,4 @@
-//! Any stream gives the same commands however it is split, and a door answers it to its end.
+//! Any stream gives the same commands however it is split, and a Redis adapter answers it to its end.
 //!
 //! The first byte is the size of the reads. The rest is tried as a stream and as a call's result.
 
@@ -7,7 +7,9 @@
 use std::io::Read;
 
 use splinter_artifact::Shape;
-use splinter_resp::{Door, Notation, Operation, Parser, Protocol, Terms, Unreadable, Writer};
+use splinter_resp::{
+    Adapter, Notation, Operation, Parser, Protocol, ServerInfo, Unreadable, Writer,
+};
 use splinter_wire::{ErrorKind, Failure, Hints, Limit, Limits, Outbox, Request, each_envelope};
 
 const BYTES_MAX: usize = 1 << 16;
@@ -35,14 +37,14 @@ fn commands(mut stream: &[u8], read_bytes: u64) -> (Vec<String>, Option<Unreadab
 
 /// Plays a server that opens every session, and refuses all else in reverse order.
 fn converse(mut stream: &[u8]) {
-    let mut door = Door::new(Terms { id: 1, frame_bytes: BYTES_MAX, is_durable: false });
-    while !door.is_over() {
-        if !door.has_requests() {
-            assert!(door.is_listening(), "the door waits for nothing");
-            let len = stream.read(door.spare()).unwrap();
-            door.handle_input(len);
+    let mut adapter = Adapter::new(ServerInfo { id: 1, frame_bytes: BYTES_MAX, is_durable: false });
+    while !adapter.is_over() {
+        if !adapter.has_requests() {
+            assert!(adapter.is_listening(), "the adapter waits for nothing");
+            let len = stream.read(adapter.spare()).unwrap();
+            adapter.handle_input(len);
         }
-        let (requests, mut replies) = (std::mem::take(door.requests()), Outbox::default());
+        let (requests, mut replies) = (std::mem::take(adapter.requests()), Outbox::default());
         let mut envelopes = Vec::new();
         each_envelope(requests.pending(), |envelope| envelopes.push(envelope));
         for envelope in envelopes.iter().rev() {
@@ -54,10 +56,10 @@ fn converse(mut stream: &[u8]) {
                 _ => replies.push(envelope.route, &Failure::new(ErrorKind::Other, ""), Hints::NONE),
             }
         }
-        door.handle_replies(replies.pending());
-        door.sent(door.output().len());
+        adapter.handle_replies(replies.pending());
+        adapter.sent(adapter.output().len());
     }
-    assert_eq!(door.unsent_bytes(), 0);
+    assert_eq!(adapter.unsent_bytes(), 0);
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {

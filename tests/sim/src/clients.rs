@@ -22,7 +22,7 @@ const TABLE: &str = "t";
 
 pub(crate) const BALLAST_TAG: u64 = u64::MAX;
 
-/// What a client has been seen to do with the datagram lane.
+/// What a client has been seen to do with the datagram channel.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Passage {
     NeverOpen,
@@ -89,8 +89,8 @@ impl Client {
         }
     }
 
-    /// Counts what a step has done to its lane, and tells whether it has just fallen back to TCP.
-    pub(crate) fn watch_lane(&mut self, is_answered_without_path: bool, tally: &Tally) -> bool {
+    /// Counts what a step has done to its channel, and tells whether it has just fallen back to TCP.
+    pub(crate) fn watch_channel(&mut self, is_answered_without_path: bool, tally: &Tally) -> bool {
         let before = self.passage;
         self.passage = match before {
             _ if self.polled.transport() != "tcp" => Passage::Open,
@@ -99,7 +99,7 @@ impl Client {
             _ => before,
         };
         let has_become = |passage| self.passage == passage && before != passage;
-        tally.note_if(Count::LanesOpened, has_become(Passage::Open));
+        tally.note_if(Count::ChannelsOpened, has_become(Passage::Open));
         tally.note_if(Count::Fallbacks, has_become(Passage::FallenBack));
         tally.note_if(Count::Comebacks, has_become(Passage::Open) && before == Passage::FallenBack);
         has_become(Passage::FallenBack)

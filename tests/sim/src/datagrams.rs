@@ -11,7 +11,7 @@ use rand::RngExt;
 use rand::rngs::SmallRng;
 use splinter_net::datagram::{self, Endpoint, Port};
 use splinter_txn::Clock;
-use splinter_wire::lane::{Side, datagram_bytes};
+use splinter_wire::channel::{Side, datagram_bytes};
 
 use crate::eavesdropper::Eavesdropper;
 use crate::network::NEVER;

@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 use ring::aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use ring::hmac;
 use splinter_wire::Reader;
-use splinter_wire::lane::{Packet, Side, lane_of};
-use splinter_wire::reply::LaneOffer;
+use splinter_wire::channel::{Packet, Side, channel_of};
+use splinter_wire::reply::ChannelOffer;
 
-/// One direction of a lane. No run is long enough for a second key.
+/// One direction of a channel. No run is long enough for a second key.
 struct Direction {
     key: LessSafeKey,
     highest_sequence: Option<u64>,
@@ -21,7 +21,7 @@ struct Direction {
 pub(crate) struct Eavesdropper(Arc<Mutex<BTreeMap<u64, [Direction; 2]>>>);
 
 impl Eavesdropper {
-    pub(crate) fn overhear(&self, offer: &LaneOffer<'_>) {
+    pub(crate) fn overhear(&self, offer: &ChannelOffer<'_>) {
         let secret = hmac::Key::new(hmac::HMAC_SHA256, &offer.secret);
         let direction = |sender: Side| {
             let digest = hmac::sign(&secret, &[sender as u8, 0, 0, 0, 0, 0, 0, 0, 0]);
@@ -33,9 +33,10 @@ impl Eavesdropper {
     }
 
     pub(crate) fn is_resent(&self, sender: Side, datagram: &[u8]) -> bool {
-        let lanes = &mut *self.0.lock();
-        let lane = lane_of(datagram).and_then(|id| lanes.get_mut(&id)).expect("it was offered");
-        let Direction { key, highest_sequence } = &mut lane[sender as usize];
+        let channels = &mut *self.0.lock();
+        let channel =
+            channel_of(datagram).and_then(|id| channels.get_mut(&id)).expect("it was offered");
+        let Direction { key, highest_sequence } = &mut channel[sender as usize];
         let (mut nonce, mut sealed) = ([0; 12], datagram[16..].to_vec());
         nonce[..8].copy_from_slice(&datagram[8..16]);
         let body =

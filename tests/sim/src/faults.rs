@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 
 use rand::RngExt;
 use rand::seq::{IndexedRandom, IteratorRandom};
-use splinter_wire::lane::Side;
+use splinter_wire::channel::Side;
 
 use crate::host::Stop;
 use crate::network::NEVER;
@@ -141,7 +141,7 @@ impl World {
     fn strike(&mut self, fault: Fault) {
         let mut end_ns = self.later_ns();
         if fault == Fault::DeadPath && self.random.random_bool(0.3) {
-            // A client takes two seconds or more to give its lane up.
+            // A client takes two seconds or more to give its channel up.
             end_ns += 6 * SECOND;
         }
         self.plan_fault(OVERLAP_CHANCE, end_ns);

@@ -30,7 +30,7 @@ pub(crate) enum Part {
     Log,
     Snapshotter,
     /// Only in a cluster.
-    Steward,
+    Agent,
 }
 
 impl Part {
@@ -43,7 +43,7 @@ impl Part {
             Self::Control => machine.step_control(),
             Self::Log => machine.step_log(),
             Self::Snapshotter => machine.step_snapshot(),
-            Self::Steward => machine.step_steward(),
+            Self::Agent => machine.step_agent(),
         }
     }
 }
@@ -80,7 +80,7 @@ impl Host {
         random: SmallRng,
     ) -> Self {
         let mut config = plan.config();
-        if plan.has_lane {
+        if plan.has_channel {
             config = config.datagrams(Datagrams::over(path.clone()), SERVER_ADDRESS);
         }
         Self {

@@ -46,7 +46,7 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// Those that a run can have without the datagram lane.
+    /// Those that a run can have without the datagram channel.
     const COMMON: [Self; 11] = [
         Self::Kill,
         Self::PowerLoss,
@@ -91,8 +91,8 @@ pub struct Plan {
     pub faults: Vec<Fault>,
     /// The server's `sync-window-ms`.
     pub sync_window_ms: u64,
-    /// Whether the server offers the datagram lane, and clients ask for it.
-    pub has_lane: bool,
+    /// Whether the server offers the datagram channel, and clients ask for it.
+    pub has_channel: bool,
     /// A seed never chooses one.
     pub planted: Option<Planted>,
     /// The chance that submitting an operation brings on a fault.
@@ -182,7 +182,7 @@ impl Plan {
             workers: random.random_range(1..=4),
             overload_k: pick(random, &[2.0, 32.0, 1e15, 1e15]),
             snapshot_log_bytes: pick(random, &[4096, 4096, 4096, 16 << 10, 1 << 20]),
-            has_lane: random.random_bool(0.5),
+            has_channel: random.random_bool(0.5),
             weather: Weather {
                 mtu: pick(random, &[576, 1500, 1500, 9000]),
                 loss_chance: pick(random, &[0.0, 0.01, 0.05, 0.2]),
@@ -190,7 +190,7 @@ impl Plan {
                 straggling_chance: pick(random, &[0.0, 0.01, 0.05]),
             },
         };
-        if plan.has_lane && random.random_bool(0.6) {
+        if plan.has_channel && random.random_bool(0.6) {
             plan.faults.push(Fault::DeadPath);
         }
         plan.ships_reads = random.random_bool(0.8);

@@ -22,7 +22,7 @@ const SPARE_KEY: u32 = u32::MAX;
 /// Longer than any sync window, and than the server remembers a full disk.
 const DISK_QUIET_NS: u64 = 300 * MILLISECOND;
 
-/// Also longer than a lane waits to resend a packet, which may hold a write that has timed out.
+/// Also longer than a channel waits to resend a packet, which may hold a write that has timed out.
 const RESEND_QUIET_NS: u64 = 700 * MILLISECOND;
 
 /// Keeps the extension loaded, which spares each start of a server the system's loader.

@@ -57,15 +57,15 @@ counts! {
     SplitSends = "sends that arrived in parts",
     ShortSends = "sends cut short by a full buffer",
     Stalls = "stalls",
-    LanesOpened = "lanes that opened",
+    ChannelsOpened = "channels that opened",
     Datagrams = "datagrams",
     LostDatagrams = "datagrams that were lost",
     DoubledDatagrams = "datagrams that were doubled",
     ReorderedDatagrams = "datagrams that overtook another",
     ResentPackets = "packets that were resent",
     DeadPaths = "deaths of the datagram path",
-    Fallbacks = "clients that lost a lane and were answered over TCP while the path was dead",
-    Comebacks = "clients that then had a lane again",
+    Fallbacks = "clients that lost a channel and were answered over TCP while the path was dead",
+    Comebacks = "clients that then had a channel again",
 }
 
 /// The counts of a run, or of several. Clones share them.

@@ -40,7 +40,7 @@ impl Parser {
 /// The calls and steps that one client has sent, on any link.
 pub(crate) type Sent = Arc<Mutex<BTreeSet<(CallId, u16)>>>;
 
-/// Counts what a client sends over TCP, overhears the offer of a lane, and changes nothing.
+/// Counts what a client sends over TCP, overhears the offer of a channel, and changes nothing.
 pub(crate) struct Tap {
     link: Box<dyn Link>,
     requests: Parser,
@@ -67,7 +67,7 @@ impl Link for Tap {
         let (received, mut is_offered) = (self.link.receive(buffer)?, false);
         if let Some((parser, eavesdropper)) = &mut self.replies {
             parser.feed(&buffer[..received.len], |envelope| {
-                if let Ok((Reply::LaneOffer(offer), _)) = Reply::decode(envelope) {
+                if let Ok((Reply::ChannelOffer(offer), _)) = Reply::decode(envelope) {
                     eavesdropper.overhear(&offer);
                     is_offered = true;
                 }

@@ -113,10 +113,10 @@ impl World {
 
     /// Connects a client, and returns its number once its session is open.
     pub(crate) fn add_client(&mut self, plan: ClientPlan) -> Verdict<usize> {
-        let surroundings = (self.network.clone(), self.clock.clone(), self.tally.clone());
+        let cluster_links = (self.network.clone(), self.clock.clone(), self.tally.clone());
         let (number, seed) = (self.clients.len(), self.random.next_u64());
-        let path = self.plan.has_lane.then_some(&self.path);
-        self.clients.push(Client::connect(plan, self.plan.planted, surroundings, path, seed));
+        let path = self.plan.has_channel.then_some(&self.path);
+        self.clients.push(Client::connect(plan, self.plan.planted, cluster_links, path, seed));
         self.add_thread(Actor::Client(number));
         let is_open = |world: &mut Self| world.clients[number].polled.is_open() == Ok(true);
         self.run_until("a session to open", is_open).map(|()| number)
@@ -181,7 +181,8 @@ impl World {
                         is_answered |= self.history[completion.tag as usize].answer().is_some();
                     }
                 }
-                if self.clients[client].watch_lane(is_answered && self.path.is_dead(), &self.tally)
+                if self.clients[client]
+                    .watch_channel(is_answered && self.path.is_dead(), &self.tally)
                 {
                     self.plan_revival();
                 }

@@ -12,14 +12,14 @@
 //! [`Relay`] does the same to real sockets.
 //!
 //! The same tests run on each [`Transport`], and `run-scripts/transports.sh` goes through them.
-//! Taps, cables and relays act on a client's datagram lane as they do on its link.
+//! Taps, cables and relays act on a client's datagram channel as they do on its link.
 
 mod admin;
 mod cable;
 mod intercept;
 mod process;
 mod raw;
-mod raw_lane;
+mod raw_channel;
 mod relay;
 mod rig;
 mod tap;

@@ -12,13 +12,13 @@ use splinter_net::tcp::{SocketCarrier, TcpLink};
 use splinter_net::{Carrier, Link};
 use splinter_sandbox::{ABIS, TARGET};
 use splinter_wire::control::{Answer, Command};
-use splinter_wire::request::{Control, Hello, Invoke, MAGIC, Open, OpenLane};
+use splinter_wire::request::{Control, Hello, Invoke, MAGIC, Open, OpenChannel};
 use splinter_wire::{
     CallId, Envelope, Failure, Hints, HistoryId, Inbox, Limits, Message, Outbox, PROTOCOL,
     Placement, Reply, Route, SessionId,
 };
 
-use crate::raw_lane::RawLane;
+use crate::raw_channel::RawChannel;
 use crate::{PATIENCE, Transport};
 
 /// A message from the server.
@@ -86,7 +86,7 @@ pub struct Raw {
     link: Box<dyn Link>,
     /// On a rig there is no socket, and nothing to wait on.
     socket: Option<(TcpStream, SocketCarrier)>,
-    lane: Option<RawLane>,
+    channel: Option<RawChannel>,
     inbox: Inbox,
     unsent: VecDeque<u8>,
     history: HistoryId,
@@ -111,7 +111,7 @@ impl Raw {
         Self {
             link,
             socket: None,
-            lane: None,
+            channel: None,
             inbox,
             unsent: VecDeque::new(),
             history: HistoryId::default(),
@@ -138,7 +138,7 @@ impl Raw {
     /// Connects, and opens a session with a tenant's name or a token, on the chosen transport.
     pub fn open_as(address: SocketAddr, tenant: &str, token: &str) -> Self {
         let raw = Self::connect(address).greet(&Open { tenant, token }, |raw| raw.wait().unwrap());
-        Transport::chosen().for_client().iter().fold(raw, Self::with_lane)
+        Transport::chosen().for_client().iter().fold(raw, Self::with_channel)
     }
 
     /// Connects, and opens a session in the default tenant that stays on TCP.
@@ -146,32 +146,32 @@ impl Raw {
         Self::connect(address).greet(&Open { tenant: "", token: "" }, |raw| raw.wait().unwrap())
     }
 
-    /// Opens a lane, which then takes every request that fits. [`Raw::write`] still uses TCP.
-    pub fn with_lane(mut self, datagrams: &Datagrams) -> Self {
+    /// Opens a channel, which then takes every request that fits. [`Raw::write`] still uses TCP.
+    pub fn with_channel(mut self, datagrams: &Datagrams) -> Self {
         let port = datagrams.network().open(([0; 4], 0).into()).unwrap();
         let (_, carrier) = self.socket.as_mut().expect("it has a socket");
         port.descriptor().into_iter().for_each(|it| carrier.watch(1, it).unwrap());
-        let received = self.ask(&OpenLane { mtu: port.mtu().unwrap_or(1500).min(1500) as u32 });
-        let Reply::LaneOffer(offer) = received.reply() else { panic!("{:?}", received.reply()) };
-        self.lane = Some(RawLane::new(port, &offer));
+        let received = self.ask(&OpenChannel { mtu: port.mtu().unwrap_or(1500).min(1500) as u32 });
+        let Reply::ChannelOffer(offer) = received.reply() else { panic!("{:?}", received.reply()) };
+        self.channel = Some(RawChannel::new(port, &offer));
         self.post(Outbox::default());
         self
     }
 
-    /// Sends messages, and waits until the lane has sent those that it took.
+    /// Sends messages, and waits until the channel has sent those that it took.
     fn post(&mut self, mut outbox: Outbox) {
         let began = Instant::now();
-        self.lane.iter_mut().for_each(|lane| lane.take(&mut outbox));
-        while self.lane.as_mut().is_some_and(|lane| !lane.exchange()) {
-            assert!(began.elapsed() < PATIENCE, "the lane does not move");
+        self.channel.iter_mut().for_each(|channel| channel.take(&mut outbox));
+        while self.channel.as_mut().is_some_and(|channel| !channel.exchange()) {
+            assert!(began.elapsed() < PATIENCE, "the channel does not move");
             self.await_news();
         }
         self.write(outbox.pending());
     }
 
     fn await_news(&mut self) {
-        // A lane has timers, and its port may have no descriptor.
-        let wait = Duration::from_millis(if self.lane.is_some() { 1 } else { 1000 });
+        // A channel has timers, and its port may have no descriptor.
+        let wait = Duration::from_millis(if self.channel.is_some() { 1 } else { 1000 });
         self.socket.as_mut().expect("it has a socket").1.poll(Some(wait), &mut |_, _| {});
     }
 
@@ -300,7 +300,7 @@ impl Raw {
                 _ => self.is_closed = true,
             }
         }
-        self.lane.as_mut()?.poll()
+        self.channel.as_mut()?.poll()
     }
 
     /// Whether a poll has come to the end of the server's stream.

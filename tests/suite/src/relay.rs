@@ -9,12 +9,12 @@ use std::thread;
 
 use parking_lot::Mutex;
 use splinter_client::{Builder, blocking};
-use splinter_wire::lane;
+use splinter_wire::channel;
 
 use crate::{OnTransport, Transport, sift};
 
-/// Longer than a datagram with only a receipt, and shorter than any with a message.
-const RECEIPT_BYTES_MAX: usize = 64;
+/// Longer than a datagram with only an ACK, and shorter than any with a message.
+const ACK_BYTES_MAX: usize = 64;
 
 /// It keeps its port while servers come and go behind it.
 pub struct Relay {
@@ -26,8 +26,8 @@ pub struct Relay {
 struct State {
     server: Option<SocketAddr>,
     connections: Vec<Connection>,
-    /// For each lane of its clients, whether the replies are lost.
-    lanes: HashMap<Option<u64>, bool>,
+    /// For each channel of its clients, whether the replies are lost.
+    channels: HashMap<Option<u64>, bool>,
     passed: usize,
     is_stopping: bool,
 }
@@ -63,15 +63,15 @@ impl Relay {
         self.address
     }
 
-    /// A client on the chosen transport, whose lanes lose replies when its connections do.
+    /// A client on the chosen transport, whose channels lose replies when its connections do.
     pub fn connect(&self, builder: Builder) -> blocking::Client {
         let builder = Transport::chosen().ask(builder, |network| {
             let state = self.state.clone();
             sift(network, move |datagram| {
                 let is_lossy =
-                    *state.lock().lanes.entry(lane::lane_of(datagram.bytes)).or_default();
+                    *state.lock().channels.entry(channel::channel_of(datagram.bytes)).or_default();
                 // As on TCP, the client still learns that its requests have arrived.
-                !(datagram.is_reply && is_lossy && datagram.bytes.len() > RECEIPT_BYTES_MAX)
+                !(datagram.is_reply && is_lossy && datagram.bytes.len() > ACK_BYTES_MAX)
             })
         });
         builder.connect_blocking(self.address).unwrap().on_transport()
@@ -91,7 +91,7 @@ impl Relay {
     pub fn lose_replies(&self) {
         let mut state = self.state.lock();
         state.connections.iter().for_each(|it| it.loses_replies.store(true, SeqCst));
-        state.lanes.values_mut().for_each(|is_lossy| *is_lossy = true);
+        state.channels.values_mut().for_each(|is_lossy| *is_lossy = true);
     }
 
     /// Ends the present connections.

@@ -1,4 +1,4 @@
-//! Listening in on a client's link and lane, to learn what it and the server said about its calls.
+//! Listening in on a client's link and channel, to learn what it and the server said about its calls.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use splinter_net::datagram::Datagrams;
 use splinter_net::{Link, Received};
-use splinter_wire::{CallId, Envelope, Inbox, Limits, Reply, Request, lane};
+use splinter_wire::{CallId, Envelope, Inbox, Limits, Reply, Request, channel};
 
 use crate::unseal::Unsealer;
 use crate::way::COMPANY;
@@ -43,7 +43,7 @@ struct Notes {
     calls: HashSet<CallId>,
     answer: Option<crate::Received>,
     session_key: u64,
-    lanes: HashMap<u64, Unsealer>,
+    channels: HashMap<u64, Unsealer>,
     writes: usize,
     received_bytes: usize,
 }
@@ -104,8 +104,8 @@ impl Tap {
 
 impl Notes {
     fn hear_datagram(&mut self, datagram: Passing<'_>) {
-        let lane = lane::lane_of(datagram.bytes).and_then(|id| self.lanes.get_mut(&id));
-        let Some(frames) = lane.and_then(|lane| lane.news(datagram)) else { return };
+        let channel = channel::channel_of(datagram.bytes).and_then(|id| self.channels.get_mut(&id));
+        let Some(frames) = channel.and_then(|channel| channel.news(datagram)) else { return };
         let mut inbox = Inbox::new(Limits::default().frame_bytes());
         if datagram.is_reply {
             self.received_bytes += frames.len();
@@ -132,8 +132,8 @@ impl Notes {
     fn hear_reply(&mut self, envelope: &Envelope<'_>) {
         match Reply::decode(envelope) {
             Ok((Reply::Opened(opened), _)) => self.session_key = opened.key,
-            Ok((Reply::LaneOffer(offer), _)) => {
-                self.lanes.insert(offer.id, Unsealer::new(&offer.secret));
+            Ok((Reply::ChannelOffer(offer), _)) => {
+                self.channels.insert(offer.id, Unsealer::new(&offer.secret));
             }
             _ => {}
         }

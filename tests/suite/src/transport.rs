@@ -15,9 +15,9 @@ const ROLL: &str = "SPLINTER_TEST_ROLL";
 /// What a server offers and its clients use, beside a TCP connection on loopback.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Transport {
-    /// `tcp`, the default: no lane.
+    /// `tcp`, the default: no channel.
     Tcp,
-    /// `udp`: the kernel's UDP on loopback. A rig then has a lane too, in memory.
+    /// `udp`: the kernel's UDP on loopback. A rig then has a channel too, in memory.
     Udp,
     /// `memif`: DPDK at both ends.
     Memif,
@@ -99,7 +99,7 @@ pub fn patient() -> Builder {
     builder().timeout(PATIENCE)
 }
 
-/// A client whose lane opens a moment after it has connected.
+/// A client whose channel opens a moment after it has connected.
 pub trait OnTransport: Sized {
     /// Waits until it uses the chosen transport.
     fn on_transport(self) -> Self;

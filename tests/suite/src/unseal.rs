@@ -1,15 +1,15 @@
-//! Reading a lane's datagrams as a bystander who has overheard its secret.
+//! Reading a channel's datagrams as a bystander who has overheard its secret.
 
 use std::collections::HashSet;
 
 use ring::aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use ring::hmac;
 use splinter_wire::Reader;
-use splinter_wire::lane::Packet;
+use splinter_wire::channel::Packet;
 
 use crate::Passing;
 
-/// One lane, in both directions.
+/// One channel, in both directions.
 #[derive(Debug)]
 pub(crate) struct Unsealer {
     secret: hmac::Key,

@@ -1,4 +1,4 @@
-//! Holds a run to its transport, since a client whose lane fails goes on over TCP without a word.
+//! Holds a run to its transport, since a client whose channel fails goes on over TCP without a word.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -23,7 +23,7 @@ impl<'a, W> Watched<'a, W> {
         match (self.strays.load(Relaxed), self.transport) {
             (0, _) => Ok(()),
             (strays, transport) => Err(Error::Unfit(format!(
-                "a client lost its {transport} lane and went on over TCP (requests that ended \
+                "a client lost its {transport} channel and went on over TCP (requests that ended \
                  there: {strays}), so the figures would not be those of {transport}"
             ))),
         }

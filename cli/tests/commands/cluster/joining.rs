@@ -232,8 +232,8 @@ fn an_etcd_that_has_gone_back_brings_no_revoked_token_back() {
     let [revoked, kept] = ["tenant add acme", "token add --tenant acme"]
         .map(|line| cluster.run(0, line).text().trim().to_owned());
     let key = json!({ "key": BASE64_STANDARD.encode("/splinter/tenants/acme") });
-    let deed = |etcd: &Etcd| etcd.post("kv/range", &key).unwrap()["kvs"][0]["value"].clone();
-    let (old, id) = (deed(&cluster.etcd), revoked.split('_').nth(1).unwrap());
+    let assignment = |etcd: &Etcd| etcd.post("kv/range", &key).unwrap()["kvs"][0]["value"].clone();
+    let (old, id) = (assignment(&cluster.etcd), revoked.split('_').nth(1).unwrap());
     cluster.run(0, &format!("token revoke {id}")).text();
     // What is known of it lasts through a move, a snapshot and a restart.
     let target = (cluster.owner_of("acme") + 1) % 3;
@@ -247,7 +247,7 @@ fn an_etcd_that_has_gone_back_brings_no_revoked_token_back() {
 
     cluster.etcd.post("kv/put", &json!({ "key": key["key"], "value": old })).unwrap();
     wait_until("the owner has put etcd right", || {
-        let bytes = BASE64_STANDARD.decode(deed(&cluster.etcd).as_str().unwrap()).unwrap();
+        let bytes = BASE64_STANDARD.decode(assignment(&cluster.etcd).as_str().unwrap()).unwrap();
         !String::from_utf8(bytes).unwrap().contains(id)
     });
     cluster.run(target, &format!("put t k v --token {revoked}")).assert_fails(1, &["revoked"]);

@@ -74,9 +74,9 @@ fn all_of_a_tenant_moves_and_its_clients_follow() {
     cluster.run(third, "tenant move acme z").assert_fails(1, &["no server \"z\""]);
     cluster.run(third, "tenant move nobody a").assert_fails(1, &["no tenant"]);
 
-    let mut door = TcpStream::connect(cluster.server(source).address_of("resp")).unwrap();
-    write!(door, "AUTH {token}\r\n").unwrap();
-    let refusal = BufReader::new(door).lines().next().unwrap().unwrap();
+    let mut adapter = TcpStream::connect(cluster.server(source).address_of("resp")).unwrap();
+    write!(adapter, "AUTH {token}\r\n").unwrap();
+    let refusal = BufReader::new(adapter).lines().next().unwrap().unwrap();
     assert_has(&refusal, &["-ERR", &format!("is on the server {:?}", NAMES[target])]);
 
     cluster.servers[source] = None;
@@ -243,7 +243,7 @@ fn a_move_can_be_called_off_until_it_is_sealed() {
 
 #[test]
 #[ignore = "needs etcd"]
-fn a_scan_that_spans_a_move_fails_through_either_door() {
+fn a_scan_that_spans_a_move_fails_through_either_adapter() {
     let (cluster, [source, target, third]) = with_tenant(&["--resp", "127.0.0.1:0"]);
     let (token, client) = (
         cluster.run(third, "token add --tenant acme").text().trim().to_owned(),
@@ -253,9 +253,9 @@ fn a_scan_that_spans_a_move_fails_through_either_door() {
         .multiput("default", &Vec::from_iter((0..5000_u32).map(|key| (key.to_string(), ""))))
         .unwrap();
     let scan = |server: usize, cursor: &str| {
-        let mut door = TcpStream::connect(cluster.server(server).address_of("resp")).unwrap();
-        write!(door, "AUTH {token}\r\nSCAN {cursor} COUNT 5\r\nQUIT\r\n").unwrap();
-        Vec::from_iter(BufReader::new(door).lines().map(Result::unwrap))
+        let mut adapter = TcpStream::connect(cluster.server(server).address_of("resp")).unwrap();
+        write!(adapter, "AUTH {token}\r\nSCAN {cursor} COUNT 5\r\nQUIT\r\n").unwrap();
+        Vec::from_iter(BufReader::new(adapter).lines().map(Result::unwrap))
     };
     let (cursor, mut native) = (scan(source, "0").swap_remove(3), client.scan("default"));
     native.next().unwrap().unwrap();

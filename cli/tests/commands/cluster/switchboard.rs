@@ -80,11 +80,11 @@ impl Connection {
         if matches!(self.route, Route::EtcdOf(_)) {
             let value =
                 str::from_utf8(bytes).ok()?.split_once("\"value\":\"")?.1.split('"').next()?;
-            let deed = String::from_utf8(BASE64_STANDARD.decode(value).ok()?).ok()?;
-            return deed
+            let assignment = String::from_utf8(BASE64_STANDARD.decode(value).ok()?).ok()?;
+            return assignment
                 .contains("pulling_from")
                 .then_some(Phase::Unclaimed)
-                .or(deed.contains("pulled_from").then_some(Phase::Pulled));
+                .or(assignment.contains("pulled_from").then_some(Phase::Pulled));
         }
         let kinds = kinds(bytes);
         self.is_between_servers.fetch_or(kinds.contains(&Introduce::KIND), SeqCst);

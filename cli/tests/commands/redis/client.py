@@ -1,4 +1,4 @@
-"""Uses redis-py, as it comes and in each protocol, against the door on the given port."""
+"""Uses redis-py, as it comes and in each protocol, against the given Redis port."""
 
 import sys
 

@@ -1,4 +1,4 @@
-//! The Redis door over real sockets.
+//! The Redis port over real sockets.
 
 mod connection;
 mod differential;
@@ -235,7 +235,7 @@ fn a_guarded_server_does_nothing_for_a_stranger_and_soon_sends_it_away() {
 }
 
 #[test]
-fn an_open_server_keeps_every_door_on_loopback() {
+fn an_open_server_keeps_every_adapter_on_loopback() {
     for option in ["--resp", "--metrics"] {
         let outcome = crate::harness::Outcome::of(serve().args([option, "0.0.0.0:0"]));
         assert_has(outcome.json_error(2)["message"].as_str().unwrap(), &["only on loopback"]);

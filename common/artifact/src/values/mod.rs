@@ -1,4 +1,4 @@
-//! Arguments and results for callers with no Rust types: the command line and the Redis door.
+//! Arguments and results for callers with no Rust types: the command line and the Redis port.
 
 mod arguments;
 mod json;

@@ -166,7 +166,7 @@ impl Author {
             below: CallId(it.integer()),
             except: it.list(|it| CallId(it.integer())),
         });
-        self.write(|it| OpenLane { mtu: it.integer() as u32 });
+        self.write(|it| OpenChannel { mtu: it.integer() as u32 });
         self.write(|it| Introduce { nonce: it.random.random() });
         let sealed =
             |it: &mut Self| Sealed { tenant: it.text(), uid: it.integer(), view: it.integer() };
@@ -227,7 +227,7 @@ impl Author {
         self.write(|_| Stale {});
         self.write(|it| Explanation { text: it.text() });
         self.write(|it| Control { answer: it.bytes(), attachment: it.bytes() });
-        self.write(|it| LaneOffer {
+        self.write(|it| ChannelOffer {
             id: it.integer(),
             secret: it.random.random(),
             mtu: it.integer() as u32,

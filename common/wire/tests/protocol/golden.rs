@@ -87,7 +87,7 @@ fn version_1_requests_are_pinned() {
     pin(&request::Fetch { code: commit.code, wants }, 10, golden);
     pin(&request::Resume { tenant: "a", token: "", key: 300 }, 15, "0161 00 ac02");
     pin(&request::Ack { below: CallId(9), except: Listed(vec![CallId(4)]) }, 16, "09 01000000 04");
-    pin(&request::OpenLane { mtu: 1500 }, 17, "dc0b");
+    pin(&request::OpenChannel { mtu: 1500 }, 17, "dc0b");
     pin(&request::Scan { table: b"t", cursor: 5, order: 3 }, 8, "0174 05 03");
     pin(&request::Introduce { nonce: [0xab; 32] }, 18, &"ab".repeat(32));
     let sealed = request::Sealed { tenant: "a", uid: 7, view: 2 };
@@ -140,6 +140,6 @@ fn version_1_replies_are_pinned() {
     );
     pin(&reply::Pulled { next: Some(5), records: b"r" }, 17, "0105 0172");
     pin(&reply::Explanation { text: "so" }, 14, "02736f");
-    let offer = reply::LaneOffer { id: 300, secret: [0xab; 32], mtu: 1500, address: "[::]:7" };
+    let offer = reply::ChannelOffer { id: 300, secret: [0xab; 32], mtu: 1500, address: "[::]:7" };
     pin(&offer, 13, &format!("ac02 {} dc0b 065b3a3a5d3a37", "ab".repeat(32)));
 }

@@ -1,7 +1,7 @@
 //! The protocol, through the crate's public face.
 
 mod author;
+mod channel;
 mod commands;
 mod golden;
-mod lane;
 mod streams;

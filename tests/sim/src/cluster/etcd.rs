@@ -154,7 +154,7 @@ impl Model {
     }
 
     /// A tenant's entry, or null.
-    pub(super) fn deed(&self, tenant: &str) -> Value {
+    pub(super) fn assignment(&self, tenant: &str) -> Value {
         let state = self.0.lock();
         let value =
             state.items.get(&format!("tenants/{tenant}")).and_then(|item| item.value.as_ref());

@@ -137,7 +137,7 @@ impl World {
         self.run_until("the move to end", |world| world.is_at_rest())?;
         let state = self.audit()?;
         let (has_forgotten, crew) = (self.faults.has_forgotten, self.crew());
-        // A server whose etcd has lost a deed may say that there is no such tenant.
+        // A server whose etcd has lost an assignment may say that there is no such tenant.
         if has_forgotten { crew.check_effects(&state) } else { crew.check(&state) }?;
         let places = [
             "calls that ended on the server",
@@ -160,8 +160,9 @@ impl World {
     fn is_at_rest(&self) -> bool {
         let holders: Vec<_> =
             (0..NAMES.len()).filter_map(|it| Some((NAMES[it], self.servers.stage(it)?))).collect();
-        let deed = self.etcd.deed(TENANT);
-        matches!(holders[..], [(name, "held")] if deed["owner"] == name) && deed["moving"].is_null()
+        let assignment = self.etcd.assignment(TENANT);
+        matches!(holders[..], [(name, "held")] if assignment["owner"] == name)
+            && assignment["moving"].is_null()
     }
 
     fn add_actor(&mut self, actor: Actor) {
@@ -280,7 +281,7 @@ impl World {
                 operator = link
                     .map(|link| (Operator::new(link, NO_TENANT, &command), now_ns + 3 * SECOND));
             }
-            world.etcd.deed(TENANT)["view"].as_u64() >= Some(views)
+            world.etcd.assignment(TENANT)["view"].as_u64() >= Some(views)
         })
     }
 
@@ -341,8 +342,8 @@ impl World {
             .filter(|it| it.outcome == Outcome::Pending);
         let pending: String = pending.map(|operation| format!("\n  {operation}")).collect();
         Err(Rule::Live.broken(format!(
-            "waited in vain for {awaited}, with the deed {}{pending}",
-            self.etcd.deed(TENANT)
+            "waited in vain for {awaited}, with the assignment {}{pending}",
+            self.etcd.assignment(TENANT)
         )))
     }
 

@@ -8,7 +8,7 @@ use rand::{Rng, SeedableRng};
 use splinter_log::memory::MemoryDisk;
 use splinter_net::Link;
 use splinter_server::Config;
-use splinter_server::machine::{Machine, Surroundings};
+use splinter_server::machine::{ClusterLinks, Machine};
 use splinter_txn::Clock;
 
 use super::TENANT;
@@ -81,7 +81,7 @@ impl Servers {
     pub(super) fn parts(&self, server: usize) -> impl Iterator<Item = Part> + use<> {
         let workers = (0..self.all[server].machine.as_ref().map_or(0, Machine::worker_count))
             .map(Part::Worker);
-        workers.chain([Part::Listener, Part::Control, Part::Log, Part::Snapshotter, Part::Steward])
+        workers.chain([Part::Listener, Part::Control, Part::Log, Part::Snapshotter, Part::Agent])
     }
 
     pub(super) fn start(&mut self, number: usize) -> Verdict {
@@ -89,7 +89,7 @@ impl Servers {
             return Ok(());
         }
         let (name, dial) = (NAMES[number], Box::new(self.dialer(Some(number))));
-        let surroundings = Surroundings {
+        let cluster_links = ClusterLinks {
             name: name.into(),
             address: name.into(),
             etcd: self.etcd.connect(number),
@@ -97,8 +97,12 @@ impl Servers {
         };
         let (server, sources) =
             (&mut self.all[number], (self.clock.clone(), self.random.next_u64()));
-        let machine =
-            Machine::join(&self.config, sources, Some(Arc::new(server.disk.clone())), surroundings);
+        let machine = Machine::join(
+            &self.config,
+            sources,
+            Some(Arc::new(server.disk.clone())),
+            cluster_links,
+        );
         server.machine =
             Some(machine.map_err(|error| {
                 Rule::Recovers.broken(format!("{name} did not start: {error}"))

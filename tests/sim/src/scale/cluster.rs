@@ -42,7 +42,7 @@ pub fn run(point: &Point, costs: &Costs) -> Result<Outcome, Error> {
     Ok(window.outcome(busy_ns, cluster.measured_costs(), starts_ns.fold(NEVER, u64::min)))
 }
 
-/// The cores are the workers, then the slow lanes and the door, and then the clients.
+/// The cores are the workers, then the slow lanes and the greeter, and then the clients.
 struct Cluster {
     point: Point,
     fabric: Fabric,

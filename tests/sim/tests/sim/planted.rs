@@ -9,12 +9,12 @@ const SEEDS_MAX: u64 = 150;
 #[track_caller]
 fn expect_caught(planted: Planted, faults: &[Fault], workload: Kind, rule: Rule) {
     // Requests are forged on their way over TCP.
-    let may_have_lane = planted == Planted::ReplyBeforeSync;
+    let may_have_channel = planted == Planted::ReplyBeforeSync;
     let verdict = |seed, planted| {
         let mut plan = Plan::of(seed);
         (plan.workload, plan.planted) = (workload, planted);
         (plan.faults, plan.sync_window_ms) = (faults.to_vec(), 0);
-        plan.has_lane &= may_have_lane;
+        plan.has_channel &= may_have_channel;
         simulate(plan).verdict
     };
     let is_caught = |seed: &u64| verdict(*seed, Some(planted)).is_err_and(|it| it.rule == rule);

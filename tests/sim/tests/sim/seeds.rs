@@ -23,7 +23,7 @@ fn the_quick_seeds_pass_and_exercise_everything() {
 
 #[test]
 fn the_audit_waits_for_writes_that_timed_out_and_are_still_being_resent() {
-    let plans = (8810..).map(Plan::of).filter(|plan| plan.has_lane && plan.has_deadlines());
+    let plans = (8810..).map(Plan::of).filter(|plan| plan.has_channel && plan.has_deadlines());
     let unknown: u64 = plans.take(10).map(|plan| pass(plan).get(Count::UnknownOutcomes)).sum();
     assert!(unknown > 0);
 }
@@ -41,7 +41,7 @@ fn crashes_and_broken_connections_alone_leave_no_outcome_unknown() {
 #[test]
 fn clients_leave_a_dead_datagram_path_and_come_back_with_no_outcome_unknown() {
     let tally = Tally::default();
-    let plans = (2000..).map(Plan::of).filter(|plan| plan.has_lane && !plan.has_deadlines());
+    let plans = (2000..).map(Plan::of).filter(|plan| plan.has_channel && !plan.has_deadlines());
     for mut plan in plans.take(8) {
         plan.faults = vec![Fault::DeadPath];
         tally.absorb(&pass(plan));

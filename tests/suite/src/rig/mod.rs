@@ -65,7 +65,7 @@ pub struct Rig {
     pub are_clients_paused: bool,
     clock: Clock,
     config: Config,
-    /// What carries the clients' lanes, if they have any.
+    /// What carries the clients' channels, if they have any.
     switch: Option<Datagrams>,
     disk: Option<MemoryDisk>,
     /// There is none only in the middle of a restart.
@@ -96,8 +96,8 @@ impl Rig {
         Self::around(settings, Some(disk))
     }
 
-    /// Whether its clients use the datagram lane.
-    pub fn has_lanes(&self) -> bool {
+    /// Whether its clients use the datagram channel.
+    pub fn has_channels(&self) -> bool {
         self.switch.is_some()
     }
 
@@ -109,8 +109,8 @@ impl Rig {
     fn around(settings: &[(&str, &str)], disk: Option<MemoryDisk>) -> Self {
         let time = Arc::new(VirtualTime::default());
         time.charge_per_yield(YIELD_NS);
-        let has_lanes = Transport::chosen() == Transport::Udp;
-        let switch = has_lanes.then(|| Datagrams::over(Switch::default()));
+        let has_channels = Transport::chosen() == Transport::Udp;
+        let switch = has_channels.then(|| Datagrams::over(Switch::default()));
         let offer = |config: Config, switch| config.datagrams(switch, "127.0.0.1:0");
         let mut rig = Self {
             clock: Clock::showing(time.clone()),

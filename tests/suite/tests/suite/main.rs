@@ -2,6 +2,7 @@
 
 mod accounts;
 mod calls;
+mod channel;
 mod clients;
 mod code;
 mod containment;
@@ -16,7 +17,6 @@ mod gate;
 mod habits;
 mod interleavings;
 mod isolation;
-mod lane;
 mod limits;
 mod messages;
 mod operations;

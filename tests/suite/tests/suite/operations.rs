@@ -112,7 +112,7 @@ fn a_lone_call_leaves_at_once_and_concurrent_calls_leave_together() {
         rig.poll_clients();
         assert_eq!(rig.said(client), vec![Said::Invoke; count]);
         // A datagram holds at least thirty of these.
-        let writes_max = if rig.has_lanes() { count.div_ceil(30) } else { 1 };
+        let writes_max = if rig.has_channels() { count.div_ceil(30) } else { 1 };
         assert!((1..=writes_max).contains(&(rig.tap(client).writes() - writes)));
         calls.into_iter().for_each(|call| rig.finish(call).status().unwrap());
         rig.said(client);

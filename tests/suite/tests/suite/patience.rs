@@ -65,7 +65,7 @@ fn a_client_that_nobody_polls_keeps_its_connection() {
     let (mut rig, client) = durable(&[]);
     let put = rig.put(client, "key", "1");
     assert_eq!(rig.finish(put).status(), Ok(()));
-    // On a lane, the receipt for that reply is still to be sent.
+    // On a channel, the ACK for that reply is still to be sent.
     rig.are_clients_paused = true;
     (0..8).for_each(|_| rig.pass(Duration::from_secs(50)));
     rig.are_clients_paused = false;
@@ -105,8 +105,8 @@ fn with_the_server_away_past_the_deadline_only_a_write_that_was_sent_has_an_unkn
 fn a_silent_server_is_left_after_ten_seconds_and_the_call_counts_once(way: Way) {
     let (mut rig, client) = durable(&[]);
     let (call, _) = rig.lose_answer(client, way, "probe.add", ("n", 1, PAUSE));
-    // A silent lane is left after about two.
-    rig.pass(Duration::from_secs(if rig.has_lanes() { 1 } else { 9 }));
+    // A silent channel is left after about two.
+    rig.pass(Duration::from_secs(if rig.has_channels() { 1 } else { 9 }));
     assert_eq!(rig.cable(client).dials_ns().len(), 1);
     rig.pass(Duration::from_secs(2));
     assert_eq!(rig.cable(client).dials_ns().len(), 2);

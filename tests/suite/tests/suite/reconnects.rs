@@ -59,7 +59,7 @@ fn a_client_does_not_reconnect_to_a_server_with_a_certificate_that_it_does_not_t
     let client = relay.connect(builder);
     client.put(TABLE, "key", "value").unwrap();
     relay.point_at(Some(stranger.address()));
-    // A lane lives on until its ends learn of the cut.
+    // A channel lives on until its ends learn of the cut.
     relay.lose_replies();
     relay.cut();
     let mut get = pin!(client.as_async().get(TABLE, "key"));
@@ -229,10 +229,10 @@ fn a_server_that_stops_first_answers_the_commands_that_wait_for_its_disk() {
     let add = Command::AddToken { rights: Rights::READ, label: String::new() };
     (0..8).for_each(|_| operator.command(&add, &[]));
     let ping = operator.send(&Ping {});
-    // A server that stops says again over TCP what its lane has no receipt for.
-    let (has_lane, mut heard) = (Transport::chosen() != Transport::Tcp, HashSet::new());
+    // A server that stops says again over TCP what its channel has no ACK for.
+    let (has_channel, mut heard) = (Transport::chosen() != Transport::Tcp, HashSet::new());
     let mut replies = std::iter::from_fn(|| operator.wait())
-        .filter(|it| heard.insert(it.route.call) || !has_lane);
+        .filter(|it| heard.insert(it.route.call) || !has_channel);
     let early = replies.by_ref().take_while(|received| received.route != ping).count();
     server.stop();
     assert_eq!(early + replies.filter(|it| matches!(it.answer(), Answer::Token { .. })).count(), 8);

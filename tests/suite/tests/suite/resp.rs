@@ -1,4 +1,4 @@
-//! The Redis door keeps its commands in order, and is held to all that other clients are.
+//! The Redis port keeps its commands in order, and is held to all that other clients are.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, TcpStream};

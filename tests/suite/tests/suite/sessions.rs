@@ -145,7 +145,7 @@ fn an_answer_is_kept_until_the_client_has_acknowledged_it_unasked(way: Way) {
     let (mut rig, client) = durable(&[]);
     let (call, _) = rig.lose_answer(client, way, "probe.add", ("n", 1, PAUSE));
     // This is half of the time after which the client would leave the silent server.
-    rig.pass(Duration::from_secs(if rig.has_lanes() { 1 } else { 5 }));
+    rig.pass(Duration::from_secs(if rig.has_channels() { 1 } else { 5 }));
     assert!(kept(&mut rig).1 >= 1);
     rig.cable(client).cut();
     assert_eq!(rig.finish(call).result(), Ok(1));

@@ -1,4 +1,4 @@
-//! No datagram harms a lane: one that is not genuine is refused, and a genuine one may say anything.
+//! No datagram harms a channel: one that is not genuine is refused, and a genuine one may say anything.
 //!
 //! The first byte chooses the end. Each piece of the rest is two bytes, for the time that passes and
 //! the messages to send, and a body. That is tried as a packet, as a datagram, and under a true seal.
@@ -8,10 +8,11 @@
 use ring::aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use ring::hmac;
 use splinter_fuzz::pieces;
-use splinter_wire::lane::{Lane, Packet, Side, Terms, datagram_bytes};
+use splinter_wire::channel::{Channel, Packet, Parameters, Side, datagram_bytes};
 use splinter_wire::{Inbox, Outbox, Put, Reader, Route};
 
-const TERMS: Terms = Terms { id: 1, secret: [7; 32], datagram_bytes: datagram_bytes(576) };
+const TERMS: Parameters =
+    Parameters { id: 1, secret: [7; 32], datagram_bytes: datagram_bytes(576) };
 
 fn seal(sender: Side, number: u64, body: &[u8]) -> Vec<u8> {
     let secret = hmac::Key::new(hmac::HMAC_SHA256, &TERMS.secret);
@@ -32,10 +33,10 @@ fn is_packet(body: &[u8]) -> bool {
     true
 }
 
-/// What a lane delivers is whole frames.
-fn read(lane: &mut Lane) {
+/// What a channel delivers is whole frames.
+fn read(channel: &mut Channel) {
     let mut inbox = Inbox::new(1 << 16);
-    lane.deliver(&mut inbox);
+    channel.deliver(&mut inbox);
     let mut position = inbox.position();
     while inbox.next(&mut position).unwrap().is_some() {}
     inbox.consume(position);
@@ -44,31 +45,31 @@ fn read(lane: &mut Lane) {
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let [end, rest @ ..] = input else { return };
-    let (mut lane, peer) = match end % 2 {
-        0 => (Lane::client(&TERMS), Side::Server),
-        _ => (Lane::server(&TERMS, 0), Side::Client),
+    let (mut channel, peer) = match end % 2 {
+        0 => (Channel::client(&TERMS), Side::Server),
+        _ => (Channel::server(&TERMS, 0), Side::Client),
     };
     let (mut outbox, mut now_ns) = (Outbox::default(), 0);
     for (piece, number) in pieces(rest).into_iter().zip(1..) {
         let [pause, messages, body @ ..] = piece else { continue };
         now_ns += 1 << (pause % 36);
-        assert!(!lane.handle_datagram(now_ns, &mut body.to_vec()));
-        assert!(!lane.handle_datagram(now_ns, &mut [&TERMS.id.to_le_bytes(), body].concat()));
+        assert!(!channel.handle_datagram(now_ns, &mut body.to_vec()));
+        assert!(!channel.handle_datagram(now_ns, &mut [&TERMS.id.to_le_bytes(), body].concat()));
         let sealed = seal(peer, number, body);
-        assert_eq!(lane.handle_datagram(now_ns, &mut sealed.clone()), is_packet(body));
-        assert!(!lane.handle_datagram(now_ns, &mut sealed.clone()), "a replay was taken");
-        read(&mut lane);
+        assert_eq!(channel.handle_datagram(now_ns, &mut sealed.clone()), is_packet(body));
+        assert!(!channel.handle_datagram(now_ns, &mut sealed.clone()), "a replay was taken");
+        read(&mut channel);
 
         for _ in 0..messages % 64 {
             outbox.push_with(Route::default(), 0, |out| out.extend_from_slice(&[0; 250]));
         }
-        lane.take(&mut outbox, |_, _| true);
+        channel.take(&mut outbox, |_, _| true);
         let mut sent_bytes = 0;
-        while let Some(datagram) = lane.poll_transmit(now_ns) {
+        while let Some(datagram) = channel.poll_transmit(now_ns) {
             assert!(datagram.len() <= TERMS.datagram_bytes);
             sent_bytes += datagram.len();
         }
-        assert!(lane.is_open() || peer == Side::Server || sent_bytes <= sealed.len());
-        assert!(lane.wake_ns().is_none_or(|wake_ns| wake_ns > now_ns));
+        assert!(channel.is_open() || peer == Side::Server || sent_bytes <= sealed.len());
+        assert!(channel.wake_ns().is_none_or(|wake_ns| wake_ns > now_ns));
     }
 });

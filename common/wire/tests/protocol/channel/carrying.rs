@@ -1,6 +1,6 @@
 //! What goes into packets, and when they leave, on a path that loses nothing.
 
-use splinter_wire::lane::{MTUS, Terms, datagram_bytes};
+use splinter_wire::channel::{MTUS, Parameters, datagram_bytes};
 use splinter_wire::{CallId, Outbox};
 
 use super::pair::*;
@@ -18,7 +18,7 @@ fn short_messages_share_packets_and_all_but_the_last_have_full_size() {
 }
 
 #[test]
-fn a_receipt_rides_on_a_prompt_reply_and_otherwise_goes_alone_after_a_millisecond() {
+fn an_ack_rides_on_a_prompt_reply_and_otherwise_goes_alone_after_a_millisecond() {
     for (replies, wait_ns) in [(1, 0), (0, MILLISECOND)] {
         let mut pair = Pair::open(&TERMS, 2 * MILLISECOND);
         pair.ends[CLIENT].push(1, 10);
@@ -34,9 +34,9 @@ fn a_receipt_rides_on_a_prompt_reply_and_otherwise_goes_alone_after_a_millisecon
 #[test]
 fn every_mtu_is_respected_and_a_longer_message_stays_in_the_outbox() {
     for mtu in MTUS {
-        let terms = Terms { datagram_bytes: datagram_bytes(mtu), ..TERMS };
-        let mut pair = Pair::open(&terms, MILLISECOND);
-        let longest = terms.datagram_bytes - 91 - 8 - 15;
+        let parameters = Parameters { datagram_bytes: datagram_bytes(mtu), ..TERMS };
+        let mut pair = Pair::open(&parameters, MILLISECOND);
+        let longest = parameters.datagram_bytes - 91 - 8 - 15;
         for end in &mut pair.ends {
             [mtu % 200, longest, longest + 1].into_iter().for_each(|len| end.push(1, len));
         }
@@ -50,7 +50,7 @@ fn every_mtu_is_respected_and_a_longer_message_stays_in_the_outbox() {
 }
 
 #[test]
-fn what_the_lane_may_not_take_stays_in_order() {
+fn what_the_channel_may_not_take_stays_in_order() {
     let mut pair = Pair::open(&TERMS, MILLISECOND);
     for (kind, len) in [(ORDERED_KIND, 1), (5, 1), (5, 20_000), (5, 1), (ORDERED_KIND, 1)] {
         pair.ends[CLIENT].push_kind(kind, len);
@@ -75,16 +75,18 @@ fn frames_that_the_stream_has_begun_to_send_are_left_to_it() {
 }
 
 #[test]
-fn a_receiver_that_does_not_read_holds_a_bounded_amount_and_the_lane_lives() {
+fn a_receiver_that_does_not_read_holds_a_bounded_amount_and_the_channel_lives() {
     for deaf in [&[CLIENT][..], &[SERVER], &[CLIENT, SERVER]] {
         let mut pair = Pair::open(&TERMS, MILLISECOND);
         for &end in deaf {
             pair.ends[end].is_reading = false;
             pair.ends[1 - end].push(1000, LONE_BYTES);
         }
-        assert!(!pair.run_until(100 * SECOND, |pair| pair.ends.iter().any(|it| it.lane.is_dead())));
+        assert!(
+            !pair.run_until(100 * SECOND, |pair| pair.ends.iter().any(|it| it.channel.is_dead()))
+        );
         for &end in deaf {
-            assert!(pair.ends[1 - end].lane.unsent_bytes() > 500 * LONE_BYTES);
+            assert!(pair.ends[1 - end].channel.unsent_bytes() > 500 * LONE_BYTES);
             assert!(pair.ends[1 - end].sent.len() < 1000, "the sender did not back off");
             let held = pair.ends[end].read_arrivals();
             assert!((256 << 10..(256 << 10) + TERMS.datagram_bytes).contains(&held), "{held}");

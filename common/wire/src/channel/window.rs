@@ -1,6 +1,6 @@
-//! How many packets may be on their way, and how long a receipt may take.
+//! How many packets may be on their way, and how long an ACK may take.
 
-use super::{RECEIPT_DELAY_NS, SPAN};
+use super::{ACK_DELAY_NS, SPAN};
 
 const PACKETS_MIN: usize = 4;
 const PACKETS_AT_FIRST: usize = 32;
@@ -22,7 +22,7 @@ const SAMPLE_MAX_NS: u64 = 1_000_000_000;
 pub(super) struct Window {
     pub(super) packets: usize,
     threshold: usize,
-    /// The receipts towards its next growth.
+    /// The ACKs towards its next growth.
     credit: usize,
     /// The losses of transmissions below this number have been paid for.
     shrunk_at: u64,
@@ -80,11 +80,11 @@ impl RoundTrip {
         self.smoothed_ns.unwrap_or(ROUND_TRIP_AT_FIRST_NS) * 9 / 8 + self.variation_ns
     }
 
-    /// How long to wait for any receipt, after this many waits have been in vain.
+    /// How long to wait for any ACK, after this many waits have been in vain.
     #[inline]
     pub(super) fn timeout_ns(&self, timeouts: u32) -> u64 {
         let smoothed_ns = self.smoothed_ns.unwrap_or(ROUND_TRIP_AT_FIRST_NS);
-        let first_ns = smoothed_ns + 4 * self.variation_ns + RECEIPT_DELAY_NS + TIMER_NS;
+        let first_ns = smoothed_ns + 4 * self.variation_ns + ACK_DELAY_NS + TIMER_NS;
         first_ns.saturating_mul(1 << timeouts.min(16)).min(TIMEOUT_MAX_NS.max(first_ns))
     }
 }

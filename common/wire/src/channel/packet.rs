@@ -1,8 +1,8 @@
 //! What a datagram holds under its seal.
 //!
 //! ```text
-//! body = is probe: bool  sequence: int  receipt  frames: bytes  padding
-//! receipt = next: int  beyond, low and high: int int  echo: int  delay in ns: int  is full: bool
+//! body = is probe: bool  sequence: int  ACK  frames: bytes  padding
+//! ACK = next: int  beyond, low and high: int int  echo: int  delay in ns: int  is full: bool
 //! ```
 
 use crate::{Malformed, Put, Reader, Take};
@@ -12,7 +12,7 @@ pub(super) const FIELDS_BYTES_MAX: usize = 1 + 5 * 10 + 5 + 1 + 2;
 
 /// What the sender of a packet has received.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Receipt {
+pub struct Ack {
     /// It has every sequence number below this one,
     pub next: u64,
     /// and `next + n` if bit n of this is set.
@@ -25,7 +25,7 @@ pub struct Receipt {
     pub is_full: bool,
 }
 
-impl Receipt {
+impl Ack {
     #[inline]
     pub(super) fn covers(&self, sequence: u64) -> bool {
         sequence.checked_sub(self.next).is_none_or(|bit| bit < 128 && self.beyond >> bit & 1 == 1)
@@ -40,7 +40,7 @@ pub struct Packet<'a> {
     /// The number of its frames, which a retransmission keeps. With none, that of the next.
     pub sequence: u64,
     /// What its sender has received.
-    pub receipt: Receipt,
+    pub ack: Ack,
     /// Whole frames.
     pub frames: &'a [u8],
 }
@@ -48,7 +48,7 @@ pub struct Packet<'a> {
 impl Put for Packet<'_> {
     #[inline]
     fn put(&self, out: &mut Vec<u8>) {
-        let Receipt { next, beyond, echo, delay_ns, is_full } = self.receipt;
+        let Ack { next, beyond, echo, delay_ns, is_full } = self.ack;
         self.is_probe.put(out);
         for number in [self.sequence, next, beyond as u64, (beyond >> 64) as u64, echo] {
             number.put(out);
@@ -64,7 +64,7 @@ impl<'a> Take<'a> for Packet<'a> {
     fn take(reader: &mut Reader<'a>) -> Result<Self, Malformed> {
         let (is_probe, sequence, next) = (reader.field()?, reader.field()?, reader.field()?);
         let beyond = u128::from(reader.field::<u64>()?) | u128::from(reader.field::<u64>()?) << 64;
-        let receipt = Receipt {
+        let ack = Ack {
             next,
             beyond,
             echo: reader.field()?,
@@ -73,6 +73,6 @@ impl<'a> Take<'a> for Packet<'a> {
         };
         let frames = reader.field()?;
         let is_sound = sequence < 1 << 62 && crate::frame::is_whole(frames);
-        is_sound.then_some(Self { is_probe, sequence, receipt, frames }).ok_or(Malformed)
+        is_sound.then_some(Self { is_probe, sequence, ack, frames }).ok_or(Malformed)
     }
 }

@@ -2,7 +2,7 @@
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use splinter_wire::lane::{Lane, Packet, Receipt, Terms};
+use splinter_wire::channel::{Ack, Channel, Packet, Parameters};
 use splinter_wire::request::Ping;
 use splinter_wire::{CallId, Hints, Inbox, Route, SessionId};
 
@@ -45,8 +45,8 @@ fn replayed_forged_cut_and_reflected_datagrams_change_nothing_and_get_no_reply()
         pair.assert_each_arrived_once();
         pair.ends.map(|end| end.sent)
     };
-    let other_terms = [Terms { secret: [8; 32], ..TERMS }, Terms { id: 1, ..TERMS }];
-    let others = other_terms.map(|terms| Pair::open(&terms, MILLISECOND));
+    let other_terms = [Parameters { secret: [8; 32], ..TERMS }, Parameters { id: 1, ..TERMS }];
+    let others = other_terms.map(|parameters| Pair::open(&parameters, MILLISECOND));
     let meddled = play(&|pair| {
         for (to, from) in [(CLIENT, SERVER), (SERVER, CLIENT)] {
             let (sent, now_ns) = (&pair.ends[from].sent, pair.now_ns);
@@ -55,8 +55,8 @@ fn replayed_forged_cut_and_reflected_datagrams_change_nothing_and_get_no_reply()
             let whole = replayed.chain(&pair.ends[to].sent).chain(foreign).map(|it| it.1.clone());
             for mut datagram in Vec::from_iter(whole.chain(sent.iter().flat_map(|it| spoil(&it.1))))
             {
-                assert!(!pair.ends[to].lane.handle_datagram(now_ns, &mut datagram));
-                assert_eq!(pair.ends[to].lane.poll_transmit(now_ns), None);
+                assert!(!pair.ends[to].channel.handle_datagram(now_ns, &mut datagram));
+                assert_eq!(pair.ends[to].channel.poll_transmit(now_ns), None);
             }
         }
     });
@@ -64,7 +64,7 @@ fn replayed_forged_cut_and_reflected_datagrams_change_nothing_and_get_no_reply()
 }
 
 #[test]
-fn a_replay_is_refused_however_old_and_keeps_no_lane_alive() {
+fn a_replay_is_refused_however_old_and_keeps_no_channel_alive() {
     let mut pair = Pair::open(&TERMS, MILLISECOND);
     pair.ends[SERVER].push(300, LONE_BYTES);
     pair.settle();
@@ -73,10 +73,10 @@ fn a_replay_is_refused_however_old_and_keeps_no_lane_alive() {
     for _ in 0..30 {
         pair.run_for(SECOND / 10);
         for (_, mut datagram) in pair.ends[SERVER].sent.clone() {
-            assert!(!pair.ends[CLIENT].lane.handle_datagram(pair.now_ns, &mut datagram));
+            assert!(!pair.ends[CLIENT].channel.handle_datagram(pair.now_ns, &mut datagram));
         }
     }
-    assert!(pair.ends[CLIENT].lane.is_dead());
+    assert!(pair.ends[CLIENT].channel.is_dead());
 }
 
 #[test]
@@ -85,11 +85,11 @@ fn a_genuine_packet_whose_frames_are_not_whole_is_refused() {
     client.push(2, 10);
     let whole = client.outbox.pending();
     for len in 1..=whole.len() {
-        let (receipt, frames) = (Receipt::default(), &whole[..len]);
-        let packet = Packet { is_probe: false, sequence: 1, receipt, frames };
+        let (ack, frames) = (Ack::default(), &whole[..len]);
+        let packet = Packet { is_probe: false, sequence: 1, ack, frames };
         let mut datagram = seal(CLIENT, 100 + len as u64, &packet, 0);
-        assert_eq!(server.lane.handle_datagram(SECOND, &mut datagram), len == whole.len());
-        assert_eq!(server.lane.has_arrivals(), len == whole.len());
+        assert_eq!(server.channel.handle_datagram(SECOND, &mut datagram), len == whole.len());
+        assert_eq!(server.channel.has_arrivals(), len == whole.len());
     }
 }
 
@@ -110,11 +110,11 @@ fn nonsense_from_an_authenticated_peer_causes_no_panic_and_no_flood() {
         let frames = pair.ends[1 - side].outbox.pending().to_vec();
         let (end, mut now_ns) = (&mut pair.ends[side], pair.now_ns);
         if seed % 4 == 0 {
-            end.lane = Lane::client(&TERMS);
+            end.channel = Channel::client(&TERMS);
         }
         let (mut sequence, mut theirs, mut echo) = (side as u64 * u64::from(RANDOM), 0, 0);
         for number in 100..400 {
-            let receipt = Receipt {
+            let ack = Ack {
                 next: near(random, sequence),
                 beyond: random.random::<u128>().unbounded_shr(random.random_range(0..256)),
                 echo: near(random, echo),
@@ -122,17 +122,17 @@ fn nonsense_from_an_authenticated_peer_causes_no_panic_and_no_flood() {
                 is_full: random.random(),
             };
             let (is_probe, frames) = (random.random(), &frames[..]);
-            let packet = Packet { is_probe, sequence: near(random, theirs), receipt, frames };
-            end.lane.handle_datagram(now_ns, &mut seal(1 - side, number, &packet, 0));
-            end.lane.deliver(&mut Inbox::new(1 << 20));
+            let packet = Packet { is_probe, sequence: near(random, theirs), ack, frames };
+            end.channel.handle_datagram(now_ns, &mut seal(1 - side, number, &packet, 0));
+            end.channel.deliver(&mut Inbox::new(1 << 20));
             end.push(random.random_range(0..4), LONE_BYTES);
             now_ns += random.random_range(0..SECOND) >> random.random_range(0..20);
             let datagrams = end.transmit(now_ns);
-            assert!(datagrams.len() <= 128 && (4..=128).contains(&end.lane.window()));
+            assert!(datagrams.len() <= 128 && (4..=128).contains(&end.channel.window()));
             for mut datagram in datagrams {
                 assert!(datagram.len() <= TERMS.datagram_bytes);
                 let sent = unseal(side, &mut datagram);
-                (sequence, theirs, echo) = (sent.sequence, sent.receipt.next, echo + 1);
+                (sequence, theirs, echo) = (sent.sequence, sent.ack.next, echo + 1);
             }
         }
     }

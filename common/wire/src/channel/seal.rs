@@ -1,7 +1,7 @@
 //! Authenticating and encrypting packets, and refusing one that has been seen before.
 //!
 //! ```text
-//! datagram = lane: u64  number: u64  AES-128-GCM(body)  tag: 16
+//! datagram = channel: u64  number: u64  AES-128-GCM(body)  tag: 16
 //! ```
 //!
 //! Every transmission has a new number, which is its nonce. Each direction has its own keys.
@@ -46,7 +46,7 @@ impl Keys {
 }
 
 pub(super) struct Seal {
-    lane: u64,
+    channel: u64,
     own: Keys,
     last_sent: u64,
     other: Keys,
@@ -55,17 +55,17 @@ pub(super) struct Seal {
     opened: u128,
 }
 
-/// The lane that a datagram claims to belong to.
+/// The channel that a datagram claims to belong to.
 #[inline]
-pub fn lane_of(datagram: &[u8]) -> Option<u64> {
+pub fn channel_of(datagram: &[u8]) -> Option<u64> {
     datagram.first_chunk().copied().map(u64::from_le_bytes)
 }
 
 impl Seal {
-    pub(super) fn new(lane: u64, secret: &[u8; 32], side: Side) -> Self {
+    pub(super) fn new(channel: u64, secret: &[u8; 32], side: Side) -> Self {
         let other = if side == Side::Client { Side::Server } else { Side::Client };
         let (own, other) = (Keys::new(secret, side), Keys::new(secret, other));
-        Self { lane, own, last_sent: 0, other, highest: 0, opened: 1 }
+        Self { channel, own, last_sent: 0, other, highest: 0, opened: 1 }
     }
 
     /// The number that the next packet will have.
@@ -82,9 +82,9 @@ impl Seal {
             (keys.epoch, keys.key) = (epoch, derive(&keys.secret, keys.sender, epoch));
         }
         let (head, body) = datagram.split_at_mut(HEAD_BYTES);
-        head[..8].copy_from_slice(&self.lane.to_le_bytes());
+        head[..8].copy_from_slice(&self.channel.to_le_bytes());
         head[8..].copy_from_slice(&self.last_sent.to_le_bytes());
-        // The key belongs to the lane and the nonce is the number, so the tag covers the head.
+        // The key belongs to the channel and the nonce is the number, so the tag covers the head.
         let tag = keys.key.seal_in_place_separate_tag(nonce(self.last_sent), Aad::empty(), body);
         datagram.extend_from_slice(tag.expect("a datagram is short").as_ref());
     }
@@ -96,7 +96,7 @@ impl Seal {
         let number = u64::from_le_bytes(*head.last_chunk()?);
         let (keys, epoch) = (&mut self.other, number >> EPOCH_SHIFT);
         let is_seen = |age: u64| age >= 128 || self.opened >> age & 1 == 1;
-        if lane_of(head) != Some(self.lane)
+        if channel_of(head) != Some(self.channel)
             || self.highest.checked_sub(number).is_some_and(is_seen)
             || epoch > keys.epoch + 1
         {

@@ -1,4 +1,4 @@
-//! The two ends of a lane, the paths between them, and a peer that seals whatever it likes.
+//! The two ends of a channel, the paths between them, and a peer that seals whatever it likes.
 
 use std::collections::BTreeMap;
 
@@ -6,7 +6,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use ring::aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use ring::hmac;
-use splinter_wire::lane::{Lane, Packet, Side, Terms, datagram_bytes};
+use splinter_wire::channel::{Channel, Packet, Parameters, Side, datagram_bytes};
 use splinter_wire::{CallId, Inbox, Outbox, Put, Reader, Route, SessionId};
 
 pub(super) const MILLISECOND: u64 = 1_000_000;
@@ -15,14 +15,14 @@ pub(super) const SECOND: u64 = 1_000 * MILLISECOND;
 pub(super) const CLIENT: usize = Side::Client as usize;
 pub(super) const SERVER: usize = Side::Server as usize;
 
-pub(super) const TERMS: Terms =
-    Terms { id: 0x0102_0304_0506_0708, secret: [7; 32], datagram_bytes: datagram_bytes(1500) };
+pub(super) const TERMS: Parameters =
+    Parameters { id: 0x0102_0304_0506_0708, secret: [7; 32], datagram_bytes: datagram_bytes(1500) };
 pub(super) const RANDOM: u32 = 0x9e37_79b9;
 
 /// A body of this size has a packet of [`TERMS`] to itself.
 pub(super) const LONE_BYTES: usize = 1000;
 
-/// The one kind of message that these tests keep off the lane.
+/// The one kind of message that these tests keep off the channel.
 pub(super) const ORDERED_KIND: u8 = 1;
 
 /// What happens to the datagrams of one end.
@@ -38,7 +38,7 @@ pub(super) struct Path {
 }
 
 pub(super) struct End {
-    pub(super) lane: Lane,
+    pub(super) channel: Channel,
     pub(super) outbox: Outbox,
     pub(super) path: Path,
     pub(super) is_reading: bool,
@@ -68,7 +68,7 @@ impl End {
     /// Reads what has arrived, checks that it is intact, and returns its size.
     pub(super) fn read_arrivals(&mut self) -> usize {
         let mut inbox = Inbox::new(1 << 20);
-        let (len, mut position) = (self.lane.deliver(&mut inbox), inbox.position());
+        let (len, mut position) = (self.channel.deliver(&mut inbox), inbox.position());
         while let Some(envelope) = inbox.next(&mut position).unwrap() {
             let call = envelope.route.call.0;
             assert_eq!(envelope.route, route(call));
@@ -79,8 +79,8 @@ impl End {
     }
 
     pub(super) fn transmit(&mut self, now_ns: u64) -> Vec<Vec<u8>> {
-        self.lane.take(&mut self.outbox, |_, kind| kind != ORDERED_KIND);
-        std::iter::from_fn(|| self.lane.poll_transmit(now_ns).map(<[u8]>::to_vec)).collect()
+        self.channel.take(&mut self.outbox, |_, kind| kind != ORDERED_KIND);
+        std::iter::from_fn(|| self.channel.poll_transmit(now_ns).map(<[u8]>::to_vec)).collect()
     }
 
     /// The times between its datagrams, from the one at `first` on.
@@ -99,7 +99,7 @@ pub(super) struct Pair {
 
 impl Pair {
     /// Ends that have sent nothing, and lose nothing.
-    pub(super) fn new(terms: &Terms, round_trip_ns: u64) -> Self {
+    pub(super) fn new(parameters: &Parameters, round_trip_ns: u64) -> Self {
         let path = Path {
             latency_ns: round_trip_ns / 2,
             jitter_ns: 0,
@@ -108,16 +108,17 @@ impl Pair {
             bytes_max: usize::MAX,
             doomed: 0,
         };
-        let ends = [Lane::client(terms), Lane::server(terms, RANDOM)].map(|lane| {
-            let (outbox, read, sent) = Default::default();
-            End { lane, outbox, path, is_reading: true, read, sent, last_call: 0 }
-        });
+        let ends =
+            [Channel::client(parameters), Channel::server(parameters, RANDOM)].map(|channel| {
+                let (outbox, read, sent) = Default::default();
+                End { channel, outbox, path, is_reading: true, read, sent, last_call: 0 }
+            });
         Self { ends, now_ns: 0, random: SmallRng::seed_from_u64(0), flying: BTreeMap::new() }
     }
 
-    /// A lane that has carried one message each way, and is at rest.
-    pub(super) fn open(terms: &Terms, round_trip_ns: u64) -> Self {
-        let mut pair = Self::new(terms, round_trip_ns);
+    /// A channel that has carried one message each way, and is at rest.
+    pub(super) fn open(parameters: &Parameters, round_trip_ns: u64) -> Self {
+        let mut pair = Self::new(parameters, round_trip_ns);
         pair.ends.iter_mut().for_each(|end| end.push(1, 0));
         pair.settle();
         pair.assert_each_arrived_once();
@@ -129,7 +130,7 @@ impl Pair {
         let now_ns = self.now_ns;
         while let Some(next) = self.flying.first_entry().filter(|it| it.key().0 <= now_ns) {
             let ((_, from, ..), mut datagram) = next.remove_entry();
-            self.ends[1 - from].lane.handle_datagram(now_ns, &mut datagram);
+            self.ends[1 - from].channel.handle_datagram(now_ns, &mut datagram);
         }
         for (from, end) in self.ends.iter_mut().enumerate() {
             if end.is_reading {
@@ -148,9 +149,9 @@ impl Pair {
                 }
                 end.sent.push((now_ns, datagram));
             }
-            assert!(end.lane.wake_ns().is_none_or(|it| it > now_ns), "its driver would spin");
+            assert!(end.channel.wake_ns().is_none_or(|it| it > now_ns), "its driver would spin");
         }
-        let wakes = self.ends.iter().filter_map(|end| end.lane.wake_ns());
+        let wakes = self.ends.iter().filter_map(|end| end.channel.wake_ns());
         wakes.chain(self.flying.keys().next().map(|key| key.0)).min()
     }
 
@@ -174,9 +175,9 @@ impl Pair {
     #[track_caller]
     pub(super) fn settle(&mut self) {
         let is_at_rest = |pair: &Self| {
-            pair.flying.is_empty() && pair.ends.iter().all(|end| end.lane.wake_ns().is_none())
+            pair.flying.is_empty() && pair.ends.iter().all(|end| end.channel.wake_ns().is_none())
         };
-        assert!(self.run_until(600 * SECOND, is_at_rest), "the lane never came to rest");
+        assert!(self.run_until(600 * SECOND, is_at_rest), "the channel never came to rest");
     }
 
     #[track_caller]
@@ -185,7 +186,7 @@ impl Pair {
             let mut read = self.ends[1 - from].read.clone();
             read.sort_unstable();
             assert_eq!(read, Vec::from_iter(1..=self.ends[from].last_call), "from end {from}");
-            assert_eq!(self.ends[from].lane.unsent_bytes(), 0);
+            assert_eq!(self.ends[from].channel.unsent_bytes(), 0);
         }
     }
 }

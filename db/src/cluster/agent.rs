@@ -1,4 +1,4 @@
-//! The steward: the step machine that does all of a server's work in its cluster, as async tasks.
+//! The cluster agent: the step machine that does all of a server's work in its cluster, as async tasks.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,11 +9,11 @@ use std::task::Context;
 use parking_lot::Mutex;
 use splinter_net::Carrier;
 
-use super::desk::{Desk, Swaps};
+use super::context::{AgentContext, Swaps};
 use super::directory::Directory;
 use super::etcd::News;
 use super::peers::Peers;
-use super::{Stage, Surroundings};
+use super::{ClusterLinks, MoveStage};
 use crate::node::Node;
 
 /// There is at most one task for each of these.
@@ -22,30 +22,30 @@ enum Purpose {
     Membership,
     DefaultTenant,
     Draining,
-    Duties(String),
+    Actions(String),
     Pulling(String),
     Command(u64),
 }
 
 type Task = Pin<Box<dyn Future<Output = ()> + Send>>;
 
-pub(crate) struct Steward {
-    desk: Arc<Desk>,
+pub(crate) struct ClusterAgent {
+    context: Arc<AgentContext>,
     tasks: BTreeMap<Purpose, Task>,
     commands: u64,
     was_listed: bool,
 }
 
-impl Steward {
+impl ClusterAgent {
     /// The carrier is the one whose waker the node's cluster has.
     pub(crate) fn new(
         node: Arc<Node>,
         carrier: Box<dyn Carrier>,
-        given: Surroundings,
+        given: ClusterLinks,
     ) -> io::Result<Self> {
-        let Surroundings { mut etcd, dial, .. } = given;
+        let ClusterLinks { mut etcd, dial, .. } = given;
         etcd.start(carrier.waker())?;
-        let desk = Arc::new(Desk {
+        let context = Arc::new(AgentContext {
             node,
             swaps: Mutex::new(Swaps { etcd, last: 0, waiting: BTreeMap::new() }),
             peers: Mutex::new(Peers::new(carrier, dial)),
@@ -53,57 +53,60 @@ impl Steward {
             stirred: Mutex::default(),
             notes: Mutex::default(),
         });
-        desk.stay_ousted();
-        let mut steward = Self { desk, tasks: BTreeMap::new(), commands: 0, was_listed: false };
-        steward.spawn(Purpose::Membership, async |desk| desk.stay_member().await);
-        steward.spawn(Purpose::DefaultTenant, async |desk| desk.provide_default().await);
-        steward.spawn(Purpose::Draining, async |desk| desk.drain_when_told().await);
-        steward.stir_all();
-        Ok(steward)
+        context.stay_ousted();
+        let mut agent = Self { context, tasks: BTreeMap::new(), commands: 0, was_listed: false };
+        agent.spawn(Purpose::Membership, async |context| context.stay_member().await);
+        agent.spawn(Purpose::DefaultTenant, async |context| context.provide_default().await);
+        agent.spawn(Purpose::Draining, async |context| context.drain_when_told().await);
+        agent.stir_all();
+        Ok(agent)
     }
 
     fn spawn<F: Future<Output = ()> + Send + 'static>(
         &mut self,
         purpose: Purpose,
-        task: impl FnOnce(Arc<Desk>) -> F,
+        task: impl FnOnce(Arc<AgentContext>) -> F,
     ) {
-        self.tasks.entry(purpose).or_insert_with(|| Box::pin(task(self.desk.clone())));
+        self.tasks.entry(purpose).or_insert_with(|| Box::pin(task(self.context.clone())));
     }
 
     /// Waits until something happens, and lets every task go on as far as it can.
     pub(crate) fn step(&mut self) {
-        let desk = self.desk.clone();
-        let (clock, cluster) = (&desk.node.clock, desk.cluster());
-        desk.peers.lock().wait(desk.wake_ns.lock().take(), clock.now_ns());
-        desk.peers.lock().exchange(clock.now_ns());
+        let context = self.context.clone();
+        let (clock, cluster) = (&context.node.clock, context.cluster());
+        context.peers.lock().wait(context.wake_ns.lock().take(), clock.now_ns());
+        context.peers.lock().exchange(clock.now_ns());
         self.read_news();
         for (caller, command) in std::mem::take(&mut *cluster.commands.lock()) {
             self.commands += 1;
-            self.spawn(Purpose::Command(self.commands), async |desk| {
-                desk.answer(caller, command).await
+            self.spawn(Purpose::Command(self.commands), async |context| {
+                context.answer(caller, command).await
             });
         }
-        for name in std::mem::take(&mut *desk.stirred.lock()) {
-            if desk.local(&name).is_some_and(|(_, it)| matches!(it.stage, Stage::Arriving { .. })) {
+        for name in std::mem::take(&mut *context.stirred.lock()) {
+            if context
+                .local(&name)
+                .is_some_and(|(_, it)| matches!(it.stage, MoveStage::Arriving { .. }))
+            {
                 let name = name.clone();
-                self.spawn(Purpose::Pulling(name.clone()), async move |desk| {
-                    desk.pull(&name).await
+                self.spawn(Purpose::Pulling(name.clone()), async move |context| {
+                    context.pull(&name).await
                 });
             }
-            self.spawn(Purpose::Duties(name.clone()), async move |desk| {
-                desk.do_duties(&name).await
+            self.spawn(Purpose::Actions(name.clone()), async move |context| {
+                context.do_actions(&name).await
             });
         }
-        let context = &mut Context::from_waker(&cluster.steward);
-        self.tasks.retain(|_, task| task.as_mut().poll(context).is_pending());
-        desk.peers.lock().exchange(clock.now_ns());
+        let polling = &mut Context::from_waker(&cluster.agent);
+        self.tasks.retain(|_, task| task.as_mut().poll(polling).is_pending());
+        context.peers.lock().exchange(clock.now_ns());
     }
 
     fn read_news(&mut self) {
-        let desk = self.desk.clone();
-        let Swaps { etcd, waiting, .. } = &mut *desk.swaps.lock();
+        let context = self.context.clone();
+        let Swaps { etcd, waiting, .. } = &mut *context.swaps.lock();
         while let Some(news) = etcd.poll() {
-            let directory = &desk.cluster().directory;
+            let directory = &context.cluster().directory;
             match news {
                 News::All(revision, items) => {
                     let mut new = Directory::default();
@@ -116,7 +119,8 @@ impl Steward {
                 }
                 News::Changed(items) => {
                     let mut directory = directory.write();
-                    desk.stirred
+                    context
+                        .stirred
                         .lock()
                         .extend(items.into_iter().filter_map(|it| directory.apply(it)));
                 }
@@ -132,18 +136,21 @@ impl Steward {
                 }
             }
         }
-        let is_listed = desk.cluster().is_listed_in(&desk.directory());
+        let is_listed = context.cluster().is_listed_in(&context.directory());
         if !std::mem::replace(&mut self.was_listed, is_listed) && is_listed {
             self.stir_all();
         }
     }
 
     fn stir_all(&self) {
-        let (directory, mut stirred) = (self.desk.directory(), self.desk.stirred.lock());
-        let concerned =
-            directory.tenants.iter().filter(|(_, deed)| deed.involves(self.desk.name()));
+        let (directory, mut stirred) = (self.context.directory(), self.context.stirred.lock());
+        let concerned = directory
+            .tenants
+            .iter()
+            .filter(|(_, assignment)| assignment.involves(self.context.name()));
         stirred.extend(concerned.map(|(name, _)| name.clone()));
-        stirred
-            .extend(self.desk.node.registry.read().tenants().map(|tenant| tenant.name.to_string()));
+        stirred.extend(
+            self.context.node.registry.read().tenants().map(|tenant| tenant.name.to_string()),
+        );
     }
 }

@@ -1,4 +1,4 @@
-//! The datagram lane itself, on the kernel's UDP whichever transport the other tests use.
+//! The datagram channel itself, on the kernel's UDP whichever transport the other tests use.
 
 use std::collections::{HashMap, HashSet};
 use std::net::{SocketAddr, UdpSocket};
@@ -19,7 +19,7 @@ use splinter_suite::{
     intercept, race, sift, tcp_config, wait_until,
 };
 use splinter_wire::request::{Get, Ping};
-use splinter_wire::{Hints, Outbox, Reply, lane};
+use splinter_wire::{Hints, Outbox, Reply, channel};
 
 use crate::clients::{block_on, submit};
 use crate::messages::write;
@@ -69,7 +69,7 @@ impl Host {
     }
 }
 
-/// Waits until both ends have opened the lane, which the server does on the first request.
+/// Waits until both ends have opened the channel, which the server does on the first request.
 fn opened(client: blocking::Client) -> blocking::Client {
     wait_until(|| client.transport() == "udp");
     client.ping().unwrap();
@@ -115,7 +115,7 @@ fn expect_exact_count(client: &blocking::Client, calls_each: usize) {
 }
 
 #[test]
-fn large_messages_go_over_tcp_beside_small_ones_on_the_lane() {
+fn large_messages_go_over_tcp_beside_small_ones_on_the_channel() {
     let (host, (network, recording)) = (Host::new(&[]), recorded());
     let (client, large) = (host.connect(network), vec![7; 2 << 20]);
     take_sizes(&recording);
@@ -147,7 +147,7 @@ fn a_path_that_is_blocked_either_way_or_too_narrow_leaves_the_client_on_tcp() {
     }
 }
 
-/// A client whose lane, once open, loses the datagrams that `is_lost` picks.
+/// A client whose channel, once open, loses the datagrams that `is_lost` picks.
 fn afflicted(
     host: &Host,
     is_lost: impl Fn(Passing<'_>) -> bool + Send + Sync + 'static,
@@ -166,7 +166,7 @@ fn each_way(test: impl Fn(bool) + Sync) {
 }
 
 #[test]
-fn a_lane_that_dies_one_way_under_load_gives_way_to_tcp_and_the_count_is_exact() {
+fn a_channel_that_dies_one_way_under_load_gives_way_to_tcp_and_the_count_is_exact() {
     each_way(|is_reply| {
         let (host, passed) = (Host::new(&[]), AtomicUsize::new(0));
         let client = afflicted(&host, move |it| {
@@ -201,21 +201,21 @@ fn a_reply_that_was_given_up_in_an_outage_comes_once_the_path_is_back() {
     #[derive(Default)]
     struct Outage {
         has_begun: bool,
-        has_receipt: bool,
+        has_ack: bool,
         tries: usize,
-        lanes: HashSet<Option<u64>>,
+        channels: HashSet<Option<u64>>,
     }
     let (host, outage) = (Host::new(&[]), Arc::new(Mutex::new(Outage::default())));
     let shared = outage.clone();
-    // Once a receipt has passed, the client has nothing to send again, and nothing more passes.
+    // Once an ACK has passed, the client has nothing to send again, and nothing more passes.
     let client = afflicted(&host, move |it| {
         let mut outage = shared.lock();
-        outage.lanes.insert(lane::lane_of(it.bytes));
+        outage.channels.insert(channel::channel_of(it.bytes));
         match (it.is_reply, it.bytes.len() > 1000) {
             _ if outage.tries == TRIES => return false,
             (true, true) => (outage.has_begun, outage.tries) = (true, outage.tries + 1),
-            (true, false) => outage.has_receipt = outage.has_begun,
-            (false, _) if outage.has_receipt => return true,
+            (true, false) => outage.has_ack = outage.has_begun,
+            (false, _) if outage.has_ack => return true,
             (false, _) => outage.tries = 0,
         }
         it.bytes.len() > 1000
@@ -223,11 +223,11 @@ fn a_reply_that_was_given_up_in_an_outage_comes_once_the_path_is_back() {
     host.checker.put(TABLE, "key", [7; 1200]).unwrap();
     assert_eq!(client.get(TABLE, "key"), Ok(Some(vec![7; 1200])));
     let outage = outage.lock();
-    assert_eq!((outage.tries, outage.lanes.len(), client.transport()), (TRIES, 1, "udp"));
+    assert_eq!((outage.tries, outage.channels.len(), client.transport()), (TRIES, 1, "udp"));
 }
 
 #[test]
-fn a_server_that_stops_sends_over_tcp_the_replies_that_its_lane_has_lost() {
+fn a_server_that_stops_sends_over_tcp_the_replies_that_its_channel_has_lost() {
     let host = Host::new(&[]);
     let client = afflicted(&host, |it| it.is_reply);
     let mut put = pin!(client.as_async().put(TABLE, "key", "value"));
@@ -238,9 +238,9 @@ fn a_server_that_stops_sends_over_tcp_the_replies_that_its_lane_has_lost() {
 }
 
 #[test]
-fn the_lane_is_served_while_a_long_frame_is_half_way_over_tcp() {
+fn the_channel_is_served_while_a_long_frame_is_half_way_over_tcp() {
     let (host, value) = (Host::new(&[]), vec![7; 64 << 10]);
-    let mut raw = Raw::open_stream(host.server.address()).with_lane(&Datagrams::udp());
+    let mut raw = Raw::open_stream(host.server.address()).with_channel(&Datagrams::udp());
     let (route, mut outbox) = (raw.fresh_route(), Outbox::default());
     outbox.push(route, &write("long", Some(&value)), Hints::NONE);
     for piece in outbox.pending().chunks(10_000) {
@@ -269,7 +269,7 @@ fn loss_duplication_and_reordering_leave_the_count_exact() {
     let client = host.builder.clone().datagrams(network).connect_blocking(relay.address());
     let client = opened(client.unwrap());
     expect_exact_count(&client, 50);
-    assert_eq!((client.transport(), relay.passed()), ("udp", 1), "the lane did not cope");
+    assert_eq!((client.transport(), relay.passed()), ("udp", 1), "the channel did not cope");
     let port = host.port();
     assert!(port.resent > 0 && port.refused > 0, "{port:?}");
 }
@@ -307,7 +307,7 @@ fn strange_malformed_and_replayed_datagrams_get_no_reply_and_leave_no_state() {
     assert_eq!((client.transport(), host.connections()), ("udp", 2));
     drop(client);
     wait_until(|| host.connections() == 1);
-    // The last receipts of the lane may have been refused too.
+    // The last ACKs of the channel may have been refused too.
     let before = host.port();
     for datagram in &genuine {
         stranger.send_to(datagram, host.server.datagram_addresses()[0]).unwrap();
@@ -322,7 +322,7 @@ fn strange_malformed_and_replayed_datagrams_get_no_reply_and_leave_no_state() {
 }
 
 #[test]
-fn a_server_with_no_lane_serves_a_client_that_asks_for_one() {
+fn a_server_with_no_channel_serves_a_client_that_asks_for_one() {
     let (host, (network, recording)) =
         (Host::start(tcp_config(&[]), Client::builder()), recorded());
     let client = host.ask_for(network);
@@ -405,7 +405,7 @@ fn idle_workers_steal_calls_that_came_to_another_port() {
 fn the_mtu_bounds_every_datagram_and_decides_what_fits() {
     for mtu in [576, 1500, 9000] {
         let (host, (network, recording)) = (Host::new(&[("mtu", &mtu.to_string())]), recorded());
-        let (client, full) = (host.connect(network), lane::datagram_bytes(mtu));
+        let (client, full) = (host.connect(network), channel::datagram_bytes(mtu));
         assert_eq!(take_sizes(&recording).map(|sizes| sizes[0]), [full; 2], "the probes");
         expect_stored(&client, "key", &vec![1; full - 160]);
         assert!(take_sizes(&recording).iter().all(|it| it.iter().any(|&size| size > full - 160)));
@@ -431,16 +431,16 @@ fn the_cost_of_a_request_is_measured_for_each_carrier() {
     wait_until(|| client.get(TABLE, "key").is_ok() && costs().1 > Some(0));
     drop(client);
     wait_until(|| host.connections() == 1);
-    let (on_tcp, on_lane) = costs();
+    let (on_tcp, on_channel) = costs();
     wait_until(|| costs().0 != on_tcp);
-    assert_eq!(costs().1, on_lane);
+    assert_eq!(costs().1, on_channel);
 }
 
 #[test]
-fn a_client_that_does_not_read_its_lane_is_bounded_and_loses_no_reply() {
+fn a_client_that_does_not_read_its_channel_is_bounded_and_loses_no_reply() {
     let (host, value) = (Host::new(&[]), vec![7; 1200]);
     host.checker.put(TABLE, "key", &value).unwrap();
-    let mut deaf = Raw::open_stream(host.server.address()).with_lane(&Datagrams::udp());
+    let mut deaf = Raw::open_stream(host.server.address()).with_channel(&Datagrams::udp());
     // The replies come to more than twice what the two ends will buffer.
     let get = Get { table: TABLE.as_bytes(), key: b"key" };
     let mut routes: HashSet<_> = (0..2500).map(|_| deaf.send(&get).call).collect();
@@ -467,17 +467,20 @@ fn process_time() -> Duration {
 }
 
 #[test]
-fn an_idle_server_with_an_open_lane_sleeps_until_a_datagram_comes() {
-    in_own_process("lane::an_idle_server_with_an_open_lane_sleeps_until_a_datagram_comes", || {
-        let (host, (network, recording)) = (Host::new(&[("workers", "3")]), recorded());
-        let client = host.connect(network);
-        wait_until(|| {
-            let before = process_time();
-            take_sizes(&recording);
-            thread::sleep(Duration::from_millis(200));
-            process_time() - before < Duration::from_millis(2) && recording.lock().is_empty()
-        });
-        expect_stored(&client, "key", b"value");
-        assert_eq!(client.transport(), "udp");
-    });
+fn an_idle_server_with_an_open_channel_sleeps_until_a_datagram_comes() {
+    in_own_process(
+        "channel::an_idle_server_with_an_open_channel_sleeps_until_a_datagram_comes",
+        || {
+            let (host, (network, recording)) = (Host::new(&[("workers", "3")]), recorded());
+            let client = host.connect(network);
+            wait_until(|| {
+                let before = process_time();
+                take_sizes(&recording);
+                thread::sleep(Duration::from_millis(200));
+                process_time() - before < Duration::from_millis(2) && recording.lock().is_empty()
+            });
+            expect_stored(&client, "key", b"value");
+            assert_eq!(client.transport(), "udp");
+        },
+    );
 }

@@ -1,15 +1,15 @@
-//! The datagram lane: a second way for a connection's short messages, as a state machine.
+//! The datagram channel: a second way for a connection's short messages, as a state machine.
 //!
 //! ```text
 //! outbox ─short messages─▶ sender ─▶ seal ─▶ datagrams ─▶ seal ─▶ receiver ─▶ inbox
-//!    └────────── long ones, and all until the lane is open ───── TCP ───────────┘
+//!    └────────── long ones, and all until the channel is open ───── TCP ───────────┘
 //! ```
 //!
-//! Each message that is given to a lane arrives once, in any order, or else the lane dies. The
+//! Each message that is given to a channel arrives once, in any order, or else the channel dies. The
 //! connection is then given up, and its sessions send again on the next one, as after any loss.
 //!
-//! A client opens its lane with a probe of full size, which the server answers with one that
-//! carries a random first sequence number. The server sends frames only once a receipt has shown
+//! A client opens its channel with a probe of full size, which the server answers with one that
+//! carries a random first sequence number. The server sends frames only once an ACK has shown
 //! that number, so it cannot be made to flood an address that did not ask.
 
 mod packet;
@@ -20,34 +20,34 @@ mod window;
 
 use std::ops::RangeInclusive;
 
-pub use self::packet::{Packet, Receipt};
+pub use self::packet::{Ack, Packet};
 use self::receiver::Receiver;
 use self::seal::Seal;
-pub use self::seal::lane_of;
+pub use self::seal::channel_of;
 use self::sender::{Ordeal, Sender};
 use crate::{Inbox, Outbox, Put, Reader, Route};
 
-/// The sizes of IP packet that a lane can be set to.
+/// The sizes of IP packet that a channel can be set to.
 pub const MTUS: RangeInclusive<usize> = 576..=9000;
 
-/// How far beyond the oldest missing packet a sender may go: what one receipt can describe.
+/// How far beyond the oldest missing packet a sender may go: what one ACK can describe.
 const SPAN: usize = 128;
 
-/// How long a receipt waits for a packet that is leaving anyway.
-const RECEIPT_DELAY_NS: u64 = 1_000_000;
+/// How long an ACK waits for a packet that is leaving anyway.
+const ACK_DELAY_NS: u64 = 1_000_000;
 
 /// The wait after a first probe. It doubles with each further one.
 const PROBE_MIN_NS: u64 = 5_000_000;
 const PROBE_MAX_NS: u64 = 30_000_000_000;
 
-/// A lane is dead once one packet has been sent again this often, over at least this long.
+/// A channel is dead once one packet has been sent again this often, over at least this long.
 const TRIES_MAX: u32 = 8;
 const ORDEAL_NS: u64 = 2_000_000_000;
 
 /// A server rests after this many tries in silence.
 const SILENT_TRIES_MAX: u32 = 12;
 
-/// A lane never opens after this many wrong guesses at the server's first sequence number.
+/// A channel never opens after this many wrong guesses at the server's first sequence number.
 const GUESSES_MAX: u32 = 4;
 
 /// The buffer of arrivals keeps this much after a burst.
@@ -60,7 +60,7 @@ const PADDING_BYTES_MAX: usize = 320;
 /// The cipher takes half as long again for a short body that ends within one of its blocks.
 const BLOCK_BYTES: usize = 16;
 
-/// Which end of a lane.
+/// Which end of a channel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
     /// It probes.
@@ -71,7 +71,7 @@ pub enum Side {
 
 /// What the two ends have agreed over their connection.
 #[derive(Clone, Copy)]
-pub struct Terms {
+pub struct Parameters {
     /// What every datagram begins with.
     pub id: u64,
     /// What the keys are made from.
@@ -85,7 +85,7 @@ pub const fn datagram_bytes(mtu: usize) -> usize {
     mtu - 48
 }
 
-/// What a lane has done.
+/// What a channel has done.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
     /// The datagrams that it has sent.
@@ -94,8 +94,8 @@ pub struct Counts {
     pub resent: u64,
 }
 
-/// One end of a lane.
-pub struct Lane {
+/// One end of a channel.
+pub struct Channel {
     side: Side,
     datagram_bytes: usize,
     seal: Seal,
@@ -110,24 +110,24 @@ pub struct Lane {
     counts: Counts,
 }
 
-impl Lane {
+impl Channel {
     /// The client's end.
-    pub fn client(terms: &Terms) -> Self {
-        Self { probe_ns: Some(0), ..Self::new(terms, Side::Client, 0) }
+    pub fn client(parameters: &Parameters) -> Self {
+        Self { probe_ns: Some(0), ..Self::new(parameters, Side::Client, 0) }
     }
 
     /// The server's end. Its client must not be able to guess `random`.
-    pub fn server(terms: &Terms, random: u32) -> Self {
-        Self::new(terms, Side::Server, u64::from(random) + 1)
+    pub fn server(parameters: &Parameters, random: u32) -> Self {
+        Self::new(parameters, Side::Server, u64::from(random) + 1)
     }
 
-    fn new(terms: &Terms, side: Side, first_sequence: u64) -> Self {
+    fn new(parameters: &Parameters, side: Side, first_sequence: u64) -> Self {
         let around = seal::HEAD_BYTES + packet::FIELDS_BYTES_MAX + seal::TAG_BYTES;
         Self {
             side,
-            datagram_bytes: terms.datagram_bytes,
-            seal: Seal::new(terms.id, &terms.secret, side),
-            sender: Sender::new(first_sequence, terms.datagram_bytes - around),
+            datagram_bytes: parameters.datagram_bytes,
+            seal: Seal::new(parameters.id, &parameters.secret, side),
+            sender: Sender::new(first_sequence, parameters.datagram_bytes - around),
             receiver: Receiver::default(),
             is_open: false,
             probe_ns: None,
@@ -147,7 +147,7 @@ impl Lane {
     /// Whether a packet has long failed to get through, though the other end had room for it.
     ///
     /// It takes tries as well as time, in which a driver may not have run. A server counts only
-    /// tries that its client was awake for, since a client that nobody polls sends no receipts.
+    /// tries that its client was awake for, since a client that nobody polls sends no ACKs.
     #[inline]
     pub fn is_dead(&self) -> bool {
         let Ordeal { time_ns, tries, tries_when_heard, .. } = self.sender.ordeal;
@@ -170,7 +170,7 @@ impl Lane {
         self.probes
     }
 
-    /// Ends the lane, and adds to an outbox whatever may not have arrived. Some of it may have.
+    /// Ends the channel, and adds to an outbox whatever may not have arrived. Some of it may have.
     pub fn fold_into(self, outbox: &mut Outbox) {
         self.sender.into_unreceived().for_each(|frames| outbox.append(frames));
     }
@@ -191,7 +191,7 @@ impl Lane {
         let is_full_size = datagram.len() == self.datagram_bytes;
         let Some((number, body)) = self.seal.open(datagram) else { return false };
         let Ok(packet) = Reader(body).field::<Packet<'_>>() else { return false };
-        let is_ours = self.sender.handle(now_ns, &packet.receipt, self.seal.next_number());
+        let is_ours = self.sender.handle(now_ns, &packet.ack, self.seal.next_number());
         match self.side {
             Side::Client if !self.is_open => {
                 self.receiver.start_at(packet.sequence);
@@ -202,7 +202,7 @@ impl Lane {
                 (self.is_open, self.probe_ns) = (true, None)
             }
             Side::Server => {
-                self.guesses = self.guesses.saturating_add((packet.receipt.next != 0).into());
+                self.guesses = self.guesses.saturating_add((packet.ack.next != 0).into());
                 self.probe_ns = (packet.is_probe && is_full_size).then_some(0);
                 return true;
             }
@@ -213,7 +213,7 @@ impl Lane {
         true
     }
 
-    /// Whether frames have arrived that [`Lane::deliver`] would give.
+    /// Whether frames have arrived that [`Channel::deliver`] would give.
     #[inline]
     pub fn has_arrivals(&self) -> bool {
         !self.receiver.arrived.is_empty()
@@ -246,7 +246,7 @@ impl Lane {
         std::mem::take(&mut self.counts)
     }
 
-    /// When [`Lane::poll_transmit`] will have something, unless a datagram or a message comes first.
+    /// When [`Channel::poll_transmit`] will have something, unless a datagram or a message comes first.
     #[inline]
     pub fn wake_ns(&self) -> Option<u64> {
         [self.sender.wake_ns(), self.receiver.due_ns, self.probe_ns].into_iter().flatten().min()
@@ -268,7 +268,7 @@ impl Lane {
         let (sequence, frames) =
             outgoing.as_ref().map_or((next_sequence, &[][..]), |it| (it.sequence, it.frames));
         self.datagram.resize(seal::HEAD_BYTES, 0);
-        Packet { is_probe, sequence, receipt: self.receiver.receipt(now_ns), frames }
+        Packet { is_probe, sequence, ack: self.receiver.ack(now_ns), frames }
             .put(&mut self.datagram);
         let (full, (is_followed, is_again)) = (
             self.datagram_bytes - seal::TAG_BYTES,
@@ -288,9 +288,9 @@ impl Lane {
     }
 }
 
-impl std::fmt::Debug for Lane {
+impl std::fmt::Debug for Channel {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let mut fields = formatter.debug_struct("Lane");
+        let mut fields = formatter.debug_struct("Channel");
         fields.field("side", &self.side).field("is_open", &self.is_open).finish_non_exhaustive()
     }
 }

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# Measures the Redis door beside Redis, with redis-benchmark on one core and each server on another.
+# Measures the Redis port beside Redis, with redis-benchmark on one core and each server on another.
 #
-#   run-scripts/door.sh SPLINTER
+#   run-scripts/redis-port.sh SPLINTER
 #
 # It needs jq, and redis-server, redis-cli and redis-benchmark on the PATH. The servers take turns.
 set -euo pipefail
@@ -17,7 +17,7 @@ mkfifo "$scratch/ready"
 taskset -c 0 "$splinter" serve --in-memory --workers 1 --listen 127.0.0.1:0 --resp 127.0.0.1:0 \
     --json --log-level error >"$scratch/ready" &
 servers+=($!)
-door_port=$(head -n 1 "$scratch/ready" | jq -r '.resp | split(":")[1]')
+splinter_port=$(head -n 1 "$scratch/ready" | jq -r '.resp | split(":")[1]')
 taskset -c 0 redis-server --bind 127.0.0.1 --port "$REDIS_PORT" --save '' --dir "$scratch" \
     >"$scratch/redis.log" &
 servers+=($!)
@@ -32,13 +32,13 @@ run() {
         tail -n 1 | cut -d '"' -f 4
 }
 
-for port in "$door_port" "$REDIS_PORT"; do
+for port in "$splinter_port" "$REDIS_PORT"; do
     run "$port" set $((5 * KEYS)) >/dev/null
     echo "port $port has $(redis-cli -p "$port" dbsize) keys" >&2
 done
 for test in get set incr; do
     for ((round = 0; round < ROUNDS; round++)); do
-        echo "[$(run "$door_port" $test "$REQUESTS"), $(run "$REDIS_PORT" $test "$REQUESTS")]"
+        echo "[$(run "$splinter_port" $test "$REQUESTS"), $(run "$REDIS_PORT" $test "$REQUESTS")]"
     done | jq -rs --arg test $test '
         def median: sort | .[length / 2 | floor];
         map(.[0] / .[1] * 100 | round / 100) as $leads

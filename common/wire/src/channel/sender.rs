@@ -1,9 +1,9 @@
-//! Packing messages into packets, and sending each until a receipt covers it.
+//! Packing messages into packets, and sending each until an ACK covers it.
 
 use std::collections::VecDeque;
 
 use super::SPAN;
-use super::packet::Receipt;
+use super::packet::Ack;
 use super::window::{RoundTrip, Window};
 use crate::frame::FRAME_HEADER;
 use crate::{Outbox, SessionId};
@@ -22,7 +22,7 @@ enum Fate {
 }
 
 pub(super) struct Sender {
-    /// From the oldest that no receipt covers: those that have been sent, and then the others.
+    /// From the oldest that no ACK covers: those that have been sent, and then the others.
     packets: VecDeque<(Outbox, Fate)>,
     first_sequence: u64,
     sent: usize,
@@ -36,13 +36,13 @@ pub(super) struct Sender {
     round_trip: RoundTrip,
     /// The highest transmission that is known to have arrived.
     echo: u64,
-    /// When an overtaken packet counts as lost, and when the wait for any receipt ends.
+    /// When an overtaken packet counts as lost, and when the wait for any ACK ends.
     overtaken_ns: Option<u64>,
     timeout_ns: Option<u64>,
-    /// The waits that have ended since a receipt last brought news.
+    /// The waits that have ended since an ACK last brought news.
     timeouts: u32,
     pub(super) ordeal: Ordeal,
-    /// The transmission that first timed out, and when it left. Its receipt may only be late.
+    /// The transmission that first timed out, and when it left. Its ACK may only be late.
     doubted: Option<(u64, u64)>,
     /// One packet may leave whatever the window.
     is_overdue: bool,
@@ -121,7 +121,7 @@ impl Sender {
         self.timeout_ns = None;
     }
 
-    /// The frames that no receipt has covered.
+    /// The frames that no ACK has covered.
     pub(super) fn into_unreceived(self) -> impl Iterator<Item = Outbox> {
         self.packets
             .into_iter()
@@ -148,31 +148,31 @@ impl Sender {
         true
     }
 
-    /// Takes a receipt, and tells whether it can be one for this sender's packets.
+    /// Takes an ACK, and tells whether it can be one for this sender's packets.
     #[inline]
-    pub(super) fn handle(&mut self, now_ns: u64, receipt: &Receipt, next_number: u64) -> bool {
+    pub(super) fn handle(&mut self, now_ns: u64, ack: &Ack, next_number: u64) -> bool {
         self.ordeal.tries_in_silence = 0;
         if self.sent > 0 {
             self.timeout_ns.get_or_insert_with(|| now_ns + self.round_trip.timeout_ns(0));
         }
-        let Some(covered) = receipt.next.checked_sub(self.first_sequence) else { return false };
+        let Some(covered) = ack.next.checked_sub(self.first_sequence) else { return false };
         if covered > self.sent as u64 {
             return false;
         }
         // Without this, a round trip that is longer than the timeout would never be measured.
-        if let Some((_, sent_ns)) = self.doubted.take_if(|(number, _)| *number == receipt.echo) {
+        if let Some((_, sent_ns)) = self.doubted.take_if(|(number, _)| *number == ack.echo) {
             let time_ns = now_ns.saturating_sub(sent_ns);
-            self.round_trip.record(time_ns.saturating_sub(receipt.delay_ns.into()));
+            self.round_trip.record(time_ns.saturating_sub(ack.delay_ns.into()));
         }
-        if covered > 0 || receipt.is_full {
+        if covered > 0 || ack.is_full {
             self.ordeal = Ordeal::default();
         }
-        let (flying, is_plain) = (self.flying, receipt.beyond == 0);
+        let (flying, is_plain) = (self.flying, ack.beyond == 0);
         let looked_at = if is_plain { covered as usize } else { self.sent };
         let mut has_news = false;
         for ((_, fate), sequence) in self.packets.range_mut(..looked_at).zip(self.first_sequence..)
         {
-            if *fate == Fate::Received || !receipt.covers(sequence) {
+            if *fate == Fate::Received || !ack.covers(sequence) {
                 continue;
             }
             has_news = true;
@@ -185,9 +185,9 @@ impl Sender {
             if 2 * flying >= self.window.packets {
                 self.window.grow();
             }
-            if number == receipt.echo {
+            if number == ack.echo {
                 let time_ns = now_ns.saturating_sub(sent_ns);
-                self.round_trip.record(time_ns.saturating_sub(receipt.delay_ns.into()));
+                self.round_trip.record(time_ns.saturating_sub(ack.delay_ns.into()));
             }
         }
         while let Some((mut frames, _)) = self.packets.pop_front_if(|(_, it)| *it == Fate::Received)
@@ -202,8 +202,8 @@ impl Sender {
             self.timeouts = 0;
             self.timeout_ns = (self.sent > 0).then(|| now_ns + self.round_trip.timeout_ns(0));
         }
-        if receipt.echo > self.echo {
-            self.echo = receipt.echo.min(next_number);
+        if ack.echo > self.echo {
+            self.echo = ack.echo.min(next_number);
             self.find_losses(now_ns, next_number);
         }
         true

@@ -3,11 +3,11 @@
 use splinter_wire::request::Close;
 use splinter_wire::{Envelope, ErrorKind, Failure, Hints, Reply, Route, each_envelope};
 
-use super::{Door, State, Turn};
+use super::{Adapter, ReplySlot, State};
 use crate::local::{Hello, Local};
 use crate::{Protocol, Writer};
 
-impl Door {
+impl Adapter {
     /// Takes whole frames from the worker.
     pub fn handle_replies(&mut self, frames: &[u8]) {
         let was_listening = self.is_listening();
@@ -26,22 +26,22 @@ impl State {
             return self.say_why_closing(&reply);
         };
         if place == 0 {
-            let turn = self.turns.pop_front().expect("a request has one reply");
+            let slot = self.slots.pop_front().expect("a request has one reply");
             self.first_call += 1;
-            self.answer(turn, reply);
-            while let Some(Turn::Answered(reply)) = self.turns.front() {
+            self.answer(slot, reply);
+            while let Some(ReplySlot::Answered(reply)) = self.slots.front() {
                 self.output.extend_from_slice(reply);
                 (self.waiting_bytes, self.first_call) =
                     (self.waiting_bytes - reply.len(), self.first_call + 1);
-                self.turns.pop_front();
+                self.slots.pop_front();
             }
             return;
         }
         let (place, start) = (place as usize, self.output.len());
-        let turn = std::mem::replace(&mut self.turns[place], Turn::Probe);
-        self.answer(turn, reply);
+        let slot = std::mem::replace(&mut self.slots[place], ReplySlot::Probe);
+        self.answer(slot, reply);
         self.waiting_bytes += self.output.len() - start;
-        self.turns[place] = Turn::Answered(self.output[start..].into());
+        self.slots[place] = ReplySlot::Answered(self.output[start..].into());
         self.output.truncate(start);
     }
 
@@ -49,36 +49,37 @@ impl State {
     #[cold]
     fn say_why_closing(&mut self, reply: &Reply<'_>) {
         if let Reply::Failure(failure) = reply
-            && self.turns.iter().all(|turn| matches!(turn, Turn::Probe))
+            && self.slots.iter().all(|slot| matches!(slot, ReplySlot::Probe))
         {
-            Writer::new(&mut self.output, self.manner.protocol).failure(failure);
+            Writer::new(&mut self.output, self.client.protocol).failure(failure);
         }
     }
 
-    /// Appends the reply for a turn to the output.
+    /// Appends the reply for a slot to the output.
     #[inline]
-    fn answer(&mut self, turn: Turn, reply: Reply<'_>) {
-        if let Turn::Prepared(bytes) | Turn::Fixed(bytes) = &turn {
+    fn answer(&mut self, slot: ReplySlot, reply: Reply<'_>) {
+        if let ReplySlot::Prepared(bytes) | ReplySlot::Fixed(bytes) = &slot {
             self.prepared_bytes -= bytes.len();
         }
-        let protocol = if let Turn::Awaited(protocol) = turn { protocol } else { Protocol::Two };
+        let protocol =
+            if let ReplySlot::Awaited(protocol) = slot { protocol } else { Protocol::Two };
         let mut writer = Writer::new(&mut self.output, protocol);
-        match (turn, reply) {
-            (Turn::Awaited(_), Reply::Value(it)) => writer.value(it.value),
-            (Turn::Awaited(_), Reply::Done(_)) => writer.status("OK"),
-            (Turn::Awaited(_), Reply::Returned(it)) => writer.out.extend_from_slice(it.result),
-            (Turn::Awaited(_), Reply::Values(it)) => {
+        match (slot, reply) {
+            (ReplySlot::Awaited(_), Reply::Value(it)) => writer.value(it.value),
+            (ReplySlot::Awaited(_), Reply::Done(_)) => writer.status("OK"),
+            (ReplySlot::Awaited(_), Reply::Returned(it)) => writer.out.extend_from_slice(it.result),
+            (ReplySlot::Awaited(_), Reply::Values(it)) => {
                 writer.array(it.values.clone().count());
                 it.values.flatten().for_each(|value| writer.value(value));
             }
-            (Turn::Removal, Reply::Done(it)) => writer.integer(it.removed as i64),
-            (Turn::Probe, reply) => self.end_opening(&reply),
-            (Turn::Login(hello), reply) => self.end_login(hello, reply),
-            (Turn::Fixed(bytes), _) | (Turn::Prepared(bytes), Reply::Done(_)) => {
+            (ReplySlot::Removal, Reply::Done(it)) => writer.integer(it.removed as i64),
+            (ReplySlot::Probe, reply) => self.end_opening(&reply),
+            (ReplySlot::Login(hello), reply) => self.end_login(hello, reply),
+            (ReplySlot::Fixed(bytes), _) | (ReplySlot::Prepared(bytes), Reply::Done(_)) => {
                 writer.out.extend_from_slice(&bytes);
             }
             (_, Reply::Failure(failure)) => writer.failure(&failure),
-            (turn, reply) => unreachable!("{turn:?} is not answered by {reply:?}"),
+            (slot, reply) => unreachable!("{slot:?} is not answered by {reply:?}"),
         }
     }
 
@@ -96,7 +97,7 @@ impl State {
 
     fn end_login(&mut self, hello: Option<Box<Hello>>, reply: Reply<'_>) {
         self.end_opening(&reply);
-        let mut writer = Writer::new(&mut self.output, self.manner.protocol);
+        let mut writer = Writer::new(&mut self.output, self.client.protocol);
         match reply {
             Reply::Failure(
                 failure @ Failure { kind: ErrorKind::Overloaded | ErrorKind::Moved, .. },
@@ -106,7 +107,7 @@ impl State {
             Reply::Failure(failure) => writer.error(&format!("WRONGPASS {failure}")),
             _ => {
                 let command = hello.map_or(Local::Ok, |hello| Local::Hello(*hello, None));
-                self.output.extend(self.manner.obey(command, &self.terms));
+                self.output.extend(self.client.obey(command, &self.server));
             }
         }
     }

@@ -1,6 +1,6 @@
 //! One Redis connection, as a state machine between its bytes and a worker's frames.
 //!
-//! Each command becomes exactly one request, and waits in a queue for the reply. What the door
+//! Each command becomes exactly one request, and waits in a queue for the reply. What the adapter
 //! answers itself rides on a `Ping`, so that it is paced and charged like all else.
 
 mod commands;
@@ -14,17 +14,17 @@ use splinter_wire::{
 };
 
 use crate::command::is;
-use crate::local::{Hello, Manner};
+use crate::local::{ClientInfo, Hello};
 use crate::{Parser, Protocol};
 
 /// The output buffer shrinks back to this after a long reply.
 const OUTPUT_STEADY: usize = 256 << 10;
 
-/// No more commands are read while the replies that the door has made itself are this long.
+/// No more commands are read while the replies that the adapter has made itself are this long.
 const PREPARED_BYTES_MAX: usize = 32 << 10;
 
 /// The request for an [`Operation`](crate::Operation): a list of its words. It is answered by
-/// `Returned`, with a whole reply. Only a door sends it, so it is no part of the wire protocol.
+/// `Returned`, with a whole reply. Only an adapter sends it, so it is no part of the wire protocol.
 #[derive(Clone, Copy, Debug)]
 pub struct Words<L>(pub L);
 
@@ -62,9 +62,9 @@ impl<'a> Words<List<'a, &'a [u8]>> {
     }
 }
 
-/// What a door knows of its server.
+/// What an adapter knows of its server.
 #[derive(Clone, Copy, Debug)]
-pub struct Terms {
+pub struct ServerInfo {
     /// The number of this connection.
     pub id: i64,
     /// The longest frame that the server takes.
@@ -75,7 +75,7 @@ pub struct Terms {
 
 /// A request that waits for its reply, or a reply that waits for earlier ones.
 #[derive(Debug)]
-enum Turn {
+enum ReplySlot {
     /// The reply is translated.
     Awaited(Protocol),
     /// The same, but `Done` counts what was removed.
@@ -93,21 +93,21 @@ enum Turn {
 
 /// One connection.
 #[derive(Debug)]
-pub struct Door {
+pub struct Adapter {
     parser: Parser,
     state: State,
 }
 
-/// All of a door but its input, from which a command borrows.
+/// All of an adapter but its input, from which a command borrows.
 #[derive(Debug)]
 struct State {
-    terms: Terms,
-    manner: Manner,
+    server: ServerInfo,
+    client: ClientInfo,
     requests: Outbox,
-    turns: VecDeque<Turn>,
-    /// The call of the first turn.
+    slots: VecDeque<ReplySlot>,
+    /// The call of the first slot.
     first_call: u64,
-    /// The size of the replies in turns that have not been answered, and in those that have.
+    /// The size of the replies in slots that have not been answered, and in those that have.
     prepared_bytes: usize,
     waiting_bytes: usize,
     output: Vec<u8>,
@@ -126,14 +126,14 @@ struct State {
     has_ended: bool,
 }
 
-impl Door {
+impl Adapter {
     /// A connection that has just been accepted.
-    pub fn new(terms: Terms) -> Self {
+    pub fn new(server: ServerInfo) -> Self {
         let mut state = State {
-            terms,
-            manner: Manner::default(),
+            server,
+            client: ClientInfo::default(),
             requests: Outbox::default(),
-            turns: VecDeque::new(),
+            slots: VecDeque::new(),
             first_call: 1,
             prepared_bytes: 0,
             waiting_bytes: 0,
@@ -147,7 +147,7 @@ impl Door {
             is_in_multi: false,
             has_ended: false,
         };
-        state.open(Open { tenant: "", token: "" }, Turn::Probe);
+        state.open(Open { tenant: "", token: "" }, ReplySlot::Probe);
         Self { parser: Parser::default(), state }
     }
 
@@ -168,7 +168,7 @@ impl Door {
         self.parser.spare()
     }
 
-    /// Takes the `len` bytes that were put into [`Door::spare`]. None means the input's end, after
+    /// Takes the `len` bytes that were put into [`Adapter::spare`]. None means the input's end, after
     /// which the commands that were whole are still answered.
     pub fn handle_input(&mut self, len: usize) {
         self.parser.filled(len);
@@ -221,27 +221,27 @@ impl Door {
 
     /// Whether all has been said, and the connection can close.
     pub fn is_over(&self) -> bool {
-        self.state.has_ended && self.state.turns.is_empty() && self.output().is_empty()
+        self.state.has_ended && self.state.slots.is_empty() && self.output().is_empty()
     }
 }
 
 impl State {
     #[inline(always)]
     fn route(&self, session: SessionId) -> Route {
-        let call = CallId(self.first_call + self.turns.len() as u64);
-        Route { session, call, step: self.manner.protocol as u16 }
+        let call = CallId(self.first_call + self.slots.len() as u64);
+        Route { session, call, step: self.client.protocol as u16 }
     }
 
     #[inline(always)]
-    fn ask(&mut self, request: &impl Message, turn: Turn) {
+    fn ask(&mut self, request: &impl Message, slot: ReplySlot) {
         self.requests.push(self.route(self.session.unwrap_or_default()), request, Hints::NONE);
-        self.turns.push_back(turn);
+        self.slots.push_back(slot);
     }
 
-    fn open(&mut self, open: Open<'_>, turn: Turn) {
+    fn open(&mut self, open: Open<'_>, slot: ReplySlot) {
         self.last_session.0 = self.last_session.0.wrapping_add(1);
         self.requests.push(self.route(self.last_session), &open, Hints::NONE);
-        self.turns.push_back(turn);
+        self.slots.push_back(slot);
         self.is_opening = true;
     }
 }

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 use splinter_wire::Items;
 use splinter_wire::request::{Address, Change, Get, MultiGet, Open, Ping, Write};
 
-use super::{Door, State, Turn, Words};
+use super::{Adapter, ReplySlot, State, Words};
 use crate::command::{Arguments, Command};
 use crate::local::{Credentials, Hello, Local};
 use crate::{TABLE, Unreadable, Writer};
@@ -21,13 +21,13 @@ const TOO_LONG: &str = "ERR the command is longer than the server's limits (max-
 const IN_MULTI: &str = "ERR this was not run: it follows MULTI, which Splinter does not have. \
                         Writes are refused until EXEC or DISCARD";
 
-impl Door {
+impl Adapter {
     /// Makes requests of the commands that are whole.
     pub(super) fn read_commands(&mut self) {
         while self.is_listening() {
             let Self { parser, state } = self;
             let bytes_max = match state.session {
-                Some(_) => state.terms.frame_bytes,
+                Some(_) => state.server.frame_bytes,
                 None => STRANGER_COMMAND_BYTES_MAX,
             };
             match parser.advance(bytes_max) {
@@ -50,8 +50,8 @@ impl State {
                 self.log_in(credentials, Some(hello));
             }
             Ok(Command::Local(Local::Quit)) => {
-                let reply = self.manner.obey(Local::Quit, &self.terms);
-                self.reply_with(reply, Turn::Fixed);
+                let reply = self.client.obey(Local::Quit, &self.server);
+                self.reply_with(reply, ReplySlot::Fixed);
                 self.has_ended = true;
             }
             Err(error) => self.refuse(&error),
@@ -69,12 +69,12 @@ impl State {
     #[inline]
     fn fits_a_frame(&self, words: Arguments<'_>) -> bool {
         let bytes: usize = words.iter().map(|word| word.len() + WORD_OVERHEAD).sum();
-        bytes + REQUEST_OVERHEAD <= self.terms.frame_bytes
+        bytes + REQUEST_OVERHEAD <= self.server.frame_bytes
     }
 
     #[inline]
     fn forward(&mut self, command: Command<'_>, words: Arguments<'_>) {
-        let awaited = Turn::Awaited(self.manner.protocol);
+        let awaited = ReplySlot::Awaited(self.client.protocol);
         let change =
             |key, value, time_ms| Change { address: Address::new(TABLE, key), value, time_ms };
         match command {
@@ -88,7 +88,7 @@ impl State {
             }
             Command::Delete(keys) => {
                 let deletes = keys.iter().map(|key| change(key, None, None));
-                self.ask(&Write { changes: Items(deletes) }, Turn::Removal);
+                self.ask(&Write { changes: Items(deletes) }, ReplySlot::Removal);
             }
             Command::Operation(_) => self.ask(&Words(Items(words.iter().copied())), awaited),
             Command::Local(command) => {
@@ -97,8 +97,8 @@ impl State {
                     Local::EndOfMulti => self.is_in_multi = false,
                     _ => {}
                 }
-                let reply = self.manner.obey(command, &self.terms);
-                self.reply_with(reply, Turn::Prepared);
+                let reply = self.client.obey(command, &self.server);
+                self.reply_with(reply, ReplySlot::Prepared);
             }
         }
     }
@@ -108,7 +108,7 @@ impl State {
         let tenant = if tenant == b"default" { b"" } else { tenant };
         match (str::from_utf8(tenant), str::from_utf8(token)) {
             (Ok(tenant), Ok(token)) if tenant.len() + token.len() <= STRANGER_COMMAND_BYTES_MAX => {
-                self.open(Open { tenant, token }, Turn::Login(hello.map(Box::new)));
+                self.open(Open { tenant, token }, ReplySlot::Login(hello.map(Box::new)));
             }
             _ => self.refuse("WRONGPASS no tenant or token looks like this"),
         }
@@ -117,13 +117,13 @@ impl State {
     #[cold]
     fn refuse(&mut self, error: &str) {
         let mut reply = Vec::new();
-        Writer::new(&mut reply, self.manner.protocol).error(error);
-        self.reply_with(reply, Turn::Fixed);
+        Writer::new(&mut reply, self.client.protocol).error(error);
+        self.reply_with(reply, ReplySlot::Fixed);
     }
 
-    fn reply_with(&mut self, reply: Vec<u8>, turn: fn(Box<[u8]>) -> Turn) {
+    fn reply_with(&mut self, reply: Vec<u8>, slot: fn(Box<[u8]>) -> ReplySlot) {
         self.prepared_bytes += reply.len();
-        self.ask(&Ping {}, turn(reply.into()));
+        self.ask(&Ping {}, slot(reply.into()));
     }
 
     #[cold]

@@ -12,26 +12,26 @@ use crate::store::Store;
 use crate::tenant::Tenant;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Custody {
+pub(crate) struct LocalOwnership {
     /// Tells the tenant from others that have had its name.
     pub(super) uid: u64,
     pub(super) view: u64,
     #[serde(flatten)]
-    pub(crate) stage: Stage,
+    pub(crate) stage: MoveStage,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "stage", rename_all = "snake_case")]
-pub(crate) enum Stage {
+pub(crate) enum MoveStage {
     /// It is served, and all here.
     Held,
     /// It is served here no more, and no version that it has is above `floor`.
-    Sealed { to: Party, floor: u64 },
+    Sealed { to: MovePeer, floor: u64 },
     /// Its extensions are here, and the source may have been asked to seal it.
     Expected,
     /// It is served, while records are still being pulled. It counted `bytes` at its source.
     Arriving {
-        from: Party,
+        from: MovePeer,
         floor: u64,
         #[serde(default)]
         bytes: u64,
@@ -40,7 +40,7 @@ pub(crate) enum Stage {
 
 /// The other server of a move, as it was then.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Party {
+pub(crate) struct MovePeer {
     pub(super) name: String,
     pub(super) id: u64,
     pub(super) address: String,
@@ -51,20 +51,20 @@ pub(super) fn whereabouts(tenant: &str, server: &str, address: &str) -> String {
     format!("the tenant {tenant:?} is on the server {server:?}, at {address}")
 }
 
-impl Custody {
+impl LocalOwnership {
     pub(super) fn is_served(&self) -> bool {
-        matches!(self.stage, Stage::Held | Stage::Arriving { .. })
+        matches!(self.stage, MoveStage::Held | MoveStage::Arriving { .. })
     }
 
     /// Whether this server lacks some of the tenant.
     pub(crate) fn is_partial(&self) -> bool {
-        matches!(self.stage, Stage::Expected | Stage::Arriving { .. })
+        matches!(self.stage, MoveStage::Expected | MoveStage::Arriving { .. })
     }
 
     /// Tells a store whether an absent key may only not have come yet.
-    pub(crate) fn prepare(custody: Option<&Self>, store: &Store) {
-        match custody.map(|custody| &custody.stage) {
-            Some(&Stage::Arriving { floor, bytes, .. }) => {
+    pub(crate) fn prepare(ownership: Option<&Self>, store: &Store) {
+        match ownership.map(|ownership| &ownership.stage) {
+            Some(&MoveStage::Arriving { floor, bytes, .. }) => {
                 store.begin_arrival(Version(floor), bytes)
             }
             _ => store.end_arrival(),
@@ -72,14 +72,14 @@ impl Custody {
     }
 
     /// Opens or fences the store of a tenant on a cluster's server.
-    pub(crate) fn enforce(custody: Option<&Self>, tenant: &Tenant, ban: Option<&String>) {
-        Self::prepare(custody, &tenant.store);
+    pub(crate) fn enforce(ownership: Option<&Self>, tenant: &Tenant, ban: Option<&String>) {
+        Self::prepare(ownership, &tenant.store);
         if let Some(why) = ban {
             return tenant.store.fence(why.clone());
         }
-        match custody {
-            Some(custody) if custody.is_served() => tenant.store.open(custody.view),
-            Some(Self { stage: Stage::Sealed { to, .. }, .. }) => {
+        match ownership {
+            Some(ownership) if ownership.is_served() => tenant.store.open(ownership.view),
+            Some(Self { stage: MoveStage::Sealed { to, .. }, .. }) => {
                 tenant.store.fence(whereabouts(&tenant.name, &to.name, &to.address));
             }
             _ => tenant.store.fence(format!("the tenant {:?} is not served here yet", tenant.name)),

@@ -1,4 +1,4 @@
-//! The datagram lane, with both ends in virtual time.
+//! The datagram channel, with both ends in virtual time.
 
 mod carrying;
 mod losses;

@@ -1,4 +1,4 @@
-//! What the steward's tasks work with: time, etcd, the other servers and the control thread.
+//! What the cluster agent's tasks work with: time, etcd, the other servers and the control thread.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,8 +15,8 @@ use super::etcd::{Etcd, Swap, Swapped};
 use super::messages::{Note, Request};
 use super::peers::{Destination, Peers, Said, Urgency};
 use super::waiting::{race, until};
-use super::{Cluster, Custody};
-use crate::control::{Amendment, Errand, Job};
+use super::{Cluster, LocalOwnership};
+use crate::control::{AgentChange, Amendment, Job};
 use crate::node::Node;
 use crate::tenant::Tenant;
 
@@ -36,8 +36,8 @@ pub(super) struct Swaps {
     pub(super) waiting: BTreeMap<u64, oneshot::Sender<Swapped>>,
 }
 
-/// Only the steward's thread uses it, so its locks are never contended.
-pub(super) struct Desk {
+/// Only the cluster agent's thread uses it, so its locks are never contended.
+pub(super) struct AgentContext {
     pub(super) node: Arc<Node>,
     pub(super) swaps: Mutex<Swaps>,
     pub(super) peers: Mutex<Peers>,
@@ -56,9 +56,9 @@ pub(super) fn stopping(_: oneshot::Canceled) -> Failure {
     unreachable("the server is stopping")
 }
 
-impl Desk {
+impl AgentContext {
     pub(super) fn cluster(&self) -> &Cluster {
-        self.node.cluster.as_ref().expect("only a cluster's server has a steward")
+        self.node.cluster.as_ref().expect("only a cluster's server has an agent")
     }
 
     /// This server's name.
@@ -71,9 +71,9 @@ impl Desk {
     }
 
     /// What this server holds under a tenant's name.
-    pub(super) fn local(&self, name: &str) -> Option<(Arc<Tenant>, Custody)> {
+    pub(super) fn local(&self, name: &str) -> Option<(Arc<Tenant>, LocalOwnership)> {
         let tenant = self.node.registry.read().tenant(name).ok()?;
-        tenant.custody().map(|custody| (tenant, custody))
+        tenant.ownership().map(|ownership| (tenant, ownership))
     }
 
     pub(super) fn note(&self, tenant: &str, change: impl FnOnce(&mut Note)) {
@@ -177,12 +177,14 @@ impl Desk {
         make: impl FnOnce(&Node) -> Result<Amendment, Failure> + Send + 'static,
     ) -> Result<(), Failure> {
         let (done, outcome) = oneshot::channel();
-        let queued =
-            self.node.commands.try_send(Job::Errand(Errand { make: Box::new(make), done }));
+        let queued = self
+            .node
+            .commands
+            .try_send(Job::AgentChange(AgentChange { make: Box::new(make), done }));
         queued.map_err(|_| Failure::new(ErrorKind::Overloaded, "too many commands are waiting"))?;
         let outcome = outcome.await.map_err(stopping)?;
         self.stirred.lock().insert(tenant.into());
-        self.cluster().steward.wake_by_ref();
+        self.cluster().agent.wake_by_ref();
         outcome
     }
 
@@ -215,7 +217,7 @@ impl Desk {
         async { answer?.await.map_err(stopping)? }
     }
 
-    /// Asks another steward, and gives its answer and what is attached.
+    /// Asks another cluster agent, and gives its answer and what is attached.
     pub(super) async fn ask<T: DeserializeOwned>(
         &self,
         to: &Destination,

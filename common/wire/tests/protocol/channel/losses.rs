@@ -26,7 +26,7 @@ fn every_message_arrives_once_both_ways_under_loss_doubling_delay_and_reordering
         pair.settle();
         pair.assert_each_arrived_once();
         for end in &mut pair.ends {
-            resent += end.lane.take_counts().resent;
+            resent += end.channel.take_counts().resent;
             reordered += usize::from(!end.read.is_sorted());
         }
     }
@@ -36,9 +36,9 @@ fn every_message_arrives_once_both_ways_under_loss_doubling_delay_and_reordering
 #[test]
 fn the_window_halves_once_for_a_burst_of_losses_and_grows_back() {
     let mut pair = Pair::open(&TERMS, MILLISECOND);
-    let window = |pair: &Pair| pair.ends[CLIENT].lane.window();
+    let window = |pair: &Pair| pair.ends[CLIENT].channel.window();
     pair.ends[CLIENT].push(12_000, LONE_BYTES);
-    assert_eq!(pair.ends[CLIENT].lane.window(), 32);
+    assert_eq!(pair.ends[CLIENT].channel.window(), 32);
     assert!(pair.run_until(4 * MILLISECOND, |pair| window(pair) == 128));
     pair.ends[CLIENT].path.doomed = 5;
     assert!(pair.run_until(SECOND, |pair| window(pair) < 128));
@@ -47,18 +47,18 @@ fn the_window_halves_once_for_a_burst_of_losses_and_grows_back() {
     assert!(pair.run_until(SECOND, |pair| window(pair) == 128));
     pair.settle();
     pair.assert_each_arrived_once();
-    assert_eq!(pair.ends[CLIENT].lane.take_counts().resent, 5);
+    assert_eq!(pair.ends[CLIENT].channel.take_counts().resent, 5);
 }
 
 #[test]
-fn no_more_than_a_window_leaves_without_a_receipt_and_two_timeouts_collapse_it() {
+fn no_more_than_a_window_leaves_without_an_ack_and_two_timeouts_collapse_it() {
     let mut pair = Pair::open(&TERMS, MILLISECOND);
     let before = pair.ends[CLIENT].sent.len();
     pair.ends[CLIENT].path.loss = 1.0;
     pair.ends[CLIENT].push(200, LONE_BYTES);
     for (sent, window) in [(32, 32), (33, 32), (34, 4)] {
         assert!(pair.run_until(SECOND, |pair| pair.ends[CLIENT].sent.len() == before + sent));
-        assert_eq!(pair.ends[CLIENT].lane.window(), window);
+        assert_eq!(pair.ends[CLIENT].channel.window(), window);
     }
     pair.ends[CLIENT].path.loss = 0.0;
     pair.settle();
@@ -67,12 +67,12 @@ fn no_more_than_a_window_leaves_without_a_receipt_and_two_timeouts_collapse_it()
 
 /// Sends messages one at a time, and returns how many packets were resent meanwhile.
 fn converse(pair: &mut Pair, messages: usize) -> u64 {
-    pair.ends[CLIENT].lane.take_counts();
+    pair.ends[CLIENT].channel.take_counts();
     for _ in 0..messages {
         pair.ends[CLIENT].push(1, 10);
         pair.settle();
     }
-    pair.ends[CLIENT].lane.take_counts().resent
+    pair.ends[CLIENT].channel.take_counts().resent
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn retransmission_follows_the_measured_round_trip_and_backs_off() {
         pair.ends[CLIENT].path.doomed = 9;
         assert_eq!(converse(&mut pair, 1), 9);
         let waits_ns = pair.ends[CLIENT].waits_ns(before);
-        // A receipt may wait for 1 ms, and the timer allows 4 ms more.
+        // An ACK may wait for 1 ms, and the timer allows 4 ms more.
         let least_ns = round_trip_ns + 5 * MILLISECOND;
         let expected_ns = least_ns..least_ns + round_trip_ns / 10 + MILLISECOND;
         assert!(expected_ns.contains(&waits_ns[0]), "{waits_ns:?}");
@@ -104,7 +104,7 @@ fn a_round_trip_that_grows_past_the_timeout_is_learnt() {
 
 #[test]
 fn a_pause_is_not_taken_for_a_round_trip() {
-    // The message waits unread, or else its receipt does.
+    // The message waits unread, or else its ACK does.
     for before_pause_ns in [0, MILLISECOND + MILLISECOND / 16] {
         let mut pair = Pair::open(&TERMS, MILLISECOND / 10);
         converse(&mut pair, 30);
@@ -136,7 +136,7 @@ fn an_overtaken_packet_is_resent_before_its_timeout() {
 fn silence_kills_a_client_in_two_seconds_if_a_packet_waits() {
     let mut pair = Pair::open(&TERMS, MILLISECOND / 10);
     pair.ends[SERVER].path.loss = 1.0;
-    let is_dead = |pair: &Pair| pair.ends[CLIENT].lane.is_dead();
+    let is_dead = |pair: &Pair| pair.ends[CLIENT].channel.is_dead();
     assert!(!pair.run_until(1000 * SECOND, is_dead));
     pair.ends[CLIENT].push(1, 10);
     assert!(!pair.run_until(2 * SECOND, is_dead));
@@ -150,15 +150,15 @@ fn a_server_rests_while_its_client_is_silent_and_goes_on_when_it_is_heard() {
     pair.ends[SERVER].push(1, 10);
     pair.settle();
     pair.run_for(1000 * SECOND);
-    assert_eq!(pair.ends[SERVER].lane.take_counts().resent, 12);
+    assert_eq!(pair.ends[SERVER].channel.take_counts().resent, 12);
     pair.ends[SERVER].path.loss = 0.0;
     pair.ends[CLIENT].push(1, 10);
-    assert!(!pair.run_until(SECOND, |pair| pair.ends[SERVER].lane.is_dead()));
+    assert!(!pair.run_until(SECOND, |pair| pair.ends[SERVER].channel.is_dead()));
     pair.assert_each_arrived_once();
 }
 
 #[test]
-fn a_path_that_narrows_kills_the_lane_though_short_packets_pass() {
+fn a_path_that_narrows_kills_the_channel_though_short_packets_pass() {
     for end in [CLIENT, SERVER] {
         let mut pair = Pair::open(&TERMS, MILLISECOND);
         pair.ends[end].path.bytes_max = LONE_BYTES;
@@ -167,12 +167,12 @@ fn a_path_that_narrows_kills_the_lane_though_short_packets_pass() {
             pair.run_for(SECOND / 10);
             pair.ends.iter_mut().for_each(|end| end.push(1, 10));
         }
-        assert!(pair.ends[end].lane.is_dead() && !pair.ends[1 - end].lane.is_dead());
+        assert!(pair.ends[end].channel.is_dead() && !pair.ends[1 - end].channel.is_dead());
     }
 }
 
 #[test]
-fn a_lane_that_is_folded_gives_back_what_no_receipt_covers() {
+fn a_channel_that_is_folded_gives_back_what_no_ack_covers() {
     let mut pair = Pair::open(&TERMS, MILLISECOND);
     pair.ends[SERVER].path.doomed = 1;
     pair.ends[SERVER].push(3, LONE_BYTES);
@@ -180,7 +180,7 @@ fn a_lane_that_is_folded_gives_back_what_no_receipt_covers() {
     pair.ends[SERVER].push(40, LONE_BYTES);
     pair.run_for(0);
     let [_, mut server] = pair.ends;
-    server.lane.fold_into(&mut server.outbox);
+    server.channel.fold_into(&mut server.outbox);
     let calls = server.outbox.into_routes().into_iter().map(|route| route.call.0);
     assert_eq!(Vec::from_iter(calls), Vec::from_iter([2].into_iter().chain(5..45)));
 }
@@ -190,16 +190,16 @@ fn a_client_that_is_not_heard_dies_though_it_hears_the_server_repeat_itself() {
     let mut pair = Pair::open(&TERMS, MILLISECOND / 10);
     pair.ends[CLIENT].path.loss = 1.0;
     pair.ends.iter_mut().for_each(|end| end.push(1, 10));
-    assert!(pair.run_until(3 * SECOND, |pair| pair.ends[CLIENT].lane.is_dead()));
+    assert!(pair.run_until(3 * SECOND, |pair| pair.ends[CLIENT].channel.is_dead()));
 }
 
 #[test]
-fn a_driver_that_has_not_run_for_an_hour_finds_its_lane_alive() {
+fn a_driver_that_has_not_run_for_an_hour_finds_its_channel_alive() {
     let mut pair = Pair::open(&TERMS, MILLISECOND);
     pair.ends[CLIENT].path.doomed = 2;
     pair.ends[CLIENT].push(1, 10);
     pair.run_for(0);
     pair.now_ns += 3600 * SECOND;
-    assert!(!pair.run_until(SECOND, |pair| pair.ends[CLIENT].lane.is_dead()));
+    assert!(!pair.run_until(SECOND, |pair| pair.ends[CLIENT].channel.is_dead()));
     pair.assert_each_arrived_once();
 }
