@@ -132,6 +132,11 @@ impl Node {
         }
     }
 
+    /// For how long all workers together have had work.
+    pub(crate) fn busy_ns(&self) -> u64 {
+        self.workers().iter().map(|worker| worker.profile.busy_ns.get()).sum()
+    }
+
     pub(crate) fn workers(&self) -> &[CachePadded<ThreadHandle>] {
         &self.threads[..self.threads.len() - LANES - 1]
     }

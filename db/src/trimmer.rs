@@ -65,7 +65,7 @@ impl Trimmer {
     }
 
     fn busy(&self) -> Duration {
-        Duration::from_nanos(self.node.workers().iter().map(|it| it.profile.busy_ns.get()).sum())
+        Duration::from_nanos(self.node.busy_ns())
     }
 
     fn on_every_thread(&self, trim: fn()) {

@@ -4,7 +4,6 @@ use splinter_api::abi::{self, Range};
 use splinter_txn::{AccessSet, Clock, KeyHasher, Observed, prefetch, thread_cpu_ns};
 use splinter_wire::request::Address;
 use splinter_wire::{ErrorKind, Failure, Limit, Limits};
-use std::sync::atomic::AtomicBool;
 
 use crate::Library;
 use crate::guard::{self, Fault, Guard};
@@ -247,12 +246,6 @@ impl Call {
         self.holdings.accesses.drop_writes();
         self.progress = Progress::Failed(failure);
         Step::Ended
-    }
-
-    /// Runs `action`. A call that it resumes is [abandoned](Step::Abandoned) within a few
-    /// milliseconds of `is_unwanted` being set, even if it never yields.
-    pub fn abandoning_if<T>(is_unwanted: &AtomicBool, action: impl FnOnce() -> T) -> T {
-        guard::abandoning_if(is_unwanted, action)
     }
 
     #[inline]

@@ -23,6 +23,9 @@ use crate::signals::{ThreadSignals, arm_courtesy};
 /// The stack that a host function may use, allocator included, once the guest has used its own.
 const HOST_RESERVE: usize = 128 << 10;
 
+/// How often a background thread offers its core after the foreground has last worked.
+const OFFERS_AFTER_WORK: u64 = 10;
+
 /// Why a call was ended from outside its own code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fault {
@@ -79,8 +82,11 @@ pub(crate) struct Guard {
     /// The thread's CPU clock at the last tick, and the time of the ticks that found a guest running.
     ticked_ns: AtomicU64,
     sampled_ns: AtomicU64,
-    /// What [`abandoning_if`] was given, or null.
-    unwanted: AtomicPtr<AtomicBool>,
+    /// What [`in_background`] was given, or null.
+    background: AtomicPtr<Background<'static>>,
+    /// The foreground's work when it was last looked at, and how often the core is still offered.
+    foreground_ns: AtomicU64,
+    offers_left: AtomicU64,
     courtesy_timer: Cell<libc::timer_t>,
     is_courtesy_armed: AtomicBool,
 }
@@ -99,18 +105,27 @@ pub(crate) fn with<T>(action: impl FnOnce(&Guard) -> T) -> T {
     action(unsafe { &*GUARD.with(ptr::from_ref) })
 }
 
-/// Runs `action` with the watchdog looking at `is_unwanted`.
-pub(crate) fn abandoning_if<T>(is_unwanted: &AtomicBool, action: impl FnOnce() -> T) -> T {
+/// What a background thread watches while a call runs, even one that never yields.
+pub struct Background<'a> {
+    /// Once this is set, the call is [abandoned](crate::Step::Abandoned).
+    pub is_unwanted: &'a AtomicBool,
+    /// The time for which the threads that come first have worked. While it grows, the core is
+    /// offered to them. A signal handler calls it, so it may only read atomics.
+    pub foreground_ns: &'a dyn Fn() -> u64,
+}
+
+/// Runs `action`, which resumes a call, with the signal handlers looking at `background`.
+pub fn in_background<T>(background: &Background<'_>, action: impl FnOnce() -> T) -> T {
     struct Reset;
 
     impl Drop for Reset {
         fn drop(&mut self) {
-            with(|guard| guard.unwanted.store(ptr::null_mut(), SeqCst));
+            with(|guard| guard.background.store(ptr::null_mut(), SeqCst));
         }
     }
 
     let _reset = Reset;
-    with(|guard| guard.unwanted.store(ptr::from_ref(is_unwanted).cast_mut(), SeqCst));
+    with(|guard| guard.background.store(ptr::from_ref(background).cast_mut().cast(), SeqCst));
     action()
 }
 
@@ -132,7 +147,9 @@ impl Guard {
             watched_for_ns: AtomicU64::new(0),
             ticked_ns: AtomicU64::new(0),
             sampled_ns: AtomicU64::new(0),
-            unwanted: AtomicPtr::new(ptr::null_mut()),
+            background: AtomicPtr::new(ptr::null_mut()),
+            foreground_ns: AtomicU64::new(0),
+            offers_left: AtomicU64::new(0),
             courtesy_timer: Cell::new(ptr::null_mut()),
             is_courtesy_armed: AtomicBool::new(false),
         }
@@ -169,7 +186,7 @@ impl Guard {
         }
     }
 
-    /// In a signal handler: the thread has just offered its core.
+    /// In a signal handler: the time for the next offer of the core starts now.
     pub(crate) fn renew_courtesy(&self) {
         self.is_courtesy_armed.store(false, Relaxed);
         if self.text_end.load(Relaxed) != 0 {
@@ -221,9 +238,23 @@ impl Guard {
         sampled_ns
     }
 
-    fn is_unwanted(&self) -> bool {
+    fn background(&self) -> Option<&Background<'_>> {
         // SAFETY: the pointer is reset before what it points to goes out of scope.
-        unsafe { self.unwanted.load(SeqCst).as_ref() }.is_some_and(|flag| flag.load(Relaxed))
+        unsafe { self.background.load(SeqCst).as_ref() }
+    }
+
+    fn is_unwanted(&self) -> bool {
+        self.background().is_some_and(|background| background.is_unwanted.load(Relaxed))
+    }
+
+    /// In a signal handler: whether the foreground has worked lately. Each offer of the core costs
+    /// the thread the rest of its slice, and otherwise only other programs would gain.
+    pub(crate) fn should_offer_core(&self) -> bool {
+        let foreground_ns = self.background().map_or(0, |it| (it.foreground_ns)());
+        if self.foreground_ns.swap(foreground_ns, Relaxed) != foreground_ns {
+            self.offers_left.store(OFFERS_AFTER_WORK, Relaxed);
+        }
+        self.offers_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
     }
 
     /// Ends the running call if it has too little stack left, or has been told to stop.
@@ -347,5 +378,23 @@ impl Drop for Region {
         with(|guard| guard.stack_bytes.set(0));
         // SAFETY: no guest is running, and the next one gets a new region.
         unsafe { libc::munmap(self.mapping, Self::MAPPED) };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_core_is_offered_only_for_a_while_after_the_foreground_has_worked() {
+        let work_ns = Cell::new(0);
+        let background =
+            Background { is_unwanted: &AtomicBool::new(false), foreground_ns: &|| work_ns.get() };
+        let offers = || (0..100).filter(|_| with(Guard::should_offer_core)).count() as u64;
+        in_background(&background, || {
+            assert_eq!(offers(), 0);
+            work_ns.set(1);
+            assert_eq!([offers(), offers()], [OFFERS_AFTER_WORK, 0]);
+        });
     }
 }

@@ -21,6 +21,7 @@ mod signals;
 
 pub use arch::TARGET;
 pub use call::{Attempt, Call, Rules, Step};
+pub use guard::{Background, in_background};
 pub use library::{Library, LoadError};
 
 /// A bit for each version of the function ABI that this release runs.

@@ -92,7 +92,9 @@ unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: 
                 true
             }
             TICK if is_from(Purpose::Courtesy) => {
-                libc::sched_yield();
+                if guard.should_offer_core() {
+                    libc::sched_yield();
+                }
                 // Only now, or the timer would run out while the thread waits for its core.
                 guard.renew_courtesy();
                 true

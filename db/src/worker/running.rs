@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use crossbeam_epoch::Guard;
 use rand::Rng;
-use splinter_sandbox::{Attempt, Call, Step};
+use splinter_sandbox::{Attempt, Background, Step, in_background};
 use splinter_txn::Chore;
 use splinter_wire::{Hints, Placement, Rights, Version};
 
@@ -50,10 +50,7 @@ impl Worker {
     fn round(&mut self, batch: &mut [Task], end_ns: u64, lending: Option<&Guard>) -> u64 {
         let began_ns = self.now_ns;
         if lending.is_none() {
-            for task in &mut *batch {
-                let peer = task.head.binding.peer.clone();
-                Call::abandoning_if(&peer.is_closed, || self.advance(task));
-            }
+            batch.iter_mut().for_each(|task| self.advance_in_background(task));
         }
         let guard = &crossbeam_epoch::pin();
         let mut lookups = Lookups::new(guard);
@@ -79,6 +76,14 @@ impl Worker {
             self.scheduler.lookup_cost.record(time_ns, count);
         }
         self.now_ns.saturating_sub(began_ns)
+    }
+
+    #[cold]
+    fn advance_in_background(&mut self, task: &mut Task) {
+        let (node, peer) = (self.node.clone(), task.head.binding.peer.clone());
+        let background =
+            Background { is_unwanted: &peer.is_closed, foreground_ns: &|| node.busy_ns() };
+        in_background(&background, || self.advance(task));
     }
 
     /// Runs a task until it wants a record, unless it cannot run now.

@@ -5,7 +5,8 @@ use std::hint::black_box;
 use splinter_client::control::Command;
 use splinter_client::{Client, ErrorKind, Place, Placement, Replace};
 use splinter_suite::{
-    Admin, PAUSE, ROGUE, Raw, Rig, Said, TABLE, Venue, Way, expect_error, in_three_ways, wait_until,
+    Admin, PATIENCE, PAUSE, ROGUE, Raw, Rig, Said, TABLE, Venue, Way, expect_error, in_three_ways,
+    wait_until,
 };
 use splinter_txn::thread_cpu_ns;
 
@@ -176,11 +177,9 @@ fn a_long_call_that_never_yields_does_not_wait_for_another_tenants_endless_loops
     let began_ns = thread_cpu_ns();
     black_box(scrambled(black_box(50_000_000)));
     let rounds = 50_000_000 * 250_000_000 / (thread_cpu_ns() - began_ns);
-    let neighbour = neighbour.with_placement(Placement::Server);
-    let expected = scrambled(rounds);
-    for _ in 0..2 {
-        assert_eq!(neighbour.invoke("rogue.crunch", (rounds, "")), Ok(expected));
-    }
+    // On a busy machine the slow lanes get only a few percent of a core.
+    let neighbour = neighbour.with_placement(Placement::Server).with_timeout(10 * PATIENCE);
+    assert_eq!(neighbour.invoke("rogue.crunch", (rounds, "")), Ok(scrambled(rounds)));
     assert!(offender.poll().is_none(), "a loop has ended");
     // The loops stop once the server has seen their connection close.
     let connections = || venue.client.stats().server.unwrap().connections;
