@@ -1,9 +1,11 @@
 //! Joining a cluster, and living with an etcd that is down, compacted or new.
 
+use std::collections::BTreeSet;
 use std::process::Stdio;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::json;
+use splinter_log::{Directory, Entry};
 
 use super::switchboard::Party;
 use super::{Cluster, Etcd, assert_filled, fill};
@@ -269,5 +271,16 @@ fn a_repair_keeps_a_tenant_whose_move_had_ended_in_what_is_lost() {
     });
     site.repair(&[]).assert_fails(1, &["acme was still arriving", "leaves its cluster"]);
     site.repair(&["--force"]).text();
-    super::assert_filled(&site.start(&[]).connect("acme"));
+    // The last pages may have shared a block with the end of the move, and are then lost with it.
+    let mut pulled = BTreeSet::new();
+    splinter_log::replay(&Directory::lock(&site.data()).unwrap(), |_, entry| {
+        if let Entry::Pulled(page) = entry {
+            pulled.extend(page.records.map(|record| record.unwrap().row.key.to_vec()));
+        }
+        Ok(())
+    })
+    .unwrap();
+    let server = site.start(&[]);
+    let kept = BTreeSet::from_iter(server.connect("acme").scan("ballast").map(|it| it.unwrap().0));
+    assert!(kept == pulled, "{} of {} records", kept.len(), pulled.len());
 }
