@@ -5,26 +5,18 @@ use splinter_txn::{AccessSet, Clock, KeyHasher, Observed, prefetch, thread_cpu_n
 use splinter_wire::request::Address;
 use splinter_wire::{ErrorKind, Failure, Limit, Limits};
 
-use crate::Library;
-use crate::guard::{self, Fault, Guard};
+use crate::fault::Fault;
+use crate::guard::{self, Guard};
 use crate::heap::Heap;
-use crate::host::{Holdings, Running};
 use crate::signals::UNWATCHED_NS_MAX;
+use crate::state::{Attempt, Holdings, Running};
+use crate::{Library, stack};
 
 /// A function's own message is cut to this length.
 const MESSAGE_BYTES_MAX: usize = 16 << 10;
 
 /// A call keeps a buffer for arguments of up to this many words for its next use.
 const KEPT_ARGUMENT_WORDS: usize = 512;
-
-/// All that a function may depend on beside its arguments and the records it reads.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Attempt {
-    /// The server's time, in microseconds since the Unix epoch.
-    pub now_us: u64,
-    /// A random number.
-    pub seed: u64,
-}
 
 /// The terms on which a thread runs calls.
 #[derive(Clone, Debug)]
@@ -205,7 +197,8 @@ impl Call {
         let ran = guard::with(
             #[inline(always)]
             |guard| {
-                guard.prepare(rules.limits[Limit::StackBytes] as usize).map_err(Fault::from)?;
+                stack::prepare(guard, rules.limits[Limit::StackBytes] as usize)
+                    .map_err(Fault::from)?;
                 if cpu_ns.is_some() {
                     guard.be_courteous();
                 }

@@ -1,63 +1,26 @@
-//! Each thread's guarded stack, on which all its calls take turns.
+//! Entering a guest, and ending it early: when it fails, overflows its stack or runs too long.
 //!
-//! ```text
-//! low ─▶ no access │ reserve for host functions │ the call's stack │ Host table ◀─ high
-//! ```
-//!
-//! A suspended call keeps nothing on the stack, since its state is a future in its heap.
+//! Each thread has one [`Guard`], which it shares with its signal handlers and host functions.
 
-use std::cell::{Cell, RefCell, UnsafeCell};
-use std::io;
+use std::cell::{Cell, UnsafeCell};
 use std::ptr;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 
-use splinter_api::abi::{self, HOST_OFFSET, REGION_BYTES, Range};
+use splinter_api::abi::{HOST_OFFSET, REGION_BYTES, Range};
 use splinter_wire::Limit;
 
 use crate::Library;
 use crate::arch::{self, Switch};
-use crate::host::{HOST, Running};
-use crate::signals::{ThreadSignals, arm_courtesy};
+use crate::fault::Fault;
+use crate::state::Running;
 
-/// The stack that a host function may use, allocator included, once the guest has used its own.
-const HOST_RESERVE: usize = 128 << 10;
+/// How long a background thread computes before it offers its core to others. Left to itself, the
+/// kernel would let it keep a worker off a shared core for a whole tick.
+const COURTESY_NS: i64 = 200_000;
 
 /// How often a background thread offers its core after the foreground has last worked.
 const OFFERS_AFTER_WORK: u64 = 10;
-
-/// Why a call was ended from outside its own code.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fault {
-    Limit(Limit),
-    /// It used more CPU time without yielding than the thread allows.
-    Overran,
-    /// It hit a trap instruction, which is how `core` aborts.
-    Trapped,
-    BadTableName,
-    WroteThoughReadOnly,
-    /// It broke the ABI, which code from the trusted compiler never does.
-    BrokeAbi,
-    /// The thread could not be given a stack or a watchdog.
-    System(io::ErrorKind),
-    /// It called `fail`.
-    Failed {
-        status: u32,
-        code: u32,
-    },
-}
-
-impl From<Limit> for Fault {
-    fn from(limit: Limit) -> Self {
-        Self::Limit(limit)
-    }
-}
-
-impl From<io::Error> for Fault {
-    fn from(error: io::Error) -> Self {
-        Self::System(error.kind())
-    }
-}
 
 /// What a thread shares with its own signal handlers and host functions.
 pub(crate) struct Guard {
@@ -94,7 +57,6 @@ pub(crate) struct Guard {
 thread_local! {
     // It is constant and has no destructor, so a signal handler may touch it.
     static GUARD: Guard = const { Guard::unprepared() };
-    static RESOURCES: RefCell<Option<(Region, ThreadSignals)>> = const { RefCell::new(None) };
 }
 
 /// Runs `action` with the calling thread's guard.
@@ -155,28 +117,26 @@ impl Guard {
         }
     }
 
-    /// Makes sure that the thread has a stack of this size, and a watchdog.
+    /// The size of the thread's stack for guests, or 0 if it has none.
     #[inline]
-    pub(crate) fn prepare(&self, stack_bytes: usize) -> io::Result<()> {
-        if self.stack_bytes.get() == stack_bytes { Ok(()) } else { self.set_up(stack_bytes) }
+    pub(crate) fn stack_bytes(&self) -> usize {
+        self.stack_bytes.get()
     }
 
-    #[cold]
-    fn set_up(&self, stack_bytes: usize) -> io::Result<()> {
-        let replace = |resources: &RefCell<_>| {
-            resources.take();
-            let (region, signals) = (Region::new(stack_bytes)?, ThreadSignals::new()?);
-            self.region.set(region.start);
-            self.ticked_ns.store(splinter_txn::thread_cpu_ns(), Relaxed);
-            self.courtesy_timer.set(signals.courtesy.0);
-            self.is_courtesy_armed.store(false, Relaxed);
-            // SAFETY: no guest is running on this thread.
-            unsafe { (*self.switch.get()).guest_stack = region.start + HOST_OFFSET };
-            self.stack_bytes.set(stack_bytes);
-            resources.replace(Some((region, signals)));
-            Ok(())
-        };
-        RESOURCES.try_with(replace).map_err(io::Error::other)?
+    /// Has guests run on the stack in the region at `region`. No guest may be running.
+    pub(crate) fn attach(&self, region: usize, stack_bytes: usize, courtesy_timer: libc::timer_t) {
+        self.region.set(region);
+        self.ticked_ns.store(splinter_txn::thread_cpu_ns(), Relaxed);
+        self.courtesy_timer.set(courtesy_timer);
+        self.is_courtesy_armed.store(false, Relaxed);
+        // SAFETY: no guest is running on this thread.
+        unsafe { (*self.switch.get()).guest_stack = region + HOST_OFFSET };
+        self.stack_bytes.set(stack_bytes);
+    }
+
+    /// Records that the thread's stack for guests is gone.
+    pub(crate) fn detach(&self) {
+        self.stack_bytes.set(0);
     }
 
     /// Has this prepared thread offer its core to others every so often while a guest runs.
@@ -198,7 +158,7 @@ impl Guard {
     ///
     /// # Safety
     ///
-    /// The guard is prepared, and `task` and `arguments` are as [`abi::Entry`] demands.
+    /// The guard is prepared, and `task` and `arguments` are as [`Entry`](splinter_api::abi::Entry) demands.
     #[inline]
     pub(crate) unsafe fn enter(
         &self,
@@ -339,46 +299,21 @@ impl Guard {
     }
 }
 
-/// An aligned region with a stack and the host's table at its top.
-struct Region {
-    start: usize,
-    mapping: *mut libc::c_void,
-}
-
-impl Region {
-    /// Twice the size, so that an aligned region lies somewhere inside.
-    const MAPPED: usize = 2 * REGION_BYTES;
-
-    fn new(stack_bytes: usize) -> io::Result<Self> {
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        // SAFETY: a new anonymous mapping disturbs nothing.
-        let mapping =
-            unsafe { libc::mmap(ptr::null_mut(), Self::MAPPED, libc::PROT_NONE, flags, -1, 0) };
-        if mapping == libc::MAP_FAILED {
-            return Err(io::Error::last_os_error());
-        }
-        let start = mapping.expose_provenance().next_multiple_of(REGION_BYTES);
-        let region = Self { start, mapping };
-        let usable = (HOST_OFFSET - stack_bytes - HOST_RESERVE) & !4095;
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        // SAFETY: the range and the table lie inside the mapping.
-        unsafe {
-            if libc::mprotect(mapping.with_addr(start + usable), REGION_BYTES - usable, access) != 0
-            {
-                return Err(io::Error::last_os_error());
-            }
-            mapping.with_addr(start + HOST_OFFSET).cast::<abi::Host>().write(HOST);
-        }
-        Ok(region)
-    }
-}
-
-impl Drop for Region {
-    fn drop(&mut self) {
-        with(|guard| guard.stack_bytes.set(0));
-        // SAFETY: no guest is running, and the next one gets a new region.
-        unsafe { libc::munmap(self.mapping, Self::MAPPED) };
-    }
+/// Has the timer interrupt its thread once, after the time that a background thread may compute.
+fn arm_courtesy(timer: libc::timer_t) {
+    let (never, once) = (
+        libc::timespec { tv_sec: 0, tv_nsec: 0 },
+        libc::timespec { tv_sec: 0, tv_nsec: COURTESY_NS },
+    );
+    // SAFETY: the setting is a local, and a timer that is not valid is merely refused.
+    unsafe {
+        libc::timer_settime(
+            timer,
+            0,
+            &libc::itimerspec { it_interval: never, it_value: once },
+            ptr::null_mut(),
+        )
+    };
 }
 
 #[cfg(test)]

@@ -13,16 +13,20 @@
 
 mod arch;
 mod call;
+mod fault;
 mod guard;
 mod heap;
 mod host;
 mod library;
 mod signals;
+mod stack;
+mod state;
 
 pub use arch::TARGET;
-pub use call::{Attempt, Call, Rules, Step};
+pub use call::{Call, Rules, Step};
 pub use guard::{Background, in_background};
 pub use library::{Library, LoadError};
+pub use state::Attempt;
 
 /// A bit for each version of the function ABI that this release runs.
 pub const ABIS: u64 = (2 << splinter_api::abi::VERSION) - 2;

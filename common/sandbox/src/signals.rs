@@ -12,7 +12,8 @@ use std::sync::{Once, OnceLock};
 
 use splinter_txn::thread_cpu_ns;
 
-use crate::guard::{self, Fault};
+use crate::fault::Fault;
+use crate::guard;
 
 /// It is ignored by default, and debuggers let it pass.
 const TICK: c_int = libc::SIGURG;
@@ -23,10 +24,6 @@ const TICK_NS: i64 = 2_000_000;
 /// The longest that a stretch can have run before the watchdog first sees it, and after it last
 /// does.
 pub(crate) const UNWATCHED_NS_MAX: u64 = 20_000_000;
-
-/// How long a background thread computes before it offers its core to others. Left to itself, the
-/// kernel would let it keep a worker off a shared core for a whole tick.
-const COURTESY_NS: i64 = 200_000;
 
 const SIGNAL_STACK_BYTES: usize = 64 << 10;
 
@@ -45,23 +42,6 @@ enum Purpose {
 /// Marks a tick as coming from one of our timers.
 fn cookie(purpose: Purpose) -> *mut c_void {
     (&raw const EARLIER[purpose as usize]).cast_mut().cast()
-}
-
-/// Has the timer interrupt its thread once, after the time that a background thread may compute.
-pub(crate) fn arm_courtesy(timer: libc::timer_t) {
-    let (never, once) = (
-        libc::timespec { tv_sec: 0, tv_nsec: 0 },
-        libc::timespec { tv_sec: 0, tv_nsec: COURTESY_NS },
-    );
-    // SAFETY: the setting is a local, and a timer that is not valid is merely refused.
-    unsafe {
-        libc::timer_settime(
-            timer,
-            0,
-            &libc::itimerspec { it_interval: never, it_value: once },
-            ptr::null_mut(),
-        )
-    };
 }
 
 fn install_handlers() {

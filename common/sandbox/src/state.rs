@@ -1,0 +1,84 @@
+//! The state of a call that host functions read and change.
+
+use splinter_api::abi::{self, Range};
+use splinter_txn::{AccessSet, Clock, Record, Update};
+use splinter_wire::{Limit, Limits};
+
+use crate::fault::Fault;
+use crate::heap::Heap;
+
+/// All that a function may depend on beside its arguments and the records it reads.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Attempt {
+    /// The server's time, in microseconds since the Unix epoch.
+    pub now_us: u64,
+    /// A random number.
+    pub seed: u64,
+}
+
+/// What the host holds for a call.
+pub(crate) struct Holdings {
+    pub(crate) accesses: AccessSet,
+    pub(crate) heap: Heap,
+    /// Records that the guest is filling, each with its entry.
+    pub(crate) drafts: Vec<Option<(usize, Record)>>,
+    pub(crate) draft_bytes: usize,
+    pub(crate) attempt: Attempt,
+    pub(crate) read_only: bool,
+}
+
+/// A call while its guest runs.
+pub(crate) struct Running<'a> {
+    pub(crate) holdings: &'a mut Holdings,
+    pub(crate) limits: &'a Limits,
+    pub(crate) clock: &'a Clock,
+    pub(crate) deadline_ns: u64,
+    /// The guest was told that its slice is used up.
+    pub(crate) yielded: bool,
+    /// What the guest passed to `succeed` or `fail`.
+    pub(crate) payload: Range,
+}
+
+impl Running<'_> {
+    #[inline(always)]
+    pub(crate) fn entry(&mut self, table: &[u8], key: &[u8]) -> Result<usize, Fault> {
+        if table.is_empty() || table.len() > abi::TABLE_NAME_BYTES_MAX {
+            return Err(Fault::BadTableName);
+        }
+        self.limits.check(Limit::KeyBytes, key.len())?;
+        let entry = self.holdings.accesses.touch(table, key);
+        self.check_size()?;
+        Ok(entry)
+    }
+
+    #[inline(always)]
+    pub(crate) fn entry_to_write(
+        &mut self,
+        table: &[u8],
+        key: &[u8],
+        len: usize,
+    ) -> Result<usize, Fault> {
+        if self.holdings.read_only {
+            return Err(Fault::WroteThoughReadOnly);
+        }
+        self.limits.check(Limit::ValueBytes, len)?;
+        self.entry(table, key)
+    }
+
+    #[inline]
+    pub(crate) fn write(&mut self, entry: usize, update: Update) -> Result<(), Fault> {
+        self.holdings.accesses.write(entry, update);
+        self.check_size()
+    }
+
+    #[inline]
+    pub(crate) fn check_size(&self) -> Result<(), Fault> {
+        let bytes = self.holdings.accesses.bytes() + self.holdings.draft_bytes;
+        Ok(self.limits.check(Limit::TransactionBytes, bytes)?)
+    }
+
+    #[inline]
+    pub(crate) fn expiry_ms(&self, ttl_ms: u64) -> u64 {
+        abi::expiry_ms(self.holdings.attempt.now_us, ttl_ms)
+    }
+}
