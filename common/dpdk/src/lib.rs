@@ -37,15 +37,20 @@ mod mailbox;
 #[cfg(feature = "dpdk")]
 mod neighbours;
 #[cfg(feature = "dpdk")]
+mod options;
+#[cfg(feature = "dpdk")]
 mod pair;
 #[cfg(feature = "dpdk")]
 mod port;
+#[cfg(feature = "dpdk")]
+mod shared;
 #[cfg(feature = "dpdk")]
 mod shim;
 
 #[cfg(feature = "dpdk")]
 pub use {
-    device::{Device, Options},
+    device::Device,
     error::Error,
+    options::Options,
     pair::{MemifPair, memif_pair},
 };

@@ -10,7 +10,6 @@ use std::{io, mem};
 
 use splinter_net::datagram::{Endpoint, Port};
 
-use crate::device::{Seat, Shared};
 use crate::eal;
 use crate::ethdev::{Buffer, Burst, Flow};
 use crate::frame::{
@@ -18,6 +17,7 @@ use crate::frame::{
 };
 use crate::mailbox::Batch;
 use crate::neighbours;
+use crate::shared::{Seat, Shared};
 use crate::shim::BURST_LEN;
 
 /// One poll in this many reads every queue, because a queue's own ports may be busy or idle.

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use crate::LINE_BYTES_MAX;
+/// The longest line that [`Lines`](crate::Lines) reads.
+pub const LINE_BYTES_MAX: usize = 64 * 1024;
 
 const EXCERPT_CHARS_MAX: usize = 60;
 

@@ -19,5 +19,5 @@ mod lines;
 
 pub use counted::Counted;
 pub use decode::{decode, decode_exactly};
-pub use error::{Error, excerpt};
-pub use lines::{LINE_BYTES_MAX, Line, Lines};
+pub use error::{Error, LINE_BYTES_MAX, excerpt};
+pub use lines::{Line, Lines};

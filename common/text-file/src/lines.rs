@@ -3,10 +3,7 @@
 use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, Read};
 
-use crate::{Error, decode, excerpt};
-
-/// The longest line that [`Lines`] reads.
-pub const LINE_BYTES_MAX: usize = 64 * 1024;
+use crate::{Error, LINE_BYTES_MAX, decode, excerpt};
 
 /// A line, without its ending.
 #[derive(Clone, Debug, PartialEq, Eq)]

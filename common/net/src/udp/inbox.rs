@@ -9,8 +9,7 @@ use std::{io, ptr};
 
 use socket2::Socket;
 
-use super::DATAGRAM_LEN_MAX;
-use super::system::{Control, Name, empty_control, empty_header};
+use super::system::{Control, DATAGRAM_LEN_MAX, Name, empty_control, empty_header};
 use crate::datagram::Endpoint;
 
 const BATCH_LEN: usize = 32;

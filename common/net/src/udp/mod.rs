@@ -17,9 +17,6 @@ use crate::datagram::{Datagrams, Endpoint, Network, Port};
 use outbox::Outbox;
 use system::set_option;
 
-/// Longer datagrams are dropped, in both directions.
-const DATAGRAM_LEN_MAX: usize = 9000;
-
 /// What each socket buffer may hold. The kernel takes memory only for what is queued, and lowers
 /// this to `net.core.rmem_max` and `net.core.wmem_max`.
 const SOCKET_BUFFER_BYTES: usize = 4 << 20;

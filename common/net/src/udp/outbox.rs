@@ -7,8 +7,7 @@ use std::os::fd::AsRawFd;
 use arrayvec::ArrayVec;
 use socket2::Socket;
 
-use super::DATAGRAM_LEN_MAX;
-use super::system::{Control, Name, empty_control, empty_header};
+use super::system::{Control, DATAGRAM_LEN_MAX, Name, empty_control, empty_header};
 
 const BATCH_LEN: usize = 64;
 /// The most datagrams that every kernel with GSO takes in one message.

@@ -1,4 +1,4 @@
-//! The kernel's structures that both directions use.
+//! The kernel's structures, and the limit on size, that sending and receiving share.
 
 use std::ffi::c_int;
 use std::io;
@@ -6,6 +6,9 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV6};
 use std::os::fd::AsRawFd;
 
 use socket2::Socket;
+
+/// Longer datagrams are dropped, in both directions.
+pub(super) const DATAGRAM_LEN_MAX: usize = 9000;
 
 /// A control message that holds one value, laid out as the `CMSG` macros would.
 #[repr(C)]

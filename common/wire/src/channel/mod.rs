@@ -23,18 +23,12 @@ use std::ops::RangeInclusive;
 pub use self::packet::{Ack, Packet};
 use self::receiver::Receiver;
 use self::seal::Seal;
-pub use self::seal::channel_of;
+pub use self::seal::{Side, channel_of};
 use self::sender::{Ordeal, Sender};
 use crate::{Inbox, Outbox, Put, Reader, Route};
 
 /// The sizes of IP packet that a channel can be set to.
 pub const MTUS: RangeInclusive<usize> = 576..=9000;
-
-/// How far beyond the oldest missing packet a sender may go: what one ACK can describe.
-const SPAN: usize = 128;
-
-/// How long an ACK waits for a packet that is leaving anyway.
-const ACK_DELAY_NS: u64 = 1_000_000;
 
 /// The wait after a first probe. It doubles with each further one.
 const PROBE_MIN_NS: u64 = 5_000_000;
@@ -59,15 +53,6 @@ const PADDING_BYTES_MAX: usize = 320;
 
 /// The cipher takes half as long again for a short body that ends within one of its blocks.
 const BLOCK_BYTES: usize = 16;
-
-/// Which end of a channel.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
-    /// It probes.
-    Client = 0,
-    /// It answers.
-    Server = 1,
-}
 
 /// What the two ends have agreed over their connection.
 #[derive(Clone, Copy)]

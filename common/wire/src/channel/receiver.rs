@@ -1,7 +1,6 @@
 //! Taking each packet's frames once, in whatever order they come, and owing ACKs for them.
 
-use super::packet::Ack;
-use super::{ACK_DELAY_NS, SPAN};
+use super::packet::{ACK_DELAY_NS, Ack, SPAN};
 
 /// With this much that nobody has read, further frames are left for their sender to send again.
 const ARRIVED_BYTES_MAX: usize = 256 << 10;

@@ -9,13 +9,20 @@
 use ring::aead::{AES_128_GCM, Aad, LessSafeKey, Nonce, UnboundKey};
 use ring::hmac;
 
-use super::Side;
-
 pub(super) const HEAD_BYTES: usize = 16;
 pub(super) const TAG_BYTES: usize = 16;
 
 /// A key seals this many bits' worth of packets, which is well within what the cipher allows.
 const EPOCH_SHIFT: u32 = 22;
+
+/// Which end of a channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Side {
+    /// It probes.
+    Client = 0,
+    /// It answers.
+    Server = 1,
+}
 
 /// The keys of what one side sends.
 struct Keys {

@@ -2,8 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::SPAN;
-use super::packet::Ack;
+use super::packet::{Ack, SPAN};
 use super::window::{RoundTrip, Window};
 use crate::frame::FRAME_HEADER;
 use crate::{Outbox, SessionId};

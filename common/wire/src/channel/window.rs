@@ -1,6 +1,6 @@
 //! How many packets may be on their way, and how long an ACK may take.
 
-use super::{ACK_DELAY_NS, SPAN};
+use super::packet::{ACK_DELAY_NS, SPAN};
 
 const PACKETS_MIN: usize = 4;
 const PACKETS_AT_FIRST: usize = 32;
