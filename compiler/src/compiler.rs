@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
-use splinter_artifact::Manifest;
+use splinter_artifact::{Artifact, Manifest, Source};
 
 use crate::audit::{inputs, library, tokens};
 use crate::bubblewrap::Bubblewrap;
@@ -16,7 +16,7 @@ use crate::rustc::{self, Failure, Rustc};
 use crate::shim::{self, Shim};
 use crate::toolchain::Toolchain;
 use crate::toolkit::Toolkit;
-use crate::{Artifact, Error, Source, diagnostics, interface, source};
+use crate::{Error, diagnostics, interface, package, source};
 
 /// Drops the unwinding tables, which need a personality routine and a writable pointer to it.
 const LINKER_SCRIPT: &str = "SECTIONS {
@@ -162,7 +162,7 @@ impl Build<'_> {
         source::write(source, folder)?;
         // The crate's name is fixed so that an extension can share its own with a dependency or a
         // keyword.
-        let rustc = self.rustc("extension", source::ROOT, false).args(CRATE_OPTIONS);
+        let rustc = self.rustc("extension", package::ROOT, false).args(CRATE_OPTIONS);
         let verdict = rustc.run(self.limits)?;
         let path = folder.join("extension.d");
         let dep_info = fs::read(&path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
@@ -207,7 +207,7 @@ mod tests {
     #[track_caller]
     fn assert_stopped(limits: Limits, items: &str, limit: &str) {
         let root = format!("#![no_std] {items} pub async fn f(_: &splinter_api::Db) {{}}");
-        let source = Source { name: "greedy".into(), files: [(source::ROOT.into(), root)].into() };
+        let source = Source { name: "greedy".into(), files: [(package::ROOT.into(), root)].into() };
         let error = Compiler { limits, ..Compiler::new() }.compile(&source).unwrap_err();
         assert!(matches!(error, Error::Rejected { .. }), "{error}");
         assert!(error.to_string().contains(&format!("over the limit of {limit}")), "{error}");

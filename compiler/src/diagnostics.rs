@@ -4,8 +4,7 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use crate::source::ROOT;
-use crate::toolkit::ALLOWED_CRATES;
+use crate::package::{ALLOWED_CRATES, ROOT};
 
 /// How many errors are shown. The first ones matter, and the text may have to cross a network.
 const SHOWN_MAX: usize = 20;

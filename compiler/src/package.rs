@@ -5,8 +5,11 @@ use std::path::Path;
 
 use toml::{Table, Value};
 
-use crate::source::ROOT;
-use crate::toolkit::ALLOWED_CRATES;
+/// The path of the crate's root.
+pub(crate) const ROOT: &str = "src/lib.rs";
+
+/// The crates that an extension may depend on: those in `toolkit/toolkit.toml`.
+pub(crate) const ALLOWED_CRATES: [&str; 4] = ["blowfish", "bytemuck", "libm", "serde"];
 
 const API: &str = "splinter-api";
 

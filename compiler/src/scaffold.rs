@@ -8,13 +8,14 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use crate::error::IoContext;
-use crate::toolkit::{self, ALLOWED_CRATES, API_ARCHIVE};
+use crate::package::{ALLOWED_CRATES, ROOT};
+use crate::toolkit::{self, API_ARCHIVE};
 use crate::{Error, source};
 
 const FILES: [(&str, &str); 5] = [
     ("Cargo.toml", include_str!("../template/extension.toml")),
     (".gitignore", "/target\n"),
-    (source::ROOT, include_str!("../template/lib.rs")),
+    (ROOT, include_str!("../template/lib.rs")),
     ("api/splinter-api/Cargo.toml", include_str!("../template/api.toml")),
     ("api/splinter-api-macros/Cargo.toml", include_str!("../template/macros.toml")),
 ];

@@ -5,13 +5,12 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::Path;
 
+use splinter_artifact::Source;
 use walkdir::{DirEntry, WalkDir};
 
+use crate::Error;
 use crate::error::IoContext;
-use crate::{Error, Source, package};
-
-/// The path of the crate's root.
-pub(crate) const ROOT: &str = "src/lib.rs";
+use crate::package::{self, ROOT};
 
 const SOURCE_BYTES_MAX: usize = 4 << 20;
 const FILES_MAX: usize = 1024;

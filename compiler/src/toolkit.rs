@@ -20,11 +20,9 @@ use crate::Error;
 use crate::cache::Cache;
 use crate::error::IoContext;
 use crate::limits::Limits;
+use crate::package::ALLOWED_CRATES;
 use crate::rustc::{self, Rustc, joined, remap};
 use crate::toolchain::{self, PROFILE, Toolchain};
-
-/// The dependencies in `toolkit/toolkit.toml`.
-pub(crate) const ALLOWED_CRATES: [&str; 4] = ["blowfish", "bytemuck", "libm", "serde"];
 
 const SYSROOT_CRATES: [&str; 3] = ["libcore-", "liballoc-", "libcompiler_builtins-"];
 

@@ -7,7 +7,7 @@ use core::time::Duration;
 use bytemuck::{AnyBitPattern, Pod};
 use serde::{Deserialize, Serialize, Serializer};
 
-use crate::{Db, Error, Result, abi, backend, codec};
+use crate::{Error, Result, abi, backend, codec};
 
 /// A stored value, read without a copy. Later writes do not change it.
 #[derive(Clone)]
@@ -19,7 +19,8 @@ impl ReadBuf {
         Ok(core::str::from_utf8(self)?)
     }
 
-    /// Decodes a value written by [`Db::put_as`]. The result may borrow from the buffer.
+    /// Decodes a value written by [`Db::put_as`](crate::Db::put_as). The result may borrow from
+    /// the buffer.
     pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         Ok(codec::decode(self)?)
     }
@@ -71,10 +72,11 @@ impl fmt::Debug for ReadBuf {
     }
 }
 
-/// A zeroed value to fill in place, from [`Db::alloc`]. It becomes the record without a copy.
+/// A zeroed value to fill in place, from [`Db::alloc`](crate::Db::alloc). It becomes the record
+/// without a copy.
 #[must_use = "nothing is written until `put` is called"]
 pub struct WriteBuf<'db> {
-    pub(crate) db: &'db Db,
+    pub(crate) store: &'db backend::Store,
     pub(crate) draft: backend::Draft,
 }
 
@@ -86,15 +88,15 @@ impl WriteBuf<'_> {
         bytemuck::try_cast_slice_mut(self).map_err(|_| misfit::<T>(len))
     }
 
-    /// Writes the value, as [`Db::put`] does.
+    /// Writes the value, as [`Db::put`](crate::Db::put) does.
     pub fn put(self) -> Result<()> {
-        self.db.store.put_draft(self.draft, abi::FOREVER);
+        self.store.put_draft(self.draft, abi::FOREVER);
         Ok(())
     }
 
-    /// Writes the value with a time to live, as [`Db::put_for`] does.
+    /// Writes the value with a time to live, as [`Db::put_for`](crate::Db::put_for) does.
     pub fn put_for(self, ttl: Duration) -> Result<()> {
-        self.db.store.put_draft(self.draft, abi::ttl_ms(ttl));
+        self.store.put_draft(self.draft, abi::ttl_ms(ttl));
         Ok(())
     }
 }

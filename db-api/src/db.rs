@@ -155,7 +155,8 @@ impl Db {
 
     /// Makes a zeroed value of `len` bytes, to fill in place and then [`put`](WriteBuf::put).
     pub fn alloc(&self, table: Table<'_>, key: impl Key, len: usize) -> Result<WriteBuf<'_>> {
-        Ok(WriteBuf { db: self, draft: self.store.draft(table.0, key.key_bytes().as_ref(), len) })
+        let draft = self.store.draft(table.0, key.key_bytes().as_ref(), len);
+        Ok(WriteBuf { store: &self.store, draft })
     }
 
     /// Removes a key, if it is there.

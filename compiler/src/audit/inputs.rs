@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::Source;
+use splinter_artifact::Source;
 
 /// Complains of each file in `dep_info` that is not the extension's own.
 pub(crate) fn foreign_files(dep_info: &str, source: &Source) -> Vec<String> {

@@ -4,15 +4,14 @@
 //! refused only where it can mean the forbidden thing, so a variable may be called `env`.
 
 use proc_macro2::{Delimiter, Group, Literal, TokenStream, TokenTree};
+use splinter_artifact::Source;
 
 use super::patterns::{
     function_attributes, is_bang, is_block, is_for_tests, is_mark, is_prose, is_word, name_of,
     shebang,
 };
 use super::rules;
-use crate::Source;
-use crate::source::ROOT;
-use crate::toolkit::ALLOWED_CRATES;
+use crate::package::{ALLOWED_CRATES, ROOT};
 
 /// Bounds the recursion here and in the parser of signatures.
 const DEPTH_MAX: usize = 128;

@@ -6,7 +6,7 @@ use syn::parse::ParseStream;
 use syn::punctuated::Punctuated;
 use syn::{Attribute, Expr, ExprLit, Lit, LitBool, Meta, Token};
 
-use super::modules::plain;
+use super::outline::plain;
 
 /// The built-in attributes and tools that a function may have beside its markers.
 const FUNCTION_ATTRIBUTES: [&str; 13] = [

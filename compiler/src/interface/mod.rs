@@ -19,10 +19,12 @@ mod signature;
 use std::collections::BTreeSet;
 use std::{panic, thread};
 
+use splinter_artifact::Source;
+
 pub(crate) use signature::{Function, Passing};
 
+use crate::Error;
 use crate::diagnostics::Complaint;
-use crate::{Error, Source};
 use modules::Crate;
 use shapes::Shapes;
 

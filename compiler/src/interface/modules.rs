@@ -3,15 +3,15 @@
 use std::collections::{HashMap, HashSet};
 
 use proc_macro2::TokenStream;
-use syn::ext::IdentExt;
+use splinter_artifact::Source;
 use syn::{Ident, Item, UseTree, Visibility};
 
 use super::attributes::{Attributes, Cfg};
 use super::definition::Definition;
-use super::outline::{Outline, outline};
-use crate::Source;
+use super::outline::{Outline, outline, plain};
 use crate::diagnostics::Complaint;
-use crate::source::{PATH_BYTES_MAX, ROOT};
+use crate::package::ROOT;
+use crate::source::PATH_BYTES_MAX;
 
 /// The number of the root module.
 pub(super) const ROOT_MODULE: usize = 0;
@@ -151,11 +151,6 @@ impl Module {
             _ => {}
         }
     }
-}
-
-/// A name without its `r#`.
-pub(super) fn plain(name: &Ident) -> String {
-    name.unraw().to_string()
 }
 
 fn attributes_of(item: &Item) -> &[syn::Attribute] {

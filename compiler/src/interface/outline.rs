@@ -4,6 +4,7 @@
 //! it is given no function bodies and no constants, and nothing longer than [`ITEM_TOKENS_MAX`].
 
 use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
+use syn::ext::IdentExt;
 
 /// The most tokens that syn is given at once.
 pub(super) const ITEM_TOKENS_MAX: usize = 4096;
@@ -90,4 +91,9 @@ fn is_too_long(tokens: &[TokenTree]) -> bool {
         }
     }
     !waiting.is_empty()
+}
+
+/// A name without its `r#`.
+pub(super) fn plain(name: &syn::Ident) -> String {
+    name.unraw().to_string()
 }

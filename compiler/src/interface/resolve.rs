@@ -6,7 +6,8 @@ use std::rc::Rc;
 use syn::{GenericArgument, PathArguments, Type};
 
 use super::definition::{Definition, Meaning};
-use super::modules::{Crate, Path, ROOT_MODULE, plain};
+use super::modules::{Crate, Path, ROOT_MODULE};
+use super::outline::plain;
 
 /// How many imports may lead from one to the next.
 const IMPORT_DEPTH_MAX: usize = 32;

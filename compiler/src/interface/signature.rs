@@ -6,7 +6,7 @@ use syn::visit::Visit;
 use syn::{FnArg, GenericParam, Pat, PatType, ReturnType, Type};
 
 use super::attributes::Attributes;
-use super::modules::plain;
+use super::outline::plain;
 use super::shapes::Shapes;
 use crate::diagnostics::Complaint;
 

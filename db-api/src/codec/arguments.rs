@@ -5,8 +5,10 @@ use alloc::vec::Vec;
 use serde::de::Visitor;
 use serde::{Deserialize, Deserializer, Serialize};
 
-use super::encoder::Root;
-use super::{ARRAY, Decoder, Encoder, Error};
+use super::decoder::Decoder;
+use super::encoder::{Encoder, Root};
+use super::error::Error;
+use super::head::ARRAY;
 
 /// Appends an argument list: a tuple's elements, nothing for `()`, and any other value alone.
 #[inline]

@@ -3,9 +3,10 @@
 use serde::de::value::{MapAccessDeserializer, SeqDeserializer};
 use serde::de::{self, DeserializeSeed, Deserializer, IntoDeserializer, Visitor};
 
-use super::{
-    ARRAY, BIG_NEGATIVE, BIG_UNSIGNED, BYTES, Error, FALSE, FLOAT_16, FLOAT_32, FLOAT_64,
-    MAJOR_MASK, MAP, NEGATIVE, NULL, TEXT, TRUE, UNSIGNED,
+use super::error::Error;
+use super::head::{
+    ARRAY, BIG_NEGATIVE, BIG_UNSIGNED, BYTES, FALSE, FLOAT_16, FLOAT_32, FLOAT_64, MAJOR_MASK, MAP,
+    NEGATIVE, NULL, TEXT, TRUE, UNSIGNED,
 };
 
 /// How deeply arrays and maps may nest, so that decoding cannot exhaust a stack.

@@ -5,9 +5,10 @@ use alloc::vec::Vec;
 use serde::ser::{self, Serialize, Serializer};
 
 use super::byte_probe::as_byte;
-use super::{
-    ARRAY, BIG_NEGATIVE, BIG_UNSIGNED, BYTES, Error, FALSE, FLOAT_32, FLOAT_64, MAJOR_MASK, MAP,
-    NEGATIVE, NULL, TEXT, TRUE, UNSIGNED,
+use super::error::Error;
+use super::head::{
+    ARRAY, BIG_NEGATIVE, BIG_UNSIGNED, BYTES, FALSE, FLOAT_32, FLOAT_64, MAJOR_MASK, MAP, NEGATIVE,
+    NULL, TEXT, TRUE, UNSIGNED,
 };
 
 type Name = &'static str;

@@ -19,36 +19,16 @@ mod arguments;
 mod byte_probe;
 mod decoder;
 mod encoder;
+mod error;
+mod head;
 
-use alloc::boxed::Box;
-use alloc::string::ToString;
 use alloc::vec::Vec;
-use core::fmt;
 
 pub use arguments::{Arguments, encode_arguments};
 use decoder::Decoder;
 use encoder::Encoder;
+pub use error::Error;
 use serde::{Deserialize, Serialize};
-
-// Major types, in the top three bits of an item's first byte.
-const UNSIGNED: u8 = 0 << 5;
-const NEGATIVE: u8 = 1 << 5;
-const BYTES: u8 = 2 << 5;
-const TEXT: u8 = 3 << 5;
-const ARRAY: u8 = 4 << 5;
-const MAP: u8 = 5 << 5;
-const TAG: u8 = 6 << 5;
-const MAJOR_MASK: u8 = 7 << 5;
-
-// Whole first bytes.
-const BIG_UNSIGNED: u8 = TAG | 2;
-const BIG_NEGATIVE: u8 = TAG | 3;
-const FALSE: u8 = 0xf4;
-const TRUE: u8 = 0xf5;
-const NULL: u8 = 0xf6;
-const FLOAT_16: u8 = 0xf9;
-const FLOAT_32: u8 = 0xfa;
-const FLOAT_64: u8 = 0xfb;
 
 /// Encodes a value.
 #[inline]
@@ -66,35 +46,4 @@ pub fn decode<'a, T: Deserialize<'a>>(bytes: &'a [u8]) -> Result<T, Error> {
     let value = T::deserialize(&mut decoder)?;
     decoder.end()?;
     Ok(value)
-}
-
-/// Why a value could not be encoded or decoded.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Error(Box<str>);
-
-impl Error {
-    #[cold]
-    fn new(message: fmt::Arguments<'_>) -> Self {
-        Self(message.to_string().into())
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.0)
-    }
-}
-
-impl core::error::Error for Error {}
-
-impl serde::ser::Error for Error {
-    fn custom<T: fmt::Display>(message: T) -> Self {
-        Self::new(format_args!("{message}"))
-    }
-}
-
-impl serde::de::Error for Error {
-    fn custom<T: fmt::Display>(message: T) -> Self {
-        Self::new(format_args!("{message}"))
-    }
 }

@@ -4,7 +4,7 @@ use core::marker::PhantomData;
 use core::pin::Pin;
 use core::task::{Context, Poll};
 
-use super::{host, host_of_version_2};
+use super::host::{host, host_of_version_2};
 use crate::abi::{self, Range};
 
 /// The host's store. The marker keeps it `!Send`, as the back end for tests is.
