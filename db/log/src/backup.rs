@@ -11,14 +11,12 @@ use splinter_wire::{Items, List, Malformed, Put, Reader, Version};
 
 use crate::entry::{self, Promise, Restored};
 use crate::file::{self, HEADER_BYTES, Header, Source};
+use crate::layout::RESTORING;
 use crate::mark::{Mark, MarkFile};
 use crate::replay::{Until, replay_until};
 use crate::{
     BLOCK_HEADER_BYTES, Contents, Disk, DiskFile, Entry, Error, Extent, FORMAT, Kind, Name, Writer,
 };
-
-/// A file of this name is in a data directory for as long as a restore into it is unfinished.
-pub(crate) const RESTORING: &str = "restoring";
 
 const NAME: Name = Name { kind: Kind::Backup, number: 0 };
 const COPY_BYTES: u64 = 1 << 20;

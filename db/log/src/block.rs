@@ -9,7 +9,8 @@
 
 use splinter_wire::{Malformed, Reader};
 
-pub(crate) const HEADER_BYTES: usize = 24;
+/// What a block takes beside its entries.
+pub const BLOCK_HEADER_BYTES: usize = 24;
 pub(crate) const MARK: [u8; 4] = *b"\xb1\x0c\x4b\x01";
 
 #[derive(Clone, Copy, Debug)]
@@ -28,8 +29,8 @@ fn seal(fields: &[u8], salt: u64, offset: u64) -> [u8; 4] {
 }
 
 impl Header {
-    pub(crate) fn encode(self, salt: u64, offset: u64) -> [u8; HEADER_BYTES] {
-        let mut bytes = [0; HEADER_BYTES];
+    pub(crate) fn encode(self, salt: u64, offset: u64) -> [u8; BLOCK_HEADER_BYTES] {
+        let mut bytes = [0; BLOCK_HEADER_BYTES];
         bytes[..4].copy_from_slice(&MARK);
         bytes[4..8].copy_from_slice(&self.len.to_le_bytes());
         bytes[8..16].copy_from_slice(&self.synced.to_le_bytes());

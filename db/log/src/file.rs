@@ -1,4 +1,4 @@
-//! One file: its name, its header, and appending and reading its blocks.
+//! One file: its header, and appending and reading its blocks.
 //!
 //! ```text
 //! "splinter"  kind: 4  format: u32  number: u64  salt: u64  previous log's length: u64  checksum: u32
@@ -8,87 +8,13 @@ use std::{fmt, io};
 
 use splinter_wire::{Malformed, Reader};
 
-use crate::{Disk, DiskFile, Error, Extent, block};
-
-/// The version of the files that this release writes, and the highest that it reads.
-pub const FORMAT: u32 = 2;
+use crate::{BLOCK_HEADER_BYTES, Disk, DiskFile, Error, Extent, FORMAT, Name, block};
 
 pub(crate) const HEADER_BYTES: u64 = 44;
 const MAGIC: &[u8; 8] = b"splinter";
 
-/// Ends the name of a file that is not complete, and that nothing depends on.
-pub(crate) const UNFINISHED: &str = ".tmp";
-
 /// How much is read at a time when looking through what follows the last good block.
 const SEARCH_BYTES: u64 = 1 << 20;
-
-/// What a file is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
-    /// All that a server held, at some time after the log of its number began.
-    Snapshot,
-    /// Changes, in the order in which they took effect.
-    Log,
-    /// A snapshot and its logs in one file.
-    Backup,
-}
-
-impl Kind {
-    fn word(self) -> &'static str {
-        match self {
-            Self::Snapshot => "snapshot",
-            Self::Log => "log",
-            Self::Backup => "backup",
-        }
-    }
-
-    fn tag(self) -> &'static [u8; 4] {
-        match self {
-            Self::Snapshot => b"snap",
-            Self::Log => b"log ",
-            Self::Backup => b"back",
-        }
-    }
-}
-
-/// The name of a file in a data directory, such as `log-0000000007`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Name {
-    /// What it is.
-    pub kind: Kind,
-    /// Counts from 1.
-    pub number: u64,
-}
-
-impl Name {
-    /// A log's name.
-    pub const fn log(number: u64) -> Self {
-        Self { kind: Kind::Log, number }
-    }
-
-    /// A snapshot's name.
-    pub const fn snapshot(number: u64) -> Self {
-        Self { kind: Kind::Snapshot, number }
-    }
-
-    /// The name that `text` is, unless it is that of someone else's file.
-    pub fn parse(text: &str) -> Option<Self> {
-        let number: u32 = text.rsplit_once('-')?.1.parse().ok()?;
-        let names = [Self::log, Self::snapshot].map(|name| name(number.into()));
-        names.into_iter().find(|name| name.to_string() == text)
-    }
-
-    /// What the file is called until it is complete.
-    pub fn unfinished(self) -> String {
-        format!("{self}{UNFINISHED}")
-    }
-}
-
-impl fmt::Display for Name {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(formatter, "{}-{:010}", self.kind.word(), self.number)
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Header {
@@ -174,8 +100,8 @@ impl Source {
         end: u64,
         entries: &mut Vec<u8>,
     ) -> Result<Option<u64>, Error> {
-        let (start, end) = (offset + block::HEADER_BYTES as u64, end.min(self.size));
-        let mut bytes = [0; block::HEADER_BYTES];
+        let (start, end) = (offset + BLOCK_HEADER_BYTES as u64, end.min(self.size));
+        let mut bytes = [0; BLOCK_HEADER_BYTES];
         if start > end {
             return Ok(None);
         }
@@ -192,7 +118,7 @@ impl Source {
     pub(crate) fn tail(&self, good: u64) -> Result<Tail, Error> {
         let (mut bytes, mut used) = (Vec::new(), good);
         for start in (good..self.size).step_by(SEARCH_BYTES as usize) {
-            let len = (SEARCH_BYTES + block::HEADER_BYTES as u64).min(self.size - start);
+            let len = (SEARCH_BYTES + BLOCK_HEADER_BYTES as u64).min(self.size - start);
             self.read(start, len, &mut bytes)?;
             let Some(last) = bytes.iter().rposition(|&byte| byte != 0) else { continue };
             used = start + last as u64 + 1;
@@ -271,8 +197,7 @@ impl Writer {
         Extent { name: self.name(), len: self.synced }
     }
 
-    /// Writes a block. Its entries follow [`BLOCK_HEADER_BYTES`](crate::BLOCK_HEADER_BYTES) bytes
-    /// that this fills in.
+    /// Writes a block. Its entries follow [`BLOCK_HEADER_BYTES`] bytes that this fills in.
     pub fn append(&mut self, block: &mut [u8]) -> io::Result<()> {
         frame(block, self.header.salt, self.end, self.synced)?;
         self.file.write(self.end, block)?;
@@ -306,7 +231,7 @@ impl Writer {
 
 /// Fills in the header of a block that is to lie at `offset`.
 pub(crate) fn frame(block: &mut [u8], salt: u64, offset: u64, synced: u64) -> io::Result<()> {
-    let (header, entries) = block.split_at_mut(block::HEADER_BYTES);
+    let (header, entries) = block.split_at_mut(BLOCK_HEADER_BYTES);
     let len = entries.len().try_into().map_err(|_| io::ErrorKind::FileTooLarge)?;
     let checksum = crc32fast::hash(entries);
     header.copy_from_slice(&block::Header { len, synced, checksum }.encode(salt, offset));

@@ -15,6 +15,7 @@ mod disk;
 pub mod entry;
 mod error;
 mod file;
+mod layout;
 pub mod mark;
 pub mod memory;
 mod removal;
@@ -22,12 +23,11 @@ pub mod repair;
 mod replay;
 mod reserve;
 
+pub use block::BLOCK_HEADER_BYTES;
 pub use disk::{Directory, Disk, DiskFile};
 pub use entry::Entry;
 pub use error::Error;
-pub use file::{FORMAT, Kind, Name, Writer};
-pub use replay::{Contents, Extent, TornTail, replay};
+pub use file::Writer;
+pub use layout::{Extent, FORMAT, Kind, Name};
+pub use replay::{Contents, TornTail, replay};
 pub use reserve::{Reserve, is_out_of_space};
-
-/// What a block takes beside its entries.
-pub const BLOCK_HEADER_BYTES: usize = block::HEADER_BYTES;

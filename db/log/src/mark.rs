@@ -10,7 +10,7 @@ use std::io;
 
 use splinter_wire::{Malformed, Reader};
 
-use crate::replay::START;
+use crate::layout::START;
 use crate::{Disk, DiskFile, Error, Extent, Name};
 
 /// The file's name.

@@ -5,8 +5,9 @@ use std::io;
 use splinter_wire::Version;
 
 use crate::entry::{self, Catalog};
+use crate::layout::START;
 use crate::mark::{self, Mark, MarkFile};
-use crate::replay::{START, Until, replay_until};
+use crate::replay::{Until, replay_until};
 use crate::{
     BLOCK_HEADER_BYTES, Contents, Disk, Entry, Error, Extent, Kind, Name, Writer, is_out_of_space,
     reserve,

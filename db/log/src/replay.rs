@@ -2,24 +2,13 @@
 
 use splinter_wire::Version;
 
-use crate::file::{HEADER_BYTES, Source, Tail, UNFINISHED};
+use crate::file::{HEADER_BYTES, Source, Tail};
+use crate::layout::{RESTORING, START, UNFINISHED};
 use crate::mark::{self, Mark};
-use crate::{Disk, Entry, Error, Kind, Name, backup, entry};
+use crate::{Disk, Entry, Error, Extent, Kind, Name, entry};
 
 /// The store keeps flags beside a version, so a higher one than this was never given.
 const VERSION_MAX: Version = Version(1 << 60);
-
-/// The place before all that any log holds.
-pub(crate) const START: Extent = Extent { name: Name::log(1), len: 0 };
-
-/// A file, and where its good blocks end. Those of logs are in the order of their writing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Extent {
-    /// The file.
-    pub name: Name,
-    /// The end of its last good block.
-    pub len: u64,
-}
 
 /// The part of a write that a crash interrupted.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -129,7 +118,7 @@ fn check_length(source: &Source, len: u64, synced: Extent) -> Result<(), Error> 
 /// The files to read, in order, and the leftovers.
 fn survey(disk: &dyn Disk, cut: Option<Extent>) -> Result<(Vec<Name>, Vec<String>), Error> {
     let mut listed = disk.list().map_err(Error::at(disk.path("")))?;
-    if listed.iter().any(|name| name == backup::RESTORING) {
+    if listed.iter().any(|name| name == RESTORING) {
         return Err(Error::HalfRestored { path: disk.path("") });
     }
     listed.sort();

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use splinter_wire::Rights;
 
+use crate::arguments::{Arguments, is, number, wrong_arity};
 use crate::call::Notation;
 use crate::edit::{Edit, Guards};
 use crate::local::Local;
@@ -17,11 +18,8 @@ const SCAN_COUNT_MAX: usize = 1000;
 /// Matching costs up to the product of the pattern's length and the key's.
 const PATTERN_BYTES_MAX: usize = 256;
 
-pub(crate) const NOT_AN_INTEGER: &str = "ERR value is not an integer or out of range";
 const SYNTAX: &str = "ERR syntax error";
 const ANY: usize = usize::MAX;
-
-pub(crate) type Arguments<'a> = &'a [&'a [u8]];
 
 /// A command, or the error to answer with.
 pub(crate) type Parsed<'a> = Result<Command<'a>, String>;
@@ -164,22 +162,9 @@ impl<'a> Operation<'a> {
     }
 }
 
-#[inline]
-pub(crate) fn is(word: &[u8], name: &str) -> bool {
-    word.eq_ignore_ascii_case(name.as_bytes())
-}
-
-pub(crate) fn wrong_arity(name: &str) -> String {
-    format!("ERR wrong number of arguments for '{name}' command")
-}
-
 /// It does not quote the arguments, which may be secret.
 fn unknown(name: &[u8]) -> String {
     format!("ERR unknown command '{}'; COMMAND LIST shows those that Splinter has", excerpt(name))
-}
-
-pub(crate) fn number(word: &[u8]) -> Result<i64, &'static str> {
-    integer(word).ok_or(NOT_AN_INTEGER)
 }
 
 fn edit<'a>(key: &'a [u8], edit: Edit<'a>) -> Parsed<'a> {

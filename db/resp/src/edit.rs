@@ -1,7 +1,7 @@
 //! The commands that read one key and may write it, as functions of what was read.
 
 use crate::Writer;
-use crate::command::number;
+use crate::arguments::number;
 
 /// A record as an edit sees it.
 #[derive(Clone, Copy, Debug)]

@@ -1,6 +1,6 @@
 //! The answer to `INFO`.
 
-use crate::command::is;
+use crate::arguments::is;
 use crate::{REDIS_VERSION, Writer};
 
 /// What one tenant is told about the server.

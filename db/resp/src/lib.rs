@@ -10,8 +10,10 @@
 //! This crate is internal to Splinter, and its API may change in any release.
 
 mod adapter;
+mod arguments;
 mod call;
 mod command;
+mod connection;
 mod edit;
 mod glob;
 mod info;
@@ -19,9 +21,10 @@ mod local;
 mod parser;
 mod writer;
 
-pub use adapter::{Adapter, ServerInfo, Words};
+pub use adapter::{Adapter, Words};
 pub use call::{Notation, encode_arguments, write_result};
 pub use command::{Operation, Scan};
+pub use connection::ServerInfo;
 pub use edit::{Edit, Effect, Stored};
 pub use glob::matches;
 pub use info::Info;

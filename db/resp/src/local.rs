@@ -1,11 +1,12 @@
-//! The commands that concern a connection rather than data, most of which clients send unasked.
+//! Parsing the commands that concern a connection rather than data. Client libraries send most of
+//! them by themselves.
 
-use crate::command::{Arguments, KNOWN, is, number, wrong_arity};
+use crate::Protocol;
+use crate::arguments::{Arguments, is, number, wrong_arity};
 use crate::parser::integer;
 use crate::writer::excerpt;
-use crate::{Protocol, REDIS_VERSION, ServerInfo, Writer, matches};
 
-const NAME_BYTES_MAX: usize = 256;
+pub(crate) const NAME_BYTES_MAX: usize = 256;
 
 /// A tenant and a token.
 pub(crate) type Credentials<'a> = (&'a [u8], &'a [u8]);
@@ -13,8 +14,8 @@ pub(crate) type Credentials<'a> = (&'a [u8], &'a [u8]);
 /// What `HELLO` changes, once its credentials have been accepted.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Hello {
-    protocol: Option<Protocol>,
-    name: Option<Box<[u8]>>,
+    pub(crate) protocol: Option<Protocol>,
+    pub(crate) name: Option<Box<[u8]>>,
 }
 
 pub(crate) enum Local<'a> {
@@ -33,19 +34,6 @@ pub(crate) enum Local<'a> {
     /// `MULTI`, and then `EXEC` or `DISCARD`. All are refused.
     Multi,
     EndOfMulti,
-}
-
-/// What a client has said of itself.
-#[derive(Debug)]
-pub(crate) struct ClientInfo {
-    pub(crate) protocol: Protocol,
-    name: Box<[u8]>,
-}
-
-impl Default for ClientInfo {
-    fn default() -> Self {
-        Self { protocol: Protocol::Two, name: Box::default() }
-    }
 }
 
 fn name(word: &[u8]) -> Result<Box<[u8]>, String> {
@@ -148,77 +136,5 @@ impl<'a> Local<'a> {
             ("discard", Self::EndOfMulti),
         ];
         all.into_iter().find_map(|(known, command)| is(name, known).then_some(command))
-    }
-}
-
-impl ClientInfo {
-    /// Obeys a command whose credentials, if any, have been accepted, and returns the reply.
-    pub(crate) fn obey(&mut self, command: Local<'_>, server: &ServerInfo) -> Vec<u8> {
-        if let Local::Hello(Hello { protocol: Some(protocol), .. }, _) = command {
-            self.protocol = protocol;
-        }
-        let mut out = Vec::new();
-        let reply = &mut Writer::new(&mut out, self.protocol);
-        match command {
-            Local::Auth(_) | Local::Quit | Local::Ok => reply.status("OK"),
-            Local::Hello(hello, _) => {
-                self.name = hello.name.unwrap_or_else(|| self.name.clone());
-                greet(server, reply);
-            }
-            Local::Pong => reply.status("PONG"),
-            Local::SetName(name) => {
-                self.name = name;
-                reply.status("OK");
-            }
-            Local::GetName => reply.value(Some(&*self.name).filter(|name| !name.is_empty())),
-            Local::Id => reply.integer(server.id),
-            Local::Config(patterns) => describe_settings(patterns, server, reply),
-            Local::CommandCount => reply.integer(KNOWN.len() as i64),
-            Local::CommandList => {
-                reply.array(KNOWN.len());
-                KNOWN.iter().for_each(|known| reply.bulk(known.name));
-            }
-            Local::CommandDocs(names) => describe_commands(names, reply),
-            Local::Multi => reply.error(
-                "ERR unknown command 'MULTI'; use a pipeline with no transaction, or \
-                 FCALL a function. Writes are refused until DISCARD",
-            ),
-            Local::EndOfMulti => reply.error("ERR Splinter has no MULTI, EXEC or DISCARD"),
-        }
-        out
-    }
-}
-
-fn greet(server: &ServerInfo, reply: &mut Writer<'_>) {
-    reply.map(7);
-    ["server", "splinter", "version", REDIS_VERSION, "proto"].iter().for_each(|it| reply.bulk(it));
-    reply.integer(reply.protocol as i64);
-    reply.bulk("id");
-    reply.integer(server.id);
-    ["mode", "standalone", "role", "master", "modules"].iter().for_each(|it| reply.bulk(it));
-    reply.array(0);
-}
-
-/// The settings of Redis that clients ask for, with the values that describe this server.
-fn describe_settings(patterns: Arguments<'_>, server: &ServerInfo, reply: &mut Writer<'_>) {
-    let appends = if server.is_durable { "yes" } else { "no" };
-    let mut settings = vec![("appendonly", appends), ("databases", "1"), ("save", "")];
-    settings.retain(|(name, _)| {
-        patterns.iter().any(|it| {
-            it.len() <= NAME_BYTES_MAX && matches(&it.to_ascii_lowercase(), name.as_bytes())
-        })
-    });
-    reply.map(settings.len());
-    settings.into_iter().flat_map(<[_; 2]>::from).for_each(|word| reply.bulk(word));
-}
-
-fn describe_commands(names: Arguments<'_>, reply: &mut Writer<'_>) {
-    let is_wanted = |name| names.is_empty() || names.iter().any(|word| is(word, name));
-    let wanted: Vec<_> = KNOWN.iter().filter(|known| is_wanted(known.name)).collect();
-    reply.map(wanted.len());
-    for known in wanted {
-        reply.bulk(known.name);
-        reply.map(2);
-        ["summary", known.summary, "group", "generic"].iter().for_each(|word| reply.bulk(word));
     }
 }

@@ -5,7 +5,8 @@ use splinter_wire::Items;
 use splinter_wire::request::{Address, Change, Get, MultiGet, Open, Ping, Write};
 
 use super::{Adapter, ReplySlot, State, Words};
-use crate::command::{Arguments, Command};
+use crate::arguments::Arguments;
+use crate::command::Command;
 use crate::local::{Credentials, Hello, Local};
 use crate::{TABLE, Unreadable, Writer};
 

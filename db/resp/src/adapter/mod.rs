@@ -13,8 +13,9 @@ use splinter_wire::{
     CallId, Envelope, Hints, List, Malformed, Message, Outbox, Put, Reader, Route, SessionId,
 };
 
-use crate::command::is;
-use crate::local::{ClientInfo, Hello};
+use crate::arguments::is;
+use crate::connection::{ClientInfo, ServerInfo};
+use crate::local::Hello;
 use crate::{Parser, Protocol};
 
 /// The output buffer shrinks back to this after a long reply.
@@ -60,17 +61,6 @@ impl<'a> Words<List<'a, &'a [u8]>> {
         let name = words.next()?;
         (!is(name, "fcall") && !is(name, "fcall_json")).then(|| words.next().unwrap_or_default())
     }
-}
-
-/// What an adapter knows of its server.
-#[derive(Clone, Copy, Debug)]
-pub struct ServerInfo {
-    /// The number of this connection.
-    pub id: i64,
-    /// The longest frame that the server takes.
-    pub frame_bytes: usize,
-    /// Whether it has a log.
-    pub is_durable: bool,
 }
 
 /// A request that waits for its reply, or a reply that waits for earlier ones.
