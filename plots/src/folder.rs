@@ -98,7 +98,8 @@ impl Report {
             files.push(Planned { path: path.clone(), signature, content });
         };
         let pictures: Vec<_> = figures.iter().map(draw::svg).collect();
-        plan(&written.report, page::SIGNATURE, page::html(self, &figures, &pictures).into_bytes());
+        let html = page::html(&self.title, &self.notes, &self.machine, &figures, &pictures);
+        plan(&written.report, page::SIGNATURE, html.into_bytes());
         for (figure, picture) in figures.iter().zip(pictures) {
             let paths = WrittenFigure::of(figure, folder);
             plan(&paths.svg, draw::SIGNATURE, picture.into_bytes());

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::numbers::with_unit;
 use crate::text::markup;
-use crate::{Axis, Figure, Panel, Point, Report, Spread, Unit};
+use crate::{Axis, Figure, Panel, Point, Spread, Unit};
 
 /// Is near the start of every page.
 pub(crate) const SIGNATURE: &str = r#"<meta name="generator" content="splinter">"#;
@@ -20,15 +20,21 @@ caption{text-align:left;font-weight:bold}\
 th,td{text-align:left;padding:.15em 1.2em .15em 0;border-bottom:1px solid #e4e4e4}";
 
 /// `pictures` are the figures' SVG, in their order.
-pub(crate) fn html(report: &Report, figures: &[Figure], pictures: &[String]) -> String {
-    let title = markup(&report.title);
+pub(crate) fn html(
+    title: &str,
+    notes: &[String],
+    machines: &Value,
+    figures: &[Figure],
+    pictures: &[String],
+) -> String {
+    let title = markup(title);
     let mut page = format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n{SIGNATURE}\n\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
          <title>{title}</title>\n<style>{STYLE}</style>\n<h1>{title}</h1>\n"
     );
-    page.extend(report.notes.iter().map(|note| format!("<p>{}</p>\n", markup(note))));
-    match &report.machine {
+    page.extend(notes.iter().map(|note| format!("<p>{}</p>\n", markup(note))));
+    match machines {
         Value::Array(machines) => page.extend(
             (1..).zip(machines).map(|(number, it)| machine(&format!("Machine {number}"), it)),
         ),

@@ -6,10 +6,10 @@
 
 use splinter_text_file::excerpt;
 
+use super::ReadError;
 use super::header::Column;
-use super::number::{self, Decimal};
+use super::number::{self, Decimal, counted};
 use super::records::Record;
-use super::{ReadError, counted};
 use crate::Rows;
 
 /// The decimal marks that some number could not be read without.

@@ -132,7 +132,7 @@ impl Csv {
             if rows.is_empty() {
                 return Err(column.refuse(row, "it is empty, and no row below is whole".into()));
             }
-            let rows = counted(left_out.len(), "row");
+            let rows = number::counted(left_out.len(), "row");
             notes.push(format!("{rows} without a label or group left out, from row {row} on"));
         }
         let (labels, positive) = labels.finish(self.positive.as_deref())?;
@@ -186,8 +186,4 @@ fn reporter(bytes: &Cell<u64>, mut progress: impl FnMut(ReadProgress)) -> impl F
             progress(ReadProgress { bytes: bytes.get(), rows });
         }
     }
-}
-
-fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

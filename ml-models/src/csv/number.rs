@@ -1,4 +1,4 @@
-//! The ways in which one cell can be read as a number.
+//! The ways in which one cell can be read as a number, and how a message gives a count.
 
 /// What R, pandas, Weka, databases and spreadsheets write for a missing value.
 const MISSING: [&str; 7] = ["", "?", "NA", "N/A", "#N/A", "NaN", "NULL"];
@@ -57,4 +57,9 @@ pub(super) fn is_missing(cell: &str) -> bool {
 pub(super) fn truth(cell: &str) -> Option<f64> {
     let is = |word| cell.eq_ignore_ascii_case(word);
     (is("true") || is("false")).then(|| f64::from(is("true")))
+}
+
+/// A count with its noun, such as `2 rows`.
+pub(super) fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }

@@ -2,9 +2,10 @@
 
 use std::io::Read;
 
+use super::ReadError;
 use super::header::{Column, Header, LINES_SEARCHED};
+use super::number::counted;
 use super::records::{Record, Records, Text};
-use super::{ReadError, counted};
 
 pub(super) struct Table<'a> {
     header: Header,

@@ -4,7 +4,7 @@ use super::canvas::{Anchor, Area, Canvas, text};
 use super::font::Font;
 use super::frame::Slot;
 use super::pen::{Pens, is_same};
-use super::{Simulated, is_divided, labelled};
+use super::simulated::{Simulated, is_divided, labelled};
 use crate::{Figure, Kind, Panel, Scale, Series};
 
 const SAMPLE_WIDTH: f64 = 34.0;

@@ -9,6 +9,7 @@ mod lines;
 mod map;
 mod pen;
 mod ruler;
+mod simulated;
 
 use svg::Document;
 use svg::node::element::Title;
@@ -17,8 +18,9 @@ use self::canvas::{Anchor, Area, Canvas, FAINT_INK, INK, pixels};
 use self::font::{FAMILIES, Font};
 use self::frame::Slot;
 use self::pen::Pens;
+use self::simulated::{Simulated, is_divided, labelled};
 use crate::text::plain;
-use crate::{Figure, Kind, Panel, Point};
+use crate::{Figure, Kind, Panel};
 
 /// Is near the start of every picture.
 pub(crate) const SIGNATURE: &str = r#"<svg class="splinter-figure""#;
@@ -28,53 +30,6 @@ const WIDTHS: [f64; 3] = [640.0, 900.0, 1140.0];
 const MARGIN: f64 = 14.0;
 const GAP: f64 = 16.0;
 const NOTE_LINES_MAX: usize = 6;
-
-/// How many of some points were simulated.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Simulated {
-    None,
-    Some,
-    All,
-}
-
-impl Simulated {
-    fn among<'a>(points: impl Iterator<Item = &'a Point>) -> Self {
-        let (mut simulated, mut measured) = (false, false);
-        for point in points {
-            *(if point.simulated { &mut simulated } else { &mut measured }) = true;
-        }
-        match (simulated, measured) {
-            (false, _) => Self::None,
-            (true, true) => Self::Some,
-            (true, false) => Self::All,
-        }
-    }
-
-    /// Leaves out models' curves that are not flagged, which are neither measured nor simulated.
-    fn in_panels(panels: &[Panel]) -> Self {
-        let series = panels.iter().flat_map(|panel| &panel.series);
-        Self::among(series.flat_map(|series| {
-            series.points.iter().filter(|point| point.simulated || series.style != "model")
-        }))
-    }
-}
-
-/// A name with a word on whether its points were simulated, unless it has one.
-fn labelled(name: &str, simulated: Simulated) -> String {
-    let label = match simulated {
-        Simulated::None => return name.into(),
-        _ if name.to_lowercase().contains("simulated") => return name.into(),
-        Simulated::Some => "partly simulated",
-        Simulated::All => "simulated",
-    };
-    format!("{name} ({label})").trim_start().into()
-}
-
-/// Whether each panel is wholly simulated or wholly measured, and there are some of both.
-fn is_divided(panels: &[Panel]) -> bool {
-    Simulated::in_panels(panels) == Simulated::Some
-        && panels.chunks(1).all(|panel| Simulated::in_panels(panel) != Simulated::Some)
-}
 
 fn title(Figure { title, panels, .. }: &Figure) -> String {
     if !is_divided(panels) {

@@ -2,9 +2,9 @@
 
 use std::collections::HashMap;
 
-use super::case::{Case, Comparison};
+use super::case::{Case, Comparison, in_order};
 use super::measure::{CPU, Measure, ON_CLIENT, P50, P99, P999, PLACES, THROUGHPUT};
-use super::{in_order, paged};
+use super::paging::paged;
 use crate::{Axis, Figure, Kind, Panel, Point, Series, Unit};
 
 pub(super) fn figures(comparison: &Comparison) -> Vec<Figure> {

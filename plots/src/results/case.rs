@@ -5,9 +5,9 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::Value;
 
+use super::check::within_limit;
 use super::run::{Run, Tally};
 use super::setting::{self, Settings};
-use super::{in_order, within_limit};
 use crate::{Error, Point, Series};
 
 const CASES_MAX: usize = 1_000;
@@ -60,6 +60,12 @@ impl<'a> Case<'a> {
 fn order(one: Option<&Value>, other: Option<&Value>) -> Ordering {
     let number = |value: Option<&Value>| value.and_then(Value::as_f64).unwrap_or(f64::INFINITY);
     number(one).total_cmp(&number(other))
+}
+
+/// Each name once, in the order of first appearance.
+pub(super) fn in_order<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
+    let mut seen = HashSet::new();
+    names.filter(|name| seen.insert(*name)).collect()
 }
 
 /// Numbers the items so that equal ones have equal numbers, in the order of first appearance.

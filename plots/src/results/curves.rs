@@ -2,7 +2,8 @@
 
 use super::case::{Case, Facet, Sweep};
 use super::measure::{Measure, ON_CLIENT, P50, P99, THROUGHPUT, scale_for};
-use super::{paged, setting};
+use super::paging::paged;
+use super::setting;
 use crate::{Axis, Figure, Kind, Point};
 
 /// The settings that raise the load, and so trace latency against throughput.

@@ -2,9 +2,12 @@
 
 mod bars;
 mod case;
+mod check;
 mod curves;
+mod histogram;
 mod measure;
 mod notes;
+mod paging;
 mod read;
 mod run;
 mod setting;
@@ -16,15 +19,13 @@ use std::path::PathBuf;
 
 use serde_json::Value;
 
-use self::case::Comparison;
+use self::case::{Comparison, in_order};
+use self::check::{RUNS_MAX, within_limit};
 use self::read::Content;
 use self::run::Run;
-use crate::{Error, Figure, Panel, Report, Scale};
+use crate::{Error, Figure, Report};
 
-const RUNS_MAX: usize = 5_000;
 const WORKLOADS_MAX: usize = 100;
-/// More panels than this go on in another figure.
-const PANELS_PER_FIGURE: usize = 12;
 
 /// All that the files hold.
 #[derive(Default)]
@@ -118,38 +119,4 @@ impl Gathered {
             if self.machines.len() == 1 { self.machines.remove(0) } else { self.machines.into() };
         Ok(Report { notes, ..Report::new("Splinter results", machine, figures) })
     }
-}
-
-fn within_limit(count: usize, limit: usize, what: &'static str) -> Result<(), Error> {
-    if count > limit { Err(Error::TooMany { what, count, limit }) } else { Ok(()) }
-}
-
-/// Each name once, in the order of first appearance.
-fn in_order<'a>(names: impl Iterator<Item = &'a str>) -> Vec<&'a str> {
-    let mut seen = HashSet::new();
-    names.filter(|name| seen.insert(*name)).collect()
-}
-
-/// The figures that it takes to hold the panels: none if nothing was measured.
-fn paged(
-    [workload, id, title]: [&str; 3],
-    caption: &str,
-    panels: impl IntoIterator<Item = Panel>,
-) -> Vec<Figure> {
-    let is_measured = |panel: &Panel| panel.points().any(|point| !point.y.is_empty());
-    let mut panels: Vec<_> = panels.into_iter().filter(is_measured).collect();
-    // Panels of one unit invite comparison, so they share a kind of scale.
-    let log_units: Vec<_> =
-        panels.iter().filter(|it| it.y.scale == Scale::Log).map(|it| it.y.unit).collect();
-    for panel in panels.iter_mut().filter(|panel| log_units.contains(&panel.y.unit)) {
-        panel.y.scale = Scale::Log;
-    }
-    let count = panels.len().div_ceil(PANELS_PER_FIGURE);
-    let figure = |(number, panels): (usize, &[Panel])| {
-        let part = if count > 1 { format!(" ({number} of {count})") } else { String::new() };
-        let name: String = workload.chars().take(30).collect();
-        Figure::new(format!("{name}-{id}"), format!("{workload}: {title}{part}"), panels.to_vec())
-            .captioned(caption)
-    };
-    (1..).zip(panels.chunks(PANELS_PER_FIGURE)).map(figure).collect()
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use serde_json::Value;
 
-use super::case::Comparison;
+use super::case::{Comparison, in_order};
 use super::run::Run;
-use super::{in_order, setting};
+use super::setting;
 use crate::Figure;
 
 /// How a warning starts, and whether a run earns it.

@@ -4,16 +4,13 @@ use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
-use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use super::RUNS_MAX;
+use super::check::{NUMBER_MAX, RUNS_MAX, check_names, too_large, typed};
 use super::run::Run;
 use crate::{Figure, Panel, SCHEMA};
 
 const FILE_MIB_MAX: u64 = 64;
-pub(super) const NUMBER_MAX: f64 = 1e18;
-const NAME_BYTES_MAX: usize = 4_096;
 const PANELS_MAX: usize = 64;
 const SERIES_MAX: usize = 2_000;
 const MARKS_MAX: usize = 200;
@@ -70,26 +67,6 @@ fn parse(text: &[u8]) -> Result<Value, String> {
         return Err("it is empty".into());
     }
     serde_json::from_slice(text).map_err(|error| format!("it is not JSON: {error}"))
-}
-
-/// An error names the field at fault.
-pub(super) fn typed<T: DeserializeOwned>(json: &Value) -> Result<T, String> {
-    serde_path_to_error::deserialize(json).map_err(|error| error.to_string())
-}
-
-pub(super) fn too_large(number: f64) -> String {
-    format!("{number:e} is past the limit of {NUMBER_MAX:e}")
-}
-
-/// Every row of a table repeats its names, so long ones would fill the disk.
-pub(super) fn check_names<'a>(names: impl IntoIterator<Item = &'a String>) -> Result<(), String> {
-    match names.into_iter().find(|name| name.len() > NAME_BYTES_MAX) {
-        Some(name) => {
-            let start: String = name.chars().take(20).collect();
-            Err(format!("`{start}…` is longer than {NAME_BYTES_MAX} bytes, the limit"))
-        }
-        None => Ok(()),
-    }
 }
 
 fn runs(json: &Value) -> Result<Vec<Run>, String> {

@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde::de::Error as _;
 use serde_json::Value;
 
-use super::read::{NUMBER_MAX, check_names, too_large, typed};
+use super::check::{NUMBER_MAX, check_names, too_large, typed};
+use super::histogram::Tail;
 use super::setting::{self, Settings};
-use super::tail::Tail;
 
 const FUNCTIONS_MAX: usize = 100;
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
 
-use super::read::check_names;
+use super::check::check_names;
 use crate::{Axis, Scale, Unit};
 
 /// By name. What is `null` is absent, and a nested one has a dotted name.

@@ -2,7 +2,7 @@
 
 use super::case::{Case, Comparison};
 use super::measure::{Measure, ON_CLIENT, P99, THROUGHPUT};
-use super::paged;
+use super::paging::paged;
 use crate::{Axis, Figure, Kind, Mark, Point, Unit};
 
 /// A row of panels for each combination of settings.

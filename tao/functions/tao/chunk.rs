@@ -14,7 +14,7 @@ use core::ops::Range;
 use bytemuck::{Pod, Zeroable};
 use splinter_api::prelude::*;
 
-use super::damaged;
+use super::errors::damaged;
 
 /// The most bytes of entries in a stored chunk: 106 associations without data, or 80 children.
 pub(super) const CHUNK_BYTES_MAX: usize = 2_560;

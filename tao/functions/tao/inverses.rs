@@ -2,7 +2,7 @@
 
 use splinter_api::prelude::*;
 
-use super::CODE_INVERSE_TAKEN;
+use super::types::CODE_INVERSE_TAKEN;
 
 const INVERSES: Table = Table::new("tao.inverses");
 

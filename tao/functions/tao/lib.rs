@@ -9,6 +9,7 @@ extern crate alloc;
 
 mod chunk;
 mod editor;
+mod errors;
 mod inverses;
 mod links;
 mod list;
@@ -22,6 +23,7 @@ mod writer;
 
 use splinter_api::prelude::*;
 
+use self::errors::check_limit;
 use self::list::{List, ListId};
 pub use self::objects::StoredObject;
 pub use self::page::Page;
@@ -197,16 +199,4 @@ pub async fn suggest_friends(db: &Db, id: u64, atype: u32, limit: u64) -> Result
 
 fn capped(limit: u64) -> u64 {
     limit.min(QUERY_LEN_MAX as u64)
-}
-
-fn check_limit(what: &str, size: usize, limit: usize) -> Result<()> {
-    if size <= limit {
-        return Ok(());
-    }
-    Err(Error::with_code(CODE_TOO_LARGE, format_args!("{what} is {size}; the limit is {limit}")))
-}
-
-#[cold]
-fn damaged() -> Error {
-    Error::with_code(CODE_UNREADABLE, "a `tao.*` table holds a record that tao did not write")
 }

@@ -7,7 +7,7 @@ use core::ops::RangeInclusive;
 use splinter_api::prelude::*;
 
 use super::chunk::{Chunk, ChunkView, Stamp};
-use super::damaged;
+use super::errors::damaged;
 use super::list::{ListId, MULTIGET_LEN_MAX};
 use super::page::Page;
 

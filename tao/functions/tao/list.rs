@@ -17,8 +17,9 @@ use bytemuck::{Pod, Zeroable};
 use splinter_api::prelude::*;
 
 use super::chunk::{ChunkView, Stamp};
+use super::errors::damaged;
 use super::page::Page;
-use super::{CODE_UNREADABLE, damaged};
+use super::types::CODE_UNREADABLE;
 
 pub(super) const LISTS: Table = Table::new("tao.lists");
 pub(super) const CHUNKS: Table = Table::new("tao.chunks");

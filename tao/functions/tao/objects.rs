@@ -3,8 +3,9 @@
 use serde::ser::{Serialize, SerializeStruct, Serializer};
 use splinter_api::prelude::*;
 
+use super::errors::{check_limit, damaged};
 use super::page::Bytes;
-use super::{OBJECT_DATA_BYTES_MAX, check_limit, damaged};
+use super::types::OBJECT_DATA_BYTES_MAX;
 
 const OBJECTS: Table = Table::new("tao.objects");
 

@@ -5,9 +5,10 @@ use core::cmp::Reverse;
 use splinter_api::prelude::*;
 
 use super::chunk::{ChunkView, Slot};
+use super::errors::damaged;
 use super::list::{CHUNKS, LISTS, List, ListId, MULTIGET_LEN_MAX, NO_ROOT};
 use super::tally::{CELLS_PER_YIELD, Tally};
-use super::{Suggestion, damaged};
+use super::types::Suggestion;
 
 /// The count that the asker and their friends start from. Nothing lifts it to zero, so they need
 /// no test of their own for each edge.

@@ -5,9 +5,11 @@ use alloc::collections::btree_map::Entry;
 use splinter_api::prelude::*;
 
 use super::editor::Editor;
+use super::errors::check_limit;
+use super::inverses;
 use super::links::{self, LINKS, Link};
 use super::list::{LISTS, ListId};
-use super::{ASSOC_DATA_BYTES_MAX, NewAssoc, check_limit, inverses};
+use super::types::{ASSOC_DATA_BYTES_MAX, NewAssoc};
 
 /// An association's list and its `id2`.
 type Ends = (ListId, u64);
