@@ -54,8 +54,8 @@ fn vendor(folder: &Path) -> Result<()> {
     let offline = env::var_os("CARGO_NET_OFFLINE").unwrap_or_else(|| "false".into());
     let output = cargo.env("CARGO_NET_OFFLINE", offline).output()?;
     if !output.status.success() {
-        let complaint = String::from_utf8_lossy(&output.stderr);
-        bail!("cannot fetch the crates listed in toolkit/toolkit.lock:\n{complaint}");
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        bail!("cannot fetch the crates listed in toolkit/toolkit.lock:\n{stderr}");
     }
     Ok(())
 }

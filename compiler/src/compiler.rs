@@ -132,7 +132,7 @@ impl Build<'_> {
         self.compile_crate()?;
         refuse(source, malformed)?;
         let functions = interface::read(source, &toolkit.toolchain.cfg)?
-            .map_err(|complaints| rejected(source, diagnostics::list(&complaints)))?;
+            .map_err(|errors| rejected(source, diagnostics::list(&errors)))?;
         let mut numbered: Vec<_> = functions.iter().enumerate().collect();
         let (library, abi) = self.link(&numbered)?;
         // Whatever only the server-only functions reach is dropped when the rest is linked alone.
@@ -163,14 +163,14 @@ impl Build<'_> {
         // The crate's name is fixed so that an extension can share its own with a dependency or a
         // keyword.
         let rustc = self.rustc("extension", package::ROOT, false).args(CRATE_OPTIONS);
-        let verdict = rustc.run(self.limits)?;
+        let outcome = rustc.run(self.limits)?;
         let path = folder.join("extension.d");
         let dep_info = fs::read(&path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         // This comes before rustc's errors, which could quote a file that it should not have read.
         if let Ok(dep_info) = &dep_info {
             refuse(source, &inputs::foreign_files(dep_info, source))?;
         }
-        verdict.map_err(|failure| rejected(source, failure.render()))?;
+        outcome.map_err(|failure| rejected(source, failure.render()))?;
         refuse(source, &inputs::variables(&dep_info.doing("read", &path)?))
     }
 

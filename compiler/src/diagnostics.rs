@@ -12,13 +12,13 @@ const ERROR_BYTES_MAX: usize = 8 << 10;
 
 /// An error in the author's code that rustc does not find, or finds only in the shim.
 #[derive(Debug)]
-pub(crate) struct Complaint {
+pub(crate) struct SourceError {
     pub(crate) message: String,
     /// The line of the crate's root that it concerns.
     pub(crate) line: usize,
 }
 
-impl fmt::Display for Complaint {
+impl fmt::Display for SourceError {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(formatter, "error: {}\n --> {ROOT}:{}", self.message, self.line)
     }
@@ -86,7 +86,10 @@ impl Diagnostics {
     }
 
     /// The errors, each in the words of `explain` if it has any.
-    pub(crate) fn render_with(&self, explain: impl Fn(&Diagnostic) -> Option<Complaint>) -> String {
+    pub(crate) fn render_with(
+        &self,
+        explain: impl Fn(&Diagnostic) -> Option<SourceError>,
+    ) -> String {
         let text = |it: &Diagnostic| explain(it).map_or(it.rendered.clone(), |it| it.to_string());
         let mut errors: Vec<String> = self.0.iter().map(text).collect();
         errors.dedup();

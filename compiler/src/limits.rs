@@ -28,7 +28,7 @@ pub(crate) struct Limits {
 }
 
 /// How a program ended.
-pub(crate) struct Ended {
+pub(crate) struct Exit {
     pub(crate) status: ExitStatus,
     pub(crate) stderr: String,
     timed_out: bool,
@@ -39,7 +39,7 @@ impl Limits {
         Self { wall_s: 120, cpu_s: 60, memory_mib: 2048, output_mib: 64 };
 
     /// Runs `command` in a process group of its own, of which nothing is left afterwards.
-    pub(crate) fn run(self, mut command: Command) -> Result<Ended, Error> {
+    pub(crate) fn run(self, mut command: Command) -> Result<Exit, Error> {
         let temp = env::temp_dir();
         // Unlike a pipe, a file needs no reader and falls under the limit on output.
         let mut log = tempfile::tempfile().doing("write to", &temp)?;
@@ -55,13 +55,14 @@ impl Limits {
             thread::sleep(POLL_INTERVAL);
         }
         let timed_out = is_running(&child);
-        // SAFETY: no memory is involved. The child is not yet reaped, so the group is still its.
+        // SAFETY: no memory is involved. The child is not yet reaped, so the group's id is not
+        // reused.
         unsafe { libc::killpg(child.id().cast_signed(), libc::SIGKILL) };
         let status = child.wait().doing("wait for", command.get_program().as_ref())?;
 
         let mut stderr = Vec::new();
         log.rewind().and_then(|()| log.read_to_end(&mut stderr)).doing("read from", &temp)?;
-        Ok(Ended { status, stderr: String::from_utf8_lossy(&stderr).into(), timed_out })
+        Ok(Exit { status, stderr: String::from_utf8_lossy(&stderr).into(), timed_out })
     }
 
     fn impose(self) -> io::Result<()> {
@@ -89,7 +90,7 @@ impl Limits {
     }
 
     /// The limit that made a run fail, if one did.
-    pub(crate) fn passed_by(self, ended: &Ended) -> Option<String> {
+    pub(crate) fn passed_by(self, ended: &Exit) -> Option<String> {
         // Bubblewrap reports its child's signal as a shell does.
         let signal = ended.status.signal().or(ended.status.code().map(|code| code - 128));
         // Rustc's JSON messages quote the author's code, so only its other lines are evidence.

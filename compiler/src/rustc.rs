@@ -68,7 +68,7 @@ impl Rustc {
         self
     }
 
-    /// Runs rustc. The inner error is its verdict on the code, the outer one any other failure.
+    /// Runs rustc. The inner error is a fault in the code, the outer one any other failure.
     pub(crate) fn run(self, limits: Limits) -> Result<Result<(), Failure>, Error> {
         let ended = limits.run(self.command)?;
         if ended.status.success() {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use splinter_api::abi::ENTRY_SYMBOL;
 
-use crate::diagnostics::{Complaint, Diagnostic};
+use crate::diagnostics::{Diagnostic, SourceError};
 use crate::interface::{Function, Passing};
 
 /// The name of the shim's source file.
@@ -123,7 +123,7 @@ impl<'a> Shim<'a> {
     }
 
     /// Restates an error in the shim as one in the signature that caused it.
-    pub(crate) fn explain(&self, error: &Diagnostic) -> Option<Complaint> {
+    pub(crate) fn explain(&self, error: &Diagnostic) -> Option<SourceError> {
         let &(function, part) = self.origins.get(&error.line_in(FILE)?)?;
         let name = &function.signature.name;
         let (line, problem, help) = match part {
@@ -140,7 +140,7 @@ impl<'a> Shim<'a> {
         if error.is_missing_trait() {
             message += help;
         }
-        Some(Complaint { message, line })
+        Some(SourceError { message, line })
     }
 }
 

@@ -1,4 +1,4 @@
-//! `auto`: a call in class C goes to the side that would be through with it first.
+//! `auto`: a call in class C goes to the side that would finish it first.
 //!
 //! While neither queue is empty both sides are busy, which is all that the best fixed split
 //! achieves. Comparing the queues gets there with nothing to tune and nothing to converge.
@@ -6,11 +6,13 @@
 use crate::asfp::{IN_CLASS_S, is_worth_keeping};
 use crate::{Call, Costs, Load, Outlook, Policy, Verdict};
 
-/// One call in this many goes to the server whatever the outlook, and brings fresh advice.
+/// One call in this many goes to the server whatever the queues are, so that the client gets fresh
+/// advice.
 const PROBE_INTERVAL: u32 = 32;
 
 /// A call whose round trips would outlast it goes to the server while the queue there is shorter
-/// than this many calls. A pushback brings all its records at once, and rests on fresher facts.
+/// than this many calls. A pushback brings all its records at once, and is decided on newer
+/// measurements.
 const SHORT_QUEUE_CALLS: u64 = 8;
 /// That holds only for a call beside which a pushback costs the server next to nothing.
 const LONG_CALL_NS: u64 = 100_000;
@@ -61,14 +63,14 @@ impl Policy for Auto {
     }
 }
 
-/// Whether a task has more compute left than it costs the server to part with it: a request for
-/// the commit, and each record copied out and looked up again.
+/// Whether a task has more compute left than pushing it back costs the server: a request for the
+/// commit, and each record copied out and looked up again.
 fn is_worth_shipping(call: &Call, costs: Costs) -> bool {
     call.left_ns > costs.request_ns + 2 * call.records * costs.lookup_ns
 }
 
-/// Whether starting a call again would waste more than it has left. Of one that is far overdue,
-/// history says nothing.
+/// Whether starting a call again would waste more than it has left. A call that has run for twice
+/// its function's usual time is not judged by that time.
 fn is_half_done(call: &Call) -> bool {
     call.usual_ns.is_some_and(|usual_ns| (usual_ns..4 * usual_ns).contains(&(2 * call.compute_ns)))
 }

@@ -1,22 +1,22 @@
-//! Whether a function's calls are habitually cheaper for the server if its client runs them.
+//! Whether a function's calls are usually cheaper for the server if its client runs them.
 //!
 //! Nobody can tell a cheap call from a heavy one before it runs. So a function that has both kinds
 //! forms no habit: its calls start on the server, where the cheap ones end at once.
 
 use crate::Costs;
 
-/// A call that favours the client adds one to the score, up to the most, and any other takes the
-/// penalty off. So a habit forms quickly, but hardly ever if a tenth of the calls are cheap.
+/// A call that favours the client adds 1 to the score, up to `SCORE_MAX`, and any other subtracts
+/// `PENALTY`. So a habit forms quickly, but hardly ever if a tenth of the calls are cheap.
 const SCORE_TO_FORM: u8 = 24;
 const SCORE_MAX: u8 = 64;
 const PENALTY: u8 = 32;
 
-/// A call is cheap beside its function's others if it takes this many times less than the bulk,
+/// A call counts as cheap if its compute is this many times less than [`Sample::bulk_ns`].
 const CHEAPER_FACTOR: u64 = 8;
-/// and that is long enough to hurt, and not to come from one interrupted call.
+/// That applies only if `bulk_ns` is at least this, which one interrupted call cannot cause.
 const HEAVY_NS: u64 = 16_000;
 
-/// The bulk follows about this much of a function's latest compute.
+/// `bulk_ns` is a moving average over about this much of a function's latest compute.
 const BULK_MEMORY_NS: u64 = 1 << 21;
 
 /// A pushback saves too little of a call that is shorter than this.
@@ -50,11 +50,13 @@ impl Sample {
         self.compute_ns >= PAUSED_NS_MIN && self.outweighs(1, costs)
     }
 
-    /// Class C with the commit charged, which a single read does without. Validating a record that
-    /// is still in the cache costs about half a lookup. Until the habit has formed, requests are
-    /// charged half as much again, for the smaller batches that a busy client sends. After that,
-    /// D shows those itself. A call that computes no longer than two invocations take is little
-    /// but overhead, of which a client has far more than the server would save.
+    /// The test for class C, with the cost of the commit: `c − 2I > f·requests·D + n·lookup/2`.
+    ///
+    /// Validating a record that is still in the cache costs about half a lookup, and a call with a
+    /// single read needs no validation. f is 1.5 until the habit has formed, to allow for the
+    /// smaller batches that a busy client sends. After that f is 1, since the measured D includes
+    /// this. 2I is subtracted because so short a call is mostly overhead, which costs a client far
+    /// more than the server would save.
     #[inline]
     fn outweighs(&self, requests: u64, costs: Costs) -> bool {
         let validated = if self.records > 1 { self.records } else { 0 };
@@ -72,7 +74,7 @@ impl Sample {
         (self.bulk_ns * (BULK_MEMORY_NS - weight_ns) + compute_ns * weight_ns) / BULK_MEMORY_NS
     }
 
-    /// Whether it tells for the habit, and not against it.
+    /// Whether it strengthens the habit. Otherwise it weakens it.
     #[inline]
     pub fn favours_client(&self, costs: Costs) -> bool {
         let is_cheaper =

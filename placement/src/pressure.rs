@@ -1,14 +1,16 @@
-//! Whether a side has time to spare. Its queue counts only in so far as it has none.
+//! How busy a worker or a client is, from 0 to 1. A policy weights each side's queue by this.
 //!
-//! Pressure steers calls, and calls make pressure. If it fell to nothing at a few percent of
-//! idleness, a client would swing all its calls from side to side, and each would idle in turn.
+//! Placement depends on pressure and also changes it, so pressure falls gradually with idle time.
+//! If it fell to 0 at a few percent of idleness, a client would move all its calls back and forth,
+//! and each side would idle in turn.
 
 /// The time over which idleness is averaged, as a power of two: 4 ms.
 const MEMORY_SHIFT: u32 = 22;
 
-/// A worker's, which is gone when it idles a fifth as long as it works.
+/// A worker's pressure, which is 0 once its idle time is 20% of its busy time.
 pub type WorkerPressure = Pressure<20>;
-/// A client's. That idles sooner, since each of its calls also waits for records.
+/// A client's pressure, which is 0 at 40%. A client idles more, since each of its calls also waits
+/// for records.
 pub type ClientPressure = Pressure<40>;
 
 /// The recent idleness of a side that is under no pressure at `SPARE_PERCENT` of its busy time.
@@ -39,10 +41,11 @@ impl<const SPARE_PERCENT: u64> Pressure<SPARE_PERCENT> {
         Self::SPARE_NS.saturating_sub(self.idle_ns) as f64 / Self::SPARE_NS as f64
     }
 
-    /// From 0 to 1 over the last quarter of the pressure that working off a queue would leave.
+    /// `max(0, 4p − 3)`, where p is the pressure after a further `queue_ns` of work with no idle
+    /// time. So p = 0.75 gives 0, p = 0.9 gives 0.6, and p = 1 gives 1.
     ///
-    /// A queue that comes in bursts with idle time between is no reason to push back: its client
-    /// is what holds the calls up, and would only be slower for running some.
+    /// A queue that comes in bursts with idle time between is no reason to push back: the client is
+    /// the bottleneck, and running calls would slow it further.
     #[inline]
     pub fn saturation(mut self, queue_ns: u64) -> f64 {
         self.record(0, queue_ns);

@@ -72,6 +72,6 @@ impl Network for Dpdk {
         let bind = || UdpSocket::bind((shared.host.ip, address.port()));
         let socket = shared.ethdev.is_shared.then(bind).transpose()?;
         let number = socket.as_ref().map_or(Ok(address), UdpSocket::local_addr)?.port();
-        Ok(Box::new(DevicePort::new(shared.clone(), shared.admit(number)?, socket)?))
+        Ok(Box::new(DevicePort::new(shared.clone(), shared.bind(number)?, socket)?))
     }
 }

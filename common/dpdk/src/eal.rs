@@ -45,31 +45,31 @@ fn start_aside(words: Vec<CString>) -> c_int {
 /// Gives this thread its own cache of buffers, if one is left. Without one, every buffer costs
 /// atomic operations on its pool. The thread's affinity does not change.
 #[inline]
-pub(crate) fn enrol_thread() {
-    thread_local!(static ENROLMENT: Option<Enrolment> = Enrolment::new());
-    let _ = ENROLMENT.try_with(|_| ());
+pub(crate) fn register_thread() {
+    thread_local!(static REGISTRATION: Option<Registration> = Registration::new());
+    let _ = REGISTRATION.try_with(|_| ());
 }
 
-static ENROLLED: AtomicU32 = AtomicU32::new(0);
+static REGISTERED: AtomicU32 = AtomicU32::new(0);
 
-struct Enrolment;
+struct Registration;
 
-impl Enrolment {
+impl Registration {
     fn new() -> Option<Self> {
-        let has_room = ENROLLED.fetch_add(1, Relaxed) < CACHED_THREADS_MAX;
-        // SAFETY: only ports enrol threads, so EAL has started.
+        let has_room = REGISTERED.fetch_add(1, Relaxed) < CACHED_THREADS_MAX;
+        // SAFETY: only ports register threads, so EAL has started.
         if has_room && unsafe { shim::rte_thread_register() } == 0 {
             return Some(Self);
         }
-        ENROLLED.fetch_sub(1, Relaxed);
+        REGISTERED.fetch_sub(1, Relaxed);
         None
     }
 }
 
-impl Drop for Enrolment {
+impl Drop for Registration {
     fn drop(&mut self) {
         // SAFETY: this thread registered. Its caches pass to the next thread that does.
         unsafe { shim::rte_thread_unregister() };
-        ENROLLED.fetch_sub(1, Relaxed);
+        REGISTERED.fetch_sub(1, Relaxed);
     }
 }

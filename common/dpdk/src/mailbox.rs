@@ -20,7 +20,7 @@ pub(crate) struct Batch {
 
 #[derive(Default)]
 pub(crate) struct Mailbox {
-    /// Spares an empty poll the lock. It changes only under the lock.
+    /// Lets a poll of an empty mailbox skip the lock. It changes only under the lock.
     has_mail: AtomicBool,
     batch: Mutex<Batch>,
 }

@@ -17,7 +17,7 @@ use crate::frame::{
 };
 use crate::mailbox::Batch;
 use crate::neighbours;
-use crate::shared::{Seat, Shared};
+use crate::shared::{Binding, Shared};
 use crate::shim::BURST_LEN;
 
 /// One poll in this many reads every queue, because a queue's own ports may be busy or idle.
@@ -41,7 +41,7 @@ pub(crate) struct DevicePort {
     outgoing: Burst,
     outgoing_queue: usize,
     shared: Arc<Shared>,
-    seat: Seat,
+    binding: Binding,
     flow: Option<Flow>,
     /// The kernel's socket at the same address, if it shares the device.
     socket: Option<UdpSocket>,
@@ -55,20 +55,20 @@ pub(crate) struct DevicePort {
 impl DevicePort {
     pub(crate) fn new(
         shared: Arc<Shared>,
-        seat: Seat,
+        binding: Binding,
         socket: Option<UdpSocket>,
     ) -> io::Result<Self> {
         let ethdev = &shared.ethdev;
         let needs_rule = ethdev.is_shared || ethdev.queue_count() > 1 && !ethdev.has_joined_queues;
         let port = Self {
             outgoing: Burst::new(),
-            outgoing_queue: seat.queue,
+            outgoing_queue: binding.queue,
             flow: needs_rule
-                .then(|| ethdev.steer(shared.host.ip, seat.number, seat.queue))
+                .then(|| ethdev.steer(shared.host.ip, binding.number, binding.queue))
                 .flatten(),
             socket,
             shared,
-            seat,
+            binding,
             mail: Batch::default(),
             polls: 0,
             hop: None,
@@ -91,7 +91,7 @@ impl DevicePort {
     /// The queues to read in this poll, a bit each.
     fn queues_to_poll(&mut self) -> u64 {
         self.polls = self.polls.wrapping_add(1);
-        let (own, ethdev) = (1 << self.seat.queue, &self.shared.ethdev);
+        let (own, ethdev) = (1 << self.binding.queue, &self.shared.ethdev);
         if self.polls.is_multiple_of(SWEEP_INTERVAL) || !self.unresolved.is_empty() {
             self.all_queues()
         } else if self.flow.is_some() || ethdev.has_joined_queues {
@@ -103,8 +103,8 @@ impl DevicePort {
 
     /// Reads the mailbox and these queues, and tells whether more may be waiting.
     fn read(&mut self, mut queues: u64, take: &mut dyn FnMut(&Endpoint, &mut [u8])) -> bool {
-        eal::enrol_thread();
-        self.seat.mailbox.collect(&mut self.mail, take);
+        eal::register_thread();
+        self.binding.mailbox.collect(&mut self.mail, take);
         let mut more = false;
         while queues != 0 {
             more |= self.read_queue(queues.trailing_zeros() as usize, 1, take) == BURST_LEN;
@@ -141,10 +141,10 @@ impl DevicePort {
         match frame::parse(bytes, &shared.host, is_checked, shared.ethdev.unfinished) {
             Some(Frame::Datagram { from, hardware, port, payload }) => {
                 let from = Endpoint { address: from.into(), hardware: Some(hardware) };
-                if port == self.seat.number {
+                if port == self.binding.number {
                     take(&from, &mut bytes[payload]);
                 } else {
-                    shared.hand_over(port, &from, &bytes[payload]);
+                    shared.forward(port, &from, &bytes[payload]);
                 }
             }
             Some(Frame::ArpRequest(asker)) => {
@@ -163,7 +163,7 @@ impl DevicePort {
     }
 
     fn queue_towards(&self, to: SocketAddrV4) -> usize {
-        self.shared.queue_by_number(to.port()).unwrap_or(self.seat.queue)
+        self.shared.queue_by_number(to.port()).unwrap_or(self.binding.queue)
     }
 
     /// The hardware address of the next hop towards `to`, which is asked for if need be.
@@ -211,7 +211,7 @@ impl DevicePort {
         if ethdev.checksums == Checksums::Offloaded {
             buffer.leave_checksums_to_device();
         }
-        let route = Route { host: self.shared.host, port: self.seat.number, to, hardware };
+        let route = Route { host: self.shared.host, port: self.binding.number, to, hardware };
         frame::write_datagram(buffer.bytes(), &route, datagram, ethdev.checksums);
         self.outgoing.push(buffer);
     }
@@ -226,7 +226,7 @@ fn ipv4(address: SocketAddr) -> Option<Ipv4Addr> {
 
 impl Port for DevicePort {
     fn address(&self) -> SocketAddr {
-        (self.shared.host.ip, self.seat.number).into()
+        (self.shared.host.ip, self.binding.number).into()
     }
 
     fn mtu(&self) -> Option<usize> {
@@ -243,15 +243,15 @@ impl Port for DevicePort {
     }
 
     fn linger(&mut self, take: &mut dyn FnMut(&Endpoint, &mut [u8])) -> bool {
-        eal::enrol_thread();
-        match self.read_queue(self.seat.queue, LINGERING_POLLS, take) {
-            0 => self.read(self.all_queues() & !(1 << self.seat.queue), take),
+        eal::register_thread();
+        match self.read_queue(self.binding.queue, LINGERING_POLLS, take) {
+            0 => self.read(self.all_queues() & !(1 << self.binding.queue), take),
             count => self.read(0, take) || count == BURST_LEN,
         }
     }
 
     fn send(&mut self, to: &Endpoint, datagram: &[u8]) {
-        eal::enrol_thread();
+        eal::register_thread();
         let Some(ip) = ipv4(to.address) else { return };
         if PACKET_HEADERS_LEN + datagram.len() > self.shared.options.mtu.into() {
             return;
@@ -259,7 +259,7 @@ impl Port for DevicePort {
         let address = SocketAddrV4::new(ip, to.address.port());
         if ip == self.shared.host.ip {
             let from = Endpoint { address: self.address(), hardware: None };
-            self.shared.hand_over(address.port(), &from, datagram);
+            self.shared.forward(address.port(), &from, datagram);
         } else if let Some(hardware) = to.hardware.or_else(|| self.resolve(address)) {
             self.enqueue(address, hardware, datagram);
         } else if self.unresolved.len() < UNRESOLVED_MAX {
@@ -280,6 +280,6 @@ impl Drop for DevicePort {
         if let Some(flow) = self.flow.take() {
             self.shared.ethdev.unsteer(flow);
         }
-        self.shared.release(&self.seat);
+        self.shared.release(&self.binding);
     }
 }

@@ -29,8 +29,8 @@ pub(crate) struct Shared {
     table: CachePadded<RwLock<Table>>,
 }
 
-/// A port's place on its device.
-pub(crate) struct Seat {
+/// A port's number, with the queue and the mailbox that it reads.
+pub(crate) struct Binding {
     pub(crate) number: u16,
     pub(crate) queue: usize,
     pub(crate) mailbox: Arc<Mailbox>,
@@ -79,34 +79,35 @@ impl Shared {
         self.ethdev.has_joined_queues.then(|| usize::from(number) % self.ethdev.queue_count())
     }
 
-    /// Seats a port, on the queue that has fewest unless its number decides. Number 0 is any.
-    pub(crate) fn admit(&self, number: u16) -> io::Result<Seat> {
+    /// Binds a port number, or any free one for 0. The port gets the queue with the fewest ports,
+    /// unless its number determines the queue.
+    pub(crate) fn bind(&self, number: u16) -> io::Result<Binding> {
         let mut table = self.table.write();
         let counts = &table.ports_by_queue;
-        let quietest = (0..counts.len()).min_by_key(|&queue| counts[queue]).unwrap_or(0);
-        let suits = |number| self.queue_by_number(number).is_none_or(|queue| queue == quietest);
+        let least_used = (0..counts.len()).min_by_key(|&queue| counts[queue]).unwrap_or(0);
+        let suits = |number| self.queue_by_number(number).is_none_or(|queue| queue == least_used);
         let number = match number {
             0 => table.free_number(suits),
             _ => Some(number).filter(|number| !table.mailboxes.contains_key(number)),
         };
         let number = number.ok_or(io::ErrorKind::AddrInUse)?;
-        let queue = self.queue_by_number(number).unwrap_or(quietest);
+        let queue = self.queue_by_number(number).unwrap_or(least_used);
         let mailbox = Arc::<Mailbox>::default();
         table.mailboxes.insert(number, mailbox.clone());
         table.ports_by_queue[queue] += 1;
         self.vacant_queues.store(table.vacant_queues(), Relaxed);
-        Ok(Seat { number, queue, mailbox })
+        Ok(Binding { number, queue, mailbox })
     }
 
-    pub(crate) fn release(&self, seat: &Seat) {
+    pub(crate) fn release(&self, binding: &Binding) {
         let mut table = self.table.write();
-        table.mailboxes.remove(&seat.number);
-        table.ports_by_queue[seat.queue] -= 1;
+        table.mailboxes.remove(&binding.number);
+        table.ports_by_queue[binding.queue] -= 1;
         self.vacant_queues.store(table.vacant_queues(), Relaxed);
     }
 
     /// Leaves a datagram for the port with this number, if it is open.
-    pub(crate) fn hand_over(&self, number: u16, from: &Endpoint, datagram: &[u8]) {
+    pub(crate) fn forward(&self, number: u16, from: &Endpoint, datagram: &[u8]) {
         if let Some(mailbox) = self.table.read().mailboxes.get(&number) {
             mailbox.post(from, datagram);
         }

@@ -11,7 +11,7 @@ pub struct Endpoint {
     /// Its IP address and UDP port.
     pub address: SocketAddr,
     /// The Ethernet address of the last hop, where the port sees frames. With it an answer needs no
-    /// lookup, and so a stranger's datagram leaves no state.
+    /// lookup, and so a datagram from an unknown sender leaves no state.
     pub hardware: Option<[u8; 6]>,
 }
 

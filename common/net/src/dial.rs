@@ -74,7 +74,8 @@ impl Dialer {
             }
             _ => address.to_socket_addrs()?.collect(),
         };
-        // Tries may alternate between servers, so plain turns could miss one's addresses for ever.
+        // Attempts may alternate between servers, so plain round robin might never reach some of a
+        // server's addresses.
         let turn = self.tries.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40;
         let place = turn.checked_rem(found.len()).ok_or(io::ErrorKind::NotFound)?;
         self.tries += 1;

@@ -170,7 +170,7 @@ impl Link for TlsLink {
         loop {
             match self.tls.reader().read(buffer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                // Frames have lengths, so an end without notice can cut nothing short unseen.
+                // Frames have lengths, so truncation is detected even without a `close_notify`.
                 Err(error) if error.kind() == ErrorKind::UnexpectedEof => {
                     return Ok(Received { len: 0, more: false });
                 }

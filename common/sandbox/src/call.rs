@@ -9,7 +9,7 @@ use crate::fault::Fault;
 use crate::guard::{self, Guard};
 use crate::heap::Heap;
 use crate::signals::UNWATCHED_NS_MAX;
-use crate::state::{Attempt, Holdings, Running};
+use crate::state::{Attempt, CallState, Running};
 use crate::{Library, stack};
 
 /// A function's own message is cut to this length.
@@ -18,7 +18,7 @@ const MESSAGE_BYTES_MAX: usize = 16 << 10;
 /// A call keeps a buffer for arguments of up to this many words for its next use.
 const KEPT_ARGUMENT_WORDS: usize = 512;
 
-/// The terms on which a thread runs calls.
+/// The settings with which a thread runs calls.
 #[derive(Clone, Debug)]
 pub struct Rules {
     /// The limits on every call.
@@ -41,7 +41,7 @@ pub enum Step {
     Yielded,
     /// It has an [outcome](Call::outcome), which holds only if its reads still do.
     Ended,
-    /// It ran past the thread's patience or is no longer wanted, and can only be started again.
+    /// It ran too long without yielding or is no longer wanted, and can only be started again.
     Abandoned,
 }
 
@@ -69,7 +69,7 @@ impl Progress {
 
 /// An attempt at a call, with everything that it holds. It is reused from call to call.
 pub struct Call {
-    holdings: Holdings,
+    state: CallState,
     progress: Progress,
     /// The library that it was started for.
     library_serial: u64,
@@ -88,9 +88,9 @@ pub struct Call {
 unsafe impl Send for Call {}
 
 impl Call {
-    /// A call of nothing yet.
+    /// An empty call, to be set up by [`Call::start`].
     pub fn new(hasher: KeyHasher) -> Self {
-        let holdings = Holdings {
+        let state = CallState {
             accesses: AccessSet::new(hasher),
             heap: Heap::new(),
             drafts: Vec::new(),
@@ -99,7 +99,7 @@ impl Call {
             read_only: false,
         };
         Self {
-            holdings,
+            state,
             progress: Progress::Spent,
             library_serial: 0,
             function: 0,
@@ -117,8 +117,7 @@ impl Call {
     pub fn start(&mut self, library: &Library, function: u32, arguments: &[u8], attempt: Attempt) {
         self.library_serial = library.serial;
         self.function = function;
-        self.holdings.read_only =
-            library.artifact().manifest().functions[function as usize].read_only;
+        self.state.read_only = library.artifact().manifest().functions[function as usize].read_only;
         self.arguments_len = arguments.len();
         self.arguments.resize(arguments.len().div_ceil(8), 0);
         bytemuck::cast_slice_mut(&mut self.arguments)[..arguments.len()].copy_from_slice(arguments);
@@ -129,7 +128,7 @@ impl Call {
     #[inline]
     pub fn restart(&mut self, attempt: Attempt) {
         self.drop_attempt();
-        self.holdings.attempt = attempt;
+        self.state.attempt = attempt;
         (self.compute_ns, self.cpu_ns, self.waits, self.entries_at_wait) = (0, 0, 0, 0);
         self.progress = Progress::Unstarted;
     }
@@ -149,18 +148,18 @@ impl Call {
     fn drop_attempt(&mut self) {
         // An attempt that has not begun holds nothing, unless it was given earlier reads.
         let is_untouched = matches!(self.progress, Progress::Spent | Progress::Unstarted);
-        if !is_untouched || !self.holdings.accesses.entries().is_empty() {
-            self.drop_holdings();
+        if !is_untouched || !self.state.accesses.entries().is_empty() {
+            self.clear_state();
         }
     }
 
     #[inline]
-    fn drop_holdings(&mut self) {
+    fn clear_state(&mut self) {
         self.progress = Progress::Spent;
-        self.holdings.accesses.clear();
-        self.holdings.heap.clear();
-        if std::mem::take(&mut self.holdings.draft_bytes) > 0 {
-            self.holdings.drafts = Vec::new();
+        self.state.accesses.clear();
+        self.state.heap.clear();
+        if std::mem::take(&mut self.state.draft_bytes) > 0 {
+            self.state.drafts = Vec::new();
         }
     }
 
@@ -186,7 +185,7 @@ impl Call {
         let cpu_left_ns = cpu_ns_max.saturating_sub(self.used_ns());
         let position = (self.function, task, Range::of(self.arguments()));
         let mut running = Running {
-            holdings: &mut self.holdings,
+            state: &mut self.state,
             limits: &rules.limits,
             clock: &rules.clock,
             deadline_ns: now_ns.saturating_add(slice_ns),
@@ -200,12 +199,12 @@ impl Call {
                 stack::prepare(guard, rules.limits[Limit::StackBytes] as usize)
                     .map_err(Fault::from)?;
                 if cpu_ns.is_some() {
-                    guard.be_courteous();
+                    guard.arm_yield_timer();
                 }
-                let patience_ns = rules.patience_ns.min(cpu_left_ns);
+                let run_ns_max = rules.patience_ns.min(cpu_left_ns);
                 // SAFETY: `task` is this call's own, from this library, and its heap and its
                 // arguments have not changed since.
-                let task = unsafe { guard.enter(library, position, &mut running, patience_ns) }?;
+                let task = unsafe { guard.enter(library, position, &mut running, run_ns_max) }?;
                 running.check_size().map(|()| task)
             },
         );
@@ -218,9 +217,9 @@ impl Call {
             }
             Ok(task) if self.used_ns() <= cpu_ns_max => {
                 self.progress = Progress::Suspended(task);
-                let waiting = !yielded && !self.holdings.accesses.unsettled().is_empty();
+                let waiting = !yielded && !self.state.accesses.unsettled().is_empty();
                 // A guest that is resumed before its records have come waits again for the same.
-                let entries = self.holdings.accesses.entries().len();
+                let entries = self.state.accesses.entries().len();
                 let is_new =
                     waiting && std::mem::replace(&mut self.entries_at_wait, entries) != entries;
                 self.waits += u64::from(is_new);
@@ -236,7 +235,7 @@ impl Call {
             Ok(_) => self.explain(library, Fault::Overran, payload, &rules.limits),
             Err(fault) => self.explain(library, fault, payload, &rules.limits),
         };
-        self.holdings.accesses.drop_writes();
+        self.state.accesses.drop_writes();
         self.progress = Progress::Failed(failure);
         Step::Ended
     }
@@ -308,7 +307,7 @@ impl Call {
             prefetch(task as *const u8);
             prefetch((task + 64) as *const u8);
         }
-        self.holdings.accesses.warm();
+        self.state.accesses.warm();
     }
 
     /// The encoded result or the failure, once the call has [ended](Step::Ended).
@@ -325,7 +324,7 @@ impl Call {
 
     /// This attempt's time and seed.
     pub fn attempt(&self) -> Attempt {
-        self.holdings.attempt
+        self.state.attempt
     }
 
     /// c: the time that this attempt has spent in the function's code.
@@ -341,31 +340,31 @@ impl Call {
 
     /// Roughly how much memory it keeps alive.
     pub fn bytes(&self) -> usize {
-        let Holdings { accesses, heap, draft_bytes, .. } = &self.holdings;
+        let CallState { accesses, heap, draft_bytes, .. } = &self.state;
         self.arguments_len + accesses.bytes() + heap.bytes() + draft_bytes
     }
 
     /// Its read and write sets.
     #[inline]
     pub fn accesses(&self) -> &AccessSet {
-        &self.holdings.accesses
+        &self.state.accesses
     }
 
     /// Records what the read of entry number `entry` found.
     #[inline(always)]
     pub fn observe(&mut self, entry: usize, observed: Observed) {
-        self.holdings.accesses.observe(entry, observed);
+        self.state.accesses.observe(entry, observed);
     }
 
     /// Records a read that the server made before it pushed the call back.
     pub fn observe_earlier(&mut self, address: Address<'_>, observed: Observed) {
-        let entry = self.holdings.accesses.touch(address.table, address.key);
+        let entry = self.state.accesses.touch(address.table, address.key);
         self.observe(entry, observed);
     }
 
     /// See [`AccessSet::hold`].
     pub fn hold(&mut self) {
-        self.holdings.accesses.hold();
+        self.state.accesses.hold();
     }
 
     /// The read and write sets and the outcome of a call that has ended. Until then the function
@@ -373,6 +372,6 @@ impl Call {
     #[inline]
     pub fn to_commit(&mut self) -> (&mut AccessSet, Result<&[u8], &Failure>) {
         let outcome = self.progress.outcome().expect("only a call that has ended commits");
-        (&mut self.holdings.accesses, outcome)
+        (&mut self.state.accesses, outcome)
     }
 }

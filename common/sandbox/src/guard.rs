@@ -15,12 +15,12 @@ use crate::arch::{self, Switch};
 use crate::fault::Fault;
 use crate::state::Running;
 
-/// How long a background thread computes before it offers its core to others. Left to itself, the
-/// kernel would let it keep a worker off a shared core for a whole tick.
-const COURTESY_NS: i64 = 200_000;
+/// How long a background thread computes before it calls `sched_yield`. Otherwise the kernel would
+/// let it keep a worker off a shared core for a whole tick.
+const YIELD_INTERVAL_NS: i64 = 200_000;
 
-/// How often a background thread offers its core after the foreground has last worked.
-const OFFERS_AFTER_WORK: u64 = 10;
+/// How many times a background thread yields its core after the foreground has last worked.
+const YIELDS_AFTER_WORK: u64 = 10;
 
 /// What a thread shares with its own signal handlers and host functions.
 pub(crate) struct Guard {
@@ -29,17 +29,17 @@ pub(crate) struct Guard {
     stack_bytes: Cell<usize>,
     /// A host function ends the call if the stack pointer is below this. The watchdog raises it
     /// to the top of memory, so that one comparison checks for both.
-    floor: AtomicUsize,
+    stack_limit: AtomicUsize,
     /// The running guest's code; the end is 0 while there is none.
     text_start: AtomicUsize,
     text_end: AtomicUsize,
     running: Cell<*mut Running<'static>>,
     fault: Cell<Option<Fault>>,
-    /// Counts the times that a guest was entered, for the watchdog to tell one stretch from the
-    /// next.
-    stretch: AtomicU64,
-    patience_ns: AtomicU64,
-    watched_stretch: AtomicU64,
+    /// Counts runs, so that the watchdog can tell them apart. A run lasts from entering a guest
+    /// until it suspends or ends.
+    run: AtomicU64,
+    run_ns_max: AtomicU64,
+    watched_run: AtomicU64,
     watched_since_ns: AtomicU64,
     watched_for_ns: AtomicU64,
     /// The thread's CPU clock at the last tick, and the time of the ticks that found a guest running.
@@ -47,11 +47,11 @@ pub(crate) struct Guard {
     sampled_ns: AtomicU64,
     /// What [`in_background`] was given, or null.
     background: AtomicPtr<Background<'static>>,
-    /// The foreground's work when it was last looked at, and how often the core is still offered.
+    /// The foreground's work when it was last looked at, and how many more times to yield the core.
     foreground_ns: AtomicU64,
-    offers_left: AtomicU64,
-    courtesy_timer: Cell<libc::timer_t>,
-    is_courtesy_armed: AtomicBool,
+    yields_left: AtomicU64,
+    yield_timer: Cell<libc::timer_t>,
+    is_yield_timer_armed: AtomicBool,
 }
 
 thread_local! {
@@ -71,8 +71,8 @@ pub(crate) fn with<T>(action: impl FnOnce(&Guard) -> T) -> T {
 pub struct Background<'a> {
     /// Once this is set, the call is [abandoned](crate::Step::Abandoned).
     pub is_unwanted: &'a AtomicBool,
-    /// The time for which the threads that come first have worked. While it grows, the core is
-    /// offered to them. A signal handler calls it, so it may only read atomics.
+    /// The time for which the foreground threads have worked. While it grows, this thread yields
+    /// its core to them. A signal handler calls it, so it may only read atomics.
     pub foreground_ns: &'a dyn Fn() -> u64,
 }
 
@@ -97,23 +97,23 @@ impl Guard {
             switch: UnsafeCell::new(Switch { host_stack: 0, guest_stack: 0 }),
             region: Cell::new(0),
             stack_bytes: Cell::new(0),
-            floor: AtomicUsize::new(0),
+            stack_limit: AtomicUsize::new(0),
             text_start: AtomicUsize::new(0),
             text_end: AtomicUsize::new(0),
             running: Cell::new(ptr::null_mut()),
             fault: Cell::new(None),
-            stretch: AtomicU64::new(0),
-            patience_ns: AtomicU64::new(0),
-            watched_stretch: AtomicU64::new(0),
+            run: AtomicU64::new(0),
+            run_ns_max: AtomicU64::new(0),
+            watched_run: AtomicU64::new(0),
             watched_since_ns: AtomicU64::new(0),
             watched_for_ns: AtomicU64::new(0),
             ticked_ns: AtomicU64::new(0),
             sampled_ns: AtomicU64::new(0),
             background: AtomicPtr::new(ptr::null_mut()),
             foreground_ns: AtomicU64::new(0),
-            offers_left: AtomicU64::new(0),
-            courtesy_timer: Cell::new(ptr::null_mut()),
-            is_courtesy_armed: AtomicBool::new(false),
+            yields_left: AtomicU64::new(0),
+            yield_timer: Cell::new(ptr::null_mut()),
+            is_yield_timer_armed: AtomicBool::new(false),
         }
     }
 
@@ -124,11 +124,11 @@ impl Guard {
     }
 
     /// Has guests run on the stack in the region at `region`. No guest may be running.
-    pub(crate) fn attach(&self, region: usize, stack_bytes: usize, courtesy_timer: libc::timer_t) {
+    pub(crate) fn attach(&self, region: usize, stack_bytes: usize, yield_timer: libc::timer_t) {
         self.region.set(region);
         self.ticked_ns.store(splinter_txn::thread_cpu_ns(), Relaxed);
-        self.courtesy_timer.set(courtesy_timer);
-        self.is_courtesy_armed.store(false, Relaxed);
+        self.yield_timer.set(yield_timer);
+        self.is_yield_timer_armed.store(false, Relaxed);
         // SAFETY: no guest is running on this thread.
         unsafe { (*self.switch.get()).guest_stack = region + HOST_OFFSET };
         self.stack_bytes.set(stack_bytes);
@@ -139,22 +139,22 @@ impl Guard {
         self.stack_bytes.set(0);
     }
 
-    /// Has this prepared thread offer its core to others every so often while a guest runs.
-    pub(crate) fn be_courteous(&self) {
-        if !self.is_courtesy_armed.swap(true, Relaxed) {
-            arm_courtesy(self.courtesy_timer.get());
+    /// Has this prepared thread yield its core at intervals while a guest runs.
+    pub(crate) fn arm_yield_timer(&self) {
+        if !self.is_yield_timer_armed.swap(true, Relaxed) {
+            start_yield_timer(self.yield_timer.get());
         }
     }
 
-    /// In a signal handler: the time for the next offer of the core starts now.
-    pub(crate) fn renew_courtesy(&self) {
-        self.is_courtesy_armed.store(false, Relaxed);
+    /// In a signal handler: starts the interval until the next yield, if a guest is still running.
+    pub(crate) fn rearm_yield_timer(&self) {
+        self.is_yield_timer_armed.store(false, Relaxed);
         if self.text_end.load(Relaxed) != 0 {
-            self.be_courteous();
+            self.arm_yield_timer();
         }
     }
 
-    /// Runs the guest until it suspends or ends, for at most about `patience_ns` of CPU time.
+    /// Runs the guest until it suspends or ends, for at most about `run_ns_max` of CPU time.
     ///
     /// # Safety
     ///
@@ -165,12 +165,12 @@ impl Guard {
         library: &Library,
         (function, task, arguments): (u32, usize, Range),
         running: &mut Running<'_>,
-        patience_ns: u64,
+        run_ns_max: u64,
     ) -> Result<usize, Fault> {
         self.running.set(ptr::from_mut(running).cast());
-        self.stretch.store(self.stretch.load(Relaxed) + 1, Relaxed);
-        self.patience_ns.store(patience_ns, Relaxed);
-        self.floor.store(self.region.get() + HOST_OFFSET - self.stack_bytes.get(), Relaxed);
+        self.run.store(self.run.load(Relaxed) + 1, Relaxed);
+        self.run_ns_max.store(run_ns_max, Relaxed);
+        self.stack_limit.store(self.region.get() + HOST_OFFSET - self.stack_bytes.get(), Relaxed);
         self.text_start.store(library.text.start, Relaxed);
         std::sync::atomic::compiler_fence(SeqCst);
         self.text_end.store(library.text.end, Relaxed);
@@ -181,9 +181,9 @@ impl Guard {
         self.fault.take().map_or(Ok(task), Err)
     }
 
-    /// The CPU time that the watchdog saw the last stretch use.
+    /// The CPU time that the watchdog saw the last run use.
     pub(crate) fn watched_ns(&self) -> u64 {
-        let was_watched = self.watched_stretch.load(Relaxed) == self.stretch.load(Relaxed);
+        let was_watched = self.watched_run.load(Relaxed) == self.run.load(Relaxed);
         if was_watched { self.watched_for_ns.load(Relaxed) } else { 0 }
     }
 
@@ -207,14 +207,15 @@ impl Guard {
         self.background().is_some_and(|background| background.is_unwanted.load(Relaxed))
     }
 
-    /// In a signal handler: whether the foreground has worked lately. Each offer of the core costs
-    /// the thread the rest of its slice, and otherwise only other programs would gain.
-    pub(crate) fn should_offer_core(&self) -> bool {
+    /// In a signal handler: whether the foreground has worked lately. Yielding costs this thread
+    /// the rest of its time slice, and if the foreground is idle only other programs gain from
+    /// that.
+    pub(crate) fn should_yield_core(&self) -> bool {
         let foreground_ns = self.background().map_or(0, |it| (it.foreground_ns)());
         if self.foreground_ns.swap(foreground_ns, Relaxed) != foreground_ns {
-            self.offers_left.store(OFFERS_AFTER_WORK, Relaxed);
+            self.yields_left.store(YIELDS_AFTER_WORK, Relaxed);
         }
-        self.offers_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
+        self.yields_left.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
     }
 
     /// Ends the running call if it has too little stack left, or has been told to stop.
@@ -224,9 +225,10 @@ impl Guard {
     /// As for [`Guard::escape`].
     #[inline(always)]
     pub(crate) unsafe fn check(&self) {
-        let floor = self.floor.load(Relaxed);
-        if arch::stack_pointer() < floor {
-            let fault = if floor == usize::MAX { Fault::Overran } else { Limit::StackBytes.into() };
+        let stack_limit = self.stack_limit.load(Relaxed);
+        if arch::stack_pointer() < stack_limit {
+            let fault =
+                if stack_limit == usize::MAX { Fault::Overran } else { Limit::StackBytes.into() };
             // SAFETY: the caller's promise.
             unsafe { self.escape(fault) }
         }
@@ -286,24 +288,24 @@ impl Guard {
             return;
         }
         self.sampled_ns.fetch_add(since_ns, Relaxed);
-        let stretch = self.stretch.load(Relaxed);
-        if self.watched_stretch.swap(stretch, Relaxed) != stretch {
+        let run = self.run.load(Relaxed);
+        if self.watched_run.swap(run, Relaxed) != run {
             self.watched_since_ns.store(cpu_ns, Relaxed);
         }
         let watched_ns = cpu_ns - self.watched_since_ns.load(Relaxed);
         self.watched_for_ns.store(watched_ns, Relaxed);
-        let must_end = watched_ns >= self.patience_ns.load(Relaxed) || self.is_unwanted();
+        let must_end = watched_ns >= self.run_ns_max.load(Relaxed) || self.is_unwanted();
         if must_end && !self.abandon(context, Fault::Overran) {
-            self.floor.store(usize::MAX, Relaxed);
+            self.stack_limit.store(usize::MAX, Relaxed);
         }
     }
 }
 
 /// Has the timer interrupt its thread once, after the time that a background thread may compute.
-fn arm_courtesy(timer: libc::timer_t) {
+fn start_yield_timer(timer: libc::timer_t) {
     let (never, once) = (
         libc::timespec { tv_sec: 0, tv_nsec: 0 },
-        libc::timespec { tv_sec: 0, tv_nsec: COURTESY_NS },
+        libc::timespec { tv_sec: 0, tv_nsec: YIELD_INTERVAL_NS },
     );
     // SAFETY: the setting is a local, and a timer that is not valid is merely refused.
     unsafe {
@@ -321,15 +323,15 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_core_is_offered_only_for_a_while_after_the_foreground_has_worked() {
+    fn the_core_is_yielded_only_for_a_while_after_the_foreground_has_worked() {
         let work_ns = Cell::new(0);
         let background =
             Background { is_unwanted: &AtomicBool::new(false), foreground_ns: &|| work_ns.get() };
-        let offers = || (0..100).filter(|_| with(Guard::should_offer_core)).count() as u64;
+        let yields = || (0..100).filter(|_| with(Guard::should_yield_core)).count() as u64;
         in_background(&background, || {
-            assert_eq!(offers(), 0);
+            assert_eq!(yields(), 0);
             work_ns.set(1);
-            assert_eq!([offers(), offers()], [OFFERS_AFTER_WORK, 0]);
+            assert_eq!([yields(), yields()], [YIELDS_AFTER_WORK, 0]);
         });
     }
 }

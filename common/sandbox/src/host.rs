@@ -81,7 +81,7 @@ macro_rules! host_functions {
 host_functions! {
     fn get(call, table: Range, key: Range, value: *mut Range) -> u32 {
         let entry = call.entry(table.bytes(), key.bytes())?;
-        let accesses = &mut call.holdings.accesses;
+        let accesses = &mut call.state.accesses;
         if let Some(own) = accesses.own_write(entry) {
             return Ok(answer(own, &mut *value));
         }
@@ -91,7 +91,7 @@ host_functions! {
 
     fn redeem(call, handle: u32, value: *mut Range) -> u32 {
         let entry = handle.wrapping_sub(abi::FIRST_HANDLE) as usize;
-        let read = call.holdings.accesses.entries().get(entry).ok_or(Fault::BrokeAbi)?;
+        let read = call.state.accesses.entries().get(entry).ok_or(Fault::BrokeAbi)?;
         Ok(answer_read(read.observed(), entry, &mut *value))
     }
 
@@ -103,7 +103,7 @@ host_functions! {
 
     fn update(call, table: Range, key: Range, value: Range) -> u32 {
         let entry = call.entry_to_write(table.bytes(), key.bytes(), value.len)?;
-        let Some(expiry_ms) = call.holdings.accesses.entries()[entry].expiry_ms() else {
+        let Some(expiry_ms) = call.state.accesses.entries()[entry].expiry_ms() else {
             return Ok(0);
         };
         let record = Record::new(key.bytes(), value.bytes(), expiry_ms);
@@ -112,8 +112,8 @@ host_functions! {
 
     fn ttl_ms(call, table: Range, key: Range) -> u64 {
         let entry = call.entry(table.bytes(), key.bytes())?;
-        let expiry_ms = call.holdings.accesses.entries()[entry].expiry_ms();
-        Ok(abi::remaining_ms(call.holdings.attempt.now_us, expiry_ms.ok_or(Fault::BrokeAbi)?))
+        let expiry_ms = call.state.accesses.entries()[entry].expiry_ms();
+        Ok(abi::remaining_ms(call.state.attempt.now_us, expiry_ms.ok_or(Fault::BrokeAbi)?))
     }
 
     fn delete(call, table: Range, key: Range) -> () {
@@ -123,19 +123,19 @@ host_functions! {
 
     fn draft(call, table: Range, key: Range, len: usize, start: *mut *mut u8) -> u32 {
         let entry = call.entry_to_write(table.bytes(), key.bytes(), len)?;
-        call.holdings.draft_bytes += DRAFT_BYTES + key.len + len;
+        call.state.draft_bytes += DRAFT_BYTES + key.len + len;
         call.check_size()?;
         let mut record = Record::zeroed(key.bytes(), len);
         *start = record.value_start();
-        call.holdings.drafts.push(Some((entry, record)));
-        Ok(call.holdings.drafts.len() as u32 - 1)
+        call.state.drafts.push(Some((entry, record)));
+        Ok(call.state.drafts.len() as u32 - 1)
     }
 
     fn put_draft(call, draft: u32, ttl_ms: u64) -> () {
-        let draft = call.holdings.drafts.get_mut(draft as usize).and_then(Option::take);
+        let draft = call.state.drafts.get_mut(draft as usize).and_then(Option::take);
         let (entry, record) = draft.ok_or(Fault::BrokeAbi)?;
         let record = record.expiring(call.expiry_ms(ttl_ms));
-        call.holdings.draft_bytes -= record.get().key().len() + record.get().value().len();
+        call.state.draft_bytes -= record.get().key().len() + record.get().value().len();
         call.write(entry, Update::Put(record))
     }
 
@@ -145,20 +145,20 @@ host_functions! {
     }
 
     fn now_us(call) -> u64 {
-        Ok(call.holdings.attempt.now_us)
+        Ok(call.state.attempt.now_us)
     }
 
     fn seed(call) -> u64 {
-        Ok(call.holdings.attempt.seed)
+        Ok(call.state.attempt.seed)
     }
 
     fn allocate(call, size: usize, align: usize) -> *mut u8 {
         let limit = call.limits[Limit::HeapBytes] as usize;
-        call.holdings.heap.allocate(size, align, limit).ok_or(Limit::HeapBytes.into())
+        call.state.heap.allocate(size, align, limit).ok_or(Limit::HeapBytes.into())
     }
 
     fn release(call, block: *mut u8, size: usize, align: usize) -> () {
-        call.holdings.heap.release(block, size, align);
+        call.state.heap.release(block, size, align);
         Ok(())
     }
 

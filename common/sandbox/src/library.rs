@@ -111,8 +111,8 @@ fn open(object: &[u8], serial: u64) -> io::Result<(Handle, abi::Entry)> {
     // SAFETY: the descriptor is new, and nobody else owns it.
     let mut file = unsafe { File::from_raw_fd(descriptor) };
     file.write_all(object)?;
-    // The loader takes a path that it has seen for the library that it loaded then, and
-    // descriptors are reused. Spelling the serial out in steps that go nowhere makes each new.
+    // The dynamic loader caches libraries by path, and descriptor numbers are reused. So the serial
+    // number is encoded in redundant path components, which makes each path unique.
     let bits = (0..=serial.ilog2()).map(|bit| if serial >> bit & 1 == 1 { ".//" } else { "./" });
     let path = format!("/proc/self/fd/{}{}", bits.collect::<String>(), file.as_raw_fd());
     let explain = |error: libloading::Error| {

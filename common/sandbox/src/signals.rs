@@ -21,8 +21,7 @@ const TICK: c_int = libc::SIGURG;
 /// How much CPU time lies between ticks. The kernel rounds this up to its own tick, 1 to 10 ms.
 const TICK_NS: i64 = 2_000_000;
 
-/// The longest that a stretch can have run before the watchdog first sees it, and after it last
-/// does.
+/// The most CPU time that a guest can use before the watchdog's first tick and after its last.
 pub(crate) const UNWATCHED_NS_MAX: u64 = 20_000_000;
 
 const SIGNAL_STACK_BYTES: usize = 64 << 10;
@@ -36,7 +35,7 @@ static EARLIER: [OnceLock<libc::sigaction>; 3] = [const { OnceLock::new() }; 3];
 #[derive(Clone, Copy)]
 enum Purpose {
     Watchdog,
-    Courtesy,
+    Yield,
 }
 
 /// Marks a tick as coming from one of our timers.
@@ -71,12 +70,12 @@ unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: 
                 guard.tick(context, thread_cpu_ns());
                 true
             }
-            TICK if is_from(Purpose::Courtesy) => {
-                if guard.should_offer_core() {
+            TICK if is_from(Purpose::Yield) => {
+                if guard.should_yield_core() {
                     libc::sched_yield();
                 }
                 // Only now, or the timer would run out while the thread waits for its core.
-                guard.renew_courtesy();
+                guard.rearm_yield_timer();
                 true
             }
             libc::SIGSEGV if info.si_code > 0 => guard.overflow(context, info.si_addr().addr()),
@@ -114,7 +113,7 @@ unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_voi
 /// One thread's timers, and the stack on which its handlers run.
 pub(crate) struct ThreadSignals {
     watchdog: Timer,
-    pub(crate) courtesy: Timer,
+    pub(crate) yield_timer: Timer,
     stack: Vec<u8>,
 }
 
@@ -123,8 +122,8 @@ impl ThreadSignals {
         static HANDLERS: Once = Once::new();
         HANDLERS.call_once(install_handlers);
         let watchdog = Timer::new(libc::CLOCK_THREAD_CPUTIME_ID, Purpose::Watchdog)?;
-        let courtesy = Timer::new(libc::CLOCK_MONOTONIC, Purpose::Courtesy)?;
-        let mut signals = Self { watchdog, courtesy, stack: Vec::new() };
+        let yield_timer = Timer::new(libc::CLOCK_MONOTONIC, Purpose::Yield)?;
+        let mut signals = Self { watchdog, yield_timer, stack: Vec::new() };
         let period = libc::timespec { tv_sec: 0, tv_nsec: TICK_NS };
         let setting = libc::itimerspec { it_interval: period, it_value: period };
         // SAFETY: each structure is valid when zeroed or is filled in, and the new signal stack

@@ -1,4 +1,4 @@
-//! Each thread's guarded stack, on which all its calls take turns.
+//! Each thread's guarded stack, which all its calls share.
 //!
 //! ```text
 //! low ─▶ no access │ reserve for host functions │ the call's stack │ Host table ◀─ high
@@ -33,7 +33,7 @@ fn set_up(guard: &Guard, stack_bytes: usize) -> io::Result<()> {
     let replace = |resources: &RefCell<_>| {
         resources.take();
         let (region, signals) = (Region::new(stack_bytes)?, ThreadSignals::new()?);
-        guard.attach(region.start, stack_bytes, signals.courtesy.0);
+        guard.attach(region.start, stack_bytes, signals.yield_timer.0);
         resources.replace(Some((region, signals)));
         Ok(())
     };

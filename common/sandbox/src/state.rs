@@ -17,7 +17,7 @@ pub struct Attempt {
 }
 
 /// What the host holds for a call.
-pub(crate) struct Holdings {
+pub(crate) struct CallState {
     pub(crate) accesses: AccessSet,
     pub(crate) heap: Heap,
     /// Records that the guest is filling, each with its entry.
@@ -29,7 +29,7 @@ pub(crate) struct Holdings {
 
 /// A call while its guest runs.
 pub(crate) struct Running<'a> {
-    pub(crate) holdings: &'a mut Holdings,
+    pub(crate) state: &'a mut CallState,
     pub(crate) limits: &'a Limits,
     pub(crate) clock: &'a Clock,
     pub(crate) deadline_ns: u64,
@@ -46,7 +46,7 @@ impl Running<'_> {
             return Err(Fault::BadTableName);
         }
         self.limits.check(Limit::KeyBytes, key.len())?;
-        let entry = self.holdings.accesses.touch(table, key);
+        let entry = self.state.accesses.touch(table, key);
         self.check_size()?;
         Ok(entry)
     }
@@ -58,7 +58,7 @@ impl Running<'_> {
         key: &[u8],
         len: usize,
     ) -> Result<usize, Fault> {
-        if self.holdings.read_only {
+        if self.state.read_only {
             return Err(Fault::WroteThoughReadOnly);
         }
         self.limits.check(Limit::ValueBytes, len)?;
@@ -67,18 +67,18 @@ impl Running<'_> {
 
     #[inline]
     pub(crate) fn write(&mut self, entry: usize, update: Update) -> Result<(), Fault> {
-        self.holdings.accesses.write(entry, update);
+        self.state.accesses.write(entry, update);
         self.check_size()
     }
 
     #[inline]
     pub(crate) fn check_size(&self) -> Result<(), Fault> {
-        let bytes = self.holdings.accesses.bytes() + self.holdings.draft_bytes;
+        let bytes = self.state.accesses.bytes() + self.state.draft_bytes;
         Ok(self.limits.check(Limit::TransactionBytes, bytes)?)
     }
 
     #[inline]
     pub(crate) fn expiry_ms(&self, ttl_ms: u64) -> u64 {
-        abi::expiry_ms(self.holdings.attempt.now_us, ttl_ms)
+        abi::expiry_ms(self.state.attempt.now_us, ttl_ms)
     }
 }

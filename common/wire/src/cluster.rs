@@ -41,7 +41,7 @@ pub struct TenantStatus {
     pub view: u64,
     /// The move that is under way.
     pub moving: Option<MoveStatus>,
-    /// Why that is not getting on, or why the last move was called off.
+    /// Why that move is stalled, or why the last move was cancelled.
     pub trouble: Option<String>,
 }
 

@@ -267,7 +267,7 @@ impl Outbox {
     pub fn push_with(&mut self, route: Route, kind: u8, write: impl FnOnce(&mut Vec<u8>)) {
         let frame = self.frame_for(route.session);
         let start = self.buffer.len();
-        // Put together in memory, it would be read back before those stores had settled.
+        // If the header were assembled on the stack first, copying it would stall on those stores.
         let header =
             u128::from(kind) << 32 | u128::from(route.step) << 40 | u128::from(route.call.0) << 56;
         self.buffer.extend_from_slice(&header.to_le_bytes());

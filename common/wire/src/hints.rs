@@ -35,7 +35,7 @@ pub struct Hints {
     pub advice: Option<Advice>,
 }
 
-/// Says that a function's calls are habitually cheaper for the server if the client runs them.
+/// Says that a function's calls are usually cheaper for the server if the client runs them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Advice {
     /// What one costs the server if it runs there. With 0, earlier advice no longer holds.
@@ -112,7 +112,7 @@ impl Take<'_> for Hints {
     }
 }
 
-/// Most messages have none, so these are kept out of their way.
+/// Most messages have no hints, so this code is kept off their path.
 impl Hints {
     #[inline(never)]
     fn put_some(self, out: &mut Vec<u8>) {

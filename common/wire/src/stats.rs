@@ -210,7 +210,8 @@ pub struct DiskStats {
 /// One worker.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct WorkerStats {
-    /// The requests that it has read in sessions. Acknowledgements and clients' reports are none.
+    /// The requests that it has read in sessions. Acknowledgements and clients' reports do not
+    /// count.
     pub requests: u64,
     /// The calls that it has finished.
     pub calls: u64,
@@ -275,7 +276,7 @@ pub struct FunctionStats {
     pub aborts: u64,
     /// The calls that ended in an error, on the server or on their clients.
     pub errors: u64,
-    /// The calls that lost so often that they ran with reservations.
+    /// The calls that had so many conflicts that they ran with reservations.
     pub escalated: u64,
     /// The calls that ran on the slow lane.
     pub slow_lane: u64,

@@ -67,7 +67,7 @@ impl Take<'_> for HistoryId {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Placement {
-    /// A cheap call on the server, and a heavy one on the side that would be through with it first.
+    /// A cheap call on the server, and a heavy one on the side that would finish it first.
     #[default]
     Auto = 0,
     /// On the server until the overload trigger of the ASFP paper fires.

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use splinter_artifact::Source;
 
-/// Complains of each file in `dep_info` that is not the extension's own.
+/// An error for each file in `dep_info` that is not the extension's own.
 pub(crate) fn foreign_files(dep_info: &str, source: &Source) -> Vec<String> {
     // Each input has a rule of its own, with nothing after the colon.
     let rules = dep_info.lines().filter(|line| !line.starts_with("# env-dep:"));
@@ -12,16 +12,16 @@ pub(crate) fn foreign_files(dep_info: &str, source: &Source) -> Vec<String> {
     let is_own = |file: &String| {
         source.files.contains_key(file) || source.files.keys().any(|own| Path::new(own) == file)
     };
-    files.filter(|file| !is_own(file)).map(|file| complaint("file", &file)).collect()
+    files.filter(|file| !is_own(file)).map(|file| error("file", &file)).collect()
 }
 
-/// Complains of each environment variable in `dep_info`.
+/// An error for each environment variable in `dep_info`.
 pub(crate) fn variables(dep_info: &str) -> Vec<String> {
     let entries = dep_info.lines().filter_map(|line| line.strip_prefix("# env-dep:"));
-    entries.map(|it| complaint("variable", it.split_once('=').map_or(it, |it| it.0))).collect()
+    entries.map(|it| error("variable", it.split_once('=').map_or(it, |it| it.0))).collect()
 }
 
-fn complaint(kind: &str, name: &str) -> String {
+fn error(kind: &str, name: &str) -> String {
     format!(
         "error: a macro reads the {kind} `{name}`, but an extension cannot read the build machine"
     )

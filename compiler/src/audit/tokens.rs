@@ -37,11 +37,11 @@ pub(crate) fn scan(source: &Source) -> Findings {
         scan.file = file;
         // Rustc skips such a line, in which the lexer here might see a comment begin.
         if shebang(text).is_some() {
-            scan.refuse(Place::default(), 1, "a file of an extension cannot begin with `#!`");
+            scan.refuse(Context::default(), 1, "a file of an extension cannot begin with `#!`");
             continue;
         }
         match text.parse() {
-            Ok(tokens) => scan.stream(tokens, Place::default()),
+            Ok(tokens) => scan.stream(tokens, Context::default()),
             Err(error) => {
                 let line = proc_macro2::LexError::span(&error).start().line;
                 let error = format!("error: this is not valid Rust\n --> {file}:{line}");
@@ -66,7 +66,7 @@ fn record(errors: &mut Vec<String>, error: String) {
 
 /// What surrounds a token.
 #[derive(Clone, Copy, Default)]
-struct Place {
+struct Context {
     depth: usize,
     list: List,
     in_use: bool,
@@ -80,7 +80,7 @@ struct Place {
     quoting: usize,
     string_line: usize,
     /// In a string that is code only if a macro puts it into an attribute.
-    doubtful: bool,
+    may_be_text: bool,
     /// In an attribute of a `pub async fn` at the crate's root.
     on_function: bool,
 }
@@ -99,7 +99,7 @@ enum List {
 struct Scan<'a> {
     file: &'a str,
     findings: Findings,
-    /// Findings in doubtful strings, which count if `defines_macros`.
+    /// Findings in strings that may be mere text, which count if `defines_macros`.
     in_strings: Vec<String>,
     defines_macros: bool,
     /// Forbidden names given to macros, which count if `takes_names`.
@@ -109,7 +109,7 @@ struct Scan<'a> {
 }
 
 impl Scan<'_> {
-    fn error(&self, place: Place, line: usize, message: &str) -> String {
+    fn error(&self, place: Context, line: usize, message: &str) -> String {
         let (line, note) = match place.quoting {
             0 => (line, ""),
             _ => (
@@ -120,13 +120,14 @@ impl Scan<'_> {
         format!("error: {message}\n --> {}:{line}{note}", self.file)
     }
 
-    fn refuse(&mut self, place: Place, line: usize, message: &str) {
+    fn refuse(&mut self, place: Context, line: usize, message: &str) {
         let error = self.error(place, line, message);
-        let list = if place.doubtful { &mut self.in_strings } else { &mut self.findings.forbidden };
+        let list =
+            if place.may_be_text { &mut self.in_strings } else { &mut self.findings.forbidden };
         record(list, error);
     }
 
-    fn stream(&mut self, stream: TokenStream, mut place: Place) {
+    fn stream(&mut self, stream: TokenStream, mut place: Context) {
         let tokens: Vec<_> = stream.into_iter().collect();
         let inside_use = place.in_use;
         let is_root = place.depth == 0 && self.file == ROOT;
@@ -136,7 +137,7 @@ impl Scan<'_> {
             match token {
                 TokenTree::Group(group) => {
                     let on_function = place.on_function || functions.get(index) == Some(&true);
-                    self.group(group, before, Place { on_function, ..place });
+                    self.group(group, before, Context { on_function, ..place });
                 }
                 TokenTree::Literal(literal) => self.literal(literal, before, place),
                 TokenTree::Ident(word) => {
@@ -159,13 +160,13 @@ impl Scan<'_> {
         }
     }
 
-    fn group(&mut self, group: &Group, before: &[TokenTree], outer: Place) {
+    fn group(&mut self, group: &Group, before: &[TokenTree], outer: Context) {
         if outer.depth == DEPTH_MAX {
             let message = format!("brackets are nested beyond the limit of {DEPTH_MAX} levels");
             return self.refuse(outer, group.span_open().start().line, &message);
         }
         let back = |count: usize| before.len().checked_sub(count).map(|index| &before[index]);
-        let mut place = Place { depth: outer.depth + 1, list: List::None, ..outer };
+        let mut place = Context { depth: outer.depth + 1, list: List::None, ..outer };
         let after_bang = is_mark(back(1), '!');
         if group.delimiter() == Delimiter::Bracket
             && is_mark(back(1 + usize::from(after_bang)), '#')
@@ -198,7 +199,7 @@ impl Scan<'_> {
         before: &[TokenTree],
         after: &[TokenTree],
         line: usize,
-        place: Place,
+        place: Context,
     ) {
         let message = match word {
             "unsafe" if is_block(after.first()) => {
@@ -242,9 +243,9 @@ impl Scan<'_> {
         before: &[TokenTree],
         after: &[TokenTree],
         line: usize,
-        place: Place,
+        place: Context,
     ) {
-        self.defines_macros |= name == "macro_rules" && !place.doubtful;
+        self.defines_macros |= name == "macro_rules" && !place.may_be_text;
         // A macro's own parameter, or a module on the way to something else.
         if is_mark(before.last(), '$') || is_mark(after.first(), ':') {
             return;
@@ -272,7 +273,7 @@ impl Scan<'_> {
                      help: if this is a name of your own, choose another"
                 );
                 let is_alone = after.first().is_none_or(|next| is_mark(Some(next), ','));
-                if !place.doubtful && (is_alone || as_attribute.is_some()) {
+                if !place.may_be_text && (is_alone || as_attribute.is_some()) {
                     let error = self.error(place, line, &message);
                     record(&mut self.passed_names, error);
                 }
@@ -282,7 +283,7 @@ impl Scan<'_> {
         self.refuse(place, line, &message);
     }
 
-    fn literal(&mut self, literal: &Literal, before: &[TokenTree], outer: Place) {
+    fn literal(&mut self, literal: &Literal, before: &[TokenTree], outer: Context) {
         let (line, spelling) = (literal.span().start().line, literal.to_string());
         if spelling.starts_with(|first: char| first.is_ascii_digit()) {
             if spelling.len() > NUMBER_BYTES_MAX {
@@ -302,13 +303,13 @@ impl Scan<'_> {
             let message = format!("strings are nested beyond the limit of {QUOTING_MAX} levels");
             return self.refuse(outer, line, &message);
         }
-        let place = Place {
+        let place = Context {
             depth: (outer.depth + 1).min(DEPTH_MAX),
             in_macro: true,
             quoting: outer.quoting + 1,
             string_line: if outer.quoting == 0 { line } else { outer.string_line },
-            doubtful: outer.doubtful || !is_code,
-            ..Place::default()
+            may_be_text: outer.may_be_text || !is_code,
+            ..Context::default()
         };
         let text = text.value();
         for text in shebang(&text).into_iter().chain([&*text]) {

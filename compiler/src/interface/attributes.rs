@@ -6,7 +6,7 @@ use syn::parse::ParseStream;
 use syn::punctuated::Punctuated;
 use syn::{Attribute, Expr, ExprLit, Lit, LitBool, Meta, Token};
 
-use super::outline::plain;
+use super::outline::unraw;
 
 /// The built-in attributes and tools that a function may have beside its markers.
 const FUNCTION_ATTRIBUTES: [&str; 13] = [
@@ -62,16 +62,17 @@ impl Attributes {
         self.0.iter().filter(move |meta| is_named(meta.path(), name))
     }
 
-    /// The name of one that may be a marker in disguise: an alias, or an unreadable `cfg_attr`.
+    /// The name of one that may be a marker under another name: an alias, or an unreadable
+    /// `cfg_attr`.
     pub(super) fn unknown(&self) -> Option<String> {
         let is_known = |path: &syn::Path| {
-            let first = path.segments.first().map(|it| plain(&it.ident)).unwrap_or_default();
+            let first = path.segments.first().map(|it| unraw(&it.ident)).unwrap_or_default();
             FUNCTION_ATTRIBUTES.contains(&&*first)
                 || is_named(path, "server_only")
                 || is_named(path, "read_only")
         };
         let path = self.0.iter().map(Meta::path).find(|path| !is_known(path))?;
-        path.segments.last().map(|last| plain(&last.ident))
+        path.segments.last().map(|last| unraw(&last.ident))
     }
 
     /// Whether one has a path that ends in `name`.
@@ -96,7 +97,7 @@ impl Attributes {
 }
 
 fn is_named(path: &syn::Path, name: &str) -> bool {
-    path.segments.last().is_some_and(|last| plain(&last.ident) == name)
+    path.segments.last().is_some_and(|last| unraw(&last.ident) == name)
 }
 
 type Entries = Punctuated<Meta, Token![,]>;
@@ -122,7 +123,7 @@ fn condition(input: ParseStream, cfg: &Cfg) -> syn::Result<bool> {
     if input.peek(LitBool) {
         return Ok(input.parse::<LitBool>()?.value);
     }
-    let name = plain(&input.parse()?);
+    let name = unraw(&input.parse()?);
     if input.parse::<Option<Token![=]>>()?.is_some() {
         return Ok(cfg.contains(&format!("{name}={:?}", input.parse::<syn::LitStr>()?.value())));
     }

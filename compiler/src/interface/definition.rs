@@ -25,10 +25,10 @@ pub(super) struct Definition {
     pub(super) module: usize,
     /// The names of its type and constant parameters.
     pub(super) parameters: Vec<String>,
-    pub(super) meaning: Meaning,
+    pub(super) kind: DefinitionKind,
 }
 
-pub(super) enum Meaning {
+pub(super) enum DefinitionKind {
     Alias(Box<Type>),
     Data { deserialized: Layout, serialized: Layout },
 }
@@ -55,27 +55,31 @@ pub(super) struct Member {
 
 impl Definition {
     pub(super) fn of_alias(module: usize, item: ItemType) -> Self {
-        Self { module, parameters: parameters(&item.generics), meaning: Meaning::Alias(item.ty) }
+        Self {
+            module,
+            parameters: parameters(&item.generics),
+            kind: DefinitionKind::Alias(item.ty),
+        }
     }
 
     pub(super) fn of_struct(module: usize, item: &ItemStruct, cfg: &Cfg) -> Self {
-        let meaning = derived(&item.attrs, cfg, |reader, serde| {
+        let kind = derived(&item.attrs, cfg, |reader, serde| {
             let rule = reader.setting(serde, "rename_all");
             reader.fields(&item.fields, rule.as_deref(), serde)
         });
-        Self { module, parameters: parameters(&item.generics), meaning }
+        Self { module, parameters: parameters(&item.generics), kind }
     }
 
     pub(super) fn of_enum(module: usize, item: &ItemEnum, cfg: &Cfg) -> Self {
-        let meaning = derived(&item.attrs, cfg, |reader, serde| reader.variants(item, serde));
-        Self { module, parameters: parameters(&item.generics), meaning }
+        let kind = derived(&item.attrs, cfg, |reader, serde| reader.variants(item, serde));
+        Self { module, parameters: parameters(&item.generics), kind }
     }
 
     /// How it is encoded, unless it is an alias.
     pub(super) fn layout(&self, direction: Direction) -> Option<&Layout> {
-        match &self.meaning {
-            Meaning::Alias(_) => None,
-            Meaning::Data { deserialized, serialized } => {
+        match &self.kind {
+            DefinitionKind::Alias(_) => None,
+            DefinitionKind::Data { deserialized, serialized } => {
                 Some(direction.pick(deserialized, serialized))
             }
         }
@@ -96,7 +100,7 @@ fn derived(
     written: &[syn::Attribute],
     cfg: &Cfg,
     lay_out: impl Fn(Reader, &Attributes) -> Layout,
-) -> Meaning {
+) -> DefinitionKind {
     let attributes = Attributes::active(written, cfg).unwrap_or_default();
     let (derives, serde) = (attributes.inside("derive"), attributes.inside("serde"));
     let layout = |direction: Direction| {
@@ -106,7 +110,7 @@ fn derived(
             && !special.iter().chain(conversions).any(|name| serde.has(name));
         if usual { lay_out(Reader { direction, cfg }, &serde) } else { Layout::Opaque }
     };
-    Meaning::Data {
+    DefinitionKind::Data {
         deserialized: layout(Direction::Deserialize),
         serialized: layout(Direction::Serialize),
     }

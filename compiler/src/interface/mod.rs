@@ -24,7 +24,7 @@ use splinter_artifact::Source;
 pub(crate) use signature::{Function, Passing};
 
 use crate::Error;
-use crate::diagnostics::Complaint;
+use crate::diagnostics::SourceError;
 use modules::Crate;
 use shapes::Shapes;
 
@@ -35,10 +35,10 @@ const FUNCTIONS_MAX: usize = 1024;
 const STACK_BYTES: usize = outline::ITEM_TOKENS_MAX * (64 << 10);
 
 /// The functions in the order of their source, or else all that is wrong with them.
-type Verdict = Result<Vec<Function>, Vec<Complaint>>;
+type Outcome = Result<Vec<Function>, Vec<SourceError>>;
 
 /// Reads the functions of `source`, given the `cfg`s that hold.
-pub(crate) fn read(source: &Source, cfg: &BTreeSet<String>) -> Result<Verdict, Error> {
+pub(crate) fn read(source: &Source, cfg: &BTreeSet<String>) -> Result<Outcome, Error> {
     on_own_thread(|| functions(source, cfg))
 }
 
@@ -53,9 +53,9 @@ pub(crate) fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> Result<
     })
 }
 
-fn functions(source: &Source, cfg: &BTreeSet<String>) -> Verdict {
-    let whole = |message: String| vec![Complaint { message, line: 1 }];
-    let parsed = Crate::parse(source, cfg).map_err(|complaint| vec![complaint])?;
+fn functions(source: &Source, cfg: &BTreeSet<String>) -> Outcome {
+    let whole = |message: String| vec![SourceError { message, line: 1 }];
+    let parsed = Crate::parse(source, cfg).map_err(|error| vec![error])?;
     if parsed.functions.is_empty() {
         return Err(whole(
             "the extension has no functions: write at least one `pub async fn name(db: &Db)` at \
@@ -67,14 +67,14 @@ fn functions(source: &Source, cfg: &BTreeSet<String>) -> Verdict {
         return Err(whole(format!("the extension is over the limit of {FUNCTIONS_MAX} functions")));
     }
     let mut shapes = Shapes::new(&parsed);
-    let (mut functions, mut complaints) = (Vec::new(), Vec::new());
+    let (mut functions, mut errors) = (Vec::new(), Vec::new());
     for (signature, attributes) in &parsed.functions {
         match Function::read(signature, attributes, &mut shapes) {
             Ok(function) => functions.push(function),
-            Err(complaint) => complaints.push(complaint),
+            Err(error) => errors.push(error),
         }
     }
-    if complaints.is_empty() { Ok(functions) } else { Err(complaints) }
+    if errors.is_empty() { Ok(functions) } else { Err(errors) }
 }
 
 // These sources go to the reader alone: rustc would run out of stack or memory on them.
@@ -86,14 +86,14 @@ mod tests {
 
     const BYTE: Shape = Shape::Integer { signed: false, bits: 8 };
 
-    fn verdict(root: String) -> Verdict {
+    fn outcome(root: String) -> Outcome {
         let files = [("src/lib.rs".into(), root)].into();
         read(&Source { name: "sample".into(), files }, &BTreeSet::new()).unwrap()
     }
 
     /// The shapes of `parameters`, given `items`.
     fn shapes(items: &str, parameters: &str) -> Vec<Shape> {
-        let functions = verdict(format!("{items} pub async fn f(_: &Db, {parameters}) {{}}"));
+        let functions = outcome(format!("{items} pub async fn f(_: &Db, {parameters}) {{}}"));
         functions.unwrap().remove(0).signature.parameters.into_iter().map(|it| it.shape).collect()
     }
 
@@ -141,10 +141,10 @@ mod tests {
 
     #[test]
     fn too_long_a_signature_and_too_many_functions_name_their_limits() {
-        let complaint = |root| verdict(root).err().unwrap().remove(0).message;
+        let error = |root| outcome(root).err().unwrap().remove(0).message;
         let long = format!("pub async fn f(_: &Db, _: ({})) {{}}", "u8,".repeat(3000));
-        assert!(complaint(long).contains("limit of 4096 tokens"));
+        assert!(error(long).contains("limit of 4096 tokens"));
         let many = "pub async fn f(_: &Db) {}".repeat(FUNCTIONS_MAX + 1);
-        assert!(complaint(many).contains("limit of 1024 functions"));
+        assert!(error(many).contains("limit of 1024 functions"));
     }
 }

@@ -8,8 +8,8 @@ use syn::{Ident, Item, UseTree, Visibility};
 
 use super::attributes::{Attributes, Cfg};
 use super::definition::Definition;
-use super::outline::{Outline, outline, plain};
-use crate::diagnostics::Complaint;
+use super::outline::{Outline, outline, unraw};
+use crate::diagnostics::SourceError;
 use crate::package::ROOT;
 use crate::source::PATH_BYTES_MAX;
 
@@ -42,9 +42,9 @@ pub(super) struct Module {
 impl Crate {
     /// Parses the root and the modules below it. Only a function that cannot be read is an error:
     /// any other item is left out, which makes the types that depend on it opaque.
-    pub(super) fn parse(source: &Source, cfg: &Cfg) -> Result<Self, Complaint> {
+    pub(super) fn parse(source: &Source, cfg: &Cfg) -> Result<Self, SourceError> {
         let tokens = source.files[ROOT].parse().map_err(|error: proc_macro2::LexError| {
-            Complaint { message: error.to_string(), line: error.span().start().line }
+            SourceError { message: error.to_string(), line: error.span().start().line }
         })?;
         let parsed = Self { modules: vec![Module::default()], functions: Vec::new() };
         let mut parser = Parser { source, cfg, parsed, files_read: HashSet::from([ROOT.into()]) };
@@ -62,13 +62,18 @@ struct Parser<'a> {
 
 impl Parser<'_> {
     /// Reads the items of a module whose children's files are in `folder`.
-    fn module(&mut self, id: usize, tokens: TokenStream, folder: &[&str]) -> Result<(), Complaint> {
+    fn module(
+        &mut self,
+        id: usize,
+        tokens: TokenStream,
+        folder: &[&str],
+    ) -> Result<(), SourceError> {
         for outline in outline(tokens) {
             match outline.parse() {
                 Ok(item) => self.item(id, item, outline, folder)?,
                 Err(why) if outline.is_function && id == ROOT_MODULE => {
                     let message = format!("this function's signature cannot be read: {why}");
-                    return Err(Complaint { message, line: outline.line });
+                    return Err(SourceError { message, line: outline.line });
                 }
                 Err(_) => {}
             }
@@ -82,19 +87,19 @@ impl Parser<'_> {
         item: Item,
         outline: Outline,
         folder: &[&str],
-    ) -> Result<(), Complaint> {
+    ) -> Result<(), SourceError> {
         let Some(attributes) = Attributes::active(attributes_of(&item), self.cfg) else {
             return Ok(());
         };
         let module = &mut self.parsed.modules[id];
         let mut define = |name, definition| drop(module.types.insert(name, definition));
         match item {
-            Item::Struct(it) => define(plain(&it.ident), Definition::of_struct(id, &it, self.cfg)),
-            Item::Enum(it) => define(plain(&it.ident), Definition::of_enum(id, &it, self.cfg)),
-            Item::Type(it) => define(plain(&it.ident), Definition::of_alias(id, it)),
+            Item::Struct(it) => define(unraw(&it.ident), Definition::of_struct(id, &it, self.cfg)),
+            Item::Enum(it) => define(unraw(&it.ident), Definition::of_enum(id, &it, self.cfg)),
+            Item::Type(it) => define(unraw(&it.ident), Definition::of_alias(id, it)),
             Item::Use(it) => module.import(Path::new(), &it.tree),
             Item::Mod(it) if !attributes.has("path") && folder.len() < DEPTH_MAX => {
-                self.child(id, &plain(&it.ident), outline.module_body, folder)?;
+                self.child(id, &unraw(&it.ident), outline.module_body, folder)?;
             }
             Item::Fn(it) if id == ROOT_MODULE && matches!(it.vis, Visibility::Public(_)) => {
                 self.parsed.functions.push((it.sig, attributes));
@@ -110,7 +115,7 @@ impl Parser<'_> {
         name: &str,
         body: Option<TokenStream>,
         folder: &[&str],
-    ) -> Result<(), Complaint> {
+    ) -> Result<(), SourceError> {
         let id = self.parsed.modules.len();
         self.parsed.modules.push(Module { parent, ..Module::default() });
         self.parsed.modules[parent].children.insert(name.into(), id);
@@ -134,9 +139,9 @@ impl Module {
     fn import(&mut self, mut path: Path, tree: &UseTree) {
         let mut bind = |mut path: Path, target: &Ident, alias: Option<&Ident>| {
             if target != "self" {
-                path.push(plain(target).into());
+                path.push(unraw(target).into());
             }
-            let name = alias.map(plain).or(path.last().map(|last| last.to_string()));
+            let name = alias.map(unraw).or(path.last().map(|last| last.to_string()));
             self.imports.insert(name.unwrap_or_default(), path);
         };
         match tree {
@@ -145,7 +150,7 @@ impl Module {
             UseTree::Glob(_) => self.globs.push(path),
             UseTree::Group(it) => it.items.iter().for_each(|tree| self.import(path.clone(), tree)),
             UseTree::Path(it) if path.len() < DEPTH_MAX => {
-                path.push(plain(&it.ident).into());
+                path.push(unraw(&it.ident).into());
                 self.import(path, &it.tree);
             }
             _ => {}

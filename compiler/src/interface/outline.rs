@@ -94,6 +94,6 @@ fn is_too_long(tokens: &[TokenTree]) -> bool {
 }
 
 /// A name without its `r#`.
-pub(super) fn plain(name: &syn::Ident) -> String {
+pub(super) fn unraw(name: &syn::Ident) -> String {
     name.unraw().to_string()
 }

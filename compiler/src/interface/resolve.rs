@@ -5,9 +5,9 @@ use std::rc::Rc;
 
 use syn::{GenericArgument, PathArguments, Type};
 
-use super::definition::{Definition, Meaning};
+use super::definition::{Definition, DefinitionKind};
 use super::modules::{Crate, Path, ROOT_MODULE};
-use super::outline::plain;
+use super::outline::unraw;
 
 /// How many imports may lead from one to the next.
 const IMPORT_DEPTH_MAX: usize = 32;
@@ -80,7 +80,7 @@ impl<'a> Resolver<'a> {
             let Type::Path(syn::TypePath { qself: None, path, .. }) = written.ty else {
                 return Some(Resolved::Other(written));
             };
-            let segments: Path = path.segments.iter().map(|it| plain(&it.ident).into()).collect();
+            let segments: Path = path.segments.iter().map(|it| unraw(&it.ident).into()).collect();
             let arguments = generic_arguments(path);
             self.searched.clear();
             let module = written.within.as_ref().map_or(ROOT_MODULE, |it| it.definition.module);
@@ -96,9 +96,9 @@ impl<'a> Resolver<'a> {
                 _ => return Some(Resolved::Other(written)),
             };
             let instance = Rc::new(Instance { definition, arguments, user: written.within });
-            match &definition.meaning {
-                Meaning::Alias(ty) => written = Written { ty, within: Some(instance) },
-                Meaning::Data { .. } => return Some(Resolved::Own(instance)),
+            match &definition.kind {
+                DefinitionKind::Alias(ty) => written = Written { ty, within: Some(instance) },
+                DefinitionKind::Data { .. } => return Some(Resolved::Own(instance)),
             }
         }
     }
@@ -161,7 +161,7 @@ pub(super) fn substitute(mut written: Written<'_>) -> Written<'_> {
         let (Type::Path(ty), Some(instance)) = (written.ty, &written.within) else {
             return written;
         };
-        let name = ty.path.get_ident().map(plain);
+        let name = ty.path.get_ident().map(unraw);
         let parameters = &instance.definition.parameters;
         let place = parameters.iter().position(|parameter| Some(parameter) == name.as_ref());
         match place.and_then(|place| *instance.arguments.get(place)?) {

@@ -6,9 +6,9 @@ use syn::visit::Visit;
 use syn::{FnArg, GenericParam, Pat, PatType, ReturnType, Type};
 
 use super::attributes::Attributes;
-use super::outline::plain;
+use super::outline::unraw;
 use super::shapes::Shapes;
-use crate::diagnostics::Complaint;
+use crate::diagnostics::SourceError;
 
 /// A `pub async fn` at the crate's root.
 pub(crate) struct Function {
@@ -44,14 +44,14 @@ impl Function {
         written: &'a syn::Signature,
         attributes: &Attributes,
         shapes: &mut Shapes<'a>,
-    ) -> Result<Self, Complaint> {
+    ) -> Result<Self, SourceError> {
         check(written)?;
         if let Some(name) = attributes.unknown() {
             let message = format!(
                 "the compiler cannot tell what `#[{name}]` does to this function\nhelp: write \
                  `#[server_only]` and `#[read_only]` plainly, under their own names"
             );
-            return Err(Complaint { message, line: line_of(&written.ident) });
+            return Err(SourceError { message, line: line_of(&written.ident) });
         }
         let typed = written.inputs.iter().skip(1).filter_map(|input| match input {
             FnArg::Typed(input) => Some(input),
@@ -67,7 +67,7 @@ impl Function {
             }
         };
         let signature = Signature {
-            name: plain(&written.ident),
+            name: unraw(&written.ident),
             doc: first_paragraph(attributes),
             parameters,
             result_type,
@@ -80,27 +80,27 @@ impl Function {
     }
 }
 
-fn check(written: &syn::Signature) -> Result<(), Complaint> {
-    let name = plain(&written.ident);
-    let complain = |line, problem: &str| {
+fn check(written: &syn::Signature) -> Result<(), SourceError> {
+    let name = unraw(&written.ident);
+    let refuse = |line, problem: &str| {
         let message = format!(
             "`{name}` {problem}\nhelp: every `pub async fn` at the crate's root is offered to \
              clients; if this one is a helper, remove `pub`"
         );
-        Err(Complaint { message, line })
+        Err(SourceError { message, line })
     };
     let generic =
         written.generics.params.iter().find(|it| !matches!(it, GenericParam::Lifetime(_)));
     let mut finder = ImplTraitFinder { line: None };
     written.inputs.iter().for_each(|input| finder.visit_fn_arg(input));
     if let Some(line) = generic.map(line_of).or(finder.line) {
-        return complain(line, "is generic, but its parameters need concrete types to be decoded");
+        return refuse(line, "is generic, but its parameters need concrete types to be decoded");
     }
     match written.inputs.first() {
         Some(FnArg::Typed(first)) if is_shared_db(&first.ty) => Ok(()),
         first => {
             let line = first.map_or(line_of(&written.ident), line_of);
-            complain(line, "must take `&Db` as its first parameter")
+            refuse(line, "must take `&Db` as its first parameter")
         }
     }
 }
@@ -125,7 +125,7 @@ fn is_named(ty: &Type, name: &str) -> bool {
 
 fn parameter<'a>(index: usize, input: &'a PatType, shapes: &mut Shapes<'a>) -> (Parameter, Input) {
     let name = match &*input.pat {
-        Pat::Ident(binding) => plain(&binding.ident),
+        Pat::Ident(binding) => unraw(&binding.ident),
         _ => format!("argument{}", index + 1),
     };
     let shape = shapes.of_parameter(&input.ty);

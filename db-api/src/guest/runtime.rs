@@ -28,12 +28,12 @@ unsafe impl GlobalAlloc for CallHeap {
 }
 
 /// Text on the stack that drops what does not fit, so that a panic needs no heap.
-struct Note {
+struct PanicMessage {
     bytes: [u8; 1024],
     len: usize,
 }
 
-impl Write for Note {
+impl Write for PanicMessage {
     fn write_str(&mut self, text: &str) -> fmt::Result {
         let room = &mut self.bytes[self.len..];
         let len = text.floor_char_boundary(room.len());
@@ -45,13 +45,13 @@ impl Write for Note {
 
 #[panic_handler]
 fn panic(info: &PanicInfo<'_>) -> ! {
-    let mut note = Note { bytes: [0; 1024], len: 0 };
+    let mut message = PanicMessage { bytes: [0; 1024], len: 0 };
     // The place goes first, so that a long message cannot crowd it out.
     if let Some(place) = info.location() {
-        let _ = write!(note, "at {}:{}: ", place.file(), place.line());
+        let _ = write!(message, "at {}:{}: ", place.file(), place.line());
     }
-    let _ = write!(note, "{}", info.message());
-    end(abi::PANICKED, 0, &note.bytes[..note.len])
+    let _ = write!(message, "{}", info.message());
+    end(abi::PANICKED, 0, &message.bytes[..message.len])
 }
 
 // The host's versions of these are tuned for its processor. They keep no state, so a call can be

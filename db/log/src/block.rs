@@ -22,7 +22,7 @@ pub(crate) struct Header {
 
 /// Covers the file's secret salt and the block's place, so that neither a stored value nor a block
 /// from elsewhere passes for a header.
-fn seal(fields: &[u8], salt: u64, offset: u64) -> [u8; 4] {
+fn header_checksum(fields: &[u8], salt: u64, offset: u64) -> [u8; 4] {
     let mut hasher = crc32fast::Hasher::new();
     [&salt.to_le_bytes(), &offset.to_le_bytes(), fields].iter().for_each(|it| hasher.update(it));
     hasher.finalize().to_le_bytes()
@@ -35,8 +35,8 @@ impl Header {
         bytes[4..8].copy_from_slice(&self.len.to_le_bytes());
         bytes[8..16].copy_from_slice(&self.synced.to_le_bytes());
         bytes[16..20].copy_from_slice(&self.checksum.to_le_bytes());
-        let seal = seal(&bytes[..20], salt, offset);
-        bytes[20..].copy_from_slice(&seal);
+        let header_checksum = header_checksum(&bytes[..20], salt, offset);
+        bytes[20..].copy_from_slice(&header_checksum);
         bytes
     }
 
@@ -50,7 +50,7 @@ impl Header {
             checksum: u32::from_le_bytes(reader.field()?),
         };
         let found: [u8; 4] = reader.field()?;
-        let is_whole = is_marked && found == seal(&bytes[..20], salt, offset);
+        let is_whole = is_marked && found == header_checksum(&bytes[..20], salt, offset);
         if is_whole { Ok(header) } else { Err(Malformed) }
     }
 }

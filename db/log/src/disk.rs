@@ -170,7 +170,8 @@ impl DiskFile for File {
                 0 => return Ok(()),
                 libc::EINTR => {}
                 code => {
-                    // What a refused request did get would leave the disk with nothing at all.
+                    // A failed reservation may keep part of the space, which would leave the disk
+                    // completely full.
                     drop(self.set_len(old));
                     return Err(io::Error::from_raw_os_error(code));
                 }

@@ -122,7 +122,7 @@ impl Source {
             self.read(start, len, &mut bytes)?;
             let Some(last) = bytes.iter().rposition(|&byte| byte != 0) else { continue };
             used = start + last as u64 + 1;
-            let vouches = |place: usize| {
+            let shows_sync = |place: usize| {
                 bytes[place] == block::MARK[0]
                     && block::Header::decode(
                         &bytes[place..],
@@ -131,7 +131,7 @@ impl Source {
                     )
                     .is_ok_and(|header| header.synced > good)
             };
-            if (0..=last).any(vouches) {
+            if (0..=last).any(shows_sync) {
                 return Ok(Tail::Synced);
             }
         }

@@ -1,4 +1,5 @@
-//! The file `synced`, which says how long the log is at least. No log can say that of itself.
+//! The file `synced`, which records a lower bound on the length of the log. Without it, a log that
+//! has lost its end would look complete.
 //!
 //! ```text
 //! slot = "splinter" "sync" format: u32  end: 16  catalog: 16  checksum: u32
@@ -17,7 +18,8 @@ use crate::{Disk, DiskFile, Error, Extent, Name};
 pub const NAME: &str = "synced";
 pub(crate) const UNFINISHED: &str = "synced.tmp";
 
-/// The format that brought it. A directory with any file of that format must have it.
+/// The format version that introduced this file. A directory with any file of that format must have
+/// it.
 pub(crate) const SINCE_FORMAT: u32 = 2;
 
 const TAG: &[u8; 12] = b"splintersync";
@@ -89,7 +91,7 @@ pub struct MarkFile {
 }
 
 impl MarkFile {
-    /// Makes the file at one instant, in place of any other. Only so can a mark go back.
+    /// Creates or replaces the file atomically. This is the only way to move a mark back.
     pub fn create(disk: &dyn Disk, mark: Mark) -> io::Result<Self> {
         let file = disk.create(UNFINISHED)?;
         file.write(0, &mark.encode().repeat(2))?;

@@ -30,7 +30,7 @@ fn shrink(file: &File, directory: &File) -> io::Result<()> {
     if metadata.len() <= STEP_BYTES || metadata.nlink() > 0 {
         return Ok(());
     }
-    // Or a power loss could bring the name back, for a file that is cut short.
+    // Without this sync, a power loss could restore the name of a file that is already truncated.
     directory.sync_all()?;
     ensure_no_other_user(file)?;
     for step in (0..metadata.len().div_ceil(STEP_BYTES)).rev() {

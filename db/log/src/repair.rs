@@ -47,8 +47,8 @@ pub struct SetAside {
 }
 
 impl Loss {
-    /// Finds the loss, if there is one, and changes nothing. Fails if the snapshot is harmed, since
-    /// the logs mean nothing without it.
+    /// Finds the loss, if there is one, and changes nothing. Fails if the snapshot is damaged,
+    /// since the logs mean nothing without it.
     ///
     /// The files are read more than once. Each time `begin` makes a state, to which `apply` adds
     /// the entries. The state that is returned has those that are kept.
@@ -134,7 +134,8 @@ impl Loss {
 
     fn go_on(&self, disk: &dyn Disk, log: &mut Writer, entries: &[u8]) -> io::Result<()> {
         log.append(&mut [&[0; BLOCK_HEADER_BYTES], entries].concat())?;
-        // The snapshot demands a length of its log, which changes that say nothing make up.
+        // The snapshot requires its log to have a certain length, so the log is padded with empty
+        // changes.
         while log.name() == self.kept.covering.name && log.end() < self.kept.covering.len {
             let padding = vec![0; STEP_BYTES.min(self.kept.covering.len - log.end()) as usize];
             let mut block = vec![0; BLOCK_HEADER_BYTES];

@@ -63,7 +63,7 @@ pub(crate) fn replay_until(
     apply: impl FnMut(Version, Entry<'_>) -> Result<(), String>,
 ) -> Result<Contents, Error> {
     let cut = if let Until::Cut(cut) = until { Some(cut) } else { None };
-    let (names, leftovers) = survey(disk, cut)?;
+    let (names, leftovers) = list_files(disk, cut)?;
     // Every header first, so that a newer format is refused before any work is done.
     let sources = names.iter().map(|name| Source::open(disk, *name));
     let sources = sources.collect::<Result<Vec<_>, _>>()?;
@@ -116,7 +116,7 @@ fn check_length(source: &Source, len: u64, synced: Extent) -> Result<(), Error> 
 }
 
 /// The files to read, in order, and the leftovers.
-fn survey(disk: &dyn Disk, cut: Option<Extent>) -> Result<(Vec<Name>, Vec<String>), Error> {
+fn list_files(disk: &dyn Disk, cut: Option<Extent>) -> Result<(Vec<Name>, Vec<String>), Error> {
     let mut listed = disk.list().map_err(Error::at(disk.path("")))?;
     if listed.iter().any(|name| name == RESTORING) {
         return Err(Error::HalfRestored { path: disk.path("") });

@@ -1,4 +1,4 @@
-//! The file `reserve`, which holds disk space back. Its bytes mean nothing.
+//! The file `reserve`, which keeps disk space for when the disk is full. Its bytes mean nothing.
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;

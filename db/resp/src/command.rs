@@ -24,8 +24,8 @@ const ANY: usize = usize::MAX;
 /// A command, or the error to answer with.
 pub(crate) type Parsed<'a> = Result<Command<'a>, String>;
 
-/// A command that is known.
-pub(crate) struct Known {
+/// A command's entry in [`COMMANDS`].
+pub(crate) struct CommandSpec {
     pub(crate) name: &'static str,
     /// How many words follow its name.
     pub(crate) arguments: RangeInclusive<usize>,
@@ -38,12 +38,12 @@ const fn known(
     arguments: RangeInclusive<usize>,
     summary: &'static str,
     parse: for<'a> fn(Arguments<'a>) -> Parsed<'a>,
-) -> Known {
-    Known { name, arguments, summary, parse }
+) -> CommandSpec {
+    CommandSpec { name, arguments, summary, parse }
 }
 
 /// Every command, the most frequent first.
-pub(crate) static KNOWN: [Known; 25] = [
+pub(crate) static COMMANDS: [CommandSpec; 25] = [
     known("get", 1..=1, "Reads a key", |it| Ok(Command::Get(it[0]))),
     known("set", 2..=ANY, "Writes a key", set),
     known("fcall", 2..=ANY, "Calls EXTENSION.FUNCTION on the server", fcall),
@@ -103,7 +103,7 @@ pub enum Operation<'a> {
     Echo(&'a [u8]),
 }
 
-/// The terms of a `SCAN`.
+/// The options of a `SCAN`.
 #[derive(Clone, Copy, Debug)]
 pub struct Scan<'a> {
     /// 0 at first, then what the last page gave.
@@ -125,7 +125,7 @@ impl<'a> From<Operation<'a>> for Command<'a> {
 impl<'a> Command<'a> {
     #[inline]
     pub(crate) fn parse(name: &[u8], arguments: Arguments<'a>) -> Parsed<'a> {
-        match KNOWN.iter().find(|known| is(name, known.name)) {
+        match COMMANDS.iter().find(|known| is(name, known.name)) {
             Some(known) if known.arguments.contains(&arguments.len()) => (known.parse)(arguments),
             Some(known) => Err(wrong_arity(known.name)),
             None => Local::other(name).map(Self::Local).ok_or_else(|| unknown(name)),

@@ -1,7 +1,7 @@
 //! A connection's settings, and the replies to the [`Local`] commands that read and change them.
 
 use crate::arguments::{Arguments, is};
-use crate::command::KNOWN;
+use crate::command::COMMANDS;
 use crate::local::{Hello, Local, NAME_BYTES_MAX};
 use crate::{Protocol, REDIS_VERSION, Writer, matches};
 
@@ -30,8 +30,8 @@ impl Default for ClientInfo {
 }
 
 impl ClientInfo {
-    /// Obeys a command whose credentials, if any, have been accepted, and returns the reply.
-    pub(crate) fn obey(&mut self, command: Local<'_>, server: &ServerInfo) -> Vec<u8> {
+    /// Executes a command whose credentials, if any, have been accepted, and returns the reply.
+    pub(crate) fn execute(&mut self, command: Local<'_>, server: &ServerInfo) -> Vec<u8> {
         if let Local::Hello(Hello { protocol: Some(protocol), .. }, _) = command {
             self.protocol = protocol;
         }
@@ -51,10 +51,10 @@ impl ClientInfo {
             Local::GetName => reply.value(Some(&*self.name).filter(|name| !name.is_empty())),
             Local::Id => reply.integer(server.id),
             Local::Config(patterns) => describe_settings(patterns, server, reply),
-            Local::CommandCount => reply.integer(KNOWN.len() as i64),
+            Local::CommandCount => reply.integer(COMMANDS.len() as i64),
             Local::CommandList => {
-                reply.array(KNOWN.len());
-                KNOWN.iter().for_each(|known| reply.bulk(known.name));
+                reply.array(COMMANDS.len());
+                COMMANDS.iter().for_each(|known| reply.bulk(known.name));
             }
             Local::CommandDocs(names) => describe_commands(names, reply),
             Local::Multi => reply.error(
@@ -92,7 +92,7 @@ fn describe_settings(patterns: Arguments<'_>, server: &ServerInfo, reply: &mut W
 
 fn describe_commands(names: Arguments<'_>, reply: &mut Writer<'_>) {
     let is_wanted = |name| names.is_empty() || names.iter().any(|word| is(word, name));
-    let wanted: Vec<_> = KNOWN.iter().filter(|known| is_wanted(known.name)).collect();
+    let wanted: Vec<_> = COMMANDS.iter().filter(|known| is_wanted(known.name)).collect();
     reply.map(wanted.len());
     for known in wanted {
         reply.bulk(known.name);

@@ -47,7 +47,7 @@ impl Guards {
 pub enum Edit<'a> {
     /// `SET` with NX, XX or GET.
     Set { value: &'a [u8], ttl_ms: Option<u64>, if_present: Option<bool>, answers_old: bool },
-    /// `INCR` and its kin.
+    /// `INCR`, `INCRBY`, `DECR` and `DECRBY`.
     Add(i64),
     /// `EXPIRE`.
     Expire { ttl_ms: i64, guards: Guards },

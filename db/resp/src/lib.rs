@@ -5,9 +5,9 @@
 //! bytes ◀──────in order─── Adapter ◀────replies, in any order────────┘
 //! ```
 //!
-//! So a Redis client meets the same rights, limits, fairness and gate as any other. A command that
-//! no plain request can express travels as [`Words`], and the worker serves it as an [`Operation`].
-//! This crate is internal to Splinter, and its API may change in any release.
+//! So a Redis client is subject to the same rights, limits, fairness and durability as any other. A
+//! command that no plain request can express travels as [`Words`], and the worker serves it as an
+//! [`Operation`]. This crate is internal to Splinter, and its API may change in any release.
 
 mod adapter;
 mod arguments;

@@ -14,26 +14,26 @@ use crate::Rows;
 
 /// The decimal marks that some number could not be read without.
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Seen {
+struct MarksSeen {
     point: bool,
     comma: bool,
 }
 
 /// A cell that can be read in two ways.
-struct Doubt {
+struct AmbiguousCell {
     row: u64,
     text: String,
 }
 
 struct Feature {
     column: Column,
-    /// With a doubtful cell read as if it had a decimal point.
+    /// With an ambiguous cell read as if it had a decimal point.
     values: Vec<f64>,
-    /// The other reading of each doubtful cell, with its index.
+    /// The other reading of each ambiguous cell, with its index.
     with_comma: Vec<(usize, f64)>,
-    /// The first doubtful cell that has a point in it, and the first that has a comma.
-    doubts: [Option<Doubt>; 2],
-    seen: Seen,
+    /// The first ambiguous cell that has a point in it, and the first that has a comma.
+    ambiguous_cells: [Option<AmbiguousCell>; 2],
+    seen: MarksSeen,
 }
 
 pub(super) struct Features {
@@ -47,8 +47,8 @@ impl Features {
             column,
             values: Vec::new(),
             with_comma: Vec::new(),
-            doubts: [None, None],
-            seen: Seen::default(),
+            ambiguous_cells: [None, None],
+            seen: MarksSeen::default(),
         };
         Self { features: columns.into_iter().map(feature).collect(), decimal }
     }
@@ -65,7 +65,7 @@ impl Features {
         points_are_usual: bool,
         notes: &mut Vec<String>,
     ) -> Result<Rows, ReadError> {
-        let in_file = Seen {
+        let in_file = MarksSeen {
             point: self.features.iter().any(|feature| feature.seen.point),
             comma: self.features.iter().any(|feature| feature.seen.comma),
         };
@@ -115,36 +115,36 @@ impl Feature {
             (None, Some(_)) => self.seen.comma = true,
             (Some(point), Some(comma)) if point != comma => {
                 self.with_comma.push((self.values.len(), comma));
-                let first = &mut self.doubts[usize::from(cell.contains(','))];
-                first.get_or_insert_with(|| Doubt { row, text: cell.into() });
+                let first = &mut self.ambiguous_cells[usize::from(cell.contains(','))];
+                first.get_or_insert_with(|| AmbiguousCell { row, text: cell.into() });
             }
             _ => {}
         }
         point.or(comma)
     }
 
-    /// Decides the doubtful cells. One stray number can make thousands of them all, so that reading
-    /// gets a note.
+    /// Decides the ambiguous cells. One stray number can cause the mark in all of them to be read
+    /// as a thousands separator, so that reading gets a note.
     fn settle(
         &mut self,
-        in_file: Seen,
+        in_file: MarksSeen,
         points_are_usual: bool,
     ) -> Result<Option<String>, ReadError> {
-        let seen = if self.seen == Seen::default() { in_file } else { self.seen };
-        let [has_point, has_comma] = &self.doubts;
-        let doubt = match (seen.point, seen.comma) {
+        let seen = if self.seen == MarksSeen::default() { in_file } else { self.seen };
+        let [has_point, has_comma] = &self.ambiguous_cells;
+        let cell = match (seen.point, seen.comma) {
             (true, false) => None,
             (false, true) => {
                 self.with_comma.iter().for_each(|&(index, value)| self.values[index] = value);
                 None
             }
             (false, false) if points_are_usual => has_comma.as_ref(),
-            _ => has_point.iter().chain(has_comma).min_by_key(|doubt| doubt.row),
+            _ => has_point.iter().chain(has_comma).min_by_key(|cell| cell.row),
         };
-        let Some(Doubt { row, text }) = doubt else {
+        let Some(AmbiguousCell { row, text }) = cell else {
             let (thousands, mark) =
                 if seen.comma { (has_point, "comma") } else { (has_comma, "point") };
-            return Ok(thousands.as_ref().map(|Doubt { row, text }| {
+            return Ok(thousands.as_ref().map(|AmbiguousCell { row, text }| {
                 let (column, whole) = (self.column.index + 1, text.replace([',', '.'], ""));
                 format!(
                     "row {row}, column {column}: \"{text}\" is read as {whole}, since other numbers have a decimal {mark}"

@@ -18,12 +18,12 @@ const ANSWERS: [[&str; 2]; 6] = [
 
 /// A label without what differs between its spellings, so that `1` is `1.0` and `Yes` is `yes`.
 #[derive(PartialEq)]
-enum Meaning {
+enum NormalLabel {
     Number(f64),
     Word(String),
 }
 
-impl Meaning {
+impl NormalLabel {
     fn of(cell: &str) -> Self {
         let number = Decimal::Point.read(&cell.replace(',', "."));
         number.map_or_else(|| Self::Word(cell.to_lowercase()), Self::Number)
@@ -31,7 +31,7 @@ impl Meaning {
 }
 
 struct Class {
-    meaning: Meaning,
+    normal: NormalLabel,
     /// As it was first written, and where.
     text: String,
     row: u64,
@@ -50,8 +50,8 @@ impl Labels {
     }
 
     pub(super) fn push(&mut self, cell: &str, row: u64) -> Result<(), ReadError> {
-        let meaning = Meaning::of(cell);
-        let known = self.classes.iter().position(|class| class.meaning == meaning);
+        let normal = NormalLabel::of(cell);
+        let known = self.classes.iter().position(|class| class.normal == normal);
         self.is_second.push(known.unwrap_or(self.classes.len()) == 1);
         match (known, &self.classes[..]) {
             (Some(_), _) => {}
@@ -61,7 +61,7 @@ impl Labels {
                     format!("a label has two values, and \"{third}\" is a third after {both}");
                 return Err(self.column.refuse(row, problem));
             }
-            (None, _) => self.classes.push(Class { meaning, text: cell.into(), row }),
+            (None, _) => self.classes.push(Class { normal, text: cell.into(), row }),
         }
         Ok(())
     }
@@ -79,11 +79,11 @@ impl Labels {
             }
             _ => return Err(ReadError::NoRows),
         };
-        let second_is_positive = match positive.map(|text| Meaning::of(text.trim())) {
-            Some(meaning) => {
-                [first, second].iter().position(|class| class.meaning == meaning).map(|at| at == 1)
+        let second_is_positive = match positive.map(|text| NormalLabel::of(text.trim())) {
+            Some(normal) => {
+                [first, second].iter().position(|class| class.normal == normal).map(|at| at == 1)
             }
-            None => is_ascending(&first.meaning, &second.meaning),
+            None => is_ascending(&first.normal, &second.normal),
         };
         let Some(second_is_positive) = second_is_positive else {
             let both = both(first, second);
@@ -96,10 +96,10 @@ impl Labels {
 }
 
 /// Whether the second is the larger number or the yes, if the two have such an order.
-fn is_ascending(first: &Meaning, second: &Meaning) -> Option<bool> {
+fn is_ascending(first: &NormalLabel, second: &NormalLabel) -> Option<bool> {
     match (first, second) {
-        (Meaning::Number(first), Meaning::Number(second)) => Some(first < second),
-        (Meaning::Word(first), Meaning::Word(second)) => {
+        (NormalLabel::Number(first), NormalLabel::Number(second)) => Some(first < second),
+        (NormalLabel::Word(first), NormalLabel::Word(second)) => {
             let is_known = |pair: [&str; 2]| ANSWERS.contains(&pair);
             let ascending = is_known([first, second]);
             (ascending || is_known([second, first])).then_some(ascending)

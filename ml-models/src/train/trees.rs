@@ -20,7 +20,7 @@ pub(super) fn grow(
         Some(count) => count as usize,
         None => columns.len().isqrt(),
     };
-    let mut grower = Grower {
+    let mut builder = TreeBuilder {
         columns: &columns,
         features_tried,
         leaf_rows: settings.leaf_rows as usize,
@@ -29,8 +29,8 @@ pub(super) fn grow(
     };
     let total = if is_forest { settings.trees } else { 1 };
     let grow_one = |done| {
-        let draws = if is_forest { grower.bootstrap(labels.len()) } else { vec![1; labels.len()] };
-        let tree = grower.node(&mut samples(&draws, labels), settings.depth);
+        let draws = if is_forest { builder.bootstrap(labels.len()) } else { vec![1; labels.len()] };
+        let tree = builder.node(&mut samples(&draws, labels), settings.depth);
         progress(TrainProgress { done, total: Some(total) });
         tree
     };
@@ -41,25 +41,25 @@ pub(super) fn grow(
 #[derive(Clone, Copy)]
 struct Sample {
     row: usize,
-    tally: Tally,
+    counts: ClassCounts,
 }
 
 fn samples(draws: &[u32], labels: &[bool]) -> Vec<Sample> {
     let sample = |row: usize| {
         let positive = if labels[row] { draws[row] } else { 0 };
-        Sample { row, tally: Tally { all: draws[row], positive } }
+        Sample { row, counts: ClassCounts { all: draws[row], positive } }
     };
     (0..draws.len()).filter(|&row| draws[row] > 0).map(sample).collect()
 }
 
 /// Rows, each counted as often as it was drawn.
 #[derive(Clone, Copy, Default)]
-struct Tally {
+struct ClassCounts {
     all: u32,
     positive: u32,
 }
 
-impl Tally {
+impl ClassCounts {
     fn plus(self, other: Self) -> Self {
         Self { all: self.all + other.all, positive: self.positive + other.positive }
     }
@@ -78,22 +78,22 @@ impl Tally {
     }
 }
 
-struct Cut {
+struct Split {
     feature: usize,
     threshold: f64,
     impurity: f64,
 }
 
-struct Grower<'a> {
+struct TreeBuilder<'a> {
     columns: &'a [Vec<f64>],
     features_tried: usize,
     leaf_rows: usize,
     random: Random,
     /// Room to sort a node's rows by one feature.
-    sorted: Vec<(f64, Tally)>,
+    sorted: Vec<(f64, ClassCounts)>,
 }
 
-impl Grower<'_> {
+impl TreeBuilder<'_> {
     /// How often each row comes up in as many draws as there are rows.
     fn bootstrap(&mut self, rows: usize) -> Vec<u32> {
         let mut draws = vec![0; rows];
@@ -102,10 +102,11 @@ impl Grower<'_> {
     }
 
     fn node(&mut self, samples: &mut [Sample], depth_left: u32) -> Node {
-        let total = samples.iter().fold(Tally::default(), |sum, sample| sum.plus(sample.tally));
+        let total =
+            samples.iter().fold(ClassCounts::default(), |sum, sample| sum.plus(sample.counts));
         let may_split = depth_left > 0 && total.impurity() > 0.0;
-        let Some(Cut { feature, threshold, .. }) =
-            may_split.then(|| self.best_cut(samples, total)).flatten()
+        let Some(Split { feature, threshold, .. }) =
+            may_split.then(|| self.best_split(samples, total)).flatten()
         else {
             return Node::Leaf { probability: total.share() };
         };
@@ -117,39 +118,44 @@ impl Grower<'_> {
         Node::Split { feature, threshold, left, right }
     }
 
-    /// The best cut along a random few features, or along the first of the others that has one.
-    fn best_cut(&mut self, samples: &[Sample], total: Tally) -> Option<Cut> {
+    /// The best split along a random few features, or along the first of the others that has one.
+    fn best_split(&mut self, samples: &[Sample], total: ClassCounts) -> Option<Split> {
         let mut features: Vec<_> = (0..self.columns.len()).collect();
         self.random.shuffle(&mut features);
         let (tried, others) = features.split_at(self.features_tried);
         let mut cut_along = |&feature: &usize| self.cut_along(feature, samples, total);
-        let best = tried.iter().filter_map(&mut cut_along).min_by(Cut::compare);
+        let best = tried.iter().filter_map(&mut cut_along).min_by(Split::compare);
         best.or_else(|| others.iter().find_map(cut_along))
     }
 
-    /// The best cut along one feature that leaves enough rows on each side.
-    fn cut_along(&mut self, feature: usize, samples: &[Sample], total: Tally) -> Option<Cut> {
+    /// The best split along one feature that leaves enough rows on each side.
+    fn cut_along(
+        &mut self,
+        feature: usize,
+        samples: &[Sample],
+        total: ClassCounts,
+    ) -> Option<Split> {
         let column = &self.columns[feature];
         self.sorted.clear();
-        self.sorted.extend(samples.iter().map(|sample| (column[sample.row], sample.tally)));
+        self.sorted.extend(samples.iter().map(|sample| (column[sample.row], sample.counts)));
         self.sorted.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
 
         let allowed = self.leaf_rows..=samples.len().checked_sub(self.leaf_rows)?;
-        let mut left = Tally::default();
+        let mut left = ClassCounts::default();
         let cuts = (1..).zip(self.sorted.windows(2)).filter_map(|(left_rows, pair)| {
             let (below, above) = (pair[0].0, pair[1].0);
             left = left.plus(pair[0].1);
-            (below < above && allowed.contains(&left_rows)).then(|| Cut {
+            (below < above && allowed.contains(&left_rows)).then(|| Split {
                 feature,
                 threshold: between(below, above),
                 impurity: left.impurity() + total.minus(left).impurity(),
             })
         });
-        cuts.min_by(Cut::compare)
+        cuts.min_by(Split::compare)
     }
 }
 
-impl Cut {
+impl Split {
     fn compare(&self, other: &Self) -> std::cmp::Ordering {
         self.impurity.total_cmp(&other.impurity)
     }

@@ -1,12 +1,12 @@
-//! Bars. They lie level, so that a category's name has room however long it is.
+//! Bars. They are horizontal, so that a category's name has room however long it is.
 
 use std::collections::HashMap;
 
 use super::canvas::{Anchor, Area, Canvas, INK, stroke, text};
 use super::font::Font;
-use super::frame::{RIGHT_MARGIN, Slot, level_axis, say_empty};
+use super::frame::{RIGHT_MARGIN, Slot, draw_empty_notice, horizontal_axis};
 use super::pen::{Pen, Pens};
-use super::ruler::{Room, Ruler};
+use super::ruler::{AxisLength, Ruler};
 use crate::{Kind, Panel, Spread, Unit};
 
 const GROUP_GAP: f64 = 10.0;
@@ -27,7 +27,7 @@ struct Group<'a> {
 }
 
 /// What every bar of a panel is drawn against.
-struct Track {
+struct BarAxis {
     ruler: Ruler,
     area: Area,
     unit: Unit,
@@ -67,7 +67,7 @@ impl Bar<'_> {
     }
 }
 
-/// What stands at the end of a stack. That shares make a whole goes without saying.
+/// The label at the end of a stack. Percentages get none, since they add up to 100.
 fn total(bars: &[Bar], unit: Unit) -> Option<String> {
     if bars.iter().all(|bar| bar.length.is_none()) {
         return Some("n/a".into());
@@ -94,12 +94,12 @@ pub(super) fn draw(canvas: &mut Canvas, panel: &Panel, pens: &Pens, slot: Slot) 
     let top = canvas.lines(&heading, (slot.left, slot.top), Font::NOTE, Anchor::Start);
     let (left, width) = (slot.left + name_width + 8.0, slot.width - name_width - 8.0);
     let outer = Area { left, top, width, height: heights.iter().sum::<f64>().max(32.0) };
-    let track = Track::new(panel, &groups, outer, thickness);
-    let bottom = level_axis(
+    let axis = BarAxis::new(panel, &groups, outer, thickness);
+    let bottom = horizontal_axis(
         canvas,
-        &track.ruler,
-        Area { width: track.area.right() - left, ..outer },
-        track.area,
+        &axis.ruler,
+        Area { width: axis.area.right() - left, ..outer },
+        axis.area,
     );
     let mut top = top;
     for ((group, name), height) in groups.iter().zip(&names).zip(heights) {
@@ -112,19 +112,19 @@ pub(super) fn draw(canvas: &mut Canvas, panel: &Panel, pens: &Pens, slot: Slot) 
         );
         let first = middle - (bars_height(group) - thickness) / 2.0;
         match is_stacked {
-            true => track.draw_stack(canvas, &group.bars, middle),
-            false => track.draw_group(canvas, &group.bars, first),
+            true => axis.draw_stack(canvas, &group.bars, middle),
+            false => axis.draw_group(canvas, &group.bars, first),
         }
         top += height;
     }
     canvas.add(stroke(&[(left, outer.top), (left, outer.bottom())], INK, 1.0));
     if groups.is_empty() {
-        say_empty(canvas, outer);
+        draw_empty_notice(canvas, outer);
     }
     bottom
 }
 
-impl Track {
+impl BarAxis {
     fn new(panel: &Panel, groups: &[Group], outer: Area, thickness: f64) -> Self {
         let bars = || groups.iter().flat_map(|group| &group.bars);
         let (unit, is_stacked) = (panel.y.unit, panel.kind == Kind::StackedBars);
@@ -142,7 +142,7 @@ impl Track {
         if is_stacked && unit == Unit::Percent && bars().all(|bar| bar.end() <= 110.0) {
             ends.iter_mut().for_each(|end| *end = end.min(100.0));
         }
-        let ruler = Ruler::new(&panel.y, ends, Room::Level(area.width - 8.0));
+        let ruler = Ruler::new(&panel.y, ends, AxisLength::Horizontal(area.width - 8.0));
         if ruler.is_log() {
             (area.left, area.width) = (area.left + 8.0, area.width - 8.0);
         }

@@ -108,14 +108,14 @@ impl Canvas {
         top + lines.len() as f64 * font.line_height()
     }
 
-    /// Text with a rim of the colour behind it, so that a line which crosses it leaves it legible.
-    pub(super) fn rimmed(&mut self, text: Text, behind: &str) {
-        let rim = text.clone().set("stroke", behind).set("stroke-linejoin", "round");
-        self.add(rim.set("stroke-width", 7).set("aria-hidden", "true"));
+    /// Text with a halo of the colour behind it, so that a line which crosses it leaves it legible.
+    pub(super) fn text_with_halo(&mut self, text: Text, behind: &str) {
+        let halo = text.clone().set("stroke", behind).set("stroke-linejoin", "round");
+        self.add(halo.set("stroke-width", 7).set("aria-hidden", "true"));
         self.add(text);
     }
 
-    /// An error bar, level or upright. One too short to see is left out.
+    /// An error bar, horizontal or vertical. One too short to see is left out.
     pub(super) fn whisker(&mut self, from: Spot, to: Spot, colour: &str) {
         if (to.0 - from.0).abs() + (to.1 - from.1).abs() < 1.0 {
             return;

@@ -2,7 +2,7 @@
 
 use super::canvas::{Anchor, Area, Canvas, GRID, INK, Spot, pixels, stroke, text};
 use super::font::Font;
-use super::ruler::{Room, Ruler};
+use super::ruler::{AxisLength, Ruler};
 
 const PLOT_HEIGHT: f64 = 250.0;
 const TICK_LEN: f64 = 4.0;
@@ -11,7 +11,7 @@ pub(super) const RIGHT_MARGIN: f64 = 24.0;
 /// Panels in a row line up unless one has labels wider than this.
 const LABEL_WIDTH_MIN: f64 = 36.0;
 
-pub(super) const UPRIGHT: Room = Room::Upright(PLOT_HEIGHT);
+pub(super) const VERTICAL: AxisLength = AxisLength::Vertical(PLOT_HEIGHT);
 
 /// The room that a panel has. It is as tall as it needs to be.
 #[derive(Clone, Copy)]
@@ -35,14 +35,19 @@ fn title_lines(y: &Ruler) -> Vec<String> {
 }
 
 impl Frame {
-    pub(super) fn new(slot: Slot, inset: f64, y: Ruler, x: impl FnOnce(Room) -> Ruler) -> Self {
+    pub(super) fn new(
+        slot: Slot,
+        inset: f64,
+        y: Ruler,
+        x: impl FnOnce(AxisLength) -> Ruler,
+    ) -> Self {
         let title_width = title_lines(&y).len() as f64 * Font::LABEL.line_height();
         let margin = title_width + y.label_width_max().max(LABEL_WIDTH_MIN) + 12.0;
         let (left, top) = (slot.left + margin, slot.top + 8.0);
         let width = slot.width - margin - RIGHT_MARGIN;
         let inner = Area { left: left + inset, top, width: width - inset, height: PLOT_HEIGHT };
         let outer = Area { left, top, width, height: PLOT_HEIGHT + inset };
-        Self { outer, inner, x: x(Room::Level(inner.width)), y }
+        Self { outer, inner, x: x(AxisLength::Horizontal(inner.width)), y }
     }
 
     pub(super) fn spot(&self, x: f64, y: f64) -> Spot {
@@ -68,7 +73,7 @@ impl Frame {
             let turn = format!("rotate(-90 {} {})", pixels(spot.0), pixels(spot.1));
             canvas.add(text(line, spot, Font::LABEL, Anchor::Middle).set("transform", turn));
         }
-        let bottom = level_axis(canvas, &self.x, *outer, *inner);
+        let bottom = horizontal_axis(canvas, &self.x, *outer, *inner);
         canvas.add(stroke(&[(left, outer.top), (left, outer.bottom())], INK, 1.0));
         if let Some(fraction) = y.break_fraction() {
             axis_break(canvas, (left, inner.up(fraction)), 90);
@@ -78,7 +83,7 @@ impl Frame {
 }
 
 /// Draws an axis along the bottom of `outer`, and returns where its title ends.
-pub(super) fn level_axis(canvas: &mut Canvas, ruler: &Ruler, outer: Area, inner: Area) -> f64 {
+pub(super) fn horizontal_axis(canvas: &mut Canvas, ruler: &Ruler, outer: Area, inner: Area) -> f64 {
     let bottom = outer.bottom();
     for (fraction, label) in &ruler.ticks {
         let x = inner.across(*fraction);
@@ -106,6 +111,6 @@ fn axis_break(canvas: &mut Canvas, (x, y): Spot, degrees: u8) {
 }
 
 /// Says so in the middle of a panel that has nothing to show.
-pub(super) fn say_empty(canvas: &mut Canvas, area: Area) {
+pub(super) fn draw_empty_notice(canvas: &mut Canvas, area: Area) {
     canvas.add(text("not measured", (area.across(0.5), area.up(0.5)), Font::LABEL, Anchor::Middle));
 }

@@ -2,7 +2,7 @@
 
 use super::canvas::{Anchor, Canvas, FAINT_INK, Spot, path, stroke, text};
 use super::font::Font;
-use super::frame::{Frame, RIGHT_MARGIN, Slot, UPRIGHT, say_empty};
+use super::frame::{Frame, RIGHT_MARGIN, Slot, VERTICAL, draw_empty_notice};
 use super::pen::{Pen, Pens};
 use super::ruler::Ruler;
 use crate::{Kind, Mark, Panel, Point, Scale, Series, Spread};
@@ -28,7 +28,7 @@ fn place(panel: &Panel, point: &Point) -> Option<Placed> {
 }
 
 /// The same for all panels of one quantity, unless that would flatten one of them.
-fn upright_ruler(panel: &Panel, peers: &[Panel]) -> Ruler {
+fn vertical_ruler(panel: &Panel, peers: &[Panel]) -> Ruler {
     let values = |panel: &Panel| -> Vec<_> {
         panel
             .points()
@@ -37,14 +37,14 @@ fn upright_ruler(panel: &Panel, peers: &[Panel]) -> Ruler {
             .collect()
     };
     let alike = || peers.iter().filter(|peer| peer.kind == panel.kind && peer.y == panel.y);
-    let shared = Ruler::new(&panel.y, alike().flat_map(values).chain(values(panel)), UPRIGHT);
+    let shared = Ruler::new(&panel.y, alike().flat_map(values).chain(values(panel)), VERTICAL);
     let suits = |Spread { min, max, .. }| {
         let bottom = if shared.is_log() { min } else { min.min(0.0) };
         shared.fraction(max) - shared.fraction(bottom) >= SHARED_HEIGHT_MIN
     };
     match alike().filter_map(|peer| Spread::of(&values(peer))).all(suits) {
         true => shared,
-        false => Ruler::new(&panel.y, values(panel), UPRIGHT),
+        false => Ruler::new(&panel.y, values(panel), VERTICAL),
     }
 }
 
@@ -60,7 +60,7 @@ pub(super) fn draw(
     let marks: Vec<_> = panel.marks.iter().filter(|mark| mark.x.is_finite()).collect();
     let marks_top = slot.top;
     slot.top += marks.len() as f64 * Font::NOTE.line_height();
-    let y = upright_ruler(panel, peers);
+    let y = vertical_ruler(panel, peers);
     let frame = Frame::new(slot, INSET, y, |room| {
         let ends = placed.iter().flat_map(|it| [it.x.min, it.x.max]);
         let mut x = Ruler::new(&panel.x, ends.clone().chain(marks.iter().map(|it| it.x)), room);
@@ -72,21 +72,21 @@ pub(super) fn draw(
     let bottom = frame.draw(canvas);
     draw_marks(canvas, &frame, marks, marks_top);
     for (turn, series) in panel.series.iter().enumerate().filter(|(_, it)| !it.is_cells()) {
-        for stretch in stretches(panel, series) {
+        for segment in segments(panel, series) {
             match panel.kind {
-                Kind::Lines => draw_sparse(canvas, &frame, pens.of(series), &stretch),
-                _ => draw_dense(canvas, &frame, pens.of(series), &stretch, turn),
+                Kind::Lines => draw_sparse(canvas, &frame, pens.of(series), &segment),
+                _ => draw_dense(canvas, &frame, pens.of(series), &segment, turn),
             }
         }
     }
     if panel.points().all(|point| point.x.is_empty() || point.y.is_empty()) {
-        say_empty(canvas, frame.inner);
+        draw_empty_notice(canvas, frame.inner);
     }
     bottom
 }
 
 /// The parts of a series between its gaps.
-fn stretches(panel: &Panel, series: &Series) -> Vec<Vec<Placed>> {
+fn segments(panel: &Panel, series: &Series) -> Vec<Vec<Placed>> {
     let parts = series.points.split(|point| place(panel, point).is_none());
     let parts = parts.filter(|part| !part.is_empty());
     parts.map(|part| part.iter().filter_map(|point| place(panel, point)).collect()).collect()
@@ -145,6 +145,6 @@ fn draw_marks(canvas: &mut Canvas, frame: &Frame, mut marks: Vec<&Mark>, top: f6
             false => (x - 4.0, x - left, Anchor::End),
         };
         let label = Font::NOTE.fit(&mark.label, room - 4.0);
-        canvas.rimmed(text(&label, (start, y), Font::NOTE, anchor), "white");
+        canvas.text_with_halo(text(&label, (start, y), Font::NOTE, anchor), "white");
     }
 }

@@ -4,7 +4,7 @@ use svg::node::element::SVG;
 
 use super::canvas::{Anchor, Area, Canvas, INK, Spot, pixels, stroke, text};
 use super::font::Font;
-use super::frame::{Frame, Slot, UPRIGHT};
+use super::frame::{Frame, Slot, VERTICAL};
 use super::lines;
 use super::pen::{Pens, blend};
 use super::ruler::Ruler;
@@ -33,7 +33,7 @@ pub(super) fn draw(canvas: &mut Canvas, panel: &Panel, pens: &Pens, slot: Slot) 
     if cells.is_empty() {
         return lines::draw(canvas, panel, &[], pens, slot);
     }
-    let y = Ruler::cells(&panel.y, cells.iter().map(|((_, y), _)| *y), UPRIGHT);
+    let y = Ruler::cells(&panel.y, cells.iter().map(|((_, y), _)| *y), VERTICAL);
     let x = |room| Ruler::cells(&panel.x, cells.iter().map(|((x, _), _)| *x), room);
     let frame = Frame::new(slot, 0.0, y, x);
     let bottom = frame.draw(canvas);
@@ -52,7 +52,10 @@ pub(super) fn draw(canvas: &mut Canvas, panel: &Panel, pens: &Pens, slot: Slot) 
         let ink = if percent.is_some_and(|it| it.median > 70.0) { "white" } else { INK };
         let label = if fits { &label } else { star };
         if !label.is_empty() {
-            labels.rimmed(text(label, (x, y), Font::NOTE, Anchor::Middle).set("fill", ink), &fill);
+            labels.text_with_halo(
+                text(label, (x, y), Font::NOTE, Anchor::Middle).set("fill", ink),
+                &fill,
+            );
         }
     }
     canvas.add(draw_curves(panel, &curves, pens, &frame));
@@ -65,12 +68,12 @@ fn draw_curves(panel: &Panel, curves: &[&Series], pens: &Pens, frame: &Frame) ->
     let mut canvas = Canvas::default();
     for series in curves {
         let pen = pens.of(series);
-        for stretch in series.points.split(|point| position(point).is_none()) {
-            let corners: Vec<_> = stretch.iter().filter_map(position).collect();
+        for segment in series.points.split(|point| position(point).is_none()) {
+            let corners: Vec<_> = segment.iter().filter_map(position).collect();
             let pieces = corners.array_windows().flat_map(|&[from, to]| piece(panel, from, to));
             let spots: Vec<_> = pieces.map(|(x, y)| frame.spot(x, y)).collect();
             if let [(x, y)] = corners[..] {
-                pen.marker(&mut canvas, frame.spot(x, y), stretch[0].simulated);
+                pen.marker(&mut canvas, frame.spot(x, y), segment[0].simulated);
             } else if !spots.is_empty() {
                 canvas.add(stroke(&spots, "white", 4.0).set("opacity", 0.6));
                 pen.line(&mut canvas, &spots);

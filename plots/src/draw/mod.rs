@@ -129,7 +129,7 @@ fn standard_notes(figure: &Figure, simulated: Simulated) -> impl Iterator<Item =
 }
 
 fn document(canvas: Canvas, title: &str, width: f64, height: f64) -> String {
-    let paper = Area { left: 0.0, top: 0.0, width, height }.rectangle().set("fill", "white");
+    let background = Area { left: 0.0, top: 0.0, width, height }.rectangle().set("fill", "white");
     let document = Document::new()
         .set("class", "splinter-figure")
         .set("role", "img")
@@ -138,5 +138,5 @@ fn document(canvas: Canvas, title: &str, width: f64, height: f64) -> String {
         .set("height", height)
         .set("font-family", FAMILIES)
         .set("fill", INK);
-    format!("{}\n", document.add(Title::new(plain(title))).add(paper).add(canvas.0))
+    format!("{}\n", document.add(Title::new(plain(title))).add(background).add(canvas.0))
 }

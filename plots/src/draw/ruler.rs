@@ -14,9 +14,9 @@ const LOG_ENDS: [f64; 8] = [1.0, 1.5, 2.0, 3.0, 4.0, 5.0, 6.0, 8.0];
 
 /// The length of an axis in pixels, and its direction.
 #[derive(Clone, Copy)]
-pub(super) enum Room {
-    Level(f64),
-    Upright(f64),
+pub(super) enum AxisLength {
+    Horizontal(f64),
+    Vertical(f64),
 }
 
 pub(super) struct Ruler {
@@ -68,7 +68,11 @@ fn round_numbers(multiples: &[f64], low: f64, high: f64) -> impl Iterator<Item =
 
 impl Ruler {
     /// One that takes in all the values. A logarithmic axis with negative values becomes linear.
-    pub(super) fn new(axis: &Axis, values: impl IntoIterator<Item = f64>, room: Room) -> Self {
+    pub(super) fn new(
+        axis: &Axis,
+        values: impl IntoIterator<Item = f64>,
+        room: AxisLength,
+    ) -> Self {
         let values = distinct(values);
         let suits_log = values.first() >= Some(&0.0) && values.last() > Some(&0.0);
         if axis.scale == Scale::Log && suits_log {
@@ -79,7 +83,11 @@ impl Ruler {
     }
 
     /// One with a cell for each of the values.
-    pub(super) fn cells(axis: &Axis, values: impl IntoIterator<Item = f64>, room: Room) -> Self {
+    pub(super) fn cells(
+        axis: &Axis,
+        values: impl IntoIterator<Item = f64>,
+        room: AxisLength,
+    ) -> Self {
         let centres = distinct(values);
         let mut ruler =
             Self::bare(axis, Spacing::Cells { centres: centres.clone(), scale: axis.scale });
@@ -93,7 +101,7 @@ impl Ruler {
         Self { title, ticks: Vec::new(), minor_ticks: Vec::new(), spacing }
     }
 
-    fn linear(axis: &Axis, values: &[f64], room: Room) -> Self {
+    fn linear(axis: &Axis, values: &[f64], room: AxisLength) -> Self {
         let min = values.first().map_or(0.0, |min| min.min(0.0));
         let max = values.last().map_or(0.0, |max| max.max(0.0));
         let empty_max = if axis.unit == Unit::Percent { 100.0 } else { 1.0 };
@@ -123,7 +131,7 @@ impl Ruler {
         rulers.find(|ruler| ruler.fits(room)).unwrap_or_else(|| with_step(max - min))
     }
 
-    fn log(axis: &Axis, values: &[f64], room: Room) -> Self {
+    fn log(axis: &Axis, values: &[f64], room: AxisLength) -> Self {
         let has_zero = values[0] == 0.0;
         let (min, max) = (values[usize::from(has_zero)], values[values.len() - 1]);
         let numbers = |multiples: &[f64]| round_numbers(multiples, min, max).collect::<Vec<_>>();
@@ -156,7 +164,7 @@ impl Ruler {
     }
 
     /// On a logarithmic axis, puts the ticks at the values that were set, if they are few and round.
-    pub(super) fn tick_at_settings(&mut self, unit: Unit, values: Vec<f64>, room: Room) {
+    pub(super) fn tick_at_settings(&mut self, unit: Unit, values: Vec<f64>, room: AxisLength) {
         let values = distinct(values);
         let is_round = |value: &f64| rounded(*value, 4) == rounded(*value, 12);
         if !self.is_log() || values.len() < 3 || !values.iter().all(is_round) {
@@ -177,7 +185,7 @@ impl Ruler {
         unit: Unit,
         digits: usize,
         choices: impl IntoIterator<Item = Vec<f64>>,
-        room: Room,
+        room: AxisLength,
     ) {
         for values in choices {
             let tick = |value| (self.fraction(value), unit.show(value, digits));
@@ -188,10 +196,10 @@ impl Ruler {
         }
     }
 
-    fn fits(&self, room: Room) -> bool {
+    fn fits(&self, room: AxisLength) -> bool {
         self.ticks.array_windows().all(|[(from, one), (to, other)]| match room {
-            Room::Upright(height) => (to - from) * height >= 1.5 * Font::TICK.size,
-            Room::Level(width) => {
+            AxisLength::Vertical(height) => (to - from) * height >= 1.5 * Font::TICK.size,
+            AxisLength::Horizontal(width) => {
                 (to - from) * width >= (Font::TICK.width(one) + Font::TICK.width(other)) / 2.0 + 6.0
             }
         })
@@ -263,7 +271,7 @@ mod tests {
 
     #[test]
     fn a_linear_axis_runs_from_zero_to_a_round_number() {
-        let room = Room::Upright(250.0);
+        let room = AxisLength::Vertical(250.0);
         let rate = Ruler::new(&Axis::linear("Rate", Unit::PerSecond), [3e5, 1.1e6], room);
         assert_eq!(labels(&rate), "0|200k|400k|600k|800k|1M|1.2M");
         assert_eq!((&*rate.title, rate.fraction(3e5)), ("Rate (ops/s)", 0.25));
@@ -275,15 +283,18 @@ mod tests {
     #[test]
     fn zero_has_its_own_place_on_a_logarithmic_axis() {
         let axis = Axis::log("Compute", Unit::Nanoseconds);
-        let ruler = Ruler::new(&axis, [0.0, 100.0, 1e6], Room::Level(500.0));
+        let ruler = Ruler::new(&axis, [0.0, 100.0, 1e6], AxisLength::Horizontal(500.0));
         assert_eq!(labels(&ruler), "0|100 ns|1 µs|10 µs|100 µs|1 ms");
         assert_eq!([0.0, 100.0, 1e6].map(|it| ruler.fraction(it)), [0.0, ZERO_ROOM, 1.0]);
     }
 
     #[test]
     fn a_curve_meets_a_cell_at_its_centre() {
-        let ruler =
-            Ruler::cells(&Axis::log("n", Unit::None), [0.0, 1.0, 4.0, 64.0], Room::Level(400.0));
+        let ruler = Ruler::cells(
+            &Axis::log("n", Unit::None),
+            [0.0, 1.0, 4.0, 64.0],
+            AxisLength::Horizontal(400.0),
+        );
         let fractions = [0.0, 1.0, 2.0, 64.0].map(|it| ruler.fraction(it));
         assert_eq!(fractions, [0.125, 0.375, 0.5, 0.875]);
     }

@@ -77,7 +77,7 @@ fn function_bars(case: &Case, measure: Measure) -> Vec<Point> {
     let rows = || case.0.iter().flat_map(|run| run.functions());
     let bar = |name: &str| {
         let own = rows().filter(|row| row.function == name);
-        Point::bar(name, own.filter_map(|row| (measure.of)(&row.tally)))
+        Point::bar(name, own.filter_map(|row| (measure.of)(&row.metrics)))
     };
     in_order(rows().map(|row| row.function.as_str())).into_iter().map(bar).collect()
 }

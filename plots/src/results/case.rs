@@ -6,7 +6,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::check::within_limit;
-use super::run::{Run, Tally};
+use super::run::{Metrics, Run};
 use super::setting::{self, Settings};
 use crate::{Error, Point, Series};
 
@@ -48,7 +48,7 @@ impl<'a> Case<'a> {
         self.settings().get(setting)?.as_f64()
     }
 
-    pub(super) fn values(&self, measure: fn(&Tally) -> Option<f64>) -> Vec<f64> {
+    pub(super) fn values(&self, measure: fn(&Metrics) -> Option<f64>) -> Vec<f64> {
         self.0.iter().filter_map(|run| measure(&run.total)).collect()
     }
 

@@ -1,6 +1,6 @@
 //! The quantities that figures show.
 
-use super::run::Tally;
+use super::run::Metrics;
 use crate::{Axis, Kind, Panel, Scale, Series, Spread, Unit};
 
 /// Values that span more than this factor get a logarithmic axis.
@@ -10,10 +10,10 @@ const LINEAR_SPAN_MAX: f64 = 30.0;
 pub(super) struct Measure {
     pub(super) label: &'static str,
     pub(super) unit: Unit,
-    pub(super) of: fn(&Tally) -> Option<f64>,
+    pub(super) of: fn(&Metrics) -> Option<f64>,
 }
 
-const fn measure(label: &'static str, unit: Unit, of: fn(&Tally) -> Option<f64>) -> Measure {
+const fn measure(label: &'static str, unit: Unit, of: fn(&Metrics) -> Option<f64>) -> Measure {
     Measure { label, unit, of }
 }
 
@@ -35,12 +35,12 @@ pub(super) const PLACES: [(Measure, &str); 3] = [
     (measure("began on the client", Unit::Percent, began_on_client), "client"),
 ];
 
-fn began_on_client(tally: &Tally) -> Option<f64> {
-    percent(tally.on_client.0? - tally.pushed_back.0?, tally)
+fn began_on_client(metrics: &Metrics) -> Option<f64> {
+    percent(metrics.on_client.0? - metrics.pushed_back.0?, metrics)
 }
 
-fn percent(calls: f64, tally: &Tally) -> Option<f64> {
-    let completed = tally.on_server.0? + tally.on_client.0?;
+fn percent(calls: f64, metrics: &Metrics) -> Option<f64> {
+    let completed = metrics.on_server.0? + metrics.on_client.0?;
     (completed > 0.0).then(|| 100.0 * calls / completed)
 }
 

@@ -29,7 +29,7 @@ const WORKLOADS_MAX: usize = 100;
 
 /// All that the files hold.
 #[derive(Default)]
-struct Gathered {
+struct Inputs {
     machines: Vec<Value>,
     runs: Vec<Run>,
     fingerprints: HashSet<u64>,
@@ -42,13 +42,13 @@ struct Gathered {
 impl Report {
     /// The figures for files that hold benchmark results, or the JSON of a figure.
     pub fn from_files(files: &[PathBuf]) -> Result<Self, Error> {
-        let mut gathered = Gathered::default();
+        let mut inputs = Inputs::default();
         for path in files {
             let added =
-                read::file(path).and_then(|(machine, content)| gathered.add(machine, content));
+                read::file(path).and_then(|(machine, content)| inputs.add(machine, content));
             added.map_err(|cause| Error::Read { path: path.clone(), cause })?;
         }
-        gathered.into_report()
+        inputs.into_report()
     }
 }
 
@@ -61,7 +61,7 @@ pub fn labels(runs: &[Value]) -> Vec<String> {
     all.iter().map(|settings| setting::label(settings, &names)).collect()
 }
 
-impl Gathered {
+impl Inputs {
     fn add(&mut self, machine: Value, content: Content) -> Result<(), String> {
         let known = self.machines.iter().position(|it| *it == machine);
         let number = 1 + known.unwrap_or(self.machines.len());

@@ -10,7 +10,7 @@ use super::setting;
 use crate::Figure;
 
 /// How a warning starts, and whether a run earns it.
-type Fault<'a> = (&'a str, &'a dyn Fn(&Run) -> bool);
+type Warning<'a> = (&'a str, &'a dyn Fn(&Run) -> bool);
 
 pub(super) fn annotate(mut figure: Figure, comparison: &Comparison, machines: &[Value]) -> Figure {
     let Comparison { cases, varied, tied } = comparison;
@@ -44,7 +44,7 @@ fn warnings(comparison: &Comparison, machines: &[Value]) -> Vec<String> {
         let number = run.settings["machine"].as_u64().expect("every run's machine has a number");
         machines[number as usize - 1]["debug_build"] == true
     };
-    let faults: [Fault; 6] = [
+    let warnings: [Warning; 6] = [
         ("A check FAILED in", &|run| run.failure.is_some()),
         ("Answers or final state were not verified in", &|run| {
             run.verified == Some(false) && run.failure.is_none()
@@ -59,7 +59,7 @@ fn warnings(comparison: &Comparison, machines: &[Value]) -> Vec<String> {
         ("A debug build made", &is_debug),
     ];
     let all = comparison.runs().count();
-    let warning = |(fault, has_it): Fault| {
+    let warning = |(fault, has_it): Warning| {
         let runs: Vec<_> = comparison.runs().filter(|run| has_it(run)).collect();
         let placements = in_order(runs.iter().map(|run| run.placement.as_str())).join(", ");
         match runs.len() {
@@ -68,7 +68,7 @@ fn warnings(comparison: &Comparison, machines: &[Value]) -> Vec<String> {
             count => Some(format!("{fault} {count} of {all} runs, under {placements}.")),
         }
     };
-    faults.into_iter().filter_map(warning).collect()
+    warnings.into_iter().filter_map(warning).collect()
 }
 
 /// A field that this release does not know may be a setting, so repeats that differ in one are named.

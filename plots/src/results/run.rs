@@ -35,7 +35,7 @@ pub(super) struct Run {
     by_function: Option<Vec<Function>>,
     timeline: Option<Vec<Interval>>,
     #[serde(skip)]
-    pub(super) total: Tally,
+    pub(super) total: Metrics,
     #[serde(skip)]
     pub(super) tail: Tail,
     #[serde(skip)]
@@ -52,20 +52,20 @@ pub(super) struct Run {
 pub(super) struct Function {
     pub(super) function: String,
     #[serde(skip)]
-    pub(super) tally: Tally,
+    pub(super) metrics: Metrics,
 }
 
 #[derive(Deserialize)]
 pub(super) struct Interval {
     pub(super) start_ms: f64,
     #[serde(skip)]
-    pub(super) tally: Tally,
+    pub(super) metrics: Metrics,
 }
 
-/// The figures of a run, or of one function or interval in it.
+/// The measurements of a run, or of one function or interval in it.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(super) struct Tally {
+pub(super) struct Metrics {
     pub(super) on_server: Amount,
     pub(super) on_client: Amount,
     pub(super) pushed_back: Amount,
@@ -104,14 +104,14 @@ impl Run {
         }
         check_names([&run.workload, &run.placement])?;
         check_names(run.functions().iter().map(|row| &row.function))?;
-        run.total = Tally::read(json)?;
+        run.total = Metrics::read(json)?;
         for (at, interval) in run.timeline.iter_mut().flatten().enumerate() {
-            let tally = Tally::read(&json["timeline"][at]);
-            interval.tally = tally.map_err(|cause| format!("timeline[{at}]: {cause}"))?;
+            let metrics = Metrics::read(&json["timeline"][at]);
+            interval.metrics = metrics.map_err(|cause| format!("timeline[{at}]: {cause}"))?;
         }
         for (at, row) in run.by_function.iter_mut().flatten().enumerate() {
-            let tally = Tally::read(&json["by_function"][at]);
-            row.tally = tally.map_err(|cause| format!("by_function[{at}]: {cause}"))?;
+            let metrics = Metrics::read(&json["by_function"][at]);
+            row.metrics = metrics.map_err(|cause| format!("by_function[{at}]: {cause}"))?;
         }
         run.tail = Tail::read(&json["histogram"]).map_err(|cause| format!("histogram: {cause}"))?;
         run.settings = setting::of(json)?;
@@ -134,14 +134,14 @@ impl Run {
     }
 }
 
-impl Tally {
+impl Metrics {
     fn read(json: &Value) -> Result<Self, String> {
-        let tally: Self = typed(json)?;
-        match (tally.pushed_back.0, tally.on_client.0) {
+        let metrics: Self = typed(json)?;
+        match (metrics.pushed_back.0, metrics.on_client.0) {
             (Some(part), Some(whole)) if part > whole => {
                 Err("`pushed_back` exceeds `on_client`, of which it is a part".into())
             }
-            _ => Ok(tally),
+            _ => Ok(metrics),
         }
     }
 }

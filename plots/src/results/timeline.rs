@@ -27,7 +27,7 @@ pub(super) fn figures(comparison: &Comparison) -> Vec<Figure> {
 fn points(case: &Case, measure: Measure) -> Vec<Point> {
     let point = |(at, start_ms): (usize, f64)| {
         let intervals = case.0.iter().filter_map(|run| run.intervals().get(at));
-        Point::at(start_ms / 1e3, intervals.filter_map(|it| (measure.of)(&it.tally)))
+        Point::at(start_ms / 1e3, intervals.filter_map(|it| (measure.of)(&it.metrics)))
     };
     case.first().intervals().iter().map(|it| it.start_ms).enumerate().map(point).collect()
 }

@@ -24,7 +24,7 @@ pub use self::packet::{Ack, Packet};
 use self::receiver::Receiver;
 use self::seal::Seal;
 pub use self::seal::{Side, channel_of};
-use self::sender::{Ordeal, Sender};
+use self::sender::{Retransmissions, Sender};
 use crate::{Inbox, Outbox, Put, Reader, Route};
 
 /// The sizes of IP packet that a channel can be set to.
@@ -36,9 +36,9 @@ const PROBE_MAX_NS: u64 = 30_000_000_000;
 
 /// A channel is dead once one packet has been sent again this often, over at least this long.
 const TRIES_MAX: u32 = 8;
-const ORDEAL_NS: u64 = 2_000_000_000;
+const DEAD_AFTER_NS: u64 = 2_000_000_000;
 
-/// A server rests after this many tries in silence.
+/// A server stops retransmitting after this many tries without hearing from its client.
 const SILENT_TRIES_MAX: u32 = 12;
 
 /// A channel never opens after this many wrong guesses at the server's first sequence number.
@@ -131,13 +131,14 @@ impl Channel {
 
     /// Whether a packet has long failed to get through, though the other end had room for it.
     ///
-    /// It takes tries as well as time, in which a driver may not have run. A server counts only
-    /// tries that its client was awake for, since a client that nobody polls sends no ACKs.
+    /// Time alone is not enough, since the thread that drives the channel may not have run. A
+    /// server counts a try only if it has heard from the client since the last one, because a
+    /// client that is not being polled sends no ACKs.
     #[inline]
     pub fn is_dead(&self) -> bool {
-        let Ordeal { time_ns, tries, tries_when_heard, .. } = self.sender.ordeal;
+        let Retransmissions { time_ns, tries, tries_when_heard, .. } = self.sender.retransmissions;
         let tries = if self.side == Side::Client { tries } else { tries_when_heard };
-        tries >= TRIES_MAX && time_ns >= ORDEAL_NS
+        tries >= TRIES_MAX && time_ns >= DEAD_AFTER_NS
     }
 
     /// Puts a client's first probe off until then.
@@ -145,7 +146,8 @@ impl Channel {
         self.probe_ns = Some(time_ns);
     }
 
-    /// Has a datagram sent even if there is nothing to say, which wakes a server that rests.
+    /// Has a datagram sent even if there is nothing to say, which makes a server resume its
+    /// retransmissions.
     pub fn nudge(&mut self) {
         self.receiver.due_ns = Some(0);
     }
@@ -255,20 +257,22 @@ impl Channel {
         self.datagram.resize(seal::HEAD_BYTES, 0);
         Packet { is_probe, sequence, ack: self.receiver.ack(now_ns), frames }
             .put(&mut self.datagram);
-        let (full, (is_followed, is_again)) = (
+        let (full, (is_followed, is_retransmission)) = (
             self.datagram_bytes - seal::TAG_BYTES,
-            outgoing.map_or((false, false), |it| (it.is_followed, it.is_again)),
+            outgoing.map_or((false, false), |it| (it.is_followed, it.is_retransmission)),
         );
         let len = self.datagram.len();
         let is_full = is_probe || (is_followed && full - len <= PADDING_BYTES_MAX);
         let padded = if is_full { full } else { len.next_multiple_of(BLOCK_BYTES).min(full) };
         self.datagram.resize(padded, 0);
         self.seal.close(&mut self.datagram);
-        if self.side == Side::Server && self.sender.ordeal.tries_in_silence >= SILENT_TRIES_MAX {
-            self.sender.rest();
+        if self.side == Side::Server
+            && self.sender.retransmissions.tries_in_silence >= SILENT_TRIES_MAX
+        {
+            self.sender.pause();
         }
         (self.counts.sent, self.counts.resent) =
-            (self.counts.sent + 1, self.counts.resent + u64::from(is_again));
+            (self.counts.sent + 1, self.counts.resent + u64::from(is_retransmission));
         Some(&self.datagram)
     }
 }

@@ -11,9 +11,9 @@ use crate::{Malformed, Put, Reader, Take};
 pub(super) const FIELDS_BYTES_MAX: usize = 1 + 5 * 10 + 5 + 1 + 2;
 
 /// How far beyond the oldest missing packet a sender may go: what one ACK can describe.
-pub(super) const SPAN: usize = 128;
+pub(super) const ACK_RANGE: usize = 128;
 
-/// How long an ACK waits for a packet that is leaving anyway.
+/// How long an ACK may be delayed, so that it can be sent with data.
 pub(super) const ACK_DELAY_NS: u64 = 1_000_000;
 
 /// What the sender of a packet has received.

@@ -1,11 +1,11 @@
-//! Taking each packet's frames once, in whatever order they come, and owing ACKs for them.
+//! Taking each packet's frames once, in whatever order they come, and scheduling their ACKs.
 
-use super::packet::{ACK_DELAY_NS, Ack, SPAN};
+use super::packet::{ACK_DELAY_NS, ACK_RANGE, Ack};
 
 /// With this much that nobody has read, further frames are left for their sender to send again.
 const ARRIVED_BYTES_MAX: usize = 256 << 10;
 
-/// An ACK does not wait for company once it covers this many packets.
+/// An ACK is sent without delay once it covers this many packets.
 const PACKETS_PER_ACK: u32 = 8;
 
 #[derive(Default)]
@@ -28,7 +28,8 @@ impl Receiver {
         let ack = &mut self.ack;
         let is_new = !ack.covers(sequence);
         let is_expected = sequence == ack.next && ack.beyond == 0;
-        if is_new && (sequence - ack.next >= SPAN as u64 || self.arrived.len() >= ARRIVED_BYTES_MAX)
+        if is_new
+            && (sequence - ack.next >= ACK_RANGE as u64 || self.arrived.len() >= ARRIVED_BYTES_MAX)
         {
             (ack.is_full, self.due_ns) = (true, Some(now_ns));
             return;

@@ -12,7 +12,7 @@ use ring::hmac;
 pub(super) const HEAD_BYTES: usize = 16;
 pub(super) const TAG_BYTES: usize = 16;
 
-/// A key seals this many bits' worth of packets, which is well within what the cipher allows.
+/// The key changes after 2 to this power packets, which is well within what the cipher allows.
 const EPOCH_SHIFT: u32 = 22;
 
 /// Which end of a channel.

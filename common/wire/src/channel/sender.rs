@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use super::packet::{Ack, SPAN};
+use super::packet::{ACK_RANGE, Ack};
 use super::window::{RoundTrip, Window};
 use crate::frame::FRAME_HEADER;
 use crate::{Outbox, SessionId};
@@ -13,19 +13,19 @@ const REORDERING_MAX: u64 = 3;
 const SPARE_MAX: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Fate {
+enum PacketState {
     Unsent,
-    Flying { number: u64, sent_ns: u64 },
+    InFlight { number: u64, sent_ns: u64 },
     Lost,
     Received,
 }
 
 pub(super) struct Sender {
     /// From the oldest that no ACK covers: those that have been sent, and then the others.
-    packets: VecDeque<(Outbox, Fate)>,
+    packets: VecDeque<(Outbox, PacketState)>,
     first_sequence: u64,
     sent: usize,
-    flying: usize,
+    in_flight: usize,
     lost: usize,
     frames_bytes_max: usize,
     /// The size of those that have not been sent.
@@ -38,28 +38,29 @@ pub(super) struct Sender {
     /// When an overtaken packet counts as lost, and when the wait for any ACK ends.
     overtaken_ns: Option<u64>,
     timeout_ns: Option<u64>,
-    /// The waits that have ended since an ACK last brought news.
+    /// The timeouts since an ACK last covered a new packet.
     timeouts: u32,
-    pub(super) ordeal: Ordeal,
+    pub(super) retransmissions: Retransmissions,
     /// The transmission that first timed out, and when it left. Its ACK may only be late.
-    doubted: Option<(u64, u64)>,
+    first_timeout: Option<(u64, u64)>,
     /// One packet may leave whatever the window.
     is_overdue: bool,
 }
 
-/// How the oldest packet has fared since it was first sent again.
+/// The retransmissions of the oldest unacknowledged packet.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Ordeal {
+pub(super) struct Retransmissions {
     began_ns: u64,
     pub(super) time_ns: u64,
-    /// Its tries: all, those since the other end was last heard, and those that followed that.
+    /// How many there were: in all, since the last packet from the other end, and directly after a
+    /// packet from the other end.
     pub(super) tries: u32,
     pub(super) tries_in_silence: u32,
     pub(super) tries_when_heard: u32,
 }
 
-impl Ordeal {
-    fn try_again(&mut self, now_ns: u64) {
+impl Retransmissions {
+    fn record(&mut self, now_ns: u64) {
         if self.tries == 0 {
             self.began_ns = now_ns;
         }
@@ -74,7 +75,7 @@ impl Ordeal {
 pub(super) struct Outgoing<'a> {
     pub(super) sequence: u64,
     pub(super) frames: &'a [u8],
-    pub(super) is_again: bool,
+    pub(super) is_retransmission: bool,
     /// Another is queued behind it.
     pub(super) is_followed: bool,
 }
@@ -85,7 +86,7 @@ impl Sender {
             packets: VecDeque::new(),
             first_sequence,
             sent: 0,
-            flying: 0,
+            in_flight: 0,
             lost: 0,
             frames_bytes_max,
             unsent_bytes: 0,
@@ -96,8 +97,8 @@ impl Sender {
             overtaken_ns: None,
             timeout_ns: None,
             timeouts: 0,
-            ordeal: Ordeal::default(),
-            doubted: None,
+            retransmissions: Retransmissions::default(),
+            first_timeout: None,
             is_overdue: false,
         }
     }
@@ -116,7 +117,7 @@ impl Sender {
     }
 
     /// Sends nothing again until the other end is next heard.
-    pub(super) fn rest(&mut self) {
+    pub(super) fn pause(&mut self) {
         self.timeout_ns = None;
     }
 
@@ -124,7 +125,7 @@ impl Sender {
     pub(super) fn into_unreceived(self) -> impl Iterator<Item = Outbox> {
         self.packets
             .into_iter()
-            .filter(|(_, fate)| *fate != Fate::Received)
+            .filter(|(_, state)| *state != PacketState::Received)
             .map(|(frames, _)| frames)
     }
 
@@ -134,11 +135,11 @@ impl Sender {
         let Some(used_max) = self.frames_bytes_max.checked_sub(FRAME_HEADER + message.len()) else {
             return false;
         };
-        let has_room = |(frames, fate): &(Outbox, _)| {
-            *fate == Fate::Unsent && frames.pending().len() <= used_max
+        let has_room = |(frames, state): &(Outbox, _)| {
+            *state == PacketState::Unsent && frames.pending().len() <= used_max
         };
         if !self.packets.back().is_some_and(has_room) {
-            self.packets.push_back((self.spare.pop().unwrap_or_default(), Fate::Unsent));
+            self.packets.push_back((self.spare.pop().unwrap_or_default(), PacketState::Unsent));
         }
         let (frames, _) = self.packets.back_mut().expect("there is one with room");
         self.unsent_bytes -= frames.pending().len();
@@ -150,7 +151,7 @@ impl Sender {
     /// Takes an ACK, and tells whether it can be one for this sender's packets.
     #[inline]
     pub(super) fn handle(&mut self, now_ns: u64, ack: &Ack, next_number: u64) -> bool {
-        self.ordeal.tries_in_silence = 0;
+        self.retransmissions.tries_in_silence = 0;
         if self.sent > 0 {
             self.timeout_ns.get_or_insert_with(|| now_ns + self.round_trip.timeout_ns(0));
         }
@@ -159,29 +160,31 @@ impl Sender {
             return false;
         }
         // Without this, a round trip that is longer than the timeout would never be measured.
-        if let Some((_, sent_ns)) = self.doubted.take_if(|(number, _)| *number == ack.echo) {
+        if let Some((_, sent_ns)) = self.first_timeout.take_if(|(number, _)| *number == ack.echo) {
             let time_ns = now_ns.saturating_sub(sent_ns);
             self.round_trip.record(time_ns.saturating_sub(ack.delay_ns.into()));
         }
         if covered > 0 || ack.is_full {
-            self.ordeal = Ordeal::default();
+            self.retransmissions = Retransmissions::default();
         }
-        let (flying, is_plain) = (self.flying, ack.beyond == 0);
+        let (in_flight, is_plain) = (self.in_flight, ack.beyond == 0);
         let looked_at = if is_plain { covered as usize } else { self.sent };
-        let mut has_news = false;
-        for ((_, fate), sequence) in self.packets.range_mut(..looked_at).zip(self.first_sequence..)
+        let mut acks_new_packet = false;
+        for ((_, state), sequence) in self.packets.range_mut(..looked_at).zip(self.first_sequence..)
         {
-            if *fate == Fate::Received || !ack.covers(sequence) {
+            if *state == PacketState::Received || !ack.covers(sequence) {
                 continue;
             }
-            has_news = true;
-            let Fate::Flying { number, sent_ns } = std::mem::replace(fate, Fate::Received) else {
+            acks_new_packet = true;
+            let PacketState::InFlight { number, sent_ns } =
+                std::mem::replace(state, PacketState::Received)
+            else {
                 self.lost -= 1;
                 continue;
             };
-            self.flying -= 1;
+            self.in_flight -= 1;
             // A window that is not being used has shown nothing about the network.
-            if 2 * flying >= self.window.packets {
+            if 2 * in_flight >= self.window.packets {
                 self.window.grow();
             }
             if number == ack.echo {
@@ -189,7 +192,8 @@ impl Sender {
                 self.round_trip.record(time_ns.saturating_sub(ack.delay_ns.into()));
             }
         }
-        while let Some((mut frames, _)) = self.packets.pop_front_if(|(_, it)| *it == Fate::Received)
+        while let Some((mut frames, _)) =
+            self.packets.pop_front_if(|(_, it)| *it == PacketState::Received)
         {
             (self.first_sequence, self.sent) = (self.first_sequence + 1, self.sent - 1);
             if self.spare.len() < SPARE_MAX {
@@ -197,7 +201,7 @@ impl Sender {
                 self.spare.push(frames);
             }
         }
-        if has_news {
+        if acks_new_packet {
             self.timeouts = 0;
             self.timeout_ns = (self.sent > 0).then(|| now_ns + self.round_trip.timeout_ns(0));
         }
@@ -212,14 +216,15 @@ impl Sender {
     #[inline]
     fn find_losses(&mut self, now_ns: u64, next_number: u64) {
         self.overtaken_ns = None;
-        for (_, fate) in self.packets.range_mut(..self.sent) {
-            let Fate::Flying { number, sent_ns } = *fate else { continue };
+        for (_, state) in self.packets.range_mut(..self.sent) {
+            let PacketState::InFlight { number, sent_ns } = *state else { continue };
             if number >= self.echo {
                 continue;
             }
             let lost_ns = sent_ns + self.round_trip.overtaken_ns();
             if number + REORDERING_MAX <= self.echo || lost_ns <= now_ns {
-                (*fate, self.flying, self.lost) = (Fate::Lost, self.flying - 1, self.lost + 1);
+                (*state, self.in_flight, self.lost) =
+                    (PacketState::Lost, self.in_flight - 1, self.lost + 1);
                 self.window.shrink(number, next_number);
             } else {
                 self.overtaken_ns = Some(self.overtaken_ns.map_or(lost_ns, |it| it.min(lost_ns)));
@@ -228,19 +233,21 @@ impl Sender {
     }
 
     /// Sends the oldest packet again. One timeout may be only a pause of the other end, so the
-    /// window pays for the second.
+    /// window shrinks only at the second.
     #[cold]
     fn time_out(&mut self, next_number: u64) {
         self.timeouts = self.timeouts.saturating_add(1);
         (self.is_overdue, self.timeout_ns) = (true, None);
-        let (_, fate) = &mut self.packets[0];
-        if let Fate::Flying { number, sent_ns } = std::mem::replace(fate, Fate::Lost) {
-            (self.flying, self.lost) = (self.flying - 1, self.lost + 1);
+        let (_, state) = &mut self.packets[0];
+        if let PacketState::InFlight { number, sent_ns } =
+            std::mem::replace(state, PacketState::Lost)
+        {
+            (self.in_flight, self.lost) = (self.in_flight - 1, self.lost + 1);
             if self.timeouts > 1 {
                 self.window.shrink(number, next_number);
                 self.window.collapse();
             } else {
-                self.doubted = Some((number, sent_ns));
+                self.first_timeout = Some((number, sent_ns));
             }
         }
     }
@@ -254,21 +261,21 @@ impl Sender {
         if self.timeout_ns.is_some_and(|timeout_ns| timeout_ns <= now_ns) {
             self.time_out(number);
         }
-        if self.flying >= self.window.packets && !self.is_overdue {
+        if self.in_flight >= self.window.packets && !self.is_overdue {
             return None;
         }
-        let (is_again, queued) = (self.lost > 0, self.packets.len());
-        let place = match is_again {
-            true => self.packets.iter().position(|(_, fate)| *fate == Fate::Lost)?,
-            false => Some(self.sent).filter(|&sent| sent < queued.min(SPAN))?,
+        let (is_retransmission, queued) = (self.lost > 0, self.packets.len());
+        let place = match is_retransmission {
+            true => self.packets.iter().position(|(_, state)| *state == PacketState::Lost)?,
+            false => Some(self.sent).filter(|&sent| sent < queued.min(ACK_RANGE))?,
         };
-        let (frames, fate) = &mut self.packets[place];
-        (*fate, self.is_overdue) = (Fate::Flying { number, sent_ns: now_ns }, false);
-        self.flying += 1;
-        if is_again {
+        let (frames, state) = &mut self.packets[place];
+        (*state, self.is_overdue) = (PacketState::InFlight { number, sent_ns: now_ns }, false);
+        self.in_flight += 1;
+        if is_retransmission {
             self.lost -= 1;
             if place == 0 {
-                self.ordeal.try_again(now_ns);
+                self.retransmissions.record(now_ns);
             }
         } else {
             (self.sent, self.unsent_bytes) =
@@ -276,6 +283,6 @@ impl Sender {
         }
         self.timeout_ns.get_or_insert_with(|| now_ns + self.round_trip.timeout_ns(self.timeouts));
         let (sequence, is_followed) = (self.first_sequence + place as u64, self.sent < queued);
-        Some(Outgoing { sequence, frames: frames.pending(), is_again, is_followed })
+        Some(Outgoing { sequence, frames: frames.pending(), is_retransmission, is_followed })
     }
 }

@@ -1,6 +1,6 @@
 //! How many packets may be on their way, and how long an ACK may take.
 
-use super::packet::{ACK_DELAY_NS, SPAN};
+use super::packet::{ACK_DELAY_NS, ACK_RANGE};
 
 const PACKETS_MIN: usize = 4;
 const PACKETS_AT_FIRST: usize = 32;
@@ -8,8 +8,8 @@ const PACKETS_AT_FIRST: usize = 32;
 /// What is assumed until a round trip has been measured.
 const ROUND_TRIP_AT_FIRST_NS: u64 = 10_000_000;
 
-/// A sleep that may end before the kernel's next tick has the hardware timer set, which in a
-/// virtual machine costs more than a datagram.
+/// A sleep that may end before the kernel's next tick makes it program the hardware timer, which in
+/// a virtual machine costs more than a datagram.
 const TIMER_NS: u64 = 4_000_000;
 
 /// Backing off goes no further than this, unless a round trip is longer.
@@ -24,20 +24,20 @@ pub(super) struct Window {
     threshold: usize,
     /// The ACKs towards its next growth.
     credit: usize,
-    /// The losses of transmissions below this number have been paid for.
+    /// The window has already shrunk for any loss of a transmission below this number.
     shrunk_at: u64,
 }
 
 impl Window {
     pub(super) fn new() -> Self {
-        Self { packets: PACKETS_AT_FIRST, threshold: SPAN, credit: 0, shrunk_at: 0 }
+        Self { packets: PACKETS_AT_FIRST, threshold: ACK_RANGE, credit: 0, shrunk_at: 0 }
     }
 
     #[inline]
     pub(super) fn grow(&mut self) {
         self.credit += 1;
         if self.packets < self.threshold || self.credit >= self.packets {
-            (self.packets, self.credit) = ((self.packets + 1).min(SPAN), 0);
+            (self.packets, self.credit) = ((self.packets + 1).min(ACK_RANGE), 0);
         }
     }
 
@@ -80,7 +80,7 @@ impl RoundTrip {
         self.smoothed_ns.unwrap_or(ROUND_TRIP_AT_FIRST_NS) * 9 / 8 + self.variation_ns
     }
 
-    /// How long to wait for any ACK, after this many waits have been in vain.
+    /// How long to wait for any ACK, after this many timeouts.
     #[inline]
     pub(super) fn timeout_ns(&self, timeouts: u32) -> u64 {
         let smoothed_ns = self.smoothed_ns.unwrap_or(ROUND_TRIP_AT_FIRST_NS);

@@ -51,7 +51,7 @@ impl State {
                 self.log_in(credentials, Some(hello));
             }
             Ok(Command::Local(Local::Quit)) => {
-                let reply = self.client.obey(Local::Quit, &self.server);
+                let reply = self.client.execute(Local::Quit, &self.server);
                 self.reply_with(reply, ReplySlot::Fixed);
                 self.has_ended = true;
             }
@@ -98,7 +98,7 @@ impl State {
                     Local::EndOfMulti => self.is_in_multi = false,
                     _ => {}
                 }
-                let reply = self.client.obey(command, &self.server);
+                let reply = self.client.execute(command, &self.server);
                 self.reply_with(reply, ReplySlot::Prepared);
             }
         }

@@ -1,7 +1,8 @@
 //! One Redis connection, as a state machine between its bytes and a worker's frames.
 //!
-//! Each command becomes exactly one request, and waits in a queue for the reply. What the adapter
-//! answers itself rides on a `Ping`, so that it is paced and charged like all else.
+//! Each command becomes exactly one request, and waits in a queue for the reply. For a command that
+//! the adapter answers itself it sends a `Ping`, so that the command is scheduled and accounted for
+//! like any other.
 
 mod commands;
 mod replies;
@@ -141,7 +142,7 @@ impl Adapter {
         Self { parser: Parser::default(), state }
     }
 
-    /// Has a client that has not authenticated told why it must.
+    /// Sets the reason that an unauthenticated client is given for having to authenticate.
     pub fn explain_no_session(&mut self, why: &str) {
         self.state.no_session = format!("NOAUTH {why}").into();
     }
@@ -209,7 +210,7 @@ impl Adapter {
         self.state.output_sent
     }
 
-    /// Whether all has been said, and the connection can close.
+    /// Whether every reply has been sent, and the connection can close.
     pub fn is_over(&self) -> bool {
         self.state.has_ended && self.state.slots.is_empty() && self.output().is_empty()
     }

@@ -45,7 +45,8 @@ impl State {
         self.output.truncate(start);
     }
 
-    /// It says nothing while a command is unanswered, whose client would take it for not done.
+    /// It sends no error while a command is unanswered, since the client would conclude that the
+    /// command had no effect.
     #[cold]
     fn say_why_closing(&mut self, reply: &Reply<'_>) {
         if let Reply::Failure(failure) = reply
@@ -107,7 +108,7 @@ impl State {
             Reply::Failure(failure) => writer.error(&format!("WRONGPASS {failure}")),
             _ => {
                 let command = hello.map_or(Local::Ok, |hello| Local::Hello(*hello, None));
-                self.output.extend(self.client.obey(command, &self.server));
+                self.output.extend(self.client.execute(command, &self.server));
             }
         }
     }
