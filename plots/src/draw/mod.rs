@@ -1,4 +1,9 @@
 //! Draws a figure as SVG: from the top, its title, legend, rows of panels, and notes.
+//!
+//! No chart crate is used, because plotters and kuva draw these figures worse. Neither wraps the
+//! long names of bars, which then cover or squeeze out the data, and neither gives zero a place on
+//! a logarithmic axis, where many sweeps begin. Making up for that takes the text measurement,
+//! layout and choice of ticks that are the bulk of this module.
 
 mod bars;
 mod canvas;
