@@ -18,17 +18,19 @@ use splinter_txn::{Clock, KeyHasher};
 use splinter_wire::{ErrorKind, Failure, HistoryId, NO_TENANT};
 
 use crate::catalog::TenantHead;
-use crate::cluster::{Cluster, ClusterAgent, ClusterLinks, Membership, Ousted};
+use crate::cluster::{Cluster, ClusterAgent, ClusterLinks};
 use crate::control::{self, Build, Control, Job};
 use crate::durable::{LogWriter, Recovered, Snapshotter, recover};
 use crate::extension::Extension;
 use crate::ledger::Ledgers;
+use crate::membership::{Membership, Ousted};
 use crate::node::Node;
+use crate::resp;
 use crate::settings::Key;
-use crate::store::Store;
 use crate::tenant::{Tenant, Unloadable};
 use crate::worker::{self, Worker};
 use crate::{Config, StartError};
+use splinter_store::Store;
 
 /// Every step machine of one server.
 pub(crate) struct Assembly {
@@ -86,13 +88,8 @@ impl Assembly {
 
         let wakers: Vec<_> = carriers.iter().map(|carrier| carrier.waker()).collect();
         let (sender, commands) = crossbeam_channel::bounded(control::QUEUE_MAX);
-        let node = Node::new(
-            &config,
-            (clock, random),
-            (&recovered, journal),
-            wakers.iter().cloned(),
-            sender,
-        );
+        let node =
+            Node::new(&config, clock, random, &recovered, journal, wakers.iter().cloned(), sender);
         let outside = cluster_links
             .map(|given| Ok((carrier()?, given)))
             .transpose()
@@ -103,7 +100,9 @@ impl Assembly {
         let node = Arc::new(Node { ports: describe(&config, &ports), cluster, ..node });
         populate(&node, recovered);
         let mut ports = ports.into_iter();
-        let worker = |(index, carrier)| Worker::new(node.clone(), index, carrier, ports.next());
+        let worker = |(index, carrier)| {
+            Worker::new(node.clone(), index, carrier, ports.next(), &resp::Commands)
+        };
         let workers = carriers.into_iter().enumerate().map(worker).collect();
         let (control, builds) = Control::new(node.clone(), disk.clone());
         let disk = disk.zip(log).map(|(disk, log)| {

@@ -7,12 +7,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use splinter_log::entry::{Catalog, TenantId};
-use splinter_wire::{HistoryId, Rights};
+use splinter_wire::{HistoryId, Rights, Version};
 
-use crate::cluster::{LocalOwnership, Membership};
 use crate::extension::Extension;
-use crate::node::Node;
-use crate::tenant::{Tenant, Unloadable};
+use crate::membership::Membership;
+use crate::ownership::LocalOwnership;
 
 /// What is so from now on. Applying one twice does no harm.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -151,32 +150,16 @@ impl Changes {
     }
 }
 
-/// The changes that make the stored settings, and the server's place in a cluster.
-pub(crate) fn of_server(node: &Node) -> Changes {
-    let change = |(key, value): (&str, f64)| Change::Setting {
-        key: key.into(),
-        value: Some(value.to_string()),
-    };
-    let mut changes: Vec<_> = node.settings.lock().stored().map(change).collect();
-    changes.extend(node.cluster.as_ref().and_then(|it| it.membership()).map(Change::Membership));
-    Changes::new(&changes, Attachment::None)
+/// Changes that have been checked, and take effect together.
+pub(crate) struct Amendment {
+    pub(crate) changes: Vec<Change>,
+    pub(crate) attachment: Attachment,
+    /// They are logged above this version, so all up to it is durable once they are.
+    pub(crate) after: Version,
 }
 
-/// The changes that make a tenant, its tokens and its extensions.
-pub(crate) fn of_tenant(node: &Node, tenant: &Tenant) -> impl Iterator<Item = Changes> + use<> {
-    let mut own = vec![Change::Tenant(tenant.head())];
-    own.extend(node.registry.read().tokens(tenant).cloned().map(Change::Token));
-    let id = tenant.id().0;
-    let ids = node.registry.read().revoked.of(id);
-    own.extend((!ids.is_empty()).then_some(Change::Revoked { tenant: id, ids }));
-    let install = move |extension: Arc<Extension>| {
-        let name = extension.manifest().name.clone();
-        Changes::new(&[Change::Extension { tenant: id, name }], Attachment::Extension(extension))
-    };
-    let keep = move |(name, Unloadable { artifact, .. })| {
-        Changes::new(&[Change::Extension { tenant: id, name }], Attachment::Unloadable(artifact))
-    };
-    std::iter::once(Changes::new(&own, Attachment::None))
-        .chain(tenant.unloadable().into_iter().map(keep))
-        .chain(tenant.extensions().into_iter().map(install))
+impl From<Vec<Change>> for Amendment {
+    fn from(changes: Vec<Change>) -> Self {
+        Self { changes, attachment: Attachment::None, after: Version(0) }
+    }
 }

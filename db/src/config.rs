@@ -1,7 +1,7 @@
 //! What a server is started with.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
@@ -11,7 +11,6 @@ use splinter_net::tls::{Acceptor, Connector, check_server_certificate};
 use splinter_wire::DEFAULT_ADDRESS;
 
 use crate::cluster::{ClusterLinks, EtcdOptions, Gateway};
-use crate::listeners;
 use crate::registry::check_name;
 use crate::settings::{Key, Origin, Settings};
 
@@ -217,11 +216,11 @@ impl Config {
             return Err(StartError::Setting("--metrics-token-file needs --metrics".into()));
         }
         for address in [&self.listen].into_iter().chain(&self.resp) {
-            listeners::check_encrypted(self, address)?;
+            check_encrypted(self, address)?;
         }
         let mut taken = Vec::new();
         for address in [&self.listen].into_iter().chain(&self.resp).chain(&self.metrics) {
-            let resolved = listeners::resolve(self, address)?;
+            let resolved = resolve(self, address)?;
             if resolved.iter().any(|it| it.port() != 0 && taken.contains(it)) {
                 let message = format!("two of listen, resp and metrics are {address}");
                 return Err(StartError::Setting(message));
@@ -276,6 +275,41 @@ impl Config {
     pub fn plaintext(self) -> Self {
         Self { is_plaintext_allowed: true, ..self }
     }
+}
+
+pub(crate) fn cannot_listen(address: &str) -> impl Fn(io::Error) -> StartError {
+    move |cause| StartError::Listen { address: address.into(), cause }
+}
+
+/// What an address stands for, if this server may listen there.
+pub(crate) fn resolve(config: &Config, address: &str) -> Result<Vec<SocketAddr>, StartError> {
+    let addresses: Vec<_> = address.to_socket_addrs().map_err(cannot_listen(address))?.collect();
+    if !is_loopback(&addresses) && config.admin_token.is_none() {
+        let reason = "a server with no admin token listens only on loopback";
+        return Err(cannot_listen(address)(io::Error::new(
+            io::ErrorKind::PermissionDenied,
+            reason,
+        )));
+    }
+    Ok(addresses)
+}
+
+/// Refuses an address for clients at which their tokens would cross a network in the clear.
+fn check_encrypted(config: &Config, address: &str) -> Result<(), StartError> {
+    if is_loopback(&resolve(config, address)?)
+        || config.tls.is_some()
+        || config.is_plaintext_allowed
+    {
+        return Ok(());
+    }
+    let reason = "without TLS, tokens and data would cross the network in the clear. Give \
+                  --tls-cert and --tls-key, which `splinter tls new --host NAME --out DIR` makes, \
+                  or, if nobody else can read the network, --plaintext";
+    Err(cannot_listen(address)(io::Error::new(io::ErrorKind::PermissionDenied, reason)))
+}
+
+fn is_loopback(addresses: &[SocketAddr]) -> bool {
+    addresses.iter().all(|address| address.ip().to_canonical().is_loopback())
 }
 
 fn hash_token(kind: &str, secret: &str) -> Result<blake3::Hash, StartError> {

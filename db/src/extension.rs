@@ -8,16 +8,16 @@ use splinter_artifact::{Manifest, Signature};
 use splinter_sandbox::Library;
 use splinter_wire::{ErrorKind, Failure};
 
-use crate::node::LANES;
 use crate::profile::FunctionProfile;
+use crate::role::LANES;
 
-/// A function is sent past a thread once it has overrun that thread's patience twice this close
-/// together. Once can be bad luck: a virtual machine's pause counts as CPU time.
-const STRIKES_WITHIN_NS: u64 = 10_000_000_000;
+/// A function's calls bypass a thread once they have run too long there without yielding, twice
+/// this close together. Once can be bad luck: a virtual machine's pause counts as CPU time.
+const OVERRUNS_WITHIN_NS: u64 = 10_000_000_000;
 
-/// How long it is then sent past. The time doubles whenever it overruns again on its return.
-const DETOUR_MIN_NS: u64 = 1_000_000_000;
-const DETOUR_MAX_NS: u64 = 64_000_000_000;
+/// How long they then bypass it. The time doubles whenever it overruns again on its return.
+const BYPASS_MIN_NS: u64 = 1_000_000_000;
+const BYPASS_MAX_NS: u64 = 64_000_000_000;
 
 pub(crate) struct Extension {
     pub(crate) library: Arc<Library>,
@@ -28,11 +28,11 @@ struct Function {
     /// One for each thread that runs calls.
     profiles: Box<[CachePadded<FunctionProfile>]>,
     /// One for each slow lane.
-    detours: [Detour; LANES],
+    bypasses: [Bypass; LANES],
 }
 
 #[derive(Default)]
-struct Detour {
+struct Bypass {
     until_ns: AtomicU64,
     length_ns: AtomicU64,
 }
@@ -41,7 +41,7 @@ impl Extension {
     pub(crate) fn new(library: Arc<Library>, threads: usize) -> Self {
         let function = |_| Function {
             profiles: (0..threads).map(|_| CachePadded::default()).collect(),
-            detours: Default::default(),
+            bypasses: Default::default(),
         };
         Self {
             functions: library.artifact().manifest().functions.iter().map(function).collect(),
@@ -84,19 +84,19 @@ impl Extension {
 
     /// Notes that a call went longer without yielding than the threads before `lane` allow.
     pub(crate) fn note_overrun(&self, function: u32, lane: usize, now_ns: u64) {
-        let Detour { until_ns, length_ns } = &self.functions[function as usize].detours[lane];
+        let Bypass { until_ns, length_ns } = &self.functions[function as usize].bypasses[lane];
         let ended_ns = until_ns.load(Relaxed);
         let Some(since_ns) = now_ns.checked_sub(ended_ns) else { return };
-        let is_repeated = ended_ns > 0 && since_ns < STRIKES_WITHIN_NS;
-        let doubled_ns = (2 * length_ns.load(Relaxed)).clamp(DETOUR_MIN_NS, DETOUR_MAX_NS);
+        let is_repeated = ended_ns > 0 && since_ns < OVERRUNS_WITHIN_NS;
+        let doubled_ns = (2 * length_ns.load(Relaxed)).clamp(BYPASS_MIN_NS, BYPASS_MAX_NS);
         length_ns.store(if is_repeated { doubled_ns } else { 0 }, Relaxed);
         until_ns.store((now_ns + length_ns.load(Relaxed)).max(1), Relaxed);
     }
 
     /// The slow lane to which this function's calls go directly for now.
     #[inline]
-    pub(crate) fn detour(&self, function: u32, now_ns: u64) -> Option<usize> {
-        let detours = &self.functions[function as usize].detours;
-        detours.iter().rposition(|detour| now_ns < detour.until_ns.load(Relaxed))
+    pub(crate) fn slow_lane(&self, function: u32, now_ns: u64) -> Option<usize> {
+        let bypasses = &self.functions[function as usize].bypasses;
+        bypasses.iter().rposition(|bypass| now_ns < bypass.until_ns.load(Relaxed))
     }
 }

@@ -29,6 +29,7 @@
 //! gives free memory back to the system.
 //! In a cluster there are three more: the cluster agent, and two that wait for etcd.
 
+mod allowance;
 mod assembly;
 mod catalog;
 mod cluster;
@@ -36,21 +37,27 @@ mod config;
 mod control;
 mod durable;
 mod extension;
+mod hosts;
 mod ledger;
 mod listeners;
 #[doc(hidden)]
 pub mod machine;
+mod mail;
+mod membership;
 mod memory;
 mod metrics;
 mod node;
+mod ownership;
 mod profile;
 mod registry;
 mod resp;
+mod role;
 mod server;
+mod session;
 mod settings;
 mod slow;
 mod stats;
-mod store;
+mod task;
 mod tenant;
 mod trimmer;
 mod tuning;

@@ -13,12 +13,14 @@ use splinter_net::{Carrier, Link};
 use splinter_txn::Clock;
 
 use crate::assembly::Assembly;
+use crate::cluster::ClusterAgent;
 pub use crate::cluster::ClusterLinks;
 pub use crate::cluster::etcd::{Etcd, Item, News, Swap, Swapped};
-use crate::cluster::{ClusterAgent, MoveStage};
+use crate::durable::Context;
 use crate::durable::{Log, Marker};
-use crate::store::{Context, Found};
+use crate::ownership::MoveStage;
 use crate::{Config, StartError};
+use splinter_store::Found;
 
 /// The step machines of one server. Dropping it is a crash.
 pub struct Machine(Assembly, Option<Marker>);
@@ -82,7 +84,7 @@ impl Machine {
 
     /// Gives it one that speaks the Redis protocol.
     pub fn accept_resp(&mut self, link: Box<dyn Link>) {
-        self.0.node.admit_resp(link, 1);
+        crate::resp::admit(&self.0.node, link, 1);
     }
 
     /// Steps every part once.
@@ -137,8 +139,7 @@ impl Machine {
                 let mut probes: ArrayVec<_, 32> = keys.iter().map(begin).collect();
                 probes.iter_mut().for_each(|probe| probe.advance(2));
                 for (probe, key) in probes.iter().zip(keys) {
-                    let read =
-                        store.read(probe, (|| table, key.as_ref()), None, &mut context, guard);
+                    let read = store.read(probe, || table, key.as_ref(), None, &mut context, guard);
                     present += usize::from(matches!(read, Ok(Found::Present(_))));
                 }
             }

@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 
 use rlimit::Resource;
 
-use crate::node::LANES;
+use crate::role::LANES;
 
 /// A process's limits count what it has mapped and not what it has touched. This is about how much
 /// more the server maps with no records: its own threads' stacks, and the first regions for records.

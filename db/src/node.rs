@@ -11,48 +11,35 @@ use crossbeam_utils::CachePadded;
 use parking_lot::{Mutex, RwLock};
 use rand::rngs::StdRng;
 use splinter_net::{Link, Stream};
-use splinter_resp::ServerInfo;
 use splinter_txn::{Clock, KeyHasher};
 use splinter_wire::{ErrorKind, Failure, Hints, Limits, Route};
 
 use crate::Config;
+use crate::allowance::Allowance;
 use crate::catalog::TenantHead;
-use crate::cluster::{Cluster, LocalOwnership};
+use crate::cluster::Cluster;
 use crate::control::Job;
 use crate::durable::{Journal, Recovered};
 use crate::ledger::Ledgers;
+use crate::mail::{Handover, Mail, Mailbox};
+use crate::ownership::LocalOwnership;
 use crate::profile::{Gauge, WorkerProfile};
 use crate::registry::Registry;
-use crate::resp::RespLink;
+use crate::role::{LANES, Role};
+use crate::session::Protocol;
 use crate::settings::{Key, Settings};
-use crate::store::{Quota, Store};
-use crate::tenant::{Allowance, Tenant};
+use crate::tenant::Tenant;
 use crate::tuning::Tuning;
-use crate::worker::{Handover, Mail, Mailbox};
-
-/// The slow lanes. Each allows a call about seven times as long without yielding as the one before,
-/// the last up to the limit on CPU time. So a call waits only behind stretches of its own order.
-pub(crate) const LANES: usize = 3;
+use splinter_store::{Quota, Store, Stores};
 
 /// The longest frame that is read from a connection before it has authenticated.
 const GREETING_BYTES_MAX: usize = 4096;
 
-/// What a thread that runs a [`Worker`](crate::worker::Worker) is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    /// Serves connections and runs calls.
-    Worker,
-    /// Runs calls that do not yield.
-    Lane(usize),
-    /// Greets new connections, and hands each to a worker once it has authenticated.
-    Greeter,
-}
-
-/// How other threads reach one of those threads, and what they can see of it.
+/// How other threads reach a thread that runs a worker, and what they can see of it.
 pub(crate) struct ThreadHandle {
-    pub(crate) mailbox: Mailbox,
+    pub(crate) mailbox: Arc<Mailbox>,
     /// It has no calls, and would take some over.
-    pub(crate) is_hungry: AtomicBool,
+    pub(crate) wants_calls: AtomicBool,
     /// It has replies at its gate, and may be asleep.
     pub(crate) awaits_sync: AtomicBool,
     /// The server is draining, and this thread has nothing left to do.
@@ -97,14 +84,16 @@ impl Node {
     /// A node with no tenants, and a thread handle for each waker.
     pub(crate) fn new(
         config: &Config,
-        (clock, random): (Clock, StdRng),
-        (recovered, journal): (&Recovered, Option<Journal>),
+        clock: Clock,
+        random: StdRng,
+        recovered: &Recovered,
+        journal: Option<Journal>,
         wakers: impl Iterator<Item = Waker>,
         commands: Sender<Job>,
     ) -> Self {
         let thread = |waker| ThreadHandle {
-            mailbox: Mailbox::new(waker),
-            is_hungry: AtomicBool::new(true),
+            mailbox: Arc::new(Mailbox::new(waker)),
+            wants_calls: AtomicBool::new(true),
             awaits_sync: AtomicBool::new(false),
             is_drained: AtomicBool::new(false),
             connections: Allowance::default(),
@@ -177,7 +166,12 @@ impl Node {
         if let Some(cluster) = &self.cluster {
             // Under the lock, so that nobody finds the store ahead of its ownership.
             let mut held = tenant.ownership.lock();
-            LocalOwnership::enforce(ownership.as_ref(), tenant, cluster.ban.get());
+            LocalOwnership::enforce(
+                ownership.as_ref(),
+                &tenant.name,
+                &tenant.store,
+                cluster.ban.get(),
+            );
             *held = ownership;
         }
     }
@@ -201,22 +195,16 @@ impl Node {
         })
     }
 
-    /// Sends a new connection to the greeter, or turns it away if there are too many.
+    /// Takes a new connection that speaks the wire protocol.
     pub(crate) fn admit(&self, link: Box<dyn Link>) {
-        self.admit_stream(Stream::new(link, GREETING_BYTES_MAX), false);
+        self.admit_stream(Stream::new(link, GREETING_BYTES_MAX), Protocol::WIRE);
     }
 
-    /// The same for a Redis client, which its own link keeps brief until it has authenticated.
-    pub(crate) fn admit_resp(&self, link: Box<dyn Link>, id: i64) {
-        let (frame_bytes, is_durable) = (self.limits.frame_bytes(), self.journal.is_some());
-        let link = RespLink::new(link, ServerInfo { id, frame_bytes, is_durable });
-        self.admit_stream(Stream::new(Box::new(link), frame_bytes), true);
-    }
-
-    fn admit_stream(&self, mut stream: Stream, is_resp: bool) {
+    /// Sends a new connection to the greeter, or turns it away if there are too many.
+    pub(crate) fn admit_stream(&self, mut stream: Stream, protocol: Protocol) {
         let limit = self.setting(Key::Connections);
         if let Some(share) = self.connections.take(1, limit) {
-            let handover = Handover::new(stream, share, is_resp);
+            let handover = Handover::new(stream, share, protocol);
             return self.greeter().mailbox.send(Mail::Connection(Box::new(handover)));
         }
         let message = format!("the server has its limit of {limit} connections (max-connections)");
@@ -258,5 +246,12 @@ impl Node {
     /// Has every worker let go of the code, tokens and tenants that have been removed.
     pub(crate) fn announce_removal(&self) {
         self.workers().iter().for_each(|thread| thread.mailbox.send(Mail::Purge));
+    }
+}
+
+impl Stores for Node {
+    fn each(&self, visit: &mut dyn FnMut(&Store)) {
+        let tenants: Vec<_> = self.registry.read().tenants().cloned().collect();
+        tenants.iter().for_each(|tenant| visit(&tenant.store));
     }
 }

@@ -17,6 +17,11 @@ const SECRET_PREFIX: &str = "spl_";
 
 const TOKENS_PER_TENANT_MAX: usize = 256;
 
+/// What an open server tells another local user who has no token.
+pub(crate) const OTHER_USER: &str = "without a token this server lets in only the user who runs it, and root; \
+     one of them can make you a token with `splinter token add`, to give in SPLINTER_TOKEN or as a \
+     Redis password";
+
 pub(crate) struct Token {
     stored: StoredToken,
     is_revoked: AtomicBool,

@@ -20,11 +20,13 @@ use crate::config::acceptor;
 use crate::control::{Build, Control, Job};
 use crate::durable::{LogWriter, Marker, Snapshotter, Unparker};
 use crate::listeners::{Listener, Tls};
+use crate::mail::Mail;
 use crate::metrics::{self, Access, Subject};
-use crate::node::{Node, Role, ThreadHandle};
+use crate::node::{Node, ThreadHandle};
+use crate::role::Role;
 use crate::settings::Key;
 use crate::trimmer::Trimmer;
-use crate::worker::{Mail, Worker};
+use crate::worker::Worker;
 use crate::{Config, StartError};
 
 /// Beside a busy worker, a thread this nice gets at most a tenth of the core.
@@ -193,7 +195,7 @@ impl Server {
         let Some(resp) = resp else { return Ok(()) };
         self.spawn_listener("resp", resp, move |link| {
             count += 1;
-            node.admit_resp(link, count);
+            crate::resp::admit(&node, link, count);
         })
     }
 

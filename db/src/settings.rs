@@ -6,7 +6,8 @@ use std::ops::RangeInclusive;
 use splinter_wire::channel::MTUS;
 use splinter_wire::{ErrorKind, Failure, Limit, Limits, control};
 
-use crate::tuning::BATCH_MAX;
+/// The most that `batch-size` can be.
+pub(crate) const BATCH_MAX: usize = 128;
 
 /// The one of `names` that is most like `name`.
 pub fn nearest_name<'a>(name: &str, names: &[&'a str]) -> &'a str {

@@ -2,21 +2,22 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use crossbeam_utils::CachePadded;
 use parking_lot::{Mutex, RwLock};
 use splinter_log::entry::TenantId;
 use splinter_wire::{ErrorKind, Failure, HistoryId};
 
+use crate::allowance::Allowance;
 use crate::catalog::TenantHead;
-use crate::cluster::LocalOwnership;
 use crate::extension::Extension;
 use crate::ledger::Ledgers;
+use crate::ownership::LocalOwnership;
 use crate::profile::TenantProfile;
 use crate::slow::SlowCalls;
-use crate::store::Store;
+use splinter_store::Store;
 
 pub(crate) struct Tenant {
     pub(crate) name: Box<str>,
@@ -180,38 +181,5 @@ impl Tenant {
 
     pub(crate) fn mark_removed(&self) {
         self.is_removed.store(true, Release);
-    }
-}
-
-/// A count of something in use, which is taken in shares under a limit.
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Allowance(Arc<AtomicUsize>);
-
-/// Part of an [`Allowance`], given back when this is dropped.
-#[derive(Debug)]
-pub(crate) struct Share(Arc<AtomicUsize>, usize);
-
-impl Allowance {
-    /// Takes `amount`, unless `limit` has been reached already.
-    pub(crate) fn take(&self, amount: usize, limit: usize) -> Option<Share> {
-        let taken =
-            self.0.fetch_update(Relaxed, Relaxed, |used| (used < limit).then_some(used + amount));
-        taken.ok().map(|_| Share(self.0.clone(), amount))
-    }
-
-    /// Takes `amount` whatever is in use.
-    pub(crate) fn insist(&self, amount: usize) -> Share {
-        self.0.fetch_add(amount, Relaxed);
-        Share(self.0.clone(), amount)
-    }
-
-    pub(crate) fn used(&self) -> usize {
-        self.0.load(Relaxed)
-    }
-}
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        self.0.fetch_sub(self.1, Relaxed);
     }
 }

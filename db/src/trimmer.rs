@@ -12,10 +12,11 @@ use std::time::{Duration, Instant};
 
 use splinter_txn::{RecordRef, memory};
 
+use crate::durable::Context;
 use crate::durable::Log;
+use crate::mail::Mail;
 use crate::node::Node;
-use crate::store::{Context, Stores};
-use crate::worker::Mail;
+use splinter_store::Stores;
 
 /// How often it looks at the pages. No worker can fill much more than 50 MiB in this time.
 const PERIOD: Duration = Duration::from_millis(50);
@@ -76,8 +77,7 @@ impl Trimmer {
     /// Passes over all records, and tells whether it moved any.
     fn compact(&mut self, is_stopping: &AtomicBool) -> bool {
         let (context, has_moved) = (&mut self.context, Cell::new(false));
-        let copy =
-            |record: RecordRef<'_>| memory::relocate(record).inspect(|_| has_moved.set(true));
+        let copy = |record: RecordRef<'_>| record.relocate().inspect(|_| has_moved.set(true));
         self.node.each(&mut |store| {
             let mut walk = store.walk(&crossbeam_epoch::pin());
             while !is_stopping.load(Relaxed)

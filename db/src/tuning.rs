@@ -3,9 +3,6 @@
 use crate::profile::Gauge;
 use crate::settings::{Key, Settings};
 
-/// The most that `batch-size` can be.
-pub(crate) const BATCH_MAX: usize = 128;
-
 #[derive(Default)]
 pub(crate) struct Tuning {
     k_bits: Gauge,

@@ -9,11 +9,14 @@ mod bytes;
 mod clock;
 mod hasher;
 pub mod memory;
+#[cfg(loom)]
+mod model;
 mod observed;
 mod pages;
 mod ranges;
 mod record;
 mod slab;
+pub mod sync;
 
 pub use access::{AccessSet, Entry, Update};
 pub use bytes::{extend, same};

@@ -19,7 +19,6 @@ use splinter_api::abi::VALUE_ALIGN;
 
 use crate::pages::Pool;
 use crate::slab::{PAGE_BYTES, ROOM_BYTES, Slab};
-use crate::{Record, RecordRef};
 
 /// Size classes grow in fine steps, then in coarse steps, and then by one block fewer to a page.
 const FINE_STEP: usize = VALUE_ALIGN;
@@ -206,7 +205,7 @@ pub fn release_spares() {
     SPARES.with_borrow_mut(Spares::release);
 }
 
-/// Whether it is worth passing every record to [`relocate`].
+/// Whether it is worth passing every record to [`relocate`](crate::RecordRef::relocate).
 pub fn is_fragmented() -> bool {
     let (pages, surplus) = SLABS
         .iter()
@@ -215,16 +214,16 @@ pub fn is_fragmented() -> bool {
     surplus > SURPLUS_BYTES_MIN / PAGE_BYTES + pages / 4
 }
 
-/// A copy to replace the record with, if the record is on a page that compaction is emptying.
-pub fn relocate(record: RecordRef<'_>) -> Option<Record> {
-    let Source::Slab { class } = Source::of(record.layout()) else { return None };
+/// A block to move this one to, if it is on a page that compaction is emptying.
+///
+/// # Safety
+///
+/// `block` came from [`alloc`] with this layout, and has not been freed.
+pub(crate) unsafe fn replacement(block: *mut u8, layout: Layout) -> Option<*mut u8> {
+    let Source::Slab { class } = Source::of(layout) else { return None };
     let mut slab = SLABS[class].lock();
-    let block = std::ptr::with_exposed_provenance_mut(record.address());
-    // SAFETY: a record of this size came from this slab, and is alive.
-    let block = unsafe { slab.is_in_surplus(block) }.then(|| slab.take())??;
-    drop(slab);
-    // SAFETY: the block is of the record's own class.
-    Some(unsafe { record.copy_to(block) })
+    // SAFETY: a block of this size came from this slab.
+    unsafe { slab.is_in_surplus(block) }.then(|| slab.take())?
 }
 
 #[cfg(test)]

@@ -9,10 +9,12 @@
 use std::alloc::{self, Layout};
 use std::marker::PhantomData;
 use std::ptr::NonNull;
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
 
 use splinter_api::abi::VALUE_ALIGN;
 use splinter_wire::Version;
+
+use crate::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+use crate::sync::memory;
 
 /// The expiry of a record that does not expire; any later time means the same.
 pub const NEVER: u64 = (1 << 48) - 1;
@@ -104,7 +106,7 @@ impl<'a> RecordRef<'a> {
     #[inline]
     fn header(self) -> &'a Header {
         // SAFETY: the record is alive for `'a`.
-        unsafe { self.0.as_ref() }
+        unsafe { crate::sync::read(self.0.as_ptr()) }
     }
 
     #[inline(always)]
@@ -175,12 +177,21 @@ impl<'a> RecordRef<'a> {
         self.shape().layout()
     }
 
+    /// A copy to replace it with, if it is on a page that compaction is emptying.
+    pub fn relocate(self) -> Option<Record> {
+        // SAFETY: the record is alive, and the new block is for the same layout.
+        unsafe {
+            let block = crate::memory::replacement(self.0.as_ptr().cast(), self.layout())?;
+            Some(self.copy_to(block))
+        }
+    }
+
     /// A record of its own with the same version and contents.
     ///
     /// # Safety
     ///
     /// `block` was allocated for this record's layout, and is unused.
-    pub(crate) unsafe fn copy_to(self, block: *mut u8) -> Record {
+    unsafe fn copy_to(self, block: *mut u8) -> Record {
         let (version, holders) = (AtomicU64::new(self.version().0), AtomicU32::new(1));
         let rest = size_of::<Header>();
         // SAFETY: the caller's promise. All but the header is never written once it is shared.
@@ -235,7 +246,7 @@ impl Record {
         let ((lengths, annex), layout) = (shape.packed(), shape.layout());
         // SAFETY: the layout is not empty, and has room for the header, any annex and the key.
         unsafe {
-            let Some(start) = NonNull::new(crate::memory::alloc(layout).cast::<Header>()) else {
+            let Some(start) = NonNull::new(memory::alloc(layout).cast::<Header>()) else {
                 alloc::handle_alloc_error(layout)
             };
             start.write(Header { version: AtomicU64::new(0), holders: AtomicU32::new(1), lengths });
@@ -293,7 +304,7 @@ impl Drop for Record {
             fence(Ordering::Acquire);
             let layout = self.0.shape().layout();
             // SAFETY: this was the last holder, and the record was allocated with this layout.
-            unsafe { crate::memory::dealloc(self.0.0.as_ptr().cast(), layout) };
+            unsafe { memory::dealloc(self.0.0.as_ptr().cast(), layout) };
         }
     }
 }

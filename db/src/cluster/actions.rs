@@ -9,11 +9,11 @@ use super::context::{AgentContext, MILLISECOND};
 use super::directory::{Assignment, Directory};
 use super::reconcile::{Action, Holding, action, claimed};
 use super::waiting::{race, until};
-use super::{LocalOwnership, MoveStage};
+use crate::catalog::Amendment;
 use crate::catalog::{Change, StoredToken, TenantHead};
-use crate::control::Amendment;
 use crate::durable::unknown_outcome;
 use crate::node::Node;
+use crate::ownership::{LocalOwnership, MoveStage};
 use crate::tenant::Tenant;
 
 /// How often, and how far apart, it is looked whether a dropped copy has been freed.

@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering::SeqCst;
 use splinter_wire::request::Open;
 use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure, NO_TENANT};
 
+use super::Cluster;
 use super::directory::Directory;
-use super::ownership::whereabouts;
-use super::{Cluster, LocalOwnership, MoveStage};
 use crate::node::Node;
+use crate::ownership::whereabouts;
+use crate::ownership::{LocalOwnership, MoveStage};
 use crate::registry::{Identity, id_in, wrong_tenant};
 
 pub(crate) struct Admission {

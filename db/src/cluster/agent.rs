@@ -9,12 +9,13 @@ use std::task::Context;
 use parking_lot::Mutex;
 use splinter_net::Carrier;
 
+use super::ClusterLinks;
 use super::context::{AgentContext, Swaps};
 use super::directory::Directory;
 use super::etcd::News;
 use super::peers::Peers;
-use super::{ClusterLinks, MoveStage};
 use crate::node::Node;
+use crate::ownership::MoveStage;
 
 /// There is at most one task for each of these.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]

@@ -11,11 +11,12 @@ use super::context::{AgentContext, SECOND, unreachable};
 use super::directory::{Assignment, Directory, Move};
 use super::messages::{Request, Scope};
 use super::peers::Urgency;
+use super::source;
 use super::survey::{least_loaded, summary_in};
 use super::waiting::until;
-use super::{MoveStage, source};
 use crate::catalog::{Change, StoredToken, TenantHead};
 use crate::control::{Caller, check_removal, check_token_request, new_token};
+use crate::ownership::MoveStage;
 use crate::registry::{
     Identity, check_name, check_room_for_token, no_tenant, no_token, tenant_exists,
 };
@@ -71,8 +72,8 @@ impl AgentContext {
             }
         };
         match outcome {
-            Ok((answer, attachment)) => caller.answer(&self.node, Ok(answer), &attachment),
-            Err(failure) => caller.answer(&self.node, Err(failure), &[]),
+            Ok((answer, attachment)) => caller.answer(Ok(answer), &attachment),
+            Err(failure) => caller.answer(Err(failure), &[]),
         }
     }
 

@@ -10,14 +10,16 @@ use serde::de::DeserializeOwned;
 use splinter_wire::control::{Answer, Command};
 use splinter_wire::{ErrorKind, Failure, Malformed, Message, Reply, request};
 
+use super::Cluster;
 use super::directory::{Directory, Draft};
 use super::etcd::{Etcd, Swap, Swapped};
 use super::messages::{Note, Request};
 use super::peers::{Destination, Peers, Said, Urgency};
 use super::waiting::{race, until};
-use super::{Cluster, LocalOwnership};
-use crate::control::{AgentChange, Amendment, Job};
+use crate::catalog::Amendment;
+use crate::control::{AgentChange, Job};
 use crate::node::Node;
+use crate::ownership::LocalOwnership;
 use crate::tenant::Tenant;
 
 pub(super) const MILLISECOND: u64 = 1_000_000;
@@ -176,7 +178,8 @@ impl AgentContext {
         tenant: &str,
         make: impl FnOnce(&Node) -> Result<Amendment, Failure> + Send + 'static,
     ) -> Result<(), Failure> {
-        let (done, outcome) = oneshot::channel();
+        let ((done, outcome), node) = (oneshot::channel(), Arc::downgrade(&self.node));
+        let make = move || make(&node.upgrade().expect("the control thread holds it"));
         let queued = self
             .node
             .commands

@@ -16,7 +16,7 @@ use ureq::tls::{Certificate, ClientCert, PrivateKey, RootCerts, TlsConfig};
 use ureq::{Agent, Body, Timeout};
 
 use super::etcd::{Etcd, Item, News, Swap, Swapped};
-use crate::listeners::{host_of, is_loopback_host};
+use crate::hosts::{host_of, is_loopback_host};
 
 const CONNECT_TIME: Duration = Duration::from_secs(2);
 const ANSWER_TIME: Duration = Duration::from_secs(4);

@@ -5,27 +5,21 @@ use std::time::{Duration, Instant};
 use rand::{Rng, RngExt};
 use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure};
 
+use super::Cluster;
 use super::context::AgentContext;
 use super::directory::{ClusterInfo, Directory, Member};
+use super::state::JoinStatus;
 use super::waiting::until;
-use super::{Cluster, LocalOwnership, Membership, MoveStage, Ousted};
 use crate::catalog::{Change, TenantHead};
+use crate::membership::{Membership, Ousted};
 use crate::node::Node;
+use crate::ownership::{LocalOwnership, MoveStage};
 use crate::stats;
 use crate::tenant::Tenant;
 
 /// How long a starting server waits for etcd. A member then serves without it.
 const NEWCOMER_PATIENCE: Duration = Duration::from_secs(5);
 const MEMBER_PATIENCE: Duration = Duration::from_secs(1);
-
-#[derive(Default)]
-pub(super) enum JoinStatus {
-    #[default]
-    Waiting,
-    Listed,
-    /// What no waiting will change.
-    Refused(String),
-}
 
 fn refusal(message: String) -> Failure {
     Failure::new(ErrorKind::Denied, message)
@@ -37,7 +31,7 @@ impl Cluster {
         let patience =
             if self.membership().is_some() { MEMBER_PATIENCE } else { NEWCOMER_PATIENCE };
         let (mut join_status, end) = (self.join_status.lock(), Instant::now() + patience);
-        self.standing_changed.wait_while_until(
+        self.join_status_changed.wait_while_until(
             &mut join_status,
             |it| matches!(it, JoinStatus::Waiting),
             end,
@@ -55,7 +49,7 @@ impl Cluster {
 
     fn announce(&self, join_status: JoinStatus) {
         *self.join_status.lock() = join_status;
-        self.standing_changed.notify_all();
+        self.join_status_changed.notify_all();
     }
 }
 

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use splinter_wire::control;
 use splinter_wire::request::Sealed;
 
-use super::ownership::MovePeer;
+use crate::ownership::MovePeer;
 
 /// A tenant, as its source holds it.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -10,7 +10,8 @@ use splinter_wire::{
     CallId, Envelope, ErrorKind, Failure, Hints, Message, Outbox, PROTOCOL, Reply, Route, SessionId,
 };
 
-use super::{Dial, handshake};
+use super::handshake;
+use super::links::Dial;
 
 /// A server that owes an answer and sends nothing for this long is dialled anew.
 const SILENCE_NS: u64 = 3_000_000_000;

@@ -15,16 +15,16 @@ use splinter_wire::{ErrorKind, Failure, Items, List, Malformed, Reader, Reply, V
 
 use super::context::{AgentContext, stopping};
 use super::messages::{Inventory, Note, Request, SourceTenant};
-use super::ownership::MovePeer;
 use super::peers::{Destination, Urgency};
 use super::waiting::{all, find, race, until};
-use super::{LocalOwnership, MoveStage};
+use crate::catalog::Amendment;
 use crate::catalog::{Change, TenantHead};
-use crate::control::Amendment;
 use crate::durable::unknown_outcome;
-use crate::store::Place;
+use crate::mail::{Mail, PulledPage};
+use crate::ownership::MovePeer;
+use crate::ownership::{LocalOwnership, MoveStage};
 use crate::tenant::Tenant;
-use crate::worker::{Mail, PulledPage};
+use splinter_store::Place;
 
 /// The most keys in one urgent pull. Of the longest, they fit in any server's frames.
 const KEYS_MAX: usize = 128;
@@ -75,7 +75,6 @@ impl AgentContext {
         race(until(|| pull.tenant.is_removed()), race(pull.on_demand(), pull.in_background()))
             .await;
         self.note(name, |note| *note = Note::default());
-        pull.announce();
     }
 }
 
@@ -84,25 +83,21 @@ impl Pull<'_> {
         self.context.way_to(&self.source.name, Some(&self.source.address), urgency)
     }
 
-    fn announce(&self) {
-        self.context.node.threads.iter().for_each(|thread| thread.mailbox.send(Mail::Arrived));
-    }
-
     /// One request is under way at a time, and the keys that are wanted meanwhile make the next.
     async fn on_demand(&self) {
         let (store, mut failures) = (&self.tenant.store, 0);
         loop {
-            let wanted = poll_fn(|context| match store.take_wanted(KEYS_MAX, context.waker()) {
-                places if places.is_empty() => Poll::Pending,
-                places => Poll::Ready(places),
-            });
+            let wanted =
+                poll_fn(|context| match store.arrival.take_wanted(KEYS_MAX, context.waker()) {
+                    places if places.is_empty() => Poll::Pending,
+                    places => Poll::Ready(places),
+                });
             let places = wanted.await;
             match self.pull_keys(&places).await {
                 Ok(()) => failures = 0,
                 Err(_) => self.context.back_off(&mut failures).await,
             }
-            store.forget_wanted(&places);
-            self.announce();
+            store.arrival.forget_wanted(&places);
         }
     }
 
@@ -123,7 +118,7 @@ impl Pull<'_> {
                 Some(record) => {
                     store.receive(place.parts().0, &[record], guard).map_err(|_| Malformed)?
                 }
-                None => store.note_lacking(place),
+                None => store.arrival.note_lacking(place),
             }
         }
         Ok(())
@@ -250,15 +245,15 @@ impl Pull<'_> {
 
     async fn until_durable(&self, version: Version) -> Result<(), Failure> {
         let Some(journal) = &self.context.node.journal else { return Ok(()) };
-        if journal.is_loose() && journal.gate().durable < version {
+        if journal.is_loose() && journal.durability().durable < version {
             journal.hurry();
         }
         find(|| {
             self.context.cluster().awaits_sync.store(true, SeqCst);
-            let gate = journal.gate();
-            (gate.durable >= version)
+            let durability = journal.durability();
+            (durability.durable >= version)
                 .then_some(Ok(()))
-                .or_else(|| gate.has_failed.then(|| Err(unknown_outcome())))
+                .or_else(|| durability.has_failed.then(|| Err(unknown_outcome())))
         })
         .await
     }

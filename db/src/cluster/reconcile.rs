@@ -3,7 +3,7 @@
 //! Every step of a move follows from those two, which both last, so a move resumes after any crash.
 
 use super::directory::{Assignment, Move};
-use super::{LocalOwnership, MoveStage};
+use crate::ownership::{LocalOwnership, MoveStage};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Action {
@@ -136,9 +136,9 @@ pub(super) fn claimed(
 
 #[cfg(test)]
 mod tests {
-    use super::super::ownership::MovePeer;
     use super::Action::*;
     use super::*;
+    use crate::ownership::MovePeer;
 
     fn move_peer(name: &str) -> MovePeer {
         MovePeer { name: name.into(), id: 1, address: String::new() }

@@ -8,12 +8,12 @@ use splinter_wire::{ErrorKind, Failure, Version};
 use super::context::{AgentContext, SECOND, unreachable};
 use super::directory::Move;
 use super::messages::{Inventory, SourceTenant};
-use super::ownership::{MovePeer, whereabouts};
 use super::waiting::until;
-use super::{LocalOwnership, MoveStage};
+use crate::catalog::Amendment;
 use crate::catalog::{Change, TenantHead};
-use crate::control::Amendment;
 use crate::node::Node;
+use crate::ownership::{LocalOwnership, MoveStage};
+use crate::ownership::{MovePeer, whereabouts};
 use crate::tenant::Tenant;
 
 /// Without a log no lock orders commits against the fence, so each thread may have given one more

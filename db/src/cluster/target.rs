@@ -13,13 +13,13 @@ use super::actions::token_changes;
 use super::context::{AgentContext, unreachable};
 use super::directory::{Assignment, Move};
 use super::messages::{Inventory, Request, SourceTenant};
-use super::ownership::MovePeer;
 use super::peers::Urgency;
-use super::{LocalOwnership, MoveStage};
+use crate::catalog::Amendment;
 use crate::catalog::{Attachment, Change, TenantHead};
-use crate::control::Amendment;
 use crate::extension::Extension;
 use crate::ledger::Ledgers;
+use crate::ownership::MovePeer;
+use crate::ownership::{LocalOwnership, MoveStage};
 use crate::tenant::Tenant;
 
 /// A move, as its target sees it.

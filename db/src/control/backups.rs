@@ -9,7 +9,7 @@ use splinter_log::backup::Outgoing;
 use splinter_wire::control::Answer;
 use splinter_wire::{ErrorKind, Failure};
 
-use super::Step;
+use super::step::Step;
 use crate::node::Node;
 use crate::tenant::Tenant;
 

@@ -6,58 +6,19 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use futures_channel::oneshot;
 use splinter_log::entry::TenantId;
-use splinter_wire::control::Answer;
 use splinter_wire::{Failure, Version};
 
-use super::{Caller, Control, Step};
-use crate::catalog::{Attachment, Change, Changes, TenantHead};
-use crate::durable::{Unlogged, unknown_outcome};
+use super::job::{AgentChange, Caller};
+use super::step::Proposal;
+use crate::catalog::{Amendment, Attachment, Change, Changes, TenantHead};
+use crate::durable::{Log, unknown_outcome};
 use crate::extension::Extension;
 use crate::ledger::Ledgers;
 use crate::node::Node;
 use crate::settings::Key;
-use crate::store::Store;
-
-/// Changes that have been checked, and take effect together.
-pub(crate) struct Amendment {
-    pub(crate) changes: Vec<Change>,
-    pub(crate) attachment: Attachment,
-    /// They are logged above this version, so all up to it is durable once they are.
-    pub(crate) after: Version,
-}
-
-impl From<Vec<Change>> for Amendment {
-    fn from(changes: Vec<Change>) -> Self {
-        Self { changes, attachment: Attachment::None, after: Version(0) }
-    }
-}
-
-/// Makes an amendment when its turn has come.
-type Drafter = Box<dyn FnOnce(&Node) -> Result<Amendment, Failure> + Send>;
-
-/// A change that the cluster agent wants.
-pub(crate) struct AgentChange {
-    pub(crate) make: Drafter,
-    pub(crate) done: oneshot::Sender<Result<(), Failure>>,
-}
-
-/// A change that a command wants.
-pub(super) struct Proposal {
-    pub(super) amendment: Amendment,
-    /// Makes the answer, once it has been applied.
-    pub(super) answer: Box<dyn FnOnce(&Node) -> Answer + Send>,
-}
-
-impl Proposal {
-    pub(super) fn of(
-        amendment: impl Into<Amendment>,
-        answer: impl FnOnce(&Node) -> Answer + Send + 'static,
-    ) -> Step {
-        Step::Change(Self { amendment: amendment.into(), answer: Box::new(answer) })
-    }
-}
+use crate::tenant::Tenant;
+use splinter_store::{Store, Unlogged};
 
 /// Is told whether an amendment has been applied.
 type Continuation = Box<dyn FnOnce(&Node, Result<(), Failure>) + Send>;
@@ -71,7 +32,7 @@ pub(super) struct Pending {
 impl Pending {
     pub(super) fn new(caller: Caller, Proposal { amendment, answer }: Proposal) -> Self {
         let continuation: Continuation =
-            Box::new(|node, outcome| caller.answer(node, outcome.map(|()| answer(node)), &[]));
+            Box::new(|node, outcome| caller.answer(outcome.map(|()| answer(node)), &[]));
         Self { amendment, continuation, logged: None }
     }
 
@@ -79,7 +40,7 @@ impl Pending {
     pub(super) fn of_agent(node: &Node, AgentChange { make, done }: AgentChange) -> Option<Self> {
         // The cluster agent may have stopped.
         let continuation: Continuation = Box::new(|_, outcome| drop(done.send(outcome)));
-        match make(node) {
+        match make() {
             Ok(amendment) if !amendment.changes.is_empty() => {
                 Some(Self { amendment, continuation, logged: None })
             }
@@ -91,14 +52,51 @@ impl Pending {
     }
 }
 
-impl Control {
+/// Logs and applies changes to the catalog.
+pub(super) struct CatalogWriter {
+    node: Arc<Node>,
+    pub(super) log: Log,
+    /// The one change that is on its way to the disk.
+    pub(super) pending: Option<Pending>,
+    /// What has been removed. It is kept until nobody else holds it, so that unloading code and
+    /// freeing tables happen on this thread.
+    removed_extensions: Vec<Arc<Extension>>,
+    removed_tenants: Vec<Arc<Tenant>>,
+}
+
+impl CatalogWriter {
+    pub(super) fn new(node: Arc<Node>) -> Self {
+        let log = Log::new(node.journal.clone(), node.threads.len(), true);
+        Self {
+            node,
+            log,
+            pending: None,
+            removed_extensions: Vec::new(),
+            removed_tenants: Vec::new(),
+        }
+    }
+
+    /// Frees what has been removed and is no longer used. Tells whether anything is left.
+    pub(super) fn free_removed(&mut self) -> bool {
+        let tenants = self.removed_tenants.len();
+        self.removed_extensions.retain(|extension| Arc::strong_count(extension) > 1);
+        self.removed_tenants.retain(|tenant| Arc::strong_count(tenant) > 1);
+        if let Some(journal) =
+            self.node.journal.as_ref().filter(|_| self.removed_tenants.len() < tenants)
+        {
+            // The files may now be large for what they hold.
+            journal.writer.unpark();
+        }
+        !self.removed_extensions.is_empty() || !self.removed_tenants.is_empty()
+    }
+
     /// Takes the pending change as far as it can go. Tells whether it waits for room in the log,
-    /// which unlike a sync wakes nobody.
-    pub(super) fn advance_change(&mut self) -> bool {
+    /// in which case it is to be asked again shortly.
+    pub(super) fn advance(&mut self) -> bool {
         let Some(mut pending) = self.pending.take() else { return false };
         let version = match pending.logged.map_or_else(|| self.append(&pending.amendment), Ok) {
             Ok(version) => *pending.logged.insert(version),
-            Err(Unlogged::NotYet) => {
+            Err(Unlogged::NotYet(_)) => {
                 self.pending = Some(pending);
                 return true;
             }
@@ -109,11 +107,11 @@ impl Control {
             }
         };
         self.node.control_awaits_sync.store(true, SeqCst);
-        let gate = self.log.gate();
+        let durability = self.log.durability();
         // Once the mark is past it, a log that loses its end cannot take it back unnoticed.
         let is_safe = match &self.node.journal {
-            Some(journal) if gate.durable >= version => journal.mark_change(),
-            Some(_) => gate.has_failed.then_some(false),
+            Some(journal) if durability.durable >= version => journal.mark_change(),
+            Some(_) => durability.has_failed.then_some(false),
             None => Some(true),
         };
         let Some(is_safe) = is_safe else {
@@ -121,7 +119,7 @@ impl Control {
             return false;
         };
         let Pending { amendment, continuation, .. } = pending;
-        if gate.durable >= version {
+        if durability.durable >= version {
             self.apply(amendment);
         }
         let outcome = is_safe.then_some(()).ok_or_else(unknown_outcome);

@@ -3,7 +3,8 @@
 use splinter_wire::Failure;
 use splinter_wire::control::Answer;
 
-use super::{Caller, Proposal, Step};
+use super::job::Caller;
+use super::step::{Proposal, Step};
 use crate::catalog::Change;
 use crate::node::Node;
 use crate::settings::Key;

@@ -5,18 +5,21 @@
 
 use std::sync::Arc;
 
+use crossbeam_channel::Sender;
 use splinter_artifact::{Artifact, Manifest, Source};
 use splinter_build::Compiler;
 use splinter_sandbox::Library;
 use splinter_wire::control::{self, Answer, Replace};
 use splinter_wire::{ErrorKind, Failure, Limit, Rights};
 
-use super::{Amendment, Caller, Control, Job, Proposal, Step};
-use crate::catalog::{Attachment, Change};
+use super::job::{Caller, Job};
+use super::step::{Proposal, Step};
+use crate::allowance::Share;
+use crate::catalog::{Amendment, Attachment, Change};
 use crate::extension::Extension;
 use crate::node::Node;
 use crate::registry::Identity;
-use crate::tenant::{Share, Tenant, Unloadable};
+use crate::tenant::{Tenant, Unloadable};
 
 /// How many sources may wait for the compiler, in all and from one tenant.
 pub(super) const BUILDS_MAX: usize = 64;
@@ -115,101 +118,100 @@ pub(super) fn remove(tenant: &Tenant, name: String) -> Result<Step, Failure> {
     Ok(Proposal::of(vec![change], |_| Answer::Done))
 }
 
-impl Control {
-    pub(super) fn begin_install(
-        &self,
-        identity: &Identity,
-        source: Option<Source>,
-        attachment: Vec<u8>,
-        replace: Replace,
-    ) -> Result<Step, Failure> {
-        let source = match source {
-            Some(source) => source,
-            None => {
-                let artifact = Artifact::parse(attachment).map_err(invalid)?;
-                // This also refuses a client's copy, which may lack some functions.
-                let source = artifact.source().map_err(invalid)?;
-                if identity.rights.allow(Rights::OPERATE) {
-                    return self.install(identity, artifact, replace);
-                }
-                source
+pub(super) fn begin_install(
+    node: &Node,
+    identity: &Identity,
+    source: Option<Source>,
+    attachment: Vec<u8>,
+    replace: Replace,
+) -> Result<Step, Failure> {
+    let source = match source {
+        Some(source) => source,
+        None => {
+            let artifact = Artifact::parse(attachment).map_err(invalid)?;
+            // This also refuses a client's copy, which may lack some functions.
+            let source = artifact.source().map_err(invalid)?;
+            if identity.rights.allow(Rights::OPERATE) {
+                return install(node, identity, artifact, replace);
             }
-        };
-        let is_same = |installed: &Extension| {
-            // One that lacks a build for clients gets it by being compiled again.
-            let artifact = installed.library.artifact();
-            artifact.client_hash().is_some() && artifact.source().is_ok_and(|its| its == source)
-        };
-        Ok(match identity.tenant.extension(&source.name) {
-            Ok(installed) if replace == Replace::Never || is_same(&installed) => {
-                unchanged(&installed)
-            }
-            _ => Step::Compile(source, replace),
-        })
-    }
-
-    pub(super) fn queue_build(&self, caller: Caller, source: Source, replace: Replace) {
-        let (caller, failure) = match self.place_for_build(&caller.identity.tenant, &source) {
-            Err(failure) => (caller, failure),
-            Ok(_place) => match self.builds.try_send(Build { caller, source, replace, _place }) {
-                Err(refused) => (refused.into_inner().caller, compiler_is_busy()),
-                Ok(()) => return,
-            },
-        };
-        caller.answer(&self.node, Err(failure), &[]);
-    }
-
-    fn place_for_build(&self, tenant: &Tenant, source: &Source) -> Result<Share, Failure> {
-        let (limits, bytes) = (&self.node.limits, source.files.values().map(String::len).sum());
-        limits.check(Limit::SourceBytes, bytes).map_err(|limit| limits.refusal(limit))?;
-        tenant.builds.take(1, TENANT_BUILDS_MAX).ok_or_else(compiler_is_busy)
-    }
-
-    /// Loads an artifact, to take the place of any earlier version at one instant.
-    pub(super) fn install(
-        &self,
-        identity: &Identity,
-        artifact: Artifact,
-        replace: Replace,
-    ) -> Result<Step, Failure> {
-        // The token may have been revoked while the source was being compiled.
-        identity.require(Rights::INSTALL)?;
-        let (tenant, name) = (&identity.tenant, artifact.manifest().name.clone());
-        let old = tenant.extension(&name).ok();
-        match &old {
-            Some(old)
-                if replace == Replace::Never
-                    || old.library.artifact().hash() == artifact.hash() =>
-            {
-                return Ok(unchanged(old));
-            }
-            Some(old) if replace != Replace::Always => check_callers(old, &artifact)?,
-            None if tenant.extensions().len() >= TENANT_EXTENSIONS_MAX => {
-                let message = format!(
-                    "a tenant can have at most {TENANT_EXTENSIONS_MAX} extensions; remove one"
-                );
-                return Err(Failure::new(ErrorKind::Limit, message));
-            }
-            _ => {}
+            source
         }
-        if Library::count() >= LIBRARIES_MAX && Library::loaded(artifact.hash()).is_none() {
+    };
+    let is_same = |installed: &Extension| {
+        // One that lacks a build for clients gets it by being compiled again.
+        let artifact = installed.library.artifact();
+        artifact.client_hash().is_some() && artifact.source().is_ok_and(|its| its == source)
+    };
+    Ok(match identity.tenant.extension(&source.name) {
+        Ok(installed) if replace == Replace::Never || is_same(&installed) => unchanged(&installed),
+        _ => Step::Compile(source, replace),
+    })
+}
+
+pub(super) fn queue_build(
+    node: &Node,
+    builds: &Sender<Build>,
+    caller: Caller,
+    source: Source,
+    replace: Replace,
+) {
+    let (caller, failure) = match place_for_build(node, &caller.identity.tenant, &source) {
+        Err(failure) => (caller, failure),
+        Ok(_place) => match builds.try_send(Build { caller, source, replace, _place }) {
+            Err(refused) => (refused.into_inner().caller, compiler_is_busy()),
+            Ok(()) => return,
+        },
+    };
+    caller.answer(Err(failure), &[]);
+}
+
+fn place_for_build(node: &Node, tenant: &Tenant, source: &Source) -> Result<Share, Failure> {
+    let (limits, bytes) = (&node.limits, source.files.values().map(String::len).sum());
+    limits.check(Limit::SourceBytes, bytes).map_err(|limit| limits.refusal(limit))?;
+    tenant.builds.take(1, TENANT_BUILDS_MAX).ok_or_else(compiler_is_busy)
+}
+
+/// Loads an artifact, to take the place of any earlier version at one instant.
+pub(super) fn install(
+    node: &Node,
+    identity: &Identity,
+    artifact: Artifact,
+    replace: Replace,
+) -> Result<Step, Failure> {
+    // The token may have been revoked while the source was being compiled.
+    identity.require(Rights::INSTALL)?;
+    let (tenant, name) = (&identity.tenant, artifact.manifest().name.clone());
+    let old = tenant.extension(&name).ok();
+    match &old {
+        Some(old)
+            if replace == Replace::Never || old.library.artifact().hash() == artifact.hash() =>
+        {
+            return Ok(unchanged(old));
+        }
+        Some(old) if replace != Replace::Always => check_callers(old, &artifact)?,
+        None if tenant.extensions().len() >= TENANT_EXTENSIONS_MAX => {
             let message =
-                format!("the server has its limit of {LIBRARIES_MAX} different libraries loaded");
+                format!("a tenant can have at most {TENANT_EXTENSIONS_MAX} extensions; remove one");
             return Err(Failure::new(ErrorKind::Limit, message));
         }
-        let library = Library::load(artifact).map_err(|error| {
-            Failure::new(ErrorKind::Unsupported, format!("the server cannot run {name}: {error}"))
-        })?;
-        let new = Arc::new(Extension::new(library, self.node.threads.len()));
-        let growth_bytes = new.footprint() - old.map_or(0, |old| old.footprint());
-        tenant.store.quota.check(growth_bytes)?;
-        let answer = Answer::Installed { extension: describe(&new), changed: true };
-        let changes = vec![Change::Extension { tenant: tenant.id().0, name }];
-        Ok(Proposal::of(
-            Amendment { attachment: Attachment::Extension(new), ..changes.into() },
-            |_| answer,
-        ))
+        _ => {}
     }
+    if Library::count() >= LIBRARIES_MAX && Library::loaded(artifact.hash()).is_none() {
+        let message =
+            format!("the server has its limit of {LIBRARIES_MAX} different libraries loaded");
+        return Err(Failure::new(ErrorKind::Limit, message));
+    }
+    let library = Library::load(artifact).map_err(|error| {
+        Failure::new(ErrorKind::Unsupported, format!("the server cannot run {name}: {error}"))
+    })?;
+    let new = Arc::new(Extension::new(library, node.threads.len()));
+    let growth_bytes = new.footprint() - old.map_or(0, |old| old.footprint());
+    tenant.store.quota.check(growth_bytes)?;
+    let answer = Answer::Installed { extension: describe(&new), changed: true };
+    let changes = vec![Change::Extension { tenant: tenant.id().0, name }];
+    Ok(Proposal::of(Amendment { attachment: Attachment::Extension(new), ..changes.into() }, |_| {
+        answer
+    }))
 }
 
 fn compiler_is_busy() -> Failure {

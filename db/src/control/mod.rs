@@ -5,31 +5,31 @@ mod backups;
 mod changes;
 mod config;
 mod extensions;
+mod job;
+mod step;
 mod tenants;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
-use splinter_artifact::{Artifact, Source};
+use splinter_artifact::Artifact;
 use splinter_log::Disk;
 use splinter_wire::control::{Answer, Command, Replace};
-use splinter_wire::{ErrorKind, Failure, Hints, Outbox, Rights, Route, reply, request};
+use splinter_wire::{ErrorKind, Failure, Rights, request};
 
 use self::backups::Backups;
-pub(crate) use self::changes::{AgentChange, Amendment};
-use self::changes::{Pending, Proposal};
+use self::changes::{CatalogWriter, Pending};
 pub(crate) use self::extensions::Build;
+pub(crate) use self::job::{AgentChange, Caller, Job};
+use self::step::Step;
 pub(crate) use self::tenants::{check_removal, check_token_request, new_token};
 use crate::cluster::concerns_cluster;
-use crate::durable::Log;
-use crate::extension::Extension;
 use crate::node::Node;
 use crate::registry::Identity;
+use crate::session::Recipient;
 use crate::settings::Key;
 use crate::stats;
-use crate::tenant::{Share, Tenant};
-use crate::worker::{Mail, Peer};
 
 /// How many commands may wait, in all and for one tenant. A long one counts as several.
 pub(crate) const QUEUE_MAX: usize = 4096;
@@ -42,32 +42,6 @@ const SHORT_COMMAND_BYTES: usize = 4096;
 /// How soon to look again at something that waits for another thread.
 const RECHECK_NS: u64 = 20_000_000;
 
-pub(crate) enum Job {
-    Command {
-        caller: Caller,
-        command: Vec<u8>,
-        attachment: Vec<u8>,
-    },
-    /// The compiler is done with a source.
-    Built {
-        caller: Caller,
-        artifact: Result<Artifact, Failure>,
-        replace: Replace,
-    },
-    AgentChange(AgentChange),
-    /// Has the thread look at the log, and whether the server is stopping.
-    Wake,
-}
-
-/// Who sent a command, and where its answer goes.
-pub(crate) struct Caller {
-    peer: Arc<Peer>,
-    route: Route,
-    pub(crate) identity: Identity,
-    /// Its places among its tenant's commands and among the server's.
-    _places: [Share; 2],
-}
-
 fn too_many_commands() -> Failure {
     Failure::new(ErrorKind::Overloaded, "too many commands are waiting; try again shortly")
 }
@@ -75,7 +49,7 @@ fn too_many_commands() -> Failure {
 /// Queues a command for the control thread.
 pub(crate) fn submit(
     node: &Node,
-    (peer, route): (Arc<Peer>, Route),
+    to: Recipient<'_>,
     identity: Identity,
     request: request::Control<'_>,
 ) -> Result<(), Failure> {
@@ -91,8 +65,15 @@ pub(crate) fn submit(
         .commands
         .take(1 + bytes / PLACE_BYTES, most)
         .ok_or_else(too_many_commands)?;
-    let caller =
-        Caller { peer, route, identity, _places: [place, node.unanswered_commands.insist(1)] };
+    let is_peer = identity.rights.allow(Rights::PEER);
+    let caller = Caller {
+        mailbox: node.threads[to.peer.owner].mailbox.clone(),
+        peer: to.peer.clone(),
+        route: to.route,
+        answer_bytes_max: if is_peer { usize::MAX } else { node.limits.frame_bytes() },
+        identity,
+        _places: [place, node.unanswered_commands.insist(1)],
+    };
     let job = Job::Command {
         caller,
         command: request.command.into(),
@@ -101,74 +82,22 @@ pub(crate) fn submit(
     node.commands.try_send(job).map_err(|_| too_many_commands())
 }
 
-impl Caller {
-    pub(crate) fn answer(self, node: &Node, outcome: Result<Answer, Failure>, attachment: &[u8]) {
-        let mut replies = Outbox::default();
-        let bytes_max = if self.identity.rights.allow(Rights::PEER) {
-            usize::MAX
-        } else {
-            node.limits.frame_bytes()
-        };
-        match outcome.map(|answer| serde_json::to_vec(&answer).expect("an answer is plain data")) {
-            Ok(answer) if answer.len() + attachment.len() + 64 < bytes_max => {
-                replies.push(
-                    self.route,
-                    &reply::Control { answer: &answer, attachment },
-                    Hints::NONE,
-                );
-            }
-            Ok(_) => {
-                let failure = Failure::new(
-                    ErrorKind::Limit,
-                    "the answer is too long for a frame; ask for less",
-                );
-                replies.push(self.route, &failure, Hints::NONE);
-            }
-            Err(failure) => replies.push(self.route, &failure, Hints::NONE),
-        }
-        node.threads[self.peer.owner].mailbox.send(Mail::Replies(self.peer.clone(), replies));
-    }
-}
-
-/// What a command comes to.
-#[expect(clippy::large_enum_variant, reason = "it is returned once, and never stored")]
-enum Step {
-    Answer(Answer, Vec<u8>),
-    /// It is answered once this has been logged and applied.
-    Change(Proposal),
-    /// It goes on once this source has been compiled.
-    Compile(Source, Replace),
-    /// The cluster agent answers it.
-    Delegate(Command),
-}
-
-impl From<Answer> for Step {
-    fn from(answer: Answer) -> Self {
-        Self::Answer(answer, Vec::new())
-    }
-}
-
 /// A command that has been read.
-enum Order {
+enum Parsed {
     Command(Command, Vec<u8>),
     Install(Artifact, Replace),
 }
 
 pub(crate) struct Control {
     node: Arc<Node>,
-    log: Log,
+    catalog: CatalogWriter,
     builds: Sender<Build>,
-    /// The one change that is on its way to the disk, and the commands that wait to make others.
-    pending: Option<Pending>,
-    waiting: VecDeque<(Caller, Order)>,
+    /// The commands that wait to change the catalog, behind the change that is on its way.
+    waiting: VecDeque<(Caller, Parsed)>,
     /// These come first, since clients may be waiting for them. Each task has one at most.
     agent_changes: VecDeque<AgentChange>,
     backups: Backups,
     sessions_checked_ns: u64,
-    /// What has been removed. It is kept until nobody else holds it, so that unloading code and
-    /// freeing tables happen on this thread.
-    removed_extensions: Vec<Arc<Extension>>,
-    removed_tenants: Vec<Arc<Tenant>>,
 }
 
 impl Control {
@@ -176,51 +105,34 @@ impl Control {
     pub(crate) fn new(node: Arc<Node>, disk: Option<Arc<dyn Disk>>) -> (Self, Receiver<Build>) {
         let (builds, queue) = crossbeam_channel::bounded(extensions::BUILDS_MAX);
         let control = Self {
-            log: Log::new(node.journal.clone(), node.threads.len(), true),
+            catalog: CatalogWriter::new(node.clone()),
             node,
             builds,
-            pending: None,
             waiting: VecDeque::new(),
             agent_changes: VecDeque::new(),
             backups: Backups::new(disk),
             sessions_checked_ns: 0,
-            removed_extensions: Vec::new(),
-            removed_tenants: Vec::new(),
         };
         (control, queue)
     }
 
     /// Goes on with what waits for the log or for time. Returns when to be called again.
     pub(crate) fn tend(&mut self) -> u64 {
-        let mut is_stalled = self.advance_change();
-        while self.pending.is_none() {
+        let mut is_stalled = self.catalog.advance();
+        while self.catalog.pending.is_none() {
             if let Some(agent_change) = self.agent_changes.pop_front() {
-                self.pending = Pending::of_agent(&self.node, agent_change);
-            } else if let Some((caller, order)) = self.waiting.pop_front() {
-                self.obey(caller, order);
+                self.catalog.pending = Pending::of_agent(&self.node, agent_change);
+            } else if let Some((caller, parsed)) = self.waiting.pop_front() {
+                self.run(caller, parsed);
             } else {
                 break;
             }
-            is_stalled = self.advance_change();
+            is_stalled = self.catalog.advance();
         }
         let now_ns = self.node.clock.now_ns();
-        let soon_ns = (self.bury() || is_stalled).then_some(now_ns + RECHECK_NS);
+        let soon_ns = (self.catalog.free_removed() || is_stalled).then_some(now_ns + RECHECK_NS);
         let sessions_ns = self.expire_sessions(now_ns);
         [soon_ns, self.backups.expire(now_ns)].into_iter().flatten().fold(sessions_ns, u64::min)
-    }
-
-    /// Frees what has been removed and is no longer used. Tells whether anything is left.
-    fn bury(&mut self) -> bool {
-        let tenants = self.removed_tenants.len();
-        self.removed_extensions.retain(|extension| Arc::strong_count(extension) > 1);
-        self.removed_tenants.retain(|tenant| Arc::strong_count(tenant) > 1);
-        if let Some(journal) =
-            self.node.journal.as_ref().filter(|_| self.removed_tenants.len() < tenants)
-        {
-            // The files may now be large for what they hold.
-            journal.writer.unpark();
-        }
-        !self.removed_extensions.is_empty() || !self.removed_tenants.is_empty()
     }
 
     /// Looks for idle sessions four times in their time to live. Returns when it next will.
@@ -230,29 +142,29 @@ impl Control {
             self.sessions_checked_ns = now_ns;
             let tenants: Vec<_> = self.node.registry.read().tenants().cloned().collect();
             let served = tenants.iter().filter(|tenant| tenant.store.is_open());
-            served.for_each(|tenant| tenant.ledgers.expire(now_ns, ttl_ns, &mut self.log));
+            served.for_each(|tenant| tenant.ledgers.expire(now_ns, ttl_ns, &mut self.catalog.log));
         }
         self.sessions_checked_ns + ttl_ns / 4
     }
 
     /// Takes a job. Call [`Control::tend`] afterwards.
     pub(crate) fn handle(&mut self, job: Job) {
-        let (caller, order) = match job {
+        let (caller, parsed) = match job {
             Job::Command { caller, command, attachment } => {
-                (caller, parse(&command).map(|command| Order::Command(command, attachment)))
+                (caller, parse(&command).map(|command| Parsed::Command(command, attachment)))
             }
             Job::Built { caller, artifact, replace } => {
-                (caller, artifact.map(|artifact| Order::Install(artifact, replace)))
+                (caller, artifact.map(|artifact| Parsed::Install(artifact, replace)))
             }
             Job::AgentChange(agent_change) => return self.agent_changes.push_back(agent_change),
             Job::Wake => return,
         };
-        match order {
-            Err(failure) => caller.answer(&self.node, Err(failure), &[]),
-            Ok(Order::Command(command, _)) if !command.writes() || self.is_for_agent(&command) => {
-                self.obey(caller, Order::Command(command, Vec::new()))
+        match parsed {
+            Err(failure) => caller.answer(Err(failure), &[]),
+            Ok(Parsed::Command(command, _)) if !command.writes() || self.is_for_agent(&command) => {
+                self.run(caller, Parsed::Command(command, Vec::new()))
             }
-            Ok(order) => self.waiting.push_back((caller, order)),
+            Ok(parsed) => self.waiting.push_back((caller, parsed)),
         }
     }
 
@@ -260,24 +172,28 @@ impl Control {
         self.node.cluster.is_some() && concerns_cluster(command)
     }
 
-    fn obey(&mut self, caller: Caller, order: Order) {
+    fn run(&mut self, caller: Caller, parsed: Parsed) {
         let identity = &caller.identity;
-        let step = match order {
-            Order::Command(command, attachment) => identity
+        let step = match parsed {
+            Parsed::Command(command, attachment) => identity
                 .require(needed_rights(&command))
                 .and_then(|()| self.execute(&caller, command, attachment)),
-            Order::Install(artifact, replace) => self.install(identity, artifact, replace),
+            Parsed::Install(artifact, replace) => {
+                extensions::install(&self.node, identity, artifact, replace)
+            }
         };
         match step {
-            Ok(Step::Answer(answer, attachment)) => {
-                caller.answer(&self.node, Ok(answer), &attachment)
+            Ok(Step::Answer(answer, attachment)) => caller.answer(Ok(answer), &attachment),
+            Ok(Step::Change(proposal)) => {
+                self.catalog.pending = Some(Pending::new(caller, proposal))
             }
-            Ok(Step::Change(proposal)) => self.pending = Some(Pending::new(caller, proposal)),
-            Ok(Step::Compile(source, replace)) => self.queue_build(caller, source, replace),
+            Ok(Step::Compile(source, replace)) => {
+                extensions::queue_build(&self.node, &self.builds, caller, source, replace)
+            }
             Ok(Step::Delegate(command)) => {
                 self.node.cluster.as_ref().expect("it has an agent").submit(caller, command)
             }
-            Err(failure) => caller.answer(&self.node, Err(failure), &[]),
+            Err(failure) => caller.answer(Err(failure), &[]),
         }
     }
 
@@ -298,18 +214,22 @@ impl Control {
             }
             Command::SetConfig { key, value } => config::set(&self.node, caller, key, value),
             Command::Install { source, replace } => {
-                self.begin_install(identity, source, attachment, replace)
+                extensions::begin_install(&self.node, identity, source, attachment, replace)
             }
             Command::ListExtensions { name } => extensions::list(identity, name.as_deref()),
             Command::FetchExtension { name } => extensions::fetch(identity, &name),
             Command::RemoveExtension { name } => extensions::remove(tenant, name),
-            Command::AddTenant { name } => self.add_tenant(&name),
-            Command::ListTenants => Ok(self.list_tenants().into()),
-            Command::RemoveTenant { name, force } => self.remove_tenant(&name, force),
-            Command::SetQuota { name, bytes } => self.set_quota(&name, bytes),
-            Command::AddToken { rights, label } => self.add_token(identity, rights, label),
-            Command::ListTokens => Ok(self.list_tokens(tenant).into()),
-            Command::RevokeToken { id } => self.revoke_token(identity, id),
+            Command::AddTenant { name } => tenants::add_tenant(&self.node, &name),
+            Command::ListTenants => Ok(tenants::list_tenants(&self.node).into()),
+            Command::RemoveTenant { name, force } => {
+                tenants::remove_tenant(&self.node, &name, force)
+            }
+            Command::SetQuota { name, bytes } => tenants::set_quota(&self.node, &name, bytes),
+            Command::AddToken { rights, label } => {
+                tenants::add_token(&self.node, identity, rights, label)
+            }
+            Command::ListTokens => Ok(tenants::list_tokens(&self.node, tenant).into()),
+            Command::RevokeToken { id } => tenants::revoke_token(&self.node, identity, id),
             Command::Backup { id, offset } => self.backups.read(&self.node, id, offset),
             Command::ClusterStatus { .. }
             | Command::MoveTenant { .. }

@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use crossbeam_utils::CachePadded;
+use event_listener::EventListener;
 use splinter_log::entry::{self, Body};
 use splinter_log::{BLOCK_HEADER_BYTES, Entry};
+use splinter_store::{CommitLog, Unlogged};
 use splinter_wire::{ErrorKind, Failure, Version};
 
-use super::Journal;
+use super::{Durability, Journal};
 use crate::catalog::Change;
 use crate::profile::Gauge;
 
@@ -18,31 +20,15 @@ const FRAMING_BYTES: u64 = 2 * BLOCK_HEADER_BYTES as u64;
 /// A thread takes this fraction of the reserve at a time, so few appends touch a shared counter.
 const PORTIONS: u64 = 128;
 
-/// Why an entry was not taken.
-#[derive(Debug)]
-pub(crate) enum Unlogged {
-    /// The log is making room.
-    NotYet,
-    Failed(Failure),
-    /// Its tenant is no longer served here.
-    Fenced,
-}
-
-/// What may be shown to clients.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Gate {
-    /// Every entry up to this version, by any thread, will survive a crash.
-    pub(crate) durable: Version,
-    /// No later one ever will be known to.
-    pub(crate) has_failed: bool,
-}
-
 /// The answer in place of one that shows what a failed log may or may not hold.
 pub(crate) fn unknown_outcome() -> Failure {
     let message = "the server's disk failed before the answer was durable; only a restart of the \
                    server will show what it kept";
     Failure::new(ErrorKind::OutcomeUnknown, message)
 }
+
+/// What a thread of the server needs to use any store.
+pub(crate) type Context = splinter_store::Context<Log>;
 
 /// Without a journal it only gives versions, and promises nothing beyond the life of the process.
 #[derive(Default)]
@@ -73,23 +59,6 @@ impl Log {
         self.append_if(seen, body, || true)
     }
 
-    /// The same, if `is_open` holds under the buffer's lock. So whoever closes a fence and then
-    /// asks for the highest version has an answer that covers every commit which got through.
-    #[inline]
-    pub(crate) fn append_if(
-        &mut self,
-        seen: Version,
-        body: &impl Body,
-        is_open: impl FnOnce() -> bool,
-    ) -> Result<Version, Unlogged> {
-        let version = self.put(seen, body, is_open)?;
-        self.has_unsubmitted = true;
-        if self.is_eager {
-            self.submit();
-        }
-        Ok(version)
-    }
-
     /// The same for an entry that nobody waits for. It is synced along with others.
     #[inline]
     pub(crate) fn append_lazily(
@@ -117,7 +86,7 @@ impl Log {
             && journal.wanted_bytes.load(Relaxed) > 0
             && !journal.spare.is_open.load(Relaxed)
         {
-            return Err(journal.refusal(0));
+            return Err(journal.refusal(0, journal.writer_stepped.listen()));
         }
         let mut buffer = journal.buffers[self.thread].lock();
         if !is_open() {
@@ -152,15 +121,34 @@ impl Log {
     }
 
     #[inline]
-    pub(crate) fn gate(&self) -> Gate {
-        let open = Gate { durable: Version(u64::MAX), has_failed: false };
-        self.journal.as_deref().map_or(open, Journal::gate)
+    pub(crate) fn durability(&self) -> Durability {
+        let open = Durability { durable: Version(u64::MAX), has_failed: false };
+        self.journal.as_deref().map_or(open, Journal::durability)
     }
 
     /// Whether the last sync is recent enough for replies not to wait for the next.
     #[inline]
     pub(crate) fn is_lenient(&self, now_ns: u64) -> bool {
         self.journal.as_ref().is_some_and(|journal| now_ns < journal.lenient_until_ns.load(SeqCst))
+    }
+}
+
+impl CommitLog for Log {
+    /// `is_open` is asked under the buffer's lock. So whoever closes a fence and then
+    /// asks for the highest version has an answer that covers every commit which got through.
+    #[inline]
+    fn append_if(
+        &mut self,
+        seen: Version,
+        body: &impl Body,
+        is_open: impl FnOnce() -> bool,
+    ) -> Result<Version, Unlogged> {
+        let version = self.put(seen, body, is_open)?;
+        self.has_unsubmitted = true;
+        if self.is_eager {
+            self.submit();
+        }
+        Ok(version)
     }
 }
 
@@ -175,35 +163,39 @@ impl Journal {
         taken.or_else(|_| self.granted_bytes.fetch_update(SeqCst, SeqCst, fits)).ok()
     }
 
-    /// The answer to an entry of `bytes` that found no room.
+    /// The answer to an entry of `bytes` that found no room. It is listening already, so whatever
+    /// the writer does from here on wakes it.
     #[cold]
-    fn refusal(&self, bytes: u64) -> Unlogged {
+    fn refusal(&self, bytes: u64, listener: EventListener) -> Unlogged {
         if let Some(trouble) = self.trouble.lock().clone() {
             return Unlogged::Failed(trouble);
         }
-        if self.wanted_bytes.fetch_max(bytes, SeqCst) < bytes {
-            self.writer.unpark();
+        match self.wanted_bytes.fetch_max(bytes, SeqCst) {
+            wanted if wanted < bytes => self.writer.unpark(),
+            // The entry that it gave way to has just been given room.
+            0 => _ = self.writer_stepped.notify(usize::MAX),
+            _ => {}
         }
-        Unlogged::NotYet
+        Unlogged::NotYet(listener)
     }
 
     /// Gives an entry that found no room its `bytes` from the spare room, if it may have them.
     #[cold]
     fn take_spare(&self, entry: &[u8], bytes: u64) -> Result<u64, Unlogged> {
-        let spare = &self.spare;
+        let (spare, listener) = (&self.spare, self.writer_stepped.listen());
         if !spare.is_open.load(SeqCst) || !is_removal(entry) {
-            return Err(self.refusal(bytes));
+            return Err(self.refusal(bytes, listener));
         }
         if spare.bytes.fetch_update(SeqCst, SeqCst, |left| left.checked_sub(bytes)).is_ok() {
             return Ok(bytes);
         }
         if (1..=bytes).contains(&spare.refused_bytes.load(SeqCst)) {
-            return Err(self.refusal(bytes));
+            return Err(self.refusal(bytes, listener));
         }
         if spare.wanted_bytes.fetch_max(bytes, SeqCst) < bytes {
             self.writer.unpark();
         }
-        Err(Unlogged::NotYet)
+        Err(Unlogged::NotYet(listener))
     }
 }
 

@@ -10,8 +10,10 @@
 //! the highest, so every version up to that one is in the cut, and every later commit is above it.
 //! One number therefore describes the durable prefix across all workers, with no shared counter.
 
+mod journal;
 mod log;
 mod marker;
+mod marking;
 mod recovery;
 mod repair;
 mod room;
@@ -19,204 +21,11 @@ mod scan;
 mod snapshot;
 mod writer;
 
-use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
-use std::sync::{Arc, OnceLock};
-use std::thread::Thread;
-
-use crossbeam_utils::CachePadded;
-use parking_lot::Mutex;
-use splinter_log::{Disk, Extent, Kind, Reserve};
-use splinter_wire::control::DiskStats;
-use splinter_wire::{Failure, Version};
-
-pub(crate) use self::log::{Gate, Log, Unlogged, unknown_outcome};
+pub(crate) use self::journal::{Durability, Journal, Unparker};
+pub(crate) use self::log::{Context, Log, unknown_outcome};
 pub(crate) use self::marker::Marker;
-use self::marker::{CatalogChange, Marking};
 pub(crate) use self::recovery::{Recovered, recover};
 pub use self::repair::Repair;
 pub(crate) use self::scan::{Scan, stored};
 pub(crate) use self::snapshot::Snapshotter;
 pub(crate) use self::writer::LogWriter;
-use crate::settings::{Key, Settings};
-
-/// The most disk space that is kept reserved beyond the log's end. It also bounds the buffers.
-const AHEAD_BYTES_MAX: u64 = 8 << 20;
-
-/// Wakes the thread that drives a step machine, if a thread does.
-#[derive(Default)]
-pub(crate) struct Unparker(OnceLock<Thread>);
-
-impl Unparker {
-    pub(crate) fn attach(&self, thread: Thread) {
-        self.0.set(thread).expect("a machine has one thread");
-    }
-
-    pub(crate) fn unpark(&self) {
-        self.0.get().inspect(|thread| thread.unpark());
-    }
-}
-
-/// The entries that one thread has appended since the last cut.
-#[derive(Default)]
-struct Buffer {
-    entries: Vec<u8>,
-    /// The room that they were charged.
-    charged_bytes: u64,
-    /// The next entry gets a version above this.
-    last: Version,
-    is_closed: bool,
-}
-
-/// The state of the data directory.
-#[derive(Default)]
-pub(crate) struct Files {
-    /// The snapshot and the logs, as far as they are durable.
-    pub(crate) extents: Vec<Extent>,
-    /// The number of the snapshot that is wanted.
-    wanted_snapshot: Option<u64>,
-    /// Writes wait for that snapshot once its log is full. They do not wait for one that failed.
-    is_pressing: bool,
-    /// How much the tenants held when the last snapshot was begun or finished, whichever is more.
-    live_bytes_at_snapshot: u64,
-    counts: DiskStats,
-}
-
-impl Files {
-    fn bytes(&self, kind: Kind) -> u64 {
-        self.extents.iter().filter(|file| file.name.kind == kind).map(|file| file.len).sum()
-    }
-}
-
-/// Reserved disk space for entries that only remove something.
-#[derive(Default)]
-struct Spare {
-    /// Other entries are refused or wait for lack of disk space, so these may use it.
-    is_open: AtomicBool,
-    bytes: AtomicU64,
-    /// The longest such entry that waits for room.
-    wanted_bytes: AtomicU64,
-    /// The shortest for which there is none for now, or 0.
-    refused_bytes: AtomicU64,
-}
-
-/// What the threads that append share with those that write files.
-pub(crate) struct Journal {
-    /// One for each worker thread, and then the control thread's.
-    buffers: Box<[CachePadded<Mutex<Buffer>>]>,
-    /// How far a reply may run ahead of the last sync; 0 if it may not.
-    window_ns: u64,
-    snapshot_log_bytes: u64,
-    ahead_bytes: u64,
-    durable: CachePadded<AtomicU64>,
-    /// Until then replies need not wait.
-    lenient_until_ns: AtomicU64,
-    has_failed: AtomicBool,
-    /// Reserved disk space that no thread has taken.
-    room_bytes: CachePadded<AtomicU64>,
-    /// Reserved disk space for a long entry, which short ones would never leave it.
-    granted_bytes: AtomicU64,
-    /// The longest entry that waits for room.
-    wanted_bytes: AtomicU64,
-    spare: Spare,
-    reserve: Reserve,
-    /// How much has been written of an unfinished snapshot, for which the reserve need not last.
-    snapshot_written_bytes: AtomicU64,
-    /// A snapshot has ended since the reserve was given its size.
-    is_reserve_stale: AtomicBool,
-    marking: Mutex<Marking>,
-    catalog_change: Mutex<CatalogChange>,
-    /// Why there will be no more room for now.
-    trouble: Mutex<Option<Failure>>,
-    has_entries: CachePadded<AtomicBool>,
-    /// Someone waits for a sync whatever the window.
-    is_urgent: AtomicBool,
-    /// It is odd from before a change to the catalog is appended until it has been applied.
-    pub(crate) catalog_steps: AtomicU64,
-    pub(crate) files: Mutex<Files>,
-    pub(crate) writer: Unparker,
-    pub(crate) snapshotter: Unparker,
-    pub(crate) marker: Unparker,
-}
-
-impl Journal {
-    /// A journal that goes on from `durable`, for this many appending threads.
-    fn new(
-        (settings, threads): (&Settings, usize),
-        (disk, reserve): (Arc<dyn Disk>, Reserve),
-        (durable, catalog): (Version, Extent),
-        files: Files,
-    ) -> Self {
-        let buffer = |_| Mutex::new(Buffer { last: durable, ..Buffer::default() }).into();
-        let snapshot_log_bytes = settings.get(Key::SnapshotLogBytes) as u64;
-        Self {
-            buffers: (0..threads).map(buffer).collect(),
-            window_ns: settings.get(Key::SyncWindowMs) as u64 * 1_000_000,
-            snapshot_log_bytes,
-            ahead_bytes: AHEAD_BYTES_MAX.min(snapshot_log_bytes / 4),
-            durable: AtomicU64::new(durable.0).into(),
-            lenient_until_ns: AtomicU64::new(0),
-            has_failed: AtomicBool::new(false),
-            room_bytes: CachePadded::default(),
-            granted_bytes: AtomicU64::new(0),
-            wanted_bytes: AtomicU64::new(0),
-            spare: Spare::default(),
-            reserve,
-            snapshot_written_bytes: AtomicU64::new(0),
-            is_reserve_stale: AtomicBool::new(true),
-            marking: Mutex::new(Marking::new(disk, catalog)),
-            catalog_change: Mutex::default(),
-            trouble: Mutex::new(None),
-            has_entries: CachePadded::default(),
-            is_urgent: AtomicBool::new(false),
-            catalog_steps: AtomicU64::new(0),
-            files: Mutex::new(files),
-            writer: Unparker::default(),
-            snapshotter: Unparker::default(),
-            marker: Unparker::default(),
-        }
-    }
-
-    #[inline]
-    pub(crate) fn gate(&self) -> Gate {
-        // In this order, so that nothing durable is taken for lost.
-        let has_failed = self.has_failed.load(SeqCst);
-        Gate { durable: Version(self.durable.load(SeqCst)), has_failed }
-    }
-
-    /// The highest version that has been given.
-    pub(crate) fn highest(&self) -> Version {
-        self.buffers.iter().map(|buffer| buffer.lock().last).max().unwrap_or_default()
-    }
-
-    /// Has everything that was appended synced now, even where replies need not wait.
-    pub(crate) fn hurry(&self) {
-        self.is_urgent.store(true, SeqCst);
-        self.writer.unpark();
-    }
-
-    pub(crate) fn has_failed(&self) -> bool {
-        self.has_failed.load(SeqCst)
-    }
-
-    pub(crate) fn refuses_writes(&self) -> bool {
-        self.trouble.lock().is_some()
-    }
-
-    /// Whether replies may run ahead of the log.
-    pub(crate) fn is_loose(&self) -> bool {
-        self.window_ns > 0
-    }
-
-    pub(crate) fn stats(&self) -> DiskStats {
-        let trouble = self.trouble.lock().as_ref().map(Failure::to_string);
-        let files = self.files.lock();
-        DiskStats {
-            snapshot_bytes: files.bytes(Kind::Snapshot),
-            log_bytes: files.bytes(Kind::Log),
-            is_snapshotting: files.wanted_snapshot.is_some(),
-            trouble: trouble.or_else(|| files.counts.trouble.clone()),
-            ..files.counts.clone()
-        }
-    }
-}

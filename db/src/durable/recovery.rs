@@ -13,13 +13,15 @@ use splinter_log::{
 use splinter_txn::{Clock, KeyHasher};
 use splinter_wire::{DEFAULT_TENANT, HistoryId, Malformed, Version};
 
-use super::writer::unless_out_of_space;
-use super::{Files, Journal};
+use super::Journal;
+use super::journal::Files;
+use super::journal::unless_out_of_space;
 use crate::catalog::{Attachment, Change, Changes, Revoked, StoredToken, TenantHead};
-use crate::cluster::{LocalOwnership, Membership, MoveStage};
 use crate::ledger::Ledgers;
+use crate::membership::Membership;
+use crate::ownership::{LocalOwnership, MoveStage};
 use crate::settings::{Key, Settings};
-use crate::store::{Quota, Store};
+use splinter_store::{Quota, Store};
 
 /// What the files say of one tenant.
 pub(crate) struct RecoveredTenant {

@@ -8,7 +8,8 @@ use splinter_wire::Version;
 
 use super::Recovered;
 use crate::catalog::{Attachment, Change, Changes, TenantHead};
-use crate::cluster::{MoveStage, Ousted};
+use crate::membership::Ousted;
+use crate::ownership::MoveStage;
 
 /// What a repair would do.
 #[derive(Debug)]

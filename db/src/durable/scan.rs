@@ -11,8 +11,8 @@ use splinter_txn::{NEVER, Record, RecordRef};
 use splinter_wire::{Items, Version};
 
 use super::Journal;
-use crate::store::Walk;
 use crate::tenant::Tenant;
+use splinter_store::Walk;
 
 /// A slice ends with the record that takes it past this size.
 const SLICE_BYTES: usize = 256 << 10;

@@ -14,9 +14,11 @@ use splinter_log::{BLOCK_HEADER_BYTES, Disk, Extent, Name, Writer};
 use splinter_wire::{Items, Version};
 
 use super::{Journal, Scan};
-use crate::catalog;
+use crate::catalog::{Attachment, Change, Changes};
+use crate::extension::Extension;
+use crate::mail::Mail;
 use crate::node::Node;
-use crate::worker::Mail;
+use crate::tenant::{Tenant, Unloadable};
 
 /// How many blocks may wait for the disk.
 const BLOCKS_MAX: usize = 16;
@@ -82,7 +84,7 @@ impl Snapshotter {
     /// Writes about one block. Returns when to step it again, even if nobody wakes it.
     pub(crate) fn step(&mut self) -> Option<u64> {
         let name = Name::snapshot(self.journal.files.lock().wanted_snapshot?);
-        if self.journal.gate().has_failed {
+        if self.journal.durability().has_failed {
             self.give_up();
             return None;
         }
@@ -119,7 +121,9 @@ impl Snapshotter {
                 }
                 Err(_) => (SnapshotStage::Scanning(file, blocks), None),
             },
-            SnapshotStage::AwaitingLog(file, version) if self.journal.gate().durable < version => {
+            SnapshotStage::AwaitingLog(file, version)
+                if self.journal.durability().durable < version =>
+            {
                 (SnapshotStage::AwaitingLog(file, version), None)
             }
             SnapshotStage::AwaitingLog(file, version) => {
@@ -137,12 +141,12 @@ impl Snapshotter {
             self.journal.reserve.spend(0, || Writer::create(&*self.disk, name, salt, 0))?;
         let mut blocks = Blocks::of(&mut file, &self.journal);
         blocks.put(Version(0), &Promise { is_loose: self.journal.is_loose() })?;
-        blocks.put(Version(0), &catalog::of_server(&self.node).entry())?;
+        blocks.put(Version(0), &catalog_of_server(&self.node).entry())?;
         let tenants: Vec<_> = self.node.registry.read().tenants().cloned().collect();
         for tenant in &tenants {
             // First, or the tenant might be written as arriving with none of its deleted keys.
-            let deleted = tenant.store.deleted();
-            for changes in catalog::of_tenant(&self.node, tenant) {
+            let deleted = tenant.store.arrival.deleted();
+            for changes in catalog_of_tenant(&self.node, tenant) {
                 blocks.put(Version(0), &changes.entry())?;
             }
             for place in deleted {
@@ -209,4 +213,34 @@ impl Snapshotter {
         self.journal.is_reserve_stale.store(true, SeqCst);
         self.journal.writer.unpark();
     }
+}
+
+/// The changes that make the stored settings, and the server's place in a cluster.
+fn catalog_of_server(node: &Node) -> Changes {
+    let change = |(key, value): (&str, f64)| Change::Setting {
+        key: key.into(),
+        value: Some(value.to_string()),
+    };
+    let mut changes: Vec<_> = node.settings.lock().stored().map(change).collect();
+    changes.extend(node.cluster.as_ref().and_then(|it| it.membership()).map(Change::Membership));
+    Changes::new(&changes, Attachment::None)
+}
+
+/// The changes that make a tenant, its tokens and its extensions.
+fn catalog_of_tenant(node: &Node, tenant: &Tenant) -> impl Iterator<Item = Changes> + use<> {
+    let mut own = vec![Change::Tenant(tenant.head())];
+    own.extend(node.registry.read().tokens(tenant).cloned().map(Change::Token));
+    let id = tenant.id().0;
+    let ids = node.registry.read().revoked.of(id);
+    own.extend((!ids.is_empty()).then_some(Change::Revoked { tenant: id, ids }));
+    let install = move |extension: Arc<Extension>| {
+        let name = extension.manifest().name.clone();
+        Changes::new(&[Change::Extension { tenant: id, name }], Attachment::Extension(extension))
+    };
+    let keep = move |(name, Unloadable { artifact, .. })| {
+        Changes::new(&[Change::Extension { tenant: id, name }], Attachment::Unloadable(artifact))
+    };
+    std::iter::once(Changes::new(&own, Attachment::None))
+        .chain(tenant.unloadable().into_iter().map(keep))
+        .chain(tenant.extensions().into_iter().map(install))
 }

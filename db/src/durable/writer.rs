@@ -9,7 +9,7 @@ use splinter_log::entry::{self, End, Promise};
 use splinter_log::{BLOCK_HEADER_BYTES, Disk, FORMAT, Kind, Name, Writer, is_out_of_space};
 use splinter_wire::{ErrorKind, Failure, Version};
 
-use super::Journal;
+use super::journal::{Journal, unless_out_of_space};
 use super::room::{FULL_NS, Room};
 use crate::node::Node;
 
@@ -61,13 +61,15 @@ impl LogWriter {
 
     /// Syncs at most once. Returns when to step it again, even if nobody wakes it.
     pub(crate) fn step(&mut self) -> Option<u64> {
-        if self.journal.gate().has_failed {
+        if self.journal.durability().has_failed {
             return None;
         }
-        self.advance().unwrap_or_else(|error| {
+        let wake_ns = self.advance().unwrap_or_else(|error| {
             self.fail(&error);
             None
-        })
+        });
+        self.journal.writer_stepped.notify(usize::MAX);
+        wake_ns
     }
 
     fn advance(&mut self) -> io::Result<Option<u64>> {
@@ -264,7 +266,7 @@ impl LogWriter {
 
     /// Syncs what is left, and refuses whatever comes later.
     pub(crate) fn close(mut self) {
-        if self.journal.gate().has_failed {
+        if self.journal.durability().has_failed {
             return;
         }
         if let Some((version, _)) = self.unwritten
@@ -290,9 +292,4 @@ impl LogWriter {
             tracing::error!("cannot record how long {} is: {error}", self.path());
         }
     }
-}
-
-/// For what the log can do without.
-pub(super) fn unless_out_of_space(outcome: io::Result<()>) -> io::Result<()> {
-    outcome.or_else(|error| if is_out_of_space(&error) { Ok(()) } else { Err(error) })
 }

@@ -2,9 +2,39 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use splinter_wire::CallId;
+use smallvec::SmallVec;
+use splinter_wire::{CallId, Failure, Version};
 
-use super::Kept;
+/// What a call was answered.
+#[derive(Clone, Debug)]
+pub(crate) enum Outcome {
+    Done(u64),
+    Returned(SmallVec<[u8; 16]>),
+    Failed(Box<Failure>),
+    /// A long result of a call that wrote nothing. It bars the call under this lease only.
+    Forgotten(u64),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Kept {
+    pub(crate) outcome: Outcome,
+    /// The highest version that the answer shows.
+    pub(crate) shown: Version,
+    /// An answer with no writes is not logged: after a crash its call may as well run again.
+    pub(crate) is_logged: bool,
+}
+
+impl Kept {
+    #[inline]
+    pub(super) fn bytes(&self) -> usize {
+        let beside = match &self.outcome {
+            Outcome::Returned(result) => result.len(),
+            Outcome::Failed(failure) => failure.message.len(),
+            Outcome::Done(_) | Outcome::Forgotten(_) => 0,
+        };
+        2 * size_of::<(CallId, Self)>() + beside
+    }
+}
 
 /// Calls mostly end in the order of their numbers, and those cost only a place in a queue.
 #[derive(Default)]

@@ -15,12 +15,14 @@ use crossbeam_utils::CachePadded;
 use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use splinter_log::entry::{self, Acknowledged, Answer, Opened, Receipt, SessionName};
+use splinter_store::PendingReceipt;
 use splinter_wire::{CallId, ErrorKind, Failure, Items, Version};
 
 use self::answers::Answers;
+pub(crate) use self::answers::{Kept, Outcome};
 pub(crate) use self::sessions::Ledgers;
+use crate::allowance::{Allowance, Share};
 use crate::durable::Log;
-use crate::tenant::{Allowance, Share};
 
 /// With this much kept, a session's requests that could write are refused; likewise a tenant's.
 const SESSION_BYTES_MAX: usize = 128 << 20;
@@ -30,39 +32,11 @@ const TENANT_BYTES_MAX: usize = 512 << 20;
 /// sessions.
 const STEP_BYTES: usize = 64 << 10;
 
+/// The lease number of a session that has ended.
+const ENDED: u64 = u64::MAX;
+
 /// A longer result is kept only if its call wrote.
 const READ_RESULT_BYTES_MAX: usize = 64 << 10;
-
-/// What a call was answered.
-#[derive(Clone, Debug)]
-pub(crate) enum Outcome {
-    Done(u64),
-    Returned(SmallVec<[u8; 16]>),
-    Failed(Box<Failure>),
-    /// A long result of a call that wrote nothing. It bars the call under this lease only.
-    Forgotten(u64),
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Kept {
-    pub(crate) outcome: Outcome,
-    /// The highest version that the answer shows.
-    pub(crate) shown: Version,
-    /// An answer with no writes is not logged: after a crash its call may as well run again.
-    pub(crate) is_logged: bool,
-}
-
-impl Kept {
-    #[inline]
-    fn bytes(&self) -> usize {
-        let beside = match &self.outcome {
-            Outcome::Returned(result) => result.len(),
-            Outcome::Failed(failure) => failure.message.len(),
-            Outcome::Done(_) | Outcome::Forgotten(_) => 0,
-        };
-        2 * size_of::<(CallId, Self)>() + beside
-    }
-}
 
 /// Which calls are over, by the client's last word.
 #[derive(Clone, Default)]
@@ -152,7 +126,7 @@ impl Lease {
     #[inline]
     pub(crate) fn claim(&self, call: CallId) -> Result<Claim<'_>, Duplicate> {
         let state = self.ledger.state.lock();
-        if state.lease == sessions::ENDED || state.over.covers(call) {
+        if state.lease == ENDED || state.over.covers(call) {
             return Err(Duplicate::Unwanted);
         }
         if state.lease != self.number {
@@ -214,13 +188,22 @@ impl Claim<'_> {
         Err(Failure::new(ErrorKind::Overloaded, message))
     }
 
-    /// The session's key, the call, and the version that the commit's must be above.
+    /// The answer to log with the call's commit.
     #[inline]
-    pub(crate) fn terms(&mut self, log: &mut Log) -> (u64, CallId, Version) {
+    pub(crate) fn receipt<'r>(
+        &mut self,
+        result: Option<&'r [u8]>,
+        log: &mut Log,
+    ) -> PendingReceipt<'r> {
         if self.state.owes_opening {
             self.ledger.log_opening(&mut self.state, log);
         }
-        (self.ledger.name.key, self.call, self.state.logged)
+        PendingReceipt {
+            session: self.ledger.name.key,
+            call: self.call,
+            after: self.state.logged,
+            result,
+        }
     }
 
     /// What is kept of a call's result.
@@ -293,7 +276,7 @@ impl Ledger {
     pub(crate) fn describe(&self, out: &mut Vec<u8>) {
         let state = self.state.lock();
         // It has ended since it was listed, and what is left of its answers is not all of them.
-        if state.lease == sessions::ENDED {
+        if state.lease == ENDED {
             return;
         }
         entry::put(Version(0), &Opened { session: self.name }, out);

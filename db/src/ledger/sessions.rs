@@ -7,12 +7,9 @@ use parking_lot::Mutex;
 use splinter_log::entry::{self, Answer, Closed, Entry, Receipt, SessionName, TenantId};
 use splinter_wire::{CallId, Malformed, Version};
 
-use super::{Kept, Lease, Ledger, Outcome};
+use super::{ENDED, Kept, Lease, Ledger, Outcome};
+use crate::allowance::Allowance;
 use crate::durable::Log;
-use crate::tenant::Allowance;
-
-/// The lease number of a session that has ended.
-pub(super) const ENDED: u64 = u64::MAX;
 
 #[derive(Default)]
 pub(crate) struct Ledgers {

@@ -4,11 +4,9 @@ use std::net::SocketAddr;
 
 use httparse::Header;
 
-use super::http::Response;
+use super::response::{Response, UNAUTHORIZED};
 use crate::Config;
-use crate::listeners::{host_of, is_loopback_host};
-
-pub(super) const UNAUTHORIZED: &str = "401 Unauthorized";
+use crate::hosts::{host_of, is_loopback_host};
 
 const HOW_TO_GET_IN: &str = "start the server with --metrics-token-file FILE, and send the \
                              secret in that file as `Authorization: Bearer SECRET`";

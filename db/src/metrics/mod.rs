@@ -5,14 +5,15 @@
 mod access;
 mod exposition;
 mod http;
+mod response;
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, OnceLock};
 
 pub(crate) use self::access::Access;
 use self::access::Detail;
-use self::http::Response;
 pub(crate) use self::http::serve;
+use self::response::Response;
 use crate::node::Node;
 
 /// The node, once it has recovered and serves.

@@ -1,19 +1,18 @@
 //! Answering a request that could write, so that its call takes effect once and has one answer.
 
+use splinter_store::{Committed, PendingReceipt, Refusal};
 use splinter_wire::reply::{Done, Returned};
-use splinter_wire::request::{ACK_EXCEPTIONS_MAX, Ack, Commit, Invoke, Write};
-use splinter_wire::{CallId, ErrorKind, Failure, Hints, List, Message, Version};
+use splinter_wire::{CallId, ErrorKind, Failure, Hints, Version};
 
-use super::Worker;
-use super::connection::Conversation;
-use super::outlet::Recipient;
-use super::task::Head;
-use crate::ledger::{Claim, Duplicate, Kept, Lease, Outcome, Over};
-use crate::store::{Committed, PendingReceipt, Refusal};
+use super::io::Io;
+use crate::durable::Context;
+use crate::ledger::{Claim, Duplicate, Kept, Lease, Outcome};
+use crate::session::Recipient;
+use crate::task::Head;
 
 /// What a request is told if its commit succeeds.
 #[derive(Clone, Copy)]
-pub(super) enum Verdict<'a> {
+pub(super) enum Answer<'a> {
     /// How many records it deleted.
     Done,
     /// The outcome of a call that ran here.
@@ -28,38 +27,49 @@ pub(super) enum Ending {
     Duplicate,
 }
 
-impl Worker {
+/// Who is to be answered, and the ledger that keeps the answer, if one does.
+#[derive(Clone, Copy)]
+pub(super) struct Caller<'a> {
+    pub(super) to: Recipient<'a>,
+    pub(super) lease: Option<&'a Lease>,
+}
+
+impl<'a> Caller<'a> {
+    #[inline(always)]
+    pub(super) fn of(head: &'a Head) -> Self {
+        Self { to: head.recipient(), lease: head.binding.lease_to_write() }
+    }
+
     /// Commits and answers a request, unless its call has an answer already.
     #[inline(always)]
-    pub(super) fn conclude(
-        &mut self,
-        (to, lease): (Recipient<'_>, Option<&Lease>),
-        (verdict, hints): (Verdict<'_>, &Hints),
-        commit: impl FnOnce(&mut Self, Option<PendingReceipt<'_>>) -> Result<Committed, Refusal>,
+    pub(super) fn commit_and_answer(
+        self,
+        io: &mut Io,
+        answer: Answer<'_>,
+        hints: &Hints,
+        commit: impl FnOnce(&mut Context, Option<PendingReceipt<'_>>) -> Result<Committed, Refusal>,
     ) -> Result<Ending, Refusal> {
-        let Ok(mut claim) = self.claim(to, lease) else { return Ok(Ending::Duplicate) };
-        let result = match verdict {
-            Verdict::Call(Ok(result)) => Some(result),
-            Verdict::Call(Err(_)) | Verdict::Done => None,
+        let Ok(mut claim) = self.claim(io) else { return Ok(Ending::Duplicate) };
+        let result = match answer {
+            Answer::Call(Ok(result)) => Some(result),
+            Answer::Call(Err(_)) | Answer::Done => None,
         };
         let receipt = claim.as_mut().map(|claim| {
             claim.check_budget().map_err(|failure| Refusal::Failed(failure, Version(0)))?;
-            let (session, call, after) = claim.terms(&mut self.context.log);
-            Ok(PendingReceipt { session, call, after, result })
+            Ok(claim.receipt(result, &mut io.thread.store.log))
         });
-        let Committed { version, removed, has_written } = commit(self, receipt.transpose()?)?;
-        match verdict {
-            Verdict::Done => self.outlet.send(to, version, &Done { removed }, *hints),
-            Verdict::Call(Ok(result)) => {
-                self.outlet.send(to, version, &Returned { result }, *hints)
-            }
-            Verdict::Call(Err(failure)) => self.outlet.send(to, version, failure, *hints),
+        let Committed { version, removed, has_written } =
+            commit(&mut io.thread.store, receipt.transpose()?)?;
+        match answer {
+            Answer::Done => io.send(self.to, version, &Done { removed }, *hints),
+            Answer::Call(Ok(result)) => io.send(self.to, version, &Returned { result }, *hints),
+            Answer::Call(Err(failure)) => io.send(self.to, version, failure, *hints),
         }
         if let Some(claim) = claim {
-            let outcome = match verdict {
-                Verdict::Done => Outcome::Done(removed),
-                Verdict::Call(Ok(result)) => claim.outcome_of(result, has_written),
-                Verdict::Call(Err(failure)) => Outcome::Failed(Box::new(failure.clone())),
+            let outcome = match answer {
+                Answer::Done => Outcome::Done(removed),
+                Answer::Call(Ok(result)) => claim.outcome_of(result, has_written),
+                Answer::Call(Err(failure)) => Outcome::Failed(Box::new(failure.clone())),
             };
             claim.keep(Kept { outcome, shown: version, is_logged: has_written });
         }
@@ -69,101 +79,43 @@ impl Worker {
     /// Refuses a request, by something that holds as of `shown`. With a lease, the refusal is its
     /// call's one answer.
     #[cold]
-    fn refuse(
-        &mut self,
-        (to, lease): (Recipient<'_>, Option<&Lease>),
-        failure: Failure,
-        (shown, hints): (Version, Hints),
-    ) {
-        // The call gets its answer from the next owner.
-        let lease = lease.filter(|_| failure.kind != ErrorKind::Moved);
-        let Ok(claim) = self.claim(to, lease) else { return };
-        self.outlet.send(to, shown, &failure, hints);
+    pub(super) fn refuse(self, io: &mut Io, failure: Failure, shown: Version, hints: Hints) {
+        // If its tenant has moved, the call gets its answer from the next owner.
+        let lease = self.lease.filter(|_| failure.kind != ErrorKind::Moved);
+        let Ok(claim) = (Self { lease, ..self }).claim(io) else { return };
+        io.send(self.to, shown, &failure, hints);
         if let Some(claim) = claim {
             keep_unlogged(claim, Outcome::Failed(Box::new(failure)), shown);
         }
     }
 
-    /// Refuses a request of this kind.
-    pub(super) fn refuse_request(
-        &mut self,
-        conversation: &Conversation,
-        to: Recipient<'_>,
-        kind: u8,
-        (failure, shown): (Failure, Version),
-    ) {
-        let could_write =
-            [Invoke::KIND, Write::<u64>::KIND, Commit::<u64, u64>::KIND].contains(&kind);
-        let session = conversation.sessions.get(&to.route.session).filter(|_| could_write);
-        let lease = session.and_then(|session| session.lease.as_ref());
-        self.refuse((to, lease), failure, (shown, Hints::NONE));
-    }
-
-    /// Refuses a call that has been taken in.
-    pub(super) fn refuse_call(&mut self, head: &Head, failure: Failure, shown: Version) {
-        self.refuse(
-            (head.recipient(), head.binding.lease_to_write()),
-            failure,
-            (shown, head.hints()),
-        );
-    }
-
     /// Deals with a request whose call has been answered, and tells whether it has.
     #[inline]
-    pub(super) fn is_repeat(&mut self, to: Recipient<'_>, lease: Option<&Lease>) -> bool {
-        lease.is_some_and(|it| it.may_have_answer(to.route.call)) && self.claim(to, lease).is_err()
+    pub(super) fn is_repeat(self, io: &mut Io) -> bool {
+        self.lease.is_some_and(|lease| lease.may_have_answer(self.to.route.call))
+            && self.claim(io).is_err()
     }
 
-    /// Claims a request's call, or else gives it the answer that the call has.
+    /// Claims the call, or else gives it the answer that it has.
     #[inline(always)]
-    fn claim<'a>(
-        &mut self,
-        to: Recipient<'_>,
-        lease: Option<&'a Lease>,
-    ) -> Result<Option<Claim<'a>>, ()> {
-        lease.map(|lease| lease.claim(to.route.call)).transpose().map_err(|duplicate| {
-            match duplicate {
-                Duplicate::Answered(kept) => self.answer_again(to, &kept),
-                // Its client may not know, if an older request to resume arrived late.
-                Duplicate::Fenced => self.outlet.dismiss(to.peer),
-                Duplicate::Unwanted => {}
-            }
+    fn claim(self, io: &mut Io) -> Result<Option<Claim<'a>>, ()> {
+        let claimed = self.lease.map(|lease| lease.claim(self.to.route.call)).transpose();
+        claimed.map_err(|duplicate| match duplicate {
+            Duplicate::Answered(kept) => answer_again(io, self.to, &kept),
+            // Its client may not know, if an older request to resume arrived late.
+            Duplicate::Fenced => io.replies.fence(&mut io.connections.table, self.to.peer),
+            Duplicate::Unwanted => {}
         })
     }
+}
 
-    #[cold]
-    fn answer_again(&mut self, to: Recipient<'_>, Kept { outcome, shown, .. }: &Kept) {
-        let (outlet, hints) = (&mut self.outlet, Hints::NONE);
-        match outcome {
-            &Outcome::Done(removed) => outlet.send(to, *shown, &Done { removed }, hints),
-            Outcome::Returned(result) => outlet.send(to, *shown, &Returned { result }, hints),
-            Outcome::Failed(failure) => outlet.send(to, *shown, &**failure, hints),
-            Outcome::Forgotten(_) => {}
-        }
-    }
-
-    /// Takes a client's word on which of its connection's calls are over.
-    pub(super) fn acknowledge(
-        &mut self,
-        conversation: &Conversation,
-        ack: Ack<List<'_, CallId>>,
-    ) -> Result<(), Failure> {
-        let except = ack.except.take(ACK_EXCEPTIONS_MAX + 1).collect::<Result<Vec<_>, _>>()?;
-        if except.len() > ACK_EXCEPTIONS_MAX || !except.is_sorted() {
-            let message = format!("an Ack excepts at most {ACK_EXCEPTIONS_MAX} calls, in order");
-            return Err(Failure::new(ErrorKind::Invalid, message));
-        }
-        let over = Over { below: ack.below, except: except.into() };
-        let mut excepted = 0;
-        for lease in conversation.sessions.values().filter_map(|session| session.lease.as_ref()) {
-            excepted += lease.acknowledge(&over, &mut self.context.log);
-            // Otherwise each session could add the whole list to the cost of one message.
-            if excepted > ACK_EXCEPTIONS_MAX {
-                let message = "the sessions of one connection must not share call numbers";
-                return Err(Failure::new(ErrorKind::Invalid, message));
-            }
-        }
-        Ok(())
+#[cold]
+fn answer_again(io: &mut Io, to: Recipient<'_>, Kept { outcome, shown, .. }: &Kept) {
+    match outcome {
+        &Outcome::Done(removed) => io.send(to, *shown, &Done { removed }, Hints::NONE),
+        Outcome::Returned(result) => io.send(to, *shown, &Returned { result }, Hints::NONE),
+        Outcome::Failed(failure) => io.send(to, *shown, &**failure, Hints::NONE),
+        Outcome::Forgotten(_) => {}
     }
 }
 

@@ -1,0 +1,107 @@
+//! A function as one session calls it.
+
+use std::sync::Arc;
+
+use splinter_artifact::Signature;
+use splinter_txn::{NEVER, RecordRef};
+use splinter_wire::Placement;
+use splinter_wire::reply::{Content, KEPT_VALUE_BYTES_MIN};
+
+use super::history::History;
+use super::peer::Peer;
+use crate::extension::Extension;
+use crate::ledger::Lease;
+use crate::profile::FunctionProfile;
+use crate::registry::Identity;
+use crate::tenant::Tenant;
+
+/// The version of the function ABI since which a call can see when a record expires.
+const EXPIRY_ABI: u32 = 2;
+
+/// A bit for each version of the function ABI in which a client can run this server's libraries.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Abis(pub(crate) u64);
+
+impl Abis {
+    /// A host runs every version up to its newest.
+    #[inline]
+    pub(super) fn include(self, version: u32) -> bool {
+        self.0.unbounded_shr(version) != 0
+    }
+}
+
+/// Each call takes a count on this, which no other connection shares, rather than on the tenant or
+/// the extension, which all workers do.
+pub(crate) struct Binding {
+    pub(crate) peer: Arc<Peer>,
+    pub(crate) identity: Identity,
+    pub(crate) lease: Option<Lease>,
+    pub(crate) extension: Arc<Extension>,
+    pub(crate) function: u32,
+    pub(crate) is_read_only: bool,
+    /// Why its calls may not run on the client, if so.
+    pub(crate) why_fixed: Option<&'static str>,
+    pub(crate) history: History,
+    pub(super) abis: Abis,
+}
+
+impl Binding {
+    #[inline]
+    pub(crate) fn tenant(&self) -> &Tenant {
+        &self.identity.tenant
+    }
+
+    pub(crate) fn signature(&self) -> &Signature {
+        &self.extension.manifest().functions[self.function as usize]
+    }
+
+    #[inline]
+    pub(crate) fn profile(&self, thread: usize) -> &FunctionProfile {
+        self.extension.profile(self.function, thread)
+    }
+
+    /// Why no policy is asked about a call, if so.
+    pub(crate) fn why_unmovable(
+        &self,
+        asked: Placement,
+        pushes_back: bool,
+    ) -> Option<&'static str> {
+        match self.why_fixed {
+            None if !pushes_back => Some("the setting `pushback` is off"),
+            None if asked == Placement::Server => Some("the client asked for that"),
+            why => why,
+        }
+    }
+
+    /// The ledger in which its calls are answered. Running a read-only one twice does no harm.
+    #[inline]
+    pub(crate) fn lease_to_write(&self) -> Option<&Lease> {
+        self.lease.as_ref().filter(|_| !self.is_read_only)
+    }
+
+    /// What to send of a record: a large value only if it has not been sent before. A wrong guess
+    /// costs the client a fetch, since it takes only a copy of that very version.
+    #[inline]
+    pub(crate) fn content<'a>(
+        &self,
+        record: RecordRef<'a>,
+        key_hash: impl FnOnce() -> u64,
+    ) -> Content<'a> {
+        let fingerprint = || key_hash() ^ record.version().0.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        if record.value().len() >= KEPT_VALUE_BYTES_MIN && self.peer.ship(fingerprint()) {
+            return Content::Withheld;
+        }
+        self.whole_content(record)
+    }
+
+    /// A record's value and its expiry. That goes along even if this function cannot see it, since
+    /// the client may keep the record for another that can.
+    #[inline]
+    pub(crate) fn whole_content<'a>(&self, record: RecordRef<'a>) -> Content<'a> {
+        let (value, expiry_ms) = (record.value(), record.expiry_ms());
+        if expiry_ms != NEVER && self.abis.include(EXPIRY_ABI) {
+            return Content::Expiring { value, expiry_ms };
+        }
+        Content::Value(value)
+    }
+}

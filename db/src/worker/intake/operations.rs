@@ -1,0 +1,353 @@
+//! Serving a request of an open session that is not a call: a plain operation, or a step of a call
+//! that runs on its client.
+
+use std::sync::Arc;
+
+use crossbeam_epoch::Guard;
+use smallvec::SmallVec;
+use splinter_store::{Found, NotYet, Probe, Refusal, Store, Turn, check_table_name};
+use splinter_txn::{AccessSet, Chore, NEVER, Observed, Record, RecordRef, Update, expiry_ms};
+use splinter_wire::reply::{
+    Conflict, Content, Done, Fetched, Page, Pair, Seen, Stale, Value, Values,
+};
+use splinter_wire::request::{self, Address, Change, Code, Get, Invoke, Stamp, Want};
+use splinter_wire::{
+    ErrorKind, Failure, Hints, Items, Limit, List, Malformed, Request, Rights, Version,
+};
+
+use super::unanswered::Unanswered;
+use super::{calls, pulls};
+use crate::control;
+use crate::ledger::Lease;
+use crate::session::{Binding, Recipient, Session};
+use crate::worker::accounts::count_client_call;
+use crate::worker::io::Io;
+use crate::worker::once::{Answer, Caller, Ending, note_finished};
+use crate::worker::scheduler::Flows;
+
+/// How often a transaction is tried at once, before it waits for a turn with reservations.
+const TRIES: usize = 3;
+
+/// What one more record takes in a reply beside its value, and so counts against the limit.
+const REPLY_ITEM_BYTES: usize = 16;
+
+type Commit<'a> = request::Commit<'a, List<'a, Stamp<'a>>, List<'a, Change<'a>>>;
+
+/// Serves a get whose lookup has begun.
+#[inline(always)]
+pub(super) fn finish_get<'g>(
+    io: &mut Io,
+    Session { identity, .. }: &'g Session,
+    to: Recipient<'_>,
+    Get { table, key }: Get<'_>,
+    probe: &Probe<'g>,
+    guard: &'g Guard,
+) -> Result<(), Unanswered> {
+    identity.require(Rights::READ)?;
+    io.thread.check(Limit::KeyBytes, key.len())?;
+    io.thread.clock.charge(Chore::Lookup, 1);
+    let store = &identity.tenant.store;
+    let found = store.read(probe, || table, key, None, &mut io.thread.store, guard)?;
+    send_value(io, to, found);
+    Ok(())
+}
+
+#[inline(always)]
+fn send_value(io: &mut Io, to: Recipient<'_>, found: Found<'_>) {
+    let value = Value { value: found.record().map(RecordRef::value) };
+    io.send(to, found.version(), &value, Hints::NONE);
+}
+
+/// One request that is being served, with all that it may use.
+pub(crate) struct Operation<'a> {
+    pub(crate) io: &'a mut Io,
+    pub(super) flows: &'a mut Flows,
+    /// It is empty at first, and is cleared afterwards.
+    pub(crate) accesses: &'a mut AccessSet,
+    pub(crate) session: &'a Session,
+    pub(crate) to: Recipient<'a>,
+    pub(crate) turn: Option<Turn<'a>>,
+    pub(crate) guard: &'a Guard,
+}
+
+impl<'a> Operation<'a> {
+    #[inline]
+    pub(super) fn serve(&mut self, request: Request<'_>, hints: Hints) -> Result<(), Unanswered> {
+        let (Session { identity, .. }, to) = (self.session, self.to);
+        identity.require(match request {
+            Request::Get(_) | Request::MultiGet(_) | Request::Scan(_) => Rights::READ,
+            Request::Write(_) => Rights::WRITE,
+            Request::PullKeys(_) | Request::PullRange(_) => Rights::PEER,
+            // What a client may do for a function is decided by its binding, and control checks
+            // each command.
+            _ => Rights::NONE,
+        })?;
+        match request {
+            Request::Get(Get { table, key }) => {
+                let found = self.read(Address::new(table, key))?;
+                send_value(self.io, to, found);
+            }
+            Request::MultiGet(multiget) => self.multiget(multiget.table, multiget.keys)?,
+            Request::Write(write) => self.write(write.changes)?,
+            Request::Scan(scan) => self.scan(scan)?,
+            Request::Fetch(fetch) => self.fetch(fetch.code, fetch.wants)?,
+            Request::Commit(commit) => self.commit_for_client(commit, hints)?,
+            Request::Finished(finished) => self.finish_client_call(finished.code, hints),
+            Request::PullKeys(pull) => pulls::serve_keys(self.io, to, pull, self.guard)?,
+            Request::PullRange(pull) => pulls::serve_range(self.io, to, pull, self.guard)?,
+            Request::Ping(_) => self.io.tell(to, &Done { removed: 0 }),
+            Request::Control(request) => {
+                control::submit(&self.io.thread.node, to, identity.clone(), request)?
+            }
+            Request::Unknown(kind) => {
+                let message = format!("the server does not know requests of kind {kind}");
+                return Err(Failure::new(ErrorKind::Unsupported, message).into());
+            }
+            _ => {
+                let message = "the connection has said hello already";
+                return Err(Failure::new(ErrorKind::Invalid, message).into());
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub(crate) fn store(&self) -> &'a Store {
+        &self.session.identity.tenant.store
+    }
+
+    /// Passes if the tenant has room for another call.
+    pub(crate) fn check_room_for_call(&mut self) -> Result<(), Unanswered> {
+        let has_room = self.flows.has_room(self.session.identity.tenant.index);
+        if has_room { Ok(()) } else { Err(Unanswered::Deferred) }
+    }
+
+    /// Queues a call, whose answer is then the request's.
+    pub(crate) fn call(
+        &mut self,
+        binding: Arc<Binding>,
+        invoke: Invoke<'_>,
+    ) -> Result<(), Unanswered> {
+        calls::queue(self.io, self.flows, self.to, binding, invoke, Hints::NONE)
+    }
+
+    #[inline]
+    fn check_address(&self, address: Address<'_>) -> Result<(), Failure> {
+        check_table_name(address.table)?;
+        self.io.thread.check(Limit::KeyBytes, address.key.len())
+    }
+
+    /// Passes if the access set is within the limit on a transaction.
+    #[inline]
+    pub(crate) fn check_size(&self) -> Result<(), Failure> {
+        self.io.thread.check(Limit::TransactionBytes, self.accesses.bytes())
+    }
+
+    #[inline]
+    pub(crate) fn read(&mut self, address: Address<'_>) -> Result<Found<'a>, Unanswered> {
+        self.check_address(address)?;
+        let (Address { table, key, .. }, store) = (address, self.store());
+        self.io.thread.clock.charge(Chore::Lookup, 1);
+        let mut probe = store.probe(table, key, self.guard);
+        probe.advance(0);
+        Ok(store.read(&probe, || table, key, self.turn, &mut self.io.thread.store, self.guard)?)
+    }
+
+    /// Reads records one after another, as long as their reply stays within the limit.
+    fn read_all<'k>(
+        &mut self,
+        addresses: impl Iterator<Item = Result<Address<'k>, Malformed>>,
+    ) -> Result<SmallVec<[Found<'a>; 8]>, Unanswered> {
+        let (mut all, mut bytes, mut blocked) = (SmallVec::new(), 0, None);
+        for address in addresses {
+            // It goes on, so that all the records which have not come yet are pulled together.
+            let found = match self.read(address?) {
+                Err(Unanswered::Blocked(not_yet)) => {
+                    blocked.get_or_insert(not_yet);
+                    continue;
+                }
+                found => found?,
+            };
+            bytes += REPLY_ITEM_BYTES + found.record().map_or(0, |record| record.value().len());
+            self.io.thread.check(Limit::TransactionBytes, bytes)?;
+            all.push(found);
+        }
+        blocked.map_or(Ok(all), |not_yet| Err(not_yet.into()))
+    }
+
+    /// Commits what `attempt` puts into the access set, and tries again after a conflict. Returns
+    /// what the last attempt did, and the version that this shows.
+    pub(crate) fn transact<T>(
+        &mut self,
+        mut attempt: impl FnMut(&mut Self) -> Result<T, Unanswered>,
+    ) -> Result<(T, Version), Unanswered> {
+        for _ in 0..TRIES {
+            self.accesses.clear();
+            let (result, store) = (attempt(self)?, self.store());
+            let context = &mut self.io.thread.store;
+            match store.commit_own(self.accesses, self.turn, None, context, self.guard) {
+                Err(Refusal::Conflict) => {}
+                committed => return Ok((result, committed?.version)),
+            }
+        }
+        Err(NotYet::Turn.into())
+    }
+
+    fn multiget<'k>(
+        &mut self,
+        table: &'k [u8],
+        keys: List<'k, &'k [u8]>,
+    ) -> Result<(), Unanswered> {
+        let (values, shown) = self.transact(|this| {
+            let all = this.read_all(keys.clone().map(|key| Ok(Address::new(table, key?))))?;
+            // A key that is asked for twice shows its first read, which is the one that is checked.
+            let (mut firsts, mut values) = (Vec::new(), Vec::with_capacity(all.len()));
+            for (key, found) in keys.clone().flatten().zip(all) {
+                let entry = this.accesses.touch(table, key);
+                if entry == firsts.len() {
+                    firsts.push(found);
+                    let is_present = found.record().is_some();
+                    this.accesses.observe(entry, Observed::of_stamp(found.version(), is_present));
+                }
+                values.push(firsts[entry].record().map(RecordRef::value));
+            }
+            Ok(values)
+        })?;
+        self.io.send(
+            self.to,
+            shown,
+            &Values { values: Items(values.iter().copied()) },
+            Hints::NONE,
+        );
+        Ok(())
+    }
+
+    fn scan(&mut self, scan: request::Scan<'_>) -> Result<(), Unanswered> {
+        check_table_name(scan.table)?;
+        let (order, store) = (self.io.thread.node.key_order(), self.store());
+        if scan.cursor != 0 && scan.order != order {
+            let message = "the tenant's server has restarted or changed since the scan began, and \
+                           its keys are now in another order; scan again";
+            return Err(Failure::new(ErrorKind::Disconnected, message).into());
+        }
+        let context = &mut self.io.thread.store;
+        let page = store.scan(scan.table, scan.cursor, self.turn, context, self.guard)?;
+        let pairs = Items(page.records.iter().map(|it| Pair { key: it.key(), value: it.value() }));
+        self.io.send(self.to, page.version, &Page { next: page.next, order, pairs }, Hints::NONE);
+        Ok(())
+    }
+
+    #[inline]
+    fn write<'k>(&mut self, changes: List<'k, Change<'k>>) -> Result<(), Unanswered> {
+        let now_us = self.io.thread.unix_us;
+        self.buffer(changes, |ttl_ms| expiry_ms(now_us, ttl_ms))?;
+        self.commit_buffered(self.session.lease.as_ref())?;
+        Ok(())
+    }
+
+    /// Adds changes to the access set. `expiry_ms` turns the time that each carries into an expiry.
+    #[inline]
+    fn buffer<'k>(
+        &mut self,
+        changes: List<'k, Change<'k>>,
+        expiry_ms: impl Fn(u64) -> u64,
+    ) -> Result<(), Unanswered> {
+        for change in changes {
+            let Change { address, value, time_ms } = change?;
+            self.check_address(address)?;
+            self.io.thread.check(Limit::ValueBytes, value.map_or(0, <[u8]>::len))?;
+            let put = |value| {
+                Update::Put(Record::new(address.key, value, time_ms.map_or(NEVER, &expiry_ms)))
+            };
+            let entry = self.accesses.touch(address.table, address.key);
+            self.accesses.write(entry, value.map_or(Update::Delete, put));
+            self.check_size()?;
+        }
+        Ok(())
+    }
+
+    /// Commits the access set, and answers with how many records that deleted.
+    #[inline]
+    fn commit_buffered(&mut self, lease: Option<&Lease>) -> Result<Ending, Refusal> {
+        let (store, caller) = (self.store(), Caller { to: self.to, lease });
+        caller.commit_and_answer(self.io, Answer::Done, &Hints::NONE, |context, receipt| {
+            store.commit(self.accesses, self.turn, receipt, context, self.guard)
+        })
+    }
+
+    /// The binding of the code that the client is running. If that is no longer what is installed,
+    /// or the client's to run, the client is told so.
+    #[inline]
+    fn bind_running(&mut self, code: Code<'_>) -> Option<Arc<Binding>> {
+        let binding = self.session.bind_running(code, self.to.peer);
+        if binding.is_none() {
+            self.io.tell(self.to, &Stale {});
+        }
+        binding
+    }
+
+    fn fetch<'k>(&mut self, code: Code<'_>, wants: List<'k, Want<'k>>) -> Result<(), Unanswered> {
+        let Some(binding) = self.bind_running(code) else { return Ok(()) };
+        let all = self.read_all(wants.clone().map(|want| Ok(want?.address)))?;
+        let shown = all.iter().map(|found| found.version()).max().unwrap_or_default();
+        let Io { thread, connections, replies } = &mut *self.io;
+        let records = all.iter().zip(wants.flatten()).map(|(found, want)| {
+            let content = match found.record() {
+                None => Content::Absent,
+                Some(record) if want.kept == Some(record.version()) => Content::Withheld,
+                Some(record) if want.kept == Some(Version(0)) => binding.whole_content(record),
+                Some(record) => binding.content(record, || thread.node.hasher.hash(record.key())),
+            };
+            Seen { version: found.version(), content }
+        });
+        let hints = Hints { now_us: thread.unix_us, ..Hints::NONE };
+        let fetched = Fetched { records: Items(records) };
+        replies.send(&mut connections.table, self.to, shown, &fetched, hints);
+        Ok(())
+    }
+
+    fn commit_for_client(&mut self, commit: Commit<'_>, hints: Hints) -> Result<(), Unanswered> {
+        // Its call may have been answered when the function was another, or the client's to run.
+        if (Caller { to: self.to, lease: self.session.lease.as_ref() }).is_repeat(self.io) {
+            return Ok(());
+        }
+        let Some(binding) = self.bind_running(commit.code) else { return Ok(()) };
+        for stamp in commit.reads {
+            let Stamp { address, version, present } = stamp?;
+            self.io.thread.clock.charge(Chore::Validation, 1);
+            self.check_address(address)?;
+            let entry = self.accesses.touch(address.table, address.key);
+            self.accesses.observe(entry, Observed::of_stamp(version, present));
+            self.check_size()?;
+        }
+        self.buffer(commit.changes, |expiry_ms| expiry_ms)?;
+        if self.accesses.write_count() > 0 && binding.is_read_only {
+            let message = "a read-only function cannot commit writes";
+            return Err(Failure::new(ErrorKind::Denied, message).into());
+        }
+        let records = (self.accesses.read_count() + self.accesses.write_count()) as u64;
+        let committed = match commit.history == binding.tenant().history() {
+            true => self.commit_buffered(binding.lease_to_write()),
+            false => Err(Refusal::Conflict),
+        };
+        match committed {
+            Ok(Ending::Answered) => {
+                count_client_call(&self.io.thread, &binding, self.to.route.call, records, hints)
+            }
+            Ok(Ending::Duplicate) => {}
+            Err(Refusal::Conflict) => {
+                binding.profile(self.io.thread.index).aborts.add(1);
+                self.io.tell(self.to, &Conflict {});
+            }
+            Err(refusal) => return Err(refusal.into()),
+        }
+        Ok(())
+    }
+
+    /// Notes that a call has ended on its client, and needed no commit.
+    fn finish_client_call(&mut self, code: Code<'_>, hints: Hints) {
+        let Some(binding) = self.session.bind_running(code, self.to.peer) else { return };
+        count_client_call(&self.io.thread, &binding, self.to.route.call, 1, hints);
+        binding.lease_to_write().inspect(|lease| note_finished(self.to.route.call, lease));
+    }
+}

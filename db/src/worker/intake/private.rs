@@ -1,0 +1,26 @@
+//! Requests that are no part of the wire protocol, which a port's own links may send.
+
+use splinter_wire::Envelope;
+use splinter_wire::request::Address;
+
+use super::operations::Operation;
+use super::unanswered::Unanswered;
+
+/// Serves the private requests of the connections whose protocol has any.
+pub(crate) trait PrivateRequests: Sync {
+    /// What is known of a request before it is served. None unless it is a private one.
+    fn preview<'a>(&self, envelope: &Envelope<'a>) -> Option<Preview<'a>>;
+
+    fn serve(
+        &self,
+        operation: &mut Operation<'_>,
+        envelope: &Envelope<'_>,
+    ) -> Result<(), Unanswered>;
+}
+
+pub(crate) enum Preview<'a> {
+    /// It is likely to use this record, which is worth prefetching.
+    Uses(Address<'a>),
+    /// It is a call. The requests behind it must wait, so they are not worth reading yet.
+    Call,
+}

@@ -1,0 +1,255 @@
+//! The scheduler: it holds the work that is not running, and chooses what runs next.
+//!
+//! A pass is as many steps as it takes for every older task to have had its slice. So no request
+//! waits behind a pass, however long that is, and overload is still judged pass by pass.
+
+mod flows;
+mod parked;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use splinter_placement::{PAUSED_NS_MIN, Pass, WorkerPressure};
+use splinter_store::NotYet;
+
+pub(crate) use self::flows::Flows;
+use self::parked::Parked;
+pub(super) use self::parked::ParkedRequest;
+use super::thread::ThreadState;
+use super::waiters::Waiters;
+use crate::mail::{Mail, Mailbox};
+use crate::task::{Arrival, Head, State, Task, Work};
+
+/// The bounds on a first slice, which is otherwise about the cost of a pushback. A call that ends
+/// within it is never moved, and the lower bound keeps a few cache misses from changing that.
+pub(super) const FIRST_SLICE_MIN_NS: u64 = 4_000;
+const FIRST_SLICE_MAX_NS: u64 = 20_000;
+
+/// The longest slice, and so about the longest that a request waits behind a call that yields.
+pub(super) const SLICE_NS: u64 = 25_000;
+
+/// A smaller backlog is gone before another worker has woken to take some of it.
+const WORTH_SHARING_NS: u64 = 100_000;
+const SHARED_CALLS_MAX: usize = 128;
+
+pub(super) struct Scheduler {
+    pub(super) flows: Flows,
+    waiters: Waiters<Parked>,
+    /// The requests that have waited, and can now be served again.
+    woken_requests: VecDeque<ParkedRequest>,
+    pub(super) pressure: WorkerPressure,
+    pub(super) pass_number: u64,
+    pass: Pass,
+    /// How many more slices the pass has.
+    slices_left: usize,
+    /// A call has been pushed back during the pass.
+    pub(super) has_shed: bool,
+}
+
+/// The length of a call's first slice.
+#[inline]
+pub(super) fn first_slice_ns(head: &Head, thread: &ThreadState) -> u64 {
+    let pushback_ns = 2 * head.binding.peer.request_ns.get() + thread.invocation_cost.ns();
+    // A call that is too short to be worth moving is not worth interrupting either.
+    let usual_ns = head.expected_ns;
+    let is_short =
+        (FIRST_SLICE_MIN_NS / 2..PAUSED_NS_MIN).contains(&usual_ns) && head.goes_by_history();
+    let least_ns = if is_short { 2 * usual_ns } else { FIRST_SLICE_MIN_NS };
+    pushback_ns.max(least_ns).min(FIRST_SLICE_MAX_NS)
+}
+
+impl Scheduler {
+    pub(super) fn new(mailbox: Arc<Mailbox>) -> Self {
+        Self {
+            flows: Flows::default(),
+            waiters: Waiters::new(mailbox),
+            woken_requests: VecDeque::new(),
+            pressure: WorkerPressure::NONE,
+            pass_number: 0,
+            pass: Pass::default(),
+            slices_left: 0,
+            has_shed: false,
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.flows.calls() == 0 && self.waiters.is_empty() && self.woken_requests.is_empty()
+    }
+
+    /// When there will be something to do even if nothing arrives.
+    pub(super) fn wake_ns(&self) -> Option<u64> {
+        self.waiters.audit_ns()
+    }
+
+    /// Gives `start` up to B new calls. Returns those of the chosen that must not start yet, because
+    /// their clients are behind with reading.
+    #[inline(always)]
+    pub(super) fn admit(
+        &mut self,
+        thread: &ThreadState,
+        mut start: impl FnMut(Arrival),
+    ) -> Vec<Arrival> {
+        // On a slow lane one call may take seconds, and its tenant must pay before the next.
+        let most = if thread.is_worker() { thread.node.tuning.batch() } else { 1 };
+        let mut congested = Vec::new();
+        self.flows.take_arrivals(
+            most,
+            #[inline(always)]
+            |arrival| {
+                let peer = &arrival.head.binding.peer;
+                if peer.is_congested.load(Relaxed)
+                    && peer.owner == thread.index
+                    && !peer.is_closed.load(Relaxed)
+                {
+                    congested.push(arrival);
+                } else {
+                    self.pass.new_tasks += 1;
+                    start(arrival);
+                }
+            },
+        );
+        congested
+    }
+
+    /// The next older task, with its slice set. If `is_urgent`, it is one that holds reservations.
+    pub(super) fn next_task(&mut self, is_urgent: bool) -> Option<Task> {
+        let mut task = if is_urgent { self.flows.take_reserved() } else { self.flows.take_task() }?;
+        self.slices_left = self.slices_left.saturating_sub(1);
+        if task.is_long {
+            // Where no history is used, slices grow, so that a call of a few microseconds still
+            // meets the end of a pass.
+            let spent_ns = task.call.compute_ns();
+            let least_ns = if task.head.goes_by_history() { SLICE_NS } else { FIRST_SLICE_MIN_NS };
+            task.slice_end_ns = spent_ns + spent_ns.clamp(least_ns, SLICE_NS);
+        }
+        Some(task)
+    }
+
+    /// Adds a step to the pass. Returns the pass if every old task has now had its slice.
+    #[inline]
+    pub(super) fn add_step(
+        &mut self,
+        task_ns: u64,
+        dispatch_ns: u64,
+        thread: &ThreadState,
+    ) -> Option<Pass> {
+        self.pass.task_ns += task_ns;
+        self.pass.dispatch_ns += dispatch_ns;
+        if self.slices_left > 0 && self.flows.tasks > 0 {
+            return None;
+        }
+        let pass = std::mem::take(&mut self.pass);
+        Some(Pass {
+            batch: thread.node.tuning.batch(),
+            new_tasks: pass.new_tasks + self.flows.arrivals,
+            old_tasks: self.flows.all_tasks().filter(|task| self.is_old(task)).count(),
+            ..pass
+        })
+    }
+
+    /// Begins the next pass. `has_fired` says that the overload trigger did in the last.
+    #[inline]
+    pub(super) fn begin_pass(&mut self, has_fired: bool, thread: &ThreadState) {
+        let has_standing_queue = self.flows.calls() >= 2 && self.pressure.share() > 0.0;
+        let was_overloaded = std::mem::take(&mut self.has_shed) || has_fired || has_standing_queue;
+        thread.profile().passes.add(1);
+        thread.profile().overloaded_passes.add(was_overloaded.into());
+        self.pass_number += 1;
+        self.slices_left = self.flows.tasks;
+    }
+
+    /// Whether a task is left from an earlier pass.
+    pub(super) fn is_old(&self, task: &Task) -> bool {
+        task.pass < self.pass_number
+    }
+
+    /// Says whether this worker wants calls, and gives half of a backlog to one that does.
+    ///
+    /// The idle worker only raises a flag and the busy one does the rest, so the queues need no
+    /// locks, and the idle one can sleep until there is something for it.
+    #[inline]
+    pub(super) fn share_backlog(&mut self, thread: &ThreadState) {
+        let (calls, wants_calls) = (self.flows.calls(), &thread.handle().wants_calls);
+        if wants_calls.load(Relaxed) != (calls == 0) {
+            wants_calls.store(calls == 0, Relaxed);
+        }
+        let backlog_ns = self.flows.backlog_ns + calls as u64 * thread.invocation_cost.ns();
+        if !thread.is_worker() || calls < 2 || backlog_ns < WORTH_SHARING_NS {
+            return;
+        }
+        let claim = |flag: &AtomicBool| flag.load(Relaxed) && flag.swap(false, Relaxed);
+        if let Some(idle) = thread.node.workers().iter().find(|it| claim(&it.wants_calls)) {
+            idle.mailbox.send(Mail::Calls(self.flows.split(SHARED_CALLS_MAX)));
+        }
+    }
+
+    /// Queues a call that another thread has handed over.
+    pub(super) fn take_over(&mut self, work: Work) {
+        match work {
+            Work::Arrival(arrival) => self.flows.push_arrival(arrival),
+            Work::Task(task) => {
+                self.flows.push_task(Task { pass: self.pass_number, ..task }, false)
+            }
+        }
+    }
+
+    /// Sets a task aside until what it waits for has happened. It must hold its records.
+    pub(super) fn park_task(&mut self, task: Task, not_yet: NotYet) {
+        self.park(Parked::Task(task), not_yet);
+    }
+
+    pub(super) fn park_request(&mut self, request: ParkedRequest, not_yet: NotYet) {
+        self.park(Parked::Request(request), not_yet);
+    }
+
+    /// Parked work counts against its tenant's budget.
+    fn park(&mut self, mut work: Parked, not_yet: NotYet) {
+        let (flow, bytes) = work.charge();
+        self.flows.count_parked(flow, bytes);
+        work.prepare_for(&not_yet);
+        self.waiters.add(work, not_yet);
+    }
+
+    /// Queues the waiter with this number again, if it can go on.
+    pub(super) fn wake(&mut self, waiter: usize) {
+        if let Some(work) = self.waiters.take_woken(waiter) {
+            self.unpark(work);
+        }
+    }
+
+    /// Queues the waiters whose callers have gone, or must be refused, so that they end.
+    pub(super) fn wake_abandoned(&mut self) {
+        self.waiters.take_abandoned().into_iter().for_each(|work| self.unpark(work));
+    }
+
+    /// Does that if it is time to.
+    #[inline]
+    pub(super) fn audit_waiters(&mut self, now_ns: u64) {
+        if self.waiters.begin_audit(now_ns) {
+            self.wake_abandoned();
+        }
+    }
+
+    fn unpark(&mut self, work: Parked) {
+        let (flow, bytes) = work.charge();
+        self.flows.count_parked(flow, -bytes);
+        match work {
+            Parked::Request(request) => self.woken_requests.push_back(request),
+            Parked::Task(mut task) => {
+                // Its keys are reserved from now on, so a slow lane must run it before any new call.
+                if let (State::Starting, Some(escalation)) = (&task.state, &mut task.escalation) {
+                    escalation.covers_all_reads = true;
+                }
+                // It may have the turn, and everyone behind it is waiting.
+                self.flows.push_task(task, true);
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn next_woken_request(&mut self) -> Option<ParkedRequest> {
+        self.woken_requests.pop_front()
+    }
+}

@@ -1,0 +1,335 @@
+//! A bucket: one cache line with a latch, the highest version deleted from it, and six records.
+//!
+//! Readers take no lock and write nothing. A writer holds the latch of the first bucket of a
+//! chain, and a record never moves from one slot to another.
+
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use crate::sync::atomic::{AtomicPtr, AtomicU64};
+use std::ptr;
+
+use crate::sync::Backoff;
+use splinter_txn::{Record, RecordRef, prefetch, same};
+use splinter_wire::Version;
+
+const LATCHED: u64 = 1;
+/// The bucket's records have gone to a new segment, and it will never change again.
+const MOVED: u64 = 2;
+const DELETED_SHIFT: u32 = 2;
+
+/// A slot is a record's address below 16 bits of its key's hash, or 0.
+const ADDRESS_MASK: u64 = (1 << 48) - 1;
+
+#[inline]
+fn tag(hash: u64) -> u64 {
+    // The lowest bits choose the bucket and the highest the segment, so these tell the most.
+    (hash >> 8) << 48
+}
+
+/// What is known of a key.
+#[derive(Clone, Copy)]
+pub enum Found<'g> {
+    /// The key has this record.
+    Present(RecordRef<'g>),
+    /// With the highest version deleted from its bucket, which shows a key that came and went.
+    Absent(Version),
+}
+
+impl<'g> Found<'g> {
+    /// The record, if the key has one.
+    #[inline]
+    pub fn record(self) -> Option<RecordRef<'g>> {
+        match self {
+            Self::Present(record) => Some(record),
+            Self::Absent(_) => None,
+        }
+    }
+
+    /// The version that a read of the key depends on.
+    #[inline]
+    pub fn version(self) -> Version {
+        match self {
+            Self::Present(record) => record.version(),
+            Self::Absent(version) => version,
+        }
+    }
+}
+
+/// Why a bucket gave no answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unsettled {
+    Latched,
+    Moved,
+}
+
+/// A bucket can be reached only through a pinned epoch, and a record is freed only after the
+/// epochs that could see it. So a record lives as long as the reference to its bucket.
+#[derive(Default)]
+#[repr(C, align(64))]
+pub(crate) struct Bucket {
+    state: AtomicU64,
+    slots: [AtomicU64; 6],
+    overflow: AtomicPtr<Bucket>,
+}
+
+impl Bucket {
+    /// Whoever latches several buckets does so in this order, which is that of their addresses.
+    #[inline(always)]
+    pub(crate) fn latch_order(&self) -> usize {
+        splinter_txn::sync::order_of(self)
+    }
+
+    pub(crate) fn with_deleted(deleted: Version) -> Self {
+        let bucket = Self::default();
+        bucket.state.store(deleted.0 << DELETED_SHIFT, Relaxed);
+        bucket
+    }
+
+    #[inline]
+    fn chain(&self) -> impl Iterator<Item = &Self> {
+        // SAFETY: an overflow bucket is freed only with the first of its chain.
+        std::iter::successors(Some(self), |bucket| unsafe {
+            bucket.overflow.load(Acquire).as_ref()
+        })
+    }
+
+    #[inline]
+    fn record_in(&self, slot: u64) -> Option<RecordRef<'_>> {
+        // SAFETY: a slot that is not empty holds a record, which lives as the type's comment says.
+        (slot != 0).then(|| unsafe { RecordRef::at((slot & ADDRESS_MASK) as usize) })
+    }
+
+    /// The slots whose tags match, as bits. A branch for each slot would be unpredictable.
+    #[inline]
+    fn matches(&self, hash: u64) -> impl Iterator<Item = &AtomicU64> {
+        let is_match = |slot: &AtomicU64| slot.load(Acquire) & !ADDRESS_MASK == tag(hash);
+        let mut bits =
+            self.slots.iter().rfold(0, |bits, slot| bits << 1 | u32::from(is_match(slot)));
+        std::iter::from_fn(move || {
+            let slot = self.slots.get(bits.trailing_zeros() as usize)?;
+            bits &= bits - 1;
+            Some(slot)
+        })
+    }
+
+    #[inline(always)]
+    fn search(&self, hash: u64, key: &[u8]) -> Option<(&AtomicU64, RecordRef<'_>)> {
+        for bucket in self.chain() {
+            for slot in bucket.matches(hash) {
+                match self.record_in(slot.load(Acquire)) {
+                    Some(record) if same(record.key(), key) => return Some((slot, record)),
+                    _ => {}
+                }
+            }
+        }
+        None
+    }
+
+    /// The slot that probably has this hash. Starts to load `lines` cache lines of its record.
+    #[inline(always)]
+    pub(crate) fn likely_slot(&self, hash: u64, lines: usize) -> Option<Slot<'_>> {
+        let Some(slot) = self.matches(hash).next() else {
+            prefetch(self.overflow.load(Relaxed));
+            return None;
+        };
+        let address = (slot.load(Relaxed) & ADDRESS_MASK) as usize;
+        (0..lines).for_each(|line| prefetch(ptr::without_provenance::<u8>(address + 64 * line)));
+        Some(Slot(slot))
+    }
+
+    /// Starts to load the record of a hash that is in the next bucket of the chain.
+    #[cold]
+    pub(crate) fn prefetch_overflow(&self, hash: u64, lines: usize) {
+        self.chain().nth(1).inspect(|next| _ = next.likely_slot(hash, lines));
+    }
+
+    /// Looks a key up without the latch.
+    #[inline(always)]
+    pub(crate) fn look(&self, hash: u64, key: &[u8]) -> Result<Found<'_>, Unsettled> {
+        let state = self.settled()?;
+        if let Some((_, record)) = self.search(hash, key) {
+            return Ok(Found::Present(record));
+        }
+        // The key may have been deleted during the search, by a version that `state` lacks.
+        if self.settled()? != state {
+            return Err(Unsettled::Latched);
+        }
+        Ok(Found::Absent(Version(state >> DELETED_SHIFT)))
+    }
+
+    /// The bucket's state, if no writer is at work on it.
+    #[inline]
+    pub(crate) fn settled(&self) -> Result<u64, Unsettled> {
+        // Sequential consistency: of two writers that each read what the other has latched, at
+        // least one must see the latch.
+        match self.state.load(SeqCst) {
+            state if state & (LATCHED | MOVED) == 0 => Ok(state),
+            state if state & MOVED != 0 => Err(Unsettled::Moved),
+            _ => Err(Unsettled::Latched),
+        }
+    }
+
+    /// The highest version deleted from the bucket.
+    pub(crate) fn deleted(&self) -> Version {
+        Version(self.state.load(Acquire) >> DELETED_SHIFT)
+    }
+
+    /// The records of the chain. Each that is there throughout is seen.
+    pub(crate) fn records(&self) -> impl Iterator<Item = RecordRef<'_>> {
+        let slots = self.chain().flat_map(|bucket| &bucket.slots);
+        slots.filter_map(|slot| self.record_in(slot.load(Acquire)))
+    }
+
+    /// Takes the latch, waiting for it if need be. Fails if the bucket has moved.
+    #[inline]
+    pub(crate) fn latch(&self) -> Option<Latch<'_>> {
+        let backoff = Backoff::new();
+        loop {
+            match self.settled() {
+                Ok(state) => {
+                    if self.state.compare_exchange(state, state | LATCHED, SeqCst, Relaxed).is_ok()
+                    {
+                        return Some(Latch { bucket: self, state });
+                    }
+                }
+                Err(Unsettled::Latched) => backoff.snooze(),
+                Err(Unsettled::Moved) => return None,
+            }
+        }
+    }
+
+    /// Puts a record's address into a free slot. Only one thread may do so at a time.
+    pub(crate) fn place(&self, hash: u64, address: usize) {
+        assert!(address as u64 <= ADDRESS_MASK, "user addresses have 47 bits");
+        let content = tag(hash) | address as u64;
+        let mut slots = self.chain().flat_map(|bucket| &bucket.slots);
+        if let Some(free) = slots.find(|slot| slot.load(Relaxed) == 0) {
+            return free.store(content, Release);
+        }
+        let more = Box::new(Self::default());
+        more.slots[0].store(content, Relaxed);
+        let last = self.chain().last().expect("a chain has a first bucket");
+        last.overflow.store(Box::into_raw(more), Release);
+    }
+}
+
+impl Drop for Bucket {
+    /// Frees the chain but not the records, which a newer segment may have taken over.
+    fn drop(&mut self) {
+        let mut next = std::mem::take(self.overflow.get_mut());
+        while !next.is_null() {
+            // SAFETY: it came from `Box::into_raw`, and only this chain points to it.
+            let mut bucket = unsafe { Box::from_raw(next) };
+            next = std::mem::take(bucket.overflow.get_mut());
+        }
+    }
+}
+
+/// A slot in the first bucket of a chain: a short cut to a key that was there a moment ago.
+#[derive(Clone, Copy)]
+pub(crate) struct Slot<'g>(&'g AtomicU64);
+
+impl<'g> Slot<'g> {
+    pub(crate) fn address(self) -> usize {
+        ptr::from_ref(self.0).expose_provenance()
+    }
+
+    /// The slot at an address from [`Slot::address`], or none for 0.
+    ///
+    /// # Safety
+    ///
+    /// The epoch that reached the slot must be pinned for `'g`.
+    #[inline]
+    pub(crate) unsafe fn at(address: usize) -> Option<Self> {
+        // SAFETY: the caller's promise.
+        unsafe { ptr::with_exposed_provenance::<AtomicU64>(address).as_ref() }.map(Self)
+    }
+
+    /// The slot's record, if no writer is at work on its bucket. If not, only a lookup can tell.
+    #[inline(always)]
+    pub(crate) fn record(self) -> Option<RecordRef<'g>> {
+        let start = self.address() & !(align_of::<Bucket>() - 1);
+        // SAFETY: a bucket is as large as it is aligned, and its table has exposed its address.
+        let bucket: &'g Bucket = unsafe { &*ptr::with_exposed_provenance(start) };
+        bucket.settled().ok().and_then(|_| bucket.record_in(self.0.load(Acquire)))
+    }
+}
+
+/// A key's slot and record in a latched bucket, unless it is absent.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Place<'g>(Option<(&'g AtomicU64, RecordRef<'g>)>);
+
+/// The right to change a bucket, until this is dropped.
+pub(crate) struct Latch<'g> {
+    bucket: &'g Bucket,
+    /// The state that the bucket gets on release.
+    state: u64,
+}
+
+impl<'g> Latch<'g> {
+    #[inline]
+    pub(crate) fn bucket(&self) -> &'g Bucket {
+        self.bucket
+    }
+
+    /// Finds a key. The answer holds until the latch is released, or that key is changed.
+    #[inline(always)]
+    pub(crate) fn locate(&self, hash: u64, key: &[u8]) -> Place<'g> {
+        Place(self.bucket.search(hash, key))
+    }
+
+    #[inline(always)]
+    pub(crate) fn found_at(&self, place: Place<'g>) -> Found<'g> {
+        let absent = Found::Absent(Version(self.state >> DELETED_SHIFT));
+        place.0.map_or(absent, |(_, record)| Found::Present(record))
+    }
+
+    /// Installs a record, and returns the one that it replaces, which readers may still see.
+    #[inline]
+    pub(crate) fn put(&mut self, hash: u64, record: Record) -> Option<Record> {
+        // SAFETY: it has just been located.
+        unsafe { self.put_at(self.locate(hash, record.get().key()), hash, record) }
+    }
+
+    /// The same without a search.
+    ///
+    /// # Safety
+    ///
+    /// This latch located the record's key at `place`, and has not changed that key since.
+    #[inline(always)]
+    pub(crate) unsafe fn put_at(
+        &mut self,
+        place: Place<'g>,
+        hash: u64,
+        record: Record,
+    ) -> Option<Record> {
+        let Some((slot, old)) = place.0 else {
+            self.bucket.place(hash, record.into_address());
+            return None;
+        };
+        slot.store(tag(hash) | record.into_address() as u64, Release);
+        // SAFETY: the slot held a count, which it has now given up.
+        Some(unsafe { Record::from_address(old.address()) })
+    }
+
+    /// Removes a record and returns it. Readers may still see it.
+    #[inline]
+    pub(crate) fn delete(&mut self, hash: u64, key: &[u8], version: Version) -> Option<Record> {
+        let (slot, old) = self.bucket.search(hash, key)?;
+        slot.store(0, Release);
+        self.state = self.state.max(version.0 << DELETED_SHIFT);
+        // SAFETY: the slot held a count, which it has now given up.
+        Some(unsafe { Record::from_address(old.address()) })
+    }
+
+    /// Sends everyone who comes to this bucket back to the table's directory.
+    pub(crate) fn mark_moved(mut self) {
+        self.state |= MOVED;
+    }
+}
+
+impl Drop for Latch<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        self.bucket.state.store(self.state, Release);
+    }
+}

@@ -1,0 +1,611 @@
+//! The one way in which a store changes: optimistic commit, in the manner of Silo.
+//!
+//! Latch the buckets of the writes in the order of their addresses, check that nothing read has
+//! changed or is latched by another, log, install, release. Calls on the server, commits from
+//! clients, plain writes and expiry all come through here.
+
+use smallvec::SmallVec;
+use splinter_log::entry::{self, Answer, Receipt, Row};
+use splinter_txn::{AccessSet, Entry, NEVER, Observed, RecordRef, Update};
+use splinter_wire::request::Change;
+use splinter_wire::{CallId, Failure, Items, Version};
+
+use crate::bucket::{Bucket, Found, Latch, Place, Slot, Unsettled};
+use crate::context::{CommitLog, Context, Unlogged};
+use crate::not_yet::NotYet;
+use crate::reservations::Turn;
+use crate::store::Store;
+use crate::sync::atomic::Ordering::Relaxed;
+use crate::sync::epoch::Guard;
+use crate::table::Table;
+use crate::tables::{TABLE_BYTES, TableMap};
+
+/// What a record counts against the quota beside its own allocation: its share of a bucket.
+const SLOT_BYTES: i64 = 24;
+
+/// A commit with more writes than this makes room for them first.
+const UNPLANNED_WRITES_MAX: usize = 128;
+
+/// A commit that finds no room sweeps just enough this often, since others may take what it frees.
+/// It then sweeps all that is due, once.
+const PARTIAL_SWEEPS_MAX: usize = 2;
+
+/// A transaction took effect, or had no writes and saw a consistent state.
+#[derive(Clone, Copy, Debug)]
+pub struct Committed {
+    /// The highest version that it read or wrote. Its reply must wait until that is durable.
+    pub version: Version,
+    /// How many records it deleted that had not expired.
+    pub removed: u64,
+    /// Whether it had writes.
+    pub has_written: bool,
+}
+
+impl Committed {
+    #[inline]
+    fn read_only(version: Version) -> Self {
+        Self { version, removed: 0, has_written: false }
+    }
+}
+
+/// The answer that is to be logged with a commit's writes.
+#[derive(Clone, Copy)]
+pub struct PendingReceipt<'a> {
+    /// The key of the caller's session.
+    pub session: u64,
+    /// The call that it answers.
+    pub call: CallId,
+    /// The version of the session's last entry.
+    pub after: Version,
+    /// A call's result. Without one, the answer is how many records were deleted.
+    pub result: Option<&'a [u8]>,
+}
+
+/// How a commit is to be made.
+#[derive(Clone, Copy)]
+pub(crate) struct CommitOptions<'a> {
+    /// The reads must hold, and not have expired by then. With none they were all reserved.
+    pub(crate) reads_as_of_ms: Option<u64>,
+    pub(crate) turn: Option<Turn<'a>>,
+    pub(crate) receipt: Option<PendingReceipt<'a>>,
+    pub(crate) is_expiry: bool,
+}
+
+/// What the latched writes would do.
+#[derive(Default)]
+struct Effects {
+    /// The highest version that they supersede.
+    superseded: Version,
+    /// The net change in the tenant's size.
+    growth_bytes: i64,
+    /// How many live records they delete.
+    removed: u64,
+    /// How many records they put that will expire.
+    expiring: u64,
+}
+
+/// Why nothing was written.
+#[derive(Debug)]
+#[cfg_attr(test, derive(PartialEq))]
+pub enum Refusal {
+    /// Something that it read has changed.
+    Conflict,
+    /// It should ask again later, with the same sets.
+    NotYet(NotYet),
+    /// Its reads hold, as of this version, but its writes cannot be taken.
+    Failed(Failure, Version),
+}
+
+/// Why a try at committing must be repeated, or cannot be.
+enum CommitError {
+    /// A bucket or a table that it had located has been superseded.
+    Outdated,
+    /// Another writer holds the bucket of something that it read.
+    Contended,
+    /// It is past a limit, which a sweep may mend. It needs these bytes, or else a table.
+    NoRoom(Refusal, Option<i64>),
+    Refused(Refusal),
+}
+
+impl From<NotYet> for CommitError {
+    fn from(not_yet: NotYet) -> Self {
+        Self::Refused(Refusal::NotYet(not_yet))
+    }
+}
+
+/// A key whose bucket is to be latched.
+struct Target<'g> {
+    entry: usize,
+    table: &'g Table,
+    bucket: &'g Bucket,
+    latch: usize,
+    place: Place<'g>,
+    /// A delete that finds nothing leaves no version behind, so a later put may get a lower one.
+    /// It must therefore stay out of the log, which is replayed by version.
+    is_changed: bool,
+}
+
+/// One try at a commit.
+struct Commit<'a, 'g> {
+    store: &'g Store,
+    accesses: &'a mut AccessSet,
+    guard: &'g Guard,
+    table_map: &'g TableMap,
+    latches_reads: bool,
+    /// By their numbers in the access set.
+    tables: SmallVec<[Option<&'g Table>; 4]>,
+    targets: SmallVec<[Target<'g>; 4]>,
+    latches: SmallVec<[Latch<'g>; 4]>,
+}
+
+/// What a record counts against the quota.
+#[inline]
+pub(crate) fn footprint(record: Option<RecordRef<'_>>) -> i64 {
+    record.map_or(0, |record| record.size() as i64 + SLOT_BYTES)
+}
+
+/// The highest version among the reads.
+#[inline]
+pub fn highest_read(accesses: &AccessSet) -> Version {
+    let stamps = accesses.entries().iter().filter_map(|entry| entry.observed().stamp());
+    stamps.map(|(version, _)| version).max().unwrap_or_default()
+}
+
+/// Whether what was found is what the entry read, and has not expired since.
+#[inline]
+fn still_holds(stamp: (Version, bool), found: Found<'_>, now_ms: u64) -> bool {
+    let record = found.record();
+    stamp == (found.version(), record.is_some())
+        && record.is_none_or(|record| record.expiry_ms() > now_ms)
+}
+
+/// A lent record's version, if it is still in the slot where it was found, which spares a lookup.
+#[inline(always)]
+fn plainly_current(entry: &Entry, now_ms: u64) -> Option<Version> {
+    let Observed::Lent(lent) = entry.observed() else { return None };
+    // SAFETY: a record is lent only while the epoch that reached its slot is pinned.
+    let record = unsafe { Slot::at(lent.place()) }?.record()?;
+    let is_current = record.address() == lent.record().address() && record.expiry_ms() > now_ms;
+    is_current.then(|| record.version())
+}
+
+impl Store {
+    /// Commits a transaction that made its reads on this server, and none before it began.
+    ///
+    /// With a turn its reads were reserved, so they hold unless it was overruled.
+    #[inline(always)]
+    pub fn commit_own(
+        &self,
+        accesses: &mut AccessSet,
+        turn: Option<Turn<'_>>,
+        receipt: Option<PendingReceipt<'_>>,
+        context: &mut Context<impl CommitLog>,
+        guard: &Guard,
+    ) -> Result<Committed, Refusal> {
+        if accesses.write_count() == 0 {
+            // A single read waited out its latch, so it is a transaction by itself.
+            if accesses.read_count() <= 1 {
+                return Ok(Committed::read_only(highest_read(accesses)));
+            }
+            let highest = accesses.entries().iter().try_fold(Version(0), |highest, entry| {
+                Some(highest.max(plainly_current(entry, context.now_ms)?))
+            });
+            if let Some(highest) = highest {
+                return Ok(Committed::read_only(highest));
+            }
+        }
+        let reads_as_of_ms = turn.is_none().then_some(context.now_ms);
+        let options = CommitOptions { reads_as_of_ms, turn, receipt, is_expiry: false };
+        self.commit_with(accesses, &options, context, guard)
+    }
+
+    /// Commits a transaction whose reads may be of any age.
+    #[inline(always)]
+    pub fn commit(
+        &self,
+        accesses: &mut AccessSet,
+        turn: Option<Turn<'_>>,
+        receipt: Option<PendingReceipt<'_>>,
+        context: &mut Context<impl CommitLog>,
+        guard: &Guard,
+    ) -> Result<Committed, Refusal> {
+        let options =
+            CommitOptions { reads_as_of_ms: Some(context.now_ms), turn, receipt, is_expiry: false };
+        self.commit_with(accesses, &options, context, guard)
+    }
+
+    pub(crate) fn commit_with(
+        &self,
+        accesses: &mut AccessSet,
+        options: &CommitOptions<'_>,
+        context: &mut Context<impl CommitLog>,
+        guard: &Guard,
+    ) -> Result<Committed, Refusal> {
+        if self.is_arriving() {
+            self.resolve_all(accesses, guard).map_err(Refusal::NotYet)?;
+        }
+        // Waiting for another's latch while holding one could deadlock. So a commit that meets one
+        // lets go, and latches its reads too, which puts every wait in the one order.
+        let (mut latch_reads, mut sweeps) = (false, 0);
+        loop {
+            let attempt = Commit::new(self, accesses, latch_reads, guard).attempt(options, context);
+            match attempt {
+                Ok(committed) => return Ok(committed),
+                Err(CommitError::Outdated) => {}
+                // It is now spinning until a table has grown, which loom must be told.
+                #[cfg(loom)]
+                Err(CommitError::Contended) if latch_reads => loom::thread::yield_now(),
+                Err(CommitError::Contended) => latch_reads = true,
+                Err(CommitError::NoRoom(refusal, _)) if sweeps > PARTIAL_SWEEPS_MAX => {
+                    return Err(refusal);
+                }
+                Err(CommitError::NoRoom(refusal, bytes)) => {
+                    let bytes = bytes.filter(|_| sweeps < PARTIAL_SWEEPS_MAX);
+                    sweeps = if bytes.is_some() { sweeps + 1 } else { PARTIAL_SWEEPS_MAX + 1 };
+                    if !self.sweep_for(bytes, context, guard).map_err(Refusal::NotYet)? {
+                        return Err(refusal);
+                    }
+                }
+                Err(CommitError::Refused(refusal)) => return Err(refusal),
+            }
+        }
+    }
+
+    /// Sweeps until there is room for `bytes`, or without a number as far as is due. Tells whether
+    /// the commit is worth another try.
+    #[cold]
+    fn sweep_for(
+        &self,
+        bytes: Option<i64>,
+        context: &mut Context<impl CommitLog>,
+        guard: &Guard,
+    ) -> Result<bool, NotYet> {
+        let has_room = || bytes.is_some_and(|bytes| self.quota.has_room_for(bytes));
+        let mut has_swept = self.sweep_until(&has_room, context, guard);
+        // Where only the server's limit is in the way, any tenant's expired records make room.
+        let is_server_full = || self.quota.is_only_server_full(bytes.unwrap_or(TABLE_BYTES as i64));
+        if let Some(neighbours) = context.neighbours.clone().filter(|_| is_server_full()) {
+            neighbours.each(&mut |store| {
+                if has_swept.is_ok() && !has_room() && !std::ptr::eq(store, self) {
+                    let swept = store.sweep_until(&has_room, context, guard);
+                    has_swept = swept.map(|swept| swept || matches!(has_swept, Ok(true)));
+                }
+            });
+        }
+        has_swept
+    }
+}
+
+impl<'a, 'g> Commit<'a, 'g> {
+    #[inline]
+    fn new(
+        store: &'g Store,
+        accesses: &'a mut AccessSet,
+        latches_reads: bool,
+        guard: &'g Guard,
+    ) -> Self {
+        let table_map = store.tables.current(guard);
+        let mut tables = SmallVec::new();
+        for number in 0..accesses.table_count() as u32 {
+            tables.push(table_map.by_name.get(accesses.table_name(number)).map(|table| &**table));
+        }
+        Self {
+            store,
+            accesses,
+            guard,
+            table_map,
+            latches_reads,
+            tables,
+            targets: SmallVec::new(),
+            latches: SmallVec::new(),
+        }
+    }
+
+    #[inline]
+    fn attempt(
+        &mut self,
+        options: &CommitOptions<'_>,
+        context: &mut Context<impl CommitLog>,
+    ) -> Result<Committed, CommitError> {
+        if self.accesses.write_count() == 0 {
+            return Ok(Committed::read_only(self.validate(options)?));
+        }
+        if self.tables.iter().any(Option::is_none) {
+            self.add_tables(options)?;
+        }
+        if self.accesses.write_count() > UNPLANNED_WRITES_MAX {
+            self.make_room();
+        }
+        self.latch()?;
+        let written = self.accesses.entries().iter().filter(|entry| entry.is_written());
+        let keys = written.map(|it| self.store.key_id(self.accesses.table_name(it.table), it.hash));
+        // This comes before the check of its reserved reads, or two commits could each overrule
+        // the other unseen.
+        self.store.reservations.admit(keys, options.turn)?;
+        let read = self.validate(options)?;
+        let Effects { superseded, growth_bytes, removed, expiring } = self.effects(context.now_ms);
+        let seen = read.max(superseded);
+        let failed = |failure| Refusal::Failed(failure, seen);
+        // A write that may not fit waits for the rest of its tenant, and is then judged exactly.
+        if self.store.is_arriving() && !self.store.arrival.will_fit(growth_bytes, &self.store.quota)
+        {
+            return Err(self.store.arrival.not_yet().into());
+        }
+        let charged = self.store.quota.charge(growth_bytes);
+        charged.map_err(|failure| CommitError::NoRoom(failed(failure), Some(growth_bytes)))?;
+        if self.store.is_arriving() {
+            self.settle_deletes();
+        }
+        let version = match self.log(seen, options.receipt, removed, context) {
+            Ok(version) => version,
+            // Reads must go on when the disk does not. Recovery finds the record expired again,
+            // and its own version is above all that were deleted from its bucket before it came.
+            Err(Unlogged::Failed(_)) if options.is_expiry => seen,
+            Err(unlogged) => {
+                self.store.quota.refund(growth_bytes);
+                return Err(match unlogged {
+                    Unlogged::NotYet(listener) => NotYet::Until(listener).into(),
+                    Unlogged::Failed(failure) => CommitError::Refused(failed(failure)),
+                    Unlogged::Fenced => {
+                        CommitError::Refused(Refusal::Failed(self.store.moved(), Version(0)))
+                    }
+                });
+            }
+        };
+        self.install(version, context);
+        if expiring > 0 {
+            self.store.pay_for_expiring(expiring, context, self.guard);
+        }
+        Ok(Committed { version, removed, has_written: true })
+    }
+
+    /// Keeps what is about to be deleted from being pulled again. That comes before the log, so
+    /// that no snapshot lacks both, and does no harm if the commit fails: each key is resolved.
+    #[cold]
+    fn settle_deletes(&self) {
+        let entries = self.accesses.entries().iter();
+        for entry in entries.filter(|entry| matches!(entry.update(), Update::Delete)) {
+            let (table, key) = (self.accesses.table_name(entry.table), self.accesses.key(entry));
+            self.store.arrival.note_deleted(table, key, &self.store.quota);
+        }
+    }
+
+    /// Appends the writes, which are latched and not yet installed, and returns their version.
+    #[inline]
+    fn log(
+        &self,
+        seen: Version,
+        receipt: Option<PendingReceipt<'_>>,
+        removed: u64,
+        context: &mut Context<impl CommitLog>,
+    ) -> Result<Version, Unlogged> {
+        let after = receipt.map_or(seen, |receipt| seen.max(receipt.after));
+        let receipt = receipt.map(|PendingReceipt { session, call, result, .. }| Receipt {
+            session,
+            call,
+            answer: result.map_or(Answer::Done(removed), Answer::Returned),
+        });
+        let writes = self.targets.iter().filter(|target| target.is_changed).map(|target| {
+            let entry = &self.accesses.entries()[target.entry];
+            let Change { address, value, time_ms } =
+                self.accesses.change(entry).expect("it is written");
+            entry::Write {
+                table: address.table,
+                row: Row { key: address.key, value, expiry_ms: time_ms },
+            }
+        });
+        let entry = entry::Commit { tenant: self.store.tenant, receipt, writes: Items(writes) };
+        context.log.append_if(after.max(self.store.floor()), &entry, || self.store.is_open())
+    }
+
+    /// Adds the first table that a put needs, and then has the commit start again.
+    #[cold]
+    fn add_tables(&self, options: &CommitOptions<'_>) -> Result<(), CommitError> {
+        let is_put = |entry: &&Entry| matches!(entry.update(), Update::Put(_));
+        let mut puts = self.accesses.entries().iter().filter(is_put);
+        let Some(entry) = puts.find(|entry| self.tables[entry.table as usize].is_none()) else {
+            return Ok(());
+        };
+        let seen = self.validate(options)?;
+        let added = self.store.add_table(self.accesses.table_name(entry.table), self.guard);
+        Err(added.map_or_else(
+            |failure| CommitError::NoRoom(Refusal::Failed(failure, seen), None),
+            |()| CommitError::Outdated,
+        ))
+    }
+
+    /// Grows the tables before a large commit, whose new keys would otherwise form long chains.
+    #[cold]
+    fn make_room(&self) {
+        let (mut new_hashes, mut growth_bytes) = (vec![Vec::new(); self.tables.len()], 0);
+        for entry in self.accesses.entries().iter().filter(|entry| entry.is_written()) {
+            let old = self.find(entry).record();
+            growth_bytes -= footprint(old);
+            if let Update::Put(record) = entry.update() {
+                growth_bytes += footprint(Some(record.get()));
+                new_hashes[entry.table as usize].extend(old.is_none().then_some(entry.hash));
+            }
+        }
+        // A commit that is about to be refused must not leave larger tables behind.
+        if !self.store.quota.has_room_for(growth_bytes) {
+            return;
+        }
+        for (table, mut hashes) in self.tables.iter().zip(new_hashes) {
+            hashes.sort_unstable();
+            table.inspect(|table| table.make_room(&hashes, &self.store.hasher, self.guard));
+        }
+    }
+
+    /// The table of an entry that is to be latched.
+    #[inline(always)]
+    fn target_table(&self, entry: &Entry) -> Option<&'g Table> {
+        self.tables[entry.table as usize].filter(|_| self.latches_reads || entry.is_written())
+    }
+
+    #[inline]
+    fn latch(&mut self) -> Result<(), CommitError> {
+        for (number, entry) in self.accesses.entries().iter().enumerate() {
+            if let Some(table) = self.target_table(entry) {
+                let bucket = table.bucket(entry.hash, self.guard);
+                if !matches!(entry.observed(), Observed::Lent(_)) {
+                    splinter_txn::prefetch(bucket);
+                }
+                self.targets.push(Target {
+                    entry: number,
+                    table,
+                    bucket,
+                    latch: 0,
+                    place: Place::default(),
+                    is_changed: false,
+                });
+            }
+        }
+        match &mut self.targets[..] {
+            [one, other] if one.bucket.latch_order() > other.bucket.latch_order() => {
+                std::mem::swap(one, other)
+            }
+            [] | [_] | [_, _] => {}
+            many => many.sort_unstable_by_key(|target| target.bucket.latch_order()),
+        }
+        for target in &mut self.targets {
+            if !self.latches.last().is_some_and(|latch| std::ptr::eq(latch.bucket(), target.bucket))
+            {
+                self.latches.push(target.bucket.latch().ok_or(CommitError::Outdated)?);
+            }
+            let entry = &self.accesses.entries()[target.entry];
+            target.latch = self.latches.len() - 1;
+            target.place = self.latches[target.latch].locate(entry.hash, self.accesses.key(entry));
+        }
+        // A table that was missing has no latch, so it must be missing still.
+        let is_complete = self.tables.iter().all(Option::is_some);
+        let is_current =
+            is_complete || std::ptr::eq(self.table_map, self.store.tables.current(self.guard));
+        if is_current { Ok(()) } else { Err(CommitError::Outdated) }
+    }
+
+    /// Checks every read, and returns the highest version among them.
+    #[inline(always)]
+    fn validate(&self, options: &CommitOptions<'_>) -> Result<Version, CommitError> {
+        let (entries, conflict) =
+            (self.accesses.entries(), || CommitError::Refused(Refusal::Conflict));
+        let Some(now_ms) = options.reads_as_of_ms else {
+            let holds = !options.turn.is_some_and(Turn::was_overruled);
+            return holds.then(|| highest_read(self.accesses)).ok_or_else(conflict);
+        };
+        let mut highest = Version(0);
+        for target in &self.targets {
+            let Some(stamp) = entries[target.entry].observed().stamp() else { continue };
+            if !still_holds(stamp, self.latches[target.latch].found_at(target.place), now_ms) {
+                return Err(conflict());
+            }
+            highest = highest.max(stamp.0);
+        }
+        let is_latched = |entry| !self.targets.is_empty() && self.target_table(entry).is_some();
+        for entry in entries.iter().filter(|entry| !is_latched(entry)) {
+            let Some(stamp) = entry.observed().stamp() else { continue };
+            if plainly_current(entry, now_ms).is_none()
+                && !still_holds(stamp, self.look_again(entry)?, now_ms)
+            {
+                return Err(conflict());
+            }
+            highest = highest.max(stamp.0);
+        }
+        Ok(highest)
+    }
+
+    /// The caller holds no latch.
+    fn find(&self, entry: &Entry) -> Found<'g> {
+        let (table, key) = (self.accesses.table_name(entry.table), self.accesses.key(entry));
+        self.store.find(table, entry.hash, key, self.guard)
+    }
+
+    #[inline]
+    fn look_again(&self, entry: &Entry) -> Result<Found<'g>, CommitError> {
+        let (hash, key) = (entry.hash, self.accesses.key(entry));
+        let Some(table) = self.tables[entry.table as usize] else {
+            return Ok(Found::Absent(self.table_map.dropped));
+        };
+        let bucket = table.bucket(hash, self.guard);
+        if self.latches.is_empty() {
+            return Ok(bucket.look(hash, key).unwrap_or_else(|_| self.find(entry)));
+        }
+        match self
+            .latches
+            .binary_search_by_key(&bucket.latch_order(), |latch| latch.bucket().latch_order())
+        {
+            Ok(own) => Ok(self.latches[own].found_at(self.latches[own].locate(hash, key))),
+            Err(_) => bucket.look(hash, key).map_err(|unsettled| match unsettled {
+                Unsettled::Latched => CommitError::Contended,
+                Unsettled::Moved => CommitError::Outdated,
+            }),
+        }
+    }
+
+    #[inline]
+    fn effects(&mut self, now_ms: u64) -> Effects {
+        let mut effects = Effects::default();
+        if self.tables.iter().any(Option::is_none) {
+            // A delete from a missing table shows that table's last deletes.
+            effects.superseded = self.table_map.dropped;
+        }
+        for target in &mut self.targets {
+            let entry = &self.accesses.entries()[target.entry];
+            let new = match entry.update() {
+                Update::Nothing => continue,
+                Update::Put(record) => Some(record.get()),
+                Update::Delete => None,
+            };
+            let old = self.latches[target.latch].found_at(target.place);
+            let was_live = old.record().is_some_and(|old| old.expiry_ms() > now_ms);
+            target.is_changed = new.or(old.record()).is_some();
+            effects.superseded = effects.superseded.max(old.version());
+            effects.growth_bytes += footprint(new) - footprint(old.record());
+            effects.removed += u64::from(was_live && new.is_none());
+            effects.expiring += u64::from(new.is_some_and(|new| new.expiry_ms() != NEVER));
+        }
+        effects
+    }
+
+    /// Makes the writes visible, all at once.
+    #[inline]
+    fn install(&mut self, version: Version, context: &mut Context<impl CommitLog>) {
+        let mut full: SmallVec<[(&Table, u64); 2]> = SmallVec::new();
+        for target in &self.targets {
+            let update = self.accesses.take_update(target.entry);
+            let entry = &self.accesses.entries()[target.entry];
+            let latch = &mut self.latches[target.latch];
+            // An overwrite does without this cache miss. The latch keeps the segment in place.
+            let segment = || target.table.segment(entry.hash, self.guard);
+            match update {
+                Update::Nothing => {}
+                Update::Put(record) => {
+                    record.get().stamp(version);
+                    let expiry_ms = record.get().expiry_ms();
+                    // SAFETY: the latch located the key, and an access set has each key once.
+                    if let Some(old) = unsafe { latch.put_at(target.place, entry.hash, record) } {
+                        context.retired.push(old);
+                    } else {
+                        segment().counts().records.fetch_add(1, Relaxed);
+                        full.extend(segment().is_full().then_some((target.table, entry.hash)));
+                    }
+                    if expiry_ms != NEVER {
+                        self.store.sweeps.note_expiry(segment().counts(), expiry_ms);
+                    }
+                }
+                Update::Delete => {
+                    if let Some(old) = latch.delete(entry.hash, self.accesses.key(entry), version) {
+                        segment().counts().records.fetch_sub(1, Relaxed);
+                        context.retired.push(old);
+                        if segment().is_sparse() {
+                            self.store.sweeps.note_due(0);
+                        }
+                    }
+                }
+            }
+        }
+        self.latches.clear();
+        for (table, hash) in full {
+            table.grow(hash, &self.store.hasher, self.guard);
+        }
+    }
+}

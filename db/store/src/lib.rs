@@ -1,0 +1,55 @@
+//! One tenant's tables, which all workers read and write at once.
+//!
+//! A [`Store`] changes only through its [commit](Store::commit). A lookup or a commit never waits
+//! for more than a latch: if it cannot be answered now, it fails with a [`NotYet`], which says what
+//! to wait for.
+//!
+//! Records are reclaimed by epochs. A worker pins one for a step, and a call that outlasts the
+//! step takes a count on each record that it has read, so it holds back nothing else.
+//!
+//! This crate is internal to Splinter, and its API may change in any release.
+
+mod arrival;
+mod bucket;
+mod buckets;
+mod commit;
+mod compaction;
+mod context;
+mod departure;
+mod expiry;
+#[cfg(all(test, loom))]
+mod interleavings;
+mod load;
+#[cfg(loom)]
+#[allow(dead_code, unreachable_pub, reason = "the checks use the rest")]
+mod model;
+mod not_yet;
+mod pulled;
+mod quota;
+mod read;
+mod reservations;
+mod scan;
+mod store;
+mod sweeps;
+mod sync;
+mod table;
+mod tables;
+#[cfg(test)]
+mod test_log;
+#[cfg(all(test, not(loom)))]
+mod tests;
+mod walk;
+
+pub use arrival::{Arrival, Place};
+pub use bucket::Found;
+pub use commit::{Committed, PendingReceipt, Refusal, highest_read};
+pub use context::{CommitLog, Context, Stores, Unlogged};
+pub use not_yet::NotYet;
+pub use quota::Quota;
+pub use read::{LastTable, Probe};
+pub use reservations::{Intent, Ticket, Turn};
+pub use scan::Page;
+pub use store::Store;
+pub use table::Table;
+pub use tables::check_table_name;
+pub use walk::Walk;

@@ -1,0 +1,70 @@
+//! Filling a store that no other thread has yet, as recovery does.
+
+use crate::sync::atomic::Ordering::Relaxed;
+
+use splinter_log::entry::Row;
+use splinter_txn::{NEVER, Record, prefetch};
+use splinter_wire::Version;
+
+use crate::commit::footprint;
+use crate::store::Store;
+use crate::sync::epoch;
+use crate::tables::check_table_name;
+
+impl Store {
+    /// Gives keys of one table these records, or none, whatever they had.
+    pub fn load<'a>(
+        &mut self,
+        name: &[u8],
+        rows: impl Iterator<Item = (Version, Row<'a>)> + Clone,
+    ) -> Result<(), String> {
+        /// How many rows ahead a bucket is prefetched.
+        const LEAD: usize = 8;
+
+        let guard = &epoch::pin();
+        check_table_name(name).map_err(|failure| failure.to_string())?;
+        if self.is_arriving() {
+            let deleted = rows.clone().filter(|(_, row)| row.value.is_none());
+            deleted.for_each(|(_, row)| self.arrival.note_deleted(name, row.key, &self.quota));
+        }
+        if self.table(name, guard).is_none() && rows.clone().all(|(_, row)| row.value.is_none()) {
+            return Ok(());
+        }
+        let table = self.insist_on_table(name, guard);
+        let (mut ahead, mut growth_bytes) = (rows.clone().skip(LEAD), 0);
+        for (version, Row { key, value, expiry_ms }) in rows {
+            if let Some((_, later)) = ahead.next() {
+                prefetch(table.bucket(self.hasher.hash(later.key), guard));
+            }
+            if key.len() > u16::MAX.into() || version.0 >> 60 > 0 {
+                return Err("a record's key or version is out of range".into());
+            }
+            let hash = self.hasher.hash(key);
+            let segment = table.segment(hash, guard);
+            let mut latch = segment.bucket(hash).latch().expect("nobody else moves buckets");
+            let old = match value {
+                Some(value) => {
+                    let record = Record::new(key, value, expiry_ms.unwrap_or(NEVER));
+                    record.get().stamp(version);
+                    growth_bytes += footprint(Some(record.get()));
+                    expiry_ms
+                        .inspect(|&expiry_ms| self.sweeps.note_expiry(segment.counts(), expiry_ms));
+                    latch.put(hash, record)
+                }
+                None => latch.delete(hash, key, version),
+            };
+            drop(latch);
+            growth_bytes -= footprint(old.as_ref().map(Record::get));
+            let records = &segment.counts().records;
+            let count = records.load(Relaxed) + usize::from(value.is_some());
+            records.store(count - usize::from(old.is_some()), Relaxed);
+            if segment.is_full() {
+                table.grow(hash, &self.hasher, guard);
+            } else if value.is_none() && segment.is_sparse() {
+                self.sweeps.note_due(0);
+            }
+        }
+        self.quota.insist(growth_bytes);
+        Ok(())
+    }
+}

@@ -1,0 +1,133 @@
+//! Looking records up.
+
+use splinter_txn::{Observed, RecordRef, prefetch, same};
+
+use crate::bucket::{Bucket, Found, Slot};
+use crate::context::{CommitLog, Context};
+use crate::not_yet::NotYet;
+use crate::reservations::Turn;
+use crate::store::Store;
+use crate::sync::epoch::Guard;
+use crate::table::Table;
+
+/// A lookup that has begun. It has three stages, so that a batch of them miss the cache together.
+#[derive(Clone, Copy)]
+pub struct Probe<'g> {
+    hash: u64,
+    bucket: Option<&'g Bucket>,
+    slot: Option<Slot<'g>>,
+}
+
+impl<'g> Probe<'g> {
+    /// Starts to load the bucket.
+    #[inline(always)]
+    pub fn begin(table: Option<&'g Table>, hash: u64, guard: &'g Guard) -> Self {
+        let bucket = table.map(|table| table.bucket(hash, guard));
+        Self { hash, bucket: bucket.inspect(|bucket| prefetch(*bucket)), slot: None }
+    }
+
+    /// Starts to load the first `lines` cache lines of the record.
+    #[inline(always)]
+    pub fn advance(&mut self, lines: usize) {
+        self.slot = self.bucket.and_then(|bucket| bucket.likely_slot(self.hash, lines));
+    }
+
+    /// Starts to load a record that the second stage did not find, because its bucket was full.
+    #[inline(always)]
+    pub fn advance_further(&self, lines: usize) {
+        if let (Some(bucket), None) = (self.bucket, self.slot) {
+            bucket.prefetch_overflow(self.hash, lines);
+        }
+    }
+
+    /// Lends a record that this probe found to a call, with its slot for a quick validation.
+    ///
+    /// # Safety
+    ///
+    /// The epoch must stay pinned for as long as [`Observed::lent`] demands.
+    #[inline(always)]
+    pub unsafe fn lend(&self, record: RecordRef<'g>) -> Observed {
+        // SAFETY: the caller's promise.
+        unsafe { Observed::lent(record, self.slot.map_or(0, Slot::address)) }
+    }
+
+    /// The record, if it is where the second stage expected it and is live.
+    #[inline(always)]
+    fn hit(&self, key: &[u8], now_ms: u64) -> Option<RecordRef<'g>> {
+        self.slot?.record().filter(|record| same(record.key(), key) && record.expiry_ms() > now_ms)
+    }
+}
+
+/// Finds tables by name, and remembers the last, since a batch mostly asks for one.
+#[derive(Default)]
+pub struct LastTable<'g>(Option<(&'g Store, &'g [u8], &'g Table)>);
+
+impl<'g> LastTable<'g> {
+    /// The store's table of this name, if it has one.
+    #[inline(always)]
+    pub fn find(&mut self, store: &'g Store, name: &[u8], guard: &'g Guard) -> Option<&'g Table> {
+        if !self.0.is_some_and(|(last, named, _)| std::ptr::eq(last, store) && same(named, name)) {
+            let found = store.tables.current(guard).by_name.get_key_value(name);
+            self.0 = found.map(|(name, table)| (store, &**name, &**table));
+        }
+        self.0.map(|(_, _, table)| table)
+    }
+}
+
+impl Store {
+    /// Begins a lookup by name.
+    #[inline]
+    pub fn probe<'g>(&'g self, table: &[u8], key: &[u8], guard: &'g Guard) -> Probe<'g> {
+        Probe::begin(self.table(table, guard), self.hasher.hash(key), guard)
+    }
+
+    /// Begins a lookup in one of its tables.
+    #[inline(always)]
+    pub fn probe_in<'g>(&self, table: &'g Table, key: &[u8], guard: &'g Guard) -> Probe<'g> {
+        Probe::begin(Some(table), self.hasher.hash(key), guard)
+    }
+
+    /// Ends a lookup. With a turn, the key stays as it is found until the turn is over.
+    #[inline(always)]
+    pub fn read<'g, 'a>(
+        &'g self,
+        probe: &Probe<'g>,
+        table: impl FnOnce() -> &'a [u8],
+        key: &[u8],
+        turn: Option<Turn<'_>>,
+        context: &mut Context<impl CommitLog>,
+        guard: &'g Guard,
+    ) -> Result<Found<'g>, NotYet> {
+        match probe.hit(key, context.now_ms) {
+            Some(record) if turn.is_none() => Ok(Found::Present(record)),
+            _ => self.read_slowly(*probe, table(), key, turn, context, guard),
+        }
+    }
+
+    /// Ends a lookup whose record is absent, expired, not where it was expected, or to be reserved.
+    fn read_slowly<'g>(
+        &'g self,
+        probe: Probe<'g>,
+        table: &[u8],
+        key: &[u8],
+        turn: Option<Turn<'_>>,
+        context: &mut Context<impl CommitLog>,
+        guard: &'g Guard,
+    ) -> Result<Found<'g>, NotYet> {
+        if self.is_arriving() {
+            self.resolve(table, key, guard)?;
+        }
+        if let Some(turn) = turn {
+            turn.reserve(self.key_id(table, probe.hash))?;
+        }
+        loop {
+            let found = probe.bucket.and_then(|bucket| bucket.look(probe.hash, key).ok());
+            match found.unwrap_or_else(|| self.find(table, probe.hash, key, guard)) {
+                Found::Present(record) if record.expiry_ms() <= context.now_ms => {
+                    _ = self.expire(table, &[record], turn, context, guard)?;
+                }
+                found => return Ok(found),
+            }
+        }
+    }
+}

@@ -1,0 +1,386 @@
+//! The way out for work that keeps losing: it waits for its turn at the keys that it uses, and
+//! reserves them, so that nobody else can write them until it has committed.
+//!
+//! Each key has a queue, oldest first. Work whose keys differ does not wait for each other, nor
+//! does work that only reads a key. A ticket waits for an older one in a key's queue, and for one
+//! that has reserved the key and is running. It does not wait for a younger one that is itself
+//! waiting, so there is no deadlock. If it then writes that key, the younger one must start again.
+//!
+//! Only work that runs on the server gets a ticket.
+
+use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::task::Waker;
+
+use crate::sync::Mutex;
+
+use crate::not_yet::NotYet;
+
+/// The hash of a table's name and a key. A false match only delays someone.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct KeyId(pub(crate) u64);
+
+/// When the work arrived, and a number that tells apart work that arrived together.
+type Age = (u64, u64);
+
+/// What a ticket is expected to do with a key.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Intent {
+    /// Only to read it, as others may at the same time.
+    Read,
+    /// To write it.
+    Write,
+}
+
+#[derive(Default)]
+pub(crate) struct Reservations {
+    /// Whether any key is reserved. While none is, this is all that a writer looks at.
+    any: AtomicBool,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    issued: u64,
+    holders: BTreeMap<Age, Holder>,
+    queued: BTreeMap<(KeyId, Age), Intent>,
+    /// Those of the queued that have been granted.
+    reserved: BTreeSet<(KeyId, Age)>,
+}
+
+#[derive(Default)]
+struct Holder {
+    /// The keys in whose queues it is.
+    keys: Vec<KeyId>,
+    has_turn: bool,
+    awaited: Option<Wait>,
+    /// An older ticket has written a key that this one had reserved.
+    is_overruled: bool,
+    /// Woken once what it waits for is out of the way.
+    waker: Option<Waker>,
+}
+
+#[derive(Clone, Copy)]
+enum Wait {
+    ToReserve(KeyId),
+    ToWrite(KeyId),
+}
+
+fn all_at(key: KeyId) -> RangeInclusive<(KeyId, Age)> {
+    (key, (0, 0))..=(key, (u64::MAX, u64::MAX))
+}
+
+impl State {
+    fn holder(&mut self, age: Age) -> &mut Holder {
+        self.holders.get_mut(&age).expect("its ticket is alive")
+    }
+
+    /// Puts a ticket in a key's queue, and returns its intent there.
+    fn enqueue(&mut self, key: KeyId, age: Age, intent: Intent) -> &mut Intent {
+        if !self.queued.contains_key(&(key, age)) {
+            self.holder(age).keys.push(key);
+        }
+        self.queued.entry((key, age)).or_insert(intent)
+    }
+
+    fn others_reserving(&self, key: KeyId, age: Age) -> impl Iterator<Item = Age> {
+        self.reserved.range(all_at(key)).map(|&(_, other)| other).filter(move |&other| other != age)
+    }
+
+    fn must_wait(&self, age: Age, wait: Wait) -> bool {
+        let prevails = |other: Age| other < age || self.holders[&other].awaited.is_none();
+        match wait {
+            Wait::ToWrite(key) => self.others_reserving(key, age).any(prevails),
+            Wait::ToReserve(key) => {
+                let own = self.queued[&(key, age)];
+                let clashes = |intent: Intent| own == Intent::Write || intent == Intent::Write;
+                self.queued.range((key, (0, 0))..(key, age)).any(|(_, &intent)| clashes(intent))
+                    || self
+                        .others_reserving(key, age)
+                        .any(|other| prevails(other) && clashes(self.queued[&(key, other)]))
+            }
+        }
+    }
+
+    /// Fails at the first of these that the ticket must wait for, and remembers that one.
+    fn pass(&mut self, age: Age, waits: impl IntoIterator<Item = Wait>) -> Result<(), NotYet> {
+        let Some(wait) = waits.into_iter().find(|&wait| self.must_wait(age, wait)) else {
+            return Ok(());
+        };
+        self.holder(age).awaited = Some(wait);
+        // Older tickets do not wait for one that is itself waiting.
+        let reserved =
+            self.holders[&age].keys.iter().filter(|&&key| self.reserved.contains(&(key, age)));
+        self.wake_at(&reserved.copied().collect::<Vec<_>>());
+        Err(NotYet::Turn)
+    }
+
+    /// Wakes the tickets that wait at these keys and need not any longer.
+    fn wake_at(&mut self, keys: &[KeyId]) {
+        let may_go_on = |&age: &Age| {
+            let Holder { waker, awaited, .. } = &self.holders[&age];
+            waker.is_some() && awaited.is_some_and(|wait| !self.must_wait(age, wait))
+        };
+        let queued = keys.iter().flat_map(|&key| self.queued.range(all_at(key)));
+        for age in queued.map(|(&(_, age), _)| age).filter(may_go_on).collect::<Vec<_>>() {
+            self.holder(age).waker.take().into_iter().for_each(Waker::wake);
+        }
+    }
+
+    /// Gives a ticket its turn, if that has come, by reserving every key at which it is queued.
+    /// Tells whether the turn is new.
+    fn take_turn(&mut self, age: Age) -> Result<bool, NotYet> {
+        if self.holder(age).has_turn {
+            return Ok(false);
+        }
+        // What it last waited for is the likeliest obstacle.
+        self.pass_awaited(age)?;
+        let keys = self.holder(age).keys.clone();
+        self.pass(age, keys.iter().copied().map(Wait::ToReserve))?;
+        self.reserved.extend(keys.into_iter().map(|key| (key, age)));
+        self.holder(age).has_turn = true;
+        Ok(true)
+    }
+
+    fn pass_awaited(&mut self, age: Age) -> Result<(), NotYet> {
+        let awaited = self.holder(age).awaited.take();
+        self.pass(age, awaited)
+    }
+
+    /// Takes a ticket out of every queue.
+    fn reset(&mut self, age: Age) {
+        let keys = std::mem::take(self.holder(age)).keys;
+        for &key in &keys {
+            self.queued.remove(&(key, age));
+            self.reserved.remove(&(key, age));
+        }
+        self.wake_at(&keys);
+    }
+}
+
+impl Reservations {
+    /// A ticket that has this intent for the keys which it has not been told to expect.
+    pub(crate) fn ticket(self: &Arc<Self>, arrived_ns: u64, intent: Intent) -> Ticket {
+        let mut state = self.state.lock();
+        state.issued += 1;
+        let age = (arrived_ns, state.issued);
+        state.holders.insert(age, Holder::default());
+        Ticket { reservations: self.clone(), age, intent }
+    }
+
+    /// Whether any of these keys is reserved.
+    #[inline]
+    pub(crate) fn cover_any(&self, mut keys: impl Iterator<Item = KeyId>) -> bool {
+        self.any.load(SeqCst) && {
+            let state = self.state.lock();
+            keys.any(|key| state.reserved.range(all_at(key)).next().is_some())
+        }
+    }
+
+    /// Passes if these keys may be written now. The caller holds their latches, so a reservation
+    /// that comes later will wait for its writes and see them.
+    #[inline]
+    pub(crate) fn admit(
+        &self,
+        keys: impl Iterator<Item = KeyId>,
+        turn: Option<Turn<'_>>,
+    ) -> Result<(), NotYet> {
+        match turn {
+            Some(turn) if self.any.load(SeqCst) => turn.admit(&keys.collect::<Vec<_>>()),
+            None if self.cover_any(keys) => Err(NotYet::Turn),
+            _ => Ok(()),
+        }
+    }
+
+    /// Makes a change of what is reserved known to writers, before any of it is read.
+    fn publish(&self, state: &State) {
+        self.any.store(!state.reserved.is_empty(), SeqCst);
+        crate::sync::atomic::fence(SeqCst);
+    }
+}
+
+/// A place in the queues. Dropping it ends its turn and its reservations.
+pub struct Ticket {
+    pub(crate) reservations: Arc<Reservations>,
+    age: Age,
+    intent: Intent,
+}
+
+/// Proof that a ticket has its turn.
+#[derive(Clone, Copy)]
+pub struct Turn<'a>(&'a Ticket);
+
+impl Ticket {
+    /// Ends any turn, and queues for another at these keys.
+    pub(crate) fn queue_at(&self, keys: impl Iterator<Item = (KeyId, Intent)>) {
+        let mut state = self.reservations.state.lock();
+        state.reset(self.age);
+        keys.for_each(|(key, intent)| _ = state.enqueue(key, self.age, intent));
+        self.reservations.publish(&state);
+    }
+
+    /// The turn, if it has come. It begins by reserving every key at which the ticket is queued.
+    pub fn turn(&self) -> Option<Turn<'_>> {
+        self.take_turn(&mut self.reservations.state.lock()).ok().map(|()| Turn(self))
+    }
+
+    /// The turn, unless it has yet to come or the ticket has since had to wait for a further key.
+    /// In that case `waker` is woken when it is worth asking again.
+    pub fn poll_turn(&self, waker: &Waker) -> Option<Turn<'_>> {
+        let mut state = self.reservations.state.lock();
+        let passed = self.take_turn(&mut state).and_then(|()| state.pass_awaited(self.age));
+        state.holder(self.age).waker = passed.is_err().then(|| waker.clone());
+        passed.ok().map(|()| Turn(self))
+    }
+
+    fn take_turn(&self, state: &mut State) -> Result<(), NotYet> {
+        if state.take_turn(self.age)? {
+            self.reservations.publish(state);
+        }
+        Ok(())
+    }
+}
+
+impl Turn<'_> {
+    /// Reserves a key that is about to be read.
+    pub(crate) fn reserve(self, key: KeyId) -> Result<(), NotYet> {
+        let &Ticket { ref reservations, age, intent } = self.0;
+        let mut state = reservations.state.lock();
+        if !state.reserved.contains(&(key, age)) {
+            state.enqueue(key, age, intent);
+            state.pass(age, [Wait::ToReserve(key)])?;
+            state.reserved.insert((key, age));
+            reservations.publish(&state);
+        }
+        Ok(())
+    }
+
+    #[cold]
+    fn admit(self, keys: &[KeyId]) -> Result<(), NotYet> {
+        let (mut state, age) = (self.0.reservations.state.lock(), self.0.age);
+        if let Err(not_yet) = state.pass(age, keys.iter().copied().map(Wait::ToWrite)) {
+            // Younger readers would otherwise keep these keys reserved for ever.
+            keys.iter().for_each(|&key| *state.enqueue(key, age, Intent::Write) = Intent::Write);
+            return Err(not_yet);
+        }
+        let others = keys.iter().flat_map(|&key| state.others_reserving(key, age));
+        for other in others.collect::<Vec<_>>() {
+            state.holder(other).is_overruled = true;
+        }
+        Ok(())
+    }
+
+    /// Whether something that it reserved has been written since it last asked.
+    pub(crate) fn was_overruled(self) -> bool {
+        std::mem::take(&mut self.0.reservations.state.lock().holder(self.0.age).is_overruled)
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut state = self.reservations.state.lock();
+        state.reset(self.age);
+        state.holders.remove(&self.age);
+        self.reservations.publish(&state);
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::Intent::{Read, Write};
+    use super::*;
+
+    const A: KeyId = KeyId(1);
+    const B: KeyId = KeyId(2);
+    const C: KeyId = KeyId(3);
+
+    fn queued(all: &Arc<Reservations>, arrived_ns: u64, keys: &[(KeyId, Intent)]) -> Ticket {
+        let ticket = all.ticket(arrived_ns, Write);
+        ticket.queue_at(keys.iter().copied());
+        ticket
+    }
+
+    #[test]
+    fn turns_at_a_key_go_to_the_oldest_one_at_a_time_and_end_with_their_reservations() {
+        let all = Arc::default();
+        let [young, old] = [20, 10].map(|arrived_ns| queued(&all, arrived_ns, &[(A, Write)]));
+        assert!(young.turn().is_none() && old.turn().is_some());
+        let oldest = queued(&all, 5, &[(A, Write)]);
+        assert!(oldest.turn().is_none(), "a turn is not taken away");
+        assert!(all.cover_any([B, A].into_iter()) && !all.cover_any([B].into_iter()));
+        drop(old);
+        assert!(!all.cover_any([A].into_iter()));
+        assert!(young.turn().is_none() && oldest.turn().is_some());
+    }
+
+    #[derive(Default)]
+    struct Flag(AtomicBool);
+
+    impl std::task::Wake for Flag {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, SeqCst);
+        }
+    }
+
+    /// Has a ticket wait, and gives the means to ask whether it has been woken.
+    fn wait(ticket: &Ticket) -> impl Fn() -> bool + use<> {
+        let flag = Arc::new(Flag::default());
+        assert!(ticket.poll_turn(&flag.clone().into()).is_none());
+        move || flag.0.load(SeqCst)
+    }
+
+    #[test]
+    fn the_end_of_a_turn_wakes_only_the_next_ticket_at_its_keys() {
+        let all = Arc::default();
+        let [first, second, third] = [1, 2, 3].map(|age| queued(&all, age, &[(A, Write)]));
+        let [holder, elsewhere] = [4, 5].map(|age| queued(&all, age, &[(B, Write)]));
+        assert!(first.turn().is_some() && holder.turn().is_some());
+        let woken = [&second, &third, &elsewhere].map(wait);
+        drop(first);
+        assert_eq!(woken.each_ref().map(|is_woken| is_woken()), [true, false, false]);
+        drop(second);
+        assert_eq!(woken.each_ref().map(|is_woken| is_woken()), [true, true, false]);
+    }
+
+    #[test]
+    fn an_older_ticket_is_woken_when_the_younger_one_in_its_way_has_to_wait() {
+        let all = Arc::default();
+        let (old, young) = (queued(&all, 1, &[(A, Write)]), queued(&all, 2, &[(B, Write)]));
+        let (olds, youngs) = (old.turn().unwrap(), young.turn().unwrap());
+        assert_eq!(olds.reserve(B), Err(NotYet::Turn));
+        let is_woken = wait(&old);
+        assert!(!is_woken());
+        assert_eq!(youngs.reserve(A), Err(NotYet::Turn));
+        assert!(is_woken());
+    }
+
+    #[test]
+    fn tickets_that_share_only_what_they_read_have_their_turns_together() {
+        let all = Arc::default();
+        let first = queued(&all, 1, &[(A, Write), (C, Read)]);
+        let second = queued(&all, 2, &[(B, Write), (C, Read)]);
+        assert!(first.turn().is_some() && second.turn().is_some());
+        let writer = all.ticket(3, Write);
+        assert_eq!(all.admit([C].into_iter(), writer.turn()), Err(NotYet::Turn));
+        let late_reader = queued(&all, 4, &[(C, Read)]);
+        drop((first, second));
+        assert!(late_reader.turn().is_none(), "it would starve the writer");
+        assert_eq!(all.admit([C].into_iter(), writer.poll_turn(Waker::noop())), Ok(()));
+    }
+
+    #[test]
+    fn of_two_that_want_each_others_keys_the_older_goes_on_and_the_younger_is_overruled() {
+        let all = Arc::default();
+        let (old, young) = (queued(&all, 1, &[(A, Write)]), queued(&all, 2, &[(B, Write)]));
+        let (olds, youngs) = (old.turn().unwrap(), young.turn().unwrap());
+        assert_eq!(olds.reserve(B), Err(NotYet::Turn), "the younger is still running");
+        assert!(old.poll_turn(Waker::noop()).is_none());
+        assert_eq!(youngs.reserve(A), Err(NotYet::Turn));
+        assert!(young.poll_turn(Waker::noop()).is_none());
+        assert_eq!(old.poll_turn(Waker::noop()).unwrap().reserve(B), Ok(()));
+        assert_eq!(all.admit([A, B].into_iter(), Some(olds)), Ok(()));
+        assert!(youngs.was_overruled() && !olds.was_overruled());
+    }
+}

@@ -1,0 +1,37 @@
+//! A place in a walk over all of a store's segments, which survives any change of their sizes.
+//!
+//! After a merge the walk may meet some records again.
+
+use std::sync::Arc;
+
+use crate::table::Table;
+use crate::tables::TableMap;
+
+/// A place in a walk.
+pub struct Walk {
+    /// The tables that the store had when the walk began, and that are not yet behind it.
+    tables: Vec<(Box<[u8]>, Arc<Table>)>,
+    /// The next hash in the last of them.
+    cursor: u64,
+}
+
+impl Walk {
+    pub(crate) fn new(map: &TableMap) -> Self {
+        let mut tables: Vec<_> = map.by_name.clone().into_iter().collect();
+        tables.sort_unstable_by(|left, right| left.0.cmp(&right.0));
+        Self { tables, cursor: 0 }
+    }
+
+    /// The table's name, the table, and a hash in the segment, unless the walk is over.
+    pub fn place(&self) -> Option<(&[u8], &Table, u64)> {
+        self.tables.last().map(|(name, table)| (&**name, &**table, self.cursor))
+    }
+
+    /// Goes on to the hash where that segment ends or, if it is its table's last, to the next table.
+    pub fn advance(&mut self, end: Option<u64>) {
+        self.cursor = end.unwrap_or_else(|| {
+            self.tables.pop();
+            0
+        });
+    }
+}
