@@ -20,6 +20,13 @@ impl From<crate::Client> for Client {
     }
 }
 
+impl crate::Builder {
+    /// Connects a client that needs no executor.
+    pub fn connect_blocking(self, address: impl ToString) -> Result<Client> {
+        block_on(self.connect(address)).map(Client::from)
+    }
+}
+
 impl Client {
     /// Connects to `HOST:PORT` with the default choices. For others, use
     /// [`Builder::connect_blocking`](crate::Builder::connect_blocking).

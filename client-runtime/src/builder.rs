@@ -1,4 +1,4 @@
-//! The choices that are made before connecting.
+//! The choices that are made before connecting. Each kind of client adds its own way to connect.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -8,22 +8,19 @@ use splinter_artifact::Artifact;
 use splinter_net::datagram::Datagrams;
 use splinter_net::tcp::SocketCarrier;
 use splinter_net::tls::Connector;
-use splinter_net::{Carrier, Dialer, Link};
+use splinter_net::{Dialer, Link};
 use splinter_txn::Clock;
 use splinter_wire::{ErrorKind, NO_TENANT, Placement};
 
 use crate::addresses::Addresses;
-use crate::core::{CodePolicy, Core, DatagramPort};
+use crate::core::{CONNECT_TIMEOUT, CodePolicy, Connection, Core, DatagramPort};
 use crate::dialer::{LINK, Line, PORT};
-use crate::{Client, Error, Polled, Result, blocking};
+use crate::{Error, Result};
 
-/// How long a server has to accept a connection, and then a session.
-pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// How long it has to accept a connection while other addresses are still to be tried.
+/// How long a server has to accept a connection while other addresses are still to be tried.
 const CONNECT_TIMEOUT_IN_LIST: Duration = Duration::from_secs(2);
 
-/// Sets a client up. Start with [`Client::builder`].
+/// Sets a client up. Start with [`Client::builder`](crate::Client::builder).
 #[derive(Clone)]
 #[must_use]
 pub struct Builder {
@@ -108,7 +105,8 @@ impl Builder {
     }
 
     /// How many threads may run functions here. With 0 every call stays on the server. The
-    /// default is half of the cores, from 1 to 4. A [`Polled`] client uses its owner's thread.
+    /// default is half of the cores, from 1 to 4. A [`Polled`](crate::Polled) client uses
+    /// its owner's thread.
     pub fn compute_threads(self, compute_threads: usize) -> Self {
         Self { compute_threads, ..self }
     }
@@ -124,77 +122,6 @@ impl Builder {
     /// That is native code. By default it is fetched only over TLS or loopback.
     pub fn fetch_code(self, fetch: bool) -> Self {
         Self { fetch_code: Some(fetch), ..self }
-    }
-
-    /// Connects to `HOST:PORT`, or to the first that answers of several with commas between them.
-    pub async fn connect(self, address: impl ToString) -> Result<Client> {
-        Client::start(self, Addresses::parse(&address.to_string())?).await
-    }
-
-    /// Connects a client that needs no executor.
-    pub fn connect_blocking(self, address: impl ToString) -> Result<blocking::Client> {
-        pollster::block_on(self.connect(address)).map(blocking::Client::from)
-    }
-
-    /// Connects a client that has no threads, and does its work when it is polled.
-    pub fn connect_polled(self, address: impl ToString) -> Result<Polled> {
-        self.start_polled(Addresses::parse(&address.to_string())?)
-    }
-
-    pub(crate) fn start_polled(self, mut addresses: Addresses) -> Result<Polled> {
-        loop {
-            let opened = self.dial(&addresses).and_then(|(core, line)| {
-                let mut polled = Polled::new(&self, core, line);
-                polled.wait_until_open().map(|_| polled)
-            });
-            match opened {
-                Ok(mut polled) => {
-                    polled.note_origin(self, addresses);
-                    return Ok(polled);
-                }
-                Err(error) => addresses.advance(error)?,
-            }
-        }
-    }
-
-    /// A polled client over any link, clock and seed. It is usable once it `is_open`.
-    #[doc(hidden)]
-    pub fn polled_over(
-        self,
-        link: Box<dyn Link>,
-        carrier: Box<dyn Carrier>,
-        clock: Clock,
-        seed: u64,
-    ) -> Result<Polled> {
-        let (core, line) = self.core(link, Line::new(carrier, None), clock, seed)?;
-        Ok(Polled::new(&self, core, line))
-    }
-
-    /// The same, with each link from `dial`.
-    #[doc(hidden)]
-    pub fn polled_dialing(
-        self,
-        mut dial: impl FnMut() -> io::Result<Box<dyn Link>> + Send + 'static,
-        carrier: Box<dyn Carrier>,
-        clock: Clock,
-        seed: u64,
-    ) -> Result<Polled> {
-        self.polled_roaming(move |_| dial(), carrier, clock, seed)
-    }
-
-    /// The same in a cluster: `dial` is given a server's address, or none for the first.
-    #[doc(hidden)]
-    pub fn polled_roaming(
-        self,
-        mut dial: impl FnMut(Option<&str>) -> io::Result<Box<dyn Link>> + Send + 'static,
-        carrier: Box<dyn Carrier>,
-        clock: Clock,
-        seed: u64,
-    ) -> Result<Polled> {
-        let link = dial(None).map_err(|error| Error::new(ErrorKind::Unreachable, error))?;
-        let (core, line) =
-            self.core(link, Line::new(carrier, Some(Box::new(dial))), clock, seed)?;
-        Ok(Polled::new(&self, core, line))
     }
 
     pub(crate) fn dial<T>(&self, addresses: &Addresses) -> Result<(Core<T>, Line)> {
@@ -219,7 +146,7 @@ impl Builder {
         Ok((core, line))
     }
 
-    fn core<T>(
+    pub(crate) fn core<T>(
         &self,
         link: Box<dyn Link>,
         mut line: Line,
@@ -238,8 +165,10 @@ impl Builder {
         let datagram_port = self.datagrams.as_ref().map(|datagrams| open_port(datagrams, &*link));
         let datagram_port = datagram_port.transpose().map_err(unreachable)?;
         line.carrier.attach(LINK, &*link).map_err(unreachable)?;
-        let core = Core::new((link, line.dial.is_some(), datagram_port), policy, clock, seed);
-        core.port_descriptor()
+        let connection = Connection::new(line.dial.is_some(), datagram_port);
+        let core = Core::new(connection, link, policy, clock, seed);
+        core.connection()
+            .port_descriptor()
             .map_or(Ok(()), |it| line.carrier.watch(PORT, it))
             .map_err(unreachable)?;
         Ok((core, line))

@@ -43,6 +43,13 @@ pub struct Client {
     options: SubmitOptions,
 }
 
+impl Builder {
+    /// Connects to `HOST:PORT`, or to the first that answers of several with commas between them.
+    pub async fn connect(self, address: impl ToString) -> Result<Client> {
+        Client::start(self, Addresses::parse(&address.to_string())?).await
+    }
+}
+
 impl Client {
     /// Connects to `HOST:PORT`, or to one of a list with commas, with the default choices.
     pub async fn connect(address: impl ToString) -> Result<Self> {
@@ -54,7 +61,7 @@ impl Client {
         Builder::default()
     }
 
-    pub(crate) async fn start(builder: Builder, mut addresses: Addresses) -> Result<Self> {
+    async fn start(builder: Builder, mut addresses: Addresses) -> Result<Self> {
         let builder = Arc::new(builder);
         let Builder { ref tenant, ref token, placement, timeout, .. } = *builder;
         let options = SubmitOptions { session: SessionId::default(), placement, timeout };
@@ -143,15 +150,15 @@ impl Client {
     /// Has every call on this connection from now on explain its way.
     #[doc(hidden)]
     pub fn ask_for_explanations(&self) {
-        self.session.driver.with_core(|core| core.explanations = Some(Vec::new()));
+        self.session.driver.with_core(|core| core.explanations().begin());
     }
 
     /// The steps of that way, for a person to read. It ends the asking.
     #[doc(hidden)]
     pub fn take_explanations(&self) -> Vec<String> {
-        let mut steps = None;
-        self.session.driver.with_core(|core| steps = core.explanations.take());
-        steps.unwrap_or_default()
+        let mut steps = Vec::new();
+        self.session.driver.with_core(|core| steps = core.explanations().end());
+        steps
     }
 
     /// What carries short messages at present: `tcp`, `udp` or `dpdk`.
@@ -293,7 +300,7 @@ async fn done(request: Awaited<'_>) -> Result<u64> {
 
 impl std::fmt::Debug for Client {
     fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        formatter.debug_struct("Client").field("terms", &self.options).finish_non_exhaustive()
+        formatter.debug_struct("Client").field("options", &self.options).finish_non_exhaustive()
     }
 }
 

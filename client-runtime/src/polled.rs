@@ -1,9 +1,12 @@
 //! The driver that has no threads.
 
+use std::io;
 use std::time::Duration;
 
 use serde::Serialize;
 use splinter_api::{Key, codec};
+use splinter_net::{Carrier, Link};
+use splinter_txn::Clock;
 use splinter_wire::request::Get;
 use splinter_wire::{ErrorKind, Placement, SessionId};
 
@@ -26,7 +29,7 @@ pub struct Session {
 }
 
 #[derive(Debug)]
-pub(crate) enum Tag {
+enum Tag {
     Opening,
     User(u64),
 }
@@ -72,8 +75,71 @@ pub struct Polled {
     chosen: Option<usize>,
 }
 
+impl Builder {
+    /// Connects a client that has no threads, and does its work when it is polled.
+    pub fn connect_polled(self, address: impl ToString) -> Result<Polled> {
+        self.start_polled(Addresses::parse(&address.to_string())?)
+    }
+
+    fn start_polled(self, mut addresses: Addresses) -> Result<Polled> {
+        loop {
+            let opened = self.dial(&addresses).and_then(|(core, line)| {
+                let mut polled = Polled::new(&self, core, line);
+                polled.wait_until_open().map(|_| polled)
+            });
+            match opened {
+                Ok(mut polled) => {
+                    polled.origin = Some((self, addresses));
+                    return Ok(polled);
+                }
+                Err(error) => addresses.advance(error)?,
+            }
+        }
+    }
+
+    /// A polled client over any link, clock and seed. It is usable once it `is_open`.
+    #[doc(hidden)]
+    pub fn polled_over(
+        self,
+        link: Box<dyn Link>,
+        carrier: Box<dyn Carrier>,
+        clock: Clock,
+        seed: u64,
+    ) -> Result<Polled> {
+        let (core, line) = self.core(link, Line::new(carrier, None), clock, seed)?;
+        Ok(Polled::new(&self, core, line))
+    }
+
+    /// The same, with each link from `dial`.
+    #[doc(hidden)]
+    pub fn polled_dialing(
+        self,
+        mut dial: impl FnMut() -> io::Result<Box<dyn Link>> + Send + 'static,
+        carrier: Box<dyn Carrier>,
+        clock: Clock,
+        seed: u64,
+    ) -> Result<Polled> {
+        self.polled_roaming(move |_| dial(), carrier, clock, seed)
+    }
+
+    /// The same in a cluster: `dial` is given a server's address, or none for the first.
+    #[doc(hidden)]
+    pub fn polled_roaming(
+        self,
+        mut dial: impl FnMut(Option<&str>) -> io::Result<Box<dyn Link>> + Send + 'static,
+        carrier: Box<dyn Carrier>,
+        clock: Clock,
+        seed: u64,
+    ) -> Result<Polled> {
+        let link = dial(None).map_err(|error| Error::new(ErrorKind::Unreachable, error))?;
+        let (core, line) =
+            self.core(link, Line::new(carrier, Some(Box::new(dial))), clock, seed)?;
+        Ok(Polled::new(&self, core, line))
+    }
+}
+
 impl Polled {
-    pub(crate) fn new(builder: &Builder, mut core: Core<Tag>, line: Line) -> Self {
+    fn new(builder: &Builder, mut core: Core<Tag>, line: Line) -> Self {
         core.open(&builder.tenant, &builder.token, Tag::Opening);
         let Builder { placement, timeout, .. } = *builder;
         Self {
@@ -92,10 +158,6 @@ impl Polled {
         }
     }
 
-    pub(crate) fn note_origin(&mut self, builder: Builder, addresses: Addresses) {
-        self.origin = Some((builder, addresses));
-    }
-
     /// Whether the session that was last asked for has opened.
     #[doc(hidden)]
     pub fn is_open(&mut self) -> Result<bool> {
@@ -105,7 +167,7 @@ impl Polled {
         self.opened.clone().transpose().map(|session| session.is_some())
     }
 
-    pub(crate) fn wait_until_open(&mut self) -> Result<Session> {
+    fn wait_until_open(&mut self) -> Result<Session> {
         while !self.is_open()? {
             self.step(None);
         }
@@ -115,9 +177,12 @@ impl Polled {
     /// Opens another session on the same connection or, in a cluster, on one of its own, and waits
     /// until it is open. An empty tenant stands for the token's.
     pub fn open_session(&mut self, tenant: &str, token: &str) -> Result<Session> {
-        if let Some((builder, given)) = self.origin.as_ref().filter(|_| self.core.is_in_cluster()) {
+        if let Some((builder, given)) =
+            self.origin.as_ref().filter(|_| self.core.connection().is_in_cluster())
+        {
             let builder = builder.clone().tenant(tenant).token(token);
-            let addresses = given.beginning_with(self.core.address().unwrap_or(given.current()));
+            let addresses =
+                given.beginning_with(self.core.connection().address().unwrap_or(given.current()));
             return self.adopt(builder.start_polled(addresses)?);
         }
         self.opened = None;
@@ -167,7 +232,7 @@ impl Polled {
         this.arguments.clear();
         match codec::encode_arguments(&arguments, &mut this.arguments) {
             Ok(()) => this.core.invoke(this.options, function, &this.arguments, tag),
-            Err(error) => this.core.refuse(Some(tag), Error::new(ErrorKind::BadArguments, error)),
+            Err(error) => this.core.refuse(tag, Error::new(ErrorKind::BadArguments, error)),
         }
     }
 
@@ -199,9 +264,7 @@ impl Polled {
     /// effect; each completes with an error that says whether it may have.
     pub fn cancel(&mut self, tag: u64) {
         self.siblings.iter_mut().for_each(|sibling| sibling.cancel(tag));
-        for call in self.core.find(|other| matches!(other, Tag::User(other) if *other == tag)) {
-            self.core.cancel(call);
-        }
+        self.core.cancel_tagged(|other| matches!(other, Tag::User(other) if *other == tag));
     }
 
     #[inline]
@@ -215,7 +278,7 @@ impl Polled {
 
     /// What carries short messages at present: `tcp`, `udp` or `dpdk`.
     pub fn transport(&self) -> &'static str {
-        self.core.transport()
+        self.core.connection().transport()
     }
 
     /// How many operations have been submitted and not yet taken as completions.
@@ -240,7 +303,8 @@ impl Polled {
         for sibling in self.siblings.iter_mut().filter(|sibling| sibling.in_flight > 0) {
             sibling.step(Some(Duration::ZERO));
             let core = &sibling.core;
-            let is_busy = core.has_jobs() || core.has_completions() || core.is_readable();
+            let is_busy =
+                core.has_jobs() || core.has_completions() || core.connection().is_readable();
             let is_due = is_busy || core.polling_at_ns().is_some();
             wait = wait
                 .into_iter()
@@ -258,7 +322,7 @@ impl Polled {
         }
         core.flush();
         if core.wants_link() {
-            core.handle_dialed(self.line.redial(core.address()));
+            core.handle_dialed(self.line.redial(core.connection().address()));
             core.flush();
         }
         let is_busy =
@@ -267,7 +331,7 @@ impl Polled {
         let rests = !is_busy && wait != Some(Duration::ZERO);
         let (mut wait, polling_at_ns) =
             (is_busy.then_some(Duration::ZERO).or(wait), core.polling_at_ns());
-        if !core.is_readable() {
+        if !core.connection().is_readable() {
             if rests {
                 core.begin_rest();
             }
@@ -277,7 +341,9 @@ impl Polled {
             }
             self.line.wait(wait, polling_at_ns, &mut |it, news| core.handle_readiness(it, news));
         }
-        let spins = polling_at_ns.is_some() && wait != Some(Duration::ZERO) && !core.is_readable();
+        let spins = polling_at_ns.is_some()
+            && wait != Some(Duration::ZERO)
+            && !core.connection().is_readable();
         core.receive(spins);
         core.handle_time();
         if core.has_jobs() || core.has_completions() {

@@ -71,8 +71,9 @@ impl Driver {
     pub(crate) async fn for_session(self: &Arc<Self>) -> Result<Arc<Self>> {
         let addresses = {
             let core = &self.0.state.lock().core;
-            core.is_in_cluster()
-                .then(|| self.2.beginning_with(core.address().unwrap_or(self.2.current())))
+            core.connection().is_in_cluster().then(|| {
+                self.2.beginning_with(core.connection().address().unwrap_or(self.2.current()))
+            })
         };
         match addresses {
             Some(addresses) => Self::connect(self.1.clone(), addresses).await.map(Arc::new),
@@ -97,7 +98,7 @@ impl Driver {
     }
 
     pub(crate) fn transport(&self) -> &'static str {
-        self.0.state.lock().core.transport()
+        self.0.state.lock().core.connection().transport()
     }
 
     pub(crate) fn with_core(&self, change: impl FnOnce(&mut Core<Tag>)) {
@@ -203,14 +204,14 @@ impl Shared {
             state.core.handle_time();
             if state.core.wants_link() {
                 // Looking a name up can take a while.
-                let address = state.core.address().map(String::from);
+                let address = state.core.connection().address().map(String::from);
                 let link = MutexGuard::unlocked(&mut state, || line.redial(address.as_deref()));
                 state.core.handle_dialed(link);
             }
             self.settle(&mut state, true);
             // Callers that were just woken may have submitted more, without waking this thread.
             state.core.flush();
-            let is_busy = state.core.is_readable() || state.core.has_completions();
+            let is_busy = state.core.connection().is_readable() || state.core.has_completions();
             let wait = if is_busy { Some(Duration::ZERO) } else { state.core.time_to_wake() };
             state.asleep_until_ns = (!is_busy).then(|| state.core.wake_ns());
             let (polling_at_ns, mut news) = (state.core.polling_at_ns(), ArrayVec::<_, 2>::new());

@@ -1,9 +1,7 @@
 //! Telling the server which calls are over, so that it forgets their answers or drops their work.
 
 use splinter_wire::request::{ACK_EXCEPTIONS_MAX, Ack};
-use splinter_wire::{CallId, Hints, Items, Route};
-
-use super::Core;
+use splinter_wire::{CallId, Hints, Items, Outbox, Route};
 
 /// An acknowledgement visits every pending operation, so it waits for as many answers as there are
 /// of those, and at least this many. It does not wait beyond this size or this time.
@@ -47,21 +45,44 @@ impl Acks {
     pub(super) fn due_ns(&self) -> u64 {
         self.due_ns
     }
-}
 
-impl<T> Core<T> {
+    /// Whether to acknowledge now, with this many operations pending.
     #[inline]
-    pub(super) fn acknowledge_if_due(&mut self) {
-        let Acks { highest, answers, answer_bytes, due_ns } = self.acks;
-        let is_due = answers >= ANSWERS_MIN.max(self.pending.len())
-            || answer_bytes >= ANSWER_BYTES_MAX
-            || self.now_ns >= due_ns;
-        let Some(outbox) = self.connection.trusted_outbox().filter(|_| is_due) else { return };
-        let mut except: Vec<_> = self.pending.keys().copied().filter(|it| *it <= highest).collect();
+    pub(super) fn is_due(&self, pending: usize, now_ns: u64) -> bool {
+        self.answers >= ANSWERS_MIN.max(pending)
+            || self.answer_bytes >= ANSWER_BYTES_MAX
+            || now_ns >= self.due_ns
+    }
+
+    /// Acknowledges every call that is over, which is all but the `pending`.
+    pub(super) fn send(&mut self, pending: impl Iterator<Item = CallId>, outbox: &mut Outbox) {
+        let highest = self.highest;
+        let mut except: Vec<_> = pending.filter(|call| *call <= highest).collect();
         except.sort_unstable();
         let below = except.get(ACK_EXCEPTIONS_MAX).copied().unwrap_or(CallId(highest.0 + 1));
         let except = Items(except.iter().copied().take(ACK_EXCEPTIONS_MAX));
         outbox.push(Route::default(), &Ack { below, except }, Hints::NONE);
-        self.acks = Acks { highest, ..Acks::new() };
+        *self = Self { highest, ..Self::new() };
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use splinter_wire::{Request, each_envelope};
+
+    use super::*;
+
+    #[test]
+    fn an_acknowledgement_leaves_out_the_calls_that_are_pending() {
+        let (mut acks, mut outbox, mut sent) = (Acks::new(), Outbox::default(), Vec::new());
+        acks.note_answer(CallId(5), 1, 0);
+        assert!(!acks.is_due(3, DELAY_NS - 1) && acks.is_due(3, DELAY_NS));
+        acks.send([4, 7, 2].map(CallId).into_iter(), &mut outbox);
+        each_envelope(outbox.pending(), |envelope| {
+            let Ok((Request::Ack(ack), _)) = Request::decode(&envelope) else { panic!() };
+            sent.push((ack.below.0, ack.except.flatten().map(|call| call.0).collect::<Vec<_>>()));
+        });
+        assert_eq!(sent, [(6, vec![2, 4])]);
+        assert!(!acks.is_due(3, 2 * DELAY_NS));
     }
 }

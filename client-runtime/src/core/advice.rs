@@ -6,7 +6,7 @@ use hashbrown::{DefaultHashBuilder, HashTable};
 use splinter_placement::{Outlook, Policy};
 use splinter_wire::{Advice, SessionId};
 
-use super::job::Burden;
+use super::job::ClientLoad;
 
 /// Advice lasts this long, and as long again as a few calls may take to bring the next.
 const LIFE_NS: u64 = 50_000_000;
@@ -112,8 +112,10 @@ impl AdviceCache {
     pub(super) fn choose(
         &mut self,
         policy: &dyn Policy,
-        (session, function): (SessionId, &[u8]),
-        (burden, round_trip_ns): (Burden, u64),
+        session: SessionId,
+        function: &[u8],
+        load: ClientLoad,
+        round_trip_ns: u64,
         now_ns: u64,
     ) -> Start {
         let (server_ns, server_pressure) =
@@ -126,12 +128,11 @@ impl AdviceCache {
         let Habit { advice, streak, contention, .. } = entry.into_mut();
         let outlook = Outlook {
             server_pressure,
-            client_pressure: burden.pressure,
+            client_pressure: load.pressure,
             server_ns,
             call_on_server_ns: advice.server_ns.into(),
-            client_ns: burden.backlog_ns,
-            call_on_client_ns: u64::from(advice.client_ns) * u64::from(burden.slowness_percent)
-                / 100,
+            client_ns: load.backlog_ns,
+            call_on_client_ns: u64::from(advice.client_ns) * u64::from(load.slowness_percent) / 100,
             requests: advice.requests.into(),
             round_trip_ns: round_trip_ns.saturating_add(advice.delay_ns.into()),
             streak: *streak,

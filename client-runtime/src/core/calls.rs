@@ -7,25 +7,30 @@
 //! ```
 
 use std::cmp::Reverse;
+use std::collections::{BinaryHeap, VecDeque};
 
 use rand::RngExt;
 use splinter_placement::{Policy, policy};
 use splinter_sandbox::{Attempt, Step};
-use splinter_txn::extend;
-use splinter_wire::channel::Channel;
+use splinter_txn::{KeyHasher, extend};
+use splinter_wire::control::Command;
 use splinter_wire::reply::{Pushback, Read, Seen};
 use splinter_wire::request::{Backlog, Commit, Fetch, Finished, Invoke, Want};
 use splinter_wire::{
-    CallId, ErrorKind, Hints, HistoryId, Items, Limit, List, Message, Placement, Reply, Rights,
-    Route, Version,
+    CallId, ErrorKind, Hints, Items, Limit, List, Placement, Reply, Rights, Route, SessionId,
+    Version,
 };
 
-use super::advice::Start;
-use super::code::Availability;
+use super::advice::{AdviceCache, Start};
+use super::code::{Availability, CodePolicy, Extensions, NextStep};
 use super::copies::Copies;
-use super::job::Burden;
-use super::{Core, Job, Pending, SubmitOptions, Work};
+use super::explanations::Explanations;
+use super::io::Io;
+use super::job::{ClientLoad, Job, Jobs};
+use super::output::call_output;
+use super::pending::{CallStage, Encoded, Invocation, Pending, SubmitOptions, Work};
 use crate::outcome::{Bytes, Output};
+use crate::requests::Order;
 use crate::{Error, Place, Report, Result};
 
 /// After this many conflicts a call goes to the server, which can reserve keys for it.
@@ -40,76 +45,63 @@ const LACKS_TO_INSIST: u8 = 32;
 /// Two names of 64 bytes and a dot are the longest that can be installed.
 const FUNCTION_NAME_BYTES_MAX: usize = 512;
 
-pub(super) enum CallStage {
-    Queued,
-    AtServer,
-    AwaitingCode,
-    /// Its job is in the ready queue, or with a driver.
-    Running,
-    Fetching(Box<Job>),
-    Committing(Box<Job>),
-    BackingOff,
+/// What takes calls from one stage to the next.
+pub(super) struct Calls {
+    /// How many are at the server, and those that wait for room among them.
+    at_server: u64,
+    queued: VecDeque<CallId>,
+    /// Those that wait after a conflict, each with the time at which it tries again.
+    backoffs: BinaryHeap<Reverse<(u64, CallId)>>,
+    advice_cache: AdviceCache,
+    pub(super) extensions: Extensions,
+    pub(super) copies: Copies,
+    pub(super) jobs: Jobs,
+    pub(super) explanations: Explanations,
+    /// The server's time at this clock's zero.
+    pub(super) server_epoch_us: u64,
 }
 
-pub(super) struct Invocation {
-    /// The function's name, then the encoded arguments.
-    request: Bytes,
-    name_len: usize,
-    placement: Placement,
-    /// The time that it is expected to take at the server, if there is advice on that.
-    server_ns: u32,
-    submitted_ns: u64,
-    report: Report,
-    pub(super) stage: CallStage,
-}
-
-impl Invocation {
-    fn function(&self) -> &[u8] {
-        &self.request[..self.name_len]
-    }
-
-    fn arguments(&self) -> &[u8] {
-        &self.request[self.name_len..]
-    }
-
-    /// The names of the extension and of the function within it.
-    fn names(&self) -> (&str, &str) {
-        let name = std::str::from_utf8(self.function()).expect("it was submitted as text");
-        name.split_once('.').unwrap_or((name, ""))
-    }
-}
-
-impl<T> Pending<T> {
-    fn call(&mut self) -> &mut Invocation {
-        match &mut self.work {
-            Work::Call(call) => call,
-            _ => unreachable!("only calls are placed"),
+impl Calls {
+    pub(super) fn new(policy: CodePolicy, hasher: KeyHasher) -> Self {
+        Self {
+            at_server: 0,
+            queued: VecDeque::new(),
+            backoffs: BinaryHeap::new(),
+            advice_cache: AdviceCache::default(),
+            extensions: Extensions::new(policy),
+            copies: Copies::default(),
+            jobs: Jobs::new(hasher),
+            explanations: Explanations::default(),
+            server_epoch_us: 0,
         }
     }
-}
 
-impl<T> Core<T> {
+    /// When the next backoff ends.
+    pub(super) fn wake_ns(&self) -> Option<u64> {
+        self.backoffs.peek().map(|Reverse((end_ns, _))| *end_ns)
+    }
+
     /// Submits a call.
     #[inline]
-    pub(crate) fn invoke(
+    pub(super) fn invoke<T>(
         &mut self,
         options: SubmitOptions,
         function: &str,
         arguments: &[u8],
         tag: T,
+        io: &mut Io<T>,
     ) {
-        if let Err(limit) = self.rules.limits.check(Limit::ArgumentBytes, arguments.len()) {
-            return self.refuse(Some(tag), Error::refusal(self.rules.limits.refusal(limit)));
+        if let Err(limit) = io.rules.limits.check(Limit::ArgumentBytes, arguments.len()) {
+            return io.operations.refuse(Some(tag), Error::refusal(io.rules.limits.refusal(limit)));
         }
         if function.len() > FUNCTION_NAME_BYTES_MAX {
             let error = Error::new(ErrorKind::NotFound, "no function has so long a name");
-            return self.refuse(Some(tag), error);
+            return io.operations.refuse(Some(tag), error);
         }
         let mut placement = options.placement;
         if placement != Placement::Server && !self.extensions.runs_any() {
-            self.explain(
-                "the client asked for the server, since it has no code and may fetch none",
-            );
+            self.explanations
+                .add("the client asked for the server, since it has no code and may fetch none");
             placement = Placement::Server;
         }
         let (request, name_len, report) = (Bytes::new(), function.len(), Report::default());
@@ -118,192 +110,241 @@ impl<T> Core<T> {
             name_len,
             placement,
             server_ns: 0,
-            submitted_ns: self.now_ns,
+            submitted_ns: io.now_ns,
             report,
             stage: CallStage::Queued,
         };
-        let Some(mut pending) = self.admit(options, Some(tag), Work::Call(call)) else { return };
+        let Some(mut pending) = io.admit(options, Some(tag), Work::Call(call)) else { return };
         let request = &mut pending.call().request;
         extend(request, function.as_bytes());
         extend(request, arguments);
         match policy(placement) {
-            Some(policy) if !self.advice_cache.is_empty() => self.start_as_advised(pending, policy),
-            None if placement == Placement::Client => {
-                self.explain("the client started it because its placement is `client`");
-                self.start_here(pending, Place::Client);
+            Some(policy) if !self.advice_cache.is_empty() => {
+                self.start_as_advised(pending, policy, io)
             }
-            _ => self.start_on_server(pending),
+            None if placement == Placement::Client => {
+                self.explanations.add("the client started it because its placement is `client`");
+                self.start_here(pending, Place::Client, io);
+            }
+            _ => self.start_on_server(pending, io),
         }
     }
 
-    fn start_as_advised(&mut self, mut pending: Box<Pending<T>>, policy: &dyn Policy) {
-        let (session, own) = (pending.route.session, (self.burden(), self.round_trip_ns));
+    fn start_as_advised<T>(
+        &mut self,
+        mut pending: Box<Pending<T>>,
+        policy: &dyn Policy,
+        io: &mut Io<T>,
+    ) {
+        let (session, load) = (pending.route.session, self.load(io));
         let call = pending.call();
-        match self.advice_cache.choose(policy, (session, call.function()), own, self.now_ns) {
+        match self.advice_cache.choose(
+            policy,
+            session,
+            call.function(),
+            load,
+            io.round_trip_ns,
+            io.now_ns,
+        ) {
             // Calls that wait for their code are in no backlog, so nothing would stop more joining.
             Start::Here if self.extensions.is_coming(session, call.names().0) => {}
             Start::Here => {
-                self.explain("the client started it because its function is habitually in class C, and the server had the longer queue");
-                return self.start_here(pending, Place::Client);
+                self.explanations.add("the client started it because its function is habitually in class C, and the server had the longer queue");
+                return self.start_here(pending, Place::Client, io);
             }
             Start::OnServer(server_ns) => call.server_ns = server_ns,
         }
-        self.start_on_server(pending);
+        self.start_on_server(pending, io);
     }
 
     #[inline]
-    fn start_on_server(&mut self, mut pending: Box<Pending<T>>) {
-        if self.at_server < self.rules.limits[Limit::CallsInFlight] && self.queued.is_empty() {
-            return self.send_invoke(pending);
+    fn start_on_server<T>(&mut self, mut pending: Box<Pending<T>>, io: &mut Io<T>) {
+        if self.at_server < io.rules.limits[Limit::CallsInFlight] && self.queued.is_empty() {
+            return self.send_invoke(pending, io);
         }
         pending.call().stage = CallStage::Queued;
         self.queued.push_back(pending.route.call);
-        self.keep(pending);
+        io.operations.keep(pending);
     }
 
     /// Sends the calls for which the server's window now has room.
-    pub(super) fn send_queued(&mut self) {
-        while self.at_server < self.rules.limits[Limit::CallsInFlight] {
+    pub(super) fn send_queued<T>(&mut self, io: &mut Io<T>) {
+        while self.at_server < io.rules.limits[Limit::CallsInFlight] {
             let Some(call) = self.queued.pop_front() else { break };
-            if let Some(pending) = self.pending.remove(&call) {
-                self.send_invoke(pending);
+            if let Some(pending) = io.operations.take(call) {
+                self.send_invoke(pending, io);
             }
         }
     }
 
     #[inline]
-    fn send_invoke(&mut self, mut pending: Box<Pending<T>>) {
+    fn send_invoke<T>(&mut self, mut pending: Box<Pending<T>>, io: &mut Io<T>) {
         let call = pending.call();
         call.report.place = Place::Server;
         self.at_server += 1;
         self.advice_cache.sent_ns += u64::from(call.server_ns);
-        self.ask(pending, CallStage::AtServer);
+        self.ask(pending, CallStage::AtServer, io);
     }
 
     /// Takes a call to a stage in which it waits for the server.
     #[inline]
-    fn ask(&mut self, mut pending: Box<Pending<T>>, stage: CallStage) {
+    fn ask<T>(&mut self, mut pending: Box<Pending<T>>, stage: CallStage, io: &mut Io<T>) {
         (pending.route.step, pending.sends) = (pending.route.step.wrapping_add(1), 0);
         pending.call().stage = stage;
-        self.transmit(pending);
+        self.transmit(pending, io);
     }
 
-    /// Sends the request of a call's stage on the link, and tells whether that stage has one.
+    /// Sends the request that a call's stage waits on, if it has one and its session is open.
     #[inline]
-    pub(super) fn send_step(&mut self, route: Route, call: &mut Invocation) -> bool {
+    pub(super) fn transmit<T>(&mut self, mut pending: Box<Pending<T>>, io: &mut Io<T>) {
+        if io.outbox(pending.route.session).is_some()
+            && self.send_request(pending.route, pending.call(), io)
+        {
+            pending.note_sent(io.now_ns);
+        }
+        io.operations.keep(pending);
+    }
+
+    #[inline]
+    fn send_request<T>(&mut self, route: Route, call: &mut Invocation, io: &mut Io<T>) -> bool {
         let (function, arguments) = call.request.split_at(call.name_len);
-        let age_ns = self.now_ns.saturating_sub(call.submitted_ns);
+        let age_ns = io.now_ns.saturating_sub(call.submitted_ns);
         match &mut call.stage {
             CallStage::AtServer => {
                 let refused = self.extensions.has_refusals()
-                    && self.extensions.is_refused(route.session, call.names().0, self.now_ns);
+                    && self.extensions.is_refused(route.session, call.names().0, io.now_ns);
                 if refused && call.placement != Placement::Server {
-                    self.explain("the client asked for the server, since it cannot load the code");
+                    self.explanations
+                        .add("the client asked for the server, since it cannot load the code");
                 }
                 let may_move = policy(call.placement).is_some() && !refused;
                 let placement = if may_move { call.placement } else { Placement::Server };
-                let (aborts, explain) = (call.report.aborts, self.explanations.is_some());
+                let (aborts, explain) = (call.report.aborts, self.explanations.are_wanted());
                 let hints = Hints { aborts, explain, age_ns, ..Hints::NONE };
-                self.send(route, &Invoke { placement, function, arguments }, hints);
+                io.send(route, &Invoke { placement, function, arguments }, hints);
             }
             CallStage::Fetching(job) => {
-                let (accesses, history) = (job.call.accesses(), self.history_of(route));
+                let (accesses, history) = (job.call.accesses(), io.history_of(route.session));
                 let with_copy =
                     |(number, entry)| (number, self.copies.find(history, accesses.address(entry)));
                 job.asked = accesses.wanted().map(with_copy).collect();
-                let wants = job.asked.iter().map(|(number, copy)| Want {
+                let insisted = (job.lacks >= LACKS_TO_INSIST).then_some(Version(0));
+                let wants = Items(job.asked.iter().map(|(number, copy)| Want {
                     address: accesses.address(&accesses.entries()[*number]),
-                    kept: (job.lacks >= LACKS_TO_INSIST)
-                        .then_some(Version(0))
-                        .or(copy.as_ref().map(|it| it.get().version())),
-                });
-                self.send(
-                    route,
-                    &Fetch { code: job.function.code(function), wants: Items(wants) },
-                    Hints::NONE,
-                );
+                    kept: insisted.or(copy.as_ref().map(|it| it.get().version())),
+                }));
+                io.send(route, &Fetch { code: job.function.code(function), wants }, Hints::NONE);
             }
             CallStage::Committing(job) => {
                 let (code, accesses) = (job.function.code(function), job.call.accesses());
                 let (reads, changes) = (Items(accesses.stamps()), Items(accesses.changes()));
-                self.send(
-                    route,
-                    &Commit { code, history: job.history, reads, changes },
-                    job.spent(age_ns),
-                );
+                let commit = Commit { code, history: job.history, reads, changes };
+                io.send(route, &commit, job.spent(age_ns));
             }
             CallStage::Queued
             | CallStage::AwaitingCode
             | CallStage::Running
-            | CallStage::BackingOff => {
-                return false;
-            }
+            | CallStage::BackingOff => return false,
         }
         true
     }
 
-    /// The history in which the server now answers a call's session.
-    fn history_of(&self, route: Route) -> HistoryId {
-        self.sessions.get(route.session).map(|session| session.history).unwrap_or_default()
+    fn ask_for_code<T>(
+        &mut self,
+        session: SessionId,
+        name: &str,
+        command: &Command,
+        io: &mut Io<T>,
+    ) {
+        let options = SubmitOptions { session, placement: Placement::Server, timeout: None };
+        let request = Encoded::of(&Order::new(command, &[]), &mut io.scratch);
+        match io.admit(options, None, Work::Code(Box::new((name.into(), request)))) {
+            Some(pending) => io.transmit(pending),
+            None => self.handle_code(session, name, Err(Error::unexpected_reply()), io),
+        }
+    }
+
+    /// Takes the answer to a question about an extension's code.
+    pub(super) fn handle_code<T>(
+        &mut self,
+        session: SessionId,
+        name: &str,
+        output: Result<Output>,
+        io: &mut Io<T>,
+    ) {
+        match self.extensions.handle_answer(session, name, output, io.now_ns) {
+            NextStep::Ask(command) => self.ask_for_code(session, name, &command, io),
+            NextStep::Resume { calls, has_come } => {
+                calls.into_iter().for_each(|call| self.resume_waiting(call, has_come, io))
+            }
+        }
     }
 
     /// Sends a call to the server for good.
-    fn return_to_server(&mut self, mut pending: Box<Pending<T>>) {
-        self.explain("the client could not or may not finish it, and sent it to the server");
+    fn return_to_server<T>(&mut self, mut pending: Box<Pending<T>>, io: &mut Io<T>) {
+        self.explanations
+            .add("the client could not or may not finish it, and sent it to the server");
         pending.call().placement = Placement::Server;
-        self.start_on_server(pending);
+        self.start_on_server(pending, io);
     }
 
     /// Begins a fresh attempt here, if this client may and can run the function.
-    fn start_here(&mut self, mut pending: Box<Pending<T>>, place: Place) {
+    fn start_here<T>(&mut self, mut pending: Box<Pending<T>>, place: Place, io: &mut Io<T>) {
         let (Route { session, call: id, .. }, history) =
-            (pending.route, self.history_of(pending.route));
+            (pending.route, io.history_of(pending.route.session));
         let call = pending.call();
         call.report.place = place;
-        let rights = self.sessions.get(session).map_or(Rights::NONE, |session| session.rights);
+        let rights = io.sessions.get(session).map_or(Rights::NONE, |session| session.rights);
         if !rights.allow(Rights::to_run_on_client(true)) {
-            return self.return_to_server(pending);
+            return self.return_to_server(pending, io);
         }
         let (extension, function) = call.names();
-        match self.extensions.find(session, extension, self.now_ns) {
+        match self.extensions.find(session, extension, io.now_ns) {
             Availability::Loaded(code) => {
                 let Some(function) = code.runnable(function, rights) else {
-                    return self.return_to_server(pending);
+                    return self.return_to_server(pending, io);
                 };
-                let now_us = self.server_epoch_us + self.now_ns / 1000;
-                let attempt = Attempt { now_us, seed: self.random.random() };
+                let now_us = self.server_epoch_us + io.now_ns / 1000;
+                let attempt = Attempt { now_us, seed: io.random.random() };
                 let job = self.jobs.start(id, function, call.arguments(), attempt, history);
-                self.run(pending, job);
+                self.run(pending, job, io);
             }
-            Availability::Refused => self.return_to_server(pending),
+            Availability::Refused => self.return_to_server(pending, io),
             Availability::Unknown => {
-                let extension = Box::from(extension);
+                let extension = Box::<str>::from(extension);
                 call.stage = CallStage::AwaitingCode;
-                self.keep(pending);
-                self.await_code(session, extension, id);
+                io.operations.keep(pending);
+                if let Some(command) = self.extensions.await_code(session, &extension, id) {
+                    self.ask_for_code(session, &extension, &command, io);
+                }
             }
         }
     }
 
     /// Goes on with a call that was waiting for its code, or for its backoff to end.
-    pub(super) fn resume_waiting(&mut self, call: CallId, can_run_here: bool) {
-        let Some(mut pending) = self.pending.remove(&call) else { return };
+    fn resume_waiting<T>(&mut self, call: CallId, can_run_here: bool, io: &mut Io<T>) {
+        let Some(mut pending) = io.operations.take(call) else { return };
         let place = pending.call().report.place;
-        if can_run_here { self.start_here(pending, place) } else { self.return_to_server(pending) }
+        if can_run_here {
+            self.start_here(pending, place, io)
+        } else {
+            self.return_to_server(pending, io)
+        }
     }
 
-    fn run(&mut self, mut pending: Box<Pending<T>>, job: Box<Job>) {
+    fn run<T>(&mut self, mut pending: Box<Pending<T>>, job: Box<Job>, io: &mut Io<T>) {
         pending.call().stage = CallStage::Running;
-        self.keep(pending);
-        self.jobs.push_new(job, self.now_ns);
+        io.operations.keep(pending);
+        self.jobs.push_new(job, io.now_ns);
     }
 
     #[inline(always)]
-    pub(super) fn handle_call_reply(
+    pub(super) fn handle_reply<T>(
         &mut self,
         mut pending: Box<Pending<T>>,
         reply: Reply<'_>,
         hints: Hints,
+        io: &mut Io<T>,
     ) {
         let session = pending.route.session;
         let call = pending.call();
@@ -312,40 +353,40 @@ impl<T> Core<T> {
             (CallStage::AtServer, reply) => {
                 self.count_return(call);
                 if let Some(advice) = hints.advice {
-                    self.advice_cache.take(session, call.function(), advice, self.now_ns);
+                    self.advice_cache.take(session, call.function(), advice, io.now_ns);
                 }
                 match reply {
-                    Reply::Pushback(pushback) => self.take_over(pending, pushback, hints),
-                    reply => self.finish(pending, answer_of(reply)),
+                    Reply::Pushback(pushback) => self.take_over(pending, pushback, hints, io),
+                    reply => self.finish(pending, call_output(reply), io),
                 }
             }
             (CallStage::Fetching(job), Reply::Fetched(fetched)) => {
-                self.supply(pending, job, fetched.records)
+                self.supply(pending, job, fetched.records, io)
             }
-            (CallStage::Committing(job), Reply::Done(_)) => self.finish_here(pending, job),
+            (CallStage::Committing(job), Reply::Done(_)) => self.finish_here(pending, job, io),
             (CallStage::Fetching(job) | CallStage::Committing(job), Reply::Stale(_)) => {
                 self.extensions.forget(pending.route.session, &job.function.library);
                 self.jobs.recycle(job);
-                self.retry(pending);
+                self.retry(pending, io);
             }
             (CallStage::Committing(job), Reply::Conflict(_)) => {
-                self.explain("its attempt on the client ended in a conflict");
+                self.explanations.add("its attempt on the client ended in a conflict");
                 self.advice_cache.note_conflict(session, call.function());
                 self.jobs.recycle(job);
-                self.retry(pending);
+                self.retry(pending, io);
             }
             (CallStage::Committing(job), reply) => {
                 self.jobs.recycle(job);
-                self.finish(pending, answer_of(reply));
+                self.finish(pending, call_output(reply), io);
             }
             (CallStage::Fetching(job), _) => {
                 self.jobs.recycle(job);
-                self.return_to_server(pending);
+                self.return_to_server(pending, io);
             }
             // Nothing was asked in the other stages.
             (stage, _) => {
                 pending.call().stage = stage;
-                self.keep(pending);
+                io.operations.keep(pending);
             }
         }
     }
@@ -358,11 +399,12 @@ impl<T> Core<T> {
     }
 
     /// Restarts a pushed-back call on the records that the server has read for it.
-    fn take_over<'a>(
+    fn take_over<'a, T>(
         &mut self,
         mut pending: Box<Pending<T>>,
         pushback: Pushback<List<'a, Read<'a>>>,
         hints: Hints,
+        io: &mut Io<T>,
     ) {
         let Route { session, call: id, .. } = pending.route;
         let call = pending.call();
@@ -373,58 +415,57 @@ impl<T> Core<T> {
             // The read set is dropped while the code is fetched, but not its large values. They
             // are withheld from now on, and every call that waits would have to insist on its own.
             for Read { address, seen } in pushback.reads.map_while(|read| read.ok()) {
-                if self.rules.limits.check(Limit::KeyBytes, address.key.len()).is_ok() {
-                    self.copies.observe((pushback.history, address), seen, |_| None);
+                if io.is_within(Limit::KeyBytes, address.key.len()) {
+                    self.copies.observe(pushback.history, address, seen, |_| None);
                 }
             }
-            return self.start_here(pending, Place::PushedBack);
+            return self.start_here(pending, Place::PushedBack, io);
         };
         let attempt = Attempt { now_us: pushback.now_us, seed: pushback.seed };
         let mut job = self.jobs.start(id, function, call.arguments(), attempt, pushback.history);
         self.jobs.expect(&mut job, hints.compute_ns);
         for read in pushback.reads {
-            let fits = |read: &Read<'_>| {
-                self.rules.limits.check(Limit::KeyBytes, read.address.key.len()).is_ok()
-            };
+            let fits = |read: &Read<'_>| io.is_within(Limit::KeyBytes, read.address.key.len());
             let Some(Read { address, seen }) = read.ok().filter(fits) else {
                 self.jobs.recycle(job);
-                return self.return_to_server(pending);
+                return self.return_to_server(pending, io);
             };
             // A record whose copy is gone is fetched when the function asks for it.
             let copy = |copies: &mut Copies| copies.find(pushback.history, address);
-            if let Some(observed) = self.copies.observe((pushback.history, address), seen, copy) {
+            if let Some(observed) = self.copies.observe(pushback.history, address, seen, copy) {
                 job.call.observe_earlier(address, observed);
             }
         }
-        self.run(pending, job);
+        self.run(pending, job, io);
     }
 
-    fn supply<'a>(
+    fn supply<'a, T>(
         &mut self,
         pending: Box<Pending<T>>,
         mut job: Box<Job>,
         mut records: List<'a, Seen<'a>>,
+        io: &mut Io<T>,
     ) {
-        let history = self.history_of(pending.route);
+        let history = io.history_of(pending.route.session);
         for (entry, copy) in std::mem::take(&mut job.asked) {
             let accesses = job.call.accesses();
-            let place = (history, accesses.address(&accesses.entries()[entry]));
+            let address = accesses.address(&accesses.entries()[entry]);
             let Some(Ok(seen)) = records.next() else {
                 self.jobs.recycle(job);
-                return self.return_to_server(pending);
+                return self.return_to_server(pending, io);
             };
             // The value may have come for another call since this one asked.
             let copy = copy.filter(|copy| copy.get().version() == seen.version);
-            let copy = |copies: &mut Copies| copy.or_else(|| copies.find(place.0, place.1));
-            if let Some(observed) = self.copies.observe(place, seen, copy) {
+            let copy = |copies: &mut Copies| copy.or_else(|| copies.find(history, address));
+            if let Some(observed) = self.copies.observe(history, address, seen, copy) {
                 job.call.observe(entry, observed);
             }
         }
         let is_lacking = job.call.accesses().wanted().next().is_some();
         // On a channel, word that a value was sent can overtake the value, so it gets one more chance,
         // and many while a long frame, which may be that value, is arriving.
-        let is_arriving = self.connection.stream.as_ref().is_some_and(|it| it.is_set_aside());
-        let step = match self.channel().is_some_and(Channel::is_open) {
+        let is_arriving = io.connection.link.stream.as_ref().is_some_and(|it| it.is_set_aside());
+        let step = match io.connection.has_open_channel() {
             true if is_arriving => 1,
             true => LACKS_TO_INSIST / 2,
             false => LACKS_TO_INSIST,
@@ -432,159 +473,127 @@ impl<T> Core<T> {
         job.lacks = if is_lacking { job.lacks + step } else { 0 };
         if job.lacks >= LACKS_TO_INSIST + step {
             self.jobs.recycle(job);
-            return self.return_to_server(pending);
+            return self.return_to_server(pending, io);
         }
         if is_lacking {
-            return self.ask(pending, CallStage::Fetching(job));
+            return self.ask(pending, CallStage::Fetching(job), io);
         }
-        self.keep(pending);
-        self.jobs.push_begun(job, self.now_ns);
+        io.operations.keep(pending);
+        self.jobs.push_begun(job, io.now_ns);
     }
 
-    /// The next job to run. The driver gives it back to [`Core::handle_ran`].
-    pub(crate) fn take_job(&mut self) -> Option<Box<Job>> {
-        self.jobs.pop(|job| self.pending.contains_key(&job.id))
-    }
-
-    /// A driver has nothing to do. That counts only while it waits for calls that it could run.
+    /// Whether a driver that has nothing to do is waiting for calls that it could run.
     #[inline]
-    pub(crate) fn begin_rest(&mut self) {
-        if self.jobs.has_backlog() || self.advice_cache.sent_ns > 0 {
-            let now_ns = self.tick();
-            self.jobs.rest.begin(now_ns);
-        }
-    }
-
-    /// It has found something.
-    #[inline]
-    pub(crate) fn end_rest(&mut self) {
-        self.jobs.rest.end(self.now_ns);
-    }
-
-    pub(crate) fn has_jobs(&self) -> bool {
-        self.jobs.has_ready()
+    pub(super) fn expects_jobs(&self) -> bool {
+        self.jobs.has_backlog() || self.advice_cache.sent_ns > 0
     }
 
     /// Takes back a job that has run for a slice.
-    pub(crate) fn handle_ran(&mut self, mut job: Box<Job>, step: Step) {
-        self.jobs.account(&mut job, step, self.now_ns);
+    pub(super) fn handle_ran<T>(&mut self, mut job: Box<Job>, step: Step, io: &mut Io<T>) {
+        self.jobs.account(&mut job, step, io.now_ns);
         if step == Step::Yielded {
             return self.jobs.push_yielded(job);
         }
-        let Some(mut pending) = self.pending.remove(&job.id) else { return self.jobs.recycle(job) };
+        let Some(mut pending) = io.operations.take(job.id) else { return self.jobs.recycle(job) };
         let accesses = job.call.accesses();
         // The server's reads count against this limit sooner here, so the server is the judge.
-        let is_too_large =
-            self.rules.limits.check(Limit::TransactionBytes, accesses.bytes()).is_err();
+        let is_too_large = !io.is_within(Limit::TransactionBytes, accesses.bytes());
         if is_too_large || step == Step::Abandoned {
             self.jobs.recycle(job);
-            return self.return_to_server(pending);
+            return self.return_to_server(pending, io);
         }
         if step == Step::Waiting {
-            return self.ask(pending, CallStage::Fetching(job));
+            return self.ask(pending, CallStage::Fetching(job), io);
         }
         if accesses.write_count() > 0 || accesses.read_count() != 1 {
-            return self.ask(pending, CallStage::Committing(job));
+            return self.ask(pending, CallStage::Committing(job), io);
         }
         // One read, which the server served during this call, is a transaction by itself.
         let route = Route { step: pending.route.step.wrapping_add(1), ..pending.route };
-        let age_ns = self.now_ns.saturating_sub(pending.call().submitted_ns);
-        if let Some(outbox) = self.connection.outbox()
-            && self.sessions.ensure_open(route.session, outbox)
-        {
+        let age_ns = io.now_ns.saturating_sub(pending.call().submitted_ns);
+        if let Some(outbox) = io.outbox(route.session) {
             outbox.push(
                 route,
                 &Finished { code: job.function.code(pending.call().function()) },
                 job.spent(age_ns),
             );
         }
-        self.finish_here(pending, job);
-    }
-
-    #[inline]
-    fn send(&mut self, route: Route, message: &impl Message, hints: Hints) {
-        if let Some(outbox) = self.connection.trusted_outbox() {
-            outbox.push(route, message, hints);
-        }
+        self.finish_here(pending, job, io);
     }
 
     /// Tries again after an attempt here came to nothing.
-    fn retry(&mut self, mut pending: Box<Pending<T>>) {
+    fn retry<T>(&mut self, mut pending: Box<Pending<T>>, io: &mut Io<T>) {
         let id = pending.route.call;
         let call = pending.call();
         call.report.aborts += 1;
         if call.report.aborts >= LOCAL_ABORTS_MAX {
-            return self.return_to_server(pending);
+            return self.return_to_server(pending, io);
         }
         if call.placement != Placement::Client {
-            return self.start_on_server(pending);
+            return self.start_on_server(pending, io);
         }
-        let wait_ns = self.random.random_range(0..BACKOFF_NS << (call.report.aborts - 1));
+        let wait_ns = io.random.random_range(0..BACKOFF_NS << (call.report.aborts - 1));
         call.stage = CallStage::BackingOff;
-        self.backoffs.push(Reverse((self.now_ns + wait_ns, id)));
-        self.keep(pending);
+        self.backoffs.push(Reverse((io.now_ns + wait_ns, id)));
+        io.operations.keep(pending);
     }
 
-    pub(super) fn end_backoffs(&mut self) {
+    pub(super) fn end_backoffs<T>(&mut self, io: &mut Io<T>) {
         while let Some(&Reverse((end_ns, call))) = self.backoffs.peek()
-            && end_ns <= self.now_ns
+            && end_ns <= io.now_ns
         {
             self.backoffs.pop();
-            self.resume_waiting(call, true);
+            self.resume_waiting(call, true, io);
         }
     }
 
-    fn finish_here(&mut self, pending: Box<Pending<T>>, job: Box<Job>) {
+    fn finish_here<T>(&mut self, pending: Box<Pending<T>>, job: Box<Job>, io: &mut Io<T>) {
         let output = match job.call.outcome().expect("the job has ended") {
             Ok(result) => Ok(Output::Returned(Bytes::from_slice(result))),
             Err(failure) => Err(Error::refusal(failure.clone())),
         };
         self.jobs.recycle(job);
-        self.finish(pending, output);
+        self.finish(pending, output, io);
     }
 
     #[inline(always)]
-    fn finish(&mut self, mut pending: Box<Pending<T>>, output: Result<Output>) {
+    fn finish<T>(&mut self, mut pending: Box<Pending<T>>, output: Result<Output>, io: &mut Io<T>) {
         let report = pending.call().report;
-        self.conclude(pending, report, output);
+        io.operations.finish(pending, report, output);
     }
 
     /// Ends a call in whatever stage it is.
-    pub(super) fn end_call(&mut self, tag: Option<T>, call: Invocation, output: Result<Output>) {
+    pub(super) fn end_call<T>(
+        &mut self,
+        tag: Option<T>,
+        call: Invocation,
+        output: Result<Output>,
+        io: &mut Io<T>,
+    ) {
         match call.stage {
             CallStage::AtServer => self.count_return(&call),
             CallStage::Fetching(job) | CallStage::Committing(job) => self.jobs.recycle(job),
             _ => {}
         }
-        self.complete(tag, call.report, output);
+        io.operations.complete(tag, call.report, output);
     }
 
     /// Tells the server how busy this client is, if that has changed.
-    pub(super) fn report_backlog(&mut self) {
-        let (burden, round_trip_ns) = (self.burden(), self.round_trip_ns);
+    pub(super) fn report_backlog<T>(&mut self, io: &mut Io<T>) {
+        let (load, round_trip_ns) = (self.load(io), io.round_trip_ns);
         if round_trip_ns != u64::MAX
-            && self.connection.trusted_by.is_some()
-            && let Some(received_ns) = self.jobs.news(burden, round_trip_ns)
+            && let Some(outbox) = io.connection.trusted_outbox()
+            && let Some(received_ns) = self.jobs.news(load, round_trip_ns)
         {
-            let backlog = Backlog { backlog_ns: burden.backlog_ns, received_ns, round_trip_ns };
+            let backlog = Backlog { backlog_ns: load.backlog_ns, received_ns, round_trip_ns };
             let route = Route { call: self.jobs.next_report(), ..Route::default() };
-            let hints = Hints { slowness_percent: burden.slowness_percent, ..Hints::NONE };
-            self.send(route, &backlog, hints);
+            let hints = Hints { slowness_percent: load.slowness_percent, ..Hints::NONE };
+            outbox.push(route, &backlog, hints);
         }
     }
 
     #[inline]
-    fn burden(&self) -> Burden {
-        self.jobs.burden(self.extensions.threads(), self.now_ns)
-    }
-}
-
-/// The server's last word on a call.
-#[inline(always)]
-fn answer_of(reply: Reply<'_>) -> Result<Output> {
-    match reply {
-        Reply::Returned(returned) => Ok(Output::Returned(Bytes::from_slice(returned.result))),
-        Reply::Failure(failure) => Err(Error::refusal(failure)),
-        _ => Err(Error::unexpected_reply()),
+    fn load<T>(&self, io: &Io<T>) -> ClientLoad {
+        self.jobs.load(self.extensions.threads(), io.now_ns)
     }
 }

@@ -14,11 +14,9 @@ use splinter_net::Link;
 use splinter_sandbox::Library;
 use splinter_wire::control::{Answer, Command};
 use splinter_wire::request;
-use splinter_wire::{CallId, ErrorKind, Placement, Rights, SessionId};
+use splinter_wire::{CallId, ErrorKind, Rights, SessionId};
 
-use super::{Core, Encoded, SubmitOptions, Work};
 use crate::outcome::Output;
-use crate::requests::Order;
 use crate::{Error, Result};
 
 /// How long an extension that could not be loaded stays on the server before another try.
@@ -105,6 +103,14 @@ pub(super) enum Availability<'a> {
     Unknown,
 }
 
+/// What follows from an answer about an extension.
+pub(super) enum NextStep {
+    /// The server must be asked this.
+    Ask(Command),
+    /// These calls have waited for the code, and go on here if it has come.
+    Resume { calls: Vec<CallId>, has_come: bool },
+}
+
 pub(super) struct Extensions {
     policy: CodePolicy,
     known: HashMap<SessionId, HashMap<Box<str>, Known>>,
@@ -117,7 +123,7 @@ impl Extensions {
         Self { policy, known: HashMap::new(), has_refusals: false, may_fetch: false }
     }
 
-    pub(super) fn meet(&mut self, link: &dyn Link) {
+    pub(super) fn handle_link(&mut self, link: &dyn Link) {
         self.may_fetch = self.policy.fetch.unwrap_or_else(|| link.is_private());
     }
 
@@ -189,6 +195,79 @@ impl Extensions {
     pub(super) fn forget_session(&mut self, session: SessionId) {
         self.known.remove(&session);
     }
+
+    /// Has `call` wait for an extension's code. Returns what to ask the server, if nobody has yet.
+    pub(super) fn await_code(
+        &mut self,
+        session: SessionId,
+        name: &str,
+        call: CallId,
+    ) -> Option<Command> {
+        let known = self.known.entry(session).or_default();
+        if let Some(Known::Coming(waiting)) = known.get_mut(name) {
+            waiting.push(call);
+            return None;
+        }
+        known.insert(name.into(), Known::Coming(vec![call]));
+        Some(Command::ListExtensions { name: Some(name.into()) })
+    }
+
+    /// Takes the answer to either question about an extension.
+    pub(super) fn handle_answer(
+        &mut self,
+        session: SessionId,
+        name: &str,
+        output: Result<Output>,
+        now_ns: u64,
+    ) -> NextStep {
+        let code = match output {
+            Ok(Output::Answer(answer, attachment)) => match *answer {
+                Answer::Extensions { extensions } if extensions.len() == 1 => {
+                    match self.policy.load_embedded(&extensions[0].hash) {
+                        Some(loaded) => loaded,
+                        None if self.may_fetch => {
+                            return NextStep::Ask(Command::FetchExtension { name: name.into() });
+                        }
+                        None => Err(cannot_run("it is not embedded, and may not be fetched")),
+                    }
+                }
+                Answer::Done if self.may_fetch => {
+                    Artifact::parse(attachment).map_err(cannot_run).and_then(|artifact| {
+                        let hash = artifact.hash();
+                        Code::load(artifact, hash)
+                    })
+                }
+                _ => Err(Error::unexpected_reply()),
+            },
+            Ok(_) => Err(Error::unexpected_reply()),
+            Err(error) => Err(error),
+        };
+        let has_come = code.is_ok();
+        NextStep::Resume { calls: self.settle(session, name, code, now_ns), has_come }
+    }
+
+    /// Keeps what has become of an extension's code, and returns the calls that waited for it.
+    fn settle(
+        &mut self,
+        session: SessionId,
+        name: &str,
+        code: Result<Code>,
+        now_ns: u64,
+    ) -> Vec<CallId> {
+        let Some(known) = self.known.get_mut(&session) else { return Vec::new() };
+        let Some(Known::Coming(waiting)) = known.remove(name) else { return Vec::new() };
+        match code {
+            Ok(code) => _ = known.insert(name.into(), Known::Loaded(code)),
+            Err(error) if error.kind() == ErrorKind::Unsupported => {
+                tracing::warn!("calls of the extension {name:?} stay on the server: {error}");
+                known.insert(name.into(), Known::Refused { until_ns: now_ns + REFUSAL_NS });
+                self.has_refusals = true;
+            }
+            // The server will give these calls the right error, or run them.
+            Err(_) => {}
+        }
+        waiting
+    }
 }
 
 impl CodePolicy {
@@ -200,77 +279,4 @@ impl CodePolicy {
 
 fn cannot_run(cause: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Unsupported, cause)
-}
-
-impl<T> Core<T> {
-    /// Has `call` resumed once the extension's code is here, or is known not to come.
-    pub(super) fn await_code(&mut self, session: SessionId, name: Box<str>, call: CallId) {
-        let known = self.extensions.known.entry(session).or_default();
-        if let Some(Known::Coming(waiting)) = known.get_mut(&name) {
-            return waiting.push(call);
-        }
-        known.insert(name.clone(), Known::Coming(vec![call]));
-        self.ask_for_code(
-            session,
-            &name,
-            &Command::ListExtensions { name: Some(name.to_string()) },
-        );
-    }
-
-    fn ask_for_code(&mut self, session: SessionId, name: &str, command: &Command) {
-        let options = SubmitOptions { session, placement: Placement::Server, timeout: None };
-        let request = Encoded::of(&Order::new(command, &[]), &mut self.scratch);
-        match self.admit(options, None, Work::Code(Box::new((name.into(), request)))) {
-            Some(pending) => self.transmit(pending),
-            None => self.code_arrived(session, name, Err(Error::unexpected_reply())),
-        }
-    }
-
-    /// Handles the answer to either question about an extension.
-    pub(super) fn code_arrived(&mut self, session: SessionId, name: &str, output: Result<Output>) {
-        let (policy, may_fetch) = (&self.extensions.policy, self.extensions.may_fetch);
-        let code = match output {
-            Ok(Output::Answer(answer, attachment)) => match *answer {
-                Answer::Extensions { extensions } if extensions.len() == 1 => {
-                    match policy.load_embedded(&extensions[0].hash) {
-                        Some(loaded) => loaded,
-                        None if may_fetch => {
-                            let fetch = Command::FetchExtension { name: name.into() };
-                            return self.ask_for_code(session, name, &fetch);
-                        }
-                        None => Err(cannot_run("it is not embedded, and may not be fetched")),
-                    }
-                }
-                Answer::Done if may_fetch => {
-                    Artifact::parse(attachment).map_err(cannot_run).and_then(|artifact| {
-                        let hash = artifact.hash();
-                        Code::load(artifact, hash)
-                    })
-                }
-                _ => Err(Error::unexpected_reply()),
-            },
-            Ok(_) => Err(Error::unexpected_reply()),
-            Err(error) => Err(error),
-        };
-        self.settle_code(session, name, code);
-    }
-
-    fn settle_code(&mut self, session: SessionId, name: &str, code: Result<Code>) {
-        let Some(known) = self.extensions.known.get_mut(&session) else { return };
-        let Some(Known::Coming(waiting)) = known.remove(name) else { return };
-        let can_run_here = code.is_ok();
-        match code {
-            Ok(code) => _ = known.insert(name.into(), Known::Loaded(code)),
-            Err(error) if error.kind() == ErrorKind::Unsupported => {
-                tracing::warn!("calls of the extension {name:?} stay on the server: {error}");
-                known.insert(name.into(), Known::Refused { until_ns: self.now_ns + REFUSAL_NS });
-                self.extensions.has_refusals = true;
-            }
-            // The server will give these calls the right error, or run them.
-            Err(_) => {}
-        }
-        for call in waiting {
-            self.resume_waiting(call, can_run_here);
-        }
-    }
 }

@@ -2,15 +2,18 @@
 //!
 //! The core dials only while an operation waits, so an idle client costs a dead server nothing.
 
-use std::io;
+use std::os::fd::BorrowedFd;
 
-use rand::RngExt;
-use splinter_net::{Link, Readiness, Stream};
+use rand::{Rng, RngExt};
+use splinter_net::{Link, Readiness, Stream, StreamChannel};
 use splinter_sandbox::{ABIS, TARGET};
+use splinter_txn::Clock;
+use splinter_wire::channel::Channel;
 use splinter_wire::request::{Hello, MAGIC, Ping};
-use splinter_wire::{CallId, ErrorKind, Hints, Outbox, PROTOCOL, Route, SessionId};
+use splinter_wire::{ErrorKind, Hints, Outbox, PROTOCOL, Reply, Route, SessionId};
 
-use super::Core;
+use super::channel::{DatagramPort, PROBE};
+use super::roaming::Roaming;
 use crate::Error;
 use crate::dialer::{LINK, PORT};
 
@@ -21,64 +24,47 @@ const BACKOFF_MAX_NS: u64 = 1_000_000_000;
 /// While operations wait, a server that has been silent for this long is pinged. If it then stays
 /// silent for the second time, the connection is taken for lost.
 const PROBE_AFTER_NS: u64 = 2_000_000_000;
-const PROBE_PATIENCE_NS: u64 = 8_000_000_000;
+const PROBE_TIMEOUT_NS: u64 = 8_000_000_000;
 
-/// The id of that ping, which no operation has.
-pub(super) const PROBE: CallId = CallId(u64::MAX - 1);
+/// The client's way to its server, over one link after another.
+pub(crate) struct Connection {
+    /// The driver can replace a link that is lost.
+    pub(super) can_dial: bool,
+    /// A lost link is replaced: the driver can dial, and a session has been opened.
+    pub(super) is_renewable: bool,
+    pub(super) roaming: Roaming,
+    port: Option<DatagramPort>,
+    pub(super) link: LinkState,
+    /// The links that have come to nothing since an operation was last answered, and why the last did.
+    failures: u32,
+    cause: String,
+    dial_ns: u64,
+}
 
+/// What holds for the present link only.
 #[derive(Default)]
-pub(super) struct Connection {
+pub(super) struct LinkState {
     pub(super) stream: Option<Stream>,
     pub(super) greeted_ns: u64,
     pub(super) is_welcome: bool,
     /// A session that has been opened on this link. Until one has, the server takes nothing else.
     pub(super) trusted_by: Option<SessionId>,
-    /// Whether a lost link is replaced: the driver can dial, and a session has been opened.
-    pub(super) is_renewable: bool,
-    /// The links that have come to nothing since an operation was last answered, and why the last did.
-    failures: u32,
-    pub(super) cause: String,
-    dial_ns: u64,
     /// When the server last showed life, whether it has been pinged since, and when to look again.
     heard_ns: u64,
     is_probed: bool,
     check_ns: Option<u64>,
 }
 
-impl Connection {
-    #[inline]
-    pub(super) fn outbox(&mut self) -> Option<&mut Outbox> {
-        self.stream.as_mut().map(|stream| &mut stream.outbox)
-    }
-
-    #[inline]
-    pub(super) fn trusted_outbox(&mut self) -> Option<&mut Outbox> {
-        self.trusted_by.and(self.outbox())
-    }
-
-    pub(super) fn trust(&mut self, session: SessionId, can_dial: bool) {
-        (self.trusted_by, self.is_renewable) = (Some(session), can_dial);
-    }
-
-    #[inline]
-    pub(super) fn note_answer(&mut self) {
-        self.failures = 0;
-    }
-
-    /// Counts silence from now.
-    #[inline]
-    pub(super) fn expect_life(&mut self, now_ns: u64) {
-        (self.heard_ns, self.is_probed) = (now_ns, false);
-        if self.is_renewable {
-            self.check_ns.get_or_insert(now_ns + PROBE_AFTER_NS);
-        }
+impl LinkState {
+    fn channel_mut(&mut self) -> Option<&mut StreamChannel> {
+        self.stream.as_mut()?.channel.as_deref_mut()
     }
 }
 
-impl<T> Core<T> {
-    /// Whether the driver should dial now, and give the outcome to [`Core::handle_dialed`].
-    pub(crate) fn wants_link(&self) -> bool {
-        self.dial_ns().is_some_and(|dial_ns| dial_ns <= self.now_ns)
+impl Connection {
+    pub(crate) fn new(can_dial: bool, port: Option<DatagramPort>) -> Self {
+        let (roaming, link, cause) = Default::default();
+        Self { can_dial, is_renewable: false, roaming, port, link, failures: 0, cause, dial_ns: 0 }
     }
 
     /// Which server to dial, unless it is the first.
@@ -90,147 +76,230 @@ impl<T> Core<T> {
         self.roaming.is_in_cluster
     }
 
-    /// Whether it would follow its tenant to another server. With several it could not.
-    pub(super) fn can_follow(&self) -> bool {
-        self.can_dial && self.sessions.is_single()
+    /// What carries short messages at present.
+    pub(crate) fn transport(&self) -> &'static str {
+        self.port.as_ref().filter(|_| self.has_open_channel()).map_or("tcp", |port| port.network)
     }
 
-    fn dial_ns(&self) -> Option<u64> {
-        let is_wanted = self.connection.stream.is_none() && !self.pending.is_empty();
-        is_wanted.then_some(self.connection.dial_ns)
+    /// The datagram port's descriptor, for the driver to watch.
+    pub(crate) fn port_descriptor(&self) -> Option<BorrowedFd<'_>> {
+        self.port.as_ref()?.port.descriptor()
     }
 
-    /// When the connection next needs looking after.
-    pub(super) fn connection_wake_ns(&self) -> u64 {
-        let ack_ns = self.connection.trusted_by.map(|_| self.acks.due_ns());
-        [self.dial_ns(), self.connection.check_ns, ack_ns, self.channel_wake_ns()]
-            .into_iter()
-            .flatten()
-            .min()
-            .unwrap_or(u64::MAX)
+    /// Whether there may be more to read without the carrier saying so.
+    #[inline]
+    pub(crate) fn is_readable(&self) -> bool {
+        self.link.stream.as_ref().is_some_and(Stream::is_readable)
+            || self.port.as_ref().is_some_and(|port| port.is_readable)
     }
 
-    /// Takes a new link, which may still be connecting.
-    pub(crate) fn handle_dialed(&mut self, link: io::Result<Box<dyn Link>>) {
-        let link = match link {
-            Ok(link) => link,
-            Err(error) => return self.lose_connection(error),
-        };
-        self.extensions.meet(&*link);
-        let mut stream = Stream::new(link, self.rules.limits.frame_bytes());
-        let (oldest, newest) = (PROTOCOL, PROTOCOL);
-        let hello =
-            Hello { magic: MAGIC, oldest, newest, capabilities: 0, abis: ABIS, target: TARGET };
-        stream.outbox.push(Route::default(), &hello, Hints::NONE);
-        (self.connection.stream, self.connection.greeted_ns) = (Some(stream), self.now_ns);
-        self.connection.expect_life(self.now_ns);
-        self.jobs.forget_reports();
-        self.reopen_sessions();
-    }
-
-    pub(crate) fn handle_readiness(&mut self, number: usize, readiness: Readiness) {
-        match (number, &mut self.connection.stream, &mut self.datagram_port) {
+    #[inline]
+    pub(super) fn handle_readiness(&mut self, number: usize, readiness: Readiness) {
+        match (number, &mut self.link.stream, &mut self.port) {
             (LINK, Some(stream), _) => stream.handle(readiness),
-            (PORT, _, Some(datagram_port)) => datagram_port.is_readable = true,
+            (PORT, _, Some(port)) => port.is_readable = true,
             _ => {}
         }
     }
 
-    /// Whether `receive` may have more to read without the carrier saying so.
-    pub(crate) fn is_readable(&self) -> bool {
-        self.connection.stream.as_ref().is_some_and(Stream::is_readable)
-            || self.datagram_port.as_ref().is_some_and(|datagram_port| datagram_port.is_readable)
+    #[inline]
+    pub(super) fn outbox(&mut self) -> Option<&mut Outbox> {
+        self.link.stream.as_mut().map(|stream| &mut stream.outbox)
     }
 
-    /// Sends what is waiting, as far as the link takes it.
-    pub(crate) fn flush(&mut self) {
-        self.send_queued();
-        self.acknowledge_if_due();
-        if self.connection.stream.as_ref().is_some_and(Stream::has_unsent) {
-            self.report_backlog();
-            self.flush_stream();
-        }
-        self.transmit_datagrams();
+    #[inline]
+    pub(super) fn trusted_outbox(&mut self) -> Option<&mut Outbox> {
+        self.link.trusted_by.and(self.outbox())
     }
 
-    fn flush_stream(&mut self) {
-        let stream = self.connection.stream.as_mut().expect("it has something to send");
-        match stream.flush() {
-            // A server that takes more of a long request is alive.
-            Ok(1..) if stream.has_unsent() => self.connection.expect_life(self.now_ns),
-            Ok(_) => {}
-            Err(error) => {
-                // What the server sent before it closed may be answers, or its reason.
-                stream.handle(Readiness { readable: true, writable: false, ending: true });
-                while self.connection.stream.as_ref().is_some_and(Stream::is_readable) {
-                    self.receive(false);
-                }
-                if self.connection.stream.is_some() {
-                    self.lose_connection(error);
-                }
-            }
+    #[inline]
+    fn channel(&self) -> Option<&Channel> {
+        Some(&self.link.stream.as_ref()?.channel.as_ref()?.machine)
+    }
+
+    #[inline]
+    pub(super) fn has_open_channel(&self) -> bool {
+        self.channel().is_some_and(Channel::is_open)
+    }
+
+    /// Whether an answer may come that no descriptor will announce.
+    #[inline]
+    pub(super) fn is_polled(&self) -> bool {
+        self.port.is_some() && self.port_descriptor().is_none() && self.has_open_channel()
+    }
+
+    /// When to dial, if operations are waiting and there is no link.
+    #[inline]
+    pub(super) fn dial_ns(&self) -> Option<u64> {
+        self.link.stream.is_none().then_some(self.dial_ns)
+    }
+
+    /// When it next needs looking after.
+    pub(super) fn wake_ns(&self, has_pending: bool) -> Option<u64> {
+        let port = self.port.as_ref().filter(|_| has_pending && self.has_open_channel());
+        let times = [
+            self.dial_ns().filter(|_| has_pending),
+            self.link.check_ns,
+            port.map(DatagramPort::keep_alive_ns),
+            self.channel().and_then(Channel::wake_ns),
+        ];
+        times.into_iter().flatten().min()
+    }
+
+    /// Takes a new link, which may still be connecting, and says hello on it.
+    pub(super) fn begin(&mut self, link: Box<dyn Link>, frame_bytes: usize, now_ns: u64) {
+        let (mut stream, oldest, newest) = (Stream::new(link, frame_bytes), PROTOCOL, PROTOCOL);
+        let hello =
+            Hello { magic: MAGIC, oldest, newest, capabilities: 0, abis: ABIS, target: TARGET };
+        stream.outbox.push(Route::default(), &hello, Hints::NONE);
+        (self.link.stream, self.link.greeted_ns) = (Some(stream), now_ns);
+        self.expect_life(now_ns);
+    }
+
+    /// A session has been opened. After the link's first, the client asks for a datagram channel.
+    pub(super) fn trust(&mut self, session: SessionId) {
+        if let (None, Some(port), Some(stream)) =
+            (self.link.trusted_by.replace(session), &self.port, &mut self.link.stream)
+        {
+            port.ask_for_channel(session, &mut stream.outbox);
+        }
+        self.is_renewable = self.can_dial;
+    }
+
+    pub(super) fn handle_channel_offer(&mut self, reply: Reply<'_>) {
+        if let (Some(port), Some(stream)) = (&self.port, &mut self.link.stream) {
+            port.handle_offer(reply, stream);
         }
     }
 
-    /// Pings a silent server, and gives up on one that stays so.
-    pub(super) fn check_life(&mut self) {
-        let (connection, now_ns) = (&mut self.connection, self.now_ns);
-        let is_due = connection.check_ns.take_if(|check_ns| *check_ns <= now_ns).is_some();
-        if !is_due || self.pending.is_empty() || connection.stream.is_none() {
-            return;
-        }
-        let probe_ns = connection.heard_ns + PROBE_AFTER_NS;
-        if connection.is_probed {
-            return self.lose_connection("the server has stopped answering");
-        }
-        connection.is_probed = now_ns >= probe_ns;
-        connection.check_ns =
-            Some(if connection.is_probed { now_ns + PROBE_PATIENCE_NS } else { probe_ns });
-        if let Some(session) = connection.trusted_by.filter(|_| connection.is_probed) {
-            let route = Route { session, call: PROBE, step: 0 };
-            connection.outbox().expect("it has a link").push(route, &Ping {}, Hints::NONE);
+    /// Takes in the datagrams that have come. Returns the time, if it has read the clock for one.
+    #[inline]
+    pub(super) fn receive_datagrams(&mut self, lingers: bool, clock: &Clock) -> Option<u64> {
+        self.port.as_mut()?.receive(self.link.channel_mut(), lingers, clock)
+    }
+
+    /// Sends what the channel has ready. Fails if it has died.
+    #[inline]
+    pub(super) fn transmit_datagrams(
+        &mut self,
+        has_pending: bool,
+        now_ns: u64,
+    ) -> Result<(), Error> {
+        let Some((port, channel)) = self.port.as_mut().zip(self.link.channel_mut()) else {
+            return Ok(());
+        };
+        match port.transmit(channel, has_pending, now_ns) {
+            true => Ok(()),
+            false => Err(self.loss("its datagram channel has gone silent")),
         }
     }
 
-    pub(super) fn lose_connection(&mut self, cause: impl std::fmt::Display) {
-        let error = if self.connection.is_welcome {
-            Error::new(
-                ErrorKind::Disconnected,
-                format!("the connection to the server was lost: {cause}"),
-            )
-        } else if self.connection.is_renewable {
-            Error::new(ErrorKind::Unreachable, format!("the server cannot be reached: {cause}"))
-        } else {
-            let message = format!(
+    #[inline]
+    pub(super) fn note_answer(&mut self) {
+        self.failures = 0;
+    }
+
+    /// Counts silence from now.
+    #[inline]
+    pub(super) fn expect_life(&mut self, now_ns: u64) {
+        (self.link.heard_ns, self.link.is_probed) = (now_ns, false);
+        if self.is_renewable {
+            self.link.check_ns.get_or_insert(now_ns + PROBE_AFTER_NS);
+        }
+    }
+
+    /// Pings a silent server while operations wait. Fails if it stays silent.
+    #[inline]
+    pub(super) fn check_life(&mut self, has_pending: bool, now_ns: u64) -> Result<(), Error> {
+        let link = &mut self.link;
+        let is_due = link.check_ns.take_if(|check_ns| *check_ns <= now_ns).is_some();
+        let Some(stream) = link.stream.as_mut().filter(|_| is_due && has_pending) else {
+            return Ok(());
+        };
+        if link.is_probed {
+            return Err(self.loss("the server has stopped answering"));
+        }
+        let probe_ns = link.heard_ns + PROBE_AFTER_NS;
+        link.is_probed = now_ns >= probe_ns;
+        link.check_ns = Some(if link.is_probed { now_ns + PROBE_TIMEOUT_NS } else { probe_ns });
+        if let Some(session) = link.trusted_by.filter(|_| link.is_probed) {
+            stream.outbox.push(Route { session, call: PROBE, step: 0 }, &Ping {}, Hints::NONE);
+        }
+        Ok(())
+    }
+
+    /// The error for a link that has been lost.
+    #[cold]
+    pub(super) fn loss(&self, cause: impl std::fmt::Display) -> Error {
+        if self.link.is_welcome {
+            let message = format!("the connection to the server was lost: {cause}");
+            return Error::new(ErrorKind::Disconnected, message);
+        }
+        let message = match self.is_renewable {
+            true => format!("the server cannot be reached: {cause}"),
+            false => format!(
                 "no Splinter server answered: {cause}. Check the address, and that both ends use TLS or neither"
-            );
-            Error::new(ErrorKind::Unreachable, message)
+            ),
         };
-        self.drop_link(&error);
+        Error::new(ErrorKind::Unreachable, message)
     }
 
-    /// Lets the link go. Operations wait for another, if there can be one, and otherwise end.
-    pub(super) fn drop_link(&mut self, error: &Error) {
-        let Connection { is_renewable, failures, trusted_by, .. } = self.connection;
-        let is_referred = self.roaming.move_on(trusted_by.is_some());
-        let longest_ns = (BACKOFF_MIN_NS << failures.min(16) >> 1).min(BACKOFF_MAX_NS);
+    /// The error for an operation whose time has run out.
+    pub(super) fn timeout(&self) -> Error {
+        let message = match self.link.trusted_by {
+            Some(_) => return Error::new(ErrorKind::Timeout, "no answer came in the time allowed"),
+            None if self.is_renewable => &format!("{}; the time allowed ran out", self.cause),
+            None => "the other end does not answer as a Splinter server",
+        };
+        Error::new(ErrorKind::Unreachable, message)
+    }
+
+    /// Lets the link go, and decides whom to dial next and when.
+    pub(super) fn end(&mut self, error: &Error, now_ns: u64, random: &mut impl Rng) {
+        let is_referred = self.roaming.move_on(std::mem::take(&mut self.link).trusted_by.is_some());
+        let longest_ns = (BACKOFF_MIN_NS << self.failures.min(16) >> 1).min(BACKOFF_MAX_NS);
         // Clients that lost the same server must not all come back at one instant.
-        let wait_ns = if failures == 0 || is_referred {
-            0
-        } else {
-            self.random.random_range(longest_ns / 2..longest_ns)
+        let waits = self.failures > 0 && !is_referred;
+        let wait_ns = if waits { random.random_range(longest_ns / 2..longest_ns) } else { 0 };
+        self.failures = self.failures.saturating_add((!is_referred).into());
+        (self.cause, self.dial_ns) = (error.message().into(), now_ns + wait_ns);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+    use rand::rngs::SmallRng;
+    use splinter_net::memory::MemoryLink;
+
+    use super::*;
+
+    #[test]
+    fn a_silent_server_is_pinged_and_then_given_up() {
+        let (mut connection, (link, _server)) = (Connection::new(true, None), MemoryLink::pair());
+        connection.begin(Box::new(link), 1024, 0);
+        connection.trust(SessionId(1));
+        connection.expect_life(0);
+        let hello_bytes = connection.outbox().unwrap().pending().len();
+        assert!(connection.check_life(true, PROBE_AFTER_NS).is_ok());
+        assert!(connection.outbox().unwrap().pending().len() > hello_bytes);
+        let lost_ns = PROBE_AFTER_NS + PROBE_TIMEOUT_NS;
+        assert_eq!(connection.wake_ns(true), Some(lost_ns));
+        assert!(connection.check_life(true, lost_ns).is_err());
+    }
+
+    #[test]
+    fn the_wait_before_dialling_grows_to_a_bound_and_an_answer_ends_it() {
+        let (mut connection, random) =
+            (Connection::new(true, None), &mut SmallRng::seed_from_u64(1));
+        let mut lose = |connection: &mut Connection| {
+            connection.end(&connection.loss("reset"), 0, random);
+            connection.dial_ns().unwrap()
         };
-        self.connection = Connection {
-            is_renewable,
-            failures: failures.saturating_add((!is_referred).into()),
-            cause: error.message().into(),
-            dial_ns: self.now_ns + wait_ns,
-            ..Connection::default()
-        };
-        self.sessions.lose_link();
-        if !is_renewable {
-            self.broken = Some(error.clone());
-        }
-        self.give_up(error, |pending| !is_renewable || pending.is_unrepeatable());
+        let waits_ns: Vec<_> = (0..40).map(|_| lose(&mut connection)).collect();
+        assert!(waits_ns[0] == 0 && waits_ns[..9].is_sorted());
+        assert!((BACKOFF_MAX_NS / 2..BACKOFF_MAX_NS).contains(&waits_ns[39]));
+        connection.note_answer();
+        assert_eq!(lose(&mut connection), 0);
     }
 }

@@ -24,7 +24,7 @@ pub(super) struct Copies {
 
 impl Copies {
     /// Drops the copies from a server of another release, which may not have sent their expiries.
-    pub(super) fn meet(&mut self, server_abis: u64) {
+    pub(super) fn handle_welcome(&mut self, server_abis: u64) {
         if self.server_abis != server_abis {
             *self = Self { server_abis, ..Self::default() };
         }
@@ -63,7 +63,8 @@ impl Copies {
     #[inline]
     pub(super) fn observe(
         &mut self,
-        (history, address): (HistoryId, Address<'_>),
+        history: HistoryId,
+        address: Address<'_>,
         seen: Seen<'_>,
         copy: impl FnOnce(&mut Self) -> Option<Record>,
     ) -> Option<Observed> {
@@ -98,10 +99,10 @@ mod tests {
         let (mut copies, history, address) =
             (Copies::default(), HistoryId(1), Address::new(b"t", b"k"));
         let content = Content::Value(&[0; KEPT_VALUE_BYTES_MIN]);
-        copies.meet(0b10);
-        copies.observe((history, address), Seen { version: Version(1), content }, |_| None);
+        copies.handle_welcome(0b10);
+        copies.observe(history, address, Seen { version: Version(1), content }, |_| None);
         for (server_abis, is_kept) in [(0b10, true), (0b110, false)] {
-            copies.meet(server_abis);
+            copies.handle_welcome(server_abis);
             assert_eq!(copies.find(history, address).is_some(), is_kept);
         }
     }
@@ -111,7 +112,7 @@ mod tests {
         let (mut copies, value, history) = (Copies::default(), vec![0; 1 << 20], HistoryId(1));
         let seen = Seen { version: Version(1), content: Content::Value(&value) };
         for key in 0..100_u8 {
-            copies.observe((history, Address::new(b"t", &[key])), seen, |_| None);
+            copies.observe(history, Address::new(b"t", &[key]), seen, |_| None);
             assert!(copies.find(history, Address::new(b"t", &[0])).is_some());
         }
         assert!(copies.young.len() + copies.old.len() <= 64);

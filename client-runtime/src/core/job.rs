@@ -38,7 +38,7 @@ pub(crate) struct Job {
 
 /// How busy this client is.
 #[derive(Clone, Copy)]
-pub(super) struct Burden {
+pub(super) struct ClientLoad {
     /// How long it needs for its jobs.
     pub(super) backlog_ns: u64,
     /// How long one job takes it, in percent of the compute.
@@ -157,16 +157,19 @@ impl Jobs {
     }
 
     #[inline]
-    pub(super) fn burden(&self, threads: usize, now_ns: u64) -> Burden {
+    pub(super) fn load(&self, threads: usize, now_ns: u64) -> ClientLoad {
         let percent = self.pace.percent(now_ns).unwrap_or(100 / threads.clamp(1, 100) as u32);
         let backlog_ns = self.backlog_ns.saturating_mul(percent.into()) / 100;
-        Burden { backlog_ns, slowness_percent: percent.max(100), pressure: self.rest.pressure() }
+        ClientLoad {
+            backlog_ns,
+            slowness_percent: percent.max(100),
+            pressure: self.rest.pressure(),
+        }
     }
 
     /// The pushbacks that the backlog includes, unless the server knows all this already.
-    pub(super) fn news(&mut self, burden: Burden, round_trip_ns: u64) -> Option<u64> {
-        let now =
-            [burden.backlog_ns, burden.slowness_percent.into(), self.received_ns, round_trip_ns];
+    pub(super) fn news(&mut self, load: ClientLoad, round_trip_ns: u64) -> Option<u64> {
+        let now = [load.backlog_ns, load.slowness_percent.into(), self.received_ns, round_trip_ns];
         (std::mem::replace(&mut self.reported, now) != now).then_some(self.received_ns)
     }
 

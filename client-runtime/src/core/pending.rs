@@ -1,11 +1,22 @@
 //! An operation that has not ended, with all that is needed to send it again.
 
-use splinter_txn::extend;
-use splinter_wire::{Message, Route};
+use std::time::Duration;
 
-use super::calls::{CallStage, Invocation};
+use splinter_txn::extend;
+use splinter_wire::{Message, Placement, Route, SessionId};
+
+use super::job::Job;
+use crate::Report;
 use crate::outcome::Bytes;
 use crate::requests::Effect;
+
+/// The session, placement and timeout with which an operation is submitted.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct SubmitOptions {
+    pub(crate) session: SessionId,
+    pub(crate) placement: Placement,
+    pub(crate) timeout: Option<Duration>,
+}
 
 pub(super) struct Pending<T> {
     /// The core's own requests have no tag.
@@ -61,7 +72,58 @@ impl Encoded {
     }
 }
 
+pub(super) enum CallStage {
+    Queued,
+    AtServer,
+    AwaitingCode,
+    /// Its job is in the ready queue, or with a driver.
+    Running,
+    Fetching(Box<Job>),
+    Committing(Box<Job>),
+    BackingOff,
+}
+
+pub(super) struct Invocation {
+    /// The function's name, then the encoded arguments.
+    pub(super) request: Bytes,
+    pub(super) name_len: usize,
+    pub(super) placement: Placement,
+    /// The time that it is expected to take at the server, if there is advice on that.
+    pub(super) server_ns: u32,
+    pub(super) submitted_ns: u64,
+    pub(super) report: Report,
+    pub(super) stage: CallStage,
+}
+
+impl Invocation {
+    pub(super) fn function(&self) -> &[u8] {
+        &self.request[..self.name_len]
+    }
+
+    pub(super) fn arguments(&self) -> &[u8] {
+        &self.request[self.name_len..]
+    }
+
+    /// The names of the extension and of the function within it.
+    pub(super) fn names(&self) -> (&str, &str) {
+        let name = std::str::from_utf8(self.function()).expect("it was submitted as text");
+        name.split_once('.').unwrap_or((name, ""))
+    }
+}
+
 impl<T> Pending<T> {
+    pub(super) fn call(&mut self) -> &mut Invocation {
+        match &mut self.work {
+            Work::Call(call) => call,
+            _ => unreachable!("only calls are placed"),
+        }
+    }
+
+    #[inline]
+    pub(super) fn note_sent(&mut self, now_ns: u64) {
+        (self.sends, self.sent_ns) = (self.sends.saturating_add(1), now_ns);
+    }
+
     pub(super) fn may_have_taken_effect(&self) -> bool {
         self.sends > 0
             && match &self.work {

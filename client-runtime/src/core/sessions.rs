@@ -1,4 +1,4 @@
-//! Sessions: opening them on each link, and sending again what they had in flight.
+//! Sessions: opening them on each link, and knowing whether the server still has them.
 //!
 //! The server keeps a session's answers across connections and restarts, so an operation can be
 //! sent again and still take effect once. If the server has lost the session, nobody can tell
@@ -7,14 +7,7 @@
 use hashbrown::HashMap;
 use splinter_wire::reply::Opened;
 use splinter_wire::request::{Close, Resume};
-use splinter_wire::{
-    CallId, ErrorKind, Hints, HistoryId, Outbox, Placement, Rights, Route, SessionId,
-};
-
-use super::{Core, SubmitOptions, Work};
-use crate::builder::CONNECT_TIMEOUT;
-use crate::outcome::Output;
-use crate::{Error, Report};
+use splinter_wire::{CallId, Hints, HistoryId, Outbox, Rights, Route, SessionId};
 
 /// The id of every request to open a session, which no operation has.
 pub(super) const OPENING: CallId = CallId(u64::MAX);
@@ -40,14 +33,14 @@ pub(super) struct Session {
 #[derive(Default)]
 pub(super) struct Sessions {
     all: HashMap<SessionId, Session>,
-    last: SessionId,
+    pub(super) last: SessionId,
     /// How many are not open. While none is, sending needs no lookup.
     unopened: usize,
     /// The first that was asked for on this link. The server closes a link whose first is refused.
     first_asked: Option<SessionId>,
     /// The link is in the clear, and the server has yet to answer. It may be one that wants TLS,
     /// so no token is sent until it has.
-    withholds_tokens: bool,
+    pub(super) withholds_tokens: bool,
 }
 
 impl Sessions {
@@ -87,92 +80,82 @@ impl Sessions {
         }
         session.status == SessionStatus::Open
     }
-}
 
-impl<T> Core<T> {
-    /// Opens a session, which completes with its id.
-    pub(crate) fn open(&mut self, tenant: &str, token: &str, tag: T) {
-        if tenant.len() + token.len() > 1024 {
-            let error =
-                Error::new(ErrorKind::Invalid, "the tenant's name or the token is too long");
-            return self.refuse(Some(tag), error);
-        }
-        self.sessions.last.0 += 1;
-        let (session, timeout) = (self.sessions.last, Some(CONNECT_TIMEOUT));
-        let options = SubmitOptions { session, placement: Placement::Server, timeout };
-        let Some(pending) = self.admit(options, Some(tag), Work::Open) else { return };
-        let (history, rights, status) =
-            (HistoryId::default(), Rights::NONE, SessionStatus::Unasked);
-        let state =
-            Session { tenant: tenant.into(), token: token.into(), key: 0, history, rights, status };
-        self.sessions.all.insert(session, state);
-        self.sessions.unopened += 1;
-        self.transmit(pending);
+    /// The id that the next session will have.
+    pub(super) fn next_id(&self) -> SessionId {
+        SessionId(self.last.0 + 1)
     }
 
-    pub(crate) fn close(&mut self, id: SessionId) {
-        let Some(session) = self.sessions.all.remove(&id) else { return };
-        self.sessions.unopened -= usize::from(session.status != SessionStatus::Open);
-        self.give_up(&Error::new(ErrorKind::Cancelled, "the session was closed"), |it| {
-            it.route.session == id
-        });
-        self.extensions.forget_session(id);
-        if let Some(outbox) =
-            self.connection.outbox().filter(|_| session.status != SessionStatus::Unasked)
-        {
+    pub(super) fn add(&mut self, tenant: &str, token: &str) {
+        let (tenant, token, status) = (tenant.into(), token.into(), SessionStatus::Unasked);
+        let (history, rights) = (HistoryId::default(), Rights::NONE);
+        self.last = self.next_id();
+        self.all.insert(self.last, Session { tenant, token, key: 0, history, rights, status });
+        self.unopened += 1;
+    }
+
+    /// Forgets a session, and tells the server if it has been asked for. Tells whether there was one.
+    pub(super) fn close(&mut self, id: SessionId, outbox: Option<&mut Outbox>) -> bool {
+        let Some(Session { status, .. }) = self.all.remove(&id) else { return false };
+        self.unopened -= usize::from(status != SessionStatus::Open);
+        if let Some(outbox) = outbox.filter(|_| status != SessionStatus::Unasked) {
             outbox.push(Route { session: id, ..Route::default() }, &Close {}, Hints::NONE);
         }
+        true
     }
 
-    /// Spares the server from keeping the sessions until they expire, if the link takes that now.
-    pub(crate) fn close_all(&mut self) {
-        (1..=self.sessions.last.0).for_each(|id| self.close(SessionId(id)));
-        self.flush();
+    fn asked(&mut self, id: SessionId) -> Option<&mut Session> {
+        self.all.get_mut(&id).filter(|session| session.status == SessionStatus::Asked)
     }
 
-    /// Asks a new link for the sessions that have work. The others follow when they next do.
-    pub(super) fn reopen_sessions(&mut self) {
-        let is_private = self.connection.stream.as_ref().is_some_and(|it| it.link().is_private());
-        self.sessions.withholds_tokens = !is_private && !self.connection.is_welcome;
-        let mut ids: Vec<_> = self.pending.values().map(|pending| pending.route.session).collect();
-        ids.sort_unstable_by_key(|id| id.0);
-        let outbox = self.connection.outbox().expect("there is a new link");
-        for id in ids {
-            self.sessions.ensure_open(id, outbox);
-        }
-    }
-
-    pub(super) fn handle_opened(&mut self, id: SessionId, opened: Opened<'_>) {
-        let asked = self.sessions.all.get_mut(&id).filter(|it| it.status == SessionStatus::Asked);
-        let Some(session) = asked else { return };
-        let is_lost = std::mem::replace(&mut session.key, opened.key) != opened.key;
+    /// Takes the server's answer, if it was asked. Tells whether the server has opened a new session,
+    /// and so has none of the answers that it gave before.
+    pub(super) fn handle_opened(&mut self, id: SessionId, opened: Opened<'_>) -> Option<bool> {
+        let session = self.asked(id)?;
+        let is_new = std::mem::replace(&mut session.key, opened.key) != opened.key;
         (session.history, session.rights) = (opened.history, opened.rights);
         session.status = SessionStatus::Open;
-        self.sessions.unopened -= 1;
-        if self.connection.trusted_by.is_none() {
-            self.ask_for_channel(id);
-        }
-        self.connection.trust(id, self.can_dial);
-        self.acks.repeat();
-        if is_lost {
-            let message = "the connection was lost, and the server no longer has the session";
-            let error = Error::new(ErrorKind::Disconnected, message);
-            self.give_up(&error, |it| it.route.session == id && it.may_have_taken_effect());
-        }
-        for pending in self.extract(|pending| pending.route.session == id) {
-            match pending.work {
-                Work::Open => self.complete(pending.tag, Report::default(), Ok(Output::Opened(id))),
-                _ => self.transmit(pending),
-            }
-        }
+        self.unopened -= 1;
+        Some(is_new)
     }
 
-    /// Ends the operations of a session that the server will not open. A later one asks again.
-    pub(super) fn handle_refused(&mut self, id: SessionId, error: &Error) {
-        let asked = self.sessions.all.get_mut(&id).filter(|it| it.status == SessionStatus::Asked);
-        if let Some(session) = asked {
-            session.status = SessionStatus::Unasked;
-            self.give_up(error, |pending| pending.route.session == id);
+    /// Takes the server's refusal, and tells whether it was asked. A later operation asks again.
+    pub(super) fn handle_refused(&mut self, id: SessionId) -> bool {
+        self.asked(id).map(|session| session.status = SessionStatus::Unasked).is_some()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ID: SessionId = SessionId(1);
+
+    /// Asks for the session on a new link, and has the server answer with this key.
+    fn reopen(sessions: &mut Sessions, key: u64) -> Option<bool> {
+        sessions.lose_link();
+        assert!(!sessions.ensure_open(ID, &mut Outbox::default()));
+        let opened = Opened { key, tenant: "t", history: HistoryId(1), rights: Rights::ALL };
+        sessions.handle_opened(ID, opened)
+    }
+
+    #[test]
+    fn a_session_is_known_to_be_lost_when_the_server_gives_it_another_key() {
+        let mut sessions = Sessions::default();
+        sessions.add("t", "secret");
+        let news = [7, 7, 8].map(|key| reopen(&mut sessions, key));
+        assert_eq!(news, [Some(true), Some(false), Some(true)]);
+        assert!(sessions.ensure_open(ID, &mut Outbox::default()));
+    }
+
+    #[test]
+    fn a_token_that_is_withheld_is_not_sent() {
+        let (mut sessions, mut outbox) = (Sessions::default(), Outbox::default());
+        sessions.add("t", "secret");
+        for withholds_tokens in [true, false] {
+            sessions.withholds_tokens = withholds_tokens;
+            sessions.ensure_open(ID, &mut outbox);
+            assert_eq!(outbox.pending().is_empty(), withholds_tokens);
         }
     }
 }
