@@ -1,6 +1,7 @@
 //! `auth`: adds users, and checks and changes their passwords.
 
 mod help;
+mod open;
 mod password;
 mod transfer;
 
@@ -8,13 +9,14 @@ use anyhow::Result;
 use clap::{Args, Subcommand, value_parser};
 use pollster::block_on;
 use serde_json::json;
-use splinter_auth::{Auth, COST_DEFAULT, COST_MAX, COST_MIN};
+use splinter_auth::{COST_DEFAULT, COST_MAX, COST_MIN};
 use splinter_client::{ErrorKind, Placement};
+use splinter_console::{Common, output};
 use splinter_wire::Failure;
 
 use self::help::FailingHelp;
+use self::open::open;
 use self::password::Wanted;
-use crate::{Common, output};
 
 #[derive(Args)]
 pub(crate) struct AuthArgs {
@@ -85,14 +87,6 @@ pub(crate) fn run(common: &Common, AuthArgs { command }: AuthArgs) -> Result<()>
     }
 }
 
-fn open(common: &Common, placement: Placement) -> Result<Auth> {
-    let auth = Auth::new(common.connect()?.with_placement(placement));
-    if block_on(auth.ensure_installed())? {
-        output::note("installed the extension auth");
-    }
-    Ok(auth)
-}
-
 fn add(common: &Common, NewPasswordArgs { whose, cost }: NewPasswordArgs) -> Result<()> {
     let (auth, user) = (open(common, whose.placement)?.with_cost(cost), &whose.user);
     let [password] = password::read([Wanted::New])?;
@@ -143,7 +137,7 @@ fn report(common: &Common, user: &str, done: &str) -> Result<()> {
     if common.json {
         output::json(&json!({ "user": user, done: true }))?;
     } else {
-        output::line(format_args!("{done} {}", crate::text::printable(user)))?;
+        output::line(format_args!("{done} {}", splinter_console::text::printable(user)))?;
     }
     Ok(())
 }

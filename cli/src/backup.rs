@@ -9,15 +9,16 @@ use clap::Args;
 use pollster::block_on;
 use serde_json::json;
 use splinter_client::Client;
+use splinter_console::Usage;
+use splinter_console::control::unexpected;
+use splinter_console::progress::Progress;
+use splinter_console::text::counted;
+use splinter_console::{Common, output};
 use splinter_log::backup::Backup;
 use splinter_log::{Directory, Error, Name};
 use splinter_wire::control::{Answer, Command};
 
-use crate::control::unexpected;
-use crate::exit::Usage;
-use crate::progress::Progress;
-use crate::text::counted;
-use crate::{Common, output, serve};
+use crate::serve;
 
 #[derive(Args)]
 pub(crate) struct BackupArgs {

@@ -3,11 +3,10 @@
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
+use splinter_console::control::{ask, unexpected};
+use splinter_console::text::printable;
+use splinter_console::{Common, output};
 use splinter_wire::control::{Answer, Command, Setting};
-
-use crate::control::{ask, unexpected};
-use crate::text::printable;
-use crate::{Common, output};
 
 const SAMPLE: &str = include_str!("../deploy/splinter.toml");
 

@@ -4,15 +4,9 @@ use std::io;
 use std::process::ExitCode;
 
 use serde::Serialize;
+use splinter_console::{Usage, output};
 use splinter_server::StartError;
 use splinter_wire::{ErrorKind, Failure};
-
-use crate::output;
-
-/// The command line or an input file is at fault.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub(crate) struct Usage(pub String);
 
 /// The exit statuses other than success. Scripts depend on their numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -4,8 +4,7 @@
 
 use clap::parser::ValueSource;
 use clap::{Arg, ArgMatches, Command};
-
-use crate::exit::Usage;
+use splinter_console::Usage;
 
 const SESSION: &[&str] = &["token", "tenant", "tls", "tls-ca", "tls-server-name"];
 const CONNECTION: &[&str] = &["server", "token", "tenant", "tls", "tls-ca", "tls-server-name"];

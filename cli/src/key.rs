@@ -4,9 +4,8 @@ use std::ffi::OsStr;
 
 use clap::ValueEnum;
 use serde::Serialize;
-
-use crate::exit::Usage;
-use crate::text::{JsonBytes, escaped};
+use splinter_console::Usage;
+use splinter_console::text::{JsonBytes, escaped};
 
 /// How a key is written. An integer is stored big-endian at its own width.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]

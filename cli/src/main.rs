@@ -3,31 +3,22 @@
 mod allocator;
 mod auth;
 mod backup;
-mod bench;
 mod cluster;
-mod common;
 mod config;
-mod control;
-mod dpdk;
 mod examples;
 mod exit;
 mod ext;
-mod figures;
 mod flags;
-mod input;
 mod invoke;
 mod key;
 mod ml;
-mod output;
 mod plot;
-mod progress;
 mod records;
 mod repair;
 mod serve;
 mod stats;
 mod tao;
 mod tenant;
-mod text;
 mod tls;
 mod token;
 mod top;
@@ -39,8 +30,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-
-pub(crate) use crate::common::Common;
+use splinter_console::{Common, Usage, output};
 
 /// A multi-tenant in-memory key-value store that runs each call where it is cheapest.
 #[derive(Parser)]
@@ -103,13 +93,13 @@ enum Command {
     /// Add users and check their passwords
     Auth(auth::AuthArgs),
     /// Measure a workload under each placement
-    Bench(bench::BenchArgs),
+    Bench(splinter_bench::BenchArgs),
     /// Draw figures from the results that bench or demo saved
     Plot(plot::PlotArgs),
     /// Show pushback at work on a social graph, with a server of its own
-    Demo(bench::DemoArgs),
+    Demo(splinter_bench::DemoArgs),
     /// Measure and draw the papers' figures, with a server of its own
-    Figures(figures::FiguresArgs),
+    Figures(splinter_figures::FiguresArgs),
     /// Print a script that makes a shell complete these commands
     Completions {
         /// The shell
@@ -136,7 +126,7 @@ fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
         let mut command = command();
         let matches = command.try_get_matches_from_mut(words)?;
         flags::check(&command, &matches)
-            .map_err(|exit::Usage(why)| clap::Error::raw(ErrorKind::ArgumentConflict, why))?;
+            .map_err(|Usage(why)| clap::Error::raw(ErrorKind::ArgumentConflict, why))?;
         Cli::from_arg_matches(&matches)
     };
     parse(words.to_vec()).or_else(|error| {
@@ -156,7 +146,7 @@ fn refuse(error: &clap::Error, words: &[OsString]) -> ExitCode {
     }
     let message = error.to_string();
     let message = message.trim_start_matches("error: ").trim_end();
-    exit::report(&exit::Usage(message.into()).into(), json)
+    exit::report(&Usage(message.into()).into(), json)
 }
 
 fn completions(common: &Common, shell: clap_complete::Shell) -> std::io::Result<()> {
@@ -194,9 +184,11 @@ fn run(common: &Common, command: Command) -> Result<ExitCode> {
         Command::Ml(args) => ml::run(common, args)?,
         Command::Auth(args) => auth::run(common, args)?,
         Command::Plot(args) => plot::run(common, &args)?,
-        Command::Figures(args) => figures::run(common, &args)?,
-        Command::Bench(args) => return bench::bench(common, args),
-        Command::Demo(args) => return bench::demo(common, args),
+        Command::Figures(args) => {
+            plot::announce(&splinter_figures::run(common, &args)?, common.json)?
+        }
+        Command::Bench(args) => return splinter_bench::bench(common, args),
+        Command::Demo(args) => return splinter_bench::demo(common, args),
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -11,15 +11,14 @@ use clap::{Args, Subcommand};
 use pollster::block_on;
 use serde_json::{Value, json};
 use splinter_client::{Client, Placement};
+use splinter_console::Usage;
+use splinter_console::control::not_found;
+use splinter_console::progress::Progress;
+use splinter_console::text::{counted, printable};
+use splinter_console::{Common, output};
 use splinter_ml::{
     Csv, Dataset, Decimal, Description, Kind, Ml, Model, Parsed, ReadError, ReadProgress, Settings,
 };
-
-use crate::control::not_found;
-use crate::exit::Usage;
-use crate::progress::Progress;
-use crate::text::{counted, printable};
-use crate::{Common, output};
 
 const DEFAULT_NAME: &str = "default";
 

@@ -5,10 +5,9 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Args;
+use splinter_console::text::{counted, printable};
+use splinter_console::{Common, output};
 use splinter_plots::{Report, Written};
-
-use crate::text::{counted, printable};
-use crate::{Common, output};
 
 #[derive(Args)]
 pub(crate) struct PlotArgs {

@@ -10,13 +10,13 @@ use pollster::block_on;
 use serde::Serialize;
 use serde_json::json;
 use splinter_client::blocking;
+use splinter_console::Usage;
+use splinter_console::control::not_found;
+use splinter_console::text::{JsonBytes, escaped, printable};
+use splinter_console::{Common, output};
 use splinter_wire::Limit;
 
-use crate::control::not_found;
-use crate::exit::Usage;
 use crate::key::{KeyType, ShownKey};
-use crate::text::{JsonBytes, escaped, printable};
-use crate::{Common, output};
 
 /// Names one record.
 #[derive(Args)]

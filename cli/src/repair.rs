@@ -7,14 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;
+use splinter_console::Usage;
+use splinter_console::text::counted;
+use splinter_console::{Common, output};
 use splinter_log::repair::SetAside;
 use splinter_log::{Directory, Disk, Error, Name, mark};
 use splinter_server::Repair;
 use splinter_wire::{ErrorKind, Failure};
-
-use crate::exit::Usage;
-use crate::text::counted;
-use crate::{Common, output};
 
 #[derive(Args)]
 pub(crate) struct RepairArgs {

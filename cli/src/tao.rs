@@ -9,11 +9,10 @@ use anyhow::{Context, Result};
 use clap::{Args, Subcommand};
 use pollster::block_on;
 use serde_json::json;
+use splinter_console::progress::Progress;
+use splinter_console::text::{JsonBytes, counted};
+use splinter_console::{Common, output};
 use splinter_tao::{Assoc, EdgeList, QUERY_LEN_MAX, ReadError, ReadProgress, Tao, TimeColumn};
-
-use crate::progress::Progress;
-use crate::text::{JsonBytes, counted};
-use crate::{Common, output};
 
 #[derive(Args)]
 pub(crate) struct TaoArgs {

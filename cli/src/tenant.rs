@@ -4,11 +4,12 @@ use anyhow::Result;
 use clap::Subcommand;
 use indicatif::BinaryBytes;
 use serde_json::json;
+use splinter_console::control::{ask, unexpected};
+use splinter_console::text::{UNMEASURED, printable};
+use splinter_console::{Common, output};
 use splinter_wire::control::{Answer, Command, Tenant};
 
-use crate::control::{ask, unexpected};
-use crate::text::{UNMEASURED, printable};
-use crate::{Common, cluster, output, token};
+use crate::{cluster, token};
 
 #[derive(Subcommand)]
 pub(crate) enum TenantCommand {

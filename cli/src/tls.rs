@@ -14,11 +14,10 @@ use rcgen::{
     ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
 };
 use serde_json::json;
-
-use crate::exit::Usage;
-use crate::input::shell_word;
-use crate::text::printable;
-use crate::{Common, output};
+use splinter_console::Usage;
+use splinter_console::input::shell_word;
+use splinter_console::text::printable;
+use splinter_console::{Common, output};
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 

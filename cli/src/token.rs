@@ -7,12 +7,11 @@ use anyhow::Result;
 use clap::Subcommand;
 use indicatif::HumanDuration;
 use serde_json::json;
+use splinter_console::control::{ask, unexpected};
+use splinter_console::text::printable;
+use splinter_console::{Common, output};
 use splinter_wire::control::{Answer, Command, Token};
 use splinter_wire::{ErrorKind, Failure, Rights};
-
-use crate::control::{ask, unexpected};
-use crate::text::printable;
-use crate::{Common, output};
 
 #[derive(Subcommand)]
 pub(crate) enum TokenCommand {

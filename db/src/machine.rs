@@ -4,7 +4,6 @@
 
 use std::sync::Arc;
 
-use arrayvec::ArrayVec;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use splinter_log::Disk;
@@ -16,11 +15,9 @@ use crate::assembly::Assembly;
 use crate::cluster::ClusterAgent;
 pub use crate::cluster::ClusterLinks;
 pub use crate::cluster::etcd::{Etcd, Item, News, Swap, Swapped};
-use crate::durable::Context;
-use crate::durable::{Log, Marker};
+use crate::durable::Marker;
 use crate::ownership::MoveStage;
 use crate::{Config, StartError};
-use splinter_store::Found;
 
 /// The step machines of one server. Dropping it is a crash.
 pub struct Machine(Assembly, Option<Marker>);
@@ -124,27 +121,6 @@ impl Machine {
     pub fn measured_costs(&self, worker: usize) -> [Option<u64>; 2] {
         let profile = &self.0.node.threads[worker].profile;
         [profile.request_ns.measured(), profile.invocation_ns.measured()]
-    }
-
-    /// Looks keys up in every tenant's table of this name, a batch at a time as a worker does.
-    pub fn count_present(&self, table: &[u8], keys: &[impl AsRef<[u8]>]) -> usize {
-        let (mut context, guard) = (Context::new(Log::default()), &crossbeam_epoch::pin());
-        let mut present = 0;
-        for tenant in self.0.node.registry.read().tenants() {
-            let (store, Some(found)) = (&tenant.store, tenant.store.table(table, guard)) else {
-                continue;
-            };
-            for keys in keys.chunks(32) {
-                let begin = |key| store.probe_in(found, AsRef::as_ref(key), guard);
-                let mut probes: ArrayVec<_, 32> = keys.iter().map(begin).collect();
-                probes.iter_mut().for_each(|probe| probe.advance(2));
-                for (probe, key) in probes.iter().zip(keys) {
-                    let read = store.read(probe, || table, key.as_ref(), None, &mut context, guard);
-                    present += usize::from(matches!(read, Ok(Found::Present(_))));
-                }
-            }
-        }
-        present
     }
 
     /// Does whatever control work is waiting.

@@ -1,6 +1,5 @@
-//! Compiles the workloads' extensions with the trusted compiler.
+//! Compiles the workloads' extension with the trusted compiler.
 
 fn main() {
     splinter_build::embed("functions/sim.rs");
-    splinter_build::embed("functions/scale.rs");
 }

@@ -4,7 +4,7 @@ use rand::RngExt;
 use splinter_client::{Completion, Polled};
 
 use crate::error::expect;
-use crate::{Random, Result, Target, Workload};
+use crate::{Benchmark, Random, Result, Target, Workload};
 
 const FUNCTION: &str = "aggregate.sum";
 const POWER: &str = "aggregate.power";
@@ -54,8 +54,34 @@ impl Aggregate {
 impl Workload for Aggregate {
     /// The list.
     type Operation = u64;
-    type Ledger = ();
+    type Tracker = ();
 
+    #[inline]
+    fn next(&self, (): &mut (), random: &mut Random) -> u64 {
+        random.random_range(0..self.lists())
+    }
+
+    #[inline]
+    fn submit(&self, list: &u64, tag: u64, client: &mut Polled) {
+        match self.exponent {
+            None => client.invoke(tag, FUNCTION, (list,)),
+            Some(exponent) => client.invoke(tag, POWER, (list, exponent)),
+        }
+    }
+
+    #[inline]
+    fn check_answer(&self, (): &mut (), &list: &u64, completion: &Completion) -> Result<()> {
+        let sum: u64 = self.listed(list).map(amount).sum();
+        let expected = self.exponent.map_or(sum, |exponent| (sum | 1).wrapping_pow(exponent));
+        expect(
+            format_args!("{} of list {list}", self.functions()[0]),
+            completion.result(),
+            expected,
+        )
+    }
+}
+
+impl Benchmark for Aggregate {
     fn name(&self) -> &'static str {
         "aggregate"
     }
@@ -82,31 +108,7 @@ impl Workload for Aggregate {
         target.fill(LISTS, 0..self.lists(), |list| self.list_record(list))
     }
 
-    fn new_ledger(&self) {}
-
-    #[inline]
-    fn next(&self, (): &mut (), random: &mut Random) -> u64 {
-        random.random_range(0..self.lists())
-    }
-
-    #[inline]
-    fn submit(&self, list: &u64, tag: u64, client: &mut Polled) {
-        match self.exponent {
-            None => client.invoke(tag, FUNCTION, (list,)),
-            Some(exponent) => client.invoke(tag, POWER, (list, exponent)),
-        }
-    }
-
-    #[inline]
-    fn check_answer(&self, (): &mut (), &list: &u64, completion: &Completion) -> Result<()> {
-        let sum: u64 = self.listed(list).map(amount).sum();
-        let expected = self.exponent.map_or(sum, |exponent| (sum | 1).wrapping_pow(exponent));
-        expect(
-            format_args!("{} of list {list}", self.functions()[0]),
-            completion.result(),
-            expected,
-        )
-    }
+    fn new_tracker(&self) {}
 
     fn check_state(&mut self, target: &Target, _: Vec<()>) -> Result<()> {
         target.read_back(LISTS, 0..self.lists(), |key, value| {

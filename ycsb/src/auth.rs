@@ -10,7 +10,7 @@ use splinter_auth::{Auth, BATCH_LEN_MAX, CHECK, COST_MAX, COST_MIN, Imported};
 use splinter_client::{Completion, Polled};
 
 use crate::error::expect;
-use crate::{Error, Random, Result, Target, Workload};
+use crate::{Benchmark, Error, Random, Result, Target, Workload};
 
 const USERS: &str = "auth.users";
 const TABLES: &[&str] = &[USERS, "auth.costs"];
@@ -83,8 +83,36 @@ impl Logins {
 
 impl Workload for Logins {
     type Operation = Attempt;
-    type Ledger = ();
+    type Tracker = ();
 
+    fn next(&self, (): &mut (), random: &mut Random) -> Attempt {
+        let (user, len) = (random.random_range(0..self.users), self.credentials.len());
+        let (password, percentile) = (self.credential_of(user), random.random_range(0..100));
+        if percentile < WRONG_PASSWORD_PERCENT {
+            Attempt { user, password: (password + random.random_range(1..len)) % len }
+        } else if percentile < WRONG_PASSWORD_PERCENT + UNKNOWN_USER_PERCENT {
+            Attempt { user: self.users + user, password }
+        } else {
+            Attempt { user, password }
+        }
+    }
+
+    fn submit(&self, &Attempt { user, password }: &Attempt, tag: u64, client: &mut Polled) {
+        client.invoke(tag, CHECK, (name_of(user), self.credentials[password].password.as_bytes()));
+    }
+
+    fn check_answer(&self, (): &mut (), attempt: &Attempt, completion: &Completion) -> Result<()> {
+        let Attempt { user, password } = *attempt;
+        let (is_right, how) = match (user < self.users, password == self.credential_of(user)) {
+            (true, true) => (true, "with the right password"),
+            (true, false) => (false, "with a wrong password"),
+            (false, _) => (false, "who does not exist"),
+        };
+        expect(format_args!("{CHECK} of user {user}, {how},"), completion.result(), is_right)
+    }
+}
+
+impl Benchmark for Logins {
     fn name(&self) -> &'static str {
         "auth"
     }
@@ -122,33 +150,7 @@ impl Workload for Logins {
         Ok(())
     }
 
-    fn new_ledger(&self) {}
-
-    fn next(&self, (): &mut (), random: &mut Random) -> Attempt {
-        let (user, len) = (random.random_range(0..self.users), self.credentials.len());
-        let (password, percentile) = (self.credential_of(user), random.random_range(0..100));
-        if percentile < WRONG_PASSWORD_PERCENT {
-            Attempt { user, password: (password + random.random_range(1..len)) % len }
-        } else if percentile < WRONG_PASSWORD_PERCENT + UNKNOWN_USER_PERCENT {
-            Attempt { user: self.users + user, password }
-        } else {
-            Attempt { user, password }
-        }
-    }
-
-    fn submit(&self, &Attempt { user, password }: &Attempt, tag: u64, client: &mut Polled) {
-        client.invoke(tag, CHECK, (name_of(user), self.credentials[password].password.as_bytes()));
-    }
-
-    fn check_answer(&self, (): &mut (), attempt: &Attempt, completion: &Completion) -> Result<()> {
-        let Attempt { user, password } = *attempt;
-        let (is_right, how) = match (user < self.users, password == self.credential_of(user)) {
-            (true, true) => (true, "with the right password"),
-            (true, false) => (false, "with a wrong password"),
-            (false, _) => (false, "who does not exist"),
-        };
-        expect(format_args!("{CHECK} of user {user}, {how},"), completion.result(), is_right)
-    }
+    fn new_tracker(&self) {}
 
     fn check_state(&mut self, target: &Target, _: Vec<()>) -> Result<()> {
         let client = target.blocking()?;

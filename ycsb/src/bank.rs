@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use splinter_client::{Completion, Polled};
 
 use crate::error::expect;
-use crate::{Error, Random, Result, Target, Workload};
+use crate::{Benchmark, Error, Random, Result, Target, Workload};
 
 const FUNCTION: &str = "bank.transfer";
 const TABLE: &str = "accounts";
@@ -17,8 +17,8 @@ const AMOUNT_MAX: i64 = 100;
 /// Transfers of small amounts between two different, uniformly random accounts.
 #[derive(Debug)]
 pub struct Bank {
-    /// All the ledgers that have been handed in.
-    books: Ledger,
+    /// All the trackers that have been handed in.
+    totals: Tracker,
 }
 
 /// One call.
@@ -31,14 +31,14 @@ pub struct Transfer {
 
 /// What a client's transfers did.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct Tracker {
     /// For each account, the sum of its acknowledged transfers.
     changes: Vec<i64>,
     /// Transfers whose outcome is unknown.
     in_doubt: Vec<Transfer>,
 }
 
-impl Ledger {
+impl Tracker {
     fn new(accounts: usize) -> Self {
         Self { changes: vec![0; accounts], in_doubt: Vec::new() }
     }
@@ -70,18 +70,57 @@ impl Bank {
     /// A bank of at least two accounts.
     pub fn new(accounts: usize) -> Self {
         assert!(accounts >= 2, "a transfer needs two accounts");
-        Self { books: Ledger::new(accounts) }
+        Self { totals: Tracker::new(accounts) }
     }
 
     fn accounts(&self) -> usize {
-        self.books.changes.len()
+        self.totals.changes.len()
     }
 }
 
 impl Workload for Bank {
     type Operation = Transfer;
-    type Ledger = Ledger;
+    type Tracker = Tracker;
 
+    #[inline]
+    fn next(&self, _: &mut Tracker, random: &mut Random) -> Transfer {
+        let from = random.random_range(0..self.accounts());
+        let other = random.random_range(0..self.accounts() - 1);
+        let to = other + usize::from(other >= from);
+        Transfer { from, to, amount: random.random_range(1..=AMOUNT_MAX) }
+    }
+
+    #[inline]
+    fn submit(&self, transfer: &Transfer, tag: u64, client: &mut Polled) {
+        client.invoke(tag, FUNCTION, (transfer.from, transfer.to, transfer.amount));
+    }
+
+    #[inline]
+    fn check_answer(
+        &self,
+        tracker: &mut Tracker,
+        transfer: &Transfer,
+        end: &Completion,
+    ) -> Result<()> {
+        let Transfer { from, to, amount } = *transfer;
+        match end.result() {
+            Ok(()) => {
+                tracker.changes[from] -= amount;
+                tracker.changes[to] += amount;
+                Ok(())
+            }
+            Err(error) if error.application_code() == Some(INSUFFICIENT_FUNDS) => Ok(()),
+            Err(error) => {
+                if error.may_have_taken_effect() {
+                    tracker.in_doubt.push(*transfer);
+                }
+                Err(Error::of_call(format_args!("{FUNCTION}({from}, {to}, {amount})"), error))
+            }
+        }
+    }
+}
+
+impl Benchmark for Bank {
     fn name(&self) -> &'static str {
         "bank"
     }
@@ -97,58 +136,21 @@ impl Workload for Bank {
     }
 
     fn set_up(&mut self, target: &Target) -> Result<()> {
-        self.books = self.new_ledger();
+        self.totals = self.new_tracker();
         target.claim(self.name(), &[TABLE])?;
         target.install("bank", splinter_ext::BANK)?;
         let balance = OPENING_BALANCE.to_string();
         target.fill(TABLE, 0..self.accounts() as u64, |_| &balance)
     }
 
-    fn new_ledger(&self) -> Ledger {
-        Ledger::new(self.accounts())
+    fn new_tracker(&self) -> Tracker {
+        Tracker::new(self.accounts())
     }
 
-    #[inline]
-    fn next(&self, _: &mut Ledger, random: &mut Random) -> Transfer {
-        let from = random.random_range(0..self.accounts());
-        let other = random.random_range(0..self.accounts() - 1);
-        let to = other + usize::from(other >= from);
-        Transfer { from, to, amount: random.random_range(1..=AMOUNT_MAX) }
-    }
-
-    #[inline]
-    fn submit(&self, transfer: &Transfer, tag: u64, client: &mut Polled) {
-        client.invoke(tag, FUNCTION, (transfer.from, transfer.to, transfer.amount));
-    }
-
-    #[inline]
-    fn check_answer(
-        &self,
-        ledger: &mut Ledger,
-        transfer: &Transfer,
-        end: &Completion,
-    ) -> Result<()> {
-        let Transfer { from, to, amount } = *transfer;
-        match end.result() {
-            Ok(()) => {
-                ledger.changes[from] -= amount;
-                ledger.changes[to] += amount;
-                Ok(())
-            }
-            Err(error) if error.application_code() == Some(INSUFFICIENT_FUNDS) => Ok(()),
-            Err(error) => {
-                if error.may_have_taken_effect() {
-                    ledger.in_doubt.push(*transfer);
-                }
-                Err(Error::of_call(format_args!("{FUNCTION}({from}, {to}, {amount})"), error))
-            }
-        }
-    }
-
-    fn check_state(&mut self, target: &Target, ledgers: Vec<Ledger>) -> Result<()> {
-        for ledger in ledgers {
-            self.books.changes.iter_mut().zip(ledger.changes).for_each(|(sum, it)| *sum += it);
-            self.books.in_doubt.extend(ledger.in_doubt);
+    fn check_state(&mut self, target: &Target, trackers: Vec<Tracker>) -> Result<()> {
+        for tracker in trackers {
+            self.totals.changes.iter_mut().zip(tracker.changes).for_each(|(sum, it)| *sum += it);
+            self.totals.in_doubt.extend(tracker.in_doubt);
         }
         let mut balances = Vec::with_capacity(self.accounts());
         target.read_back(TABLE, 0..self.accounts() as u64, |id, value| {
@@ -157,7 +159,7 @@ impl Workload for Bank {
             balances.push(text.parse().map_err(unreadable)?);
             Ok(())
         })?;
-        self.books.audit(&balances)
+        self.totals.audit(&balances)
     }
 }
 
@@ -167,24 +169,24 @@ mod tests {
 
     #[test]
     fn a_lost_or_repeated_transfer_fails_although_the_total_holds() {
-        let books = Ledger { changes: vec![-10, 10], in_doubt: Vec::new() };
-        assert!(books.audit(&[990, 1010]).is_ok());
-        assert!(books.audit(&[980, 1020]).is_err());
-        let lost = books.audit(&[1000, 1000]).unwrap_err().to_string();
+        let totals = Tracker { changes: vec![-10, 10], in_doubt: Vec::new() };
+        assert!(totals.audit(&[990, 1010]).is_ok());
+        assert!(totals.audit(&[980, 1020]).is_err());
+        let lost = totals.audit(&[1000, 1000]).unwrap_err().to_string();
         assert!(lost.contains("account 0 holds 1000") && lost.contains("imply 990"), "{lost}");
     }
 
     #[test]
     fn a_transfer_in_doubt_may_have_happened_or_not_but_not_by_half() {
         let in_doubt = vec![Transfer { from: 0, to: 1, amount: 5 }];
-        let books = Ledger { changes: vec![0, 0], in_doubt };
-        assert!(books.audit(&[1000, 1000]).is_ok() && books.audit(&[995, 1005]).is_ok());
-        assert!(books.audit(&[995, 1000]).is_err() && books.audit(&[990, 1010]).is_err());
+        let totals = Tracker { changes: vec![0, 0], in_doubt };
+        assert!(totals.audit(&[1000, 1000]).is_ok() && totals.audit(&[995, 1005]).is_ok());
+        assert!(totals.audit(&[995, 1000]).is_err() && totals.audit(&[990, 1010]).is_err());
     }
 
     #[test]
     fn an_overdraft_fails_even_if_it_was_acknowledged() {
-        let books = Ledger { changes: vec![-1001, 1001], in_doubt: Vec::new() };
-        assert!(books.audit(&[-1, 2001]).is_err());
+        let totals = Tracker { changes: vec![-1001, 1001], in_doubt: Vec::new() };
+        assert!(totals.audit(&[-1, 2001]).is_err());
     }
 }

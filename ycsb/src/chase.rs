@@ -9,11 +9,10 @@ use serde::{Deserialize, Serialize};
 use splinter_client::{Completion, Polled};
 
 pub use self::varied::Varied;
-use crate::compute::{Loop, Pace, ROUND};
+use crate::compute::{FUNCTION, Loop, Pace, ROUND};
 use crate::error::expect;
-use crate::{Error, Process, Random, Result, Target, Workload};
+use crate::{Benchmark, Error, Process, Random, Result, Target, Workload};
 
-pub(crate) const FUNCTION: &str = "chase.run";
 pub(crate) const TABLE: &str = "chase";
 const VALUE_BYTES: usize = 100;
 
@@ -126,8 +125,36 @@ impl Chase {
 impl Workload for Chase {
     /// The key to start from, and the loop.
     type Operation = (u64, Class);
-    type Ledger = Option<Shifted>;
+    type Tracker = Option<Shifted>;
 
+    #[inline]
+    fn next(&self, shifted: &mut Option<Shifted>, random: &mut Random) -> (u64, Class) {
+        let class = match self.options.heavy {
+            Some(heavy) if random.random_bool(heavy.percent / 100.0) => Class::Heavy,
+            _ if shifted.is_some() => Class::Shifted,
+            _ => Class::Usual,
+        };
+        (self.ring.any_key(random), class)
+    }
+
+    #[inline]
+    fn submit(&self, &(start, class): &(u64, Class), tag: u64, client: &mut Polled) {
+        let ChaseOptions { reads, yielding, .. } = self.options;
+        client.invoke(tag, FUNCTION, (start, reads, self.loops[class as usize].rounds, yielding));
+    }
+
+    #[inline]
+    fn check_answer(
+        &self,
+        _: &mut Option<Shifted>,
+        &call: &(u64, Class),
+        completion: &Completion,
+    ) -> Result<()> {
+        self.check_in(&self.ring, call, completion)
+    }
+}
+
+impl Benchmark for Chase {
     fn name(&self) -> &'static str {
         "chase"
     }
@@ -177,7 +204,7 @@ impl Workload for Chase {
         Ok(())
     }
 
-    fn new_ledger(&self) -> Option<Shifted> {
+    fn new_tracker(&self) -> Option<Shifted> {
         None
     }
 
@@ -187,34 +214,8 @@ impl Workload for Chase {
     }
 
     #[inline]
-    fn next(&self, shifted: &mut Option<Shifted>, random: &mut Random) -> (u64, Class) {
-        let class = match self.options.heavy {
-            Some(heavy) if random.random_bool(heavy.percent / 100.0) => Class::Heavy,
-            _ if shifted.is_some() => Class::Shifted,
-            _ => Class::Usual,
-        };
-        (self.ring.any_key(random), class)
-    }
-
-    #[inline]
     fn function_of(&self, &(_, class): &(u64, Class)) -> usize {
         class as usize
-    }
-
-    #[inline]
-    fn submit(&self, &(start, class): &(u64, Class), tag: u64, client: &mut Polled) {
-        let ChaseOptions { reads, yielding, .. } = self.options;
-        client.invoke(tag, FUNCTION, (start, reads, self.loops[class as usize].rounds, yielding));
-    }
-
-    #[inline]
-    fn check_answer(
-        &self,
-        _: &mut Option<Shifted>,
-        &call: &(u64, Class),
-        completion: &Completion,
-    ) -> Result<()> {
-        self.check_in(&self.ring, call, completion)
     }
 
     fn check_state(&mut self, target: &Target, _: Vec<Option<Shifted>>) -> Result<()> {

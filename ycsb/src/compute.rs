@@ -2,9 +2,11 @@
 
 use std::time::{Duration, Instant};
 
-use crate::chase::FUNCTION;
 use crate::error::expect;
 use crate::{Error, Result, Target};
+
+/// The function that has the loop.
+pub(crate) const FUNCTION: &str = "chase.run";
 
 /// One round of the function's loop.
 pub(crate) const ROUND: Affine =

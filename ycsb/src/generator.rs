@@ -1,269 +1,314 @@
-//! One client's share of the load.
+//! The load generator: it keeps a workload's operations in flight, and has every answer checked.
 //!
-//! The clock is read once after each poll. That reading ends the calls that the poll completed and
-//! starts those that replace them, so the generator's own time counts as latency and none is lost.
+//! It has no thread and reads no clock. Its owner says when to submit and what the time is, and
+//! counts what has ended. So the same one runs in real time and in virtual time.
 
-use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use rand::SeedableRng;
-use splinter_client::{Completion, ErrorKind, Placement, Polled};
+use splinter_client::{Placement, Polled};
 
-use crate::application::Application;
-use crate::arrivals::Arrivals;
-use crate::connections::Connections;
-use crate::timeline::Timeline;
-use crate::usage::ThreadClocks;
-use crate::{Error, Plan, Policy, Process, Random, Result, Tally, Workload};
+use crate::{Connection, Policy, Random, Result, Workload};
 
-/// A poll's wait is rounded up to a millisecond and a sleep overshoots, so an open loop spins for
-/// this long before a call is due.
-const SPIN_NS: u64 = 1_200_000;
+/// When an operation began, by its owner's clock.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Start {
+    /// Where its latency counts from. In an open loop this may be before it was sent.
+    pub due_ns: u64,
+    /// When it was submitted.
+    pub sent_ns: u64,
+}
 
-/// After its window, an open loop sends overdue calls for as long again, and at least this long.
-const CATCH_UP_NS: u64 = 1_000_000_000;
+impl Start {
+    /// That of an operation which is sent as soon as it is due.
+    pub fn at(now_ns: u64) -> Self {
+        Self { due_ns: now_ns, sent_ns: now_ns }
+    }
+}
 
-/// How often a thread adds its answers to the count that the progress line shows.
-const PUBLISH_INTERVAL_NS: u64 = 50_000_000;
+/// An operation that has ended.
+#[derive(Debug)]
+pub struct Ended<O, T> {
+    /// What it was.
+    pub operation: O,
+    /// The tag that it had, which the next operation may get.
+    pub tag: u64,
+    /// When it began.
+    pub start: Start,
+    /// How its last request ended.
+    pub completion: T,
+    /// The attempts, of all its requests, that ended in a conflict.
+    pub aborts: u64,
+    /// What the workload's check found.
+    pub verdict: Result<()>,
+}
 
-/// An operation in flight.
-struct Flight<O> {
+struct InFlight<O> {
     operation: O,
-    start_ns: u64,
-    is_measured: bool,
+    start: Start,
     placement: Placement,
+    aborts: u64,
 }
 
-/// What one client saw.
-pub(crate) struct Share<L> {
-    pub(crate) ledger: L,
-    /// One for each of the workload's functions.
-    pub(crate) tallies: Vec<Tally>,
-    pub(crate) right_answers: u64,
-    /// How long the thread waited for its core, from the warm-up to the last answer.
-    pub(crate) core_wait_ns: Option<u64>,
-    /// The share of the window in which it ran or wanted to.
-    pub(crate) busy: Option<f64>,
-    /// The share of its time, from the warm-up to the last answer, that the application took.
-    pub(crate) application_busy: Option<f64>,
-    pub(crate) has_shifted: bool,
-    pub(crate) timeline: Option<Timeline>,
-    pub(crate) first_mismatch: Option<String>,
-    pub(crate) first_error: Option<String>,
-}
-
-pub(crate) struct Generator<'a, W: Workload> {
-    workload: &'a W,
-    connections: Connections,
-    random: Random,
+/// One client's load, on one connection or several.
+pub struct Generator<W: Workload<C>, C: Connection = Polled> {
+    /// What this client has been told.
+    pub tracker: W::Tracker,
+    /// An operation's tag decides its connection, so each has an even share of those in flight.
+    connections: Vec<C>,
+    polled_last: usize,
+    depth: usize,
     policy: Policy,
     split_credit: f64,
-    arrivals: Option<Arrivals>,
-    spins: bool,
-    application: Option<Application>,
-    window_ns: Range<u64>,
     /// Indexed by tag.
-    flights: Vec<Option<Flight<W::Operation>>>,
+    in_flight: Vec<Option<InFlight<W::Operation>>>,
     free_tags: Vec<usize>,
-    share: Share<W::Ledger>,
 }
 
-impl<'a, W: Workload> Generator<'a, W> {
-    pub(crate) fn new(
-        workload: &'a W,
-        mut clients: Vec<Polled>,
-        plan: &Plan,
-        process: Process,
-        thread: usize,
-    ) -> Result<Self> {
-        let mut ledger = workload.new_ledger();
-        clients.iter_mut().try_for_each(|client| workload.open_sessions(&mut ledger, client))?;
-        let stream = [process.series, process.index, plan.repeat, thread as u32];
-        let stream = stream.into_iter().fold(0, |stream, part| stream << 16 ^ u64::from(part));
-        let seed = plan.seed ^ stream.wrapping_mul(0xd134_2543_de82_ef95);
-        let mut random = Random::seed_from_u64(seed);
-        // Arrivals have a source of their own, so that the calls are the same at every rate.
-        let gaps = Random::from_rng(&mut random);
-        let in_flight = plan.in_flight_of(thread);
-        let window_ns = nanoseconds(plan.warm_up)..nanoseconds(plan.warm_up + plan.length);
-        let percent = plan.application_percent;
-        Ok(Self {
-            workload,
-            connections: Connections::new(clients),
-            random,
-            policy: plan.policy,
+impl<W: Workload<C>, C: Connection> Generator<W, C> {
+    /// One that has room for `depth` operations, and runs their calls on the server.
+    pub fn new(connections: Vec<C>, tracker: W::Tracker, depth: usize) -> Self {
+        assert!(!connections.is_empty(), "a generator needs a connection");
+        Self {
+            tracker,
+            connections,
+            polled_last: 0,
+            depth,
+            policy: Policy::Placed(Placement::Server),
             split_credit: 0.0,
-            arrivals: plan.rate.map(|rate| Arrivals::new(rate / plan.threads() as f64, gaps)),
-            spins: plan.spins,
-            application: (percent > 0.0).then(|| Application::new(percent)),
-            window_ns: window_ns.clone(),
-            flights: (0..in_flight).map(|_| None).collect(),
-            free_tags: (0..in_flight).collect(),
-            share: Share {
-                ledger,
-                tallies: vec![Tally::new(plan.length); workload.functions().len()],
-                right_answers: 0,
-                core_wait_ns: None,
-                busy: None,
-                application_busy: None,
-                has_shifted: false,
-                timeline: plan.timeline.map(|interval| Timeline::new(window_ns, interval)),
-                first_mismatch: None,
-                first_error: None,
-            },
-        })
+            in_flight: (0..depth).map(|_| None).collect(),
+            free_tags: (0..depth).collect(),
+        }
     }
 
-    /// Warms up from `origin` on, measures, and waits for the last call. Meanwhile it adds its
-    /// right answers to `answers`.
-    pub(crate) fn run(mut self, origin: Instant, answers: &AtomicU64) -> Result<Share<W::Ledger>> {
-        let first = ThreadClocks::read();
-        self.load_until(self.window_ns.start, origin, answers)?;
-        let start = ThreadClocks::read();
-        // A thread that is kept off its core for the whole window still has calls to check.
-        self.submit_due(nanoseconds(origin.elapsed()));
-        self.load_until(self.window_ns.start.midpoint(self.window_ns.end), origin, answers)?;
-        self.share.has_shifted = self.workload.shift(&mut self.share.ledger);
-        self.load_until(self.window_ns.end, origin, answers)?;
-        self.share.busy = ThreadClocks::read().busy(&start).filter(|_| self.application.is_none());
-        // The calls that an open loop has left unsent are its slowest, and must be timed too.
-        let (end_ns, mut now_ns) = (self.window_ns.end, nanoseconds(origin.elapsed()));
-        let last_ns = now_ns + CATCH_UP_NS.max(end_ns - self.window_ns.start);
+    /// The same with another policy. A split begins `split_credit` percent into its cycle.
+    #[must_use]
+    pub fn with_policy(self, policy: Policy, split_credit: f64) -> Self {
+        Self { policy, split_credit, ..self }
+    }
+
+    /// The connection that was polled last.
+    #[inline]
+    pub fn connection(&mut self) -> &mut C {
+        &mut self.connections[self.polled_last]
+    }
+
+    /// How many operations have yet to end.
+    #[inline]
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.len() - self.free_tags.len()
+    }
+
+    /// Whether those are fewer than its depth.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.in_flight() < self.depth
+    }
+
+    /// When each of them began.
+    pub fn starts(&self) -> impl Iterator<Item = Start> {
+        self.in_flight.iter().flatten().map(|it| it.start)
+    }
+
+    /// Submits the workload's next operations until there is no room.
+    #[inline]
+    pub fn fill(&mut self, workload: &W, random: &mut Random, now_ns: u64) {
+        while self.has_room() {
+            self.submit_next(workload, random, Start::at(now_ns));
+        }
+    }
+
+    /// Submits the workload's next operation, and returns it with its tag.
+    #[inline]
+    pub fn submit_next(
+        &mut self,
+        workload: &W,
+        random: &mut Random,
+        start: Start,
+    ) -> (u64, &W::Operation) {
+        let operation = workload.next(&mut self.tracker, random);
+        self.submit(workload, operation, start)
+    }
+
+    /// Submits an operation of the owner's choice, even if there is no room.
+    #[inline]
+    pub fn submit(
+        &mut self,
+        workload: &W,
+        operation: W::Operation,
+        start: Start,
+    ) -> (u64, &W::Operation) {
+        let tag = self.free_tags.pop().unwrap_or_else(|| {
+            self.in_flight.push(None);
+            self.in_flight.len() - 1
+        });
+        let placement = self.policy.place(&mut self.split_credit);
+        let connection = connection_of(&mut self.connections, tag);
+        connection.set_placement(placement);
+        workload.submit(&operation, tag as u64, connection);
+        let in_flight = InFlight { operation, start, placement, aborts: 0 };
+        (tag as u64, &self.in_flight[tag].insert(in_flight).operation)
+    }
+
+    /// Polls its one connection, and waits as told. With several it polls the next, and never waits.
+    #[inline]
+    pub fn poll(&mut self, wait: Option<Duration>) {
+        if let [only] = &mut self.connections[..] {
+            return only.poll(wait);
+        }
+        // What has just been submitted there must not wait until its turn comes again.
+        self.connection().flush();
+        self.polled_last = (self.polled_last + 1) % self.connections.len();
+        self.connection().poll(Some(Duration::ZERO));
+    }
+
+    /// The next operation that has ended, after the workload has checked it.
+    #[inline]
+    pub fn next_ended(&mut self, workload: &W) -> Option<Ended<W::Operation, C::Completion>> {
         loop {
-            if self.arrivals.is_some() && now_ns < last_ns {
-                self.submit_due(now_ns);
+            let (tag, completion) = self.connection().next_completion()?;
+            let slot = &mut self.in_flight[tag as usize];
+            let in_flight = slot.as_mut().expect("an operation ends once");
+            in_flight.aborts += C::aborts_of(&completion);
+            let connection = connection_of(&mut self.connections, tag as usize);
+            connection.set_placement(in_flight.placement);
+            if workload.follow_up(
+                &mut self.tracker,
+                &mut in_flight.operation,
+                &completion,
+                connection,
+            ) {
+                continue;
             }
-            if self.connections.is_idle() {
-                break;
-            }
-            self.poll(None);
-            now_ns = nanoseconds(origin.elapsed());
-            self.collect(now_ns)?;
+            let InFlight { operation, start, aborts, .. } = slot.take()?;
+            self.free_tags.push(tag as usize);
+            let verdict = workload.check_answer(&mut self.tracker, &operation, &completion);
+            return Some(Ended { operation, tag, start, completion, aborts, verdict });
         }
-        self.share.core_wait_ns = ThreadClocks::read().core_wait_ns(&first);
-        self.share.application_busy = self.application.and_then(|it| it.busy());
-        Ok(self.share)
     }
 
-    fn load_until(&mut self, end_ns: u64, origin: Instant, answers: &AtomicU64) -> Result<()> {
-        let mut now_ns = nanoseconds(origin.elapsed());
-        while now_ns < end_ns {
-            let (until_ns, before) =
-                (end_ns.min(now_ns + PUBLISH_INTERVAL_NS), self.share.right_answers);
-            while now_ns < until_ns {
-                self.submit_due(now_ns);
-                self.poll(self.time_to_spare(now_ns));
-                now_ns = nanoseconds(origin.elapsed());
-                self.collect(now_ns)?;
-            }
-            answers.fetch_add(self.share.right_answers - before, Relaxed);
-        }
-        Ok(())
-    }
-
+    /// The same for at most half of its depth, which is what a closed loop takes between two polls.
+    /// If it replaced all its operations in one go, client and server would take turns to idle.
     #[inline]
-    fn poll(&mut self, wait: Option<Duration>) {
-        match (&mut self.application, wait) {
-            // The application's share would grow during a wait, and then hold the answers up.
-            (Some(application), _) => {
-                self.connections.flush();
-                application.work();
-                self.connections.poll(Some(Duration::ZERO));
-            }
-            (None, Some(wait)) if self.connections.is_idle() => std::thread::sleep(wait),
-            (None, wait) => self.connections.poll(wait),
-        }
-    }
-
-    #[inline]
-    fn collect(&mut self, now_ns: u64) -> Result<()> {
-        // If the whole window were replaced in one go, the two sides would take turns to idle.
-        for _ in 0..self.flights.len().div_ceil(2) {
-            let Some(completion) = self.connections.next_completion() else { break };
-            self.finish(&completion, now_ns)?;
-        }
-        Ok(())
-    }
-
-    #[inline]
-    fn submit_due(&mut self, now_ns: u64) {
-        let (is_measured, latest_ns) =
-            (now_ns >= self.window_ns.start, now_ns.min(self.window_ns.end - 1));
-        while let Some(&tag) = self.free_tags.last() {
-            let due_ns = self.arrivals.as_mut().map_or(Some(now_ns), |it| it.take_due(latest_ns));
-            let Some(due_ns) = due_ns else { break };
-            let start_ns = if self.spins { due_ns } else { now_ns.min(due_ns + SPIN_NS) };
-            self.free_tags.pop();
-            let operation = self.workload.next(&mut self.share.ledger, &mut self.random);
-            let placement = self.policy.place(&mut self.split_credit);
-            let client = self.connections.of(tag);
-            client.set_placement(placement);
-            self.workload.submit(&operation, tag as u64, client);
-            self.flights[tag] = Some(Flight { operation, start_ns, is_measured, placement });
-        }
-    }
-
-    /// How long nothing needs to be sent, or `None` if that depends on an answer.
-    fn time_to_spare(&self, now_ns: u64) -> Option<Duration> {
-        let arrivals = self.arrivals.as_ref().filter(|_| !self.free_tags.is_empty())?;
-        let spin_ns = if self.spins { SPIN_NS } else { 0 };
-        let wake_ns = arrivals.next_ns().saturating_sub(spin_ns).min(self.window_ns.end);
-        Some(Duration::from_nanos(wake_ns.saturating_sub(now_ns)))
-    }
-
-    #[inline]
-    fn finish(&mut self, completion: &Completion, now_ns: u64) -> Result<()> {
-        let (tag, share) = (completion.tag as usize, &mut self.share);
-        let flight = self.flights[tag].as_mut().expect("an operation ends once");
-        let tally = &mut share.tallies[self.workload.function_of(&flight.operation)];
-        if flight.is_measured {
-            tally.aborts += completion.report.aborts;
-        }
-        let (ledger, operation) = (&mut share.ledger, &mut flight.operation);
-        let client = self.connections.of(tag);
-        client.set_placement(flight.placement);
-        if self.workload.follow_up(ledger, operation, completion, client) {
-            return Ok(());
-        }
-        let verdict = self.workload.check_answer(ledger, operation, completion);
-        let Flight { start_ns, is_measured, .. } = *flight;
-        self.flights[tag] = None;
-        self.free_tags.push(tag);
-        if let Err(error) = verdict {
-            tally.errors += u64::from(is_measured);
-            return share.note(error);
-        }
-        share.right_answers += 1;
-        tally.ended_in_window += u64::from(self.window_ns.contains(&now_ns));
-        if let Some(timeline) = &mut share.timeline {
-            timeline.record(now_ns, completion.report.place, now_ns - start_ns);
-        }
-        if is_measured {
-            tally.record(completion.report.place, now_ns - start_ns);
-        }
-        Ok(())
+    pub fn ended<'a>(
+        &'a mut self,
+        workload: &'a W,
+    ) -> impl Iterator<Item = Ended<W::Operation, C::Completion>> {
+        let count_max = self.depth.div_ceil(2);
+        std::iter::from_fn(|| self.next_ended(workload)).take(count_max)
     }
 }
 
-impl<L> Share<L> {
-    /// Remembers a failed call, and gives the run up if no later call can succeed.
-    #[cold]
-    fn note(&mut self, error: Error) -> Result<()> {
-        let first = match &error {
-            Error::Mismatch(_) => &mut self.first_mismatch,
-            Error::Client(cause)
-                if !matches!(cause.kind(), ErrorKind::Disconnected | ErrorKind::Unreachable) =>
-            {
-                &mut self.first_error
-            }
-            _ => return Err(error),
-        };
-        first.get_or_insert_with(|| error.to_string());
-        Ok(())
+#[inline]
+fn connection_of<C>(connections: &mut [C], tag: usize) -> &mut C {
+    match connections {
+        [only] => only,
+        all => &mut all[tag % all.len()],
     }
 }
 
-fn nanoseconds(time: Duration) -> u64 {
-    time.as_nanos() as u64
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use rand::SeedableRng;
+
+    use super::*;
+    use crate::Error;
+
+    /// Answers each request with its own number, and one conflict.
+    #[derive(Default)]
+    struct Echo {
+        sent: VecDeque<(u64, u32)>,
+        placements: Vec<Placement>,
+        placement: Option<Placement>,
+    }
+
+    impl Connection for Echo {
+        type Completion = u32;
+
+        fn flush(&mut self) {}
+
+        fn poll(&mut self, _: Option<Duration>) {}
+
+        fn next_completion(&mut self) -> Option<(u64, u32)> {
+            self.sent.pop_front()
+        }
+
+        fn set_placement(&mut self, placement: Placement) {
+            self.placement = Some(placement);
+        }
+
+        fn aborts_of(_: &u32) -> u64 {
+            1
+        }
+    }
+
+    /// Operations of this many requests, which count down to 1.
+    struct Countdown(u32);
+
+    impl Workload<Echo> for Countdown {
+        type Operation = u32;
+        type Tracker = usize;
+
+        fn next(&self, _: &mut usize, _: &mut Random) -> u32 {
+            self.0
+        }
+
+        fn submit(&self, left: &u32, tag: u64, client: &mut Echo) {
+            client.sent.push_back((tag, *left));
+            client.placements.extend(client.placement);
+        }
+
+        fn follow_up(&self, _: &mut usize, left: &mut u32, _: &u32, client: &mut Echo) -> bool {
+            *left > 1 && {
+                *left -= 1;
+                self.submit(left, 0, client);
+                true
+            }
+        }
+
+        fn check_answer(&self, checked: &mut usize, _: &u32, answer: &u32) -> Result<()> {
+            *checked += 1;
+            if *answer == 1 { Ok(()) } else { Err(Error::Mismatch(answer.to_string())) }
+        }
+    }
+
+    fn generator(connections: usize, depth: usize) -> (Generator<Countdown, Echo>, Random) {
+        let connections = (0..connections).map(|_| Echo::default()).collect();
+        (Generator::new(connections, 0, depth), Random::seed_from_u64(1))
+    }
+
+    #[test]
+    fn a_closed_loop_spreads_its_depth_over_its_connections_and_replaces_half_at_a_time() {
+        let ((mut generator, mut random), workload) = (generator(2, 6), Countdown(1));
+        generator.fill(&workload, &mut random, 0);
+        assert!(generator.connections.iter().all(|it| it.sent.len() == 3) && !generator.has_room());
+
+        let (mut generator, _) = self::generator(1, 6);
+        generator.fill(&workload, &mut random, 7);
+        assert_eq!(generator.ended(&workload).count(), 3);
+        generator.fill(&workload, &mut random, 9);
+        assert_eq!(generator.starts().map(|it| it.sent_ns).sum::<u64>(), 3 * 7 + 3 * 9);
+    }
+
+    #[test]
+    fn an_operation_of_several_requests_ends_once_with_all_their_aborts_and_one_placement() {
+        let ((generator, mut random), workload) = (generator(1, 1), Countdown(3));
+        let mut generator = generator.with_policy(Policy::Split(50.0), 0.0);
+        generator.fill(&workload, &mut random, 0);
+        let ended = generator.next_ended(&workload).unwrap();
+        assert_eq!((ended.aborts, generator.tracker, generator.in_flight()), (3, 1, 0));
+        assert_eq!(generator.connection().placements, [Placement::Client; 3]);
+    }
+
+    #[test]
+    fn its_owner_can_submit_past_its_depth_and_hears_of_a_wrong_answer() {
+        let ((mut generator, _), workload) = (generator(1, 1), Countdown(1));
+        let tags = [1, 0].map(|left| generator.submit(&workload, left, Start::default()).0);
+        let ended = [(); 2].map(|()| generator.next_ended(&workload).unwrap());
+        assert_eq!(
+            ended.map(|it| (it.tag, it.verdict.is_ok())),
+            [(tags[0], true), (tags[1], false)]
+        );
+    }
 }

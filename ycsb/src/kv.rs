@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use splinter_client::{Completion, Polled};
 
 use crate::aggregate::scatter;
-use crate::{Error, Process, Random, Result, Target, Workload};
+use crate::{Benchmark, Error, Process, Random, Result, Target, Workload};
 
 const TABLE: &str = "kv";
 const VALUE_BYTES: usize = 100;
@@ -97,8 +97,38 @@ impl KeyValue {
 
 impl Workload for KeyValue {
     type Operation = Access;
-    type Ledger = Writer;
+    type Tracker = Writer;
 
+    #[inline]
+    fn next(&self, writer: &mut Writer, random: &mut Random) -> Access {
+        if random.random::<f64>() * 100.0 >= self.write_percent {
+            return Access::Get(random.random_range(0..self.keys));
+        }
+        writer.puts += 1;
+        Access::Put(Put { writer: writer.id, number: writer.puts - 1 })
+    }
+
+    #[inline]
+    fn submit(&self, access: &Access, tag: u64, client: &mut Polled) {
+        match *access {
+            Access::Get(key) => client.get(tag, TABLE, key),
+            Access::Put(put) => client.put(tag, TABLE, self.key_of(put), put.value()),
+        }
+    }
+
+    #[inline]
+    fn check_answer(&self, writer: &mut Writer, access: &Access, done: &Completion) -> Result<()> {
+        match *access {
+            Access::Get(key) => self.author(key, done.value()?.unwrap_or_default()).map(drop),
+            Access::Put(put) => {
+                writer.lag = writer.lag.max(writer.puts - put.number);
+                Ok(done.status().inspect_err(|_| writer.failed.push(put.number))?)
+            }
+        }
+    }
+}
+
+impl Benchmark for KeyValue {
     fn name(&self) -> &'static str {
         "kv"
     }
@@ -123,41 +153,13 @@ impl Workload for KeyValue {
         Ok(())
     }
 
-    fn new_ledger(&self) -> Writer {
+    fn new_tracker(&self) -> Writer {
         let id = 1 + self.process.unique(self.writers.fetch_add(1, Relaxed));
         Writer { id, puts: 0, lag: 1, failed: Vec::new() }
     }
 
-    #[inline]
-    fn next(&self, writer: &mut Writer, random: &mut Random) -> Access {
-        if random.random::<f64>() * 100.0 >= self.write_percent {
-            return Access::Get(random.random_range(0..self.keys));
-        }
-        writer.puts += 1;
-        Access::Put(Put { writer: writer.id, number: writer.puts - 1 })
-    }
-
     fn function_of(&self, access: &Access) -> usize {
         usize::from(matches!(access, Access::Put(_)))
-    }
-
-    #[inline]
-    fn submit(&self, access: &Access, tag: u64, client: &mut Polled) {
-        match *access {
-            Access::Get(key) => client.get(tag, TABLE, key),
-            Access::Put(put) => client.put(tag, TABLE, self.key_of(put), put.value()),
-        }
-    }
-
-    #[inline]
-    fn check_answer(&self, writer: &mut Writer, access: &Access, done: &Completion) -> Result<()> {
-        match *access {
-            Access::Get(key) => self.author(key, done.value()?.unwrap_or_default()).map(drop),
-            Access::Put(put) => {
-                writer.lag = writer.lag.max(writer.puts - put.number);
-                Ok(done.status().inspect_err(|_| writer.failed.push(put.number))?)
-            }
-        }
     }
 
     fn check_state(&mut self, target: &Target, mut writers: Vec<Writer>) -> Result<()> {

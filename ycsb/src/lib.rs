@@ -1,12 +1,16 @@
 //! Workloads and the load generator for Splinter (internal).
 //!
-//! A [`Workload`] says what to call and what the answers must be. [`run`] drives one and measures
-//! it, with a thread and a connection for each client core. [`phases`] shares one among processes.
+//! A [`Workload`] says what to call and what the answers must be, and a [`Generator`] keeps its
+//! operations in flight. Benchmarks, the comparison with other stores, the fault tests and both
+//! simulators all use those two.
+//!
+//! A [`Benchmark`] is a workload that also loads its data and checks the final state. [`run`]
+//! measures one on a real server, and [`phases`] shares one among processes.
 //!
 //! ```text
 //! the caller's thread: reads both sides' CPU clocks, merges, checks the final state
-//!   ├─ generator ─▶ Polled ─┐
-//!   └─ generator ─▶ Polled ─┴─▶ server
+//!   ├─ client thread: Generator ─▶ Polled ─┐
+//!   └─ client thread: Generator ─▶ Polled ─┴─▶ server
 //! ```
 //!
 //! `docs/benchmarks.md` gives the method: what is counted, timed and checked.
@@ -16,10 +20,12 @@ mod application;
 mod arrivals;
 mod auth;
 mod bank;
+mod benchmark;
 mod chase;
+mod client_thread;
 mod compute;
 mod confined;
-mod connections;
+mod connection;
 pub mod cores;
 mod error;
 mod fingerprint;
@@ -31,6 +37,7 @@ mod ml;
 mod neighbours;
 pub mod phases;
 mod plan;
+mod result;
 mod run;
 mod tally;
 mod tao;
@@ -44,16 +51,20 @@ pub mod ycsb;
 pub use aggregate::Aggregate;
 pub use auth::Logins;
 pub use bank::Bank;
+pub use benchmark::Benchmark;
 pub use chase::{Chase, ChaseOptions, Heavy, Varied};
 pub use confined::Confined;
+pub use connection::Connection;
 pub use error::{Error, Result};
+pub use generator::{Ended, Generator, Start};
 pub use kv::KeyValue;
 pub use mix::{Applications, Mix, Weights};
 pub use ml::Classifiers;
 pub use neighbours::{Case, Neighbour, NeighbourTally, Neighbourhood};
 pub use phases::Process;
 pub use plan::{Plan, Policy, USUAL_IN_FLIGHT};
-pub use run::{FunctionTally, Progress, Run, run, run_with_progress};
+pub use result::{FunctionTally, Run};
+pub use run::{Progress, run, run_with_progress};
 pub use tally::Tally;
 pub use tao::{SUGGEST_FRIENDS, SocialGraph, TaoMix};
 pub use target::Target;

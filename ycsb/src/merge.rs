@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::usage::{Bottleneck, ratio};
+use crate::usage::ratio;
 use crate::{FunctionTally, Run};
 
 impl Run {
@@ -27,7 +27,7 @@ impl Run {
         whole.client_busy = runs.iter().filter_map(|run| run.client_busy).reduce(f64::max);
         whole.application_busy =
             runs.iter().filter_map(|run| run.application_busy).reduce(f64::max);
-        whole.bottleneck = Bottleneck::of(&whole);
+        whole.bottleneck = whole.find_bottleneck();
         whole
     }
 

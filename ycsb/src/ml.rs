@@ -9,7 +9,7 @@ use splinter_client::{Completion, Polled};
 use splinter_ml::{Dataset, Kind, Ml, Model, Settings, TrainError};
 
 use crate::error::expect;
-use crate::{Random, Result, Target, USUAL_IN_FLIGHT, Workload, fingerprint};
+use crate::{Benchmark, Random, Result, Target, USUAL_IN_FLIGHT, Workload, fingerprint};
 
 /// Fixed here, so that a change in the defaults of training does not change the benchmark.
 const DEPTH_MAX: u32 = 10;
@@ -88,8 +88,33 @@ impl Classifiers {
 
 impl Workload for Classifiers {
     type Operation = Question;
-    type Ledger = ();
+    type Tracker = ();
 
+    #[inline]
+    fn next(&self, (): &mut (), random: &mut Random) -> Question {
+        let points = std::array::from_fn(|_| random.random_range(0..self.points()));
+        Question { model: random.sample(&self.shares), points }
+    }
+
+    #[inline]
+    fn submit(&self, question: &Question, tag: u64, client: &mut Polled) {
+        let kind = self.models[question.model].model.kind();
+        client.invoke(tag, kind.function(), (kind.name(), &question.points[..]));
+    }
+
+    #[inline]
+    fn check_answer(&self, (): &mut (), question: &Question, end: &Completion) -> Result<()> {
+        let Question { model, points } = *question;
+        let expected = points.map(|point| self.models[model].probabilities[point]);
+        expect(
+            format_args!("{} of points {points:?}", self.functions[model]),
+            end.result(),
+            expected,
+        )
+    }
+}
+
+impl Benchmark for Classifiers {
     fn name(&self) -> &'static str {
         "ml"
     }
@@ -125,34 +150,11 @@ impl Workload for Classifiers {
         Ok(block_on(ml.put_points((0..).zip(self.data.rows().iter())))?)
     }
 
-    fn new_ledger(&self) {}
-
-    #[inline]
-    fn next(&self, (): &mut (), random: &mut Random) -> Question {
-        let points = std::array::from_fn(|_| random.random_range(0..self.points()));
-        Question { model: random.sample(&self.shares), points }
-    }
+    fn new_tracker(&self) {}
 
     #[inline]
     fn function_of(&self, question: &Question) -> usize {
         question.model
-    }
-
-    #[inline]
-    fn submit(&self, question: &Question, tag: u64, client: &mut Polled) {
-        let kind = self.models[question.model].model.kind();
-        client.invoke(tag, kind.function(), (kind.name(), &question.points[..]));
-    }
-
-    #[inline]
-    fn check_answer(&self, (): &mut (), question: &Question, end: &Completion) -> Result<()> {
-        let Question { model, points } = *question;
-        let expected = points.map(|point| self.models[model].probabilities[point]);
-        expect(
-            format_args!("{} of points {points:?}", self.functions[model]),
-            end.result(),
-            expected,
-        )
     }
 
     fn check_state(&mut self, target: &Target, _: Vec<()>) -> Result<()> {

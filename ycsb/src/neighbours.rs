@@ -13,8 +13,11 @@ use rand::SeedableRng;
 use serde::Serialize;
 use splinter_client::{Completion, ErrorKind, Polled};
 
-use crate::chase::{Class, FUNCTION};
-use crate::{Chase, ChaseOptions, Error, Plan, Random, Result, Run, Target, Workload, run};
+use crate::compute::FUNCTION;
+use crate::{
+    Benchmark, Chase, ChaseOptions, Error, Generator, Plan, Random, Result, Run, Start, Target,
+    Workload, run,
+};
 
 /// The gets in a cheap call.
 const READS: u32 = 1;
@@ -125,8 +128,9 @@ impl Neighbourhood {
             for (neighbour, (chase, tenant)) in &others {
                 let starting = starting.clone();
                 threads.push(scope.spawn(move || {
-                    let nuisance = Nuisance::new(*neighbour, self, chase, tenant.polled()?, plan);
-                    nuisance.run(starting, is_over)
+                    let client =
+                        NeighbourClient::new(*neighbour, self, chase, tenant.polled()?, plan);
+                    client.run(starting, is_over)
                 }));
             }
             drop(starting);
@@ -158,17 +162,50 @@ impl Neighbourhood {
     }
 }
 
-/// A neighbour's client. Its calls stay on the server, and the tag of each is its first key.
-struct Nuisance<'a> {
+/// A neighbour's calls, which stay on the server.
+struct Misbehaving<'a> {
+    neighbour: Neighbour,
     chase: &'a Chase,
-    client: Polled,
+}
+
+impl Workload for Misbehaving<'_> {
+    type Operation = <Chase as Workload>::Operation;
+    type Tracker = ();
+
+    fn next(&self, (): &mut (), random: &mut Random) -> Self::Operation {
+        self.chase.next(&mut None, random)
+    }
+
+    fn submit(&self, call @ (start, _): &Self::Operation, tag: u64, client: &mut Polled) {
+        match self.neighbour {
+            Neighbour::Flooding => self.chase.submit(call, tag, client),
+            looping => {
+                client.invoke(
+                    tag,
+                    FUNCTION,
+                    (start, READS, u64::MAX, looping == Neighbour::Yielding),
+                );
+            }
+        }
+    }
+
+    /// An answer to an endless call fails the cheap call's check, as it should.
+    fn check_answer(&self, (): &mut (), call: &Self::Operation, end: &Completion) -> Result<()> {
+        self.chase.check_answer(&mut None, call, end)
+    }
+}
+
+/// A neighbour's client.
+struct NeighbourClient<'a> {
+    workload: Misbehaving<'a>,
+    generator: Generator<Misbehaving<'a>>,
     random: Random,
     calls_per_s: Option<f64>,
     origin: Instant,
     tally: NeighbourTally,
 }
 
-impl<'a> Nuisance<'a> {
+impl<'a> NeighbourClient<'a> {
     fn new(
         neighbour: Neighbour,
         sizes: &Neighbourhood,
@@ -194,7 +231,9 @@ impl<'a> Nuisance<'a> {
             timed_out,
         };
         let (random, origin) = (Random::seed_from_u64(plan.seed), Instant::now());
-        Self { chase, client, random, calls_per_s, origin, tally }
+        let (workload, generator) =
+            (Misbehaving { neighbour, chase }, Generator::new(vec![client], (), in_flight));
+        Self { workload, generator, random, calls_per_s, origin, tally }
     }
 
     /// Drops `starting` once its calls are on their way.
@@ -219,39 +258,26 @@ impl<'a> Nuisance<'a> {
     fn step(&mut self, wait: Duration) -> Result<()> {
         let due = self.calls_per_s.map(|rate| (rate * self.origin.elapsed().as_secs_f64()).ceil());
         let wait = if due.is_some() { wait.min(PACING) } else { wait };
-        while self.client.in_flight() < self.tally.in_flight
-            && due.is_none_or(|due| self.tally.started < due as u64)
-        {
+        while self.generator.has_room() && due.is_none_or(|due| self.tally.started < due as u64) {
             self.tally.started += 1;
-            let call @ (start, _) = self.chase.next(&mut None, &mut self.random);
-            match self.tally.neighbour {
-                Neighbour::Flooding => self.chase.submit(&call, start, &mut self.client),
-                looping => {
-                    let arguments = (start, READS, u64::MAX, looping == Neighbour::Yielding);
-                    self.client.invoke(start, FUNCTION, arguments);
-                }
-            }
+            self.generator.submit_next(&self.workload, &mut self.random, Start::default());
         }
-        match self.client.in_flight() {
+        match self.generator.in_flight() {
             0 => thread::sleep(wait),
-            _ => self.client.poll(Some(wait)),
+            _ => self.generator.poll(Some(wait)),
         }
-        // If the whole window were replaced in one go, the server would have pauses.
-        for _ in 0..self.tally.in_flight.div_ceil(2) {
-            let Some(completion) = self.client.next_completion() else { break };
-            self.count(&completion)?;
-        }
-        Ok(())
+        self.generator.ended(&self.workload).try_for_each(|ended| self.tally.count(ended.verdict))
     }
+}
 
-    /// An answer to an endless call fails the cheap call's check, as it should.
-    fn count(&mut self, completion: &Completion) -> Result<()> {
-        match self.chase.check_answer(&mut None, &(completion.tag, Class::Usual), completion) {
-            Ok(()) => self.tally.answered += 1,
+impl NeighbourTally {
+    fn count(&mut self, verdict: Result<()>) -> Result<()> {
+        match verdict {
+            Ok(()) => self.answered += 1,
             Err(Error::Client(error)) => match error.kind() {
-                ErrorKind::Limit => self.tally.stopped += 1,
-                ErrorKind::Overloaded => self.tally.refused += 1,
-                ErrorKind::Timeout | ErrorKind::OutcomeUnknown => self.tally.timed_out += 1,
+                ErrorKind::Limit => self.stopped += 1,
+                ErrorKind::Overloaded => self.refused += 1,
+                ErrorKind::Timeout | ErrorKind::OutcomeUnknown => self.timed_out += 1,
                 _ => return Err(error.into()),
             },
             Err(error) => return Err(error),

@@ -1,130 +1,17 @@
-//! One measured run: starts the generators, merges what they saw, and checks the final state.
-
-mod watched;
+//! One measured run: starts the client threads, merges what they saw, and checks the final state.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{OnceLock, mpsc};
+use std::sync::{Mutex, OnceLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use serde::{Deserialize, Serialize};
-
-use self::watched::Watched;
-use crate::generator::{Generator, Share};
+use crate::client_thread::{ClientThread, Share};
 use crate::timeline::Timeline;
-use crate::usage::{Bottleneck, Reading, ratio};
-use crate::{Error, Interval, Plan, Process, Result, Tally, Target, Workload};
+use crate::usage::{Reading, ratio};
+use crate::{Benchmark, Error, FunctionTally, Plan, Process, Result, Run, Tally, Target};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
-
-/// The result of a run. What was not measured is `None`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Run {
-    /// The workload's name.
-    pub workload: String,
-    /// The placement, or `split:P`.
-    pub placement: String,
-    /// What carried the calls: `tcp`, `udp` or `dpdk`.
-    pub transport: String,
-    /// The workload's parameters.
-    pub params: serde_json::Value,
-    /// Whether the time was virtual.
-    pub simulated: bool,
-    /// Whether answers and the final state were checked, and all were right.
-    pub verified: bool,
-    /// What a failed check found.
-    pub failure: Option<String>,
-    /// The first of the errors that were not wrong answers, such as a timeout.
-    pub first_error: Option<String>,
-    /// All the calls.
-    #[serde(flatten)]
-    pub total: Tally,
-    /// The server process's CPU time for each call.
-    pub server_cpu_ns_per_op: Option<f64>,
-    /// This process's CPU time for each call, choosing and checking it included.
-    pub client_cpu_ns_per_op: Option<f64>,
-    /// The time for each call that the client threads were ready to run, but had no core.
-    pub client_wait_ns_per_op: Option<f64>,
-    /// The share of the window in which the server's workers neither spun nor slept.
-    pub server_busy: Option<f64>,
-    /// The share of it in which the busiest client thread ran or was ready to.
-    pub client_busy: Option<f64>,
-    /// The share of the client threads' time that the application's own work took, if it had any.
-    pub application_busy: Option<f64>,
-    /// The side that limited the rate, if either did.
-    pub bottleneck: Option<Bottleneck>,
-    /// How the server keeps data.
-    pub durability: Option<String>,
-    /// The server's overload parameter, unless it changed.
-    pub overload_k: Option<f64>,
-    /// Its other settings, but for `workers` and those that changed.
-    #[serde(default)]
-    pub server_settings: BTreeMap<String, serde_json::Value>,
-    /// The settings that changed within the window, each with its first and last value.
-    #[serde(default)]
-    pub changed_settings: BTreeMap<String, [serde_json::Value; 2]>,
-    /// What tells the server's executable from others.
-    pub server_build: Option<String>,
-    /// The same for the one that made the load.
-    pub build: Option<String>,
-    /// The host of a server that was not started for the run.
-    pub server_host: Option<String>,
-    /// Whether such a server was reached by TLS.
-    pub tls: Option<bool>,
-    /// D, the server's cost of one request, as its workers had it at the end of the window.
-    pub request_ns: Option<f64>,
-    /// I, its further cost of an invocation, likewise.
-    pub invocation_ns: Option<f64>,
-    /// The server's workers.
-    pub workers: Option<usize>,
-    /// The processes whose load this is.
-    pub processes: usize,
-    /// Their client threads.
-    pub clients: usize,
-    /// The connections of each.
-    pub connections: usize,
-    /// See [`Plan::in_flight`].
-    pub in_flight: usize,
-    /// See [`Plan::rate`].
-    pub offered_rate: Option<f64>,
-    /// See [`Plan::application_percent`].
-    #[serde(default)]
-    pub application_percent: f64,
-    /// See [`Plan::seed`].
-    pub seed: u64,
-    /// See [`Plan::repeat`].
-    pub repeat: u32,
-    /// The length of the measured window.
-    pub seconds: f64,
-    /// The length of the warm-up.
-    pub warm_up_seconds: f64,
-    /// The functions that were called.
-    pub by_function: Vec<FunctionTally>,
-    /// When the workload changed, from the start of the window.
-    pub shift_ms: Option<f64>,
-    /// See [`Plan::timeline`].
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub timeline: Vec<Interval>,
-}
-
-/// The calls of one function.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct FunctionTally {
-    /// `extension.function`.
-    pub function: String,
-    /// What became of them.
-    #[serde(flatten)]
-    pub tally: Tally,
-}
-
-impl Run {
-    /// Whether an open loop ended fewer calls than chance in the arrivals can explain.
-    pub fn fell_behind(&self) -> bool {
-        let offered = self.offered_rate.unwrap_or(0.0) * self.seconds;
-        (self.total.ended_in_window as f64) < 0.98 * offered - 4.0 * offered.sqrt()
-    }
-}
 
 /// Is told, a few times a second, the time since the warm-up began and the right answers so far.
 pub type Progress<'a> = &'a mut dyn FnMut(Duration, u64);
@@ -132,19 +19,19 @@ pub type Progress<'a> = &'a mut dyn FnMut(Duration, u64);
 /// Drives a workload that has been set up, and returns once no call is in flight.
 ///
 /// A failed check is no error: it is in [`Run::failure`].
-pub fn run<W: Workload>(workload: &mut W, target: &Target, plan: &Plan) -> Result<Run> {
+pub fn run<W: Benchmark>(workload: &mut W, target: &Target, plan: &Plan) -> Result<Run> {
     run_with_progress(workload, target, plan, &mut |_, _| {})
 }
 
 /// As [`run`], and tells how far it has come.
-pub fn run_with_progress<W: Workload>(
+pub fn run_with_progress<W: Benchmark>(
     workload: &mut W,
     target: &Target,
     plan: &Plan,
     progress: Progress,
 ) -> Result<Run> {
-    let (mut run, ledgers) = drive(workload, target, plan, Process::ONLY, || Ok(()), progress)?;
-    let wrong_state = check_state(workload, target, ledgers)?;
+    let (mut run, trackers) = drive(workload, target, plan, Process::ONLY, || Ok(()), progress)?;
+    let wrong_state = check_state(workload, target, trackers)?;
     run.params = workload.params();
     run.failure = run.failure.or(wrong_state);
     run.verified = run.failure.is_none();
@@ -152,19 +39,46 @@ pub fn run_with_progress<W: Workload>(
 }
 
 /// Makes a run that starts when `wait_to_start` returns, and checks its answers only.
-pub(crate) fn drive<W: Workload>(
+pub(crate) fn drive<W: Benchmark>(
     workload: &W,
     target: &Target,
     plan: &Plan,
     process: Process,
     wait_to_start: impl FnOnce() -> Result<()>,
     progress: Progress,
-) -> Result<(Run, Vec<W::Ledger>)> {
-    let watched = Watched::new(workload, target.transport());
-    let (mut shares, [start, end]) =
-        generate(&watched, target, plan, process, wait_to_start, progress)?;
-    watched.check()?;
-    let by_function = by_function(workload.functions(), &shares, plan);
+) -> Result<(Run, Vec<W::Tracker>)> {
+    let trackers = Mutex::new(BTreeMap::new());
+    let client_thread = |thread, wait_for_origin: WaitForOrigin, answers: &_| {
+        let client = ClientThread::new(workload, target, plan, process, thread)?;
+        let (share, tracker) = client.run(wait_for_origin()?, answers)?;
+        trackers.lock().expect("no thread panics with the lock").insert(thread, tracker);
+        Ok(share)
+    };
+    let seen = observe(&client_thread, target, plan, Box::new(wait_to_start), progress)?;
+    let run =
+        summarize(workload.name(), workload.params(), workload.functions(), target, plan, seen)?;
+    Ok((
+        run,
+        trackers.into_inner().expect("no thread panics with the lock").into_values().collect(),
+    ))
+}
+
+fn summarize(
+    workload: &str,
+    params: serde_json::Value,
+    functions: &[&'static str],
+    target: &Target,
+    plan: &Plan,
+    (mut shares, [start, end]): Observations,
+) -> Result<Run> {
+    let (transport, off_channel) = (target.transport(), shares.iter().map(|it| it.off_channel));
+    if let count @ 1.. = off_channel.sum::<u64>() {
+        return Err(Error::Unfit(format!(
+            "a client lost its {transport} channel and went on over TCP (operations that ended \
+             there: {count}), so the figures would not be those of {transport}"
+        )));
+    }
+    let by_function = by_function(functions, &shares, plan);
     let mut total = Tally::new(plan.length);
     by_function.iter().for_each(|row| total.merge(&row.tally));
     let timelines = shares.iter_mut().filter_map(|share| share.timeline.take());
@@ -180,10 +94,10 @@ pub(crate) fn drive<W: Workload>(
     let busy =
         shares.iter().filter_map(|share| share.busy).filter(|_| target.transport() != "dpdk");
     let mut run = Run {
-        workload: workload.name().into(),
+        workload: workload.into(),
         placement: plan.policy.to_string(),
         transport: target.transport().into(),
-        params: workload.params(),
+        params,
         simulated: false,
         verified: false,
         failure: wrong_answer.or(unchecked),
@@ -223,35 +137,36 @@ pub(crate) fn drive<W: Workload>(
         shift_ms: shares[0].has_shifted.then_some(plan.length.as_secs_f64() * 500.0),
         timeline,
     };
-    run.bottleneck = Bottleneck::of(&run);
-    Ok((run, shares.into_iter().map(|share| share.ledger).collect()))
+    run.bottleneck = run.find_bottleneck();
+    Ok(run)
 }
 
 /// What each client saw, and the CPU clocks at both ends of the window.
-type Observations<L> = (Vec<Share<L>>, [Reading; 2]);
+type Observations = (Vec<Share>, [Reading; 2]);
 
-/// Each run has new connections, so that no placement inherits what a client learnt under another.
-fn generate<W: Workload>(
-    workload: &W,
+/// Says that a thread has connected, and returns the common start of all threads once there is one.
+type WaitForOrigin<'a> = Box<dyn FnOnce() -> Result<Instant> + 'a>;
+
+/// Runs the client threads. Each run has new connections, so that no placement inherits what a
+/// client learnt under another.
+fn observe(
+    client_thread: &(dyn Fn(usize, WaitForOrigin, &AtomicU64) -> Result<Share> + Sync),
     target: &Target,
     plan: &Plan,
-    process: Process,
-    wait_to_start: impl FnOnce() -> Result<()>,
+    wait_to_start: Box<dyn FnOnce() -> Result<()> + '_>,
     progress: Progress,
-) -> Result<Observations<W::Ledger>> {
+) -> Result<Observations> {
     let observer = target.blocking()?;
     let (origin, answers) = (&OnceLock::<Result<Instant>>::new(), &AtomicU64::new(0));
     // Nothing is sent: the channel closes once every thread has connected or failed to.
     let (connecting, all_connected) = mpsc::sync_channel::<()>(0);
     thread::scope(|scope| {
         let spawn = |(thread, connecting)| {
-            scope.spawn(move || {
-                let connections = plan.connections_of(thread);
-                let clients = (0..connections).map(|_| target.polled()).collect::<Result<_>>()?;
-                let generator = Generator::new(workload, clients, plan, process, thread)?;
+            let wait_for_origin = move || {
                 drop(connecting);
-                generator.run(origin.wait().clone()?, answers)
-            })
+                origin.wait().clone()
+            };
+            scope.spawn(move || client_thread(thread, Box::new(wait_for_origin), answers))
         };
         let threads: Vec<_> =
             std::iter::repeat_n(connecting, plan.threads()).enumerate().map(spawn).collect();
@@ -267,14 +182,15 @@ fn generate<W: Workload>(
             }
             Reading::take(&observer)
         });
-        let ends = threads.into_iter().map(|thread| thread.join().expect("a generator panicked"));
+        let ends =
+            threads.into_iter().map(|thread| thread.join().expect("a client thread panicked"));
         let shares = ends.collect::<Result<_>>()?;
         let [start, end] = readings;
         Ok((shares, [start?, end?]))
     })
 }
 
-fn by_function<L>(names: &[&'static str], shares: &[Share<L>], plan: &Plan) -> Vec<FunctionTally> {
+fn by_function(names: &[&'static str], shares: &[Share], plan: &Plan) -> Vec<FunctionTally> {
     let rows = names.iter().enumerate().map(|(index, &function)| {
         let mut tally = Tally::new(plan.length);
         shares.iter().for_each(|share| tally.merge(&share.tallies[index]));
@@ -287,12 +203,12 @@ fn by_function<L>(names: &[&'static str], shares: &[Share<L>], plan: &Plan) -> V
 }
 
 /// What is wrong with the final state.
-pub(crate) fn check_state<W: Workload>(
+pub(crate) fn check_state<W: Benchmark>(
     workload: &mut W,
     target: &Target,
-    ledgers: Vec<W::Ledger>,
+    trackers: Vec<W::Tracker>,
 ) -> Result<Option<String>> {
-    match workload.check_state(target, ledgers) {
+    match workload.check_state(target, trackers) {
         Ok(()) => Ok(None),
         Err(Error::Mismatch(what)) => Ok(Some(format!("in the final state, {what}"))),
         Err(error) => Err(error),

@@ -12,7 +12,7 @@ use splinter_client::control::{Answer, Command};
 use splinter_client::{Completion, Polled, Replace, Session};
 
 use crate::chase::{Class, Ring, TABLE};
-use crate::{Chase, ChaseOptions, Error, Random, Result, Target, Workload};
+use crate::{Benchmark, Chase, ChaseOptions, Error, Random, Result, Target, Workload};
 
 /// The same chase for each of several counts of tenants, on an open server.
 ///
@@ -88,8 +88,40 @@ impl Workload for TenantChase {
     /// The tenant, its session, and the key to start from.
     type Operation = (usize, Session, u64);
     /// The client's session with each tenant.
-    type Ledger = Vec<Session>;
+    type Tracker = Vec<Session>;
 
+    #[inline]
+    fn next(&self, sessions: &mut Vec<Session>, random: &mut Random) -> Self::Operation {
+        let tenant = random.sample(&self.group().popularity);
+        (tenant, sessions[tenant], self.group().parts[tenant].any_key(random))
+    }
+
+    #[inline]
+    fn submit(&self, &(_, session, start): &Self::Operation, tag: u64, client: &mut Polled) {
+        client.set_session(session);
+        match self.is_plain {
+            true => client.get(tag, TABLE, start),
+            false => self.whole.submit(&(start, Class::Usual), tag, client),
+        }
+    }
+
+    #[inline]
+    fn check_answer(
+        &self,
+        _: &mut Vec<Session>,
+        &(tenant, _, start): &Self::Operation,
+        completion: &Completion,
+    ) -> Result<()> {
+        let ring = &self.group().parts[tenant];
+        let checked = match self.is_plain {
+            true => ring.check_record(start, completion.value()?.unwrap_or_default()),
+            false => self.whole.check_in(ring, (start, Class::Usual), completion),
+        };
+        checked.map_err(|error| self.group().blame(tenant, error))
+    }
+}
+
+impl Benchmark for TenantChase {
     fn name(&self) -> &'static str {
         self.whole.name()
     }
@@ -122,7 +154,7 @@ impl Workload for TenantChase {
         Ok(())
     }
 
-    fn new_ledger(&self) -> Vec<Session> {
+    fn new_tracker(&self) -> Vec<Session> {
         Vec::new()
     }
 
@@ -131,36 +163,6 @@ impl Workload for TenantChase {
             sessions.push(client.open_session(&self.group().name_of(tenant), token)?);
         }
         Ok(())
-    }
-
-    #[inline]
-    fn next(&self, sessions: &mut Vec<Session>, random: &mut Random) -> Self::Operation {
-        let tenant = random.sample(&self.group().popularity);
-        (tenant, sessions[tenant], self.group().parts[tenant].any_key(random))
-    }
-
-    #[inline]
-    fn submit(&self, &(_, session, start): &Self::Operation, tag: u64, client: &mut Polled) {
-        client.set_session(session);
-        match self.is_plain {
-            true => client.get(tag, TABLE, start),
-            false => self.whole.submit(&(start, Class::Usual), tag, client),
-        }
-    }
-
-    #[inline]
-    fn check_answer(
-        &self,
-        _: &mut Vec<Session>,
-        &(tenant, _, start): &Self::Operation,
-        completion: &Completion,
-    ) -> Result<()> {
-        let ring = &self.group().parts[tenant];
-        let checked = match self.is_plain {
-            true => ring.check_record(start, completion.value()?.unwrap_or_default()),
-            false => self.whole.check_in(ring, (start, Class::Usual), completion),
-        };
-        checked.map_err(|error| self.group().blame(tenant, error))
     }
 
     fn check_state(&mut self, target: &Target, _: Vec<Vec<Session>>) -> Result<()> {

@@ -11,7 +11,7 @@ use serde_json::Value;
 use splinter_client::blocking;
 use splinter_client::control::{Answer, Command, ServerStats, SettingStats, WorkerStats};
 
-use crate::{Result, Run};
+use crate::Result;
 
 /// A side that is busy for this share of the time has nothing to spare.
 const SATURATED: f64 = 0.9;
@@ -29,13 +29,7 @@ pub enum Bottleneck {
 }
 
 impl Bottleneck {
-    /// An open loop that kept up has none, however busy its spinning made it look.
-    pub(crate) fn of(run: &Run) -> Option<Self> {
-        let is_limited = run.offered_rate.is_none() || run.fell_behind();
-        Self::between(run.client_busy, run.server_busy).filter(|_| is_limited)
-    }
-
-    fn between(client_busy: Option<f64>, server_busy: Option<f64>) -> Option<Self> {
+    pub(crate) fn between(client_busy: Option<f64>, server_busy: Option<f64>) -> Option<Self> {
         match [client_busy, server_busy].map(|busy| busy.is_some_and(|it| it >= SATURATED)) {
             [true, true] => Some(Self::Both),
             [true, false] => Some(Self::Client),
@@ -87,7 +81,7 @@ impl Reading {
         })
     }
 
-    /// The settings that have held since `earlier`, but for those that have a field in a [`Run`].
+    /// The settings that have held since `earlier`, but for those that have a field in a `Run`.
     pub(crate) fn steady_settings(&self, earlier: &Self) -> BTreeMap<String, Value> {
         self.settings(earlier)
             .filter(|(name, [old, new])| {

@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Read};
 
-use crate::exit::Usage;
+use splinter_console::Usage;
 
 /// Far more than any password, and an end to a device that has none.
 const INPUT_BYTES_MAX: u64 = 64 << 10;
@@ -27,7 +27,7 @@ pub(super) fn read<const N: usize>(wanted: [Wanted; N]) -> Result<[Vec<u8>; N], 
             1 => "the password on one line",
             _ => "the current password on one line and the new one on the next",
         };
-        let found = crate::text::counted(lines.len() as u64, "line");
+        let found = splinter_console::text::counted(lines.len() as u64, "line");
         Usage(format!("standard input must have {expected}, and has {found}"))
     })
 }

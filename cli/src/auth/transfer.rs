@@ -10,11 +10,11 @@ use pollster::block_on;
 use serde_json::json;
 use splinter_auth::{Auth, Existing, ExportError, Htpasswd, Imported, ReadError, Unsupported};
 use splinter_client::Placement;
+use splinter_console::progress::Progress;
+use splinter_console::text::counted;
+use splinter_console::{Common, output};
 
-use super::open;
-use crate::progress::Progress;
-use crate::text::counted;
-use crate::{Common, output};
+use super::open::open;
 
 #[derive(Args)]
 pub(super) struct ImportArgs {

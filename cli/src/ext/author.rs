@@ -6,12 +6,12 @@ use std::path::Path;
 use anyhow::Result;
 use serde_json::json;
 use splinter_build::Compiler;
+use splinter_console::Usage;
+use splinter_console::text::printable;
+use splinter_console::{Common, output};
 use splinter_wire::control::Extension;
 
-use super::print_extension;
-use crate::exit::Usage;
-use crate::text::printable;
-use crate::{Common, output};
+use super::print::{print_extension, while_compiling};
 
 pub(super) fn new(common: &Common, folder: &Path) -> Result<()> {
     splinter_build::new_crate(folder)?;
@@ -43,7 +43,7 @@ fn shell_word(path: &str) -> String {
 pub(super) fn build(common: &Common, path: &Path, out: Option<&Path>) -> Result<()> {
     let source = splinter_build::read_source(path)?;
     output::note(format_args!("compiling {}", source.name));
-    let artifact = Compiler::new().compile(&source)?;
+    let artifact = while_compiling(|| Compiler::new().compile(&source))?;
     if let Some(out) = out {
         fs::write(out, artifact.bytes())
             .map_err(|error| Usage(format!("cannot write {out:?}: {error}")))?;

@@ -6,12 +6,12 @@ use anyhow::{Context, Result};
 use pollster::block_on;
 use serde_json::json;
 use splinter_artifact::{Artifact, Source};
+use splinter_console::Usage;
+use splinter_console::control::unexpected;
+use splinter_console::{Common, input, output};
 use splinter_wire::control::{Answer, Command, Replace};
 
-use super::print_extension;
-use crate::control::unexpected;
-use crate::exit::Usage;
-use crate::{Common, input, output};
+use super::print::{print_extension, while_compiling};
 
 fn bundled() -> impl Iterator<Item = (&'static str, &'static [u8])> {
     splinter_ext::ALL.iter().copied().chain([
@@ -78,7 +78,9 @@ pub(super) fn run(common: &Common, what: &Path, force: bool) -> Result<()> {
         Upload::Artifact(artifact) => (None, artifact),
     };
     let replace = if force { Replace::Always } else { Replace::IfCompatible };
-    let answer = block_on(client.control(&Command::Install { source, replace }, &artifact))?;
+    let is_source = source.is_some();
+    let install = || block_on(client.control(&Command::Install { source, replace }, &artifact));
+    let answer = if is_source { while_compiling(install) } else { install() }?;
     let Answer::Installed { extension, changed } = answer else { return Err(unexpected()) };
     if common.json {
         output::json(&json!({ "extension": extension, "changed": changed }))?;

@@ -2,21 +2,17 @@
 
 mod author;
 mod install;
+mod print;
 
-use std::io;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use clap::Subcommand;
 use serde_json::json;
-use splinter_artifact::Signature;
-use splinter_wire::control::{Command, Extension};
+use splinter_console::{Common, control, output};
+use splinter_wire::control::Command;
 
-use crate::text::printable;
-use crate::{Common, control, output};
-
-/// Enough digits of a hash to tell versions apart by eye.
-const HASH_DIGITS: usize = 12;
+use self::print::print_extension;
 
 #[derive(Subcommand)]
 pub(crate) enum ExtCommand {
@@ -75,24 +71,6 @@ fn remove(common: &Common, name: &str) -> Result<()> {
     control::ask(&common.connect()?, Command::RemoveExtension { name: name.into() })?;
     if common.json {
         output::json(&json!({ "removed": name }))?;
-    }
-    Ok(())
-}
-
-fn print_extension(prefix: &str, extension: &Extension) -> io::Result<()> {
-    let Extension { hash, trouble, manifest, .. } = extension;
-    let name = &manifest.name;
-    if let Some(trouble) = trouble {
-        return output::line(printable(&format!("{prefix}{name}: {trouble}")));
-    }
-    output::line(printable(&format!("{prefix}{name} ({hash:.HASH_DIGITS$})")))?;
-    for signature @ Signature { doc, read_only, server_only, .. } in &manifest.functions {
-        let read_only = if *read_only { " [read-only]" } else { "" };
-        let server_only = if *server_only { " [server-only]" } else { "" };
-        output::line(printable(&format!("  {name}.{signature}{read_only}{server_only}")))?;
-        if !doc.is_empty() {
-            output::line(format_args!("      {}", printable(doc)))?;
-        }
     }
     Ok(())
 }

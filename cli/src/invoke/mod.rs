@@ -14,11 +14,10 @@ use serde::Serialize;
 use splinter_artifact::values::{JsonValue, Value};
 use splinter_artifact::{Shape, Signature};
 use splinter_client::{Client, ErrorKind, Place, Placement, Report};
+use splinter_console::control::{self, not_found};
+use splinter_console::text::{counted, printable, to_json};
+use splinter_console::{Common, output};
 use splinter_wire::Failure;
-
-use crate::control::{self, not_found};
-use crate::text::{counted, printable, to_json};
-use crate::{Common, output};
 
 /// Marks a word as a value. No word of a real command line can hold it.
 const VALUE_MARK: &str = "\0";

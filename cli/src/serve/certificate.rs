@@ -4,10 +4,9 @@ use std::path::PathBuf;
 use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::time::Duration;
 
+use splinter_console::Usage;
+use splinter_console::input;
 use splinter_server::{Config, Server};
-
-use crate::exit::Usage;
-use crate::input;
 
 /// Reading them, unlike watching them, also notices a link or a folder that was swapped.
 const RECHECK: Duration = Duration::from_secs(1);

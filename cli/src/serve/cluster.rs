@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
+use splinter_console::Usage;
+use splinter_console::input;
 use splinter_server::{ClusterOptions, EtcdOptions};
 
-use super::options::{address, path};
-use crate::exit::Usage;
-use crate::input;
+use super::values::{address, path};
 
 const PREFIX: &str = "/splinter";
 
@@ -56,8 +56,8 @@ fn both<A, B>(first: Option<A>, second: Option<B>, flags: &str) -> Result<Option
 
 fn password_in(file: &Path) -> Result<String, Usage> {
     input::check_private(file)?;
-    let text =
-        super::file::text_of(file).map_err(|why| Usage(format!("cannot read {file:?}: {why}")))?;
+    let text = super::values::text_of(file)
+        .map_err(|why| Usage(format!("cannot read {file:?}: {why}")))?;
     let password =
         Some(text.trim_end_matches('\n')).filter(|it| !it.is_empty() && !it.contains('\n'));
     password

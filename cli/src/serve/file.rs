@@ -1,17 +1,15 @@
 //! The configuration file: TOML with no sections, whose keys are settings and options of `serve`.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 use std::path::Path;
 
+use splinter_console::Usage;
 use splinter_server::{Config, nearest_name};
-use splinter_text_file::{decode_exactly, excerpt};
+use splinter_text_file::excerpt;
 use toml::{Spanned, Value};
 
 use super::options::Options;
-use crate::exit::Usage;
-
-const FILE_BYTES_MAX: u64 = 1 << 20;
+use super::values::text_of;
 
 /// Adds a file's settings to `config`, and returns that with the file's options.
 pub(super) fn read(path: &Path, mut config: Config) -> Result<(Config, Options), Usage> {
@@ -40,15 +38,6 @@ pub(super) fn read(path: &Path, mut config: Config) -> Result<(Config, Options),
         }
     }
     Ok((config, options))
-}
-
-pub(super) fn text_of(path: &Path) -> Result<String, Box<dyn std::error::Error>> {
-    let mut bytes = Vec::new();
-    let file = std::fs::File::open(path)?;
-    if file.take(FILE_BYTES_MAX + 1).read_to_end(&mut bytes)? as u64 > FILE_BYTES_MAX {
-        Err("it is over the limit of 1 MiB")?;
-    }
-    Ok(decode_exactly(&bytes)?.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// The value of a known key, as a flag would give it.

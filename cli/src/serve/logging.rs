@@ -7,13 +7,12 @@ use std::time::{Duration, Instant};
 
 use clap::ValueEnum;
 use crossbeam_channel::{Receiver, Sender, bounded};
+use splinter_console::text::{printable, safe_json};
 use tracing::Level;
-
-use crate::text::{printable, safe_json};
 
 /// Further lines are dropped and counted.
 const WAITING_LINES_MAX: usize = 4096;
-const FLUSH_PATIENCE: Duration = Duration::from_secs(1);
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 
@@ -62,7 +61,7 @@ impl Log {
 
     /// Waits a short while for what has been logged to be written.
     pub(super) fn wait(&self) {
-        let ((sender, written), deadline) = (bounded(0), Instant::now() + FLUSH_PATIENCE);
+        let ((sender, written), deadline) = (bounded(0), Instant::now() + FLUSH_TIMEOUT);
         if self.0.send_deadline(Message::Flush(sender), deadline).is_ok() {
             let _ = written.recv_deadline(deadline);
         }

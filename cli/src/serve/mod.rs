@@ -7,6 +7,7 @@ mod file;
 mod logging;
 mod options;
 mod secret;
+mod values;
 
 use std::io::{self, Write};
 use std::net::SocketAddrV4;
@@ -21,6 +22,9 @@ use serde_json::json;
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level;
+use splinter_console::Usage;
+use splinter_console::dpdk::DeviceArgs;
+use splinter_console::{Common, output};
 use splinter_server::{Config, Datagrams, Server};
 
 use self::certificate::Certificate;
@@ -28,9 +32,7 @@ use self::exposure::Exposure;
 use self::logging::Log;
 use self::options::Options;
 use self::secret::Secret;
-use crate::dpdk::DeviceArgs;
-use crate::exit::Usage;
-use crate::{Common, allocator, output};
+use crate::allocator;
 
 const DATA_DIR: &str = "./splinter-data";
 

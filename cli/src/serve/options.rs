@@ -5,10 +5,11 @@ use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
+use splinter_console::Usage;
 
 use super::cluster::Joining;
 use super::logging::{Format, Verbosity};
-use crate::exit::Usage;
+use super::values::{address, path};
 
 #[derive(Args, Clone, Default)]
 pub(super) struct Options {
@@ -60,19 +61,6 @@ pub(super) struct Options {
     pub(super) log_level: Option<Verbosity>,
     #[command(flatten)]
     pub(super) cluster: Joining,
-}
-
-pub(super) fn path(word: &OsStr, folder: &Path) -> Result<PathBuf, &'static str> {
-    if word.is_empty() { Err("must not be empty") } else { Ok(folder.join(word)) }
-}
-
-pub(super) fn address(word: &OsStr) -> Result<String, String> {
-    let has_port = |text: &&str| {
-        text.rsplit_once(':')
-            .is_some_and(|(host, port)| !host.is_empty() && port.parse::<u16>().is_ok())
-    };
-    let address = word.to_str().filter(has_port).map(String::from);
-    address.ok_or_else(|| format!("must be HOST:PORT, such as \"127.0.0.1:7450\", not {word:?}"))
 }
 
 fn choice<T: ValueEnum>(word: &OsStr) -> Result<T, String> {

@@ -5,10 +5,9 @@ use std::env;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use splinter_console::Usage;
+use splinter_console::input;
 use splinter_server::{Config, StartError};
-
-use crate::exit::Usage;
-use crate::input;
 
 const ADMIN_VARIABLE: &str = "SPLINTER_ADMIN_TOKEN";
 

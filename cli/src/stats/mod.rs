@@ -5,13 +5,14 @@ mod spent;
 use std::io;
 
 use anyhow::Result;
+use splinter_console::control::{ask, unexpected};
+use splinter_console::text::{UNMEASURED, counted, measured_time, printable, time};
+use splinter_console::{Common, output};
 use splinter_wire::control::{
     Answer, Command, DiskStats, FunctionStats, ServerStats, Stats, WorkerStats,
 };
 
-use crate::control::{ask, unexpected};
-use crate::text::{UNMEASURED, counted, measured_time, printable, time};
-use crate::{Common, output, tenant};
+use crate::tenant;
 
 pub(crate) fn run(common: &Common) -> Result<()> {
     let Answer::Stats(stats) = ask(&common.connect_to_either()?, Command::Stats)? else {

@@ -4,10 +4,9 @@ use std::cmp::Reverse;
 use std::io;
 use std::time::{Duration, SystemTime};
 
+use splinter_console::output;
+use splinter_console::text::{counted, measured_time, time};
 use splinter_wire::control::{Activity, SlowCall, Stats};
-
-use crate::output;
-use crate::text::{counted, measured_time, time};
 
 pub(super) fn print(Stats { activity, kept, slow_calls, .. }: &Stats) -> io::Result<()> {
     print_activity(activity)?;

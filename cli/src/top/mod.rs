@@ -14,17 +14,17 @@ use clap::Args;
 use crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use splinter_client::Client;
+use splinter_console::control::{ask, unexpected};
+use splinter_console::text::printable;
+use splinter_console::{Common, output};
 use splinter_wire::control::{Answer, Command};
 
 use self::rates::{Look, Rates};
 use self::screen::{Screen, USUAL_SIZE};
 use self::view::View;
-use crate::control::{ask, unexpected};
-use crate::text::printable;
-use crate::{Common, output};
 
 /// Keys wait while the server is asked, so a silent one is soon given up until the next interval.
-const PATIENCE: Duration = Duration::from_secs(2);
+const WAIT_MAX: Duration = Duration::from_secs(2);
 
 /// How often it looks for a signal.
 const RECHECK: Duration = Duration::from_millis(200);
@@ -66,7 +66,7 @@ pub(crate) fn run(common: &Common, args: &TopArgs) -> Result<()> {
     }
     let (address, mut view) = (client.first_address().to_owned(), View::default());
     if !(args.once || common.json) && io::stdout().is_terminal() && io::stdin().is_terminal() {
-        let client = client.with_timeout(PATIENCE);
+        let client = client.with_timeout(WAIT_MAX);
         let mut top = Top { client, address, look, view, typed: None, change: None, trouble: None };
         top.watch(args.interval)?;
         top.change.into_iter().flatten().for_each(output::note);

@@ -6,9 +6,8 @@ use std::time::Instant;
 use anyhow::Result;
 use serde::Serialize;
 use splinter_client::Client;
+use splinter_console::control::{ask, unexpected};
 use splinter_wire::control::{Activity, Answer, Command, FunctionStats, ServerStats, WorkerStats};
-
-use crate::control::{ask, unexpected};
 
 /// The counts at one moment.
 pub(super) struct Look {

@@ -2,9 +2,10 @@
 
 use std::collections::VecDeque;
 
+use splinter_console::output::aligned;
+use splinter_console::text::{UNMEASURED, counted, measured_time, printable, time};
+
 use super::rates::{FunctionRates, Look, Rates, WorkerRates};
-use crate::output::aligned;
-use crate::text::{UNMEASURED, counted, measured_time, printable, time};
 
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 

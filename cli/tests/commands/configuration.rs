@@ -7,7 +7,7 @@ use std::process::Command;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::harness::{Outcome, PATIENCE, Server, assert_has, isolated, serve, splinter};
+use crate::harness::{Outcome, Server, WAIT_MAX, assert_has, isolated, serve, splinter};
 
 /// A folder with `splinter.toml` in it.
 struct Folder(TempDir);
@@ -161,7 +161,7 @@ fn systemd_is_told_when_the_server_is_ready_and_when_it_stops() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("notify");
     let systemd = UnixDatagram::bind(&path).unwrap();
-    systemd.set_read_timeout(Some(PATIENCE)).unwrap();
+    systemd.set_read_timeout(Some(WAIT_MAX)).unwrap();
     let hear = || {
         let mut message = [0; 64];
         let len = systemd.recv(&mut message).unwrap();

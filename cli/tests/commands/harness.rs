@@ -14,14 +14,14 @@ use serde_json::Value;
 use splinter_client::blocking::Client;
 
 /// How long a test waits for something that must happen.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(120);
+pub(crate) const WAIT_MAX: Duration = Duration::from_secs(120);
 
 /// Returns once `condition` holds.
 #[track_caller]
 pub(crate) fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let began = Instant::now();
     while !condition() {
-        assert!(began.elapsed() < PATIENCE, "waited in vain until {what}");
+        assert!(began.elapsed() < WAIT_MAX, "waited in vain until {what}");
         std::thread::sleep(Duration::from_micros(500));
     }
 }
@@ -65,9 +65,26 @@ pub(crate) fn serve_from_disk() -> Command {
     command
 }
 
+/// A process that ends with the test.
+pub(crate) struct Running(pub(crate) Child);
+
+impl Running {
+    pub(crate) fn signal(&self, signal: i32) {
+        // SAFETY: `kill` takes no pointers, and the id is that of a child not yet waited for.
+        assert_eq!(unsafe { libc::kill(self.0.id().cast_signed(), signal) }, 0);
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
 /// A running server, which is killed when it is dropped.
 pub(crate) struct Server {
-    process: Child,
+    pub(crate) process: Running,
     pub(crate) address: String,
     /// All that it announced.
     pub(crate) ready: Value,
@@ -80,14 +97,15 @@ impl Server {
 
     /// Returns once the server has announced its address.
     pub(crate) fn start_with(command: &mut Command) -> Self {
-        let process = command.spawn().unwrap();
+        let process = Running(command.spawn().unwrap());
         let mut server = Self { process, address: String::new(), ready: Value::Null };
         let mut line = String::new();
-        BufReader::new(server.process.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
+        BufReader::new(server.process.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
         let ready: Value = serde_json::from_str(&line).unwrap();
         server.address = ready["address"].as_str().unwrap_or_else(|| panic!("{line}")).into();
         let other = |name| ready.get(name).map(|address| format!(",\"{name}\":{address}"));
-        let others: String = ["metrics", "resp"].into_iter().filter_map(other).collect();
+        let others: String =
+            ["datagrams", "metrics", "resp"].into_iter().filter_map(other).collect();
         assert_eq!(line, format!("{{\"schema\":1,\"address\":\"{}\"{others}}}\n", server.address));
         server.ready = ready;
         server
@@ -95,7 +113,7 @@ impl Server {
 
     /// A session in the default tenant.
     pub(crate) fn client(&self) -> Client {
-        Client::connect(&self.address).unwrap().with_timeout(PATIENCE)
+        Client::connect(&self.address).unwrap().with_timeout(WAIT_MAX)
     }
 
     pub(crate) fn command(&self, words: &[impl AsRef<OsStr>]) -> Command {
@@ -131,22 +149,14 @@ impl Server {
     }
 
     pub(crate) fn id(&self) -> u32 {
-        self.process.id()
+        self.process.0.id()
     }
 
     /// Sends `signal`, and returns the server's exit status and all that it logged.
     pub(crate) fn stop(mut self, signal: i32) -> (Option<i32>, String) {
-        // SAFETY: `kill` takes no pointers, and the id is that of a child not yet waited for.
-        assert_eq!(unsafe { libc::kill(self.id().cast_signed(), signal) }, 0);
-        let log = self.process.stderr.take().map(std::io::read_to_string);
-        (self.process.wait().unwrap().code(), log.transpose().unwrap().unwrap_or_default())
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
+        self.process.signal(signal);
+        let log = self.process.0.stderr.take().map(std::io::read_to_string);
+        (self.process.0.wait().unwrap().code(), log.transpose().unwrap().unwrap_or_default())
     }
 }
 

@@ -17,7 +17,7 @@ use splinter_client::blocking::Client;
 use splinter_client::{ErrorKind, Result};
 
 use crate::crashes::{PLACEMENTS, SETTINGS};
-use crate::harness::{PATIENCE, Server, wait_until};
+use crate::harness::{Server, WAIT_MAX, wait_until};
 use crate::proxy::{Flow, Proxy};
 use crate::site::{REGISTERS, REGISTERS_SOURCE, Site};
 
@@ -251,7 +251,7 @@ fn record_for_the_judge() {
     let site = Site::new();
     let (server, proxy) = (start(&site), Proxy::to(&site.address));
     server.run(&["ext", "install", REGISTERS_SOURCE]).text();
-    let connect = |()| Client::connect(proxy.address).unwrap().with_timeout(PATIENCE);
+    let connect = |()| Client::connect(proxy.address).unwrap().with_timeout(WAIT_MAX);
     let (clients, run) = ([(); CONNECTIONS].map(connect), Run::new());
     let (server, mut history) = thread::scope(|scope| {
         let faults = scope.spawn(|| run.disturb(&site, server, &proxy));

@@ -4,6 +4,7 @@ mod access;
 mod auth;
 mod authoring;
 mod backup;
+mod bench;
 mod cluster;
 mod configuration;
 mod crashes;

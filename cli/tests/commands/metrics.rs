@@ -7,13 +7,13 @@ use std::process::Stdio;
 use splinter_wire::control::Command;
 
 use crate::harness::{
-    Outcome, PATIENCE, Server, assert_has, isolated, serve, wait_until, write_private,
+    Outcome, Server, WAIT_MAX, assert_has, isolated, serve, wait_until, write_private,
 };
 use crate::site::Site;
 
 fn exchange(server: &Server, request: &str) -> String {
     let mut socket = TcpStream::connect(server.address_of("metrics")).unwrap();
-    socket.set_read_timeout(Some(PATIENCE)).unwrap();
+    socket.set_read_timeout(Some(WAIT_MAX)).unwrap();
     socket.write_all(request.as_bytes()).unwrap();
     std::io::read_to_string(socket).unwrap()
 }

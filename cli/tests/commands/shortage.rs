@@ -8,7 +8,7 @@ use libc::SIGKILL;
 use rlimit::Resource;
 use splinter_client::ErrorKind;
 
-use crate::harness::{Outcome, PATIENCE, Server, assert_has, isolated, wait_until};
+use crate::harness::{Outcome, Server, WAIT_MAX, assert_has, isolated, wait_until};
 use crate::metrics::fetch;
 use crate::site::Site;
 
@@ -128,7 +128,7 @@ fn a_real_disk_that_is_filled_restarted_deleted_from_and_filled_again_can_be_emp
     let (site, value) = (Site::new(), vec![b'v'; 200_000]);
     let _disk = SmallDisk::mount(site.data());
     let fill = |server: &Server, tenant: &str| {
-        let builder = splinter_client::Client::builder().tenant(tenant).timeout(PATIENCE);
+        let builder = splinter_client::Client::builder().tenant(tenant).timeout(WAIT_MAX);
         let client = builder.connect_blocking(&server.address).unwrap();
         wait_until("there is room", || client.put("t", 0_u64, &value).is_ok());
         let refused =

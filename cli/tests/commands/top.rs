@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::Instant;
 
-use crate::harness::{Outcome, PATIENCE, Server, assert_has, pseudo_terminal, wait_until};
+use crate::harness::{Outcome, Server, WAIT_MAX, assert_has, pseudo_terminal, wait_until};
 
 struct Terminal {
     keyboard: File,
@@ -50,7 +50,7 @@ impl Terminal {
         let (began, mut screen) = (Instant::now(), String::new());
         wait_until("the screen shows them", || {
             screen = self.emulator.lock().unwrap().screen().contents();
-            began.elapsed() > PATIENCE / 2 || parts.iter().all(|part| screen.contains(part))
+            began.elapsed() > WAIT_MAX / 2 || parts.iter().all(|part| screen.contains(part))
         });
         assert_has(&screen, parts);
         screen

@@ -81,7 +81,7 @@ impl<T> Core<T> {
             sessions: Sessions::default(),
             operations: Operations::new(),
             now_ns: clock.now_ns(),
-            rules: Rules { limits, clock, patience_ns: u64::MAX, is_background: false },
+            rules: Rules { limits, clock, run_ns_max: u64::MAX, is_background: false },
             random,
             round_trip_ns: u64::MAX,
             scratch: Vec::new(),

@@ -17,7 +17,7 @@ const SERVER: [u8; 4] = [192, 0, 2, 1];
 const CLIENT: [u8; 4] = [192, 0, 2, 2];
 const PORT: u16 = 7000;
 const ROUNDS: usize = 200_000;
-const PATIENCE: Duration = Duration::from_secs(10);
+const WAIT_MAX: Duration = Duration::from_secs(10);
 
 fn main() -> Result<()> {
     match std::env::args().nth(1) {
@@ -45,7 +45,7 @@ fn next(port: &mut dyn Port) -> Result<(Endpoint, [u8; 64])> {
                 return Ok(got);
             }
         }
-        if first_check.get_or_insert_with(Instant::now).elapsed() > PATIENCE {
+        if first_check.get_or_insert_with(Instant::now).elapsed() > WAIT_MAX {
             return Err("the other process is silent".into());
         }
     }

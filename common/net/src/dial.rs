@@ -21,7 +21,7 @@ pub struct Dialer {
 }
 
 /// How long the first lookup of a name is waited for.
-const LOOKUP_PATIENCE: Duration = Duration::from_millis(500);
+const LOOKUP_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// A name that is looked up on another thread.
 #[derive(Debug, Default)]
@@ -33,14 +33,14 @@ struct Lookup {
 impl Lookup {
     /// Gives the latest answer, and asks for another.
     fn renew(&mut self, address: &str) -> io::Result<Vec<SocketAddr>> {
-        let patience = if self.last.is_some() { Duration::ZERO } else { LOOKUP_PATIENCE };
+        let wait_max = if self.last.is_some() { Duration::ZERO } else { LOOKUP_TIMEOUT };
         if self.next.is_none() {
             let ((sender, receiver), address) = (mpsc::sync_channel(1), address.to_owned());
             thread::Builder::new()
                 .spawn(move || sender.send(address.to_socket_addrs().map(Vec::from_iter)))?;
             self.next = Some(receiver);
         }
-        if let Some(answer) = self.next.as_ref().and_then(|next| next.recv_timeout(patience).ok()) {
+        if let Some(answer) = self.next.as_ref().and_then(|next| next.recv_timeout(wait_max).ok()) {
             (self.last, self.next) = (Some(answer.map_err(|error| error.to_string())), None);
         }
         self.last

@@ -26,7 +26,7 @@ pub struct Rules {
     /// The clock that measures compute.
     pub clock: Clock,
     /// How much CPU time a call may use without yielding before it is [`Step::Abandoned`].
-    pub patience_ns: u64,
+    pub run_ns_max: u64,
     /// Whether the thread gives way to others on its core. Its compute is then read from its CPU
     /// clock, which costs about two microseconds at each switch.
     pub is_background: bool,
@@ -201,7 +201,7 @@ impl Call {
                 if cpu_ns.is_some() {
                     guard.arm_yield_timer();
                 }
-                let run_ns_max = rules.patience_ns.min(cpu_left_ns);
+                let run_ns_max = rules.run_ns_max.min(cpu_left_ns);
                 // SAFETY: `task` is this call's own, from this library, and its heap and its
                 // arguments have not changed since.
                 let task = unsafe { guard.enter(library, position, &mut running, run_ns_max) }?;
@@ -226,7 +226,7 @@ impl Call {
                 return if waiting { Step::Waiting } else { Step::Yielded };
             }
             Err(Fault::Overran)
-                if rules.patience_ns < cpu_left_ns
+                if rules.run_ns_max < cpu_left_ns
                     || guard::with(Guard::watched_ns) < cpu_left_ns =>
             {
                 self.drop_attempt();

@@ -26,7 +26,7 @@ use crate::stats;
 const STARTING_NS: u64 = 6 * SECOND;
 
 /// How long a move waits for a target that may have just been started.
-const TARGET_PATIENCE_NS: u64 = 3 * SECOND;
+const TARGET_TIMEOUT_NS: u64 = 3 * SECOND;
 
 /// Whether the cluster agent answers it on a cluster's server.
 pub(crate) fn concerns_cluster(command: &Command) -> bool {
@@ -112,8 +112,8 @@ impl AgentContext {
     }
 
     async fn obey(&self, identity: &Identity, command: Command) -> Result<Answer, Failure> {
-        let patience_ns = STARTING_NS.saturating_sub(self.node.clock.now_ns());
-        self.within(patience_ns, until(|| self.check_listed().is_ok())).await;
+        let wait_ns = STARTING_NS.saturating_sub(self.node.clock.now_ns());
+        self.within(wait_ns, until(|| self.check_listed().is_ok())).await;
         self.check_listed()?;
         match command {
             Command::AddTenant { name } => {
@@ -360,7 +360,7 @@ impl AgentContext {
             return self.withdraw(name, assignment).await;
         }
         let is_listed = || self.directory().servers.contains_key(target);
-        self.within(TARGET_PATIENCE_NS, until(is_listed)).await.ok_or_else(|| no_server(target))?;
+        self.within(TARGET_TIMEOUT_NS, until(is_listed)).await.ok_or_else(|| no_server(target))?;
         self.reports_of(vec![assignment.owner, target.into()], 0, Scope::None)
             .await
             .into_values()

@@ -18,8 +18,8 @@ use crate::stats;
 use crate::tenant::Tenant;
 
 /// How long a starting server waits for etcd. A member then serves without it.
-const NEWCOMER_PATIENCE: Duration = Duration::from_secs(5);
-const MEMBER_PATIENCE: Duration = Duration::from_secs(1);
+const NEWCOMER_TIMEOUT: Duration = Duration::from_secs(5);
+const MEMBER_TIMEOUT: Duration = Duration::from_secs(1);
 
 fn refusal(message: String) -> Failure {
     Failure::new(ErrorKind::Denied, message)
@@ -28,9 +28,8 @@ fn refusal(message: String) -> Failure {
 impl Cluster {
     /// Waits for a starting server to be listed. Fails if it should not run.
     pub(crate) fn await_listing(&self) -> Result<(), String> {
-        let patience =
-            if self.membership().is_some() { MEMBER_PATIENCE } else { NEWCOMER_PATIENCE };
-        let (mut join_status, end) = (self.join_status.lock(), Instant::now() + patience);
+        let wait_max = if self.membership().is_some() { MEMBER_TIMEOUT } else { NEWCOMER_TIMEOUT };
+        let (mut join_status, end) = (self.join_status.lock(), Instant::now() + wait_max);
         self.join_status_changed.wait_while_until(
             &mut join_status,
             |it| matches!(it, JoinStatus::Waiting),

@@ -17,7 +17,7 @@ use crate::listeners::Listener;
 const CONNECTIONS_MAX: usize = 64;
 const HEAD_BYTES_MAX: usize = 16 << 10;
 const HEADERS_MAX: usize = 100;
-const PATIENCE: Duration = Duration::from_secs(10);
+const WAIT_MAX: Duration = Duration::from_secs(10);
 
 /// How often it looks for stalled connections, or tries again to accept one.
 const RECHECK: Duration = Duration::from_millis(500);
@@ -93,7 +93,7 @@ pub(crate) fn serve(
                 exchanges.remove(&number);
             }
         }
-        exchanges.retain(|_, exchange| exchange.began.elapsed() < PATIENCE);
+        exchanges.retain(|_, exchange| exchange.began.elapsed() < WAIT_MAX);
         // Those that it accepts get a turn before any of them is the oldest.
         is_drained = (0..CONNECTIONS_MAX / 2).any(|_| {
             let link = match listener.accept_one() {

@@ -3,13 +3,14 @@
 //! Readers take no lock and write nothing. A writer holds the latch of the first bucket of a
 //! chain, and a record never moves from one slot to another.
 
-use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use crate::sync::atomic::{AtomicPtr, AtomicU64};
 use std::ptr;
 
-use crate::sync::Backoff;
 use splinter_txn::{Record, RecordRef, prefetch, same};
 use splinter_wire::Version;
+
+use crate::sync::Backoff;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use crate::sync::atomic::{AtomicPtr, AtomicU64};
 
 const LATCHED: u64 = 1;
 /// The bucket's records have gone to a new segment, and it will never change again.

@@ -3,11 +3,11 @@
 //! A copy has its record's version, so no transaction can tell. A reader that has the old record
 //! keeps it, as it does when a record is overwritten.
 
-use crate::sync::epoch::Guard;
 use splinter_txn::{Record, RecordRef};
 
 use crate::context::{CommitLog, Context};
 use crate::store::Store;
+use crate::sync::epoch::Guard;
 use crate::walk::Walk;
 
 impl Store {

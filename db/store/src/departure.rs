@@ -1,12 +1,11 @@
 //! Ending a store's service, and reading it out for the server that takes over.
 
-use crate::sync::atomic::Ordering::SeqCst;
-
-use crate::sync::epoch::Guard;
 use splinter_txn::RecordRef;
 use splinter_wire::{ErrorKind, Failure, Version};
 
 use crate::store::Store;
+use crate::sync::atomic::Ordering::SeqCst;
+use crate::sync::epoch::Guard;
 
 /// The view of a store that is not served.
 pub(crate) const FENCED: u64 = 0;

@@ -1,13 +1,12 @@
 //! Filling a store that no other thread has yet, as recovery does.
 
-use crate::sync::atomic::Ordering::Relaxed;
-
 use splinter_log::entry::Row;
 use splinter_txn::{NEVER, Record, prefetch};
 use splinter_wire::Version;
 
 use crate::commit::footprint;
 use crate::store::Store;
+use crate::sync::atomic::Ordering::Relaxed;
 use crate::sync::epoch;
 use crate::tables::check_table_name;
 

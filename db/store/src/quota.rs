@@ -1,6 +1,7 @@
 //! How much memory a tenant holds and how much it may, and the same for the whole server.
 
 use std::sync::Arc;
+
 // The quota orders nothing, so these are not modelled under loom.
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

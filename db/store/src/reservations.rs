@@ -8,15 +8,14 @@
 //!
 //! Only work that runs on the server gets a ticket.
 
-use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::task::Waker;
 
-use crate::sync::Mutex;
-
 use crate::not_yet::NotYet;
+use crate::sync::Mutex;
+use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 /// The hash of a table's name and a key. A false match only delays someone.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,7 +1,5 @@
 //! Reading a table a page at a time, in the order of its keys' hashes.
 
-use crate::sync::Backoff;
-use crate::sync::epoch::Guard;
 use splinter_txn::RecordRef;
 use splinter_wire::Version;
 
@@ -10,6 +8,8 @@ use crate::context::{CommitLog, Context};
 use crate::not_yet::NotYet;
 use crate::reservations::Turn;
 use crate::store::Store;
+use crate::sync::Backoff;
+use crate::sync::epoch::Guard;
 use crate::tables::TableMap;
 
 /// A page ends with the record that takes it past this size.

@@ -9,17 +9,16 @@
 //! steps. Segments cover ranges of hashes, so a place in that order is a cursor that survives both,
 //! though after a merge it may lie in the middle of a segment.
 
-use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
-use crate::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-
-use crate::sync::Backoff;
-use crate::sync::Mutex;
-use crate::sync::epoch::{self, Atomic, Guard, Owned, Shared};
 use splinter_txn::{KeyHasher, NEVER, Record, RecordRef, prefetch};
 use splinter_wire::Version;
 
 use crate::bucket::{Bucket, Latch, Unsettled};
 use crate::buckets::Buckets;
+use crate::sync::Backoff;
+use crate::sync::Mutex;
+use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use crate::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+use crate::sync::epoch::{self, Atomic, Guard, Owned, Shared};
 
 /// Under loom, segments are small enough to double and split within a few steps.
 const BUCKETS_MIN: usize = if cfg!(loom) { 2 } else { 8 };

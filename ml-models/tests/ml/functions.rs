@@ -11,20 +11,20 @@ use splinter_ml::{
     CODE_ABSENT, CODE_MISFIT, CODE_REPLACED, CODE_UNREADABLE, Csv, Dataset, EXTENSION, Kind, Ml,
     Model, Rows, Settings, auc,
 };
-use splinter_suite::{Venue, Way, in_three_ways};
+use splinter_suite::{LiveServer, Way, in_three_ways};
 
 use crate::{assert_has, line, train};
 
-fn connect(venue: &Venue, placement: Placement) -> Ml {
-    let ml = Ml::new(block_on(Client::connect(venue.address())).unwrap().with_placement(placement));
+fn connect(live: &LiveServer, placement: Placement) -> Ml {
+    let ml = Ml::new(block_on(Client::connect(live.address())).unwrap().with_placement(placement));
     block_on(ml.ensure_installed()).unwrap();
     ml
 }
 
-fn start() -> (Venue, Ml) {
-    let venue = Venue::new(&[]);
-    let ml = connect(&venue, Placement::Server);
-    (venue, ml)
+fn start() -> (LiveServer, Ml) {
+    let live = LiveServer::new(&[]);
+    let ml = connect(&live, Placement::Server);
+    (live, ml)
 }
 
 fn bits(probabilities: impl IntoIterator<Item = f64>) -> Vec<u64> {
@@ -48,19 +48,19 @@ fn assert_refused(result: Result<Vec<f64>>, code: u32, words: &str) {
 }
 
 /// Checks stored points until a call has run in the given way.
-fn check_stored(venue: &Venue, way: Way, model: &Model, rows: &Rows) {
+fn check_stored(live: &LiveServer, way: Way, model: &Model, rows: &Rows) {
     let (kind, expected) = (model.kind(), expected(model, rows));
     let ids: Vec<_> = (0..rows.len() as u64).collect();
-    let mut caller = venue.caller(way);
-    venue.repeat(kind.function(), 1, |_| {
+    let mut caller = live.caller(way);
+    live.repeat(kind.function(), 1, |_| {
         let answer: Vec<f64> = caller.call(kind.function(), (kind.name(), &ids)).unwrap();
         assert!(bits(answer) == expected, "{kind}, {way:?}");
     });
 }
 
 /// Checks points as arguments, each batch until it has ended in the given way.
-fn check_given(venue: &Venue, way: Way, model: &Model, rows: &Rows) {
-    let (mut caller, points) = (venue.caller(way), rows.iter().collect::<Vec<_>>());
+fn check_given(live: &LiveServer, way: Way, model: &Model, rows: &Rows) {
+    let (mut caller, points) = (live.caller(way), rows.iter().collect::<Vec<_>>());
     for (batch, expected) in points.chunks(250).zip(expected(model, rows).chunks(250)) {
         // A call of the usual size may be half done once its arguments are decoded, and so stays.
         let was_placed = [1, 8].into_iter().cycle().take(1000).any(|copies| {
@@ -76,7 +76,7 @@ fn check_given(venue: &Venue, way: Way, model: &Model, rows: &Rows) {
 
 in_three_ways!(scores_have_the_bits_of_the_model_in_memory);
 fn scores_have_the_bits_of_the_model_in_memory(way: Way) {
-    let (venue, ml) = start();
+    let (live, ml) = start();
     let data = disks(600, 1);
     let mut rows = data.rows().clone();
     [f64::NAN, f64::INFINITY, -1e90].iter().for_each(|&odd| rows.push(&[odd; FEATURES.len()]));
@@ -84,14 +84,14 @@ fn scores_have_the_bits_of_the_model_in_memory(way: Way) {
     for &kind in Kind::ALL {
         let model = train(&data, kind);
         block_on(ml.put_model(kind.name(), &model)).unwrap();
-        check_stored(&venue, way, &model, &rows);
-        check_given(&venue, way, &model, &rows);
+        check_stored(&live, way, &model, &rows);
+        check_given(&live, way, &model, &rows);
     }
 }
 
 #[test]
 fn a_point_or_model_that_is_absent_or_does_not_fit_is_named() {
-    let (_venue, ml) = start();
+    let (_live, ml) = start();
     block_on(ml.put_model("m", &small(Kind::Tree))).unwrap();
     block_on(ml.put_points([(1, &[45.0][..]), (2, &[1.0, 2.0])])).unwrap();
     let classify = |kind, name, id| block_on(ml.classify(kind, name, &[id]));
@@ -105,12 +105,12 @@ fn a_point_or_model_that_is_absent_or_does_not_fit_is_named() {
 
 #[test]
 fn a_prediction_never_mixes_two_models() {
-    let (venue, ml) = start();
+    let (live, ml) = start();
     assert!(!block_on(ml.put_model("m", &small(Kind::Tree))).unwrap());
     let description = block_on(ml.describe("m")).unwrap().unwrap();
     let replace = |_| {
         let record = small(Kind::Forest).to_record("m");
-        assert!(venue.client.invoke::<bool>("ml.put_model", record).unwrap());
+        assert!(live.client.invoke::<bool>("ml.put_model", record).unwrap());
     };
     let predicted = block_on(ml.predict(&description, [&[1.0][..]; 1000], replace));
     assert_refused(predicted, CODE_REPLACED, "replaced");
@@ -118,10 +118,10 @@ fn a_prediction_never_mixes_two_models() {
 
 #[test]
 fn a_damaged_record_gives_a_probability_or_an_error_but_never_a_panic() {
-    let (venue, _ml) = start();
+    let (live, _ml) = start();
     let predict = |record: &[u8]| -> Result<Vec<f64>> {
-        venue.client.put("ml.models", "m", record).unwrap();
-        venue.client.invoke("ml.predict", ("m", [[0.0], [45.0], [89.0]]))
+        live.client.put("ml.models", "m", record).unwrap();
+        live.client.invoke("ml.predict", ("m", [[0.0], [45.0], [89.0]]))
     };
     for kind in [Kind::Lr, Kind::Tree] {
         let whole = small(kind).to_record("m").1;
@@ -179,7 +179,7 @@ fn the_forest_scores_well_on_real_disks_with_other_seeds_and_at_scikit_learns_de
 fn real_disks_score_as_well_as_in_scikit_learn_and_alike_in_every_placement() {
     let (training, held_out) = real_disks();
     let rows = held_out.rows();
-    let (venue, ml) = start();
+    let (live, ml) = start();
     block_on(ml.put_points((0..).zip(rows.iter()))).unwrap();
 
     for (kind, scikit_learn) in [(Kind::Lr, 0.719), (Kind::Tree, 0.884), (Kind::Forest, 0.935)] {
@@ -187,14 +187,14 @@ fn real_disks_score_as_well_as_in_scikit_learn_and_alike_in_every_placement() {
         block_on(ml.put_model(kind.name(), &model)).unwrap();
         let description = block_on(ml.describe(kind.name())).unwrap().unwrap();
         for placement in [Placement::Server, Placement::Client, Placement::Asfp, Placement::Auto] {
-            let ml = connect(&venue, placement);
+            let ml = connect(&live, placement);
             let scores = block_on(ml.predict(&description, rows.iter(), |_| {})).unwrap();
             let auc = auc(scores.iter().copied().zip(held_out.labels().iter().copied())).unwrap();
             assert!(auc >= scikit_learn - 0.02, "{kind}: {auc}");
             assert!(bits(scores) == expected(&model, rows), "{kind}, {placement}");
         }
-        check_given(&venue, Way::PushedBack, &model, rows);
-        check_stored(&venue, Way::Server, &model, rows);
-        check_stored(&venue, Way::Client, &model, rows);
+        check_given(&live, Way::PushedBack, &model, rows);
+        check_stored(&live, Way::Server, &model, rows);
+        check_stored(&live, Way::Client, &model, rows);
     }
 }

@@ -6,7 +6,9 @@ extern crate alloc;
 #[path = "../../functions/tao/lib.rs"]
 pub mod tao;
 
+mod artifact;
 mod behaviour;
+mod edge_list;
 mod graphs;
 mod model;
 

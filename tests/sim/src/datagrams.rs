@@ -8,14 +8,15 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rand::RngExt;
-use rand::rngs::SmallRng;
 use splinter_net::datagram::{self, Endpoint, Port};
 use splinter_txn::Clock;
+use splinter_virtual::MILLISECOND;
+use splinter_virtual::NEVER;
 use splinter_wire::channel::{Side, datagram_bytes};
+use splinter_workloads::Random;
 
 use crate::eavesdropper::Eavesdropper;
-use crate::network::NEVER;
-use crate::{Count, MILLISECOND, Tally};
+use crate::{Count, Tally};
 
 /// The first worker's port, which is the same after a restart.
 pub(crate) const SERVER_ADDRESS: &str = "127.0.0.1:7450";
@@ -31,7 +32,7 @@ const STRAGGLING_NS_MAX: u64 = 20 * MILLISECOND;
 
 /// How datagrams fare between faults.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Weather {
+pub(crate) struct DatagramConditions {
     pub(crate) mtu: usize,
     pub(crate) loss_chance: f64,
     pub(crate) doubling_chance: f64,
@@ -42,9 +43,9 @@ pub(crate) struct Weather {
 type Queue = BTreeMap<(u64, u64), (u16, Vec<u8>)>;
 
 struct State {
-    weather: Weather,
+    conditions: DatagramConditions,
     latency_ns_max: u64,
-    random: SmallRng,
+    random: Random,
     queues: BTreeMap<u16, Queue>,
     next_client_port: u16,
     /// What clients, and what the server, send before these times is lost.
@@ -74,13 +75,13 @@ fn address_of(port: u16) -> SocketAddr {
 
 impl Path {
     pub(crate) fn new(
-        (weather, latency_ns_max): (Weather, u64),
-        random: SmallRng,
+        (conditions, latency_ns_max): (DatagramConditions, u64),
+        random: Random,
         clock: Clock,
         tally: Tally,
     ) -> Self {
         let state = State {
-            weather,
+            conditions,
             latency_ns_max,
             random,
             queues: BTreeMap::new(),
@@ -160,7 +161,7 @@ impl Port for Socket {
     }
 
     fn mtu(&self) -> Option<usize> {
-        Some(self.path.state.lock().weather.mtu)
+        Some(self.path.state.lock().conditions.mtu)
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
@@ -177,22 +178,22 @@ impl Port for Socket {
 
     fn send(&mut self, to: &Endpoint, datagram: &[u8]) {
         let Path { state, eavesdropper, clock, tally } = &self.path;
-        let State { weather, latency_ns_max, random, queues, dead_until_ns, moves, .. } =
+        let State { conditions, latency_ns_max, random, queues, dead_until_ns, moves, .. } =
             &mut *state.lock();
-        assert!(datagram.len() <= datagram_bytes(weather.mtu), "a datagram is past the MTU");
+        assert!(datagram.len() <= datagram_bytes(conditions.mtu), "a datagram is past the MTU");
         let sender = if self.port < FIRST_CLIENT_PORT { Side::Server } else { Side::Client };
         tally.note(Count::Datagrams);
         tally.note_if(Count::ResentPackets, eavesdropper.is_resent(sender, datagram));
         let is_lost = clock.now_ns() < dead_until_ns[sender as usize]
-            || random.random_bool(weather.loss_chance);
+            || random.random_bool(conditions.loss_chance);
         let queue = queues.get_mut(&to.address.port());
         let Some(queue) = queue.filter(|queue| !is_lost && queue.len() < QUEUE_LEN_MAX) else {
             return tally.note(Count::LostDatagrams);
         };
-        let is_doubled = random.random_bool(weather.doubling_chance);
+        let is_doubled = random.random_bool(conditions.doubling_chance);
         tally.note_if(Count::DoubledDatagrams, is_doubled);
         for _ in 0..=u8::from(is_doubled) {
-            let straggles = random.random_bool(weather.straggling_chance);
+            let straggles = random.random_bool(conditions.straggling_chance);
             let most_ns = if straggles { STRAGGLING_NS_MAX } else { *latency_ns_max };
             let due_ns = clock.now_ns() + random.random_range(0..=most_ns);
             *moves += 1;

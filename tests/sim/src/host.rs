@@ -1,15 +1,15 @@
 //! The server's machine: its process, which stops and starts, and its disk, which remains.
 
-use rand::rngs::SmallRng;
 use rand::{Rng, RngExt};
 use splinter_log::memory::MemoryDisk;
 use splinter_log::{Disk, Kind, Name};
 use splinter_server::machine::Machine;
 use splinter_server::{Config, Datagrams};
 use splinter_txn::Clock;
+use splinter_virtual::{Network, Presence};
+use splinter_workloads::Random;
 
 use crate::datagrams::{Path, SERVER_ADDRESS};
-use crate::network::{Network, Presence};
 use crate::violation::{Verdict, require};
 use crate::{Count, Plan, Tally};
 
@@ -56,7 +56,7 @@ pub(crate) struct Host {
     network: Network,
     clock: Clock,
     tally: Tally,
-    random: SmallRng,
+    random: Random,
     /// The crash that comes when the disk halts.
     doom: Option<Stop>,
     /// The crash that waits for a snapshot to begin.
@@ -77,7 +77,7 @@ impl Host {
         plan: &Plan,
         (network, clock, tally): (Network, Clock, Tally),
         path: &Path,
-        random: SmallRng,
+        random: Random,
     ) -> Self {
         let mut config = plan.config();
         if plan.has_channel {

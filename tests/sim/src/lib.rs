@@ -1,44 +1,34 @@
 //! Deterministic simulation: the real server and real clients on one thread, under faults.
 //!
 //! ```text
-//! seed ─▶ plan ─▶ workload ─▶ clients ◀─▶ tap ◀─▶ network ◀─▶ server ◀─▶ disk
+//! seed ─▶ plan ─▶ model ────▶ clients ◀─▶ tap ◀─▶ network ◀─▶ server ◀─▶ disk
 //!           └───▶ faults          └─▶ history ─▶ checks
 //! ```
 //!
 //! Every choice comes from the seed and all time is virtual, so a seed replays its run exactly.
 //! `docs/simulation.md` says what is injected and what is checked.
 //!
-//! [`scale`] runs the same server and clients without faults, on many simulated cores, and
 //! [`cluster`] runs three servers that move a tenant under faults.
 
-mod causes;
-mod clients;
+mod client;
 pub mod cluster;
-pub mod crew;
 mod datagrams;
 mod eavesdropper;
-mod faults;
+mod extension;
 pub mod history;
 mod host;
-mod network;
-mod operator;
+pub mod models;
 mod plan;
-pub mod scale;
-mod scenario;
+mod recorder;
 mod tally;
 mod tap;
 mod violation;
-pub mod workloads;
+mod workload;
 mod world;
 
-pub use plan::{Fault, Plan, Planted};
-pub use scenario::{Run, simulate};
+pub use extension::EXTENSION;
+pub use plan::{Fault, Plan};
+pub use recorder::{Recorded, Recorder};
 pub use tally::{Count, Tally};
 pub use violation::{Rule, Violation};
-
-/// The extension `sim`.
-pub const EXTENSION: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sim.splinter"));
-
-const MICROSECOND: u64 = 1_000;
-const MILLISECOND: u64 = 1_000_000;
-const SECOND: u64 = 1_000_000_000;
+pub use world::{Run, simulate};

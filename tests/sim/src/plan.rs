@@ -5,16 +5,16 @@
 
 use std::ops::RangeInclusive;
 
-use rand::rngs::SmallRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use splinter_client::Placement;
 use splinter_server::Config;
+use splinter_virtual::Conditions;
+use splinter_virtual::{MICROSECOND, MILLISECOND, SECOND};
+use splinter_workloads::Random;
 
-use crate::datagrams::Weather;
-use crate::network::Wiring;
-use crate::workloads::Kind;
-use crate::{MICROSECOND, MILLISECOND, SECOND};
+use crate::datagrams::DatagramConditions;
+use crate::models::Kind;
 
 /// A kind of fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,40 +67,25 @@ impl Fault {
     }
 }
 
-/// A bug that is brought about from outside the product, to show that the checks catch it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Planted {
-    /// The network strips the reads from clients' commits.
-    ValidationSkipped,
-    /// It strips only the reads that found nothing.
-    AbsentReadUntracked,
-    /// The server is given a long sync window that the checks do not know of.
-    ReplyBeforeSync,
-    /// The network gives a call another id on each connection.
-    DeduplicationOff,
-}
-
 /// The settings of one run.
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// The source of every other choice.
     pub seed: u64,
     /// What the clients do.
-    pub workload: Kind,
+    pub model: Kind,
     /// The kinds of fault that may strike.
     pub faults: Vec<Fault>,
     /// The server's `sync-window-ms`.
     pub sync_window_ms: u64,
     /// Whether the server offers the datagram channel, and clients ask for it.
     pub has_channel: bool,
-    /// A seed never chooses one.
-    pub planted: Option<Planted>,
     /// The chance that submitting an operation brings on a fault.
     pub(crate) fault_rate: f64,
     pub(crate) operations: usize,
     pub(crate) clients: Vec<ClientPlan>,
-    pub(crate) wiring: Wiring,
-    pub(crate) weather: Weather,
+    pub(crate) network: Conditions,
+    pub(crate) datagrams: DatagramConditions,
     /// The bytes by which each value is padded. Clients keep copies of large ones.
     pub(crate) padding: u32,
     /// The bytes that are written aside with each operation, on average. A log is replaced only
@@ -134,7 +119,7 @@ impl ClientPlan {
         Self { depth: 1, placements, yields: 0..=4, timeout_ns: 86_400 * SECOND, embeds_code: true }
     }
 
-    fn choose(random: &mut SmallRng, may_be_hasty: bool) -> Self {
+    fn choose(random: &mut Random, may_be_hasty: bool) -> Self {
         let mut plan = Self::patient();
         (plan.depth, plan.embeds_code) = (random.random_range(1..=6), random.random_bool(0.8));
         if random.random_bool(0.3) {
@@ -147,28 +132,28 @@ impl ClientPlan {
     }
 }
 
-pub(crate) fn pick<T: Copy>(random: &mut SmallRng, choices: &[T]) -> T {
+pub(crate) fn pick<T: Copy>(random: &mut Random, choices: &[T]) -> T {
     *choices.choose(random).expect("there is a choice")
 }
 
 impl Plan {
     /// The plan that a seed chooses.
     pub fn of(seed: u64) -> Self {
-        let random = &mut SmallRng::seed_from_u64(seed);
+        let random = &mut Random::seed_from_u64(seed);
         let (client_count, has_timeouts) = (random.random_range(2..=4), random.random_bool(0.2));
         let mut plan = Self {
             seed,
-            workload: pick(random, &[&Kind::ALL[..], &[Kind::Append]].concat()),
+            model: pick(random, &[&Kind::ALL[..], &[Kind::Append]].concat()),
             faults: Fault::COMMON
                 .into_iter()
                 .filter(|it| random.random_bool(it.prevalence()))
                 .collect(),
             sync_window_ms: if random.random_bool(0.2) { pick(random, &[1, 2, 10]) } else { 0 },
-            planted: None,
             fault_rate: pick(random, &[0.03, 0.08, 0.2]),
             operations: random.random_range(60..=180),
             clients: (0..client_count).map(|_| ClientPlan::choose(random, has_timeouts)).collect(),
-            wiring: Wiring {
+            network: Conditions {
+                latency_ns_min: 0,
                 latency_ns_max: pick(random, &[5, 40, 200]) * MICROSECOND,
                 split_chance: pick(random, &[0.0, 0.1, 0.5]),
                 buffer_bytes: pick(random, &[4 << 10, 256 << 10, 256 << 10]),
@@ -183,7 +168,7 @@ impl Plan {
             overload_k: pick(random, &[2.0, 32.0, 1e15, 1e15]),
             snapshot_log_bytes: pick(random, &[4096, 4096, 4096, 16 << 10, 1 << 20]),
             has_channel: random.random_bool(0.5),
-            weather: Weather {
+            datagrams: DatagramConditions {
                 mtu: pick(random, &[576, 1500, 1500, 9000]),
                 loss_chance: pick(random, &[0.0, 0.01, 0.05, 0.2]),
                 doubling_chance: pick(random, &[0.0, 0.02, 0.2]),
@@ -220,16 +205,15 @@ impl Plan {
     }
 
     pub(crate) fn config(&self) -> Config {
-        let is_rash = self.planted == Some(Planted::ReplyBeforeSync);
         let settings = [
             ("workers", self.workers.to_string()),
             ("overload-k", self.overload_k.to_string()),
             ("ship-reads", self.ships_reads.to_string()),
             ("batch-size", self.batch_size.to_string()),
             ("snapshot-log-bytes", self.snapshot_log_bytes.to_string()),
-            ("sync-window-ms", if is_rash { 50 } else { self.sync_window_ms }.to_string()),
+            ("sync-window-ms", self.sync_window_ms.to_string()),
             ("session-ttl-s", if self.has_short_sessions { 1 } else { 86_400 }.to_string()),
-            ("mtu", self.weather.mtu.to_string()),
+            ("mtu", self.datagrams.mtu.to_string()),
             // The default depends on the machine.
             ("max-memory-bytes", "1GiB".into()),
         ];

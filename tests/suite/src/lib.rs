@@ -2,7 +2,7 @@
 //!
 //! | | server | time | for |
 //! | --- | --- | --- | --- |
-//! | [`Venue`] | threads, on a loopback port | real | races in whatever order they fall |
+//! | [`LiveServer`] | threads, on a loopback port | real | races in whatever order they fall |
 //! | [`Rig`] | stepped on the test's thread | virtual | one exact order, and policies |
 //!
 //! Both put a [`Tap`] on each client's link, so a test can check what was said as well as what
@@ -17,38 +17,40 @@
 mod admin;
 mod cable;
 mod intercept;
+mod live;
 mod process;
 mod raw;
 mod raw_channel;
+mod received;
 mod relay;
 mod rig;
 mod tap;
 mod transport;
 mod unseal;
-mod venue;
 #[cfg(feature = "dpdk")]
 mod veth;
+mod waiting;
 mod way;
 
 use std::fmt::Debug;
-use std::thread;
-use std::time::{Duration, Instant};
 
 pub use admin::{Admin, Credential};
 pub use cable::Cable;
 pub use intercept::{Passing, intercept, sift};
+pub use live::{Caller, Ended, LiveServer, race};
 pub use process::{in_own_process, mapped_libraries, process_status};
-pub use raw::{Raw, Received, frame};
+pub use raw::{Raw, frame};
+pub use received::Received;
 pub use relay::Relay;
 pub use rig::{ClientId, Rig, Stop, Tag};
 use splinter_client::{ErrorKind, Result};
 use splinter_server::Config;
 pub use tap::{Said, Tap};
 pub use transport::{OnTransport, Transport, builder, patient};
-pub use venue::{Caller, Ended, Venue, race};
+pub use waiting::{WAIT_MAX, wait_until};
 pub use way::Way;
 
-/// The extension `probe`, which every venue and rig has installed.
+/// The extension `probe`, which every live server and rig has installed.
 pub const PROBE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe.splinter"));
 
 /// The extension `rogue`, whose functions misbehave.
@@ -65,9 +67,6 @@ pub const TABLE: &str = "t";
 
 /// The yields of the probe's ordinary pause.
 pub const PAUSE: u32 = 200;
-
-/// How long anything may take in real time. Only a test that is about to fail waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(60);
 
 /// The settings of [`tcp_config`], for a server that offers the chosen [`Transport`].
 pub fn config(settings: &[(&str, &str)]) -> Config {
@@ -98,16 +97,6 @@ pub fn expect_unknown<T: Debug>(result: Result<T>, words: &str) {
     let expected = (ErrorKind::OutcomeUnknown, true);
     assert_eq!((error.kind(), error.may_have_taken_effect()), expected, "{error}");
     assert!(error.message().contains(words), "{words:?} is not in: {error}");
-}
-
-/// Waits in real time for something that the server does of its own accord.
-#[track_caller]
-pub fn wait_until(mut condition: impl FnMut() -> bool) {
-    let began = Instant::now();
-    while !condition() {
-        assert!(began.elapsed() < PATIENCE, "the condition still does not hold");
-        thread::sleep(Duration::from_millis(1));
-    }
 }
 
 /// The number in a value that the probe wrote.

@@ -11,68 +11,16 @@ use splinter_net::datagram::Datagrams;
 use splinter_net::tcp::{SocketCarrier, TcpLink};
 use splinter_net::{Carrier, Link};
 use splinter_sandbox::{ABIS, TARGET};
-use splinter_wire::control::{Answer, Command};
+use splinter_wire::control::Command;
 use splinter_wire::request::{Control, Hello, Invoke, MAGIC, Open, OpenChannel};
 use splinter_wire::{
-    CallId, Envelope, Failure, Hints, HistoryId, Inbox, Limits, Message, Outbox, PROTOCOL,
-    Placement, Reply, Route, SessionId,
+    CallId, Hints, HistoryId, Inbox, Limits, Message, Outbox, PROTOCOL, Placement, Reply, Route,
+    SessionId,
 };
 
+use crate::Received;
 use crate::raw_channel::RawChannel;
-use crate::{PATIENCE, Transport};
-
-/// A message from the server.
-#[derive(Clone, Debug)]
-pub struct Received {
-    /// Whose it is.
-    pub route: Route,
-    kind: u8,
-    body: Vec<u8>,
-}
-
-impl Received {
-    pub(crate) fn of(&Envelope { route, kind, body }: &Envelope<'_>) -> Self {
-        Self { route, kind, body: body.to_vec() }
-    }
-
-    pub(crate) fn next_in(inbox: &mut Inbox) -> Option<Self> {
-        let mut position = inbox.position();
-        let received = Self::of(&inbox.next(&mut position).unwrap()?);
-        inbox.consume(position);
-        Some(received)
-    }
-
-    /// Checks that another message is for the same call, and says the same but for hints.
-    #[track_caller]
-    pub fn expect_repeated_by(&self, other: &Self) {
-        let gist = |it: &Self| (it.route.call, format!("{:?}", it.reply()));
-        assert_eq!(gist(self), gist(other));
-    }
-
-    /// The answer to a command that the message must be.
-    #[track_caller]
-    pub fn answer(&self) -> Answer {
-        match self.reply() {
-            Reply::Control(reply) => serde_json::from_slice(reply.answer).unwrap(),
-            other => panic!("a command was answered by {other:?}"),
-        }
-    }
-
-    /// The message, decoded.
-    pub fn reply(&self) -> Reply<'_> {
-        let envelope = Envelope { route: self.route, kind: self.kind, body: &self.body };
-        Reply::decode(&envelope).expect("the server is well-formed").0
-    }
-
-    /// The failure that the message must be.
-    #[track_caller]
-    pub fn failure(&self) -> Failure {
-        match self.reply() {
-            Reply::Failure(failure) => failure,
-            other => panic!("{other:?} is no failure"),
-        }
-    }
-}
+use crate::{Transport, WAIT_MAX};
 
 /// The bytes of a frame with one message, whose fields and hints are `body`.
 pub fn frame(route: Route, kind: u8, body: &[u8]) -> Vec<u8> {
@@ -163,7 +111,7 @@ impl Raw {
         let began = Instant::now();
         self.channel.iter_mut().for_each(|channel| channel.take(&mut outbox));
         while self.channel.as_mut().is_some_and(|channel| !channel.exchange()) {
-            assert!(began.elapsed() < PATIENCE, "the channel does not move");
+            assert!(began.elapsed() < WAIT_MAX, "the channel does not move");
             self.await_news();
         }
         self.write(outbox.pending());
@@ -317,7 +265,7 @@ impl Raw {
             if received.is_some() || self.is_closed {
                 return received;
             }
-            assert!(began.elapsed() < PATIENCE, "the server neither answers nor closes");
+            assert!(began.elapsed() < WAIT_MAX, "the server neither answers nor closes");
             self.await_news();
         }
     }

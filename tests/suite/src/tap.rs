@@ -12,8 +12,10 @@ use splinter_net::{Link, Received};
 use splinter_wire::{CallId, Envelope, Inbox, Limits, Reply, Request, channel};
 
 use crate::unseal::Unsealer;
-use crate::way::COMPANY;
 use crate::{Passing, sift};
+
+/// The function that keeps a call company. A tap leaves its messages out.
+pub(crate) const COMPANY: &str = "probe.company";
 
 /// A message about a call, with the number of records that it carried.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

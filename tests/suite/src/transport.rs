@@ -7,7 +7,7 @@ use std::{env, thread};
 use splinter_client::{Builder, Client, Datagrams, Polled, blocking};
 use splinter_server::Config;
 
-use crate::{PATIENCE, wait_until};
+use crate::{WAIT_MAX, wait_until};
 
 /// Names a file that gets the name of each test that configures a server with sockets.
 const ROLL: &str = "SPLINTER_TEST_ROLL";
@@ -94,9 +94,9 @@ pub fn builder() -> Builder {
     Transport::chosen().ask(Client::builder(), |network| network)
 }
 
-/// The same with the suite's [`PATIENCE`].
+/// The same with the suite's [`WAIT_MAX`].
 pub fn patient() -> Builder {
-    builder().timeout(PATIENCE)
+    builder().timeout(WAIT_MAX)
 }
 
 /// A client whose channel opens a moment after it has connected.

@@ -4,9 +4,8 @@ use serde::Serialize;
 use splinter_client::{Place, Placement, Polled};
 
 use crate::Said;
+use crate::tap::COMPANY;
 
-/// The function that keeps a call company. A tap leaves its messages out.
-pub(crate) const COMPANY: &str = "probe.company";
 pub(crate) const COMPANY_TAG: u64 = u64::MAX;
 
 /// Where a test wants its calls to run.

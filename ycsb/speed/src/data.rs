@@ -1,9 +1,8 @@
 //! The records that every server is given, the operations on them, and their right answers.
 
-use anyhow::{Result, bail};
 use rand::RngExt;
 use splinter_client::{Completion, Polled};
-use splinter_workloads::Random;
+use splinter_workloads::{Error, Random, Result};
 
 /// The size of a value that is not a balance.
 pub const VALUE_BYTES: usize = 100;
@@ -65,6 +64,8 @@ pub struct Operation {
     pub key: u64,
     /// The payee of a transfer.
     pub other: u64,
+    /// The number that a get must find. No data set is both written and read in timed runs.
+    pub number: i64,
 }
 
 /// What a request that succeeded gave.
@@ -89,18 +90,18 @@ impl Data {
         match work {
             Work::Transfer => {
                 let other = random.random_range(0..self.keys - 1);
-                Operation { work, key, other: other + u64::from(other >= key) }
+                Operation { work, key, other: other + u64::from(other >= key), number: 0 }
             }
             Work::Burn { yielding, .. } if random.random() => {
-                Operation { work: Work::Burn { rounds: 0, yielding }, key, other: key }
+                Operation { work: Work::Burn { rounds: 0, yielding }, key, other: key, number: 0 }
             }
-            _ => Operation { work, key, other: key },
+            _ => Operation { work, key, other: key, number: 0 },
         }
     }
 
     /// One operation of a kind for each key.
     pub fn each(self, work: Work) -> impl Iterator<Item = Operation> {
-        (0..self.keys).map(move |key| Operation { work, key, other: key })
+        (0..self.keys).map(move |key| Operation { work, key, other: key, number: 0 })
     }
 
     #[inline]
@@ -133,26 +134,33 @@ impl Data {
         room
     }
 
-    /// Checks an answer. `number` is that of the record, if the operation is a get.
+    /// Checks an answer.
     #[inline]
-    pub fn check(self, operation: Operation, number: i64, answer: Answer<'_>) -> Result<()> {
+    pub fn check(self, operation: Operation, answer: Answer<'_>) -> Result<()> {
         let mut room = [0; VALUE_BYTES];
         let expected = match operation.work {
-            Work::Get => Answer::Value(self.value(operation.key, number, &mut room)),
+            Work::Get => Answer::Value(self.value(operation.key, operation.number, &mut room)),
             Work::Chase(reads) | Work::NativeChase(reads) => {
                 Answer::Key((0..reads).fold(operation.key, |key, _| self.link(key)))
             }
             Work::Put(_) | Work::Transfer | Work::Burn { .. } => Answer::Done,
         };
         if answer != expected {
-            bail!("{operation:?} gave {answer:?}, and not {expected:?}");
+            return Err(Error::Mismatch(format!(
+                "{operation:?} gave {answer:?}, and not {expected:?}"
+            )));
         }
         Ok(())
     }
 
     /// Gives Splinter an operation, for its bundled functions.
     #[inline]
-    pub fn submit(self, Operation { work, key, other }: Operation, tag: u64, client: &mut Polled) {
+    pub fn submit(
+        self,
+        Operation { work, key, other, .. }: Operation,
+        tag: u64,
+        client: &mut Polled,
+    ) {
         let table = if self.shape == Shape::Accounts { "accounts" } else { "chase" };
         match work {
             Work::Get => client.get(tag, table, self.key(key, &mut [0; _])),

@@ -6,6 +6,8 @@
 pub mod data;
 mod local;
 mod report;
+mod requests;
 
 pub use local::{Local, Spent, drive};
 pub use report::{Spread, table};
+pub use requests::Requests;

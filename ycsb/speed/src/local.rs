@@ -4,20 +4,19 @@ use std::ops::AddAssign;
 use std::thread;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use splinter_artifact::Artifact;
-use splinter_client::{Client, Placement, Polled, Session};
-use splinter_net::Stream;
+use splinter_client::{Client, Placement, Polled};
+use splinter_net::Link;
 use splinter_net::memory::{MemoryCarrier, MemoryLink};
-use splinter_sandbox::{ABIS, TARGET};
 use splinter_server::Config;
 use splinter_server::machine::Machine;
 use splinter_txn::Clock;
-use splinter_wire::control::{Command, Replace};
-use splinter_wire::request::{Control, Hello, MAGIC, Open};
-use splinter_wire::{CallId, Hints, Limits, PROTOCOL, Reply, Route, SessionId};
-use splinter_workloads::marked;
+use splinter_virtual::Operator;
+use splinter_wire::control::Command;
+use splinter_workloads::{Generator, Start, marked};
 
+use crate::Requests;
 use crate::data::{Data, Operation, Work};
 
 /// How many operations a client sends at once.
@@ -28,11 +27,9 @@ pub struct Local {
     /// The server.
     pub machine: Machine,
     /// The clients, in the order of their workers.
-    pub clients: Vec<Polled>,
-    /// What it holds.
-    pub data: Data,
-    /// The first client's sessions with the tenants among which the keys are dealt, if they are.
-    sessions: Vec<Session>,
+    pub clients: Vec<Generator<Requests>>,
+    /// What it holds, and the first client's sessions.
+    pub workload: Requests,
 }
 
 /// How far a meter advanced while each side ran.
@@ -55,16 +52,19 @@ impl Local {
     pub fn new(data: Data, workers: usize) -> Result<Self> {
         let config = Config::new().set("workers", &workers.to_string())?;
         let mut machine = Machine::new(&config, Clock::real(), 1);
-        let mut clients =
-            (0..workers).map(|_| connect(&mut machine)).collect::<Result<Vec<_>>>()?;
+        let mut clients = (0..workers)
+            .map(|_| connect(&mut machine).map(generator))
+            .collect::<Result<Vec<_>>>()?;
         install(&mut machine, "", splinter_ext::CHASE)?;
         install(&mut machine, "", splinter_ext::BANK)?;
+        let workload = Requests::new(data, Work::Get);
         let first = (&mut clients[0], || machine.step());
-        drive((data, &[]), data.each(Work::Put(0)), first, (|| 0, || {}))?;
+        drive(&workload, data.each(Work::Put(0)), first, (|| 0, || {}))?;
         // A client's answer comes in the very step of its own worker.
         let mut sorted = Vec::new();
         for worker in 0..workers {
-            let is_served = |client: &mut Polled| {
+            let is_served = |generator: &mut Generator<Requests>| {
+                let client = generator.connection();
                 client.get(0, "none", 0);
                 client.flush();
                 (0..3).for_each(|_| machine.step_worker(worker));
@@ -81,7 +81,7 @@ impl Local {
             sorted.extend(place.map(|place| clients.remove(place)));
         }
         ensure!(clients.is_empty(), "two clients share a worker");
-        Ok(Self { machine, clients: sorted, data, sessions: Vec::new() })
+        Ok(Self { machine, clients: sorted, workload })
     }
 
     /// One with a single worker and its keys dealt among tenants, so a call can read only one.
@@ -90,7 +90,8 @@ impl Local {
         let chase = Artifact::parse(splinter_ext::CHASE.into())?;
         let names = (0..tenants).map(|tenant| tenant.to_string());
         for name in names.clone() {
-            command(&mut machine, "", &Command::AddTenant { name: name.clone() }, &[])?;
+            let add = Command::AddTenant { name: name.clone() };
+            command(&mut machine, |link| Operator::new(link, "", &add))?;
             let code = marked(&chase, if have_own_code { &name } else { "" });
             install(&mut machine, &name, code.bytes())?;
         }
@@ -104,7 +105,8 @@ impl Local {
             }
             opening.join().expect("a client does not panic")
         })?;
-        let mut local = Self { machine, clients: vec![client], data, sessions };
+        let workload = Requests { sessions, ..Requests::new(data, Work::Get) };
+        let mut local = Self { machine, clients: vec![generator(client)], workload };
         local.run(data.each(Work::Put(0)), || 0)?;
         Ok(local)
     }
@@ -116,7 +118,7 @@ impl Local {
         meter: impl Fn() -> u64,
     ) -> Result<Spent> {
         drive(
-            (self.data, &self.sessions),
+            &self.workload,
             operations,
             (&mut self.clients[0], || self.machine.step_worker(0)),
             (meter, || {}),
@@ -127,40 +129,39 @@ impl Local {
 /// Sends operations a pipeline at a time, steps the worker until they end, and checks them.
 /// `on_sent` is called once for each pipeline, before the first step.
 pub fn drive(
-    (data, sessions): (Data, &[Session]),
+    workload: &Requests,
     mut operations: impl Iterator<Item = Operation>,
-    (client, mut step): (&mut Polled, impl FnMut()),
+    (client, mut step): (&mut Generator<Requests>, impl FnMut()),
     (meter, mut on_sent): (impl Fn() -> u64, impl FnMut()),
 ) -> Result<Spent> {
     /// Enough for a whole pipeline of calls, and an idle step costs little.
     const STEPS: usize = DEPTH / 32 + 1;
 
-    let (mut sent, mut server) = ([None; DEPTH], 0);
-    let began = meter();
+    let (began, mut server) = (meter(), 0);
     loop {
-        for ((place, operation), tag) in sent.iter_mut().zip(&mut operations).zip(0..) {
-            if let Some(tenant) = operation.key.checked_rem(sessions.len() as u64) {
-                client.set_session(sessions[tenant as usize]);
-            }
-            data.submit(*place.insert(operation), tag, client);
+        for operation in operations.by_ref().take(DEPTH) {
+            client.submit(workload, operation, Start::default());
         }
         if client.in_flight() == 0 {
             return Ok(Spent { server, client: meter() - began - server });
         }
-        client.flush();
+        client.connection().flush();
         on_sent();
         while client.in_flight() > 0 {
-            client.flush();
+            client.connection().flush();
             let before = meter();
             (0..STEPS).for_each(|_| step());
             server += meter() - before;
             client.poll(Some(Duration::ZERO));
-            while let Some(completion) = client.next_completion() {
-                let operation = sent[completion.tag as usize].expect("it was sent");
-                data.check(operation, 0, operation.answer_in(&completion)?)?;
+            while let Some(ended) = client.next_ended(workload) {
+                ended.verdict?;
             }
         }
     }
+}
+
+fn generator(client: Polled) -> Generator<Requests> {
+    Generator::new(vec![client], 0, DEPTH)
 }
 
 fn link_to(machine: &mut Machine) -> Box<MemoryLink> {
@@ -181,34 +182,15 @@ fn connect(machine: &mut Machine) -> Result<Polled> {
 }
 
 fn install(machine: &mut Machine, tenant: &str, artifact: &[u8]) -> Result<()> {
-    command(machine, tenant, &Command::Install { source: None, replace: Replace::Never }, artifact)
+    command(machine, |link| Operator::installing(link, tenant, artifact))
 }
 
-/// A polled client gives no commands, so this speaks the protocol itself.
-fn command(machine: &mut Machine, tenant: &str, it: &Command, attachment: &[u8]) -> Result<()> {
-    let mut stream = Stream::new(link_to(machine), Limits::default().frame_bytes());
-    let route = |call| Route { session: SessionId(1), call: CallId(call), step: 0 };
-    let (oldest, newest) = (PROTOCOL, PROTOCOL);
-    let hello = Hello { magic: MAGIC, oldest, newest, capabilities: 0, abis: ABIS, target: TARGET };
-    let command = &serde_json::to_vec(it)?;
-    stream.outbox.push(route(1), &hello, Hints::NONE);
-    stream.outbox.push(route(2), &Open { tenant, token: "" }, Hints::NONE);
+fn command(machine: &mut Machine, begin: impl FnOnce(Box<dyn Link>) -> Operator) -> Result<()> {
+    let mut operator = begin(link_to(machine));
     loop {
-        stream.handle(splinter_net::Readiness { readable: true, writable: true, ending: false });
-        stream.flush()?;
         machine.step();
-        stream.receive()?;
-        let mut position = stream.inbox.position();
-        while let Some(envelope) = stream.inbox.next(&mut position)? {
-            match Reply::decode(&envelope)?.0 {
-                Reply::Opened(_) => {
-                    stream.outbox.push(route(3), &Control { command, attachment }, Hints::NONE)
-                }
-                Reply::Control(_) => return Ok(()),
-                Reply::Failure(failure) => anyhow::bail!("a command failed: {failure}"),
-                _ => {}
-            }
+        if let Some(outcome) = operator.step() {
+            return outcome.map(drop).map_err(|failure| anyhow!("a command failed: {failure}"));
         }
-        stream.inbox.consume(position);
     }
 }

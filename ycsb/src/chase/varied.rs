@@ -6,7 +6,7 @@ use splinter_client::{Completion, Polled};
 
 use super::{Chase, Loop, Ring};
 use crate::error::expect;
-use crate::{Random, Result, Target, Workload};
+use crate::{Benchmark, Random, Result, Target, Workload};
 
 const FUNCTION: &str = "chase.run_between";
 
@@ -48,8 +48,34 @@ impl Chase {
 impl Workload for Varied<'_> {
     /// The key to start from, and an index among the loops.
     type Operation = (u64, usize);
-    type Ledger = ();
+    type Tracker = ();
 
+    #[inline]
+    fn next(&self, (): &mut (), random: &mut Random) -> (u64, usize) {
+        (self.ring.any_key(random), random.sample(&self.shares))
+    }
+
+    #[inline]
+    fn submit(&self, &(start, index): &(u64, usize), tag: u64, client: &mut Polled) {
+        let [before, after] = self.reads;
+        client.invoke(tag, FUNCTION, (start, before, self.loops[index].rounds, after));
+    }
+
+    #[inline]
+    fn check_answer(
+        &self,
+        (): &mut (),
+        &(start, index): &(u64, usize),
+        end: &Completion,
+    ) -> Result<()> {
+        let middle = self.ring.follow(start, self.reads[0]);
+        let expected =
+            self.loops[index].apply(middle).wrapping_add(self.ring.follow(middle, self.reads[1]));
+        expect(format_args!("{FUNCTION} from key {start}"), end.result(), expected)
+    }
+}
+
+impl Benchmark for Varied<'_> {
     fn name(&self) -> &'static str {
         "chase"
     }
@@ -71,35 +97,11 @@ impl Workload for Varied<'_> {
         Ok(())
     }
 
-    fn new_ledger(&self) {}
-
-    #[inline]
-    fn next(&self, (): &mut (), random: &mut Random) -> (u64, usize) {
-        (self.ring.any_key(random), random.sample(&self.shares))
-    }
+    fn new_tracker(&self) {}
 
     #[inline]
     fn function_of(&self, &(_, index): &(u64, usize)) -> usize {
         index
-    }
-
-    #[inline]
-    fn submit(&self, &(start, index): &(u64, usize), tag: u64, client: &mut Polled) {
-        let [before, after] = self.reads;
-        client.invoke(tag, FUNCTION, (start, before, self.loops[index].rounds, after));
-    }
-
-    #[inline]
-    fn check_answer(
-        &self,
-        (): &mut (),
-        &(start, index): &(u64, usize),
-        end: &Completion,
-    ) -> Result<()> {
-        let middle = self.ring.follow(start, self.reads[0]);
-        let expected =
-            self.loops[index].apply(middle).wrapping_add(self.ring.follow(middle, self.reads[1]));
-        expect(format_args!("{FUNCTION} from key {start}"), end.result(), expected)
     }
 
     fn check_state(&mut self, target: &Target, _: Vec<()>) -> Result<()> {

@@ -9,7 +9,9 @@ use serde_json::{Map, Value};
 use splinter_client::{Completion, Polled};
 
 pub use self::weights::Weights;
-use crate::{Classifiers, Logins, Process, Random, Result, SocialGraph, Target, Workload};
+use crate::{
+    Benchmark, Classifiers, Logins, Process, Random, Result, SocialGraph, Target, Workload,
+};
 
 type OperationOf<W> = <W as Workload>::Operation;
 
@@ -78,7 +80,7 @@ fn drawn<W>(part: &Option<W>) -> &W {
 }
 
 /// The parameters that decide a workload's data.
-fn data_of(workload: &impl Workload) -> Value {
+fn data_of(workload: &impl Benchmark) -> Value {
     let params = workload.params();
     workload.data_params().iter().map(|&name| (name, params[name].clone())).collect()
 }
@@ -86,8 +88,42 @@ fn data_of(workload: &impl Workload) -> Value {
 impl Workload for Mix {
     type Operation = Call;
     /// Only the social graph writes.
-    type Ledger = <SocialGraph as Workload>::Ledger;
+    type Tracker = <SocialGraph as Workload>::Tracker;
 
+    #[inline]
+    fn next(&self, tracker: &mut Self::Tracker, random: &mut Random) -> Call {
+        match random.sample(&self.shares) {
+            0 => Call::Tao(drawn(&self.parts.tao).next(tracker, random)),
+            1 => Call::Ml(drawn(&self.parts.ml).next(&mut (), random)),
+            _ => Call::Auth(drawn(&self.parts.auth).next(&mut (), random)),
+        }
+    }
+
+    #[inline]
+    fn submit(&self, call: &Call, tag: u64, client: &mut Polled) {
+        match call {
+            Call::Tao(call) => drawn(&self.parts.tao).submit(call, tag, client),
+            Call::Ml(call) => drawn(&self.parts.ml).submit(call, tag, client),
+            Call::Auth(call) => drawn(&self.parts.auth).submit(call, tag, client),
+        }
+    }
+
+    #[inline]
+    fn check_answer(
+        &self,
+        tracker: &mut Self::Tracker,
+        call: &Call,
+        end: &Completion,
+    ) -> Result<()> {
+        match call {
+            Call::Tao(call) => drawn(&self.parts.tao).check_answer(tracker, call, end),
+            Call::Ml(call) => drawn(&self.parts.ml).check_answer(&mut (), call, end),
+            Call::Auth(call) => drawn(&self.parts.auth).check_answer(&mut (), call, end),
+        }
+    }
+}
+
+impl Benchmark for Mix {
     fn name(&self) -> &'static str {
         "mix"
     }
@@ -125,17 +161,8 @@ impl Workload for Mix {
         attached.into_iter().flatten().collect()
     }
 
-    fn new_ledger(&self) -> Self::Ledger {
+    fn new_tracker(&self) -> Self::Tracker {
         Default::default()
-    }
-
-    #[inline]
-    fn next(&self, ledger: &mut Self::Ledger, random: &mut Random) -> Call {
-        match random.sample(&self.shares) {
-            0 => Call::Tao(drawn(&self.parts.tao).next(ledger, random)),
-            1 => Call::Ml(drawn(&self.parts.ml).next(&mut (), random)),
-            _ => Call::Auth(drawn(&self.parts.auth).next(&mut (), random)),
-        }
     }
 
     #[inline]
@@ -148,27 +175,9 @@ impl Workload for Mix {
         }
     }
 
-    #[inline]
-    fn submit(&self, call: &Call, tag: u64, client: &mut Polled) {
-        match call {
-            Call::Tao(call) => drawn(&self.parts.tao).submit(call, tag, client),
-            Call::Ml(call) => drawn(&self.parts.ml).submit(call, tag, client),
-            Call::Auth(call) => drawn(&self.parts.auth).submit(call, tag, client),
-        }
-    }
-
-    #[inline]
-    fn check_answer(&self, ledger: &mut Self::Ledger, call: &Call, end: &Completion) -> Result<()> {
-        match call {
-            Call::Tao(call) => drawn(&self.parts.tao).check_answer(ledger, call, end),
-            Call::Ml(call) => drawn(&self.parts.ml).check_answer(&mut (), call, end),
-            Call::Auth(call) => drawn(&self.parts.auth).check_answer(&mut (), call, end),
-        }
-    }
-
-    fn check_state(&mut self, target: &Target, ledgers: Vec<Self::Ledger>) -> Result<()> {
+    fn check_state(&mut self, target: &Target, trackers: Vec<Self::Tracker>) -> Result<()> {
         let Applications { tao, ml, auth } = &mut self.parts;
-        tao.as_mut().map_or(Ok(()), |tao| tao.check_state(target, ledgers))?;
+        tao.as_mut().map_or(Ok(()), |tao| tao.check_state(target, trackers))?;
         ml.as_mut().map_or(Ok(()), |ml| ml.check_state(target, Vec::new()))?;
         auth.as_mut().map_or(Ok(()), |auth| auth.check_state(target, Vec::new()))
     }

@@ -4,12 +4,12 @@
 //! leaves once all note the same, so a card that a dead process left cannot start anyone. They
 //! start within a pause and a round trip of each other.
 
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Process, first_difference, time_ns};
+use super::Process;
 use crate::{Error, Result, Target, fingerprint};
 
 const TABLE: &str = "bench.meetings";
@@ -34,12 +34,12 @@ pub(super) fn meet(
     name: &str,
     process: Process,
     terms: Value,
-    patience: Duration,
+    wait_max: Duration,
 ) -> Result<()> {
     let client = target.blocking()?;
     let keys: Vec<_> = (0..process.count).map(|index| format!("{name}/{index}")).collect();
     let mut own = Card { nonce: time_ns(), seen: None, terms };
-    let (deadline, mut renewal) = (Instant::now() + patience, Instant::now());
+    let (deadline, mut renewal) = (Instant::now() + wait_max, Instant::now());
     loop {
         if Instant::now() >= renewal {
             renewal = Instant::now() + CARD_RENEWAL;
@@ -62,7 +62,7 @@ pub(super) fn meet(
             client.delete(TABLE, &keys[process.index as usize])?;
             let late = Process { index: late as u32, ..process };
             return Err(Error::Unfit(format!(
-                "process {late} was not ready within {patience:?}; start every process, each with \
+                "process {late} was not ready within {wait_max:?}; start every process, each with \
                  its own number"
             )));
         }
@@ -81,6 +81,22 @@ fn check_terms(cards: &[Option<Card>], process: Process, terms: &Value) -> Resul
         }
     }
     Ok(())
+}
+
+pub(super) fn time_ns() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
+}
+
+/// The first of the named fields in which two objects differ, in words.
+pub(super) fn first_difference<'a>(
+    mut names: impl Iterator<Item = &'a str>,
+    theirs: &Value,
+    ours: &Value,
+) -> Option<String> {
+    // A number that has been through JSON may be off in its last digit, so both go through it.
+    let ours: Value = serde_json::from_str(&ours.to_string()).expect("it was just printed");
+    let name = names.find(|name| theirs[name] != ours[name])?;
+    Some(format!("{name} {}, not {}", theirs[name], ours[name]))
 }
 
 #[cfg(test)]

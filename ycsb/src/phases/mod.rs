@@ -1,27 +1,28 @@
 //! Load, run and verify as separate steps, so that several processes can share one server.
 //!
 //! ```text
-//!        ┌─ Member 1/2: run, run, … ─▶ Books ─┐
+//!        ┌─ Member 1/2: run, run, … ─▶ saved ─┐
 //! load ──┤      they meet before each run     ├─▶ verify
-//!        └─ Member 2/2: run, run, … ─▶ Books ─┘
+//!        └─ Member 2/2: run, run, … ─▶ saved ─┘
 //! ```
 //!
 //! The processes that run together are a *series*, and one load may serve several in turn. A record
-//! in the tenant says what was loaded and who has run since, so that no ledger can be left out.
+//! in the tenant says what was loaded and who has run since, so that no tracker can be left out.
 
 mod meeting;
 mod process;
 
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use self::meeting::{first_difference, time_ns};
 pub use self::process::Process;
 use crate::run::{Progress, check_state, drive};
 use crate::target::CLAIMS;
-use crate::{Error, Plan, Result, Run, Target, Workload};
+use crate::{Benchmark, Error, Plan, Result, Run, Target};
 
 /// What the tenant holds. It is the value of the workload's claim, so any set-up voids it.
 #[derive(Debug, Serialize, Deserialize)]
@@ -35,25 +36,26 @@ struct Record {
 
 /// What one process has been told about its writes, over all its runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Books {
+pub struct ProcessTrackers {
     /// The load that it ran on.
     pub load: String,
     /// Which process it was.
     pub process: Process,
-    ledgers: Vec<Value>,
+    #[serde(rename = "ledgers")]
+    trackers: Vec<Value>,
 }
 
 /// A process in the run phase.
 #[derive(Debug)]
 pub struct Member {
     record: Record,
-    books: Books,
-    patience: Duration,
+    saved: ProcessTrackers,
+    wait_max: Duration,
     runs: usize,
 }
 
 /// Sets a workload up for other processes to run.
-pub fn load(workload: &mut impl Workload, target: &Target) -> Result<()> {
+pub fn load(workload: &mut impl Benchmark, target: &Target) -> Result<()> {
     workload.set_up(target)?;
     let load = format!("{}-{:x}", workload.name(), time_ns());
     Record { load, params: workload.params(), series: Vec::new() }.write(workload.name(), target)
@@ -61,46 +63,46 @@ pub fn load(workload: &mut impl Workload, target: &Target) -> Result<()> {
 
 impl Member {
     /// Attaches a workload to its loaded data, as `process` of the next series. Before each run it
-    /// will wait for the others, for at most `patience`.
+    /// will wait for the others, for at most `wait_max`.
     pub fn join(
-        workload: &mut impl Workload,
+        workload: &mut impl Benchmark,
         target: &Target,
         process: Process,
-        patience: Duration,
+        wait_max: Duration,
     ) -> Result<Self> {
         let record = Record::read(workload, target)?;
         let process = Process { series: record.series.len() as u32, ..process };
         workload.attach(&record.params, process)?;
-        let books = Books { load: record.load.clone(), process, ledgers: Vec::new() };
-        Ok(Self { record, books, patience, runs: 0 })
+        let saved = ProcessTrackers { load: record.load.clone(), process, trackers: Vec::new() };
+        Ok(Self { record, saved, wait_max, runs: 0 })
     }
 
     /// Makes one run, at the same time as the others. Its answers are checked, but it is not
     /// verified until [`verify`] has checked the final state.
-    pub fn run<W: Workload<Ledger: Serialize>>(
+    pub fn run<W: Benchmark<Tracker: Serialize>>(
         &mut self,
         workload: &W,
         target: &Target,
         plan: &Plan,
         progress: Progress,
     ) -> Result<Run> {
-        let process = self.books.process;
+        let process = self.saved.process;
         let meet = || self.meet(workload, target, plan);
-        let (run, ledgers) = drive(workload, target, plan, process, meet, progress)?;
-        for ledger in ledgers {
-            let unfit = |error| Error::Unfit(format!("a ledger cannot be saved: {error}"));
-            self.books.ledgers.push(serde_json::to_value(ledger).map_err(unfit)?);
+        let (run, trackers) = drive(workload, target, plan, process, meet, progress)?;
+        for tracker in trackers {
+            let unfit = |error| Error::Unfit(format!("a tracker cannot be saved: {error}"));
+            self.saved.trackers.push(serde_json::to_value(tracker).map_err(unfit)?);
         }
         Ok(run)
     }
 
     /// What [`verify`] needs from this process.
-    pub fn into_books(self) -> Books {
-        self.books
+    pub fn into_trackers(self) -> ProcessTrackers {
+        self.saved
     }
 
-    fn meet(&mut self, workload: &impl Workload, target: &Target, plan: &Plan) -> Result<()> {
-        let process = self.books.process;
+    fn meet(&mut self, workload: &impl Benchmark, target: &Target, plan: &Plan) -> Result<()> {
+        let process = self.saved.process;
         let mut terms = workload.params();
         terms["processes"] = process.count.into();
         terms["placement"] = plan.policy.to_string().into();
@@ -109,8 +111,8 @@ impl Member {
         terms["timeline_ms"] = json!(plan.timeline.map(|interval| interval.as_millis() as u64));
         terms["repeat"] = plan.repeat.into();
         terms["is_open_loop"] = json!(plan.rate.is_some());
-        let name = format!("{}/{}/{}", self.books.load, process.series, self.runs);
-        meeting::meet(target, &name, process, terms, self.patience)?;
+        let name = format!("{}/{}/{}", self.saved.load, process.series, self.runs);
+        meeting::meet(target, &name, process, terms, self.wait_max)?;
         self.runs += 1;
         // All have read the record by now, so all agree on the number of the series.
         if self.runs == 1 && process.index == 0 {
@@ -121,24 +123,25 @@ impl Member {
     }
 }
 
-/// Checks the store against the books of every process that has run since the load, and returns
+/// Checks the store against the trackers of every process that has run since the load, and returns
 /// what is wrong with it.
-pub fn verify<W: Workload<Ledger: DeserializeOwned>>(
+pub fn verify<W: Benchmark<Tracker: DeserializeOwned>>(
     workload: &mut W,
     target: &Target,
-    books: Vec<Books>,
+    saved: Vec<ProcessTrackers>,
 ) -> Result<Option<String>> {
     let record = Record::read(workload, target)?;
-    record.check_complete(&books)?;
+    record.check_complete(&saved)?;
     workload.attach(&record.params, Process::ONLY)?;
-    let ledgers = books.into_iter().flat_map(|books| books.ledgers).map(serde_json::from_value);
-    let unfit = |error| Error::Unfit(format!("the results hold a damaged ledger: {error}"));
-    check_state(workload, target, ledgers.collect::<Result<_, _>>().map_err(unfit)?)
+    let trackers = saved.into_iter().flat_map(|saved| saved.trackers).map(serde_json::from_value);
+    let unfit =
+        |error| Error::Unfit(format!("the results hold a damaged record of writes: {error}"));
+    check_state(workload, target, trackers.collect::<Result<_, _>>().map_err(unfit)?)
 }
 
 impl Record {
     /// The record of data that `workload` can use.
-    fn read(workload: &impl Workload, target: &Target) -> Result<Self> {
+    fn read(workload: &impl Benchmark, target: &Target) -> Result<Self> {
         let name = workload.name();
         let stored = target.blocking()?.get(CLAIMS, name)?.unwrap_or_default();
         let record: Self = serde_json::from_slice(&stored).map_err(|_| {
@@ -157,20 +160,20 @@ impl Record {
         Ok(target.blocking()?.put(CLAIMS, workload, json!(self).to_string())?)
     }
 
-    /// Passes if these are the books of exactly the processes that have run.
-    fn check_complete(&self, books: &[Books]) -> Result<()> {
+    /// Passes if these are the trackers of exactly the processes that have run.
+    fn check_complete(&self, saved: &[ProcessTrackers]) -> Result<()> {
         let unfit = |process: Process, what| {
             let series = process.series + 1;
             Err(Error::Unfit(format!(
                 "the results of process {process} in run phase {series} {what}"
             )))
         };
-        if let Some(stale) = books.iter().find(|books| books.load != self.load) {
+        if let Some(stale) = saved.iter().find(|saved| saved.load != self.load) {
             return unfit(stale.process, "belong to another load than the tenant holds");
         }
         for (series, &count) in (0..).zip(&self.series) {
             for process in (0..count).map(|index| Process { series, index, count }) {
-                match books.iter().filter(|books| books.process == process).count() {
+                match saved.iter().filter(|saved| saved.process == process).count() {
                     1 => {}
                     0 => {
                         return unfit(
@@ -184,20 +187,4 @@ impl Record {
         }
         Ok(())
     }
-}
-
-fn time_ns() -> u64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64
-}
-
-/// The first of the named fields in which two objects differ, in words.
-fn first_difference<'a>(
-    mut names: impl Iterator<Item = &'a str>,
-    theirs: &Value,
-    ours: &Value,
-) -> Option<String> {
-    // A number that has been through JSON may be off in its last digit, so both go through it.
-    let ours: Value = serde_json::from_str(&ours.to_string()).expect("it was just printed");
-    let name = names.find(|name| theirs[name] != ours[name])?;
-    Some(format!("{name} {}, not {}", theirs[name], ours[name]))
 }

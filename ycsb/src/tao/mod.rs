@@ -17,14 +17,11 @@ use splinter_tao::{Edge, EdgeList, Tao};
 use self::answers::{OBJECT_TYPE, PAGE_LEN, expect_list, expect_stored_object, object_data};
 use self::mix::{FUNCTIONS, KINDS, Kind};
 pub use self::mix::{SUGGEST_FRIENDS, TaoMix};
-use self::model::{Asker, Person, SUGGESTIONS_LEN};
+use self::model::{Asker, FRIEND, Person, SUGGESTIONS_LEN};
 use self::reads::Read;
-use self::writes::{Cells, Ledger, Write};
+use self::writes::{Cells, Tracker, Write};
 use crate::error::expect;
-use crate::{Process, Random, Result, Target, USUAL_IN_FLIGHT, Workload};
-
-/// The association type of the graph's edges.
-const FRIEND: u32 = 0;
+use crate::{Benchmark, Process, Random, Result, Target, USUAL_IN_FLIGHT, Workload};
 
 /// With more, suggestions take so long on the server that a short window ends before they have
 /// filled it, which flatters that placement.
@@ -125,8 +122,57 @@ impl SocialGraph {
 
 impl Workload for SocialGraph {
     type Operation = Operation;
-    type Ledger = Ledger;
+    type Tracker = Tracker;
 
+    #[inline]
+    fn next(&self, tracker: &mut Tracker, random: &mut Random) -> Operation {
+        Operation(match KINDS[random.sample(&self.kinds)] {
+            Kind::Suggest => Call::Suggest { asker: random.random_range(0..self.askers.len()) },
+            kind => match Read::draw(kind, &self.people, random) {
+                Some(read) => Call::Read(read),
+                None => Call::Write(self.cells.draw(kind, tracker, random)),
+            },
+        })
+    }
+
+    #[inline]
+    fn submit(&self, Operation(call): &Operation, tag: u64, client: &mut Polled) {
+        match call {
+            Call::Read(read) => match self.plain_object(read) {
+                Some(id) => client.get(tag, OBJECTS, id),
+                None => read.submit(&self.people, tag, client),
+            },
+            Call::Write(write) => write.submit(tag, client),
+            Call::Suggest { asker } => {
+                let id = self.askers[*asker].id;
+                client.invoke(tag, SUGGEST_FRIENDS, (id, FRIEND, SUGGESTIONS_LEN));
+            }
+        }
+    }
+
+    #[inline]
+    fn check_answer(
+        &self,
+        tracker: &mut Tracker,
+        Operation(call): &Operation,
+        completion: &Completion,
+    ) -> Result<()> {
+        match call {
+            Call::Read(read) => match self.plain_object(read) {
+                Some(id) => expect_stored_object(id, completion),
+                None => read.check(&self.people, completion),
+            },
+            Call::Write(write) => write.check(tracker, completion),
+            Call::Suggest { asker } => {
+                let Asker { id, suggestions } = &self.askers[*asker];
+                let what = format_args!("{SUGGEST_FRIENDS} of node {id}");
+                expect_list(what, completion, suggestions.iter().copied())
+            }
+        }
+    }
+}
+
+impl Benchmark for SocialGraph {
     fn name(&self) -> &'static str {
         "tao"
     }
@@ -179,19 +225,8 @@ impl Workload for SocialGraph {
         Ok(())
     }
 
-    fn new_ledger(&self) -> Ledger {
-        Ledger::default()
-    }
-
-    #[inline]
-    fn next(&self, ledger: &mut Ledger, random: &mut Random) -> Operation {
-        Operation(match KINDS[random.sample(&self.kinds)] {
-            Kind::Suggest => Call::Suggest { asker: random.random_range(0..self.askers.len()) },
-            kind => match Read::draw(kind, &self.people, random) {
-                Some(read) => Call::Read(read),
-                None => Call::Write(self.cells.draw(kind, ledger, random)),
-            },
-        })
+    fn new_tracker(&self) -> Tracker {
+        Tracker::default()
     }
 
     #[inline]
@@ -203,44 +238,8 @@ impl Workload for SocialGraph {
         }
     }
 
-    #[inline]
-    fn submit(&self, Operation(call): &Operation, tag: u64, client: &mut Polled) {
-        match call {
-            Call::Read(read) => match self.plain_object(read) {
-                Some(id) => client.get(tag, OBJECTS, id),
-                None => read.submit(&self.people, tag, client),
-            },
-            Call::Write(write) => write.submit(tag, client),
-            Call::Suggest { asker } => {
-                let id = self.askers[*asker].id;
-                client.invoke(tag, SUGGEST_FRIENDS, (id, FRIEND, SUGGESTIONS_LEN));
-            }
-        }
-    }
-
-    #[inline]
-    fn check_answer(
-        &self,
-        ledger: &mut Ledger,
-        Operation(call): &Operation,
-        completion: &Completion,
-    ) -> Result<()> {
-        match call {
-            Call::Read(read) => match self.plain_object(read) {
-                Some(id) => expect_stored_object(id, completion),
-                None => read.check(&self.people, completion),
-            },
-            Call::Write(write) => write.check(ledger, completion),
-            Call::Suggest { asker } => {
-                let Asker { id, suggestions } = &self.askers[*asker];
-                let what = format_args!("{SUGGEST_FRIENDS} of node {id}");
-                expect_list(what, completion, suggestions.iter().copied())
-            }
-        }
-    }
-
-    fn check_state(&mut self, target: &Target, ledgers: Vec<Ledger>) -> Result<()> {
-        self.cells.check_state(target, ledgers)?;
+    fn check_state(&mut self, target: &Target, trackers: Vec<Tracker>) -> Result<()> {
+        self.cells.check_state(target, trackers)?;
         target.pipeline(
             &Read::of_everything(&self.people),
             |read, tag, client| read.submit(&self.people, tag, client),

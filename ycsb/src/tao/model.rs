@@ -8,6 +8,9 @@ use splinter_tao::{Edge, EdgeList, Suggestion};
 
 use crate::Random;
 
+/// The association type of the graph's edges.
+pub(super) const FRIEND: u32 = 0;
+
 /// How many suggestions a call asks for.
 pub(super) const SUGGESTIONS_LEN: usize = 10;
 

@@ -6,10 +6,9 @@ use rand::RngExt;
 use splinter_client::{Completion, Polled};
 use splinter_tao::QUERY_LEN_MAX;
 
-use super::FRIEND;
 use super::answers::{PAGE_LEN, expect_object, expect_page};
 use super::mix::Kind;
-use super::model::Person;
+use super::model::{FRIEND, Person};
 use crate::error::expect;
 use crate::{Random, Result};
 

@@ -58,7 +58,7 @@ pub(super) struct Write {
 
 /// What a client's writes have left.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct Tracker {
     idle: VecDeque<Cell>,
     /// Objects whose cell has gone on to a newer one.
     retired: Vec<Object>,
@@ -66,19 +66,19 @@ pub struct Ledger {
     in_doubt: BTreeSet<u64>,
 }
 
-/// Makes cells, and keeps the ledgers that were handed in.
+/// Makes cells, and keeps the trackers that were handed in.
 #[derive(Debug)]
 pub(super) struct Cells {
     made: AtomicU64,
     process: Process,
     /// The id of no object, for a cell that has not added one yet.
     absent_id: u64,
-    books: Ledger,
+    books: Tracker,
 }
 
 impl Cells {
     pub(super) fn new(absent_id: u64, process: Process) -> Self {
-        Self { made: AtomicU64::new(0), process, absent_id, books: Ledger::default() }
+        Self { made: AtomicU64::new(0), process, absent_id, books: Tracker::default() }
     }
 
     /// Starts again, as a process that has written nothing.
@@ -86,24 +86,24 @@ impl Cells {
         *self = Self::new(self.absent_id, process);
     }
 
-    pub(super) fn draw(&self, kind: Kind, ledger: &mut Ledger, random: &mut Random) -> Write {
-        if ledger.idle.len() < IDLE_CELLS_MIN {
+    pub(super) fn draw(&self, kind: Kind, tracker: &mut Tracker, random: &mut Random) -> Write {
+        if tracker.idle.len() < IDLE_CELLS_MIN {
             let object = Object { id: self.absent_id, stamp: None };
             let number = self.process.unique(self.made.fetch_add(1, Relaxed));
-            ledger.idle.push_front(Cell { number, side: 0, time: None, object });
+            tracker.idle.push_front(Cell { number, side: 0, time: None, object });
         }
-        let cell = ledger.idle.pop_front().expect("a cell is idle");
+        let cell = tracker.idle.pop_front().expect("a cell is idle");
         // Equal times are listed in the order of adding, which no client knows, and every run draws
         // the same numbers. So a time ends in its cell's place in the list.
         let stamp = random.random::<u64>() / CELLS_PER_LIST * CELLS_PER_LIST;
         Write { kind, cell, stamp: stamp + cell.number % CELLS_PER_LIST }
     }
 
-    pub(super) fn check_state(&mut self, target: &Target, ledgers: Vec<Ledger>) -> Result<()> {
-        for ledger in ledgers {
-            self.books.idle.extend(ledger.idle);
-            self.books.retired.extend(ledger.retired);
-            self.books.in_doubt.extend(ledger.in_doubt);
+    pub(super) fn check_state(&mut self, target: &Target, trackers: Vec<Tracker>) -> Result<()> {
+        for tracker in trackers {
+            self.books.idle.extend(tracker.idle);
+            self.books.retired.extend(tracker.retired);
+            self.books.in_doubt.extend(tracker.in_doubt);
         }
         let current = self.books.idle.iter().map(|cell| cell.object);
         target.pipeline(
@@ -123,7 +123,7 @@ impl Cells {
     }
 }
 
-impl Ledger {
+impl Tracker {
     /// Every list whose content is known, by `id1` and type, newest first.
     fn lists(&self) -> Vec<((u64, u32), Vec<Entry>)> {
         let mut lists = BTreeMap::<_, Vec<Entry>>::new();
@@ -157,17 +157,17 @@ impl Write {
     }
 
     /// Checks the answer and gives the cell back.
-    pub(super) fn check(&self, ledger: &mut Ledger, completion: &Completion) -> Result<()> {
+    pub(super) fn check(&self, tracker: &mut Tracker, completion: &Completion) -> Result<()> {
         let after = self.cell_after(completion).inspect_err(|error| match error {
             Error::Client(error) if !error.may_have_taken_effect() => {
-                ledger.idle.push_back(self.cell);
+                tracker.idle.push_back(self.cell);
             }
-            _ => drop(ledger.in_doubt.insert(self.cell.id1())),
+            _ => drop(tracker.in_doubt.insert(self.cell.id1())),
         })?;
         if self.kind == Kind::ObjAdd {
-            ledger.retired.push(self.cell.object);
+            tracker.retired.push(self.cell.object);
         }
-        ledger.idle.push_back(after);
+        tracker.idle.push_back(after);
         Ok(())
     }
 

@@ -10,13 +10,13 @@ use splinter_client::{Completion, Polled};
 
 use super::audit::{Audit, Witness, mismatch, number_of};
 use super::chooser::Chooser;
+use super::extension::{Bytes, NAME};
 use super::history::{History, Stamp, Ticket};
 use super::inserts::Inserts;
 use super::record::{Buffer, Fields};
 use super::spec::{Access, CoreSpec, Proportions, Spec};
 use super::table::{self, Table};
-use super::{Bytes, NAME};
-use crate::{Error, Process, Random, Result, Target, USUAL_IN_FLIGHT, Workload};
+use crate::{Benchmark, Error, Process, Random, Result, Target, USUAL_IN_FLIGHT, Workload};
 
 /// Of large records, a closed loop keeps only so much in flight unless it is told otherwise.
 const IN_FLIGHT_BYTES: usize = 16 << 20;
@@ -43,7 +43,7 @@ pub struct CoreWorkload {
     names: [&'static str; 4],
     process: Process,
     inserts: Inserts,
-    /// How many ledgers this process has made, and how many of them have been handed in.
+    /// How many trackers this process has made, and how many of them have been handed in.
     writers: AtomicU64,
     finished_writers: u64,
     audit: Audit,
@@ -64,7 +64,7 @@ pub struct Operation {
 
 /// One client's state.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct Tracker {
     witness: Witness,
     #[serde(skip)]
     chooser: Chooser,
@@ -155,8 +155,94 @@ impl CoreWorkload {
 
 impl Workload for CoreWorkload {
     type Operation = Operation;
-    type Ledger = Ledger;
+    type Tracker = Tracker;
 
+    #[inline]
+    fn next(&self, Tracker { witness, chooser }: &mut Tracker, random: &mut Random) -> Operation {
+        let kind = KINDS[random.sample(&self.kinds)];
+        let index = if kind == Kind::Insert {
+            let index = self.inserts.begin();
+            witness.inserts_end = index + 1;
+            index
+        } else {
+            chooser.choose(self.inserts.present(), random)
+        };
+        let mut field = |all: bool| (!all).then(|| random.random_range(0..self.core.fields.count));
+        let read_field = field(self.core.read_all_fields);
+        let written_field = field(self.core.write_all_fields || kind == Kind::Insert);
+        let ticket = witness.history.begin();
+        Operation { kind, index, read_field, written_field, ticket, is_putting: false }
+    }
+
+    #[inline]
+    fn submit(&self, operation: &Operation, tag: u64, client: &mut Polled) {
+        let Operation { kind, read_field, written_field, ticket, .. } = *operation;
+        let (table, number) = (&*self.table.name, self.number(operation));
+        let (key, is_plain) = (self.table.keys.of(number), self.core.access == Access::Plain);
+        if is_plain && Self::is_reading(operation) {
+            return client.get(tag, table, &key[..]);
+        }
+        let mut new = Buffer::new();
+        match kind {
+            Kind::Read => {}
+            Kind::Insert => self.fields.write(number, None, Stamp::FIRST, &mut new),
+            _ => self.fields.write(number, written_field, ticket.stamp, &mut new),
+        }
+        if is_plain {
+            return client.put(tag, table, &key[..], &new);
+        }
+        let (function, key, new) = (self.names[kind as usize], Bytes(&key), Bytes(&new));
+        match (kind, read_field) {
+            (Kind::Read, None) => client.invoke(tag, function, (table, key)),
+            (Kind::Read, Some(field)) => client.invoke(tag, function, (table, key, field)),
+            (Kind::Update, _) => client.invoke(tag, function, (table, key, written_field, new)),
+            (Kind::Insert, _) => client.invoke(tag, function, (table, key, new)),
+            (Kind::ReadModifyWrite, _) => {
+                client.invoke(tag, function, (table, key, read_field, written_field, new));
+            }
+        }
+    }
+
+    /// A plain read-modify-write goes on to its put if its get was right.
+    #[inline]
+    fn follow_up(
+        &self,
+        tracker: &mut Tracker,
+        operation: &mut Operation,
+        completion: &Completion,
+        client: &mut Polled,
+    ) -> bool {
+        let goes_on = self.core.access == Access::Plain
+            && operation.kind == Kind::ReadModifyWrite
+            && !operation.is_putting
+            && self.check_read(&tracker.witness, operation, completion).is_ok();
+        if goes_on {
+            operation.is_putting = true;
+            self.submit(operation, completion.tag, client);
+        }
+        goes_on
+    }
+
+    #[inline]
+    fn check_answer(
+        &self,
+        tracker: &mut Tracker,
+        operation: &Operation,
+        end: &Completion,
+    ) -> Result<()> {
+        let witness = &mut tracker.witness;
+        let verdict = if Self::is_reading(operation) {
+            self.check_read(witness, operation, end)
+        } else {
+            end.status().map_err(|error| self.failure(operation, error))
+        };
+        self.enter_write(witness, operation, end);
+        witness.history.end(operation.ticket);
+        verdict
+    }
+}
+
+impl Benchmark for CoreWorkload {
     fn name(&self) -> &'static str {
         NAME
     }
@@ -202,7 +288,7 @@ impl Workload for CoreWorkload {
         Ok(())
     }
 
-    fn new_ledger(&self) -> Ledger {
+    fn new_tracker(&self) -> Tracker {
         let (process, Proportions { update, read_modify_write, .. }) =
             (self.process, self.spec.proportions);
         let writer = 1 + process.unique(self.writers.fetch_add(1, Ordering::Relaxed));
@@ -212,27 +298,10 @@ impl Workload for CoreWorkload {
         let history =
             History::new(writer, first_peer, written as usize * cells_per_record as usize);
         let failed_inserts = Vec::new();
-        Ledger {
+        Tracker {
             witness: Witness { process, history, cells_per_record, inserts_end: 0, failed_inserts },
             chooser: Chooser::new(self.spec.distribution, self.spec.records),
         }
-    }
-
-    #[inline]
-    fn next(&self, Ledger { witness, chooser }: &mut Ledger, random: &mut Random) -> Operation {
-        let kind = KINDS[random.sample(&self.kinds)];
-        let index = if kind == Kind::Insert {
-            let index = self.inserts.begin();
-            witness.inserts_end = index + 1;
-            index
-        } else {
-            chooser.choose(self.inserts.present(), random)
-        };
-        let mut field = |all: bool| (!all).then(|| random.random_range(0..self.core.fields.count));
-        let read_field = field(self.core.read_all_fields);
-        let written_field = field(self.core.write_all_fields || kind == Kind::Insert);
-        let ticket = witness.history.begin();
-        Operation { kind, index, read_field, written_field, ticket, is_putting: false }
     }
 
     #[inline]
@@ -240,76 +309,9 @@ impl Workload for CoreWorkload {
         operation.kind as usize
     }
 
-    #[inline]
-    fn submit(&self, operation: &Operation, tag: u64, client: &mut Polled) {
-        let Operation { kind, read_field, written_field, ticket, .. } = *operation;
-        let (table, number) = (&*self.table.name, self.number(operation));
-        let (key, is_plain) = (self.table.keys.of(number), self.core.access == Access::Plain);
-        if is_plain && Self::is_reading(operation) {
-            return client.get(tag, table, &key[..]);
-        }
-        let mut new = Buffer::new();
-        match kind {
-            Kind::Read => {}
-            Kind::Insert => self.fields.write(number, None, Stamp::FIRST, &mut new),
-            _ => self.fields.write(number, written_field, ticket.stamp, &mut new),
-        }
-        if is_plain {
-            return client.put(tag, table, &key[..], &new);
-        }
-        let (function, key, new) = (self.names[kind as usize], Bytes(&key), Bytes(&new));
-        match (kind, read_field) {
-            (Kind::Read, None) => client.invoke(tag, function, (table, key)),
-            (Kind::Read, Some(field)) => client.invoke(tag, function, (table, key, field)),
-            (Kind::Update, _) => client.invoke(tag, function, (table, key, written_field, new)),
-            (Kind::Insert, _) => client.invoke(tag, function, (table, key, new)),
-            (Kind::ReadModifyWrite, _) => {
-                client.invoke(tag, function, (table, key, read_field, written_field, new));
-            }
-        }
-    }
-
-    /// A plain read-modify-write goes on to its put if its get was right.
-    #[inline]
-    fn follow_up(
-        &self,
-        ledger: &mut Ledger,
-        operation: &mut Operation,
-        completion: &Completion,
-        client: &mut Polled,
-    ) -> bool {
-        let goes_on = self.core.access == Access::Plain
-            && operation.kind == Kind::ReadModifyWrite
-            && !operation.is_putting
-            && self.check_read(&ledger.witness, operation, completion).is_ok();
-        if goes_on {
-            operation.is_putting = true;
-            self.submit(operation, completion.tag, client);
-        }
-        goes_on
-    }
-
-    #[inline]
-    fn check_answer(
-        &self,
-        ledger: &mut Ledger,
-        operation: &Operation,
-        end: &Completion,
-    ) -> Result<()> {
-        let witness = &mut ledger.witness;
-        let verdict = if Self::is_reading(operation) {
-            self.check_read(witness, operation, end)
-        } else {
-            end.status().map_err(|error| self.failure(operation, error))
-        };
-        self.enter_write(witness, operation, end);
-        witness.history.end(operation.ticket);
-        verdict
-    }
-
-    fn check_state(&mut self, target: &Target, ledgers: Vec<Ledger>) -> Result<()> {
+    fn check_state(&mut self, target: &Target, trackers: Vec<Tracker>) -> Result<()> {
         self.finished_writers = *self.writers.get_mut();
-        let witnesses: Vec<_> = ledgers.into_iter().map(|ledger| ledger.witness).collect();
+        let witnesses: Vec<_> = trackers.into_iter().map(|tracker| tracker.witness).collect();
         self.audit.check(target, (&self.table, &self.fields, self.spec.records), &witnesses)
     }
 }

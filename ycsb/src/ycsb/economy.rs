@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 use splinter_client::{Completion, Polled};
 
 use super::chooser::Chooser;
+use super::extension::{Bytes, NAME};
 use super::keys::KeyNames;
 use super::spec::{Access, Spec};
 use super::table::{self, Table};
-use super::{Bytes, NAME};
 use crate::compute::{Loop, Pace};
 use crate::error::expect;
-use crate::{Error, Random, Result, Target, Workload};
+use crate::{Benchmark, Error, Random, Result, Target, Workload};
 
 const READ: &str = "ycsb.read";
 const TRANSFER: &str = "ycsb.transfer";
@@ -28,8 +28,8 @@ pub struct ClosedEconomy {
     spec: Spec,
     total_cash: u64,
     table: Table,
-    /// All the ledgers that have been handed in.
-    books: Ledger,
+    /// All the trackers that have been handed in.
+    books: Tracker,
     /// What each transfer computes, if anything.
     work: Option<Loop>,
     pace: Pace,
@@ -46,7 +46,7 @@ pub enum Operation {
 
 /// What a client's transfers did.
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Ledger {
+pub struct Tracker {
     /// For each account, the sum of its acknowledged transfers.
     changes: Vec<i64>,
     /// The payees and payers of transfers whose outcome is unknown.
@@ -66,7 +66,7 @@ impl ClosedEconomy {
             spec,
             total_cash,
             table,
-            books: Ledger::default(),
+            books: Tracker::default(),
             work: None,
             pace: Pace::default(),
         }
@@ -135,53 +135,15 @@ impl ClosedEconomy {
 
 impl Workload for ClosedEconomy {
     type Operation = Operation;
-    type Ledger = Ledger;
-
-    fn name(&self) -> &'static str {
-        NAME
-    }
-
-    fn params(&self) -> Value {
-        let mut params = json!(self.spec);
-        params["class"] = "closed_economy".into();
-        params["access"] = json!(Access::Functions);
-        params["rounds"] = json!(self.work.map(|work| work.rounds));
-        params["total_cash"] = self.total_cash.into();
-        params
-    }
-
-    fn data_params(&self) -> &[&'static str] {
-        &["class", "table", "keys", "total_cash"]
-    }
-
-    fn functions(&self) -> &[&'static str] {
-        if self.work.is_some() { &[READ, SLOW_TRANSFER] } else { &[READ, TRANSFER] }
-    }
-
-    fn set_up(&mut self, target: &Target) -> Result<()> {
-        self.books = Ledger::default();
-        table::install(target)?;
-        self.table.load(target, self.spec.records, |it| self.opening_balance(it).to_string())
-    }
-
-    fn new_ledger(&self) -> Ledger {
-        let Spec { records, distribution, .. } = self.spec;
-        let chooser = Chooser::new(distribution, records);
-        Ledger { changes: vec![0; records as usize], chooser, ..Ledger::default() }
-    }
+    type Tracker = Tracker;
 
     #[inline]
-    fn next(&self, ledger: &mut Ledger, random: &mut Random) -> Operation {
+    fn next(&self, tracker: &mut Tracker, random: &mut Random) -> Operation {
         if random.random_bool(self.spec.proportions.read) {
-            Operation::Read(ledger.chooser.choose(self.spec.records, random))
+            Operation::Read(tracker.chooser.choose(self.spec.records, random))
         } else {
-            Operation::Transfer(ledger.chooser.choose_pair(random))
+            Operation::Transfer(tracker.chooser.choose_pair(random))
         }
-    }
-
-    #[inline]
-    fn function_of(&self, operation: &Operation) -> usize {
-        usize::from(matches!(operation, Operation::Transfer(_)))
     }
 
     #[inline]
@@ -207,7 +169,7 @@ impl Workload for ClosedEconomy {
     #[inline]
     fn check_answer(
         &self,
-        ledger: &mut Ledger,
+        tracker: &mut Tracker,
         operation: &Operation,
         end: &Completion,
     ) -> Result<()> {
@@ -223,29 +185,71 @@ impl Workload for ClosedEconomy {
                     Some(_) => end.result(),
                 };
                 let (has_moved, state): (bool, u64) = answer.map_err(|error| {
-                    ledger.in_doubt.extend(error.may_have_taken_effect().then_some([payee, payer]));
+                    tracker
+                        .in_doubt
+                        .extend(error.may_have_taken_effect().then_some([payee, payer]));
                     Error::of_call(
                         format_args!("{TRANSFER} from user{payer} to user{payee}"),
                         error,
                     )
                 })?;
-                ledger.changes[payer as usize] -= i64::from(has_moved);
-                ledger.changes[payee as usize] += i64::from(has_moved);
-                ledger.moved += u64::from(has_moved);
-                ledger.found_empty.extend((!has_moved).then_some(payer));
+                tracker.changes[payer as usize] -= i64::from(has_moved);
+                tracker.changes[payee as usize] += i64::from(has_moved);
+                tracker.moved += u64::from(has_moved);
+                tracker.found_empty.extend((!has_moved).then_some(payer));
                 expect(SLOW_TRANSFER, Ok(state), self.work.map_or(0, |work| work.apply(0)))
             }
         }
     }
+}
 
-    fn check_state(&mut self, target: &Target, ledgers: Vec<Ledger>) -> Result<()> {
+impl Benchmark for ClosedEconomy {
+    fn name(&self) -> &'static str {
+        NAME
+    }
+
+    fn params(&self) -> Value {
+        let mut params = json!(self.spec);
+        params["class"] = "closed_economy".into();
+        params["access"] = json!(Access::Functions);
+        params["rounds"] = json!(self.work.map(|work| work.rounds));
+        params["total_cash"] = self.total_cash.into();
+        params
+    }
+
+    fn data_params(&self) -> &[&'static str] {
+        &["class", "table", "keys", "total_cash"]
+    }
+
+    fn functions(&self) -> &[&'static str] {
+        if self.work.is_some() { &[READ, SLOW_TRANSFER] } else { &[READ, TRANSFER] }
+    }
+
+    fn set_up(&mut self, target: &Target) -> Result<()> {
+        self.books = Tracker::default();
+        table::install(target)?;
+        self.table.load(target, self.spec.records, |it| self.opening_balance(it).to_string())
+    }
+
+    fn new_tracker(&self) -> Tracker {
+        let Spec { records, distribution, .. } = self.spec;
+        let chooser = Chooser::new(distribution, records);
+        Tracker { changes: vec![0; records as usize], chooser, ..Tracker::default() }
+    }
+
+    #[inline]
+    fn function_of(&self, operation: &Operation) -> usize {
+        usize::from(matches!(operation, Operation::Transfer(_)))
+    }
+
+    fn check_state(&mut self, target: &Target, trackers: Vec<Tracker>) -> Result<()> {
         let accounts = self.spec.records;
         self.books.changes.resize(accounts as usize, 0);
-        for ledger in ledgers {
-            self.books.changes.iter_mut().zip(ledger.changes).for_each(|(sum, it)| *sum += it);
-            self.books.in_doubt.extend(ledger.in_doubt);
-            self.books.moved += ledger.moved;
-            self.books.found_empty.extend(ledger.found_empty);
+        for tracker in trackers {
+            self.books.changes.iter_mut().zip(tracker.changes).for_each(|(sum, it)| *sum += it);
+            self.books.in_doubt.extend(tracker.in_doubt);
+            self.books.moved += tracker.moved;
+            self.books.found_empty.extend(tracker.found_empty);
         }
         let mut balances = Vec::with_capacity(accounts as usize);
         let collect = |account, value: Option<&[u8]>| {

@@ -11,6 +11,7 @@ mod audit;
 mod chooser;
 mod core_workload;
 mod economy;
+mod extension;
 mod history;
 mod inserts;
 mod keys;
@@ -27,10 +28,6 @@ pub use self::economy::ClosedEconomy;
 pub use self::properties::{Properties, SpecError};
 pub use self::spec::Access;
 use self::spec::Class;
-
-/// Of the workload, and of its extension.
-const NAME: &str = "ycsb";
-const EXTENSION: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/ycsb.splinter"));
 
 /// The workload that a file describes.
 #[derive(Debug)]
@@ -55,16 +52,6 @@ impl Ycsb {
             }
         };
         Ok((workload, properties.notes))
-    }
-}
-
-/// Bytes that are encoded with one copy; serde hands a plain slice over a byte at a time.
-struct Bytes<'a>(&'a [u8]);
-
-impl serde::Serialize for Bytes<'_> {
-    #[inline]
-    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_bytes(self.0)
     }
 }
 

@@ -1,6 +1,6 @@
 //! Saves a long list of numbers as one string, deflated and in base64.
 //!
-//! A ledger has a number for every field of every record, and a JSON value takes 32 bytes for each.
+//! A tracker has a number for every field of every record, and a JSON value takes 32 bytes for each.
 
 use std::io::{Read, Write};
 

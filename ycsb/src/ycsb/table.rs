@@ -1,7 +1,7 @@
 //! Writes and reads back a whole table of records with YCSB's key names.
 
+use super::extension::{EXTENSION, NAME};
 use super::keys::KeyNames;
-use super::{EXTENSION, NAME};
 use crate::target::CLAIMS;
 use crate::{Result, Target};
 

@@ -6,12 +6,14 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::thread;
 use std::time::Duration;
 
+use rand::SeedableRng;
 use serde_json::{Value, json};
-use splinter_client::Replace;
-use splinter_sim::crew::Crew;
+use splinter_client::{Place, Replace};
+use splinter_sim::Recorder;
 use splinter_sim::history::{Operation, Outcome, Request};
-use splinter_sim::workloads::Kind;
+use splinter_sim::models::Kind;
 use splinter_txn::Clock;
+use splinter_workloads::Random;
 
 use super::switchboard::{Party, Phase};
 use super::{Cluster, NAMES, assert_filled, builder, fill};
@@ -105,9 +107,9 @@ fn await_progress(progress: impl Fn() -> [u64; 3]) {
     });
 }
 
-fn drain(crew: &mut Crew) {
-    while crew.in_flight() > 0 {
-        crew.poll(0, Duration::from_millis(100));
+fn drain(recorder: &mut Recorder) {
+    while recorder.in_flight() > 0 {
+        recorder.poll(0, Some(Duration::from_millis(100)));
     }
 }
 
@@ -119,34 +121,39 @@ fn exercise(
     ends: impl Fn() -> bool,
 ) -> Vec<Value> {
     let client = builder(TENANT).connect_polled(address).unwrap();
-    let mut crew = Crew::new(kind, vec![client], 0..=3000, Clock::real(), 1);
-    let first = crew.begin_set_up();
-    drain(&mut crew);
-    crew.take_aside(first).unwrap();
+    let random = &mut Random::seed_from_u64(1);
+    let mut recorder = Recorder::new(kind, 100, Clock::real(), random);
+    recorder.add_client(client, 0..=3000);
+    let first = recorder.submit_aside(0, recorder.set_up_requests(), random);
+    drain(&mut recorder);
+    recorder.take_aside(first).unwrap();
     let mut surveys = Vec::new();
     loop {
-        surveys.push(crew.history.len());
-        crew.survey();
-        drain(&mut crew);
+        surveys.push(recorder.history.len());
+        recorder.survey(random);
+        drain(&mut recorder);
         if ends() {
             break;
         }
-        while crew.history.len() <= surveys[surveys.len() - 1] + STRETCH_CALLS {
-            let before = crew.history.len();
-            crew.feed();
-            crew.poll(0, Duration::from_millis((crew.history.len() == before).into()));
-            progress.store((crew.history.len() - crew.in_flight()) as u64, SeqCst);
+        while recorder.history.len() <= surveys[surveys.len() - 1] + STRETCH_CALLS {
+            let before = recorder.history.len();
+            recorder.feed(0, random);
+            recorder
+                .poll(0, Some(Duration::from_millis((recorder.history.len() == before).into())));
+            progress.store((recorder.history.len() - recorder.in_flight()) as u64, SeqCst);
         }
-        drain(&mut crew);
+        drain(&mut recorder);
     }
-    let first = crew.begin_audit();
-    drain(&mut crew);
-    let state = crew.take_aside(first).unwrap();
-    crew.check(&state).unwrap();
-    println!("{kind:?}: {:?} calls on the server, on the client and pushed back", crew.places);
-    assert!(crew.places.iter().all(|calls| *calls > 0));
-    let stretch =
-        |ends: &[usize]| Value::from_iter(crew.history[ends[0]..=ends[1]].iter().map(described));
+    let first = recorder.submit_aside(0, recorder.audit_requests(), random);
+    drain(&mut recorder);
+    let state = recorder.take_aside(first).unwrap();
+    recorder.check(&state).unwrap();
+    let places = [Place::Server, Place::Client, Place::PushedBack].map(|it| recorder.calls_at(it));
+    println!("{kind:?}: {places:?} calls on the server, on the client and pushed back");
+    assert!(places.iter().all(|calls| *calls > 0));
+    let stretch = |ends: &[usize]| {
+        Value::from_iter(recorder.history[ends[0]..=ends[1]].iter().map(described))
+    };
     surveys.windows(2).map(stretch).collect()
 }
 
@@ -177,13 +184,16 @@ fn record_for_the_judge() {
         let ends = || faults.is_finished();
         let (history, calls) = thread::scope(|scope| {
             let workloads = [(Kind::Bank, &counts[0]), (Kind::Ring, &counts[1])];
-            let crews = workloads.map(|(kind, count)| {
+            let recorders = workloads.map(|(kind, count)| {
                 scope.spawn({
                     let address = &address;
                     move || exercise(kind, address, count, ends)
                 })
             });
-            (run.call_from(&clients, 8, ends), crews.map(|crew| crew.join().unwrap()).concat())
+            (
+                run.call_from(&clients, 8, ends),
+                recorders.map(|recorder| recorder.join().unwrap()).concat(),
+            )
         });
         (faults.join().unwrap(), history, calls)
     });

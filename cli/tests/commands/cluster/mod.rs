@@ -16,7 +16,7 @@ use splinter_client::blocking::Client;
 
 use self::etcd::Etcd;
 use self::switchboard::{Route, Switchboard};
-use crate::harness::{Outcome, PATIENCE, Server, wait_until};
+use crate::harness::{Outcome, Server, WAIT_MAX, wait_until};
 use crate::site::Site;
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -147,7 +147,7 @@ impl Drop for Cluster {
 }
 
 fn builder(tenant: &str) -> splinter_client::Builder {
-    splinter_client::Client::builder().tenant(tenant).timeout(PATIENCE)
+    splinter_client::Client::builder().tenant(tenant).timeout(WAIT_MAX)
 }
 
 impl Server {

@@ -178,7 +178,7 @@ fn only_a_server_of_the_cluster_is_taken_for_one() {
         );
         let (mut socket, mut heard) =
             (TcpStream::connect(&cluster.server(0).address).unwrap(), Vec::new());
-        socket.set_read_timeout(Some(crate::harness::PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(crate::harness::WAIT_MAX)).unwrap();
         socket.write_all(outbox.pending()).unwrap();
         while !String::from_utf8_lossy(&heard).contains(refusal) {
             let mut byte = [0];

@@ -10,7 +10,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use splinter_wire::Message;
 use splinter_wire::request::{Introduce, PullRange};
 
-use crate::harness::PATIENCE;
+use crate::harness::WAIT_MAX;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -114,7 +114,7 @@ impl Switchboard {
     }
 
     fn wait_while(&self, holds: impl FnMut(&mut State) -> bool) -> MutexGuard<'_, State> {
-        self.changed.wait_timeout_while(self.state.lock().unwrap(), PATIENCE, holds).unwrap().0
+        self.changed.wait_timeout_while(self.state.lock().unwrap(), WAIT_MAX, holds).unwrap().0
     }
 
     /// Has the next move stop at a phase or, with none, lets it go on.

@@ -9,7 +9,7 @@ use splinter_wire::{
     SessionId,
 };
 
-use crate::harness::{PATIENCE, Server};
+use crate::harness::{Server, WAIT_MAX};
 
 pub(super) struct Session {
     socket: TcpStream,
@@ -21,7 +21,7 @@ impl Session {
     /// Resumes the default tenant's session of this key. For 0, or one that is lost, it is new.
     pub(super) fn resume(server: &Server, key: u64) -> Self {
         let socket = TcpStream::connect(&server.address).unwrap();
-        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket.set_read_timeout(Some(WAIT_MAX)).unwrap();
         let mut session = Self { socket, inbox: Inbox::new(Limits::default().frame_bytes()), key };
         let (oldest, newest) = (PROTOCOL, PROTOCOL);
         let hello = Hello { magic: MAGIC, oldest, newest, capabilities: 0, abis: 0, target: "" };

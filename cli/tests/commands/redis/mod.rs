@@ -148,7 +148,7 @@ fn a_client_that_stops_sending_still_gets_every_reply() {
 fn a_client_may_write_a_long_pipeline_before_it_reads() {
     let server = server();
     let (mut redis, value) = (connect(&server), "v".repeat(10_000));
-    redis.socket().set_write_timeout(Some(crate::harness::PATIENCE)).unwrap();
+    redis.socket().set_write_timeout(Some(crate::harness::WAIT_MAX)).unwrap();
     for _ in 0..3000 {
         redis.send(&["SET", "k", &value, "GET"]);
     }

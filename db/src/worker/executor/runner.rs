@@ -49,7 +49,7 @@ impl Runner {
             rules: Rules {
                 limits: thread.limits,
                 clock: thread.clock.clone(),
-                patience_ns: run_ns_max,
+                run_ns_max,
                 is_background: next_lane > 0,
             },
             random: SmallRng::from_rng(&mut *thread.node.random.lock()),

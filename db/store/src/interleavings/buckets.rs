@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
+use splinter_txn::{NEVER, Record};
 use splinter_wire::Version;
 
 use super::race;
 use super::search::outcomes;
 use crate::bucket::Bucket;
 use crate::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use splinter_txn::{NEVER, Record};
 
 const HASH: u64 = 0x1234_5678;
 

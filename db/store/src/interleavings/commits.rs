@@ -2,7 +2,7 @@
 
 use super::search::outcomes;
 use super::{ELSEWHERE, TABLE, Transaction, increment, keys_apart, race, read, store_with, write};
-use crate::{Intent, Refusal, Store};
+use crate::{Intent, NotYet, Refusal, Store};
 
 /// Sets one key to 1 more than another has, and returns that if it committed.
 fn follow(store: &Store, from: u8, to: u8) -> Option<u8> {

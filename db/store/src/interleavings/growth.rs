@@ -1,10 +1,11 @@
 //! Readers and writers whose bucket or record moves, or whose table goes.
 
+use splinter_txn::{NEVER, Record, RecordRef};
+
 use super::search::outcomes;
 use super::{TABLE, Transaction, hasher, increment, race, read, store_with, write};
 use crate::model::epoch::pin;
 use crate::{Refusal, Store};
-use splinter_txn::{NEVER, Record, RecordRef};
 
 /// Has the first segment double and then split, which doubles the directory too.
 fn grow(store: &Store) {
@@ -57,7 +58,7 @@ fn a_commit_is_neither_lost_nor_refused_while_two_segments_merge() {
 }
 
 fn drop_table(store: &Store) -> bool {
-    store.drop_if_empty(TABLE, &pin())
+    store.tables.drop_if_empty(TABLE, &pin())
 }
 
 #[test]

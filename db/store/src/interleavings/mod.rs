@@ -14,12 +14,12 @@ mod search;
 use std::sync::Arc;
 
 use splinter_log::entry::TenantId;
+use splinter_txn::{AccessSet, KeyHasher, NEVER, Observed, Record, Update};
 
 use self::search::spawn;
 use crate::model::epoch::{Guard, pin};
 use crate::test_log::Log;
 use crate::{Context, Refusal, Store, Turn};
-use splinter_txn::{AccessSet, KeyHasher, NEVER, Observed, Record, Update};
 
 const TABLE: &[u8] = b"t";
 

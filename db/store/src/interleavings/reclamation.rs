@@ -1,10 +1,11 @@
 //! A record's count, and its retirement by epoch.
 
+use splinter_txn::{NEVER, Record};
+
+use super::search::{outcomes, spawn};
 use super::{TABLE, Transaction, race, store_with, write};
 use crate::Store;
 use crate::model::epoch::pin;
-use crate::model::{outcomes, spawn};
-use splinter_txn::{NEVER, Record};
 
 fn replace(store: &Store) {
     write(store, 0, Some(2)).unwrap();

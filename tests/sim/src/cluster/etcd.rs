@@ -6,14 +6,14 @@ use std::task::Waker;
 
 use parking_lot::Mutex;
 use rand::RngExt;
-use rand::rngs::SmallRng;
 use serde_json::Value;
 use splinter_server::machine::{Etcd, Item, News, Swap, Swapped};
 use splinter_txn::Clock;
+use splinter_virtual::NEVER;
+use splinter_virtual::{MICROSECOND, MILLISECOND};
+use splinter_workloads::Random;
 
-use crate::network::NEVER;
 use crate::plan::pick;
-use crate::{MICROSECOND, MILLISECOND};
 
 /// One server's way to it.
 #[derive(Default)]
@@ -38,7 +38,7 @@ struct Sent {
 
 struct State {
     clock: Clock,
-    random: SmallRng,
+    random: Random,
     revision: i64,
     items: BTreeMap<String, Item>,
     lines: [Line; 3],
@@ -87,7 +87,7 @@ impl State {
 pub(super) struct Model(Arc<Mutex<State>>);
 
 impl Model {
-    pub(super) fn new(clock: Clock, random: SmallRng) -> Self {
+    pub(super) fn new(clock: Clock, random: Random) -> Self {
         let (items, lines, sent) = Default::default();
         Self(Arc::new(Mutex::new(State {
             clock,

@@ -1,16 +1,16 @@
 //! The faults of a cluster's run: whom they strike, when, and for how long.
 
 use rand::RngExt;
-use rand::rngs::SmallRng;
 use rand::seq::{IndexedRandom, IteratorRandom};
+use splinter_virtual::NEVER;
+use splinter_virtual::{MICROSECOND, MILLISECOND, SECOND};
+use splinter_workloads::Random;
 
 use super::World;
 use super::servers::NAMES;
 use crate::host::Stop;
-use crate::network::NEVER;
 use crate::plan::pick;
 use crate::violation::Verdict;
-use crate::{MICROSECOND, MILLISECOND, SECOND};
 
 /// After this many the moves must get through.
 const STRIKES_MAX: usize = 14;
@@ -60,7 +60,7 @@ pub(super) struct Faults {
 }
 
 impl Faults {
-    pub(super) fn choose(random: &mut SmallRng) -> Self {
+    pub(super) fn choose(random: &mut Random) -> Self {
         let is_chosen =
             |fault: &Fault| random.random_bool(if *fault == Fault::EtcdLost { 0.15 } else { 0.5 });
         let kinds = ALL.into_iter().filter(is_chosen).collect();

@@ -10,27 +10,30 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use rand::rngs::SmallRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, RngExt, SeedableRng};
+use splinter_client::Place;
 use splinter_net::memory::MemoryCarrier;
 use splinter_txn::{Clock, VirtualTime};
+use splinter_virtual::Operator;
+use splinter_virtual::{MICROSECOND, MILLISECOND, SECOND};
 use splinter_wire::NO_TENANT;
 use splinter_wire::control::{Answer, Command};
+use splinter_workloads::Random;
 
 use self::etcd::Model;
 use self::faults::Faults;
-use self::servers::{NAMES, Servers};
-use crate::crew::Crew;
-use crate::history::{Operation, Outcome};
+use self::servers::{NAMES, Servers, TENANT};
+use crate::Recorder;
+use crate::history::{Operation, Request};
 use crate::host::{Part, Stop};
-use crate::operator::Operator;
+use crate::models::{Kind, State};
 use crate::plan::pick;
 use crate::violation::{Verdict, require, without_panic};
-use crate::workloads::{Kind, State};
-use crate::{EXTENSION, MICROSECOND, MILLISECOND, Plan, Rule, SECOND, Violation};
+use crate::{EXTENSION, Plan, Rule, Violation};
 
-const TENANT: &str = "acme";
+/// The bytes by which each value is padded.
+const PADDING: u32 = 100;
 
 /// How many operations may follow each change of phase, fault and restart.
 const OPERATIONS_PER_EVENT: usize = 20;
@@ -40,7 +43,7 @@ const TICK_NS_MAX: u64 = 100 * MILLISECOND;
 const QUIET_TICKS_MIN: u32 = 6;
 
 /// Once there are no faults, whatever is awaited must come within this time and these ticks.
-const PATIENCE_NS: u64 = 120 * SECOND;
+const WAIT_NS_MAX: u64 = 120 * SECOND;
 const TICKS_MAX: usize = 1_000_000;
 
 /// What came of a run.
@@ -58,10 +61,10 @@ pub struct Run {
 
 /// Runs what a seed chooses to its end, or to the first broken promise.
 pub fn simulate(seed: u64) -> Run {
-    LazyLock::force(&crate::scenario::LIBRARY);
+    LazyLock::force(&crate::extension::LIBRARY);
     let mut world = World::new(seed);
     let verdict = without_panic(|| world.play());
-    let history = world.crew.map(|crew| crew.history).unwrap_or_default();
+    let history = world.recorder.map(|(recorder, _)| recorder.history).unwrap_or_default();
     Run { verdict, history, trace: world.trace, counts: world.counts }
 }
 
@@ -73,12 +76,13 @@ enum Actor {
 
 struct World {
     plan: Plan,
-    random: SmallRng,
+    random: Random,
     time: Arc<VirtualTime>,
     clock: Clock,
     etcd: Model,
     servers: Servers,
-    crew: Option<Crew>,
+    /// With its own source of choices. There is none until the servers have been set up.
+    recorder: Option<(Recorder, Random)>,
     /// Each with the chance that it steps in a busy tick.
     actors: Vec<(Actor, f64)>,
     faults: Faults,
@@ -91,14 +95,14 @@ struct World {
 
 impl World {
     fn new(seed: u64) -> Self {
-        let (mut plan, mut random) = (Plan::of(seed), SmallRng::seed_from_u64(!seed));
+        let (mut plan, mut random) = (Plan::of(seed), Random::seed_from_u64(!seed));
         (plan.sync_window_ms, plan.has_short_sessions) = (0, false);
         let time = Arc::new(VirtualTime::default());
         time.charge_per_yield(plan.yield_ns);
         let clock = Clock::showing(time.clone());
-        let etcd = Model::new(clock.clone(), SmallRng::from_rng(&mut random));
-        let servers = Servers::new(&plan, &clock, &etcd, SmallRng::from_rng(&mut random));
-        let (faults, (crew, actors, trace, counts)) =
+        let etcd = Model::new(clock.clone(), Random::from_rng(&mut random));
+        let servers = Servers::new(&plan, &clock, &etcd, Random::from_rng(&mut random));
+        let (faults, (recorder, actors, trace, counts)) =
             (Faults::choose(&mut random), Default::default());
         Self {
             plan,
@@ -107,7 +111,7 @@ impl World {
             clock,
             etcd,
             servers,
-            crew,
+            recorder,
             actors,
             faults,
             ballast: 0,
@@ -121,8 +125,14 @@ impl World {
         self.clock.now_ns()
     }
 
-    fn crew(&mut self) -> &mut Crew {
-        self.crew.as_mut().expect("it has been set up")
+    fn recorder(&mut self) -> &mut Recorder {
+        &mut self.recorder.as_mut().expect("it has been set up").0
+    }
+
+    /// Gives each client that has room another operation.
+    fn feed(&mut self) {
+        let (recorder, random) = self.recorder.as_mut().expect("it has been set up");
+        (0..recorder.client_count()).for_each(|client| _ = recorder.feed(client, random));
     }
 
     fn count(&mut self, what: impl Into<String>, times: u64) {
@@ -133,21 +143,20 @@ impl World {
         self.set_up()?;
         self.work()?;
         self.heal()?;
-        self.run_until("every operation to end", |world| world.crew().in_flight() == 0)?;
+        self.run_until("every operation to end", |world| world.recorder().in_flight() == 0)?;
         self.run_until("the move to end", |world| world.is_at_rest())?;
         let state = self.audit()?;
-        let (has_forgotten, crew) = (self.faults.has_forgotten, self.crew());
+        let (has_forgotten, recorder) = (self.faults.has_forgotten, self.recorder());
         // A server whose etcd has lost an assignment may say that there is no such tenant.
-        if has_forgotten { crew.check_effects(&state) } else { crew.check(&state) }?;
-        let places = [
-            "calls that ended on the server",
-            "calls that ran on a client",
-            "calls that were pushed back",
-        ];
-        places
-            .into_iter()
-            .zip(self.crew().places)
-            .for_each(|(what, times)| self.count(what, times));
+        if has_forgotten { recorder.check_effects(&state) } else { recorder.check(&state) }?;
+        for (place, what) in [
+            (Place::Server, "calls that ended on the server"),
+            (Place::Client, "calls that ran on a client"),
+            (Place::PushedBack, "calls that were pushed back"),
+        ] {
+            let calls = self.recorder().calls_at(place);
+            self.count(what, calls);
+        }
 
         (0..NAMES.len()).for_each(|server| self.servers.stop(server, Stop::PowerLoss));
         self.heal()?;
@@ -183,17 +192,17 @@ impl World {
         let clients: Vec<_> = (0..self.plan.clients.len()).map(|_| self.connect()).collect();
         (0..clients.len()).for_each(|client| self.add_actor(Actor::Client(client)));
         let kind = pick(&mut self.random, &Kind::ALL);
-        self.crew =
-            Some(Crew::new(kind, clients, 0..=4, self.clock.clone(), self.random.next_u64()));
+        let mut random = Random::seed_from_u64(self.random.next_u64());
+        let mut recorder = Recorder::new(kind, PADDING, self.clock.clone(), &mut random);
+        let clients = Vec::from_iter(clients.into_iter().map(|it| recorder.add_client(it, 0..=4)));
+        self.recorder = Some((recorder, random));
         let are_open = |world: &mut Self| {
-            world.crew().clients.iter_mut().all(|it| it.polled.is_open() == Ok(true))
+            clients.iter().all(|&it| world.recorder().polled(it).is_open() == Ok(true))
         };
         self.run_until("the sessions to open", are_open)?;
         self.ballast = pick(&mut self.random, &[0, 40, 400]);
         self.visit_ballast(true)?;
-        let first = self.crew().begin_set_up();
-        self.run_until("the first state", |world| world.crew().in_flight() == 0)?;
-        self.crew().take_aside(first)?;
+        self.ask_aside(Recorder::set_up_requests)?;
         self.settle()
     }
 
@@ -262,10 +271,10 @@ impl World {
         let views = 1 + self.random.random_range(2..=4);
         self.faults.are_on = true;
         self.run_until("the clients and the moves to get on", |world| {
-            let (now_ns, operations) = (world.now_ns(), world.crew().history.len());
+            let (now_ns, operations) = (world.now_ns(), world.recorder().history.len());
             // Without a bound, clients that are served would keep time from passing a long fault.
             if operations < OPERATIONS_PER_EVENT * world.trace.len() {
-                world.crew().feed();
+                world.feed();
             }
             if operator
                 .take_if(|(it, until_ns)| it.step().is_some() || *until_ns < now_ns)
@@ -286,13 +295,21 @@ impl World {
     }
 
     fn audit(&mut self) -> Verdict<State> {
-        let first = self.crew().begin_audit();
-        self.run_until("answers with no fault in the way", |world| world.crew().in_flight() == 0)?;
-        self.crew().take_aside(first)
+        self.ask_aside(Recorder::audit_requests)
+    }
+
+    /// Makes requests that must succeed, and that stay out of the history.
+    fn ask_aside(&mut self, requests: fn(&Recorder) -> Vec<Request>) -> Verdict<State> {
+        let (recorder, random) = self.recorder.as_mut().expect("it has been set up");
+        let first = recorder.submit_aside(0, requests(recorder), random);
+        self.run_until("answers with no fault in the way", |world| {
+            world.recorder().in_flight() == 0
+        })?;
+        self.recorder().take_aside(first)
     }
 
     fn signs_of_life(&self) -> [u64; 4] {
-        let ended = self.crew.as_ref().map_or(0, |crew| crew.history.len() - crew.in_flight());
+        let ended = self.recorder.as_ref().map_or(0, |(it, _)| it.history.len() - it.in_flight());
         [self.now_ns(), self.servers.activity(), self.etcd.activity(), ended as u64]
     }
 
@@ -304,7 +321,9 @@ impl World {
             match self.actors[place] {
                 (_, pace) if self.quiet_ticks < 2 && !self.random.random_bool(pace) => {}
                 (Actor::Server(server, part), _) => self.servers.step(server, part),
-                (Actor::Client(client), _) => self.crew().poll(client, Duration::ZERO),
+                (Actor::Client(client), _) => {
+                    drop(self.recorder().poll(client, Some(Duration::ZERO)))
+                }
             }
         }
         let owners = self.servers.owners();
@@ -323,24 +342,19 @@ impl World {
         Ok(())
     }
 
-    /// Ticks until `is_done`. Its patience counts from the last fault.
+    /// Ticks until `is_done`. Its time limit counts from the last fault.
     fn run_until(&mut self, awaited: &str, mut is_done: impl FnMut(&mut Self) -> bool) -> Verdict {
         let began_ns = self.now_ns();
         for _ in 0..TICKS_MAX {
             if is_done(self) {
                 return Ok(());
             }
-            if self.now_ns() > began_ns.max(self.faults.last_ns) + PATIENCE_NS {
+            if self.now_ns() > began_ns.max(self.faults.last_ns) + WAIT_NS_MAX {
                 break;
             }
             self.tick()?;
         }
-        let pending = self
-            .crew
-            .iter()
-            .flat_map(|crew| &crew.history)
-            .filter(|it| it.outcome == Outcome::Pending);
-        let pending: String = pending.map(|operation| format!("\n  {operation}")).collect();
+        let pending: String = self.recorder.iter().map(|(it, _)| it.list_pending()).collect();
         Err(Rule::Live.broken(format!(
             "waited in vain for {awaited}, with the assignment {}{pending}",
             self.etcd.assignment(TENANT)

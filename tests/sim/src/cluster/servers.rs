@@ -3,20 +3,22 @@
 use std::io;
 use std::sync::Arc;
 
-use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use splinter_log::memory::MemoryDisk;
 use splinter_net::Link;
 use splinter_server::Config;
 use splinter_server::machine::{ClusterLinks, Machine};
 use splinter_txn::Clock;
+use splinter_virtual::{NEVER, Network, Presence};
+use splinter_workloads::Random;
 
-use super::TENANT;
 use super::etcd::Model;
 use crate::host::{Part, Stop};
-use crate::network::{NEVER, Network, Presence};
 use crate::violation::Verdict;
-use crate::{Plan, Rule, Tally};
+use crate::{Plan, Rule};
+
+/// The tenant that moves.
+pub(super) const TENANT: &str = "acme";
 
 /// Each is its server's address too.
 pub(super) const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -37,19 +39,13 @@ pub(super) struct Servers {
     config: Config,
     clock: Clock,
     etcd: Model,
-    random: SmallRng,
+    random: Random,
 }
 
 impl Servers {
-    pub(super) fn new(plan: &Plan, clock: &Clock, etcd: &Model, mut random: SmallRng) -> Self {
-        let mut network = |()| {
-            Network::new(
-                plan.wiring,
-                SmallRng::from_rng(&mut random),
-                clock.clone(),
-                Tally::default(),
-            )
-        };
+    pub(super) fn new(plan: &Plan, clock: &Clock, etcd: &Model, mut random: Random) -> Self {
+        let mut network =
+            |()| Network::new(plan.network, Random::from_rng(&mut random), clock.clone());
         let all = NAMES.map(|_| {
             let (disk, networks) = (MemoryDisk::default(), [(); 4].map(&mut network));
             Server { machine: None, disk, networks, stall: (0, None), stage: None }
@@ -165,7 +161,7 @@ impl Servers {
 
     pub(super) fn activity(&self) -> u64 {
         self.networks()
-            .map(Network::moves)
+            .map(|network| network.traffic().moves)
             .chain(self.all.iter().map(|server| server.disk.syncs()))
             .sum()
     }

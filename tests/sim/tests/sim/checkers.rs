@@ -3,7 +3,7 @@
 use splinter_client::ErrorKind;
 use splinter_sim::Rule;
 use splinter_sim::history::{Moment, Operation, Outcome, Request, mark_revocable};
-use splinter_sim::workloads::{check_lists, check_register};
+use splinter_sim::models::{check_lists, check_register};
 
 fn operation([began, ended]: [usize; 2], request: Request, outcome: Outcome) -> Operation {
     let at = |order| Moment { order, time_ns: order as u64, stops: 0 };

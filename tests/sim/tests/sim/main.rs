@@ -3,5 +3,4 @@
 mod checkers;
 mod cluster;
 mod planted;
-mod scale;
 mod seeds;

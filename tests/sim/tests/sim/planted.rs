@@ -1,54 +1,74 @@
-//! Bugs that are planted from outside the product must be caught, by each workload that can.
+//! Real bugs must be caught, by each model that can. `run-scripts/planted-bugs/run.sh` runs these
+//! on a copy of the source with the bugs planted. Each bug acts only on a thread that has its name.
 
-use splinter_sim::workloads::Kind;
-use splinter_sim::{Fault, Plan, Planted, Rule, simulate};
+use std::thread;
 
-const SEEDS_MAX: u64 = 150;
+use splinter_sim::models::Kind;
+use splinter_sim::{Fault, Plan, Rule, Violation, cluster, simulate};
 
-/// Finds a seed that breaks `rule` with the bug, and checks that it passes without.
+const SEEDS_MAX: u64 = 200;
+
+/// Finds a seed that breaks one of `rules` with the bug, and checks that it passes without.
 #[track_caller]
-fn expect_caught(planted: Planted, faults: &[Fault], workload: Kind, rule: Rule) {
-    // Requests are forged on their way over TCP.
-    let may_have_channel = planted == Planted::ReplyBeforeSync;
-    let verdict = |seed, planted| {
+fn expect_caught(bug: &str, rules: &[Rule], verdict: impl Fn(u64) -> Result<(), Violation> + Sync) {
+    let is_caught = |seed: &u64| verdict(*seed).is_err_and(|it| rules.contains(&it.rule));
+    let seed = thread::scope(|scope| {
+        let with_bug = thread::Builder::new().name(bug.into());
+        with_bug.spawn_scoped(scope, || (0..SEEDS_MAX).find(is_caught)).unwrap().join().unwrap()
+    });
+    let seed = seed.unwrap_or_else(|| panic!("no seed broke {rules:?} with the bug {bug}"));
+    assert_eq!(verdict(seed), Ok(()));
+}
+
+#[track_caller]
+fn expect_caught_by(model: Kind, bug: &str, faults: &[Fault], rule: Rule) {
+    expect_caught(bug, &[rule], |seed| {
         let mut plan = Plan::of(seed);
-        (plan.workload, plan.planted) = (workload, planted);
-        (plan.faults, plan.sync_window_ms) = (faults.to_vec(), 0);
-        plan.has_channel &= may_have_channel;
+        (plan.model, plan.faults, plan.sync_window_ms) = (model, faults.to_vec(), 0);
         simulate(plan).verdict
-    };
-    let is_caught = |seed: &u64| verdict(*seed, Some(planted)).is_err_and(|it| it.rule == rule);
-    let seed = (0..SEEDS_MAX).find(is_caught);
-    let seed = seed.unwrap_or_else(|| panic!("{workload:?} did not find {rule:?} broken"));
-    assert_eq!(verdict(seed, None), Ok(()));
+    });
 }
 
 #[test]
+#[ignore = "needs the planted bugs"]
 fn skipped_validation_is_caught() {
-    expect_caught(Planted::ValidationSkipped, &[], Kind::Bank, Rule::Serializable);
-    expect_caught(Planted::ValidationSkipped, &[], Kind::Ring, Rule::Serializable);
-    expect_caught(Planted::ValidationSkipped, &[], Kind::Append, Rule::Durable);
+    expect_caught_by(Kind::Bank, "validation-skipped", &[], Rule::Serializable);
+    expect_caught_by(Kind::Ring, "validation-skipped", &[], Rule::Serializable);
+    expect_caught_by(Kind::Append, "validation-skipped", &[], Rule::Durable);
 }
 
 #[test]
+#[ignore = "needs the planted bugs"]
 fn an_untracked_absent_read_is_caught() {
-    for workload in [Kind::Bank, Kind::Ring, Kind::Append] {
-        expect_caught(Planted::AbsentReadUntracked, &[], workload, Rule::Serializable);
+    for model in [Kind::Bank, Kind::Ring, Kind::Append] {
+        expect_caught_by(model, "absent-read-untracked", &[], Rule::Serializable);
     }
 }
 
 #[test]
+#[ignore = "needs the planted bugs"]
 fn a_reply_before_the_sync_is_caught() {
-    let faults = &[Fault::PowerLoss];
-    expect_caught(Planted::ReplyBeforeSync, faults, Kind::Bank, Rule::Durable);
-    expect_caught(Planted::ReplyBeforeSync, faults, Kind::Append, Rule::Durable);
-    expect_caught(Planted::ReplyBeforeSync, faults, Kind::Registers, Rule::Serializable);
+    let (bug, faults) = ("reply-before-sync", &[Fault::PowerLoss]);
+    expect_caught_by(Kind::Bank, bug, faults, Rule::Durable);
+    expect_caught_by(Kind::Append, bug, faults, Rule::Durable);
+    expect_caught_by(Kind::Registers, bug, faults, Rule::Serializable);
 }
 
 #[test]
+#[ignore = "needs the planted bugs"]
 fn a_resend_that_is_not_recognised_is_caught() {
-    let faults = &[Fault::Reset];
-    expect_caught(Planted::DeduplicationOff, faults, Kind::Bank, Rule::Once);
-    expect_caught(Planted::DeduplicationOff, faults, Kind::Append, Rule::Once);
-    expect_caught(Planted::DeduplicationOff, faults, Kind::Registers, Rule::Serializable);
+    let (bug, faults) = ("deduplication-off", &[Fault::Reset]);
+    expect_caught_by(Kind::Bank, bug, faults, Rule::Once);
+    expect_caught_by(Kind::Append, bug, faults, Rule::Once);
+    expect_caught_by(Kind::Registers, bug, faults, Rule::Serializable);
+}
+
+#[test]
+#[ignore = "needs the planted bugs"]
+fn a_move_that_revives_a_key_or_hides_one_is_caught() {
+    // A panic or a hang would not show that the checks of the history work.
+    let rules = [Rule::Durable, Rule::Once, Rule::Atomic, Rule::Serializable];
+    for bug in ["move-forgets-deletes", "move-takes-unpulled-for-absent"] {
+        expect_caught(bug, &rules, |seed| cluster::simulate(seed).verdict);
+    }
 }

@@ -15,7 +15,7 @@ use splinter_client::control::{PortStats, WorkerStats};
 use splinter_client::{Builder, Client, Datagrams, Placement, Replace, blocking};
 use splinter_server::{Config, Server};
 use splinter_suite::{
-    Admin, PATIENCE, PAUSE, PROBE, Passing, Raw, Relay, TABLE, Transport, in_own_process,
+    Admin, PAUSE, PROBE, Passing, Raw, Relay, TABLE, Transport, WAIT_MAX, in_own_process,
     intercept, race, sift, tcp_config, wait_until,
 };
 use splinter_wire::request::{Get, Ping};
@@ -42,7 +42,7 @@ impl Host {
     }
 
     fn start(config: Config, builder: Builder) -> Self {
-        let (server, builder) = (Server::start(config).unwrap(), builder.timeout(PATIENCE));
+        let (server, builder) = (Server::start(config).unwrap(), builder.timeout(WAIT_MAX));
         let checker = builder.clone().connect_blocking(server.address()).unwrap();
         checker.install(PROBE, Replace::Never).unwrap();
         Self { checker, builder, server }

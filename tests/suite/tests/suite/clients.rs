@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use splinter_client::{Client, ErrorKind, Place, Placement, blocking};
 use splinter_suite::{
-    Admin, OnTransport, PATIENCE, PAUSE, PROBE, Relay, TABLE, Venue, builder, expect_error,
+    Admin, LiveServer, OnTransport, PAUSE, PROBE, Relay, TABLE, WAIT_MAX, builder, expect_error,
     expect_unknown, patient, race, wait_until,
 };
 use tokio::task::JoinSet;
@@ -36,8 +36,8 @@ const _: () = {
 
 #[test]
 fn every_operation_can_be_spawned_on_tokio() {
-    let venue = Venue::new(&[]);
-    let address = venue.address();
+    let live = LiveServer::new(&[]);
+    let address = live.address();
     let task = async move {
         let client = builder().connect(address).await?.on_transport().open_session("", "").await?;
         client.ping().await?;
@@ -56,11 +56,11 @@ fn every_operation_can_be_spawned_on_tokio() {
 #[test]
 fn tasks_in_every_placement_share_one_client_and_a_small_window() {
     const TASKS: usize = 200;
-    let venue = Venue::new(&[("max-calls-in-flight", "16")]);
+    let live = LiveServer::new(&[("max-calls-in-flight", "16")]);
     let mut sums = block_on(async {
         let mut tasks = JoinSet::new();
         for &placement in Placement::ALL.iter().cycle().take(TASKS) {
-            let client = venue.client.as_async().with_placement(placement);
+            let client = live.client.as_async().with_placement(placement);
             tasks.spawn(
                 async move { client.invoke::<i64>("probe.add", ("n", 1, 20)).await.unwrap() },
             );
@@ -73,10 +73,10 @@ fn tasks_in_every_placement_share_one_client_and_a_small_window() {
 
 #[test]
 fn pushed_back_calls_finish_on_the_clients_compute_threads() {
-    let (venue, began) = (Venue::new(&[]), Instant::now());
+    let (live, began) = (LiveServer::new(&[]), Instant::now());
     block_on(async {
         let builder = builder().embed(PROBE).fetch_code(false).compute_threads(2);
-        let client = builder.connect(venue.address()).await.unwrap().on_transport();
+        let client = builder.connect(live.address()).await.unwrap().on_transport();
         for round in 1_i64.. {
             let mut tasks = JoinSet::new();
             for key in 0..32 {
@@ -88,17 +88,17 @@ fn pushed_back_calls_finish_on_the_clients_compute_threads() {
             if calls.iter().any(|(_, report)| report.place == Place::PushedBack) {
                 break;
             }
-            assert!(began.elapsed() < PATIENCE, "no call was pushed back");
+            assert!(began.elapsed() < WAIT_MAX, "no call was pushed back");
         }
     });
 }
 
 #[test]
 fn many_threads_share_one_blocking_client() {
-    let venue = Venue::new(&[]);
+    let live = LiveServer::new(&[]);
     thread::scope(|scope| {
         for (key, &placement) in (0..8_u32).zip(Placement::ALL.iter().cycle()) {
-            let client = venue.client.with_placement(placement);
+            let client = live.client.with_placement(placement);
             scope.spawn(move || {
                 for round in 0..50_u32 {
                     client.put(TABLE, key, round.to_be_bytes()).unwrap();
@@ -108,12 +108,12 @@ fn many_threads_share_one_blocking_client() {
             });
         }
     });
-    assert_eq!(venue.load(["n"]), [Some(400)]);
+    assert_eq!(live.load(["n"]), [Some(400)]);
 }
 
 #[test]
 fn with_no_compute_threads_or_no_code_a_call_for_the_client_runs_on_the_server() {
-    let venue = Venue::new(&[]);
+    let live = LiveServer::new(&[]);
     let builder = || builder().placement(Placement::Client);
     let cases = [
         (builder(), Place::Client),
@@ -122,7 +122,7 @@ fn with_no_compute_threads_or_no_code_a_call_for_the_client_runs_on_the_server()
         (builder().embed(PROBE).compute_threads(0), Place::Server),
     ];
     for (sum, (builder, place)) in (1..).zip(cases) {
-        let client = venue.connect_with(builder).unwrap();
+        let client = live.connect_with(builder).unwrap();
         let (result, report) = client.invoke_with_report("probe.add", ("n", 1, 0));
         assert_eq!((result, report.place), (Ok(sum), place));
     }
@@ -130,9 +130,9 @@ fn with_no_compute_threads_or_no_code_a_call_for_the_client_runs_on_the_server()
 
 #[test]
 fn a_call_that_times_out_says_whether_it_may_have_taken_effect_and_the_client_goes_on() {
-    let venue = Venue::new(&[("max-cpu-ms", "600000")]);
+    let live = LiveServer::new(&[("max-cpu-ms", "600000")]);
     for (placement, is_unknown) in [(Placement::Client, false), (Placement::Server, true)] {
-        let client = venue.client.with_placement(placement);
+        let client = live.client.with_placement(placement);
         let hasty = client.with_timeout(Duration::from_millis(50));
         let error = hasty.invoke::<u32>("probe.spin", ENDLESS).unwrap_err();
         let kind = if is_unknown { ErrorKind::OutcomeUnknown } else { ErrorKind::Timeout };
@@ -144,9 +144,9 @@ fn a_call_that_times_out_says_whether_it_may_have_taken_effect_and_the_client_go
 
 #[test]
 fn dropping_a_calls_future_stops_it_on_the_server() {
-    let venue = Venue::new(&[("workers", "1"), ("max-cpu-ms", "600000")]);
-    let client = venue.connect().with_placement(Placement::Server);
-    let passes = || venue.client.stats().server.unwrap().workers[0].passes;
+    let live = LiveServer::new(&[("workers", "1"), ("max-cpu-ms", "600000")]);
+    let client = live.connect().with_placement(Placement::Server);
+    let passes = || live.client.stats().server.unwrap().workers[0].passes;
     // An idle worker makes only the few passes that the question itself takes.
     let is_running = || {
         let before = passes();
@@ -162,36 +162,36 @@ fn dropping_a_calls_future_stops_it_on_the_server() {
 }
 
 /// A server, and a client whose later connections can reach no other test's server on that port.
-fn behind_relay() -> (Venue, Relay, blocking::Client) {
-    let venue = Venue::new(&[("max-cpu-ms", "600000")]);
-    let relay = Relay::to(venue.address());
+fn behind_relay() -> (LiveServer, Relay, blocking::Client) {
+    let live = LiveServer::new(&[("max-cpu-ms", "600000")]);
+    let relay = Relay::to(live.address());
     let client = relay.connect(patient().placement(Placement::Server));
     relay.point_at(None);
-    (venue, relay, client)
+    (live, relay, client)
 }
 
 #[test]
 fn a_server_that_stops_first_answers_the_call_in_flight() {
-    let (venue, _relay, client) = behind_relay();
+    let (live, _relay, client) = behind_relay();
     let mut call = pin!(client.as_async().invoke::<i64>("probe.add", ("n", 1, 200 * PAUSE)));
     submit(call.as_mut());
     client.ping().unwrap();
-    venue.stop();
+    live.stop();
     assert_eq!(block_on(call), Ok(1));
 }
 
 #[test]
 fn a_server_that_is_gone_leaves_the_call_in_flight_unknown_and_later_ones_without_effect() {
-    let (venue, relay, client) = behind_relay();
+    let (live, relay, client) = behind_relay();
     let mut call = pin!(client.as_async().invoke::<u32>("probe.spin", ENDLESS));
     submit(call.as_mut());
     client.ping().unwrap();
-    drop(venue);
+    drop(live);
     // Once a get has failed so, the client knows that the connection is lost.
     let hasty = client.with_timeout(Duration::from_millis(20));
     wait_until(|| hasty.get(TABLE, "key").unwrap_err().kind() == ErrorKind::Unreachable);
     expect_error(hasty.put(TABLE, "key", "value"), ErrorKind::Unreachable, "time allowed");
-    let successor = Venue::new(&[]);
+    let successor = LiveServer::new(&[]);
     relay.point_at(Some(successor.address()));
     expect_unknown(block_on(call), "no longer has the session");
     assert_eq!(client.get(TABLE, "key"), Ok(None));

@@ -4,7 +4,7 @@ use splinter_artifact::Artifact;
 use splinter_client::control::Command;
 use splinter_client::{Client, ErrorKind, Place, Placement, Replace};
 use splinter_suite::{
-    Admin, PAUSE, PROBE, ROGUE, Raw, Received, Rig, Venue, Way, expect_error, in_three_ways,
+    Admin, LiveServer, PAUSE, PROBE, ROGUE, Raw, Received, Rig, Way, expect_error, in_three_ways,
 };
 use splinter_wire::reply::Content;
 use splinter_wire::request::{Change, Hello, Open, Write};
@@ -114,21 +114,21 @@ fn server_only_code_with_no_build_for_clients_keeps_its_extension_on_the_server(
 #[test]
 #[ignore = "a first compilation builds the toolkit"]
 fn installing_the_same_source_again_adds_the_build_for_clients() {
-    let (venue, undivided) = (Venue::new(&[]), undivided());
-    venue.client.install(undivided.bytes(), Replace::Never).unwrap();
-    let operator = venue.client.with_timeout(std::time::Duration::from_secs(600));
+    let (live, undivided) = (LiveServer::new(&[]), undivided());
+    live.client.install(undivided.bytes(), Replace::Never).unwrap();
+    let operator = live.client.with_timeout(std::time::Duration::from_secs(600));
     let source = Some(undivided.source().unwrap());
     operator.command(Command::Install { source, replace: Replace::IfCompatible }).unwrap();
-    let client = venue.connect().with_placement(Placement::Client);
+    let client = live.connect().with_placement(Placement::Client);
     let (result, report) = client.invoke_with_report("rogue.look", ());
     assert_eq!((result, report.place), (Ok(()), Place::Client));
 }
 
 #[test]
 fn a_clients_copy_cannot_be_installed() {
-    let (venue, copy) = (Venue::new(&[]), parse(ROGUE).for_clients().unwrap());
+    let (live, copy) = (LiveServer::new(&[]), parse(ROGUE).for_clients().unwrap());
     expect_error(
-        venue.client.install(copy.bytes(), Replace::Always),
+        live.client.install(copy.bytes(), Replace::Always),
         ErrorKind::Invalid,
         "no source",
     );

@@ -5,8 +5,8 @@ use std::hint::black_box;
 use splinter_client::control::Command;
 use splinter_client::{Client, ErrorKind, Place, Placement, Replace};
 use splinter_suite::{
-    Admin, PATIENCE, PAUSE, ROGUE, Raw, Rig, Said, TABLE, Venue, Way, expect_error, in_three_ways,
-    wait_until,
+    Admin, LiveServer, PAUSE, ROGUE, Raw, Rig, Said, TABLE, WAIT_MAX, Way, expect_error,
+    in_three_ways, wait_until,
 };
 use splinter_txn::thread_cpu_ns;
 
@@ -55,8 +55,8 @@ fn a_reply_of_a_gigabyte_is_refused(way: Way) {
 
 #[test]
 fn the_threads_of_server_and_client_outlive_every_fault() {
-    let venue = Venue::new(&[(CPU, "100"), (HEAP, "1MiB")]);
-    venue.client.install(ROGUE, Replace::Never).unwrap();
+    let live = LiveServer::new(&[(CPU, "100"), (HEAP, "1MiB")]);
+    live.client.install(ROGUE, Replace::Never).unwrap();
     let faults = [
         ("rogue.spin_forever", CPU),
         ("rogue.get_forever", CPU),
@@ -68,7 +68,7 @@ fn the_threads_of_server_and_client_outlive_every_fault() {
     for (placement, place) in
         [(Placement::Server, Place::Server), (Placement::Client, Place::Client)]
     {
-        let client = venue.client.with_placement(placement);
+        let client = live.client.with_placement(placement);
         for (function, limit) in faults {
             let (result, report) = client.invoke_with_report::<()>(function, 0);
             assert_eq!(report.place, place);
@@ -76,7 +76,7 @@ fn the_threads_of_server_and_client_outlive_every_fault() {
             assert_eq!(client.invoke("probe.spin", 1), Ok(1));
         }
     }
-    assert_eq!(venue.client.scan(TABLE).count(), 0);
+    assert_eq!(live.client.scan(TABLE).count(), 0);
 }
 
 #[test]
@@ -106,15 +106,15 @@ fn scrambled(rounds: u64) -> u64 {
 
 #[test]
 fn a_long_computation_with_no_yield_finishes_once_on_the_slow_lane() {
-    let (venue, rounds) = (Venue::new(&[]), 30_000_000);
-    venue.client.install(ROGUE, Replace::Never).unwrap();
+    let (live, rounds) = (LiveServer::new(&[]), 30_000_000);
+    live.client.install(ROGUE, Replace::Never).unwrap();
     // The third call finds its function known for this, and goes to the lane directly.
     for runs in 1..=3 {
-        let result = venue.client.invoke("rogue.crunch", (rounds, ""));
-        assert_eq!((result, venue.load(["runs"])), (Ok(scrambled(rounds)), [Some(runs)]));
+        let result = live.client.invoke("rogue.crunch", (rounds, ""));
+        assert_eq!((result, live.load(["runs"])), (Ok(scrambled(rounds)), [Some(runs)]));
     }
-    wait_until(|| venue.client.stats().functions[0].on_server == 3);
-    assert_eq!(venue.client.stats().functions[0].slow_lane, 3);
+    wait_until(|| live.client.stats().functions[0].on_server == 3);
+    assert_eq!(live.client.stats().functions[0].slow_lane, 3);
 }
 
 #[test]
@@ -140,49 +140,49 @@ fn another_tenant_is_served_while_a_loop_that_yields_is_still_running() {
 }
 
 /// Sends calls to the one worker, and waits until the first of them is on a slow lane.
-fn besiege(functions: &[&str]) -> (Venue, Raw) {
-    let venue = Venue::new(&[("workers", "1"), (CPU, "600")]);
-    venue.client.install(ROGUE, Replace::Never).unwrap();
-    venue.add_tenant("neighbour");
-    let mut offender = Raw::open(venue.address());
+fn besiege(functions: &[&str]) -> (LiveServer, Raw) {
+    let live = LiveServer::new(&[("workers", "1"), (CPU, "600")]);
+    live.client.install(ROGUE, Replace::Never).unwrap();
+    live.add_tenant("neighbour");
+    let mut offender = Raw::open(live.address());
     functions.iter().for_each(|function| offender.invoke(Placement::Server, function, 0));
-    wait_until(|| venue.client.stats().functions.iter().any(|function| function.slow_lane > 0));
-    (venue, offender)
+    wait_until(|| live.client.stats().functions.iter().any(|function| function.slow_lane > 0));
+    (live, offender)
 }
 
 #[test]
 fn another_tenant_is_served_while_a_loop_that_never_yields_is_still_running() {
-    let (venue, mut offender) = besiege(&["rogue.spin_forever"]);
-    let neighbour = venue.client.open_session("neighbour", "").unwrap();
+    let (live, mut offender) = besiege(&["rogue.spin_forever"]);
+    let neighbour = live.client.open_session("neighbour", "").unwrap();
     for sum in 1..=3 {
         assert_eq!(neighbour.invoke("probe.add", ("n", 1, 0)), Ok(sum));
     }
     assert!(offender.poll().is_none(), "the neighbour waited for the loop");
     assert!(offender.wait().unwrap().failure().message.contains(CPU));
-    assert_eq!(venue.load(["trace"]), [None]);
+    assert_eq!(live.load(["trace"]), [None]);
 }
 
 #[test]
 fn a_long_call_that_never_yields_does_not_wait_for_another_tenants_endless_loops() {
     // No loop ends while the test lasts, so a call that waited for one would time out.
-    let venue = Venue::new(&[(CPU, "3600000")]);
-    let (neighbour, _) = venue.add_tenant("neighbour");
-    for client in [&venue.client, &neighbour] {
+    let live = LiveServer::new(&[(CPU, "3600000")]);
+    let (neighbour, _) = live.add_tenant("neighbour");
+    for client in [&live.client, &neighbour] {
         client.install(ROGUE, Replace::Never).unwrap();
     }
-    let mut offender = Raw::open(venue.address());
+    let mut offender = Raw::open(live.address());
     (0..20).for_each(|_| offender.invoke(Placement::Server, "rogue.spin_forever", 0));
-    wait_until(|| venue.client.stats().functions.iter().any(|function| function.slow_lane == 20));
+    wait_until(|| live.client.stats().functions.iter().any(|function| function.slow_lane == 20));
     // It takes 250 ms, which is longer than the first slow lane allows.
     let began_ns = thread_cpu_ns();
     black_box(scrambled(black_box(50_000_000)));
     let rounds = 50_000_000 * 250_000_000 / (thread_cpu_ns() - began_ns);
     // On a busy machine the slow lanes get only a few percent of a core.
-    let neighbour = neighbour.with_placement(Placement::Server).with_timeout(10 * PATIENCE);
+    let neighbour = neighbour.with_placement(Placement::Server).with_timeout(10 * WAIT_MAX);
     assert_eq!(neighbour.invoke("rogue.crunch", (rounds, "")), Ok(scrambled(rounds)));
     assert!(offender.poll().is_none(), "a loop has ended");
     // The loops stop once the server has seen their connection close.
-    let connections = || venue.client.stats().server.unwrap().connections;
+    let connections = || live.client.stats().server.unwrap().connections;
     let before = connections();
     drop(offender);
     wait_until(|| connections() < before);
@@ -191,8 +191,8 @@ fn a_long_call_that_never_yields_does_not_wait_for_another_tenants_endless_loops
 #[test]
 fn commands_are_answered_while_endless_loops_saturate_the_server() {
     let calls = ["rogue.spin_forever", "rogue.yield_forever"].repeat(32);
-    let (venue, mut offender) = besiege(&calls);
-    let operator = venue.connect();
+    let (live, mut offender) = besiege(&calls);
+    let operator = live.connect();
     let token = operator.add_tenant("newcomer");
     operator.command(Command::RevokeToken { id: token.id }).unwrap();
     operator

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use splinter_client::{Client, Place, Placement};
 use splinter_suite::{
-    ClientId, OnTransport, PATIENCE, PROBE, Raw, Rig, Said, Stop, Venue, Way, builder,
+    ClientId, LiveServer, OnTransport, PROBE, Raw, Rig, Said, Stop, WAIT_MAX, Way, builder,
     in_three_ways,
 };
 
@@ -142,17 +142,17 @@ fn a_client_that_lacks_the_copy_of_a_withheld_value_fetches_it() {
 
 #[test]
 fn another_tenants_copy_is_never_used() {
-    let (venue, names) = (Venue::new(&[]), ["one", "two"]);
+    let (live, names) = (LiveServer::new(&[]), ["one", "two"]);
     let values = [0, 1].map(|seed| value(seed, KEPT_BYTES));
-    let _operators = names.map(|name| venue.add_tenant(name));
+    let _operators = names.map(|name| live.add_tenant(name));
     // Each writer has a new worker to itself, so the two records get the same version.
-    let mut writers = names.map(|name| Raw::open_as(venue.address(), name, ""));
+    let mut writers = names.map(|name| Raw::open_as(live.address(), name, ""));
     let versions = [0, 1].map(|tenant| {
         writers[tenant].ask(&write(KEY, Some(&values[tenant])));
         version_in(&writers[tenant].ask(&fetch(code(PROBE, "probe.digest"), KEY)))
     });
     assert_eq!(versions[0], versions[1]);
-    let mut client = builder().embed(PROBE).connect_polled(venue.address()).unwrap().on_transport();
+    let mut client = builder().embed(PROBE).connect_polled(live.address()).unwrap().on_transport();
     let sessions = names.map(|name| client.open_session(name, "").unwrap());
     for (placement, place) in
         [(Placement::Auto, Place::PushedBack), (Placement::Client, Place::Client)]
@@ -162,7 +162,7 @@ fn another_tenants_copy_is_never_used() {
             client.set_session(session);
             client.set_placement(placement);
             while !has_run_there {
-                assert!(began.elapsed() < PATIENCE, "no call ended in {place:?}");
+                assert!(began.elapsed() < WAIT_MAX, "no call ended in {place:?}");
                 (0..16).for_each(|tag| client.invoke(tag, "probe.digest", 1));
                 while client.in_flight() > 0 {
                     client.poll(None);

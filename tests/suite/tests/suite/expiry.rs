@@ -3,7 +3,7 @@
 use std::iter;
 use std::time::Duration;
 
-use splinter_suite::{Admin, PAUSE, Rig, TABLE, Venue, Way, in_three_ways, wait_until};
+use splinter_suite::{Admin, LiveServer, PAUSE, Rig, TABLE, Way, in_three_ways, wait_until};
 use splinter_wire::request::{Change, MultiGet, Scan, Write};
 use splinter_wire::{ErrorKind, Hints, Items, Outbox, Reply};
 
@@ -161,9 +161,9 @@ fn any_tenants_expired_records_make_room_before_a_full_server_refuses_a_write() 
 
 #[test]
 fn a_server_in_real_time_sweeps_what_a_client_leased() {
-    let venue = Venue::new(&[]);
-    venue.client.put_for(TABLE, "long", "1", Duration::from_secs(3600)).unwrap();
-    venue.client.put_for(TABLE, "short", "1", Duration::from_millis(20)).unwrap();
-    wait_until(|| venue.client.stats().tenant.records == 1);
-    assert_eq!(venue.load(["long", "short"]), [Some(1), None]);
+    let live = LiveServer::new(&[]);
+    live.client.put_for(TABLE, "long", "1", Duration::from_secs(3600)).unwrap();
+    live.client.put_for(TABLE, "short", "1", Duration::from_millis(20)).unwrap();
+    wait_until(|| live.client.stats().tenant.records == 1);
+    assert_eq!(live.load(["long", "short"]), [Some(1), None]);
 }

@@ -6,7 +6,7 @@ use splinter_artifact::{Artifact, Manifest};
 use splinter_client::control::Command;
 use splinter_client::{ErrorKind, Placement, Replace};
 use splinter_suite::{
-    Admin, FIRST_EDITION, PROBE, SECOND_EDITION, Venue, expect_error, in_own_process,
+    Admin, FIRST_EDITION, LiveServer, PROBE, SECOND_EDITION, expect_error, in_own_process,
     mapped_libraries, wait_until,
 };
 use splinter_wire::Rights;
@@ -35,8 +35,8 @@ fn remove(number: usize) -> Command {
 
 #[test]
 fn code_counts_against_the_quota_until_it_is_removed() {
-    let venue = Venue::new(&[]);
-    let (client, used) = (&venue.client, || venue.client.stats().tenant.used_bytes);
+    let live = LiveServer::new(&[]);
+    let (client, used) = (&live.client, || live.client.stats().tenant.used_bytes);
     let at_first = used();
     client.install(&numbered(0), Replace::Never).unwrap();
     let each = used() - at_first;
@@ -58,11 +58,11 @@ fn code_counts_against_the_quota_until_it_is_removed() {
 fn thousands_of_extensions_are_loaded_and_then_unloaded() {
     in_own_process("extensions::thousands_of_extensions_are_loaded_and_then_unloaded", || {
         const TENANTS: usize = 8;
-        let (venue, name) = (Venue::new(&[]), |tenant| format!("t{tenant}"));
+        let (live, name) = (LiveServer::new(&[]), |tenant| format!("t{tenant}"));
         let numbers = |tenant| (0..TENANT_EXTENSIONS_MAX).map(move |it| it * TENANTS + tenant);
         let fill = |tenant| {
-            venue.client.add_tenant(&name(tenant));
-            let client = venue.client.open_session(&name(tenant), "").unwrap();
+            live.client.add_tenant(&name(tenant));
+            let client = live.client.open_session(&name(tenant), "").unwrap();
             for number in numbers(tenant) {
                 client.install(&numbered(number), Replace::Never).unwrap();
             }
@@ -79,10 +79,7 @@ fn thousands_of_extensions_are_loaded_and_then_unloaded() {
         numbers(0).for_each(|number| drop(clients[0].command(remove(number)).unwrap()));
         wait_until(|| mapped_libraries() == (TENANTS - 1) * TENANT_EXTENSIONS_MAX + 1);
         for tenant in 1..TENANTS {
-            venue
-                .client
-                .command(Command::RemoveTenant { name: name(tenant), force: true })
-                .unwrap();
+            live.client.command(Command::RemoveTenant { name: name(tenant), force: true }).unwrap();
         }
         wait_until(|| mapped_libraries() == 1);
     });
@@ -90,8 +87,8 @@ fn thousands_of_extensions_are_loaded_and_then_unloaded() {
 
 #[test]
 fn a_replacement_that_breaks_callers_needs_force() {
-    let (venue, breaking) = (Venue::new(&[]), renamed(PROBE, "edition"));
-    let client = &venue.client;
+    let (live, breaking) = (LiveServer::new(&[]), renamed(PROBE, "edition"));
+    let client = &live.client;
     client.install(FIRST_EDITION, Replace::Never).unwrap();
     expect_error(client.install(&breaking, Replace::IfCompatible), ErrorKind::NeedsForce, "sign");
     assert_eq!(client.invoke("edition.sign", ()), Ok("first".to_owned()));
@@ -103,15 +100,15 @@ fn a_replacement_that_breaks_callers_needs_force() {
 #[test]
 #[ignore = "needs bubblewrap"]
 fn a_tenants_artifact_is_compiled_from_its_source_and_its_library_is_never_loaded() {
-    let (venue, first, second) = (Venue::new(&[]), parse(FIRST_EDITION), parse(SECOND_EDITION));
+    let (live, first, second) = (LiveServer::new(&[]), parse(FIRST_EDITION), parse(SECOND_EDITION));
     let forged =
         Artifact::new(first.manifest().clone(), second.library(), &first.source().unwrap());
-    let (operator, _) = venue.add_tenant("author");
+    let (operator, _) = live.add_tenant("author");
     let token = operator.add_token(Rights::APPLICATION.and(Rights::INSTALL));
     // A first compilation also builds the toolkit.
-    let author = venue.connect_as(&token.secret).unwrap().with_timeout(Duration::from_secs(600));
+    let author = live.connect_as(&token.secret).unwrap().with_timeout(Duration::from_secs(600));
     // The operator is trusted, which shows that the forgery would work.
-    for (client, edition) in [(&venue.client, "second"), (&author, "first")] {
+    for (client, edition) in [(&live.client, "second"), (&author, "first")] {
         assert_eq!(client.install(forged.bytes(), Replace::Never), Ok(true));
         for placement in [Placement::Server, Placement::Client] {
             let signed = client.with_placement(placement).invoke("edition.sign", ());

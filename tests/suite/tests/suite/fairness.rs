@@ -3,7 +3,7 @@
 use std::thread;
 
 use splinter_client::{Client, Placement};
-use splinter_suite::{ClientId, PAUSE, Raw, Rig, TABLE, Venue, Way};
+use splinter_suite::{ClientId, LiveServer, PAUSE, Raw, Rig, TABLE, Way};
 use splinter_txn::Chore;
 use splinter_txn::Clock;
 use splinter_wire::request::{Backlog, Get};
@@ -43,10 +43,9 @@ fn reports(route: Route, count: usize) -> Outbox {
 
 #[test]
 fn a_socket_that_is_always_full_of_backlog_reports_starves_nobody() {
-    let venue = Venue::new(&[("workers", "1")]);
-    let neighbour = venue.add_tenant("neighbour").0.with_placement(Placement::Server);
-    let (mut chatty, reports) =
-        (Raw::open_stream(venue.address()), reports(Route::default(), 4096));
+    let live = LiveServer::new(&[("workers", "1")]);
+    let neighbour = live.add_tenant("neighbour").0.with_placement(Placement::Server);
+    let (mut chatty, reports) = (Raw::open_stream(live.address()), reports(Route::default(), 4096));
     chatty.write(reports.pending());
     // The call needs many turns, and its timeout ends the flood if it gets none.
     let call = thread::spawn(move || neighbour.invoke("probe.spin", 100 * PAUSE));

@@ -2,7 +2,7 @@
 
 use splinter_client::control::{Answer, Command};
 use splinter_client::{ErrorKind, Placement, Replace};
-use splinter_suite::{Admin, PROBE, ROGUE, Raw, TABLE, Venue, builder, expect_error};
+use splinter_suite::{Admin, LiveServer, PROBE, ROGUE, Raw, TABLE, builder, expect_error};
 use splinter_wire::request::Get;
 use splinter_wire::{Message, Put, Reply, Rights, Route, SessionId};
 
@@ -10,21 +10,21 @@ use crate::messages::{code, commit, fetch};
 
 /// A default tenant with a record, a table, the rogue and some history, and the secret of another
 /// tenant's token that has every right that a tenant can have.
-fn victim_and_intruder() -> (Venue, String) {
-    let venue = Venue::new(&[("workers", "1")]);
-    venue.client.install(ROGUE, Replace::Never).unwrap();
-    assert_eq!(venue.client.invoke("probe.add", ("secret", 42, 0)), Ok(42));
-    venue.client.put("ledger", "key", "value").unwrap();
+fn victim_and_intruder() -> (LiveServer, String) {
+    let live = LiveServer::new(&[("workers", "1")]);
+    live.client.install(ROGUE, Replace::Never).unwrap();
+    assert_eq!(live.client.invoke("probe.add", ("secret", 42, 0)), Ok(42));
+    live.client.put("ledger", "key", "value").unwrap();
     let rights = Rights::APPLICATION.and(Rights::INSTALL).and(Rights::ADMINISTER);
-    let secret = venue.add_tenant("intruder").0.add_token(rights).secret;
-    (venue, secret)
+    let secret = live.add_tenant("intruder").0.add_token(rights).secret;
+    (live, secret)
 }
 
 #[test]
 fn a_tenant_neither_reads_nor_writes_anothers_records() {
-    let (venue, secret) = victim_and_intruder();
+    let (live, secret) = victim_and_intruder();
     // Sharing a connection with the operator gives it nothing either.
-    for intruder in [venue.connect_as(&secret), venue.client.open_session("", &secret)] {
+    for intruder in [live.connect_as(&secret), live.client.open_session("", &secret)] {
         let intruder = intruder.unwrap();
         assert_eq!(intruder.get(TABLE, "secret"), Ok(None));
         assert_eq!(intruder.multiget("ledger", &["key"]), Ok(vec![None]));
@@ -36,26 +36,25 @@ fn a_tenant_neither_reads_nor_writes_anothers_records() {
         }
         intruder.put(TABLE, "secret", "-1").unwrap();
         assert_eq!(intruder.delete(TABLE, "secret"), Ok(true));
-        assert_eq!(venue.load(["secret"]), [Some(42)]);
+        assert_eq!(live.load(["secret"]), [Some(42)]);
     }
 }
 
 #[test]
 fn a_token_opens_no_session_in_another_tenant() {
-    let (venue, secret) = victim_and_intruder();
+    let (live, secret) = victim_and_intruder();
     for tenant in ["default", "nobody"] {
         let builder = builder().token(&secret).tenant(tenant);
-        expect_error(builder.connect_blocking(venue.address()), ErrorKind::Denied, "belongs to");
-        let intruder = venue.connect_as(&secret).unwrap();
+        expect_error(builder.connect_blocking(live.address()), ErrorKind::Denied, "belongs to");
+        let intruder = live.connect_as(&secret).unwrap();
         expect_error(intruder.open_session(tenant, &secret), ErrorKind::Denied, "belongs to");
     }
 }
 
 #[test]
 fn a_forged_fetch_or_commit_reaches_only_the_forgers_tenant() {
-    let (venue, secret) = victim_and_intruder();
-    let (victim, mut raw) =
-        (Raw::open(venue.address()), Raw::open_as(venue.address(), "", &secret));
+    let (live, secret) = victim_and_intruder();
+    let (victim, mut raw) = (Raw::open(live.address()), Raw::open_as(live.address(), "", &secret));
     let (shared, private) = (code(PROBE, "probe.add"), code(ROGUE, "rogue.lease"));
     let fetched = raw.ask(&fetch(shared, "secret"));
     let Reply::Fetched(fetched) = fetched.reply() else { panic!("{fetched:?}") };
@@ -68,15 +67,15 @@ fn a_forged_fetch_or_commit_reaches_only_the_forgers_tenant() {
     assert!(matches!(raw.ask(&commit(private, theirs, "secret")).reply(), Reply::Stale(_)));
     assert!(matches!(raw.ask(&commit(shared, theirs, "secret")).reply(), Reply::Conflict(_)));
     assert!(matches!(raw.ask(&commit(shared, own, "secret")).reply(), Reply::Done(_)));
-    assert_eq!(venue.load(["secret"]), [Some(42)]);
-    assert_eq!(venue.connect_as(&secret).unwrap().get(TABLE, "secret"), Ok(Some(b"-1".into())));
+    assert_eq!(live.load(["secret"]), [Some(42)]);
+    assert_eq!(live.connect_as(&secret).unwrap().get(TABLE, "secret"), Ok(Some(b"-1".into())));
 }
 
 #[test]
 fn the_number_of_another_connections_session_means_nothing() {
-    let (venue, secret) = victim_and_intruder();
-    let _sessions = [(); 4].map(|()| venue.client.open_session("default", "").unwrap());
-    let (mut raw, mut get) = (Raw::open_as(venue.address(), "", &secret), Vec::new());
+    let (live, secret) = victim_and_intruder();
+    let _sessions = [(); 4].map(|()| live.client.open_session("default", "").unwrap());
+    let (mut raw, mut get) = (Raw::open_as(live.address(), "", &secret), Vec::new());
     Get { table: TABLE.as_bytes(), key: b"secret" }.put(&mut get);
     for session in [0, 2, 3, 4, 5, 6].map(SessionId) {
         let route = Route { session, ..raw.fresh_route() };
@@ -87,8 +86,8 @@ fn the_number_of_another_connections_session_means_nothing() {
 
 #[test]
 fn a_tenant_cannot_list_fetch_call_or_remove_anothers_code() {
-    let (venue, secret) = victim_and_intruder();
-    let (intruder, name) = (venue.connect_as(&secret).unwrap(), || "rogue".to_owned());
+    let (live, secret) = victim_and_intruder();
+    let (intruder, name) = (live.connect_as(&secret).unwrap(), || "rogue".to_owned());
     let commands = [
         Command::FetchExtension { name: name() },
         Command::ListExtensions { name: Some(name()) },
@@ -105,14 +104,14 @@ fn a_tenant_cannot_list_fetch_call_or_remove_anothers_code() {
     intruder.command(Command::RemoveExtension { name: "probe".into() }).unwrap();
     let listed = intruder.command(Command::ListExtensions { name: None });
     assert_eq!(listed, Ok(Answer::Extensions { extensions: Vec::new() }));
-    assert_eq!(venue.client.invoke("rogue.look", ()), Ok(()));
-    assert_eq!(venue.client.invoke("probe.add", ("secret", 1, 0)), Ok(43));
+    assert_eq!(live.client.invoke("rogue.look", ()), Ok(()));
+    assert_eq!(live.client.invoke("probe.add", ("secret", 1, 0)), Ok(43));
 }
 
 #[test]
 fn a_tenant_sees_only_its_own_statistics() {
-    let (venue, secret) = victim_and_intruder();
-    let (victims, stats) = (venue.client.stats(), venue.connect_as(&secret).unwrap().stats());
+    let (live, secret) = victim_and_intruder();
+    let (victims, stats) = (live.client.stats(), live.connect_as(&secret).unwrap().stats());
     assert_eq!((victims.tenant.records, victims.tables.len(), victims.functions.len()), (2, 2, 1));
     assert_eq!((&*stats.tenant.name, stats.tenant.records), ("intruder", 0));
     assert_eq!((stats.server, stats.tables, stats.functions), (None, Vec::new(), Vec::new()));
@@ -120,15 +119,15 @@ fn a_tenant_sees_only_its_own_statistics() {
 
 #[test]
 fn a_tenant_neither_sees_nor_revokes_anothers_tokens() {
-    let (venue, secret) = victim_and_intruder();
+    let (live, secret) = victim_and_intruder();
     let (intruder, token) =
-        (venue.connect_as(&secret).unwrap(), venue.client.add_token(Rights::READ));
+        (live.connect_as(&secret).unwrap(), live.client.add_token(Rights::READ));
     let Ok(Answer::Tokens { tokens }) = intruder.command(Command::ListTokens) else { panic!() };
     assert_eq!(tokens.iter().map(|token| &*token.tenant).collect::<Vec<_>>(), ["intruder"; 2]);
     let revoked = intruder.command(Command::RevokeToken { id: token.id });
     expect_error(revoked, ErrorKind::NotFound, "no token");
     assert_eq!(
-        venue.connect_as(&token.secret).unwrap().get(TABLE, "secret"),
+        live.connect_as(&token.secret).unwrap().get(TABLE, "secret"),
         Ok(Some(b"42".into()))
     );
 }

@@ -1,7 +1,7 @@
 //! Past a limit the refusal names it, whichever side notices, and nothing is written.
 
 use splinter_client::{ErrorKind, Placement, Result};
-use splinter_suite::{Raw, TABLE, Venue, Way, expect_error, in_three_ways};
+use splinter_suite::{LiveServer, Raw, TABLE, Way, expect_error, in_three_ways};
 use splinter_wire::Items;
 use splinter_wire::request::{Address, Change, Get, Invoke, Write};
 
@@ -12,8 +12,8 @@ const RESULT: &str = "max-result-bytes";
 
 in_three_ways!(a_function_that_goes_past_a_limit_is_refused_by_name);
 
-fn venue() -> Venue {
-    Venue::new(&[(KEY, "32"), (VALUE, "100"), (ARGUMENTS, "200"), (RESULT, "300")])
+fn live() -> LiveServer {
+    LiveServer::new(&[(KEY, "32"), (VALUE, "100"), (ARGUMENTS, "200"), (RESULT, "300")])
 }
 
 #[track_caller]
@@ -23,8 +23,8 @@ fn expect_refusal<T: std::fmt::Debug>(result: Result<T>, limit: &str) {
 
 #[test]
 fn the_client_refuses_what_is_past_the_servers_limits() {
-    let venue = venue();
-    let client = &venue.client;
+    let live = live();
+    let client = &live.client;
     expect_refusal(client.put(TABLE, [0; 33], ""), KEY);
     expect_refusal(client.get(TABLE, [0; 33]), KEY);
     expect_refusal(client.delete(TABLE, [0; 33]), KEY);
@@ -38,8 +38,8 @@ fn the_client_refuses_what_is_past_the_servers_limits() {
 
 #[test]
 fn the_server_refuses_a_client_that_ignores_its_limits() {
-    let venue = venue();
-    let (mut raw, table) = (Raw::open(venue.address()), TABLE.as_bytes());
+    let live = live();
+    let (mut raw, table) = (Raw::open(live.address()), TABLE.as_bytes());
     let put = |key, value| Change { address: Address::new(table, key), value, time_ms: None };
     let write = |second| Write { changes: Items([put(b"fits", Some(b"")), second].into_iter()) };
     let invoke =
@@ -54,33 +54,33 @@ fn the_server_refuses_a_client_that_ignores_its_limits() {
         let failure = received.failure();
         assert!(failure.kind == ErrorKind::Limit && failure.message.contains(limit), "{failure}");
     }
-    assert_eq!(venue.client.scan(TABLE).count(), 0);
+    assert_eq!(live.client.scan(TABLE).count(), 0);
 }
 
 fn a_function_that_goes_past_a_limit_is_refused_by_name(way: Way) {
-    let venue = venue();
-    let mut caller = venue.caller(way);
+    let live = live();
+    let mut caller = live.caller(way);
     // A result of 297 bytes has a header of three.
     for (lengths, limit) in
         [((33, 100, 297), KEY), ((32, 101, 297), VALUE), ((32, 100, 298), RESULT)]
     {
-        venue.repeat("probe.fill", 1, |_| {
+        live.repeat("probe.fill", 1, |_| {
             let result = caller.call::<Vec<u8>>("probe.fill", lengths);
             assert!(result.as_ref().is_err_and(|error| error.message().contains("probe.fill")));
             expect_refusal(result, limit);
         });
     }
-    assert_eq!(venue.client.scan(TABLE).count(), 0);
-    venue.repeat("probe.fill", 1, |_| {
+    assert_eq!(live.client.scan(TABLE).count(), 0);
+    live.repeat("probe.fill", 1, |_| {
         assert_eq!(caller.call("probe.fill", (32, 100, 297)), Ok(vec![b'r'; 297]));
     });
-    assert_eq!(venue.client.get(TABLE, [b'k'; 32]), Ok(Some(vec![b'v'; 100])));
+    assert_eq!(live.client.get(TABLE, [b'k'; 32]), Ok(Some(vec![b'v'; 100])));
 }
 
 #[test]
 fn a_value_of_the_default_limit_passes_and_one_byte_more_does_not() {
-    let (venue, value) = (Venue::new(&[]), vec![7; (16 << 20) + 1]);
-    expect_refusal(venue.client.put(TABLE, "key", &value), "16 MiB (max-value-bytes)");
-    venue.client.put(TABLE, "key", &value[1..]).unwrap();
-    assert!(venue.client.get(TABLE, "key").unwrap().unwrap() == value[1..]);
+    let (live, value) = (LiveServer::new(&[]), vec![7; (16 << 20) + 1]);
+    expect_refusal(live.client.put(TABLE, "key", &value), "16 MiB (max-value-bytes)");
+    live.client.put(TABLE, "key", &value[1..]).unwrap();
+    assert!(live.client.get(TABLE, "key").unwrap().unwrap() == value[1..]);
 }

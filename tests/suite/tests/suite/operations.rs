@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use splinter_client::control::Command;
 use splinter_client::{ErrorKind, Placement, Replace};
-use splinter_suite::{PROBE, Rig, Said, TABLE, Venue};
+use splinter_suite::{LiveServer, PROBE, Rig, Said, TABLE};
 
 #[test]
 fn put_get_and_delete_tell_an_empty_value_from_none() {
-    let venue = Venue::new(&[]);
-    let (client, other) = (&venue.client, venue.connect());
+    let live = LiveServer::new(&[]);
+    let (client, other) = (&live.client, live.connect());
     assert_eq!((client.get(TABLE, "key"), client.delete(TABLE, "key")), (Ok(None), Ok(false)));
     for value in [&b"one"[..], b"", b"\xff\0"] {
         client.put(TABLE, "key", value).unwrap();
@@ -22,24 +22,24 @@ fn put_get_and_delete_tell_an_empty_value_from_none() {
 
 #[test]
 fn multiget_keeps_order_gaps_and_repeats_and_the_later_of_two_puts_wins() {
-    let venue = Venue::new(&[]);
-    venue.store(&[]);
-    assert_eq!(venue.load([]), []);
-    venue.store(&[("a", 1), ("b", 2), ("a", 3)]);
-    assert_eq!(venue.load(["b", "none", "a", "b"]), [Some(2), None, Some(3), Some(2)]);
+    let live = LiveServer::new(&[]);
+    live.store(&[]);
+    assert_eq!(live.load([]), []);
+    live.store(&[("a", 1), ("b", 2), ("a", 3)]);
+    assert_eq!(live.load(["b", "none", "a", "b"]), [Some(2), None, Some(3), Some(2)]);
 }
 
 #[test]
 fn a_scan_shows_each_lasting_key_once_while_the_table_grows() {
-    let venue = Venue::new(&[]);
-    assert_eq!(venue.client.scan(TABLE).count(), 0);
+    let live = LiveServer::new(&[]);
+    assert_eq!(live.client.scan(TABLE).count(), 0);
     // Some values are larger than a page.
     let value = |key: u64| vec![key as u8; if key % 50 == 1 { 400 << 10 } else { 3000 }];
     let lasting: Vec<_> =
         (0..500_u64).map(|key| (key.to_be_bytes().to_vec(), value(key))).collect();
-    venue.client.multiput(TABLE, &lasting).unwrap();
-    let (writer, mut seen, mut next_key) = (venue.connect(), BTreeMap::new(), 500_u64);
-    for (index, pair) in venue.client.scan(TABLE).enumerate() {
+    live.client.multiput(TABLE, &lasting).unwrap();
+    let (writer, mut seen, mut next_key) = (live.connect(), BTreeMap::new(), 500_u64);
+    for (index, pair) in live.client.scan(TABLE).enumerate() {
         let (key, value) = pair.unwrap();
         assert!(seen.insert(key, value).is_none(), "a key was shown twice");
         if index % 25 == 0 && next_key < 30_000 {
@@ -50,16 +50,16 @@ fn a_scan_shows_each_lasting_key_once_while_the_table_grows() {
     }
     assert!(lasting.iter().all(|(key, value)| seen.get(key) == Some(value)));
     assert!(seen.len() > lasting.len(), "the scan was over before the table grew");
-    assert_eq!(venue.client.scan(TABLE).map(Result::unwrap).count() as u64, next_key);
+    assert_eq!(live.client.scan(TABLE).map(Result::unwrap).count() as u64, next_key);
 }
 
 #[test]
 fn tenants_on_one_connection_have_their_own_data_and_extensions() {
-    let venue = Venue::new(&[]);
+    let live = LiveServer::new(&[]);
     let [red, blue] = ["red", "blue"].map(|name| {
         let add = Command::AddTenant { name: name.into() };
-        crate::clients::block_on(venue.client.as_async().control(&add, &[])).unwrap();
-        venue.client.open_session(name, "").unwrap()
+        crate::clients::block_on(live.client.as_async().control(&add, &[])).unwrap();
+        live.client.open_session(name, "").unwrap()
     });
     red.install(PROBE, Replace::Never).unwrap();
     blue.put(TABLE, "n", "100").unwrap();
@@ -67,10 +67,10 @@ fn tenants_on_one_connection_have_their_own_data_and_extensions() {
         let add = |client: &splinter_client::blocking::Client, amount: i64| {
             client.with_placement(placement).invoke::<i64>("probe.add", ("n", amount, 0))
         };
-        assert_eq!((add(&red, 1), add(&venue.client, -1)), (Ok(sum), Ok(-sum)));
+        assert_eq!((add(&red, 1), add(&live.client, -1)), (Ok(sum), Ok(-sum)));
         assert_eq!(add(&blue, 1).unwrap_err().kind(), ErrorKind::NotFound);
     }
-    assert_eq!(venue.client.open_session("green", "").unwrap_err().kind(), ErrorKind::NotFound);
+    assert_eq!(live.client.open_session("green", "").unwrap_err().kind(), ErrorKind::NotFound);
     drop(red);
     let pairs: Vec<_> = blue.scan(TABLE).collect();
     assert_eq!(pairs, [Ok((b"n".to_vec(), b"100".to_vec()))]);
@@ -138,13 +138,13 @@ fn calls_beyond_the_window_wait_their_turn_and_run_once_each() {
 
 #[test]
 fn one_multiput_of_two_hundred_thousand_new_keys_completes_and_reads_back() {
-    let venue = Venue::new(&[]);
+    let live = LiveServer::new(&[]);
     let pairs: Vec<_> = (0..200_000_u32).map(|key| (key, key.to_le_bytes())).collect();
-    venue.client.multiput("new", &pairs).unwrap();
+    live.client.multiput("new", &pairs).unwrap();
     for pairs in pairs.chunks(10_000) {
         let (keys, values): (Vec<_>, Vec<_>) =
             pairs.iter().map(|(key, value)| (*key, Some(value.to_vec()))).unzip();
-        assert!(venue.client.multiget("new", &keys).unwrap() == values);
+        assert!(live.client.multiget("new", &keys).unwrap() == values);
     }
-    assert_eq!(venue.client.scan("new").count(), pairs.len());
+    assert_eq!(live.client.scan("new").count(), pairs.len());
 }

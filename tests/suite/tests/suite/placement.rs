@@ -6,7 +6,7 @@ use splinter_client::{Client, Place, Placement};
 use splinter_suite::Said::{
     Commit, Conflict, Done, Fetch, Fetched, Finished, Invoke, Pushback, Returned,
 };
-use splinter_suite::{ClientId, FIRST_EDITION, PAUSE, PROBE, Rig, Venue, Way};
+use splinter_suite::{ClientId, FIRST_EDITION, LiveServer, PAUSE, PROBE, Rig, Way};
 use splinter_wire::Hints;
 use splinter_wire::request;
 
@@ -235,9 +235,9 @@ fn no_call_counts_for_more_compute_than_the_limit_whatever_its_client_says() {
 
 #[tokio::test]
 async fn a_client_that_has_no_code_explains_that_it_asked_for_the_server() {
-    let venue = Venue::new(&[]);
+    let live = LiveServer::new(&[]);
     let builder = Client::builder().fetch_code(false).placement(Placement::Client);
-    let client = builder.connect(venue.address()).await.unwrap();
+    let client = builder.connect(live.address()).await.unwrap();
     client.ask_for_explanations();
     assert_eq!(client.invoke::<i64>("probe.add", ("n", 1, 0)).await, Ok(1));
     assert!(client.take_explanations()[0].contains("it has no code and may fetch none"));

@@ -7,7 +7,7 @@ use std::{mem, ptr, thread};
 
 use splinter_client::{ErrorKind, Place, Placement, Replace};
 use splinter_suite::{
-    ROGUE, Rig, TABLE, Venue, Way, expect_error, in_own_process, patient, process_status,
+    LiveServer, ROGUE, Rig, TABLE, Way, expect_error, in_own_process, patient, process_status,
     wait_until,
 };
 use splinter_txn::thread_cpu_ns;
@@ -81,10 +81,10 @@ fn time_in_which_its_thread_does_not_run_is_not_counted_against_a_call() {
     in_own_process(name, || {
         const LIMIT_MS: u64 = 200;
         handle(libc::SIGUSR1, pause_thread as *const (), 0);
-        let venue = Venue::new(&[("max-cpu-ms", &LIMIT_MS.to_string())]);
-        venue.client.install(ROGUE, Replace::Never).unwrap();
+        let live = LiveServer::new(&[("max-cpu-ms", &LIMIT_MS.to_string())]);
+        live.client.install(ROGUE, Replace::Never).unwrap();
         // The call runs on this thread, with the code that a server would run it with.
-        let mut client = patient().connect_polled(venue.address()).unwrap();
+        let mut client = patient().connect_polled(live.address()).unwrap();
         client.set_placement(Placement::Client);
         client.invoke(1, "rogue.yield_forever", 0);
         // SAFETY: it has no preconditions.
@@ -127,8 +127,8 @@ const FAULTS: [(&str, &str); 7] = [
 ];
 
 /// Causes `count` faults of each kind, all kinds at once.
-fn cause_faults(venue: &Venue, count: usize) {
-    let client = &venue.client.with_placement(Placement::Server);
+fn cause_faults(live: &LiveServer, count: usize) {
+    let client = &live.client.with_placement(Placement::Server);
     let cause = |(function, words): (&str, &str)| {
         let mut spoiled = 0;
         let errors = std::iter::repeat_with(|| client.invoke::<()>(function, 0).unwrap_err());
@@ -157,16 +157,16 @@ fn memory_and_threads_are_flat_after_ten_thousand_faults_of_each_kind() {
     let name = "process::memory_and_threads_are_flat_after_ten_thousand_faults_of_each_kind";
     in_own_process(name, || {
         let settings = [("workers", "2"), ("max-cpu-ms", "10"), ("max-heap-bytes", "512KiB")];
-        let venue = Venue::new(&settings);
-        venue.client.install(ROGUE, Replace::Never).unwrap();
+        let live = LiveServer::new(&settings);
+        live.client.install(ROGUE, Replace::Never).unwrap();
         let threads = process_status("Threads");
-        cause_faults(&venue, 200);
+        cause_faults(&live, 200);
         let before_kib = process_status("VmRSS");
-        cause_faults(&venue, 10_000);
+        cause_faults(&live, 10_000);
         // This is less than a kilobyte for each fault of any one kind.
         let after_kib = process_status("VmRSS");
         assert!(after_kib < before_kib + (8 << 10), "from {before_kib} KiB to {after_kib} KiB");
         wait_until(|| process_status("Threads") == threads);
-        assert_eq!(venue.client.scan(TABLE).count(), 0);
+        assert_eq!(live.client.scan(TABLE).count(), 0);
     });
 }

@@ -10,7 +10,7 @@ use splinter_client::control::{Answer, Command};
 use splinter_client::{Builder, ErrorKind, Placement, Replace, blocking};
 use splinter_server::Server;
 use splinter_suite::{
-    Admin, OnTransport, PAUSE, PROBE, ROGUE, Raw, Relay, TABLE, Transport, Venue, config,
+    Admin, LiveServer, OnTransport, PAUSE, PROBE, ROGUE, Raw, Relay, TABLE, Transport, config,
     expect_error, expect_unknown, patient, wait_until,
 };
 use splinter_wire::Rights;
@@ -138,8 +138,8 @@ fn count_tokens(client: &blocking::Client) -> usize {
 
 #[test]
 fn a_command_that_changes_something_is_not_resent_and_one_that_only_looks_is() {
-    let venue = Venue::new(&[]);
-    let (relay, tokens) = (Relay::to(venue.address()), count_tokens(&venue.client));
+    let live = LiveServer::new(&[]);
+    let (relay, tokens) = (Relay::to(live.address()), count_tokens(&live.client));
     let client = relay.connect(patient());
     relay.lose_replies();
     let add = Command::AddToken { rights: Rights::READ, label: String::new() };
@@ -147,7 +147,7 @@ fn a_command_that_changes_something_is_not_resent_and_one_that_only_looks_is() {
     let mut change = pin!(client.as_async().control(&add, &[]));
     submit(look.as_mut());
     submit(change.as_mut());
-    wait_until(|| count_tokens(&venue.client) > tokens);
+    wait_until(|| count_tokens(&live.client) > tokens);
     relay.cut();
     expect_unknown(block_on(change), "connection");
     assert!(matches!(block_on(look), Ok(Answer::Stats(_))));
@@ -158,9 +158,9 @@ fn a_command_that_changes_something_is_not_resent_and_one_that_only_looks_is() {
 fn a_token_that_is_revoked_while_the_connection_is_down_harms_no_other_session_on_it() {
     // The server closes a connection whose first session it refuses, so both orders matter.
     for revoked in 0..2 {
-        let venue = Venue::new(&[]);
+        let live = LiveServer::new(&[]);
         let (relay, tokens) =
-            (Relay::to(venue.address()), ["one", "two"].map(|it| venue.add_tenant(it)));
+            (Relay::to(live.address()), ["one", "two"].map(|it| live.add_tenant(it)));
         let first = relay.connect(patient().token(&tokens[0].1.secret));
         let second = first.open_session("", &tokens[1].1.secret).unwrap();
         // A pushback would be lost with the other replies, and its call would not commit.
@@ -178,7 +178,7 @@ fn a_token_that_is_revoked_while_the_connection_is_down_harms_no_other_session_o
         relay.cut();
         let (operator, token) = &tokens[revoked];
         operator.command(Command::RevokeToken { id: token.id.clone() }).unwrap();
-        relay.point_at(Some(venue.address()));
+        relay.point_at(Some(live.address()));
         expect_unknown(block_on(&mut calls[revoked]), "token");
         assert_eq!(block_on(&mut calls[1 - revoked]), Ok(1));
         expect_error(clients[revoked].put(TABLE, "n", "0"), ErrorKind::Unauthenticated, "token");
@@ -188,8 +188,8 @@ fn a_token_that_is_revoked_while_the_connection_is_down_harms_no_other_session_o
 
 #[test]
 fn an_operation_has_its_whole_timeout_however_long_ago_its_client_last_acted() {
-    let (venue, timeout) = (Venue::new(&[]), Duration::from_secs(2));
-    let connect = |_| patient().timeout(timeout).connect_polled(venue.address()).unwrap();
+    let (live, timeout) = (LiveServer::new(&[]), Duration::from_secs(2));
+    let connect = |_| patient().timeout(timeout).connect_polled(live.address()).unwrap();
     let mut clients = [0, 1].map(connect);
     clients.iter_mut().for_each(|client| client.put(1, TABLE, "key", "early"));
     clients[0].flush();
@@ -209,15 +209,15 @@ fn an_operation_has_its_whole_timeout_however_long_ago_its_client_last_acted() {
 
 #[test]
 fn a_client_that_is_dropped_leaves_no_session_behind() {
-    let venue = Venue::new(&[]);
-    let threaded = venue.connect();
+    let live = LiveServer::new(&[]);
+    let threaded = live.connect();
     let second = threaded.open_session("", "").unwrap();
-    let polled = patient().connect_polled(venue.address()).unwrap().on_transport();
+    let polled = patient().connect_polled(live.address()).unwrap().on_transport();
     second.put(TABLE, "key", "value").unwrap();
-    assert_eq!(venue.client.stats().sessions, 4);
+    assert_eq!(live.client.stats().sessions, 4);
     drop((threaded, second, polled));
-    wait_until(|| venue.client.stats().sessions == 1);
-    assert_eq!(venue.client.stats().kept_answers, 0);
+    wait_until(|| live.client.stats().sessions == 1);
+    assert_eq!(live.client.stats().kept_answers, 0);
 }
 
 #[test]

@@ -4,7 +4,7 @@ use splinter_artifact::Source;
 use splinter_client::control::Command;
 use splinter_client::{Client, ErrorKind, Replace};
 use splinter_suite::{
-    FIRST_EDITION, OnTransport, Rig, SECOND_EDITION, Said, TABLE, Venue, Way, builder,
+    FIRST_EDITION, LiveServer, OnTransport, Rig, SECOND_EDITION, Said, TABLE, Way, builder,
     in_three_ways, race,
 };
 
@@ -14,18 +14,18 @@ in_three_ways!(
 );
 
 fn each_call_runs_one_version_while_its_extension_is_replaced(way: Way) {
-    let venue = Venue::new(&[]);
-    venue.client.install(FIRST_EDITION, Replace::Never).unwrap();
-    let mut caller = venue.caller(way);
+    let live = LiveServer::new(&[]);
+    live.client.install(FIRST_EDITION, Replace::Never).unwrap();
+    let mut caller = live.caller(way);
     let mut sign = || {
         let edition: String = caller.call("edition.sign", ()).unwrap();
-        let written = venue.client.multiget(TABLE, &["before", "after"]).unwrap();
+        let written = live.client.multiget(TABLE, &["before", "after"]).unwrap();
         assert_eq!(written, vec![Some(edition.clone().into_bytes()); 2]);
         edition
     };
     let (operator, editions) =
-        (venue.connect(), [("first", FIRST_EDITION), ("second", SECOND_EDITION)]);
-    venue.repeat("edition.sign", 20, |round| {
+        (live.connect(), [("first", FIRST_EDITION), ("second", SECOND_EDITION)]);
+    live.repeat("edition.sign", 20, |round| {
         let (name, artifact) = editions[round as usize % 2];
         let (_, changed) = race(&mut sign, || operator.install(artifact, Replace::IfCompatible));
         assert_eq!(changed, Ok(true));
@@ -54,22 +54,22 @@ fn a_call_that_is_overtaken_by_a_replacement_runs_one_version(way: Way) {
 
 #[test]
 fn a_replacement_that_does_not_compile_leaves_the_old_version() {
-    let venue = Venue::new(&[]);
-    venue.client.install(FIRST_EDITION, Replace::Never).unwrap();
+    let live = LiveServer::new(&[]);
+    live.client.install(FIRST_EDITION, Replace::Never).unwrap();
     let text =
         include_str!("../../functions/second/edition.rs").replace("Ok(EDITION", "Ok(MISSING");
     let source = Source { name: "edition".into(), files: [("src/lib.rs".into(), text)].into() };
     let install = Command::Install { source: Some(source), replace: Replace::Always };
     // With no timeout of its own, a client allows for a first compilation.
     let refusal = crate::clients::block_on(async {
-        builder().connect(venue.address()).await?.on_transport().control(&install, &[]).await
+        builder().connect(live.address()).await?.on_transport().control(&install, &[]).await
     });
     let error = refusal.unwrap_err();
     assert_eq!(error.kind(), ErrorKind::Compile, "{error}");
     assert!(error.message().contains("MISSING"), "{error}");
     for way in Way::ALL {
-        let mut caller = venue.caller(way);
-        venue.repeat("edition.sign", 2, |_| {
+        let mut caller = live.caller(way);
+        live.repeat("edition.sign", 2, |_| {
             assert_eq!(caller.call::<String>("edition.sign", ()).unwrap(), "first");
         });
     }

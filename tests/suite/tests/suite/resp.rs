@@ -12,7 +12,7 @@ use splinter_net::Link;
 use splinter_net::memory::MemoryLink;
 use splinter_server::Server;
 use splinter_suite::{
-    Admin, PATIENCE, ROGUE, Rig, Stop, in_own_process, patient, tcp_config, wait_until,
+    Admin, ROGUE, Rig, Stop, WAIT_MAX, in_own_process, patient, tcp_config, wait_until,
 };
 use splinter_txn::process_cpu_ns;
 use splinter_wire::control::Command;
@@ -323,7 +323,7 @@ fn endless_calls_stop_when_their_clients_close() {
         let calls = functions.map(|function| [(function, ""), (function, "SET k 1\r\n")]);
         for mut socket in calls.concat().into_iter().map(call).collect::<Vec<_>>() {
             let mut heard = String::new();
-            socket.set_read_timeout(Some(PATIENCE)).unwrap();
+            socket.set_read_timeout(Some(WAIT_MAX)).unwrap();
             socket.read_to_string(&mut heard).unwrap();
             assert_eq!(heard, "+PONG\r\n");
         }

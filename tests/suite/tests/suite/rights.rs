@@ -3,7 +3,8 @@
 use splinter_client::control::Command;
 use splinter_client::{Client, ErrorKind, Place, Placement, Replace, Result, blocking};
 use splinter_suite::{
-    Admin, ClientId, PAUSE, PROBE, ROGUE, Rig, Said, TABLE, Venue, Way, expect_error, in_three_ways,
+    Admin, ClientId, LiveServer, PAUSE, PROBE, ROGUE, Rig, Said, TABLE, Way, expect_error,
+    in_three_ways,
 };
 use splinter_wire::{Reply, Rights};
 
@@ -48,11 +49,11 @@ fn try_everything(client: &blocking::Client) -> Vec<(Rights, Result<()>)> {
 
 #[test]
 fn every_set_of_rights_allows_its_own_operations_and_no_others() {
-    let venue = Venue::new(&[]);
+    let live = LiveServer::new(&[]);
     for set in 1..1 << TENANT_RIGHTS.len() {
         let chosen = (0..).zip(TENANT_RIGHTS).filter(|(bit, _)| set >> bit & 1 == 1);
         let rights = chosen.fold(Rights::NONE, |rights, (_, right)| rights.and(right));
-        let client = venue.connect_as(&venue.client.add_token(rights).secret).unwrap();
+        let client = live.connect_as(&live.client.add_token(rights).secret).unwrap();
         for (number, (needed, result)) in try_everything(&client).into_iter().enumerate() {
             // Only one who is allowed learns that what it named is absent.
             let kind = result.err().map(|error| error.kind());
@@ -65,14 +66,14 @@ fn every_set_of_rights_allows_its_own_operations_and_no_others() {
 
 #[test]
 fn a_token_gives_away_no_right_that_it_lacks() {
-    let venue = Venue::new(&[]);
+    let live = LiveServer::new(&[]);
     let add = |rights| Command::AddToken { rights, label: String::new() };
-    let connect = |rights| venue.connect_as(&venue.client.add_token(rights).secret).unwrap();
+    let connect = |rights| live.connect_as(&live.client.add_token(rights).secret).unwrap();
     let administrator = connect(Rights::ADMINISTER.and(Rights::READ));
-    let reader = venue.connect_as(&administrator.add_token(Rights::READ).secret).unwrap();
+    let reader = live.connect_as(&administrator.add_token(Rights::READ).secret).unwrap();
     expect_error(reader.command(add(Rights::READ)), ErrorKind::Denied, "administer");
     expect_error(administrator.command(add(Rights::INSTALL)), ErrorKind::Denied, "install");
-    expect_error(venue.client.command(add(Rights::ALL)), ErrorKind::Invalid, "a tenant's rights");
+    expect_error(live.client.command(add(Rights::ALL)), ErrorKind::Invalid, "a tenant's rights");
 }
 
 fn connect_with_rights(rig: &mut Rig, rights: Rights) -> ClientId {

@@ -4,39 +4,39 @@ use std::cell::Cell;
 
 use rand::rngs::SmallRng;
 use rand::{Rng, RngExt, SeedableRng};
-use splinter_suite::{Raw, TABLE, Venue, frame};
+use splinter_suite::{LiveServer, Raw, TABLE, frame};
 use splinter_wire::request::{Address, Change, Control, Get, Hello, Open, Ping, Write};
 use splinter_wire::{CallId, ErrorKind, Items, Limits, Message, Put, Reply, Route, SessionId};
 
 /// A server with one worker, so that the bystander shares it with every offender.
 struct Target {
-    venue: Venue,
+    live: LiveServer,
     visits: Cell<i64>,
 }
 
 impl Target {
     fn new() -> Self {
-        Self { venue: Venue::new(&[("workers", "1")]), visits: Cell::new(0) }
+        Self { live: LiveServer::new(&[("workers", "1")]), visits: Cell::new(0) }
     }
 
     fn connect(&self) -> Raw {
-        Raw::connect(self.venue.address())
+        Raw::connect(self.live.address())
     }
 
     fn open(&self) -> Raw {
-        Raw::open(self.venue.address())
+        Raw::open(self.live.address())
     }
 
     /// For a test of the bytes or the order of a TCP stream.
     fn open_stream(&self) -> Raw {
-        Raw::open_stream(self.venue.address())
+        Raw::open_stream(self.live.address())
     }
 
     /// Checks that an old connection is served, and that a new one is too.
     #[track_caller]
     fn expect_unharmed(&self) {
         self.visits.update(|visits| visits + 1);
-        assert_eq!(self.venue.client.invoke("probe.add", ("visits", 1, 0)), Ok(self.visits.get()));
+        assert_eq!(self.live.client.invoke("probe.add", ("visits", 1, 0)), Ok(self.visits.get()));
         expect_open(&mut self.open());
     }
 
@@ -141,7 +141,7 @@ fn a_handshake_that_is_wrong_closes_its_connection() {
         matches!(welcome.reply(), Reply::Welcome(it) if (it.protocol, it.capabilities) == (1, 0))
     );
     target.expect_closed_for(raw, &framed(&write_both()), ErrorKind::Invalid);
-    assert_eq!(target.venue.load(["a", "b"]), [None; 2]);
+    assert_eq!(target.live.load(["a", "b"]), [None; 2]);
 }
 
 #[test]
@@ -159,10 +159,10 @@ fn a_half_sent_frame_holds_nobody_up_and_has_no_effect_until_it_is_whole() {
     }
     let (mut raw, (start, end)) = (target.open_stream(), bytes.split_at(bytes.len() - 1));
     raw.write(start);
-    assert_eq!(target.venue.load(["a", "b"]), [None; 2]);
+    assert_eq!(target.live.load(["a", "b"]), [None; 2]);
     raw.write(end);
     assert!(matches!(raw.wait().unwrap().reply(), Reply::Done(_)));
-    assert_eq!(target.venue.load(["a", "b"]), [Some(1), Some(2)]);
+    assert_eq!(target.live.load(["a", "b"]), [Some(1), Some(2)]);
 }
 
 #[test]
@@ -183,7 +183,7 @@ fn a_malformed_body_gets_an_error_and_writes_nothing() {
         raw.ask(&Open { tenant: "", token: "" }),
     ];
     assert_eq!(refusals.map(|refusal| refusal.failure().kind), [ErrorKind::Invalid; 5]);
-    assert_eq!(target.venue.load(["a", "b"]), [None; 2]);
+    assert_eq!(target.live.load(["a", "b"]), [None; 2]);
     expect_open(&mut raw);
     target.expect_unharmed();
 }
@@ -227,14 +227,14 @@ fn a_request_in_a_session_that_is_not_open_is_refused() {
     raw.send_bytes(route, framed(&write_both())[12], &body(&write_both()));
     let refusal = raw.wait().unwrap();
     assert_eq!((refusal.route, refusal.failure().kind), (route, ErrorKind::Unauthenticated));
-    assert_eq!(target.venue.load(["a", "b"]), [None; 2]);
+    assert_eq!(target.live.load(["a", "b"]), [None; 2]);
     expect_open(&mut raw);
 }
 
 #[test]
 fn unknown_hints_are_skipped() {
     let target = Target::new();
-    target.venue.store(&[("a", 1)]);
+    target.live.store(&[("a", 1)]);
     let (integer_hint, bytes_hint) = (vec![100, 0xff, 0x7f], vec![101, 3, 0xff, 0xff, 0xff]);
     let get = [body(&Get { table: TABLE.as_bytes(), key: b"a" }), integer_hint, bytes_hint];
     let received = target.open().ask_bytes(Get::KIND, &get.concat());
@@ -244,14 +244,14 @@ fn unknown_hints_are_skipped() {
 #[test]
 fn a_client_that_does_not_read_holds_nobody_up_and_loses_no_reply() {
     let (target, value) = (Target::new(), vec![7; 256 << 10]);
-    target.venue.client.put(TABLE, "large", &value).unwrap();
+    target.live.client.put(TABLE, "large", &value).unwrap();
     let mut deaf = target.open_stream();
     // The replies come to far more than the sockets and the server will buffer.
     let get = Get { table: TABLE.as_bytes(), key: b"large" };
     let routes: Vec<_> = (0..256).map(|_| deaf.send(&get)).collect();
     deaf.send(&write_both());
     (0..20).for_each(|_| target.expect_unharmed());
-    assert_eq!(target.venue.load(["a"]), [None], "the server read on without bound");
+    assert_eq!(target.live.load(["a"]), [None], "the server read on without bound");
     for route in routes {
         let received = deaf.wait().unwrap();
         assert_eq!(received.route, route);

@@ -7,8 +7,8 @@ use splinter_client::control::{Answer, Command};
 use splinter_client::{Client, ErrorKind, Placement, Result, blocking};
 use splinter_server::{Server, StartError};
 use splinter_suite::{
-    Admin, OnTransport, PAUSE, PROBE, Raw, Rig, TABLE, Venue, Way, builder, config, expect_error,
-    in_three_ways, wait_until,
+    Admin, LiveServer, OnTransport, PAUSE, PROBE, Raw, Rig, TABLE, Way, builder, config,
+    expect_error, in_three_ways, wait_until,
 };
 use splinter_wire::request::Control;
 use splinter_wire::{Reply, Rights};
@@ -55,16 +55,16 @@ fn an_open_server_refuses_any_address_but_loopback_before_it_binds() {
 
 #[test]
 fn a_token_is_rotated_and_the_old_one_dies_on_its_live_connection() {
-    let venue = Venue::new(&[]);
-    let (operator, old) = venue.add_tenant("shop");
-    let before = venue.connect_as(&old.secret).unwrap();
+    let live = LiveServer::new(&[]);
+    let (operator, old) = live.add_tenant("shop");
+    let before = live.connect_as(&old.secret).unwrap();
     let new = operator.add_token(Rights::APPLICATION);
     let after = before.open_session("", &new.secret).unwrap();
     assert_eq!(before.invoke("probe.add", ("n", 1, 0)), Ok(1));
     assert_eq!(after.invoke("probe.add", ("n", 1, 0)), Ok(2));
     operator.command(Command::RevokeToken { id: old.id }).unwrap();
     expect_shut_out(&before);
-    expect_error(venue.connect_as(&old.secret), ErrorKind::Unauthenticated, "revoked");
+    expect_error(live.connect_as(&old.secret), ErrorKind::Unauthenticated, "revoked");
     assert_eq!(after.invoke("probe.add", ("n", 1, 0)), Ok(3));
     let Ok(Answer::Tokens { tokens }) = operator.command(Command::ListTokens) else { panic!() };
     assert_eq!(tokens.into_iter().map(|token| token.id).collect::<Vec<_>>(), [new.id]);
@@ -99,68 +99,68 @@ fn a_call_whose_token_is_revoked_while_it_runs_writes_nothing(way: Way) {
     assert_eq!(rig.stats().tenant.records, 0);
 }
 
-fn remove(venue: &Venue, name: &str, force: bool) -> Result<Answer> {
-    venue.client.command(Command::RemoveTenant { name: name.into(), force })
+fn remove(live: &LiveServer, name: &str, force: bool) -> Result<Answer> {
+    live.client.command(Command::RemoveTenant { name: name.into(), force })
 }
 
 #[test]
 fn removing_a_tenant_needs_force_only_if_it_holds_something() {
-    let venue = Venue::new(&[]);
-    let shop = venue.connect_as(&venue.client.add_tenant("shop").secret).unwrap();
+    let live = LiveServer::new(&[]);
+    let shop = live.connect_as(&live.client.add_tenant("shop").secret).unwrap();
     shop.put(TABLE, "key", "1").unwrap();
-    expect_error(remove(&venue, "shop", false), ErrorKind::NeedsForce, "1 records");
+    expect_error(remove(&live, "shop", false), ErrorKind::NeedsForce, "1 records");
     assert_eq!(shop.delete(TABLE, "key"), Ok(true));
-    assert_eq!(remove(&venue, "shop", false), Ok(Answer::Done));
-    expect_error(remove(&venue, "shop", true), ErrorKind::NotFound, "shop");
-    venue.add_tenant("author");
-    expect_error(remove(&venue, "author", false), ErrorKind::NeedsForce, "1 extensions");
+    assert_eq!(remove(&live, "shop", false), Ok(Answer::Done));
+    expect_error(remove(&live, "shop", true), ErrorKind::NotFound, "shop");
+    live.add_tenant("author");
+    expect_error(remove(&live, "author", false), ErrorKind::NeedsForce, "1 extensions");
 }
 
 #[test]
 fn a_tenant_that_is_made_again_has_nothing_of_the_old_one() {
-    let venue = Venue::new(&[]);
-    let (_, token) = venue.add_tenant("shop");
-    let old = venue.connect_as(&token.secret).unwrap();
-    let old_history = Raw::open_as(venue.address(), "shop", "").history();
+    let live = LiveServer::new(&[]);
+    let (_, token) = live.add_tenant("shop");
+    let old = live.connect_as(&token.secret).unwrap();
+    let old_history = Raw::open_as(live.address(), "shop", "").history();
     assert_eq!(old.invoke("probe.add", ("n", 1, 0)), Ok(1));
-    let again = venue.client.command(Command::AddTenant { name: "shop".into() });
+    let again = live.client.command(Command::AddTenant { name: "shop".into() });
     expect_error(again, ErrorKind::Exists, "shop");
-    remove(&venue, "shop", true).unwrap();
-    let new = venue.connect_as(&venue.client.add_tenant("shop").secret).unwrap();
+    remove(&live, "shop", true).unwrap();
+    let new = live.connect_as(&live.client.add_tenant("shop").secret).unwrap();
     expect_shut_out(&old);
-    expect_error(venue.connect_as(&token.secret), ErrorKind::Unauthenticated, "revoked");
+    expect_error(live.connect_as(&token.secret), ErrorKind::Unauthenticated, "revoked");
     let held = new.stats().tenant;
     assert_eq!((held.records, held.extensions, held.used_bytes), (0, 0, 0));
     assert_eq!(new.get(TABLE, "n"), Ok(None));
-    assert_ne!(Raw::open_as(venue.address(), "shop", "").history(), old_history);
+    assert_ne!(Raw::open_as(live.address(), "shop", "").history(), old_history);
 }
 
 #[test]
 fn a_connection_beyond_the_limit_is_turned_away_until_another_closes() {
-    let venue = Venue::new(&[("max-connections", "2")]);
-    let second = venue.connect();
-    let refusal = Raw::connect(venue.address()).wait().unwrap().failure();
+    let live = LiveServer::new(&[("max-connections", "2")]);
+    let second = live.connect();
+    let refusal = Raw::connect(live.address()).wait().unwrap().failure();
     assert!(refusal.message.contains("max-connections"), "{refusal}");
     // The refusal races with the client's greeting, and must be heard whichever comes first.
     for _ in 0..200 {
-        expect_error(venue.connect_as(""), ErrorKind::Overloaded, "max-connections");
+        expect_error(live.connect_as(""), ErrorKind::Overloaded, "max-connections");
     }
     second.ping().unwrap();
     drop(second);
-    wait_until(|| venue.connect_as("").is_ok());
+    wait_until(|| live.connect_as("").is_ok());
 }
 
 #[test]
 fn a_tenant_at_its_limit_of_sessions_keeps_out_neither_others_nor_the_operator() {
-    let venue = Venue::new(&[("max-tenant-connections", "2")]);
-    let [shop, bank] = ["shop", "bank"].map(|name| venue.client.add_tenant(name).secret);
-    let first = venue.connect_as(&shop).unwrap();
+    let live = LiveServer::new(&[("max-tenant-connections", "2")]);
+    let [shop, bank] = ["shop", "bank"].map(|name| live.client.add_tenant(name).secret);
+    let first = live.connect_as(&shop).unwrap();
     let second = first.open_session("", &shop).unwrap();
-    for third in [venue.connect_as(&shop), first.open_session("", &shop)] {
+    for third in [live.connect_as(&shop), first.open_session("", &shop)] {
         expect_error(third, ErrorKind::Overloaded, "max-tenant-connections");
     }
-    venue.connect_as(&bank).unwrap().ping().unwrap();
-    venue.client.open_session("shop", "").unwrap().ping().unwrap();
+    live.connect_as(&bank).unwrap().ping().unwrap();
+    live.client.open_session("shop", "").unwrap().ping().unwrap();
     drop(second);
-    wait_until(|| venue.connect_as(&shop).is_ok());
+    wait_until(|| live.connect_as(&shop).is_ok());
 }

@@ -8,7 +8,7 @@ use splinter_client::{Builder, ErrorKind, Place, Placement, Replace, blocking};
 use splinter_net::memory::{MemoryCarrier, MemoryLink};
 use splinter_net::{Link, Received};
 use splinter_server::Server;
-use splinter_suite::{OnTransport, PATIENCE, PAUSE, PROBE, TABLE, config, expect_error, patient};
+use splinter_suite::{OnTransport, PAUSE, PROBE, TABLE, WAIT_MAX, config, expect_error, patient};
 use splinter_txn::Clock;
 use splinter_wire::reply::Welcome;
 use splinter_wire::{Hints, Limits, Outbox, PROTOCOL, Route};
@@ -49,7 +49,7 @@ fn calls_run_in_every_place_on_code_that_was_fetched() {
         let (began, mut has_run_there) = (Instant::now(), false);
         client.set_placement(placement);
         while !has_run_there {
-            assert!(began.elapsed() < PATIENCE, "no call under {placement} ended in {place:?}");
+            assert!(began.elapsed() < WAIT_MAX, "no call under {placement} ended in {place:?}");
             sum += 1;
             (0..64).for_each(|key| client.invoke(key, "probe.add", (key.to_string(), 1, PAUSE)));
             while client.in_flight() > 0 {

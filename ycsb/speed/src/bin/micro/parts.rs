@@ -40,7 +40,7 @@ fn chase(reads: u64) -> Result<Run> {
     let functions = &library.artifact().manifest().functions;
     let function = functions.iter().position(|it| it.name == "run").expect("it has that") as u32;
     let (limits, clock) = (Limits::default(), Clock::real());
-    let rules = Rules { limits, clock, patience_ns: u64::MAX, is_background: false };
+    let rules = Rules { limits, clock, run_ns_max: u64::MAX, is_background: false };
     let records: Vec<_> =
         (1..=reads).map(|next| Record::new(b"", &next.to_be_bytes(), NEVER)).collect();
     let (mut call, mut arguments) = (Call::new(KeyHasher::new([1, 2])), Vec::new());

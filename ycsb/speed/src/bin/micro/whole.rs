@@ -6,11 +6,10 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rand::SeedableRng;
-use splinter_client::Polled;
 use splinter_speed::data::{Data, Shape, Work};
-use splinter_speed::{Local, Spent, drive};
+use splinter_speed::{Local, Requests, Spent, drive};
 use splinter_txn::Clock;
 use splinter_workloads::Random;
 use splinter_workloads::cores::{self, CoreSet};
@@ -49,9 +48,6 @@ pub(crate) fn cases(keys: u64) -> Vec<Case> {
         ..links(keys, 1)
     };
     vec![
-        lookups("store: a lookup, a thousandth of the keys", few.clone()),
-        lookups("store: a lookup", usual.clone()),
-        lookups("store: a lookup, 10 times the keys", many.clone()),
         alone("get, a thousandth of the keys", few, Work::Get),
         alone("get, 10 times the keys", many, Work::Get),
         alone("get", usual.clone(), Work::Get),
@@ -89,19 +85,6 @@ fn alone(name: &'static str, shared: Shared, work: Work) -> Case {
     })
 }
 
-/// The store alone.
-fn lookups(name: &'static str, shared: Shared) -> Case {
-    let (mut random, clock) = (Random::seed_from_u64(1), Clock::real());
-    let run = move |count| -> Result<Sample> {
-        let draw = |_| shared.data.draw(Work::Get, &mut random).key.to_be_bytes();
-        let (keys, local) = (Vec::from_iter((0..count).map(draw)), shared.get()?);
-        let began_ns = clock.now_ns();
-        ensure!(local.machine.count_present(b"chase", &keys) == keys.len(), "a key is missing");
-        Ok(((clock.now_ns() - began_ns) as f64 / count as f64, None))
-    };
-    Case { name, set_up: Box::new(|| Ok(Box::new(run))) }
-}
-
 /// Gets on every worker of these servers at once, each with its client on a core of its own.
 /// They begin each pipeline together, so that their steps overlap. Gives the mean of what they spent.
 fn together(name: &'static str, servers: Vec<Shared>) -> Case {
@@ -111,9 +94,9 @@ fn together(name: &'static str, servers: Vec<Shared>) -> Case {
             let Local { machine, clients, .. } = &mut **local;
             clients.iter_mut().zip(machine.steppers())
         });
-        let pairs: Vec<(&mut Polled, _)> = pairs.collect();
+        let pairs: Vec<_> = pairs.collect();
         let (data, len, cores) = (servers[0].data, pairs.len() as u64, cores::allowed()?);
-        let arrivals = &AtomicU64::new(0);
+        let (arrivals, workload) = (&AtomicU64::new(0), &Requests::new(data, Work::Get));
         thread::scope(|scope| {
             let spawn = |((pair, &core), seed)| {
                 scope.spawn(move || {
@@ -129,7 +112,7 @@ fn together(name: &'static str, servers: Vec<Shared>) -> Case {
                             std::hint::spin_loop();
                         }
                     };
-                    let spent = drive((data, &[]), operations, pair, (|| clock.now_ns(), meet));
+                    let spent = drive(workload, operations, pair, (|| clock.now_ns(), meet));
                     // Nobody must wait for one that has failed.
                     arrivals.fetch_add(u64::from(u32::MAX), Relaxed);
                     pinned?;

@@ -1,26 +1,29 @@
 //! One server with one data set: loading it, timing it, and checking what it then holds.
 
-use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use hdrhistogram::Histogram;
 use rand::SeedableRng;
 use serde::Serialize;
-use splinter_speed::data::{Answer, Data, Operation, Work};
-use splinter_workloads::Random;
+use splinter_speed::Requests;
+use splinter_speed::data::{Data, Operation, Work};
+use splinter_workloads::{Generator, Random, Start};
 
-use crate::load::Script;
+use crate::connection::AnyConnection;
 use crate::server::Server;
 
 const BULK_DEPTH: usize = 256;
+
+/// How long a server may be silent.
+const SILENCE_MAX: Duration = Duration::from_secs(60);
 
 /// Beside other connections, a timed get is sent no more often than this. Otherwise each quiet
 /// moment would give many fast samples, and each stall one slow one.
 const PROBE_INTERVAL: Duration = Duration::from_micros(500);
 
 /// One connection's kind of operation, and how many it keeps in flight.
-pub(crate) type Line = (Work, usize);
+pub(crate) type Load = (Work, usize);
 
 /// What one run gave.
 #[derive(Clone, Copy, Debug, Serialize)]
@@ -72,54 +75,121 @@ impl Contender {
     }
 
     fn for_each_key(&mut self, work: Work) -> Result<()> {
-        let Self { data, numbers, .. } = &*self;
-        self.drive(&[BULK_DEPTH], &mut Listed { data: *data, numbers, operations: data.each(work) })
+        let numbered = self.data.each(work).zip(&self.numbers);
+        let mut operations = numbered.map(|(operation, &number)| Operation { number, ..operation });
+        let submit = |_, client: &mut Client, start| {
+            operations
+                .next()
+                .map(|it| client.generator.submit(&client.workload, it, start))
+                .is_some()
+        };
+        self.drive(&[(work, BULK_DEPTH)], 0, submit, |_, _, _, _| {}).map(drop)
     }
 
-    fn drive(&self, depths: &[usize], script: &mut impl Script) -> Result<()> {
+    /// Wakes the server, and gives each load a connection. One thread, which never sleeps, keeps them
+    /// all full until `submit` has no more. `count` hears of each operation's load, start and end.
+    fn drive(
+        &self,
+        loads: &[Load],
+        seed: u64,
+        mut submit: impl FnMut(usize, &mut Client, Start) -> bool,
+        mut count: impl FnMut(usize, Operation, Start, u64),
+    ) -> Result<Vec<Client>> {
+        let mut drive = || {
+            let connect = |(number, &(work, depth))| {
+                let generator = Generator::new(vec![self.server.connect()?], 0, depth);
+                let (workload, random) = (Requests::new(self.data, work), source(seed, number));
+                Ok(Client { workload, generator, random })
+            };
+            let mut clients = loads.iter().enumerate().map(connect).collect::<Result<Vec<_>>>()?;
+            let (origin, mut heard_ns, mut is_busy) = (Instant::now(), 0, true);
+            while std::mem::take(&mut is_busy) {
+                for (number, client) in clients.iter_mut().enumerate() {
+                    let now_ns = nanoseconds(origin.elapsed());
+                    let is_heard = now_ns < heard_ns + nanoseconds(SILENCE_MAX);
+                    ensure!(is_heard, "the server has been silent for {SILENCE_MAX:?}");
+                    while client.generator.has_room() && submit(number, client, Start::at(now_ns)) {
+                    }
+                    is_busy |= client.generator.in_flight() > 0;
+                    client.generator.poll(Some(Duration::ZERO));
+                    let mut end_ns = None;
+                    while let Some(ended) = client.generator.next_ended(&client.workload) {
+                        ended.verdict?;
+                        heard_ns = *end_ns.get_or_insert_with(|| nanoseconds(origin.elapsed()));
+                        count(number, ended.operation, ended.start, heard_ns);
+                    }
+                }
+            }
+            Ok(clients)
+        };
         self.server.process.resume();
-        let driven = self.server.drive(self.data, depths, script);
+        let driven = drive();
         self.server.process.pause();
         driven
     }
 
-    /// The rounds of a loop that take this server so long.
+    /// The rounds of a loop that take this server so long. It times lone calls, with and without
+    /// their loop in turn.
     pub(crate) fn rounds_for(&mut self, time: Duration) -> Result<u64> {
         let mut rounds = 10_000;
         for _ in 0..2 {
-            let work = Work::Burn { rounds, yielding: false };
-            let mut script = Calibration { work, left: 100, fastest: [Duration::MAX; 2] };
-            self.drive(&[1], &mut script)?;
-            let [without, with] = script.fastest;
-            ensure!(with > without, "the loop takes no time");
-            rounds = (rounds as f64 * time.div_duration_f64(with - without)) as u64;
+            let works = [0, rounds].map(|rounds| Work::Burn { rounds, yielding: false });
+            let mut calls =
+                (0..100).map(|it| Operation { work: works[it % 2], key: 0, other: 0, number: 0 });
+            let submit = |_, client: &mut Client, start| {
+                calls
+                    .next()
+                    .map(|it| client.generator.submit(&client.workload, it, start))
+                    .is_some()
+            };
+            let mut fastest_ns = [u64::MAX; 2];
+            self.drive(&[(works[1], 1)], 0, submit, |_, call, start, end_ns| {
+                let fastest_ns = &mut fastest_ns[usize::from(call.work == works[1])];
+                *fastest_ns = (end_ns - start.sent_ns).min(*fastest_ns);
+            })?;
+            let [without_ns, with_ns] = fastest_ns;
+            ensure!(with_ns > without_ns, "the loop takes no time");
+            rounds = rounds * nanoseconds(time) / (with_ns - without_ns);
         }
         Ok(rounds)
     }
 
     /// Warms up for a fifth of `length`, and then measures for that long.
-    pub(crate) fn run(&mut self, lines: &[Line], length: Duration, seed: u64) -> Result<Sample> {
-        let source = |line: usize| Random::seed_from_u64(seed << 16 | line as u64);
-        let mut script = Timed {
-            data: self.data,
-            lines: lines.iter().enumerate().map(|(at, line)| (line.0, source(at), 0)).collect(),
-            length,
-            window: None,
-            ended_in_window: [0; 2],
-            probe_due: None,
-            latencies_ns: (lines[0].1 == 1).then(|| Histogram::new(3)).transpose()?,
+    pub(crate) fn run(&mut self, loads: &[Load], length: Duration, seed: u64) -> Result<Sample> {
+        let window_ns = nanoseconds(length / 5)..nanoseconds(length / 5 + length);
+        let (is_timed, mut probe_due_ns) = (loads[0].1 == 1, 0);
+        let submit = |number, client: &mut Client, start: Start| {
+            let is_probe = number == 0 && is_timed && loads.len() > 1;
+            if start.sent_ns >= window_ns.end || (is_probe && start.sent_ns < probe_due_ns) {
+                return false;
+            }
+            if is_probe {
+                probe_due_ns = start.sent_ns + nanoseconds(PROBE_INTERVAL);
+            }
+            client.generator.submit_next(&client.workload, &mut client.random, start);
+            true
+        };
+        // On the first connection, and on the others.
+        let (mut ended_in_window, mut latencies_ns) = ([0; 2], Histogram::<u64>::new(3)?);
+        let count = |number: usize, _, start: Start, end_ns| {
+            ended_in_window[number.min(1)] += u64::from(window_ns.contains(&end_ns));
+            if is_timed && number == 0 && end_ns >= window_ns.start {
+                latencies_ns.record(end_ns - start.sent_ns).expect("it grows as needed");
+            }
         };
         let cpu_before_ns = self.server.cpu_ns()?;
-        self.drive(&Vec::from_iter(lines.iter().map(|line| line.1)), &mut script)?;
+        let clients = self.drive(loads, seed, submit, count)?;
         let cpu_ns = self.server.cpu_ns()? - cpu_before_ns;
-        for (at, &(work, _, count)) in script.lines.iter().enumerate() {
-            let mut random = source(at);
-            (0..count).for_each(|_| self.data.draw(work, &mut random).apply(&mut self.numbers));
+        // The operations are drawn again, so that keeping track of them takes no time in the run.
+        for (number, Client { workload, generator, .. }) in clients.iter().enumerate() {
+            let mut random = source(seed, number);
+            let operations =
+                (0..generator.tracker).map(|_| self.data.draw(workload.work, &mut random));
+            operations.for_each(|operation| operation.apply(&mut self.numbers));
         }
-        let operations: u64 = script.lines.iter().map(|line| line.2).sum();
-        let latencies_ns = script.latencies_ns.as_ref();
-        let at = |quantile| latencies_ns.map(|all| all.value_at_quantile(quantile) as f64 / 1e3);
-        let [first, others] = script.ended_in_window;
+        let operations: u64 = clients.iter().map(|client| client.generator.tracker).sum();
+        let at = |quantile| is_timed.then(|| latencies_ns.value_at_quantile(quantile) as f64 / 1e3);
+        let [first, others] = ended_in_window;
         Ok(Sample {
             others_per_s: others as f64 / length.as_secs_f64(),
             ops_per_s: (first + others) as f64 / length.as_secs_f64(),
@@ -130,86 +200,17 @@ impl Contender {
     }
 }
 
-struct Listed<'a, I> {
-    data: Data,
-    numbers: &'a [i64],
-    operations: I,
+/// One connection and its load.
+struct Client {
+    workload: Requests,
+    generator: Generator<Requests, AnyConnection>,
+    random: Random,
 }
 
-impl<I: Iterator<Item = Operation>> Script for Listed<'_, I> {
-    fn next(&mut self, _: usize, _: Instant) -> Option<Operation> {
-        self.operations.next()
-    }
-
-    fn check(&mut self, operation: Operation, answer: Answer<'_>) -> Result<()> {
-        self.data.check(operation, self.numbers[operation.key as usize], answer)
-    }
+fn source(seed: u64, connection: usize) -> Random {
+    Random::seed_from_u64(seed << 16 | connection as u64)
 }
 
-/// Lone calls, with and without their loop in turn.
-struct Calibration {
-    work: Work,
-    left: usize,
-    fastest: [Duration; 2],
-}
-
-impl Script for Calibration {
-    fn next(&mut self, _: usize, _: Instant) -> Option<Operation> {
-        self.left = self.left.checked_sub(1)?;
-        let work = [Work::Burn { rounds: 0, yielding: false }, self.work][self.left % 2];
-        Some(Operation { work, key: 0, other: 0 })
-    }
-
-    fn check(&mut self, _: Operation, _: Answer<'_>) -> Result<()> {
-        Ok(())
-    }
-
-    fn count(&mut self, _: usize, _: usize, sent: Instant, now: Instant) {
-        self.fastest[self.left % 2] = self.fastest[self.left % 2].min(now - sent);
-    }
-}
-
-struct Timed {
-    data: Data,
-    /// Each connection's work, its source of keys, and how many operations it has had.
-    lines: Vec<(Work, Random, u64)>,
-    length: Duration,
-    /// It is set by the first operation.
-    window: Option<Range<Instant>>,
-    /// On the first connection, and on the others.
-    ended_in_window: [u64; 2],
-    probe_due: Option<Instant>,
-    latencies_ns: Option<Histogram<u64>>,
-}
-
-impl Script for Timed {
-    #[inline]
-    fn next(&mut self, line: usize, now: Instant) -> Option<Operation> {
-        let window = || now + self.length / 5..now + self.length / 5 + self.length;
-        if line == 0 && self.latencies_ns.is_some() && self.lines.len() > 1 {
-            if self.probe_due.is_some_and(|due| now < due) {
-                return None;
-            }
-            self.probe_due = Some(now + PROBE_INTERVAL);
-        }
-        let (work, random, count) = &mut self.lines[line];
-        (now < self.window.get_or_insert_with(window).end).then(|| {
-            *count += 1;
-            self.data.draw(*work, random)
-        })
-    }
-
-    /// No data set is both written and read in timed runs.
-    #[inline]
-    fn check(&mut self, operation: Operation, answer: Answer<'_>) -> Result<()> {
-        self.data.check(operation, 0, answer)
-    }
-
-    fn count(&mut self, line: usize, ended: usize, sent: Instant, now: Instant) {
-        let window = self.window.as_ref().expect("an operation has been sent");
-        self.ended_in_window[line.min(1)] += if window.contains(&now) { ended as u64 } else { 0 };
-        if let Some(all) = self.latencies_ns.as_mut().filter(|_| line == 0 && now >= window.start) {
-            all.record((now - sent).as_nanos() as u64).expect("it grows as needed");
-        }
-    }
+fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos() as u64
 }

@@ -4,8 +4,8 @@
 //! one core: the generator ─▶ Polled, or RESP ─▶ loopback ─▶ another core: one server at a time
 //! ```
 
+mod connection;
 mod contender;
-mod load;
 mod resp;
 mod rows;
 mod server;
@@ -148,11 +148,11 @@ fn measure<'a>(
         for turn in 0..programs.len() {
             let at = if repeat % 2 == 0 { turn } else { programs.len() - 1 - turn };
             let (contender, rounds, entry) = &mut sides[at];
-            match &row.lines(size, repeat, *rounds)[..] {
+            match &row.loads(size, repeat, *rounds)[..] {
                 [] => entry.figures = vec![contender.bytes_per_record()?],
-                lines => {
+                loads => {
                     let sample =
-                        contender.run(lines, length, repeat).context(entry.server.to_owned())?;
+                        contender.run(loads, length, repeat).context(entry.server.to_owned())?;
                     entry.figures.push(row.figure(&sample));
                     entry.runs.push(sample);
                 }

@@ -3,12 +3,13 @@
 use std::collections::VecDeque;
 use std::io::{ErrorKind::WouldBlock, Read, Write};
 use std::net::{SocketAddr, TcpStream};
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 
 use anyhow::{Context, Result, bail};
-use splinter_speed::data::{Answer, Data, Operation, Work};
-
-use crate::load::{Flight, Pipe};
+use arrayvec::ArrayVec;
+use splinter_speed::data::{Answer, Data, Operation, VALUE_BYTES, Work};
+use splinter_workloads::Error;
 
 /// It is a fifth faster than getting each value whole and cutting it in Lua.
 const CHASE: &str = "
@@ -35,10 +36,35 @@ pub(crate) struct Resp {
     socket: TcpStream,
     unsent: Vec<u8>,
     received: Box<[u8]>,
-    filled: usize,
-    tags: VecDeque<usize>,
+    /// The part of `received` that has come, and has not been taken.
+    unread: Range<usize>,
+    tags: VecDeque<u64>,
+    /// Once there is one, it is the reply to every request.
+    failure: Option<String>,
     /// The digests of the scripts above.
     scripts: [Vec<u8>; 3],
+}
+
+/// What a request gave.
+pub(crate) enum Reply {
+    Done,
+    Value(ArrayVec<u8, VALUE_BYTES>),
+    Failed(String),
+}
+
+impl Reply {
+    #[inline]
+    pub(crate) fn answer_to(&self, operation: &Operation) -> Result<Answer<'_>, Error> {
+        let is_chase = matches!(operation.work, Work::Chase(_) | Work::NativeChase(_));
+        Ok(match self {
+            Self::Done => Answer::Done,
+            Self::Value(value) => match value[..].try_into() {
+                Ok(key) if is_chase => Answer::Key(u64::from_be_bytes(key)),
+                _ => Answer::Value(value),
+            },
+            Self::Failed(why) => return Err(Error::Unfit(why.clone())),
+        })
+    }
 }
 
 fn number(out: &mut Vec<u8>, mark: u8, number: usize) {
@@ -83,12 +109,13 @@ impl Resp {
         socket.set_nodelay(true)?;
         let (unsent, tags, scripts) = Default::default();
         let received = vec![0; BUFFER_BYTES].into();
-        let mut pipe = Self { socket, unsent, received, filled: 0, tags, scripts };
+        let mut client =
+            Self { socket, unsent, received, unread: 0..0, tags, failure: None, scripts };
         for (place, script) in [CHASE, TRANSFER, BURN].into_iter().enumerate() {
-            pipe.scripts[place] = pipe.load(script).context("cannot load a Lua script")?;
+            client.scripts[place] = client.load(script).context("cannot load a Lua script")?;
         }
-        pipe.socket.set_nonblocking(true)?;
-        Ok(pipe)
+        client.socket.set_nonblocking(true)?;
+        Ok(client)
     }
 
     fn load(&mut self, script: &str) -> Result<Vec<u8>> {
@@ -96,17 +123,21 @@ impl Resp {
         self.socket.write_all(&std::mem::take(&mut self.unsent))?;
         loop {
             self.receive()?;
-            if let Some(Answer::Value(digest)) = take_reply(&mut &self.received[..self.filled])? {
-                self.filled = 0;
+            if let Some(Answer::Value(digest)) =
+                take_reply(&mut &self.received[self.unread.clone()])?
+            {
+                self.unread = 0..0;
                 return Ok(digest.to_vec());
             }
         }
     }
 
     fn receive(&mut self) -> Result<()> {
-        match self.socket.read(&mut self.received[self.filled..])? {
+        self.received.copy_within(self.unread.clone(), 0);
+        self.unread = 0..self.unread.len();
+        match self.socket.read(&mut self.received[self.unread.end..])? {
             0 => bail!("the server closed the connection"),
-            len => self.filled += len,
+            len => self.unread.end += len,
         }
         Ok(())
     }
@@ -118,11 +149,14 @@ impl Resp {
         // SAFETY: it is given one record, which is writable.
         unsafe { libc::poll(&mut socket, 1, 0) > 0 }
     }
-}
 
-impl Pipe for Resp {
     #[inline]
-    fn submit(&mut self, data: Data, Operation { work, key, other }: Operation, tag: usize) {
+    pub(crate) fn submit(
+        &mut self,
+        data: Data,
+        Operation { work, key, other, .. }: Operation,
+        tag: u64,
+    ) {
         let (out, [chase, transfer, burn]) = (&mut self.unsent, &self.scripts);
         let (mut room, mut digits) = ([0; _], itoa::Buffer::new());
         let name = data.key(key, &mut room);
@@ -150,37 +184,38 @@ impl Pipe for Resp {
         self.tags.push_back(tag);
     }
 
-    #[inline]
-    fn exchange(
-        &mut self,
-        flights: &[Flight],
-        mut ended: impl FnMut(usize, Answer<'_>) -> Result<()>,
-    ) -> Result<()> {
+    /// Sends what was submitted, and reads what has come. It does not wait.
+    pub(crate) fn poll(&mut self) {
+        if let Err(error) = self.exchange() {
+            self.failure.get_or_insert(error.to_string());
+        }
+    }
+
+    fn exchange(&mut self) -> Result<()> {
         if !self.unsent.is_empty() {
             match self.socket.write(&self.unsent) {
                 Err(error) if error.kind() == WouldBlock => {}
                 sent => drop(self.unsent.drain(..sent?)),
             }
         }
-        if !self.is_readable() {
-            return Ok(());
-        }
-        self.receive()?;
-        let mut unread = &self.received[..self.filled];
-        while let Some(answer) = take_reply(&mut unread)? {
-            let tag = self.tags.pop_front().context("the server answered unasked")?;
-            let answer = match (flights[tag].operation.work, answer) {
-                (Work::Chase(_) | Work::NativeChase(_), Answer::Value(key)) => {
-                    Answer::Key(u64::from_be_bytes(key.try_into()?))
-                }
-                _ => answer,
-            };
-            ended(tag, answer)?;
-        }
-        let left = unread.len();
-        self.received.copy_within(self.filled - left..self.filled, 0);
-        self.filled = left;
-        Ok(())
+        if self.is_readable() { self.receive() } else { Ok(()) }
+    }
+
+    /// The reply to the oldest request, with its tag, once it has come.
+    #[inline]
+    pub(crate) fn next_reply(&mut self) -> Option<(u64, Reply)> {
+        let mut unread = &self.received[self.unread.clone()];
+        let reply = match take_reply(&mut unread) {
+            Ok(None) => Reply::Failed(self.failure.clone()?),
+            Ok(Some(Answer::Value(value))) => value.try_into().map_or_else(
+                |_| Reply::Failed("the server gave a value that is too long".into()),
+                Reply::Value,
+            ),
+            Ok(Some(_)) => Reply::Done,
+            Err(error) => Reply::Failed(error.to_string()),
+        };
+        self.unread.start = self.unread.end - unread.len();
+        Some((self.tags.pop_front()?, reply))
     }
 }
 

@@ -4,7 +4,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 use splinter_speed::data::{Shape, Work};
 
-use crate::contender::{Line, Sample};
+use crate::contender::{Load, Sample};
 
 const NEIGHBOURS: usize = 8;
 
@@ -49,12 +49,12 @@ impl Row {
     }
 
     /// Its connections in one repeat; none if it is not timed.
-    pub(crate) fn lines(
+    pub(crate) fn loads(
         self,
         [connections, depth]: [usize; 2],
         repeat: u64,
         rounds: u64,
-    ) -> Vec<Line> {
+    ) -> Vec<Load> {
         let pipelined = |work| vec![(work, depth); connections];
         let burn = Work::Burn { rounds, yielding: self == Self::Neighbours };
         match self {

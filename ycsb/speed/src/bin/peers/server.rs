@@ -10,11 +10,10 @@ use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
 use splinter_client::{Client, Placement, Replace};
-use splinter_speed::data::Data;
 use splinter_workloads::Confined;
 use tempfile::TempDir;
 
-use crate::load::{Script, drive};
+use crate::connection::AnyConnection;
 use crate::resp::Resp;
 
 const MODULE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/chase.so"));
@@ -117,22 +116,13 @@ impl Server {
         Ok(Self { process, address, is_splinter: program.is_splinter, _folder: folder })
     }
 
-    /// Runs a script over new connections of these depths.
-    pub(crate) fn drive(
-        &self,
-        data: Data,
-        depths: &[usize],
-        script: &mut impl Script,
-    ) -> Result<()> {
-        fn open<P>(depths: &[usize], connect: impl Fn() -> Result<P>) -> Result<Vec<(P, usize)>> {
-            depths.iter().map(|&depth| Ok((connect()?, depth))).collect()
-        }
+    pub(crate) fn connect(&self) -> Result<AnyConnection> {
         if !self.is_splinter {
-            return drive(data, open(depths, || Resp::connect(self.address))?, script);
+            return Ok(AnyConnection::Resp(Resp::connect(self.address)?.into()));
         }
         // A peer runs every call itself, so Splinter must too.
         let builder = Client::builder().placement(Placement::Server);
-        drive(data, open(depths, || Ok(builder.clone().connect_polled(self.address)?))?, script)
+        Ok(AnyConnection::Splinter(builder.connect_polled(self.address)?.into()))
     }
 
     /// The CPU time of all its threads, and of its children that have ended.

@@ -1,0 +1,37 @@
+//! What the `ext` commands show: an extension, and the progress of its compilation.
+
+use std::io;
+
+use splinter_artifact::Signature;
+use splinter_console::text::printable;
+use splinter_console::{output, progress};
+use splinter_wire::control::Extension;
+
+/// Enough digits of a hash to tell versions apart by eye.
+const HASH_DIGITS: usize = 12;
+
+pub(super) fn print_extension(prefix: &str, extension: &Extension) -> io::Result<()> {
+    let Extension { hash, trouble, manifest, .. } = extension;
+    let name = &manifest.name;
+    if let Some(trouble) = trouble {
+        return output::line(printable(&format!("{prefix}{name}: {trouble}")));
+    }
+    output::line(printable(&format!("{prefix}{name} ({hash:.HASH_DIGITS$})")))?;
+    for signature @ Signature { doc, read_only, server_only, .. } in &manifest.functions {
+        let read_only = if *read_only { " [read-only]" } else { "" };
+        let server_only = if *server_only { " [server-only]" } else { "" };
+        output::line(printable(&format!("  {name}.{signature}{read_only}{server_only}")))?;
+        if !doc.is_empty() {
+            output::line(format_args!("      {}", printable(doc)))?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn while_compiling<T>(compile: impl FnOnce() -> T) -> T {
+    progress::while_waiting(
+        "compiling",
+        "the first extension takes longest, since the API is compiled too",
+        compile,
+    )
+}

@@ -1,0 +1,5 @@
+//! The API through its public face.
+
+mod arguments;
+mod codec;
+mod test_db;

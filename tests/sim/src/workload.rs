@@ -1,0 +1,112 @@
+//! A model's requests, as a workload for the load generator.
+
+use std::cell::RefCell;
+
+use rand::RngExt;
+use splinter_client::{Completion, Placement, Polled};
+use splinter_workloads::{Random, Result, Workload};
+
+use crate::history::{Outcome, Request};
+use crate::models::Model;
+use crate::plan::{ClientPlan, pick};
+
+const TABLE: &str = "t";
+
+/// It checks no single answer, since the model checks the whole history afterwards.
+pub(crate) struct Requests {
+    pub(crate) model: RefCell<Box<dyn Model>>,
+    /// The bytes by which each value is padded.
+    pub(crate) padding: u32,
+}
+
+/// What a client sends.
+pub(crate) enum Submission {
+    /// A call runs with this placement, and yields this often after each read.
+    Request { request: Request, placement: Placement, yields: u32 },
+    /// A put of this many bytes that no model reads. It stays out of the history.
+    Ballast(usize),
+}
+
+/// What a client's next request depends on.
+pub(crate) struct ClientState {
+    pub(crate) plan: ClientPlan,
+    /// The request that ended last, until another has followed it.
+    pub(crate) last: Option<Request>,
+}
+
+impl Submission {
+    /// Chooses how a client makes a request.
+    pub(crate) fn of(request: Request, plan: &ClientPlan, random: &mut Random) -> Self {
+        let (yields, placement) = match request {
+            Request::Call(..) => {
+                (random.random_range(plan.yields.clone()), pick(random, &plan.placements))
+            }
+            _ => (0, Placement::Server),
+        };
+        Self::Request { request, placement, yields }
+    }
+}
+
+impl Workload for Requests {
+    type Operation = Submission;
+    type Tracker = ClientState;
+
+    fn next(
+        &self,
+        ClientState { plan, last }: &mut ClientState,
+        random: &mut Random,
+    ) -> Submission {
+        let request = self.model.borrow_mut().next(last.take().as_ref(), random);
+        Submission::of(request, plan, random)
+    }
+
+    fn submit(&self, submission: &Submission, tag: u64, client: &mut Polled) {
+        let (request, placement, yields) = match submission {
+            Submission::Request { request, placement, yields } => (request, placement, yields),
+            Submission::Ballast(bytes) => {
+                return client.put(tag, "ballast", "only", vec![1; *bytes]);
+            }
+        };
+        match request {
+            Request::Call(function, words) => {
+                client.set_placement(*placement);
+                client.invoke(tag, &format!("sim.{function}"), ((yields, self.padding), words));
+            }
+            Request::Get(key) => client.get(tag, TABLE, key),
+            Request::Put(key, word) => {
+                let mut value = [1, *word].map(u32::to_le_bytes).concat();
+                value.resize(value.len() + self.padding as usize, 0);
+                client.put(tag, TABLE, key, value);
+            }
+            Request::Delete(key) => client.delete(tag, TABLE, key),
+        }
+    }
+
+    fn check_answer(
+        &self,
+        client: &mut ClientState,
+        submission: &Submission,
+        _: &Completion,
+    ) -> Result<()> {
+        if let Submission::Request { request, .. } = submission {
+            client.last = Some(request.clone());
+        }
+        Ok(())
+    }
+}
+
+/// What a completion says of its request.
+pub(crate) fn outcome_of(request: &Request, completion: &Completion) -> Outcome {
+    let words = match request {
+        Request::Call(..) => completion.result(),
+        Request::Get(_) => completion.value().map(|value| words_in(value.unwrap_or_default())),
+        Request::Put(..) | Request::Delete(_) => completion.status().map(|()| Vec::new()),
+    };
+    words.map_or_else(|error| Outcome::Failed(error.kind(), error.to_string()), Outcome::Answered)
+}
+
+fn words_in(value: &[u8]) -> Vec<u32> {
+    let mut words = value.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
+    let count = words.next().unwrap_or(0);
+    words.take(count as usize).collect()
+}

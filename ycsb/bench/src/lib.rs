@@ -1,0 +1,110 @@
+//! `splinter bench` and `splinter demo`: a workload under each placement, checked and measured.
+//!
+//! `splinter-workloads` makes the load. This crate finds it a server and cores, and prints.
+
+mod applications;
+mod checks;
+mod demo;
+mod disk;
+mod endpoint;
+mod graph;
+mod measure;
+mod moving;
+mod neighbours;
+mod options;
+mod pair;
+mod phases;
+mod results;
+mod saved;
+mod scratch;
+mod server;
+mod spread;
+mod summary;
+mod table;
+mod tenants;
+mod testbed;
+mod watch;
+mod ycsb;
+
+use std::process::ExitCode;
+
+use anyhow::{Result, bail};
+use splinter_console::Common;
+use splinter_console::Usage;
+use splinter_workloads::{Aggregate, Bank, Chase, ChaseOptions, KeyValue, TaoMix};
+
+pub use self::demo::demo;
+use self::measure::measure;
+pub use self::options::{BenchArgs, DemoArgs, OPEN_LOOP_IN_FLIGHT, count};
+use self::options::{Shares, WorkloadArgs};
+pub use self::pair::{Moves, Pair, etcd_program};
+pub use self::results::Machine;
+pub use self::scratch::ScratchTenant;
+pub use self::server::OwnServer;
+
+const KV_KEYS: usize = 1_000_000;
+const CHASE_KEYS: usize = 1_000_000;
+const AGGREGATE_KEYS: usize = 1_200_000;
+const BANK_KEYS: usize = 100_000;
+
+/// Runs `splinter bench`.
+pub fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
+    let BenchArgs { workload, keys, mut load } = args;
+    checks::check_options(common, &load)?;
+    match workload {
+        WorkloadArgs::Kv { writes } => {
+            load.without_placement("kv")?;
+            measure(common, &load, || Ok(KeyValue::new(keys.unwrap_or(KV_KEYS) as u64, writes)))
+        }
+        WorkloadArgs::Chase {
+            reads,
+            compute_ns,
+            no_yield,
+            heavy,
+            shift_compute_ns,
+            tenants,
+            tenant_skew,
+        } => {
+            let keys = keys.unwrap_or(CHASE_KEYS) as u64;
+            let yielding = !no_yield;
+            let options =
+                ChaseOptions { keys, reads, compute_ns, yielding, heavy, shift_compute_ns };
+            if tenants.is_empty() {
+                measure(common, &load, || Ok(Chase::new(options)))
+            } else {
+                tenants::measure(common, &load, options, &tenants, tenant_skew)
+            }
+        }
+        WorkloadArgs::Merge { files } => phases::merge(common, &load, &files),
+        WorkloadArgs::Ycsb(args) => ycsb::measure(common, load, keys, &args),
+        WorkloadArgs::Move { writes } => moving::measure(common, load, keys, writes),
+        WorkloadArgs::Neighbours => neighbours::measure(common, load, keys),
+        WorkloadArgs::Bank => measure(common, &load, || Ok(Bank::new(keys.unwrap_or(BANK_KEYS)))),
+        WorkloadArgs::Aggregate { records } => {
+            let keys = keys.unwrap_or(AGGREGATE_KEYS) as u64;
+            measure(common, &load, || Ok(Aggregate::new(keys, records)))
+        }
+        WorkloadArgs::Ml { model, data } => {
+            if data.data.is_some() && keys.is_some() {
+                bail!(Usage("--keys sizes generated rows; leave it out with --data".into()));
+            }
+            measure(common, &load, || applications::ml(&data, &[(model, 1.0)], keys, load.seed))
+        }
+        WorkloadArgs::Mix(args) => {
+            measure(common, &load, || applications::mix(&args, keys, load.seed))
+        }
+        WorkloadArgs::Auth(args) => measure(common, &load, || Ok(applications::auth(&args, keys))),
+        WorkloadArgs::Tao { mix, graph, suggest, writes } => {
+            if graph.is_some() && keys.is_some() {
+                bail!(Usage("--keys sizes a generated graph; leave it out with --graph".into()));
+            }
+            let mut mix = match mix {
+                Shares::Published => TaoMix::PUBLISHED,
+                Shares::Splinter => TaoMix::SPLINTER,
+            };
+            mix.suggest_percent = suggest;
+            mix.write_percent = writes.unwrap_or(mix.write_percent);
+            measure(common, &load, || graph::workload(graph.as_deref(), keys, mix, load.seed))
+        }
+    }
+}

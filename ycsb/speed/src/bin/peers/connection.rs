@@ -1,0 +1,75 @@
+//! A connection to any of the servers, for the one load generator.
+
+use std::time::Duration;
+
+use splinter_client::{Completion, Polled};
+use splinter_speed::Requests;
+use splinter_speed::data::Operation;
+use splinter_workloads::{Connection, Random, Result, Workload};
+
+use crate::resp::{Reply, Resp};
+
+/// It never waits, since one thread polls them all.
+pub(crate) enum AnyConnection {
+    Splinter(Box<Polled>),
+    Resp(Box<Resp>),
+}
+
+pub(crate) enum AnyCompletion {
+    Splinter(Completion),
+    Resp(Reply),
+}
+
+impl Connection for AnyConnection {
+    type Completion = AnyCompletion;
+
+    /// Every submission is followed by a poll, which sends it.
+    fn flush(&mut self) {}
+
+    #[inline]
+    fn poll(&mut self, _: Option<Duration>) {
+        match self {
+            Self::Splinter(client) => client.poll(Some(Duration::ZERO)),
+            Self::Resp(client) => client.poll(),
+        }
+    }
+
+    #[inline]
+    fn next_completion(&mut self) -> Option<(u64, AnyCompletion)> {
+        match self {
+            Self::Splinter(client) => {
+                client.next_completion().map(|it| (it.tag, AnyCompletion::Splinter(it)))
+            }
+            Self::Resp(client) => {
+                client.next_reply().map(|(tag, it)| (tag, AnyCompletion::Resp(it)))
+            }
+        }
+    }
+}
+
+impl Workload<AnyConnection> for Requests {
+    type Operation = Operation;
+    type Tracker = u64;
+
+    #[inline]
+    fn next(&self, drawn: &mut u64, random: &mut Random) -> Operation {
+        <Self as Workload>::next(self, drawn, random)
+    }
+
+    #[inline]
+    fn submit(&self, operation: &Operation, tag: u64, connection: &mut AnyConnection) {
+        match connection {
+            AnyConnection::Splinter(client) => self.data.submit(*operation, tag, client),
+            AnyConnection::Resp(client) => client.submit(self.data, *operation, tag),
+        }
+    }
+
+    #[inline]
+    fn check_answer(&self, _: &mut u64, operation: &Operation, end: &AnyCompletion) -> Result<()> {
+        let answer = match end {
+            AnyCompletion::Splinter(completion) => operation.answer_in(completion),
+            AnyCompletion::Resp(reply) => reply.answer_to(operation),
+        };
+        self.data.check(*operation, answer?)
+    }
+}
