@@ -3,7 +3,7 @@
 # minutes. It needs a release build and two idle cores.
 #
 #   run-scripts/scale.sh target/release/splinter runs
-#   cargo run --release -p splinter-sim --bin scale -- check runs/*.json
+#   cargo run --release -p splinter-scale -- check runs/*.json
 set -euo pipefail
 if (($# != 2)); then
     echo "usage: $0 SPLINTER FOLDER" >&2
@@ -20,7 +20,7 @@ chase() {
 
 # Each round has both kinds of run, so that the machine's drift is in both.
 for round in 1 2 3 4 5; do
-    # The fit's: `CALIBRATION` in tests/sim/src/scale/fit.rs.
+    # The fit's: `CALIBRATION` in ycsb/scale/src/fit.rs.
     chase server,client 1 0 1024
     chase server 8 0 1024
     chase client 4 0 1024

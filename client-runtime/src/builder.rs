@@ -14,7 +14,7 @@ use splinter_wire::{ErrorKind, NO_TENANT, Placement};
 
 use crate::addresses::Addresses;
 use crate::core::{CONNECT_TIMEOUT, CodePolicy, Connection, Core, DatagramPort};
-use crate::dialer::{LINK, Line, PORT};
+use crate::dialer::{LINK, PORT, Transport};
 use crate::{Error, Result};
 
 /// How long a server has to accept a connection while other addresses are still to be tried.
@@ -124,7 +124,7 @@ impl Builder {
         Self { fetch_code: Some(fetch), ..self }
     }
 
-    pub(crate) fn dial<T>(&self, addresses: &Addresses) -> Result<(Core<T>, Line)> {
+    pub(crate) fn dial<T>(&self, addresses: &Addresses) -> Result<(Core<T>, Transport)> {
         let first = addresses.current();
         let unreachable = |error| Error::no_server(first, &error);
         let connector =
@@ -137,22 +137,22 @@ impl Builder {
         let (carrier, first) =
             (Box::new(SocketCarrier::new().map_err(unreachable)?), first.to_owned());
         let dial = Box::new(move |address: Option<&str>| dialer.begin(address.unwrap_or(&first)));
-        let (mut core, line) =
-            self.core(link, Line::new(carrier, Some(dial)), Clock::real(), rand::random())?;
+        let (mut core, transport) =
+            self.core(link, Transport::new(carrier, Some(dial)), Clock::real(), rand::random())?;
         // A session in no tenant is about the one server that it began with.
         if self.tenant != NO_TENANT {
             core.set_other_addresses(addresses.others());
         }
-        Ok((core, line))
+        Ok((core, transport))
     }
 
     pub(crate) fn core<T>(
         &self,
         link: Box<dyn Link>,
-        mut line: Line,
+        mut transport: Transport,
         clock: Clock,
         seed: u64,
-    ) -> Result<(Core<T>, Line)> {
+    ) -> Result<(Core<T>, Transport)> {
         let embedded = self.embedded.iter().map(|bytes| Artifact::parse(bytes.clone()));
         let policy = CodePolicy {
             embedded: embedded.collect::<Result<_, _>>().map_err(|error| {
@@ -164,14 +164,14 @@ impl Builder {
         let unreachable = |error| Error::new(ErrorKind::Unreachable, error);
         let datagram_port = self.datagrams.as_ref().map(|datagrams| open_port(datagrams, &*link));
         let datagram_port = datagram_port.transpose().map_err(unreachable)?;
-        line.carrier.attach(LINK, &*link).map_err(unreachable)?;
-        let connection = Connection::new(line.dial.is_some(), datagram_port);
+        transport.carrier.attach(LINK, &*link).map_err(unreachable)?;
+        let connection = Connection::new(transport.dial.is_some(), datagram_port);
         let core = Core::new(connection, link, policy, clock, seed);
         core.connection()
             .port_descriptor()
-            .map_or(Ok(()), |it| line.carrier.watch(PORT, it))
+            .map_or(Ok(()), |it| transport.carrier.watch(PORT, it))
             .map_err(unreachable)?;
-        Ok((core, line))
+        Ok((core, transport))
     }
 }
 

@@ -13,7 +13,7 @@ use splinter_wire::{ErrorKind, Items, Placement, SessionId};
 use crate::addresses::Addresses;
 use crate::core::SubmitOptions;
 use crate::outcome::{Output, Pair};
-use crate::requests::{Order, Plain, write_one};
+use crate::requests::{ControlRequest, Plain, write_one};
 use crate::threads::{Awaited, Driver};
 use crate::{Builder, Error, Replace, Report, Result};
 
@@ -279,7 +279,7 @@ impl Client {
             (Command::Install { .. }, None) => &self.with_timeout(INSTALL_TIMEOUT),
             _ => self,
         };
-        match client.request(&Order::new(command, attachment)).end().await.0? {
+        match client.request(&ControlRequest::new(command, attachment)).end().await.0? {
             Output::Answer(answer, attachment) => Ok((*answer, attachment)),
             _ => Err(Error::unexpected_reply()),
         }

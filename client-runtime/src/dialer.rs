@@ -19,14 +19,14 @@ const CARRIER_INTERVAL_NS: u64 = 50_000;
 pub(crate) type Dial = Box<dyn FnMut(Option<&str>) -> io::Result<Box<dyn Link>> + Send>;
 
 /// What a driver needs to keep its core connected.
-pub(crate) struct Line {
+pub(crate) struct Transport {
     pub(crate) carrier: Box<dyn Carrier>,
     pub(crate) dial: Option<Dial>,
     /// When the carrier is next asked, while a port is being polled.
     carrier_ns: u64,
 }
 
-impl Line {
+impl Transport {
     pub(crate) fn new(carrier: Box<dyn Carrier>, dial: Option<Dial>) -> Self {
         Self { carrier, dial, carrier_ns: 0 }
     }

@@ -12,7 +12,7 @@ use splinter_wire::{ErrorKind, Placement, SessionId};
 
 use crate::addresses::Addresses;
 use crate::core::{Core, SubmitOptions};
-use crate::dialer::{Line, SIBLINGS};
+use crate::dialer::{SIBLINGS, Transport};
 use crate::outcome::Output;
 use crate::requests::write_one;
 use crate::{Builder, Completion, Error, Result};
@@ -57,7 +57,7 @@ enum Tag {
 /// ```
 pub struct Polled {
     core: Core<Tag>,
-    line: Line,
+    transport: Transport,
     options: SubmitOptions,
     in_flight: usize,
     /// Completions that came while a session was being opened.
@@ -83,8 +83,8 @@ impl Builder {
 
     fn start_polled(self, mut addresses: Addresses) -> Result<Polled> {
         loop {
-            let opened = self.dial(&addresses).and_then(|(core, line)| {
-                let mut polled = Polled::new(&self, core, line);
+            let opened = self.dial(&addresses).and_then(|(core, transport)| {
+                let mut polled = Polled::new(&self, core, transport);
                 polled.wait_until_open().map(|_| polled)
             });
             match opened {
@@ -106,8 +106,8 @@ impl Builder {
         clock: Clock,
         seed: u64,
     ) -> Result<Polled> {
-        let (core, line) = self.core(link, Line::new(carrier, None), clock, seed)?;
-        Ok(Polled::new(&self, core, line))
+        let (core, transport) = self.core(link, Transport::new(carrier, None), clock, seed)?;
+        Ok(Polled::new(&self, core, transport))
     }
 
     /// The same, with each link from `dial`.
@@ -132,19 +132,19 @@ impl Builder {
         seed: u64,
     ) -> Result<Polled> {
         let link = dial(None).map_err(|error| Error::new(ErrorKind::Unreachable, error))?;
-        let (core, line) =
-            self.core(link, Line::new(carrier, Some(Box::new(dial))), clock, seed)?;
-        Ok(Polled::new(&self, core, line))
+        let (core, transport) =
+            self.core(link, Transport::new(carrier, Some(Box::new(dial))), clock, seed)?;
+        Ok(Polled::new(&self, core, transport))
     }
 }
 
 impl Polled {
-    fn new(builder: &Builder, mut core: Core<Tag>, line: Line) -> Self {
+    fn new(builder: &Builder, mut core: Core<Tag>, transport: Transport) -> Self {
         core.open(&builder.tenant, &builder.token, Tag::Opening);
         let Builder { placement, timeout, .. } = *builder;
         Self {
             core,
-            line,
+            transport,
             options: SubmitOptions { session: SessionId(1), placement, timeout },
             in_flight: 0,
             set_aside: Default::default(),
@@ -192,8 +192,8 @@ impl Polled {
     }
 
     fn adopt(&mut self, mut sibling: Self) -> Result<Session> {
-        let carrier = sibling.line.carrier.descriptor().expect("it was made with sockets");
-        let watched = self.line.carrier.watch(SIBLINGS, carrier);
+        let carrier = sibling.transport.carrier.descriptor().expect("it was made with sockets");
+        let watched = self.transport.carrier.watch(SIBLINGS, carrier);
         watched.map_err(|error| Error::new(ErrorKind::Unreachable, error))?;
         let session = Session { id: sibling.options.session, sibling: Some(self.siblings.len()) };
         sibling.origin = None;
@@ -322,7 +322,7 @@ impl Polled {
         }
         core.flush();
         if core.wants_link() {
-            core.handle_dialed(self.line.redial(core.connection().address()));
+            core.handle_dialed(self.transport.redial(core.connection().address()));
             core.flush();
         }
         let is_busy =
@@ -339,7 +339,8 @@ impl Polled {
                 core.tick();
                 wait = wait.into_iter().chain(core.time_to_wake()).min();
             }
-            self.line.wait(wait, polling_at_ns, &mut |it, news| core.handle_readiness(it, news));
+            self.transport
+                .wait(wait, polling_at_ns, &mut |it, news| core.handle_readiness(it, news));
         }
         let spins = polling_at_ns.is_some()
             && wait != Some(Duration::ZERO)

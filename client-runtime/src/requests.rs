@@ -76,30 +76,30 @@ impl<'a, I: Iterator<Item = Change<'a>> + Clone> Plain for Write<Items<I>> {
 }
 
 /// A command, as a request.
-pub(crate) struct Order<'a> {
+pub(crate) struct ControlRequest<'a> {
     json: Vec<u8>,
     attachment: &'a [u8],
     writes: bool,
 }
 
-impl<'a> Order<'a> {
+impl<'a> ControlRequest<'a> {
     pub(crate) fn new(command: &Command, attachment: &'a [u8]) -> Self {
-        let json = serde_json::to_vec(command).expect("a command is plain data");
+        let json = command.to_json();
         Self { json, attachment, writes: command.writes() }
     }
 }
 
-impl Put for Order<'_> {
+impl Put for ControlRequest<'_> {
     fn put(&self, out: &mut Vec<u8>) {
         Control { command: &self.json, attachment: self.attachment }.put(out);
     }
 }
 
-impl Message for Order<'_> {
+impl Message for ControlRequest<'_> {
     const KIND: u8 = Control::KIND;
 }
 
-impl Plain for Order<'_> {
+impl Plain for ControlRequest<'_> {
     fn effect(&self) -> Effect {
         if self.writes { Effect::Unrepeatable } else { Effect::None }
     }

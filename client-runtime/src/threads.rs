@@ -15,7 +15,7 @@ use splinter_wire::{CallId, ErrorKind};
 
 use crate::addresses::Addresses;
 use crate::core::Core;
-use crate::dialer::Line;
+use crate::dialer::Transport;
 use crate::outcome::Output;
 use crate::{Builder, Completion, Error, Report, Result};
 
@@ -52,12 +52,12 @@ impl Driver {
     pub(crate) async fn connect(builder: Arc<Builder>, addresses: Addresses) -> Result<Self> {
         let (sender, receiver) = oneshot::channel();
         let connect = move || match builder.dial(&addresses) {
-            Ok((core, mut line)) => {
+            Ok((core, mut transport)) => {
                 let shared =
-                    Arc::new(Shared::new(core, line.carrier.waker(), builder.compute_threads));
+                    Arc::new(Shared::new(core, transport.carrier.waker(), builder.compute_threads));
                 // If nobody waits for it any more, dropping the driver stops this thread.
                 drop(sender.send(Ok(Self(shared.clone(), builder, addresses))));
-                shared.serve_connection(&mut line);
+                shared.serve_connection(&mut transport);
             }
             Err(error) => drop(sender.send(Err(error))),
         };
@@ -196,7 +196,7 @@ impl Shared {
         }
     }
 
-    fn serve_connection(self: &Arc<Self>, line: &mut Line) {
+    fn serve_connection(self: &Arc<Self>, transport: &mut Transport) {
         let mut state = self.state.lock();
         while !state.is_stopping {
             state.core.receive(false);
@@ -205,7 +205,8 @@ impl Shared {
             if state.core.wants_link() {
                 // Looking a name up can take a while.
                 let address = state.core.connection().address().map(String::from);
-                let link = MutexGuard::unlocked(&mut state, || line.redial(address.as_deref()));
+                let link =
+                    MutexGuard::unlocked(&mut state, || transport.redial(address.as_deref()));
                 state.core.handle_dialed(link);
             }
             self.settle(&mut state, true);
@@ -218,7 +219,7 @@ impl Shared {
             state.asleep_until_ns = state.asleep_until_ns.filter(|_| polling_at_ns.is_none());
             // Fairly, since a thread that polls would otherwise keep callers from the lock.
             MutexGuard::unlocked_fair(&mut state, || {
-                line.wait(wait, polling_at_ns, &mut |it, readiness| {
+                transport.wait(wait, polling_at_ns, &mut |it, readiness| {
                     _ = news.try_push((it, readiness))
                 });
             });

@@ -23,7 +23,7 @@ use crate::control::{self, Build, Control, Job};
 use crate::durable::{LogWriter, Recovered, Snapshotter, recover};
 use crate::extension::Extension;
 use crate::ledger::Ledgers;
-use crate::membership::{Membership, Ousted};
+use crate::membership::{Excluded, Membership};
 use crate::node::Node;
 use crate::resp;
 use crate::settings::Key;
@@ -119,8 +119,8 @@ fn check_membership(
     stored: Option<&Membership>,
     given: Option<&ClusterLinks>,
 ) -> Result<(), StartError> {
-    if stored.is_some_and(|stored| stored.ousted == Some(Ousted::Removed)) {
-        return Err(StartError::Cluster(Ousted::REMOVAL.into()));
+    if stored.is_some_and(|stored| stored.ousted == Some(Excluded::Removed)) {
+        return Err(StartError::Cluster(Excluded::REMOVAL.into()));
     }
     match stored.map(|stored| &stored.name) {
         Some(name) if Some(name) != given.map(|given| &given.name) => {

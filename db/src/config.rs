@@ -164,7 +164,8 @@ impl Config {
             .as_ref()
             .map(|_| Connector::new(None, peer_authorities.as_deref()))
             .transpose();
-        let mut dialer = Dialer::impatient(connector.map_err(|why| fault("peer-ca", &why))?);
+        let mut dialer =
+            Dialer::with_short_timeouts(connector.map_err(|why| fault("peer-ca", &why))?);
         let gateway = Gateway::new(etcd).map_err(|why| fault("etcd", &why))?;
         if let Some(url) = etcd.unencrypted_url().filter(|_| !self.is_plaintext_allowed) {
             let why = format!(

@@ -12,20 +12,20 @@ pub(crate) struct Membership {
     /// Tells this server's data from that of any other which has had its name.
     pub(crate) id: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) ousted: Option<Ousted>,
+    pub(crate) ousted: Option<Excluded>,
 }
 
 /// Why a server has stopped serving. Its files keep this, since etcd may be down when it restarts.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum Ousted {
+pub(crate) enum Excluded {
     /// It never starts again.
     Removed,
     /// A copy of its data directory took its place. It serves again once etcd lists it.
     Copied,
 }
 
-impl Ousted {
+impl Excluded {
     pub(crate) const REMOVAL: &str =
         "this server was removed from the cluster; start a new one, with an empty data directory";
 }

@@ -4,7 +4,7 @@
 //! achieves. Comparing the queues gets there with nothing to tune and nothing to converge.
 
 use crate::asfp::{IN_CLASS_S, is_worth_keeping};
-use crate::{Call, Costs, Load, Outlook, Policy, Verdict};
+use crate::{Call, ClientView, Costs, Load, Policy, Verdict};
 
 /// One call in this many goes to the server whatever the queues are, so that the client gets fresh
 /// advice.
@@ -47,19 +47,19 @@ impl Policy for Auto {
         true
     }
 
-    fn starts_on_client(&self, outlook: &Outlook) -> bool {
-        let there_ns = outlook.server_ns as f64 + outlook.call_on_server_ns as f64;
-        let trips_ns = outlook.requests as f64 * outlook.round_trip_ns as f64;
-        let here_ns = outlook.client_ns as f64 + outlook.call_on_client_ns as f64 + trips_ns;
-        let is_alone = outlook.server_ns == 0 && outlook.client_ns == 0;
-        let is_better_pushed_back = outlook.call_on_server_ns >= LONG_CALL_NS
-            && trips_ns > outlook.call_on_server_ns as f64
-            && outlook.server_ns < SHORT_QUEUE_CALLS * outlook.call_on_server_ns;
+    fn starts_on_client(&self, view: &ClientView) -> bool {
+        let there_ns = view.server_ns as f64 + view.call_on_server_ns as f64;
+        let trips_ns = view.requests as f64 * view.round_trip_ns as f64;
+        let here_ns = view.client_ns as f64 + view.call_on_client_ns as f64 + trips_ns;
+        let is_alone = view.server_ns == 0 && view.client_ns == 0;
+        let is_better_pushed_back = view.call_on_server_ns >= LONG_CALL_NS
+            && trips_ns > view.call_on_server_ns as f64
+            && view.server_ns < SHORT_QUEUE_CALLS * view.call_on_server_ns;
         !is_alone
             && !is_better_pushed_back
-            && outlook.streak + 1 < PROBE_INTERVAL
-            && !outlook.is_contended
-            && outlook.server_pressure * there_ns > outlook.client_pressure * here_ns
+            && view.streak + 1 < PROBE_INTERVAL
+            && !view.is_contended
+            && view.server_pressure * there_ns > view.client_pressure * here_ns
     }
 }
 
@@ -140,7 +140,7 @@ mod tests {
 
     #[test]
     fn a_client_starts_a_call_if_it_would_finish_sooner_after_a_round_trip_for_each_request() {
-        let just = Outlook {
+        let just = ClientView {
             server_pressure: 1.0,
             client_pressure: 1.0,
             server_ns: 501,
@@ -153,20 +153,25 @@ mod tests {
             is_contended: false,
         };
         assert!(Auto.starts_on_client(&just));
-        assert!(Auto.starts_on_client(&Outlook { server_ns: 0, client_pressure: 0.0, ..just }));
+        assert!(Auto.starts_on_client(&ClientView { server_ns: 0, client_pressure: 0.0, ..just }));
         let others = [
-            Outlook { server_ns: 500, ..just },
-            Outlook { requests: 4, ..just },
-            Outlook { server_pressure: 0.99, ..just },
-            Outlook { server_pressure: 0.0, client_pressure: 0.0, ..just },
-            Outlook { streak: 31, ..just },
-            Outlook { is_contended: true, ..just },
-            Outlook { server_ns: 0, client_ns: 0, server_pressure: 1e9, ..just },
+            ClientView { server_ns: 500, ..just },
+            ClientView { requests: 4, ..just },
+            ClientView { server_pressure: 0.99, ..just },
+            ClientView { server_pressure: 0.0, client_pressure: 0.0, ..just },
+            ClientView { streak: 31, ..just },
+            ClientView { is_contended: true, ..just },
+            ClientView { server_ns: 0, client_ns: 0, server_pressure: 1e9, ..just },
         ];
         others.iter().for_each(|other| assert!(!Auto.starts_on_client(other), "{other:?}"));
         let starts = |(server_ns, call_on_server_ns, round_trip_ns)| {
-            let idle = Outlook { client_pressure: 0.0, ..just };
-            Auto.starts_on_client(&Outlook { server_ns, call_on_server_ns, round_trip_ns, ..idle })
+            let idle = ClientView { client_pressure: 0.0, ..just };
+            Auto.starts_on_client(&ClientView {
+                server_ns,
+                call_on_server_ns,
+                round_trip_ns,
+                ..idle
+            })
         };
         assert!(!starts((799_999, 100_000, 40_000)));
         let others = [(800_000, 100_000, 40_000), (1, 99_999, 40_000), (1, 100_000, 30_000)];

@@ -22,7 +22,7 @@ use splinter_wire::Placement;
 
 pub use asfp::is_overloaded;
 pub use habit::{Habit, PAUSED_NS_MIN, Sample};
-pub use measurements::{Call, Costs, Load, Outlook, Pass};
+pub use measurements::{Call, ClientView, Costs, Load, Pass};
 pub use policy::{Policy, Verdict};
 pub use pressure::{ClientPressure, Pressure, WorkerPressure};
 

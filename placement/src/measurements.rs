@@ -70,7 +70,7 @@ pub struct Pass {
 
 /// Both sides' queues as a client sees them, when it is about to start a call.
 #[derive(Clone, Copy, Debug)]
-pub struct Outlook {
+pub struct ClientView {
     /// k/2 while the server has no time to spare, falling to 0 as it idles.
     pub server_pressure: f64,
     /// 1 while this client has none, falling likewise.

@@ -1,6 +1,6 @@
 //! The interface that every placement policy implements.
 
-use crate::{Call, Costs, Load, Outlook};
+use crate::{Call, ClientView, Costs, Load};
 
 /// A way of placing calls.
 pub trait Policy: Sync {
@@ -15,7 +15,7 @@ pub trait Policy: Sync {
     }
 
     /// The client's half. It is asked about each call of a function that it has advice on.
-    fn starts_on_client(&self, _outlook: &Outlook) -> bool {
+    fn starts_on_client(&self, _view: &ClientView) -> bool {
         false
     }
 }

@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 
 use hashbrown::{DefaultHashBuilder, HashTable};
-use splinter_placement::{Outlook, Policy};
+use splinter_placement::{ClientView, Policy};
 use splinter_wire::{Advice, SessionId};
 
 use super::job::ClientLoad;
@@ -126,7 +126,7 @@ impl AdviceCache {
             return Start::OnServer(0);
         }
         let Habit { advice, streak, contention, .. } = entry.into_mut();
-        let outlook = Outlook {
+        let view = ClientView {
             server_pressure,
             client_pressure: load.pressure,
             server_ns,
@@ -138,7 +138,7 @@ impl AdviceCache {
             streak: *streak,
             is_contended: *contention >= CONTENDED,
         };
-        let starts_here = policy.starts_on_client(&outlook);
+        let starts_here = policy.starts_on_client(&view);
         *streak = if starts_here { *streak + 1 } else { 0 };
         if starts_here { Start::Here } else { Start::OnServer(advice.server_ns) }
     }

@@ -30,7 +30,7 @@ use super::job::{ClientLoad, Job, Jobs};
 use super::output::call_output;
 use super::pending::{CallStage, Encoded, Invocation, Pending, SubmitOptions, Work};
 use crate::outcome::{Bytes, Output};
-use crate::requests::Order;
+use crate::requests::ControlRequest;
 use crate::{Error, Place, Report, Result};
 
 /// After this many conflicts a call goes to the server, which can reserve keys for it.
@@ -257,7 +257,7 @@ impl Calls {
         io: &mut Io<T>,
     ) {
         let options = SubmitOptions { session, placement: Placement::Server, timeout: None };
-        let request = Encoded::of(&Order::new(command, &[]), &mut io.scratch);
+        let request = Encoded::of(&ControlRequest::new(command, &[]), &mut io.scratch);
         match io.admit(options, None, Work::Code(Box::new((name.into(), request)))) {
             Some(pending) => io.transmit(pending),
             None => self.handle_code(session, name, Err(Error::unexpected_reply()), io),

@@ -120,7 +120,7 @@ impl DatagramPort {
         now_ns: u64,
     ) -> bool {
         if now_ns >= self.keep_alive_ns() && channel.machine.is_open() && has_pending {
-            channel.machine.nudge();
+            channel.machine.send_probe();
         }
         channel.transmit(now_ns, &mut *self.port);
         if channel.machine.take_counts().sent > 0 {

@@ -1,5 +1,6 @@
 //! What a reply means to the caller of its operation.
 
+use splinter_wire::control::Answer;
 use splinter_wire::{ErrorKind, Failure, Reply};
 
 use crate::outcome::{Bytes, Output};
@@ -47,9 +48,9 @@ pub(super) fn plain_output(reply: Reply<'_>) -> Result<Output> {
                 .collect::<Option<_>>()
                 .map(|pairs| Output::Page { next: page.next.map(|next| (next, page.order)), pairs })
         }
-        Reply::Control(reply) => serde_json::from_slice(reply.answer)
+        Reply::Control(reply) => Answer::from_json(reply.answer)
             .ok()
-            .map(|answer| Output::Answer(answer, reply.attachment.to_vec())),
+            .map(|answer| Output::Answer(answer.into(), reply.attachment.to_vec())),
         _ => None,
     };
     output.ok_or_else(Error::unexpected_reply)

@@ -57,7 +57,7 @@ impl Dialer {
     }
 
     /// One that begins links with what the resolver last said, for a thread that has other work.
-    pub fn impatient(tls: Option<Connector>) -> Self {
+    pub fn with_short_timeouts(tls: Option<Connector>) -> Self {
         Self { lookups: Some(HashMap::new()), ..Self::new(tls) }
     }
 

@@ -247,6 +247,7 @@ impl AccessSet {
         self.table_index.find(self.hasher.hash(name), is_it).copied()
     }
 
+    #[inline]
     fn add_table(&mut self, name: &[u8]) -> u32 {
         self.tables.push(self.text.len()..self.text.len() + name.len());
         append(&mut self.text, name);

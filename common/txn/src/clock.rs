@@ -86,7 +86,7 @@ pub struct VirtualTime {
 
 /// Work of a server for which virtual time can charge.
 #[derive(Clone, Copy, Debug)]
-pub enum Chore {
+pub enum ChargedWork {
     /// Dispatching a request of any kind and answering it, without the carrier's part.
     Request,
     /// What a call that runs on the server takes beyond that, its compute and its lookups.
@@ -112,7 +112,7 @@ impl VirtualTime {
     }
 
     /// Sets how much time a chore takes.
-    pub fn charge_per(&self, chore: Chore, time_ns: u64) {
+    pub fn charge_per(&self, chore: ChargedWork, time_ns: u64) {
         self.chore_ns[chore as usize].store(time_ns, Relaxed);
     }
 
@@ -161,7 +161,7 @@ impl Clock {
 
     /// Lets virtual time pass for chores that have been done. Real time has passed by itself.
     #[inline]
-    pub fn charge(&self, chore: Chore, count: usize) {
+    pub fn charge(&self, chore: ChargedWork, count: usize) {
         if let Source::Virtual(time) = &self.0 {
             time.advance(time.chore_ns[chore as usize].load(Relaxed) * count as u64);
         }

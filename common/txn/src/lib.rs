@@ -20,7 +20,7 @@ pub mod sync;
 
 pub use access::{AccessSet, Entry, Update};
 pub use bytes::{extend, same};
-pub use clock::{Chore, Clock, VirtualTime, process_cpu_ns, thread_cpu_ns};
+pub use clock::{ChargedWork, Clock, VirtualTime, process_cpu_ns, thread_cpu_ns};
 pub use hasher::KeyHasher;
 pub use observed::Observed;
 pub use record::{NEVER, Record, RecordRef};

@@ -31,7 +31,7 @@ struct Header {
 const HAS_ANNEX: u32 = 1 << 31;
 
 /// The expiry in milliseconds since the Unix epoch, above two bytes for the key's length.
-type Annex = u64;
+type ExpiryField = u64;
 
 /// What the header and the annex say.
 #[derive(Clone, Copy)]
@@ -47,12 +47,12 @@ impl Shape {
     fn new(key_len: usize, value_len: usize, expiry_ms: u64) -> Self {
         assert!(key_len < 1 << 16 && value_len < 1 << 31, "the limits keep both shorter");
         let is_plain = expiry_ms >= NEVER && key_len < 1 << 8 && value_len < 1 << 23;
-        let key_start = size_of::<Header>() + if is_plain { 0 } else { size_of::<Annex>() };
+        let key_start = size_of::<Header>() + if is_plain { 0 } else { size_of::<ExpiryField>() };
         Self { key_start, key_len, value_len, expiry_ms: expiry_ms.clamp(1, NEVER) }
     }
 
     #[inline(always)]
-    fn packed(self) -> (u32, Option<Annex>) {
+    fn packed(self) -> (u32, Option<ExpiryField>) {
         match self.key_start == size_of::<Header>() {
             true => ((self.value_len << 8 | self.key_len) as u32, None),
             false => {
@@ -117,9 +117,9 @@ impl<'a> RecordRef<'a> {
             return Shape { key_start: end, key_len, value_len, expiry_ms: NEVER };
         }
         // SAFETY: the annex follows the header, and was written when the record was made.
-        let annex = unsafe { self.at_offset(end).cast::<Annex>().read() };
+        let annex = unsafe { self.at_offset(end).cast::<ExpiryField>().read() };
         Shape {
-            key_start: end + size_of::<Annex>(),
+            key_start: end + size_of::<ExpiryField>(),
             key_len: usize::from(annex as u16),
             value_len: (lengths & !HAS_ANNEX) as usize,
             expiry_ms: annex >> 16,
@@ -250,7 +250,7 @@ impl Record {
                 alloc::handle_alloc_error(layout)
             };
             start.write(Header { version: AtomicU64::new(0), holders: AtomicU32::new(1), lengths });
-            annex.inspect(|&annex| start.add(1).cast::<Annex>().write(annex));
+            annex.inspect(|&annex| start.add(1).cast::<ExpiryField>().write(annex));
             let record = RecordRef(start, PhantomData);
             record.at_offset(shape.key_start).copy_from_nonoverlapping(key.as_ptr(), key.len());
             Self(record)

@@ -24,11 +24,7 @@ impl Operator {
         let hello = Hello { magic: MAGIC, oldest, newest, capabilities: 0, abis: 0, target: "" };
         stream.outbox.push(Route::default(), &hello, Hints::NONE);
         stream.outbox.push(route(1), &Open { tenant, token: "" }, Hints::NONE);
-        Self {
-            stream,
-            command: serde_json::to_vec(command).expect("a command is plain data"),
-            attachment: Vec::new(),
-        }
+        Self { stream, command: command.to_json(), attachment: Vec::new() }
     }
 
     /// The same for the installation of an extension.
@@ -53,7 +49,7 @@ impl Operator {
                     stream.outbox.push(route(2), &control, Hints::NONE);
                 }
                 Reply::Control(reply) => {
-                    return Some(Ok(serde_json::from_slice(reply.answer).expect("so are answers")));
+                    return Some(Ok(Answer::from_json(reply.answer).expect("so are answers")));
                 }
                 _ => {}
             }

@@ -178,3 +178,27 @@ pub struct Token {
     /// When it was made, in seconds since the Unix epoch.
     pub created_s: u64,
 }
+
+impl Command {
+    /// The form in which it travels.
+    pub fn to_json(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("a command is plain data")
+    }
+
+    /// Reads that form.
+    pub fn from_json(json: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice(json)
+    }
+}
+
+impl Answer {
+    /// The form in which it travels.
+    pub fn to_json(&self) -> Vec<u8> {
+        serde_json::to_vec(self).expect("an answer is plain data")
+    }
+
+    /// Reads that form.
+    pub fn from_json(json: &[u8]) -> serde_json::Result<Self> {
+        serde_json::from_slice(json)
+    }
+}

@@ -127,6 +127,7 @@ impl<'a> Decoder<'a> {
         Ok(digits.iter().fold(0, |value, &digit| value << 8 | u128::from(digit)))
     }
 
+    #[inline]
     fn item(&mut self) -> Result<Item<'a>, Error> {
         let [first] = self.take().ok_or_else(|| malformed("is cut short"))?;
         let number = self.number(first);

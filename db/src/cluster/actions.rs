@@ -17,7 +17,7 @@ use crate::ownership::{LocalOwnership, MoveStage};
 use crate::tenant::Tenant;
 
 /// How often, and how far apart, it is looked whether a dropped copy has been freed.
-const BURIAL_LOOKS: usize = 200;
+const FREED_CHECKS_MAX: usize = 200;
 const BURIAL_LOOK_NS: u64 = 10 * MILLISECOND;
 
 /// A tenant's tokens as an assignment has them.
@@ -196,7 +196,7 @@ impl AgentContext {
             (Change::RemoveTenant { tenant: tenant.id().0 }, Arc::downgrade(&tenant));
         drop(tenant);
         self.change(name, |_| Ok(vec![removal].into())).await?;
-        for _ in (0..BURIAL_LOOKS).take_while(|_| remains.strong_count() > 0) {
+        for _ in (0..FREED_CHECKS_MAX).take_while(|_| remains.strong_count() > 0) {
             self.sleep(BURIAL_LOOK_NS).await;
         }
         self.change(name, |_| Ok(Vec::new().into())).await

@@ -14,7 +14,7 @@ use super::Cluster;
 use super::directory::{Directory, Draft};
 use super::etcd::{Etcd, Swap, Swapped};
 use super::messages::{Note, Request};
-use super::peers::{Destination, Peers, Said, Urgency};
+use super::peers::{Destination, PeerReply, Peers, Urgency};
 use super::waiting::{race, until};
 use crate::catalog::Amendment;
 use crate::control::{AgentChange, Job};
@@ -210,7 +210,7 @@ impl AgentContext {
         &self,
         to: &Destination,
         request: &M,
-    ) -> impl Future<Output = Result<Said, Failure>> + use<M> {
+    ) -> impl Future<Output = Result<PeerReply, Failure>> + use<M> {
         let keys = || {
             let membership =
                 self.cluster().membership().expect("only a member has business with others");
@@ -227,10 +227,10 @@ impl AgentContext {
         request: &Request,
     ) -> Result<(T, Vec<u8>), Failure> {
         let request = serde_json::to_value(request).expect("a request is plain data");
-        let command = serde_json::to_vec(&Command::Peer { request }).expect("so is a command");
+        let command = Command::Peer { request }.to_json();
         let said = self.send(to, &request::Control { command: &command, attachment: &[] }).await?;
         let Reply::Control(control) = said.reply()? else { return Err(Malformed.into()) };
-        let Ok(Answer::Peer { said }) = serde_json::from_slice(control.answer) else {
+        let Ok(Answer::Peer { said }) = Answer::from_json(control.answer) else {
             return Err(Malformed.into());
         };
         Ok((serde_json::from_value(said).map_err(|_| Malformed)?, control.attachment.into()))

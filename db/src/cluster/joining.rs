@@ -11,7 +11,7 @@ use super::directory::{ClusterInfo, Directory, Member};
 use super::state::JoinStatus;
 use super::waiting::until;
 use crate::catalog::{Change, TenantHead};
-use crate::membership::{Membership, Ousted};
+use crate::membership::{Excluded, Membership};
 use crate::node::Node;
 use crate::ownership::{LocalOwnership, MoveStage};
 use crate::stats;
@@ -88,20 +88,20 @@ impl AgentContext {
     }
 
     /// Why this server must serve no more, if the cluster has gone on without it.
-    fn why_ousted(&self, was_listed: bool) -> Option<(Ousted, String)> {
+    fn why_ousted(&self, was_listed: bool) -> Option<(Excluded, String)> {
         let (own, directory) = (self.cluster().membership()?, self.directory());
         if self.cluster().trusts(&directory) && directory.has_removed(own.id) {
-            return Some((Ousted::Removed, Ousted::REMOVAL.into()));
+            return Some((Excluded::Removed, Excluded::REMOVAL.into()));
         }
         let twin = directory.servers.get(&own.name).filter(|it| was_listed && it.id == own.id);
         let twin = twin.filter(|twin| twin.address != self.cluster().address)?;
         let why =
             format!("a copy of this server's data directory has been started at {}", twin.address);
-        Some((Ousted::Copied, why))
+        Some((Excluded::Copied, why))
     }
 
     /// Stops serving at once, and says so when a restart can no longer undo that.
-    async fn retire(&self, ousted: Ousted, why: String) {
+    async fn retire(&self, ousted: Excluded, why: String) {
         self.cluster().ban.get_or_init(|| why.clone());
         self.fence_all(&why);
         let (mut logged, mut failures) = (self.log_ousted(Some(ousted)).await, 0);
@@ -116,7 +116,7 @@ impl AgentContext {
         }
     }
 
-    async fn log_ousted(&self, ousted: Option<Ousted>) -> Result<(), Failure> {
+    async fn log_ousted(&self, ousted: Option<Excluded>) -> Result<(), Failure> {
         let Some(own) = self.cluster().membership().filter(|own| own.ousted != ousted) else {
             return Ok(());
         };

@@ -46,15 +46,15 @@ impl Destination {
 }
 
 /// A reply that is no failure.
-pub(super) struct Said(u8, Vec<u8>);
+pub(super) struct PeerReply(u8, Vec<u8>);
 
-impl Said {
+impl PeerReply {
     pub(super) fn reply(&self) -> Result<Reply<'_>, Failure> {
         Ok(Reply::decode(&Envelope { route: Route::default(), kind: self.0, body: &self.1 })?.0)
     }
 }
 
-type Answer = Result<Said, Failure>;
+type Answer = Result<PeerReply, Failure>;
 
 fn route(call: u64) -> Route {
     Route { session: SessionId(1), call: CallId(call), step: 0 }
@@ -64,7 +64,7 @@ fn route(call: u64) -> Route {
 const INTRODUCTION: u64 = 1;
 const OPENING: u64 = 2;
 
-struct Line {
+struct PeerConnection {
     number: usize,
     stream: Stream,
     secret: [u8; 32],
@@ -77,7 +77,7 @@ struct Line {
     heard_ns: u64,
 }
 
-impl Line {
+impl PeerConnection {
     fn exchange(&mut self, server: &str, now_ns: u64) -> Result<(), String> {
         while self.stream.is_readable() {
             if self.stream.receive().map_err(|error| error.to_string())? > 0 {
@@ -88,7 +88,7 @@ impl Line {
                 self.stream.inbox.next(&mut position).map_err(|it| it.to_string())?
             {
                 let (call, said) =
-                    (envelope.route.call.0, Said(envelope.kind, envelope.body.into()));
+                    (envelope.route.call.0, PeerReply(envelope.kind, envelope.body.into()));
                 self.take(call, said, server)?;
             }
             self.stream.inbox.consume(position);
@@ -100,7 +100,7 @@ impl Line {
         }
     }
 
-    fn take(&mut self, call: u64, said: Said, server: &str) -> Result<(), String> {
+    fn take(&mut self, call: u64, said: PeerReply, server: &str) -> Result<(), String> {
         match (said.reply().map_err(|failure| failure.to_string())?, call, self.challenge) {
             (Reply::Failure(failure), ..=OPENING, _) => return Err(failure.to_string()),
             (Reply::Proof(proof), INTRODUCTION, Some(challenge)) => {
@@ -144,7 +144,7 @@ impl Line {
 pub(super) struct Peers {
     carrier: Box<dyn Carrier>,
     dial: Dial,
-    lines: BTreeMap<Destination, Line>,
+    lines: BTreeMap<Destination, PeerConnection>,
     last_number: usize,
 }
 
@@ -180,7 +180,11 @@ impl Peers {
         Ok(receiver)
     }
 
-    fn open(&mut self, address: &str, [secret, nonce]: [[u8; 32]; 2]) -> std::io::Result<Line> {
+    fn open(
+        &mut self,
+        address: &str,
+        [secret, nonce]: [[u8; 32]; 2],
+    ) -> std::io::Result<PeerConnection> {
         let mut stream = Stream::new((self.dial)(address)?, GREETING_BYTES_MAX);
         self.last_number += 1;
         self.carrier.attach(self.last_number, stream.link())?;
@@ -194,7 +198,7 @@ impl Peers {
         };
         stream.outbox.push(Route::default(), &hello, Hints::NONE);
         stream.outbox.push(route(INTRODUCTION), &Introduce { nonce }, Hints::NONE);
-        Ok(Line {
+        Ok(PeerConnection {
             number: self.last_number,
             stream,
             secret,
@@ -208,7 +212,8 @@ impl Peers {
 
     /// Waits for a connection, for the waker, or until `wake_ns`.
     pub(super) fn wait(&mut self, wake_ns: Option<u64>, now_ns: u64) {
-        let wake_ns = self.lines.values().filter_map(Line::deadline_ns).chain(wake_ns).min();
+        let wake_ns =
+            self.lines.values().filter_map(PeerConnection::deadline_ns).chain(wake_ns).min();
         let wait = wake_ns.map(|wake_ns| Duration::from_nanos(wake_ns.saturating_sub(now_ns)));
         self.carrier.poll(wait, &mut |number, news| {
             self.lines

@@ -24,16 +24,16 @@ use crate::mail::{Mail, PulledPage};
 use crate::ownership::MovePeer;
 use crate::ownership::{LocalOwnership, MoveStage};
 use crate::tenant::Tenant;
-use splinter_store::Place;
+use splinter_store::TableKey;
 
 /// The most keys in one urgent pull. Of the longest, they fit in any server's frames.
 const KEYS_MAX: usize = 128;
 
-/// How many pages are under way at once. Each strand waits until its last one is durable, which
+/// How many pages are under way at once. Each pull waits until its last one is durable, which
 /// bounds what a client's write can have to share a sync with.
-const STRANDS: u64 = 16;
+const PARALLEL_PULLS: u64 = 16;
 
-/// A table with fewer records is pulled by one strand.
+/// A table with fewer records is pulled by one pull.
 const SPLIT_RECORDS_MIN: u64 = 64;
 
 /// Hashes of one table that have yet to be pulled.
@@ -101,9 +101,12 @@ impl Pull<'_> {
         }
     }
 
-    async fn pull_keys(&self, places: &[Place]) -> Result<(), Failure> {
-        let addresses: Vec<_> =
-            places.iter().map(Place::parts).map(|(table, key)| Address::new(table, key)).collect();
+    async fn pull_keys(&self, places: &[TableKey]) -> Result<(), Failure> {
+        let addresses: Vec<_> = places
+            .iter()
+            .map(TableKey::parts)
+            .map(|(table, key)| Address::new(table, key))
+            .collect();
         let request = PullKeys {
             sealed: self.source_tenant.sealed(),
             addresses: Items(addresses.iter().copied()),
@@ -153,7 +156,7 @@ impl Pull<'_> {
             return Err(Failure::new(ErrorKind::Invalid, "the source has not sealed the tenant"));
         }
         self.plan(&inventory);
-        all((0..STRANDS).map(|_| self.strand()).collect())
+        all((0..PARALLEL_PULLS).map(|_| self.pull()).collect())
             .await
             .into_iter()
             .collect::<Result<(), _>>()?;
@@ -183,7 +186,7 @@ impl Pull<'_> {
         for (name, records) in tables {
             let (table, parts) = (
                 Arc::<[u8]>::from(&name[..]),
-                if *records < SPLIT_RECORDS_MIN { 1 } else { STRANDS },
+                if *records < SPLIT_RECORDS_MIN { 1 } else { PARALLEL_PULLS },
             );
             let span = u64::MAX / parts;
             let firsts = (0..parts).map(|part| part * span + part);
@@ -199,7 +202,7 @@ impl Pull<'_> {
         });
     }
 
-    async fn strand(&self) -> Result<(), Failure> {
+    async fn pull(&self) -> Result<(), Failure> {
         let (take, mut logged) = (|| self.backlog.lock().ranges.pop(), Version(0));
         while let Some(range) = take() {
             let page = self.pull_page(&range, &mut logged).await;
@@ -210,7 +213,7 @@ impl Pull<'_> {
         Ok(())
     }
 
-    /// Gives the hash at which the next page begins. `logged` is the version of the strand's last.
+    /// Gives the hash at which the next page begins. `logged` is the version of the pull's last.
     async fn pull_page(&self, range: &Range, logged: &mut Version) -> Result<Option<u64>, Failure> {
         let (Range { table, from, last }, order) = (range, self.backlog.lock().order);
         let request = PullRange {

@@ -45,7 +45,7 @@ pub(crate) struct Caller {
 impl Caller {
     pub(crate) fn answer(self, outcome: Result<Answer, Failure>, attachment: &[u8]) {
         let mut replies = Outbox::default();
-        match outcome.map(|answer| serde_json::to_vec(&answer).expect("an answer is plain data")) {
+        match outcome.map(|answer| answer.to_json()) {
             Ok(answer) if answer.len() + attachment.len() + 64 < self.answer_bytes_max => {
                 replies.push(
                     self.route,
@@ -67,10 +67,10 @@ impl Caller {
 }
 
 /// Makes an amendment when its turn has come.
-type Drafter = Box<dyn FnOnce() -> Result<Amendment, Failure> + Send>;
+type MakeAmendment = Box<dyn FnOnce() -> Result<Amendment, Failure> + Send>;
 
 /// A change that the cluster agent wants.
 pub(crate) struct AgentChange {
-    pub(crate) make: Drafter,
+    pub(crate) make: MakeAmendment,
     pub(crate) done: oneshot::Sender<Result<(), Failure>>,
 }

@@ -248,7 +248,7 @@ impl Control {
 }
 
 fn parse(json: &[u8]) -> Result<Command, Failure> {
-    serde_json::from_slice(json).map_err(|error| {
+    Command::from_json(json).map_err(|error| {
         Failure::new(ErrorKind::Invalid, format!("the command is unreadable: {error}"))
     })
 }

@@ -8,7 +8,7 @@ use splinter_wire::Version;
 
 use super::Recovered;
 use crate::catalog::{Attachment, Change, Changes, TenantHead};
-use crate::membership::Ousted;
+use crate::membership::Excluded;
 use crate::ownership::MoveStage;
 
 /// What a repair would do.
@@ -39,7 +39,7 @@ impl Repair {
         let is_unsure = loss.may_include_catalog;
         // One that was removed stays so, or it would serve again.
         let membership =
-            left.membership.filter(|it| is_unsure && it.ousted != Some(Ousted::Removed));
+            left.membership.filter(|it| is_unsure && it.ousted != Some(Excluded::Removed));
         let stage = |head: &TenantHead| {
             head.ownership.as_ref().filter(|_| membership.is_some()).map(|it| it.stage.clone())
         };

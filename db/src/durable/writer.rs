@@ -35,7 +35,7 @@ pub(crate) struct LogWriter {
     /// The block found no room after all: its version, and when to write it again.
     unwritten: Option<(Version, u64)>,
     cut_ns: u64,
-    vouch_ns: Option<u64>,
+    confirm_ns: Option<u64>,
     rotation_ns: u64,
 }
 
@@ -52,7 +52,7 @@ impl LogWriter {
             block: Vec::new(),
             unwritten: None,
             cut_ns: 0,
-            vouch_ns: None,
+            confirm_ns: None,
             rotation_ns: 0,
         };
         writer.make_room();
@@ -81,7 +81,7 @@ impl LogWriter {
         self.make_room();
         let sync_ns = self.journal.has_entries.load(SeqCst).then(|| self.next_sync_ns());
         let rotation_ns = self.room.wants_snapshot.then_some(self.rotation_ns);
-        Ok([sync_ns, self.vouch_ns, rotation_ns, self.room.wake_ns()].into_iter().flatten().min())
+        Ok([sync_ns, self.confirm_ns, rotation_ns, self.room.wake_ns()].into_iter().flatten().min())
     }
 
     /// Syncing twice in a window leaves each sync half of it to finish in.
@@ -103,7 +103,7 @@ impl LogWriter {
             let version = self.cut(false);
             self.commit_or_keep(version)?;
         }
-        match self.vouch_ns.take_if(|vouch_ns| *vouch_ns <= now_ns) {
+        match self.confirm_ns.take_if(|confirm_ns| *confirm_ns <= now_ns) {
             Some(_) => unless_out_of_space(self.log.append(&mut [0; BLOCK_HEADER_BYTES])),
             None => Ok(()),
         }
@@ -116,7 +116,7 @@ impl LogWriter {
             Err(error) if is_out_of_space(&error) => {
                 self.room.refuse_writes(&error, &self.log);
                 self.set_closed(true);
-                self.vouch_ns = None;
+                self.confirm_ns = None;
                 self.unwritten = Some((version, self.node.clock.now_ns() + FULL_NS));
             }
             Err(error) => return Err(error),
@@ -175,7 +175,7 @@ impl LogWriter {
         if journal.is_loose() {
             journal.lenient_until_ns.store(self.cut_ns + journal.window_ns, SeqCst);
         }
-        self.vouch_ns = Some(now_ns + VOUCH_AFTER_NS);
+        self.confirm_ns = Some(now_ns + VOUCH_AFTER_NS);
         self.node.announce_sync();
         Ok(())
     }
@@ -234,7 +234,7 @@ impl LogWriter {
             (std::mem::replace(&mut self.log, next), vec![0; BLOCK_HEADER_BYTES]);
         entry::put(Version(0), &End { log_len: 0 }, &mut block);
         drop(old.append(&mut block).and_then(|()| old.sync()).and_then(|()| old.trim()));
-        self.vouch_ns = None;
+        self.confirm_ns = None;
         let mut files = self.journal.files.lock();
         files.extents.push(self.log.extent());
         files.live_bytes_at_snapshot = self.node.memory.used();

@@ -31,12 +31,12 @@ struct Waiter<T> {
 }
 
 /// Wakes a waiter, by mail to its thread.
-struct Alarm {
+struct MailWaker {
     number: usize,
     mailbox: Arc<Mailbox>,
 }
 
-impl Wake for Alarm {
+impl Wake for MailWaker {
     fn wake(self: Arc<Self>) {
         self.mailbox.send(Mail::Woken(self.number));
     }
@@ -59,8 +59,8 @@ impl<T: Waiting> Waiters<T> {
     }
 
     pub(super) fn add(&mut self, work: T, not_yet: NotYet) {
-        let alarm = Alarm { number: self.waiting.vacant_key(), mailbox: self.mailbox.clone() };
-        let mut waiter = Waiter { work, not_yet, waker: Arc::new(alarm).into() };
+        let waker = MailWaker { number: self.waiting.vacant_key(), mailbox: self.mailbox.clone() };
+        let mut waiter = Waiter { work, not_yet, waker: Arc::new(waker).into() };
         if waiter.may_go_on() {
             waiter.waker.wake_by_ref();
         }
@@ -77,6 +77,10 @@ impl<T: Waiting> Waiters<T> {
         let abandoned = self.waiting.iter().filter(|(_, waiter)| waiter.work.is_abandoned());
         let numbers: Vec<_> = abandoned.map(|(number, _)| number).collect();
         numbers.into_iter().map(|number| self.waiting.remove(number).work).collect()
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = &T> {
+        self.waiting.iter().map(|(_, waiter)| &waiter.work)
     }
 
     /// When the waiters are next to be looked over, if there are any.

@@ -27,9 +27,9 @@ const MARK_BYTES: usize = 64;
 
 /// A table's name and a key, in one allocation.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Place(Box<[u8]>);
+pub struct TableKey(Box<[u8]>);
 
-impl Place {
+impl TableKey {
     fn new(table: &[u8], key: &[u8]) -> Self {
         Self([&(table.len() as u16).to_le_bytes(), table, key].concat().into())
     }
@@ -47,7 +47,7 @@ impl Place {
 
 /// What a store knows of the keys that it does not hold, while it is arriving.
 #[derive(Default)]
-pub struct Arrival {
+pub struct ArrivingKeys {
     is_under_way: AtomicBool,
     /// About how much has yet to arrive.
     awaited_bytes: AtomicU64,
@@ -59,18 +59,18 @@ pub struct Arrival {
 #[derive(Default)]
 struct Keys {
     /// The keys that were deleted here, and what they count against the quota.
-    deleted: HashSet<Place>,
+    deleted: HashSet<TableKey>,
     deleted_bytes: usize,
     /// Keys that the source lacks. One that is forgotten is only asked for again.
-    lacking: HashSet<Place>,
+    lacking: HashSet<TableKey>,
     lacking_bytes: usize,
-    wanted: HashSet<Place>,
+    wanted: HashSet<TableKey>,
     /// The wanted keys that nobody is pulling yet, and who would.
-    unasked: Vec<Place>,
+    unasked: Vec<TableKey>,
     puller: Option<Waker>,
 }
 
-impl Arrival {
+impl ArrivingKeys {
     pub(crate) fn begin(&self, awaited_bytes: u64) {
         self.keys.lock().get_or_insert_default();
         self.awaited_bytes.store(awaited_bytes, Relaxed);
@@ -100,6 +100,12 @@ impl Arrival {
         NotYet::Until(listener)
     }
 
+    /// Has all work that waits for the move try again. A write may fit once memory has been freed
+    /// or a limit raised, and a key may have been written here, and no event tells of those.
+    pub fn retry_waiters(&self) {
+        self.progress.notify(usize::MAX);
+    }
+
     /// Whether a write that grows by this much fits beside the records that have yet to come.
     #[cold]
     pub(crate) fn will_fit(&self, growth_bytes: i64, quota: &Quota) -> bool {
@@ -115,7 +121,7 @@ impl Arrival {
     pub(crate) fn settle(&self, table: &[u8], key: &[u8]) -> Result<(), NotYet> {
         let mut keys = self.keys.lock();
         let Some(keys) = &mut *keys else { return Ok(()) };
-        let place = Place::new(table, key);
+        let place = TableKey::new(table, key);
         if keys.deleted.contains(&place) || keys.lacking.contains(&place) {
             return Ok(());
         }
@@ -130,14 +136,14 @@ impl Arrival {
     /// Whether the source's record of a key still counts.
     pub(crate) fn awaits(&self, table: &[u8], key: &[u8]) -> bool {
         self.keys.lock().as_ref().is_some_and(|keys| {
-            keys.deleted.is_empty() || !keys.deleted.contains(&Place::new(table, key))
+            keys.deleted.is_empty() || !keys.deleted.contains(&TableKey::new(table, key))
         })
     }
 
     /// Notes that the source's record of a key no longer counts.
     #[cold]
     pub(crate) fn note_deleted(&self, table: &[u8], key: &[u8], quota: &Quota) {
-        let (mut keys, place) = (self.keys.lock(), Place::new(table, key));
+        let (mut keys, place) = (self.keys.lock(), TableKey::new(table, key));
         let (Some(keys), bytes) = (&mut *keys, place.footprint()) else { return };
         if keys.deleted.insert(place) {
             keys.deleted_bytes += bytes;
@@ -146,7 +152,7 @@ impl Arrival {
     }
 
     /// Notes that the source has no record of a key.
-    pub fn note_lacking(&self, place: &Place) {
+    pub fn note_lacking(&self, place: &TableKey) {
         let Some(Keys { lacking, lacking_bytes, .. }) = &mut *self.keys.lock() else {
             return;
         };
@@ -158,7 +164,7 @@ impl Arrival {
     }
 
     /// The keys that were deleted here, which a snapshot must keep.
-    pub fn deleted(&self) -> Vec<Place> {
+    pub fn deleted(&self) -> Vec<TableKey> {
         let mut places: Vec<_> =
             self.keys.lock().iter().flat_map(|it| &it.deleted).cloned().collect();
         places.sort_unstable();
@@ -166,7 +172,7 @@ impl Arrival {
     }
 
     /// Takes up to `most` wanted keys to be pulled. If there are none, `puller` is told of the next.
-    pub fn take_wanted(&self, most: usize, puller: &Waker) -> Vec<Place> {
+    pub fn take_wanted(&self, most: usize, puller: &Waker) -> Vec<TableKey> {
         let mut keys = self.keys.lock();
         let Some(Keys { unasked, puller: waiting, .. }) = &mut *keys else {
             return Vec::new();
@@ -177,7 +183,7 @@ impl Arrival {
 
     /// Ends the pulling of some keys. Those that are not resolved by now can be wanted again, so
     /// all that waits is woken.
-    pub fn forget_wanted(&self, places: &[Place]) {
+    pub fn forget_wanted(&self, places: &[TableKey]) {
         let mut keys = self.keys.lock();
         let Some(Keys { wanted, .. }) = &mut *keys else { return };
         places.iter().for_each(|place| _ = wanted.remove(place));

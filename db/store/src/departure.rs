@@ -24,6 +24,7 @@ impl Store {
     }
 
     /// Whether it is served, and not fenced.
+    #[inline]
     pub fn is_open(&self) -> bool {
         self.view() != FENCED
     }
@@ -46,6 +47,7 @@ impl Store {
     }
 
     /// No version that an earlier owner gave is above this.
+    #[inline]
     pub fn floor(&self) -> Version {
         Version(self.floor.load(SeqCst))
     }

@@ -40,7 +40,7 @@ mod test_log;
 mod tests;
 mod walk;
 
-pub use arrival::{Arrival, Place};
+pub use arrival::{ArrivingKeys, TableKey};
 pub use bucket::Found;
 pub use commit::{Committed, PendingReceipt, Refusal, highest_read};
 pub use context::{CommitLog, Context, Stores, Unlogged};

@@ -1,4 +1,4 @@
-//! Reading from a store that is [arriving](crate::Arrival), and installing what has been pulled.
+//! Reading from a store that is [arriving](crate::ArrivingKeys), and installing what has been pulled.
 
 use splinter_log::entry::{Row, Stored};
 use splinter_txn::{AccessSet, NEVER, Record, Update, prefetch};

@@ -93,6 +93,7 @@ impl Quota {
     }
 
     /// The limit in bytes, if there is one.
+    #[inline]
     pub fn limit(&self) -> Option<u64> {
         Some(self.limit_bytes.load(Relaxed)).filter(|&limit| limit > 0)
     }

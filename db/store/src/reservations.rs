@@ -47,6 +47,8 @@ struct State {
     queued: BTreeMap<(KeyId, Age), Intent>,
     /// Those of the queued that have been granted.
     reserved: BTreeSet<(KeyId, Age)>,
+    /// The tickets that are to be woken once what they wait for is out of the way.
+    sleepers: BTreeMap<(Wait, Age), Waker>,
 }
 
 #[derive(Default)]
@@ -57,17 +59,17 @@ struct Holder {
     awaited: Option<Wait>,
     /// An older ticket has written a key that this one had reserved.
     is_overruled: bool,
-    /// Woken once what it waits for is out of the way.
-    waker: Option<Waker>,
+    /// Its place among the sleepers, if it has been one.
+    slept_for: Option<Wait>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Wait {
     ToReserve(KeyId),
     ToWrite(KeyId),
 }
 
-fn all_at(key: KeyId) -> RangeInclusive<(KeyId, Age)> {
+fn all_at<K: Copy>(key: K) -> RangeInclusive<(K, Age)> {
     (key, (0, 0))..=(key, (u64::MAX, u64::MAX))
 }
 
@@ -118,13 +120,19 @@ impl State {
 
     /// Wakes the tickets that wait at these keys and need not any longer.
     fn wake_at(&mut self, keys: &[KeyId]) {
-        let may_go_on = |&age: &Age| {
-            let Holder { waker, awaited, .. } = &self.holders[&age];
-            waker.is_some() && awaited.is_some_and(|wait| !self.must_wait(age, wait))
-        };
-        let queued = keys.iter().flat_map(|&key| self.queued.range(all_at(key)));
-        for age in queued.map(|(&(_, age), _)| age).filter(may_go_on).collect::<Vec<_>>() {
-            self.holder(age).waker.take().into_iter().for_each(Waker::wake);
+        for wait in keys.iter().flat_map(|&key| [Wait::ToReserve(key), Wait::ToWrite(key)]) {
+            // Whatever holds a ticket up also holds up the younger ones that wait for the same.
+            while let Some((&(_, age), _)) = self.sleepers.range(all_at(wait)).next()
+                && !self.must_wait(age, wait)
+            {
+                self.sleepers.remove(&(wait, age)).into_iter().for_each(Waker::wake);
+            }
+        }
+    }
+
+    fn stop_sleeping(&mut self, age: Age) {
+        if let Some(wait) = self.holder(age).slept_for.take() {
+            self.sleepers.remove(&(wait, age));
         }
     }
 
@@ -150,6 +158,7 @@ impl State {
 
     /// Takes a ticket out of every queue.
     fn reset(&mut self, age: Age) {
+        self.stop_sleeping(age);
         let keys = std::mem::take(self.holder(age)).keys;
         for &key in &keys {
             self.queued.remove(&(key, age));
@@ -229,8 +238,12 @@ impl Ticket {
     /// In that case `waker` is woken when it is worth asking again.
     pub fn poll_turn(&self, waker: &Waker) -> Option<Turn<'_>> {
         let mut state = self.reservations.state.lock();
+        state.stop_sleeping(self.age);
         let passed = self.take_turn(&mut state).and_then(|()| state.pass_awaited(self.age));
-        state.holder(self.age).waker = passed.is_err().then(|| waker.clone());
+        if let Some(wait) = state.holder(self.age).awaited.filter(|_| passed.is_err()) {
+            state.holder(self.age).slept_for = Some(wait);
+            state.sleepers.insert((wait, self.age), waker.clone());
+        }
         passed.ok().map(|()| Turn(self))
     }
 
@@ -381,5 +394,20 @@ mod tests {
         assert_eq!(old.poll_turn(Waker::noop()).unwrap().reserve(B), Ok(()));
         assert_eq!(all.admit([A, B].into_iter(), Some(olds)), Ok(()));
         assert!(youngs.was_overruled() && !olds.was_overruled());
+    }
+
+    #[test]
+    fn the_end_of_a_turn_wakes_every_writer_and_one_reserver_and_leaves_them_nothing_to_scan() {
+        let all = Arc::default();
+        let holder = queued(&all, 0, &[(A, Write)]);
+        assert!(holder.turn().is_some());
+        let reservers = Vec::from_iter((1..=3).map(|age| queued(&all, age, &[(A, Write)])));
+        let writers = Vec::from_iter((4..1000).map(|age| all.ticket(age, Write)));
+        assert!(writers.iter().all(|it| all.admit([A].into_iter(), it.turn()).is_err()));
+        let are_woken = Vec::from_iter(reservers.iter().chain(&writers).map(wait));
+        drop(holder);
+        let asleep = are_woken.iter().enumerate().filter(|(_, is_woken)| !is_woken());
+        assert_eq!(Vec::from_iter(asleep.map(|(place, _)| place)), [1, 2]);
+        assert_eq!(all.state.lock().sleepers.len(), 2);
     }
 }

@@ -6,7 +6,7 @@ use splinter_log::entry::TenantId;
 use splinter_txn::{AccessSet, KeyHasher};
 use splinter_wire::Failure;
 
-use crate::arrival::Arrival;
+use crate::arrival::ArrivingKeys;
 use crate::bucket::Found;
 use crate::quota::Quota;
 use crate::reservations::{Intent, KeyId, Reservations, Ticket};
@@ -25,7 +25,7 @@ pub struct Store {
     /// How much memory the tenant holds, and may.
     pub quota: Quota,
     /// What has yet to come, while the tenant is moving here.
-    pub arrival: Arrival,
+    pub arrival: ArrivingKeys,
     pub(crate) hasher: KeyHasher,
     pub(crate) tables: Tables,
     pub(crate) reservations: Arc<Reservations>,
@@ -42,7 +42,7 @@ impl Store {
         Self {
             tenant,
             quota: Quota::within(memory),
-            arrival: Arrival::default(),
+            arrival: ArrivingKeys::default(),
             hasher,
             tables: Tables::new(),
             reservations: Arc::default(),

@@ -5,10 +5,10 @@
 #![no_main]
 
 use splinter_artifact::{Artifact, FORMAT, breaking_changes};
-use splinter_fuzz::{Harm, pieces};
+use splinter_fuzz::{Damage, pieces};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((harm, input)) = Harm::take(input) else { return };
+    let Some((harm, input)) = Damage::take(input) else { return };
     let [manifest, library, source] = pieces(input)[..] else { return };
     let lengths = [manifest, library, source].map(|piece| (piece.len() as u32).to_le_bytes());
     // The harm comes before the hash, so that wrong lengths get past it.

@@ -5,14 +5,14 @@
 
 #![no_main]
 
-use splinter_fuzz::{Harm, directory, file, pieces, read};
+use splinter_fuzz::{Damage, directory, file, pieces, read};
 use splinter_log::backup::Backup;
 use splinter_log::memory::MemoryDisk;
 use splinter_log::{Disk, Kind, Name};
 use splinter_wire::{Items, Put};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((harm, input)) = Harm::take(input) else { return };
+    let Some((harm, input)) = Damage::take(input) else { return };
     let [list, snapshot, log @ ..] = &pieces(input)[..] else { return };
     let files = [file(Name::snapshot(2), &[snapshot]), file(Name::log(2), log)];
     let mut list = list.to_vec();

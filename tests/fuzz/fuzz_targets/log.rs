@@ -2,11 +2,11 @@
 
 #![no_main]
 
-use splinter_fuzz::{Harm, directory, file, pieces, read};
+use splinter_fuzz::{Damage, directory, file, pieces, read};
 use splinter_log::{Name, Writer};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((harm, input)) = Harm::take(input) else { return };
+    let Some((harm, input)) = Damage::take(input) else { return };
     let (name, bytes) = file(Name::log(1), &pieces(input));
     let harmed = directory([(name.clone(), harm.done_to(&bytes))]);
     let whole = read(&directory([(name, bytes)]));

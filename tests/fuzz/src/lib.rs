@@ -38,9 +38,9 @@ pub fn directory(files: impl IntoIterator<Item = (String, Vec<u8>)>) -> MemoryDi
 }
 
 /// What to do to a file once it has its checksums. An input's first four bytes say.
-pub struct Harm([u8; 4]);
+pub struct Damage([u8; 4]);
 
-impl Harm {
+impl Damage {
     /// The harm, and the rest of the input.
     pub fn take(input: &[u8]) -> Option<(Self, &[u8])> {
         input.split_first_chunk().map(|(harm, rest)| (Self(*harm), rest))

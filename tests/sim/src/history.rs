@@ -41,7 +41,7 @@ pub struct Moment {
 
 /// What a check may assume of an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Fate<'a> {
+pub(crate) enum Effect<'a> {
     /// It took effect between its beginning and its end, and gave these words.
     Done(&'a [u32]),
     /// It had no effect.
@@ -76,12 +76,12 @@ impl Operation {
         }
     }
 
-    pub(crate) fn fate(&self) -> Fate<'_> {
+    pub(crate) fn effect(&self) -> Effect<'_> {
         match &self.outcome {
-            Outcome::Answered(_) if self.is_revocable => Fate::Open,
-            Outcome::Answered(words) => Fate::Done(words),
-            Outcome::Pending | Outcome::Failed(ErrorKind::OutcomeUnknown, _) => Fate::Open,
-            Outcome::Failed(..) => Fate::Refused,
+            Outcome::Answered(_) if self.is_revocable => Effect::Open,
+            Outcome::Answered(words) => Effect::Done(words),
+            Outcome::Pending | Outcome::Failed(ErrorKind::OutcomeUnknown, _) => Effect::Open,
+            Outcome::Failed(..) => Effect::Refused,
         }
     }
 }

@@ -54,7 +54,7 @@ pub(crate) fn measure(
         }
     }
     let (machine, cores) = (Machine::describe(allowed.len()), pair.cores.clone());
-    let results = Results { machine, cores, runs, sources: Vec::new(), books: None, disk: None };
+    let results = Results { machine, cores, runs, sources: Vec::new(), trackers: None, disk: None };
     let text = format!("{}\n\n{}", summary(&results.runs, keys as f64), results.verdict());
     results.publish(common.json, load.out.as_deref(), &text)
 }

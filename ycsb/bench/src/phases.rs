@@ -55,7 +55,7 @@ fn run(
     let mut results = testbed.compare(&[(None, ())], |testbed, (), plan| {
         testbed.drive(|target| member.run(&workload, target, plan, &mut watch::progress(plan)))
     })?;
-    results.books = Some(member.into_trackers());
+    results.trackers = Some(member.into_trackers());
     results.publish(common.json, load.out.as_deref(), &summary::of(&results))
 }
 
@@ -64,9 +64,9 @@ fn verify(
     load: &LoadArgs,
     mut workload: impl Benchmark<Tracker: DeserializeOwned>,
 ) -> Result<ExitCode> {
-    let (mut results, books) = saved::merge(&load.phases.results, load.out.as_deref())?;
+    let (mut results, trackers) = saved::merge(&load.phases.results, load.out.as_deref())?;
     let testbed = Testbed::new(common, load)?;
-    let wrong_state = testbed.drive(|target| phases::verify(&mut workload, target, books))?;
+    let wrong_state = testbed.drive(|target| phases::verify(&mut workload, target, trackers))?;
     for run in &mut results.runs {
         run.failure = run.failure.take().or_else(|| wrong_state.clone());
         run.verified = run.failure.is_none();

@@ -25,7 +25,7 @@ pub(crate) struct Results {
     /// The processes whose runs were merged into these. The machine and cores are the first's.
     pub(crate) sources: Vec<Source>,
     /// What a process of the run phase leaves for the verify phase.
-    pub(crate) books: Option<ProcessTrackers>,
+    pub(crate) trackers: Option<ProcessTrackers>,
     pub(crate) disk: Option<DiskReport>,
 }
 
@@ -57,8 +57,8 @@ struct Document<'a> {
     repeats: Vec<Repeats<'a>>,
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     merged_from: &'a [Source],
-    #[serde(skip_serializing_if = "Option::is_none")]
-    books: Option<&'a ProcessTrackers>,
+    #[serde(rename = "books", skip_serializing_if = "Option::is_none")]
+    trackers: Option<&'a ProcessTrackers>,
     #[serde(skip_serializing_if = "Option::is_none")]
     disk: Option<&'a DiskReport>,
 }
@@ -109,18 +109,18 @@ impl Results {
     /// Saves and prints the results, as JSON or as `text`, and says what any failed check found.
     pub(crate) fn publish(&self, json: bool, out: Option<&Path>, text: &str) -> Result<ExitCode> {
         let row = |run| Row { run, cores: &self.cores };
-        let document = |books| {
+        let document = |trackers| {
             serde_json::to_string(&Document {
                 schema: SCHEMA,
                 machine: &self.machine,
                 runs: self.runs.iter().map(row).collect(),
                 repeats: Repeats::among(&self.runs),
                 merged_from: &self.sources,
-                books,
+                trackers,
                 disk: self.disk.as_ref(),
             })
         };
-        let (shown, document) = (document(None)?, document(self.books.as_ref())?);
+        let (shown, document) = (document(None)?, document(self.trackers.as_ref())?);
         // Neither a closed pipe nor a full disk may lose the other copy, or hide a failed check.
         let printed = output::line(if json { &shown } else { text });
         let saved = out.map_or(Ok(()), |path| {

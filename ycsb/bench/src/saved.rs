@@ -16,7 +16,8 @@ use crate::results::{Machine, Results, SCHEMA, Source};
 struct Saved {
     machine: Machine,
     runs: Vec<Row>,
-    books: ProcessTrackers,
+    #[serde(rename = "books")]
+    trackers: ProcessTrackers,
 }
 
 #[derive(Deserialize)]
@@ -26,7 +27,7 @@ struct Row {
     cores: Cores,
 }
 
-/// The runs of the processes that ran together, merged, and the books of each process. `out` is
+/// The runs of the processes that ran together, merged, and the trackers of each process. `out` is
 /// where the result will go.
 pub(crate) fn merge(
     files: &[PathBuf],
@@ -37,14 +38,14 @@ pub(crate) fn merge(
         return Err(Usage(format!("--out would overwrite {}; name another", file.display())));
     }
     let mut saved = files.iter().map(|file| read(file)).collect::<Result<Vec<_>, _>>()?;
-    if let Some(at) = saved.iter().position(|it| it.books.load != saved[0].books.load) {
+    if let Some(at) = saved.iter().position(|it| it.trackers.load != saved[0].trackers.load) {
         let (one, other) = (files[0].display(), files[at].display());
         return Err(Usage(format!("{one} and {other} come from different loads")));
     }
-    saved.sort_by_key(|it| it.books.process);
+    saved.sort_by_key(|it| it.trackers.process);
     let mut runs = Vec::new();
     for series in
-        saved.chunk_by(|one, other| one.books.process.series == other.books.process.series)
+        saved.chunk_by(|one, other| one.trackers.process.series == other.trackers.process.series)
     {
         check_complete(series)?;
         // A process stops at a failed check, and the others cannot start another run without it.
@@ -57,14 +58,14 @@ pub(crate) fn merge(
         runs.extend((0..len).map(|at| Run::merged(&together(at))));
     }
     let source = |it: &Saved| Source {
-        process: it.books.process,
+        process: it.trackers.process,
         machine: it.machine.clone(),
         cores: it.runs[0].cores.clone(),
     };
     let sources: Vec<_> = saved.iter().map(source).collect();
     let Source { machine, cores, .. } = sources[0].clone();
-    let results = Results { machine, cores, runs, sources, books: None, disk: None };
-    Ok((results, saved.into_iter().map(|it| it.books).collect()))
+    let results = Results { machine, cores, runs, sources, trackers: None, disk: None };
+    Ok((results, saved.into_iter().map(|it| it.trackers).collect()))
 }
 
 fn read(file: &Path) -> Result<Saved, Usage> {
@@ -82,9 +83,9 @@ fn read(file: &Path) -> Result<Saved, Usage> {
 
 /// Passes if each of a series' processes is there once.
 fn check_complete(series: &[Saved]) -> Result<(), Usage> {
-    let first = series[0].books.process;
+    let first = series[0].trackers.process;
     for process in (0..first.count).map(|index| Process { index, ..first }) {
-        let fault = match series.iter().filter(|it| it.books.process == process).count() {
+        let fault = match series.iter().filter(|it| it.trackers.process == process).count() {
             1 => continue,
             0 => "are missing",
             _ => "were given twice",

@@ -285,7 +285,7 @@ impl<'a> Testbed<'a> {
             cores: self.cores.clone(),
             runs,
             sources: Vec::new(),
-            books: None,
+            trackers: None,
             disk: None,
         })
     }

@@ -1,7 +1,7 @@
 //! What a simulated core is charged for each thing that it does.
 
 use serde::{Deserialize, Serialize};
-use splinter_txn::{Chore, VirtualTime};
+use splinter_txn::{ChargedWork, VirtualTime};
 use splinter_virtual::MILLISECOND;
 
 use crate::{Error, Point};
@@ -83,10 +83,10 @@ impl Costs {
 
     /// Has `time` charge for the workers' chores and for the point's compute.
     pub(crate) fn impose(&self, point: &Point, time: &VirtualTime) {
-        time.charge_per(Chore::Request, self.request_ns);
-        time.charge_per(Chore::Invocation, self.invocation_ns);
-        time.charge_per(Chore::Lookup, self.lookup_ns);
-        time.charge_per(Chore::Validation, self.validation_ns);
+        time.charge_per(ChargedWork::Request, self.request_ns);
+        time.charge_per(ChargedWork::Invocation, self.invocation_ns);
+        time.charge_per(ChargedWork::Lookup, self.lookup_ns);
+        time.charge_per(ChargedWork::Validation, self.validation_ns);
         let compute_ns = point.compute_ns * self.compute_percent / 100;
         time.charge_per_yield(compute_ns.checked_div(point.grains()).unwrap_or(0));
     }

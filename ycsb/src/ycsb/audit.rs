@@ -13,7 +13,7 @@ use crate::{Error, Process, Result, Target};
 ///
 /// It knows records by *index*: the loaded ones, and then those that its own process inserted.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Witness {
+pub(super) struct Observations {
     pub(super) process: Process,
     pub(super) history: History,
     /// 1 if every write replaces all the fields.
@@ -24,7 +24,7 @@ pub(super) struct Witness {
     pub(super) failed_inserts: Vec<u64>,
 }
 
-impl Witness {
+impl Observations {
     #[inline]
     pub(super) fn cell(&self, index: u64, field: u32) -> usize {
         let within = field.min(self.cells_per_record - 1);
@@ -54,9 +54,9 @@ impl Audit {
         &mut self,
         target: &Target,
         (table, fields, loaded): (&Table, &Fields, u64),
-        witnesses: &[Witness],
+        witnesses: &[Observations],
     ) -> Result<()> {
-        for Witness { process, inserts_end, failed_inserts, .. } in witnesses {
+        for Observations { process, inserts_end, failed_inserts, .. } in witnesses {
             let end = self.inserts_ends.entry(*process).or_default();
             *end = (*end).max(*inserts_end);
             self.failed_inserts.extend(failed_inserts.iter().map(|&index| (*process, index)));
@@ -64,7 +64,8 @@ impl Audit {
         let inserted =
             self.inserts_ends.iter().map(|(&process, &end)| (Some(process), loaded..end));
         for (inserter, indices) in std::iter::once((None, 0..loaded)).chain(inserted) {
-            let knows_them = |it: &&Witness| inserter.is_none_or(|process| it.process == process);
+            let knows_them =
+                |it: &&Observations| inserter.is_none_or(|process| it.process == process);
             let concerned: Vec<_> = witnesses.iter().filter(knows_them).collect();
             let process = inserter.unwrap_or(Process::ONLY);
             let number_of = |index| number_of(index, loaded, process);
@@ -90,7 +91,7 @@ impl Audit {
 
 /// Passes if the witnesses' writes can have taken a field from `before` to `after`.
 fn judge(
-    witnesses: &[&Witness],
+    witnesses: &[&Observations],
     index: u64,
     field: u32,
     before: Stamp,

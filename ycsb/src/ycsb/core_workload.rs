@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use splinter_client::{Completion, Polled};
 
-use super::audit::{Audit, Witness, mismatch, number_of};
+use super::audit::{Audit, Observations, mismatch, number_of};
 use super::chooser::Chooser;
 use super::extension::{Bytes, NAME};
 use super::history::{History, Stamp, Ticket};
@@ -65,7 +65,7 @@ pub struct Operation {
 /// One client's state.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Tracker {
-    witness: Witness,
+    witness: Observations,
     #[serde(skip)]
     chooser: Chooser,
 }
@@ -106,7 +106,12 @@ impl CoreWorkload {
     }
 
     #[inline]
-    fn check_read(&self, witness: &Witness, operation: &Operation, end: &Completion) -> Result<()> {
+    fn check_read(
+        &self,
+        witness: &Observations,
+        operation: &Operation,
+        end: &Completion,
+    ) -> Result<()> {
         let found = match self.core.access {
             Access::Functions => end.result::<Option<&[u8]>>(),
             Access::Plain => end.value(),
@@ -127,7 +132,7 @@ impl CoreWorkload {
 
     /// Enters what became of an operation's write.
     #[inline]
-    fn enter_write(&self, witness: &mut Witness, operation: &Operation, end: &Completion) {
+    fn enter_write(&self, witness: &mut Observations, operation: &Operation, end: &Completion) {
         let Operation { kind, index, ticket, .. } = *operation;
         let is_unsent = self.core.access == Access::Plain && Self::is_reading(operation);
         match (kind, end.status()) {
@@ -299,7 +304,13 @@ impl Benchmark for CoreWorkload {
             History::new(writer, first_peer, written as usize * cells_per_record as usize);
         let failed_inserts = Vec::new();
         Tracker {
-            witness: Witness { process, history, cells_per_record, inserts_end: 0, failed_inserts },
+            witness: Observations {
+                process,
+                history,
+                cells_per_record,
+                inserts_end: 0,
+                failed_inserts,
+            },
             chooser: Chooser::new(self.spec.distribution, self.spec.records),
         }
     }

@@ -9,7 +9,7 @@ use splinter_client::{Completion, Placement, Polled};
 use splinter_workloads::phases::{self, Member, ProcessTrackers};
 use splinter_workloads::ycsb::{Access, ClosedEconomy, CoreWorkload, Properties, Ycsb};
 use splinter_workloads::{
-    Benchmark, Error, Plan, Policy, Process, Random, Result, Run, Target, Workload, run,
+    Benchmark, Error, Plan, Policy, Process, Random, Result, Run, Target, run,
 };
 
 use crate::server::{ready, serve};

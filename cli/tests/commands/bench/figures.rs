@@ -94,7 +94,7 @@ fn a_failed_check_on_a_given_server_ends_the_command_with_no_figure() {
     let address = &server.address;
     let words = format!("--quick --only asfp-9 --tenant default --server {address}");
     let mut command = figures(&words, folder.path()).stderr(Stdio::piped()).spawn().unwrap();
-    let client = Client::connect(&address).unwrap();
+    let client = Client::connect(address).unwrap();
     while command.try_wait().unwrap().is_none() {
         // Before set-up has claimed the table, a record there would be refused as someone else's.
         if client.get("chase", 1_u64).unwrap().is_some() {

@@ -148,7 +148,7 @@ impl Channel {
 
     /// Has a datagram sent even if there is nothing to say, which makes a server resume its
     /// retransmissions.
-    pub fn nudge(&mut self) {
+    pub fn send_probe(&mut self) {
         self.receiver.due_ns = Some(0);
     }
 

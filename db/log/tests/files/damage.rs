@@ -1,4 +1,4 @@
-//! Harm to anything that was synced is refused, with the file and the place.
+//! Damage to anything that was synced is refused, with the file and the place.
 
 use splinter_log::entry::End;
 use splinter_log::memory::MemoryDisk;

@@ -6,7 +6,7 @@ mod sweeping;
 
 use self::pulled_pages::PulledPages;
 use self::scanning::SnapshotScan;
-use self::sweeping::Sweeps;
+use self::sweeping::SweptTenants;
 use super::thread::ThreadState;
 
 /// While the worker has other work, a job rests for this many times as long as it has worked.
@@ -15,7 +15,7 @@ const REST_FACTOR: u64 = 3;
 #[derive(Default)]
 pub(super) struct Background {
     /// These are charged to their tenants, like requests.
-    pub(super) sweeps: Sweeps,
+    pub(super) sweeps: SweptTenants,
     pub(super) snapshot: SnapshotScan,
     pub(super) pulled_pages: PulledPages,
     snapshot_rest: Rest,

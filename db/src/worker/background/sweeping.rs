@@ -15,9 +15,9 @@ const REST_MAX_MS: u64 = 1000;
 
 /// The tenants that this worker sweeps, each with the time of its next look. The soonest is last.
 #[derive(Default)]
-pub(in crate::worker) struct Sweeps(Vec<(u64, Weak<Tenant>)>);
+pub(in crate::worker) struct SweptTenants(Vec<(u64, Weak<Tenant>)>);
 
-impl Sweeps {
+impl SweptTenants {
     pub(in crate::worker) fn add(&mut self, tenant: Weak<Tenant>, now_ns: u64) {
         self.queue(tenant, now_ns, FIRST_REST_MS);
     }

@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use splinter_placement::{Pass, is_overloaded};
 use splinter_sandbox::Attempt;
 use splinter_store::{NotYet, Refusal};
-use splinter_txn::Chore;
+use splinter_txn::ChargedWork;
 use splinter_wire::{ErrorKind, Failure, Hints, Rights, Version};
 
 use self::advice::Advisor;
@@ -105,7 +105,7 @@ impl Executor {
             return has_held_back;
         }
         batch.iter_mut().for_each(|task| escalate_if_losing(task, &io.thread));
-        io.thread.clock.charge(Chore::Invocation, calls);
+        io.thread.clock.charge(ChargedWork::Invocation, calls);
         self.runner.is_alone =
             calls + scheduler.flows.calls() == 1 && !io.connections.table.has_requests();
         let spent_ns = self.run(batch, began_ns + BATCH_NS, io, scheduler);

@@ -7,7 +7,7 @@ use crossbeam_epoch::Guard;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use splinter_sandbox::{Attempt, Background, Call, Rules, Step, in_background};
-use splinter_txn::Chore;
+use splinter_txn::ChargedWork;
 
 use super::advice::pause_at;
 use super::lookups::Lookups;
@@ -127,7 +127,7 @@ impl Runner {
         // SAFETY: the caller's promise.
         let count = unsafe { lookups.finish(&mut thread.store, lending) };
         if count > 0 {
-            thread.clock.charge(Chore::Lookup, count);
+            thread.clock.charge(ChargedWork::Lookup, count);
             let time_ns = thread.tick();
             thread.lookup_cost.record(time_ns, count);
         }

@@ -15,7 +15,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use crossbeam_epoch::Guard;
 use splinter_store::{NotYet, Ticket, Turn};
-use splinter_txn::{AccessSet, Chore, KeyHasher};
+use splinter_txn::{AccessSet, ChargedWork, KeyHasher};
 use splinter_wire::request::{Commit, Invoke, Write};
 use splinter_wire::{
     Envelope, ErrorKind, Failure, FrameError, Hints, Inbox, Message, Position, Request, Version,
@@ -339,7 +339,7 @@ impl<'a> Reading<'a> {
         if is_own {
             connections.table[self.peer.slot].last_read = flow.map(|flow| (flow, thread.now_ns));
         }
-        thread.clock.charge(Chore::Request, self.requests - before);
+        thread.clock.charge(ChargedWork::Request, self.requests - before);
         let time_ns = thread.tick();
         if let Some(flow) = flow.filter(|_| self.requests > before) {
             self.scheduler.flows.charge(flow, time_ns);
@@ -455,14 +455,13 @@ mod tests {
     }
 
     #[test]
-    fn a_get_that_waits_for_a_move_takes_no_ticket_and_only_its_record_wakes_it() {
+    fn a_get_that_waits_for_a_move_takes_no_ticket_and_its_record_wakes_it() {
         let mut fixture = Fixture::new();
         let store = &fixture.tenant().store;
         store.begin_arrival(Version(0), 0);
         fixture.send(&GET);
         fixture.read_requests();
-        fixture.time.advance(3_600_000_000_000);
-        fixture.worker.step();
+        (0..4).for_each(|_| fixture.worker.step());
         assert!(fixture.replies().is_empty() && !fixture.has_mail());
 
         let wanted = store.arrival.take_wanted(1, std::task::Waker::noop());
@@ -471,6 +470,21 @@ mod tests {
         assert!(fixture.worker.read_mail());
         let scheduler = &mut fixture.worker.scheduler;
         assert!(scheduler.next_woken_request().unwrap().ticket.is_none());
+    }
+
+    #[test]
+    fn a_write_that_waits_for_the_rest_of_a_move_goes_through_once_its_quota_is_raised() {
+        let mut fixture = Fixture::new();
+        let store = &fixture.tenant().store;
+        store.quota.set_limit(1 << 20);
+        store.begin_arrival(Version(0), 2 << 20);
+        fixture.send_put();
+        (0..4).for_each(|_| fixture.worker.step());
+        assert!(fixture.replies().is_empty());
+        store.quota.set_limit(4 << 20);
+        fixture.time.advance(100_000_000);
+        (0..4).for_each(|_| fixture.worker.step());
+        assert_eq!(fixture.replies(), ["done"]);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
 use splinter_store::{Found, NotYet, Probe, Refusal, Store, Turn, check_table_name};
-use splinter_txn::{AccessSet, Chore, NEVER, Observed, Record, RecordRef, Update, expiry_ms};
+use splinter_txn::{AccessSet, ChargedWork, NEVER, Observed, Record, RecordRef, Update, expiry_ms};
 use splinter_wire::reply::{
     Conflict, Content, Done, Fetched, Page, Pair, Seen, Stale, Value, Values,
 };
@@ -45,7 +45,7 @@ pub(super) fn finish_get<'g>(
 ) -> Result<(), Unanswered> {
     identity.require(Rights::READ)?;
     io.thread.check(Limit::KeyBytes, key.len())?;
-    io.thread.clock.charge(Chore::Lookup, 1);
+    io.thread.clock.charge(ChargedWork::Lookup, 1);
     let store = &identity.tenant.store;
     let found = store.read(probe, || table, key, None, &mut io.thread.store, guard)?;
     send_value(io, to, found);
@@ -147,7 +147,7 @@ impl<'a> Operation<'a> {
     pub(crate) fn read(&mut self, address: Address<'_>) -> Result<Found<'a>, Unanswered> {
         self.check_address(address)?;
         let (Address { table, key, .. }, store) = (address, self.store());
-        self.io.thread.clock.charge(Chore::Lookup, 1);
+        self.io.thread.clock.charge(ChargedWork::Lookup, 1);
         let mut probe = store.probe(table, key, self.guard);
         probe.advance(0);
         Ok(store.read(&probe, || table, key, self.turn, &mut self.io.thread.store, self.guard)?)
@@ -314,7 +314,7 @@ impl<'a> Operation<'a> {
         let Some(binding) = self.bind_running(commit.code) else { return Ok(()) };
         for stamp in commit.reads {
             let Stamp { address, version, present } = stamp?;
-            self.io.thread.clock.charge(Chore::Validation, 1);
+            self.io.thread.clock.charge(ChargedWork::Validation, 1);
             self.check_address(address)?;
             let entry = self.accesses.touch(address.table, address.key);
             self.accesses.observe(entry, Observed::of_stamp(version, present));

@@ -224,11 +224,12 @@ impl Scheduler {
         self.waiters.take_abandoned().into_iter().for_each(|work| self.unpark(work));
     }
 
-    /// Does that if it is time to.
+    /// Does that if it is time to, and has those that wait for a move try again.
     #[inline]
     pub(super) fn audit_waiters(&mut self, now_ns: u64) {
         if self.waiters.begin_audit(now_ns) {
             self.wake_abandoned();
+            self.waiters.iter().for_each(|work| work.store().arrival.retry_waiters());
         }
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use splinter_store::{Intent, NotYet, Ticket};
+use splinter_store::{Intent, NotYet, Store, Ticket};
 use splinter_wire::{Envelope, Route};
 
 use crate::registry::Identity;
@@ -51,6 +51,13 @@ impl Parked {
             Self::Request(request) => {
                 (request.identity.tenant.index, (size_of::<Self>() + request.body.len()) as isize)
             }
+        }
+    }
+
+    pub(super) fn store(&self) -> &Store {
+        match self {
+            Self::Task(task) => &task.head.binding.tenant().store,
+            Self::Request(request) => &request.identity.tenant.store,
         }
     }
 

@@ -17,7 +17,7 @@ use crate::plan::pick;
 
 /// One server's way to it.
 #[derive(Default)]
-struct Line {
+struct Connection {
     /// Counts the server's starts, so that none hears what was meant for an earlier one.
     run: u64,
     cut_until_ns: u64,
@@ -41,7 +41,7 @@ struct State {
     random: Random,
     revision: i64,
     items: BTreeMap<String, Item>,
-    lines: [Line; 3],
+    lines: [Connection; 3],
     sent: Vec<Sent>,
     activity: u64,
 }
@@ -103,7 +103,11 @@ impl Model {
     /// The way for a server that is starting.
     pub(super) fn connect(&self, server: usize) -> Box<dyn Etcd> {
         let line = &mut self.0.lock().lines[server];
-        *line = Line { run: line.run + 1, cut_until_ns: line.cut_until_ns, ..Line::default() };
+        *line = Connection {
+            run: line.run + 1,
+            cut_until_ns: line.cut_until_ns,
+            ..Connection::default()
+        };
         Box::new(Client(self.clone(), server))
     }
 

@@ -98,7 +98,7 @@ fn phase(stages: &Stages) -> Option<(&'static str, [usize; 2])> {
 
 impl World {
     /// Plans faults, strikes, and starts servers again. Tells whether anything happened.
-    pub(super) fn tempt_fate(&mut self) -> Verdict<bool> {
+    pub(super) fn schedule_faults(&mut self) -> Verdict<bool> {
         let (now_ns, stages) = (self.now_ns(), [0, 1, 2].map(|server| self.servers.stage(server)));
         let mut is_eventful = std::mem::replace(&mut self.faults.stages, stages) != stages;
         if is_eventful {

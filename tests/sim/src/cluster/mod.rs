@@ -328,7 +328,7 @@ impl World {
         }
         let owners = self.servers.owners();
         require!(OneOwner, owners.len() <= 1, "the servers {owners:?} would all serve the tenant");
-        let has_struck = self.tempt_fate()?;
+        let has_struck = self.schedule_faults()?;
         self.quiet_ticks =
             if has_struck || self.signs_of_life() != before { 0 } else { self.quiet_ticks + 1 };
         let tick_ns = self.quiet_ticks.checked_sub(QUIET_TICKS_MIN).map_or(TICK_NS, |doublings| {

@@ -11,7 +11,7 @@ use splinter_workloads::Random;
 
 use super::graph::Graph;
 use super::model::{Model, State, check_effects};
-use crate::history::{Fate, Operation, Request};
+use crate::history::{Effect, Operation, Request};
 use crate::violation::{Verdict, require};
 use crate::{Rule, Violation};
 
@@ -99,7 +99,7 @@ pub fn check_lists(history: &[Operation], state: &State) -> Result<(), Violation
         graph.order(pair[0], pair[1], "appended before");
     }
     for (id, operation) in history.iter().enumerate() {
-        let Fate::Done(words) = operation.fate() else { continue };
+        let Effect::Done(words) = operation.effect() else { continue };
         let (steps, lists) = (steps(&operation.request), lists_in(&operation.request, words));
         require!(Atomic, steps.len() == lists.len(), "this is another's answer: {operation}");
         for ([key, _], list) in steps.into_iter().zip(lists) {

@@ -1,6 +1,6 @@
 //! Which operations must come before which, and the search for a cycle among them.
 
-use crate::history::{Fate, Operation};
+use crate::history::{Effect, Operation};
 use crate::violation::Verdict;
 use crate::{Rule, Violation};
 
@@ -29,7 +29,7 @@ impl<'a> Graph<'a> {
         (first + 1..first + moments).for_each(|moment| graph.order(moment - 1, moment, WHY));
         for (id, operation) in history.iter().enumerate() {
             graph.order(first + operation.began.order, id, WHY);
-            if matches!(operation.fate(), Fate::Done(_)) {
+            if matches!(operation.effect(), Effect::Done(_)) {
                 graph.order(id, first + operation.ended.order, WHY);
             }
         }

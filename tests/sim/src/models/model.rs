@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use splinter_workloads::Random;
 
-use crate::history::{Fate, Operation, Request};
+use crate::history::{Effect, Operation, Request};
 use crate::violation::{Verdict, require};
 
 /// What `survey` returns for an absent key.
@@ -42,14 +42,14 @@ pub(crate) trait Model {
 /// Checks how often a write is found to have taken effect against what its client was told.
 pub(super) fn check_effects(operation: &Operation, times: usize) -> Verdict {
     require!(Once, times <= 1, "this took effect {times} times: {operation}");
-    match operation.fate() {
-        Fate::Done(_) => {
+    match operation.effect() {
+        Effect::Done(_) => {
             require!(Durable, times == 1, "this is lost: {operation}");
         }
-        Fate::Refused => {
+        Effect::Refused => {
             require!(Atomic, times == 0, "this took effect despite its error: {operation}");
         }
-        Fate::Open => {}
+        Effect::Open => {}
     }
     Ok(())
 }

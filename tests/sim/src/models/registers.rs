@@ -9,7 +9,7 @@ use rand::RngExt;
 use splinter_workloads::Random;
 
 use super::model::{Model, State};
-use crate::history::{Fate, Operation, Request};
+use crate::history::{Effect, Operation, Request};
 use crate::violation::{Verdict, require};
 use crate::{Rule, Violation};
 
@@ -67,7 +67,7 @@ impl Model for Registers {
 /// What is known of when one write's value was the key's: it had come by `since`, and it had not
 /// gone before `until`. Both are places in the order of moments.
 #[derive(Clone, Copy)]
-struct Reign {
+struct Lifetime {
     write_began: usize,
     since: usize,
     until: usize,
@@ -79,34 +79,34 @@ struct Reign {
 /// the other (Gibbons and Korach).
 pub fn check_register(history: &[Operation], key: u32, last: Option<u32>) -> Result<(), Violation> {
     const END: usize = usize::MAX;
-    let first = Reign { write_began: 0, since: 0, until: 0 };
-    let (mut reigns, mut reads) = (BTreeMap::from([(Some(FIRST_WORD), first)]), Vec::new());
+    let first = Lifetime { write_began: 0, since: 0, until: 0 };
+    let (mut lifetimes, mut reads) = (BTreeMap::from([(Some(FIRST_WORD), first)]), Vec::new());
     for operation in history {
         let (began, ended) = (operation.began.order, operation.ended.order);
-        let fate = operation.fate();
-        let value = match (&operation.request, fate) {
-            (_, Fate::Refused) => continue,
+        let effect = operation.effect();
+        let value = match (&operation.request, effect) {
+            (_, Effect::Refused) => continue,
             (&Request::Put(other, word), _) if other == key => Some(word),
             (&Request::Delete(other), _) if other == key => None,
-            (&Request::Get(other), Fate::Done(words)) if other == key => {
+            (&Request::Get(other), Effect::Done(words)) if other == key => {
                 reads.push((words.first().copied(), began, ended));
                 continue;
             }
             _ => continue,
         };
-        let since = if fate == Fate::Open { END } else { ended };
-        reigns.insert(value, Reign { write_began: began, since, until: began });
+        let since = if effect == Effect::Open { END } else { ended };
+        lifetimes.insert(value, Lifetime { write_began: began, since, until: began });
     }
     for (value, began, ended) in reads.into_iter().chain([(last, END, END)]) {
         let stray = || Rule::Atomic.broken(format!("no write that counts made {key} {value:?}"));
-        let reign = reigns.get_mut(&value).ok_or_else(stray)?;
-        let is_in_time = reign.write_began < ended;
+        let lifetime = lifetimes.get_mut(&value).ok_or_else(stray)?;
+        let is_in_time = lifetime.write_began < ended;
         require!(Serializable, is_in_time, "{key} was read as {value:?} before that was written");
-        (reign.since, reign.until) = (reign.since.min(ended), reign.until.max(began));
+        (lifetime.since, lifetime.until) = (lifetime.since.min(ended), lifetime.until.max(began));
     }
-    for (value, reign) in &reigns {
-        for (rival, other) in reigns.range(..value) {
-            let overlap = reign.since < other.until && other.since < reign.until;
+    for (value, lifetime) in &lifetimes {
+        for (rival, other) in lifetimes.range(..value) {
+            let overlap = lifetime.since < other.until && other.since < lifetime.until;
             require!(Serializable, !overlap, "{key} was {value:?} both before and after {rival:?}");
         }
     }

@@ -42,7 +42,7 @@ impl World {
     }
 
     /// May plan a fault for the life of an operation that has just begun.
-    pub(super) fn tempt_fate(&mut self) {
+    pub(super) fn schedule_faults(&mut self) {
         self.plan_fault(self.plan.fault_rate, self.now_ns() + 400 * MICROSECOND);
     }
 

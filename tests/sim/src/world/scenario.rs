@@ -117,7 +117,7 @@ impl World {
                 if let Some(id) = recorder.feed(number, random) {
                     world.note_deadline(id);
                     world.add_ballast(number);
-                    world.tempt_fate();
+                    world.schedule_faults();
                 }
             }
             world.recorder.history.len() >= world.plan.operations

@@ -4,7 +4,7 @@ use std::thread;
 
 use splinter_client::{Client, Placement};
 use splinter_suite::{ClientId, LiveServer, PAUSE, Raw, Rig, TABLE, Way};
-use splinter_txn::Chore;
+use splinter_txn::ChargedWork;
 use splinter_txn::Clock;
 use splinter_wire::request::{Backlog, Get};
 use splinter_wire::{Hints, Outbox, Route};
@@ -121,7 +121,7 @@ fn the_unread_replies_of_a_tenants_connections_are_bounded_together() {
 fn a_stream_of_calls_on_one_key_buries_none_of_them() {
     const IN_FLIGHT: usize = 48;
     let mut rig = Rig::new(&[("workers", "1")]);
-    rig.time.charge_per(Chore::Lookup, 2000);
+    rig.time.charge_per(ChargedWork::Lookup, 2000);
     let client = rig.connect();
     let add = |rig: &mut Rig| rig.invoke(client, Placement::Server, "probe.add", ("hot", 1, 0));
     // Each call, and how many had ended when it was made.
