@@ -5,4 +5,6 @@ cd "$(dirname "$0")/.."
 
 # Every crate is built differently under this flag, so the build is kept apart.
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-target}/loom RUSTFLAGS='--cfg loom'
+# Unoptimised, the search takes many minutes.
+export CARGO_PROFILE_DEV_OPT_LEVEL=1
 cargo test --locked -p splinter-store --lib -- "$@"

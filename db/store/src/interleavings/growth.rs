@@ -58,7 +58,7 @@ fn a_commit_is_neither_lost_nor_refused_while_two_segments_merge() {
 }
 
 fn drop_table(store: &Store) -> bool {
-    store.tables.drop_if_empty(TABLE, &pin())
+    store.tables.drop_if_empty(TABLE, &store.quota, &pin())
 }
 
 #[test]
