@@ -59,7 +59,7 @@ impl Db {
             }
         }
         let mut values = Vec::with_capacity(lookups.len());
-        for lookup in lookups {
+        for lookup in &mut lookups {
             values.push(lookup.await.map(ReadBuf));
         }
         Ok(values)
@@ -118,17 +118,20 @@ impl Db {
     ///
     /// It reads the key, unless the call has already read or written it.
     #[inline]
-    pub async fn update(
+    #[expect(clippy::manual_async_fn, reason = "an `async fn` copies its arguments once more")]
+    pub fn update(
         &self,
         table: Table<'_>,
         key: impl Key,
         value: impl AsRef<[u8]>,
-    ) -> Result<()> {
-        let key = key.key_bytes();
-        while !self.store.update(table.0, key.as_ref(), value.as_ref()) {
-            self.store.get(table.0, key.as_ref()).await;
+    ) -> impl Future<Output = Result<()>> {
+        async move {
+            while !self.store.update(table.0, key.key_bytes().as_ref(), value.as_ref()) {
+                let lookup = self.store.get(table.0, key.key_bytes().as_ref());
+                lookup.await;
+            }
+            Ok(())
         }
-        Ok(())
     }
 
     /// How long after [`Db::now`] a key expires, in whole milliseconds. It is `None` if the key is
