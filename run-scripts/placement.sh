@@ -65,7 +65,7 @@ grid() {
     for reads in $READS; do
         for compute_ns in $COMPUTE_NS; do
             for loop in $LOOPS; do
-                # A loop of a microsecond never reaches its first yield.
+                # A loop of a microsecond ends within its first slice either way.
                 [[ $loop == yielding ]] || ((compute_ns > 1000)) || continue
                 # No more than 32 ms of work are in flight, so that a short window is steady.
                 chase "$reads" "$compute_ns" "$loop" $((compute_ns > 31250 ? 32000000 / compute_ns : 1024))
@@ -76,7 +76,12 @@ grid() {
 
 mix() { compare mix mix; }
 
-few() { for loop in $LOOPS; do chase 2 1000000 "$loop" 4; done; }
+few() {
+    local callers loop
+    for callers in 2 4; do
+        for loop in $LOOPS; do chase 2 1000000 "$loop" "$callers"; done
+    done
+}
 
 # Prints a field under `auto`, and under `server` a second time, in percent of that under `server`.
 against_server() {
@@ -91,8 +96,8 @@ busy() {
     local percent compute_ns
     for percent in 90 95; do
         for compute_ns in 20000 200000 1000000; do
-            # Fetching and loading the code, once, takes such a client tens of milliseconds.
-            WINDOW_S=0.4 WARM_UP_S=0.2 against_server \
+            # Loading the code, once, takes 5 ms, which the application then makes up for twentyfold.
+            WINDOW_S=0.4 WARM_UP_S=0.5 against_server \
                 "calls/s at c=$compute_ns, client $percent% busy" .ops_per_s chase \
                 --keys "$KEYS" --compute-ns "$compute_ns" --in-flight 32 --client-busy "$percent"
         done

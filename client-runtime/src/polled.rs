@@ -20,6 +20,9 @@ use crate::{Builder, Completion, Error, Result};
 /// How long one poll may run functions before it looks at the connection again.
 const COMPUTE_PER_POLL_NS: u64 = 50_000;
 
+/// The same while a call that may be cheap is at the server. It is about a round trip.
+const HURRIED_COMPUTE_NS: u64 = 15_000;
+
 /// One of the sessions of a [`Polled`] client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Session {
@@ -65,8 +68,8 @@ pub struct Polled {
     opened: Option<Result<SessionId>>,
     /// Whether the core's clock has been read since the last poll.
     is_time_fresh: bool,
-    /// The last call that it ran went far past its time without yielding.
-    has_overrun: bool,
+    /// It has run functions since it last put that off to hand over completions.
+    has_computed: bool,
     arguments: Vec<u8>,
     /// How it connected, unless it was given its link.
     origin: Option<(Builder, Addresses)>,
@@ -150,7 +153,7 @@ impl Polled {
             set_aside: Default::default(),
             opened: None,
             is_time_fresh: false,
-            has_overrun: false,
+            has_computed: false,
             arguments: Vec::new(),
             origin: None,
             siblings: Vec::new(),
@@ -350,8 +353,8 @@ impl Polled {
         if core.has_jobs() || core.has_completions() {
             core.end_rest();
         }
-        // The application may have more for the server, which must not wait out a long call.
-        if core.has_jobs() && !(core.has_completions() && std::mem::take(&mut self.has_overrun)) {
+        // Neither an answer nor the request that follows it should wait for a function.
+        if core.has_jobs() && !(core.has_completions() && std::mem::take(&mut self.has_computed)) {
             self.compute();
         }
         self.core.flush();
@@ -360,7 +363,8 @@ impl Polled {
 
     fn compute(&mut self) {
         let mut now_ns = self.core.tick();
-        let end_ns = now_ns + COMPUTE_PER_POLL_NS;
+        let is_hurried = self.core.may_get_quick_answer();
+        let end_ns = now_ns + if is_hurried { HURRIED_COMPUTE_NS } else { COMPUTE_PER_POLL_NS };
         while now_ns < end_ns
             && let Some(mut job) = self.core.take_job()
         {
@@ -368,7 +372,7 @@ impl Polled {
             self.core.set_time(now_ns);
             self.core.handle_ran(job, step);
         }
-        self.has_overrun = now_ns > end_ns + COMPUTE_PER_POLL_NS;
+        self.has_computed = true;
     }
 
     /// The next operation that has ended.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
-use splinter_placement::{Verdict, policy};
+use splinter_placement::Verdict;
 use splinter_sandbox::Call;
 use splinter_store::{Intent, NotYet, Ticket, Turn};
 use splinter_wire::{Hints, Placement, Route};
@@ -21,6 +21,8 @@ pub(crate) struct Head {
     pub(crate) route: Route,
     /// `Server` if the call may not move.
     pub(crate) placement: Placement,
+    /// Its policy has it scheduled as the ASFP paper does.
+    pub(crate) follows_algorithm_1: bool,
     pub(crate) aborts: u64,
     pub(crate) arrived_ns: u64,
     /// How long it had been with its client by then.
@@ -47,12 +49,6 @@ impl Head {
     #[inline]
     pub(crate) fn flow(&self) -> usize {
         self.flow as usize
-    }
-
-    /// Whether its slices may depend on its function's history.
-    #[inline]
-    pub(crate) fn goes_by_history(&self) -> bool {
-        policy(self.placement).is_none_or(|policy| policy.uses_habits())
     }
 }
 
@@ -111,14 +107,14 @@ pub(crate) struct Task {
     pub(crate) escalation: Option<Box<Escalation>>,
     /// The compute at which its slice ends.
     pub(crate) slice_end_ns: u64,
+    /// Under Algorithm 1, the compute up to which it ignores offers to yield even in class C.
+    pub(crate) turn_end_ns: u64,
     /// The wait at which it pauses, or 0.
     pub(crate) pause_at: u32,
     /// The longest that it has run at one go.
     pub(crate) stretch_ns: u32,
     /// This attempt has outlasted its first slice.
     pub(crate) is_long: bool,
-    /// The pass in which it was admitted.
-    pub(crate) pass: u64,
     /// When its first attempt began, and how much later its last did.
     pub(crate) began_ns: u64,
     pub(crate) retrying_ns: u64,
@@ -128,17 +124,17 @@ pub(crate) struct Task {
 
 impl Task {
     #[inline(always)]
-    pub(crate) fn new(head: Head, call: Box<Call>, pass: u64) -> Self {
+    pub(crate) fn new(head: Head, call: Box<Call>) -> Self {
         Self {
             head,
             call,
             state: State::Starting,
             escalation: None,
             slice_end_ns: 0,
+            turn_end_ns: 0,
             pause_at: 0,
             stretch_ns: 0,
             is_long: false,
-            pass,
             began_ns: u64::MAX,
             retrying_ns: 0,
             why_kept: Cell::new(None),
@@ -150,6 +146,18 @@ impl Task {
     pub(crate) fn records(&self) -> u64 {
         let accesses = self.call.accesses();
         (accesses.read_count() + accesses.write_count()) as u64
+    }
+
+    /// Whether it has yielded, and has turns as Algorithm 1 gives them.
+    #[inline]
+    pub(crate) fn takes_turns(&self) -> bool {
+        self.is_long && self.head.follows_algorithm_1
+    }
+
+    /// Whether its turn is longer than a slice, and has not ended.
+    #[inline]
+    pub(crate) fn is_in_mid_turn(&self) -> bool {
+        self.call.compute_ns() < self.turn_end_ns
     }
 
     /// Whether nobody waits for the answer, or the caller has lost the right to call.

@@ -19,22 +19,31 @@ pub const NO_SUCH_KEY: u32 = 1;
 
 const CHASE: Table = Table::new("chase");
 
-/// About a microsecond, at four cycles a round.
-const ROUNDS_PER_YIELD: u64 = 768;
+/// About 600 cycles, at four cycles a round. The ASFP paper pushes back calls of that length, so its
+/// function must have offered to yield as often.
+const ROUNDS_PER_YIELD: u64 = 150;
 
 /// Follows `reads` links from `start`, steps a generator `rounds` times from the key reached, and
 /// returns its state.
 ///
-/// If `yielding`, it offers to yield about once a microsecond while it computes.
+/// If `yielding`, it offers to yield `every` so many rounds, by default about every quarter of a
+/// microsecond.
 #[read_only]
-pub async fn run(db: &Db, start: u64, reads: u32, rounds: u64, yielding: bool) -> Result<u64> {
+pub async fn run(
+    db: &Db,
+    start: u64,
+    reads: u32,
+    rounds: u64,
+    yielding: bool,
+    every: Option<u64>,
+) -> Result<u64> {
     let mut state = start;
     for _ in 0..reads {
         state = next_key(db, state).await?;
     }
-    let mut left = rounds;
+    let (mut left, every) = (rounds, every.unwrap_or(ROUNDS_PER_YIELD).max(1));
     while left > 0 {
-        let batch = left.min(ROUNDS_PER_YIELD);
+        let batch = left.min(every);
         state = advance(state, batch);
         left -= batch;
         if yielding && left > 0 {
@@ -49,9 +58,9 @@ pub async fn run(db: &Db, start: u64, reads: u32, rounds: u64, yielding: bool) -
 /// It returns the generator's state plus the last key, and offers to yield while it computes.
 #[read_only]
 pub async fn run_between(db: &Db, start: u64, before: u32, rounds: u64, after: u32) -> Result<u64> {
-    let middle = run(db, start, before, 0, true).await?;
-    let state = run(db, middle, 0, rounds, true).await?;
-    Ok(state.wrapping_add(run(db, middle, after, 0, true).await?))
+    let middle = run(db, start, before, 0, true, None).await?;
+    let state = run(db, middle, 0, rounds, true, None).await?;
+    Ok(state.wrapping_add(run(db, middle, after, 0, true, None).await?))
 }
 
 async fn next_key(db: &Db, key: u64) -> Result<u64> {
@@ -103,7 +112,7 @@ mod tests {
         let store = ring();
         for rounds in [0, 1, ROUNDS_PER_YIELD, ROUNDS_PER_YIELD + 1, 100_000] {
             for (reads, yielding) in [(0, false), (1, true), (7, false), (7, true)] {
-                let answer = store.call(async |db| run(db, 2, reads, rounds, yielding).await);
+                let answer = store.call(async |db| run(db, 2, reads, rounds, yielding, None).await);
                 assert_eq!(answer, Ok(jump((2 + u64::from(reads)) % 5, rounds)));
             }
         }
@@ -111,7 +120,8 @@ mod tests {
 
     #[test]
     fn a_broken_chain_names_the_key() {
-        let error = |start| ring().call(async |db| run(db, start, 1, 0, false).await).unwrap_err();
+        let error =
+            |start| ring().call(async |db| run(db, start, 1, 0, false, None).await).unwrap_err();
         assert_eq!(error(9), Error::with_code(NO_SUCH_KEY, "there is no key 9 to follow"));
         assert!(error(5).message().contains("key 5 is shorter"));
     }

@@ -12,7 +12,7 @@ bank.open(id: u64, balance: u64)
 ?bank.balance(id: u64) -> u64
 bank.transfer(from: u64, to: u64, amount: u64)
 ?bank.total(first: u64, count: u64) -> u64
-?chase.run(start: u64, reads: u32, rounds: u64, yielding: bool) -> u64
+?chase.run(start: u64, reads: u32, rounds: u64, yielding: bool, every: Option<u64>) -> u64
 ?chase.run_between(start: u64, before: u32, rounds: u64, after: u32) -> u64
 ?kv.get(table: &str, key: &[u8]) -> Option<ReadBuf>
 kv.put(table: &str, key: &[u8], value: &[u8])

@@ -6,15 +6,16 @@
 use crate::asfp::{IN_CLASS_S, is_worth_keeping};
 use crate::{Call, ClientView, Costs, Load, Policy, Verdict};
 
-/// One call in this many goes to the server whatever the queues are, so that the client gets fresh
-/// advice.
+/// After this many calls in a row have started on the client, and this much time, one goes to the
+/// server whatever the queues are, so that the client gets fresh advice.
 const PROBE_INTERVAL: u32 = 32;
+const PROBE_INTERVAL_NS: u64 = 4_000_000;
 
-/// A call whose round trips would outlast it goes to the server while the queue there is shorter
+/// A long call whose round trips would outlast it goes to the server while the queue there is shorter
 /// than this many calls. A pushback brings all its records at once, and is decided on newer
 /// measurements.
 const SHORT_QUEUE_CALLS: u64 = 8;
-/// That holds only for a call beside which a pushback costs the server next to nothing.
+/// Beside a call this long, a pushback or a round trip costs next to nothing.
 const LONG_CALL_NS: u64 = 100_000;
 
 pub(crate) struct Auto;
@@ -55,11 +56,26 @@ impl Policy for Auto {
         let is_better_pushed_back = view.call_on_server_ns >= LONG_CALL_NS
             && trips_ns > view.call_on_server_ns as f64
             && view.server_ns < SHORT_QUEUE_CALLS * view.call_on_server_ns;
+        let [server_weight, client_weight] = weights(view);
         !is_alone
             && !is_better_pushed_back
-            && view.streak + 1 < PROBE_INTERVAL
+            && (view.streak + 1 < PROBE_INTERVAL || view.since_sent_ns < PROBE_INTERVAL_NS)
             && !view.is_contended
-            && view.server_pressure * there_ns > view.client_pressure * here_ns
+            && server_weight * there_ns > client_weight * here_ns
+    }
+}
+
+/// How much each side's time counts, which is usually its pressure.
+///
+/// With few callers, a side that has one long call at a time idles between two, and its pressure is
+/// low though the next call would wait for all of that one. So for long calls the client's time
+/// counts in full, and the server's does from a quarter of its full pressure.
+fn weights(
+    &ClientView { server_pressure, client_pressure, call_on_server_ns, .. }: &ClientView,
+) -> [f64; 2] {
+    match call_on_server_ns >= LONG_CALL_NS {
+        true => [server_pressure.max((4.0 * server_pressure).min(1.0)), 1.0],
+        false => [server_pressure, client_pressure],
     }
 }
 
@@ -86,7 +102,8 @@ fn is_client_sooner(call: &Call, load: &Load) -> bool {
 mod tests {
     use super::*;
 
-    const COSTS: Costs = Costs { request_ns: 10, invocation_ns: 3, lookup_ns: 5 };
+    const COSTS: Costs =
+        Costs { request_ns: 10, invocation_ns: 3, lookup_ns: 5, fetch_ns: 5, validation_ns: 2 };
     const CALL: Call = Call {
         compute_ns: 49,
         records: 2,
@@ -96,7 +113,6 @@ mod tests {
         usual_ns: Some(100),
         on_client_ns: 200,
         aborts: 0,
-        is_old: false,
     };
     const LOAD: Load = Load {
         k: 2.0,
@@ -150,10 +166,16 @@ mod tests {
             requests: 3,
             round_trip_ns: 100,
             streak: 30,
+            since_sent_ns: PROBE_INTERVAL_NS,
             is_contended: false,
         };
         assert!(Auto.starts_on_client(&just));
         assert!(Auto.starts_on_client(&ClientView { server_ns: 0, client_pressure: 0.0, ..just }));
+        assert!(Auto.starts_on_client(&ClientView {
+            streak: 900,
+            since_sent_ns: 3_999_999,
+            ..just
+        }));
         let others = [
             ClientView { server_ns: 500, ..just },
             ClientView { requests: 4, ..just },

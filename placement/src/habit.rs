@@ -19,6 +19,10 @@ const HEAVY_NS: u64 = 16_000;
 /// `bulk_ns` is a moving average over about this much of a function's latest compute.
 const BULK_MEMORY_NS: u64 = 1 << 21;
 
+/// A call that is shorter than this is mostly overhead, which costs a client far more than the
+/// server could save.
+const MOVED_NS_MIN: u64 = 500;
+
 /// A pushback saves too little of a call that is shorter than this.
 pub const PAUSED_NS_MIN: u64 = 12_000;
 
@@ -39,30 +43,31 @@ pub struct Sample {
 
 impl Sample {
     /// Whether the server gains if a client runs it from the start, with a request for each wait.
+    ///
+    /// This is the test for class C, with all the measured costs of the two ways. The request that
+    /// invokes the call and the one that commits it cancel out.
     #[inline]
     pub fn is_worth_starting_on_client(&self, costs: Costs) -> bool {
-        self.outweighs(self.waits.max(1), costs)
+        let on_server_ns = self.compute_ns + costs.invocation_ns + self.records * costs.lookup_ns;
+        // A busy client sends smaller batches, which raises D. Once it does, the measured D shows that.
+        let quarters = if self.habit.is_formed() { 4 } else { 5 };
+        let requests_ns = self.waits.max(1) * costs.request_ns * quarters / 4;
+        self.compute_ns >= MOVED_NS_MIN
+            && on_server_ns
+                > requests_ns + self.records * costs.fetch_ns + self.validation_ns(costs)
     }
 
     /// Whether it gains if the call is pushed back as soon as it has its records.
     #[inline]
     pub fn is_worth_pausing(&self, costs: Costs) -> bool {
-        self.compute_ns >= PAUSED_NS_MIN && self.outweighs(1, costs)
+        self.compute_ns >= PAUSED_NS_MIN
+            && self.compute_ns > costs.request_ns + self.validation_ns(costs)
     }
 
-    /// The test for class C, with the cost of the commit: `c − 2I > f·requests·D + n·lookup/2`.
-    ///
-    /// Validating a record that is still in the cache costs about half a lookup, and a call with a
-    /// single read needs no validation. f is 1.5 until the habit has formed, to allow for the
-    /// smaller batches that a busy client sends. After that f is 1, since the measured D includes
-    /// this. 2I is subtracted because so short a call is mostly overhead, which costs a client far
-    /// more than the server would save.
+    /// A call with a single read needs none.
     #[inline]
-    fn outweighs(&self, requests: u64, costs: Costs) -> bool {
-        let validated = if self.records > 1 { self.records } else { 0 };
-        let halves = if self.habit.is_formed() { 2 } else { 3 };
-        let gain_ns = self.compute_ns.saturating_sub(2 * costs.invocation_ns);
-        2 * gain_ns > halves * requests * costs.request_ns + validated * costs.lookup_ns
+    fn validation_ns(&self, costs: Costs) -> u64 {
+        if self.records > 1 { self.records * costs.validation_ns } else { 0 }
     }
 
     /// The mean compute, with each call weighted by its own. A burst of cheap calls hardly lowers
@@ -113,7 +118,13 @@ impl Habit {
 mod tests {
     use super::*;
 
-    const COSTS: Costs = Costs { request_ns: 100, invocation_ns: 30, lookup_ns: 50 };
+    const COSTS: Costs = Costs {
+        request_ns: 100,
+        invocation_ns: 30,
+        lookup_ns: 50,
+        fetch_ns: 70,
+        validation_ns: 45,
+    };
 
     fn after(habit: Habit, bulk_ns: u64, computes: impl Iterator<Item = u64>) -> Vec<Habit> {
         let next = |habit: &mut Habit, compute_ns| {
@@ -131,9 +142,9 @@ mod tests {
             let habits = after(Habit::default(), compute_ns, std::iter::repeat_n(compute_ns, 100));
             habits.iter().position(|habit| habit.is_formed())
         };
-        assert_eq!([760, 761].map(first_formed), [None, Some(23)]);
+        assert_eq!([730, 731].map(first_formed), [None, Some(23)]);
         let lasts = |compute_ns| after(Habit(SCORE_MAX), 0, [compute_ns; 2].into_iter())[1];
-        assert_eq!([560, 561].map(|it| lasts(it).is_formed()), [false, true]);
+        assert_eq!([630, 631].map(|it| lasts(it).is_formed()), [false, true]);
     }
 
     #[test]

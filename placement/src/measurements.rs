@@ -1,14 +1,18 @@
 //! The measurements that policies are given.
 
 /// What the server pays for one client's requests.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Costs {
-    /// D: serving one request.
+    /// D: receiving one request and answering it, without its work in the store.
     pub request_ns: u64,
     /// I: the further cost of an invocation.
     pub invocation_ns: u64,
-    /// Looking one record up.
+    /// Looking one record up for a call that runs here.
     pub lookup_ns: u64,
+    /// Looking one up and sending it, for a call that runs on its client.
+    pub fetch_ns: u64,
+    /// Checking one of that call's reads when it commits. It is 0 until a client has committed.
+    pub validation_ns: u64,
 }
 
 /// An unfinished call on the server.
@@ -30,8 +34,6 @@ pub struct Call {
     pub on_client_ns: u64,
     /// Its attempts that have ended in a conflict.
     pub aborts: u64,
-    /// It began before this pass.
-    pub is_old: bool,
 }
 
 /// Both sides' queues as the server sees them, and its settings.
@@ -53,18 +55,18 @@ pub struct Load {
     pub pass: Option<Pass>,
 }
 
-/// What happened during one pass over the ready tasks.
+/// A pass over a tenant's tasks that has just ended, and the worker's queues at that moment.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Pass {
     /// B: the most new calls that the worker takes at once.
     pub batch: usize,
-    /// The time spent running tasks.
+    /// The worker's time in tasks during the pass.
     pub task_ns: u64,
-    /// The time spent on everything else: reading, plain operations and sending.
+    /// Its time in dispatch: reading, plain operations and sending.
     pub dispatch_ns: u64,
-    /// The tasks from before the pass that are still unfinished.
+    /// The tasks that have begun, and are still unfinished.
     pub old_tasks: usize,
-    /// The calls that arrived during it.
+    /// The calls that wait to begin.
     pub new_tasks: usize,
 }
 
@@ -89,6 +91,8 @@ pub struct ClientView {
     pub round_trip_ns: u64,
     /// How many calls of its function have been started here in a row.
     pub streak: u32,
+    /// How long ago the last one was sent to the server.
+    pub since_sent_ns: u64,
     /// Many of those have lately ended in a conflict.
     pub is_contended: bool,
 }

@@ -14,6 +14,12 @@ pub trait Policy: Sync {
         false
     }
 
+    /// Whether its calls are scheduled as in the ASFP paper's Algorithm 1: they begin only between
+    /// two passes, and yield at their first offer once they are in class C.
+    fn follows_algorithm_1(&self) -> bool {
+        false
+    }
+
     /// The client's half. It is asked about each call of a function that it has advice on.
     fn starts_on_client(&self, _view: &ClientView) -> bool {
         false

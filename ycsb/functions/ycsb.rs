@@ -14,7 +14,7 @@ const PREFIX_LEN: usize = size_of::<u32>();
 /// The generator of the bundled `chase`, by whose loop that of `slow_transfer` is timed.
 const MULTIPLIER: u64 = 6_364_136_223_846_793_005;
 const INCREMENT: u64 = 1_442_695_040_888_963_407;
-const ROUNDS_PER_YIELD: u64 = 768;
+const ROUNDS_PER_YIELD: u64 = 150;
 
 /// Returns a record or an account, if it is there.
 #[read_only]

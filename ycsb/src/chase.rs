@@ -16,6 +16,9 @@ use crate::{Benchmark, Error, Process, Random, Result, Target, Workload};
 pub(crate) const TABLE: &str = "chase";
 const VALUE_BYTES: usize = 100;
 
+/// About how often the loop offers to yield, unless it is told otherwise.
+pub const YIELD_NS: u64 = 250;
+
 /// The shape of each call.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct ChaseOptions {
@@ -27,6 +30,8 @@ pub struct ChaseOptions {
     pub compute_ns: u64,
     /// Whether the loop offers to yield.
     pub yielding: bool,
+    /// The compute between two offers, if it is not about [`YIELD_NS`].
+    pub yield_ns: Option<u64>,
     /// Calls of the same function whose arguments ask for another loop.
     pub heavy: Option<Heavy>,
     /// What `compute_ns` becomes half-way through the window.
@@ -36,7 +41,15 @@ pub struct ChaseOptions {
 impl ChaseOptions {
     /// Calls that are all alike, and yield.
     pub fn new(keys: u64, reads: u32, compute_ns: u64) -> Self {
-        Self { keys, reads, compute_ns, yielding: true, heavy: None, shift_compute_ns: None }
+        Self {
+            keys,
+            reads,
+            compute_ns,
+            yielding: true,
+            yield_ns: None,
+            heavy: None,
+            shift_compute_ns: None,
+        }
     }
 
     /// The time of each [`Class`]'s loop, if there are such calls.
@@ -77,6 +90,7 @@ pub struct Chase {
     ring: Ring,
     /// One for each [`Class`].
     loops: [Loop; 3],
+    rounds_per_yield: Option<u64>,
     pace: Pace,
 }
 
@@ -84,7 +98,13 @@ impl Chase {
     /// The workload, not yet calibrated.
     pub fn new(options: ChaseOptions) -> Self {
         let ring = Ring::new(0..options.keys);
-        Self { options, ring, loops: [Loop::of(0); 3], pace: Pace::default() }
+        Self {
+            options,
+            ring,
+            loops: [Loop::of(0); 3],
+            rounds_per_yield: None,
+            pace: Pace::default(),
+        }
     }
 
     /// Gives later runs other calls on the same data, with the same calibration.
@@ -105,6 +125,8 @@ impl Chase {
         for (class, time_ns) in self.options.times_ns().into_iter().enumerate() {
             self.loops[class] = self.pace.loop_of(time_ns.unwrap_or(0), target)?;
         }
+        let every = self.options.yield_ns.map(|time_ns| self.pace.loop_of(time_ns, target));
+        self.rounds_per_yield = every.transpose()?.map(|it| it.rounds);
         Ok(())
     }
 
@@ -140,7 +162,11 @@ impl Workload for Chase {
     #[inline]
     fn submit(&self, &(start, class): &(u64, Class), tag: u64, client: &mut Polled) {
         let ChaseOptions { reads, yielding, .. } = self.options;
-        client.invoke(tag, FUNCTION, (start, reads, self.loops[class as usize].rounds, yielding));
+        let rounds = self.loops[class as usize].rounds;
+        match self.rounds_per_yield {
+            Some(every) => client.invoke(tag, FUNCTION, (start, reads, rounds, yielding, every)),
+            None => client.invoke(tag, FUNCTION, (start, reads, rounds, yielding)),
+        }
     }
 
     #[inline]
@@ -160,12 +186,16 @@ impl Benchmark for Chase {
     }
 
     fn params(&self) -> serde_json::Value {
-        let ChaseOptions { keys, reads, compute_ns, yielding, heavy, shift_compute_ns } =
+        let ChaseOptions { keys, reads, compute_ns, yielding, yield_ns, heavy, shift_compute_ns } =
             self.options;
         let mut params = serde_json::json!({
             "keys": keys, "value_bytes": VALUE_BYTES, "reads": reads, "compute_ns": compute_ns,
             "yield": yielding,
         });
+        if let Some(yield_ns) = yield_ns {
+            params["yield_ns"] = yield_ns.into();
+            params["yield_rounds"] = self.rounds_per_yield.into();
+        }
         if let Some(Heavy { percent, compute_ns }) = heavy {
             params["heavy_percent"] = percent.into();
             params["heavy_compute_ns"] = compute_ns.into();
@@ -180,7 +210,7 @@ impl Benchmark for Chase {
     }
 
     fn data_params(&self) -> &[&'static str] {
-        &["keys", "compute_ns", "heavy_compute_ns", "shift_compute_ns"]
+        &["keys", "compute_ns", "heavy_compute_ns", "shift_compute_ns", "yield_ns"]
     }
 
     fn functions(&self) -> &[&'static str] {
@@ -196,6 +226,7 @@ impl Benchmark for Chase {
 
     /// Every process takes the load's calibration, so that all ask for the same work.
     fn attach(&mut self, loaded: &serde_json::Value, _: Process) -> Result<()> {
+        self.rounds_per_yield = loaded["yield_rounds"].as_u64();
         let uncalibrated = || Error::Unfit("the load did not record its calibration".into());
         for (class, _) in self.options.times_ns().iter().enumerate().filter(|it| it.1.is_some()) {
             let rounds = loaded[ROUNDS_PARAMS[class]].as_u64().ok_or_else(uncalibrated)?;

@@ -52,7 +52,7 @@ pub use aggregate::Aggregate;
 pub use auth::Logins;
 pub use bank::Bank;
 pub use benchmark::Benchmark;
-pub use chase::{Chase, ChaseOptions, Heavy, Varied};
+pub use chase::{Chase, ChaseOptions, Heavy, Varied, YIELD_NS};
 pub use confined::Confined;
 pub use connection::Connection;
 pub use error::{Error, Result};

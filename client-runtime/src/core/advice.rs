@@ -25,6 +25,8 @@ struct Habit {
     advice: Advice,
     until_ns: u64,
     streak: u32,
+    /// When one of its calls last went to the server.
+    sent_ns: u64,
     contention: u8,
 }
 
@@ -88,6 +90,7 @@ impl AdviceCache {
             advice,
             until_ns,
             streak: 0,
+            sent_ns: now_ns,
             contention: 0,
         };
         let hash = |it: &Habit| self.hasher.hash_one((it.session, &*it.function));
@@ -125,7 +128,7 @@ impl AdviceCache {
             entry.remove();
             return Start::OnServer(0);
         }
-        let Habit { advice, streak, contention, .. } = entry.into_mut();
+        let Habit { advice, streak, sent_ns, contention, .. } = entry.into_mut();
         let view = ClientView {
             server_pressure,
             client_pressure: load.pressure,
@@ -136,10 +139,11 @@ impl AdviceCache {
             requests: advice.requests.into(),
             round_trip_ns: round_trip_ns.saturating_add(advice.delay_ns.into()),
             streak: *streak,
+            since_sent_ns: now_ns.saturating_sub(*sent_ns),
             is_contended: *contention >= CONTENDED,
         };
         let starts_here = policy.starts_on_client(&view);
-        *streak = if starts_here { *streak + 1 } else { 0 };
+        (*streak, *sent_ns) = if starts_here { (*streak + 1, *sent_ns) } else { (0, now_ns) };
         if starts_here { Start::Here } else { Start::OnServer(advice.server_ns) }
     }
 }

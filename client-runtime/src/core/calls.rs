@@ -50,6 +50,8 @@ pub(super) struct Calls {
     /// How many are at the server, and those that wait for room among them.
     at_server: u64,
     queued: VecDeque<CallId>,
+    /// How many of the former are [unadvised](Invocation::is_unadvised).
+    pub(super) unadvised_at_server: u64,
     /// Those that wait after a conflict, each with the time at which it tries again.
     backoffs: BinaryHeap<Reverse<(u64, CallId)>>,
     advice_cache: AdviceCache,
@@ -65,6 +67,7 @@ impl Calls {
     pub(super) fn new(policy: CodePolicy, hasher: KeyHasher) -> Self {
         Self {
             at_server: 0,
+            unadvised_at_server: 0,
             queued: VecDeque::new(),
             backoffs: BinaryHeap::new(),
             advice_cache: AdviceCache::default(),
@@ -182,6 +185,7 @@ impl Calls {
         let call = pending.call();
         call.report.place = Place::Server;
         self.at_server += 1;
+        self.unadvised_at_server += u64::from(call.is_unadvised());
         self.advice_cache.sent_ns += u64::from(call.server_ns);
         self.ask(pending, CallStage::AtServer, io);
     }
@@ -395,6 +399,7 @@ impl Calls {
     #[inline]
     fn count_return(&mut self, call: &Invocation) {
         self.at_server -= 1;
+        self.unadvised_at_server -= u64::from(call.is_unadvised());
         self.advice_cache.sent_ns -= u64::from(call.server_ns);
     }
 

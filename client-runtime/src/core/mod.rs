@@ -353,6 +353,12 @@ impl<T> Core<T> {
         self.calls.jobs.has_ready()
     }
 
+    /// Whether a call is at the server that its policy has no reason to think heavy.
+    #[inline]
+    pub(crate) fn may_get_quick_answer(&self) -> bool {
+        self.calls.unadvised_at_server > 0
+    }
+
     /// The next job to run. The driver gives it back to [`Core::handle_ran`].
     pub(crate) fn take_job(&mut self) -> Option<Box<Job>> {
         self.calls.jobs.pop(|job| self.io.operations.contains(job.id))

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use splinter_placement::policy;
 use splinter_txn::extend;
 use splinter_wire::{Message, Placement, Route, SessionId};
 
@@ -96,6 +97,12 @@ pub(super) struct Invocation {
 }
 
 impl Invocation {
+    /// Whether its policy would have advice if its function were habitually heavy, and has none.
+    #[inline]
+    pub(super) fn is_unadvised(&self) -> bool {
+        self.server_ns == 0 && policy(self.placement).is_some_and(|policy| policy.uses_habits())
+    }
+
     pub(super) fn function(&self) -> &[u8] {
         &self.request[..self.name_len]
     }

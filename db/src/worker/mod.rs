@@ -119,19 +119,16 @@ impl Worker {
         }
     }
 
-    /// Adds a step that had work to the pass. If that ends the pass, overload is judged.
+    /// Counts the time of a step that had work.
     fn account_step(&mut self, began_ns: u64, task_ns: u64, was_idle: bool) {
-        let Self { io, scheduler, executor, .. } = self;
+        let Self { io, scheduler, .. } = self;
         let busy_ns = io.thread.now_ns.saturating_sub(began_ns);
         let idle_ns = if was_idle { began_ns.saturating_sub(io.thread.busy_at_ns) } else { 0 };
         io.thread.profile().busy_ns.add(busy_ns);
         io.thread.busy_at_ns = io.thread.now_ns;
         scheduler.pressure.record(idle_ns, busy_ns);
-        if let Some(pass) = scheduler.add_step(task_ns, busy_ns.saturating_sub(task_ns), &io.thread)
-        {
-            let has_fired = executor.shed(pass, io, scheduler);
-            scheduler.begin_pass(has_fired, &io.thread);
-        }
+        let other_ns = task_ns + std::mem::take(&mut io.thread.client_calls_ns);
+        scheduler.add_step(task_ns, busy_ns.saturating_sub(other_ns), &io.thread);
     }
 
     /// Learns which connections are ready, and returns the time that this cost.

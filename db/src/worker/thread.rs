@@ -39,6 +39,11 @@ pub(crate) struct ThreadState {
     pub(super) invocation_cost: Cost,
     /// The cost of looking one record up for a call.
     pub(super) lookup_cost: Cost,
+    /// The costs of sending one record to a call on its client, and of validating one of its reads.
+    pub(super) fetch_cost: Cost,
+    pub(super) validation_cost: Cost,
+    /// The time that this step has spent on those two, which is no part of D.
+    pub(super) client_calls_ns: u64,
 }
 
 impl ThreadState {
@@ -60,6 +65,9 @@ impl ThreadState {
             dispatch_cost: Cost::default(),
             invocation_cost: Cost::default(),
             lookup_cost: Cost::default(),
+            fetch_cost: Cost::default(),
+            validation_cost: Cost::default(),
+            client_calls_ns: 0,
             node,
         }
     }
@@ -97,13 +105,15 @@ impl ThreadState {
         self.limits.check(limit, size).map_err(|limit| self.limits.refusal(limit))
     }
 
-    /// D, I and the cost of a lookup, for a call of this binding.
+    /// D, I and the costs of a record, for a call of this binding.
     #[inline]
     pub(super) fn costs(&self, binding: &Binding) -> Costs {
         Costs {
             request_ns: binding.peer.request_ns.get(),
             invocation_ns: self.invocation_cost.ns(),
             lookup_ns: self.lookup_cost.ns(),
+            fetch_ns: self.fetch_cost.ns().max(self.lookup_cost.ns()),
+            validation_ns: self.validation_cost.ns(),
         }
     }
 

@@ -60,6 +60,7 @@ pub fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
             reads,
             compute_ns,
             no_yield,
+            yield_ns,
             heavy,
             shift_compute_ns,
             tenants,
@@ -67,8 +68,15 @@ pub fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
         } => {
             let keys = keys.unwrap_or(CHASE_KEYS) as u64;
             let yielding = !no_yield;
-            let options =
-                ChaseOptions { keys, reads, compute_ns, yielding, heavy, shift_compute_ns };
+            let options = ChaseOptions {
+                keys,
+                reads,
+                compute_ns,
+                yielding,
+                yield_ns,
+                heavy,
+                shift_compute_ns,
+            };
             if tenants.is_empty() {
                 measure(common, &load, || Ok(Chase::new(options)))
             } else {

@@ -63,6 +63,10 @@ pub(crate) enum WorkloadArgs {
         /// Never offer to yield within the loop
         #[arg(long)]
         no_yield: bool,
+        /// Offer to yield after every X nanoseconds of the loop [default: about 250]
+        #[arg(long, value_name = "X", conflicts_with = "no_yield")]
+        #[arg(value_parser = value_parser!(u64).range(10..=COMPUTE_NS_MAX))]
+        yield_ns: Option<u64>,
         /// Give this share of the calls a loop of NS nanoseconds instead, such as 5:1000000
         #[arg(long, value_name = "PERCENT:NS", value_parser = heavy, conflicts_with = "tenants")]
         heavy: Option<Heavy>,

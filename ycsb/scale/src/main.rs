@@ -36,6 +36,12 @@ struct Table {
     /// The compute does not offer to yield.
     #[arg(long)]
     no_yield: bool,
+    /// The most compute between two offers.
+    #[arg(long, default_value_t = Point::PAPER.yield_ns)]
+    yield_ns: u64,
+    /// A pushback carries no records.
+    #[arg(long)]
+    no_ship_reads: bool,
     /// Print all the figures of these placements, in place of each one's rate and the best split's.
     #[arg(long, value_delimiter = ',')]
     placement: Vec<Policy>,
@@ -112,6 +118,8 @@ impl Table {
             length,
             seed,
             yielding,
+            yield_ns: self.yield_ns,
+            ships_reads: !self.no_ship_reads,
             ..Point::PAPER
         };
         for &reads in &self.reads {

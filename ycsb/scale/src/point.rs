@@ -3,13 +3,10 @@
 use serde::{Serialize, Serializer};
 use splinter_client::Placement;
 use splinter_server::Config;
-use splinter_virtual::{MICROSECOND, MILLISECOND};
-use splinter_workloads::Policy;
+use splinter_virtual::MILLISECOND;
+use splinter_workloads::{Policy, YIELD_NS};
 
 use crate::Error;
-
-/// The bundled `chase` offers to yield about this often.
-const GRAIN_NS: u64 = MICROSECOND;
 
 /// Past 2 ms without a yield a worker's watchdog moves a call, and that runs on real time.
 const UNYIELDING_NS_MAX: u64 = 2 * MILLISECOND;
@@ -29,6 +26,8 @@ pub struct Point {
     pub compute_ns: u64,
     /// Whether that offers to yield.
     pub yielding: bool,
+    /// The most compute between two offers.
+    pub yield_ns: u64,
     /// Where the calls run.
     #[serde(serialize_with = "as_text")]
     pub policy: Policy,
@@ -55,6 +54,7 @@ impl Point {
         reads: 2,
         compute_ns: 0,
         yielding: true,
+        yield_ns: YIELD_NS,
         policy: Policy::Placed(Placement::Auto),
         overload_k: 2.0,
         ships_reads: true,
@@ -71,6 +71,7 @@ impl Point {
             ("calls in flight", self.in_flight as u64, self.clients as u64..=1 << 14),
             ("reads", self.reads.into(), 0..=256),
             ("nanoseconds of compute", self.compute_ns, 0..=compute_ns_max),
+            ("nanoseconds between offers to yield", self.yield_ns, 10..=UNYIELDING_NS_MAX),
             ("length", self.length.into(), 1..=100),
         ];
         let Some((name, value, range)) = bounds.iter().find(|it| !it.2.contains(&it.1)) else {
@@ -82,7 +83,7 @@ impl Point {
 
     /// The equal parts in which a call's compute is charged.
     pub(crate) fn grains(&self) -> u64 {
-        self.compute_ns.div_ceil(GRAIN_NS)
+        self.compute_ns.div_ceil(self.yield_ns)
     }
 
     pub(crate) fn in_flight_of(&self, client: usize) -> usize {

@@ -9,7 +9,6 @@ mod runner;
 
 use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
-use splinter_placement::{Pass, is_overloaded};
 use splinter_sandbox::Attempt;
 use splinter_store::{NotYet, Refusal};
 use splinter_txn::ChargedWork;
@@ -59,6 +58,9 @@ impl Executor {
         if scheduler.flows.calls() == 0 {
             return None;
         }
+        if scheduler.flows.tasks > 0 {
+            self.end_passes(io, scheduler);
+        }
         self.flush_before_stretch(io, scheduler);
         let (began_ns, mut batch) = (io.thread.now_ns, std::mem::take(&mut self.batch));
         self.sending_ns = 0;
@@ -72,7 +74,7 @@ impl Executor {
         let end_ns = io.thread.now_ns + SLICE_NS;
         // The count ends the loop where the clock is virtual and calls are charged nothing.
         for _ in 0..BATCH_MAX {
-            let Some(task) = scheduler.next_task(is_urgent) else { break };
+            let Some(task) = scheduler.next_task(is_urgent, &io.thread) else { break };
             ran_any = true;
             batch.push(task);
             self.run(&mut batch, io.thread.now_ns + 2 * SLICE_NS, io, scheduler);
@@ -93,11 +95,11 @@ impl Executor {
         io: &mut Io,
         scheduler: &mut Scheduler,
     ) -> bool {
-        let (began_ns, pass) = (io.thread.now_ns, scheduler.pass_number);
+        let began_ns = io.thread.now_ns;
         let congested = scheduler.admit(
             &io.thread,
             #[inline(always)]
-            |arrival| batch.push(self.runner.new_task(arrival, pass, &io.thread)),
+            |arrival| batch.push(self.runner.new_task(arrival, &io.thread)),
         );
         let (calls, has_held_back) = (batch.len(), !congested.is_empty());
         congested.into_iter().for_each(|arrival| io.connections.table.hold_back(arrival));
@@ -180,12 +182,12 @@ impl Executor {
             State::SliceOver | State::Paused => {
                 task.head.expected_ns = pushback::expected_left_ns(&task, &io.thread);
                 match std::mem::replace(&mut task.is_long, true) {
-                    true => scheduler.flows.push_task(task, false),
+                    true => scheduler.flows.continue_turn_or_queue(task),
                     false => self.newly_long.push(task),
                 }
             }
             // The batch ran out of time before this task had had its slice.
-            state if task.is_long => scheduler.flows.push_task(Task { state, ..task }, false),
+            state if task.is_long => scheduler.flows.continue_turn_or_queue(Task { state, ..task }),
             state => scheduler.flows.push_broken_off(Task { state, ..task }),
         }
     }
@@ -243,16 +245,26 @@ impl Executor {
         }
     }
 
-    /// Ends a pass: pushes back what each task's policy says to. Tells whether the trigger fired.
-    #[inline]
-    pub(super) fn shed(&mut self, pass: Pass, io: &mut Io, scheduler: &mut Scheduler) -> bool {
-        if scheduler.flows.tasks == 0 || !io.thread.is_worker() {
-            return false;
+    /// Ends the pass of each tenant whose tasks have all had their turn, and begins its next. In
+    /// between, it pushes back what each task's policy says to.
+    fn end_passes(&mut self, io: &mut Io, scheduler: &mut Scheduler) {
+        let (batch, k) = (io.thread.node.tuning.batch(), io.thread.node.tuning.k());
+        let mut must_send = false;
+        for flow in scheduler.flows.begin_step(batch, k) {
+            let pass = scheduler.flows.pass_of(flow, batch);
+            if io.thread.is_worker() {
+                must_send |= scheduler.flows.tasks_of(flow).next().is_some_and(Task::takes_turns);
+                for (task, client_ns) in pushback::take_at_end_of(pass, flow, &io.thread, scheduler)
+                {
+                    self.push_back(task, client_ns, io, scheduler);
+                }
+            }
+            scheduler.begin_pass(flow, pass, &io.thread);
         }
-        for (task, client_ns) in pushback::take_at_end_of(pass, &io.thread, scheduler) {
-            self.push_back(task, client_ns, io, scheduler);
+        // Algorithm 1 dispatches between two passes, so that clients have work during the next.
+        if must_send {
+            io.flush(&mut scheduler.flows);
         }
-        is_overloaded(pass, io.thread.node.tuning.k())
     }
 
     /// Sends a task's read set to its client, where it should take `client_ns`, and forgets it.
@@ -266,7 +278,7 @@ impl Executor {
         );
         task.head.binding.profile(io.thread.index).pushed_back.add(1);
         io.thread.profile().pushed_back.add(1);
-        scheduler.has_shed = true;
+        scheduler.was_overloaded = true;
         self.runner.recycle(task);
     }
 

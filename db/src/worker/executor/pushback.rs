@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use hashbrown::HashMap;
 use splinter_placement::{Call, Costs, Load, Pass, Verdict, policy};
 use splinter_store::highest_read;
 use splinter_wire::reply::{Content, Explanation, Pushback, Read, Seen};
@@ -60,7 +59,6 @@ pub(super) fn decide(
             usual_ns: binding.profile(thread.index).long_compute_ns.measured(),
             on_client_ns: binding.peer.time_for(client_ns),
             aborts: head.aborts,
-            is_old: scheduler.is_old(task),
         };
         let (k, Queue { calls, server_ns, pass }) = (thread.node.tuning.k(), queue);
         let load = Load {
@@ -83,26 +81,26 @@ pub(super) fn decide(
     Some(client_ns)
 }
 
-/// Takes the tasks that are to move at the end of a pass out of the queues, each with what it is
+/// Takes a tenant's tasks that are to move at the end of its pass out of their queue, each with what it is
 /// expected to take on its client. The youngest are asked about first.
 pub(super) fn take_at_end_of(
     pass: Pass,
+    flow: usize,
     thread: &ThreadState,
     scheduler: &mut Scheduler,
 ) -> Vec<(Task, u64)> {
     let flows = &scheduler.flows;
     let may_move = |task: &Task| task.is_long && policy(task.head.placement).is_some();
     let mut movable: Vec<_> =
-        flows.all_tasks().enumerate().filter(|(_, it)| may_move(it)).collect();
+        flows.tasks_of(flow).enumerate().filter(|(_, it)| may_move(it)).collect();
     movable.sort_unstable_by_key(|(_, task)| std::cmp::Reverse(task.head.arrived_ns));
-    let (mut chosen, mut moved_ns) = (Vec::new(), HashMap::<usize, i64>::new());
+    let (mut chosen, mut moved_ns) = (Vec::new(), 0);
     for (place, task) in movable {
-        let flow = task.head.flow();
-        let server_ns = flows.queue_ns(flow, -moved_ns.get(&flow).unwrap_or(&0), 0);
+        let server_ns = flows.queue_ns(flow, -moved_ns, 0);
         let queue = Queue { calls: flows.calls() - chosen.len(), server_ns, pass: Some(pass) };
         if let Some(client_ns) = decide(task, queue, thread, scheduler) {
             chosen.push((place, client_ns));
-            *moved_ns.entry(flow).or_default() += task.head.expected_ns as i64;
+            moved_ns += task.head.expected_ns as i64;
         }
     }
     if chosen.is_empty() {
@@ -110,7 +108,7 @@ pub(super) fn take_at_end_of(
     }
     chosen.sort_unstable();
     let (mut places, mut next) = (0.., chosen.iter().peekable());
-    let tasks = scheduler.flows.extract_tasks(|_| {
+    let tasks = scheduler.flows.extract_tasks_of(flow, |_| {
         let place = places.next();
         next.next_if(|(chosen, _)| Some(*chosen) == place).is_some()
     });

@@ -14,7 +14,7 @@ use super::lookups::Lookups;
 use crate::role::{LANES, Role};
 use crate::settings::BATCH_MAX;
 use crate::task::{Arrival, State, Task};
-use crate::worker::scheduler::{Flows, SLICE_NS, first_slice_ns};
+use crate::worker::scheduler::{Flows, SLICE_NS, first_slice_ns, yield_at_ns};
 use crate::worker::thread::ThreadState;
 
 /// How much CPU time a call may use without yielding, on a worker and on each slow lane.
@@ -64,7 +64,6 @@ impl Runner {
     pub(super) fn new_task(
         &mut self,
         Arrival { head, arguments }: Arrival,
-        pass: u64,
         thread: &ThreadState,
     ) -> Task {
         let new_call = || Box::new(Call::new(thread.node.hasher.clone()));
@@ -73,7 +72,7 @@ impl Runner {
         library.warm();
         // The attempt gets its time and its seed when it begins to run.
         call.start(library, head.binding.function, &arguments, Attempt::default());
-        Task::new(head, call, pass)
+        Task::new(head, call)
     }
 
     /// Frees what a task holds, and keeps its call for another.
@@ -177,16 +176,16 @@ impl Runner {
         task.began_ns = task.began_ns.min(thread.now_ns);
         task.retrying_ns = thread.now_ns - task.began_ns;
         task.call.restart(self.fresh_attempt(thread));
-        task.slice_end_ns = first_slice_ns(&task.head, thread);
+        (task.slice_end_ns, task.turn_end_ns) = (first_slice_ns(&task.head, thread), 0);
         task.pause_at = if self.is_alone { 0 } else { pause_at(&task.head, thread) };
         State::Running
     }
 
     #[inline(always)]
     fn resume(&mut self, task: &mut Task, thread: &mut ThreadState, flows: &mut Flows) -> State {
+        let slice_ns = yield_at_ns(task, thread).saturating_sub(task.call.compute_ns());
         let Task { head, call, .. } = task;
         let (binding, began_ns) = (&head.binding, thread.now_ns);
-        let slice_ns = task.slice_end_ns.saturating_sub(call.compute_ns());
         let was_waiting = !call.accesses().unsettled().is_empty();
         let step =
             call.resume(&binding.extension.library, &self.rules, slice_ns, &mut thread.now_ns);

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 use std::sync::Arc;
 
-use splinter_placement::Verdict;
+use splinter_placement::{Verdict, policy};
 use splinter_wire::request::Invoke;
 use splinter_wire::{Envelope, Hints, Limit, Placement, Rights};
 
@@ -49,10 +49,12 @@ pub(super) fn queue(
     to.peer.await_reply();
     let pushes_back = thread.node.tuning.pushes_back();
     let may_move = binding.why_fixed.is_none() && pushes_back;
+    let placement = if may_move { invoke.placement } else { Placement::Server };
     let head = Head {
         flow: flow as u32,
         route: to.route,
-        placement: if may_move { invoke.placement } else { Placement::Server },
+        placement,
+        follows_algorithm_1: policy(placement).is_some_and(|policy| policy.follows_algorithm_1()),
         aborts: hints.aborts.min(u32::MAX.into()),
         arrived_ns: thread.now_ns,
         client_ns: hints.age_ns.min(AGE_NS_MAX),

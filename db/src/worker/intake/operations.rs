@@ -90,8 +90,14 @@ impl<'a> Operation<'a> {
             Request::MultiGet(multiget) => self.multiget(multiget.table, multiget.keys)?,
             Request::Write(write) => self.write(write.changes)?,
             Request::Scan(scan) => self.scan(scan)?,
-            Request::Fetch(fetch) => self.fetch(fetch.code, fetch.wants)?,
-            Request::Commit(commit) => self.commit_for_client(commit, hints)?,
+            Request::Fetch(fetch) => {
+                let (records, time_ns) = self.timed(|it| it.fetch(fetch.code, fetch.wants))?;
+                self.io.thread.fetch_cost.record(time_ns, records);
+            }
+            Request::Commit(commit) => {
+                let ((), time_ns) = self.timed(|it| it.commit_for_client(commit, hints))?;
+                self.io.thread.validation_cost.record(time_ns, self.accesses.read_count());
+            }
             Request::Finished(finished) => self.finish_client_call(finished.code, hints),
             Request::PullKeys(pull) => pulls::serve_keys(self.io, to, pull, self.guard)?,
             Request::PullRange(pull) => pulls::serve_range(self.io, to, pull, self.guard)?,
@@ -109,6 +115,19 @@ impl<'a> Operation<'a> {
             }
         }
         Ok(())
+    }
+
+    /// Times a step of a call that runs on its client.
+    #[inline(always)]
+    fn timed<T>(
+        &mut self,
+        step: impl FnOnce(&mut Self) -> Result<T, Unanswered>,
+    ) -> Result<(T, u64), Unanswered> {
+        let began_ns = self.io.thread.clock.now_ns();
+        let outcome = step(self)?;
+        let time_ns = self.io.thread.clock.now_ns().saturating_sub(began_ns);
+        self.io.thread.client_calls_ns += time_ns;
+        Ok((outcome, time_ns))
     }
 
     #[inline]
@@ -286,8 +305,13 @@ impl<'a> Operation<'a> {
         binding
     }
 
-    fn fetch<'k>(&mut self, code: Code<'_>, wants: List<'k, Want<'k>>) -> Result<(), Unanswered> {
-        let Some(binding) = self.bind_running(code) else { return Ok(()) };
+    /// Returns how many records it has sent.
+    fn fetch<'k>(
+        &mut self,
+        code: Code<'_>,
+        wants: List<'k, Want<'k>>,
+    ) -> Result<usize, Unanswered> {
+        let Some(binding) = self.bind_running(code) else { return Ok(0) };
         let all = self.read_all(wants.clone().map(|want| Ok(want?.address)))?;
         let shown = all.iter().map(|found| found.version()).max().unwrap_or_default();
         let Io { thread, connections, replies } = &mut *self.io;
@@ -303,7 +327,7 @@ impl<'a> Operation<'a> {
         let hints = Hints { now_us: thread.unix_us, ..Hints::NONE };
         let fetched = Fetched { records: Items(records) };
         replies.send(&mut connections.table, self.to, shown, &fetched, hints);
-        Ok(())
+        Ok(all.len())
     }
 
     fn commit_for_client(&mut self, commit: Commit<'_>, hints: Hints) -> Result<(), Unanswered> {

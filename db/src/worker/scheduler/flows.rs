@@ -7,8 +7,10 @@
 use std::collections::VecDeque;
 
 use smallvec::SmallVec;
+use splinter_placement::{Pass, is_overloaded};
 use splinter_txn::extend;
 
+use super::pass::{CurrentPass, Times};
 use crate::task::{Arrival, Head, Task, Work};
 
 /// How far the horizon moves beyond the flow that is furthest behind.
@@ -34,13 +36,34 @@ struct Flow {
     /// A batch was broken off, and no old task has had a slice since. Until one has, a new batch
     /// would only bury the rest of that one.
     is_behind: bool,
+    pass: CurrentPass,
 }
 
 impl Flow {
     #[inline]
     fn may_start_calls(&mut self) -> bool {
         self.is_behind &= !self.tasks.is_empty();
-        !self.is_behind && self.task_bytes < TASK_BYTES_MAX
+        let is_due = match self.arrivals.front().is_some_and(|it| it.head.follows_algorithm_1) {
+            true => self.pass.has_room(),
+            false => !self.is_behind,
+        };
+        is_due && self.task_bytes < TASK_BYTES_MAX
+    }
+
+    /// The next call, unless it must wait for the next pass.
+    #[inline(always)]
+    fn take_arrival(&mut self) -> Option<Arrival> {
+        if self.arrivals.front()?.head.follows_algorithm_1 {
+            self.pass.has_room().then(|| self.pass.admit())?;
+        }
+        self.arrivals.pop_front()
+    }
+
+    fn take_task(&mut self, turn_ns: u64) -> Option<Task> {
+        let mut task = self.tasks.pop_front()?;
+        self.pass.run(&mut task, turn_ns);
+        self.is_behind &= !task.is_long;
+        Some(task)
     }
 }
 
@@ -63,6 +86,7 @@ pub(crate) struct Flows {
     /// The compute that all of them are expected to need, and how many flows have any.
     pub(crate) backlog_ns: u64,
     busy_flows: usize,
+    times: Times,
 }
 
 impl Flows {
@@ -193,8 +217,56 @@ impl Flows {
 
     /// Queues what is left of a batch: a task that it had no time for, or that lost to another.
     pub(crate) fn push_broken_off(&mut self, task: Task) {
-        self.flow(task.head.flow()).is_behind = true;
+        let flow = self.flow(task.head.flow());
+        flow.is_behind = true;
+        flow.pass.add_turn();
         self.push_task(task, true);
+    }
+
+    /// Queues a task whose slice is over: first if its turn goes on, and otherwise last.
+    pub(crate) fn continue_turn_or_queue(&mut self, task: Task) {
+        let goes_on = task.is_in_mid_turn();
+        self.push_task(task, goes_on);
+    }
+
+    #[inline]
+    pub(super) fn add_time(&mut self, task_ns: u64, dispatch_ns: u64) {
+        self.times.task_ns += task_ns;
+        self.times.dispatch_ns += dispatch_ns;
+    }
+
+    /// Begins a step, once the connections have been read. Returns the flows whose tasks have all had
+    /// their turn. One that may not be served has unread requests, so its pass goes on.
+    pub(crate) fn begin_step(&mut self, batch: usize, k: f64) -> SmallVec<[usize; 4]> {
+        let mut ended = SmallVec::new();
+        for place in 0..self.with_tasks.len() {
+            let index = self.with_tasks[place];
+            let is_overloaded = is_overloaded(self.pass_of(index, batch), k);
+            let Flow { pass, tasks, .. } = &mut self.flows[index];
+            pass.begin_step(is_overloaded);
+            if pass.has_ended(&tasks[0]) && self.may_serve(index) {
+                ended.push(index);
+            }
+        }
+        ended
+    }
+
+    /// A flow's pass so far, with the queues of all flows, since it is the worker that is overloaded.
+    pub(crate) fn pass_of(&self, index: usize, batch: usize) -> Pass {
+        let began = self.flows[index].pass.began;
+        Pass {
+            batch,
+            task_ns: self.times.task_ns - began.task_ns,
+            dispatch_ns: self.times.dispatch_ns - began.dispatch_ns,
+            old_tasks: self.tasks,
+            new_tasks: self.arrivals,
+        }
+    }
+
+    #[inline]
+    pub(super) fn begin_pass(&mut self, index: usize, room: usize) {
+        let flow = &mut self.flows[index];
+        flow.pass = CurrentPass::new(self.times, flow.tasks.len(), room);
     }
 
     #[inline(always)]
@@ -247,10 +319,13 @@ impl Flows {
         let (mut left, mut refused_in_a_row) = (most, 0);
         while left > 0 && refused_in_a_row < self.with_arrivals.len() {
             let index = self.with_arrivals.pop_front().expect("there are more flows than refusals");
+            if self.flows[index].tasks.is_empty() {
+                self.begin_pass(index, most);
+            }
             if self.flows[index].may_start_calls() && self.may_serve(index) {
                 refused_in_a_row = 0;
                 for _ in 0..share.min(left) {
-                    let Some(arrival) = self.flows[index].arrivals.pop_front() else { break };
+                    let Some(arrival) = self.flows[index].take_arrival() else { break };
                     self.forget_arrival(&arrival);
                     take(arrival);
                     left -= 1;
@@ -265,16 +340,16 @@ impl Flows {
     }
 
     /// The next task of the next flow that may be served.
-    pub(crate) fn take_task(&mut self) -> Option<Task> {
+    pub(crate) fn take_task(&mut self, turn_ns: u64) -> Option<Task> {
         for _ in 0..self.with_tasks.len() {
             let index = self.with_tasks.pop_front()?;
-            let task =
-                if self.may_serve(index) { self.flows[index].tasks.pop_front() } else { None };
+            let Flow { pass, tasks, .. } = &self.flows[index];
+            let is_due = pass.is_due(&tasks[0]) && self.may_serve(index);
+            let task = if is_due { self.flows[index].take_task(turn_ns) } else { None };
             if !self.flows[index].tasks.is_empty() {
                 self.with_tasks.push_back(index);
             }
             if let Some(task) = task {
-                self.flows[index].is_behind &= !task.is_long;
                 self.forget_task(&task);
                 return Some(task);
             }
@@ -291,21 +366,34 @@ impl Flows {
         .pop()
     }
 
-    /// Every task, in an order that holds until the queues next change.
     pub(crate) fn all_tasks(&self) -> impl Iterator<Item = &Task> {
         self.with_tasks.iter().flat_map(|&index| &self.flows[index].tasks)
     }
 
-    /// Takes out the tasks that `pick` picks. It sees them in the order of [`Flows::all_tasks`].
-    pub(crate) fn extract_tasks(&mut self, mut pick: impl FnMut(&Task) -> bool) -> Vec<Task> {
-        let mut picked = Vec::new();
-        self.with_tasks.retain(|&index| {
-            let tasks = &mut self.flows[index].tasks;
-            for task in std::mem::take(tasks) {
-                if pick(&task) { picked.push(task) } else { tasks.push_back(task) }
-            }
-            !tasks.is_empty()
-        });
+    pub(crate) fn tasks_of(&self, index: usize) -> impl Iterator<Item = &Task> {
+        self.flows[index].tasks.iter()
+    }
+
+    fn extract_tasks(&mut self, mut pick: impl FnMut(&Task) -> bool) -> Vec<Task> {
+        let flows = self.with_tasks.clone().into_iter();
+        flows.flat_map(|index| self.extract_tasks_of(index, &mut pick)).collect()
+    }
+
+    /// Takes out a flow's tasks that `pick` picks. It sees them in the order of [`Flows::tasks_of`].
+    pub(crate) fn extract_tasks_of(
+        &mut self,
+        index: usize,
+        mut pick: impl FnMut(&Task) -> bool,
+    ) -> Vec<Task> {
+        let (Flow { tasks, pass, .. }, mut picked) = (&mut self.flows[index], Vec::new());
+        for _ in 0..tasks.len() {
+            let task = tasks.pop_front().expect("it has that many");
+            if pick(&task) { picked.push(task) } else { tasks.push_back(task) }
+        }
+        pass.limit_turns(tasks.len());
+        if tasks.is_empty() {
+            self.with_tasks.retain(|&other| other != index);
+        }
         picked.iter().for_each(|task| self.forget_task(task));
         picked
     }

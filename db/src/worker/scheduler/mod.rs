@@ -1,17 +1,21 @@
 //! The scheduler: it holds the work that is not running, and chooses what runs next.
 //!
-//! A pass is as many steps as it takes for every older task to have had its slice. So no request
-//! waits behind a pass, however long that is, and overload is still judged pass by pass.
+//! A tenant's pass is as many steps as it takes for each of its tasks to have had a turn. So no other
+//! tenant and no plain request waits behind a pass, however long that is, and overload is still
+//! judged pass by pass.
 
 mod flows;
 mod parked;
+mod pass;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use splinter_placement::{PAUSED_NS_MIN, Pass, WorkerPressure};
+use splinter_placement::{
+    PAUSED_NS_MIN, Pass, WorkerPressure, is_overloaded, threshold_ns, turn_ns,
+};
 use splinter_store::NotYet;
 
 pub(crate) use self::flows::Flows;
@@ -22,8 +26,8 @@ use super::waiters::Waiters;
 use crate::mail::{Mail, Mailbox};
 use crate::task::{Arrival, Head, State, Task, Work};
 
-/// The bounds on a first slice, which is otherwise about the cost of a pushback. A call that ends
-/// within it is never moved, and the lower bound keeps a few cache misses from changing that.
+/// The bounds on a first slice, which is otherwise about the cost of a pushback. The lower bound
+/// keeps a few cache misses from making a call look long.
 pub(super) const FIRST_SLICE_MIN_NS: u64 = 4_000;
 const FIRST_SLICE_MAX_NS: u64 = 20_000;
 
@@ -40,12 +44,9 @@ pub(super) struct Scheduler {
     /// The requests that have waited, and can now be served again.
     woken_requests: VecDeque<ParkedRequest>,
     pub(super) pressure: WorkerPressure,
-    pub(super) pass_number: u64,
-    pass: Pass,
-    /// How many more slices the pass has.
-    slices_left: usize,
-    /// A call has been pushed back during the pass.
-    pub(super) has_shed: bool,
+    /// Whether a pass has ended in this step, and whether the worker was overloaded in it.
+    has_ended_pass: bool,
+    pub(super) was_overloaded: bool,
 }
 
 /// The length of a call's first slice.
@@ -55,9 +56,20 @@ pub(super) fn first_slice_ns(head: &Head, thread: &ThreadState) -> u64 {
     // A call that is too short to be worth moving is not worth interrupting either.
     let usual_ns = head.expected_ns;
     let is_short =
-        (FIRST_SLICE_MIN_NS / 2..PAUSED_NS_MIN).contains(&usual_ns) && head.goes_by_history();
+        (FIRST_SLICE_MIN_NS / 2..PAUSED_NS_MIN).contains(&usual_ns) && !head.follows_algorithm_1;
     let least_ns = if is_short { 2 * usual_ns } else { FIRST_SLICE_MIN_NS };
     pushback_ns.max(least_ns).min(FIRST_SLICE_MAX_NS)
+}
+
+/// The compute from which a task takes up an offer to yield. At a get it yields only once its slice
+/// is over, since in the ASFP paper a get on the server does not yield at all.
+#[inline(always)]
+pub(super) fn yield_at_ns(task: &Task, thread: &ThreadState) -> u64 {
+    if !task.head.follows_algorithm_1 || task.escalation.is_some() {
+        return task.slice_end_ns;
+    }
+    let class_c_ns = threshold_ns(task.records(), thread.costs(&task.head.binding));
+    class_c_ns.max(task.turn_end_ns).min(task.slice_end_ns)
 }
 
 impl Scheduler {
@@ -67,10 +79,8 @@ impl Scheduler {
             waiters: Waiters::new(mailbox),
             woken_requests: VecDeque::new(),
             pressure: WorkerPressure::NONE,
-            pass_number: 0,
-            pass: Pass::default(),
-            slices_left: 0,
-            has_shed: false,
+            has_ended_pass: false,
+            was_overloaded: false,
         }
     }
 
@@ -105,7 +115,6 @@ impl Scheduler {
                 {
                     congested.push(arrival);
                 } else {
-                    self.pass.new_tasks += 1;
                     start(arrival);
                 }
             },
@@ -114,55 +123,34 @@ impl Scheduler {
     }
 
     /// The next older task, with its slice set. If `is_urgent`, it is one that holds reservations.
-    pub(super) fn next_task(&mut self, is_urgent: bool) -> Option<Task> {
-        let mut task = if is_urgent { self.flows.take_reserved() } else { self.flows.take_task() }?;
-        self.slices_left = self.slices_left.saturating_sub(1);
+    pub(super) fn next_task(&mut self, is_urgent: bool, thread: &ThreadState) -> Option<Task> {
+        let (flows, tuning) = (&mut self.flows, &thread.node.tuning);
+        let turn_ns = turn_ns(flows.tasks, flows.arrivals, tuning.batch(), tuning.k());
+        let mut task = if is_urgent { flows.take_reserved() } else { flows.take_task(turn_ns) }?;
         if task.is_long {
-            // Where no history is used, slices grow, so that a call of a few microseconds still
-            // meets the end of a pass.
-            let spent_ns = task.call.compute_ns();
-            let least_ns = if task.head.goes_by_history() { SLICE_NS } else { FIRST_SLICE_MIN_NS };
-            task.slice_end_ns = spent_ns + spent_ns.clamp(least_ns, SLICE_NS);
+            task.slice_end_ns = task.call.compute_ns() + SLICE_NS;
         }
         Some(task)
     }
 
-    /// Adds a step to the pass. Returns the pass if every old task has now had its slice.
+    /// Begins a tenant's next pass.
+    pub(super) fn begin_pass(&mut self, flow: usize, last: Pass, thread: &ThreadState) {
+        let k = thread.node.tuning.k();
+        self.has_ended_pass = true;
+        self.was_overloaded |= thread.is_worker() && is_overloaded(last, k);
+        self.flows.begin_pass(flow, last.batch);
+    }
+
+    /// Counts a step that had work. For the statistics, one that leaves no task is a whole pass.
     #[inline]
-    pub(super) fn add_step(
-        &mut self,
-        task_ns: u64,
-        dispatch_ns: u64,
-        thread: &ThreadState,
-    ) -> Option<Pass> {
-        self.pass.task_ns += task_ns;
-        self.pass.dispatch_ns += dispatch_ns;
-        if self.slices_left > 0 && self.flows.tasks > 0 {
-            return None;
+    pub(super) fn add_step(&mut self, task_ns: u64, dispatch_ns: u64, thread: &ThreadState) {
+        self.flows.add_time(task_ns, dispatch_ns);
+        if std::mem::take(&mut self.has_ended_pass) || self.flows.tasks == 0 {
+            let has_standing_queue = self.flows.calls() >= 2 && self.pressure.share() > 0.0;
+            let was_overloaded = std::mem::take(&mut self.was_overloaded) || has_standing_queue;
+            thread.profile().passes.add(1);
+            thread.profile().overloaded_passes.add(was_overloaded.into());
         }
-        let pass = std::mem::take(&mut self.pass);
-        Some(Pass {
-            batch: thread.node.tuning.batch(),
-            new_tasks: pass.new_tasks + self.flows.arrivals,
-            old_tasks: self.flows.all_tasks().filter(|task| self.is_old(task)).count(),
-            ..pass
-        })
-    }
-
-    /// Begins the next pass. `has_fired` says that the overload trigger did in the last.
-    #[inline]
-    pub(super) fn begin_pass(&mut self, has_fired: bool, thread: &ThreadState) {
-        let has_standing_queue = self.flows.calls() >= 2 && self.pressure.share() > 0.0;
-        let was_overloaded = std::mem::take(&mut self.has_shed) || has_fired || has_standing_queue;
-        thread.profile().passes.add(1);
-        thread.profile().overloaded_passes.add(was_overloaded.into());
-        self.pass_number += 1;
-        self.slices_left = self.flows.tasks;
-    }
-
-    /// Whether a task is left from an earlier pass.
-    pub(super) fn is_old(&self, task: &Task) -> bool {
-        task.pass < self.pass_number
     }
 
     /// Says whether this worker wants calls, and gives half of a backlog to one that does.
@@ -189,9 +177,7 @@ impl Scheduler {
     pub(super) fn take_over(&mut self, work: Work) {
         match work {
             Work::Arrival(arrival) => self.flows.push_arrival(arrival),
-            Work::Task(task) => {
-                self.flows.push_task(Task { pass: self.pass_number, ..task }, false)
-            }
+            Work::Task(task) => self.flows.push_task(Task { turn_end_ns: 0, ..task }, false),
         }
     }
 

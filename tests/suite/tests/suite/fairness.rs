@@ -16,8 +16,11 @@ fn neighbour(rig: &mut Rig) -> ClientId {
 
 #[test]
 fn a_tenant_with_one_call_gets_as_much_of_a_worker_as_one_with_thousands() {
-    for (connections, calls, yields) in [(1, 4000, 2), (1, 256, PAUSE), (16, 16, PAUSE)] {
-        let mut rig = Rig::new(&[("workers", "1")]);
+    let loads = [(1, 4000, 2), (1, 256, PAUSE), (16, 16, PAUSE)];
+    let cases = [Placement::Server, Placement::Asfp].map(|it| loads.map(|load| (it, load)));
+    for (placement, (connections, calls, yields)) in cases.concat() {
+        // With so small a k, nothing is pushed back.
+        let mut rig = Rig::new(&[("workers", "1"), ("overload-k", "0.5")]);
         let (modest, clock) = (neighbour(&mut rig), Clock::showing(rig.time.clone()));
         let time_of_one_call = |rig: &mut Rig| {
             let began_ns = clock.now_ns();
@@ -27,10 +30,13 @@ fn a_tenant_with_one_call_gets_as_much_of_a_worker_as_one_with_thousands() {
         let alone_ns = time_of_one_call(&mut rig);
         let greedy: Vec<_> = (0..connections).map(|_| rig.connect()).collect();
         for client in greedy.repeat(calls) {
-            _ = rig.invoke(client, Placement::Server, "probe.spin", yields);
+            _ = rig.invoke(client, placement, "probe.spin", yields);
         }
         let slowdown = time_of_one_call(&mut rig) / alone_ns;
-        assert!((1.7..2.3).contains(&slowdown), "{slowdown} beside {connections} x {calls} calls");
+        assert!(
+            (1.7..2.3).contains(&slowdown),
+            "{slowdown} beside {connections} x {calls} calls under {placement}"
+        );
     }
 }
 

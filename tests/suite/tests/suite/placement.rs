@@ -196,16 +196,22 @@ fn a_call_placed_on_the_server_is_never_pushed_back() {
 
 #[test]
 fn a_cheap_call_is_never_moved_even_while_heavy_ones_are() {
-    for placement in ADAPTIVE {
+    // `asfp` knows no habits, and moves a call in class C at its first offer to yield.
+    for (placement, cheap) in [(Placement::Auto, 3), (Placement::Asfp, 0)] {
         let (mut rig, client) = one_worker("1e15");
         let mut submit = |yields| (yields, rig.invoke(client, placement, "probe.spin", yields));
-        let calls: Vec<_> = [3, 40].into_iter().cycle().take(1024).map(&mut submit).collect();
+        let calls: Vec<_> = [cheap, 40].into_iter().cycle().take(1024).map(&mut submit).collect();
         let mut moved = Vec::new();
         for (yields, tag) in calls {
             moved.extend((rig.finish(tag).report.place != Place::Server).then_some(yields));
         }
-        assert!(moved.contains(&40) && !moved.contains(&3), "{placement}: {moved:?}");
+        assert!(moved.contains(&40) && !moved.contains(&cheap), "{placement}: {moved:?}");
     }
+}
+
+#[test]
+fn asfp_has_no_floor_below_which_it_keeps_a_call_in_class_c() {
+    assert!(moved("2", Placement::Asfp, 1024, 1024, 1) > 512);
 }
 
 #[test]
