@@ -172,6 +172,26 @@ impl Job {
             || matches!(trial.work, Work::Tenants { .. } | Work::Endless { .. } | Work::Move { .. })
     }
 
+    /// How often its calls offer to yield while they compute, which is where they can be pushed back.
+    pub(crate) fn offers_to_yield(&self) -> Option<&'static str> {
+        const LOOP: &str =
+            "A loop offers to yield about every 0.25 µs, or 600 of the ASFP paper's cycles.";
+        let Self::Real(trial) = self else { return Some(LOOP) };
+        match trial.work {
+            Work::Chase { .. } | Work::Varied { .. } | Work::Economy { .. } => Some(LOOP),
+            Work::Classifier(_) | Work::Mix => {
+                Some("A classifier offers to yield before each point, and after every 8 trees.")
+            }
+            Work::Logins => Some("A password check offers to yield 32 times, evenly spaced."),
+            Work::Power { .. } => Some("A call offers to yield every 1,024 multiplications."),
+            Work::Tenants { .. }
+            | Work::Endless { .. }
+            | Work::YcsbB { .. }
+            | Work::Tao { .. }
+            | Work::Move { .. } => None,
+        }
+    }
+
     pub(crate) fn needs_etcd(&self) -> bool {
         matches!(self, Self::Real(Trial { work: Work::Move { .. }, .. }))
     }

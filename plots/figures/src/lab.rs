@@ -61,11 +61,14 @@ impl<'a> Lab<'a> {
     pub(crate) fn draw(&self, experiment: &Experiment) -> Figure {
         let Experiment { name, title, caption, panels } = *experiment;
         let mut figure = Figure::new(name, title, panels(self)).captioned(caption);
-        let sides = self.asked.take().into_iter().find_map(|job| match job {
+        let jobs = self.asked.take();
+        let offers = BTreeSet::from_iter(jobs.iter().filter_map(Job::offers_to_yield));
+        let sides = jobs.iter().find_map(|job| match job {
             Job::Real(trial) => Some(trial.sides),
             Job::Simulated { .. } => None,
         });
         figure.notes = self.notes.take();
+        figure.notes.extend(offers.into_iter().map(String::from));
         figure.notes.extend(sides.map(|sides| self.setting.summary(sides)));
         let errors: u64 = self.samples.values().flatten().map(|it| it.total.errors).sum();
         if errors > 0 {

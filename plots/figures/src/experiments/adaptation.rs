@@ -1,5 +1,7 @@
 //! How the adaptive placements decide: with k, with a call's shape, and after a change.
 
+use std::collections::BTreeMap;
+
 use splinter_client::Placement::{self, Client, Server};
 use splinter_plots::{Axis, Kind, Panel, Point, Series, Spread, Unit};
 use splinter_workloads::Interval;
@@ -38,13 +40,17 @@ pub(super) const OVERLOAD_K: Experiment = Experiment {
 pub(super) const MAP: Experiment = Experiment {
     name: "map",
     title: "Where calls ran, by their gets and their compute",
-    caption: "Each cell is a run of calls with n dependent gets and c of compute, with 256 in flight \
-        for each client thread. The curve is the threshold c = nD − (D + I), above which a call \
-        costs the server less if it runs on the client. D and I are the medians, over a panel's \
-        runs, of what the server itself had measured at the end of each. D depends on how many \
-        requests travel together, so each cell's own threshold differs. Under asfp, a call above \
-        it still stays if the server is not overloaded, or if it ends within its first slice.",
-    panels: |lab| ADAPTIVE.map(|placement| map(lab, placement)).into(),
+    caption: "Each run has calls with n dependent gets and c of compute, with 256 in flight for each \
+        client thread. The upper panels have a cell for each n and c. They show no threshold, because \
+        D depends on how many requests travel together, and so differs from run to run. The lower \
+        panels sort the same runs by (c + D + I) / D, rounded down to a power of two, with the D and \
+        I that the server had measured at the end of that run. A call is in class C if that is at \
+        least n, so in the cells on and above the line. Under asfp such a call still stays if the \
+        server is not overloaded, or if it ends before it offers to yield.",
+    panels: |lab| {
+        [ADAPTIVE.map(|it| map_by_time(lab, it)), ADAPTIVE.map(|it| map_by_requests(lab, it))]
+            .concat()
+    },
 };
 
 pub(super) const SHIFT: Experiment = Experiment {
@@ -84,35 +90,58 @@ fn against_k(lab: &Lab, work: &Work, y: Axis, metric: Metric) -> Panel {
     Panel::new(Kind::Lines, Axis::log("k", Unit::None), y, [fixed, adaptive].concat())
 }
 
-fn map(lab: &Lab, placement: Placement) -> Panel {
-    let reads: &[u32] = lab.effort().pick(&[1, 4, 16, 64], &[1, 2, 4, 8, 16, 32, 64]);
-    let (mut cells, mut samples) = (Vec::new(), Vec::new());
-    for &reads in reads {
-        for &compute_ns in computes_ns(lab).iter().filter(|&&compute_ns| compute_ns > 0) {
-            let repeats = lab.samples(chase(lab, reads, compute_ns, placement));
-            let shares = repeats.iter().map(Sample::on_client_percent);
-            cells.push(Point::cell(reads.into(), compute_ns as f64, shares));
-            samples.extend(repeats);
-        }
-    }
-    let spread = |cost_ns: fn(&Sample) -> Option<f64>| {
-        Spread::of(&Vec::from_iter(samples.iter().copied().filter_map(cost_ns)))
-    };
-    let mut series = vec![Series::new("calls", cells)];
-    match spread(|it| it.request_ns).zip(spread(|it| it.invocation_ns)) {
-        Some((Spread { median: d_ns, min, max }, Spread { median: i_ns, .. })) => {
-            lab.note(format!("Under {placement}, D was {d_ns:.0} ns (from {min:.0} to {max:.0} over the runs) and I \
-                 was {i_ns:.0} ns."));
-            let threshold = (1..=reads[reads.len() - 1]).map(f64::from);
-            let threshold =
-                threshold.map(|n| (n, n * d_ns - (d_ns + i_ns))).filter(|it| it.1 > 0.0);
-            let points = threshold.map(|(n, c_ns)| Point::at(n, [c_ns]));
-            series.push(Series::new("c = nD − (D + I)", points).styled("model"));
-        }
-        None => lab.note(format!("Under {placement}, the server did not tell its D and I.")),
-    }
+fn map_reads(lab: &Lab) -> &'static [u32] {
+    lab.effort().pick(&[1, 4, 16, 64], &[1, 2, 4, 8, 16, 32, 64])
+}
+
+/// The gets and the compute of each of the map's loads, with its repeats.
+fn map_runs<'a>(lab: &'a Lab, placement: Placement) -> Vec<(u32, u64, &'a [Sample])> {
+    let computes_ns = computes_ns(lab).iter().filter(|&&compute_ns| compute_ns > 0);
+    let shapes = map_reads(lab).iter().flat_map(|&n| computes_ns.clone().map(move |&c| (n, c)));
+    shapes.map(|(n, c)| (n, c, lab.samples(chase(lab, n, c, placement)))).collect()
+}
+
+fn map_panel(placement: Placement, y: Axis, series: impl IntoIterator<Item = Series>) -> Panel {
     let x = Axis::log("Dependent gets per call, n", Unit::None);
-    Panel::new(Kind::Map, x, compute_axis(), series).titled(placement.to_string())
+    Panel::new(Kind::Map, x, y, series).titled(placement.to_string())
+}
+
+fn map_by_time(lab: &Lab, placement: Placement) -> Panel {
+    let cells = map_runs(lab, placement).into_iter().map(|(reads, compute_ns, repeats)| {
+        Point::cell(reads.into(), compute_ns as f64, repeats.iter().map(Sample::on_client_percent))
+    });
+    map_panel(placement, compute_axis(), [Series::new("calls", cells)])
+}
+
+fn map_by_requests(lab: &Lab, placement: Placement) -> Panel {
+    let (mut shares, mut requests_ns) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
+    for (reads, compute_ns, repeats) in map_runs(lab, placement) {
+        for sample in repeats {
+            let Some((d_ns, i_ns)) = sample.request_ns.zip(sample.invocation_ns) else { continue };
+            let row = whole_requests(compute_ns as f64, d_ns, i_ns);
+            shares.entry((reads, row)).or_default().push(sample.on_client_percent());
+            requests_ns.push(d_ns);
+        }
+    }
+    lab.note(match Spread::of(&requests_ns) {
+        Some(Spread { median, min, max }) => format!(
+            "Under {placement}, D was {median:.0} ns in the median run, and from {min:.0} to {max:.0} ns."
+        ),
+        None => format!("Under {placement}, the server did not tell its D and I."),
+    });
+    let cells =
+        shares.into_iter().map(|((n, row), shares)| Point::cell(n.into(), row as f64, shares));
+    let threshold = map_reads(lab).iter().map(|&n| Point::at(n.into(), [n.into()]));
+    let series = [
+        Series::new("calls", cells),
+        Series::new("class C begins: c = nD − (D + I)", threshold).styled("model"),
+    ];
+    map_panel(placement, Axis::log("(c + D + I) / D, rounded down", Unit::None), series)
+}
+
+/// The server's time for a call in units of D, rounded down to a power of two.
+fn whole_requests(c_ns: f64, d_ns: f64, i_ns: f64) -> u64 {
+    1 << (((c_ns + d_ns + i_ns) / d_ns) as u64).max(1).ilog2()
 }
 
 fn timeline(lab: &Lab, (from_ns, to_ns): (u64, u64), y: Axis, of: fn(&Interval) -> f64) -> Panel {
@@ -134,5 +163,20 @@ fn timeline(lab: &Lab, (from_ns, to_ns): (u64, u64), y: Axis, of: fn(&Interval) 
     match samples[0].first().and_then(|sample| sample.shift_ms) {
         Some(shift_ms) => panel.marked(shift_ms / 1e3, "shift"),
         None => panel,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_run_is_in_the_row_of_n_from_the_threshold_of_its_own_d() {
+        for (n, d_ns) in [(2_u32, 100.0), (8, 100.0), (8, 4_000.0)] {
+            let threshold_ns = f64::from(n - 1) * d_ns - 30.0;
+            let rows =
+                [-1.0, 0.0].map(|more_ns| whole_requests(threshold_ns + more_ns, d_ns, 30.0));
+            assert_eq!(rows, [n / 2, n].map(u64::from));
+        }
     }
 }

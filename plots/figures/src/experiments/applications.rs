@@ -8,6 +8,9 @@ use crate::job::{Trial, Work};
 use crate::lab::{Experiment, Lab};
 use crate::sample::{Calls, Sample};
 
+/// An application's calls are long, so its window is this many times the usual one.
+pub(super) const WINDOWS: u32 = 2;
+
 pub(super) const CLASSIFIERS: Experiment = Experiment {
     name: "asfp-10",
     title: "Classifiers (ASFP figure 10)",
@@ -54,7 +57,8 @@ fn by_place(lab: &Lab, work: &Work, prefix: &str) -> Panel {
             rows.map(|row| row.calls.ops_per_s * part(&row.calls)).sum()
         };
         let bars = PLACEMENTS.map(|placement| {
-            let samples = lab.samples(Trial { windows: 2, ..lab.trial(work.clone(), placement) });
+            let samples =
+                lab.samples(Trial { windows: WINDOWS, ..lab.trial(work.clone(), placement) });
             Point::bar(placement.to_string(), samples.iter().map(rate))
         });
         Series::new(name, bars).styled(style)

@@ -6,8 +6,8 @@ use splinter_scale as scale;
 use splinter_workloads::{Policy, Varied};
 
 use super::shared::{
-    ADAPTIVE, PLACEMENTS, against_compute, at_depth, chase, latency, log_throughput, on_client,
-    over_compute, relative,
+    ADAPTIVE, DEPTH, PLACEMENTS, against_compute, at_depth, chase, latency, log_throughput,
+    on_client, over_compute, relative,
 };
 use super::simulated;
 use crate::job::{CostsOf, Job};
@@ -45,8 +45,8 @@ pub(super) const READS: Experiment = Experiment {
     name: "asfp-6",
     title: "Throughput against compute, for 2, 3 and 4 gets (ASFP figure 6)",
     caption: "Each call makes dependent gets and then computes, with 256 calls in flight for each \
-        client thread. Compute is in time, not cycles, and goes much further than the paper's few \
-        microseconds, because a call that ends within its first slice is never pushed back.",
+        client thread. Compute is in time, not cycles: on the paper's machines a microsecond is \
+        2,400 cycles.",
     panels: |lab| {
         let panel = |reads| {
             against_compute(log_throughput(), placements(lab, reads, Sample::ops_per_s))
@@ -61,11 +61,11 @@ pub(super) const SPREAD: Experiment = Experiment {
     name: "asfp-7",
     title: "Which calls leave the server when their compute varies (ASFP figure 7)",
     caption: "Each call makes two dependent gets and then computes for a time drawn from a normal \
-        distribution, with a mean of 30 µs and a deviation of 10 µs, in steps of 4 µs. One curve \
-        is all the calls, and the others are those of them that ended on the client. The mean is \
-        about 50 times the paper's, to reach past a call's first slice. The load is set by the \
-        calls in flight for each client thread.",
-    panels: |lab| [256, 64, 8].map(|depth| spread(lab, depth)).into(),
+        distribution, in steps of 100 ns. As in the paper the mean is 625 ns, or 1,500 of its \
+        cycles, and the deviation a third of that. One curve is all the calls, and the others are \
+        those of them that ended on the client. The load is set by the calls in flight for each \
+        client thread.",
+    panels: |lab| [DEPTH, 64, 8].map(|depth| spread(lab, depth)).into(),
 };
 
 pub(super) const POSITION: Experiment = Experiment {
@@ -154,38 +154,50 @@ fn shipping(lab: &Lab, job: impl Fn(Placement, bool, u64) -> Job) -> Panel {
     relative(against_compute(log_throughput(), with.into_iter().chain(without)))
 }
 
+/// Four gets, with the compute after some of them.
+pub(super) fn between_gets(reads_before: u32, compute_ns: u64) -> Work {
+    match 4 - reads_before {
+        0 => Work::chase(reads_before, compute_ns),
+        reads_after => {
+            Work::Varied { reads_before, reads_after, loops_ns: vec![(compute_ns, 1.0)] }
+        }
+    }
+}
+
 fn position(lab: &Lab, reads_before: u32) -> Panel {
-    const READS: u32 = 4;
     let series = PLACEMENTS.map(|placement| {
         over_compute(lab, placement, Sample::ops_per_s, |compute_ns| {
-            if reads_before == READS {
-                return chase(lab, READS, compute_ns, placement);
-            }
-            let (reads_after, loops_ns) = (READS - reads_before, vec![(compute_ns, 1.0)]);
-            at_depth(lab, Work::Varied { reads_before, reads_after, loops_ns }, placement)
+            at_depth(lab, between_gets(reads_before, compute_ns), placement)
         })
     });
     against_compute(log_throughput(), series).titled(format!("Compute after {reads_before} gets"))
 }
 
-fn spread(lab: &Lab, depth: usize) -> Panel {
-    const MEAN_NS: f64 = 30_000.0;
-    const DEVIATION_NS: f64 = 10_000.0;
+fn spread_times_ns() -> impl Iterator<Item = u64> {
+    (50..1_500).step_by(100)
+}
+
+/// Two gets, and compute with the distribution of the paper's figure 7.
+pub(super) fn normally_spread() -> Work {
+    const MEAN_NS: f64 = 625.0;
+    const DEVIATION_NS: f64 = MEAN_NS / 3.0;
     let density = |time_ns: u64| (-((time_ns as f64 - MEAN_NS) / DEVIATION_NS).powi(2) / 2.0).exp();
-    let times_ns = (2_000..60_000).step_by(4_000);
-    let loops_ns: Vec<_> = times_ns.map(|time_ns| (time_ns, density(time_ns))).collect();
+    let loops_ns = spread_times_ns().map(|time_ns| (time_ns, density(time_ns))).collect();
+    Work::Varied { reads_before: 2, reads_after: 0, loops_ns }
+}
+
+fn spread(lab: &Lab, depth: usize) -> Panel {
     let series = |name: String, placement, count: fn(&Calls) -> u64| {
-        let work = Work::Varied { reads_before: 2, reads_after: 0, loops_ns: loops_ns.clone() };
         let samples =
-            lab.samples(Trial { depth: Some(depth), windows: 2, ..lab.trial(work, placement) });
-        let point = |(index, &(time_ns, _))| {
+            lab.samples(Trial { depth: Some(depth), ..lab.trial(normally_spread(), placement) });
+        let point = |(index, time_ns): (usize, u64)| {
             let share = |sample: &Sample| {
                 let row = sample.by_function.iter().find(|it| it.function == Varied::ROWS[index]);
                 percent(row.map_or(0, |row| count(&row.calls)), sample.total.completed())
             };
             Point::at(time_ns as f64, samples.iter().map(share))
         };
-        Series::new(name, (0_usize..).zip(&loops_ns).map(point))
+        Series::new(name, spread_times_ns().enumerate().map(point))
     };
     let all = series("all calls".into(), Asfp, Calls::completed);
     let moved = ADAPTIVE.map(|placement| {
@@ -196,6 +208,7 @@ fn spread(lab: &Lab, depth: usize) -> Panel {
     let y = Axis::linear("Share of all calls", Unit::Percent);
     Panel::new(Kind::Lines, x, y, [all].into_iter().chain(moved))
         .titled(format!("{depth} in flight"))
+        .marked(250.0, "the paper's least pushback")
 }
 
 #[cfg(test)]

@@ -5,15 +5,19 @@
 
 mod adaptation;
 mod applications;
+mod claims;
 mod compute;
 mod extensions;
 mod moving;
+mod setups;
 mod shared;
 mod simulated;
+mod verdict;
 
 use crate::lab::Experiment;
 
-pub(crate) const ALL: [&Experiment; 22] = [
+pub(crate) const ALL: [&Experiment; 23] = [
+    &claims::CLAIMS,
     &compute::CROSSOVER,
     &compute::READS,
     &compute::SPREAD,

@@ -18,8 +18,8 @@ pub(super) const DEPTH: usize = 256;
 /// The compute of a call, wherever that is varied. One grid lets figures share their runs.
 pub(super) fn computes_ns(lab: &Lab) -> &'static [u64] {
     lab.effort().pick(
-        &[0, 1_000, 4_000, 16_000, 64_000],
-        &[0, 1_000, 2_000, 4_000, 8_000, 16_000, 32_000, 64_000, 128_000],
+        &[0, 500, 2_000, 16_000, 64_000],
+        &[0, 250, 500, 1_000, 2_000, 4_000, 8_000, 16_000, 64_000],
     )
 }
 
