@@ -7,9 +7,9 @@ use crate::asfp::{IN_CLASS_S, is_worth_keeping};
 use crate::{Call, ClientView, Costs, Load, Policy, Verdict};
 
 /// After this many calls in a row have started on the client, and this much time, one goes to the
-/// server whatever the queues are, so that the client gets fresh advice.
+/// server whatever the queues are, so that the client gets fresh advice before the last expires.
 const PROBE_INTERVAL: u32 = 32;
-const PROBE_INTERVAL_NS: u64 = 4_000_000;
+const PROBE_INTERVAL_NS: u64 = 25_000_000;
 
 /// A long call whose round trips would outlast it goes to the server while the queue there is shorter
 /// than this many calls. A pushback brings all its records at once, and is decided on newer
@@ -173,7 +173,7 @@ mod tests {
         assert!(Auto.starts_on_client(&ClientView { server_ns: 0, client_pressure: 0.0, ..just }));
         assert!(Auto.starts_on_client(&ClientView {
             streak: 900,
-            since_sent_ns: 3_999_999,
+            since_sent_ns: PROBE_INTERVAL_NS - 1,
             ..just
         }));
         let others = [
@@ -198,5 +198,27 @@ mod tests {
         assert!(!starts((799_999, 100_000, 40_000)));
         let others = [(800_000, 100_000, 40_000), (1, 99_999, 40_000), (1, 100_000, 30_000)];
         assert_eq!(others.map(starts), [true; 3]);
+    }
+
+    #[test]
+    fn of_two_callers_with_long_calls_each_side_gets_one_though_both_sides_idle_between_calls() {
+        let long_ns = 1_000_000;
+        let starts = |server_ns, client_ns, server_pressure| {
+            Auto.starts_on_client(&ClientView {
+                server_pressure,
+                client_pressure: 0.0,
+                server_ns,
+                call_on_server_ns: long_ns,
+                client_ns,
+                call_on_client_ns: long_ns,
+                requests: 3,
+                round_trip_ns: 30_000,
+                streak: 0,
+                since_sent_ns: 0,
+                is_contended: false,
+            })
+        };
+        assert!(starts(long_ns, 0, 0.25) && !starts(0, long_ns, 0.25));
+        assert!(!starts(long_ns, 0, 0.0), "a server that is mostly idle keeps its calls");
     }
 }

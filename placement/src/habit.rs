@@ -49,8 +49,8 @@ impl Sample {
     #[inline]
     pub fn is_worth_starting_on_client(&self, costs: Costs) -> bool {
         let on_server_ns = self.compute_ns + costs.invocation_ns + self.records * costs.lookup_ns;
-        // A busy client sends smaller batches, which raises D. Once it does, the measured D shows that.
-        let quarters = if self.habit.is_formed() { 4 } else { 5 };
+        // D rises and falls with the size of batches, and a habit should not come and go with it.
+        let quarters = if self.habit.is_formed() { 3 } else { 4 };
         let requests_ns = self.waits.max(1) * costs.request_ns * quarters / 4;
         self.compute_ns >= MOVED_NS_MIN
             && on_server_ns
@@ -142,9 +142,9 @@ mod tests {
             let habits = after(Habit::default(), compute_ns, std::iter::repeat_n(compute_ns, 100));
             habits.iter().position(|habit| habit.is_formed())
         };
-        assert_eq!([730, 731].map(first_formed), [None, Some(23)]);
+        assert_eq!([630, 631].map(first_formed), [None, Some(23)]);
         let lasts = |compute_ns| after(Habit(SCORE_MAX), 0, [compute_ns; 2].into_iter())[1];
-        assert_eq!([630, 631].map(|it| lasts(it).is_formed()), [false, true]);
+        assert_eq!([530, 531].map(|it| lasts(it).is_formed()), [false, true]);
     }
 
     #[test]

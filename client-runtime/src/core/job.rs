@@ -15,6 +15,9 @@ use super::rest::Rest;
 /// conflicts low, and taking turns after that keeps an endless call from blocking the rest.
 const TURN_NS: u64 = 2_000_000;
 
+/// For each job that ends, this many may start early. More than one lets a queue catch up.
+const EARLY_STARTS: u8 = 2;
+
 const SPARE_CALLS_MAX: usize = 256;
 
 /// One attempt at a call.
@@ -61,7 +64,12 @@ impl Job {
 }
 
 pub(super) struct Jobs {
-    ready: VecDeque<Box<Job>>,
+    /// The jobs that have records, which are growing old.
+    begun: VecDeque<Box<Job>>,
+    /// The others, and those that have used up a turn.
+    waiting: VecDeque<Box<Job>>,
+    /// How many of those may now go ahead of the begun ones; see [`Jobs::next`].
+    early_starts: u8,
     #[expect(clippy::vec_box, reason = "a call moves between this list and a job")]
     spare: Vec<Box<Call>>,
     hasher: KeyHasher,
@@ -79,10 +87,11 @@ pub(super) struct Jobs {
 
 impl Jobs {
     pub(super) fn new(hasher: KeyHasher) -> Self {
-        let (ready, spare) = (VecDeque::new(), Vec::new());
         Self {
-            ready,
-            spare,
+            begun: VecDeque::new(),
+            waiting: VecDeque::new(),
+            early_starts: 0,
+            spare: Vec::new(),
             hasher,
             backlog_ns: 0,
             received_ns: 0,
@@ -135,6 +144,7 @@ impl Jobs {
         let is_busy = step == Step::Yielded || self.running > 0 || self.has_ready();
         self.pace.count(now_ns, spent_ns - std::mem::replace(&mut job.paced_ns, spent_ns), is_busy);
         if step == Step::Ended {
+            self.early_starts = EARLY_STARTS;
             job.function.record(spent_ns);
             return self.count(job, 0);
         }
@@ -180,26 +190,43 @@ impl Jobs {
 
     pub(super) fn push_new(&mut self, job: Box<Job>, now_ns: u64) {
         self.pace.begin(now_ns);
-        self.ready.push_back(job);
+        self.waiting.push_back(job);
     }
 
     /// Queues a job whose reads are growing old, ahead of those that have not begun.
     pub(super) fn push_begun(&mut self, job: Box<Job>, now_ns: u64) {
         self.pace.begin(now_ns);
-        self.ready.push_front(job);
+        self.begun.push_back(job);
     }
 
     pub(super) fn push_yielded(&mut self, mut job: Box<Job>) {
         if job.call.compute_ns() < job.turn_ends_ns {
-            return self.ready.push_front(job);
+            self.early_starts = 0;
+            return self.begun.push_front(job);
         }
         job.turn_ends_ns = job.call.compute_ns() + TURN_NS;
-        self.ready.push_back(job);
+        self.waiting.push_back(job);
+    }
+
+    /// Begun jobs go first, except that new ones start early while they outnumber them. Otherwise all
+    /// new jobs would start together once the last begun one had ended, and the client would idle
+    /// while they all waited for their records.
+    fn next(&mut self) -> Option<Box<Job>> {
+        let is_new = |job: &mut Box<Job>| {
+            job.call.compute_ns() == 0 && job.call.accesses().read_count() == 0
+        };
+        if self.early_starts > 0 && self.waiting.len() > self.begun.len() {
+            self.early_starts -= 1;
+            if let Some(job) = self.waiting.pop_front_if(is_new) {
+                return Some(job);
+            }
+        }
+        self.begun.pop_front().or_else(|| self.waiting.pop_front())
     }
 
     /// The next job that somebody still waits for, which must come back to [`Jobs::account`].
     pub(super) fn pop(&mut self, is_wanted: impl Fn(&Job) -> bool) -> Option<Box<Job>> {
-        while let Some(job) = self.ready.pop_front() {
+        while let Some(job) = self.next() {
             if is_wanted(&job) {
                 self.running += 1;
                 return Some(job);
@@ -218,7 +245,7 @@ impl Jobs {
     }
 
     pub(super) fn has_ready(&self) -> bool {
-        !self.ready.is_empty()
+        !(self.begun.is_empty() && self.waiting.is_empty())
     }
 
     pub(super) fn recycle(&mut self, mut job: Box<Job>) {

@@ -13,6 +13,7 @@
 
 mod accounts;
 mod background;
+mod client_calls;
 mod connections;
 mod executor;
 #[cfg(test)]
@@ -127,7 +128,7 @@ impl Worker {
         io.thread.profile().busy_ns.add(busy_ns);
         io.thread.busy_at_ns = io.thread.now_ns;
         scheduler.pressure.record(idle_ns, busy_ns);
-        let other_ns = task_ns + std::mem::take(&mut io.thread.client_calls_ns);
+        let other_ns = task_ns + std::mem::take(&mut io.thread.client_calls.store_ns);
         scheduler.add_step(task_ns, busy_ns.saturating_sub(other_ns), &io.thread);
     }
 

@@ -6,6 +6,7 @@ use splinter_placement::Costs;
 use splinter_txn::Clock;
 use splinter_wire::{Failure, Limit, Limits};
 
+use super::client_calls::ClientCalls;
 use crate::durable::{Context, Log};
 use crate::mail::Mail;
 use crate::node::{Node, ThreadHandle};
@@ -39,11 +40,7 @@ pub(crate) struct ThreadState {
     pub(super) invocation_cost: Cost,
     /// The cost of looking one record up for a call.
     pub(super) lookup_cost: Cost,
-    /// The costs of sending one record to a call on its client, and of validating one of its reads.
-    pub(super) fetch_cost: Cost,
-    pub(super) validation_cost: Cost,
-    /// The time that this step has spent on those two, which is no part of D.
-    pub(super) client_calls_ns: u64,
+    pub(super) client_calls: ClientCalls,
 }
 
 impl ThreadState {
@@ -65,9 +62,7 @@ impl ThreadState {
             dispatch_cost: Cost::default(),
             invocation_cost: Cost::default(),
             lookup_cost: Cost::default(),
-            fetch_cost: Cost::default(),
-            validation_cost: Cost::default(),
-            client_calls_ns: 0,
+            client_calls: ClientCalls::default(),
             node,
         }
     }
@@ -112,8 +107,8 @@ impl ThreadState {
             request_ns: binding.peer.request_ns.get(),
             invocation_ns: self.invocation_cost.ns(),
             lookup_ns: self.lookup_cost.ns(),
-            fetch_ns: self.fetch_cost.ns().max(self.lookup_cost.ns()),
-            validation_ns: self.validation_cost.ns(),
+            fetch_ns: self.client_calls.fetch_cost.ns().max(self.lookup_cost.ns()),
+            validation_ns: self.client_calls.validation_cost.ns(),
         }
     }
 

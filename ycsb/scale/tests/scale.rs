@@ -113,6 +113,24 @@ fn heavy_calls_move_and_cheap_ones_stay() {
 }
 
 #[test]
+fn a_client_fetches_for_new_calls_while_it_computes_for_others() {
+    let point = Point { workers: 1, clients: 1, in_flight: 32, ..small("client", 3, 20_000) };
+    let outcome = run(&Point { length: 4, ..point }, &Costs { delay_ns: 10_000, ..COSTS }).unwrap();
+    assert!(outcome.client_busy > 0.9, "{outcome:?}");
+}
+
+#[test]
+fn two_callers_of_long_calls_use_both_sides() {
+    let rate = |placement| {
+        let point =
+            Point { workers: 1, clients: 1, in_flight: 2, ..small(placement, 2, 1_000_000) };
+        run(&point, &Costs { delay_ns: 20_000, ..WITH_SYSTEM_CALLS }).unwrap().ops_per_s
+    };
+    let (auto, even) = (rate("auto"), rate("split:50"));
+    assert!(auto > 0.93 * even, "{auto} against {even}");
+}
+
+#[test]
 fn a_pushback_without_its_reads_costs_the_server_more() {
     let rate = |ships_reads| {
         simulate(Point { ships_reads, clients: 16, in_flight: 256, ..small("asfp", 8, 50_000) })

@@ -48,10 +48,10 @@ impl AddAssign for Spent {
 }
 
 impl Local {
-    /// Starts it, and loads the data.
-    pub fn new(data: Data, workers: usize) -> Result<Self> {
+    /// Starts it with this clock for the server, and loads the data.
+    pub fn new(data: Data, workers: usize, clock: Clock) -> Result<Self> {
         let config = Config::new().set("workers", &workers.to_string())?;
-        let mut machine = Machine::new(&config, Clock::real(), 1);
+        let mut machine = Machine::new(&config, clock, 1);
         let mut clients = (0..workers)
             .map(|_| connect(&mut machine).map(generator))
             .collect::<Result<Vec<_>>>()?;

@@ -9,6 +9,7 @@ use std::sync::Mutex;
 use rand::SeedableRng;
 use splinter_speed::data::{Data, Shape, Work};
 use splinter_speed::{Local, Spent};
+use splinter_txn::Clock;
 use splinter_workloads::Random;
 
 const OPERATIONS: u64 = 25_600;
@@ -41,7 +42,8 @@ fn allocations(shape: Shape, work: Work) -> Spent {
     static ALONE: Mutex<()> = Mutex::new(());
     let _alone = ALONE.lock();
     let (data, mut random) = (Data { shape, keys: 100_000 }, Random::seed_from_u64(1));
-    let mut local = Local::new(data, 1).unwrap();
+    // On a real clock a busy machine breaks batches off, and queueing what is left of them allocates.
+    let mut local = Local::new(data, 1, Clock::showing(Default::default())).unwrap();
     let mut run = || {
         let operations = (0..OPERATIONS).map(|_| data.draw(work, &mut random));
         local.run(operations, || ALLOCATIONS.get()).unwrap()

@@ -74,6 +74,7 @@ fn advise(
     history.is_advised.set(1);
     let each_ns = costs.request_ns + costs.invocation_ns;
     let server_ns = compute_ns + each_ns + records * costs.lookup_ns;
+    let queue_ns = flows.queue_ns(head.flow(), server_ns as i64, each_ns) - server_ns;
     let small = |number: u64| u32::try_from(number).unwrap_or(u32::MAX);
     Advice {
         server_ns: small(server_ns),
@@ -81,7 +82,7 @@ fn advise(
         requests: small(waits + u64::from(records != 1)),
         // A request waits for half a stretch on average, and never for a slow lane.
         delay_ns: if thread.is_worker() { small(history.stretch_ns.get() / 2) } else { 0 },
-        queue_ns: small(flows.queue_ns(head.flow(), server_ns as i64, each_ns) - server_ns),
+        queue_ns: small(queue_ns + thread.client_calls.delay_by(server_ns)),
         workers: if thread.is_worker() { thread.node.workers().len() as u32 } else { 1 },
         pressure_percent: (50.0 * thread.node.tuning.k() * pressure.share()) as u32,
     }

@@ -95,7 +95,7 @@ impl Intake {
         io.thread.tick();
         let (end_ns, guard) = (io.thread.now_ns + ALL_CONNECTIONS_NS, &crossbeam_epoch::pin());
         (self.requests, self.time_ns) = (0, poll_ns);
-        let (mut has_received, client_calls_ns) = (false, io.thread.client_calls_ns);
+        let (mut has_received, store_ns) = (false, io.thread.client_calls.store_ns);
         for _ in 0..io.connections.table.readable_count() {
             let Some(slot) = io.connections.table.next_readable() else { break };
             let received = io.connections.receive(slot, &mut io.thread, &mut scheduler.flows);
@@ -115,8 +115,11 @@ impl Intake {
                 break;
             }
         }
-        let dispatch_ns = self.time_ns.saturating_sub(io.thread.client_calls_ns - client_calls_ns);
+        let dispatch_ns = self.time_ns.saturating_sub(io.thread.client_calls.store_ns - store_ns);
         io.thread.dispatch_cost.record(dispatch_ns, self.requests);
+        if self.requests > 0 {
+            io.thread.client_calls.end_reading();
+        }
         self.requests > 0 || has_received
     }
 

@@ -92,11 +92,15 @@ impl<'a> Operation<'a> {
             Request::Scan(scan) => self.scan(scan)?,
             Request::Fetch(fetch) => {
                 let (records, time_ns) = self.timed(|it| it.fetch(fetch.code, fetch.wants))?;
-                self.io.thread.fetch_cost.record(time_ns, records);
+                self.io.thread.client_calls.fetch_cost.record(time_ns, records);
             }
             Request::Commit(commit) => {
                 let ((), time_ns) = self.timed(|it| it.commit_for_client(commit, hints))?;
-                self.io.thread.validation_cost.record(time_ns, self.accesses.read_count());
+                self.io
+                    .thread
+                    .client_calls
+                    .validation_cost
+                    .record(time_ns, self.accesses.read_count());
             }
             Request::Finished(finished) => self.finish_client_call(finished.code, hints),
             Request::PullKeys(pull) => pulls::serve_keys(self.io, to, pull, self.guard)?,
@@ -126,7 +130,7 @@ impl<'a> Operation<'a> {
         let began_ns = self.io.thread.clock.now_ns();
         let outcome = step(self)?;
         let time_ns = self.io.thread.clock.now_ns().saturating_sub(began_ns);
-        self.io.thread.client_calls_ns += time_ns;
+        self.io.thread.client_calls.count_request(time_ns);
         Ok((outcome, time_ns))
     }
 

@@ -72,15 +72,16 @@ fn count(places: &[Place], place: Place) -> usize {
 }
 
 #[test]
-fn the_client_starts_habitually_heavy_calls_and_sends_one_in_32_as_a_probe() {
+fn the_client_starts_habitually_heavy_calls_and_now_and_then_sends_one_as_a_probe() {
     let mut load = Load::new("1e6");
     // A server that idled would ask for the calls back.
     let other = load.rig.connect();
     let _ = load.rig.invoke(other, Placement::Server, "probe.spin", u32::MAX);
     let places = load.places(Placement::Auto, [HEAVY; 600]);
     assert!(!places[..IN_FLIGHT].contains(&Place::Client), "it had no advice yet");
-    let streaks = places.split(|place| *place != Place::Client).map(<[_]>::len);
-    assert_eq!(streaks.max(), Some(31));
+    // A call takes at least 100 µs, and a probe is due after 25 ms.
+    let longest = places.split(|place| *place != Place::Client).map(<[_]>::len).max().unwrap();
+    assert!((32..=250).contains(&longest), "{longest}");
 }
 
 #[test]

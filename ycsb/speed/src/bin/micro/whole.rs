@@ -26,7 +26,7 @@ struct Shared {
 
 impl Shared {
     fn new(shape: Shape, keys: u64, workers: usize) -> Self {
-        let start = Rc::new(move |data| Local::new(data, workers));
+        let start = Rc::new(move |data| Local::new(data, workers, splinter_txn::Clock::real()));
         Self { data: Data { shape, keys }, start, local: Rc::default() }
     }
 
