@@ -172,6 +172,8 @@ impl Task {
     /// Gives it a ticket, unless it has one.
     #[cold]
     pub(crate) fn escalate(&mut self) {
+        // It can no longer move, and others will wait for it.
+        (self.head.follows_algorithm_1, self.turn_end_ns) = (false, 0);
         let Head { binding, arrived_ns, .. } = &self.head;
         self.escalation.get_or_insert_with(|| {
             let intent = if binding.is_read_only { Intent::Read } else { Intent::Write };

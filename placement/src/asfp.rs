@@ -6,9 +6,10 @@ use crate::{Call, Costs, Load, Pass, Policy, Verdict};
 /// The paper says only "much more"; at twice, two thirds of the load could be shed.
 const TASK_DOMINANCE: u64 = 2;
 
-/// How long a task that has been kept runs before it yields again, if few calls are waiting, and
-/// how long all the turns of such a pass may take together.
-const LONG_TURN_NS: u64 = 4_000_000;
+/// The longest that a task runs on past its offers to yield.
+pub const LONG_TURN_NS: u64 = 4_000_000;
+
+/// The longest that all the turns of a pass take together.
 const LONG_PASS_NS: u64 = 128_000_000;
 
 pub(crate) const IN_CLASS_S: Verdict =

@@ -20,7 +20,7 @@ mod pressure;
 
 use splinter_wire::Placement;
 
-pub use asfp::{is_overloaded, threshold_ns, turn_ns};
+pub use asfp::{LONG_TURN_NS, is_overloaded, threshold_ns, turn_ns};
 pub use habit::{Habit, PAUSED_NS_MIN, Sample};
 pub use measurements::{Call, ClientView, Costs, Load, Pass};
 pub use policy::{Policy, Verdict};

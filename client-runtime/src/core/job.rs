@@ -15,7 +15,7 @@ use super::rest::Rest;
 /// conflicts low, and taking turns after that keeps an endless call from blocking the rest.
 const TURN_NS: u64 = 2_000_000;
 
-/// For each job that ends, this many may start early. More than one lets a queue catch up.
+/// For each begun job that ends, this many may start early. More than one lets a queue catch up.
 const EARLY_STARTS: u8 = 2;
 
 const SPARE_CALLS_MAX: usize = 256;
@@ -144,7 +144,7 @@ impl Jobs {
         let is_busy = step == Step::Yielded || self.running > 0 || self.has_ready();
         self.pace.count(now_ns, spent_ns - std::mem::replace(&mut job.paced_ns, spent_ns), is_busy);
         if step == Step::Ended {
-            self.early_starts = EARLY_STARTS;
+            self.early_starts = if job.call.waits() > 0 { EARLY_STARTS } else { 0 };
             job.function.record(spent_ns);
             return self.count(job, 0);
         }

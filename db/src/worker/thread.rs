@@ -103,12 +103,16 @@ impl ThreadState {
     /// D, I and the costs of a record, for a call of this binding.
     #[inline]
     pub(super) fn costs(&self, binding: &Binding) -> Costs {
+        // Only calls on clients measure these two, and high values would keep calls from going there.
+        // So a few cold or large ones must not count for much.
+        let (ClientCalls { fetch_cost, validation_cost, .. }, lookup_ns) =
+            (&self.client_calls, self.lookup_cost.ns());
         Costs {
             request_ns: binding.peer.request_ns.get(),
             invocation_ns: self.invocation_cost.ns(),
-            lookup_ns: self.lookup_cost.ns(),
-            fetch_ns: self.client_calls.fetch_cost.ns().max(self.lookup_cost.ns()),
-            validation_ns: self.client_calls.validation_cost.ns(),
+            lookup_ns,
+            fetch_ns: fetch_cost.ns().clamp(lookup_ns, 2 * lookup_ns),
+            validation_ns: validation_cost.ns().min(lookup_ns),
         }
     }
 

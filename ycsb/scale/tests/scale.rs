@@ -113,6 +113,13 @@ fn heavy_calls_move_and_cheap_ones_stay() {
 }
 
 #[test]
+fn asfp_moves_heavy_calls_though_they_are_in_class_s_for_longer_than_a_slice() {
+    let point = Point { workers: 1, ..small("asfp", 12, 400_000) };
+    let outcome = run(&point, &Costs { request_ns: 4_000, ..COSTS }).unwrap();
+    assert!(outcome.pushed_back > outcome.on_server, "{outcome:?}");
+}
+
+#[test]
 fn a_client_fetches_for_new_calls_while_it_computes_for_others() {
     let point = Point { workers: 1, clients: 1, in_flight: 32, ..small("client", 3, 20_000) };
     let outcome = run(&Point { length: 4, ..point }, &Costs { delay_ns: 10_000, ..COSTS }).unwrap();

@@ -20,7 +20,7 @@ use self::runner::{Runner, WORKER_RUN_NS_MAX};
 use super::accounts::count_call;
 use super::io::Io;
 use super::once::{Caller, Ending};
-use super::scheduler::{SLICE_NS, Scheduler};
+use super::scheduler::{SLICE_NS, Scheduler, prolong_turn};
 use super::thread::ThreadState;
 use crate::mail::Mail;
 use crate::settings::BATCH_MAX;
@@ -76,8 +76,11 @@ impl Executor {
         for _ in 0..BATCH_MAX {
             let Some(task) = scheduler.next_task(is_urgent, &io.thread) else { break };
             ran_any = true;
+            let (flow, turn_began_ns) = (task.head.flow(), io.thread.now_ns);
             batch.push(task);
-            self.run(&mut batch, io.thread.now_ns + 2 * SLICE_NS, io, scheduler);
+            let spent_ns = self.run(&mut batch, turn_began_ns + 2 * SLICE_NS, io, scheduler);
+            // Beside a very short turn, switching tasks is no small cost.
+            scheduler.flows.charge(flow, io.thread.now_ns.saturating_sub(turn_began_ns + spent_ns));
             self.place_newly_long(io, scheduler);
             if io.thread.now_ns >= end_ns {
                 break;
@@ -181,6 +184,7 @@ impl Executor {
             State::Overran(lane) => self.move_to_lane(task, lane, io, scheduler),
             State::SliceOver | State::Paused => {
                 task.head.expected_ns = pushback::expected_left_ns(&task, &io.thread);
+                prolong_turn(&mut task, &io.thread);
                 match std::mem::replace(&mut task.is_long, true) {
                     true => scheduler.flows.continue_turn_or_queue(task),
                     false => self.newly_long.push(task),
@@ -240,7 +244,7 @@ impl Executor {
                 scheduler,
             ) {
                 Some(client_ns) => self.push_back(task, client_ns, io, scheduler),
-                None => scheduler.flows.push_task(task, false),
+                None => scheduler.flows.continue_turn_or_queue(task),
             }
         }
     }

@@ -96,11 +96,8 @@ impl<'a> Operation<'a> {
             }
             Request::Commit(commit) => {
                 let ((), time_ns) = self.timed(|it| it.commit_for_client(commit, hints))?;
-                self.io
-                    .thread
-                    .client_calls
-                    .validation_cost
-                    .record(time_ns, self.accesses.read_count());
+                let records = self.accesses.read_count() + self.accesses.write_count();
+                self.io.thread.client_calls.validation_cost.record(time_ns, records);
             }
             Request::Finished(finished) => self.finish_client_call(finished.code, hints),
             Request::PullKeys(pull) => pulls::serve_keys(self.io, to, pull, self.guard)?,

@@ -7,9 +7,10 @@
 use std::collections::VecDeque;
 
 use smallvec::SmallVec;
-use splinter_placement::{Pass, is_overloaded};
+use splinter_placement::{Pass, is_overloaded, turn_ns};
 use splinter_txn::extend;
 
+use super::SLICE_NS;
 use super::pass::{CurrentPass, Times};
 use crate::task::{Arrival, Head, Task, Work};
 
@@ -30,6 +31,8 @@ struct Flow {
     /// How many of both it has, and the compute that they are expected to need.
     calls: usize,
     backlog_ns: u64,
+    /// How many of them follow Algorithm 1.
+    algorithm_1_calls: usize,
     /// Held by arrivals and by parked work, and by tasks.
     waiting_bytes: usize,
     task_bytes: usize,
@@ -37,6 +40,8 @@ struct Flow {
     /// would only bury the rest of that one.
     is_behind: bool,
     pass: CurrentPass,
+    /// It is in [`Flows::changed`].
+    is_changed: bool,
 }
 
 impl Flow {
@@ -59,7 +64,16 @@ impl Flow {
         self.arrivals.pop_front()
     }
 
-    fn take_task(&mut self, turn_ns: u64) -> Option<Task> {
+    fn has_task_due(&self) -> bool {
+        self.tasks.front().is_some_and(|next| self.pass.is_due(next))
+    }
+
+    fn take_task(&mut self, batch: usize, k: f64) -> Option<Task> {
+        // Only calls that could begin are a reason to hurry the pass.
+        let waiting = if self.task_bytes < TASK_BYTES_MAX { self.arrivals.len() } else { 0 };
+        // The tenant's calls of other placements get a slice a pass, and must not wait for long turns.
+        let most_ns = if self.calls > self.algorithm_1_calls { SLICE_NS } else { u64::MAX };
+        let turn_ns = turn_ns(self.tasks.len(), waiting, batch, k).min(most_ns);
         let mut task = self.tasks.pop_front()?;
         self.pass.run(&mut task, turn_ns);
         self.is_behind &= !task.is_long;
@@ -74,6 +88,8 @@ pub(crate) struct Flows {
     /// The flows that have arrivals, and those that have tasks, in the order of their turns.
     with_arrivals: VecDeque<usize>,
     with_tasks: VecDeque<usize>,
+    /// The flows whose pass may have ended since the last step began.
+    changed: Vec<usize>,
     horizon_ns: u64,
     /// The least used of the flows that were passed over since the horizon was last looked at.
     passed_over_ns: Option<u64>,
@@ -147,7 +163,10 @@ impl Flows {
     pub(crate) fn end_step(&mut self) -> bool {
         let served_any = std::mem::take(&mut self.has_served);
         let least_ns = self.passed_over_ns.take().filter(|_| !served_any);
-        least_ns.inspect(|least_ns| self.horizon_ns = least_ns + QUANTUM_NS).is_some()
+        let Some(least_ns) = least_ns else { return false };
+        self.horizon_ns = least_ns + QUANTUM_NS;
+        (0..self.with_tasks.len()).for_each(|place| self.note_change(self.with_tasks[place]));
+        true
     }
 
     /// How many arrivals the flow has, unless they all came after `since_ns`.
@@ -213,6 +232,13 @@ impl Flows {
         if flow.tasks.len() == 1 {
             self.with_tasks.push_back(index);
         }
+        self.note_change(index);
+    }
+
+    fn note_change(&mut self, index: usize) {
+        if !std::mem::replace(&mut self.flows[index].is_changed, true) {
+            self.changed.push(index);
+        }
     }
 
     /// Queues what is left of a batch: a task that it had no time for, or that lost to another.
@@ -239,12 +265,12 @@ impl Flows {
     /// their turn. One that may not be served has unread requests, so its pass goes on.
     pub(crate) fn begin_step(&mut self, batch: usize, k: f64) -> SmallVec<[usize; 4]> {
         let mut ended = SmallVec::new();
-        for place in 0..self.with_tasks.len() {
-            let index = self.with_tasks[place];
+        while let Some(index) = self.changed.pop() {
             let is_overloaded = is_overloaded(self.pass_of(index, batch), k);
-            let Flow { pass, tasks, .. } = &mut self.flows[index];
+            let Flow { pass, tasks, is_changed, .. } = &mut self.flows[index];
+            *is_changed = false;
             pass.begin_step(is_overloaded);
-            if pass.has_ended(&tasks[0]) && self.may_serve(index) {
+            if tasks.front().is_some_and(|next| pass.has_ended(next)) && self.may_serve(index) {
                 ended.push(index);
             }
         }
@@ -275,6 +301,7 @@ impl Flows {
         self.busy_flows += usize::from(self.flow(head.flow()).calls == 0);
         let flow = &mut self.flows[head.flow()];
         (flow.calls, flow.backlog_ns) = (flow.calls + 1, flow.backlog_ns + head.expected_ns);
+        flow.algorithm_1_calls += usize::from(head.follows_algorithm_1);
         flow
     }
 
@@ -282,6 +309,7 @@ impl Flows {
     fn count_out(&mut self, head: &Head) -> &mut Flow {
         let flow = &mut self.flows[head.flow()];
         (flow.calls, flow.backlog_ns) = (flow.calls - 1, flow.backlog_ns - head.expected_ns);
+        flow.algorithm_1_calls -= usize::from(head.follows_algorithm_1);
         self.backlog_ns -= head.expected_ns;
         self.busy_flows -= usize::from(flow.calls == 0);
         flow
@@ -321,6 +349,8 @@ impl Flows {
             let index = self.with_arrivals.pop_front().expect("there are more flows than refusals");
             if self.flows[index].tasks.is_empty() {
                 self.begin_pass(index, most);
+            } else {
+                self.note_change(index);
             }
             if self.flows[index].may_start_calls() && self.may_serve(index) {
                 refused_in_a_row = 0;
@@ -340,17 +370,17 @@ impl Flows {
     }
 
     /// The next task of the next flow that may be served.
-    pub(crate) fn take_task(&mut self, turn_ns: u64) -> Option<Task> {
+    pub(crate) fn take_task(&mut self, batch: usize, k: f64) -> Option<Task> {
         for _ in 0..self.with_tasks.len() {
             let index = self.with_tasks.pop_front()?;
-            let Flow { pass, tasks, .. } = &self.flows[index];
-            let is_due = pass.is_due(&tasks[0]) && self.may_serve(index);
-            let task = if is_due { self.flows[index].take_task(turn_ns) } else { None };
+            let is_due = self.may_serve(index) && self.flows[index].has_task_due();
+            let task = if is_due { self.flows[index].take_task(batch, k) } else { None };
             if !self.flows[index].tasks.is_empty() {
                 self.with_tasks.push_back(index);
             }
             if let Some(task) = task {
                 self.forget_task(&task);
+                self.note_change(index);
                 return Some(task);
             }
         }
@@ -394,6 +424,7 @@ impl Flows {
         if tasks.is_empty() {
             self.with_tasks.retain(|&other| other != index);
         }
+        self.note_change(index);
         picked.iter().for_each(|task| self.forget_task(task));
         picked
     }

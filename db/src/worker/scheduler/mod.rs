@@ -14,7 +14,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use splinter_placement::{
-    PAUSED_NS_MIN, Pass, WorkerPressure, is_overloaded, threshold_ns, turn_ns,
+    LONG_TURN_NS, PAUSED_NS_MIN, Pass, WorkerPressure, is_overloaded, threshold_ns,
 };
 use splinter_store::NotYet;
 
@@ -65,11 +65,19 @@ pub(super) fn first_slice_ns(head: &Head, thread: &ThreadState) -> u64 {
 /// is over, since in the ASFP paper a get on the server does not yield at all.
 #[inline(always)]
 pub(super) fn yield_at_ns(task: &Task, thread: &ThreadState) -> u64 {
-    if !task.head.follows_algorithm_1 || task.escalation.is_some() {
+    if !task.head.follows_algorithm_1 {
         return task.slice_end_ns;
     }
     let class_c_ns = threshold_ns(task.records(), thread.costs(&task.head.binding));
     class_c_ns.max(task.turn_end_ns).min(task.slice_end_ns)
+}
+
+/// Under Algorithm 1 a task does not yield while it is in class S, so its turn outlasts its slice.
+pub(super) fn prolong_turn(task: &mut Task, thread: &ThreadState) {
+    if task.head.follows_algorithm_1 {
+        let class_c_ns = threshold_ns(task.records(), thread.costs(&task.head.binding));
+        task.turn_end_ns = task.turn_end_ns.max(class_c_ns.min(LONG_TURN_NS));
+    }
 }
 
 impl Scheduler {
@@ -125,8 +133,11 @@ impl Scheduler {
     /// The next older task, with its slice set. If `is_urgent`, it is one that holds reservations.
     pub(super) fn next_task(&mut self, is_urgent: bool, thread: &ThreadState) -> Option<Task> {
         let (flows, tuning) = (&mut self.flows, &thread.node.tuning);
-        let turn_ns = turn_ns(flows.tasks, flows.arrivals, tuning.batch(), tuning.k());
-        let mut task = if is_urgent { flows.take_reserved() } else { flows.take_task(turn_ns) }?;
+        let mut task = if is_urgent {
+            flows.take_reserved()
+        } else {
+            flows.take_task(tuning.batch(), tuning.k())
+        }?;
         if task.is_long {
             task.slice_end_ns = task.call.compute_ns() + SLICE_NS;
         }

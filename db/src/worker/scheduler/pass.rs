@@ -47,7 +47,7 @@ impl CurrentPass {
     }
 
     /// Begins a step. Had its tasks yielded at every offer, a pass with long turns would have ended
-    /// many times by now, so it ends as soon as the worker `is_overloaded`.
+    /// many times by now. So once the worker `is_overloaded`, the present turn is its last.
     pub(super) fn begin_step(&mut self, is_overloaded: bool) {
         if std::mem::take(&mut self.has_just_admitted) {
             self.room = 0;

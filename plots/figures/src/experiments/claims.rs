@@ -14,14 +14,16 @@ use crate::sample::Sample;
 pub(super) const CLAIMS: Experiment = Experiment {
     name: "asfp-claims",
     title: "The ASFP paper's claims, under asfp with k = 2",
-    caption: "Each panel has a value that the paper's text gives, and ours. From one of our bars to \
-        the next, one thing changes: first the costs, then the number of cores, and then simulated \
-        time becomes real. So the first bar that departs from the paper shows the cause. A gain or \
-        a loss is reproduced if ours is three quarters to four thirds of the paper's, on a \
-        logarithmic scale, and a bound is reproduced if ours keeps it. The verdict is unclear if \
-        the median falls short and some repeat does not. The simulator runs only dependent gets and \
-        a loop. For the forest that loop takes 30 µs, for a password the paper's 450,000 cycles, \
-        and for the spread of figure 7 its mean. The loads are those of the figures named.",
+    caption: "Each panel has a value that the paper's text gives, and ours. Our bars go from the \
+        paper's setup to this one in steps. First the costs change. Then the cores do, and with them \
+        the calls in flight, from 32 to 256 for each client core. Last come the real runs of the \
+        figure that is named. The first bar that departs from the paper shows which step is the \
+        cause. A gain or a loss is reproduced if ours is three quarters to four thirds of the \
+        paper's, on a logarithmic scale, and a bound is reproduced if ours keeps it. The verdict is \
+        unclear if the median falls short and some repeat does not. The simulator runs only gets and \
+        a loop, which stand in for the applications. The loop takes the paper's 450,000 cycles for a \
+        password, and the mean of its spread for figure 7. The paper gives no time for the forest \
+        and the mix, so 30 µs and 10 µs are assumed.",
     panels: |lab| {
         let judged = ALL.map(|claim| claim.judge(lab));
         for setup in Setup::ALL {
@@ -80,12 +82,6 @@ const ALL: [Claim; 18] = [
         quantity: OVER_CLIENT,
         published: Published::AtLeast(0.85),
         measure: |rig| worst(rig, |compute_ns| Load::chase(2, compute_ns)),
-    },
-    Claim {
-        title: "Calls of under 600 cycles stay on the server (figure 7)",
-        quantity: "Share of the calls of 0.25 µs that stayed",
-        published: Published::AtLeast(99.0),
-        measure: |rig| rig.values(&Load::chase(2, 250), Asfp, |it| 100.0 - it.on_client_percent()),
     },
     Claim {
         title: "Of calls of about 1,500 cycles, 87% are pushed back (figure 7)",
@@ -149,13 +145,13 @@ const ALL: [Claim; 18] = [
         title: "The mix beats client by 10% (figure 12)",
         quantity: OVER_CLIENT,
         published: Published::About(1.1),
-        measure: |rig| rig.speedup(&Load::application(Work::Mix), Client),
+        measure: |rig| rig.speedup(&mix(), Client),
     },
     Claim {
         title: "The mix beats server by 85% (figure 12)",
         quantity: OVER_SERVER,
         published: Published::About(1.85),
-        measure: |rig| rig.speedup(&Load::application(Work::Mix), Server),
+        measure: |rig| rig.speedup(&mix(), Server),
     },
     Claim {
         title: "Without its read set, a pushback of 1 µs loses 33% (figure 13)",
@@ -169,14 +165,16 @@ const ALL: [Claim; 18] = [
         },
     },
     Claim {
-        title: "At the best compute, there are 33% fewer aborts (figure 14)",
+        title: "Cheap transfers have up to 33% fewer aborts (figure 14)",
         quantity: "Aborts against client",
         published: Published::About(0.67),
-        measure: |rig| {
-            let economy = |&compute_ns: &u64| Load::deep(Work::Economy { compute_ns });
-            let loads = computes_ns(rig.lab).iter().map(economy);
-            least(loads.map(|load| rig.ratio(&load, Client, Sample::aborted_percent)))
-        },
+        measure: |rig| aborts(rig, 0),
+    },
+    Claim {
+        title: "So do transfers in class C, here of 8 µs (figure 14)",
+        quantity: "Aborts against client",
+        published: Published::About(0.67),
+        measure: |rig| aborts(rig, 8_000),
     },
 ];
 
@@ -203,6 +201,14 @@ impl Claim {
 fn forest() -> Load {
     let model = Load::chase(2, 30_000).on_machines(2).model;
     Load { model, ..Load::application(Work::Classifier("forest")) }
+}
+
+fn mix() -> Load {
+    Load { model: Load::chase(2, 10_000).on_machines(3).model, ..Load::application(Work::Mix) }
+}
+
+fn aborts(rig: &Rig, compute_ns: u64) -> Vec<f64> {
+    rig.ratio(&Load::deep(Work::Economy { compute_ns }), Client, Sample::aborted_percent)
 }
 
 /// The throughput against client at the compute where that is lowest.

@@ -14,7 +14,7 @@ use crate::sample::{Metric, Sample};
 const MACHINE_CORES: usize = 8;
 const PAPER_DEPTH: usize = Point::PAPER.in_flight / Point::PAPER.clients;
 
-/// Each differs from the one before it in one thing.
+/// Each is one step further from the paper than the one before it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Setup {
     Paper,

@@ -40,6 +40,46 @@ fn a_tenant_with_one_call_gets_as_much_of_a_worker_as_one_with_thousands() {
     }
 }
 
+#[test]
+fn a_neighbours_queue_does_not_cut_a_call_under_asfp_into_thousands_of_steps() {
+    let mut rig = Rig::new(&[("workers", "1")]);
+    rig.time.charge_per_yield(250);
+    let (busy, lone) = (neighbour(&mut rig), rig.connect());
+    let _ = rig.invoke(lone, Placement::Asfp, "probe.spin", u32::MAX);
+    let calls = [(); 1000].map(|()| rig.invoke(busy, Placement::Server, "probe.spin", 12));
+    let mut steps = 0;
+    rig.step_until(|rig| {
+        steps += 1;
+        rig.has_ended(calls[999])
+    });
+    // Each tenant has 3 ms, which is 120 slices or 12,000 offers to yield.
+    assert!(steps < 500, "{steps}");
+}
+
+#[test]
+fn calls_under_asfp_do_not_hold_up_their_tenants_other_calls_with_long_turns() {
+    let mut rig = Rig::new(&[("workers", "1")]);
+    rig.time.charge_per_yield(1000);
+    let (client, clock) = (rig.connect(), Clock::showing(rig.time.clone()));
+    (0..9).for_each(|_| _ = rig.invoke(client, Placement::Asfp, "probe.spin", u32::MAX));
+    let began_ns = clock.now_ns();
+    assert_eq!(rig.run(client, Way::Server, "probe.spin", 1000).result(), Ok(1000));
+    let time_ms = (clock.now_ns() - began_ns) / 1_000_000;
+    assert!((9..16).contains(&time_ms), "a tenth of the worker gave it 1 ms in {time_ms} ms");
+}
+
+#[test]
+fn a_stream_of_calls_that_never_fetch_starves_no_call_on_the_client() {
+    let mut rig = Rig::new(&[("workers", "1")]);
+    rig.time.charge_per_yield(1000);
+    let client = rig.connect();
+    assert_eq!(rig.run(client, Way::Client, "probe.spin", 0).result(), Ok(0));
+    let reader = rig.invoke(client, Placement::Client, "probe.read_and_spin", 1);
+    let stream = [(); 500].map(|()| rig.invoke(client, Placement::Client, "probe.spin", 5));
+    assert_eq!(rig.finish(reader).result(), Ok(1));
+    assert!(!rig.has_ended(stream[100]));
+}
+
 fn reports(route: Route, count: usize) -> Outbox {
     let mut reports = Outbox::default();
     let report = Backlog { backlog_ns: 1, received_ns: 0, round_trip_ns: 1 };
