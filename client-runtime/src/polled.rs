@@ -68,8 +68,9 @@ pub struct Polled {
     opened: Option<Result<SessionId>>,
     /// Whether the core's clock has been read since the last poll.
     is_time_fresh: bool,
-    /// It has run functions since it last put that off to hand over completions.
-    has_computed: bool,
+    /// The next poll that has completions runs no function. It is set after running some, if the
+    /// server was at work meanwhile or they went far past their time.
+    answers_first: bool,
     arguments: Vec<u8>,
     /// How it connected, unless it was given its link.
     origin: Option<(Builder, Addresses)>,
@@ -153,7 +154,7 @@ impl Polled {
             set_aside: Default::default(),
             opened: None,
             is_time_fresh: false,
-            has_computed: false,
+            answers_first: false,
             arguments: Vec::new(),
             origin: None,
             siblings: Vec::new(),
@@ -354,7 +355,7 @@ impl Polled {
             core.end_rest();
         }
         // Neither an answer nor the request that follows it should wait for a function.
-        if core.has_jobs() && !(core.has_completions() && std::mem::take(&mut self.has_computed)) {
+        if core.has_jobs() && !(core.has_completions() && std::mem::take(&mut self.answers_first)) {
             self.compute();
         }
         self.core.flush();
@@ -372,7 +373,8 @@ impl Polled {
             self.core.set_time(now_ns);
             self.core.handle_ran(job, step);
         }
-        self.has_computed = true;
+        self.answers_first =
+            self.core.has_calls_at_server() || now_ns > end_ns + COMPUTE_PER_POLL_NS;
     }
 
     /// The next operation that has ended.

@@ -48,7 +48,7 @@ const FUNCTION_NAME_BYTES_MAX: usize = 512;
 /// What takes calls from one stage to the next.
 pub(super) struct Calls {
     /// How many are at the server, and those that wait for room among them.
-    at_server: u64,
+    pub(super) at_server: u64,
     queued: VecDeque<CallId>,
     /// How many of the former are [unadvised](Invocation::is_unadvised).
     pub(super) unadvised_at_server: u64,

@@ -18,6 +18,9 @@ const TURN_NS: u64 = 2_000_000;
 /// For each begun job that ends, this many may start early. More than one lets a queue catch up.
 const EARLY_STARTS: u8 = 2;
 
+/// With this many begun jobs, the client has enough to do while others fetch.
+const FEW_BEGUN: usize = 32;
+
 const SPARE_CALLS_MAX: usize = 256;
 
 /// One attempt at a call.
@@ -196,7 +199,11 @@ impl Jobs {
     /// Queues a job whose reads are growing old, ahead of those that have not begun.
     pub(super) fn push_begun(&mut self, job: Box<Job>, now_ns: u64) {
         self.pace.begin(now_ns);
-        self.begun.push_back(job);
+        match self.begun.len() < FEW_BEGUN {
+            true => self.begun.push_back(job),
+            // It is still in the cache. No job starts early meanwhile, so the others get their turn.
+            false => self.begun.push_front(job),
+        }
     }
 
     pub(super) fn push_yielded(&mut self, mut job: Box<Job>) {
@@ -208,14 +215,14 @@ impl Jobs {
         self.waiting.push_back(job);
     }
 
-    /// Begun jobs go first, except that new ones start early while they outnumber them. Otherwise all
-    /// new jobs would start together once the last begun one had ended, and the client would idle
-    /// while they all waited for their records.
+    /// Begun jobs go first, except that new ones start early while they outnumber a few begun ones.
+    /// Otherwise all new jobs would start together once the last begun one had ended, and the client
+    /// would idle while they all waited for their records.
     fn next(&mut self) -> Option<Box<Job>> {
         let is_new = |job: &mut Box<Job>| {
             job.call.compute_ns() == 0 && job.call.accesses().read_count() == 0
         };
-        if self.early_starts > 0 && self.waiting.len() > self.begun.len() {
+        if self.early_starts > 0 && self.begun.len() < self.waiting.len().min(FEW_BEGUN) {
             self.early_starts -= 1;
             if let Some(job) = self.waiting.pop_front_if(is_new) {
                 return Some(job);

@@ -353,6 +353,11 @@ impl<T> Core<T> {
         self.calls.jobs.has_ready()
     }
 
+    #[inline]
+    pub(crate) fn has_calls_at_server(&self) -> bool {
+        self.calls.at_server > 0
+    }
+
     /// Whether a call is at the server that its policy has no reason to think heavy.
     #[inline]
     pub(crate) fn may_get_quick_answer(&self) -> bool {
