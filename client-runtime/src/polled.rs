@@ -21,7 +21,7 @@ use crate::{Builder, Completion, Error, Result};
 const COMPUTE_PER_POLL_NS: u64 = 50_000;
 
 /// The same while a call that may be cheap is at the server. It is about a round trip.
-const HURRIED_COMPUTE_NS: u64 = 15_000;
+const HURRIED_COMPUTE_NS: u64 = 25_000;
 
 /// One of the sessions of a [`Polled`] client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

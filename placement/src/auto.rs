@@ -4,6 +4,7 @@
 //! achieves. Comparing the queues gets there with nothing to tune and nothing to converge.
 
 use crate::asfp::{IN_CLASS_S, is_worth_keeping};
+use crate::habit::LONG_CALL_NS;
 use crate::{Call, ClientView, Costs, Load, Policy, Verdict};
 
 /// After this many calls in a row have started on the client, and this much time, one goes to the
@@ -15,9 +16,6 @@ const PROBE_INTERVAL_NS: u64 = 25_000_000;
 /// than this many calls. A pushback brings all its records at once, and is decided on newer
 /// measurements.
 const SHORT_QUEUE_CALLS: u64 = 8;
-/// Beside a call this long, a pushback or a round trip costs next to nothing.
-const LONG_CALL_NS: u64 = 100_000;
-
 pub(crate) struct Auto;
 
 impl Policy for Auto {

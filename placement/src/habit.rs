@@ -26,6 +26,9 @@ const MOVED_NS_MIN: u64 = 500;
 /// A pushback saves too little of a call that is shorter than this.
 pub const PAUSED_NS_MIN: u64 = 12_000;
 
+/// Beside a call this long, a pushback or a round trip costs next to nothing.
+pub(crate) const LONG_CALL_NS: u64 = 100_000;
+
 /// A call that has ended, on either side.
 #[derive(Clone, Copy, Debug)]
 pub struct Sample {
@@ -59,9 +62,17 @@ impl Sample {
 
     /// Whether it gains if the call is pushed back as soon as it has its records.
     #[inline]
-    pub fn is_worth_pausing(&self, costs: Costs) -> bool {
+    fn is_worth_pausing(&self, costs: Costs) -> bool {
         self.compute_ns >= PAUSED_NS_MIN
             && self.compute_ns > costs.request_ns + self.validation_ns(costs)
+    }
+
+    /// Whether to stop such a call once it has its records, to ask whether to push it back. That
+    /// takes it out of its batch, which is not worth it for a short call that its client can start.
+    #[inline]
+    pub fn should_pause(&self, costs: Costs) -> bool {
+        self.is_worth_pausing(costs)
+            && (self.compute_ns >= LONG_CALL_NS || !self.is_worth_starting_on_client(costs))
     }
 
     /// A call with a single read needs none.
@@ -158,6 +169,16 @@ mod tests {
         assert!(after(heavy_ns, 2_000, 1024) > 10 * HEAVY_NS);
         assert!(after(heavy_ns, 2_000, 5000) < HEAVY_NS);
         assert!(after(5_000, 1 << 42, 1) < HEAVY_NS);
+    }
+
+    #[test]
+    fn a_call_is_paused_if_it_is_long_or_only_a_pushback_can_move_it() {
+        let pauses = |(compute_ns, waits)| {
+            Sample { compute_ns, bulk_ns: 0, records: waits, waits, habit: Habit(SCORE_MAX) }
+                .should_pause(COSTS)
+        };
+        let calls = [(100_000, 2), (20_000, 200), (20_000, 2), (11_000, 200)];
+        assert_eq!(calls.map(pauses), [true, true, false, false]);
     }
 
     #[test]

@@ -27,7 +27,7 @@ fn habitual(head: &Head, thread: &ThreadState) -> Option<(Sample, Costs)> {
 #[inline]
 pub(super) fn pause_at(head: &Head, thread: &ThreadState) -> u32 {
     match habitual(head, thread) {
-        Some((usual, costs)) if usual.is_worth_pausing(costs) => usual.waits as u32,
+        Some((usual, costs)) if usual.should_pause(costs) => usual.waits as u32,
         _ => 0,
     }
 }
