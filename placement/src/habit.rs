@@ -19,9 +19,9 @@ const HEAVY_NS: u64 = 16_000;
 /// `bulk_ns` is a moving average over about this much of a function's latest compute.
 const BULK_MEMORY_NS: u64 = 1 << 21;
 
-/// A call that is shorter than this is mostly overhead, which costs a client far more than the
-/// server could save.
-const MOVED_NS_MIN: u64 = 500;
+/// About what a request costs a client. A call that computes for less than its gets would cost there,
+/// or than one get and the commit, makes more work by moving than the server could save.
+const CLIENT_REQUEST_NS: u64 = 400;
 
 /// A pushback saves too little of a call that is shorter than this.
 pub const PAUSED_NS_MIN: u64 = 12_000;
@@ -55,7 +55,7 @@ impl Sample {
         // D rises and falls with the size of batches, and a habit should not come and go with it.
         let quarters = if self.habit.is_formed() { 3 } else { 4 };
         let requests_ns = self.waits.max(1) * costs.request_ns * quarters / 4;
-        self.compute_ns >= MOVED_NS_MIN
+        self.compute_ns >= CLIENT_REQUEST_NS * self.waits.max(2)
             && on_server_ns
                 > requests_ns + self.records * costs.fetch_ns + self.validation_ns(costs)
     }
@@ -130,7 +130,7 @@ mod tests {
     use super::*;
 
     const COSTS: Costs = Costs {
-        request_ns: 100,
+        request_ns: 600,
         invocation_ns: 30,
         lookup_ns: 50,
         fetch_ns: 70,
@@ -153,9 +153,9 @@ mod tests {
             let habits = after(Habit::default(), compute_ns, std::iter::repeat_n(compute_ns, 100));
             habits.iter().position(|habit| habit.is_formed())
         };
-        assert_eq!([630, 631].map(first_formed), [None, Some(23)]);
+        assert_eq!([2630, 2631].map(first_formed), [None, Some(23)]);
         let lasts = |compute_ns| after(Habit(SCORE_MAX), 0, [compute_ns; 2].into_iter())[1];
-        assert_eq!([530, 531].map(|it| lasts(it).is_formed()), [false, true]);
+        assert_eq!([2030, 2031].map(|it| lasts(it).is_formed()), [false, true]);
     }
 
     #[test]
@@ -177,8 +177,20 @@ mod tests {
             Sample { compute_ns, bulk_ns: 0, records: waits, waits, habit: Habit(SCORE_MAX) }
                 .should_pause(COSTS)
         };
-        let calls = [(100_000, 2), (20_000, 200), (20_000, 2), (11_000, 200)];
+        let calls = [(100_000, 2), (20_000, 100), (20_000, 2), (11_000, 100)];
         assert_eq!(calls.map(pauses), [true, true, false, false]);
+    }
+
+    #[test]
+    fn a_call_that_computes_less_than_its_requests_cost_a_client_stays_whatever_d_is() {
+        let moves = |(compute_ns, waits)| {
+            Sample { compute_ns, bulk_ns: 0, records: waits, waits, habit: Habit(0) }
+                .is_worth_starting_on_client(Costs::default())
+        };
+        assert_eq!(
+            [(799, 1), (800, 1), (1599, 4), (1600, 4)].map(moves),
+            [false, true, false, true]
+        );
     }
 
     #[test]

@@ -120,13 +120,17 @@ pub(super) const ABORTS: Experiment = Experiment {
     caption: "The closed economy of YCSB+T, on 10,000 accounts that are chosen uniformly, with 256 \
         calls in flight for each client thread. Half of the calls read a balance. The others read \
         two, compute, and move money between them. An aborted attempt is tried again. The paper \
-        does not give its number of accounts, on which the level of the curves depends.",
+        does not give its number of accounts, on which the level of the curves depends. With \
+        ship-reads off, a pushed-back call reads afresh once its client gets to it.",
     panels: |lab| {
+        let trial = |placement, compute_ns| at_depth(lab, Work::Economy { compute_ns }, placement);
         let series = |metric| {
-            PLACEMENTS.map(|placement| {
-                let trial = |compute_ns| at_depth(lab, Work::Economy { compute_ns }, placement);
-                over_compute(lab, placement, metric, trial)
-            })
+            let fetching = over_compute(lab, "asfp, ship-reads off", metric, |compute_ns| Trial {
+                ships_reads: false,
+                ..trial(Asfp, compute_ns)
+            });
+            let placed = PLACEMENTS.map(|it| over_compute(lab, it, metric, |ns| trial(it, ns)));
+            placed.into_iter().chain([fetching.styled("asfp")])
         };
         let aborted = Axis::linear("Attempts that aborted", Unit::Percent);
         vec![
