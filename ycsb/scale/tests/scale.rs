@@ -121,9 +121,10 @@ fn asfp_moves_heavy_calls_though_they_are_in_class_s_for_longer_than_a_slice() {
 
 #[test]
 fn a_client_fetches_for_new_calls_while_it_computes_for_others() {
-    let point = Point { workers: 1, clients: 1, in_flight: 32, ..small("client", 3, 20_000) };
-    let outcome = run(&Point { length: 4, ..point }, &Costs { delay_ns: 10_000, ..COSTS }).unwrap();
-    assert!(outcome.client_busy > 0.9, "{outcome:?}");
+    // If its new calls all began together, it would idle for a tenth of the time.
+    let point = Point { compute_ns: 32_000, policy: "client".parse().unwrap(), ..Point::PAPER };
+    let outcome = run(&point, &Costs::PAPER).unwrap();
+    assert!(outcome.client_busy > 0.97, "{outcome:?}");
 }
 
 #[test]
