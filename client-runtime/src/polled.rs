@@ -23,6 +23,9 @@ const COMPUTE_PER_POLL_NS: u64 = 50_000;
 /// The same while a call that may be cheap is at the server. It is about a round trip.
 const HURRIED_COMPUTE_NS: u64 = 25_000;
 
+/// With no more in flight, a client runs short of work unless its application soon replaces each.
+const FEW_IN_FLIGHT: usize = 64;
+
 /// One of the sessions of a [`Polled`] client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Session {
@@ -69,7 +72,7 @@ pub struct Polled {
     /// Whether the core's clock has been read since the last poll.
     is_time_fresh: bool,
     /// The next poll that has completions runs no function. It is set after running some, if the
-    /// server was at work meanwhile or they went far past their time.
+    /// server was at work meanwhile, few operations are in flight, or they went far past their time.
     answers_first: bool,
     arguments: Vec<u8>,
     /// How it connected, unless it was given its link.
@@ -373,8 +376,9 @@ impl Polled {
             self.core.set_time(now_ns);
             self.core.handle_ran(job, step);
         }
-        self.answers_first =
-            self.core.has_calls_at_server() || now_ns > end_ns + COMPUTE_PER_POLL_NS;
+        self.answers_first = self.core.has_calls_at_server()
+            || self.core.in_flight() <= FEW_IN_FLIGHT
+            || now_ns > end_ns + COMPUTE_PER_POLL_NS;
     }
 
     /// The next operation that has ended.
