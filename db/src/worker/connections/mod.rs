@@ -89,6 +89,13 @@ impl Connections {
         });
     }
 
+    /// Asks the carrier whether anything has come that is not yet read.
+    #[cold]
+    pub(super) fn finds_requests(&mut self, now_ns: u64) -> bool {
+        self.poll(Some(Duration::ZERO), now_ns);
+        self.table.has_requests() || self.has_datagrams()
+    }
+
     /// Stands in for [`Connections::poll`] if the worker has a port that must be polled all the
     /// time, and tells whether it has.
     #[inline]

@@ -22,7 +22,7 @@ pub(super) const WORKER_RUN_NS_MAX: u64 = 2_000_000;
 const LANE_RUN_NS_MAX: [u64; LANES] = [100_000_000, 700_000_000, u64::MAX];
 
 /// Beside a call that runs for this long without yielding, one more send costs little.
-const LONG_STRETCH_NS: u64 = 4 * SLICE_NS;
+pub(super) const LONG_STRETCH_NS: u64 = 4 * SLICE_NS;
 
 const SPARE_CALLS_MAX: usize = BATCH_MAX;
 
