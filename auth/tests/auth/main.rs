@@ -11,7 +11,7 @@ use std::fmt::Debug;
 use pollster::block_on;
 use splinter_auth::{Auth, CHECK, COST_MIN, Existing};
 use splinter_client::{Client, Place, Placement, Result};
-use splinter_server::{Config, Server};
+use splinter_suite::LiveServer;
 
 /// Only a test that is about to fail waits this many rounds for its calls to be pushed back.
 const ROUNDS_MAX: usize = 500;
@@ -20,7 +20,7 @@ const ROUNDS_MAX: usize = 500;
 struct Store {
     auth: Auth,
     client: Client,
-    server: Server,
+    server: LiveServer,
 }
 
 /// A user, a password, and whether they match.
@@ -32,11 +32,7 @@ impl Store {
     }
 
     fn with(settings: &[(&str, &str)]) -> Self {
-        let settings = [("workers", "1"), ("overload-k", "1e15")].iter().chain(settings);
-        let config = settings.fold(Config::new().listen("127.0.0.1:0"), |config, (key, value)| {
-            config.set(key, value).unwrap()
-        });
-        let server = Server::start(config).unwrap();
+        let server = LiveServer::new(&[&[("workers", "1")], settings].concat());
         let client = block_on(Client::connect(server.address())).unwrap();
         let auth = Auth::new(client.clone()).with_cost(COST_MIN);
         assert!(block_on(auth.ensure_installed()).unwrap());

@@ -2,7 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{Read, Write};
 use std::os::fd::{FromRawFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 use splinter_client::blocking::Client;
+use splinter_workloads::{Confined, ServerProcess, cores};
 
 /// How long a test waits for something that must happen.
 pub(crate) const WAIT_MAX: Duration = Duration::from_secs(120);
@@ -39,12 +40,7 @@ pub(crate) fn splinter() -> Command {
 
 /// A program, untouched by the settings of whoever runs the tests.
 pub(crate) fn isolated(program: &str) -> Command {
-    let mut command = Command::new(program);
-    for (name, _) in std::env::vars_os() {
-        if name.as_encoded_bytes().starts_with(b"SPLINTER_") {
-            command.env_remove(name);
-        }
-    }
+    let mut command = splinter_workloads::isolated(program);
     command
         .env("SPLINTER_CACHE_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).join("splinter-cache"));
     command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -53,9 +49,7 @@ pub(crate) fn isolated(program: &str) -> Command {
 
 /// `splinter serve` in memory, on a port that the system picks.
 pub(crate) fn serve() -> Command {
-    let mut command = serve_from_disk();
-    command.arg("--in-memory");
-    command
+    ServerProcess::command(splinter(), "127.0.0.1:0", 1, None)
 }
 
 /// The same with data on disk, where the caller must say.
@@ -84,7 +78,7 @@ impl Drop for Running {
 
 /// A running server, which is killed when it is dropped.
 pub(crate) struct Server {
-    pub(crate) process: Running,
+    pub(crate) process: Confined,
     pub(crate) address: String,
     /// All that it announced.
     pub(crate) ready: Value,
@@ -97,18 +91,14 @@ impl Server {
 
     /// Returns once the server has announced its address.
     pub(crate) fn start_with(command: &mut Command) -> Self {
-        let process = Running(command.spawn().unwrap());
-        let mut server = Self { process, address: String::new(), ready: Value::Null };
-        let mut line = String::new();
-        BufReader::new(server.process.0.stdout.as_mut().unwrap()).read_line(&mut line).unwrap();
-        let ready: Value = serde_json::from_str(&line).unwrap();
-        server.address = ready["address"].as_str().unwrap_or_else(|| panic!("{line}")).into();
+        let ServerProcess { process, address, announcement } =
+            ServerProcess::start(command, &cores::allowed().unwrap()).unwrap();
+        let ready: Value = serde_json::from_str(&announcement).unwrap();
         let other = |name| ready.get(name).map(|address| format!(",\"{name}\":{address}"));
         let others: String =
             ["datagrams", "metrics", "resp"].into_iter().filter_map(other).collect();
-        assert_eq!(line, format!("{{\"schema\":1,\"address\":\"{}\"{others}}}\n", server.address));
-        server.ready = ready;
-        server
+        assert_eq!(announcement, format!("{{\"schema\":1,\"address\":\"{address}\"{others}}}"));
+        Self { process, address, ready }
     }
 
     /// A session in the default tenant.
@@ -149,14 +139,13 @@ impl Server {
     }
 
     pub(crate) fn id(&self) -> u32 {
-        self.process.0.id()
+        self.process.id()
     }
 
     /// Sends `signal`, and returns the server's exit status and all that it logged.
-    pub(crate) fn stop(mut self, signal: i32) -> (Option<i32>, String) {
-        self.process.signal(signal);
-        let log = self.process.0.stderr.take().map(std::io::read_to_string);
-        (self.process.0.wait().unwrap().code(), log.transpose().unwrap().unwrap_or_default())
+    pub(crate) fn stop(self, signal: i32) -> (Option<i32>, String) {
+        let (status, log) = self.process.stop(signal).unwrap();
+        (status.code(), log)
     }
 }
 

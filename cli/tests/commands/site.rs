@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
+use splinter_workloads::ServerProcess;
 use tempfile::TempDir;
 
 use crate::harness::{Outcome, Server, splinter};
@@ -56,9 +57,7 @@ impl Site {
 
     /// `splinter serve` with three workers, and these settings as flags.
     pub(crate) fn serve(&self, settings: &[&str]) -> Command {
-        let mut command = splinter();
-        command.args(["serve", "--json", "--workers", "3", "--listen", &self.address]);
-        command.arg("--data-dir").arg(self.data());
+        let mut command = ServerProcess::command(splinter(), &self.address, 3, Some(&self.data()));
         command.args(settings.iter().flat_map(|setting| ["--set", setting]));
         command
     }

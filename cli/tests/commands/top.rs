@@ -114,15 +114,12 @@ fn it_shows_where_calls_run_and_changes_k() {
 
 #[test]
 fn many_workers_and_functions_fit_and_a_lost_server_is_told() {
-    let server = Server::start_with(crate::harness::splinter().args([
-        "serve",
-        "--listen",
+    let server = Server::start_with(&mut splinter_workloads::ServerProcess::command(
+        crate::harness::splinter(),
         "127.0.0.1:0",
-        "--in-memory",
-        "--json",
-        "--workers",
-        "12",
-    ]));
+        12,
+        None,
+    ));
     let operator = server.client();
     for number in 0..20 {
         let name = format!("{number}-{}", "long".repeat(15));

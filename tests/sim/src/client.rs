@@ -4,26 +4,25 @@ use std::time::Duration;
 
 use splinter_client::Polled;
 use splinter_net::Link;
-use splinter_net::datagram::Datagrams;
 use splinter_net::memory::MemoryCarrier;
 use splinter_txn::Clock;
-use splinter_virtual::Network;
+use splinter_virtual::Streams;
 
-use crate::datagrams::Path;
 use crate::plan::ClientPlan;
-use crate::tap::{Sent, Tap};
+use crate::tap::{PathTap, Sent, Tap};
 use crate::{Count, EXTENSION, Tally};
+use splinter_wire::channel::Side;
 
 /// Begins to connect to a server that is listening.
 pub(crate) fn connect(
     plan: &ClientPlan,
-    (network, clock, tally): (Network, Clock, Tally),
-    path: Option<&Path>,
+    (network, clock, tally): (Streams, Clock, Tally),
+    path: Option<&PathTap>,
     seed: u64,
 ) -> Polled {
-    let (sent, eavesdropper) = (Sent::default(), path.map(|path| path.eavesdropper.clone()));
+    let (sent, path_tap) = (Sent::default(), path.cloned());
     let dial = move || {
-        let tap = Tap::new(network.dial()?, eavesdropper.clone(), sent.clone(), tally.clone());
+        let tap = Tap::new(network.dial()?, path_tap.clone(), sent.clone(), tally.clone());
         Ok(Box::new(tap) as Box<dyn Link>)
     };
     let timeout = Duration::from_nanos(plan.timeout_ns);
@@ -32,7 +31,7 @@ pub(crate) fn connect(
         builder = builder.embed(EXTENSION);
     }
     if let Some(path) = path {
-        builder = builder.datagrams(Datagrams::over(path.clone()));
+        builder = builder.datagrams(path.datagrams(Side::Client));
     }
     let polled = builder.polled_dialing(dial, Box::new(MemoryCarrier::default()), clock, seed);
     polled.expect("the server is listening")

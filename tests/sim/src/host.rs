@@ -3,15 +3,17 @@
 use rand::{Rng, RngExt};
 use splinter_log::memory::MemoryDisk;
 use splinter_log::{Disk, Kind, Name};
+use splinter_server::Config;
 use splinter_server::machine::Machine;
-use splinter_server::{Config, Datagrams};
 use splinter_txn::Clock;
-use splinter_virtual::{Network, Presence};
+use splinter_virtual::{Presence, Streams};
 use splinter_workloads::Random;
 
-use crate::datagrams::{Path, SERVER_ADDRESS};
+use crate::tap::PathTap;
 use crate::violation::{Verdict, require};
 use crate::{Count, Plan, Tally};
+use splinter_virtual::Path;
+use splinter_wire::channel::Side;
 
 /// How a server stops.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,10 +36,10 @@ pub(crate) enum Part {
 }
 
 impl Part {
-    pub(crate) fn step(self, machine: &mut Machine, networks: &[Network]) {
+    pub(crate) fn step(self, machine: &mut Machine, networks: &[Streams]) {
         match self {
             Self::Listener => {
-                networks.iter().flat_map(Network::accept).for_each(|link| machine.accept(link))
+                networks.iter().flat_map(Streams::accept).for_each(|link| machine.accept(link))
             }
             Self::Worker(worker) => machine.step_worker(worker),
             Self::Control => machine.step_control(),
@@ -53,7 +55,7 @@ pub(crate) struct Host {
     config: Config,
     has_window: bool,
     disk: MemoryDisk,
-    network: Network,
+    network: Streams,
     clock: Clock,
     tally: Tally,
     random: Random,
@@ -75,13 +77,13 @@ pub(crate) struct Host {
 impl Host {
     pub(crate) fn new(
         plan: &Plan,
-        (network, clock, tally): (Network, Clock, Tally),
-        path: &Path,
+        (network, clock, tally): (Streams, Clock, Tally),
+        path: &PathTap,
         random: Random,
     ) -> Self {
         let mut config = plan.config();
         if plan.has_channel {
-            config = config.datagrams(Datagrams::over(path.clone()), SERVER_ADDRESS);
+            config = config.datagrams(path.datagrams(Side::Server), Path::SERVER_ADDRESS);
         }
         Self {
             machine: None,

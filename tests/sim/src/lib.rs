@@ -12,8 +12,6 @@
 
 mod client;
 pub mod cluster;
-mod datagrams;
-mod eavesdropper;
 mod extension;
 pub mod history;
 mod host;

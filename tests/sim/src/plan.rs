@@ -13,8 +13,8 @@ use splinter_virtual::Conditions;
 use splinter_virtual::{MICROSECOND, MILLISECOND, SECOND};
 use splinter_workloads::Random;
 
-use crate::datagrams::DatagramConditions;
 use crate::models::Kind;
+use splinter_virtual::PathConditions;
 
 /// A kind of fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,7 +85,7 @@ pub struct Plan {
     pub(crate) operations: usize,
     pub(crate) clients: Vec<ClientPlan>,
     pub(crate) network: Conditions,
-    pub(crate) datagrams: DatagramConditions,
+    pub(crate) datagrams: PathConditions,
     /// The bytes by which each value is padded. Clients keep copies of large ones.
     pub(crate) padding: u32,
     /// The bytes that are written aside with each operation, on average. A log is replaced only
@@ -168,13 +168,15 @@ impl Plan {
             overload_k: pick(random, &[2.0, 32.0, 1e15, 1e15]),
             snapshot_log_bytes: pick(random, &[4096, 4096, 4096, 16 << 10, 1 << 20]),
             has_channel: random.random_bool(0.5),
-            datagrams: DatagramConditions {
+            datagrams: PathConditions {
                 mtu: pick(random, &[576, 1500, 1500, 9000]),
+                latency_ns_max: 0,
                 loss_chance: pick(random, &[0.0, 0.01, 0.05, 0.2]),
                 doubling_chance: pick(random, &[0.0, 0.02, 0.2]),
                 straggling_chance: pick(random, &[0.0, 0.01, 0.05]),
             },
         };
+        plan.datagrams.latency_ns_max = plan.network.latency_ns_max;
         if plan.has_channel && random.random_bool(0.6) {
             plan.faults.push(Fault::DeadPath);
         }

@@ -1,4 +1,4 @@
-//! A wrapper of a client's link that reads its messages, to count them.
+//! Wrappers of links and ports that read what passes, to count it.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -6,22 +6,49 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use splinter_net::datagram::Datagrams;
 use splinter_net::{Link, Received};
-use splinter_virtual::Parser;
+use splinter_virtual::{Eavesdropper, Heard, Parser, Path, sift};
+use splinter_wire::channel::Side;
 use splinter_wire::{CallId, Reply, Request};
 
-use crate::eavesdropper::Eavesdropper;
 use crate::{Count, Tally};
 
 /// The calls and steps that one client has sent, on any link.
 pub(crate) type Sent = Arc<Mutex<BTreeSet<(CallId, u16)>>>;
+
+/// Counts the packets that are sent again on a path. Clones share what it has heard.
+#[derive(Clone)]
+pub(crate) struct PathTap {
+    path: Path,
+    eavesdropper: Arc<Mutex<Eavesdropper>>,
+    tally: Tally,
+}
+
+impl PathTap {
+    pub(crate) fn new(path: Path, tally: Tally) -> Self {
+        Self { path, eavesdropper: Arc::default(), tally }
+    }
+
+    /// The path, for one side to send on.
+    pub(crate) fn datagrams(&self, sender: Side) -> Datagrams {
+        let Self { path, eavesdropper, tally } = self.clone();
+        sift(path.datagrams(), move |datagram| {
+            if !datagram.is_incoming {
+                let heard = eavesdropper.lock().hear(sender, datagram.bytes);
+                tally.note_if(Count::ResentPackets, heard.expect("it was offered") == Heard::Again);
+            }
+            true
+        })
+    }
+}
 
 /// Counts what a client sends over TCP, overhears the offer of a channel, and changes nothing.
 pub(crate) struct Tap {
     link: Box<dyn Link>,
     requests: Parser,
     /// Until the offer has come, if one is to.
-    replies: Option<(Parser, Eavesdropper)>,
+    replies: Option<(Parser, PathTap)>,
     sent: Sent,
     tally: Tally,
 }
@@ -29,11 +56,11 @@ pub(crate) struct Tap {
 impl Tap {
     pub(crate) fn new(
         link: Box<dyn Link>,
-        eavesdropper: Option<Eavesdropper>,
+        path: Option<PathTap>,
         sent: Sent,
         tally: Tally,
     ) -> Self {
-        let replies = eavesdropper.map(|it| (Parser::default(), it));
+        let replies = path.map(|it| (Parser::default(), it));
         Self { link, requests: Parser::default(), replies, sent, tally }
     }
 }
@@ -41,10 +68,10 @@ impl Tap {
 impl Link for Tap {
     fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Received> {
         let (received, mut is_offered) = (self.link.receive(buffer)?, false);
-        if let Some((parser, eavesdropper)) = &mut self.replies {
+        if let Some((parser, path)) = &mut self.replies {
             parser.feed(&buffer[..received.len], |envelope| {
                 if let Ok((Reply::ChannelOffer(offer), _)) = Reply::decode(envelope) {
-                    eavesdropper.overhear(&offer);
+                    path.eavesdropper.lock().overhear(&offer);
                     is_offered = true;
                 }
             });

@@ -16,7 +16,6 @@
 
 mod admin;
 mod cable;
-mod intercept;
 mod live;
 mod process;
 mod raw;
@@ -26,7 +25,6 @@ mod relay;
 mod rig;
 mod tap;
 mod transport;
-mod unseal;
 #[cfg(feature = "dpdk")]
 mod veth;
 mod waiting;
@@ -36,7 +34,6 @@ use std::fmt::Debug;
 
 pub use admin::{Admin, Credential};
 pub use cable::Cable;
-pub use intercept::{Passing, intercept, sift};
 pub use live::{Caller, Ended, LiveServer, race};
 pub use process::{in_own_process, mapped_libraries, process_status};
 pub use raw::{Raw, frame};
@@ -45,6 +42,7 @@ pub use relay::Relay;
 pub use rig::{ClientId, Rig, Stop, Tag};
 use splinter_client::{ErrorKind, Result};
 use splinter_server::Config;
+pub use splinter_virtual::{Passing, intercept, sift};
 pub use tap::{Said, Tap};
 pub use transport::{OnTransport, Transport, builder, patient};
 pub use waiting::{WAIT_MAX, wait_until};

@@ -128,7 +128,8 @@ impl LiveServer {
     /// A caller on a new connection, which goes to the worker that has the fewest.
     pub fn caller(&self, way: Way) -> Caller<'_> {
         let tap = Tap::default();
-        let link = tap.wrap(TcpLink::connect(&self.address().to_string(), WAIT_MAX).unwrap());
+        let link =
+            tap.wrap(Box::new(TcpLink::connect(&self.address().to_string(), WAIT_MAX).unwrap()));
         let builder = Transport::chosen().ask(patient().embed(PROBE), |it| tap.wrap_network(it));
         let carrier = SocketCarrier::new().unwrap();
         let client = builder.polled_over(link, Box::new(carrier), Clock::real(), 1);

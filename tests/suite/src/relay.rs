@@ -71,7 +71,7 @@ impl Relay {
                 let is_lossy =
                     *state.lock().channels.entry(channel::channel_of(datagram.bytes)).or_default();
                 // As on TCP, the client still learns that its requests have arrived.
-                !(datagram.is_reply && is_lossy && datagram.bytes.len() > ACK_BYTES_MAX)
+                !(datagram.is_incoming && is_lossy && datagram.bytes.len() > ACK_BYTES_MAX)
             })
         });
         builder.connect_blocking(self.address).unwrap().on_transport()

@@ -1,6 +1,6 @@
 //! Listening in on a client's link and channel, to learn what it and the server said about its calls.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::io;
 use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
@@ -9,10 +9,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use splinter_net::datagram::Datagrams;
 use splinter_net::{Link, Received};
-use splinter_wire::{CallId, Envelope, Inbox, Limits, Reply, Request, channel};
-
-use crate::unseal::Unsealer;
-use crate::{Passing, sift};
+use splinter_virtual::{Eavesdropper, Heard, Parser, Passing, sift};
+use splinter_wire::channel::Side;
+use splinter_wire::{CallId, Envelope, Reply, Request};
 
 /// The function that keeps a call company. A tap leaves its messages out.
 pub(crate) const COMPANY: &str = "probe.company";
@@ -45,32 +44,41 @@ struct Notes {
     calls: HashSet<CallId>,
     answer: Option<crate::Received>,
     session_key: u64,
-    channels: HashMap<u64, Unsealer>,
+    eavesdropper: Eavesdropper,
+    /// Whether the client is kept from the replies on its present link.
+    swallows_replies: bool,
     writes: usize,
     received_bytes: usize,
 }
 
-struct Tapped<L> {
-    link: L,
+struct Tapped {
+    link: Box<dyn Link>,
     tap: Tap,
-    requests: Inbox,
-    replies: Inbox,
+    requests: Parser,
+    replies: Parser,
 }
 
 impl Tap {
     /// Wraps the client's end of a link.
-    pub(crate) fn wrap(&self, link: impl Link + 'static) -> Box<dyn Link> {
-        let inbox = || Inbox::new(Limits::default().frame_bytes());
-        Box::new(Tapped { link, tap: self.clone(), requests: inbox(), replies: inbox() })
+    pub(crate) fn wrap(&self, link: Box<dyn Link>) -> Box<dyn Link> {
+        self.0.lock().swallows_replies = false;
+        let (requests, replies) = Default::default();
+        Box::new(Tapped { link, tap: self.clone(), requests, replies })
     }
 
     /// Wraps the client's datagram network.
     pub(crate) fn wrap_network(&self, network: Datagrams) -> Datagrams {
         let tap = self.clone();
         sift(network, move |datagram| {
-            tap.0.lock().hear_datagram(datagram);
-            true
+            let mut notes = tap.0.lock();
+            notes.hear_datagram(datagram);
+            !(datagram.is_incoming && notes.swallows_replies)
         })
+    }
+
+    /// Hears the further replies of the present link and channel, but does not pass them on.
+    pub(crate) fn swallow_replies(&self) {
+        self.0.lock().swallows_replies = true;
     }
 
     /// What has been said since the last [`Tap::take`].
@@ -106,15 +114,16 @@ impl Tap {
 
 impl Notes {
     fn hear_datagram(&mut self, datagram: Passing<'_>) {
-        let channel = channel::channel_of(datagram.bytes).and_then(|id| self.channels.get_mut(&id));
-        let Some(frames) = channel.and_then(|channel| channel.news(datagram)) else { return };
-        let mut inbox = Inbox::new(Limits::default().frame_bytes());
-        if datagram.is_reply {
+        let sender = if datagram.is_incoming { Side::Server } else { Side::Client };
+        let Some(Heard::New(frames)) = self.eavesdropper.hear(sender, datagram.bytes) else {
+            return;
+        };
+        if datagram.is_incoming {
             self.received_bytes += frames.len();
-            feed(&mut inbox, &frames, |reply| self.hear_reply(reply));
+            Parser::default().feed(&frames, |reply| self.hear_reply(reply));
         } else {
             self.writes += 1;
-            feed(&mut inbox, &frames, |request| self.hear_request(request));
+            Parser::default().feed(&frames, |request| self.hear_request(request));
         }
     }
 
@@ -134,9 +143,7 @@ impl Notes {
     fn hear_reply(&mut self, envelope: &Envelope<'_>) {
         match Reply::decode(envelope) {
             Ok((Reply::Opened(opened), _)) => self.session_key = opened.key,
-            Ok((Reply::ChannelOffer(offer), _)) => {
-                self.channels.insert(offer.id, Unsealer::new(&offer.secret));
-            }
+            Ok((Reply::ChannelOffer(offer), _)) => self.eavesdropper.overhear(&offer),
             _ => {}
         }
         if !self.calls.remove(&envelope.route.call) {
@@ -158,31 +165,21 @@ impl Notes {
     }
 }
 
-/// Adds bytes to an inbox, and passes on each message that they complete.
-fn feed(inbox: &mut Inbox, mut bytes: &[u8], mut hear: impl FnMut(&Envelope<'_>)) {
-    while !bytes.is_empty() {
-        let len = io::Read::read(&mut bytes, inbox.spare()).expect("a slice can be read");
-        inbox.filled(len);
-        let mut position = inbox.position();
-        while let Some(envelope) = inbox.next(&mut position).expect("frames are well-formed") {
-            hear(&envelope);
-        }
-        inbox.consume(position);
-    }
-}
-
-impl<L: Link> Link for Tapped<L> {
+impl Link for Tapped {
     fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Received> {
         let (received, mut notes) = (self.link.receive(buffer)?, self.tap.0.lock());
         notes.received_bytes += received.len;
-        feed(&mut self.replies, &buffer[..received.len], |reply| notes.hear_reply(reply));
+        self.replies.feed(&buffer[..received.len], |reply| notes.hear_reply(reply));
+        if notes.swallows_replies && received.len > 0 {
+            return Err(io::ErrorKind::WouldBlock.into());
+        }
         Ok(received)
     }
 
     fn send(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let (len, mut notes) = (self.link.send(bytes)?, self.tap.0.lock());
         notes.writes += 1;
-        feed(&mut self.requests, &bytes[..len], |request| notes.hear_request(request));
+        self.requests.feed(&bytes[..len], |request| notes.hear_request(request));
         Ok(len)
     }
 

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use rand::SeedableRng;
 use splinter_net::{Carrier, Link, Readiness, Received};
 use splinter_txn::{Clock, VirtualTime};
-use splinter_virtual::{Conditions, End, EndId, MICROSECOND, NEVER, Network, Parser};
+use splinter_virtual::{Conditions, End, EndId, MICROSECOND, NEVER, Parser, Streams};
 use splinter_wire::Request;
 use splinter_workloads::Random;
 
@@ -63,7 +63,7 @@ struct State {
 #[derive(Clone)]
 pub(crate) struct Cores {
     state: Arc<Mutex<State>>,
-    network: Network,
+    network: Streams,
     pub(crate) time: Arc<VirtualTime>,
     pub(crate) clock: Clock,
     pub(crate) costs: Costs,
@@ -80,7 +80,7 @@ impl Cores {
             split_chance: 0.0,
             buffer_bytes: usize::MAX,
         };
-        let network = Network::new(conditions, Random::seed_from_u64(0), clock.clone());
+        let network = Streams::new(conditions, Random::seed_from_u64(0), clock.clone());
         Self { state: Arc::default(), network, clock, time, costs }
     }
 

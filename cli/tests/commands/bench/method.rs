@@ -133,9 +133,9 @@ fn a_stall_of_the_server_shows_in_the_percentiles_of_an_open_loop() {
             assert!(Instant::now() < deadline, "no transfer was made");
             thread::sleep(Duration::from_millis(1));
         }
-        server.process.signal(libc::SIGSTOP);
+        server.process.pause();
         thread::sleep(Duration::from_secs(1));
-        server.process.signal(libc::SIGCONT);
+        server.process.resume();
         bench.join().unwrap()
     });
     // A fifth of the calls fall due in the stall, so one in a hundred waits for 0.95 s or more.

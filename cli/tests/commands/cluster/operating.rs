@@ -290,10 +290,11 @@ fn commands_wait_for_an_etcd_and_a_target_that_are_starting() {
     let (mut adding, mut moving) = (command("tenant add acme"), command("tenant move acme b"));
     let (adding, mut first) = (adding.spawn().unwrap(), cluster.serve(0));
     let _first = std::thread::scope(|scope| {
-        let first = scope.spawn(|| Server::start_with(&mut first));
-        wait_until("it listens", || TcpStream::connect(&cluster.sites[0].address).is_ok());
-        cluster.etcd.restart();
-        first.join().unwrap()
+        scope.spawn(|| {
+            wait_until("it listens", || TcpStream::connect(&cluster.sites[0].address).is_ok());
+            cluster.etcd.restart();
+        });
+        Server::start_with(&mut first)
     });
     Outcome::wait_for(adding).text();
     let moving = moving.spawn().unwrap();

@@ -9,7 +9,7 @@ use splinter_net::Link;
 use splinter_server::Config;
 use splinter_server::machine::{ClusterLinks, Machine};
 use splinter_txn::Clock;
-use splinter_virtual::{NEVER, Network, Presence};
+use splinter_virtual::{NEVER, Presence, Streams};
 use splinter_workloads::Random;
 
 use super::etcd::Model;
@@ -27,7 +27,7 @@ pub(super) struct Server {
     machine: Option<Machine>,
     pub(super) disk: MemoryDisk,
     /// The ways to it from each server, and last from clients.
-    pub(super) networks: [Network; 4],
+    pub(super) networks: [Streams; 4],
     /// Some of its parts, or with none named all, stand still until then.
     pub(super) stall: (u64, Option<Part>),
     /// What it had of the tenant when it last ran.
@@ -45,7 +45,7 @@ pub(super) struct Servers {
 impl Servers {
     pub(super) fn new(plan: &Plan, clock: &Clock, etcd: &Model, mut random: Random) -> Self {
         let mut network =
-            |()| Network::new(plan.network, Random::from_rng(&mut random), clock.clone());
+            |()| Streams::new(plan.network, Random::from_rng(&mut random), clock.clone());
         let all = NAMES.map(|_| {
             let (disk, networks) = (MemoryDisk::default(), [(); 4].map(&mut network));
             Server { machine: None, disk, networks, stall: (0, None), stage: None }
@@ -143,7 +143,7 @@ impl Servers {
             .collect()
     }
 
-    fn networks(&self) -> impl Iterator<Item = &Network> {
+    fn networks(&self) -> impl Iterator<Item = &Streams> {
         self.all.iter().flat_map(|server| &server.networks)
     }
 
@@ -154,7 +154,7 @@ impl Servers {
     }
 
     pub(super) fn heal(&mut self) -> Verdict {
-        self.networks().for_each(Network::heal);
+        self.networks().for_each(Streams::heal);
         self.all.iter_mut().for_each(|server| server.stall.0 = 0);
         (0..NAMES.len()).try_for_each(|server| self.start(server))
     }
@@ -169,6 +169,6 @@ impl Servers {
     pub(super) fn wake_ns(&self) -> u64 {
         let stalls =
             self.all.iter().map(|server| server.stall.0).filter(|it| *it > self.clock.now_ns());
-        self.networks().map(Network::wake_ns).chain(stalls).min().unwrap_or(NEVER)
+        self.networks().map(Streams::wake_ns).chain(stalls).min().unwrap_or(NEVER)
     }
 }

@@ -15,18 +15,19 @@ use rand::seq::SliceRandom;
 use rand::{Rng, RngExt, SeedableRng};
 use splinter_client::{Place, Placement};
 use splinter_txn::{Clock, VirtualTime};
-use splinter_virtual::{MICROSECOND, MILLISECOND, Network, SECOND};
+use splinter_virtual::{MICROSECOND, MILLISECOND, SECOND, Streams};
 use splinter_workloads::Random;
 
 use self::agenda::Agenda;
 pub use self::scenario::{Run, simulate};
 use crate::client::{self, ChannelState};
-use crate::datagrams::Path;
 use crate::history::{Operation, Request};
 use crate::host::{Host, Part};
 use crate::plan::{ClientPlan, pick};
+use crate::tap::PathTap;
 use crate::violation::{Verdict, require};
 use crate::{Count, Plan, Recorded, Recorder, Tally};
+use splinter_virtual::Path;
 
 const TICK_NS: u64 = 10 * MICROSECOND;
 const TICK_NS_MAX: u64 = 500 * MILLISECOND;
@@ -64,8 +65,9 @@ struct World {
     plan: Plan,
     random: Random,
     tally: Tally,
-    network: Network,
+    network: Streams,
     path: Path,
+    path_tap: PathTap,
     host: Host,
     recorder: Recorder,
     clients: Vec<Client>,
@@ -89,10 +91,11 @@ impl World {
         time.charge_per_yield(plan.yield_ns);
         let clock = Clock::showing(time.clone());
         let mut fork = || Random::from_rng(&mut random);
-        let network = Network::new(plan.network, fork(), clock.clone());
-        let conditions = (plan.datagrams, plan.network.latency_ns_max);
-        let path = Path::new(conditions, fork(), clock.clone(), tally.clone());
-        let host = Host::new(&plan, (network.clone(), clock.clone(), tally.clone()), &path, fork());
+        let network = Streams::new(plan.network, fork(), clock.clone());
+        let path = Path::new(plan.datagrams, fork(), clock.clone());
+        let path_tap = PathTap::new(path.clone(), tally.clone());
+        let host =
+            Host::new(&plan, (network.clone(), clock.clone(), tally.clone()), &path_tap, fork());
         let recorder = Recorder::new(plan.model, plan.padding, clock.clone(), &mut random);
         Self {
             plan,
@@ -101,6 +104,7 @@ impl World {
             tally,
             network,
             path,
+            path_tap,
             host,
             clients: Vec::new(),
             threads: Vec::new(),
@@ -126,7 +130,7 @@ impl World {
     /// Connects a client, and returns its number once its session is open.
     fn add_client(&mut self, plan: ClientPlan) -> Verdict<usize> {
         let surroundings = (self.network.clone(), self.clock.clone(), self.tally.clone());
-        let path = self.plan.has_channel.then_some(&self.path);
+        let path = self.plan.has_channel.then_some(&self.path_tap);
         let polled = client::connect(&plan, surroundings, path, self.random.next_u64());
         let number = self.recorder.add_planned(polled, plan);
         self.clients.push(Client { reading_ns: None, channel: ChannelState::NeverOpen });
@@ -180,7 +184,7 @@ impl World {
     }
 
     fn signs_of_life(&self) -> [u64; 4] {
-        let moves = self.network.traffic().moves + self.path.moves();
+        let moves = self.network.traffic().moves + self.path.traffic().moves;
         [self.now_ns(), moves, self.host.syncs(), self.recorder.moments as u64]
     }
 

@@ -55,6 +55,11 @@ pub fn simulate(plan: Plan) -> Run {
     tally.add(Count::LateReads, traffic.late_reads);
     tally.add(Count::SplitSends, traffic.split_sends);
     tally.add(Count::ShortSends, traffic.short_sends);
+    let datagrams = world.path.traffic();
+    tally.add(Count::Datagrams, datagrams.sent);
+    tally.add(Count::LostDatagrams, datagrams.lost);
+    tally.add(Count::DoubledDatagrams, datagrams.doubled);
+    tally.add(Count::ReorderedDatagrams, datagrams.reordered);
     Run { verdict, history: world.recorder.history, trace: world.trace, tally }
 }
 

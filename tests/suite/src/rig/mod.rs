@@ -4,7 +4,6 @@
 //! reads are free, and the first time that passes in a call is that of its pause.
 
 mod restarts;
-mod switch;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,16 +12,16 @@ use std::time::Duration;
 use serde::Serialize;
 use splinter_client::{Builder, Client, Completion, Datagrams, Key, Placement, Polled, Replace};
 use splinter_log::memory::MemoryDisk;
-use splinter_net::memory::{MemoryCarrier, MemoryLink};
+use splinter_net::memory::MemoryCarrier;
 use splinter_server::Config;
 use splinter_server::machine::Machine;
 use splinter_txn::{Clock, VirtualTime};
+use splinter_virtual::{Path, Streams};
 use splinter_wire::control::{Answer, Command, DiskStats, FunctionStats, Stats};
 use splinter_wire::request::{Open, Resume};
 use splinter_wire::{DEFAULT_TENANT, Message, Rights};
 
 pub use self::restarts::Stop;
-use self::switch::Switch;
 use crate::way::COMPANY_TAG;
 use crate::{
     Cable, Credential, PROBE, ROGUE, Raw, Received, Said, TABLE, Tap, Transport, Way, decimal,
@@ -51,7 +50,6 @@ pub struct Tag(u64);
 /// A client, and its way to the server.
 struct Member {
     client: Polled,
-    tap: Tap,
     cable: Cable,
 }
 
@@ -66,7 +64,7 @@ pub struct Rig {
     clock: Clock,
     config: Config,
     /// What carries the clients' channels, if they have any.
-    switch: Option<Datagrams>,
+    path: Option<Datagrams>,
     disk: Option<MemoryDisk>,
     /// There is none only in the middle of a restart.
     machine: Option<Machine>,
@@ -98,7 +96,7 @@ impl Rig {
 
     /// Whether its clients use the datagram channel.
     pub fn has_channels(&self) -> bool {
-        self.switch.is_some()
+        self.path.is_some()
     }
 
     /// The server.
@@ -110,15 +108,16 @@ impl Rig {
         let time = Arc::new(VirtualTime::default());
         time.charge_per_yield(YIELD_NS);
         let has_channels = Transport::chosen() == Transport::Udp;
-        let switch = has_channels.then(|| Datagrams::over(Switch::default()));
-        let offer = |config: Config, switch| config.datagrams(switch, "127.0.0.1:0");
+        let clock = Clock::showing(time.clone());
+        let path = has_channels.then(|| Path::perfect(clock.clone()).datagrams());
+        let offer = |config: Config, path| config.datagrams(path, Path::SERVER_ADDRESS);
         let mut rig = Self {
-            clock: Clock::showing(time.clone()),
+            clock,
             time,
             is_disk_stalled: false,
             are_clients_paused: false,
-            config: switch.iter().cloned().fold(tcp_config(settings), offer),
-            switch,
+            config: path.iter().cloned().fold(tcp_config(settings), offer),
+            path,
             disk,
             machine: None,
             starts: 0,
@@ -138,17 +137,17 @@ impl Rig {
 
     /// Connects a client, and waits until its session is open. It replaces a link that it loses.
     pub fn connect_with(&mut self, builder: Builder) -> ClientId {
-        let (tap, cable, id) = (Tap::default(), Cable::default(), self.clients.len());
+        let (cable, id) = (Cable::new(self.clock.clone()), self.clients.len());
         let dial = {
-            let (tap, cable, clock) = (tap.clone(), cable.clone(), self.clock.clone());
-            move || cable.dial(&tap, &clock)
+            let cable = cable.clone();
+            move || cable.dial()
         };
-        let network = self.switch.clone().map(|it| cable.wrap_network(tap.wrap_network(it)));
+        let network = self.path.clone().map(|it| cable.wrap_network(it));
         let transport = network.as_ref().map_or("tcp", |it| it.network().name());
         let builder = network.into_iter().fold(builder, Builder::datagrams);
         let carrier = Box::new(MemoryCarrier::default());
         let client = builder.polled_dialing(dial, carrier, self.clock.clone(), SEED + id as u64);
-        self.clients.push(Member { client: client.unwrap(), tap, cable });
+        self.clients.push(Member { client: client.unwrap(), cable });
         self.step_until(|rig| rig.clients[id].client.is_open().unwrap());
         self.step_until(|rig| rig.clients[id].client.transport() == transport);
         ClientId(id)
@@ -156,7 +155,9 @@ impl Rig {
 
     /// A connection on which nothing has been said.
     pub fn connect_raw(&mut self) -> Raw {
-        Raw::over(Box::new(self.link()))
+        let [near, far] = Streams::perfect(self.clock.clone()).connect();
+        self.machine().accept(Box::new(far));
+        Raw::over(Box::new(near))
     }
 
     /// A connection with a session in the default tenant.
@@ -174,12 +175,6 @@ impl Rig {
         self.connect_raw().greet(&Resume { tenant: "", token: "", key }, |raw| self.receive(raw))
     }
 
-    fn link(&mut self) -> MemoryLink {
-        let (near, far) = MemoryLink::pair();
-        self.machine().accept(Box::new(far));
-        near
-    }
-
     /// Polls each client, and then steps the server.
     pub fn step(&mut self) {
         let began_ns = self.clock.now_ns();
@@ -187,8 +182,8 @@ impl Rig {
             self.poll_clients();
         }
         let arriving: Vec<_> =
-            self.clients.iter().flat_map(|it| it.cable.take_arriving()).collect();
-        arriving.into_iter().for_each(|link| self.machine().accept(Box::new(link)));
+            self.clients.iter().flat_map(|it| it.cable.streams.accept()).collect();
+        arriving.into_iter().for_each(|link| self.machine().accept(link));
         if self.is_disk_stalled {
             self.machine().step_all_but_disk()
         } else {
@@ -203,7 +198,7 @@ impl Rig {
 
     /// Polls each client, while the server stands still.
     pub fn poll_clients(&mut self) {
-        for Member { client, cable, .. } in &mut self.clients {
+        for Member { client, cable } in &mut self.clients {
             client.poll(None);
             while let Some(completion) = client.next_completion() {
                 if completion.tag != COMPANY_TAG {
@@ -407,7 +402,7 @@ impl Rig {
 
     /// The tap on a client's link.
     pub fn tap(&self, client: ClientId) -> Tap {
-        self.clients[client.0].tap.clone()
+        self.clients[client.0].cable.tap.clone()
     }
 
     /// The network between a client and the server.

@@ -80,7 +80,7 @@ fn recorded() -> (Datagrams, Recording) {
     let recording = Recording::default();
     let shared = recording.clone();
     let network = sift(Datagrams::udp(), move |it| {
-        shared.lock().push((it.is_reply, it.server, it.bytes.to_vec()));
+        shared.lock().push((it.is_incoming, it.peer, it.bytes.to_vec()));
         true
     });
     (network, recording)
@@ -137,7 +137,7 @@ fn a_path_that_is_blocked_either_way_or_too_narrow_leaves_the_client_on_tcp() {
         let (host, lost) = (Host::new(&[]), Arc::new(AtomicUsize::new(0)));
         let counted = lost.clone();
         let client = host.ask_for(sift(Datagrams::udp(), move |it| {
-            let is_lost = blocks(it.is_reply, it.bytes.len());
+            let is_lost = blocks(it.is_incoming, it.bytes.len());
             counted.fetch_add(is_lost.into(), SeqCst);
             !is_lost
         }));
@@ -170,7 +170,7 @@ fn a_channel_that_dies_one_way_under_load_gives_way_to_tcp_and_the_count_is_exac
     each_way(|is_reply| {
         let (host, passed) = (Host::new(&[]), AtomicUsize::new(0));
         let client = afflicted(&host, move |it| {
-            it.is_reply == is_reply && passed.fetch_add(1, SeqCst) >= 20
+            it.is_incoming == is_reply && passed.fetch_add(1, SeqCst) >= 20
         });
         expect_exact_count(&client, 50);
         assert_eq!(client.transport(), "tcp");
@@ -182,7 +182,8 @@ fn a_channel_that_dies_one_way_under_load_gives_way_to_tcp_and_the_count_is_exac
 fn a_path_that_narrows_gives_way_to_tcp_though_short_datagrams_still_pass() {
     each_way(|is_reply| {
         let host = Host::new(&[]);
-        let client = afflicted(&host, move |it| it.is_reply == is_reply && it.bytes.len() > 1000);
+        let client =
+            afflicted(&host, move |it| it.is_incoming == is_reply && it.bytes.len() > 1000);
         thread::scope(|scope| {
             let long = scope.spawn(|| expect_stored(&client, "key", &[7; 1200]));
             while !long.is_finished() {
@@ -211,7 +212,7 @@ fn a_reply_that_was_given_up_in_an_outage_comes_once_the_path_is_back() {
     let client = afflicted(&host, move |it| {
         let mut outage = shared.lock();
         outage.channels.insert(channel::channel_of(it.bytes));
-        match (it.is_reply, it.bytes.len() > 1000) {
+        match (it.is_incoming, it.bytes.len() > 1000) {
             _ if outage.tries == TRIES => return false,
             (true, true) => (outage.has_begun, outage.tries) = (true, outage.tries + 1),
             (true, false) => outage.has_ack = outage.has_begun,
@@ -229,7 +230,7 @@ fn a_reply_that_was_given_up_in_an_outage_comes_once_the_path_is_back() {
 #[test]
 fn a_server_that_stops_sends_over_tcp_the_replies_that_its_channel_has_lost() {
     let host = Host::new(&[]);
-    let client = afflicted(&host, |it| it.is_reply);
+    let client = afflicted(&host, |it| it.is_incoming);
     let mut put = pin!(client.as_async().put(TABLE, "key", "value"));
     submit(put.as_mut());
     wait_until(|| host.checker.get(TABLE, "key").unwrap().is_some());
@@ -261,7 +262,7 @@ fn loss_duplication_and_reordering_leave_the_count_exact() {
             0 => {}
             1 => (0..2).for_each(|_| pass(it.bytes)),
             // It is overtaken by all that come before the next one is held.
-            2 => held.insert(it.is_reply, it.bytes.to_vec()).iter().for_each(|late| pass(late)),
+            2 => held.insert(it.is_incoming, it.bytes.to_vec()).iter().for_each(|late| pass(late)),
             _ => pass(it.bytes),
         }
     });

@@ -10,13 +10,15 @@ use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
 use splinter_client::{Client, Placement, Replace};
-use splinter_workloads::Confined;
+use splinter_workloads::{Confined, ServerProcess};
 use tempfile::TempDir;
 
 use crate::connection::AnyConnection;
 use crate::resp::Resp;
 
 const MODULE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/chase.so"));
+
+type Started = (Confined, SocketAddr);
 
 /// A server's binary.
 pub(crate) struct Program {
@@ -45,18 +47,24 @@ impl Program {
         self.is_splinter
     }
 
-    fn command(&self, folder: &Path, is_synced: bool) -> Result<(Command, Option<SocketAddr>)> {
+    fn start_splinter(&self, folder: &Path, core: usize, is_synced: bool) -> Result<Started> {
+        let (data_dir, log) = (is_synced.then(|| folder.join("data")), folder.join("log"));
+        let mut command =
+            ServerProcess::command(Command::new(&self.path), "127.0.0.1:0", 1, data_dir.as_deref());
+        let started =
+            ServerProcess::start(command.env_clear().stderr(fs::File::create(&log)?), &[core]);
+        let ServerProcess { process, address, .. } = started.with_context(|| {
+            format!("{} did not start:\n{}", self.name, fs::read_to_string(log).unwrap_or_default())
+        })?;
+        let client = Client::builder().connect_blocking(&address)?;
+        client.install(splinter_ext::CHASE, Replace::Never)?;
+        client.install(splinter_ext::BANK, Replace::Never)?;
+        Ok((process, address.parse()?))
+    }
+
+    fn start_peer(&self, folder: &Path, core: usize, is_synced: bool) -> Result<Started> {
         let mut command = Command::new(&self.path);
         command.env_clear().stdout(Stdio::piped());
-        if self.is_splinter {
-            command.args(["serve", "--listen", "127.0.0.1:0", "--workers", "1", "--json"]);
-            command.stderr(fs::File::create(folder.join("log"))?);
-            match is_synced {
-                true => command.arg("--data-dir").arg(folder.join("data")),
-                false => command.arg("--in-memory"),
-            };
-            return Ok((command, None));
-        }
         // To a peer, port 0 means none. If this one is taken meanwhile, the peer does not start.
         let (address, module) =
             (TcpListener::bind("127.0.0.1:0")?.local_addr()?, folder.join("chase.so"));
@@ -70,7 +78,16 @@ impl Program {
             "--appendonly",
             if is_synced { "yes" } else { "no" },
         ]);
-        Ok((command, Some(address)))
+        let mut process = Confined::spawn(&mut command, &[core])?;
+        let mut lines = BufReader::new(process.take_stdout().expect("it is piped")).lines();
+        let mut log = String::new();
+        while !log.contains("Ready to accept connections") {
+            let Some(Ok(line)) = lines.next() else { bail!("{} did not start:\n{log}", self.name) };
+            log += &(line + "\n");
+        }
+        // The server must never meet a closed or a full pipe.
+        thread::spawn(move || lines.map_while(Result::ok).for_each(drop));
+        Ok((process, address))
     }
 }
 
@@ -91,28 +108,8 @@ impl Server {
     ) -> Result<Self> {
         let folder = TempDir::new_in(within)
             .with_context(|| format!("cannot make a folder in {}", within.display()))?;
-        let (mut command, address) = program.command(&std::path::absolute(&folder)?, is_synced)?;
-        let mut process = Confined::spawn(&mut command, &[core])?;
-        let mut lines = BufReader::new(process.take_stdout().expect("it is piped")).lines();
-        let mut log = String::new();
-        let address = loop {
-            let Some(Ok(line)) = lines.next() else {
-                log += &fs::read_to_string(folder.path().join("log")).unwrap_or_default();
-                bail!("{} did not start:\n{log}", program.name);
-            };
-            match address {
-                None => break serde_json::from_str::<Ready>(&line)?.address,
-                Some(address) if line.contains("Ready to accept connections") => break address,
-                Some(_) => log += &(line + "\n"),
-            }
-        };
-        // The server must never meet a closed or a full pipe.
-        thread::spawn(move || lines.map_while(Result::ok).for_each(drop));
-        if program.is_splinter {
-            let client = Client::builder().connect_blocking(address)?;
-            client.install(splinter_ext::CHASE, Replace::Never)?;
-            client.install(splinter_ext::BANK, Replace::Never)?;
-        }
+        let start = if program.is_splinter { Program::start_splinter } else { Program::start_peer };
+        let (process, address) = start(program, &std::path::absolute(&folder)?, core, is_synced)?;
         Ok(Self { process, address, is_splinter: program.is_splinter, _folder: folder })
     }
 
@@ -141,9 +138,4 @@ impl Server {
         let kib = sums.lines().find_map(|line| line.strip_prefix("Rss:")?.strip_suffix("kB"));
         Ok(kib.context("the kernel gives no resident size")?.trim().parse::<u64>()? << 10)
     }
-}
-
-#[derive(serde::Deserialize)]
-struct Ready {
-    address: SocketAddr,
 }

@@ -1,4 +1,4 @@
-//! Standing between a client and its datagram port, to watch or to disturb what passes.
+//! Standing between a client or a server and its datagram port, to watch or to disturb what passes.
 
 use std::io;
 use std::net::SocketAddr;
@@ -10,10 +10,10 @@ use splinter_net::datagram::{Datagrams, Endpoint, Network, Port};
 /// A datagram on its way.
 #[derive(Clone, Copy, Debug)]
 pub struct Passing<'a> {
-    /// Whether it comes from the server.
-    pub is_reply: bool,
-    /// The server's port.
-    pub server: SocketAddr,
+    /// Whether it arrives at the port, or leaves it.
+    pub is_incoming: bool,
+    /// The port at the other end.
+    pub peer: SocketAddr,
     /// The datagram.
     pub bytes: &'a [u8],
 }
@@ -71,13 +71,13 @@ impl Port for Intercepted<Box<dyn Port>> {
 
     fn receive(&mut self, take: &mut dyn FnMut(&Endpoint, &mut [u8])) -> bool {
         self.inner.receive(&mut |from, bytes| {
-            let datagram = Passing { is_reply: true, server: from.address, bytes };
+            let datagram = Passing { is_incoming: true, peer: from.address, bytes };
             (self.rule)(datagram, &mut |bytes| take(from, &mut bytes.to_vec()));
         })
     }
 
     fn send(&mut self, to: &Endpoint, bytes: &[u8]) {
-        let datagram = Passing { is_reply: false, server: to.address, bytes };
+        let datagram = Passing { is_incoming: false, peer: to.address, bytes };
         (self.rule)(datagram, &mut |bytes| self.inner.send(to, bytes));
     }
 

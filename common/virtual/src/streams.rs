@@ -9,9 +9,9 @@ use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rand::RngExt;
 use rand::rngs::Xoshiro256PlusPlus;
 use rand::seq::IteratorRandom;
+use rand::{RngExt, SeedableRng};
 use splinter_net::{Link, Received};
 use splinter_txn::Clock;
 
@@ -84,6 +84,10 @@ impl Side {
         next_ns.map(|next_ns| next_ns.max(self.held_until_ns))
     }
 
+    fn is_usable(&self) -> bool {
+        !self.is_closed && self.reset_ns.is_none()
+    }
+
     fn check(&self, now_ns: u64) -> io::Result<()> {
         let is_reset = self.reset_ns.is_some_and(|reset_ns| reset_ns <= now_ns);
         if is_reset { Err(ErrorKind::ConnectionReset.into()) } else { Ok(()) }
@@ -124,16 +128,16 @@ impl State {
     }
 }
 
-/// The network. Clones share it.
+/// The connections to one server. Clones share them.
 #[derive(Clone)]
-pub struct Network {
+pub struct Streams {
     state: Arc<Mutex<State>>,
     clock: Clock,
 }
 
 /// One end of a connection, which closes when it is dropped.
 pub struct End {
-    network: Network,
+    network: Streams,
     id: u64,
     side: usize,
 }
@@ -149,7 +153,7 @@ impl End {
     }
 }
 
-impl Network {
+impl Streams {
     /// A network on which nothing listens yet. `random` decides latencies, splits and losses.
     pub fn new(conditions: Conditions, random: Xoshiro256PlusPlus, clock: Clock) -> Self {
         let state = State {
@@ -163,6 +167,17 @@ impl Network {
             traffic: Traffic::default(),
         };
         Self { state: Arc::new(Mutex::new(state)), clock }
+    }
+
+    /// The same with no latency, on which bytes arrive as they were sent.
+    pub fn perfect(clock: Clock) -> Self {
+        let conditions = Conditions {
+            latency_ns_min: 0,
+            latency_ns_max: 0,
+            split_chance: 0.0,
+            buffer_bytes: 256 << 10,
+        };
+        Self::new(conditions, Xoshiro256PlusPlus::seed_from_u64(0), clock)
     }
 
     /// The client's and the server's end of a new connection, whether or not anything listens.
@@ -244,6 +259,34 @@ impl Network {
         })
     }
 
+    /// Has every client lose its connection now. The server still gets what was sent, and then
+    /// either the end of the stream or silence.
+    pub fn reset_clients(&self, is_server_told: bool) {
+        let (state, now_ns) = (&mut *self.state.lock(), self.clock.now_ns());
+        for [client, server] in state.connections.values_mut().filter(|it| it[CLIENT].is_usable()) {
+            (client.reset_ns, client.is_cut_off, server.is_cut_off) = (Some(now_ns), true, true);
+            server.end_ns = is_server_told.then_some(now_ns);
+        }
+    }
+
+    /// Whether a client has a connection that it has neither closed nor lost.
+    pub fn has_client(&self) -> bool {
+        self.state.lock().connections.values().any(|sides| sides[CLIENT].is_usable())
+    }
+
+    /// Holds back what the server says on the present connections, until then.
+    pub fn hold_replies(&self, until_ns: u64) {
+        let connections = &mut self.state.lock().connections;
+        connections.values_mut().for_each(|sides| sides[CLIENT].held_until_ns = until_ns);
+    }
+
+    /// Whether that is so for a connection that a client can use.
+    pub fn holds_replies(&self) -> bool {
+        let (state, now_ns) = (self.state.lock(), self.clock.now_ns());
+        let mut clients = state.connections.values().map(|sides| &sides[CLIENT]);
+        clients.any(|client| client.is_usable() && client.held_until_ns > now_ns)
+    }
+
     /// Holds everything back until then.
     pub fn partition(&self, until_ns: u64) {
         let mut state = self.state.lock();
@@ -276,7 +319,7 @@ impl Network {
 
 impl Link for End {
     fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Received> {
-        let Network { state, clock } = &self.network;
+        let Streams { state, clock } = &self.network;
         let (state, now_ns) = (&mut *state.lock(), clock.now_ns());
         let sides = state.connections.get_mut(&self.id).ok_or(ErrorKind::NotConnected)?;
         let (is_abandoned, side) = (sides[CLIENT].is_closed, &mut sides[self.side]);
@@ -299,7 +342,7 @@ impl Link for End {
     }
 
     fn send(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let Network { state, clock } = &self.network;
+        let Streams { state, clock } = &self.network;
         let (State { connections, random, conditions, traffic, .. }, now_ns) =
             (&mut *state.lock(), clock.now_ns());
         let sides = connections.get_mut(&self.id).ok_or(ErrorKind::NotConnected)?;
