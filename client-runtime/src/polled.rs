@@ -357,7 +357,7 @@ impl Polled {
         if core.has_jobs() || core.has_completions() {
             core.end_rest();
         }
-        // Neither an answer nor the request that follows it should wait for a function.
+        // With `answers_first`, neither an answer nor the request that follows it waits for a function.
         if core.has_jobs() && !(core.has_completions() && std::mem::take(&mut self.answers_first)) {
             self.compute();
         }

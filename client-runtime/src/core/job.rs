@@ -11,7 +11,7 @@ use super::code::Function;
 use super::pace::Pace;
 use super::rest::Rest;
 
-/// A job stays first in the queue for this long. Finishing one call at a time keeps latency and
+/// A job that yields goes back to the front of the queue for this long. Finishing one call at a time keeps latency and
 /// conflicts low, and taking turns after that keeps an endless call from blocking the rest.
 const TURN_NS: u64 = 2_000_000;
 

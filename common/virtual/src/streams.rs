@@ -113,6 +113,9 @@ struct State {
     presence: Presence,
     partitioned_until_ns: u64,
     traffic: Traffic,
+    /// Whether a sender learns at once that the other end has gone, and fills the buffer of one that
+    /// is only cut off. Otherwise what it sends there is lost.
+    is_prompt: bool,
 }
 
 impl State {
@@ -165,6 +168,7 @@ impl Streams {
             presence: Presence::Refusing,
             partitioned_until_ns: 0,
             traffic: Traffic::default(),
+            is_prompt: false,
         };
         Self { state: Arc::new(Mutex::new(state)), clock }
     }
@@ -177,7 +181,9 @@ impl Streams {
             split_chance: 0.0,
             buffer_bytes: 256 << 10,
         };
-        Self::new(conditions, Xoshiro256PlusPlus::seed_from_u64(0), clock)
+        let streams = Self::new(conditions, Xoshiro256PlusPlus::seed_from_u64(0), clock);
+        streams.state.lock().is_prompt = true;
+        streams
     }
 
     /// The client's and the server's end of a new connection, whether or not anything listens.
@@ -343,12 +349,15 @@ impl Link for End {
 
     fn send(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let Streams { state, clock } = &self.network;
-        let (State { connections, random, conditions, traffic, .. }, now_ns) =
+        let (State { connections, random, conditions, traffic, is_prompt, .. }, now_ns) =
             (&mut *state.lock(), clock.now_ns());
         let sides = connections.get_mut(&self.id).ok_or(ErrorKind::NotConnected)?;
         sides[self.side].check(now_ns)?;
+        if *is_prompt && sides[self.side].end_ns.is_some() {
+            return Err(ErrorKind::BrokenPipe.into());
+        }
         let far = &mut sides[1 - self.side];
-        if far.is_cut_off {
+        if far.is_cut_off && !*is_prompt {
             return Ok(bytes.len());
         }
         let len = bytes.len().min(conditions.buffer_bytes - far.bytes());

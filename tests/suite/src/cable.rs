@@ -73,7 +73,7 @@ impl Cable {
         self.disturbed().tap.swallow_replies();
     }
 
-    /// Keeps what the server says from the client, or lets it through again.
+    /// Keeps what the server says on the present link from the client, or lets it through again.
     pub fn delay_replies(&self, delays: bool) {
         self.disturbed().streams.hold_replies(if delays { NEVER } else { 0 });
     }

@@ -5,6 +5,7 @@ mod advice;
 mod commit;
 mod lookups;
 mod pushback;
+mod returning;
 mod runner;
 
 use crossbeam_epoch::Guard;
@@ -16,6 +17,7 @@ use splinter_wire::{ErrorKind, Failure, Hints, Rights, Version};
 
 use self::advice::Advisor;
 use self::pushback::Queue;
+use self::returning::Returning;
 use self::runner::{LONG_STRETCH_NS, Runner, WORKER_RUN_NS_MAX};
 use super::accounts::count_call;
 use super::io::Io;
@@ -45,10 +47,7 @@ pub(super) struct Executor {
     newly_long: Vec<Task>,
     /// The time that this step has spent sending replies early, which is part of dispatch.
     sending_ns: u64,
-    /// The time of a call that has just ended, and that kept other requests waiting because it did
-    /// not yield. Its caller's next call is likely to wait for those in turn, so the next batch
-    /// counts it as queued. Otherwise two callers could fill the worker and never be seen together.
-    returning_ns: u64,
+    returning: Option<Returning>,
 }
 
 impl Executor {
@@ -60,7 +59,7 @@ impl Executor {
             batch,
             newly_long,
             sending_ns: 0,
-            returning_ns: 0,
+            returning: None,
         }
     }
 
@@ -68,7 +67,7 @@ impl Executor {
     pub(super) fn run_calls(&mut self, io: &mut Io, scheduler: &mut Scheduler) -> Option<u64> {
         if scheduler.flows.calls() == 0 {
             if !io.connections.table.has_requests() {
-                self.returning_ns = 0;
+                self.returning = None;
             }
             return None;
         }
@@ -95,7 +94,7 @@ impl Executor {
             let spent_ns = self.run(&mut batch, turn_began_ns + 2 * SLICE_NS, io, scheduler);
             // Beside a very short turn, switching tasks is no small cost.
             scheduler.flows.charge(flow, io.thread.now_ns.saturating_sub(turn_began_ns + spent_ns));
-            self.place_newly_long(0, io, scheduler);
+            self.place_newly_long(None, io, scheduler);
             if io.thread.now_ns >= end_ns {
                 break;
             }
@@ -125,16 +124,16 @@ impl Executor {
         }
         batch.iter_mut().for_each(|task| escalate_if_losing(task, &io.thread));
         io.thread.clock.charge(ChargedWork::Invocation, calls);
-        let returning_ns = std::mem::take(&mut self.returning_ns);
+        let returning = self.returning.take().filter(|it| it.is_recent(began_ns));
         self.runner.is_alone = calls + scheduler.flows.calls() == 1
-            && returning_ns == 0
+            && returning.is_none()
             && !io.connections.table.has_requests();
         let spent_ns = self.run(batch, began_ns + BATCH_NS, io, scheduler);
         self.runner.is_alone = false;
         let overhead_ns = io.thread.now_ns.saturating_sub(began_ns + spent_ns + self.sending_ns);
         io.thread.invocation_cost.record(overhead_ns, calls);
         io.thread.profile().invocation_ns.set(io.thread.invocation_cost.ns());
-        self.place_newly_long(returning_ns, io, scheduler);
+        self.place_newly_long(returning, io, scheduler);
         true
     }
 
@@ -218,8 +217,10 @@ impl Executor {
         let records = task.records();
         if u64::from(task.stretch_ns) > LONG_STRETCH_NS && scheduler.flows.calls() == 0 {
             // This looks before the reply leaves, so what it finds is not that caller's next call.
-            let has_kept_waiting = io.connections.finds_requests(io.thread.now_ns);
-            self.returning_ns = if has_kept_waiting { task.stretch_ns.into() } else { 0 };
+            let (flow, time_ns, ended_ns) =
+                (task.head.flow(), task.stretch_ns.into(), io.thread.now_ns);
+            let has_kept_waiting = io.connections.finds_requests(ended_ns);
+            self.returning = has_kept_waiting.then_some(Returning { flow, time_ns, ended_ns });
         }
         pushback::explain(&task, io);
         let advice = self.advisor.advice(&task.head, &io.thread, scheduler);
@@ -251,14 +252,22 @@ impl Executor {
     /// Queues or pushes back the tasks that have just outlasted their first slice. They are the
     /// youngest, so moving them wastes the least.
     #[inline]
-    fn place_newly_long(&mut self, returning_ns: u64, io: &mut Io, scheduler: &mut Scheduler) {
+    fn place_newly_long(
+        &mut self,
+        returning: Option<Returning>,
+        io: &mut Io,
+        scheduler: &mut Scheduler,
+    ) {
         while let Some(task) = self.newly_long.pop() {
             let undecided = self.newly_long.iter().chain([&task]).map(|it| &it.head);
-            let calls =
-                scheduler.flows.calls() + undecided.clone().count() + usize::from(returning_ns > 0);
+            let calls = scheduler.flows.calls()
+                + undecided.clone().count()
+                + usize::from(returning.is_some());
             let own = undecided.filter(|head| head.flow == task.head.flow);
             let own_ns = own.map(|head| head.expected_ns as i64).sum();
-            let server_ns = scheduler.flows.queue_ns(task.head.flow(), own_ns, 0) + returning_ns;
+            let queued_ns = scheduler.flows.queue_ns(task.head.flow(), own_ns, 0);
+            let server_ns =
+                queued_ns + returning.map_or(0, |it| it.adds_ns(task.head.flow(), queued_ns));
             match pushback::decide(
                 &task,
                 Queue { calls, server_ns, pass: None },

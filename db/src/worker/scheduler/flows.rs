@@ -71,7 +71,7 @@ impl Flow {
     fn take_task(&mut self, batch: usize, k: f64) -> Option<Task> {
         // Only calls that could begin are a reason to hurry the pass.
         let waiting = if self.task_bytes < TASK_BYTES_MAX { self.arrivals.len() } else { 0 };
-        // The tenant's calls of other placements get a slice a pass, and must not wait for long turns.
+        // The tenant's calls of other placements get a slice a pass, and wait for no long turn in class C.
         let most_ns = if self.calls > self.algorithm_1_calls { SLICE_NS } else { u64::MAX };
         let turn_ns = turn_ns(self.tasks.len(), waiting, batch, k).min(most_ns);
         let mut task = self.tasks.pop_front()?;
