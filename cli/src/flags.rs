@@ -20,6 +20,7 @@ const RUN: &[&str] = &[
     "connections",
     "client-busy",
     "timeline-ms",
+    "trace",
 ];
 
 /// Those of `bench` that say how its clients connect.
@@ -39,6 +40,7 @@ const SET_UP: &[&str] = &["keys", "seed", "workers", "overload-k", "data-dir", "
 
 const OFFLINE: &str = "it talks to no server";
 const ADDS_UP: &str = "it only adds up saved results";
+const COMPARES: &str = "it only compares saved results";
 
 /// The first words of some commands, the flags that they have no use for, and why.
 const UNUSED: &[(&str, &[&str], &str)] = &[
@@ -64,6 +66,13 @@ const UNUSED: &[(&str, &[&str], &str)] = &[
     ("bench merge", RUN, ADDS_UP),
     ("bench merge", TRANSPORT, ADDS_UP),
     ("bench merge", SET_UP, ADDS_UP),
+    ("bench merge", &["label"], ADDS_UP),
+    ("bench compare", CONNECTION, OFFLINE),
+    ("bench compare", RUN, COMPARES),
+    ("bench compare", TRANSPORT, COMPARES),
+    ("bench compare", SET_UP, COMPARES),
+    ("bench compare", &["label", "out", "phase", "process", "wait", "results"], COMPARES),
+    ("bench call", &["keys"], "its arguments choose the keys, such as {uniform:1000}"),
     ("bench kv", &["overload-k"], "it calls no function"),
     ("bench move", &["overload-k"], "it calls no function"),
 ];

@@ -94,7 +94,7 @@ enum Command {
     Auth(auth::AuthArgs),
     /// Measure a workload under each placement
     Bench(splinter_bench::BenchArgs),
-    /// Draw figures from the results that bench or demo saved
+    /// Draw figures from the results and traces that bench or demo saved
     Plot(plot::PlotArgs),
     /// Show pushback at work on a social graph, with a server of its own
     Demo(splinter_bench::DemoArgs),

@@ -7,6 +7,7 @@ use serde::Serialize;
 use splinter_api::{Key, codec};
 use splinter_net::{Carrier, Link};
 use splinter_txn::Clock;
+use splinter_wire::control::Decision;
 use splinter_wire::request::Get;
 use splinter_wire::{ErrorKind, Placement, SessionId};
 
@@ -241,6 +242,20 @@ impl Polled {
             Ok(()) => this.core.invoke(this.options, function, &this.arguments, tag),
             Err(error) => this.core.refuse(tag, Error::new(ErrorKind::BadArguments, error)),
         }
+    }
+
+    /// Has the next call record the decision that places it, under `key`. `None` takes that back.
+    #[doc(hidden)]
+    pub fn trace_next(&mut self, key: Option<u64>) {
+        self.siblings.iter_mut().for_each(|sibling| sibling.trace_next(key));
+        self.core.explanations().trace_next(key);
+    }
+
+    /// The last decision about such a call, once it has ended.
+    #[doc(hidden)]
+    pub fn take_decision(&mut self, key: u64) -> Option<Decision> {
+        let own = self.core.explanations().take_decision(key);
+        own.or_else(|| self.siblings.iter_mut().find_map(|sibling| sibling.take_decision(key)))
     }
 
     /// Submits a get.

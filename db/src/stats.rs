@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
+use std::sync::Arc;
 use std::sync::LazyLock;
 
 use splinter_wire::Rights;
@@ -32,7 +33,7 @@ pub(crate) fn gather(node: &Node, identity: &Identity) -> Stats {
         tables: tables(tenant),
         functions: functions(tenant).filter(has_been_called).collect(),
         activity: activity(tenant),
-        kept: kept(tenant),
+        kept: kept([tenant]),
         slow_calls,
     }
 }
@@ -69,9 +70,13 @@ pub(crate) fn activity(tenant: &Tenant) -> Activity {
     of_threads.fold(slow, |sum, activity| sum.combined(&activity, u64::wrapping_add))
 }
 
-fn kept(tenant: &Tenant) -> BTreeMap<String, u64> {
+/// Why the heavy calls of these tenants stayed on the server, with their counts.
+pub(crate) fn kept<'a>(
+    tenants: impl IntoIterator<Item = &'a Arc<Tenant>>,
+) -> BTreeMap<String, u64> {
     let mut sums = BTreeMap::new();
-    for (why, calls) in tenant.profiles().flat_map(|profile| profile.kept.lock().clone()) {
+    let profiles = tenants.into_iter().flat_map(|tenant| tenant.profiles());
+    for (why, calls) in profiles.flat_map(|profile| profile.kept.lock().clone()) {
         *sums.entry(why.into()).or_default() += calls;
     }
     sums

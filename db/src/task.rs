@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use smallvec::SmallVec;
-use splinter_placement::Verdict;
+use splinter_placement::{Costs, Verdict};
 use splinter_sandbox::Call;
 use splinter_store::{Intent, NotYet, Ticket, Turn};
 use splinter_wire::{Hints, Placement, Route};
@@ -31,8 +31,17 @@ pub(crate) struct Head {
     pub(crate) expected_ns: u64,
     /// Its place on a slow lane.
     pub(crate) lane_share: Option<Box<(Share, Share)>>,
-    /// What its policy last said, if its caller has asked why it ran where it did.
-    pub(crate) last_verdict: Option<Box<Cell<Verdict>>>,
+    /// It is there if its caller has asked why it ran where it did.
+    pub(crate) inquiry: Option<Box<Inquiry>>,
+}
+
+/// What a caller is to be told about its call's place.
+pub(crate) struct Inquiry {
+    pub(crate) is_for_trace: bool,
+    /// What its policy last said.
+    pub(crate) verdict: Cell<Verdict>,
+    /// The costs, and the queues S and C, on which it said that, if it has been asked.
+    pub(crate) grounds: Cell<Option<(Costs, [u64; 2])>>,
 }
 
 impl Head {

@@ -40,6 +40,11 @@ pub trait Benchmark: Workload<Tracker: Send> + Sync {
         USUAL_IN_FLIGHT
     }
 
+    /// Whether its answers or its final state are checked at all.
+    fn has_checks(&self) -> bool {
+        true
+    }
+
     /// Installs the functions and writes the data.
     fn set_up(&mut self, target: &Target) -> Result<()>;
 
@@ -47,7 +52,12 @@ pub trait Benchmark: Workload<Tracker: Send> + Sync {
     /// parameters `loaded` afterwards. It writes nothing.
     ///
     /// From here on, whatever the workload creates takes its id from [`Process::unique`].
-    fn attach(&mut self, _loaded: &serde_json::Value, _process: Process) -> Result<()> {
+    fn attach(
+        &mut self,
+        _loaded: &serde_json::Value,
+        _process: Process,
+        _target: &Target,
+    ) -> Result<()> {
         Ok(())
     }
 
@@ -55,7 +65,12 @@ pub trait Benchmark: Workload<Tracker: Send> + Sync {
     fn new_tracker(&self) -> Self::Tracker;
 
     /// Opens whatever further sessions a client needs, before its clock starts.
-    fn open_sessions(&self, _tracker: &mut Self::Tracker, _client: &mut Polled) -> Result<()> {
+    fn open_sessions(
+        &self,
+        _tracker: &mut Self::Tracker,
+        _client: &mut Polled,
+        _target: &Target,
+    ) -> Result<()> {
         Ok(())
     }
 

@@ -225,7 +225,7 @@ impl Benchmark for Chase {
     }
 
     /// Every process takes the load's calibration, so that all ask for the same work.
-    fn attach(&mut self, loaded: &serde_json::Value, _: Process) -> Result<()> {
+    fn attach(&mut self, loaded: &serde_json::Value, _: Process, _: &Target) -> Result<()> {
         self.rounds_per_yield = loaded["yield_rounds"].as_u64();
         let uncalibrated = || Error::Unfit("the load did not record its calibration".into());
         for (class, _) in self.options.times_ns().iter().enumerate().filter(|it| it.1.is_some()) {

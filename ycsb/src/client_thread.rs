@@ -13,6 +13,7 @@ use splinter_client::{Completion, ErrorKind};
 use crate::application::Application;
 use crate::arrivals::Arrivals;
 use crate::timeline::Timeline;
+use crate::trace::{TracedCall, Tracer};
 use crate::usage::ThreadClocks;
 use crate::{
     Benchmark, Ended, Error, Generator, Plan, Process, Random, Result, Start, Tally, Target,
@@ -44,6 +45,7 @@ pub(crate) struct Share {
     pub(crate) application_busy: Option<f64>,
     pub(crate) has_shifted: bool,
     pub(crate) timeline: Option<Timeline>,
+    pub(crate) tracer: Option<Tracer>,
     pub(crate) first_mismatch: Option<String>,
     pub(crate) first_error: Option<String>,
 }
@@ -72,7 +74,9 @@ impl<'a, W: Benchmark> ClientThread<'a, W> {
         let clients = (0..plan.connections_of(thread)).map(|_| target.polled());
         let mut clients = clients.collect::<Result<Vec<_>>>()?;
         let mut tracker = workload.new_tracker();
-        clients.iter_mut().try_for_each(|client| workload.open_sessions(&mut tracker, client))?;
+        clients
+            .iter_mut()
+            .try_for_each(|client| workload.open_sessions(&mut tracker, client, target))?;
         let stream = [process.series, process.index, plan.repeat, thread as u32];
         let stream = stream.into_iter().fold(0, |stream, part| stream << 16 ^ u64::from(part));
         let seed = plan.seed ^ stream.wrapping_mul(0xd134_2543_de82_ef95);
@@ -100,6 +104,7 @@ impl<'a, W: Benchmark> ClientThread<'a, W> {
                 application_busy: None,
                 has_shifted: false,
                 timeline: plan.timeline.map(|interval| Timeline::new(window_ns, interval)),
+                tracer: plan.traces.then(|| Tracer::new(Random::seed_from_u64(!seed))),
                 first_mismatch: None,
                 first_error: None,
             },
@@ -177,7 +182,20 @@ impl<'a, W: Benchmark> ClientThread<'a, W> {
         for ended in self.generator.ended(self.workload) {
             self.share.off_channel += u64::from(is_off_channel);
             let function = self.workload.function_of(&ended.operation);
+            if let Some(tracer) = &mut self.share.tracer {
+                let Ended { start, completion, verdict, .. } = &ended;
+                tracer.note_end(ended.tag, || {
+                    let (name, at_ns) =
+                        (self.workload.functions()[function], start.sent_ns - self.window_ns.start);
+                    verdict.is_ok().then(|| {
+                        TracedCall::new(name, at_ns, now_ns - start.due_ns, completion.report)
+                    })
+                });
+            }
             self.share.count(function, ended, now_ns, &self.window_ns)?;
+        }
+        if let Some(tracer) = &mut self.share.tracer {
+            tracer.take_decisions(self.generator.connection());
         }
         Ok(())
     }
@@ -190,7 +208,12 @@ impl<'a, W: Benchmark> ClientThread<'a, W> {
             let Some(due_ns) = due_ns else { break };
             let due_ns = if self.spins { due_ns } else { now_ns.min(due_ns + SPIN_NS) };
             let start = Start { due_ns, sent_ns: now_ns };
-            self.generator.submit_next(self.workload, &mut self.random, start);
+            let (generator, random) = (&mut self.generator, &mut self.random);
+            match self.share.tracer.as_mut().filter(|_| now_ns >= self.window_ns.start) {
+                Some(tracer) => generator
+                    .submit_traced(self.workload, (random, start), |tag| tracer.chooses(tag)),
+                None => _ = generator.submit_next(self.workload, random, start),
+            }
         }
     }
 

@@ -16,6 +16,9 @@ pub enum Error {
     /// The workload cannot run in this tenant or on this server.
     #[error("{0}")]
     Unfit(String),
+    /// The user has described a workload that cannot be run anywhere.
+    #[error("{0}")]
+    Misuse(String),
     /// An operation got no answer from its function.
     #[error(transparent)]
     Client(#[from] splinter_client::Error),

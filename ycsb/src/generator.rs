@@ -198,6 +198,22 @@ impl<W: Workload<C>, C: Connection> Generator<W, C> {
     }
 }
 
+impl<W: Workload> Generator<W> {
+    /// Submits the workload's next operation, for which there is room. If `chooses` takes its tag,
+    /// its first call records the decision that places it, under that tag.
+    pub(crate) fn submit_traced(
+        &mut self,
+        workload: &W,
+        (random, start): (&mut Random, Start),
+        chooses: impl FnOnce(u64) -> bool,
+    ) {
+        let tag = *self.free_tags.last().expect("there is room");
+        let key = chooses(tag as u64).then_some(tag as u64);
+        connection_of(&mut self.connections, tag).trace_next(key);
+        self.submit_next(workload, random, start);
+    }
+}
+
 #[inline]
 fn connection_of<C>(connections: &mut [C], tag: usize) -> &mut C {
     match connections {

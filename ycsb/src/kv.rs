@@ -148,7 +148,7 @@ impl Benchmark for KeyValue {
         target.fill(TABLE, 0..self.keys, |number| Put { writer: 0, number }.value())
     }
 
-    fn attach(&mut self, _: &serde_json::Value, process: Process) -> Result<()> {
+    fn attach(&mut self, _: &serde_json::Value, process: Process, _: &Target) -> Result<()> {
         self.process = process;
         Ok(())
     }

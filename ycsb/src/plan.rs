@@ -38,6 +38,8 @@ pub struct Plan {
     /// The share of each client thread's time that goes to the application's own work. It is below
     /// 100. Unless it is 0, the thread never waits.
     pub application_percent: f64,
+    /// Whether to keep a sample of the calls, with the decisions that placed them.
+    pub traces: bool,
 }
 
 impl Plan {
@@ -56,6 +58,7 @@ impl Plan {
             repeat: 0,
             timeline: None,
             application_percent: 0.0,
+            traces: false,
         }
     }
 

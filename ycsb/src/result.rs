@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bottleneck, Interval, Tally};
+use crate::{Bottleneck, Interval, Tally, TracedCall};
 
 /// The result of a run. What was not measured is `None`.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -15,6 +15,9 @@ pub struct Run {
     pub placement: String,
     /// What carried the calls: `tcp`, `udp` or `dpdk`.
     pub transport: String,
+    /// What the user has called it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
     /// The workload's parameters.
     pub params: serde_json::Value,
     /// Whether the time was virtual.
@@ -94,6 +97,9 @@ pub struct Run {
     /// See [`Plan::timeline`](crate::Plan::timeline).
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub timeline: Vec<Interval>,
+    /// See [`Plan::traces`](crate::Plan::traces).
+    #[serde(skip)]
+    pub trace: Vec<TracedCall>,
 }
 
 /// The calls of one function.

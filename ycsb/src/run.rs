@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use crate::client_thread::{ClientThread, Share};
 use crate::timeline::Timeline;
+use crate::trace::Tracer;
 use crate::usage::{Reading, ratio};
 use crate::{Benchmark, Error, FunctionTally, Plan, Process, Result, Run, Tally, Target};
 
@@ -34,7 +35,7 @@ pub fn run_with_progress<W: Benchmark>(
     let wrong_state = check_state(workload, target, trackers)?;
     run.params = workload.params();
     run.failure = run.failure.or(wrong_state);
-    run.verified = run.failure.is_none();
+    run.verified = run.failure.is_none() && workload.has_checks();
     Ok(run)
 }
 
@@ -97,6 +98,7 @@ fn summarize(
         workload: workload.into(),
         placement: plan.policy.to_string(),
         transport: target.transport().into(),
+        label: None,
         params,
         simulated: false,
         verified: false,
@@ -136,7 +138,9 @@ fn summarize(
         by_function,
         shift_ms: shares[0].has_shifted.then_some(plan.length.as_secs_f64() * 500.0),
         timeline,
+        trace: Vec::new(),
     };
+    run.trace = Tracer::merge(shares.into_iter().filter_map(|share| share.tracer), &run);
     run.bottleneck = run.find_bottleneck();
     Ok(run)
 }

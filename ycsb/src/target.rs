@@ -5,7 +5,9 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use splinter_client::control::{Answer, Command};
-use splinter_client::{Builder, Completion, Datagrams, Placement, Polled, Replace, blocking};
+use splinter_client::{
+    Builder, Completion, Datagrams, Placement, Polled, Replace, Session, blocking,
+};
 
 use crate::{Error, Result};
 
@@ -24,6 +26,8 @@ const CHANNEL_RECHECK: Duration = Duration::from_millis(1);
 pub struct Target {
     builder: Builder,
     address: String,
+    /// The builder's tenant and token, if it has any.
+    login: (String, String),
     /// A session to use in place of a new connection.
     session: Option<blocking::Client>,
     /// The network of the channel that measured clients take.
@@ -35,7 +39,52 @@ impl Target {
     pub fn new(builder: Builder, address: impl ToString) -> Self {
         // Set-up and checks stay on the server, so that they do not depend on what is measured.
         let builder = builder.placement(Placement::Server);
-        Self { builder, address: address.to_string(), session: None, channel: None }
+        Self {
+            builder,
+            address: address.to_string(),
+            login: Default::default(),
+            session: None,
+            channel: None,
+        }
+    }
+
+    /// The same server, in a tenant and with a token.
+    #[must_use]
+    pub fn in_tenant(&self, tenant: &str, token: &str) -> Self {
+        let builder = self.builder.clone().tenant(tenant).token(token);
+        Self { builder, login: (tenant.into(), token.into()), session: None, ..self.clone() }
+    }
+
+    /// A further tenant of a workload, or with `None` this one. Its name begins with this one's, so
+    /// that a workload never meets the tenants of others. It takes the operator's token.
+    pub(crate) fn beside(&self, name: Option<&str>) -> Self {
+        match (name, &self.login) {
+            (None, _) => self.clone(),
+            (Some(name), (own, token)) if own.is_empty() => self.in_tenant(name, token),
+            (Some(name), (own, token)) => self.in_tenant(&format!("{own}-{name}"), token),
+        }
+    }
+
+    /// The same, and adds that tenant unless it is there.
+    pub(crate) fn add_beside(&self, name: Option<&str>) -> Result<Self> {
+        let other = self.beside(name);
+        if name.is_some()
+            && let Answer::Tenants { tenants } = self.ask(&Command::ListTenants, &[])?
+            && tenants.iter().all(|tenant| tenant.name != other.login.0)
+        {
+            self.add_tenant(&other.login.0)?;
+        }
+        Ok(other)
+    }
+
+    /// A new client's session in that tenant.
+    pub(crate) fn session_beside(
+        &self,
+        name: Option<&str>,
+        client: &mut Polled,
+    ) -> Result<Session> {
+        let (tenant, token) = &self.beside(name).login;
+        Ok(if name.is_some() { client.open_session(tenant, token)? } else { client.session() })
     }
 
     /// The same target, whose measured clients take a datagram channel. Set-up and checks stay on TCP.
@@ -52,12 +101,8 @@ impl Target {
     /// Another tenant of an open server. Its set-up and checks share this target's connection if
     /// it has one, so that a thousand tenants do not need a thousand.
     pub(crate) fn tenant(&self, name: &str) -> Result<Self> {
-        Ok(Self {
-            builder: self.builder.clone().tenant(name),
-            address: self.address.clone(),
-            session: Some(self.blocking()?.open_session(name, "")?),
-            channel: self.channel.clone(),
-        })
+        let session = Some(self.blocking()?.open_session(name, "")?);
+        Ok(Self { session, ..self.in_tenant(name, "") })
     }
 
     /// The same target, with one connection for all its set-up and checks.

@@ -158,7 +158,12 @@ impl Benchmark for TenantChase {
         Vec::new()
     }
 
-    fn open_sessions(&self, sessions: &mut Vec<Session>, client: &mut Polled) -> Result<()> {
+    fn open_sessions(
+        &self,
+        sessions: &mut Vec<Session>,
+        client: &mut Polled,
+        _: &Target,
+    ) -> Result<()> {
         for (tenant, token) in self.group().tokens.iter().enumerate() {
             sessions.push(client.open_session(&self.group().name_of(tenant), token)?);
         }

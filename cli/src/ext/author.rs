@@ -5,13 +5,14 @@ use std::path::Path;
 
 use anyhow::Result;
 use serde_json::json;
-use splinter_build::Compiler;
 use splinter_console::Usage;
+use splinter_console::input::shell_word;
 use splinter_console::text::printable;
+use splinter_console::upload::Upload;
 use splinter_console::{Common, output};
 use splinter_wire::control::Extension;
 
-use super::print::{print_extension, while_compiling};
+use super::print::print_extension;
 
 pub(super) fn new(common: &Common, folder: &Path) -> Result<()> {
     splinter_build::new_crate(folder)?;
@@ -32,18 +33,8 @@ pub(super) fn new(common: &Common, folder: &Path) -> Result<()> {
     ))?)
 }
 
-/// A path in a form that can be pasted into a shell.
-fn shell_word(path: &str) -> String {
-    if path.chars().all(|letter| letter.is_alphanumeric() || "/._-".contains(letter)) {
-        return path.into();
-    }
-    format!("'{}'", path.replace('\'', r"'\''"))
-}
-
 pub(super) fn build(common: &Common, path: &Path, out: Option<&Path>) -> Result<()> {
-    let source = splinter_build::read_source(path)?;
-    output::note(format_args!("compiling {}", source.name));
-    let artifact = while_compiling(|| Compiler::new().compile(&source))?;
+    let artifact = Upload::Source(splinter_build::read_source(path)?).compiled()?;
     if let Some(out) = out {
         fs::write(out, artifact.bytes())
             .map_err(|error| Usage(format!("cannot write {out:?}: {error}")))?;

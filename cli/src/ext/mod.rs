@@ -31,7 +31,7 @@ pub(crate) enum ExtCommand {
     },
     /// Install an extension, or replace the one of the same name
     Install {
-        #[arg(value_name = "DIR_OR_BUNDLED_NAME", help = install::what_to_install())]
+        #[arg(value_name = "DIR_OR_BUNDLED_NAME", help = splinter_console::upload::what_to_install())]
         what: PathBuf,
         /// Replace the installed version even if that breaks its callers
         #[arg(long)]

@@ -1,10 +1,10 @@
-//! What the `ext` commands show: an extension, and the progress of its compilation.
+//! How the `ext` commands show an extension.
 
 use std::io;
 
 use splinter_artifact::Signature;
+use splinter_console::output;
 use splinter_console::text::printable;
-use splinter_console::{output, progress};
 use splinter_wire::control::Extension;
 
 /// Enough digits of a hash to tell versions apart by eye.
@@ -26,12 +26,4 @@ pub(super) fn print_extension(prefix: &str, extension: &Extension) -> io::Result
         }
     }
     Ok(())
-}
-
-pub(super) fn while_compiling<T>(compile: impl FnOnce() -> T) -> T {
-    progress::while_waiting(
-        "compiling",
-        "the first extension takes longest, since the API is compiled too",
-        compile,
-    )
 }

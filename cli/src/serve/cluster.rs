@@ -56,7 +56,7 @@ fn both<A, B>(first: Option<A>, second: Option<B>, flags: &str) -> Result<Option
 
 fn password_in(file: &Path) -> Result<String, Usage> {
     input::check_private(file)?;
-    let text = super::values::text_of(file)
+    let text = splinter_console::input::text_of(file)
         .map_err(|why| Usage(format!("cannot read {file:?}: {why}")))?;
     let password =
         Some(text.trim_end_matches('\n')).filter(|it| !it.is_empty() && !it.contains('\n'));

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use splinter_console::Usage;
+use splinter_console::input::text_of;
 use splinter_server::{Config, nearest_name};
 use splinter_text_file::excerpt;
 use toml::{Spanned, Value};
 
 use super::options::Options;
-use super::values::text_of;
 
 /// Adds a file's settings to `config`, and returns that with the file's options.
 pub(super) fn read(path: &Path, mut config: Config) -> Result<(Config, Options), Usage> {

@@ -117,6 +117,7 @@ impl Rates {
     }
 }
 
+/// Those that had a call end in the interval, the busiest first.
 fn functions(before: &Look, after: &Look, seconds: f64) -> Vec<FunctionRates> {
     let named = before.functions.iter().map(|(tenant, it)| ((tenant, &it.function), it));
     let (earlier, uncalled): (HashMap<_, _>, _) = (named.collect(), FunctionStats::default());
@@ -137,7 +138,7 @@ fn functions(before: &Look, after: &Look, seconds: f64) -> Vec<FunctionRates> {
             records: new.records,
         }
     });
-    let mut rates: Vec<_> = rates.collect();
+    let mut rates: Vec<_> = rates.filter(|it| it.calls_per_s > 0.0).collect();
     rates.sort_by(|left, right| right.calls_per_s.total_cmp(&left.calls_per_s));
     rates
 }

@@ -187,13 +187,12 @@ fn functions(
         } else {
             String::new()
         };
-        let share = |share| if it.calls_per_s > 0.0 { percent(share) } else { UNMEASURED.into() };
         [
             clipped(&(tenant + &it.function), width.saturating_sub(FUNCTION_FIGURES).max(8)),
             rate(it.calls_per_s),
-            share(1.0 - it.on_client_share),
-            share(it.on_client_share),
-            share(it.pushed_back_share),
+            percent(1.0 - it.on_client_share),
+            percent(it.on_client_share),
+            percent(it.pushed_back_share),
             time(it.compute_ns),
             it.records.map_or(UNMEASURED.into(), |records| format!("{records:.1}")),
         ]

@@ -42,6 +42,10 @@ fn busy_server(site: &Site) -> Server {
         tenant.install(splinter_ext::KV, Default::default()).unwrap();
         assert_eq!(tenant.invoke("kv.increment", ("t", b"k", 1)), Ok(1));
     }
+    server.run(&["ext", "install", "chase"]).text();
+    server
+        .run(&["invoke", "chase.run", "0", "0", "200000", "true", "--placement", "server"])
+        .text();
     server.run(&["tenant", "quota", "t0", "1MiB"]).text();
     server
 }
@@ -56,6 +60,7 @@ fn every_call_is_counted_under_a_bounded_number_of_labels() {
         &[
             "\nsplinter_ready 1\n",
             "\nsplinter_tenants 106\n",
+            "_kept_calls_total{tenant=\"default\",reason=\"the client asked for that\"} 1\n",
             "splinter_tenant_quota_bytes{tenant=\"t0\"} 1048576\n",
             "_calls_total{tenant=\"t98\",function=\"kv.increment\",place=\"server\"} 1\n",
             "_calls_total{tenant=\"(other)\",function=\"(other)\",place=\"server\"} 6\n",

@@ -121,26 +121,43 @@ fn many_workers_and_functions_fit_and_a_lost_server_is_told() {
         None,
     ));
     let operator = server.client();
+    let mut tenants = Vec::new();
     for number in 0..20 {
         let name = format!("{number}-{}", "long".repeat(15));
         server.run(&["tenant", "add", &name]).text();
         let tenant = operator.open_session(&name, "").unwrap();
         tenant.install(splinter_ext::KV, Default::default()).unwrap();
-        assert_eq!(tenant.invoke("kv.increment", ("t", b"k", 1)), Ok(1));
+        tenants.push(tenant);
     }
+    let caller = keep_calling(tenants);
     let mut terminal = Terminal::top(&server, &[]);
     terminal.expect(&["on client", "and 10 more", "…/kv.increment", "and 13 more", "q quits"]);
     server.stop(libc::SIGKILL);
     terminal.expect(&["these figures are old"]);
     terminal.press("\x03");
     terminal.end();
+    drop(caller);
+}
+
+/// Has each client call `kv.increment` again and again, until the result is dropped.
+fn keep_calling(clients: Vec<splinter_client::blocking::Client>) -> Arc<()> {
+    let owner = Arc::new(());
+    let is_wanted = Arc::downgrade(&owner);
+    thread::spawn(move || {
+        let call = |client: &splinter_client::blocking::Client| {
+            client.invoke::<i64>("kv.increment", ("t", b"k", 1)).is_ok()
+        };
+        while is_wanted.strong_count() > 0 && clients.iter().all(call) {}
+    });
+    owner
 }
 
 #[test]
 fn a_tenant_sees_only_its_own_and_a_script_gets_one_interval() {
     let server = Server::start();
     server.run(&["ext", "install", "kv"]).text();
-    server.run(&["invoke", "kv.increment", "t", "k", "1"]).text();
+    server.run(&["invoke", "kv.put", "t", "idle", "1"]).text();
+    let _caller = keep_calling(vec![server.client()]);
     let token = server.run(&["tenant", "add", "acme"]).text().trim().to_owned();
     let mut terminal = Terminal::top(&server, &["--token", &token]);
     let screen = terminal.expect(&["tenant acme", "function", "shown to the operator"]);
@@ -148,11 +165,12 @@ fn a_tenant_sees_only_its_own_and_a_script_gets_one_interval() {
     terminal.press("+q");
     terminal.end();
 
-    assert_has(
-        server.run(&["top", "--interval", "0.1"]).text(),
-        &["k = 2 ", "default/kv.increment"],
-    );
-    let rates = server.run(&["top", "--interval", "0.1", "--json"]).json();
-    assert_eq!(rates["functions"][0]["function"], "kv.increment");
+    wait_until("a call ends within an interval", || {
+        let screen = server.run(&["top", "--interval", "0.1"]).text().to_owned();
+        let rates = server.run(&["top", "--interval", "0.1", "--json"]).json();
+        assert!(screen.contains("k = 2 ") && !format!("{screen}{rates}").contains("kv.put"));
+        screen.contains("default/kv.increment")
+            && rates["functions"][0]["function"] == "kv.increment"
+    });
     server.run(&["top", "--interval", "0"]).assert_fails(2, &["0.1 to 3600"]);
 }

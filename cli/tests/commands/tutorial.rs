@@ -1,4 +1,4 @@
-//! Follows `docs/tutorial.md` as its reader would, in a folder outside the checkout.
+//! Follows the tutorial and other pages as their reader would, in a folder outside the checkout.
 //!
 //! A `console` block holds commands, each followed by its output. Any other block is a file, which
 //! a comment on its first line names; with `, in part` after the name, it quotes that file.
@@ -18,14 +18,14 @@ const WILDCARD: &str = "...";
 
 #[test]
 fn the_tutorials_functions_install_and_answer_as_shown() {
-    let ran = Reader::new().follow(|line| !line.starts_with("cargo "));
+    let ran = Reader::new().follow(TUTORIAL, |line| !line.starts_with("cargo "));
     assert_has(&ran, &["invoke counter.add", "invoke limiter.allow", "invoke shop.checkout"]);
 }
 
 #[test]
 #[ignore = "builds three crates outside the checkout"]
 fn the_whole_tutorial_runs_and_its_service_calls_a_function_in_every_placement() {
-    let ran = Reader::new().follow(|_| true);
+    let ran = Reader::new().follow(TUTORIAL, |_| true);
     assert_has(&ran, &["cargo test", "test result: ok", "cargo run"]);
     let places =
         [("server", "Server"), ("client", "Client"), ("asfp", "Server"), ("auto", "Server")];
@@ -33,6 +33,24 @@ fn the_whole_tutorial_runs_and_its_service_calls_a_function_in_every_placement()
         let line = ran.lines().find(|line| line.starts_with(&format!("{placement}: ")));
         assert!(line.is_some_and(|line| line.ends_with(place)), "{placement} in:\n{ran}");
     }
+}
+
+#[test]
+fn a_new_function_is_measured_and_its_placement_drawn() {
+    let mut reader = Reader::new();
+    reader.follow(include_str!("../../../docs/own-functions.md"), |_| true);
+    let read = |name| fs::read(reader.folder.path().join(name)).unwrap();
+    assert!(
+        read("add/trace.pdf").starts_with(b"%PDF")
+            && read("quote/trace.png").starts_with(b"\x89PNG")
+    );
+    let figures =
+        fs::read_dir(reader.folder.path().join("quote")).unwrap().map(|it| it.unwrap().path());
+    let mut figures = figures.filter(|path| path.extension().is_some_and(|it| it == "json"));
+    assert!(figures.any(|path| {
+        let figure: serde_json::Value = serde_json::from_slice(&fs::read(path).unwrap()).unwrap();
+        figure["figure"]["panels"][0]["kind"] == "map"
+    }));
 }
 
 #[test]
@@ -58,9 +76,9 @@ impl Reader {
     }
 
     /// Goes through the page, and returns the `wanted` commands with what they printed.
-    fn follow(mut self, wanted: impl Fn(&str) -> bool) -> String {
+    fn follow(&mut self, page: &str, wanted: impl Fn(&str) -> bool) -> String {
         let mut transcript = String::new();
-        for block in TUTORIAL.split("\n```").skip(1).step_by(2) {
+        for block in page.split("\n```").skip(1).step_by(2) {
             let (language, body) = block.split_once('\n').unwrap();
             if language != "console" {
                 self.take_file(body);
@@ -139,7 +157,7 @@ impl Reader {
             .args(["-c", &format!("exec {line} 2>&1")])
             .current_dir(&self.folder)
             .env("PATH", env::join_paths(path).unwrap())
-            .env("SPLINTER_SERVER", &self.server.as_ref().expect("a server comes first").address)
+            .envs(self.server.iter().map(|server| ("SPLINTER_SERVER", &server.address)))
             .env("CARGO_NET_OFFLINE", "true")
             .env("CARGO_TERM_COLOR", "never")
             .env("CARGO_TARGET_DIR", Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap());

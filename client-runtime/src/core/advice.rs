@@ -105,7 +105,7 @@ impl AdviceCache {
 
     /// S: the server's queue at the last advice, with what has been sent and answered since. It is
     /// at least this client's own calls, some of which the server may not have read by then.
-    fn server_ns(&self) -> u64 {
+    pub(super) fn server_ns(&self) -> u64 {
         let (Advice { queue_ns, workers, .. }, sent_then_ns) = self.latest;
         let reported_ns = (u64::from(queue_ns) + self.sent_ns).saturating_sub(sent_then_ns);
         reported_ns.max(self.sent_ns / u64::from(workers.max(1)))

@@ -118,6 +118,7 @@ impl Calls {
             stage: CallStage::Queued,
         };
         let Some(mut pending) = io.admit(options, Some(tag), Work::Call(call)) else { return };
+        self.explanations.note_submitted(pending.route.call);
         let request = &mut pending.call().request;
         extend(request, function.as_bytes());
         extend(request, arguments);
@@ -126,7 +127,11 @@ impl Calls {
                 self.start_as_advised(pending, policy, io)
             }
             None if placement == Placement::Client => {
-                self.explanations.add("the client started it because its placement is `client`");
+                self.explanations.note_started(
+                    pending.route.call,
+                    "its placement is `client`",
+                    [None; 2],
+                );
                 self.start_here(pending, Place::Client, io);
             }
             _ => self.start_on_server(pending, io),
@@ -152,7 +157,10 @@ impl Calls {
             // Calls that wait for their code are in no backlog, so nothing would stop more joining.
             Start::Here if self.extensions.is_coming(session, call.names().0) => {}
             Start::Here => {
-                self.explanations.add("the client started it because its function is habitually in class C, and the server had the longer queue");
+                let why =
+                    "its function is habitually in class C, and the server had the longer queue";
+                let queues_ns = [self.advice_cache.server_ns(), load.backlog_ns].map(Some);
+                self.explanations.note_started(pending.route.call, why, queues_ns);
                 return self.start_here(pending, Place::Client, io);
             }
             Start::OnServer(server_ns) => call.server_ns = server_ns,
@@ -224,7 +232,8 @@ impl Calls {
                 let may_move = policy(call.placement).is_some() && !refused;
                 let placement = if may_move { call.placement } else { Placement::Server };
                 let (aborts, explain) = (call.report.aborts, self.explanations.are_wanted());
-                let hints = Hints { aborts, explain, age_ns, ..Hints::NONE };
+                let trace = self.explanations.trace_of(route.call).is_some();
+                let hints = Hints { aborts, explain, trace, age_ns, ..Hints::NONE };
                 io.send(route, &Invoke { placement, function, arguments }, hints);
             }
             CallStage::Fetching(job) => {
@@ -553,6 +562,7 @@ impl Calls {
     }
 
     fn finish_here<T>(&mut self, pending: Box<Pending<T>>, job: Box<Job>, io: &mut Io<T>) {
+        self.explanations.note_ended(job.id, &job.call);
         let output = match job.call.outcome().expect("the job has ended") {
             Ok(result) => Ok(Output::Returned(Bytes::from_slice(result))),
             Err(failure) => Err(Error::refusal(failure.clone())),

@@ -425,7 +425,7 @@ impl<T> Core<T> {
         let route = envelope.route;
         match (route.call, reply) {
             (CallId(0), notice) => self.handle_notice(notice),
-            (_, Reply::Explanation(explanation)) => calls.explanations.add(explanation.text),
+            (call, Reply::Explanation(it)) => calls.explanations.note_told(call, it.text),
             (ASKING, reply) => io.connection.handle_channel_offer(reply),
             (OPENING, Reply::Opened(opened)) => self.handle_opened(route.session, opened),
             (OPENING, Reply::Failure(failure)) => {

@@ -9,6 +9,7 @@ use crate::Usage;
 
 /// Far more than any certificate, secret or artifact, and an end to a device that has none.
 const FILE_BYTES_MAX: u64 = 256 << 20;
+const TEXT_BYTES_MAX: u64 = 1 << 20;
 
 /// The whole of a file, which may be a pipe.
 pub fn read(path: &Path) -> Result<Vec<u8>, Usage> {
@@ -25,6 +26,16 @@ pub fn read(path: &Path) -> Result<Vec<u8>, Usage> {
 /// The same for a file that holds a secret.
 pub fn read_secret(path: &Path) -> Result<Vec<u8>, Usage> {
     check_private(path).and_then(|()| read(path))
+}
+
+/// The text of a file that a person wrote, with plain line ends.
+pub fn text_of(path: &Path) -> Result<String, Box<dyn std::error::Error>> {
+    let mut bytes = Vec::new();
+    let file = File::open(path)?;
+    if file.take(TEXT_BYTES_MAX + 1).read_to_end(&mut bytes)? as u64 > TEXT_BYTES_MAX {
+        Err("it is over the limit of 1 MiB")?;
+    }
+    Ok(splinter_text_file::decode_exactly(&bytes)?.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// Refuses a file that every user can read or write. Its group may, which is how keys are shared.

@@ -10,6 +10,7 @@ pub mod moves;
 pub mod output;
 pub mod progress;
 pub mod text;
+pub mod upload;
 mod usage;
 
 pub use common::Common;

@@ -5,6 +5,7 @@ use splinter_artifact::{Manifest, Source};
 
 use crate::Rights;
 pub use crate::cluster::*;
+pub use crate::decision::{Decision, Placed};
 pub use crate::stats::*;
 
 /// What a session can ask of the server's control thread.

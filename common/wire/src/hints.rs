@@ -13,6 +13,7 @@ const EXPLAIN: u64 = 10;
 const ADVICE: u64 = 11;
 const AGE_NS: u64 = 12;
 const HAS_FAILED: u64 = 14;
+const TRACE: u64 = 16;
 
 /// The hints that this release knows. Zero stands for one that is absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -29,6 +30,8 @@ pub struct Hints {
     pub slowness_percent: u32,
     /// On a call: its caller wants to be told why it runs where it does.
     pub explain: bool,
+    /// The same, as a [`Decision`](crate::control::Decision) in JSON.
+    pub trace: bool,
     /// From a client that has run a call: it has ended in an error.
     pub has_failed: bool,
     /// On the reply to a call: about starting further calls of its function.
@@ -88,6 +91,7 @@ impl Hints {
         now_us: 0,
         slowness_percent: 0,
         explain: false,
+        trace: false,
         has_failed: false,
         advice: None,
     };
@@ -124,6 +128,7 @@ impl Hints {
             (EXPLAIN, self.explain.into()),
             (AGE_NS, self.age_ns),
             (HAS_FAILED, self.has_failed.into()),
+            (TRACE, self.trace.into()),
         ] {
             if value != 0 {
                 tag.put(out);
@@ -149,6 +154,7 @@ impl Hints {
                 }
                 EXPLAIN => hints.explain = reader.field::<u64>()? != 0,
                 HAS_FAILED => hints.has_failed = reader.field::<u64>()? != 0,
+                TRACE => hints.trace = reader.field::<u64>()? != 0,
                 ADVICE => hints.advice = Advice::take(reader.field()?),
                 tag if tag % 2 == 0 => _ = reader.field::<u64>()?,
                 _ => _ = reader.field::<&[u8]>()?,

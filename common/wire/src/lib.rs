@@ -12,6 +12,7 @@
 pub mod channel;
 mod cluster;
 pub mod control;
+mod decision;
 mod failure;
 mod field;
 mod frame;

@@ -145,9 +145,9 @@ fields! {
         address: &'a str,
     }
 
-    /// Comes ahead of the reply to a call that has the hint `explain`, and answers nothing.
+    /// Comes ahead of the reply to a call that has the hint `explain` or `trace`, and answers nothing.
     Explanation<'a> = 14 {
-        /// Why the call ran on the server or was pushed back, for a person to read.
+        /// Why the call ran on the server or was pushed back, in words or in JSON.
         text: &'a str,
     }
 

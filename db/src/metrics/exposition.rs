@@ -117,6 +117,7 @@ fn tenants(out: &mut Exposition, node: &Node, named: usize) {
     for each in named {
         tenant(out, &stats::summary(each), &stats::activity(each));
         functions(out, &each.name, stats::functions(each), FUNCTIONS_MAX);
+        kept(out, &each.name, &stats::kept([each]));
     }
     let summaries = rest.iter().map(|each| (stats::summary(each), stats::activity(each)));
     let sums = summaries.reduce(|(mut sum, activities), (summary, activity)| {
@@ -127,6 +128,15 @@ fn tenants(out: &mut Exposition, node: &Node, named: usize) {
     if let Some((sum, activity)) = sums {
         tenant(out, &control::Tenant { name: OTHER.into(), quota_bytes: None, ..sum }, &activity);
         functions(out, OTHER, rest.iter().flat_map(|each| stats::functions(each)), 0);
+        kept(out, OTHER, &stats::kept(rest));
+    }
+}
+
+/// The reasons are the server's own, so there are few.
+fn kept(out: &mut Exposition, tenant: &str, reasons: &BTreeMap<String, u64>) {
+    for (reason, calls) in reasons {
+        let help = "Heavy calls that were not pushed back, by the reason.";
+        out.add("tenant_kept_calls_total", help, &[("tenant", tenant), ("reason", reason)], calls);
     }
 }
 

@@ -48,7 +48,7 @@ pub(crate) fn mix(args: &MixArgs, keys: Option<usize>, seed: u64) -> Result<Mix>
         ml: (!kinds.is_empty()).then(|| ml(&args.data, &kinds, keys, seed)).transpose()?,
         auth: (weights.auth() > 0.0).then(|| auth(&args.cost, keys)),
     };
-    Ok(Mix::new(parts, weights))
+    Ok(Mix::new(parts, weights).with_tenants(args.own_tenants))
 }
 
 fn dataset(args: &DataArgs, points: Option<usize>, seed: u64) -> Result<Dataset> {
@@ -61,7 +61,9 @@ fn dataset(args: &DataArgs, points: Option<usize>, seed: u64) -> Result<Dataset>
     };
     let in_file = |fault: &dyn Display| Usage(format!("{}: {fault}", path.display()));
     let file = File::open(path).map_err(|error| in_file(&error))?;
-    let parsed = csv.read_dataset(file, &args.label, |_| {}).map_err(|error| in_file(&error))?;
+    let parsed = csv
+        .read_dataset(file, args.label_column.as_deref().unwrap_or(reference::LABEL), |_| {})
+        .map_err(|error| in_file(&error))?;
     parsed.notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
     Ok(parsed.data)
 }

@@ -19,6 +19,7 @@ use crate::testbed::{self, Testbed};
 pub fn demo(common: &Common, args: DemoArgs) -> Result<ExitCode> {
     let DemoArgs { graph, suggest, load } = args;
     checks::refuse_phases(&load, "the demo")?;
+    checks::refuse_sweeps(&load, "the demo")?;
     checks::check_options(common, &load)?;
     let mut mix = TaoMix::PROFILE;
     mix.suggest_percent = suggest;
@@ -27,10 +28,10 @@ pub fn demo(common: &Common, args: DemoArgs) -> Result<ExitCode> {
     let mut testbed = Testbed::new(common, &load)?;
     output::note("loading the graph and checking every node's degree");
     testbed.set_up(&mut copies)?;
-    let results = testbed.measure(&mut copies)?;
+    let results = testbed.sweep(&mut copies, &[(None, ())], |_, (), _| Ok(()))?;
     let conclusion = conclusion(&results, &load.transports);
     let parts = [introduction(&copies[0], suggest), comparison(&results), conclusion];
-    results.publish(common.json, load.out.as_deref(), &parts.join("\n\n"))
+    results.publish(common.json, &load, &parts.join("\n\n"))
 }
 
 fn introduction(workload: &SocialGraph, suggest_percent: f64) -> String {

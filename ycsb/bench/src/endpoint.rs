@@ -96,7 +96,7 @@ impl Endpoint {
         } else {
             &[]
         };
-        let k = load.overload_k.map(|k| k.to_string());
+        let k = load.overload_k.first().map(|k| k.to_string());
         let mut options = channel.to_vec();
         options.extend(load.settings.iter().flat_map(|setting| ["--set", setting]));
         options.extend(k.iter().flat_map(|k| ["--overload-k", k]));

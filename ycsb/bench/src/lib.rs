@@ -3,7 +3,9 @@
 //! `splinter-workloads` makes the load. This crate finds it a server and cores, and prints.
 
 mod applications;
+mod call;
 mod checks;
+mod compare;
 mod demo;
 mod disk;
 mod endpoint;
@@ -11,18 +13,22 @@ mod graph;
 mod measure;
 mod moving;
 mod neighbours;
+mod noise;
 mod options;
 mod pair;
 mod phases;
 mod results;
 mod saved;
 mod scratch;
+mod series;
 mod server;
 mod spread;
 mod summary;
 mod table;
 mod tenants;
 mod testbed;
+mod trace;
+mod tuning;
 mod watch;
 mod ycsb;
 
@@ -34,9 +40,9 @@ use splinter_console::Usage;
 use splinter_workloads::{Aggregate, Bank, Chase, ChaseOptions, KeyValue, TaoMix};
 
 pub use self::demo::demo;
-use self::measure::measure;
+use self::measure::{measure, sweep};
 pub use self::options::{BenchArgs, DemoArgs, OPEN_LOOP_IN_FLIGHT, count};
-use self::options::{Shares, WorkloadArgs};
+use self::options::{LoadArgs, MixArgs, Shares, WorkloadArgs};
 pub use self::pair::{Moves, Pair, etcd_program};
 pub use self::results::Machine;
 pub use self::scratch::ScratchTenant;
@@ -49,9 +55,16 @@ const BANK_KEYS: usize = 100_000;
 
 /// Runs `splinter bench`.
 pub fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
-    let BenchArgs { workload, keys, mut load } = args;
+    let BenchArgs { mut workload, keys, mut load } = args;
     checks::check_options(common, &load)?;
+    if let WorkloadArgs::Ml { data, .. } | WorkloadArgs::Mix(MixArgs { data, .. }) = &mut workload
+        && data.data.is_some()
+    {
+        data.label_column = data.label_column.take().or_else(|| load.label.take());
+    }
     match workload {
+        WorkloadArgs::Call(args) => call::measure(common, &load, &args),
+        WorkloadArgs::Compare { before, after } => compare::compare(common, [&before, &after]),
         WorkloadArgs::Kv { writes } => {
             load.without_placement("kv")?;
             measure(common, &load, || Ok(KeyValue::new(keys.unwrap_or(KV_KEYS) as u64, writes)))
@@ -70,17 +83,19 @@ pub fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
             let yielding = !no_yield;
             let options = ChaseOptions {
                 keys,
-                reads,
-                compute_ns,
+                reads: reads[0],
+                compute_ns: compute_ns[0],
                 yielding,
                 yield_ns,
                 heavy,
                 shift_compute_ns,
             };
-            if tenants.is_empty() {
-                measure(common, &load, || Ok(Chase::new(options)))
-            } else {
-                tenants::measure(common, &load, options, &tenants, tenant_skew)
+            match (&tenants[..], reads.len() * compute_ns.len()) {
+                ([], _) => chase(common, &load, options, &reads, &compute_ns),
+                (_, 1) => tenants::measure(common, &load, options, &tenants, tenant_skew),
+                _ => bail!(Usage(
+                    "--tenants takes one number for each of --reads and --compute-ns".into()
+                )),
             }
         }
         WorkloadArgs::Merge { files } => phases::merge(common, &load, &files),
@@ -115,4 +130,26 @@ pub fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
             measure(common, &load, || graph::workload(graph.as_deref(), keys, mix, load.seed))
         }
     }
+}
+
+/// Measures `chase` with each combination of reads and compute.
+fn chase(
+    common: &Common,
+    load: &LoadArgs,
+    first: ChaseOptions,
+    all_reads: &[u32],
+    times_ns: &[u64],
+) -> Result<ExitCode> {
+    let count = all_reads.len() * times_ns.len();
+    checks::check_series(load, count)?;
+    checks::check_list("reads", all_reads)?;
+    checks::check_list("compute-ns", times_ns)?;
+    let variant = |reads, compute_ns| {
+        let name = (count > 1).then(|| format!("reads {reads}, compute {compute_ns} ns"));
+        (name, ChaseOptions { reads, compute_ns, ..first })
+    };
+    let variants =
+        all_reads.iter().flat_map(|&reads| times_ns.iter().map(move |&it| variant(reads, it)));
+    let copies = testbed::copies(common, load, || Ok(Chase::new(first)))?;
+    sweep(common, load, copies, &Vec::from_iter(variants), Chase::reshape)
 }

@@ -24,6 +24,7 @@ pub(crate) fn measure(
 ) -> Result<ExitCode> {
     checks::require_own_server(common, "move")?;
     checks::refuse_phases(&load, "move")?;
+    checks::refuse_sweeps(&load, "move")?;
     load.without_placement("move")?;
     if load.transports != [Transport::Tcp] {
         bail!(Usage("move is measured over TCP; leave --transport out".into()));
@@ -43,12 +44,13 @@ pub(crate) fn measure(
         "started etcd and two servers; loading {} records",
         grouped(keys as f64)
     ));
-    let (mut workload, plans, mut runs) =
-        (pair.load(keys as u64, writes)?, load.plans(pair.clients, USUAL_IN_FLIGHT), Vec::new());
-    for (plan, number) in plans.iter().zip(1..) {
-        let run = runs.push_mut(pair.measure(&mut workload, plan)?);
+    let (mut workload, mut runs) = (pair.load(keys as u64, writes)?, Vec::new());
+    let steps = load.repeated(&load.round(1, pair.clients, USUAL_IN_FLIGHT));
+    for (step, number) in steps.iter().zip(1..) {
+        let run = runs.push_mut(pair.measure(&mut workload, &step.plan)?);
         run.build = splinter_server::build().map(Into::into);
-        watch::note_end(run, "move", number, plans.len());
+        run.label.clone_from(&load.label);
+        watch::note_end(run, "move", number, steps.len());
         if run.failure.is_some() {
             break;
         }
@@ -56,7 +58,7 @@ pub(crate) fn measure(
     let (machine, cores) = (Machine::describe(allowed.len()), pair.cores.clone());
     let results = Results { machine, cores, runs, sources: Vec::new(), trackers: None, disk: None };
     let text = format!("{}\n\n{}", summary(&results.runs, keys as f64), results.verdict());
-    results.publish(common.json, load.out.as_deref(), &text)
+    results.publish(common.json, &load, &text)
 }
 
 fn summary(runs: &[Run], records: f64) -> String {

@@ -9,7 +9,7 @@ use splinter_console::Usage;
 use splinter_workloads::{Case, NeighbourTally, Neighbourhood, Policy, Run, USUAL_IN_FLIGHT};
 
 use crate::checks;
-use crate::options::{LoadArgs, Transport};
+use crate::options::{LoadArgs, Rate, Transport};
 use crate::table::{self, grouped, latency, time};
 use crate::testbed::Testbed;
 
@@ -23,16 +23,17 @@ pub(crate) fn measure(
     keys: Option<usize>,
 ) -> Result<ExitCode> {
     checks::require_own_server(common, "bench neighbours")?;
+    checks::refuse_sweeps(&load, "bench neighbours")?;
     if load.clients.is_some() {
         bail!(Usage("--clients does not apply: each tenant has one client thread".into()));
     }
     if load.transports.len() > 1 || load.transports == [Transport::Dpdk] {
         bail!(Usage("bench neighbours takes one transport, tcp or udp".into()));
     }
-    let flood_in_flight = load.in_flight.take().unwrap_or(USUAL_IN_FLIGHT);
+    let flood_in_flight = load.in_flight.pop().unwrap_or(USUAL_IN_FLIGHT);
     let neighbourhood =
         Neighbourhood { keys: keys.unwrap_or(KEYS) as u64, flood_in_flight, loops_per_s: None };
-    load.rate.get_or_insert(RATE);
+    load.rate.resize(1, Rate::PerSecond(RATE));
     if load.placement.is_empty() {
         load.placement.push(Policy::Placed(Placement::Server));
     }
@@ -54,7 +55,7 @@ pub(crate) fn measure(
         neighbours(&seen),
         results.verdict(),
     );
-    results.publish(common.json, load.out.as_deref(), &text)
+    results.publish(common.json, &load, &text)
 }
 
 /// A run's case, and what its neighbours got.

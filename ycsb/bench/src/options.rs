@@ -12,16 +12,8 @@ use splinter_client::Placement;
 use splinter_console::Usage;
 use splinter_console::dpdk::DeviceArgs;
 use splinter_ml::Kind;
-use splinter_ml::reference::LABEL;
 use splinter_server::Config;
-use splinter_workloads::{Heavy, Interval, Plan, Policy, Process, Weights};
-
-const PLACEMENTS: [Policy; 4] = [
-    Policy::Placed(Placement::Server),
-    Policy::Placed(Placement::Client),
-    Policy::Placed(Placement::Asfp),
-    Policy::Placed(Placement::Auto),
-];
+use splinter_workloads::{Heavy, Interval, Policy, Process, Weights};
 
 /// A server's default limit for one connection. Past it, calls would only wait in the client.
 pub const OPEN_LOOP_IN_FLIGHT: usize = 4096;
@@ -44,6 +36,8 @@ pub struct BenchArgs {
 
 #[derive(Subcommand)]
 pub(crate) enum WorkloadArgs {
+    /// Your own function, or a mix of them from a file
+    Call(CallArgs),
     /// Plain gets and puts of 100-byte values, with no function
     Kv {
         /// The share of puts
@@ -52,14 +46,14 @@ pub(crate) enum WorkloadArgs {
     },
     /// Dependent gets, and then a loop that takes a chosen time
     Chase {
-        /// The dependent gets in each call
-        #[arg(long, value_name = "N", default_value_t = 4)]
+        /// The dependent gets in each call; a list sweeps
+        #[arg(long, value_name = "N,...", default_value = "4", value_delimiter = ',')]
         #[arg(value_parser = value_parser!(u32).range(..=100_000))]
-        reads: u32,
-        /// How long the loop takes; it is calibrated on the server
-        #[arg(long, value_name = "X", default_value_t = 0)]
+        reads: Vec<u32>,
+        /// How long the loop takes, which is calibrated on the server; a list sweeps
+        #[arg(long, value_name = "X,...", default_value = "0", value_delimiter = ',')]
         #[arg(value_parser = value_parser!(u64).range(..=COMPUTE_NS_MAX))]
-        compute_ns: u64,
+        compute_ns: Vec<u64>,
         /// Never offer to yield within the loop
         #[arg(long)]
         no_yield: bool,
@@ -139,6 +133,52 @@ pub(crate) enum WorkloadArgs {
         #[arg(value_name = "FILE", required = true)]
         files: Vec<PathBuf>,
     },
+    /// Say whether two saved results differ by more than their noise; this needs no server
+    Compare {
+        /// What one benchmark saved with --out
+        before: PathBuf,
+        /// What the other saved
+        after: PathBuf,
+    },
+}
+
+/// The options of `splinter bench call`.
+#[derive(Args)]
+pub(crate) struct CallArgs {
+    /// The function to measure
+    #[arg(value_name = "EXTENSION.FUNCTION", required_unless_present = "workload")]
+    pub(crate) function: Option<String>,
+    /// Its arguments, as for `invoke`. {uniform:N}, {zipf:N} and {bytes:N} are drawn for each call
+    #[arg(value_name = "ARG", allow_negative_numbers = true)]
+    pub(crate) arguments: Vec<String>,
+    /// Install this first: a crate's folder, a `.rs` file, or a file from `ext build`; repeatable
+    #[arg(long = "ext", value_name = "DIR")]
+    pub(crate) extensions: Vec<PathBuf>,
+    /// A TOML file with a weighted mix of calls, their tenants, set-up calls and checks
+    #[arg(long, value_name = "FILE", conflicts_with = "function")]
+    pub(crate) workload: Option<PathBuf>,
+    /// Give {NAME} in the arguments each of these values in turn; repeatable
+    #[arg(long = "sweep", value_name = "NAME=V,...", value_parser = swept)]
+    pub(crate) sweeps: Vec<Swept>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Swept {
+    pub(crate) name: String,
+    pub(crate) values: Vec<String>,
+}
+
+/// What an open loop offers.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Rate {
+    PerSecond(f64),
+    Auto,
+}
+
+impl Rate {
+    pub(crate) fn per_second(self) -> Option<f64> {
+        if let Self::PerSecond(rate) = self { Some(rate) } else { None }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -157,6 +197,9 @@ pub(crate) struct MixArgs {
     /// An edge list, taken as undirected [default: a generated graph]
     #[arg(long, value_name = "FILE")]
     pub(crate) graph: Option<PathBuf>,
+    /// Give each application a tenant of its own; with --server this takes the operator's token
+    #[arg(long)]
+    pub(crate) own_tenants: bool,
     #[command(flatten)]
     pub(crate) data: DataArgs,
     #[command(flatten)]
@@ -183,9 +226,9 @@ pub(crate) struct DataArgs {
     /// A CSV file with a row for each point [default: generated rows]
     #[arg(long, value_name = "FILE")]
     pub(crate) data: Option<PathBuf>,
-    /// The file's column to predict
-    #[arg(long, value_name = "COLUMN", default_value = LABEL, requires = "data")]
-    pub(crate) label: String,
+    /// The file's column to predict. Without this, --label names the column, as for `ml train`
+    #[arg(long, value_name = "COLUMN", requires = "data")]
+    pub(crate) label_column: Option<String>,
     /// Its columns to predict from [default: the ASFP paper's 25 SMART attributes]
     #[arg(long, value_name = "A,B,...", value_delimiter = ',', requires = "data")]
     pub(crate) features: Vec<String>,
@@ -217,27 +260,28 @@ pub struct DemoArgs {
 #[command(next_help_heading = "Load")]
 pub(crate) struct LoadArgs {
     /// Each of auto, asfp, server, client, or split:P for P percent of calls on the server
-    /// [default: server,client,asfp,auto]
+    /// [default: server,client,asfp,auto; in a sweep of k, asfp,auto]
     #[arg(long, global = true, value_name = "P,...", value_delimiter = ',')]
     pub(crate) placement: Vec<Policy>,
     /// How long each run is measured
     #[arg(long, global = true, value_name = "S", default_value_t = 3.0)]
     #[arg(value_parser = real(0.01..=86_400.0))]
-    seconds: f64,
+    pub(crate) seconds: f64,
     /// Seconds of load before each run is measured [default: a fifth of --seconds, up to 2]
     #[arg(long, global = true, value_name = "S", value_parser = real(0.0..=86_400.0))]
-    warm_up: Option<f64>,
-    /// Offer this many calls a second, whatever the answers, and time each from when it was due
-    #[arg(long, global = true, value_name = "R", value_parser = real(0.01..=1e9))]
-    pub(crate) rate: Option<f64>,
-    /// The calls in flight over all client threads [default: 1024, or fewer if they are heavy;
-    /// with --rate, at most 4096]
-    #[arg(long, global = true, value_name = "N", value_parser = count(1..=1_000_000))]
-    pub(crate) in_flight: Option<usize>,
-    /// How many times to go through the placements
-    #[arg(long, global = true, value_name = "N", default_value_t = 1)]
-    #[arg(value_parser = value_parser!(u32).range(1..=1000))]
-    pub(crate) repeats: u32,
+    pub(crate) warm_up: Option<f64>,
+    /// Offer this many calls a second, whatever the answers, and time each from when it was due. A
+    /// list sweeps, and `auto` finds the capacity and sweeps up to it
+    #[arg(long, global = true, value_name = "R,...", value_delimiter = ',', value_parser = rate)]
+    pub(crate) rate: Vec<Rate>,
+    /// The calls in flight over all client threads; a list sweeps [default: 1024, or fewer if they
+    /// are heavy; with a rate, at most 4096]
+    #[arg(long, global = true, value_name = "N,...", value_delimiter = ',')]
+    #[arg(value_parser = count(1..=1_000_000))]
+    pub(crate) in_flight: Vec<usize>,
+    /// How many times to go through the runs [default: 1; in a sweep of k, 5]
+    #[arg(long, global = true, value_name = "N", value_parser = value_parser!(u32).range(1..=1000))]
+    pub(crate) repeats: Option<u32>,
     /// Decides the calls, and any generated graph or rows
     #[arg(long, global = true, value_name = "N", default_value_t = 1)]
     pub(crate) seed: u64,
@@ -249,18 +293,18 @@ pub(crate) struct LoadArgs {
     pub(crate) clients: Option<usize>,
     /// The connections of each client thread, which share its calls in flight
     #[arg(long, global = true, value_name = "N", default_value_t = 1, value_parser = count(1..=256))]
-    connections: usize,
+    pub(crate) connections: usize,
     /// The share of each client thread's time that goes to the application's own work
     #[arg(long, global = true, value_name = "PERCENT", default_value_t = 0.0)]
     #[arg(value_parser = real(0.0..=99.0))]
-    client_busy: f64,
+    pub(crate) client_busy: f64,
     /// Also record each interval of this length: its calls, where they ran, and their p99
     #[arg(long, global = true, value_name = "MS")]
     #[arg(value_parser = value_parser!(u64).range(1..=86_400_000))]
-    timeline_ms: Option<u64>,
-    /// The server's k: the larger, the sooner it pushes calls back
-    #[arg(long, global = true, value_name = "K", value_parser = positive)]
-    pub(crate) overload_k: Option<f64>,
+    pub(crate) timeline_ms: Option<u64>,
+    /// The server's k: the larger, the sooner it pushes calls back. A list sweeps, and recommends one
+    #[arg(long, global = true, value_name = "K,...", value_delimiter = ',', value_parser = positive)]
+    pub(crate) overload_k: Vec<f64>,
     /// Keep the server's data in a scratch folder here, and end by killing and recovering it
     /// [default: in memory]
     #[arg(long, global = true, value_name = "DIR")]
@@ -275,6 +319,12 @@ pub(crate) struct LoadArgs {
     /// Also write the results to this file, as JSON
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) out: Option<PathBuf>,
+    /// A name for the results, which `bench compare` and `plot` show
+    #[arg(long, global = true, value_name = "TEXT", value_parser = label)]
+    pub(crate) label: Option<String>,
+    /// Write a sample of the calls to this file as JSON lines, each with the decision that placed it
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) trace: Option<PathBuf>,
     #[command(flatten)]
     pub(crate) phases: PhaseArgs,
     #[command(flatten)]
@@ -339,6 +389,11 @@ impl LoadArgs {
         if self.placement.iter().any(|&policy| policy != on_server) {
             return Err(Usage(format!("{what} has no functions to place; leave --placement out")));
         }
+        if self.trace.is_some() || self.sweeps_k() {
+            return Err(Usage(format!(
+                "{what} has no functions to place, so nothing to trace or to tune"
+            )));
+        }
         self.placement = vec![on_server];
         Ok(())
     }
@@ -356,34 +411,6 @@ impl LoadArgs {
             _ => Ok(()),
         }
     }
-
-    /// The runs, in order. Every other round goes backwards, so that drift in the machine favours none.
-    pub(crate) fn plans(&self, clients: usize, closed_loop_in_flight: usize) -> Vec<Plan> {
-        let usual = if self.rate.is_some() { OPEN_LOOP_IN_FLIGHT } else { closed_loop_in_flight };
-        let plan = |repeat, policy| Plan {
-            policy,
-            warm_up: Duration::from_secs_f64(self.warm_up.unwrap_or((self.seconds / 5.0).min(2.0))),
-            length: Duration::from_secs_f64(self.seconds),
-            in_flight: self.in_flight.unwrap_or(usual),
-            rate: self.rate,
-            spins: true,
-            clients,
-            connections: self.connections,
-            seed: self.seed,
-            repeat,
-            timeline: self.timeline_ms.map(Duration::from_millis),
-            application_percent: self.client_busy,
-        };
-        let policies = if self.placement.is_empty() { &PLACEMENTS[..] } else { &self.placement };
-        let round = |repeat: u32| {
-            let mut plans: Vec<_> = policies.iter().map(|&policy| plan(repeat, policy)).collect();
-            if repeat % 2 == 1 {
-                plans.reverse();
-            }
-            plans
-        };
-        (0..self.repeats).flat_map(round).collect()
-    }
 }
 
 /// Parses a whole number in this range.
@@ -396,6 +423,28 @@ fn real(range: RangeInclusive<f64>) -> impl Fn(&str) -> Result<f64, String> + Cl
         let number = text.parse().ok().filter(|number| range.contains(number));
         number.ok_or_else(|| format!("expected a number from {} to {}", range.start(), range.end()))
     }
+}
+
+fn rate(text: &str) -> Result<Rate, String> {
+    match text {
+        "auto" => Ok(Rate::Auto),
+        _ => real(0.01..=1e9)(text).map(Rate::PerSecond).map_err(|why| why + ", or auto"),
+    }
+}
+
+fn label(text: &str) -> Result<String, &'static str> {
+    let fits = (1..=200).contains(&text.chars().count());
+    fits.then(|| text.into()).ok_or("a label has 1 to 200 characters")
+}
+
+fn swept(text: &str) -> Result<Swept, &'static str> {
+    let is_name = |name: &str| {
+        name.starts_with(|it: char| it.is_ascii_alphabetic())
+            && name.chars().all(|it| it.is_ascii_alphanumeric() || it == '_')
+    };
+    let pair = text.split_once('=').filter(|(name, _)| is_name(name));
+    let (name, values) = pair.ok_or("expected a name and its values, such as depth=1,2,4")?;
+    Ok(Swept { name: name.into(), values: values.split(',').map(String::from).collect() })
 }
 
 fn heavy(text: &str) -> Result<Heavy, String> {

@@ -56,7 +56,7 @@ fn run(
         testbed.drive(|target| member.run(&workload, target, plan, &mut watch::progress(plan)))
     })?;
     results.trackers = Some(member.into_trackers());
-    results.publish(common.json, load.out.as_deref(), &summary::of(&results))
+    results.publish(common.json, load, &summary::of(&results))
 }
 
 fn verify(
@@ -69,14 +69,14 @@ fn verify(
     let wrong_state = testbed.drive(|target| phases::verify(&mut workload, target, trackers))?;
     for run in &mut results.runs {
         run.failure = run.failure.take().or_else(|| wrong_state.clone());
-        run.verified = run.failure.is_none();
+        run.verified = run.failure.is_none() && workload.has_checks();
     }
-    results.publish(common.json, load.out.as_deref(), &summary::of(&results))
+    results.publish(common.json, load, &summary::of(&results))
 }
 
 /// Runs `splinter bench merge`.
 pub(crate) fn merge(common: &Common, load: &LoadArgs, files: &[PathBuf]) -> Result<ExitCode> {
     checks::refuse_phases(load, "bench merge")?;
     let (results, _) = saved::merge(files, load.out.as_deref())?;
-    results.publish(common.json, load.out.as_deref(), &summary::of(&results))
+    results.publish(common.json, load, &summary::of(&results))
 }

@@ -1,7 +1,8 @@
 //! A series of runs, and the JSON that `--json` prints and `--out` saves.
 
 use std::fs::{self, OpenOptions};
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -14,7 +15,10 @@ use splinter_workloads::phases::ProcessTrackers;
 use splinter_workloads::{Bottleneck, Process, Run};
 
 use crate::disk::DiskReport;
+use crate::options::LoadArgs;
 use crate::spread::Repeats;
+use crate::trace;
+use crate::tuning::{self, Recommendation};
 
 pub(crate) const SCHEMA: u32 = 1;
 
@@ -54,7 +58,9 @@ struct Document<'a> {
     schema: u32,
     machine: &'a Machine,
     runs: Vec<Row<'a>>,
-    repeats: Vec<Repeats<'a>>,
+    repeats: &'a [Repeats<'a>],
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    recommendations: &'a [Recommendation],
     #[serde(skip_serializing_if = "<[_]>::is_empty")]
     merged_from: &'a [Source],
     #[serde(rename = "books", skip_serializing_if = "Option::is_none")]
@@ -107,14 +113,17 @@ impl Results {
     }
 
     /// Saves and prints the results, as JSON or as `text`, and says what any failed check found.
-    pub(crate) fn publish(&self, json: bool, out: Option<&Path>, text: &str) -> Result<ExitCode> {
+    pub(crate) fn publish(&self, json: bool, load: &LoadArgs, text: &str) -> Result<ExitCode> {
         let row = |run| Row { run, cores: &self.cores };
+        let (repeats, recommendations) =
+            (Repeats::among(&self.runs), tuning::recommend(&self.runs));
         let document = |trackers| {
             serde_json::to_string(&Document {
                 schema: SCHEMA,
                 machine: &self.machine,
                 runs: self.runs.iter().map(row).collect(),
-                repeats: Repeats::among(&self.runs),
+                repeats: &repeats,
+                recommendations: &recommendations,
                 merged_from: &self.sources,
                 trackers,
                 disk: self.disk.as_ref(),
@@ -123,10 +132,12 @@ impl Results {
         let (shown, document) = (document(None)?, document(self.trackers.as_ref())?);
         // Neither a closed pipe nor a full disk may lose the other copy, or hide a failed check.
         let printed = output::line(if json { &shown } else { text });
-        let saved = out.map_or(Ok(()), |path| {
-            fs::write(path, document + "\n")
-                .with_context(|| format!("cannot write to {}", path.display()))
-        });
+        let save = |path: &Option<PathBuf>, write: &dyn Fn(&Path) -> io::Result<()>| {
+            let Some(path) = path else { return Ok(()) };
+            write(path).with_context(|| format!("cannot write to {}", path.display()))
+        };
+        let saved = save(&load.out, &|path| fs::write(path, format!("{document}\n")));
+        let saved = saved.and(save(&load.trace, &|path| trace::write(path, &self.runs)));
         let failure =
             self.runs.iter().find_map(|run| Some((&run.placement, run.failure.as_ref()?)));
         if let Some((placement, failure)) = failure {
@@ -156,10 +167,22 @@ impl Results {
     /// Sentences on the checks, the errors and any client that limited the rate.
     pub(crate) fn verdict(&self) -> String {
         let errors = counted(self.runs.iter().map(|run| run.total.errors).sum(), "error");
+        // The answers of a user's functions are not checked.
+        let own_checks =
+            self.runs.first().filter(|it| it.workload == "call").map(|it| &it.params["checks"]);
+        let what = if own_checks.is_some() {
+            "the final state"
+        } else {
+            "the answers and the final state"
+        };
         let checks = if self.is_verified() {
-            format!("The checks of the answers and the final state passed; {errors}.")
+            format!("The checks of {what} passed; {errors}.")
         } else if self.runs.iter().any(|run| run.failure.is_some()) {
-            format!("The checks of the answers and the final state did not pass; {errors}.")
+            format!("The checks of {what} did not pass; {errors}.")
+        } else if own_checks.is_some_and(|count| count == 0) {
+            format!("These results are unverified; {errors}. A --workload file can name a check.")
+        } else if own_checks.is_some() {
+            format!("These results are unverified until --phase verify; {errors}.")
         } else {
             format!("The answers were right; {errors}. --phase verify checks the final state.")
         };

@@ -1,10 +1,10 @@
-//! Reads the files that the processes of a run phase saved, and adds their runs up.
+//! Reads saved results, and adds up the runs of processes that ran together.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
-use splinter_console::Usage;
+use serde_json::Value;
+use splinter_console::{Usage, input};
 use splinter_workloads::cores::Cores;
 use splinter_workloads::phases::ProcessTrackers;
 use splinter_workloads::{Process, Run};
@@ -68,17 +68,35 @@ pub(crate) fn merge(
     Ok((results, saved.into_iter().map(|it| it.trackers).collect()))
 }
 
-fn read(file: &Path) -> Result<Saved, Usage> {
-    let bad = |why: &dyn std::fmt::Display| Usage(format!("{}: {why}", file.display()));
-    let bytes = fs::read(file).map_err(|error| bad(&error))?;
-    let json: serde_json::Value = serde_json::from_slice(&bytes).map_err(|error| bad(&error))?;
+fn read_json(file: &Path) -> Result<Value, Usage> {
+    let text =
+        splinter_text_file::decode_exactly(&input::read(file)?).map_err(|it| bad(file, it))?;
+    let json: Value = serde_json::from_str(&text).map_err(|error| bad(file, error))?;
     if json["schema"].as_u64().is_some_and(|schema| schema != u64::from(SCHEMA)) {
-        return Err(bad(&"another release wrote this"));
+        return Err(bad(file, "another release wrote this"));
     }
+    Ok(json)
+}
+
+fn bad(file: &Path, why: impl std::fmt::Display) -> Usage {
+    Usage(format!("{}: {why}", file.display()))
+}
+
+/// The machine and the runs of any results. There is a run.
+pub(crate) fn read_runs(file: &Path) -> Result<(Value, Vec<Run>), Usage> {
+    let json = read_json(file)?;
+    if json["runs"][0].is_null() {
+        return Err(bad(file, "this is not what bench saves with --out"));
+    }
+    Ok((json["machine"].clone(), Vec::deserialize(&json["runs"]).map_err(|it| bad(file, it))?))
+}
+
+fn read(file: &Path) -> Result<Saved, Usage> {
+    let json = read_json(file)?;
     if json["books"].is_null() || json["runs"][0].is_null() {
-        return Err(bad(&"this is not what --phase run saves with --out"));
+        return Err(bad(file, "this is not what --phase run saves with --out"));
     }
-    serde_json::from_value(json).map_err(|error| bad(&error))
+    serde_json::from_value(json).map_err(|error| bad(file, error))
 }
 
 /// Passes if each of a series' processes is there once.

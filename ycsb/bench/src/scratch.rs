@@ -1,4 +1,5 @@
-//! A tenant on someone else's server, which is removed when the benchmark ends or is interrupted.
+//! A tenant on someone else's server. It is removed when the benchmark ends or is interrupted, with
+//! any that a workload has named after it.
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -9,7 +10,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 use splinter_client::Client;
-use splinter_client::control::Command;
+use splinter_client::control::{Answer, Command};
 use splinter_console::control::ask;
 use splinter_console::output;
 
@@ -56,10 +57,17 @@ impl Drop for ScratchTenant {
 }
 
 fn remove(name: &str, operator: Option<Client>) {
-    let command = Command::RemoveTenant { name: name.into(), force: true };
-    if let Some(operator) = operator
-        && let Err(error) = ask(&operator, command)
-    {
-        output::note(format_args!("warning: cannot remove the scratch tenant {name}: {error}"));
+    let Some(operator) = operator else { return };
+    let mut names = vec![name.to_owned()];
+    if let Ok(Answer::Tenants { tenants }) = ask(&operator, Command::ListTenants) {
+        let prefix = format!("{name}-");
+        names.extend(tenants.into_iter().map(|it| it.name).filter(|it| it.starts_with(&prefix)));
+    }
+    for name in names {
+        if let Err(error) =
+            ask(&operator, Command::RemoveTenant { name: name.clone(), force: true })
+        {
+            output::note(format_args!("warning: cannot remove the scratch tenant {name}: {error}"));
+        }
     }
 }

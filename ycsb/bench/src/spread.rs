@@ -1,5 +1,7 @@
 //! How much a figure varies between the repeats of a run.
 
+use std::collections::HashMap;
+
 use serde::Serialize;
 use splinter_workloads::Run;
 
@@ -24,32 +26,28 @@ pub(crate) struct Spread {
     pub(crate) standard_deviation: Option<f64>,
 }
 
+/// For each run, the settings that tell it from the others, but for its placement and transport.
+pub(crate) fn labels(runs: &[Run]) -> Vec<String> {
+    splinter_plots::labels(&Vec::from_iter(runs.iter().map(|run| serde_json::json!(run))))
+}
+
 impl<'a> Repeats<'a> {
     /// One for each run that repeats no earlier one, in their order.
     pub(crate) fn among(runs: &'a [Run]) -> Vec<Self> {
-        let mut all = Vec::<Self>::new();
-        for at in 0..runs.len() {
-            if all.iter().all(|repeats| !repeats.runs.contains(&at)) {
-                all.push(Self::starting_at(at, runs));
+        let (mut sets, mut latest) = (Vec::<Vec<usize>>::new(), HashMap::new());
+        for (at, (run, label)) in runs.iter().zip(labels(runs)).enumerate() {
+            let set = latest.entry((&run.placement, &run.transport, label)).or_insert(sets.len());
+            if run.repeat == 0 || *set == sets.len() {
+                *set = sets.len();
+                sets.push(Vec::new());
             }
+            sets[*set].push(at);
         }
-        all
+        sets.into_iter().map(|places| Self::of(places, runs)).collect()
     }
 
-    fn starting_at(start: usize, runs: &'a [Run]) -> Self {
-        let first = &runs[start];
-        let is_alike = |&at: &usize| {
-            let is_same = |name: &&str| runs[at].params[name] == first.params[name];
-            runs[at].placement == first.placement
-                && runs[at].transport == first.transport
-                && runs[at].offered_rate == first.offered_rate
-                && runs[at].overload_k == first.overload_k
-                && runs[at].server_settings == first.server_settings
-                && runs[at].changed_settings == first.changed_settings
-                && ["tenants", "case"].iter().all(is_same)
-        };
-        let alike = (start..runs.len()).filter(is_alike);
-        let places: Vec<_> = alike.take_while(|&at| at == start || runs[at].repeat > 0).collect();
+    fn of(places: Vec<usize>, runs: &'a [Run]) -> Self {
+        let first = &runs[places[0]];
         let spread = |figure: fn(&Run) -> Option<f64>| {
             Spread::of(places.iter().filter_map(|&at| figure(&runs[at])).collect())
         };

@@ -4,8 +4,11 @@ use splinter_console::text::printable;
 use splinter_workloads::{FunctionTally, Interval, Run};
 
 use crate::results::Results;
-use crate::spread::{Repeats, Spread};
+use crate::spread::{self, Repeats, Spread};
 use crate::table::{self, grouped, latency, share, time};
+use crate::tuning;
+
+const BAR_LEN_MAX: usize = 21;
 
 pub(crate) fn of(results: &Results) -> String {
     let runs = &named(&results.runs);
@@ -19,19 +22,60 @@ pub(crate) fn of(results: &Results) -> String {
     if runs.iter().any(|run| run.repeat > 0) {
         parts.push(spreads(runs));
     }
+    parts.extend(curves(&results.runs));
     parts.push(results.verdict());
     parts.extend(results.disk.as_ref().map(ToString::to_string));
+    let advice = tuning::recommend(&results.runs);
+    let advice = Vec::from_iter(advice.iter().map(|it| it.sentence())).join("\n");
+    parts.extend((!advice.is_empty()).then_some(advice));
     parts.join("\n\n")
+}
+
+/// For each closed loop that open ones have followed, their latency on the way up to its rate.
+fn curves(runs: &[Run]) -> Vec<String> {
+    let closed: Vec<_> = runs.iter().map(|run| Run { offered_rate: None, ..run.clone() }).collect();
+    let (names, all) = (named(&closed), Repeats::among(runs));
+    let rate_of = |it: &Repeats| runs[it.runs[0]].offered_rate;
+    let curve = |capacity: &Repeats| {
+        let name = &names[capacity.runs[0]].placement;
+        let is_alike = |it: &&Repeats| {
+            names[it.runs[0]].placement == *name && it.transport == capacity.transport
+        };
+        let points = all
+            .iter()
+            .filter(is_alike)
+            .filter_map(|it| Some((rate_of(it)?, it, it.p50_us?, it.p99_us?)));
+        let least_us = points.clone().map(|it| it.3.median).reduce(f64::min)?;
+        let row = |(rate, it, p50_us, p99_us): (f64, &Repeats, Spread, Spread)| {
+            let [p50, p99] = [p50_us, p99_us].map(|it| time(Some(it.median * 1e3)));
+            let bar = "#"
+                .repeat((1 + (2.0 * (p99_us.median / least_us).log2()) as usize).min(BAR_LEN_MAX));
+            [grouped(rate), grouped(it.ops_per_s.median), p50, p99, format!("{bar:BAR_LEN_MAX$}")]
+        };
+        let table = table::render(
+            ["offered", "calls/s", "p50", "p99", "p99: ## is a doubling"],
+            points.map(row),
+        );
+        let transport = if capacity.transport == "tcp" {
+            String::new()
+        } else {
+            format!(" on {}", capacity.transport)
+        };
+        Some(format!(
+            "The capacity of {name}{transport} is {} calls/s.\n{table}",
+            grouped(capacity.ops_per_s.median)
+        ))
+    };
+    all.iter().filter(|it| rate_of(it).is_none()).filter_map(curve).collect()
 }
 
 /// The runs, each with what tells it from the others added to the name of its placement.
 fn named(runs: &[Run]) -> Vec<Run> {
-    let json: Vec<_> = runs.iter().map(|run| serde_json::json!(run)).collect();
     let name = |(run, label): (&Run, String)| match &*label {
         "" => run.clone(),
         _ => Run { placement: format!("{}, {}", run.placement, printable(&label)), ..run.clone() },
     };
-    runs.iter().zip(splinter_plots::labels(&json)).map(name).collect()
+    runs.iter().zip(spread::labels(runs)).map(name).collect()
 }
 
 fn each_run(runs: &[Run]) -> String {
@@ -75,7 +119,7 @@ fn each_function(runs: &[Run]) -> String {
     ];
     let row = |run: &Run, FunctionTally { function, tally }: &FunctionTally| {
         [
-            function.clone(),
+            printable(function),
             run.placement.clone(),
             grouped(tally.ops_per_s()),
             latency(tally, 0.5),

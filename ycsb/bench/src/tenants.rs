@@ -24,6 +24,7 @@ pub(crate) fn measure(
     skew: f64,
 ) -> Result<ExitCode> {
     checks::require_own_server(common, "--tenants")?;
+    checks::refuse_sweeps(load, "--tenants")?;
     check_counts(counts, options.keys)?;
     let mut copies = testbed::copies(common, load, || Ok(TenantChase::new(options, counts, skew)))?;
     let mut testbed = Testbed::new(common, load)?;
@@ -38,17 +39,15 @@ pub(crate) fn measure(
             .drive(|target| run_with_progress(workload, target, plan, &mut watch::progress(plan)))
     })?;
     let mut parts = vec![each_run(&results), results.verdict()];
-    if counts.len() > 1 || load.repeats > 1 {
+    if counts.len() > 1 || load.rounds() > 1 {
         parts.insert(1, ratios(&results, counts[0]));
     }
-    results.publish(common.json, load.out.as_deref(), &parts.join("\n\n"))
+    results.publish(common.json, load, &parts.join("\n\n"))
 }
 
 fn check_counts(counts: &[usize], keys: u64) -> Result<(), Usage> {
-    for (index, &count) in counts.iter().enumerate() {
-        if counts[..index].contains(&count) {
-            return Err(Usage(format!("--tenants has {count} twice; use --repeats to repeat it")));
-        }
+    checks::check_list("tenants", counts)?;
+    for &count in counts {
         if count as u64 > keys {
             return Err(Usage(format!(
                 "{keys} keys cannot be divided among {count} tenants; raise --keys"

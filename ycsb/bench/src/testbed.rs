@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use splinter_console::control::{ask, unexpected};
 use splinter_console::text::counted;
-use splinter_console::{Common, output};
+use splinter_console::{Common, Usage, output};
 use splinter_wire::control::{Answer, Command, ServerStats, Stats};
 use splinter_workloads::cores::{self, CoreSet, Cores, Division};
 use splinter_workloads::{Benchmark, Error, Plan, Run, Target, USUAL_IN_FLIGHT, run_with_progress};
@@ -15,6 +15,7 @@ use crate::endpoint::{self, Endpoint};
 use crate::options::{LoadArgs, Transport};
 use crate::results::{Machine, Results};
 use crate::scratch::ScratchTenant;
+use crate::series::{CAPACITY_SHARES, Step, up_to_capacity};
 use crate::server::OwnServer;
 use crate::watch;
 
@@ -120,7 +121,8 @@ impl<'a> Testbed<'a> {
             Some(tenant) => tenant,
         };
         output::note(format_args!("working in the tenant {tenant} at {address}"));
-        let target = Target::new(common.builder()?.tenant(tenant), address);
+        let target = Target::new(common.builder()?, address)
+            .in_tenant(tenant, common.token.as_deref().unwrap_or_default());
         let clients = load.clients.unwrap_or(cores::half(&allowed));
         let hosts = address.split(',').map(|it| it.rsplit_once(':').map_or(it, |(host, _)| host));
         Ok(Self {
@@ -173,12 +175,19 @@ impl<'a> Testbed<'a> {
         self
     }
 
-    /// Runs a workload under every plan.
-    pub(crate) fn measure(self, copies: &mut [impl Benchmark]) -> Result<Results> {
+    /// Makes every run of a workload. Before each, `vary` gives it that run's variant.
+    pub(crate) fn sweep<W: Benchmark, V: Copy>(
+        self,
+        copies: &mut [W],
+        variants: &[(Option<String>, V)],
+        vary: impl Fn(&mut W, V, &Target) -> Result<(), Error>,
+    ) -> Result<Results> {
         let mut testbed = self.sized_for(&copies[0]);
-        let mut results = testbed.compare(&[(None, ())], |testbed, (), plan| {
+        let mut results = testbed.compare(variants, |testbed, variant, plan| {
             testbed.drive(|target| {
-                run_with_progress(testbed.pick(copies), target, plan, &mut watch::progress(plan))
+                let workload = testbed.pick(copies);
+                vary(workload, variant, target)?;
+                run_with_progress(workload, target, plan, &mut watch::progress(plan))
             })
         })?;
         if testbed.disk.is_some() && results.runs.iter().all(|run| run.failure.is_none()) {
@@ -243,41 +252,36 @@ impl<'a> Testbed<'a> {
         Ok(began.elapsed())
     }
 
-    /// Makes a run of each labelled variant in turn under every plan and on every transport, or
-    /// stops after one that failed a check, since it may have spoilt the data.
+    /// Makes the runs of the series for each labelled variant, or stops after one that failed a
+    /// check, since it may have spoilt the data.
     pub(crate) fn compare<V: Copy>(
         &mut self,
         variants: &[(Option<String>, V)],
         mut make_run: impl FnMut(&mut Self, V, &Plan) -> Result<Run>,
     ) -> Result<Results> {
-        let plans = self.load.plans(self.clients, self.in_flight);
-        let mut series = Vec::new();
-        for plan in &plans {
-            let mut transports = self.load.transports.clone();
-            if plan.repeat % 2 == 1 {
-                transports.reverse();
-            }
-            for transport in transports {
-                series.extend(variants.iter().map(|variant| (plan, transport, variant)));
-            }
-        }
-        let mut runs = Vec::new();
-        for (&(plan, transport, (label, variant)), number) in series.iter().zip(1..) {
-            let mut name = plan.policy.to_string();
-            if self.load.transports != [Transport::Tcp] {
-                name += &format!(" on {}", transport.name());
-            }
+        let (load, mut runs) = (self.load, Vec::<Run>::new());
+        let round = load.round(variants.len(), self.clients, self.in_flight);
+        let mut steps = if load.finds_capacity() { round.clone() } else { load.repeated(&round) };
+        let per_step =
+            if load.finds_capacity() { CAPACITY_SHARES.len() * load.rounds() as usize } else { 0 };
+        let count = steps.len() * (1 + per_step);
+        while let Some(&step) = steps.get(runs.len()) {
+            let (label, variant) = &variants[step.variant];
+            let mut name = load.name_of(&step);
             name.extend(label.as_ref().map(|label| format!(", {label}")));
-            let endpoint = self.groups.iter().position(|group| group.contains(&transport));
-            self.turn_to(endpoint.expect("every transport has a server"));
-            self.transport = transport;
-            let mut run = make_run(self, *variant, plan)
+            self.prepare_for(&step)?;
+            let mut run = make_run(self, *variant, &step.plan)
                 .with_context(|| format!("the run under {name} broke off"))?;
-            run.build = splinter_server::build().map(Into::into);
+            (run.build, run.label) = (splinter_server::build().map(Into::into), load.label.clone());
             (run.server_host, run.tls) = self.remote.clone().unzip();
-            watch::note_end(&run, &name, number, series.len());
+            watch::note_end(&run, &name, runs.len() + 1, count);
             if runs.push_mut(run).failure.is_some() {
                 break;
+            }
+            if load.finds_capacity() && runs.len() == round.len() {
+                let capacities = runs.iter().map(|run| run.total.ops_per_s());
+                let closed: Vec<_> = round.iter().copied().zip(capacities).collect();
+                steps.extend(load.repeated(&up_to_capacity(&closed)));
             }
         }
         Ok(Results {
@@ -290,10 +294,27 @@ impl<'a> Testbed<'a> {
         })
     }
 
+    /// Turns to a run's server and transport, and sets its k.
+    fn prepare_for(&mut self, step: &Step) -> Result<()> {
+        let endpoint = self.groups.iter().position(|group| group.contains(&step.transport));
+        self.turn_to(endpoint.expect("every transport has a server"));
+        self.transport = step.transport;
+        if let Some(k) = step.k {
+            let set = Command::SetConfig { key: "overload-k".into(), value: Some(k.to_string()) };
+            ask(self.endpoint().target.blocking()?.as_async(), set)?;
+        }
+        Ok(())
+    }
+
     /// Unwraps a client's error, whose kind decides the exit status.
     fn explain(&self, error: Error) -> anyhow::Error {
-        let Error::Client(error) = error else { return error.into() };
-        self.endpoint().server.iter().for_each(OwnServer::show_log);
-        error.into()
+        match error {
+            Error::Client(error) => {
+                self.endpoint().server.iter().for_each(OwnServer::show_log);
+                error.into()
+            }
+            Error::Misuse(why) => Usage(why).into(),
+            _ => error.into(),
+        }
     }
 }

@@ -32,7 +32,7 @@ pub(crate) fn note_end(run: &Run, name: &str, number: usize, count: usize) {
     output::note(format_args!("run {number} of {count}: {name}, {rate} calls/s"));
     if let Some(error) = &run.first_error {
         output::note(format_args!(
-            "warning: some calls got no answer, and are in no percentile; the first: {error}"
+            "warning: some calls failed, and are in no percentile; the first: {error}"
         ));
     }
     if run.total.completed() == 0 || run.total.ops_per_s() == 0.0 {

@@ -1,12 +1,13 @@
-//! Several applications at once, in one tenant: cheap calls that should stay on the server beside
-//! heavy ones that should move. Each application draws and checks its own calls.
+//! Several applications at once: cheap calls that should stay on the server beside heavy
+//! ones that should move. Each application draws and checks its own calls.
 
 mod weights;
 
 use rand::RngExt;
 use rand_distr::weighted::WeightedAliasIndex;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use splinter_client::{Completion, Polled};
+use splinter_client::{Completion, Polled, Session};
 
 pub use self::weights::Weights;
 use crate::{
@@ -36,6 +37,18 @@ pub struct Mix {
     /// Where each application's functions begin among all of them.
     first_functions: [usize; 3],
     functions: Vec<&'static str>,
+    /// Whether each application has a tenant of its own, which has its name.
+    has_tenants: bool,
+}
+
+/// What one client has been told. Only the social graph writes.
+#[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Tracker {
+    tao: <SocialGraph as Workload>::Tracker,
+    /// One for each application that is there.
+    #[serde(skip)]
+    sessions: [Option<Session>; 3],
 }
 
 /// One call.
@@ -70,7 +83,13 @@ impl Mix {
             first
         });
         let shares = WeightedAliasIndex::new(shares.into()).expect("there is a positive weight");
-        Self { parts, weights, shares, first_functions, functions }
+        Self { parts, weights, shares, first_functions, functions, has_tenants: false }
+    }
+
+    /// Gives each application a tenant of its own, or all the same one.
+    #[must_use]
+    pub fn with_tenants(self, has_tenants: bool) -> Self {
+        Self { has_tenants, ..self }
     }
 }
 
@@ -86,21 +105,23 @@ fn data_of(workload: &impl Benchmark) -> Value {
 }
 
 impl Workload for Mix {
-    type Operation = Call;
-    /// Only the social graph writes.
-    type Tracker = <SocialGraph as Workload>::Tracker;
+    type Operation = (Call, Option<Session>);
+    type Tracker = Tracker;
 
     #[inline]
-    fn next(&self, tracker: &mut Self::Tracker, random: &mut Random) -> Call {
-        match random.sample(&self.shares) {
-            0 => Call::Tao(drawn(&self.parts.tao).next(tracker, random)),
+    fn next(&self, tracker: &mut Tracker, random: &mut Random) -> Self::Operation {
+        let application = random.sample(&self.shares);
+        let call = match application {
+            0 => Call::Tao(drawn(&self.parts.tao).next(&mut tracker.tao, random)),
             1 => Call::Ml(drawn(&self.parts.ml).next(&mut (), random)),
             _ => Call::Auth(drawn(&self.parts.auth).next(&mut (), random)),
-        }
+        };
+        (call, tracker.sessions[application])
     }
 
     #[inline]
-    fn submit(&self, call: &Call, tag: u64, client: &mut Polled) {
+    fn submit(&self, (call, session): &Self::Operation, tag: u64, client: &mut Polled) {
+        session.iter().for_each(|&session| client.set_session(session));
         match call {
             Call::Tao(call) => drawn(&self.parts.tao).submit(call, tag, client),
             Call::Ml(call) => drawn(&self.parts.ml).submit(call, tag, client),
@@ -112,11 +133,11 @@ impl Workload for Mix {
     fn check_answer(
         &self,
         tracker: &mut Self::Tracker,
-        call: &Call,
+        (call, _): &Self::Operation,
         end: &Completion,
     ) -> Result<()> {
         match call {
-            Call::Tao(call) => drawn(&self.parts.tao).check_answer(tracker, call, end),
+            Call::Tao(call) => drawn(&self.parts.tao).check_answer(&mut tracker.tao, call, end),
             Call::Ml(call) => drawn(&self.parts.ml).check_answer(&mut (), call, end),
             Call::Auth(call) => drawn(&self.parts.auth).check_answer(&mut (), call, end),
         }
@@ -134,11 +155,12 @@ impl Benchmark for Mix {
         let mut params: Map<_, _> = own.into_iter().flatten().collect();
         params.insert("data".into(), data.into_iter().flatten().collect());
         params.insert("weights".into(), self.weights.named().collect());
+        params.extend(self.has_tenants.then(|| ("own_tenants".into(), true.into())));
         params.into()
     }
 
     fn data_params(&self) -> &[&'static str] {
-        &["data"]
+        &["data", "own_tenants"]
     }
 
     fn functions(&self) -> &[&'static str] {
@@ -153,12 +175,33 @@ impl Benchmark for Mix {
 
     fn set_up(&mut self, target: &Target) -> Result<()> {
         target.claim(self.name(), &[])?;
-        each!(self.parts, as_mut, |part| part.set_up(target)).into_iter().flatten().collect()
+        let has_tenants = self.has_tenants;
+        let done = each!(self.parts, as_mut, |part| {
+            part.set_up(&target.add_beside(has_tenants.then_some(part.name()))?)
+        });
+        done.into_iter().flatten().collect()
     }
 
-    fn attach(&mut self, loaded: &Value, process: Process) -> Result<()> {
-        let attached = each!(self.parts, as_mut, |part| part.attach(&loaded[part.name()], process));
+    fn attach(&mut self, loaded: &Value, process: Process, target: &Target) -> Result<()> {
+        let has_tenants = self.has_tenants;
+        let attached = each!(self.parts, as_mut, |part| {
+            let target = target.beside(has_tenants.then_some(part.name()));
+            part.attach(&loaded[part.name()], process, &target)
+        });
         attached.into_iter().flatten().collect()
+    }
+
+    fn open_sessions(
+        &self,
+        tracker: &mut Tracker,
+        client: &mut Polled,
+        target: &Target,
+    ) -> Result<()> {
+        let tenants = each!(self.parts, as_ref, |part| self.has_tenants.then_some(part.name()));
+        for (session, tenant) in tracker.sessions.iter_mut().zip(tenants) {
+            *session = tenant.map(|tenant| target.session_beside(tenant, client)).transpose()?;
+        }
+        Ok(())
     }
 
     fn new_tracker(&self) -> Self::Tracker {
@@ -166,7 +209,7 @@ impl Benchmark for Mix {
     }
 
     #[inline]
-    fn function_of(&self, call: &Call) -> usize {
+    fn function_of(&self, (call, _): &Self::Operation) -> usize {
         let [tao, ml, auth] = self.first_functions;
         match call {
             Call::Tao(call) => tao + drawn(&self.parts.tao).function_of(call),
@@ -177,8 +220,10 @@ impl Benchmark for Mix {
 
     fn check_state(&mut self, target: &Target, trackers: Vec<Self::Tracker>) -> Result<()> {
         let Applications { tao, ml, auth } = &mut self.parts;
-        tao.as_mut().map_or(Ok(()), |tao| tao.check_state(target, trackers))?;
-        ml.as_mut().map_or(Ok(()), |ml| ml.check_state(target, Vec::new()))?;
-        auth.as_mut().map_or(Ok(()), |auth| auth.check_state(target, Vec::new()))
+        let of = |name| target.beside(self.has_tenants.then_some(name));
+        let trackers = trackers.into_iter().map(|tracker| tracker.tao).collect();
+        tao.as_mut().map_or(Ok(()), |tao| tao.check_state(&of(tao.name()), trackers))?;
+        ml.as_mut().map_or(Ok(()), |ml| ml.check_state(&of(ml.name()), Vec::new()))?;
+        auth.as_mut().map_or(Ok(()), |auth| auth.check_state(&of(auth.name()), Vec::new()))
     }
 }

@@ -72,7 +72,7 @@ impl Member {
     ) -> Result<Self> {
         let record = Record::read(workload, target)?;
         let process = Process { series: record.series.len() as u32, ..process };
-        workload.attach(&record.params, process)?;
+        workload.attach(&record.params, process, target)?;
         let saved = ProcessTrackers { load: record.load.clone(), process, trackers: Vec::new() };
         Ok(Self { record, saved, wait_max, runs: 0 })
     }
@@ -132,7 +132,7 @@ pub fn verify<W: Benchmark<Tracker: DeserializeOwned>>(
 ) -> Result<Option<String>> {
     let record = Record::read(workload, target)?;
     record.check_complete(&saved)?;
-    workload.attach(&record.params, Process::ONLY)?;
+    workload.attach(&record.params, Process::ONLY, target)?;
     let trackers = saved.into_iter().flat_map(|saved| saved.trackers).map(serde_json::from_value);
     let unfit =
         |error| Error::Unfit(format!("the results hold a damaged record of writes: {error}"));

@@ -220,7 +220,7 @@ impl Benchmark for SocialGraph {
         Ok(())
     }
 
-    fn attach(&mut self, _: &serde_json::Value, process: Process) -> Result<()> {
+    fn attach(&mut self, _: &serde_json::Value, process: Process, _: &Target) -> Result<()> {
         self.cells.restart(process);
         Ok(())
     }

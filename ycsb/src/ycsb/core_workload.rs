@@ -288,7 +288,7 @@ impl Benchmark for CoreWorkload {
         })
     }
 
-    fn attach(&mut self, _loaded: &Value, process: Process) -> Result<()> {
+    fn attach(&mut self, _loaded: &Value, process: Process, _: &Target) -> Result<()> {
         *self = Self { process, ..Self::new(self.spec.clone(), self.core) };
         Ok(())
     }

@@ -1,5 +1,6 @@
 //! `splinter bench` and `splinter demo`, as a user runs them. No test depends on a speed.
 
+mod calls;
 mod changes;
 mod demo;
 mod disk;
@@ -10,7 +11,9 @@ mod options;
 mod phases;
 mod runs;
 mod servers;
+mod sweeps;
 mod tenants;
+mod traces;
 mod transports;
 mod workloads;
 mod ycsb;

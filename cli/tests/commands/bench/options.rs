@@ -50,7 +50,7 @@ fn bad_options_are_refused_before_anything_starts() {
         ("bench tao --graph bad.txt --keys 10", "--keys"),
         ("bench aggregate --records 0", "--records"),
         ("bench ml --model svm", "lr, tree or forest"),
-        ("bench ml --label class", "--data"),
+        ("bench ml --label-column class", "--data"),
         ("bench ml --data bad.txt --keys 10", "--keys"),
         ("bench ml --data missing.csv", "missing.csv"),
         ("bench ml --data bad.txt --features wear", "bad.txt"),

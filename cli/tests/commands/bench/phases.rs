@@ -12,7 +12,7 @@ use crate::harness::Server;
 
 /// A server with a workload loaded, and a folder for results.
 struct Loaded {
-    _server: Server,
+    server: Server,
     address: String,
     workload: &'static str,
     folder: TempDir,
@@ -22,8 +22,7 @@ impl Loaded {
     fn new(workload: &'static str) -> Self {
         let server = Server::start();
         let address = server.address.clone();
-        let loaded =
-            Self { _server: server, address, workload, folder: tempfile::tempdir().unwrap() };
+        let loaded = Self { server, address, workload, folder: tempfile::tempdir().unwrap() };
         succeed(&mut loaded.phase("load"));
         loaded
     }
@@ -67,6 +66,19 @@ impl Loaded {
 fn refused(output: &Output, complaint: &str) {
     let errors = text(&output.stderr);
     assert!(!output.status.success() && errors.contains(complaint), "{errors}");
+}
+
+#[test]
+fn two_processes_share_a_mix_whose_applications_each_have_a_tenant() {
+    let mix = Loaded::new("mix --keys 60 --own-tenants --weights tao=20,tree=5,auth=1");
+    mix.run_well("a", &["--placement auto --in-flight 4"; 2]);
+    assert_eq!(runs(&mut mix.phase("verify --results a1 a2"))[0]["processes"], 2);
+    let installed = |tenant| {
+        let list = mix.server.run(&["ext", "list", "--json", "--tenant", tenant]).json();
+        Value::from_iter(list["extensions"].as_array().unwrap().iter().map(|it| it["name"].clone()))
+    };
+    let found = ["default", "default-tao", "default-ml", "default-auth"].map(installed);
+    assert_eq!(Value::from_iter(found), serde_json::json!([[], ["tao"], ["ml"], ["auth"]]));
 }
 
 #[test]

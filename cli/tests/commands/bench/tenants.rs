@@ -12,8 +12,8 @@ fn counts_of_tenants_interleave_on_the_same_amount_of_data() {
     let words = format!("bench chase --keys 1000 --tenants 2,30 --tenant-skew 0.5 {BRIEFLY}");
     let runs = runs(splinter(&words).args(["--placement", "server", "--repeats", "2"]));
     let params: Vec<_> = column(&runs, "params").into_iter().cloned().collect();
-    assert_eq!(column(&params, "tenants"), [2, 30, 2, 30]);
-    assert_eq!(column(&params, "libraries"), [2, 30, 2, 30]);
+    assert_eq!(column(&params, "tenants"), [2, 30, 30, 2]);
+    assert_eq!(column(&params, "libraries"), [2, 30, 30, 2]);
     assert_eq!(column(&params, "keys"), [1000; 4]);
     assert_eq!(params[0]["tenant_skew"], 0.5);
 

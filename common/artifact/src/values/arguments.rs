@@ -32,6 +32,11 @@ pub fn convert_json(parameters: &[Parameter], json: &[u8]) -> Result<Arguments, 
     convert_each(parameters, &items, |raw, shape| Json { text: raw.get(), depth: 0 }.convert(shape))
 }
 
+/// The value of one parameter.
+pub fn convert_word(name: &str, shape: &Shape, word: &[u8]) -> Result<Value, String> {
+    from_word(word, shape).map_err(|why| format!("`{name}`: {why}"))
+}
+
 fn convert_each<T: Copy>(
     parameters: &[Parameter],
     given: &[T],

@@ -4,7 +4,7 @@ mod arguments;
 mod json;
 mod value;
 
-pub use arguments::{convert, convert_json};
+pub use arguments::{convert, convert_json, convert_word};
 pub use json::{JsonBytes, JsonValue};
 pub use value::{Arguments, Value};
 

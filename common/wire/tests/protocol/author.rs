@@ -99,7 +99,7 @@ impl Author {
         let route = Route { session, call: CallId(self.integer()), step: self.random.random() };
         let [aborts, compute_ns, age_ns, now_us] =
             [(); 4].map(|()| self.maybe(Self::integer).unwrap_or(0));
-        let (slowness_percent, explain, has_failed) = self.random.random();
+        let (slowness_percent, explain, trace, has_failed) = self.random.random();
         let advice = self.maybe(|author| {
             let [server_ns, client_ns, requests, delay_ns, queue_ns, workers, pressure_percent] =
                 author.random.random();
@@ -112,6 +112,7 @@ impl Author {
             now_us,
             slowness_percent,
             explain,
+            trace,
             has_failed,
             advice,
         };

@@ -3,6 +3,7 @@
 
 mod advice;
 mod commit;
+mod explanation;
 mod lookups;
 mod pushback;
 mod returning;
@@ -16,6 +17,7 @@ use splinter_txn::ChargedWork;
 use splinter_wire::{ErrorKind, Failure, Hints, Rights, Version};
 
 use self::advice::Advisor;
+use self::explanation::explain;
 use self::pushback::Queue;
 use self::returning::Returning;
 use self::runner::{LONG_STRETCH_NS, Runner, WORKER_RUN_NS_MAX};
@@ -222,7 +224,7 @@ impl Executor {
             let has_kept_waiting = io.connections.finds_requests(ended_ns);
             self.returning = has_kept_waiting.then_some(Returning { flow, time_ns, ended_ns });
         }
-        pushback::explain(&task, io);
+        explain(&task, io, &scheduler.flows);
         let advice = self.advisor.advice(&task.head, &io.thread, scheduler);
         let hints = Hints { advice, ..task.head.hints() };
         let ending = commit::commit(&mut task, &hints, io, &mut scheduler.flows, guard);
@@ -304,7 +306,7 @@ impl Executor {
 
     /// Sends a task's read set to its client, where it should take `client_ns`, and forgets it.
     fn push_back(&mut self, task: Task, client_ns: u64, io: &mut Io, scheduler: &mut Scheduler) {
-        pushback::explain(&task, io);
+        explain(&task, io, &scheduler.flows);
         let advice = self.advisor.advice(&task.head, &io.thread, scheduler);
         pushback::send_read_set(
             &task,

@@ -1,10 +1,8 @@
 //! Asking a call's policy whether to push it back, and sending its read set to its client.
 
-use std::time::Duration;
-
-use splinter_placement::{Call, Costs, Load, Pass, Verdict, policy};
+use splinter_placement::{Call, Load, Pass, Verdict, policy};
 use splinter_store::highest_read;
-use splinter_wire::reply::{Content, Explanation, Pushback, Read, Seen};
+use splinter_wire::reply::{Content, Pushback, Read, Seen};
 use splinter_wire::{Hints, Items, Limit};
 
 use crate::task::Task;
@@ -70,9 +68,13 @@ pub(super) fn decide(
             round_trip_ns: binding.peer.round_trip_ns.get(),
             pass,
         };
-        policy.place(&call, thread.costs(binding), &load)
+        let costs = thread.costs(binding);
+        head.inquiry
+            .iter()
+            .for_each(|it| it.grounds.set(Some((costs, [server_ns, load.client_ns]))));
+        policy.place(&call, costs, &load)
     };
-    head.last_verdict.iter().for_each(|last_verdict| last_verdict.set(verdict));
+    head.inquiry.iter().for_each(|inquiry| inquiry.verdict.set(verdict));
     if let Verdict::Stays(why) = verdict {
         task.why_kept.set(Some(why));
         return None;
@@ -134,32 +136,4 @@ pub(super) fn send_read_set(task: &Task, hints: Hints, io: &mut Io) {
         reads: Items(reads),
     };
     io.send(task.head.recipient(), highest_read(accesses), &pushback, hints);
-}
-
-/// Tells a caller that has asked why its call ran where it did, ahead of its answer or its pushback.
-#[inline(always)]
-pub(super) fn explain(task: &Task, io: &mut Io) {
-    if let Some(verdict) = &task.head.last_verdict {
-        send_explanation(task, verdict.get(), io);
-    }
-}
-
-#[cold]
-fn send_explanation(task: &Task, verdict: Verdict, io: &mut Io) {
-    let did = match verdict {
-        Verdict::Moves(why) => format!("pushed it back because {why}"),
-        Verdict::Stays(why) if io.thread.is_worker() => format!("ran it because {why}"),
-        Verdict::Stays(why) => {
-            format!("ran it on a slow lane, as it does not yield, and kept it because {why}")
-        }
-    };
-    let Costs { request_ns, invocation_ns, .. } = io.thread.costs(&task.head.binding);
-    let [c, d, i] = [task.call.compute_ns(), request_ns, invocation_ns].map(|ns| match ns {
-        0 => "-".into(),
-        _ => format!("{:.1?}", Duration::from_nanos(ns)),
-    });
-    let (n, k) = (task.records(), io.thread.node.tuning.k());
-    let text = format!("the server {did}; c = {c}, n = {n}, D = {d}, I = {i}, k = {k}");
-    let shown = highest_read(task.call.accesses());
-    io.send(task.head.recipient(), shown, &Explanation { text: &text }, Hints::NONE);
 }

@@ -9,7 +9,7 @@ use splinter_wire::{Envelope, Hints, Limit, Placement, Rights};
 
 use super::unanswered::Unanswered;
 use crate::session::{Binding, Recipient, Session};
-use crate::task::Head;
+use crate::task::{Head, Inquiry};
 use crate::worker::accounts::AGE_NS_MAX;
 use crate::worker::io::Io;
 use crate::worker::once::Caller;
@@ -60,7 +60,8 @@ pub(super) fn queue(
         client_ns: hints.age_ns.min(AGE_NS_MAX),
         expected_ns: binding.profile(thread.index).compute_ns.get(),
         lane_share: None,
-        last_verdict: hints.explain.then(|| first_verdict(&binding, invoke.placement, pushes_back)),
+        inquiry: (hints.explain || hints.trace)
+            .then(|| inquiry(&binding, invoke.placement, pushes_back, hints.trace)),
         binding,
     };
     flows.push_new(head, invoke.arguments);
@@ -69,7 +70,13 @@ pub(super) fn queue(
 
 /// Why a call stays on the server, until its policy is asked.
 #[cold]
-fn first_verdict(binding: &Binding, asked: Placement, pushes_back: bool) -> Box<Cell<Verdict>> {
+fn inquiry(
+    binding: &Binding,
+    asked: Placement,
+    pushes_back: bool,
+    is_for_trace: bool,
+) -> Box<Inquiry> {
     let short = "it ended within its first slice, or without an await at which to move it";
-    Box::new(Cell::new(Verdict::Stays(binding.why_unmovable(asked, pushes_back).unwrap_or(short))))
+    let verdict = Verdict::Stays(binding.why_unmovable(asked, pushes_back).unwrap_or(short));
+    Box::new(Inquiry { is_for_trace, verdict: Cell::new(verdict), grounds: Cell::new(None) })
 }
