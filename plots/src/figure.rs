@@ -4,6 +4,7 @@ use serde::{Deserialize, Deserializer, Serialize};
 
 /// One picture, of one or more panels that share a legend.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Figure {
     /// The name of its files, less their endings. It is made safe and unique when they are written.
     pub id: String,
@@ -12,7 +13,8 @@ pub struct Figure {
     /// What it shows and how to read it. This is in the report, not in the picture.
     #[serde(default)]
     pub caption: String,
-    /// Settings and warnings that must travel with the picture. They are drawn at its foot.
+    /// Settings and warnings that must travel with the picture. They are drawn at its foot, unless
+    /// it is for a paper.
     #[serde(default)]
     pub notes: Vec<String>,
     /// They are laid out in rows, in this order.
@@ -21,6 +23,7 @@ pub struct Figure {
 
 /// One pair of axes.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Panel {
     /// Its heading, which may be empty.
     #[serde(default)]
@@ -55,10 +58,14 @@ pub enum Kind {
     Map,
     /// Dense lines against time, with the spread as a band.
     Timeline,
+    /// Single observations, spread across a column for each value of `x`. A series of the style
+    /// `model` is a level across each column, with the spread of its `y` as a band.
+    Scatter,
 }
 
 /// What one direction of a panel measures.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Axis {
     /// The quantity, without its unit.
     pub label: String,
@@ -113,6 +120,7 @@ pub enum Scale {
 
 /// Points that belong together.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Series {
     /// Its entry in the legend.
     pub name: String,
@@ -127,6 +135,7 @@ pub struct Series {
 
 /// What the repeats of one run gave. Values that are not finite count as not measured.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Point {
     /// A bar's category.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -147,6 +156,7 @@ pub struct Point {
 
 /// A labelled line across a panel, such as an event on a timeline.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Mark {
     /// Where it stands.
     pub x: f64,

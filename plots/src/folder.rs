@@ -2,19 +2,19 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{self, Write};
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use crate::{Error, Figure, SCHEMA, draw, page, table, text};
+use crate::{Error, Figure, Format, Paper, SCHEMA, choice, convert, draw, page, table, text};
 
 const JSON_SIGNATURE: &str = r#""generator":"splinter""#;
 
-/// How far into a file its signature is looked for.
-const HEAD_LEN: u64 = 256;
+/// How much of a file is searched for its signature: the end of a PDF, and the start of any other.
+const SIGNED_LEN: u64 = 256;
 
 /// Figures that belong together.
 #[derive(Clone, Debug)]
@@ -27,6 +27,20 @@ pub struct Report {
     pub machine: Value,
     /// The figures, in the page's order.
     pub figures: Vec<Figure>,
+}
+
+/// What is drawn, and how. By default it is every panel of every figure, as SVG for a screen.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The pictures' size in print. They then leave their titles and notes to the page.
+    pub paper: Option<Paper>,
+    /// The ids of the figures to write.
+    pub only: Vec<String>,
+    /// The panels to draw, each by its number from 1 or by words of its title. A figure with none
+    /// of them is left out. The JSON and the CSV keep every panel.
+    pub panels: Vec<String>,
+    /// What to write beside the SVG.
+    pub formats: Vec<Format>,
 }
 
 /// The files that were written.
@@ -57,6 +71,12 @@ pub struct WrittenFigure {
     /// The points.
     #[serde(serialize_with = "lossy")]
     pub csv: PathBuf,
+    /// The picture as PDF, if that was asked for.
+    #[serde(serialize_with = "lossy_if_any", skip_serializing_if = "Option::is_none")]
+    pub pdf: Option<PathBuf>,
+    /// The picture as PNG, if that was asked for.
+    #[serde(serialize_with = "lossy_if_any", skip_serializing_if = "Option::is_none")]
+    pub png: Option<PathBuf>,
 }
 
 #[derive(Serialize)]
@@ -71,7 +91,7 @@ struct Document<'a> {
 /// A file to be written.
 struct Planned {
     path: PathBuf,
-    /// Is near the start of every file of its kind, and tells ours from others'.
+    /// Is in every file of its kind, and tells ours from others'.
     signature: &'static str,
     content: Vec<u8>,
 }
@@ -91,17 +111,32 @@ impl Report {
     /// Earlier figures of the same names are replaced. If any other file is in the way, nothing
     /// is written.
     pub fn write(&self, folder: &Path) -> Result<Written, Error> {
-        let figures = with_safe_ids(&self.figures);
+        self.write_with(folder, &Options::default())
+    }
+
+    /// As [`Self::write`], with a choice of what is drawn and how.
+    pub fn write_with(&self, folder: &Path, options: &Options) -> Result<Written, Error> {
+        let whole = choice::figures(with_safe_ids(&self.figures), &options.only)?;
+        choice::check_panels(&whole, &options.panels)?;
+        let (whole, shown): (Vec<_>, Vec<_>) =
+            whole.iter().filter_map(|it| Some((it, choice::panels(it, &options.panels)?))).unzip();
         let mut written = Written { report: folder.join("report.html"), figures: Vec::new() };
         let mut files = Vec::new();
         let mut plan = |path: &PathBuf, signature, content| {
             files.push(Planned { path: path.clone(), signature, content });
         };
-        let pictures: Vec<_> = figures.iter().map(draw::svg).collect();
-        let html = page::html(&self.title, &self.notes, &self.machine, &figures, &pictures);
+        let pictures: Vec<_> = shown.iter().map(|it| draw::svg(it, options.paper)).collect();
+        let is_paper = options.paper.is_some();
+        let html = page::html(&self.title, &self.notes, &self.machine, &shown, &pictures, is_paper);
         plan(&written.report, page::SIGNATURE, html.into_bytes());
-        for (figure, picture) in figures.iter().zip(pictures) {
-            let paths = WrittenFigure::of(figure, folder);
+        for (figure, picture) in whole.into_iter().zip(pictures) {
+            let paths = WrittenFigure::of(figure, folder, &options.formats);
+            let pdf = paths.pdf.iter().map(|path| (path, convert::pdf(&picture, &figure.title)));
+            let png = paths.png.iter().map(|path| (path, convert::png(&picture)));
+            for (path, content) in pdf.chain(png) {
+                let failed = |cause| Error::Convert { path: path.clone(), cause };
+                plan(path, convert::SIGNATURE, content.map_err(|it| failed(it.to_string()))?);
+            }
             plan(&paths.svg, draw::SIGNATURE, picture.into_bytes());
             plan(&paths.json, JSON_SIGNATURE, self.json(figure));
             plan(&paths.csv, table::SIGNATURE, table::csv(figure));
@@ -131,6 +166,10 @@ fn lossy<S: Serializer>(path: &Path, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&path.display())
 }
 
+fn lossy_if_any<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
+    path.as_deref().map(Path::to_string_lossy).serialize(serializer)
+}
+
 fn with_safe_ids(figures: &[Figure]) -> Vec<Figure> {
     let mut taken = HashSet::new();
     let rename = |figure: &Figure| {
@@ -143,23 +182,25 @@ fn with_safe_ids(figures: &[Figure]) -> Vec<Figure> {
 }
 
 impl WrittenFigure {
-    fn of(figure: &Figure, folder: &Path) -> Self {
-        let [svg, json, csv] =
-            ["svg", "json", "csv"].map(|ending| folder.join(format!("{}.{ending}", figure.id)));
+    fn of(figure: &Figure, folder: &Path, formats: &[Format]) -> Self {
+        let path = |ending| folder.join(format!("{}.{ending}", figure.id));
+        let [svg, json, csv] = ["svg", "json", "csv"].map(path);
+        let [pdf, png] = [(Format::Pdf, "pdf"), (Format::Png, "png")]
+            .map(|(format, ending)| formats.contains(&format).then(|| path(ending)));
         let (id, title) = (figure.id.clone(), figure.title.clone());
-        Self { id, title, simulated: figure.has_simulated(), svg, json, csv }
+        Self { id, title, simulated: figure.has_simulated(), svg, json, csv, pdf, png }
     }
 }
 
 impl Planned {
     fn has_room(&self) -> bool {
         let Ok(metadata) = self.path.symlink_metadata() else { return true };
-        let mut head = Vec::new();
+        let is_pdf = self.path.extension().is_some_and(|ending| ending == "pdf");
+        let start = if is_pdf { metadata.len().saturating_sub(SIGNED_LEN) } else { 0 };
+        let mut part = [0; SIGNED_LEN as usize];
         metadata.is_file()
-            && File::open(&self.path)
-                .and_then(|it| it.take(HEAD_LEN).read_to_end(&mut head))
-                .is_ok()
-            && String::from_utf8_lossy(&head).contains(self.signature)
+            && File::open(&self.path).and_then(|it| it.read_at(&mut part, start)).is_ok()
+            && String::from_utf8_lossy(&part).contains(self.signature)
     }
 
     /// A full disk leaves the earlier file whole.

@@ -1,7 +1,7 @@
 //! Turns benchmark results into figures.
 //!
 //! A [`Figure`] is data alone. [`Report::write`] draws a set of them into a folder, and
-//! [`Report::from_files`] chooses the set for saved results.
+//! [`Report::from_files`] chooses the set for saved results and traces.
 //!
 //! ```
 //! use splinter_plots::{Axis, Figure, Kind, Panel, Point, Report, Series, Unit};
@@ -19,11 +19,14 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod choice;
+mod convert;
 mod draw;
 mod figure;
 mod folder;
 mod numbers;
 mod page;
+mod paper;
 mod results;
 mod table;
 mod text;
@@ -31,8 +34,10 @@ mod text;
 use std::io;
 use std::path::PathBuf;
 
+pub use crate::convert::Format;
 pub use crate::figure::{Axis, Figure, Kind, Mark, Panel, Point, Scale, Series, Spread, Unit};
-pub use crate::folder::{Report, Written, WrittenFigure};
+pub use crate::folder::{Options, Report, Written, WrittenFigure};
+pub use crate::paper::{Paper, Width};
 pub use crate::results::labels;
 
 /// The version of the files that are written, and the newest that is read.
@@ -41,7 +46,7 @@ const SCHEMA: u32 = 1;
 /// Why no figures were made.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// A file could not be read, or holds neither results nor a figure.
+    /// A file could not be read, or holds no results, trace or figure.
     #[error("{}: {cause}", path.display())]
     Read {
         /// The file.
@@ -58,6 +63,17 @@ pub enum Error {
         count: usize,
         /// How many there may be.
         limit: usize,
+    },
+    /// The options cannot be met.
+    #[error("{0}")]
+    Options(String),
+    /// A picture could not be turned into PDF or PNG.
+    #[error("cannot make {}: {cause}", path.display())]
+    Convert {
+        /// The file that it was for.
+        path: PathBuf,
+        /// What went wrong.
+        cause: String,
     },
     /// A file that something else made has the name of one that would be written.
     #[error("{} is not a file that splinter drew; move it, or name another folder", .0.display())]

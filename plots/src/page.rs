@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::numbers::with_unit;
 use crate::text::markup;
-use crate::{Axis, Figure, Panel, Point, Spread, Unit};
+use crate::{Axis, Figure, Kind, Panel, Point, Series, Spread, Unit, draw};
 
 /// Is near the start of every page.
 pub(crate) const SIGNATURE: &str = r#"<meta name="generator" content="splinter">"#;
@@ -19,13 +19,14 @@ table{border-collapse:collapse;margin:.8em 0;font-size:13px;font-variant-numeric
 caption{text-align:left;font-weight:bold}\
 th,td{text-align:left;padding:.15em 1.2em .15em 0;border-bottom:1px solid #e4e4e4}";
 
-/// `pictures` are the figures' SVG, in their order.
+/// `pictures` are the figures' SVG, in their order. Those for a paper lack their title and notes.
 pub(crate) fn html(
     title: &str,
     notes: &[String],
     machines: &Value,
     figures: &[Figure],
     pictures: &[String],
+    is_paper: bool,
 ) -> String {
     let title = markup(title);
     let mut page = format!(
@@ -48,7 +49,11 @@ pub(crate) fn html(
     }
     page += "</ol>\n";
     for (number, (figure, picture)) in (1..).zip(figures.iter().zip(pictures)) {
-        let (id, caption) = (&figure.id, markup(&figure.caption));
+        let (id, mut caption) = (&figure.id, markup(&figure.caption));
+        if is_paper {
+            caption = format!("{}. {caption}", markup(&figure.title));
+            caption.extend(draw::notes(figure).map(|note| format!("<br>\n{}", markup(note))));
+        }
         let tables: String = figure.panels.iter().map(table).collect();
         page += &format!(
             "<section id=\"{id}\">\n<figure>\n{picture}\
@@ -88,11 +93,13 @@ fn table(panel: &Panel) -> String {
     let heading = |axis: &Axis| with_unit(&axis.label, axis.unit.left_unsaid());
     let mut headings = vec!["Series".into(), heading(&panel.x), heading(&panel.y)];
     headings.extend(has_cells.then(|| "On the client (%)".into()));
-    headings.extend(["Repeats".into(), "Simulated".into()]);
+    let is_scatter = panel.kind == Kind::Scatter;
+    headings.extend([if is_scatter { "Values" } else { "Repeats" }.into(), "Simulated".into()]);
     let mut table = format!("<table>\n<caption>{}</caption>\n", markup(&panel.title));
     table += &row("th", &headings);
     for series in &panel.series {
-        for point @ Point { category, x, y, on_client_percent, simulated } in &series.points {
+        let points = if is_scatter { &by_column(series) } else { &series.points };
+        for point @ Point { category, x, y, on_client_percent, simulated } in points {
             let x = category.clone().unwrap_or_else(|| spread(x, panel.x.unit));
             let mut cells = vec![series.name.clone(), x, spread(y, panel.y.unit)];
             cells.extend(has_cells.then(|| spread(on_client_percent, Unit::Percent)));
@@ -104,6 +111,18 @@ fn table(panel: &Panel) -> String {
         }
     }
     table + "</table>\n"
+}
+
+/// A scatter has too many points for a row each, so those of one column share a row.
+fn by_column(series: &Series) -> Vec<Point> {
+    let mut points: Vec<_> = series.points.iter().collect();
+    let column = |point: &Point| point.x.first().copied().unwrap_or(f64::INFINITY);
+    points.sort_by(|one, other| column(one).total_cmp(&column(other)));
+    let pooled = |points: &[&Point]| Point {
+        y: points.iter().flat_map(|point| point.y.iter().copied()).collect(),
+        ..points[0].clone()
+    };
+    points.chunk_by(|a, b| (&a.x, a.simulated) == (&b.x, b.simulated)).map(pooled).collect()
 }
 
 fn row(tag: &str, cells: &[String]) -> String {

@@ -4,14 +4,11 @@ use super::canvas::{Anchor, Area, Canvas, GRID, INK, Spot, pixels, stroke, text}
 use super::font::Font;
 use super::ruler::{AxisLength, Ruler};
 
-const PLOT_HEIGHT: f64 = 250.0;
 const TICK_LEN: f64 = 4.0;
 /// For half of the last tick's label.
 pub(super) const RIGHT_MARGIN: f64 = 24.0;
 /// Panels in a row line up unless one has labels wider than this.
 const LABEL_WIDTH_MIN: f64 = 36.0;
-
-pub(super) const VERTICAL: AxisLength = AxisLength::Vertical(PLOT_HEIGHT);
 
 /// The room that a panel has. It is as tall as it needs to be.
 #[derive(Clone, Copy)]
@@ -19,6 +16,14 @@ pub(super) struct Slot {
     pub(super) left: f64,
     pub(super) top: f64,
     pub(super) width: f64,
+    /// The length of a vertical axis.
+    pub(super) plot_height: f64,
+}
+
+impl Slot {
+    pub(super) fn vertical(self) -> AxisLength {
+        AxisLength::Vertical(self.plot_height)
+    }
 }
 
 pub(super) struct Frame {
@@ -30,8 +35,8 @@ pub(super) struct Frame {
     pub(super) y: Ruler,
 }
 
-fn title_lines(y: &Ruler) -> Vec<String> {
-    Font::LABEL.wrap(&y.title, PLOT_HEIGHT, 2)
+fn title_lines(y: &Ruler, height: f64) -> Vec<String> {
+    Font::LABEL.wrap(&y.title, height, 2)
 }
 
 impl Frame {
@@ -41,12 +46,13 @@ impl Frame {
         y: Ruler,
         x: impl FnOnce(AxisLength) -> Ruler,
     ) -> Self {
-        let title_width = title_lines(&y).len() as f64 * Font::LABEL.line_height();
+        let height = slot.plot_height;
+        let title_width = title_lines(&y, height).len() as f64 * Font::LABEL.line_height();
         let margin = title_width + y.label_width_max().max(LABEL_WIDTH_MIN) + 12.0;
         let (left, top) = (slot.left + margin, slot.top + 8.0);
         let width = slot.width - margin - RIGHT_MARGIN;
-        let inner = Area { left: left + inset, top, width: width - inset, height: PLOT_HEIGHT };
-        let outer = Area { left, top, width, height: PLOT_HEIGHT + inset };
+        let inner = Area { left: left + inset, top, width: width - inset, height };
+        let outer = Area { left, top, width, height: height + inset };
         Self { outer, inner, x: x(AxisLength::Horizontal(inner.width)), y }
     }
 
@@ -67,7 +73,7 @@ impl Frame {
             canvas.add(stroke(&[(left - TICK_LEN / 2.0, level), (left, level)], INK, 0.6));
         }
         let labels_left = left - y.label_width_max().max(LABEL_WIDTH_MIN) - 12.0;
-        for (row, line) in title_lines(y).iter().rev().enumerate() {
+        for (row, line) in title_lines(y, inner.height).iter().rev().enumerate() {
             let spot =
                 (labels_left - (row as f64 + 0.5) * Font::LABEL.line_height(), inner.up(0.5));
             let turn = format!("rotate(-90 {} {})", pixels(spot.0), pixels(spot.1));

@@ -8,6 +8,7 @@ use super::simulated::{Simulated, is_divided, labelled};
 use crate::{Figure, Kind, Panel, Scale, Series};
 
 const SAMPLE_WIDTH: f64 = 34.0;
+const DOT_SAMPLE_WIDTH: f64 = 10.0;
 const ROW_HEIGHT: f64 = 19.0;
 
 /// Returns where it ends.
@@ -26,8 +27,10 @@ pub(super) fn draw(canvas: &mut Canvas, figure: &Figure, pens: &Pens, slot: Slot
             _ if is_mixed => labelled(&series.name, simulated),
             _ => series.name.clone(),
         };
-        let name = Font::TICK.fit(&name, slot.width - SAMPLE_WIDTH - 6.0);
-        let width = SAMPLE_WIDTH + 6.0 + Font::TICK.width(&name);
+        let is_dots = panel.kind == Kind::Scatter && !pens.of(series).is_model;
+        let sample_width = if is_dots { DOT_SAMPLE_WIDTH } else { SAMPLE_WIDTH };
+        let name = Font::TICK.fit(&name, slot.width - sample_width - 6.0);
+        let width = sample_width + 6.0 + Font::TICK.width(&name);
         if left > slot.left && left + width > slot.left + slot.width {
             (left, top) = (slot.left, top + ROW_HEIGHT);
         }
@@ -36,6 +39,8 @@ pub(super) fn draw(canvas: &mut Canvas, figure: &Figure, pens: &Pens, slot: Slot
         if panel.kind == Kind::StackedBars || (panel.has_bars() && panel.y.scale == Scale::Linear) {
             let sample = Area { left, top: middle - 6.0, width: SAMPLE_WIDTH, height: 12.0 };
             pen.bar(canvas, sample, is_hollow);
+        } else if is_dots {
+            pen.marker(canvas, (left + sample_width / 2.0, middle), is_hollow);
         } else {
             if !panel.has_bars() {
                 pen.line(canvas, &[(left, middle), (left + SAMPLE_WIDTH, middle)]);
@@ -45,7 +50,7 @@ pub(super) fn draw(canvas: &mut Canvas, figure: &Figure, pens: &Pens, slot: Slot
                 pen.marker(canvas, (left + SAMPLE_WIDTH / 2.0, middle), is_hollow);
             }
         }
-        canvas.add(text(&name, (left + SAMPLE_WIDTH + 6.0, middle), Font::TICK, Anchor::Start));
+        canvas.add(text(&name, (left + sample_width + 6.0, middle), Font::TICK, Anchor::Start));
         left += width + 14.0;
     }
     if entries.is_empty() { top } else { top + ROW_HEIGHT + 6.0 }

@@ -2,9 +2,9 @@
 
 use super::canvas::{Anchor, Canvas, FAINT_INK, Spot, path, stroke, text};
 use super::font::Font;
-use super::frame::{Frame, RIGHT_MARGIN, Slot, VERTICAL, draw_empty_notice};
+use super::frame::{Frame, RIGHT_MARGIN, Slot, draw_empty_notice};
 use super::pen::{Pen, Pens};
-use super::ruler::Ruler;
+use super::ruler::{AxisLength, Ruler};
 use crate::{Kind, Mark, Panel, Point, Scale, Series, Spread};
 
 const INSET: f64 = 8.0;
@@ -28,7 +28,7 @@ fn place(panel: &Panel, point: &Point) -> Option<Placed> {
 }
 
 /// The same for all panels of one quantity, unless that would flatten one of them.
-fn vertical_ruler(panel: &Panel, peers: &[Panel]) -> Ruler {
+fn vertical_ruler(panel: &Panel, peers: &[Panel], room: AxisLength) -> Ruler {
     let values = |panel: &Panel| -> Vec<_> {
         panel
             .points()
@@ -37,14 +37,14 @@ fn vertical_ruler(panel: &Panel, peers: &[Panel]) -> Ruler {
             .collect()
     };
     let alike = || peers.iter().filter(|peer| peer.kind == panel.kind && peer.y == panel.y);
-    let shared = Ruler::new(&panel.y, alike().flat_map(values).chain(values(panel)), VERTICAL);
+    let shared = Ruler::new(&panel.y, alike().flat_map(values).chain(values(panel)), room);
     let suits = |Spread { min, max, .. }| {
         let bottom = if shared.is_log() { min } else { min.min(0.0) };
         shared.fraction(max) - shared.fraction(bottom) >= SHARED_HEIGHT_MIN
     };
     match alike().filter_map(|peer| Spread::of(&values(peer))).all(suits) {
         true => shared,
-        false => Ruler::new(&panel.y, values(panel), VERTICAL),
+        false => Ruler::new(&panel.y, values(panel), room),
     }
 }
 
@@ -60,7 +60,7 @@ pub(super) fn draw(
     let marks: Vec<_> = panel.marks.iter().filter(|mark| mark.x.is_finite()).collect();
     let marks_top = slot.top;
     slot.top += marks.len() as f64 * Font::NOTE.line_height();
-    let y = vertical_ruler(panel, peers);
+    let y = vertical_ruler(panel, peers, slot.vertical());
     let frame = Frame::new(slot, INSET, y, |room| {
         let ends = placed.iter().flat_map(|it| [it.x.min, it.x.max]);
         let mut x = Ruler::new(&panel.x, ends.clone().chain(marks.iter().map(|it| it.x)), room);

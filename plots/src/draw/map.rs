@@ -4,7 +4,7 @@ use svg::node::element::SVG;
 
 use super::canvas::{Anchor, Area, Canvas, INK, Spot, pixels, stroke, text};
 use super::font::Font;
-use super::frame::{Frame, Slot, VERTICAL};
+use super::frame::{Frame, RIGHT_MARGIN, Slot};
 use super::lines;
 use super::pen::{Pens, blend};
 use super::ruler::Ruler;
@@ -33,7 +33,7 @@ pub(super) fn draw(canvas: &mut Canvas, panel: &Panel, pens: &Pens, slot: Slot) 
     if cells.is_empty() {
         return lines::draw(canvas, panel, &[], pens, slot);
     }
-    let y = Ruler::cells(&panel.y, cells.iter().map(|((_, y), _)| *y), VERTICAL);
+    let y = Ruler::cells(&panel.y, cells.iter().map(|((_, y), _)| *y), slot.vertical());
     let x = |room| Ruler::cells(&panel.x, cells.iter().map(|((x, _), _)| *x), room);
     let frame = Frame::new(slot, 0.0, y, x);
     let bottom = frame.draw(canvas);
@@ -99,7 +99,7 @@ fn piece(panel: &Panel, from: Spot, to: Spot) -> impl Iterator<Item = Spot> {
 
 /// Returns where the key to the colours ends.
 fn draw_key(canvas: &mut Canvas, row: Area) -> f64 {
-    let (width, middle) = (12.0, row.up(0.5));
+    let (width, middle) = (f64::min(12.0, (row.width - 20.0) / 11.0), row.up(0.5));
     let left = row.across(0.5) - 5.5 * width;
     for step in (0..=10).map(f64::from) {
         let swatch = Area { left: left + step * width, width, ..row }.rectangle();
@@ -107,6 +107,7 @@ fn draw_key(canvas: &mut Canvas, row: Area) -> f64 {
     }
     canvas.add(text("0", (left - 5.0, middle), Font::NOTE, Anchor::End));
     canvas.add(text("100", (left + 11.0 * width + 5.0, middle), Font::NOTE, Anchor::Start));
-    let title = ["Calls that ran on the client (%)".into()];
+    let title =
+        Font::NOTE.wrap("Calls that ran on the client (%)", row.width + 2.0 * RIGHT_MARGIN, 2);
     canvas.lines(&title, (row.across(0.5), row.bottom() + 3.0), Font::NOTE, Anchor::Middle)
 }

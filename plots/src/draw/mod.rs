@@ -9,31 +9,31 @@ mod bars;
 mod canvas;
 mod font;
 mod frame;
+mod layout;
 mod legend;
 mod lines;
 mod map;
 mod pen;
 mod ruler;
+mod scatter;
 mod simulated;
 
 use svg::Document;
 use svg::node::element::Title;
 
-use self::canvas::{Anchor, Area, Canvas, FAINT_INK, INK, pixels};
+use self::canvas::{Anchor, Area, Canvas, FAINT_INK, INK, Spot, pixels};
 use self::font::{FAMILIES, Font};
 use self::frame::Slot;
+use self::layout::{GAP, Layout};
 use self::pen::Pens;
 use self::simulated::{Simulated, is_divided, labelled};
+use crate::numbers::rounded;
 use crate::text::plain;
-use crate::{Figure, Kind, Panel};
+use crate::{Figure, Kind, Panel, Paper};
 
 /// Is near the start of every picture.
 pub(crate) const SIGNATURE: &str = r#"<svg class="splinter-figure""#;
 
-/// Of a figure with one, two and three columns.
-const WIDTHS: [f64; 3] = [640.0, 900.0, 1140.0];
-const MARGIN: f64 = 14.0;
-const GAP: f64 = 16.0;
 const NOTE_LINES_MAX: usize = 6;
 
 fn title(Figure { title, panels, .. }: &Figure) -> String {
@@ -44,45 +44,35 @@ fn title(Figure { title, panels, .. }: &Figure) -> String {
     format!("{title} ({} of {} panels simulated)", simulated.count(), panels.len())
 }
 
-/// Panels that come in pairs, by their quantity or their title, get a row for each pair.
-fn columns(panels: &[Panel]) -> usize {
-    let in_pairs =
-        |is_alike: fn(&Panel, &Panel) -> bool| panels.chunk_by(is_alike).all(|it| it.len() == 2);
-    match panels.len() {
-        len @ 0..=3 => len.max(1),
-        4 => 2,
-        _ if panels.iter().any(Panel::has_bars) => 2,
-        _ if in_pairs(|one, other| one.y == other.y) => 2,
-        _ if in_pairs(|one, other| one.title == other.title) => 2,
-        _ => 3,
-    }
-}
-
-pub(crate) fn svg(figure: &Figure) -> String {
-    let columns = columns(&figure.panels);
-    let width = WIDTHS[columns - 1];
+/// On paper it has no title, and of the notes only the one on simulation: the paper's own caption
+/// says the rest.
+pub(crate) fn svg(figure: &Figure, paper: Option<Paper>) -> String {
+    let layout = Layout::new(&figure.panels, paper);
+    let Layout { width, margin, columns, plot_height } = layout;
     let (mut canvas, pens) = (Canvas::default(), Pens::new(figure));
     if figure.panels.iter().any(Panel::has_bars) {
         pens.define_hatches(&mut canvas);
     }
-    let simulated = Simulated::in_panels(&figure.panels);
     let title = title(figure);
-    let mut slot = Slot { left: MARGIN, top: MARGIN, width: width - 2.0 * MARGIN };
-    let title_lines = Font::TITLE.wrap(&title, slot.width, 3);
-    slot.top = canvas.lines(&title_lines, (MARGIN, MARGIN), Font::TITLE, Anchor::Start) + 6.0;
+    let mut slot = Slot { left: margin, top: margin, width: width - 2.0 * margin, plot_height };
+    if paper.is_none() {
+        let lines = Font::TITLE.wrap(&title, slot.width, 3);
+        slot.top = canvas.lines(&lines, (margin, margin), Font::TITLE, Anchor::Start) + 6.0;
+    }
     slot.top = legend::draw(&mut canvas, figure, &pens, slot);
-    let panel_width = (slot.width + GAP) / columns as f64 - GAP;
     for row in figure.panels.chunks(columns) {
-        let first = Slot { width: panel_width, ..slot };
+        let first = Slot { width: layout.panel_width(), ..slot };
         slot.top = draw_row(&mut canvas, figure, row, &pens, first) + GAP;
     }
-    let notes = standard_notes(figure, simulated).chain(figure.notes.iter().map(String::as_str));
+    let notes =
+        simulation_note(figure).into_iter().chain(notes(figure).filter(|_| paper.is_none()));
     let notes: Vec<_> =
         notes.flat_map(|it| Font::NOTE.wrap(it, slot.width, NOTE_LINES_MAX)).collect();
+    let top = slot.top - if paper.is_some() { GAP - 2.0 } else { 6.0 };
     let mut foot = Canvas::default();
-    let bottom = foot.lines(&notes, (MARGIN, slot.top - 6.0), Font::NOTE, Anchor::Start);
+    let bottom = foot.lines(&notes, (margin, top.max(0.0)), Font::NOTE, Anchor::Start);
     canvas.add(foot.0.set("fill", FAINT_INK));
-    document(canvas, &title, width, (bottom + MARGIN).ceil())
+    document(canvas, &title, (width, (bottom + margin).ceil()), paper)
 }
 
 /// Returns where the row ends.
@@ -110,37 +100,45 @@ fn draw_row(canvas: &mut Canvas, figure: &Figure, row: &[Panel], pens: &Pens, fi
                 lines::draw(canvas, panel, &figure.panels, pens, slot)
             }
             Kind::Bars | Kind::StackedBars => bars::draw(canvas, panel, pens, slot),
+            Kind::Scatter => scatter::draw(canvas, panel, &figure.panels, pens, slot),
             Kind::Map => map::draw(canvas, panel, pens, slot),
         }
     });
     bottoms.fold(top, f64::max)
 }
 
-fn standard_notes(figure: &Figure, simulated: Simulated) -> impl Iterator<Item = &str> {
-    let mut points = figure.panels.iter().flat_map(Panel::points);
-    let spread = points.any(|point| point.x.len() > 1 || point.y.len() > 1);
-    let is_map = |panel: &Panel| panel.kind == Kind::Map;
-    let origin = match simulated {
+fn simulation_note(figure: &Figure) -> Option<&'static str> {
+    match Simulated::in_panels(&figure.panels) {
         Simulated::None => None,
         Simulated::All => Some("Simulated in virtual time, not measured."),
-        Simulated::Some if figure.panels.iter().all(is_map) => {
+        Simulated::Some if figure.panels.iter().all(|panel| panel.kind == Kind::Map) => {
             Some("Panels marked so, and cells with a star, are simulated in virtual time.")
         }
         Simulated::Some => Some("Hollow markers and pale bars are simulated in virtual time."),
-    };
-    let spread =
-        spread.then_some("Medians of the repeats; whiskers and bands span least to greatest.");
-    origin.into_iter().chain(spread)
+    }
 }
 
-fn document(canvas: Canvas, title: &str, width: f64, height: f64) -> String {
+/// The notes that a picture has on a screen, and lacks on paper.
+pub(crate) fn notes(figure: &Figure) -> impl Iterator<Item = &str> {
+    let with_repeats = figure.panels.iter().filter(|panel| panel.kind != Kind::Scatter);
+    let spread = with_repeats.flat_map(Panel::points).any(|it| it.x.len() > 1 || it.y.len() > 1);
+    let spread =
+        spread.then_some("Medians of the repeats; whiskers and bands span least to greatest.");
+    spread.into_iter().chain(figure.notes.iter().map(String::as_str))
+}
+
+fn document(canvas: Canvas, title: &str, (width, height): Spot, paper: Option<Paper>) -> String {
+    let length = |pixels: f64| match paper {
+        Some(paper) => format!("{}in", rounded(paper.inches * pixels / width, 7)),
+        None => pixels.to_string(),
+    };
     let background = Area { left: 0.0, top: 0.0, width, height }.rectangle().set("fill", "white");
     let document = Document::new()
         .set("class", "splinter-figure")
         .set("role", "img")
         .set("viewBox", (0, 0, pixels(width), pixels(height)))
-        .set("width", width)
-        .set("height", height)
+        .set("width", length(width))
+        .set("height", length(height))
         .set("font-family", FAMILIES)
         .set("fill", INK);
     format!("{}\n", document.add(Title::new(plain(title))).add(background).add(canvas.0))

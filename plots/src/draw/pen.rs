@@ -1,6 +1,7 @@
 //! How each series is told from the others: by colour, and without it by marker, dash and hatch.
 
-use svg::node::element::{Circle, Pattern};
+use svg::Node;
+use svg::node::element::{Circle, Element, Group, Pattern};
 
 use super::canvas::{Area, Canvas, Spot, path, pixels, stroke};
 use crate::{Figure, Series};
@@ -45,6 +46,9 @@ const HATCHES: [&str; 7] = [
     "M0,8L8,0M0,0L8,8",
     "M0,4H8",
 ];
+
+/// The size of a dot, as a part of a marker's.
+const DOT_SCALE: f64 = 0.4;
 
 #[derive(Clone)]
 pub(super) struct Pen {
@@ -135,16 +139,36 @@ impl Pen {
     }
 
     /// A simulated point's marker is hollow.
-    pub(super) fn marker(&self, canvas: &mut Canvas, (x, y): Spot, simulated: bool) {
-        let colour = self.colour.as_str();
-        let fill = if simulated { "white" } else { colour };
-        let corners: Vec<_> = MARKERS[self.marker].iter().map(|it| (x + it.0, y + it.1)).collect();
+    pub(super) fn marker(&self, canvas: &mut Canvas, spot: Spot, simulated: bool) {
+        let mut marker = self.shape(spot, 1.0);
+        marker.assign("fill", if simulated { "white" } else { &self.colour });
+        marker.assign("stroke", &*self.colour);
+        marker.assign("class", "point");
+        canvas.add(marker);
+    }
+
+    /// Small, translucent markers, which are darker where they crowd. Each says if it is simulated.
+    pub(super) fn dots(&self, canvas: &mut Canvas, dots: impl Iterator<Item = (Spot, bool)>) {
+        let mut group = Group::new().set("class", "dots").set("fill", &*self.colour);
+        for (spot, simulated) in dots {
+            let mut dot = self.shape(spot, DOT_SCALE);
+            if simulated {
+                dot.assign("fill", "white");
+                dot.assign("stroke", &*self.colour);
+            }
+            group.append(dot);
+        }
+        canvas.add(group.set("fill-opacity", 0.7));
+    }
+
+    fn shape(&self, (x, y): Spot, scale: f64) -> Element {
+        let corners = MARKERS[self.marker].iter().map(|it| (x + scale * it.0, y + scale * it.1));
+        let corners: Vec<_> = corners.collect();
         if corners.is_empty() {
-            let circle = Circle::new().set("cx", pixels(x)).set("cy", pixels(y)).set("r", 3.6);
-            canvas.add(circle.set("fill", fill).set("stroke", colour).set("class", "point"));
+            let circle = Circle::new().set("cx", pixels(x)).set("cy", pixels(y));
+            circle.set("r", pixels(3.6 * scale)).into()
         } else {
-            let shape = path(&[&corners, &corners[..2]].concat());
-            canvas.add(shape.set("fill", fill).set("stroke", colour).set("class", "point"));
+            path(&[&corners, &corners[..2]].concat()).into()
         }
     }
 

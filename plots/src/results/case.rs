@@ -106,11 +106,18 @@ impl<'a> Comparison<'a> {
 
     fn new(cases: Vec<Case<'a>>) -> Self {
         let (mut varied, mut tied, mut leaders) = (Vec::new(), Vec::new(), HashMap::new());
-        for name in differing(&cases) {
+        // The label comes last, so that it takes the place of no setting that could be an axis.
+        let mut names = differing(&cases);
+        names.sort_by_key(|name| *name == "label");
+        for name in names {
             let pattern = classes(cases.iter().map(|case| case.settings().get(name)));
             // Two values can be tied by chance, so a label names all that differs between them.
             let is_telling = pattern.iter().any(|class| *class > 1);
-            match *leaders.entry(pattern).or_insert(name) {
+            let leader = *leaders.entry(pattern).or_insert(name);
+            let is_axis =
+                || leader != "machine" && cases.iter().all(|it| it.number(leader).is_some());
+            match leader {
+                _ if name == "label" && !is_axis() => varied.push(name),
                 leader if leader != name && is_telling => tied.push((name, leader)),
                 _ => varied.push(name),
             }
@@ -128,9 +135,15 @@ impl<'a> Comparison<'a> {
 
     /// The cases that make lines against a setting, and the others.
     pub(super) fn split(self) -> (Option<Sweep<'a>>, Option<Self>) {
-        let longest = |name: &&'a str| (Reverse(self.longest_line(name)), setting::rank(name));
-        let best = self.varied.iter().copied().min_by_key(longest);
-        let Some(setting) = best.filter(|name| self.longest_line(name) >= 3) else {
+        let candidates = self.varied.iter().filter_map(|&name| {
+            let lens = self.line_lens(name);
+            let longest = lens.iter().copied().max().filter(|len| *len >= 3)?;
+            // With `--rate auto`, only the closed loops line up against another swept setting.
+            let alone = lens.iter().filter(|len| **len == 1).count();
+            let is_mostly_alone = 2 * alone > lens.iter().sum();
+            Some(((is_mostly_alone, Reverse(longest), setting::rank(name)), name))
+        });
+        let Some((_, setting)) = candidates.min_by_key(|(order, _)| *order) else {
             return (None, Some(self));
         };
         let (swept, rest): (Vec<_>, _) =
@@ -139,8 +152,8 @@ impl<'a> Comparison<'a> {
         (Some(sweep), (!rest.is_empty()).then(|| Self::new(rest)))
     }
 
-    /// The most points that a line against the setting would have. Machines have no order.
-    fn longest_line(&self, setting: &str) -> usize {
+    /// How many points each line against the setting would have. Machines have no order.
+    fn line_lens(&self, setting: &str) -> Vec<usize> {
         let others: Vec<_> = self.varied.iter().filter(|name| **name != setting).collect();
         let mut lens = HashMap::new();
         for case in
@@ -149,7 +162,7 @@ impl<'a> Comparison<'a> {
             let rest: Vec<_> = others.iter().map(|name| case.settings().get(**name)).collect();
             *lens.entry((&case.first().placement, case.first().simulated, rest)).or_insert(0) += 1;
         }
-        lens.into_values().max().unwrap_or(0)
+        lens.into_values().collect()
     }
 
     /// The cases by the values of these settings, in rising order.

@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::Error;
+use crate::{Error, SCHEMA};
 
 pub(super) const RUNS_MAX: usize = 5_000;
 pub(super) const NUMBER_MAX: f64 = 1e18;
@@ -12,6 +12,16 @@ const NAME_BYTES_MAX: usize = 4_096;
 /// An error names the field at fault.
 pub(super) fn typed<T: DeserializeOwned>(json: &Value) -> Result<T, String> {
     serde_path_to_error::deserialize(json).map_err(|error| error.to_string())
+}
+
+pub(super) fn check_schema(json: &Value) -> Result<(), String> {
+    match json["schema"].as_f64() {
+        Some(schema) if schema == f64::from(SCHEMA) => Ok(()),
+        Some(schema) if schema > f64::from(SCHEMA) => {
+            Err(format!("its schema is {schema}, but this release reads {SCHEMA}; upgrade"))
+        }
+        _ => Err(format!("its `schema` must be the number {SCHEMA}")),
+    }
 }
 
 pub(super) fn too_large(number: f64) -> String {

@@ -1,10 +1,12 @@
 //! Chooses the figures for files of results.
 
 mod bars;
+mod calls;
 mod case;
 mod check;
 mod curves;
 mod histogram;
+mod map;
 mod measure;
 mod notes;
 mod paging;
@@ -13,16 +15,18 @@ mod run;
 mod setting;
 mod tail;
 mod timeline;
+mod trace;
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use self::case::{Comparison, in_order};
 use self::check::{RUNS_MAX, within_limit};
-use self::read::Content;
+use self::read::{Content, Text};
 use self::run::Run;
+use self::trace::Traces;
 use crate::{Error, Figure, Report};
 
 const WORKLOADS_MAX: usize = 100;
@@ -37,16 +41,15 @@ struct Inputs {
     copies: usize,
     /// Each with the number of its machine.
     redrawn: Vec<(Figure, usize)>,
+    traces: Traces,
 }
 
 impl Report {
-    /// The figures for files that hold benchmark results, or the JSON of a figure.
+    /// The figures for files that hold benchmark results, a trace, or the JSON of a figure.
     pub fn from_files(files: &[PathBuf]) -> Result<Self, Error> {
         let mut inputs = Inputs::default();
         for path in files {
-            let added =
-                read::file(path).and_then(|(machine, content)| inputs.add(machine, content));
-            added.map_err(|cause| Error::Read { path: path.clone(), cause })?;
+            inputs.read(path).map_err(|cause| Error::Read { path: path.clone(), cause })?;
         }
         inputs.into_report()
     }
@@ -62,6 +65,16 @@ pub fn labels(runs: &[Value]) -> Vec<String> {
 }
 
 impl Inputs {
+    fn read(&mut self, path: &Path) -> Result<(), String> {
+        match read::open(path)? {
+            Text::Trace(text) => self.traces.read(text),
+            Text::Document(text) => {
+                let (machine, content) = read::document(text)?;
+                self.add(machine, content)
+            }
+        }
+    }
+
     fn add(&mut self, machine: Value, content: Content) -> Result<(), String> {
         let known = self.machines.iter().position(|it| *it == machine);
         let number = 1 + known.unwrap_or(self.machines.len());
@@ -95,6 +108,8 @@ impl Inputs {
             let runs = self.runs.iter().filter(|run| run.workload == workload);
             let all = Comparison::of(runs)?;
             notes.extend(notes::on_pooling(&all));
+            let maps = map::figures(&all).into_iter();
+            let maps: Vec<_> = maps.map(|it| notes::annotate(it, &all, &self.machines)).collect();
             let (sweep, rest) = all.split();
             let parts = [
                 sweep.map(|it| (curves::figures(&it), it.comparison)),
@@ -106,7 +121,9 @@ impl Inputs {
                     own.into_iter().chain(details.iter().flat_map(|figures| figures(&comparison)));
                 figures.extend(chosen.map(|it| notes::annotate(it, &comparison, &self.machines)));
             }
+            figures.extend(maps);
         }
+        figures.extend(calls::figures(&self.traces.groups));
         for (figure, number) in self.redrawn {
             let is_ambiguous = self.machines.len() > 1;
             figures.push(if is_ambiguous {
@@ -115,8 +132,10 @@ impl Inputs {
                 figure
             });
         }
-        let machine =
-            if self.machines.len() == 1 { self.machines.remove(0) } else { self.machines.into() };
+        let machine = match self.machines.len() {
+            0 | 1 => self.machines.pop().unwrap_or_default(),
+            _ => self.machines.into(),
+        };
         Ok(Report { notes, ..Report::new("Splinter results", machine, figures) })
     }
 }

@@ -22,6 +22,10 @@ pub(super) fn annotate(mut figure: Figure, comparison: &Comparison, machines: &[
     let mut fixed: Vec<_> =
         cases[0].settings().keys().map(String::as_str).filter(is_fixed).collect();
     fixed.sort_by_key(|name| setting::rank(name));
+    if fixed.contains(&"label") {
+        fixed.retain(|name| *name != "label");
+        figure.notes.push(format!("Label: {}.", cases[0].label(&["label"])));
+    }
     let (foremost, others): (Vec<_>, Vec<_>) =
         fixed.into_iter().partition(|name| setting::is_foremost(name) || *name == "machine");
     if !foremost.is_empty() {
@@ -46,7 +50,7 @@ fn warnings(comparison: &Comparison, machines: &[Value]) -> Vec<String> {
     };
     let warnings: [Warning; 6] = [
         ("A check FAILED in", &|run| run.failure.is_some()),
-        ("Answers or final state were not verified in", &|run| {
+        ("Answers or final state are unverified in", &|run| {
             run.verified == Some(false) && run.failure.is_none()
         }),
         ("Calls ended in errors, which no latency counts, in", &|run| {

@@ -19,12 +19,17 @@ pub(super) fn paged(
     for panel in panels.iter_mut().filter(|panel| log_units.contains(&panel.y.unit)) {
         panel.y.scale = Scale::Log;
     }
-    let count = panels.len().div_ceil(PANELS_PER_FIGURE);
-    let figure = |(number, panels): (usize, &[Panel])| {
-        let part = if count > 1 { format!(" ({number} of {count})") } else { String::new() };
+    let figure = |(part, panels): (String, &[Panel])| {
         let name: String = workload.chars().take(30).collect();
         Figure::new(format!("{name}-{id}"), format!("{workload}: {title}{part}"), panels.to_vec())
             .captioned(caption)
     };
-    (1..).zip(panels.chunks(PANELS_PER_FIGURE)).map(figure).collect()
+    pages(&panels).map(figure).collect()
+}
+
+/// The panels of each figure, with what its title must add if there are several.
+pub(super) fn pages<T>(panels: &[T]) -> impl Iterator<Item = (String, &[T])> {
+    let count = panels.len().div_ceil(PANELS_PER_FIGURE);
+    let part = move |number| if count > 1 { format!(" ({number} of {count})") } else { "".into() };
+    (1..=count).map(part).zip(panels.chunks(PANELS_PER_FIGURE))
 }

@@ -1,44 +1,63 @@
 //! Reads one file, and says what is wrong with it.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{Cursor, Read};
 use std::path::Path;
 
 use serde_json::Value;
 
-use super::check::{NUMBER_MAX, RUNS_MAX, check_names, too_large, typed};
+use super::check::{NUMBER_MAX, RUNS_MAX, check_names, check_schema, too_large, typed};
 use super::run::Run;
+use super::trace::is_trace;
 use crate::{Figure, Panel, SCHEMA};
 
 const FILE_MIB_MAX: u64 = 64;
 const PANELS_MAX: usize = 64;
 const SERIES_MAX: usize = 2_000;
 const MARKS_MAX: usize = 200;
-const POINTS_MAX: usize = 100_000;
+const POINTS_MAX: usize = 150_000;
+
+/// How much of a file is read to tell what it is.
+const HEAD_LEN: u64 = 2 * splinter_text_file::LINE_BYTES_MAX as u64;
+
+/// The outermost keys of a figure's file.
+const FIGURE_KEYS: [&str; 5] = ["schema", "generator", "simulated", "machine", "figure"];
 
 pub(super) enum Content {
     Runs(Vec<Run>),
     Figure(Figure),
 }
 
-/// The machine that a file describes, and the rest of it.
-pub(super) fn file(path: &Path) -> Result<(Value, Content), String> {
-    let mut json = parse(&text(path)?)?;
+/// A file's text, and what its start says that it is.
+pub(super) enum Text {
+    Trace(Box<dyn Read>),
+    Document(Box<dyn Read>),
+}
+
+pub(super) fn open(path: &Path) -> Result<Text, String> {
+    let file = File::open(path).map_err(|error| error.to_string())?;
+    let mut rest = splinter_text_file::decode(file).map_err(|error| error.to_string())?;
+    let mut head = Vec::new();
+    rest.by_ref().take(HEAD_LEN).read_to_end(&mut head).map_err(|error| error.to_string())?;
+    let kind = if is_trace(&head) { Text::Trace } else { Text::Document };
+    Ok(kind(Box::new(Cursor::new(head).chain(rest))))
+}
+
+/// The machine that results or a figure describe, and the rest of them.
+pub(super) fn document(source: impl Read) -> Result<(Value, Content), String> {
+    let mut json = parse(&text(source)?)?;
     let is_ours = json.get("runs").is_some() || json.get("figure").is_some();
-    match json["schema"].as_f64() {
-        Some(schema) if schema > f64::from(SCHEMA) => {
-            return Err(format!(
-                "its schema is {schema}, but this release reads {SCHEMA}; upgrade"
-            ));
-        }
-        _ if !is_ours => {
-            return Err("it has neither the `runs` of benchmark results nor a `figure`".into());
-        }
-        Some(schema) if schema == f64::from(SCHEMA) => {}
-        _ => return Err(format!("its `schema` must be the number {SCHEMA}")),
+    if !is_ours && json["schema"].as_f64() <= Some(SCHEMA.into()) {
+        return Err("it has neither the `runs` of benchmark results, nor the `verdict` of a \
+                    traced call, nor a `figure`"
+            .into());
     }
+    check_schema(&json)?;
     let content = match json.get("figure") {
-        Some(saved) if json.get("runs").is_none() => Content::Figure(figure(saved)?),
+        Some(saved) if json.get("runs").is_none() => {
+            check_figure_keys(&json)?;
+            Content::Figure(figure(saved)?)
+        }
         _ => Content::Runs(runs(&json["runs"])?),
     };
     let has_simulated = match &content {
@@ -51,9 +70,7 @@ pub(super) fn file(path: &Path) -> Result<(Value, Content), String> {
     Ok((json["machine"].take(), content))
 }
 
-fn text(path: &Path) -> Result<Vec<u8>, String> {
-    let file = File::open(path).map_err(|error| error.to_string())?;
-    let source = splinter_text_file::decode(file).map_err(|error| error.to_string())?;
+fn text(source: impl Read) -> Result<Vec<u8>, String> {
     let (mut text, limit) = (Vec::new(), FILE_MIB_MAX << 20);
     source.take(limit + 1).read_to_end(&mut text).map_err(|error| error.to_string())?;
     match text.len() as u64 > limit {
@@ -76,6 +93,16 @@ fn runs(json: &Value) -> Result<Vec<Run>, String> {
         0 => Err("it has no runs".into()),
         len if len > RUNS_MAX => Err(format!("it has {len} runs; the limit is {RUNS_MAX}")),
         _ => runs.iter().enumerate().map(run).collect(),
+    }
+}
+
+fn check_figure_keys(json: &Value) -> Result<(), String> {
+    let mut keys = json.as_object().into_iter().flat_map(|fields| fields.keys());
+    match keys.find(|key| !FIGURE_KEYS.contains(&key.as_str())) {
+        Some(key) => {
+            Err(format!("unknown field `{key}`, expected one of `{}`", FIGURE_KEYS.join("`, `")))
+        }
+        None => Ok(()),
     }
 }
 

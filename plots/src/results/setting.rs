@@ -13,7 +13,8 @@ pub(super) type Settings = BTreeMap<String, Value>;
 const SETTINGS_MAX: usize = 200;
 
 /// The fields beside `params` that are settings.
-pub(super) const OF_A_RUN: [&str; 20] = [
+pub(super) const OF_A_RUN: [&str; 21] = [
+    "label",
     "transport",
     "durability",
     "overload_k",
@@ -40,7 +41,7 @@ pub(super) const OF_A_RUN: [&str; 20] = [
 const OF_THE_SERVER: &str = "server_settings.";
 
 /// Parameters that are measured: the calibrated lengths of loops, the neighbours' counters and the
-/// times of a move.
+/// times of a move. The parameters of `call` are named by its user, and none is measured.
 const MEASURED: [&str; 5] = ["rounds", "heavy_rounds", "shift_rounds", "neighbours", "move"];
 
 /// The settings that matter most, the foremost first: the name, an axis's label, and a short word.
@@ -68,7 +69,8 @@ pub(super) fn of(run: &Value) -> Result<Settings, String> {
     insert(&mut settings, "interval_ms".into(), &run["timeline"][1]["start_ms"]);
     if !run["params"].is_null() {
         let params = run["params"].as_object().ok_or("its `params` must be an object")?;
-        for (name, value) in params.iter().filter(|(name, _)| !MEASURED.contains(&name.as_str())) {
+        let is_set = |name: &str| run["workload"] == "call" || !MEASURED.contains(&name);
+        for (name, value) in params.iter().filter(|(name, _)| is_set(name)) {
             let is_taken = settings.contains_key(name) || name == "machine";
             insert(
                 &mut settings,
@@ -117,8 +119,10 @@ pub(super) fn differing<'a>(all: impl Iterator<Item = &'a Settings> + Clone) -> 
     names
 }
 
-/// What these settings are set to, in words.
+/// What these settings are set to, in words. The user's own label comes first.
 pub(super) fn label(settings: &Settings, names: &[&str]) -> String {
+    let mut names = names.to_vec();
+    names.sort_by_key(|name| *name != "label");
     let phrases =
         names.iter().filter_map(|name| match (name.split_once('.'), settings.get(*name)) {
             (Some(("changed_settings", _)), None) => None,
@@ -181,6 +185,7 @@ fn phrase(name: &str, value: Option<&Value>) -> String {
     match value {
         None if name == "offered_rate" => "closed loop".into(),
         None => format!("no {word}"),
+        Some(Value::String(text)) if name == "label" => text.clone(),
         Some(Value::String(text)) => format!("{word} {text}"),
         Some(value) => match value.as_f64().filter(|_| value.is_f64()) {
             Some(number) => {
