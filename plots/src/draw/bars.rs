@@ -78,7 +78,9 @@ fn total(bars: &[Bar], unit: Unit) -> Option<String> {
 /// Returns where the panel ends.
 pub(super) fn draw(canvas: &mut Canvas, panel: &Panel, pens: &Pens, slot: Slot) -> f64 {
     let (groups, is_stacked) = (groups(panel, pens), panel.kind == Kind::StackedBars);
-    let wrap = |group: &Group| Font::TICK.wrap(&group.name, 0.36 * slot.width, NAME_LINES_MAX);
+    let wrap = |group: &Group| {
+        Font::TICK.wrap(&group.name, 0.36 * slot.width, slot.lines_max(NAME_LINES_MAX))
+    };
     let names: Vec<_> = groups.iter().map(wrap).collect();
     let is_grouped = !is_stacked && groups.iter().any(|group| group.bars.len() > 1);
     let thickness = if is_grouped { 14.0 } else { 22.0 };

@@ -18,11 +18,17 @@ pub(super) struct Slot {
     pub(super) width: f64,
     /// The length of a vertical axis.
     pub(super) plot_height: f64,
+    pub(super) is_paper: bool,
 }
 
 impl Slot {
     pub(super) fn vertical(self) -> AxisLength {
         AxisLength::Vertical(self.plot_height)
+    }
+
+    /// How many lines a text may take. Lines are shorter on paper, so it gets more of them.
+    pub(super) fn lines_max(self, on_screen: usize) -> usize {
+        if self.is_paper { 2 * on_screen } else { on_screen }
     }
 }
 
@@ -33,10 +39,8 @@ pub(super) struct Frame {
     pub(super) inner: Area,
     pub(super) x: Ruler,
     pub(super) y: Ruler,
-}
-
-fn title_lines(y: &Ruler, height: f64) -> Vec<String> {
-    Font::LABEL.wrap(&y.title, height, 2)
+    /// The lines of the title of `y`.
+    y_title: Vec<String>,
 }
 
 impl Frame {
@@ -47,13 +51,14 @@ impl Frame {
         x: impl FnOnce(AxisLength) -> Ruler,
     ) -> Self {
         let height = slot.plot_height;
-        let title_width = title_lines(&y, height).len() as f64 * Font::LABEL.line_height();
+        let y_title = Font::LABEL.wrap(&y.title, height, 2 + usize::from(slot.is_paper));
+        let title_width = y_title.len() as f64 * Font::LABEL.line_height();
         let margin = title_width + y.label_width_max().max(LABEL_WIDTH_MIN) + 12.0;
         let (left, top) = (slot.left + margin, slot.top + 8.0);
         let width = slot.width - margin - RIGHT_MARGIN;
         let inner = Area { left: left + inset, top, width: width - inset, height };
         let outer = Area { left, top, width, height: height + inset };
-        Self { outer, inner, x: x(AxisLength::Horizontal(inner.width)), y }
+        Self { outer, inner, x: x(AxisLength::Horizontal(inner.width)), y, y_title }
     }
 
     pub(super) fn spot(&self, x: f64, y: f64) -> Spot {
@@ -73,7 +78,7 @@ impl Frame {
             canvas.add(stroke(&[(left - TICK_LEN / 2.0, level), (left, level)], INK, 0.6));
         }
         let labels_left = left - y.label_width_max().max(LABEL_WIDTH_MIN) - 12.0;
-        for (row, line) in title_lines(y, inner.height).iter().rev().enumerate() {
+        for (row, line) in self.y_title.iter().rev().enumerate() {
             let spot =
                 (labels_left - (row as f64 + 0.5) * Font::LABEL.line_height(), inner.up(0.5));
             let turn = format!("rotate(-90 {} {})", pixels(spot.0), pixels(spot.1));

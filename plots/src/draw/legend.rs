@@ -29,9 +29,10 @@ pub(super) fn draw(canvas: &mut Canvas, figure: &Figure, pens: &Pens, slot: Slot
         };
         let is_dots = panel.kind == Kind::Scatter && !pens.of(series).is_model;
         let sample_width = if is_dots { DOT_SAMPLE_WIDTH } else { SAMPLE_WIDTH };
-        let name = Font::TICK.fit(&name, slot.width - sample_width - 6.0);
-        let width = sample_width + 6.0 + Font::TICK.width(&name);
-        if left > slot.left && left + width > slot.left + slot.width {
+        let lines = Font::TICK.wrap(&name, slot.width - sample_width - 6.0, slot.lines_max(1));
+        let name_width = lines.iter().map(|line| Font::TICK.width(line)).fold(0.0, f64::max);
+        let width = sample_width + 6.0 + name_width;
+        if left > slot.left && (lines.len() > 1 || left + width > slot.left + slot.width) {
             (left, top) = (slot.left, top + ROW_HEIGHT);
         }
         let (pen, middle) = (pens.of(series), top + ROW_HEIGHT / 2.0);
@@ -50,8 +51,15 @@ pub(super) fn draw(canvas: &mut Canvas, figure: &Figure, pens: &Pens, slot: Slot
                 pen.marker(canvas, (left + SAMPLE_WIDTH / 2.0, middle), is_hollow);
             }
         }
-        canvas.add(text(&name, (left + sample_width + 6.0, middle), Font::TICK, Anchor::Start));
+        for (row, line) in lines.iter().enumerate() {
+            let spot = (left + sample_width + 6.0, middle + row as f64 * Font::TICK.line_height());
+            canvas.add(text(line, spot, Font::TICK, Anchor::Start));
+        }
         left += width + 14.0;
+        if lines.len() > 1 {
+            top += (lines.len() - 1) as f64 * Font::TICK.line_height();
+            left = slot.left + slot.width;
+        }
     }
     if entries.is_empty() { top } else { top + ROW_HEIGHT + 6.0 }
 }
@@ -68,5 +76,7 @@ fn entries(figure: &Figure) -> Vec<(&Panel, &Series)> {
             }
         }
     }
+    // What was observed stays together, whichever panel has it first.
+    entries.sort_by_key(|(panel, series)| panel.kind == Kind::Scatter && series.style == "model");
     entries
 }

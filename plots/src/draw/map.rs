@@ -8,7 +8,7 @@ use super::frame::{Frame, RIGHT_MARGIN, Slot};
 use super::lines;
 use super::pen::{Pens, blend};
 use super::ruler::Ruler;
-use crate::{Panel, Point, Scale, Series, Spread};
+use crate::{Kind, Panel, Point, Scale, Series, Spread};
 
 /// A tint of the server's colour and the client's own, which differ in lightness too.
 const ON_SERVER: [u8; 3] = [0xfc, 0xe6, 0xd4];
@@ -25,8 +25,14 @@ fn position(point: &Point) -> Option<(f64, f64)> {
     Some((Spread::of(&point.x)?.median, Spread::of(&point.y)?.median))
 }
 
-/// Returns where the panel ends.
-pub(super) fn draw(canvas: &mut Canvas, panel: &Panel, pens: &Pens, slot: Slot) -> f64 {
+/// `peers` are the figure's panels. Returns where the panel ends.
+pub(super) fn draw(
+    canvas: &mut Canvas,
+    panel: &Panel,
+    peers: &[Panel],
+    pens: &Pens,
+    slot: Slot,
+) -> f64 {
     let (cells, curves): (Vec<_>, Vec<_>) = panel.series.iter().partition(|it| it.is_cells());
     let cells = cells.into_iter().flat_map(|series| &series.points);
     let cells: Vec<_> = cells.filter_map(|point| Some((position(point)?, point))).collect();
@@ -60,6 +66,12 @@ pub(super) fn draw(canvas: &mut Canvas, panel: &Panel, pens: &Pens, slot: Slot) 
     }
     canvas.add(draw_curves(panel, &curves, pens, &frame));
     canvas.add(labels.0);
+    // On paper, one key serves all the maps.
+    let last =
+        peers.iter().rfind(|it| it.kind == Kind::Map && it.series.iter().any(Series::is_cells));
+    if slot.is_paper && last.is_some_and(|last| !std::ptr::eq(last, panel)) {
+        return bottom;
+    }
     draw_key(canvas, Area { top: bottom + 10.0, height: 10.0, ..frame.inner })
 }
 

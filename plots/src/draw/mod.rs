@@ -54,8 +54,10 @@ pub(crate) fn svg(figure: &Figure, paper: Option<Paper>) -> String {
         pens.define_hatches(&mut canvas);
     }
     let title = title(figure);
-    let mut slot = Slot { left: margin, top: margin, width: width - 2.0 * margin, plot_height };
-    if paper.is_none() {
+    let is_paper = paper.is_some();
+    let mut slot =
+        Slot { left: margin, top: margin, width: width - 2.0 * margin, plot_height, is_paper };
+    if !is_paper {
         let lines = Font::TITLE.wrap(&title, slot.width, 3);
         slot.top = canvas.lines(&lines, (margin, margin), Font::TITLE, Anchor::Start) + 6.0;
     }
@@ -64,11 +66,10 @@ pub(crate) fn svg(figure: &Figure, paper: Option<Paper>) -> String {
         let first = Slot { width: layout.panel_width(), ..slot };
         slot.top = draw_row(&mut canvas, figure, row, &pens, first) + GAP;
     }
-    let notes =
-        simulation_note(figure).into_iter().chain(notes(figure).filter(|_| paper.is_none()));
+    let notes = simulation_note(figure).into_iter().chain(notes(figure).filter(|_| !is_paper));
     let notes: Vec<_> =
         notes.flat_map(|it| Font::NOTE.wrap(it, slot.width, NOTE_LINES_MAX)).collect();
-    let top = slot.top - if paper.is_some() { GAP - 2.0 } else { 6.0 };
+    let top = slot.top - if is_paper { GAP - 2.0 } else { 6.0 };
     let mut foot = Canvas::default();
     let bottom = foot.lines(&notes, (margin, top.max(0.0)), Font::NOTE, Anchor::Start);
     canvas.add(foot.0.set("fill", FAINT_INK));
@@ -89,7 +90,7 @@ fn draw_row(canvas: &mut Canvas, figure: &Figure, row: &[Panel], pens: &Pens, fi
             Simulated::None => format!("{} (measured)", panel.title).trim_start().into(),
             _ => labelled(&panel.title, simulated),
         };
-        let lines = Font::HEADING.wrap(&heading, first.width, 3);
+        let lines = Font::HEADING.wrap(&heading, first.width, first.lines_max(3));
         let spot = (slot(column).left, first.top);
         top = top.max(canvas.lines(&lines, spot, Font::HEADING, Anchor::Start) + 2.0);
     }
@@ -101,7 +102,7 @@ fn draw_row(canvas: &mut Canvas, figure: &Figure, row: &[Panel], pens: &Pens, fi
             }
             Kind::Bars | Kind::StackedBars => bars::draw(canvas, panel, pens, slot),
             Kind::Scatter => scatter::draw(canvas, panel, &figure.panels, pens, slot),
-            Kind::Map => map::draw(canvas, panel, pens, slot),
+            Kind::Map => map::draw(canvas, panel, &figure.panels, pens, slot),
         }
     });
     bottoms.fold(top, f64::max)

@@ -148,14 +148,21 @@ impl Ruler {
         let with_zero =
             |ticks: Vec<f64>| has_zero.then_some(0.0).into_iter().chain(ticks).collect();
         let decades = within(&[1.0]);
-        let sparser = (1..).map(|step| decades.iter().copied().step_by(step).collect());
+        let every = |skip: usize, step: usize| -> Vec<_> {
+            decades.iter().copied().skip(skip).step_by(step).collect()
+        };
+        // On a short axis, the first decade may be too near to zero. Two ticks must remain.
+        let sparser = (0..2).flat_map(|skip| (1..decades.len()).map(move |step| every(skip, step)));
+        let sparser = sparser.filter(|ticks| ticks.len() >= 2);
+        let first = decades.first().filter(|first| **first < high);
+        let sparsest = first.map(|&first| vec![first, high]).into_iter().chain([vec![high]]);
         let usual = within(&[1.0, 2.0, 5.0]);
         let fine = (usual.len() < 4).then(|| within(&LOG_ENDS));
         let dense =
             fine.into_iter().chain((usual.len() >= 2 && decades.len() <= 3).then_some(usual));
         let ends = (decades.len() < 2).then(|| vec![low, high]);
-        let choices = dense.chain(ends).chain(sparser).take(64).map(with_zero);
-        ruler.choose_ticks(axis.unit, TICK_DIGITS, choices, room);
+        let choices = dense.chain(ends).chain(sparser).chain(sparsest);
+        ruler.choose_ticks(axis.unit, TICK_DIGITS, choices.map(with_zero), room);
         if decades.len() <= 7 {
             let minor = within(&[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0, 9.0]);
             ruler.minor_ticks = minor.into_iter().map(|value| ruler.fraction(value)).collect();
@@ -286,6 +293,13 @@ mod tests {
         let ruler = Ruler::new(&axis, [0.0, 100.0, 1e6], AxisLength::Horizontal(500.0));
         assert_eq!(labels(&ruler), "0|100 ns|1 µs|10 µs|100 µs|1 ms");
         assert_eq!([0.0, 100.0, 1e6].map(|it| ruler.fraction(it)), [0.0, ZERO_ROOM, 1.0]);
+    }
+
+    #[test]
+    fn a_short_logarithmic_axis_keeps_its_scale_when_a_decade_is_near_zero() {
+        let axis = Axis::log("Compute", Unit::Nanoseconds);
+        let ruler = Ruler::new(&axis, [0.0, 10.0, 1e3], AxisLength::Vertical(130.0));
+        assert_eq!(labels(&ruler), "0|100 ns|1 µs");
     }
 
     #[test]

@@ -62,7 +62,7 @@ fn panel(group: &Group) -> Panel {
     let shown: Vec<_> = (0..len).map(|at| &all[at * all.len() / len]).collect();
     let mut series = Vec::from(VERDICTS.map(|(verdict, name, style)| {
         let calls = shown.iter().filter(|call| call.verdict == verdict);
-        Series::new(name, calls.map(|call| Point::at(call.n.into(), [call.c_ns]))).styled(style)
+        Series::new(name, calls.map(|call| Point::at(call.n as f64, [call.c_ns]))).styled(style)
     }));
     series.push(threshold(all, &shown));
     series.retain(|series| !series.points.is_empty());
@@ -80,7 +80,7 @@ fn threshold(all: &[Call], shown: &[&Call]) -> Series {
     }
     let points = by_n.into_iter().filter_map(|(n, thresholds_ns)| {
         let Spread { median, min, max } = Spread::of(&thresholds_ns)?;
-        Some(Point::at(n.into(), [min, median, max]))
+        Some(Point::at(n as f64, [min, median, max]))
     });
     Series::new("threshold (median and range)", points).styled("model")
 }

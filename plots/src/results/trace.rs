@@ -36,7 +36,8 @@ struct Line {
     reason: Option<String>,
     #[serde(default)]
     c_ns: Amount,
-    n: Option<u32>,
+    #[serde(default)]
+    n: Amount,
     #[serde(default)]
     d_ns: Amount,
     #[serde(default)]
@@ -47,7 +48,7 @@ struct Line {
 
 pub(super) struct Call {
     pub(super) verdict: Verdict,
-    pub(super) n: u32,
+    pub(super) n: u64,
     pub(super) c_ns: f64,
     pub(super) threshold_ns: Option<f64>,
 }
@@ -117,13 +118,16 @@ impl Traces {
         let group = self.group(Key { workload, placement: line.placement, case, label })?;
         count(&mut group.functions, function);
         count(&mut group.reasons, reason);
-        let Some((n, c_ns)) = line.n.zip(line.c_ns.0) else {
+        let Some((n, c_ns)) = line.n.0.zip(line.c_ns.0) else {
             group.incomplete += 1;
             return Ok(());
         };
-        let from_costs = line.d_ns.0.zip(line.i_ns.0).map(|(d, i)| f64::from(n) * d - (d + i));
+        if n.fract() != 0.0 {
+            return Err(format!("n: {n} is not a whole number"));
+        }
+        let from_costs = line.d_ns.0.zip(line.i_ns.0).map(|(d, i)| n * d - (d + i));
         let threshold_ns = line.threshold_ns.0.or(from_costs).map(|ns| ns.max(0.0));
-        group.calls.push(Call { verdict: line.verdict, n, c_ns, threshold_ns });
+        group.calls.push(Call { verdict: line.verdict, n: n as u64, c_ns, threshold_ns });
         Ok(())
     }
 
