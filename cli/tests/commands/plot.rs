@@ -73,3 +73,31 @@ fn a_bad_file_or_folder_ends_with_status_2_and_loses_nothing() {
     assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
     assert_eq!(fs::read_to_string(folder.path().join("chase-cpu.json")).unwrap(), MINIMAL);
 }
+
+#[test]
+fn one_panel_of_a_trace_becomes_a_pdf_for_a_column() {
+    let folder = tempfile::tempdir().unwrap();
+    let run =
+        |words: &str| run_in(folder.path(), &format!("plot least.json calls --out out {words}"));
+    let call = |placement| json!({"schema": 1, "placement": placement, "verdict": "kept", "n": 2, "c_ns": 260});
+    fs::write(folder.path().join("least.json"), MINIMAL).unwrap();
+    fs::write(folder.path().join("calls"), format!("{}\n{}\n", call("asfp"), call("auto")))
+        .unwrap();
+
+    run("--width wide").assert_fails(2, &["--width", "`column`"]);
+    run("--width column --font-size 20").assert_fails(2, &["needs a width of 5.56 in"]);
+    run("--format eps").assert_fails(2, &["svg, pdf and png"]);
+    run("--only map").assert_fails(2, &["no figure `map`", "chase-cpu, trace"]);
+    run("--only trace --panels 3").assert_fails(2, &["trace has 1 `asfp`, 2 `auto`"]);
+    assert!(!folder.path().join("out").exists());
+
+    let printed = run("--only trace --panels auto --width column --format pdf,png --json").json();
+    assert_eq!(printed["figures"].as_array().unwrap().len(), 1);
+    let read = |format: &str| {
+        let path = folder.path().join(printed["figures"][0][format].as_str().unwrap());
+        String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned()
+    };
+    assert_has(&read("pdf"), &["%PDF-", "0 0 239.76"]);
+    assert!(read("png").contains("PNG\r\n"));
+    assert!(read("svg").contains("\nauto\n") && !read("svg").contains("asfp"));
+}

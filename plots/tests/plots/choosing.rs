@@ -166,3 +166,68 @@ fn a_timeline_pools_each_interval_over_the_repeats_and_marks_the_shift() {
     assert_eq!(points(figure), [Point::at(0.0, [1.0, 2.0]), Point::at(0.5, [501.0, 502.0])]);
     assert_eq!(figure.panels[0].marks[0].x, 0.25);
 }
+
+fn titles(figure: &Figure) -> Vec<&str> {
+    figure.panels.iter().map(|panel| panel.title.as_str()).collect()
+}
+
+#[test]
+fn two_swept_numbers_give_a_map_for_each_placement_that_chooses() {
+    let mut runs = Vec::new();
+    for placement in ["server", "client", "asfp", "auto"] {
+        for (items, rounds) in [(1, 10), (1, 90), (2, 10), (2, 90)] {
+            let on_client = rounds / items;
+            runs.push(json!({"workload": "call", "placement": placement, "on_client": on_client,
+                "on_server": 100 - on_client, "params": {"items": items, "rounds": rounds}}));
+        }
+    }
+    let report = plot(runs);
+    let map = named(&report, "call-map");
+    assert_eq!(titles(map), ["asfp", "auto"]);
+    assert_eq!([&map.panels[0].x.label, &map.panels[0].y.label], ["rounds", "items"]);
+    let cells = [(10.0, 1.0), (90.0, 1.0), (10.0, 2.0), (90.0, 2.0)];
+    assert_eq!(points(map), cells.map(|(x, y)| Point::cell(x, y, [x / y])));
+}
+
+#[test]
+fn rates_that_follow_each_capacity_give_curves_and_no_map() {
+    let mut runs = Vec::new();
+    for (placement, capacity) in [("asfp", 1009.0), ("auto", 1511.0)] {
+        for reads in [1.0, 3.0, 7.0, 11.0] {
+            let open = [0.5, 0.7, 0.9].map(|part| Some(part * capacity / reads));
+            runs.extend(open.into_iter().chain([None]).map(|rate| {
+                json!({"placement": placement, "offered_rate": rate, "ops_per_s": rate, "p99_us": 5,
+                    "on_server": 1, "on_client": 1, "params": {"reads": reads}})
+            }));
+        }
+    }
+    let report = plot(runs);
+    let curves = named(&report, "chase-latency-by-throughput");
+    assert_eq!(titles(curves), ["reads 1", "reads 3", "reads 7", "reads 11"]);
+    let lens: Vec<_> = curves.panels[0].series.iter().map(|it| it.points.len()).collect();
+    assert_eq!(lens, [3, 3]);
+    assert!(report.figures.iter().all(|figure| figure.id != "chase-map"));
+}
+
+#[test]
+fn a_label_tells_runs_apart_and_comes_first() {
+    let names = |runs: &[Value]| -> Vec<_> {
+        let bars = points(named(&plot(runs.to_vec()), "chase-throughput"));
+        bars.into_iter().filter_map(|bar| bar.category).collect()
+    };
+    assert_eq!(names(&[json!({"label": "new"}), json!({"label": null})]), ["new", "no label"]);
+    let builds = ["a", "b", "c"].map(|it| json!({"label": it.repeat(2), "build": it}));
+    assert_eq!(names(&builds), ["aa, build a", "bb, build b", "cc, build c"]);
+
+    let report = plot([1, 2, 3].map(|it| json!({"label": it.to_string(), "params": {"x": it}})));
+    assert_eq!(points(named(&report, "chase-throughput-by-x")).len(), 3);
+}
+
+#[test]
+fn a_shared_label_and_a_run_with_no_check_are_noted() {
+    let report = plot([json!({"label": "before", "verified": false, "failure": null})]);
+    assert_eq!(
+        named(&report, "chase-throughput").notes,
+        ["Label: before.", "Answers or final state are unverified in every run."]
+    );
+}

@@ -4,8 +4,15 @@ use splinter_plots::{Axis, Figure, Kind, Panel, Point, Series, Unit};
 
 use crate::{draw, figure};
 
-const KINDS: [Kind; 6] =
-    [Kind::Lines, Kind::Bars, Kind::StackedBars, Kind::Distribution, Kind::Map, Kind::Timeline];
+const KINDS: [Kind; 7] = [
+    Kind::Lines,
+    Kind::Bars,
+    Kind::StackedBars,
+    Kind::Distribution,
+    Kind::Map,
+    Kind::Timeline,
+    Kind::Scatter,
+];
 
 #[test]
 fn a_bar_is_as_long_as_the_median_and_the_files_have_the_spread() {

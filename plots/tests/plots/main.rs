@@ -3,7 +3,9 @@
 mod choosing;
 mod drawing;
 mod files;
+mod printing;
 mod reading;
+mod traces;
 
 use std::fs;
 

@@ -1,9 +1,10 @@
 //! Files as people save them, and files that are wrong.
 
 use serde_json::json;
+use splinter_plots::{Kind, Mark, Point, Series};
 
 use crate::choosing::histogram;
-use crate::{read, results};
+use crate::{draw, figure, read, results};
 
 #[test]
 fn a_mark_other_line_ends_and_utf_16_change_nothing() {
@@ -53,4 +54,19 @@ fn too_many_combinations_are_refused() {
     let runs = results((0..1_001).map(|keys| json!({"params": {"keys": keys}})));
     let error = read(&[runs.to_string()]).unwrap_err().to_string();
     assert!(error.contains("1001 combinations") && error.contains("limit is 1000"), "{error}");
+}
+
+#[test]
+fn an_unknown_key_anywhere_in_a_figure_is_refused() {
+    let mut figure = figure(Kind::Lines, [Series::new("auto", [Point::at(1.0, [5.0])])]);
+    figure.panels[0].marks.push(Mark { x: 1.0, label: "shift".into() });
+    let saved = draw(figure).json;
+    let inner = ["", "/x", "/y", "/marks/0", "/series/0", "/series/0/points/0"];
+    let inner = inner.map(|place| format!("/figure/panels/0{place}"));
+    for place in ["", "/figure"].into_iter().chain(inner.iter().map(String::as_str)) {
+        let mut edited = saved.clone();
+        edited.pointer_mut(place).unwrap()["colour"] = "red".into();
+        let error = read(&[edited.to_string()]).unwrap_err().to_string();
+        assert!(error.contains("0.json: ") && error.contains("unknown field `colour`"), "{error}");
+    }
 }
