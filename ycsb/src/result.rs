@@ -1,6 +1,7 @@
 //! The result of a run, as `--json` prints it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
@@ -79,6 +80,9 @@ pub struct Run {
     pub in_flight: usize,
     /// See [`Plan::rate`](crate::Plan::rate).
     pub offered_rate: Option<f64>,
+    /// That rate's share of the capacity, if it was derived from one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub capacity_share: Option<f64>,
     /// See [`Plan::application_percent`](crate::Plan::application_percent).
     #[serde(default)]
     pub application_percent: f64,
@@ -99,7 +103,7 @@ pub struct Run {
     pub timeline: Vec<Interval>,
     /// See [`Plan::traces`](crate::Plan::traces).
     #[serde(skip)]
-    pub trace: Vec<TracedCall>,
+    pub trace: Arc<[TracedCall]>,
 }
 
 /// The calls of one function.

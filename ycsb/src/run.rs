@@ -130,6 +130,7 @@ fn summarize(
         connections: plan.connections_of(0),
         in_flight: plan.in_flight,
         offered_rate: plan.rate,
+        capacity_share: None,
         application_percent: plan.application_percent,
         seed: plan.seed,
         repeat: plan.repeat,
@@ -138,9 +139,9 @@ fn summarize(
         by_function,
         shift_ms: shares[0].has_shifted.then_some(plan.length.as_secs_f64() * 500.0),
         timeline,
-        trace: Vec::new(),
+        trace: Default::default(),
     };
-    run.trace = Tracer::merge(shares.into_iter().filter_map(|share| share.tracer), &run);
+    run.trace = Tracer::merge(shares.into_iter().filter_map(|share| share.tracer), &run).into();
     run.bottleneck = run.find_bottleneck();
     Ok(run)
 }

@@ -14,6 +14,9 @@ use crate::{Error, Result};
 /// Has a key for each workload whose tables hold nothing but that workload's data.
 pub(crate) const CLAIMS: &str = "bench.claims";
 
+/// The claim of a tenant that a workload has added.
+const WHOLE_TENANT: &str = "tenant";
+
 const KEYS_PER_BATCH: u64 = 1024;
 const PIPELINE_LEN: usize = 256;
 
@@ -55,24 +58,31 @@ impl Target {
         Self { builder, login: (tenant.into(), token.into()), session: None, ..self.clone() }
     }
 
-    /// A further tenant of a workload, or with `None` this one. Its name begins with this one's, so
-    /// that a workload never meets the tenants of others. It takes the operator's token.
+    /// A further tenant of a workload, or with `None` this one. Its name begins with this one's.
+    /// It takes the operator's token.
     pub(crate) fn beside(&self, name: Option<&str>) -> Self {
         match (name, &self.login) {
             (None, _) => self.clone(),
-            (Some(name), (own, token)) if own.is_empty() => self.in_tenant(name, token),
-            (Some(name), (own, token)) => self.in_tenant(&format!("{own}-{name}"), token),
+            (Some(name), (own, token)) => {
+                let own = if own.is_empty() { "bench" } else { own };
+                self.in_tenant(&format!("{own}-{name}"), token)
+            }
         }
     }
 
-    /// The same, and adds that tenant unless it is there.
+    /// The same, and adds that tenant, unless an earlier benchmark has.
     pub(crate) fn add_beside(&self, name: Option<&str>) -> Result<Self> {
         let other = self.beside(name);
-        if name.is_some()
-            && let Answer::Tenants { tenants } = self.ask(&Command::ListTenants, &[])?
-            && tenants.iter().all(|tenant| tenant.name != other.login.0)
+        let (Some(_), (tenant, _)) = (name, &other.login) else { return Ok(other) };
+        if let Answer::Tenants { tenants } = self.ask(&Command::ListTenants, &[])?
+            && tenants.iter().all(|it| it.name != *tenant)
         {
-            self.add_tenant(&other.login.0)?;
+            self.add_tenant(tenant)?;
+            other.blocking()?.put(CLAIMS, WHOLE_TENANT, "")?;
+        } else if other.blocking()?.get(CLAIMS, WHOLE_TENANT)?.is_none() {
+            return Err(Error::Unfit(format!(
+                "it would work in the tenant {tenant}, which no benchmark added; use another name"
+            )));
         }
         Ok(other)
     }

@@ -18,7 +18,7 @@ const OUTCOMES: &str = "workload placement params simulated verified failure fir
     completed on_server on_client pushed_back aborts errors ended_in_window window_ns ops_per_s \
     p50_us p99_us p999_us histogram server_cpu_ns_per_op client_cpu_ns_per_op \
     client_wait_ns_per_op server_busy client_busy bottleneck request_ns invocation_ns seed repeat \
-    by_function timeline application_busy";
+    by_function timeline application_busy capacity_share";
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object")]

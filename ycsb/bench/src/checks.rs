@@ -12,6 +12,9 @@ use crate::series::CAPACITY_SHARES;
 /// As many as `plot` takes.
 const RUNS_MAX: usize = 5000;
 
+/// A run's trace takes about half a megabyte until it is written.
+const TRACED_RUNS_MAX: usize = 500;
+
 /// Refuses options that cannot be honoured, before any slow work.
 pub(crate) fn check_options(common: &Common, load: &LoadArgs) -> Result<(), Usage> {
     let given = [
@@ -31,6 +34,11 @@ pub(crate) fn check_options(common: &Common, load: &LoadArgs) -> Result<(), Usag
     endpoint::check_options(common, load)?;
     if load.rate.contains(&Rate::Auto) && !load.finds_capacity() {
         return Err(Usage("--rate takes either auto or numbers".into()));
+    }
+    if load.finds_capacity() && load.sweeps_k() {
+        return Err(Usage(
+            "--rate auto would offer each k another load; give --rate a number".into(),
+        ));
     }
     check_series(load, 1)?;
     check_list("rate", &Vec::from_iter(load.rate.iter().filter_map(|rate| rate.per_second())))?;
@@ -60,8 +68,9 @@ pub(crate) fn check_series(load: &LoadArgs, variants: usize) -> Result<(), Usage
     let lists =
         [load.in_flight.len(), load.overload_k.len(), load.transports.len(), load.policies().len()];
     let lens = lists.into_iter().chain([variants, rates, load.rounds() as usize]);
-    if lens.fold(1, |runs: usize, len| runs.saturating_mul(len.max(1))) > RUNS_MAX {
-        return Err(Usage(format!("that makes more than {RUNS_MAX} runs; shorten a list")));
+    let runs_max = if load.trace.is_some() { TRACED_RUNS_MAX } else { RUNS_MAX };
+    if lens.fold(1, |runs: usize, len| runs.saturating_mul(len.max(1))) > runs_max {
+        return Err(Usage(format!("that makes more than {runs_max} runs; shorten a list")));
     }
     if load.phases.phase.is_some() && (variants > 1 || load.finds_capacity()) {
         return Err(Usage(

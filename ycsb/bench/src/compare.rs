@@ -31,6 +31,8 @@ struct Comparison {
     before: String,
     after: String,
     is_different: bool,
+    /// Whether every run has its counterpart.
+    is_complete: bool,
     /// The settings in which runs differ that are compared, in words.
     settings: Vec<[String; 2]>,
     rows: Vec<Row>,
@@ -51,9 +53,15 @@ struct Row {
 
 impl Side {
     fn read(file: &Path) -> Result<Self, Usage> {
-        let (machine, runs) = saved::read_runs(file)?;
+        let (machine, mut runs) = saved::read_runs(file)?;
         if let Some(failure) = runs.iter().find_map(|run| run.failure.as_ref()) {
             return Err(Usage(format!("{}: a run failed its check: {failure}", file.display())));
+        }
+        // Each command has its own capacity, so its rates are paired by their shares of that.
+        for run in &mut runs {
+            if let Some(share) = run.capacity_share {
+                (run.offered_rate, run.params["load_percent"]) = (None, (100.0 * share).into());
+            }
         }
         let labels = spread::labels(&runs);
         let case = |it: Repeats<'_>| {
@@ -146,8 +154,10 @@ fn notes(sides: [&Side; 2], pairs: &[(String, [&[Run]; 2])]) -> Vec<String> {
 pub(crate) fn compare(common: &Common, files: [&Path; 2]) -> Result<ExitCode> {
     let (before, after) = (Side::read(files[0])?, Side::read(files[1])?);
     let pairs = pairs(&before, &after);
-    let rows: Vec<_> =
-        pairs.iter().flat_map(|(case, runs)| rows(case, *runs, pairs.len())).collect();
+    let rows: Vec<_> = pairs
+        .iter()
+        .flat_map(|(case, runs)| rows(case, *runs, pairs.len() * MEASURES.len()))
+        .collect();
     if rows.is_empty() {
         let [before, after] = files.map(Path::display);
         bail!(Usage(format!(
@@ -160,6 +170,7 @@ pub(crate) fn compare(common: &Common, files: [&Path; 2]) -> Result<ExitCode> {
     let comparison = Comparison {
         notes: notes([&before, &after], &pairs),
         is_different: rows.iter().any(|row| row.ratio.is_different()),
+        is_complete: [&before, &after].iter().all(|side| side.cases.len() == pairs.len()),
         before: before.name.clone(),
         after: after.name.clone(),
         settings,
@@ -195,6 +206,9 @@ impl Comparison {
         lines.extend(self.settings.is_empty().then(|| "The settings are the same.".into()));
         let conclusion = match self.is_different {
             true => format!("In the rows with no mark there is {NO_DIFFERENCE}."),
+            false if !self.is_complete => {
+                format!("In the runs that both have there is {NO_DIFFERENCE}.")
+            }
             false => format!("There is {NO_DIFFERENCE}."),
         };
         let has_unmarked = self.rows.iter().any(|row| !row.ratio.is_different());

@@ -29,7 +29,8 @@ pub(crate) struct Measure {
 pub(crate) const THROUGHPUT: Measure = Measure {
     field: "ops_per_s",
     name: "throughput",
-    of: |run| Some(run.total.ops_per_s()),
+    // A window in which no call ended counts as half a call, which has a logarithm.
+    of: |run| Some(run.total.ops_per_s().max(0.5 / run.seconds)),
     is_better_higher: true,
     usual_spread: 0.04,
     drift: 0.04,
@@ -40,8 +41,8 @@ pub(crate) const P50: Measure = Measure {
     name: "p50",
     of: |run| run.total.latency_us(0.5),
     is_better_higher: false,
-    usual_spread: 0.06,
-    drift: 0.05,
+    usual_spread: 0.1,
+    drift: 0.12,
 };
 
 pub(crate) const P99: Measure = Measure {

@@ -85,7 +85,8 @@ fn bad(file: &Path, why: impl std::fmt::Display) -> Usage {
 /// The machine and the runs of any results. There is a run.
 pub(crate) fn read_runs(file: &Path) -> Result<(Value, Vec<Run>), Usage> {
     let json = read_json(file)?;
-    if json["runs"][0].is_null() {
+    let is_run = |run: &Value| run["params"].is_object();
+    if !json["runs"].as_array().is_some_and(|runs| !runs.is_empty() && runs.iter().all(is_run)) {
         return Err(bad(file, "this is not what bench saves with --out"));
     }
     Ok((json["machine"].clone(), Vec::deserialize(&json["runs"]).map_err(|it| bad(file, it))?))

@@ -27,6 +27,7 @@ pub(crate) struct Step {
     pub(crate) transport: Transport,
     /// The k to set first, if k is swept.
     pub(crate) k: Option<f64>,
+    pub(crate) capacity_share: Option<f64>,
     pub(crate) plan: Plan,
 }
 
@@ -83,7 +84,13 @@ impl LoadArgs {
             traces: self.trace.is_some(),
             ..Plan::new(self.policies()[0], Duration::from_secs_f64(self.seconds))
         };
-        let first = |variant| Step { variant, transport: Transport::Tcp, k: None, plan };
+        let first = |variant| Step {
+            variant,
+            transport: Transport::Tcp,
+            k: None,
+            capacity_share: None,
+            plan,
+        };
         let steps = (0..variants).map(first).collect();
         let steps = times(steps, &self.in_flight, |step, it| step.plan.in_flight = it);
         let steps = times(steps, &rates, |step, it| step.plan.rate = Some(it));
@@ -121,11 +128,12 @@ impl LoadArgs {
     }
 }
 
-/// The open loops that lead up to the capacity which each closed loop has shown.
+/// A round of the closed loops, and then of open loops that lead up to the capacity which each has shown.
 pub(crate) fn up_to_capacity(closed: &[(Step, f64)]) -> Vec<Step> {
     let at = |share: f64, &(step, capacity): &(Step, f64)| {
         let rate = format!("{:.2e}", share * capacity.max(1.0)).parse().expect("it is a number");
-        Step { plan: Plan { rate: Some(rate), ..step.plan }, ..step }
+        Step { plan: Plan { rate: Some(rate), ..step.plan }, capacity_share: Some(share), ..step }
     };
-    CAPACITY_SHARES.iter().flat_map(|&share| closed.iter().map(move |it| at(share, it))).collect()
+    let open = CAPACITY_SHARES.iter().flat_map(|&share| closed.iter().map(move |it| at(share, it)));
+    closed.iter().map(|it| it.0).chain(open).collect()
 }

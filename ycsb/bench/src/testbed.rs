@@ -262,9 +262,8 @@ impl<'a> Testbed<'a> {
         let (load, mut runs) = (self.load, Vec::<Run>::new());
         let round = load.round(variants.len(), self.clients, self.in_flight);
         let mut steps = if load.finds_capacity() { round.clone() } else { load.repeated(&round) };
-        let per_step =
-            if load.finds_capacity() { CAPACITY_SHARES.len() * load.rounds() as usize } else { 0 };
-        let count = steps.len() * (1 + per_step);
+        let loads = if load.finds_capacity() { 1 + CAPACITY_SHARES.len() } else { 1 };
+        let count = round.len() * loads * load.rounds() as usize;
         while let Some(&step) = steps.get(runs.len()) {
             let (label, variant) = &variants[step.variant];
             let mut name = load.name_of(&step);
@@ -274,6 +273,7 @@ impl<'a> Testbed<'a> {
                 .with_context(|| format!("the run under {name} broke off"))?;
             (run.build, run.label) = (splinter_server::build().map(Into::into), load.label.clone());
             (run.server_host, run.tls) = self.remote.clone().unzip();
+            run.capacity_share = step.capacity_share;
             watch::note_end(&run, &name, runs.len() + 1, count);
             if runs.push_mut(run).failure.is_some() {
                 break;
@@ -281,7 +281,7 @@ impl<'a> Testbed<'a> {
             if load.finds_capacity() && runs.len() == round.len() {
                 let capacities = runs.iter().map(|run| run.total.ops_per_s());
                 let closed: Vec<_> = round.iter().copied().zip(capacities).collect();
-                steps.extend(load.repeated(&up_to_capacity(&closed)));
+                steps = load.repeated(&up_to_capacity(&closed));
             }
         }
         Ok(Results {

@@ -28,7 +28,7 @@ pub(crate) fn write(path: &Path, runs: &[Run]) -> io::Result<()> {
     let mut file = BufWriter::new(File::create(path)?);
     for (index, (run, case)) in runs.iter().zip(&spread::labels(runs)).enumerate() {
         let (workload, placement, label) = (&run.workload, &run.placement, run.label.as_deref());
-        for call in &run.trace {
+        for call in run.trace.iter() {
             let line = Line { schema: SCHEMA, run: index, workload, placement, case, label, call };
             serde_json::to_writer(&mut file, &line)?;
             writeln!(file)?;

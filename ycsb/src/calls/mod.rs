@@ -6,6 +6,7 @@ mod script;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rand::{Rng, RngExt};
 use rand_distr::weighted::WeightedAliasIndex;
@@ -49,6 +50,8 @@ pub struct Calls {
     names: Vec<&'static str>,
     arguments: Vec<(usize, Arguments)>,
     answered: Vec<u64>,
+    /// How many clients it has had.
+    clients: AtomicU64,
 }
 
 /// What one client has been told.
@@ -57,6 +60,10 @@ pub struct Tracker {
     answered: Vec<u64>,
     #[serde(skip)]
     sessions: Vec<Session>,
+    /// Runs of one repeat share their seed and their data. This keeps each from drawing the
+    /// arguments of the one before, which would find everything there that it was to add.
+    #[serde(skip)]
+    salt: u64,
 }
 
 impl Calls {
@@ -77,6 +84,7 @@ impl Calls {
             names: script.call.iter().map(|entry| &*entry.name().leak()).collect(),
             arguments: Vec::new(),
             answered: vec![0; script.call.len()],
+            clients: AtomicU64::new(0),
             script,
         }
     }
@@ -211,7 +219,7 @@ impl Workload for Calls {
     #[inline]
     fn next(&self, tracker: &mut Tracker, random: &mut Random) -> Self::Operation {
         let call = if self.names.len() == 1 { 0 } else { random.sample(&self.shares) };
-        (call, tracker.sessions[self.arguments[call].0], random.next_u64())
+        (call, tracker.sessions[self.arguments[call].0], random.next_u64() ^ tracker.salt)
     }
 
     #[inline]
@@ -293,7 +301,8 @@ impl Benchmark for Calls {
     }
 
     fn new_tracker(&self) -> Tracker {
-        Tracker { answered: vec![0; self.names.len()], sessions: Vec::new() }
+        let salt = self.clients.fetch_add(1, Relaxed);
+        Tracker { answered: vec![0; self.names.len()], sessions: Vec::new(), salt }
     }
 
     fn open_sessions(

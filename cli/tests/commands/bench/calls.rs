@@ -99,6 +99,24 @@ fn a_check_fails_on_another_result_on_false_and_on_an_error() {
 }
 
 #[test]
+fn no_run_draws_the_arguments_of_an_earlier_one() {
+    let words =
+        format!("bench call bank.open {{uniform:{}}} 1 {BRIEFLY} --in-flight 4 --json", u64::MAX);
+    let results = Outcome::of(&mut splinter(&words)).json();
+    assert_eq!(column(results["runs"].as_array().unwrap(), "errors"), [0; 4]);
+}
+
+#[test]
+fn a_tenant_that_no_benchmark_added_is_left_alone() {
+    let (server, folder) = (Server::start(), tempfile::tempdir().unwrap());
+    server.run(&["tenant", "add", "default-money"]).text();
+    let at = format!("--server {} --tenant default", server.address);
+    Outcome::of(&mut bench_file(folder.path(), COUNTED, &at)).assert_fails(1, &["default-money"]);
+    let list = server.run(&["ext", "list", "--json", "--tenant", "default-money"]).json();
+    assert_eq!(list["extensions"], json!([]));
+}
+
+#[test]
 fn calls_that_all_fail_are_no_result() {
     let outcome = Outcome::of(&mut splinter(&format!("bench call bank.balance 7 {BRIEFLY}")));
     assert_eq!(outcome.status, Some(1));

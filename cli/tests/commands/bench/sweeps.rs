@@ -51,6 +51,17 @@ fn rates_are_offered_as_listed_or_up_to_the_capacity() {
         let found = run["offered_rate"].as_f64().unwrap() / closed["ops_per_s"].as_f64().unwrap();
         assert!((found / share - 1.0).abs() < 0.01 && run["in_flight"] == 8, "{found}");
     }
+
+    let mut other = saved.clone();
+    let rates = other["runs"].as_array_mut().unwrap().iter_mut().skip(1).zip(1..);
+    rates.for_each(|(run, rate)| run["offered_rate"] = rate.into());
+    fs::write(folder.path().join("other"), other.to_string()).unwrap();
+    let compared =
+        Outcome::of(splinter("bench compare r other --json").current_dir(&folder)).json();
+    assert_eq!(
+        (&compared["is_complete"], compared["rows"].as_array().unwrap().len()),
+        (&json!(true), 21)
+    );
 }
 
 #[test]
@@ -79,6 +90,8 @@ fn lists_that_cannot_be_swept_are_refused() {
             "--phase takes no",
         ),
         ("bench neighbours --rate 1,2", "one number"),
+        ("bench chase --rate auto --overload-k 1,2", "another load"),
+        ("bench chase --trace t --repeats 200", "more than 500 runs"),
         ("demo --rate auto", "one number"),
         ("bench kv --trace t", "nothing to trace"),
         ("bench chase --trace t --out ./t", "the same file"),
@@ -135,6 +148,8 @@ fn compare_tells_a_difference_from_noise_and_names_the_settings() {
         (&json!(true), vec![&json!("better"), &json!("same"), &json!("same")])
     );
     assert_eq!(compare("a d --json").json()["is_different"], false);
+    save("g", |_| {}, [0; 3]);
+    assert_eq!(compare("a g --json").json()["rows"][0]["verdict"], "worse");
     compare("a e").assert_fails(2, &["e: a run failed its check"]);
     fs::write(folder.path().join("f"), "{}").unwrap();
     compare("f a").assert_fails(2, &["f: this is not what bench saves"]);
