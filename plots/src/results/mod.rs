@@ -104,6 +104,10 @@ impl Inputs {
         if self.copies > 0 {
             notes.push(format!("Runs given more than once count once; copies: {}.", self.copies));
         }
+        // A figure for a paper has no notes of its own.
+        if let failed @ 1.. = self.runs.iter().filter(|run| run.failure.is_some()).count() {
+            notes.push(format!("Runs that failed their check are drawn too: {failed}."));
+        }
         for workload in workloads {
             let runs = self.runs.iter().filter(|run| run.workload == workload);
             let all = Comparison::of(runs)?;

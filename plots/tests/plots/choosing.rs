@@ -154,6 +154,7 @@ fn what_was_amiss_in_a_run_is_on_the_figure() {
     let notes = &named(&report, "chase-throughput").notes;
     assert_eq!(notes[0], "A check FAILED in 1 of 2 runs, under client.");
     assert!(notes[1].starts_with("Calls ended in errors"));
+    assert_eq!(report.notes, ["Runs that failed their check are drawn too: 1."]);
 }
 
 #[test]
