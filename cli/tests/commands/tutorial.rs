@@ -126,7 +126,9 @@ impl Reader {
             }
             _ => {
                 let Outcome { status, stdout, .. } = Outcome::of(&mut self.shell(line));
-                let printed = String::from_utf8(stdout).unwrap();
+                // Whether a step takes long enough to show its progress depends on the machine.
+                let lines = str::from_utf8(&stdout).unwrap().split_inclusive('\n');
+                let printed: String = lines.filter(|line| !line.contains(" s so far")).collect();
                 let expected = i32::from(shown.starts_with("error: "));
                 assert_eq!(status, Some(expected), "$ {line}\n{printed}");
                 printed
