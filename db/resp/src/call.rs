@@ -71,7 +71,8 @@ pub fn encode_arguments(
         Notation::Json => splinter_artifact::values::convert_json(&signature.parameters, words[0]),
     };
     let arguments = arguments.map_err(misfit)?;
-    let mut encoded = Vec::new();
+    // Each word gains a few bytes at most, unless it is JSON.
+    let mut encoded = Vec::with_capacity(words.iter().map(|word| word.len() + 10).sum());
     splinter_api::codec::encode_arguments(&arguments, &mut encoded)
         .map_err(|error| misfit(error.to_string()))?;
     Ok(encoded)

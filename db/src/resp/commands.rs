@@ -27,7 +27,7 @@ const PAGES_MAX: usize = 4;
 const MATCH_STEPS_PER_KEY: usize = 4096;
 
 /// Room for most replies.
-const REPLY_BYTES: usize = 64;
+pub(super) const REPLY_BYTES: usize = 64;
 
 /// Serves a Redis link's [`Words`].
 pub(crate) struct Commands;

@@ -10,6 +10,7 @@ use splinter_resp::{Notation, ServerInfo, Writer};
 use splinter_wire::{Failure, Limits, Route};
 
 pub(crate) use self::commands::Commands;
+use self::commands::REPLY_BYTES;
 use self::link::RespLink;
 use crate::node::Node;
 use crate::session::Protocol;
@@ -38,7 +39,7 @@ fn encode_result(
     route: Route,
     limits: &Limits,
 ) -> Result<Vec<u8>, Failure> {
-    let (mut out, notation) = (Vec::new(), Notation::of_step(route.step));
+    let (mut out, notation) = (Vec::with_capacity(REPLY_BYTES), Notation::of_step(route.step));
     let reply = &mut Writer::new(&mut out, splinter_resp::Protocol::of_step(route.step));
     splinter_resp::write_result(result, &signature.result, notation, limits, reply).map(|()| out)
 }

@@ -105,7 +105,9 @@ impl Fixture {
     pub(super) fn read_requests(&mut self) {
         let Worker { io, intake, scheduler, .. } = &mut self.worker;
         io.connections.poll(None, io.thread.now_ns);
-        assert!(intake.read_connections(io, scheduler, 0));
+        assert!(intake.read_connections(io, scheduler, 0, &mut |_, _| unreachable!(
+            "its connection is not ordered"
+        )));
     }
 
     /// Gives the executor a turn.

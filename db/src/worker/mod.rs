@@ -100,7 +100,10 @@ impl Worker {
         let had_datagrams = io.connections.receive_datagrams(&mut io.thread, &mut scheduler.flows);
         scheduler.audit_waiters(io.thread.now_ns);
         let mut has_worked = intake.serve_woken(io, scheduler);
-        has_worked |= !is_draining && intake.read_connections(io, scheduler, poll_ns);
+        let mut early_ns = 0;
+        let start_calls =
+            &mut |io: &mut _, scheduler: &mut _| early_ns += executor.start_calls(io, scheduler);
+        has_worked |= !is_draining && intake.read_connections(io, scheduler, poll_ns, start_calls);
         let task_ns = executor.run_calls(io, scheduler);
         has_worked |= task_ns.is_some();
         has_worked |= background.sweeps.step(&mut io.thread, &mut scheduler.flows);
@@ -116,7 +119,7 @@ impl Worker {
         let is_idle = !(has_worked || has_helped || had_mail || had_datagrams || has_resumed);
         let was_idle = std::mem::replace(&mut io.thread.is_idle, is_idle);
         if !is_idle {
-            self.account_step(began_ns, task_ns.unwrap_or(0), was_idle);
+            self.account_step(began_ns, early_ns + task_ns.unwrap_or(0), was_idle);
         }
     }
 

@@ -68,15 +68,17 @@ fn from_word(word: &[u8], shape: &Shape) -> Converted {
         Shape::Bytes => return Ok(Value::Bytes(word.into())),
         _ => str::from_utf8(word).map_err(|_| "it is not UTF-8 text")?,
     };
-    match (shape, serde_json::from_str::<&RawValue>(text)) {
-        (Shape::Text, _) => Ok(Value::Text(text.into())),
-        (Shape::Bool | Shape::Integer { .. } | Shape::Float { .. }, _) => scalar(text, shape),
-        (Shape::Enum { variants }, _) if !text.trim_start().starts_with(['{', '"']) => {
+    match shape {
+        Shape::Text => Ok(Value::Text(text.into())),
+        Shape::Bool | Shape::Integer { .. } | Shape::Float { .. } => scalar(text, shape),
+        Shape::Enum { variants } if !text.trim_start().starts_with(['{', '"']) => {
             unit_variant(text, variants)
         }
-        (_, Ok(raw)) => Json { text: raw.get(), depth: 0 }.convert(shape),
-        (Shape::Opaque, Err(_)) => Ok(Value::Text(text.into())),
-        (_, Err(error)) => Err(format!("{} ({error})", mismatch(&describe(shape), text))),
+        _ => match serde_json::from_str::<&RawValue>(text) {
+            Ok(raw) => Json { text: raw.get(), depth: 0 }.convert(shape),
+            Err(_) if *shape == Shape::Opaque => Ok(Value::Text(text.into())),
+            Err(error) => Err(format!("{} ({error})", mismatch(&describe(shape), text))),
+        },
     }
 }
 

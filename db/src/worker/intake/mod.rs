@@ -36,6 +36,9 @@ use crate::session::{ConnectionStage, Peer, Recipient, Session, Sessions};
 const CONNECTION_NS: u64 = 25_000;
 const ALL_CONNECTIONS_NS: u64 = 100_000;
 
+/// Starts the calls that are queued.
+pub(super) type StartCalls<'a> = &'a mut dyn FnMut(&mut Io, &mut Scheduler);
+
 /// Why the reading of a connection has stopped.
 enum Stop {
     /// It has no whole frame.
@@ -88,6 +91,7 @@ impl Intake {
         io: &mut Io,
         scheduler: &mut Scheduler,
         poll_ns: u64,
+        start_calls: StartCalls<'_>,
     ) -> bool {
         if !io.connections.table.has_requests() {
             return false;
@@ -100,7 +104,13 @@ impl Intake {
             let Some(slot) = io.connections.table.next_readable() else { break };
             let received = io.connections.receive(slot, &mut io.thread, &mut scheduler.flows);
             has_received |= matches!(received, Ok(true));
-            let stop = received.map_or_else(Stop::Close, |_| self.read(slot, io, scheduler, guard));
+            let stop = match received {
+                Err(reason) => Stop::Close(reason),
+                Ok(_) if io.connections.table[slot].peer.protocol.is_ordered => {
+                    self.read_in_order(slot, io, scheduler, guard, start_calls)
+                }
+                Ok(_) => self.read(slot, io, scheduler, guard),
+            };
             let Io { connections, thread, .. } = io;
             match stop {
                 Stop::Close(reason) => connections.close(slot, reason),
@@ -121,6 +131,44 @@ impl Intake {
             io.thread.client_calls.end_reading();
         }
         self.requests > 0 || has_received
+    }
+
+    /// Reads an ordered connection, and starts each of its calls at once, since its next request waits
+    /// for that. A step for each call would mean a write to the socket for each too.
+    ///
+    /// Calls that are queued go first. In one batch with them, a call on a hot key would conflict.
+    #[inline(never)]
+    fn read_in_order(
+        &mut self,
+        slot: usize,
+        io: &mut Io,
+        scheduler: &mut Scheduler,
+        guard: &Guard,
+        start_calls: StartCalls<'_>,
+    ) -> Stop {
+        let peer = io.connections.table[slot].peer.clone();
+        let (end_ns, mut last) = (io.thread.now_ns + ALL_CONNECTIONS_NS, None);
+        loop {
+            if scheduler.flows.arrivals > 0 {
+                // While a request waits no call is alone, so no reply leaves by itself.
+                if matches!(last, Some(Stop::Blocked)) {
+                    io.connections.table.read_soon(slot);
+                }
+                start_calls(io, scheduler);
+                if io.connections.table.of(&peer).is_none() {
+                    return Stop::Blocked;
+                }
+            }
+            let may_go_on = !peer.is_awaiting.load(Acquire) && io.thread.now_ns < end_ns;
+            if let Some(stop) = last.filter(|stop| !(may_go_on && matches!(stop, Stop::Blocked))) {
+                return stop;
+            }
+            let stop = self.read(slot, io, scheduler, guard);
+            if !peer.is_awaiting.load(Acquire) || matches!(stop, Stop::Close(_)) {
+                return stop;
+            }
+            last = Some(stop);
+        }
     }
 
     /// Serves the requests in one connection's inbox, for as long as it may have the worker.
@@ -168,6 +216,7 @@ impl Intake {
             return reading.greet(sessions, &first, after);
         }
         // A batch that is turned away would be read in vain, on each of a tenant's connections.
+        reading.recipient(&first)?;
         let payer = reading.payer(sessions, sessions.get(first.route.session))?;
         if batch::changes_sessions(first.kind) {
             return reading

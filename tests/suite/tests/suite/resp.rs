@@ -90,6 +90,23 @@ fn a_command_takes_effect_after_the_call_before_it_on_whichever_worker_that_ran(
 }
 
 #[test]
+fn the_short_calls_of_a_pipeline_run_in_order_without_a_step_for_each() {
+    let mut rig = Rig::new(&[("workers", "1")]);
+    let mut callers = [(); 2].map(|()| Caller::new(&mut rig));
+    for (key, caller) in callers.iter_mut().enumerate() {
+        caller.ask(&mut rig, "PING");
+        let pipeline = vec![format!("FCALL probe.add 1 k{key} 1 0"); 40];
+        caller.send(&pipeline.join("|"));
+    }
+    (0..4).for_each(|_| rig.step());
+    let expected: String = (1..=40).map(|count| format!(":{count}\r\n")).collect();
+    for caller in &mut callers {
+        caller.poll();
+        assert_eq!(caller.received, expected);
+    }
+}
+
+#[test]
 fn calls_that_another_worker_takes_over_let_their_connections_go_on() {
     for disk in [None, Some(MemoryDisk::default())] {
         let settings = &[("workers", "2")];
