@@ -100,11 +100,15 @@ impl Worker {
         let had_datagrams = io.connections.receive_datagrams(&mut io.thread, &mut scheduler.flows);
         scheduler.audit_waiters(io.thread.now_ns);
         let mut has_worked = intake.serve_woken(io, scheduler);
-        let mut early_ns = 0;
+        // A step that has only started calls is not idle: one may have left a task behind.
+        let mut task_ns = None;
+        let mut add = |time_ns: Option<u64>| {
+            task_ns = time_ns.into_iter().chain(task_ns).reduce(|a, b| a + b)
+        };
         let start_calls =
-            &mut |io: &mut _, scheduler: &mut _| early_ns += executor.start_calls(io, scheduler);
+            &mut |io: &mut _, scheduler: &mut _| add(executor.start_calls(io, scheduler));
         has_worked |= !is_draining && intake.read_connections(io, scheduler, poll_ns, start_calls);
-        let task_ns = executor.run_calls(io, scheduler);
+        add(executor.run_calls(io, scheduler));
         has_worked |= task_ns.is_some();
         has_worked |= background.sweeps.step(&mut io.thread, &mut scheduler.flows);
         has_worked |= scheduler.flows.end_step();
@@ -119,7 +123,7 @@ impl Worker {
         let is_idle = !(has_worked || has_helped || had_mail || had_datagrams || has_resumed);
         let was_idle = std::mem::replace(&mut io.thread.is_idle, is_idle);
         if !is_idle {
-            self.account_step(began_ns, early_ns + task_ns.unwrap_or(0), was_idle);
+            self.account_step(began_ns, task_ns.unwrap_or(0), was_idle);
         }
     }
 

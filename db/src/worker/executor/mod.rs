@@ -105,14 +105,14 @@ impl Executor {
         ran_any.then(|| io.thread.now_ns.saturating_sub(began_ns + self.sending_ns))
     }
 
-    /// Only starts new calls, and returns the time that took.
-    pub(super) fn start_calls(&mut self, io: &mut Io, scheduler: &mut Scheduler) -> u64 {
+    /// Only starts new calls. Returns the time that took, if there were any.
+    pub(super) fn start_calls(&mut self, io: &mut Io, scheduler: &mut Scheduler) -> Option<u64> {
         self.flush_before_stretch(io, scheduler);
         let (began_ns, mut batch) = (io.thread.now_ns, std::mem::take(&mut self.batch));
         self.sending_ns = 0;
-        self.run_new_calls(&mut batch, io, scheduler);
+        let ran_any = self.run_new_calls(&mut batch, io, scheduler);
         self.batch = batch;
-        io.thread.now_ns.saturating_sub(began_ns + self.sending_ns)
+        ran_any.then(|| io.thread.now_ns.saturating_sub(began_ns + self.sending_ns))
     }
 
     /// Runs up to B new calls for their first slice, and measures I. Tells whether there were any.
