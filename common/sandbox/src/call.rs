@@ -9,7 +9,7 @@ use crate::fault::Fault;
 use crate::guard::{self, Guard};
 use crate::heap::Heap;
 use crate::signals::UNWATCHED_NS_MAX;
-use crate::state::{Attempt, CallState, Running};
+use crate::state::{Attempt, CallState, ReadAtOnce, Running};
 use crate::{Library, stack};
 
 /// A function's own message is cut to this length.
@@ -80,8 +80,6 @@ pub struct Call {
     compute_ns: u64,
     /// An estimate of the same from the thread's CPU clock, which leaves out every pause.
     cpu_ns: u64,
-    waits: u64,
-    entries_at_wait: usize,
 }
 
 // SAFETY: the one pointer, to the result, points into the call's own heap.
@@ -97,6 +95,8 @@ impl Call {
             draft_bytes: 0,
             attempt: Attempt::default(),
             read_only: false,
+            waits: 0,
+            entries_at_wait: 0,
         };
         Self {
             state,
@@ -107,8 +107,6 @@ impl Call {
             arguments_len: 0,
             compute_ns: 0,
             cpu_ns: 0,
-            waits: 0,
-            entries_at_wait: 0,
         }
     }
 
@@ -129,7 +127,7 @@ impl Call {
     pub fn restart(&mut self, attempt: Attempt) {
         self.drop_attempt();
         self.state.attempt = attempt;
-        (self.compute_ns, self.cpu_ns, self.waits, self.entries_at_wait) = (0, 0, 0, 0);
+        (self.compute_ns, self.cpu_ns, self.state.waits, self.state.entries_at_wait) = (0, 0, 0, 0);
         self.progress = Progress::Unstarted;
     }
 
@@ -175,6 +173,19 @@ impl Call {
         slice_ns: u64,
         now_ns: &mut u64,
     ) -> Step {
+        self.resume_with(None, library, rules, slice_ns, now_ns)
+    }
+
+    /// The same, but it does not wait for the records that `read_at_once` gives it.
+    #[inline(always)]
+    pub fn resume_with(
+        &mut self,
+        read_at_once: Option<ReadAtOnce<'_>>,
+        library: &Library,
+        rules: &Rules,
+        slice_ns: u64,
+        now_ns: &mut u64,
+    ) -> Step {
         assert_eq!(library.serial, self.library_serial, "a call keeps to one library");
         let task = match self.progress {
             Progress::Unstarted => 0,
@@ -189,6 +200,8 @@ impl Call {
             limits: &rules.limits,
             clock: &rules.clock,
             deadline_ns: now_ns.saturating_add(slice_ns),
+            read_at_once: read_at_once.map(|read| read as _),
+            unawaited: 0,
             yielded: false,
             payload: Range::of(&[]),
         };
@@ -217,13 +230,11 @@ impl Call {
             }
             Ok(task) if self.used_ns() <= cpu_ns_max => {
                 self.progress = Progress::Suspended(task);
-                let waiting = !yielded && !self.state.accesses.unsettled().is_empty();
-                // A guest that is resumed before its records have come waits again for the same.
-                let entries = self.state.accesses.entries().len();
-                let is_new =
-                    waiting && std::mem::replace(&mut self.entries_at_wait, entries) != entries;
-                self.waits += u64::from(is_new);
-                return if waiting { Step::Waiting } else { Step::Yielded };
+                if yielded || self.state.accesses.unsettled().is_empty() {
+                    return Step::Yielded;
+                }
+                self.state.count_wait();
+                return Step::Waiting;
             }
             Err(Fault::Overran)
                 if rules.run_ns_max < cpu_left_ns
@@ -333,9 +344,9 @@ impl Call {
         self.compute_ns
     }
 
-    /// How often this attempt has waited for records. On a client each wait is one request.
+    /// How often this attempt has awaited records. On a client each wait is one request.
     pub fn waits(&self) -> u64 {
-        self.waits
+        self.state.waits
     }
 
     /// Roughly how much memory it keeps alive.

@@ -85,6 +85,15 @@ host_functions! {
         if let Some(own) = accesses.own_write(entry) {
             return Ok(answer(own, &mut *value));
         }
+        if let Some(read) = &mut call.read_at_once
+            && matches!(accesses.entries()[entry].observed(), Observed::Nothing)
+            && let Some(observed) = read(accesses, entry)
+        {
+            let status = answer_read(&observed, entry, &mut *value);
+            accesses.observe(entry, observed);
+            call.unawaited += 1;
+            return Ok(status);
+        }
         accesses.want(entry);
         Ok(answer_read(accesses.entries()[entry].observed(), entry, &mut *value))
     }
@@ -140,6 +149,11 @@ host_functions! {
     }
 
     fn checkpoint(call) -> u32 {
+        if call.unawaited > 0 {
+            call.unawaited -= 1;
+            call.state.count_wait();
+            return Ok(0);
+        }
         call.yielded = call.clock.checkpoint_ns() >= call.deadline_ns;
         Ok(call.yielded.into())
     }

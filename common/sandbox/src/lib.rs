@@ -8,7 +8,8 @@
 //!
 //! A function never reaches a store. A get only notes the key in the call's `AccessSet` and
 //! suspends; the server then looks the key up, and a client fetches it. So the time spent inside
-//! [`Call::resume`] is exactly the call's compute, and a lookup can take as long as it needs.
+//! [`Call::resume`] is exactly the call's compute, and a lookup can take as long as it needs. Only a
+//! record that its owner has at hand is given to it at once.
 //! This crate is internal to Splinter, and its API may change in any release.
 
 mod arch;
@@ -26,7 +27,7 @@ pub use arch::TARGET;
 pub use call::{Call, Rules, Step};
 pub use guard::{Background, in_background};
 pub use library::{Library, LoadError};
-pub use state::Attempt;
+pub use state::{Attempt, ReadAtOnce};
 
 /// A bit for each version of the function ABI that this release runs.
 pub const ABIS: u64 = (2 << splinter_api::abi::VERSION) - 2;

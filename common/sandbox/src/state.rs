@@ -1,7 +1,7 @@
 //! The state of a call that host functions read and change.
 
 use splinter_api::abi::{self, Range};
-use splinter_txn::{AccessSet, Clock, Record, Update};
+use splinter_txn::{AccessSet, Clock, Observed, Record, Update};
 use splinter_wire::{Limit, Limits};
 
 use crate::fault::Fault;
@@ -25,7 +25,22 @@ pub(crate) struct CallState {
     pub(crate) draft_bytes: usize,
     pub(crate) attempt: Attempt,
     pub(crate) read_only: bool,
+    pub(crate) waits: u64,
+    pub(crate) entries_at_wait: usize,
 }
+
+impl CallState {
+    /// Counts a wait for records, unless it is for the same ones as the last.
+    #[inline]
+    pub(crate) fn count_wait(&mut self) {
+        let entries = self.accesses.entries().len();
+        self.waits += u64::from(std::mem::replace(&mut self.entries_at_wait, entries) != entries);
+    }
+}
+
+/// Reads the record of an entry that a call has just asked for, if that takes next to no time. It
+/// runs on the function's stack, and as part of its compute.
+pub type ReadAtOnce<'a> = &'a mut dyn FnMut(&AccessSet, usize) -> Option<Observed>;
 
 /// A call while its guest runs.
 pub(crate) struct Running<'a> {
@@ -33,6 +48,9 @@ pub(crate) struct Running<'a> {
     pub(crate) limits: &'a Limits,
     pub(crate) clock: &'a Clock,
     pub(crate) deadline_ns: u64,
+    pub(crate) read_at_once: Option<ReadAtOnce<'a>>,
+    /// How many records it has been given so and has not yet awaited. That takes no checkpoint.
+    pub(crate) unawaited: u32,
     /// The guest was told that its slice is used up.
     pub(crate) yielded: bool,
     /// What the guest passed to `succeed` or `fail`.

@@ -35,6 +35,38 @@ enum Item<'a> {
     Map(usize),
 }
 
+/// An item with no parts, as far as it can be a key.
+#[derive(Clone, Copy)]
+pub enum Leaf<'a> {
+    /// Bytes or text.
+    Bytes(&'a [u8]),
+    /// An integer of up to 64 bits, big-endian.
+    Integer([u8; 8]),
+    /// Anything else.
+    Other,
+}
+
+/// Takes the next such item off an encoded value, without checking it as a decoder would. It goes
+/// into up to two arrays or maps to find one.
+#[inline(always)]
+pub fn next_leaf<'a>(rest: &mut &'a [u8]) -> Option<Leaf<'a>> {
+    let mut decoder = Decoder::new(rest);
+    for _ in 0..3 {
+        let [first] = decoder.take()?;
+        let number = decoder.number(first)?;
+        let leaf = match first & MAJOR_MASK {
+            ARRAY | MAP => continue,
+            UNSIGNED => Leaf::Integer(number.to_be_bytes()),
+            NEGATIVE => Leaf::Integer((!number).to_be_bytes()),
+            BYTES | TEXT => Leaf::Bytes(decoder.rest.split_off(..usize::try_from(number).ok()?)?),
+            _ => Leaf::Other,
+        };
+        *rest = decoder.rest;
+        return Some(leaf);
+    }
+    None
+}
+
 #[cold]
 fn malformed(what: &str) -> Error {
     Error::new(format_args!("the encoded value {what}"))

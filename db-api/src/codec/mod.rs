@@ -26,6 +26,8 @@ use alloc::vec::Vec;
 
 pub use arguments::{Arguments, encode_arguments};
 use decoder::Decoder;
+#[doc(hidden)]
+pub use decoder::{Leaf, next_leaf};
 use encoder::Encoder;
 pub use error::Error;
 use serde::{Deserialize, Serialize};

@@ -46,12 +46,13 @@ fn is_raw(shape: &Shape) -> bool {
     }
 }
 
-/// The encoded argument list that some words stand for.
+/// Appends the encoded argument list that some words stand for.
 pub fn encode_arguments(
     signature: &Signature,
     words: &[&[u8]],
     notation: Notation,
-) -> Result<Vec<u8>, Failure> {
+    out: &mut Vec<u8>,
+) -> Result<(), Failure> {
     let (parsed_bytes, what) = match notation {
         Notation::Words => {
             let parsed = signature.parameters.iter().zip(words).filter(|it| !is_raw(&it.0.shape));
@@ -72,10 +73,9 @@ pub fn encode_arguments(
     };
     let arguments = arguments.map_err(misfit)?;
     // Each word gains a few bytes at most, unless it is JSON.
-    let mut encoded = Vec::with_capacity(words.iter().map(|word| word.len() + 10).sum());
-    splinter_api::codec::encode_arguments(&arguments, &mut encoded)
-        .map_err(|error| misfit(error.to_string()))?;
-    Ok(encoded)
+    out.reserve(words.iter().map(|word| word.len() + 10).sum());
+    splinter_api::codec::encode_arguments(&arguments, out)
+        .map_err(|error| misfit(error.to_string()))
 }
 
 /// Writes an encoded result as a reply. Fails if that is past the limit, or nested too deep.

@@ -1,6 +1,7 @@
 //! Serving the Redis commands that no plain request can express.
 
 use smallvec::SmallVec;
+use splinter_artifact::Signature;
 use splinter_resp::{
     Edit, Effect, Info, Notation, Operation as Command, Protocol, Scan, Stored, TABLE, Words,
     Writer,
@@ -9,7 +10,9 @@ use splinter_store::Found;
 use splinter_txn::{NEVER, Observed, Record, RecordRef, Update};
 use splinter_wire::reply::Returned;
 use splinter_wire::request::{Address, Invoke};
-use splinter_wire::{Envelope, ErrorKind, Failure, Hints, Limit, Message, Placement, Version};
+use splinter_wire::{
+    Envelope, ErrorKind, Failure, Hints, Limit, Message, Placement, Route, Version,
+};
 
 use crate::node::Node;
 use crate::worker::{Operation, Preview, PrivateRequests, Unanswered};
@@ -35,9 +38,17 @@ pub(crate) struct Commands;
 impl PrivateRequests for Commands {
     fn preview<'a>(&self, envelope: &Envelope<'a>) -> Option<Preview<'a>> {
         let words = (envelope.kind == Words::<u64>::KIND).then(|| Words::read(envelope).ok())??;
-        Some(
-            words.likely_key().map_or(Preview::Call, |key| Preview::Uses(Address::new(TABLE, key))),
-        )
+        Some(match words.first_argument() {
+            (function, true) => Preview::Call(function),
+            (key, false) => Preview::Uses(Address::new(TABLE, key)),
+        })
+    }
+
+    fn translate(&self, call: &Envelope<'_>, to: &Signature, out: &mut Vec<u8>) -> Option<Route> {
+        let words: SmallVec<[_; 8]> = Words::read(call).ok()?.0.flatten().collect();
+        let Command::Call(_, words, notation) = Command::parse(&words)? else { return None };
+        splinter_resp::encode_arguments(to, words, notation, out).ok()?;
+        Some(Route { step: notation.added_to_step(call.route.step), ..call.route })
     }
 
     fn serve(
@@ -98,9 +109,10 @@ fn call(
     // Converting its arguments at every try would be wasted.
     operation.check_room_for_call()?;
     let binding = operation.session.bind(function, operation.to.peer)?;
-    let arguments = &splinter_resp::encode_arguments(binding.signature(), words, notation)?;
+    let arguments = &mut Vec::new();
+    splinter_resp::encode_arguments(binding.signature(), words, notation, arguments)?;
     operation.to.route.step = notation.added_to_step(operation.to.route.step);
-    operation.call(binding, Invoke { placement: Placement::Server, function, arguments })
+    operation.call(Invoke { placement: Placement::Server, function, arguments }, &Hints::NONE)
 }
 
 /// Reads a key into the access set, and returns its entry and what was found.

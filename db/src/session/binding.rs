@@ -8,6 +8,7 @@ use splinter_wire::Placement;
 use splinter_wire::reply::{Content, KEPT_VALUE_BYTES_MIN};
 
 use super::history::History;
+use super::likely_keys::LikelyKeys;
 use super::peer::Peer;
 use crate::extension::Extension;
 use crate::ledger::Lease;
@@ -42,6 +43,7 @@ pub(crate) struct Binding {
     /// Why its calls may not run on the client, if so.
     pub(crate) why_fixed: Option<&'static str>,
     pub(crate) history: History,
+    pub(crate) likely_keys: LikelyKeys,
     pub(super) abis: Abis,
 }
 

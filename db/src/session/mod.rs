@@ -2,6 +2,7 @@
 
 mod binding;
 mod history;
+mod likely_keys;
 mod peer;
 
 use std::cell::RefCell;
@@ -15,6 +16,7 @@ use splinter_wire::{ErrorKind, Failure, Rights, SessionId};
 
 pub(crate) use self::binding::{Abis, Binding};
 use self::history::History;
+use self::likely_keys::LikelyKeys;
 pub(crate) use self::peer::{CONGESTED_BYTES, Peer, Protocol, Recipient};
 use crate::allowance::Share;
 use crate::ledger::Lease;
@@ -141,14 +143,16 @@ impl Session {
     /// The installed version of `extension.function`.
     #[inline(always)]
     pub(crate) fn bind(&self, name: &[u8], peer: &Arc<Peer>) -> Result<Arc<Binding>, Failure> {
+        self.bound(name).map_or_else(|| self.bind_anew(name, peer), Ok)
+    }
+
+    /// The same, if the session has called it before.
+    #[inline(always)]
+    pub(crate) fn bound(&self, name: &[u8]) -> Option<Arc<Binding>> {
         self.refresh();
         let known = self.bindings.borrow();
         let latest = known.latest.as_ref().filter(|(named, _)| same(named, name)).map(|(_, it)| it);
-        if let Some(binding) = latest.or_else(|| known.by_name.get(name)) {
-            return Ok(binding.clone());
-        }
-        drop(known);
-        self.bind_anew(name, peer)
+        latest.or_else(|| known.by_name.get(name)).cloned()
     }
 
     #[cold]
@@ -187,6 +191,7 @@ impl Session {
             is_read_only,
             why_fixed,
             history,
+            likely_keys: LikelyKeys::default(),
             abis: self.abis,
         });
         let mut known = self.bindings.borrow_mut();

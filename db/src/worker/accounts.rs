@@ -12,6 +12,9 @@ use crate::task::Task;
 /// A call that never yields is taken to have been worth moving if it computes for this long.
 const HEAVY_NS: u64 = 20_000;
 
+/// A function's likely keys are learnt anew from one in this many of its calls.
+const LEARNING_INTERVAL: u64 = 128;
+
 /// The most that a client's word on a call's age counts for: an hour.
 pub(super) const AGE_NS_MAX: u64 = 3_600_000_000_000;
 
@@ -21,7 +24,11 @@ pub(super) fn count_call(thread: &ThreadState, task: &Task, records: u64, is_err
     let (Task { head, call, .. }, binding) = (task, &*task.head.binding);
     let profile = binding.profile(thread.index);
     profile.errors.add(is_error.into());
-    profile.on_server.add(1);
+    let earlier = profile.on_server.get();
+    profile.on_server.set(earlier + 1);
+    if earlier.is_multiple_of(LEARNING_INTERVAL) || !binding.likely_keys.have_been_learnt() {
+        binding.likely_keys.learn(call.arguments(), call.accesses());
+    }
     profile.records.add(records);
     profile.count_compute(call.compute_ns(), task.is_long);
     if head.placement != Placement::Server {
@@ -36,6 +43,30 @@ pub(super) fn count_call(thread: &ThreadState, task: &Task, records: u64, is_err
     }
     thread.profile().calls.add(1);
     count_time(thread, task);
+}
+
+/// Counts a quick call that has ended at one go. Its `time_ns` includes the end of the call before it,
+/// so its compute is taken to be the usual.
+#[inline(always)]
+pub(super) fn count_quick_call(
+    thread: &ThreadState,
+    binding: &Binding,
+    time_ns: u64,
+    client_ns: u64,
+    records: u64,
+    is_error: bool,
+) {
+    let profile = binding.profile(thread.index);
+    let compute_ns = profile.compute_ns.get().min(time_ns);
+    profile.errors.add(is_error.into());
+    profile.on_server.add(1);
+    profile.records.add(records);
+    profile.total_compute_ns.add(compute_ns);
+    thread.profile().calls.add(1);
+    let tenant = binding.tenant().profile(thread.index);
+    tenant.running_ns.add(compute_ns);
+    tenant.client_ns.add(client_ns);
+    tenant.count_latency(time_ns + client_ns);
 }
 
 /// Counts where the call's time went, and why it stayed here if it was heavy.

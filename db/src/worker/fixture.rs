@@ -103,11 +103,9 @@ impl Fixture {
 
     /// Gives the intake a turn.
     pub(super) fn read_requests(&mut self) {
-        let Worker { io, intake, scheduler, .. } = &mut self.worker;
+        let Worker { io, intake, scheduler, executor, .. } = &mut self.worker;
         io.connections.poll(None, io.thread.now_ns);
-        assert!(intake.read_connections(io, scheduler, 0, &mut |_, _| unreachable!(
-            "its connection is not ordered"
-        )));
+        assert!(intake.read_connections(io, scheduler, executor, 0).0);
     }
 
     /// Gives the executor a turn.

@@ -8,7 +8,7 @@
 //! ```
 //!
 //! Each part owns its state, and [`Worker::step`] only gives them their turns. A step reads
-//! requests and answers the plain ones, starts up to B new calls and runs them interleaved for a
+//! requests and answers the plain ones and the quick calls, starts up to B other calls and runs them interleaved for a
 //! short first slice, gives older tasks about one slice, and sends replies.
 
 mod accounts;
@@ -23,6 +23,7 @@ mod io;
 mod once;
 mod replies;
 mod scheduler;
+mod taken;
 mod thread;
 mod waiters;
 
@@ -100,15 +101,11 @@ impl Worker {
         let had_datagrams = io.connections.receive_datagrams(&mut io.thread, &mut scheduler.flows);
         scheduler.audit_waiters(io.thread.now_ns);
         let mut has_worked = intake.serve_woken(io, scheduler);
-        // A step that has only started calls is not idle: one may have left a task behind.
-        let mut task_ns = None;
-        let mut add = |time_ns: Option<u64>| {
-            task_ns = time_ns.into_iter().chain(task_ns).reduce(|a, b| a + b)
-        };
-        let start_calls =
-            &mut |io: &mut _, scheduler: &mut _| add(executor.start_calls(io, scheduler));
-        has_worked |= !is_draining && intake.read_connections(io, scheduler, poll_ns, start_calls);
-        add(executor.run_calls(io, scheduler));
+        let read =
+            (!is_draining).then(|| intake.read_connections(io, scheduler, executor, poll_ns));
+        let (has_read, quick_ns) = read.unwrap_or_default();
+        has_worked |= has_read;
+        let task_ns = executor.run_calls(io, scheduler);
         has_worked |= task_ns.is_some();
         has_worked |= background.sweeps.step(&mut io.thread, &mut scheduler.flows);
         has_worked |= scheduler.flows.end_step();
@@ -123,7 +120,7 @@ impl Worker {
         let is_idle = !(has_worked || has_helped || had_mail || had_datagrams || has_resumed);
         let was_idle = std::mem::replace(&mut io.thread.is_idle, is_idle);
         if !is_idle {
-            self.account_step(began_ns, task_ns.unwrap_or(0), was_idle);
+            self.account_step(began_ns, task_ns.unwrap_or(0) + quick_ns, was_idle);
         }
     }
 

@@ -2,13 +2,12 @@
 
 use splinter_store::{Committed, PendingReceipt, Refusal};
 use splinter_wire::reply::{Done, Returned};
-use splinter_wire::{CallId, ErrorKind, Failure, Hints, Version};
+use splinter_wire::{CallId, ErrorKind, Failure, Hints, Route, Version};
 
 use super::io::Io;
 use crate::durable::Context;
 use crate::ledger::{Claim, Duplicate, Kept, Lease, Outcome};
-use crate::session::Recipient;
-use crate::task::Head;
+use crate::session::{Binding, Recipient};
 
 /// What a request is told if its commit succeeds.
 #[derive(Clone, Copy)]
@@ -36,8 +35,8 @@ pub(super) struct Caller<'a> {
 
 impl<'a> Caller<'a> {
     #[inline(always)]
-    pub(super) fn of(head: &'a Head) -> Self {
-        Self { to: head.recipient(), lease: head.binding.lease_to_write() }
+    pub(super) fn of(binding: &'a Binding, route: Route) -> Self {
+        Self { to: Recipient { peer: &binding.peer, route }, lease: binding.lease_to_write() }
     }
 
     /// Commits and answers a request, unless its call has an answer already.

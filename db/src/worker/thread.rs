@@ -100,6 +100,13 @@ impl ThreadState {
         self.limits.check(limit, size).map_err(|limit| self.limits.refusal(limit))
     }
 
+    /// Measures I by what some calls took beyond their compute and their lookups.
+    #[inline]
+    pub(super) fn record_invocations(&mut self, overhead_ns: u64, calls: usize) {
+        self.invocation_cost.record(overhead_ns, calls);
+        self.profile().invocation_ns.set(self.invocation_cost.ns());
+    }
+
     /// D, I and the costs of a record, for a call of this binding.
     #[inline]
     pub(super) fn costs(&self, binding: &Binding) -> Costs {

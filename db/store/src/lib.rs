@@ -46,7 +46,7 @@ pub use commit::{Committed, PendingReceipt, Refusal, highest_read};
 pub use context::{CommitLog, Context, Stores, Unlogged};
 pub use not_yet::NotYet;
 pub use quota::Quota;
-pub use read::{LastTable, Probe};
+pub use read::{LastTable, Prefetched, Probe};
 pub use reservations::{Intent, Ticket, Turn};
 pub use scan::Page;
 pub use store::Store;

@@ -58,6 +58,22 @@ impl<'g> Probe<'g> {
     }
 }
 
+/// A lookup that has begun for a key which may be asked for soon.
+#[derive(Clone, Copy)]
+pub struct Prefetched<'g> {
+    table: &'g [u8],
+    /// The lookup.
+    pub probe: Probe<'g>,
+}
+
+impl<'g> Prefetched<'g> {
+    /// The lookup, if it serves for a key with this hash in this table.
+    #[inline(always)]
+    pub fn probe_for<'a>(&self, table: impl FnOnce() -> &'a [u8], hash: u64) -> Option<&Probe<'g>> {
+        (self.probe.hash == hash && same(self.table, table())).then_some(&self.probe)
+    }
+}
+
 /// Finds tables by name, and remembers the last, since a batch mostly asks for one.
 #[derive(Default)]
 pub struct LastTable<'g>(Option<(&'g Store, &'g [u8], &'g Table)>);
@@ -71,6 +87,19 @@ impl<'g> LastTable<'g> {
             self.0 = found.map(|(name, table)| (store, &**name, &**table));
         }
         self.0.map(|(_, _, table)| table)
+    }
+
+    /// Begins a lookup, if the store has the table.
+    #[inline(always)]
+    pub fn prefetch(
+        &mut self,
+        store: &'g Store,
+        table: &[u8],
+        key: &[u8],
+        guard: &'g Guard,
+    ) -> Option<Prefetched<'g>> {
+        let probe = store.probe_in(self.find(store, table, guard)?, key, guard);
+        self.0.map(|(_, table, _)| Prefetched { table, probe })
     }
 }
 
@@ -101,6 +130,17 @@ impl Store {
         match probe.hit(key, context.now_ms) {
             Some(record) if turn.is_none() => Ok(Found::Present(record)),
             _ => self.read_slowly(*probe, table(), key, turn, context, guard),
+        }
+    }
+
+    /// Ends a lookup, unless that would mean waiting or changing anything.
+    #[inline(always)]
+    pub fn peek<'g>(&self, probe: &Probe<'g>, key: &[u8], now_ms: u64) -> Option<Found<'g>> {
+        let is_live = |found: &Found<'_>| found.record().is_none_or(|it| it.expiry_ms() > now_ms);
+        match probe.hit(key, now_ms) {
+            Some(record) => Some(Found::Present(record)),
+            None if self.is_arriving() => None,
+            None => probe.bucket?.look(probe.hash, key).ok().filter(is_live),
         }
     }
 

@@ -55,12 +55,12 @@ impl<'a> Words<List<'a, &'a [u8]>> {
             .is_some_and(|name| is(name, "scan") || is(name, "dbsize"))
     }
 
-    /// The first argument, which mostly is a key. None if the command is a call.
+    /// The first argument, which mostly is a key, and whether the command is a call instead.
     #[inline]
-    pub fn likely_key(self) -> Option<&'a [u8]> {
+    pub fn first_argument(self) -> (&'a [u8], bool) {
         let mut words = self.0.flatten();
-        let name = words.next()?;
-        (!is(name, "fcall") && !is(name, "fcall_json")).then(|| words.next().unwrap_or_default())
+        let is_call = words.next().is_some_and(|name| is(name, "fcall") || is(name, "fcall_json"));
+        (words.next().unwrap_or_default(), is_call)
     }
 }
 

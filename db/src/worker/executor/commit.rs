@@ -1,37 +1,52 @@
 //! Committing a call that has ended, and answering it.
 
 use crossbeam_epoch::Guard;
+use splinter_sandbox::Call;
 use splinter_store::Refusal;
-use splinter_wire::{Hints, Rights, Version};
+use splinter_wire::{Hints, Rights, Route, Version};
 
+use crate::session::Binding;
 use crate::task::{Escalation, Task};
 use crate::worker::io::Io;
 use crate::worker::once::{Answer, Caller, Ending};
 use crate::worker::scheduler::Flows;
 
+/// A call that has ended, whether or not it is a task.
+pub(super) struct Ended<'a> {
+    pub(super) binding: &'a Binding,
+    pub(super) route: Route,
+    pub(super) call: &'a mut Call,
+    pub(super) escalation: Option<&'a Escalation>,
+}
+
+impl<'a> From<&'a mut Task> for Ended<'a> {
+    #[inline(always)]
+    fn from(Task { head, call, escalation, .. }: &'a mut Task) -> Self {
+        Self { binding: &head.binding, route: head.route, call, escalation: escalation.as_deref() }
+    }
+}
+
 /// Validates the call's reads, installs its writes and sends its answer, unless it has one already.
 /// Also tells whether that answer is an error.
 #[inline(always)]
 pub(super) fn commit(
-    task: &mut Task,
+    Ended { binding, route, call, escalation }: Ended<'_>,
     hints: &Hints,
     io: &mut Io,
     flows: &mut Flows,
     guard: &Guard,
 ) -> Result<(Ending, bool), Refusal> {
-    let holds_reservations = task.holds_reservations();
-    let Task { head, call, escalation, is_long, .. } = task;
-    let (binding, turn) = (&*head.binding, Escalation::turn(escalation));
+    let holds_reservations = escalation.is_some_and(|it| it.covers_all_reads);
+    let turn = escalation.and_then(|it| it.ticket.turn());
     let (identity, (accesses, mut outcome)) = (&binding.identity, call.to_commit());
     let encoded;
     if let (Some(encode), Ok(result)) = (binding.peer.protocol.encode_result, outcome) {
-        encoded = encode(result, binding.signature(), head.route, &io.thread.limits);
-        flows.charge_later(head.flow(), io.thread.tick());
+        encoded = encode(result, binding.signature(), route, &io.thread.limits);
+        flows.charge_later(identity.tenant.index, io.thread.tick());
         outcome = encoded.as_deref().inspect_err(|_| accesses.drop_writes());
     }
     let (has_writes, is_error) = (accesses.write_count() > 0, outcome.is_err());
-    io.replies.may_delay = *is_long;
-    let ending = Caller::of(head).commit_and_answer(
+    let ending = Caller::of(binding, route).commit_and_answer(
         io,
         Answer::Call(outcome),
         hints,
@@ -46,7 +61,6 @@ pub(super) fn commit(
             store.commit_own(accesses, turn, receipt, context, guard)
         },
     );
-    io.replies.may_delay = false;
     if has_writes {
         io.thread.start_sweeping(&identity.tenant);
     }

@@ -13,7 +13,7 @@ use crate::durable::Context;
 use crate::settings::BATCH_MAX;
 use crate::task::{Escalation, State, Task};
 
-/// How many records are looked up in a round. A task that misses out asks again in the next.
+/// How many records are looked up in a round. A task that misses out gets the rest in the next.
 const LOOKUPS_MAX: usize = BATCH_MAX;
 
 /// A bucket has arrived once this many more tasks have run.

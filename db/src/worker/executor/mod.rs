@@ -6,6 +6,7 @@ mod commit;
 mod explanation;
 mod lookups;
 mod pushback;
+mod quick;
 mod returning;
 mod runner;
 
@@ -19,6 +20,7 @@ use splinter_wire::{ErrorKind, Failure, Hints, Rights, Version};
 use self::advice::Advisor;
 use self::explanation::explain;
 use self::pushback::Queue;
+pub(super) use self::quick::{QuickCall, is_quick};
 use self::returning::Returning;
 use self::runner::{LONG_STRETCH_NS, Runner, WORKER_RUN_NS_MAX};
 use super::accounts::count_call;
@@ -50,6 +52,8 @@ pub(super) struct Executor {
     /// The time that this step has spent sending replies early, which is part of dispatch.
     sending_ns: u64,
     returning: Option<Returning>,
+    /// The time that this step has spent on quick calls.
+    quick_ns: u64,
 }
 
 impl Executor {
@@ -62,6 +66,7 @@ impl Executor {
             newly_long,
             sending_ns: 0,
             returning: None,
+            quick_ns: 0,
         }
     }
 
@@ -105,16 +110,6 @@ impl Executor {
         ran_any.then(|| io.thread.now_ns.saturating_sub(began_ns + self.sending_ns))
     }
 
-    /// Only starts new calls. Returns the time that took, if there were any.
-    pub(super) fn start_calls(&mut self, io: &mut Io, scheduler: &mut Scheduler) -> Option<u64> {
-        self.flush_before_stretch(io, scheduler);
-        let (began_ns, mut batch) = (io.thread.now_ns, std::mem::take(&mut self.batch));
-        self.sending_ns = 0;
-        let ran_any = self.run_new_calls(&mut batch, io, scheduler);
-        self.batch = batch;
-        ran_any.then(|| io.thread.now_ns.saturating_sub(began_ns + self.sending_ns))
-    }
-
     /// Runs up to B new calls for their first slice, and measures I. Tells whether there were any.
     #[inline]
     fn run_new_calls(
@@ -143,8 +138,7 @@ impl Executor {
         let spent_ns = self.run(batch, began_ns + BATCH_NS, io, scheduler);
         self.runner.is_alone = false;
         let overhead_ns = io.thread.now_ns.saturating_sub(began_ns + spent_ns + self.sending_ns);
-        io.thread.invocation_cost.record(overhead_ns, calls);
-        io.thread.profile().invocation_ns.set(io.thread.invocation_cost.ns());
+        io.thread.record_invocations(overhead_ns, calls);
         self.place_newly_long(returning, io, scheduler);
         true
     }
@@ -194,7 +188,14 @@ impl Executor {
     #[inline]
     fn settle(&mut self, mut task: Task, io: &mut Io, scheduler: &mut Scheduler, guard: &Guard) {
         if matches!(task.state, State::Ended) {
-            return self.finish(task, io, scheduler, guard);
+            let flow = task.head.flow();
+            if let Some(records) = self.finish(task, io, scheduler, guard) {
+                let ThreadState { invocation_cost, lookup_cost, .. } = &io.thread;
+                scheduler
+                    .flows
+                    .charge_later(flow, invocation_cost.ns() + records * lookup_cost.ns());
+            }
+            return;
         }
         if task.is_unwanted() {
             if let Err(failure) = task.head.binding.identity.require(Rights::NONE) {
@@ -223,9 +224,16 @@ impl Executor {
         }
     }
 
-    /// Commits and answers a call that has ended, or else has it try again.
-    #[inline]
-    fn finish(&mut self, mut task: Task, io: &mut Io, scheduler: &mut Scheduler, guard: &Guard) {
+    /// Commits and answers a call that has ended, or else has it try again. If it has been counted,
+    /// returns how many records it accessed.
+    #[inline(always)]
+    fn finish(
+        &mut self,
+        mut task: Task,
+        io: &mut Io,
+        scheduler: &mut Scheduler,
+        guard: &Guard,
+    ) -> Option<u64> {
         let records = task.records();
         if u64::from(task.stretch_ns) > LONG_STRETCH_NS && scheduler.flows.calls() == 0 {
             // This looks before the reply leaves, so what it finds is not that caller's next call.
@@ -237,28 +245,36 @@ impl Executor {
         explain(&task, io, &scheduler.flows);
         let advice = self.advisor.advice(&task.head, &io.thread, scheduler);
         let hints = Hints { advice, ..task.head.hints() };
-        let ending = commit::commit(&mut task, &hints, io, &mut scheduler.flows, guard);
+        io.replies.may_delay = task.is_long;
+        let ending = commit::commit((&mut task).into(), &hints, io, &mut scheduler.flows, guard);
+        io.replies.may_delay = false;
         if self.runner.is_alone {
             // Nothing else is waiting, so the reply is sent before the statistics are updated.
             self.sending_ns += io.flush(&mut scheduler.flows);
         }
         let is_error = match ending {
             Ok((Ending::Answered, is_error)) => is_error,
-            Ok((Ending::Duplicate, _)) => return self.runner.recycle(task),
+            Ok((Ending::Duplicate, _)) => {
+                self.runner.recycle(task);
+                return None;
+            }
             Err(Refusal::Failed(failure, shown)) => {
                 refuse(&task.head, failure, shown, io);
                 true
             }
-            Err(Refusal::Conflict) => return retry(task, &io.thread, scheduler),
+            Err(Refusal::Conflict) => {
+                retry(task, &io.thread, scheduler);
+                return None;
+            }
             Err(Refusal::NotYet(not_yet)) => {
                 task.call.hold();
-                return scheduler.park_task(task, not_yet);
+                scheduler.park_task(task, not_yet);
+                return None;
             }
         };
         count_call(&io.thread, &task, records, is_error);
-        let overhead_ns = io.thread.invocation_cost.ns() + records * io.thread.lookup_cost.ns();
-        scheduler.flows.charge_later(task.head.flow(), overhead_ns);
         self.runner.recycle(task);
+        Some(records)
     }
 
     /// Queues or pushes back the tasks that have just outlasted their first slice. They are the
@@ -368,7 +384,7 @@ impl Executor {
 }
 
 fn refuse(head: &Head, failure: Failure, shown: Version, io: &mut Io) {
-    Caller::of(head).refuse(io, failure, shown, head.hints());
+    Caller::of(&head.binding, head.route).refuse(io, failure, shown, head.hints());
 }
 
 /// Starts a call again after a conflict.

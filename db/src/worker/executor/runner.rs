@@ -12,8 +12,9 @@ use splinter_txn::ChargedWork;
 use super::advice::pause_at;
 use super::lookups::Lookups;
 use crate::role::{LANES, Role};
+use crate::session::Binding;
 use crate::settings::BATCH_MAX;
-use crate::task::{Arrival, State, Task};
+use crate::task::{Arrival, Head, State, Task};
 use crate::worker::scheduler::{Flows, SLICE_NS, first_slice_ns, yield_at_ns};
 use crate::worker::thread::ThreadState;
 
@@ -27,7 +28,7 @@ pub(super) const LONG_STRETCH_NS: u64 = 4 * SLICE_NS;
 const SPARE_CALLS_MAX: usize = BATCH_MAX;
 
 pub(super) struct Runner {
-    rules: Rules,
+    pub(super) rules: Rules,
     random: SmallRng,
     /// The slow lane for calls that run too long for this thread.
     next_lane: usize,
@@ -61,23 +62,39 @@ impl Runner {
     }
 
     #[inline(always)]
+    pub(super) fn new_call(
+        &mut self,
+        binding: &Binding,
+        arguments: &[u8],
+        attempt: Attempt,
+        thread: &ThreadState,
+    ) -> Box<Call> {
+        let new_call = || Box::new(Call::new(thread.node.hasher.clone()));
+        let mut call = self.spare.pop().unwrap_or_else(new_call);
+        call.start(&binding.extension.library, binding.function, arguments, attempt);
+        call
+    }
+
+    #[inline(always)]
     pub(super) fn new_task(
         &mut self,
         Arrival { head, arguments }: Arrival,
         thread: &ThreadState,
     ) -> Task {
-        let new_call = || Box::new(Call::new(thread.node.hasher.clone()));
-        let (mut call, library) =
-            (self.spare.pop().unwrap_or_else(new_call), &head.binding.extension.library);
-        library.warm();
+        head.binding.extension.library.warm();
         // The attempt gets its time and its seed when it begins to run.
-        call.start(library, head.binding.function, &arguments, Attempt::default());
+        let call = self.new_call(&head.binding, &arguments, Attempt::default(), thread);
         Task::new(head, call)
     }
 
     /// Frees what a task holds, and keeps its call for another.
     #[inline(always)]
-    pub(super) fn recycle(&mut self, Task { mut call, .. }: Task) {
+    pub(super) fn recycle(&mut self, task: Task) {
+        self.recycle_call(task.call);
+    }
+
+    #[inline(always)]
+    pub(super) fn recycle_call(&mut self, mut call: Box<Call>) {
         if self.spare.len() < SPARE_CALLS_MAX {
             call.clear();
             self.spare.push(call);
@@ -152,7 +169,7 @@ impl Runner {
         if matches!(task.state, State::Starting) {
             task.state = self.begin_attempt(task, thread);
         }
-        if matches!(task.state, State::Running) {
+        if matches!(task.state, State::Running) && task.call.accesses().unsettled().is_empty() {
             task.state = self.resume(task, thread, flows);
         }
     }
@@ -176,7 +193,9 @@ impl Runner {
         task.began_ns = task.began_ns.min(thread.now_ns);
         task.retrying_ns = thread.now_ns - task.began_ns;
         task.call.restart(self.fresh_attempt(thread));
-        (task.slice_end_ns, task.turn_end_ns) = (first_slice_ns(&task.head, thread), 0);
+        let Head { binding, expected_ns, follows_algorithm_1, .. } = &task.head;
+        task.slice_end_ns = first_slice_ns(binding, *expected_ns, *follows_algorithm_1, thread);
+        task.turn_end_ns = 0;
         task.pause_at = if self.is_alone { 0 } else { pause_at(&task.head, thread) };
         State::Running
     }
@@ -184,20 +203,28 @@ impl Runner {
     #[inline(always)]
     fn resume(&mut self, task: &mut Task, thread: &mut ThreadState, flows: &mut Flows) -> State {
         let slice_ns = yield_at_ns(task, thread).saturating_sub(task.call.compute_ns());
-        let Task { head, call, .. } = task;
-        let (binding, began_ns) = (&head.binding, thread.now_ns);
-        let was_waiting = !call.accesses().unsettled().is_empty();
-        let step =
-            call.resume(&binding.extension.library, &self.rules, slice_ns, &mut thread.now_ns);
+        let (library, began_ns) = (&task.head.binding.extension.library, thread.now_ns);
+        let step = task.call.resume(library, &self.rules, slice_ns, &mut thread.now_ns);
         let time_ns = thread.now_ns.saturating_sub(began_ns);
-        flows.charge_later(head.flow(), time_ns);
+        flows.charge_later(task.head.flow(), time_ns);
+        self.state_after(step, time_ns, task, thread)
+    }
+
+    /// Where a task stands that has just run for `time_ns`.
+    #[inline(always)]
+    pub(super) fn state_after(
+        &mut self,
+        step: Step,
+        time_ns: u64,
+        task: &mut Task,
+        thread: &ThreadState,
+    ) -> State {
+        let (binding, call) = (&task.head.binding, &task.call);
         task.stretch_ns = task.stretch_ns.max(time_ns as u32);
         if time_ns > LONG_STRETCH_NS {
             self.expects_stretch_until_ns = thread.now_ns + 2 * time_ns;
         }
         match step {
-            // One that was only asking again has made no headway, so its slice cannot be over.
-            Step::Waiting if was_waiting => State::Running,
             Step::Waiting if call.waits() == u64::from(task.pause_at) && !task.is_long => {
                 State::Paused
             }

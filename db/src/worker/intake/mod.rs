@@ -1,6 +1,6 @@
 //! Intake: reading requests, fairly over connections and tenants, and a batch at a time.
 //!
-//! A call is queued for the scheduler. Any other request is answered at once, or parked.
+//! A call is queued for the scheduler, unless it is quick. Any other request is answered at once, or parked.
 
 mod batch;
 mod calls;
@@ -21,23 +21,22 @@ use splinter_wire::{
     Envelope, ErrorKind, Failure, FrameError, Hints, Inbox, Message, Position, Request, Version,
 };
 
-use self::batch::{Batch, Item};
+use self::batch::{Batch, Item, Prepared, Shared};
 pub(crate) use self::operations::Operation;
 pub(crate) use self::private::{Preview, PrivateRequests};
 pub(crate) use self::unanswered::Unanswered;
 use super::connections::Closing;
+use super::executor::{Executor, QuickCall};
 use super::io::Io;
 use super::once::Caller;
 use super::scheduler::{Flows, ParkedRequest, Scheduler};
+use super::taken::Taken;
 use crate::role::Role;
 use crate::session::{ConnectionStage, Peer, Recipient, Session, Sessions};
 
 /// How long one connection, and all of them together, are read from in one step.
 const CONNECTION_NS: u64 = 25_000;
 const ALL_CONNECTIONS_NS: u64 = 100_000;
-
-/// Starts the calls that are queued.
-pub(super) type StartCalls<'a> = &'a mut dyn FnMut(&mut Io, &mut Scheduler);
 
 /// Why the reading of a connection has stopped.
 enum Stop {
@@ -64,6 +63,8 @@ pub(super) struct Intake {
     /// For plain operations, which need one only while they are being served.
     accesses: AccessSet,
     private: &'static dyn PrivateRequests,
+    /// The arguments of the batch's calls that came as private requests.
+    translated: Vec<u8>,
     /// The requests that this step has read, and the time that took without the carrier's.
     requests: usize,
     time_ns: u64,
@@ -73,28 +74,39 @@ pub(super) struct Intake {
 struct Reading<'a> {
     io: &'a mut Io,
     scheduler: &'a mut Scheduler,
+    executor: &'a mut Executor,
     guard: &'a Guard,
     peer: &'a Arc<Peer>,
     inbox: &'a Inbox,
     position: Position,
     requests: usize,
+    began_ns: u64,
+    /// Next to nothing has been done since the clock was last read, if `requests` is still this.
+    is_clock_fresh_at: usize,
 }
 
 impl Intake {
     pub(super) fn new(hasher: KeyHasher, private: &'static dyn PrivateRequests) -> Self {
-        Self { accesses: AccessSet::new(hasher), private, requests: 0, time_ns: 0 }
+        Self {
+            accesses: AccessSet::new(hasher),
+            private,
+            translated: Vec::new(),
+            requests: 0,
+            time_ns: 0,
+        }
     }
 
-    /// Reads the connections that have requests. Tells whether anything was read.
+    /// Reads the connections that have requests. Tells whether anything was read, and the time that
+    /// went to quick calls.
     pub(super) fn read_connections(
         &mut self,
         io: &mut Io,
         scheduler: &mut Scheduler,
+        executor: &mut Executor,
         poll_ns: u64,
-        start_calls: StartCalls<'_>,
-    ) -> bool {
+    ) -> (bool, u64) {
         if !io.connections.table.has_requests() {
-            return false;
+            return (false, 0);
         }
         io.thread.tick();
         let (end_ns, guard) = (io.thread.now_ns + ALL_CONNECTIONS_NS, &crossbeam_epoch::pin());
@@ -106,10 +118,7 @@ impl Intake {
             has_received |= matches!(received, Ok(true));
             let stop = match received {
                 Err(reason) => Stop::Close(reason),
-                Ok(_) if io.connections.table[slot].peer.protocol.is_ordered => {
-                    self.read_in_order(slot, io, scheduler, guard, start_calls)
-                }
-                Ok(_) => self.read(slot, io, scheduler, guard),
+                Ok(_) => self.read(slot, io, scheduler, executor, guard),
             };
             let Io { connections, thread, .. } = io;
             match stop {
@@ -125,62 +134,43 @@ impl Intake {
                 break;
             }
         }
-        let dispatch_ns = self.time_ns.saturating_sub(io.thread.client_calls.store_ns - store_ns);
+        let other_ns = io.thread.client_calls.store_ns - store_ns + executor.quick_ns();
+        let dispatch_ns = self.time_ns.saturating_sub(other_ns);
         io.thread.dispatch_cost.record(dispatch_ns, self.requests);
         if self.requests > 0 {
             io.thread.client_calls.end_reading();
         }
-        self.requests > 0 || has_received
+        (self.requests > 0 || has_received, executor.end_quick_calls(io, scheduler))
     }
 
-    /// Reads an ordered connection, and starts each of its calls at once, since its next request waits
-    /// for that. A step for each call would mean a write to the socket for each too.
-    ///
-    /// Calls that are queued go first. In one batch with them, a call on a hot key would conflict.
-    #[inline(never)]
-    fn read_in_order(
+    /// Serves the requests in one connection's inbox, for as long as it may have the worker.
+    fn read(
         &mut self,
         slot: usize,
         io: &mut Io,
         scheduler: &mut Scheduler,
+        executor: &mut Executor,
         guard: &Guard,
-        start_calls: StartCalls<'_>,
     ) -> Stop {
-        let peer = io.connections.table[slot].peer.clone();
-        let (end_ns, mut last) = (io.thread.now_ns + ALL_CONNECTIONS_NS, None);
-        loop {
-            if scheduler.flows.arrivals > 0 {
-                // While a request waits no call is alone, so no reply leaves by itself.
-                if matches!(last, Some(Stop::Blocked)) {
-                    io.connections.table.read_soon(slot);
-                }
-                start_calls(io, scheduler);
-                if io.connections.table.of(&peer).is_none() {
-                    return Stop::Blocked;
-                }
-            }
-            let may_go_on = !peer.is_awaiting.load(Acquire) && io.thread.now_ns < end_ns;
-            if let Some(stop) = last.filter(|stop| !(may_go_on && matches!(stop, Stop::Blocked))) {
-                return stop;
-            }
-            let stop = self.read(slot, io, scheduler, guard);
-            if !peer.is_awaiting.load(Acquire) || matches!(stop, Stop::Close(_)) {
-                return stop;
-            }
-            last = Some(stop);
-        }
-    }
-
-    /// Serves the requests in one connection's inbox, for as long as it may have the worker.
-    fn read(&mut self, slot: usize, io: &mut Io, scheduler: &mut Scheduler, guard: &Guard) -> Stop {
         let (peer, began_ns) = (&io.connections.table[slot].peer.clone(), io.thread.now_ns);
         let (inbox, mut sessions) = io.connections.begin_reading(slot);
         let (was_trusted, position) =
             (sessions.stage == ConnectionStage::Trusted, inbox.position());
-        let mut reading =
-            Reading { io, scheduler, guard, peer, inbox: &inbox, position, requests: 0 };
+        let mut reading = Reading {
+            io,
+            scheduler,
+            executor,
+            guard,
+            peer,
+            inbox: &inbox,
+            position,
+            requests: 0,
+            began_ns,
+            is_clock_fresh_at: usize::MAX,
+        };
+        let mut translated = std::mem::take(&mut self.translated);
         let stop = loop {
-            if let Err(stop) = self.read_next(&mut reading, &mut sessions) {
+            if let Err(stop) = self.read_next(&mut reading, &mut sessions, &mut translated) {
                 break stop;
             }
             if reading.io.thread.now_ns >= began_ns + CONNECTION_NS {
@@ -188,6 +178,7 @@ impl Intake {
             }
         };
         let Reading { position, requests, .. } = reading;
+        self.translated = translated;
         let Io { connections, thread, .. } = io;
         connections.end_reading(slot, (inbox, sessions), position, requests, thread.now_ns);
         if !was_trusted {
@@ -209,6 +200,7 @@ impl Intake {
         &mut self,
         reading: &mut Reading<'_>,
         sessions: &mut Sessions,
+        translated: &mut Vec<u8>,
     ) -> Result<(), Stop> {
         let mut after = reading.position;
         let first = reading.inbox.next(&mut after)?.ok_or(Stop::Drained)?;
@@ -224,19 +216,31 @@ impl Intake {
         }
         let (mut batch, sessions) = (Batch::new(), &*sessions);
         let private = reading.peer.protocol.has_private_requests.then_some(self.private);
-        batch::read(&mut batch, reading.inbox, reading.position, sessions, private, reading.guard);
+        let mut shared = Shared::new(translated, reading.guard);
+        let (inbox, position, thread) = (reading.inbox, reading.position, &reading.io.thread);
+        batch::read(&mut batch, inbox, position, sessions, private, thread, &mut shared);
+        reading.is_clock_fresh_at = usize::MAX;
         let session_of = |item: &Item<'_>| item.envelope.route.session;
-        for run in batch.chunk_by(|left, right| session_of(left) == session_of(right)) {
+        for run in batch.chunk_by_mut(|left, right| session_of(left) == session_of(right)) {
             let payer = reading.payer(sessions, run[0].session)?;
             let (began_ns, before) = (reading.io.thread.now_ns, reading.requests);
-            let served = reading.charged_to(payer, |reading| {
-                run.iter().try_for_each(|item| self.serve(reading, sessions, item))
-            });
+            let quick_ns = reading.executor.quick_ns();
+            let served = reading.charged_to(
+                payer,
+                #[inline(always)]
+                |reading| {
+                    for item in &mut *run {
+                        self.serve(reading, sessions, &shared, item)?;
+                    }
+                    Ok(())
+                },
+            );
             if let Some(session) = run[0].session {
                 let (thread, requests) = (&reading.io.thread, (reading.requests - before) as u64);
                 let profile = session.identity.tenant.profile(thread.index);
                 profile.requests.add(requests);
-                profile.serving_ns.add(thread.now_ns.saturating_sub(began_ns));
+                let quick_ns = reading.executor.quick_ns() - quick_ns;
+                profile.serving_ns.add(thread.now_ns.saturating_sub(began_ns + quick_ns));
                 thread.profile().requests.add(requests);
             }
             served?;
@@ -250,26 +254,33 @@ impl Intake {
         &mut self,
         reading: &mut Reading<'_>,
         sessions: &Sessions,
-        item: &Item<'_>,
+        shared: &Shared<'_>,
+        item: &mut Item<'_>,
     ) -> Result<(), Stop> {
-        let (Item { envelope, session, get, .. }, to) = (item, reading.recipient(&item.envelope)?);
-        let (io, flows, guard) = (&mut *reading.io, &mut reading.scheduler.flows, reading.guard);
-        let served = match (session, get) {
-            (Some(session), Some((get, probe))) => {
+        let to = reading.recipient(&item.envelope)?;
+        let Item { envelope, session, prepared, after } = item;
+        let (io, guard) = (&mut *reading.io, reading.guard);
+        let served = match (*session, &mut *prepared) {
+            (Some(session), Prepared::Get(get, probe)) => {
                 operations::finish_get(io, session, to, *get, probe, guard)
             }
-            (Some(session), _) if envelope.kind == Invoke::KIND => {
-                calls::take_in(io, flows, session, to, envelope)
+            // A function that is usually quick need not be so each time.
+            (_, Prepared::Call(_))
+                if io.thread.now_ns >= reading.began_ns + ALL_CONNECTIONS_NS
+                    && reading.requests > 0 =>
+            {
+                return Err(Stop::Later);
             }
-            _ => {
-                let request = Incoming { sessions, session: *session, to, envelope, turn: None };
-                self.dispatch(request, io, flows, guard)
+            (Some(session), Prepared::Call(call)) => reading.call(session, to, call, shared),
+            (session, _) => {
+                let request = Incoming { sessions, session, to, envelope, turn: None };
+                self.dispatch(request, io, &mut reading.scheduler.flows, guard)
             }
         };
         if let Err(unanswered) = served {
             reading.refuse_or_park(*session, to, envelope, unanswered)?;
         }
-        reading.move_to(item.after);
+        reading.move_to(*after);
         Ok(())
     }
 
@@ -394,10 +405,43 @@ impl<'a> Reading<'a> {
         }
         thread.clock.charge(ChargedWork::Request, self.requests - before);
         let time_ns = thread.tick();
+        self.is_clock_fresh_at = self.requests;
         if let Some(flow) = flow.filter(|_| self.requests > before) {
-            self.scheduler.flows.charge(flow, time_ns);
+            self.scheduler.flows.charge_later(flow, time_ns);
+            self.scheduler.flows.charge_deferred();
         }
         served
+    }
+
+    /// Runs a call if it is quick, and otherwise queues it.
+    #[inline(never)]
+    fn call(
+        &mut self,
+        session: &Session,
+        to: Recipient<'_>,
+        call: &mut batch::Call<'_>,
+        shared: &Shared<'_>,
+    ) -> Result<(), Unanswered> {
+        let Self { io, scheduler, executor, guard, .. } = self;
+        let (binding, arguments) = (call.binding.take(), shared.arguments(call));
+        let bind = || Ok(binding.expect("a request is served once"));
+        let Some(binding) = calls::admit(io, &mut scheduler.flows, session, to, arguments, bind)?
+        else {
+            return Ok(());
+        };
+        let has_room = scheduler.flows.has_room_for_task(binding.tenant().index);
+        let taken = Taken { binding, route: to.route, asked: call.asked, age_ns: call.age_ns };
+        let Some(prefetched) = shared.prefetched(call).filter(|_| has_room) else {
+            scheduler.flows.push_new(taken.into_head(&Hints::NONE, &io.thread), arguments);
+            return Ok(());
+        };
+        let is_clock_fresh = self.is_clock_fresh_at == self.requests;
+        let call = QuickCall { taken, arguments, prefetched, is_clock_fresh };
+        // SAFETY: `read_connections` ends the quick calls while it has the guard.
+        if unsafe { executor.run_quick(call, io, scheduler, guard) } {
+            self.is_clock_fresh_at = self.requests + 1;
+        }
+        Ok(())
     }
 
     /// Where a request's reply goes, unless the connection is not ready for another.

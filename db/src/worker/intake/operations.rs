@@ -1,5 +1,5 @@
-//! Serving a request of an open session that is not a call: a plain operation, or a step of a call
-//! that runs on its client.
+//! Serving a request of an open session the long way: a plain operation, a first call, or a step of
+//! a call that runs on its client.
 
 use std::sync::Arc;
 
@@ -24,6 +24,7 @@ use crate::worker::accounts::count_client_call;
 use crate::worker::io::Io;
 use crate::worker::once::{Answer, Caller, Ending, note_finished};
 use crate::worker::scheduler::Flows;
+use crate::worker::taken::Taken;
 
 /// How often a transaction is tried at once, before it waits for a turn with reservations.
 const TRIES: usize = 3;
@@ -88,6 +89,7 @@ impl<'a> Operation<'a> {
                 send_value(self.io, to, found);
             }
             Request::MultiGet(multiget) => self.multiget(multiget.table, multiget.keys)?,
+            Request::Invoke(invoke) => self.call(invoke, &hints)?,
             Request::Write(write) => self.write(write.changes)?,
             Request::Scan(scan) => self.scan(scan)?,
             Request::Fetch(fetch) => {
@@ -143,12 +145,16 @@ impl<'a> Operation<'a> {
     }
 
     /// Queues a call, whose answer is then the request's.
-    pub(crate) fn call(
-        &mut self,
-        binding: Arc<Binding>,
-        invoke: Invoke<'_>,
-    ) -> Result<(), Unanswered> {
-        calls::queue(self.io, self.flows, self.to, binding, invoke, Hints::NONE)
+    pub(crate) fn call(&mut self, invoke: Invoke<'_>, hints: &Hints) -> Result<(), Unanswered> {
+        let bind = || self.session.bind(invoke.function, self.to.peer);
+        let Invoke { placement: asked, arguments, .. } = invoke;
+        if let Some(binding) =
+            calls::admit(self.io, self.flows, self.session, self.to, arguments, bind)?
+        {
+            let taken = Taken { binding, route: self.to.route, asked, age_ns: hints.age_ns };
+            self.flows.push_new(taken.into_head(hints, &self.io.thread), arguments);
+        }
+        Ok(())
     }
 
     #[inline]

@@ -1,7 +1,8 @@
 //! Requests that are no part of the wire protocol, which a port's own links may send.
 
-use splinter_wire::Envelope;
+use splinter_artifact::Signature;
 use splinter_wire::request::Address;
+use splinter_wire::{Envelope, Route};
 
 use super::operations::Operation;
 use super::unanswered::Unanswered;
@@ -10,6 +11,9 @@ use super::unanswered::Unanswered;
 pub(crate) trait PrivateRequests: Sync {
     /// What is known of a request before it is served. None unless it is a private one.
     fn preview<'a>(&self, envelope: &Envelope<'a>) -> Option<Preview<'a>>;
+
+    /// Appends the encoded arguments of a call, and returns its route. None if they are wrong.
+    fn translate(&self, call: &Envelope<'_>, to: &Signature, out: &mut Vec<u8>) -> Option<Route>;
 
     fn serve(
         &self,
@@ -21,6 +25,6 @@ pub(crate) trait PrivateRequests: Sync {
 pub(crate) enum Preview<'a> {
     /// It is likely to use this record, which is worth prefetching.
     Uses(Address<'a>),
-    /// It is a call. The requests behind it must wait, so they are not worth reading yet.
-    Call,
+    /// It calls the function of this name.
+    Call(&'a [u8]),
 }

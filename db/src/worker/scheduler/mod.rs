@@ -24,12 +24,13 @@ pub(super) use self::parked::ParkedRequest;
 use super::thread::ThreadState;
 use super::waiters::Waiters;
 use crate::mail::{Mail, Mailbox};
-use crate::task::{Arrival, Head, State, Task, Work};
+use crate::session::Binding;
+use crate::task::{Arrival, State, Task, Work};
 
 /// The bounds on a first slice, which is otherwise about the cost of a pushback. The lower bound
 /// keeps a few cache misses from making a call look long.
 pub(super) const FIRST_SLICE_MIN_NS: u64 = 4_000;
-const FIRST_SLICE_MAX_NS: u64 = 20_000;
+pub(super) const FIRST_SLICE_MAX_NS: u64 = 20_000;
 
 /// The longest slice, and so about the longest that a request waits behind a call that yields.
 pub(super) const SLICE_NS: u64 = 25_000;
@@ -49,14 +50,18 @@ pub(super) struct Scheduler {
     pub(super) was_overloaded: bool,
 }
 
-/// The length of a call's first slice.
+/// The length of the first slice of a call that usually computes for `usual_ns`.
 #[inline]
-pub(super) fn first_slice_ns(head: &Head, thread: &ThreadState) -> u64 {
-    let pushback_ns = 2 * head.binding.peer.request_ns.get() + thread.invocation_cost.ns();
+pub(super) fn first_slice_ns(
+    binding: &Binding,
+    usual_ns: u64,
+    follows_algorithm_1: bool,
+    thread: &ThreadState,
+) -> u64 {
+    let pushback_ns = 2 * binding.peer.request_ns.get() + thread.invocation_cost.ns();
     // A call that is too short to be worth moving is not worth interrupting either.
-    let usual_ns = head.expected_ns;
     let is_short =
-        (FIRST_SLICE_MIN_NS / 2..PAUSED_NS_MIN).contains(&usual_ns) && !head.follows_algorithm_1;
+        (FIRST_SLICE_MIN_NS / 2..PAUSED_NS_MIN).contains(&usual_ns) && !follows_algorithm_1;
     let least_ns = if is_short { 2 * usual_ns } else { FIRST_SLICE_MIN_NS };
     pushback_ns.max(least_ns).min(FIRST_SLICE_MAX_NS)
 }

@@ -1,0 +1,201 @@
+//! Quick calls, which run straight from their batch of requests.
+//!
+//! For a function that usually computes for less than queueing it would cost, the queue is skipped.
+//! Its likely records have been prefetched with the batch, so it mostly ends at one go. A call that
+//! does anything else becomes a task at that point, and goes on like any other.
+
+use crossbeam_epoch::Guard;
+use splinter_placement::policy;
+use splinter_sandbox::{Call, Step};
+use splinter_store::{Found, Prefetched};
+use splinter_txn::{AccessSet, ChargedWork, Observed};
+use splinter_wire::{Hints, Placement};
+
+use super::{BATCH_NS, Executor, commit};
+use crate::session::Binding;
+use crate::task::{Head, State, Task};
+use crate::worker::accounts::count_quick_call;
+use crate::worker::io::Io;
+use crate::worker::once::Ending;
+use crate::worker::scheduler::{FIRST_SLICE_MAX_NS, FIRST_SLICE_MIN_NS, Scheduler, first_slice_ns};
+use crate::worker::taken::Taken;
+use crate::worker::thread::ThreadState;
+
+/// One in this many calls of a quick function becomes a task in any case. Only those are timed apart
+/// from their neighbours, and teach the function's profile.
+const SAMPLING_INTERVAL: u64 = 16;
+
+/// Committing and answering a call with more bytes than this takes long enough to be timed.
+const UNTIMED_BYTES_MAX: usize = 4096;
+
+/// Whether a call may skip the queue. One that its policy may move is judged by that queue.
+#[inline(always)]
+pub(in crate::worker) fn is_quick(
+    binding: &Binding,
+    asked: Placement,
+    thread: &ThreadState,
+) -> bool {
+    // An ordered connection has one call at a time, so for it a queue has nothing to choose from.
+    let is_ordered = binding.peer.protocol.is_ordered;
+    let most_ns = if is_ordered { FIRST_SLICE_MAX_NS } else { FIRST_SLICE_MIN_NS / 2 };
+    let history = &binding.history;
+    (1..most_ns).contains(&binding.profile(thread.index).compute_ns.get())
+        && policy(asked).is_none_or(|policy| {
+            !policy.follows_algorithm_1()
+                && !history.habit().is_formed()
+                && history.is_advised.get() == 0
+        })
+        && binding.extension.slow_lane(binding.function, thread.now_ns).is_none()
+}
+
+/// A quick call that has been taken in.
+pub(in crate::worker) struct QuickCall<'a, 'g> {
+    pub(in crate::worker) taken: Taken,
+    pub(in crate::worker) arguments: &'a [u8],
+    pub(in crate::worker) prefetched: &'a [Prefetched<'g>],
+    /// Next to nothing has been done since the clock was last read.
+    pub(in crate::worker) is_clock_fresh: bool,
+}
+
+impl Executor {
+    /// Runs a call until it ends, or wants a record that has not been prefetched. Tells whether the
+    /// clock is fresh for the next.
+    ///
+    /// All its time is charged to its tenant: here, or by whoever reads the clock next.
+    ///
+    /// # Safety
+    ///
+    /// `guard` must stay pinned until [`Executor::end_quick_calls`], since records are only lent.
+    #[inline(always)]
+    pub(in crate::worker) unsafe fn run_quick<'g>(
+        &mut self,
+        QuickCall { taken, arguments, prefetched, is_clock_fresh }: QuickCall<'_, 'g>,
+        io: &mut Io,
+        scheduler: &mut Scheduler,
+        guard: &'g Guard,
+    ) -> bool {
+        let binding = &*taken.binding;
+        let (thread, flows, flow) = (&mut io.thread, &mut scheduler.flows, binding.tenant().index);
+        let profile = binding.profile(thread.index);
+        let is_sampled = profile.on_server.get().is_multiple_of(SAMPLING_INTERVAL);
+        let attempt = self.runner.fresh_attempt(thread);
+        let mut call = self.runner.new_call(binding, arguments, attempt, thread);
+        if is_sampled || !is_clock_fresh {
+            flows.charge_later(flow, thread.tick());
+        }
+
+        let (began_ns, usual_ns) = (thread.now_ns, profile.compute_ns.get());
+        let slice_ns = first_slice_ns(binding, usual_ns, false, thread);
+        let (store, now_ms, clock) = (&binding.tenant().store, thread.store.now_ms, &thread.clock);
+        let read = &mut |accesses: &AccessSet, number: usize| {
+            let entry = &accesses.entries()[number];
+            let table = || accesses.table_name(entry.table);
+            let probe = prefetched.iter().find_map(|it| it.probe_for(table, entry.hash))?;
+            let found = store.peek(probe, accesses.key(entry), now_ms)?;
+            clock.charge(ChargedWork::Lookup, 1);
+            Some(match found {
+                // SAFETY: the caller's promise.
+                Found::Present(record) => unsafe { probe.lend(record) },
+                Found::Absent(version) => Observed::Absent(version),
+            })
+        };
+        let (library, rules) = (&binding.extension.library, &self.runner.rules);
+        let step = call.resume_with(Some(read), library, rules, slice_ns, &mut thread.now_ns);
+        let time_ns = thread.now_ns.saturating_sub(began_ns);
+        flows.charge_later(flow, time_ns);
+        self.quick_ns += time_ns;
+
+        let is_usual =
+            time_ns < FIRST_SLICE_MIN_NS.max(2 * usual_ns).min(thread.node.tuning.slow_call_ns());
+        if step == Step::Ended && is_usual && !is_sampled {
+            let (accesses, result) = (call.accesses(), call.outcome().and_then(Result::ok));
+            let records = (accesses.read_count() + accesses.write_count()) as u64;
+            let is_small = accesses.bytes() + result.map_or(0, <[u8]>::len) <= UNTIMED_BYTES_MAX;
+            let ended = commit::Ended {
+                binding: binding,
+                route: taken.route,
+                call: &mut call,
+                escalation: None,
+            };
+            // A commit that is refused has no effect. The task repeats it, and deals with that.
+            if let Ok((ending, is_error)) = commit::commit(ended, &Hints::NONE, io, flows, guard) {
+                io.thread.clock.charge(ChargedWork::Invocation, 1);
+                if ending == Ending::Answered {
+                    count_quick_call(
+                        &io.thread,
+                        binding,
+                        time_ns,
+                        taken.client_ns(),
+                        records,
+                        is_error,
+                    );
+                }
+                self.runner.recycle_call(call);
+                return is_small && io.thread.clock.is_real();
+            }
+        }
+        let head = Head { arrived_ns: began_ns, ..taken.into_head(&Hints::NONE, &io.thread) };
+        self.continue_as_task(head, call, (step, slice_ns, time_ns), io, scheduler, guard);
+        true
+    }
+
+    #[inline(never)]
+    fn continue_as_task(
+        &mut self,
+        head: Head,
+        call: Box<Call>,
+        (step, slice_end_ns, time_ns): (Step, u64, u64),
+        io: &mut Io,
+        scheduler: &mut Scheduler,
+        guard: &Guard,
+    ) {
+        let (began_ns, flow) = (head.arrived_ns, head.flow());
+        let is_ordered = head.binding.peer.protocol.is_ordered;
+        let mut task = Task { began_ns, slice_end_ns, ..Task::new(head, call) };
+        task.state = self.runner.state_after(step, time_ns, &mut task, &io.thread);
+        io.thread.clock.charge(ChargedWork::Invocation, 1);
+        let has_ended = matches!(task.state, State::Ended);
+        match has_ended {
+            true => _ = self.finish(task, io, scheduler, guard),
+            false => self.batch.push(task),
+        }
+        let overhead_ns = io.thread.tick();
+        scheduler.flows.charge_later(flow, overhead_ns);
+        self.quick_ns += overhead_ns;
+        if has_ended {
+            io.thread.record_invocations(overhead_ns, 1);
+        } else if is_ordered || self.batch.len() >= io.thread.node.tuning.batch() {
+            self.run_started(io, scheduler);
+        }
+    }
+
+    /// Runs those that have not ended, interleaved.
+    fn run_started(&mut self, io: &mut Io, scheduler: &mut Scheduler) {
+        let (began_ns, mut batch) = (io.thread.now_ns, std::mem::take(&mut self.batch));
+        let calls = batch.len();
+        let spent_ns = self.run(&mut batch, began_ns + BATCH_NS, io, scheduler);
+        self.batch = batch;
+        io.thread.record_invocations(io.thread.now_ns.saturating_sub(began_ns + spent_ns), calls);
+        self.place_newly_long(None, io, scheduler);
+        self.quick_ns += io.thread.now_ns.saturating_sub(began_ns);
+    }
+
+    /// The time that this step's quick calls have taken so far.
+    #[inline]
+    pub(in crate::worker) fn quick_ns(&self) -> u64 {
+        self.quick_ns
+    }
+
+    /// Runs what is left of them, and returns the time that they all took.
+    #[inline]
+    pub(in crate::worker) fn end_quick_calls(
+        &mut self,
+        io: &mut Io,
+        scheduler: &mut Scheduler,
+    ) -> u64 {
+        if !self.batch.is_empty() {
+            self.run_started(io, scheduler);
+        }
+        std::mem::take(&mut self.quick_ns)
+    }
+}
