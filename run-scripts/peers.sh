@@ -9,18 +9,7 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 target=${CARGO_TARGET_DIR:-$root/target}
 
-if [[ -z ${PEERS:-} ]]; then
-    for package in redis-server valkey-server; do
-        # The two packages have files of the same names, so each gets a prefix.
-        prefix=$target/peers/$package
-        if [[ ! -x $prefix/bin/$package ]]; then
-            command -v micromamba >/dev/null ||
-                { echo "install micromamba, or set PEERS to a redis-server" >&2 && exit 2; }
-            micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge "$package" >&2
-        fi
-        PEERS=${PEERS:+$PEERS:}$prefix/bin/$package
-    done
-fi
+PEERS=$("$root/ycsb/speed/find-peers.sh")
 if [[ -z ${BIN:-} ]]; then
     cargo build --release --locked --manifest-path "$root/Cargo.toml" --bin splinter --bin peers
     BIN=$target/release
