@@ -1,5 +1,7 @@
 //! The records that every server is given, the operations on them, and their right answers.
 
+use std::num::Wrapping;
+
 use rand::RngExt;
 use splinter_client::{Completion, Polled};
 use splinter_workloads::{Error, Random, Result};
@@ -77,6 +79,8 @@ pub enum Answer<'a> {
     Value(&'a [u8]),
     /// The key that a function reached.
     Key(u64),
+    /// The low bits of the state in which a loop ended. Lua's numbers cannot hold all 64.
+    State(u16),
 }
 
 /// Room for a key or a value.
@@ -143,7 +147,11 @@ impl Data {
             Work::Chase(reads) | Work::NativeChase(reads) => {
                 Answer::Key((0..reads).fold(operation.key, |key, _| self.link(key)))
             }
-            Work::Put(_) | Work::Transfer | Work::Burn { .. } => Answer::Done,
+            Work::Burn { rounds, .. } => {
+                Answer::State(state_after(self.link(operation.key) as u16, rounds))
+            }
+            // Their effects are checked when the records are read back.
+            Work::Put(_) | Work::Transfer => Answer::Done,
         };
         if answer != expected {
             return Err(Error::Mismatch(format!(
@@ -202,7 +210,21 @@ impl Operation {
         Ok(match self.work {
             Work::Get => Answer::Value(completion.value()?.unwrap_or_default()),
             Work::Chase(_) | Work::NativeChase(_) => Answer::Key(completion.result()?),
-            _ => completion.status().map(|()| Answer::Done)?,
+            Work::Burn { .. } => Answer::State(completion.result::<u64>()? as u16),
+            Work::Put(_) | Work::Transfer => completion.status().map(|()| Answer::Done)?,
         })
     }
+}
+
+/// The low bits of the generator of `chase.run`, which depend only on the low bits of its start and
+/// its constants. The step is squared repeatedly, so that a check does not hold up the load.
+fn state_after(start: u16, mut rounds: u64) -> u16 {
+    let (mut state, mut scale, mut shift) = (Wrapping(start), Wrapping(32_557), Wrapping(33_103));
+    while rounds > 0 {
+        if rounds % 2 == 1 {
+            state = scale * state + shift;
+        }
+        (scale, shift, rounds) = (scale * scale, scale * shift + shift, rounds / 2);
+    }
+    state.0
 }

@@ -7,7 +7,11 @@ use splinter_speed::Requests;
 use splinter_speed::data::Operation;
 use splinter_workloads::{Connection, Random, Result, Workload};
 
-use crate::resp::{Reply, Resp};
+use crate::reply::Reply;
+use crate::resp::Resp;
+
+/// How long a server may be silent.
+pub(crate) const SILENCE_MAX: Duration = Duration::from_secs(60);
 
 /// It never waits, since one thread polls them all.
 pub(crate) enum AnyConnection {
@@ -17,7 +21,18 @@ pub(crate) enum AnyConnection {
 
 pub(crate) enum AnyCompletion {
     Splinter(Completion),
-    Resp(Reply),
+    Peer(Reply),
+}
+
+impl AnyConnection {
+    /// Fails if a peer's connection has. Splinter's client fails each request instead.
+    pub(crate) fn check(&mut self) -> anyhow::Result<()> {
+        let socket = match self {
+            Self::Splinter(_) => return Ok(()),
+            Self::Resp(client) => &mut client.socket,
+        };
+        socket.failure.take().map_or(Ok(()), Err)
+    }
 }
 
 impl Connection for AnyConnection {
@@ -30,7 +45,7 @@ impl Connection for AnyConnection {
     fn poll(&mut self, _: Option<Duration>) {
         match self {
             Self::Splinter(client) => client.poll(Some(Duration::ZERO)),
-            Self::Resp(client) => client.poll(),
+            Self::Resp(client) => client.socket.poll(),
         }
     }
 
@@ -41,7 +56,7 @@ impl Connection for AnyConnection {
                 client.next_completion().map(|it| (it.tag, AnyCompletion::Splinter(it)))
             }
             Self::Resp(client) => {
-                client.next_reply().map(|(tag, it)| (tag, AnyCompletion::Resp(it)))
+                client.next_reply().map(|(tag, it)| (tag, AnyCompletion::Peer(it)))
             }
         }
     }
@@ -68,7 +83,7 @@ impl Workload<AnyConnection> for Requests {
     fn check_answer(&self, _: &mut u64, operation: &Operation, end: &AnyCompletion) -> Result<()> {
         let answer = match end {
             AnyCompletion::Splinter(completion) => operation.answer_in(completion),
-            AnyCompletion::Resp(reply) => reply.answer_to(operation),
+            AnyCompletion::Peer(reply) => reply.answer_to(operation),
         };
         self.data.check(*operation, answer?)
     }

@@ -10,13 +10,10 @@ use splinter_speed::Requests;
 use splinter_speed::data::{Data, Operation, Work};
 use splinter_workloads::{Generator, Random, Start};
 
-use crate::connection::AnyConnection;
+use crate::connection::{AnyConnection, SILENCE_MAX};
 use crate::server::Server;
 
 const BULK_DEPTH: usize = 256;
-
-/// How long a server may be silent.
-const SILENCE_MAX: Duration = Duration::from_secs(60);
 
 /// Beside other connections, a timed get is sent no more often than this. Otherwise each quiet
 /// moment would give many fast samples, and each stall one slow one.
@@ -118,6 +115,7 @@ impl Contender {
                         heard_ns = *end_ns.get_or_insert_with(|| nanoseconds(origin.elapsed()));
                         count(number, ended.operation, ended.start, heard_ns);
                     }
+                    client.generator.connection().check()?;
                 }
             }
             Ok(clients)

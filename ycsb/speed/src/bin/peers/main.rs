@@ -6,9 +6,11 @@
 
 mod connection;
 mod contender;
+mod reply;
 mod resp;
 mod rows;
 mod server;
+mod socket;
 
 use std::path::PathBuf;
 use std::time::Duration;
