@@ -12,6 +12,7 @@ use splinter_workloads::{Generator, Random, Start};
 
 use crate::connection::{AnyConnection, SILENCE_MAX};
 use crate::server::Server;
+use crate::usage::Cost;
 
 const BULK_DEPTH: usize = 256;
 
@@ -26,8 +27,8 @@ pub(crate) type Load = (Work, usize);
 #[derive(Clone, Copy, Debug, Serialize)]
 pub(crate) struct Sample {
     pub(crate) ops_per_s: f64,
-    /// From the warm-up to the last answer, with any spinning.
-    pub(crate) server_cpu_ns_per_op: f64,
+    #[serde(flatten)]
+    pub(crate) cost: Cost,
     /// Of the first connection, if that has one operation in flight.
     pub(crate) p50_us: Option<f64>,
     pub(crate) p99_us: Option<f64>,
@@ -175,9 +176,9 @@ impl Contender {
                 latencies_ns.record(end_ns - start.sent_ns).expect("it grows as needed");
             }
         };
-        let cpu_before_ns = self.server.cpu_ns()?;
+        let before = self.server.usage()?;
         let clients = self.drive(loads, seed, submit, count)?;
-        let cpu_ns = self.server.cpu_ns()? - cpu_before_ns;
+        let after = self.server.usage()?;
         // The operations are drawn again, so that keeping track of them takes no time in the run.
         for (number, Client { workload, generator, .. }) in clients.iter().enumerate() {
             let mut random = source(seed, number);
@@ -191,7 +192,7 @@ impl Contender {
         Ok(Sample {
             others_per_s: others as f64 / length.as_secs_f64(),
             ops_per_s: (first + others) as f64 / length.as_secs_f64(),
-            server_cpu_ns_per_op: cpu_ns as f64 / operations as f64,
+            cost: after.since(&before, operations),
             p50_us: at(0.5),
             p99_us: at(0.99),
         })

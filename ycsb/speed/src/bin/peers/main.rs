@@ -6,23 +6,26 @@
 
 mod connection;
 mod contender;
+mod disk;
+mod entry;
 mod reply;
 mod resp;
 mod rows;
 mod server;
 mod socket;
+mod usage;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
-use serde::Serialize;
 use splinter_speed::data::{Data, KEYS_MAX};
-use splinter_speed::{Spread, table};
 use splinter_workloads::cores::{self, CoreSet, Division};
 
-use self::contender::{Contender, Sample};
+use self::contender::Contender;
+use self::disk::Disk;
+use self::entry::{Entry, render};
 use self::rows::Row;
 use self::server::{Program, Server};
 
@@ -65,18 +68,6 @@ struct Options {
     json: bool,
 }
 
-/// One row's results for one server.
-#[derive(Serialize)]
-struct Entry<'a> {
-    row: Row,
-    server: &'a str,
-    unit: &'static str,
-    figures: Vec<f64>,
-    runs: Vec<Sample>,
-    /// How many times better Splinter was, in the same repeats.
-    advantage: Option<Spread>,
-}
-
 fn main() -> Result<()> {
     let options = Options::parse();
     let paths = [&options.splinter].into_iter().chain(&options.peers);
@@ -115,8 +106,8 @@ fn compare<'a>(
     }
     let mut entries = Vec::new();
     for &row in rows {
-        eprintln!("measuring {}", name_of(row));
-        entries.extend(measure(row, programs, &mut contenders, options)?);
+        eprintln!("measuring {}", row.name());
+        entries.extend(measure(row, programs, &mut contenders, core, options)?);
     }
     for (contender, program) in contenders.iter_mut().zip(programs) {
         contender.audit().with_context(|| format!("{} holds wrong data", program.name))?;
@@ -128,6 +119,7 @@ fn measure<'a>(
     row: Row,
     programs: &'a [Program],
     contenders: &mut [Contender],
+    core: usize,
     options: &Options,
 ) -> Result<Vec<Entry<'a>>> {
     let size = [options.connections as usize, options.depth as usize];
@@ -139,71 +131,33 @@ fn measure<'a>(
     let mut sides = Vec::new();
     for (contender, program) in contenders.iter_mut().zip(programs) {
         let rounds = if row.burns() { contender.rounds_for(BURN)? } else { 0 };
-        let (server, unit, figures, runs) = (&*program.name, row.unit(), vec![], vec![]);
-        sides.push((
-            contender,
-            rounds,
-            Entry { row, server, unit, figures, runs, advantage: None },
-        ));
+        sides.push((contender, rounds, Entry::new(row, &program.name)));
     }
+    let disk = row.synced_bytes().map(|it| Disk::new(&options.scratch, size[0] * size[1], it));
+    let mut disk = disk.transpose()?.map(|disk| (disk, Entry::new(row, "the disk alone")));
     for repeat in 0..options.repeats as u64 {
-        for turn in 0..programs.len() {
-            let at = if repeat % 2 == 0 { turn } else { programs.len() - 1 - turn };
+        for turn in 0..sides.len() {
+            let at = if repeat % 2 == 0 { turn } else { sides.len() - 1 - turn };
             let (contender, rounds, entry) = &mut sides[at];
             match &row.loads(size, repeat, *rounds)[..] {
                 [] => entry.figures = vec![contender.bytes_per_record()?],
                 loads => {
-                    let sample =
-                        contender.run(loads, length, repeat).context(entry.server.to_owned())?;
-                    entry.figures.push(row.figure(&sample));
-                    entry.runs.push(sample);
+                    entry.push(
+                        contender.run(loads, length, repeat).context(entry.server.to_owned())?,
+                    );
                 }
             }
+        }
+        if let Some((disk, entry)) = &mut disk {
+            entry.push(disk.run(core, length).context("cannot time the disk")?);
         }
     }
     let mut entries: Vec<_> = sides.into_iter().map(|(_, _, entry)| entry).collect();
     let (ours, peers) = entries.split_first_mut().expect("splinter is the first");
-    let lead =
-        |peer: &Entry<'_>, round: usize| row.advantage(ours.figures[round], peer.figures[round]);
-    let rounds = 0..ours.figures.len();
-    for peer in &mut *peers {
-        peer.advantage = Some(Spread::of(rounds.clone().map(|round| lead(peer, round))));
+    ours.advantage = ours.lead_over(&Vec::from_iter(&*peers));
+    entries.extend(disk.map(|(_, entry)| entry));
+    for at in 1..entries.len() {
+        entries[at].advantage = entries[0].lead_over(&[&entries[at]]);
     }
-    let least = |round| peers.iter().map(|peer| lead(peer, round)).reduce(f64::min);
-    ours.advantage = rounds.map(least).collect::<Option<Vec<_>>>().map(Spread::of);
     Ok(entries)
-}
-
-fn name_of(row: Row) -> String {
-    row.to_possible_value().expect("no row is hidden").get_name().into()
-}
-
-fn render(entries: &[Entry<'_>]) -> String {
-    let rows = entries.iter().map(|Entry { row, server, unit, figures, runs, advantage }| {
-        let [median, range] = Spread::of(figures.iter().copied()).cells(usize::from(*unit == "µs"));
-        // Beside neighbours the CPU time is nearly all theirs, so it is given for each of their calls.
-        let cpu_ns = |run: &Sample| match row.burns() {
-            true => run.server_cpu_ns_per_op * run.ops_per_s / run.others_per_s,
-            false => run.server_cpu_ns_per_op,
-        };
-        let cpu = (!runs.is_empty()).then(|| Spread::of(runs.iter().map(cpu_ns)));
-        let [cpu, _] = cpu.map(|cpu| cpu.cells(0)).unwrap_or_default();
-        let others = row.burns().then(|| Spread::of(runs.iter().map(|run| run.others_per_s)));
-        let [others, _] = others.map(|others| others.cells(0)).unwrap_or_default();
-        let [times, spread] = advantage.map(|it| it.cells(2)).unwrap_or_default();
-        [
-            format!("{}, {unit}", name_of(*row)),
-            server.to_string(),
-            median,
-            range,
-            cpu,
-            others,
-            times,
-            spread,
-        ]
-    });
-    let header =
-        ["row", "server", "median", "range", "CPU ns/op", "burns/s", "Splinter's lead", "range"];
-    table(header, rows)
-        + "\nIn Splinter's own line, its lead is over the better peer of each round."
 }

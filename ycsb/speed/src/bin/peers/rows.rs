@@ -2,7 +2,7 @@
 
 use clap::ValueEnum;
 use serde::Serialize;
-use splinter_speed::data::{Shape, Work};
+use splinter_speed::data::{Data, Shape, Work};
 
 use crate::contender::{Load, Sample};
 
@@ -29,6 +29,8 @@ pub(crate) enum Row {
     Transfer,
     /// Pipelined puts, each synced before its reply
     SyncedPut,
+    /// Transfers, each synced before its reply, against Lua
+    SyncedTransfer,
     /// Resident bytes for each record, with keys of 16 bytes
     MemoryLongKeys,
 }
@@ -39,9 +41,23 @@ impl Row {
         match self {
             Self::Transfer => (Shape::Accounts, false),
             Self::SyncedPut => (Shape::Links, true),
+            Self::SyncedTransfer => (Shape::Accounts, true),
             Self::MemoryLongKeys => (Shape::Named, false),
             _ => (Shape::Links, false),
         }
+    }
+
+    /// The bytes of the keys and values that each of its operations syncs, if they do.
+    pub(crate) fn synced_bytes(self) -> Option<usize> {
+        let (shape, is_synced) = self.stage();
+        let (data, records) =
+            (Data { shape, keys: 2 }, if self == Self::SyncedTransfer { 2 } else { 1 });
+        let record_bytes = data.key(0, &mut [0; _]).len() + data.value(0, 0, &mut [0; _]).len();
+        is_synced.then_some(records * record_bytes)
+    }
+
+    pub(crate) fn name(self) -> String {
+        self.to_possible_value().expect("no row is hidden").get_name().into()
     }
 
     pub(crate) fn burns(self) -> bool {
@@ -62,7 +78,7 @@ impl Row {
             Self::Get => pipelined(Work::Get),
             Self::Lua => pipelined(Work::Chase(4)),
             Self::Module => pipelined(Work::NativeChase(4)),
-            Self::Transfer => pipelined(Work::Transfer),
+            Self::Transfer | Self::SyncedTransfer => pipelined(Work::Transfer),
             Self::SyncedPut => pipelined(Work::Put(repeat as i64 + 1)),
             Self::Latency => vec![(Work::Get, 1)],
             Self::Neighbours | Self::RigidNeighbours => {

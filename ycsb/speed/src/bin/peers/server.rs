@@ -8,13 +8,14 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::thread;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use splinter_client::{Client, Placement, Replace};
 use splinter_workloads::{Confined, ServerProcess};
 use tempfile::TempDir;
 
 use crate::connection::AnyConnection;
 use crate::resp::Resp;
+use crate::usage::Usage;
 
 const MODULE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/chase.so"));
 
@@ -95,7 +96,8 @@ pub(crate) struct Server {
     pub(crate) process: Confined,
     address: SocketAddr,
     is_splinter: bool,
-    _folder: TempDir,
+    is_synced: bool,
+    folder: TempDir,
 }
 
 impl Server {
@@ -110,7 +112,7 @@ impl Server {
             .with_context(|| format!("cannot make a folder in {}", within.display()))?;
         let start = if program.is_splinter { Program::start_splinter } else { Program::start_peer };
         let (process, address) = start(program, &std::path::absolute(&folder)?, core, is_synced)?;
-        Ok(Self { process, address, is_splinter: program.is_splinter, _folder: folder })
+        Ok(Self { process, address, is_splinter: program.is_splinter, is_synced, folder })
     }
 
     pub(crate) fn connect(&self) -> Result<AnyConnection> {
@@ -122,15 +124,8 @@ impl Server {
         Ok(AnyConnection::Splinter(builder.connect_polled(self.address)?.into()))
     }
 
-    /// The CPU time of all its threads, and of its children that have ended.
-    pub(crate) fn cpu_ns(&self) -> Result<u64> {
-        let stat = fs::read_to_string(format!("/proc/{}/stat", self.process.id()))?;
-        let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-        let ticks: u64 = fields.skip(11).take(4).map(str::parse::<u64>).sum::<Result<_, _>>()?;
-        // SAFETY: it only asks.
-        let per_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) };
-        ensure!(per_second > 0, "the kernel does not say how long a tick is");
-        Ok(ticks * 1_000_000_000 / per_second as u64)
+    pub(crate) fn usage(&self) -> Result<Usage> {
+        Usage::of(self.process.id(), self.is_synced.then(|| self.folder.path()))
     }
 
     pub(crate) fn resident_bytes(&self) -> Result<u64> {
