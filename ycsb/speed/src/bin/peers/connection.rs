@@ -7,6 +7,7 @@ use splinter_speed::Requests;
 use splinter_speed::data::Operation;
 use splinter_workloads::{Connection, Random, Result, Workload};
 
+use crate::iproto::Iproto;
 use crate::reply::Reply;
 use crate::resp::Resp;
 
@@ -17,6 +18,7 @@ pub(crate) const SILENCE_MAX: Duration = Duration::from_secs(60);
 pub(crate) enum AnyConnection {
     Splinter(Box<Polled>),
     Resp(Box<Resp>),
+    Iproto(Box<Iproto>),
 }
 
 pub(crate) enum AnyCompletion {
@@ -30,6 +32,7 @@ impl AnyConnection {
         let socket = match self {
             Self::Splinter(_) => return Ok(()),
             Self::Resp(client) => &mut client.socket,
+            Self::Iproto(client) => &mut client.socket,
         };
         socket.failure.take().map_or(Ok(()), Err)
     }
@@ -46,6 +49,7 @@ impl Connection for AnyConnection {
         match self {
             Self::Splinter(client) => client.poll(Some(Duration::ZERO)),
             Self::Resp(client) => client.socket.poll(),
+            Self::Iproto(client) => client.socket.poll(),
         }
     }
 
@@ -56,6 +60,9 @@ impl Connection for AnyConnection {
                 client.next_completion().map(|it| (it.tag, AnyCompletion::Splinter(it)))
             }
             Self::Resp(client) => {
+                client.next_reply().map(|(tag, it)| (tag, AnyCompletion::Peer(it)))
+            }
+            Self::Iproto(client) => {
                 client.next_reply().map(|(tag, it)| (tag, AnyCompletion::Peer(it)))
             }
         }
@@ -76,6 +83,7 @@ impl Workload<AnyConnection> for Requests {
         match connection {
             AnyConnection::Splinter(client) => self.data.submit(*operation, tag, client),
             AnyConnection::Resp(client) => client.submit(self.data, *operation, tag),
+            AnyConnection::Iproto(client) => client.submit(self.data, *operation, tag),
         }
     }
 

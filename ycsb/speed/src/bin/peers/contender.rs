@@ -55,7 +55,7 @@ impl Contender {
     }
 
     /// Leaves the servers idle for a while, in which their allocators return what is free.
-    pub(crate) fn settle(all: &[Self], time: Duration) {
+    pub(crate) fn settle(all: &[&Self], time: Duration) {
         all.iter().for_each(|it| it.server.process.resume());
         std::thread::sleep(time);
         all.iter().for_each(|it| it.server.process.pause());

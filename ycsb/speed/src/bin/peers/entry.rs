@@ -74,7 +74,7 @@ pub(crate) fn render(entries: &[Entry<'_>]) -> String {
     let header =
         ["row", "server", "median", "range", "CPU ns/op", "burns/s", "Splinter's lead", "range"];
     let mut text = table(header, entries.iter().map(Entry::line))
-        + "\nIn Splinter's own line, its lead is over the better peer of each round.";
+        + "\nIn Splinter's own line, its lead is over the better of Redis and Valkey in each round.";
     let synced: Vec<_> = entries.iter().filter(|it| it.row.synced_bytes().is_some()).collect();
     if !synced.is_empty() {
         let header = ["row", "server", "user ns/op", "system ns/op", "core busy, %", "ops/flush"];

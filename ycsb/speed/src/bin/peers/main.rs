@@ -1,13 +1,14 @@
-//! Splinter beside Redis and Valkey. `docs/performance.md` gives the method.
+//! Splinter beside Redis, Valkey and Tarantool. `docs/performance.md` gives the method.
 //!
 //! ```text
-//! one core: the generator ─▶ Polled, or RESP ─▶ loopback ─▶ another core: one server at a time
+//! one core: the generator ─▶ Polled, RESP or IPROTO ─▶ loopback ─▶ another core: one server at a time
 //! ```
 
 mod connection;
 mod contender;
 mod disk;
 mod entry;
+mod iproto;
 mod reply;
 mod resp;
 mod rows;
@@ -27,7 +28,7 @@ use self::contender::Contender;
 use self::disk::Disk;
 use self::entry::{Entry, render};
 use self::rows::Row;
-use self::server::{Program, Server};
+use self::server::{Kind, Program, Server, Setup};
 
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -39,7 +40,7 @@ const BURN: Duration = Duration::from_micros(200);
 struct Options {
     /// A build of splinter
     splinter: PathBuf,
-    /// Builds of redis-server or valkey-server, or other builds of splinter
+    /// Builds of redis-server, valkey-server or tarantool, or other builds of splinter
     #[arg(required = true)]
     peers: Vec<PathBuf>,
     /// Only these rows
@@ -72,7 +73,7 @@ fn main() -> Result<()> {
     let options = Options::parse();
     let paths = [&options.splinter].into_iter().chain(&options.peers);
     let programs = paths.map(|path| Program::new(path)).collect::<Result<Vec<_>>>()?;
-    ensure!(programs[0].is_splinter(), "the first server must be splinter");
+    ensure!(programs[0].kind == Kind::Splinter, "the first server must be splinter");
     let division = Division::new(&cores::allowed()?, Some(1), Some(1));
     ensure!(division.caveat().is_none(), "the server and the generator need a core each");
     CoreSet::new(&division.client_cores).pin()?;
@@ -97,19 +98,22 @@ fn compare<'a>(
     core: usize,
     options: &Options,
 ) -> Result<Vec<Entry<'a>>> {
-    let ((shape, is_synced), mut contenders) = (rows[0].stage(), Vec::new());
-    for program in programs {
+    let ((shape, is_synced), keys) = (rows[0].stage(), options.keys as u64);
+    let setup = Setup { core, scratch: &options.scratch, is_synced, keys };
+    let mut contenders = Vec::new();
+    for program in programs.iter().filter(|it| rows.iter().any(|row| row.includes(it.kind))) {
         eprintln!("loading {}", program.name);
-        let server = Server::start(program, core, &options.scratch, is_synced)?;
-        let loaded = Contender::load(server, Data { shape, keys: options.keys as u64 });
-        contenders.push(loaded.with_context(|| format!("cannot load {}", program.name))?);
+        let loaded = Contender::load(Server::start(program, setup)?, Data { shape, keys });
+        contenders
+            .push((program, loaded.with_context(|| format!("cannot load {}", program.name))?));
     }
     let mut entries = Vec::new();
     for &row in rows {
         eprintln!("measuring {}", row.name());
-        entries.extend(measure(row, programs, &mut contenders, core, options)?);
+        let included = contenders.iter_mut().filter(|(program, _)| row.includes(program.kind));
+        entries.extend(measure(row, included.collect(), core, options)?);
     }
-    for (contender, program) in contenders.iter_mut().zip(programs) {
+    for (program, contender) in &mut contenders {
         contender.audit().with_context(|| format!("{} holds wrong data", program.name))?;
     }
     Ok(entries)
@@ -117,8 +121,7 @@ fn compare<'a>(
 
 fn measure<'a>(
     row: Row,
-    programs: &'a [Program],
-    contenders: &mut [Contender],
+    contenders: Vec<&mut (&'a Program, Contender)>,
     core: usize,
     options: &Options,
 ) -> Result<Vec<Entry<'a>>> {
@@ -126,10 +129,11 @@ fn measure<'a>(
     let length = Duration::from_millis(options.window_ms as u64);
     if row.unit() == "bytes" {
         // With the default window, this is how long the peers' allocator keeps free pages.
-        Contender::settle(contenders, 10 * length);
+        Contender::settle(&Vec::from_iter(contenders.iter().map(|(_, it)| it)), 10 * length);
     }
+    let kinds: Vec<_> = contenders.iter().map(|(program, _)| program.kind).collect();
     let mut sides = Vec::new();
-    for (contender, program) in contenders.iter_mut().zip(programs) {
+    for (program, contender) in contenders {
         let rounds = if row.burns() { contender.rounds_for(BURN)? } else { 0 };
         sides.push((contender, rounds, Entry::new(row, &program.name)));
     }
@@ -153,8 +157,8 @@ fn measure<'a>(
         }
     }
     let mut entries: Vec<_> = sides.into_iter().map(|(_, _, entry)| entry).collect();
-    let (ours, peers) = entries.split_first_mut().expect("splinter is the first");
-    ours.advantage = ours.lead_over(&Vec::from_iter(&*peers));
+    let rivals = entries.iter().zip(kinds).filter(|&(_, kind)| kind == Kind::Redis);
+    entries[0].advantage = entries[0].lead_over(&Vec::from_iter(rivals.map(|(entry, _)| entry)));
     entries.extend(disk.map(|(_, entry)| entry));
     for at in 1..entries.len() {
         entries[at].advantage = entries[0].lead_over(&[&entries[at]]);

@@ -5,6 +5,7 @@ use serde::Serialize;
 use splinter_speed::data::{Data, Shape, Work};
 
 use crate::contender::{Load, Sample};
+use crate::server::Kind;
 
 const NEIGHBOURS: usize = 8;
 
@@ -54,6 +55,11 @@ impl Row {
             (Data { shape, keys: 2 }, if self == Self::SyncedTransfer { 2 } else { 1 });
         let record_bytes = data.key(0, &mut [0; _]).len() + data.value(0, 0, &mut [0; _]).len();
         is_synced.then_some(records * record_bytes)
+    }
+
+    /// Tarantool is compared only where its Lua is.
+    pub(crate) fn includes(self, kind: Kind) -> bool {
+        kind != Kind::Tarantool || matches!(self, Self::Lua | Self::Transfer | Self::SyncedTransfer)
     }
 
     pub(crate) fn name(self) -> String {

@@ -1,4 +1,4 @@
-//! Starting a server of either kind, and asking the kernel what it has used.
+//! Starting a server of any kind, and asking the kernel what it has used.
 
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -14,17 +14,37 @@ use splinter_workloads::{Confined, ServerProcess};
 use tempfile::TempDir;
 
 use crate::connection::AnyConnection;
+use crate::iproto::Iproto;
 use crate::resp::Resp;
 use crate::usage::Usage;
 
 const MODULE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/chase.so"));
+const PROCEDURES: &str = include_str!("../../../tarantool.lua");
 
 type Started = (Confined, SocketAddr);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Splinter,
+    /// Or Valkey.
+    Redis,
+    Tarantool,
+}
+
+/// What the servers of some rows have in common.
+#[derive(Clone, Copy)]
+pub(crate) struct Setup<'a> {
+    pub(crate) core: usize,
+    /// Where their folders go.
+    pub(crate) scratch: &'a Path,
+    pub(crate) is_synced: bool,
+    pub(crate) keys: u64,
+}
 
 /// A server's binary.
 pub(crate) struct Program {
     path: PathBuf,
-    is_splinter: bool,
+    pub(crate) kind: Kind,
     /// With its version.
     pub(crate) name: String,
 }
@@ -34,21 +54,25 @@ impl Program {
         let output = Command::new(path).arg("--version").output();
         let output = output.with_context(|| format!("cannot run {}", path.display()))?;
         let text = String::from_utf8_lossy(&output.stdout);
-        let (is_splinter, name) = match text.split_whitespace().collect::<Vec<_>>()[..] {
-            ["splinter", version, ..] => (true, format!("Splinter {version}")),
+        let (kind, name) = match text.split_whitespace().collect::<Vec<_>>()[..] {
+            ["splinter", version, ..] => (Kind::Splinter, format!("Splinter {version}")),
             [name, "server", version, ..] if version.starts_with("v=") => {
-                (false, format!("{name} {}", &version[2..]))
+                (Kind::Redis, format!("{name} {}", &version[2..]))
             }
-            _ => bail!("{} is not splinter, redis-server or valkey-server", path.display()),
+            ["Tarantool", version, ..] => {
+                let release = version.split('-').next().unwrap_or(version);
+                (Kind::Tarantool, format!("Tarantool {release}"))
+            }
+            _ => bail!(
+                "{} is not splinter, redis-server, valkey-server or tarantool",
+                path.display()
+            ),
         };
-        Ok(Self { path: path.into(), is_splinter, name: name.escape_debug().to_string() })
+        Ok(Self { path: path.into(), kind, name: name.escape_debug().to_string() })
     }
 
-    pub(crate) fn is_splinter(&self) -> bool {
-        self.is_splinter
-    }
-
-    fn start_splinter(&self, folder: &Path, core: usize, is_synced: bool) -> Result<Started> {
+    fn start_splinter(&self, folder: &Path, setup: Setup<'_>) -> Result<Started> {
+        let Setup { core, is_synced, .. } = setup;
         let (data_dir, log) = (is_synced.then(|| folder.join("data")), folder.join("log"));
         let mut command =
             ServerProcess::command(Command::new(&self.path), "127.0.0.1:0", 1, data_dir.as_deref());
@@ -63,10 +87,11 @@ impl Program {
         Ok((process, address.parse()?))
     }
 
-    fn start_peer(&self, folder: &Path, core: usize, is_synced: bool) -> Result<Started> {
+    fn start_redis(&self, folder: &Path, setup: Setup<'_>) -> Result<Started> {
+        let Setup { core, is_synced, .. } = setup;
         let mut command = Command::new(&self.path);
         command.env_clear().stdout(Stdio::piped());
-        // To a peer, port 0 means none. If this one is taken meanwhile, the peer does not start.
+        // To Redis, port 0 means none. If this one is taken meanwhile, it does not start.
         let (address, module) =
             (TcpListener::bind("127.0.0.1:0")?.local_addr()?, folder.join("chase.so"));
         fs::write(&module, MODULE)?;
@@ -90,38 +115,55 @@ impl Program {
         thread::spawn(move || lines.map_while(Result::ok).for_each(drop));
         Ok((process, address))
     }
+
+    fn start_tarantool(&self, folder: &Path, setup: Setup<'_>) -> Result<Started> {
+        let (script, log) = (folder.join("tarantool.lua"), folder.join("log"));
+        fs::write(&script, PROCEDURES)?;
+        let mut command = Command::new(&self.path);
+        command.env_clear().stdout(Stdio::piped()).stderr(fs::File::create(&log)?);
+        command.arg(script).arg(folder).arg(if setup.is_synced { "fsync" } else { "none" });
+        let mut process = Confined::spawn(command.arg(setup.keys.to_string()), &[setup.core])?;
+        let mut line = String::new();
+        BufReader::new(process.take_stdout().expect("it is piped")).read_line(&mut line)?;
+        let address = line.trim().parse().with_context(|| {
+            format!("{} did not start:\n{}", self.name, fs::read_to_string(log).unwrap_or_default())
+        })?;
+        Ok((process, address))
+    }
 }
 
 pub(crate) struct Server {
     pub(crate) process: Confined,
     address: SocketAddr,
-    is_splinter: bool,
+    kind: Kind,
     is_synced: bool,
     folder: TempDir,
 }
 
 impl Server {
-    /// Starts it on one core, in a scratch folder within `within`.
-    pub(crate) fn start(
-        program: &Program,
-        core: usize,
-        within: &Path,
-        is_synced: bool,
-    ) -> Result<Self> {
-        let folder = TempDir::new_in(within)
-            .with_context(|| format!("cannot make a folder in {}", within.display()))?;
-        let start = if program.is_splinter { Program::start_splinter } else { Program::start_peer };
-        let (process, address) = start(program, &std::path::absolute(&folder)?, core, is_synced)?;
-        Ok(Self { process, address, is_splinter: program.is_splinter, is_synced, folder })
+    /// Starts it on one core, in a scratch folder of its own.
+    pub(crate) fn start(program: &Program, setup: Setup<'_>) -> Result<Self> {
+        let folder = TempDir::new_in(setup.scratch)
+            .with_context(|| format!("cannot make a folder in {}", setup.scratch.display()))?;
+        let start = match program.kind {
+            Kind::Splinter => Program::start_splinter,
+            Kind::Redis => Program::start_redis,
+            Kind::Tarantool => Program::start_tarantool,
+        };
+        let (process, address) = start(program, &std::path::absolute(&folder)?, setup)?;
+        Ok(Self { process, address, kind: program.kind, is_synced: setup.is_synced, folder })
     }
 
     pub(crate) fn connect(&self) -> Result<AnyConnection> {
-        if !self.is_splinter {
-            return Ok(AnyConnection::Resp(Resp::connect(self.address)?.into()));
-        }
-        // A peer runs every call itself, so Splinter must too.
-        let builder = Client::builder().placement(Placement::Server);
-        Ok(AnyConnection::Splinter(builder.connect_polled(self.address)?.into()))
+        Ok(match self.kind {
+            Kind::Splinter => {
+                // A peer runs every call itself, so Splinter must too.
+                let builder = Client::builder().placement(Placement::Server);
+                AnyConnection::Splinter(builder.connect_polled(self.address)?.into())
+            }
+            Kind::Redis => AnyConnection::Resp(Resp::connect(self.address)?.into()),
+            Kind::Tarantool => AnyConnection::Iproto(Iproto::connect(self.address)?.into()),
+        })
     }
 
     pub(crate) fn usage(&self) -> Result<Usage> {
