@@ -4,8 +4,9 @@
 #
 #   [ONLY=ROW,...] run-scripts/redis-port.sh SPLINTER
 #
-# The rows are get, set, incr, fcall, fcall-one-key and growth. PEERS is as for peers.sh. It needs jq,
-# and takes Redis 8's redis-cli and redis-benchmark from beside the first peer, or from the PATH.
+# The rows are get, set, incr, fcall, fcall-one-key and growth. PEERS names builds of Redis or Valkey,
+# as for peers.sh. It needs jq, and takes Redis 8's redis-cli and redis-benchmark from beside the first
+# peer, or from the PATH.
 # shellcheck disable=SC2016  # The dollars in single quotes are those of awk and jq.
 set -euo pipefail
 shopt -s inherit_errexit
@@ -37,7 +38,7 @@ launch() {
 
 start_splinter() {
     launch 0 '"resp"' serve --in-memory --workers 1 --listen 127.0.0.1:0 --resp 127.0.0.1:0 \
-        --json --log-level error || fail "$(<"$scratch/log0")"
+        --json --log-level error || fail "$splinter did not start: $(<"$scratch/log0")"
     ports[0]=$(jq -r '.resp | split(":")[1]' "$scratch/log0")
     "$splinter" ext install kv --server "$(jq -r .address "$scratch/log0")" >/dev/null
 }
@@ -54,7 +55,7 @@ start_peer() {
             end)' >/dev/null
         return
     done
-    fail "$(<"$scratch/log$1")"
+    fail "${programs[$1]} did not start: $(<"$scratch/log$1")"
 }
 
 # Replaces the servers with new ones, which are halted and hold the "KEY VALUE" lines of `loaded`.
