@@ -39,9 +39,11 @@ impl<'a> Entry<'a> {
     /// The median of a figure over the runs that have it, or an empty cell.
     fn median(&self, figure: impl Fn(&Sample) -> Option<f64>) -> String {
         let figures: Vec<_> = self.runs.iter().filter_map(figure).collect();
-        let [median, _] =
-            (!figures.is_empty()).then(|| Spread::of(figures).cells(0)).unwrap_or_default();
-        median
+        if figures.is_empty() {
+            String::new()
+        } else {
+            format!("{:.0}", Spread::of(figures).median)
+        }
     }
 
     fn line(&self) -> [String; 8] {

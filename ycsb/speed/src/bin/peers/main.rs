@@ -104,8 +104,8 @@ fn compare<'a>(
     for program in programs.iter().filter(|it| rows.iter().any(|row| row.includes(it.kind))) {
         eprintln!("loading {}", program.name);
         let loaded = Contender::load(Server::start(program, setup)?, Data { shape, keys });
-        contenders
-            .push((program, loaded.with_context(|| format!("cannot load {}", program.name))?));
+        let contender = loaded.with_context(|| format!("cannot load {}", program.name))?;
+        contenders.push((program, contender));
     }
     let mut entries = Vec::new();
     for &row in rows {
@@ -146,9 +146,8 @@ fn measure<'a>(
             match &row.loads(size, repeat, *rounds)[..] {
                 [] => entry.figures = vec![contender.bytes_per_record()?],
                 loads => {
-                    entry.push(
-                        contender.run(loads, length, repeat).context(entry.server.to_owned())?,
-                    );
+                    let run = contender.run(loads, length, repeat);
+                    entry.push(run.context(entry.server.to_owned())?);
                 }
             }
         }
