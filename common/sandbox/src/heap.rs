@@ -58,7 +58,8 @@ unsafe impl Send for Heap {}
 #[inline]
 fn class_of(size: usize, align: usize) -> Option<usize> {
     let is_small = size <= SMALL_MAX && align <= SMALL_ALIGN;
-    is_small.then(|| size.div_ceil(SMALL_ALIGN).next_power_of_two().ilog2() as usize)
+    is_small
+        .then(|| (usize::BITS - (size.saturating_sub(1) / SMALL_ALIGN).leading_zeros()) as usize)
 }
 
 fn charge(size: usize, align: usize) -> usize {

@@ -16,6 +16,8 @@ pub fn same(left: &[u8], right: &[u8]) -> bool {
             4..8 => ends::<4>(left, right),
             8..=16 => ends::<8>(left, right),
             17..=32 => ends::<16>(left, right),
+            2..4 => ends::<2>(left, right),
+            1 => left[0] == right[0],
             _ => left == right,
         }
 }

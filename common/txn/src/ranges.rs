@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-pub(crate) struct Ranges {
+/// Free address ranges.
+#[derive(Default)]
+pub struct Ranges {
     /// The end of each, by its start.
     ends: BTreeMap<usize, usize>,
     /// The length and the start of each.
@@ -21,7 +23,7 @@ impl Ranges {
     }
 
     /// Adds a range, and returns it as joined with its neighbours.
-    pub(crate) fn insert(&mut self, Range { mut start, mut end }: Range<usize>) -> Range<usize> {
+    pub fn insert(&mut self, Range { mut start, mut end }: Range<usize>) -> Range<usize> {
         let before = self.ends.range(..start).next_back();
         if let Some((&earlier, _)) = before.filter(|&(_, &earlier_end)| earlier_end == start) {
             start = self.remove(earlier).start;
@@ -50,7 +52,7 @@ impl Ranges {
     }
 
     /// Cuts `len` bytes from the range that fits best, and returns their address.
-    pub(crate) fn take(&mut self, len: usize) -> Option<usize> {
+    pub fn take(&mut self, len: usize) -> Option<usize> {
         let range = self.remove_shortest(len)?;
         if range.len() > len {
             self.insert(range.start + len..range.end);

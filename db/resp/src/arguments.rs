@@ -4,7 +4,7 @@ use crate::parser::integer;
 
 pub(crate) type Arguments<'a> = &'a [&'a [u8]];
 
-#[inline]
+#[inline(always)]
 pub(crate) fn is(word: &[u8], name: &str) -> bool {
     word.eq_ignore_ascii_case(name.as_bytes())
 }

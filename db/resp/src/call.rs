@@ -2,10 +2,11 @@
 
 use ciborium_ll::{Decoder, Header, simple, tag};
 use splinter_artifact::values::Value;
-use splinter_artifact::{Shape, Signature};
+use splinter_artifact::{Parameter, Shape, Signature};
 use splinter_wire::{ErrorKind, Failure, Limit, Limits};
 
 use crate::Writer;
+use crate::parser::integer;
 
 /// JSON is parsed on a worker, where a long one would keep other tenants waiting.
 const JSON_BYTES_MAX: usize = 256 << 10;
@@ -46,6 +47,47 @@ fn is_raw(shape: &Shape) -> bool {
     }
 }
 
+/// The same as [`encode_arguments`] for text, bytes and small integers, which most arguments are,
+/// without building their values. If it cannot, it appends nothing.
+#[inline]
+fn encode_plain(parameters: &[Parameter], words: &[&[u8]], out: &mut Vec<u8>) -> Option<()> {
+    /// The first byte of an item of this major type, and the number that follows it.
+    #[inline(always)]
+    fn head(major: u8, number: u64, out: &mut Vec<u8>) {
+        match u8::try_from(number) {
+            Ok(small @ ..24) => out.push(major << 5 | small),
+            _ => {
+                let len = (number.ilog2() as usize / 8 + 1).next_power_of_two();
+                out.push(major << 5 | (24 + len.ilog2() as u8));
+                out.extend_from_slice(&number.to_be_bytes()[8 - len..]);
+            }
+        }
+    }
+    (parameters.len() == words.len()).then_some(())?;
+    let start = out.len();
+    head(4, words.len() as u64, out);
+    let encoded = parameters.iter().zip(words).try_for_each(|(parameter, word)| {
+        let major = match parameter.shape {
+            Shape::Bytes => 2,
+            Shape::Text if word.is_ascii() => 3,
+            Shape::Integer { signed, bits } => {
+                let number = integer(word).filter(|&number| signed || number >= 0)?;
+                let magnitude = if number < 0 { !number } else { number }.cast_unsigned();
+                let fits = magnitude.unbounded_shr(u32::from(bits) - u32::from(signed)) == 0;
+                return fits.then(|| head((number < 0).into(), magnitude, out));
+            }
+            _ => return None,
+        };
+        head(major, word.len() as u64, out);
+        out.extend_from_slice(word);
+        Some(())
+    });
+    if encoded.is_none() {
+        out.truncate(start);
+    }
+    encoded
+}
+
 /// Appends the encoded argument list that some words stand for.
 pub fn encode_arguments(
     signature: &Signature,
@@ -53,6 +95,9 @@ pub fn encode_arguments(
     notation: Notation,
     out: &mut Vec<u8>,
 ) -> Result<(), Failure> {
+    if notation == Notation::Words && encode_plain(&signature.parameters, words, out).is_some() {
+        return Ok(());
+    }
     let (parsed_bytes, what) = match notation {
         Notation::Words => {
             let parsed = signature.parameters.iter().zip(words).filter(|it| !is_raw(&it.0.shape));

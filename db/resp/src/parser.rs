@@ -63,6 +63,9 @@ pub(crate) fn integer(text: &[u8]) -> Option<i64> {
 fn header(bytes: &[u8], misfit: &'static str) -> Result<Option<(i64, usize)>, Unreadable> {
     match *bytes {
         [_, digit @ b'0'..=b'9', b'\r', b'\n', ..] => return Ok(Some(((digit - b'0').into(), 4))),
+        [_, tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
+            return Ok(Some(((10 * (tens - b'0') + (ones - b'0')).into(), 5)));
+        }
         [] => return Ok(None),
         _ => {}
     }

@@ -45,9 +45,8 @@ impl PrivateRequests for Commands {
     }
 
     fn translate(&self, call: &Envelope<'_>, to: &Signature, out: &mut Vec<u8>) -> Option<Route> {
-        let words: SmallVec<[_; 8]> = Words::read(call).ok()?.0.flatten().collect();
-        let Command::Call(_, words, notation) = Command::parse(&words)? else { return None };
-        splinter_resp::encode_arguments(to, words, notation, out).ok()?;
+        let (notation, words) = Words::read(call).ok()?.of_call()?;
+        splinter_resp::encode_arguments(to, &words, notation, out).ok()?;
         Some(Route { step: notation.added_to_step(call.route.step), ..call.route })
     }
 

@@ -5,7 +5,7 @@
 
 use std::ptr;
 
-use splinter_txn::{Record, RecordRef, prefetch, same};
+use splinter_txn::{Observed, Record, RecordRef, prefetch, same};
 use splinter_wire::Version;
 
 use crate::sync::Backoff;
@@ -276,6 +276,16 @@ impl<'g> Latch<'g> {
     #[inline(always)]
     pub(crate) fn locate(&self, hash: u64, key: &[u8]) -> Place<'g> {
         Place(self.bucket.search(hash, key))
+    }
+
+    /// The same without a search, for a key whose record was lent and is still where it was found.
+    #[inline(always)]
+    pub(crate) fn place_of(&self, read: &Observed) -> Option<Place<'g>> {
+        let Observed::Lent(lent) = read else { return None };
+        let offset = lent.place().wrapping_sub(self.bucket.slots.as_ptr().addr());
+        let slot = self.bucket.slots.get(offset / size_of::<AtomicU64>())?;
+        let record = self.bucket.record_in(slot.load(Acquire))?;
+        (record.address() == lent.record().address()).then_some(Place(Some((slot, record))))
     }
 
     #[inline(always)]

@@ -287,7 +287,7 @@ impl<'a, 'g> Commit<'a, 'g> {
         let table_map = store.tables.current(guard);
         let mut tables = SmallVec::new();
         for number in 0..accesses.table_count() as u32 {
-            tables.push(table_map.by_name.get(accesses.table_name(number)).map(|table| &**table));
+            tables.push(table_map.get(accesses.table_name(number)).map(|(_, table)| table));
         }
         Self {
             store,
@@ -474,7 +474,9 @@ impl<'a, 'g> Commit<'a, 'g> {
             }
             let entry = &self.accesses.entries()[target.entry];
             target.latch = self.latches.len() - 1;
-            target.place = self.latches[target.latch].locate(entry.hash, self.accesses.key(entry));
+            let latch = &self.latches[target.latch];
+            let search = || latch.locate(entry.hash, self.accesses.key(entry));
+            target.place = latch.place_of(entry.observed()).unwrap_or_else(search);
         }
         // A table that was missing has no latch, so it must be missing still.
         let is_complete = self.tables.iter().all(Option::is_some);

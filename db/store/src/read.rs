@@ -83,8 +83,8 @@ impl<'g> LastTable<'g> {
     #[inline(always)]
     pub fn find(&mut self, store: &'g Store, name: &[u8], guard: &'g Guard) -> Option<&'g Table> {
         if !self.0.is_some_and(|(last, named, _)| std::ptr::eq(last, store) && same(named, name)) {
-            let found = store.tables.current(guard).by_name.get_key_value(name);
-            self.0 = found.map(|(name, table)| (store, &**name, &**table));
+            self.0 =
+                store.tables.current(guard).get(name).map(|(name, table)| (store, name, table));
         }
         self.0.map(|(_, _, table)| table)
     }

@@ -56,7 +56,7 @@ impl Store {
     /// The table of this name, if it has one.
     #[inline]
     pub fn table<'g>(&'g self, name: &[u8], guard: &'g Guard) -> Option<&'g Table> {
-        self.tables.current(guard).by_name.get(name).map(Arc::as_ref)
+        self.tables.current(guard).get(name).map(|(_, table)| table)
     }
 
     /// Every table, with its name.

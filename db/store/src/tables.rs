@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use hashbrown::HashMap;
-use splinter_txn::TABLE_NAME_BYTES_MAX;
+use splinter_txn::{TABLE_NAME_BYTES_MAX, same};
 use splinter_wire::{ErrorKind, Failure, Version};
 
 use crate::quota::Quota;
@@ -16,6 +16,8 @@ use crate::table::Table;
 /// Adding a table copies the map of them, which this keeps cheap.
 const TABLES_MAX: usize = 1024;
 
+const UNHASHED_MAX: usize = 3;
+
 /// What a table counts against the quota beside its records.
 pub(crate) const TABLE_BYTES: u64 = 1024;
 
@@ -26,6 +28,18 @@ pub(crate) struct TableMap {
     /// The highest version deleted from any table that has been dropped. A key of a missing table
     /// is absent as of this version, so one that came and went with its table is noticed.
     pub(crate) dropped: Version,
+}
+
+impl TableMap {
+    /// The table of this name, with that name. Among a few, comparing names beats hashing one.
+    #[inline(always)]
+    pub(crate) fn get(&self, name: &[u8]) -> Option<(&[u8], &Table)> {
+        let found = match self.by_name.len() <= UNHASHED_MAX {
+            true => self.by_name.iter().find(|(known, _)| same(known, name)),
+            false => self.by_name.get_key_value(name),
+        };
+        found.map(|(name, table)| (&**name, &**table))
+    }
 }
 
 pub(crate) struct Tables {

@@ -57,6 +57,7 @@ impl Local {
             .collect::<Result<Vec<_>>>()?;
         install(&mut machine, "", splinter_ext::CHASE)?;
         install(&mut machine, "", splinter_ext::BANK)?;
+        install(&mut machine, "", splinter_ext::KV)?;
         let workload = Requests::new(data, Work::Get);
         let first = (&mut clients[0], || machine.step());
         drive(&workload, data.each(Work::Put(0)), first, (|| 0, || {}))?;

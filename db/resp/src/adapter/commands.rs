@@ -1,6 +1,5 @@
 //! The way in: a request for each command.
 
-use smallvec::SmallVec;
 use splinter_wire::Items;
 use splinter_wire::request::{Address, Change, Get, MultiGet, Open, Ping, Write};
 
@@ -36,7 +35,14 @@ impl Adapter {
                 Ok(false) => return,
                 Err(unreadable) => return state.give_up(unreadable),
             }
-            state.take(&parser.words().collect::<SmallVec<[_; 8]>>());
+            let (mut few, words) = ([&[][..]; 8], parser.words());
+            match few.get_mut(..words.len()) {
+                Some(few) => {
+                    few.iter_mut().zip(words).for_each(|(place, word)| *place = word);
+                    state.take(few);
+                }
+                None => state.take(&words.collect::<Vec<_>>()),
+            }
             parser.consume();
         }
     }

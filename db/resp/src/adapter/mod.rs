@@ -9,6 +9,7 @@ mod replies;
 
 use std::collections::VecDeque;
 
+use smallvec::SmallVec;
 use splinter_wire::request::Open;
 use splinter_wire::{
     CallId, Envelope, Hints, List, Malformed, Message, Outbox, Put, Reader, Route, SessionId,
@@ -17,7 +18,7 @@ use splinter_wire::{
 use crate::arguments::is;
 use crate::connection::{ClientInfo, ServerInfo};
 use crate::local::Hello;
-use crate::{Parser, Protocol};
+use crate::{Notation, Parser, Protocol};
 
 /// The output buffer shrinks back to this after a long reply.
 const OUTPUT_STEADY: usize = 256 << 10;
@@ -53,6 +54,20 @@ impl<'a> Words<List<'a, &'a [u8]>> {
             .next()
             .and_then(Result::ok)
             .is_some_and(|name| is(name, "scan") || is(name, "dbsize"))
+    }
+
+    /// The words that a call's arguments are made from, if the command is a call.
+    #[inline]
+    pub fn of_call(self) -> Option<(Notation, SmallVec<[&'a [u8]; 8]>)> {
+        let mut words = self.0.flatten();
+        let (notation, skipped) = match words.next()? {
+            name if is(name, "fcall") => (Notation::Words, 2),
+            name if is(name, "fcall_json") => (Notation::Json, 1),
+            _ => return None,
+        };
+        let mut arguments = SmallVec::new();
+        words.skip(skipped).for_each(|word| arguments.push(word));
+        Some((notation, arguments))
     }
 
     /// The first argument, which mostly is a key, and whether the command is a call instead.

@@ -11,6 +11,9 @@ use crate::worker::io::Io;
 use crate::worker::once::{Answer, Caller, Ending};
 use crate::worker::scheduler::Flows;
 
+/// Encoding a longer result is charged to its tenant by the clock.
+const UNTIMED_RESULT_BYTES_MAX: usize = 32;
+
 /// A call that has ended, whether or not it is a task.
 pub(super) struct Ended<'a> {
     pub(super) binding: &'a Binding,
@@ -42,7 +45,9 @@ pub(super) fn commit(
     let encoded;
     if let (Some(encode), Ok(result)) = (binding.peer.protocol.encode_result, outcome) {
         encoded = encode(result, binding.signature(), route, &io.thread.limits);
-        flows.charge_later(identity.tenant.index, io.thread.tick());
+        if result.len() > UNTIMED_RESULT_BYTES_MAX {
+            flows.charge_later(identity.tenant.index, io.thread.tick());
+        }
         outcome = encoded.as_deref().inspect_err(|_| accesses.drop_writes());
     }
     let (has_writes, is_error) = (accesses.write_count() > 0, outcome.is_err());

@@ -3,9 +3,11 @@
 //! `run-scripts/instructions.sh` counts only what `counted_step` does. The server's clock stands
 //! still, so that the work does not depend on how slowly it runs.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use clap::{Parser, ValueEnum};
 use rand::SeedableRng;
+use splinter_net::Link;
+use splinter_net::memory::MemoryLink;
 use splinter_server::machine::Machine;
 use splinter_speed::data::{Data, Shape, Work};
 use splinter_speed::{Local, drive};
@@ -16,6 +18,9 @@ use splinter_workloads::Random;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const KEYS: u64 = 50_000;
+
+/// How many Redis commands are sent at once.
+const PIPELINE: usize = 16;
 
 #[derive(Parser)]
 struct Options {
@@ -32,6 +37,10 @@ enum Case {
     /// A call with four dependent gets
     Chase,
     Transfer,
+    /// This and the next two go through the Redis port
+    Set,
+    Incr,
+    Fcall,
 }
 
 #[inline(never)]
@@ -48,6 +57,9 @@ fn main() -> Result<()> {
         Case::Call => (Shape::Links, Work::Chase(1)),
         Case::Chase => (Shape::Links, Work::Chase(4)),
         Case::Transfer => (Shape::Accounts, Work::Transfer),
+        Case::Set => return run_commands("SET KEY 1", operations),
+        Case::Incr => return run_commands("INCR KEY", operations),
+        Case::Fcall => return run_commands("FCALL kv.increment 2 default KEY 1", operations),
     };
     let (data, mut random) = (Data { shape, keys: KEYS }, Random::seed_from_u64(1));
     let mut local = Local::new(data, 1, Clock::showing(Default::default()))?;
@@ -56,4 +68,30 @@ fn main() -> Result<()> {
     let Local { machine, clients, workload } = &mut local;
     let sides = (&mut clients[0], || counted_step(machine));
     drive(workload, drawn.take(operations), sides, (|| 0, || {})).map(drop)
+}
+
+/// Sends a command for each of some keys, to make them, and then again to count it.
+fn run_commands(command: &str, operations: usize) -> Result<()> {
+    let data = Data { shape: Shape::Links, keys: 2 };
+    let mut machine = Local::new(data, 1, Clock::showing(Default::default()))?.machine;
+    let (mut client, link) = MemoryLink::pair();
+    machine.accept_resp(Box::new(link));
+    let encode = |key: usize| {
+        let command = command.replace("KEY", &format!("key:{key:012}"));
+        let words = command.split(' ').map(|word| format!("${}\r\n{word}\r\n", word.len()));
+        format!("*{}\r\n{}", command.split(' ').count(), words.collect::<String>())
+    };
+    for (step, sum) in [(Machine::step as fn(&mut Machine), ":1\r\n"), (counted_step, ":2\r\n")] {
+        let expected = if command.starts_with("SET") { "+OK\r\n" } else { sum }.repeat(PIPELINE);
+        for first in (0..operations).step_by(PIPELINE) {
+            client.send((first..first + PIPELINE).map(encode).collect::<String>().as_bytes())?;
+            let (mut replies, mut len) = (vec![0; expected.len()], 0);
+            while len < replies.len() {
+                step(&mut machine);
+                len += client.receive(&mut replies[len..]).map_or(0, |received| received.len);
+            }
+            ensure!(replies == expected.as_bytes(), "it answered {}", replies.escape_ascii());
+        }
+    }
+    Ok(())
 }
