@@ -47,7 +47,7 @@ impl Packed {
         }
         let start = free.as_mut()?.take(len)?;
         // Its neighbours may be running, and a huge page has one protection for all its parts.
-        let pages = start & !(HUGE_PAGE_BYTES - 1)..(start + len).next_multiple_of(HUGE_PAGE_BYTES);
+        let pages = pages_of(&(start..start + len));
         let is_copied = protect(&pages, libc::PROT_READ | libc::PROT_EXEC | libc::PROT_WRITE) && {
             let at = ptr::with_exposed_provenance_mut::<u8>;
             // SAFETY: the loader has mapped these segments, and the copy is writable and ours alone.
@@ -78,8 +78,9 @@ impl Drop for Packed {
     fn drop(&mut self) {
         let mut free = FREE.lock();
         let gap = free.as_mut().expect("it lies in the region").insert(self.0.clone());
-        let start = gap.start.next_multiple_of(HUGE_PAGE_BYTES);
-        let len = (gap.end & !(HUGE_PAGE_BYTES - 1)).saturating_sub(start);
+        let pages = pages_of(&self.0);
+        let start = gap.start.max(pages.start).next_multiple_of(HUGE_PAGE_BYTES);
+        let len = (gap.end.min(pages.end) & !(HUGE_PAGE_BYTES - 1)).saturating_sub(start);
         // SAFETY: these pages are free, and stay so while the lock is held.
         unsafe { libc::madvise(ptr::with_exposed_provenance_mut(start), len, libc::MADV_DONTNEED) };
     }
@@ -116,6 +117,11 @@ impl Layout {
         });
         Some(Self { addresses: addresses.collect::<Option<_>>()?, segments })
     }
+}
+
+/// The huge pages that a range touches.
+fn pages_of(range: &Range<usize>) -> Range<usize> {
+    range.start & !(HUGE_PAGE_BYTES - 1)..range.end.next_multiple_of(HUGE_PAGE_BYTES)
 }
 
 fn map_region() -> Option<Ranges> {

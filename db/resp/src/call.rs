@@ -265,3 +265,42 @@ fn member_shape<'a>(shape: &'a Shape, name: &[u8]) -> Option<&'a Shape> {
         _ => None,
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use splinter_artifact::values::convert;
+
+    use super::*;
+
+    #[test]
+    fn plain_words_are_encoded_as_their_values_would_be() {
+        let integers = [8, 16, 32, 64, 128]
+            .map(|bits| [true, false].map(|signed| Shape::Integer { signed, bits }));
+        let shapes = [integers.as_flattened(), &[Shape::Text, Shape::Bytes, Shape::Bool]].concat();
+        let edges =
+            [0, 24, 1 << 7, 1 << 8, 1 << 15, 1 << 16, 1 << 31, 1 << 32, 1 << 63, 1_i128 << 64];
+        let numbers = edges.iter().flat_map(|edge| [edge - 1, *edge, -edge, -edge - 1]);
+        let texts = [0, 23, 24, 255, 256, 65_536].map(|len| vec![b'x'; len]);
+        let odd = [&b"+1"[..], b"01", b"-0", b"\xff", "é".as_bytes(), b"true"].map(Vec::from);
+        let words: Vec<_> =
+            numbers.map(|it| it.to_string().into_bytes()).chain(texts).chain(odd).collect();
+        let mut plain_cases = 0;
+        for (shape, word) in shapes.iter().flat_map(|shape| words.iter().map(move |it| (shape, it)))
+        {
+            let parameter = |shape: &Shape| Parameter {
+                name: "p".into(),
+                shape: shape.clone(),
+                type_text: String::new(),
+            };
+            let (parameters, words) = ([&Shape::Text, shape].map(parameter), [&b"first"[..], word]);
+            let (mut plain, mut general) = (vec![7], vec![7]);
+            if encode_plain(&parameters, &words, &mut plain).is_some() {
+                let values = convert(&parameters, &words).unwrap();
+                splinter_api::codec::encode_arguments(&values, &mut general).unwrap();
+                plain_cases += 1;
+            }
+            assert!(plain == general, "{} as {shape:?}", word.escape_ascii());
+        }
+        assert!(plain_cases > 250, "{plain_cases}");
+    }
+}

@@ -125,3 +125,62 @@ impl LikelyKeys {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use rand::rngs::SmallRng;
+    use rand::{RngExt, SeedableRng};
+    use serde::Serialize;
+    use splinter_txn::KeyHasher;
+
+    use super::*;
+
+    fn encoded(arguments: impl Serialize) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        splinter_api::codec::encode_arguments(&arguments, &mut bytes).unwrap();
+        bytes
+    }
+
+    fn learn(keys: &LikelyKeys, arguments: impl Serialize, touched: &[(&str, &[u8])]) {
+        let mut accesses = AccessSet::new(KeyHasher::new([1, 2]));
+        touched.iter().for_each(|(table, key)| _ = accesses.touch(table.as_bytes(), key));
+        keys.learn(&encoded(arguments), &accesses);
+    }
+
+    fn guess(keys: &LikelyKeys, arguments: &[u8]) -> Vec<String> {
+        let mut guesses = Vec::new();
+        keys.each(arguments, |it| {
+            guesses.push(format!("{}/{}", it.table.escape_ascii(), it.key.escape_ascii()))
+        });
+        guesses
+    }
+
+    #[test]
+    fn keys_and_tables_are_traced_to_the_arguments_that_gave_them() {
+        let keys = LikelyKeys::default();
+        learn(
+            &keys,
+            ("t", 1.5, "a", -2_i16),
+            &[("t", b"a"), ("t", b"made up"), ("fixed", b"\xff\xfe")],
+        );
+        assert_eq!(guess(&keys, &encoded(("u", 0.5, "b", 0x4142))), ["u/b", "fixed/AB"]);
+        learn(&keys, (true, vec!["a", "b"]), &[("fixed", b"b"), ("other", b"a")]);
+        assert_eq!(guess(&keys, &encoded((false, vec!["c", "d", "e"]))), ["fixed/d", "other/c"]);
+        assert!(guess(&keys, &encoded((false, vec!["c"]))).is_empty());
+        learn(&keys, (), &[]);
+        assert!(guess(&keys, &encoded((false, vec!["c", "d"]))).is_empty());
+    }
+
+    #[test]
+    fn any_bytes_can_be_given_as_arguments() {
+        let (keys, mut random) = (LikelyKeys::default(), SmallRng::seed_from_u64(1));
+        learn(&keys, ("t", 1, 2, 3, 4, 5, "a", 7_u8), &[("t", b"a"), ("t", &[7])]);
+        let whole = encoded(("u", 1, 2, 3, 4, 5, "b", 67));
+        assert_eq!(guess(&keys, &whole), ["u/b", "u/C"]);
+        for _ in 0..10_000 {
+            let mut bytes = whole.clone();
+            (0..2).for_each(|_| bytes[random.random_range(..whole.len())] = random.random());
+            assert!(guess(&keys, &bytes[..random.random_range(..=whole.len())]).len() <= 2);
+        }
+    }
+}

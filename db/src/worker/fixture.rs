@@ -97,8 +97,11 @@ impl Fixture {
     /// Sends a call that adds one to that key.
     pub(super) fn send_increment(&mut self) {
         // ["t", b"k", 1] in CBOR.
-        let arguments = b"\x83\x61t\x41k\x01";
-        self.send(&Invoke { placement: Placement::Server, function: b"kv.increment", arguments });
+        self.send_call(b"kv.increment", b"\x83\x61t\x41k\x01");
+    }
+
+    pub(super) fn send_call(&mut self, function: &[u8], arguments: &[u8]) {
+        self.send(&Invoke { placement: Placement::Server, function, arguments });
     }
 
     /// Gives the intake a turn.

@@ -1,4 +1,4 @@
-//! A call that has been taken in, and is not yet a task or in a queue.
+//! A call that has been taken from its request, and is not yet a task or in a queue.
 
 use std::cell::Cell;
 use std::sync::Arc;

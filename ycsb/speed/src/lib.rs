@@ -1,6 +1,6 @@
 //! What the two programs here share, and their tests (internal).
 //!
-//! - `peers` measures Splinter beside Redis and Valkey, over loopback TCP.
+//! - `peers` measures Splinter beside Redis, Valkey and Tarantool, over loopback TCP.
 //! - `micro` measures the server, the client and their parts, with no network.
 
 pub mod data;

@@ -54,6 +54,8 @@ pub(super) struct Executor {
     returning: Option<Returning>,
     /// The time that this step has spent on quick calls.
     quick_ns: u64,
+    /// The part of I that the quick calls in the batch have cost so far.
+    starting_ns: u64,
 }
 
 impl Executor {
@@ -67,6 +69,7 @@ impl Executor {
             sending_ns: 0,
             returning: None,
             quick_ns: 0,
+            starting_ns: 0,
         }
     }
 

@@ -9,10 +9,9 @@ use splinter_placement::policy;
 use splinter_sandbox::{Call, Step};
 use splinter_store::{Found, Prefetched};
 use splinter_txn::{AccessSet, ChargedWork, Observed};
-use splinter_wire::{Hints, Placement};
+use splinter_wire::Hints;
 
 use super::{BATCH_NS, Executor, commit};
-use crate::session::Binding;
 use crate::task::{Head, State, Task};
 use crate::worker::accounts::count_quick_call;
 use crate::worker::io::Io;
@@ -31,8 +30,7 @@ const UNTIMED_BYTES_MAX: usize = 4096;
 /// Whether a call may skip the queue. One that its policy may move is judged by that queue.
 #[inline(always)]
 pub(in crate::worker) fn is_quick(
-    binding: &Binding,
-    asked: Placement,
+    Taken { binding, asked, .. }: &Taken,
     thread: &ThreadState,
 ) -> bool {
     // An ordered connection has one call at a time, so for it a queue has nothing to choose from.
@@ -40,7 +38,7 @@ pub(in crate::worker) fn is_quick(
     let most_ns = if is_ordered { FIRST_SLICE_MAX_NS } else { FIRST_SLICE_MIN_NS / 2 };
     let history = &binding.history;
     (1..most_ns).contains(&binding.profile(thread.index).compute_ns.get())
-        && policy(asked).is_none_or(|policy| {
+        && policy(*asked).is_none_or(|policy| {
             !policy.follows_algorithm_1()
                 && !history.habit().is_formed()
                 && history.is_advised.get() == 0
@@ -111,12 +109,8 @@ impl Executor {
             let (accesses, result) = (call.accesses(), call.outcome().and_then(Result::ok));
             let records = (accesses.read_count() + accesses.write_count()) as u64;
             let is_small = accesses.bytes() + result.map_or(0, <[u8]>::len) <= UNTIMED_BYTES_MAX;
-            let ended = commit::Ended {
-                binding: binding,
-                route: taken.route,
-                call: &mut call,
-                escalation: None,
-            };
+            let ended =
+                commit::Ended { binding, route: taken.route, call: &mut call, escalation: None };
             // A commit that is refused has no effect. The task repeats it, and deals with that.
             if let Ok((ending, is_error)) = commit::commit(ended, &Hints::NONE, io, flows, guard) {
                 io.thread.clock.charge(ChargedWork::Invocation, 1);
@@ -131,7 +125,7 @@ impl Executor {
                     );
                 }
                 self.runner.recycle_call(call);
-                return is_small && io.thread.clock.is_real();
+                return is_small;
             }
         }
         let head = Head { arrived_ns: began_ns, ..taken.into_head(&Hints::NONE, &io.thread) };
@@ -139,6 +133,7 @@ impl Executor {
         true
     }
 
+    /// Makes a task of a call that has had its first run. Its part of the time is then timed exactly.
     #[inline(never)]
     fn continue_as_task(
         &mut self,
@@ -164,7 +159,10 @@ impl Executor {
         self.quick_ns += overhead_ns;
         if has_ended {
             io.thread.record_invocations(overhead_ns, 1);
-        } else if is_ordered || self.batch.len() >= io.thread.node.tuning.batch() {
+            return;
+        }
+        self.starting_ns += overhead_ns;
+        if is_ordered || self.batch.len() >= io.thread.node.tuning.batch() {
             self.run_started(io, scheduler);
         }
     }
@@ -175,7 +173,8 @@ impl Executor {
         let calls = batch.len();
         let spent_ns = self.run(&mut batch, began_ns + BATCH_NS, io, scheduler);
         self.batch = batch;
-        io.thread.record_invocations(io.thread.now_ns.saturating_sub(began_ns + spent_ns), calls);
+        let overhead_ns = io.thread.now_ns.saturating_sub(began_ns + spent_ns);
+        io.thread.record_invocations(std::mem::take(&mut self.starting_ns) + overhead_ns, calls);
         self.place_newly_long(None, io, scheduler);
         self.quick_ns += io.thread.now_ns.saturating_sub(began_ns);
     }
@@ -197,5 +196,68 @@ impl Executor {
             self.run_started(io, scheduler);
         }
         std::mem::take(&mut self.quick_ns)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use splinter_store::Intent;
+    use splinter_wire::Version;
+
+    use crate::worker::fixture::Fixture;
+
+    /// One whose function has been called once, and so is known to be quick.
+    fn fixture() -> Fixture {
+        let mut fixture = Fixture::new();
+        fixture.send_increment();
+        fixture.worker.step();
+        assert_eq!(fixture.replies(), ["returned [1]"]);
+        fixture
+    }
+
+    #[test]
+    fn quick_calls_end_as_they_are_read_and_are_all_counted() {
+        let mut fixture = fixture();
+        (0..20).for_each(|_| fixture.send_increment());
+        fixture.read_requests();
+        let sums: Vec<_> = (2..=21).map(|sum| format!("returned [{sum}]")).collect();
+        assert_eq!(fixture.replies(), sums);
+        let tenant = fixture.tenant();
+        let extension = tenant.extension("kv").unwrap();
+        let profile = extension.profile(extension.function("increment").unwrap().0, 0);
+        assert_eq!(
+            [&profile.on_server, &profile.records, &profile.aborts].map(|it| it.get()),
+            [21, 42, 0]
+        );
+        assert_eq!(tenant.profile(0).latencies.iter().map(|it| it.get()).sum::<u64>(), 21);
+    }
+
+    #[test]
+    fn a_quick_call_waits_for_a_reservation_on_its_key() {
+        let mut fixture = fixture();
+        let (store, guard) = (&fixture.tenant().store, &crossbeam_epoch::pin());
+        let (ticket, probe) = (store.ticket(0, Intent::Write), store.probe(b"t", b"k", guard));
+        let context = &mut fixture.worker.io.thread.store;
+        store.read(&probe, || b"t", b"k", ticket.turn(), context, guard).unwrap();
+        fixture.send_increment();
+        (0..4).for_each(|_| fixture.worker.step());
+        assert!(fixture.replies().is_empty());
+        drop(ticket);
+        (0..2).for_each(|_| fixture.worker.step());
+        assert_eq!(fixture.replies(), ["returned [2]"]);
+    }
+
+    #[test]
+    fn a_quick_call_does_not_take_a_key_that_has_yet_to_arrive_for_absent() {
+        let mut fixture = fixture();
+        let get = |fixture: &mut Fixture| {
+            // ["t", b"other"] in CBOR.
+            fixture.send_call(b"kv.get", b"\x82\x61t\x45other");
+            (0..4).for_each(|_| fixture.worker.step());
+            fixture.replies()
+        };
+        assert_eq!([get(&mut fixture), get(&mut fixture)], [["returned [246]"]; 2]);
+        fixture.tenant().store.begin_arrival(Version(0), 0);
+        assert!(get(&mut fixture).is_empty());
     }
 }

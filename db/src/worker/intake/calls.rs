@@ -1,33 +1,32 @@
-//! Taking a call in.
+//! What a call must pass to be taken in.
 
-use std::sync::Arc;
-
-use splinter_wire::{Failure, Limit, Rights};
+use splinter_wire::{Limit, Rights};
 
 use super::unanswered::Unanswered;
-use crate::session::{Binding, Recipient, Session};
+use crate::session::{Recipient, Session};
 use crate::worker::io::Io;
 use crate::worker::once::Caller;
 use crate::worker::scheduler::Flows;
 
-/// Passes if a call may be made now, and returns its binding unless it has been answered before.
+/// Passes if the session may make calls. If this one has been answered before, it is dealt with.
 #[inline(always)]
-pub(super) fn admit(
+pub(super) fn is_new(
     io: &mut Io,
-    flows: &mut Flows,
     session: &Session,
     to: Recipient<'_>,
-    arguments: &[u8],
-    bind: impl FnOnce() -> Result<Arc<Binding>, Failure>,
-) -> Result<Option<Arc<Binding>>, Unanswered> {
+) -> Result<bool, Unanswered> {
     session.identity.require(Rights::INVOKE)?;
-    if (Caller { to, lease: session.lease.as_ref() }).is_repeat(io) {
-        return Ok(None);
-    }
-    let binding = bind()?;
+    Ok(!(Caller { to, lease: session.lease.as_ref() }).is_repeat(io))
+}
+
+/// Passes if the arguments are within their limit, and the tenant has room for another call.
+#[inline(always)]
+pub(super) fn check_room(
+    io: &Io,
+    flows: &mut Flows,
+    session: &Session,
+    arguments: &[u8],
+) -> Result<(), Unanswered> {
     io.thread.check(Limit::ArgumentBytes, arguments.len())?;
-    match flows.has_room(session.identity.tenant.index) {
-        true => Ok(Some(binding)),
-        false => Err(Unanswered::Deferred),
-    }
+    if flows.has_room(session.identity.tenant.index) { Ok(()) } else { Err(Unanswered::Deferred) }
 }

@@ -6,58 +6,29 @@ mod batch;
 mod calls;
 mod handshake;
 mod operations;
+mod prefetches;
 mod private;
 mod pulls;
+mod reading;
 mod unanswered;
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use crossbeam_epoch::Guard;
 use splinter_store::{NotYet, Ticket, Turn};
-use splinter_txn::{AccessSet, ChargedWork, KeyHasher};
-use splinter_wire::request::{Commit, Invoke, Write};
-use splinter_wire::{
-    Envelope, ErrorKind, Failure, FrameError, Hints, Inbox, Message, Position, Request, Version,
-};
+use splinter_txn::{AccessSet, KeyHasher};
+use splinter_wire::{Envelope, Request};
 
-use self::batch::{Batch, Item, Prepared, Shared};
+use self::batch::{Batch, Item, Prepared};
 pub(crate) use self::operations::Operation;
 pub(crate) use self::private::{Preview, PrivateRequests};
+use self::reading::{ALL_CONNECTIONS_NS, CONNECTION_NS, Calls, Reading, Stop, refuse};
 pub(crate) use self::unanswered::Unanswered;
-use super::connections::Closing;
-use super::executor::{Executor, QuickCall};
+use super::executor::Executor;
 use super::io::Io;
-use super::once::Caller;
 use super::scheduler::{Flows, ParkedRequest, Scheduler};
-use super::taken::Taken;
 use crate::role::Role;
-use crate::session::{ConnectionStage, Peer, Recipient, Session, Sessions};
-
-/// How long one connection, and all of them together, are read from in one step.
-const CONNECTION_NS: u64 = 25_000;
-const ALL_CONNECTIONS_NS: u64 = 100_000;
-
-/// Why the reading of a connection has stopped.
-enum Stop {
-    /// It has no whole frame.
-    Drained,
-    /// It has had its time, or its tenant has, or its tenant has no room.
-    Later,
-    /// It has too much unsent, or awaits a reply. What ends that puts it back in the list.
-    Blocked,
-    /// It has just authenticated.
-    Trusted,
-    Close(Closing),
-}
-
-impl From<FrameError> for Stop {
-    fn from(error: FrameError) -> Self {
-        let is_misshapen = error == FrameError::Misshapen;
-        let kind = if is_misshapen { ErrorKind::Invalid } else { ErrorKind::Limit };
-        Self::Close(Some(Failure::new(kind, error)))
-    }
-}
+use crate::session::{ConnectionStage, Recipient, Session, Sessions};
 
 pub(super) struct Intake {
     /// For plain operations, which need one only while they are being served.
@@ -68,21 +39,6 @@ pub(super) struct Intake {
     /// The requests that this step has read, and the time that took without the carrier's.
     requests: usize,
     time_ns: u64,
-}
-
-/// A connection that is being read, and how far that has got.
-struct Reading<'a> {
-    io: &'a mut Io,
-    scheduler: &'a mut Scheduler,
-    executor: &'a mut Executor,
-    guard: &'a Guard,
-    peer: &'a Arc<Peer>,
-    inbox: &'a Inbox,
-    position: Position,
-    requests: usize,
-    began_ns: u64,
-    /// Next to nothing has been done since the clock was last read, if `requests` is still this.
-    is_clock_fresh_at: usize,
 }
 
 impl Intake {
@@ -214,14 +170,14 @@ impl Intake {
             return reading
                 .charged_to(payer, |reading| reading.change_sessions(sessions, &first, after));
         }
-        let (mut batch, sessions) = (Batch::new(), &*sessions);
+        let (mut batch, sessions) = (Batch::new(translated, reading.guard), &*sessions);
         let private = reading.peer.protocol.has_private_requests.then_some(self.private);
-        let mut shared = Shared::new(translated, reading.guard);
-        let (inbox, position, thread) = (reading.inbox, reading.position, &reading.io.thread);
-        batch::read(&mut batch, inbox, position, sessions, private, thread, &mut shared);
+        batch.read(reading.inbox, reading.position, sessions, private, &reading.io.thread);
+        let Batch { items, calls, prefetches, translated } = &mut batch;
+        let calls = &mut Calls { calls: calls.drain(..), prefetches, translated };
         reading.is_clock_fresh_at = usize::MAX;
         let session_of = |item: &Item<'_>| item.envelope.route.session;
-        for run in batch.chunk_by_mut(|left, right| session_of(left) == session_of(right)) {
+        for run in items.chunk_by(|left, right| session_of(left) == session_of(right)) {
             let payer = reading.payer(sessions, run[0].session)?;
             let (began_ns, before) = (reading.io.thread.now_ns, reading.requests);
             let quick_ns = reading.executor.quick_ns();
@@ -229,8 +185,8 @@ impl Intake {
                 payer,
                 #[inline(always)]
                 |reading| {
-                    for item in &mut *run {
-                        self.serve(reading, sessions, &shared, item)?;
+                    for item in run {
+                        self.serve(reading, sessions, calls, item)?;
                     }
                     Ok(())
                 },
@@ -254,27 +210,20 @@ impl Intake {
         &mut self,
         reading: &mut Reading<'_>,
         sessions: &Sessions,
-        shared: &Shared<'_>,
-        item: &mut Item<'_>,
+        calls: &mut Calls<'_, '_>,
+        item: &Item<'_>,
     ) -> Result<(), Stop> {
         let to = reading.recipient(&item.envelope)?;
         let Item { envelope, session, prepared, after } = item;
-        let (io, guard) = (&mut *reading.io, reading.guard);
-        let served = match (*session, &mut *prepared) {
+        let served = match (*session, prepared) {
             (Some(session), Prepared::Get(get, probe)) => {
-                operations::finish_get(io, session, to, *get, probe, guard)
+                operations::finish_get(reading.io, session, to, *get, probe, reading.guard)
             }
-            // A function that is usually quick need not be so each time.
-            (_, Prepared::Call(_))
-                if io.thread.now_ns >= reading.began_ns + ALL_CONNECTIONS_NS
-                    && reading.requests > 0 =>
-            {
-                return Err(Stop::Later);
-            }
-            (Some(session), Prepared::Call(call)) => reading.call(session, to, call, shared),
+            (_, Prepared::Call) if reading.is_overdue() => return Err(Stop::Later),
+            (Some(session), Prepared::Call) => reading.call(session, to, calls),
             (session, _) => {
                 let request = Incoming { sessions, session, to, envelope, turn: None };
-                self.dispatch(request, io, &mut reading.scheduler.flows, guard)
+                self.dispatch(request, reading.io, &mut reading.scheduler.flows, reading.guard)
             }
         };
         if let Err(unanswered) = served {
@@ -368,167 +317,6 @@ struct Incoming<'a> {
     to: Recipient<'a>,
     envelope: &'a Envelope<'a>,
     turn: Option<Turn<'a>>,
-}
-
-/// The flow that is charged for some requests, if any is, and whether they are in its own session.
-#[derive(Clone, Copy)]
-struct Payer {
-    flow: Option<usize>,
-    is_own: bool,
-}
-
-impl<'a> Reading<'a> {
-    /// Who pays for a session's requests, unless that tenant has had its share of the worker. What
-    /// belongs to no session is paid for by a tenant that uses the connection.
-    #[inline(always)]
-    fn payer(&mut self, sessions: &Sessions, session: Option<&Session>) -> Result<Payer, Stop> {
-        let tenant = session.map(|it| &*it.identity.tenant).or_else(|| sessions.tenant());
-        let flow = tenant.map(|tenant| tenant.index);
-        match flow.is_none_or(|flow| self.scheduler.flows.may_serve(flow)) {
-            true => Ok(Payer { flow, is_own: session.is_some() }),
-            false => Err(Stop::Later),
-        }
-    }
-
-    /// Charges the time of the requests that `serve` serves.
-    #[inline(always)]
-    fn charged_to(
-        &mut self,
-        Payer { flow, is_own }: Payer,
-        serve: impl FnOnce(&mut Self) -> Result<(), Stop>,
-    ) -> Result<(), Stop> {
-        let before = self.requests;
-        let served = serve(self);
-        let Io { connections, thread, .. } = &mut *self.io;
-        if is_own {
-            connections.table[self.peer.slot].last_read = flow.map(|flow| (flow, thread.now_ns));
-        }
-        thread.clock.charge(ChargedWork::Request, self.requests - before);
-        let time_ns = thread.tick();
-        self.is_clock_fresh_at = self.requests;
-        if let Some(flow) = flow.filter(|_| self.requests > before) {
-            self.scheduler.flows.charge_later(flow, time_ns);
-            self.scheduler.flows.charge_deferred();
-        }
-        served
-    }
-
-    /// Runs a call if it is quick, and otherwise queues it.
-    #[inline(never)]
-    fn call(
-        &mut self,
-        session: &Session,
-        to: Recipient<'_>,
-        call: &mut batch::Call<'_>,
-        shared: &Shared<'_>,
-    ) -> Result<(), Unanswered> {
-        let Self { io, scheduler, executor, guard, .. } = self;
-        let (binding, arguments) = (call.binding.take(), shared.arguments(call));
-        let bind = || Ok(binding.expect("a request is served once"));
-        let Some(binding) = calls::admit(io, &mut scheduler.flows, session, to, arguments, bind)?
-        else {
-            return Ok(());
-        };
-        let has_room = scheduler.flows.has_room_for_task(binding.tenant().index);
-        let taken = Taken { binding, route: to.route, asked: call.asked, age_ns: call.age_ns };
-        let Some(prefetched) = shared.prefetched(call).filter(|_| has_room) else {
-            scheduler.flows.push_new(taken.into_head(&Hints::NONE, &io.thread), arguments);
-            return Ok(());
-        };
-        let is_clock_fresh = self.is_clock_fresh_at == self.requests;
-        let call = QuickCall { taken, arguments, prefetched, is_clock_fresh };
-        // SAFETY: `read_connections` ends the quick calls while it has the guard.
-        if unsafe { executor.run_quick(call, io, scheduler, guard) } {
-            self.is_clock_fresh_at = self.requests + 1;
-        }
-        Ok(())
-    }
-
-    /// Where a request's reply goes, unless the connection is not ready for another.
-    #[inline(always)]
-    fn recipient(&self, envelope: &Envelope<'_>) -> Result<Recipient<'a>, Stop> {
-        match self.peer.is_congested.load(Relaxed) || self.peer.is_awaiting.load(Acquire) {
-            true => Err(Stop::Blocked),
-            false => Ok(Recipient { peer: self.peer, route: envelope.route }),
-        }
-    }
-
-    #[inline(always)]
-    fn move_to(&mut self, after: Position) {
-        (self.position, self.requests) = (after, self.requests + 1);
-    }
-
-    /// Serves a request from a connection that has not authenticated. A failure closes it.
-    fn greet(
-        &mut self,
-        sessions: &mut Sessions,
-        envelope: &Envelope<'_>,
-        after: Position,
-    ) -> Result<(), Stop> {
-        let to = Recipient { peer: self.peer, route: envelope.route };
-        handshake::greet(self.io, sessions, to, envelope).map_err(
-            |unanswered| match unanswered {
-                Unanswered::Refused(failure, _) => Stop::Close(Some(failure)),
-                Unanswered::Blocked(_) | Unanswered::Deferred => Stop::Later,
-            },
-        )?;
-        self.position = after;
-        if sessions.stage == ConnectionStage::Trusted { Err(Stop::Trusted) } else { Ok(()) }
-    }
-
-    fn change_sessions(
-        &mut self,
-        sessions: &mut Sessions,
-        envelope: &Envelope<'_>,
-        after: Position,
-    ) -> Result<(), Stop> {
-        let to = self.recipient(envelope)?;
-        if let Err(unanswered) = handshake::change_sessions(self.io, sessions, to, envelope) {
-            self.refuse_or_park(None, to, envelope, unanswered)?;
-        }
-        self.move_to(after);
-        Ok(())
-    }
-
-    /// Fails if the request must be left unread instead.
-    #[cold]
-    fn refuse_or_park(
-        &mut self,
-        session: Option<&Session>,
-        to: Recipient<'_>,
-        envelope: &Envelope<'_>,
-        unanswered: Unanswered,
-    ) -> Result<(), Stop> {
-        match (unanswered, session.map(|session| &session.identity)) {
-            (Unanswered::Refused(failure, shown), _) => {
-                refuse(self.io, session, to, envelope.kind, failure, shown)
-            }
-            (Unanswered::Blocked(not_yet), Some(identity))
-                if self.scheduler.flows.has_room(identity.tenant.index) =>
-            {
-                to.peer.await_reply();
-                let now_ns = self.io.thread.now_ns;
-                let request = ParkedRequest::new(to, identity.clone(), envelope, now_ns);
-                self.scheduler.park_request(request, not_yet);
-            }
-            (Unanswered::Blocked(_) | Unanswered::Deferred, _) => return Err(Stop::Later),
-        }
-        Ok(())
-    }
-}
-
-/// Refuses a request of this kind. If it could have written, that is its call's one answer.
-fn refuse(
-    io: &mut Io,
-    session: Option<&Session>,
-    to: Recipient<'_>,
-    kind: u8,
-    failure: Failure,
-    shown: Version,
-) {
-    let could_write = [Invoke::KIND, Write::<u64>::KIND, Commit::<u64, u64>::KIND].contains(&kind);
-    let lease = session.filter(|_| could_write).and_then(|session| session.lease.as_ref());
-    Caller { to, lease }.refuse(io, failure, shown, Hints::NONE);
 }
 
 #[cfg(test)]

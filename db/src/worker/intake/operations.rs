@@ -146,11 +146,10 @@ impl<'a> Operation<'a> {
 
     /// Queues a call, whose answer is then the request's.
     pub(crate) fn call(&mut self, invoke: Invoke<'_>, hints: &Hints) -> Result<(), Unanswered> {
-        let bind = || self.session.bind(invoke.function, self.to.peer);
-        let Invoke { placement: asked, arguments, .. } = invoke;
-        if let Some(binding) =
-            calls::admit(self.io, self.flows, self.session, self.to, arguments, bind)?
-        {
+        let Invoke { placement: asked, function, arguments } = invoke;
+        if calls::is_new(self.io, self.session, self.to)? {
+            let binding = self.session.bind(function, self.to.peer)?;
+            calls::check_room(self.io, self.flows, self.session, arguments)?;
             let taken = Taken { binding, route: self.to.route, asked, age_ns: hints.age_ns };
             self.flows.push_new(taken.into_head(hints, &self.io.thread), arguments);
         }

@@ -22,6 +22,7 @@ mod messages;
 mod operations;
 mod placement;
 mod process;
+mod quick;
 mod quotas;
 mod races;
 mod reconnects;

@@ -107,6 +107,17 @@ fn the_short_calls_of_a_pipeline_run_in_order_without_a_step_for_each() {
 }
 
 #[test]
+fn a_pipeline_keeps_its_order_around_quick_calls_that_turn_out_long_or_wrong() {
+    let mut rig = Rig::new(&[("workers", "1")]);
+    let mut caller = Caller::new(&mut rig);
+    let add = |yields: &str| format!("FCALL probe.add 1 key 1 {yields}");
+    assert_eq!(caller.ask(&mut rig, &add("0")), ":1|");
+    let json = r#"FCALL_JSON probe.add '["key",1,0]'"#.to_owned();
+    let lines = [add("0"), json, add("x"), add("0"), add("300"), add("0"), "PING".into()];
+    assert_eq!(caller.codes(&mut rig, &lines.join("|")), ":2 $1 3 -ERR :4 :5 :6 +PONG");
+}
+
+#[test]
 fn calls_that_another_worker_takes_over_let_their_connections_go_on() {
     for disk in [None, Some(MemoryDisk::default())] {
         let settings = &[("workers", "2")];
