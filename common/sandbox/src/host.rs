@@ -149,12 +149,15 @@ host_functions! {
     }
 
     fn checkpoint(call) -> u32 {
-        if call.unawaited > 0 {
-            call.unawaited -= 1;
-            call.state.count_wait();
-            return Ok(0);
-        }
-        call.yielded = call.clock.checkpoint_ns() >= call.deadline_ns;
+        call.yielded = match call.unawaited.checked_sub(1) {
+            None => call.clock.checkpoint_ns() >= call.deadline_ns,
+            Some(unawaited) => {
+                call.unawaited = unawaited;
+                call.state.count_wait();
+                // A call's first wait mostly comes at its very start, and is not worth the clock.
+                call.state.waits > 1 && call.clock.now_ns() >= call.deadline_ns
+            }
+        };
         Ok(call.yielded.into())
     }
 

@@ -49,7 +49,7 @@ pub(crate) struct Running<'a> {
     pub(crate) clock: &'a Clock,
     pub(crate) deadline_ns: u64,
     pub(crate) read_at_once: Option<ReadAtOnce<'a>>,
-    /// How many records it has been given so and has not yet awaited. That takes no checkpoint.
+    /// How many records it has been given so and has not yet awaited. Awaiting one is a checkpoint.
     pub(crate) unawaited: u32,
     /// The guest was told that its slice is used up.
     pub(crate) yielded: bool,

@@ -45,19 +45,30 @@ pub(super) fn count_call(thread: &ThreadState, task: &Task, records: u64, is_err
     count_time(thread, task);
 }
 
-/// Counts a quick call that has ended at one go. Its `time_ns` includes the end of the call before it,
-/// so its compute is taken to be the usual.
+/// What a quick call took.
+pub(super) struct QuickTimes {
+    /// It may include the ending of the call before it.
+    pub(super) running_ns: u64,
+    /// Since it arrived.
+    pub(super) total_ns: u64,
+    pub(super) client_ns: u64,
+}
+
+/// Counts a quick call that has ended at one go. Its compute is taken to be the usual, if it can be.
 #[inline(always)]
 pub(super) fn count_quick_call(
     thread: &ThreadState,
     binding: &Binding,
-    time_ns: u64,
-    client_ns: u64,
+    QuickTimes { running_ns, total_ns, client_ns }: QuickTimes,
     records: u64,
     is_error: bool,
 ) {
     let profile = binding.profile(thread.index);
-    let compute_ns = profile.compute_ns.get().min(time_ns);
+    let compute_ns = profile.compute_ns.get().min(running_ns);
+    // Every long call counts towards the mean, so the short ones must all bring it down again.
+    if 2 * running_ns < profile.compute_ns.get() {
+        profile.compute_ns.blend(running_ns);
+    }
     profile.errors.add(is_error.into());
     profile.on_server.add(1);
     profile.records.add(records);
@@ -65,8 +76,9 @@ pub(super) fn count_quick_call(
     thread.profile().calls.add(1);
     let tenant = binding.tenant().profile(thread.index);
     tenant.running_ns.add(compute_ns);
+    tenant.queued_ns.add(total_ns.saturating_sub(compute_ns));
     tenant.client_ns.add(client_ns);
-    tenant.count_latency(time_ns + client_ns);
+    tenant.count_latency(total_ns + client_ns);
 }
 
 /// Counts where the call's time went, and why it stayed here if it was heavy.

@@ -8,8 +8,8 @@
 //! ```
 //!
 //! Each part owns its state, and [`Worker::step`] only gives them their turns. A step reads
-//! requests and answers the plain ones and the quick calls, starts up to B other calls and runs them interleaved for a
-//! short first slice, gives older tasks about one slice, and sends replies.
+//! requests and answers the plain ones and the quick calls, starts up to B other calls and runs them
+//! interleaved for a short first slice, gives older tasks about one slice, and sends replies.
 
 mod accounts;
 mod background;

@@ -16,6 +16,7 @@ use crate::table::Table;
 /// Adding a table copies the map of them, which this keeps cheap.
 const TABLES_MAX: usize = 1024;
 
+/// Among this many tables, comparing names is quicker than hashing one.
 const UNHASHED_MAX: usize = 3;
 
 /// What a table counts against the quota beside its records.
@@ -31,7 +32,7 @@ pub(crate) struct TableMap {
 }
 
 impl TableMap {
-    /// The table of this name, with that name. Among a few, comparing names beats hashing one.
+    /// The table of this name, with that name.
     #[inline(always)]
     pub(crate) fn get(&self, name: &[u8]) -> Option<(&[u8], &Table)> {
         let found = match self.by_name.len() <= UNHASHED_MAX {

@@ -20,7 +20,7 @@ use splinter_wire::{ErrorKind, Failure, Hints, Rights, Version};
 use self::advice::Advisor;
 use self::explanation::explain;
 use self::pushback::Queue;
-pub(super) use self::quick::{QuickCall, is_quick};
+pub(super) use self::quick::{QuickCall, SinceClock, is_quick};
 use self::returning::Returning;
 use self::runner::{LONG_STRETCH_NS, Runner, WORKER_RUN_NS_MAX};
 use super::accounts::count_call;

@@ -6,17 +6,18 @@
 
 use crossbeam_epoch::Guard;
 use splinter_placement::policy;
-use splinter_sandbox::{Call, Step};
+use splinter_sandbox::Step;
 use splinter_store::{Found, Prefetched};
 use splinter_txn::{AccessSet, ChargedWork, Observed};
 use splinter_wire::Hints;
 
+use super::runner::LONG_STRETCH_NS;
 use super::{BATCH_NS, Executor, commit};
 use crate::task::{Head, State, Task};
-use crate::worker::accounts::count_quick_call;
+use crate::worker::accounts::{QuickTimes, count_quick_call};
 use crate::worker::io::Io;
 use crate::worker::once::Ending;
-use crate::worker::scheduler::{FIRST_SLICE_MAX_NS, FIRST_SLICE_MIN_NS, Scheduler, first_slice_ns};
+use crate::worker::scheduler::{FIRST_SLICE_MIN_NS, Scheduler, first_slice_ns};
 use crate::worker::taken::Taken;
 use crate::worker::thread::ThreadState;
 
@@ -35,7 +36,7 @@ pub(in crate::worker) fn is_quick(
 ) -> bool {
     // An ordered connection has one call at a time, so for it a queue has nothing to choose from.
     let is_ordered = binding.peer.protocol.is_ordered;
-    let most_ns = if is_ordered { FIRST_SLICE_MAX_NS } else { FIRST_SLICE_MIN_NS / 2 };
+    let most_ns = if is_ordered { LONG_STRETCH_NS } else { FIRST_SLICE_MIN_NS / 2 };
     let history = &binding.history;
     (1..most_ns).contains(&binding.profile(thread.index).compute_ns.get())
         && policy(*asked).is_none_or(|policy| {
@@ -51,13 +52,21 @@ pub(in crate::worker) struct QuickCall<'a, 'g> {
     pub(in crate::worker) taken: Taken,
     pub(in crate::worker) arguments: &'a [u8],
     pub(in crate::worker) prefetched: &'a [Prefetched<'g>],
-    /// Next to nothing has been done since the clock was last read.
-    pub(in crate::worker) is_clock_fresh: bool,
+    pub(in crate::worker) arrived_ns: u64,
+    pub(in crate::worker) since_clock: SinceClock,
+}
+
+/// What has been done since the clock was last read. One reading serves for each call of a series.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::worker) enum SinceClock {
+    Nothing,
+    /// A small call has been committed and answered.
+    Ending,
+    More,
 }
 
 impl Executor {
-    /// Runs a call until it ends, or wants a record that has not been prefetched. Tells whether the
-    /// clock is fresh for the next.
+    /// Runs a call until it ends, or wants a record that has not been prefetched.
     ///
     /// All its time is charged to its tenant: here, or by whoever reads the clock next.
     ///
@@ -67,18 +76,18 @@ impl Executor {
     #[inline(always)]
     pub(in crate::worker) unsafe fn run_quick<'g>(
         &mut self,
-        QuickCall { taken, arguments, prefetched, is_clock_fresh }: QuickCall<'_, 'g>,
+        QuickCall { taken, arguments, prefetched, arrived_ns, since_clock }: QuickCall<'_, 'g>,
         io: &mut Io,
         scheduler: &mut Scheduler,
         guard: &'g Guard,
-    ) -> bool {
+    ) -> SinceClock {
         let binding = &*taken.binding;
         let (thread, flows, flow) = (&mut io.thread, &mut scheduler.flows, binding.tenant().index);
         let profile = binding.profile(thread.index);
         let is_sampled = profile.on_server.get().is_multiple_of(SAMPLING_INTERVAL);
         let attempt = self.runner.fresh_attempt(thread);
         let mut call = self.runner.new_call(binding, arguments, attempt, thread);
-        if is_sampled || !is_clock_fresh {
+        if is_sampled || since_clock == SinceClock::More {
             flows.charge_later(flow, thread.tick());
         }
 
@@ -115,56 +124,58 @@ impl Executor {
             if let Ok((ending, is_error)) = commit::commit(ended, &Hints::NONE, io, flows, guard) {
                 io.thread.clock.charge(ChargedWork::Invocation, 1);
                 if ending == Ending::Answered {
-                    count_quick_call(
-                        &io.thread,
-                        binding,
-                        time_ns,
-                        taken.client_ns(),
-                        records,
-                        is_error,
-                    );
+                    let (total_ns, client_ns) =
+                        (io.thread.now_ns.saturating_sub(arrived_ns), taken.client_ns());
+                    let times = QuickTimes { running_ns: time_ns, total_ns, client_ns };
+                    count_quick_call(&io.thread, binding, times, records, is_error);
                 }
                 self.runner.recycle_call(call);
-                return is_small;
+                if !is_small {
+                    self.time_overhead(flow, io, scheduler);
+                    return SinceClock::Nothing;
+                }
+                // Each ending but the last of a series is timed with the next call.
+                if since_clock != SinceClock::Ending {
+                    self.quick_ns += io.thread.invocation_cost.ns();
+                }
+                return SinceClock::Ending;
             }
         }
-        let head = Head { arrived_ns: began_ns, ..taken.into_head(&Hints::NONE, &io.thread) };
-        self.continue_as_task(head, call, (step, slice_ns, time_ns), io, scheduler, guard);
-        true
+        let head = Head { arrived_ns, ..taken.into_head(&Hints::NONE, &io.thread) };
+        let mut task = Task { began_ns, slice_end_ns: slice_ns, ..Task::new(head, call) };
+        task.state = self.runner.state_after(step, time_ns, &mut task, &io.thread);
+        self.continue_as_task(task, io, scheduler, guard);
+        SinceClock::Nothing
     }
 
-    /// Makes a task of a call that has had its first run. Its part of the time is then timed exactly.
     #[inline(never)]
     fn continue_as_task(
         &mut self,
-        head: Head,
-        call: Box<Call>,
-        (step, slice_end_ns, time_ns): (Step, u64, u64),
+        task: Task,
         io: &mut Io,
         scheduler: &mut Scheduler,
         guard: &Guard,
     ) {
-        let (began_ns, flow) = (head.arrived_ns, head.flow());
-        let is_ordered = head.binding.peer.protocol.is_ordered;
-        let mut task = Task { began_ns, slice_end_ns, ..Task::new(head, call) };
-        task.state = self.runner.state_after(step, time_ns, &mut task, &io.thread);
+        let (flow, is_ordered) = (task.head.flow(), task.head.binding.peer.protocol.is_ordered);
         io.thread.clock.charge(ChargedWork::Invocation, 1);
-        let has_ended = matches!(task.state, State::Ended);
-        match has_ended {
-            true => _ = self.finish(task, io, scheduler, guard),
-            false => self.batch.push(task),
+        if matches!(task.state, State::Ended) {
+            self.finish(task, io, scheduler, guard);
+            let overhead_ns = self.time_overhead(flow, io, scheduler);
+            return io.thread.record_invocations(overhead_ns, 1);
         }
-        let overhead_ns = io.thread.tick();
-        scheduler.flows.charge_later(flow, overhead_ns);
-        self.quick_ns += overhead_ns;
-        if has_ended {
-            io.thread.record_invocations(overhead_ns, 1);
-            return;
-        }
-        self.starting_ns += overhead_ns;
+        self.batch.push(task);
+        self.starting_ns += self.time_overhead(flow, io, scheduler);
         if is_ordered || self.batch.len() >= io.thread.node.tuning.batch() {
             self.run_started(io, scheduler);
         }
+    }
+
+    /// Reads the clock, and charges the time since the last reading to a call.
+    fn time_overhead(&mut self, flow: usize, io: &mut Io, scheduler: &mut Scheduler) -> u64 {
+        let overhead_ns = io.thread.tick();
+        scheduler.flows.charge_later(flow, overhead_ns);
+        self.quick_ns += overhead_ns;
+        overhead_ns
     }
 
     /// Runs those that have not ended, interleaved.
@@ -230,6 +241,17 @@ mod tests {
             [21, 42, 0]
         );
         assert_eq!(tenant.profile(0).latencies.iter().map(|it| it.get()).sum::<u64>(), 21);
+    }
+
+    #[test]
+    fn calls_that_are_not_sampled_undo_what_a_long_one_did_to_the_profile() {
+        let mut fixture = fixture();
+        let extension = fixture.tenant().extension("kv").unwrap();
+        let profile = extension.profile(extension.function("increment").unwrap().0, 0);
+        profile.compute_ns.set(1900);
+        (0..14).for_each(|_| fixture.send_increment());
+        fixture.read_requests();
+        assert!(profile.compute_ns.get() < 950);
     }
 
     #[test]

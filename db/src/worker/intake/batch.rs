@@ -28,6 +28,10 @@ pub(super) struct Batch<'a> {
     pub(super) prefetches: Prefetches<'a>,
     /// The arguments of the calls that came as private requests.
     pub(super) translated: &'a mut Vec<u8>,
+    /// Its tenant has room for calls. If not, preparing them at every try would be wasted.
+    has_room: bool,
+    /// The requests behind its last one must wait, so they are not worth reading yet.
+    is_over: bool,
 }
 
 pub(super) struct Item<'a> {
@@ -77,10 +81,17 @@ pub(super) fn changes_sessions(kind: u8) -> bool {
 
 impl<'a> Batch<'a> {
     #[inline(always)]
-    pub(super) fn new(translated: &'a mut Vec<u8>, guard: &'a Guard) -> Self {
+    pub(super) fn new(translated: &'a mut Vec<u8>, has_room: bool, guard: &'a Guard) -> Self {
         translated.clear();
         let prefetches = Prefetches::new(guard);
-        Self { items: ArrayVec::new(), calls: ArrayVec::new(), prefetches, translated }
+        Self {
+            items: ArrayVec::new(),
+            calls: ArrayVec::new(),
+            prefetches,
+            translated,
+            has_room,
+            is_over: false,
+        }
     }
 
     /// Fills an empty batch with the requests from `position` on, as far as they are whole.
@@ -93,9 +104,9 @@ impl<'a> Batch<'a> {
         private: Option<&dyn PrivateRequests>,
         thread: &ThreadState,
     ) {
-        let (mut last, mut is_over) = (None, false);
+        let mut last = None;
         while !self.items.is_full()
-            && !is_over
+            && !self.is_over
             && let Ok(Some(envelope)) = inbox.next(&mut position)
             && !changes_sessions(envelope.kind)
         {
@@ -109,9 +120,7 @@ impl<'a> Batch<'a> {
                 (Some(session), Get::KIND) => self.prepare_get(session, &envelope),
                 (Some(session), Invoke::KIND) => self.prepare_invoke(session, &envelope, thread),
                 (Some(session), _) => {
-                    let is_call;
-                    (is_call, is_over) = self.prepare_other(session, envelope, private, thread);
-                    is_call.then_some(Prepared::Call)
+                    self.prepare_other(session, envelope, private, thread).map(|()| Prepared::Call)
                 }
             };
             let prepared = prepared.unwrap_or(Prepared::Nothing);
@@ -149,14 +158,14 @@ impl<'a> Batch<'a> {
         thread: &ThreadState,
     ) -> Option<Prepared<'a>> {
         let (Invoke { placement: asked, function, arguments }, hints) = envelope.decode().ok()?;
-        (hints.aborts == 0 && !hints.explain && !hints.trace).then_some(())?;
+        (self.has_room && hints.aborts == 0 && !hints.explain && !hints.trace).then_some(())?;
         let binding = session.bound(function)?;
         let taken = Taken { binding, route: envelope.route, asked, age_ns: hints.age_ns };
         self.add_call(session, taken, Arguments::Sent(arguments), thread);
         Some(Prepared::Call)
     }
 
-    /// Tells whether the request is now a prepared call, and whether the batch must end with it.
+    /// Passes if the request is now a prepared call.
     #[inline(never)]
     fn prepare_other(
         &mut self,
@@ -164,30 +173,24 @@ impl<'a> Batch<'a> {
         envelope: Envelope<'a>,
         private: Option<&dyn PrivateRequests>,
         thread: &ThreadState,
-    ) -> (bool, bool) {
+    ) -> Option<()> {
         let store = &session.identity.tenant.store;
         match private.and_then(|private| Some((private.preview(&envelope)?, private))) {
             None => self.prefetches.add_request(store, &envelope),
             Some((Preview::Uses(address), _)) => self.prefetches.add(store, address),
-            // The requests behind a call that is not quick must wait, so they are not worth reading.
             Some((Preview::Call(function), private)) => {
-                let (start, is_small) =
-                    (self.translated.len(), envelope.body.len() <= TRANSLATED_BYTES_MAX);
-                let Some(binding) = session.bound(function).filter(|_| is_small) else {
-                    return (false, true);
-                };
-                let Some(route) =
-                    private.translate(&envelope, binding.signature(), self.translated)
-                else {
-                    return (false, true);
-                };
+                self.is_over = true;
+                (self.has_room && envelope.body.len() <= TRANSLATED_BYTES_MAX).then_some(())?;
+                let (binding, start) = (session.bound(function)?, self.translated.len());
+                let route = private.translate(&envelope, binding.signature(), self.translated)?;
                 let taken = Taken { binding, route, asked: Placement::Server, age_ns: 0 };
                 let arguments = Arguments::Translated(start..self.translated.len());
                 let is_quick = self.add_call(session, taken, arguments, thread);
-                return (true, !is_quick || self.translated.len() > TRANSLATED_BYTES_MAX);
+                self.is_over = !is_quick || self.translated.len() > TRANSLATED_BYTES_MAX;
+                return Some(());
             }
         }
-        (false, false)
+        None
     }
 
     /// Tells whether the call is quick.

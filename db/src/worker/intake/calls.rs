@@ -8,15 +8,16 @@ use crate::worker::io::Io;
 use crate::worker::once::Caller;
 use crate::worker::scheduler::Flows;
 
-/// Passes if the session may make calls. If this one has been answered before, it is dealt with.
+/// Fails unless the session may make calls. If this one has been answered before, it gives that answer
+/// again, and says so.
 #[inline(always)]
-pub(super) fn is_new(
+pub(super) fn refuse_or_repeat(
     io: &mut Io,
     session: &Session,
     to: Recipient<'_>,
 ) -> Result<bool, Unanswered> {
     session.identity.require(Rights::INVOKE)?;
-    Ok(!(Caller { to, lease: session.lease.as_ref() }).is_repeat(io))
+    Ok((Caller { to, lease: session.lease.as_ref() }).is_repeat(io))
 }
 
 /// Passes if the arguments are within their limit, and the tenant has room for another call.

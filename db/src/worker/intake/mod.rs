@@ -122,7 +122,7 @@ impl Intake {
             position,
             requests: 0,
             began_ns,
-            is_clock_fresh_at: usize::MAX,
+            since_clock: None,
         };
         let mut translated = std::mem::take(&mut self.translated);
         let stop = loop {
@@ -170,12 +170,13 @@ impl Intake {
             return reading
                 .charged_to(payer, |reading| reading.change_sessions(sessions, &first, after));
         }
-        let (mut batch, sessions) = (Batch::new(translated, reading.guard), &*sessions);
+        let has_room = payer.flow.is_some_and(|flow| reading.scheduler.flows.has_room(flow));
+        let (mut batch, sessions) = (Batch::new(translated, has_room, reading.guard), &*sessions);
         let private = reading.peer.protocol.has_private_requests.then_some(self.private);
         batch.read(reading.inbox, reading.position, sessions, private, &reading.io.thread);
-        let Batch { items, calls, prefetches, translated } = &mut batch;
+        let Batch { items, calls, prefetches, translated, .. } = &mut batch;
         let calls = &mut Calls { calls: calls.drain(..), prefetches, translated };
-        reading.is_clock_fresh_at = usize::MAX;
+        reading.since_clock = None;
         let session_of = |item: &Item<'_>| item.envelope.route.session;
         for run in items.chunk_by(|left, right| session_of(left) == session_of(right)) {
             let payer = reading.payer(sessions, run[0].session)?;

@@ -147,7 +147,7 @@ impl<'a> Operation<'a> {
     /// Queues a call, whose answer is then the request's.
     pub(crate) fn call(&mut self, invoke: Invoke<'_>, hints: &Hints) -> Result<(), Unanswered> {
         let Invoke { placement: asked, function, arguments } = invoke;
-        if calls::is_new(self.io, self.session, self.to)? {
+        if !calls::refuse_or_repeat(self.io, self.session, self.to)? {
             let binding = self.session.bind(function, self.to.peer)?;
             calls::check_room(self.io, self.flows, self.session, arguments)?;
             let taken = Taken { binding, route: self.to.route, asked, age_ns: hints.age_ns };

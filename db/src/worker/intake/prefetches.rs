@@ -13,6 +13,9 @@ use crate::session::Binding;
 /// How many keys are prefetched, beside those of gets.
 const KEYS_MAX: usize = 128;
 
+/// A longer key is not prefetched. Its length has not been checked against any limit yet.
+const KEY_BYTES_MAX: usize = 256;
+
 /// A bucket has arrived once this many more lookups have begun. Prefetches are spread out so, because
 /// a burst of them would stall on the processor's few page walkers.
 pub(super) const LAG: usize = 8;
@@ -41,6 +44,7 @@ impl<'a> Prefetches<'a> {
     #[inline(always)]
     pub(super) fn add(&mut self, store: &'a Store, Address { table, key, .. }: Address<'_>) {
         if !self.keys.is_full()
+            && key.len() <= KEY_BYTES_MAX
             && let Some(prefetched) = self.tables.prefetch(store, table, key, self.guard)
         {
             self.keys.push(prefetched);

@@ -16,7 +16,7 @@ use super::unanswered::Unanswered;
 use super::{calls, handshake};
 use crate::session::{ConnectionStage, Peer, Recipient, Session, Sessions};
 use crate::worker::connections::Closing;
-use crate::worker::executor::{Executor, QuickCall};
+use crate::worker::executor::{Executor, QuickCall, SinceClock};
 use crate::worker::io::Io;
 use crate::worker::once::Caller;
 use crate::worker::scheduler::{ParkedRequest, Scheduler};
@@ -57,8 +57,8 @@ pub(super) struct Reading<'a> {
     pub(super) position: Position,
     pub(super) requests: usize,
     pub(super) began_ns: u64,
-    /// Next to nothing has been done since the clock was last read, if `requests` is still this.
-    pub(super) is_clock_fresh_at: usize,
+    /// What has been done since the clock was last read, as long as `requests` is this number.
+    pub(super) since_clock: Option<(usize, SinceClock)>,
 }
 
 /// A batch's calls that are still to be served, and what they refer to.
@@ -71,7 +71,7 @@ pub(super) struct Calls<'b, 'a> {
 /// The flow that is charged for some requests, if any is, and whether they are in its own session.
 #[derive(Clone, Copy)]
 pub(super) struct Payer {
-    flow: Option<usize>,
+    pub(super) flow: Option<usize>,
     is_own: bool,
 }
 
@@ -107,7 +107,7 @@ impl<'a> Reading<'a> {
         }
         thread.clock.charge(ChargedWork::Request, self.requests - before);
         let time_ns = thread.tick();
-        self.is_clock_fresh_at = self.requests;
+        self.since_clock = Some((self.requests, SinceClock::Nothing));
         if let Some(flow) = flow.filter(|_| self.requests > before) {
             self.scheduler.flows.charge_later(flow, time_ns);
             self.scheduler.flows.charge_deferred();
@@ -132,7 +132,7 @@ impl<'a> Reading<'a> {
         let Self { io, scheduler, executor, guard, .. } = self;
         let Call { taken, arguments, prefetched } = calls.calls.next().expect("it was prepared");
         let (arguments, flows) = (arguments.bytes(calls.translated), &mut scheduler.flows);
-        if !calls::is_new(io, session, to)? {
+        if calls::refuse_or_repeat(io, session, to)? {
             return Ok(());
         }
         calls::check_room(io, flows, session, arguments)?;
@@ -142,13 +142,17 @@ impl<'a> Reading<'a> {
             flows.push_new(taken.into_head(&Hints::NONE, &io.thread), arguments);
             return Ok(());
         };
-        let (prefetched, is_clock_fresh) =
-            (calls.prefetches.at(places), self.is_clock_fresh_at == self.requests);
-        let call = QuickCall { taken, arguments, prefetched, is_clock_fresh };
+        let since_clock = self.since_clock.filter(|(requests, _)| *requests == self.requests);
+        let call = QuickCall {
+            taken,
+            arguments,
+            prefetched: calls.prefetches.at(places),
+            arrived_ns: self.began_ns,
+            since_clock: since_clock.map_or(SinceClock::More, |(_, since)| since),
+        };
         // SAFETY: `read_connections` ends the quick calls while it has the guard.
-        if unsafe { executor.run_quick(call, io, scheduler, guard) } {
-            self.is_clock_fresh_at = self.requests + 1;
-        }
+        let since = unsafe { executor.run_quick(call, io, scheduler, guard) };
+        self.since_clock = Some((self.requests + 1, since));
         Ok(())
     }
 

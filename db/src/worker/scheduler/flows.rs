@@ -188,10 +188,10 @@ impl Flows {
         self.flow(index).waiting_bytes < WAITING_BYTES_MAX
     }
 
-    /// Whether it has room for another task. It has been asked about the former.
+    /// Whether it has room for another task.
     #[inline]
-    pub(crate) fn has_room_for_task(&self, index: usize) -> bool {
-        self.flows[index].task_bytes < TASK_BYTES_MAX
+    pub(crate) fn has_room_for_task(&mut self, index: usize) -> bool {
+        self.flow(index).task_bytes < TASK_BYTES_MAX
     }
 
     /// Counts work that is parked, or with a negative size no longer is.

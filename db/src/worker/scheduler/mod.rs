@@ -30,7 +30,7 @@ use crate::task::{Arrival, State, Task, Work};
 /// The bounds on a first slice, which is otherwise about the cost of a pushback. The lower bound
 /// keeps a few cache misses from making a call look long.
 pub(super) const FIRST_SLICE_MIN_NS: u64 = 4_000;
-pub(super) const FIRST_SLICE_MAX_NS: u64 = 20_000;
+const FIRST_SLICE_MAX_NS: u64 = 20_000;
 
 /// The longest slice, and so about the longest that a request waits behind a call that yields.
 pub(super) const SLICE_NS: u64 = 25_000;
