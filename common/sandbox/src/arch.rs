@@ -10,9 +10,6 @@ use splinter_api::abi::{Entry, Range};
 /// The target of the libraries that this process can load.
 pub const TARGET: &str = "x86_64-unknown-linux-gnu";
 
-/// The relocation that fills in an address within a library itself.
-pub(crate) const RELATIVE_RELOCATION: object::elf::RelocationType = object::elf::R_X86_64_RELATIVE;
-
 /// Where a switch to the guest's stack goes, and how to come back.
 #[repr(C)]
 pub(crate) struct Switch {

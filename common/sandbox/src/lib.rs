@@ -19,7 +19,6 @@ mod guard;
 mod heap;
 mod host;
 mod library;
-mod packed;
 mod signals;
 mod stack;
 mod state;

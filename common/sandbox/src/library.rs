@@ -15,10 +15,6 @@ use splinter_api::abi;
 use splinter_artifact::{Artifact, Hash};
 
 use crate::TARGET;
-use crate::packed::Packed;
-
-/// The processor keeps track of the pages of this many libraries. Further ones are [packed](Packed).
-const UNPACKED_MAX: usize = 64;
 
 static LOADED: LazyLock<Mutex<HashMap<Hash, Weak<Library>>>> = LazyLock::new(Mutex::default);
 
@@ -44,14 +40,7 @@ pub struct Library {
     /// Differs for every load, even of the same artifact at the same address.
     pub(crate) serial: u64,
     artifact: Artifact,
-    _code: Code,
-}
-
-/// What keeps a library's code in memory.
-#[expect(dead_code, reason = "each is only ever dropped")]
-enum Code {
-    Loaded(Handle),
-    Packed(Packed),
+    _handle: Handle,
 }
 
 impl Library {
@@ -73,20 +62,8 @@ impl Library {
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
         let system = |error: io::Error| LoadError::System(error.to_string());
         let (handle, entry) = open(artifact.library(), serial).map_err(system)?;
-        let (base, text) = segment_around(entry as usize);
-        // SAFETY: that is where it has been loaded, and the handle keeps it there.
-        let pack = || unsafe { Packed::new(artifact.library(), base) };
-        let (entry, text, _code) = match (Self::count() >= UNPACKED_MAX).then(pack).flatten() {
-            Some(packed) => {
-                let moved = |address: usize| address - base + packed.base();
-                let entry = std::ptr::with_exposed_provenance::<()>(moved(entry as usize));
-                // SAFETY: the copy has the same function at the same offset.
-                let entry = unsafe { std::mem::transmute::<*const (), abi::Entry>(entry) };
-                (entry, moved(text.start)..moved(text.end), Code::Packed(packed))
-            }
-            None => (entry, text, Code::Loaded(handle)),
-        };
-        let library = Arc::new(Self { entry, text, serial, artifact, _code });
+        let text = segment_around(entry as usize);
+        let library = Arc::new(Self { entry, text, serial, artifact, _handle: handle });
         LOADED.lock().insert(library.artifact.hash(), Arc::downgrade(&library));
         Ok(library)
     }
@@ -150,24 +127,24 @@ fn open(object: &[u8], serial: u64) -> io::Result<(Handle, abi::Entry)> {
     }
 }
 
-/// The base of the loaded library that holds `address`, and the segment that does.
-fn segment_around(address: usize) -> (usize, Range<usize>) {
+/// The loaded segment that holds `address`.
+fn segment_around(address: usize) -> Range<usize> {
     unsafe extern "C" fn look(info: *mut libc::dl_phdr_info, _: usize, out: *mut c_void) -> c_int {
         // SAFETY: the loader passes a description of one object, and the pointer that it was given.
-        let (info, (base, found)) = unsafe { (&*info, &mut *out.cast::<(usize, Range<usize>)>()) };
+        let (info, found) = unsafe { (&*info, &mut *out.cast::<Range<usize>>()) };
         // SAFETY: the description has this many program headers.
         let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
         for header in headers.iter().filter(|header| header.p_type == libc::PT_LOAD) {
             let start = info.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
             let segment = start..start + header.p_memsz as usize;
             if segment.contains(&found.start) {
-                (*base, *found) = (info.dlpi_addr as usize, segment);
+                *found = segment;
                 return 1;
             }
         }
         0
     }
-    let mut found = (0_usize, address..address);
+    let mut found = address..address;
     // SAFETY: `look` expects this pointer, which outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(look), (&raw mut found).cast()) };
     found

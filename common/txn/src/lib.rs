@@ -23,7 +23,6 @@ pub use bytes::{extend, same};
 pub use clock::{ChargedWork, Clock, VirtualTime, process_cpu_ns, thread_cpu_ns};
 pub use hasher::KeyHasher;
 pub use observed::Observed;
-pub use ranges::Ranges;
 pub use record::{NEVER, Record, RecordRef};
 pub use splinter_api::abi::{TABLE_NAME_BYTES_MAX, expiry_ms};
 

@@ -3,9 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-/// Free address ranges.
-#[derive(Default)]
-pub struct Ranges {
+pub(crate) struct Ranges {
     /// The end of each, by its start.
     ends: BTreeMap<usize, usize>,
     /// The length and the start of each.
@@ -23,7 +21,7 @@ impl Ranges {
     }
 
     /// Adds a range, and returns it as joined with its neighbours.
-    pub fn insert(&mut self, Range { mut start, mut end }: Range<usize>) -> Range<usize> {
+    pub(crate) fn insert(&mut self, Range { mut start, mut end }: Range<usize>) -> Range<usize> {
         let before = self.ends.range(..start).next_back();
         if let Some((&earlier, _)) = before.filter(|&(_, &earlier_end)| earlier_end == start) {
             start = self.remove(earlier).start;
@@ -52,7 +50,7 @@ impl Ranges {
     }
 
     /// Cuts `len` bytes from the range that fits best, and returns their address.
-    pub fn take(&mut self, len: usize) -> Option<usize> {
+    pub(crate) fn take(&mut self, len: usize) -> Option<usize> {
         let range = self.remove_shortest(len)?;
         if range.len() > len {
             self.insert(range.start + len..range.end);

@@ -35,7 +35,7 @@ use std::fmt::Debug;
 pub use admin::{Admin, Credential};
 pub use cable::Cable;
 pub use live::{Caller, Ended, LiveServer, race};
-pub use process::{in_own_process, mapped_libraries, packed_code_kib, process_status};
+pub use process::{in_own_process, mapped_libraries, process_status};
 pub use raw::{Raw, frame};
 pub use received::Received;
 pub use relay::Relay;

@@ -31,19 +31,3 @@ pub fn mapped_libraries() -> usize {
     let maps = fs::read_to_string("/proc/self/maps").unwrap();
     maps.lines().filter(|line| line.contains("memfd:splinter") && line.contains(" r-x")).count()
 }
-
-/// The memory, in KiB, of this process's code that comes from no file: its packed libraries.
-pub fn packed_code_kib() -> u64 {
-    let (maps, mut is_packed) = (fs::read_to_string("/proc/self/smaps").unwrap(), false);
-    let sizes =
-        maps.lines().filter_map(|line| match line.split_whitespace().collect::<Vec<_>>()[..] {
-            ["Rss:", size, _] if is_packed => size.parse::<u64>().ok(),
-            [range, access, _, _, _, ref path @ ..] if range.contains('-') => {
-                is_packed = access.contains('x') && path.is_empty();
-                assert!(!is_packed || !access.contains('w'), "code is writable: {line}");
-                None
-            }
-            _ => None,
-        });
-    sizes.sum()
-}

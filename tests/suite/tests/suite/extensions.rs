@@ -5,10 +5,9 @@ use std::time::Duration;
 use splinter_artifact::{Artifact, Manifest};
 use splinter_client::control::Command;
 use splinter_client::{ErrorKind, Placement, Replace};
-use splinter_sandbox::Library;
 use splinter_suite::{
-    Admin, FIRST_EDITION, LiveServer, PROBE, ROGUE, SECOND_EDITION, expect_error, in_own_process,
-    mapped_libraries, packed_code_kib, wait_until,
+    Admin, FIRST_EDITION, LiveServer, PROBE, SECOND_EDITION, expect_error, in_own_process,
+    mapped_libraries, wait_until,
 };
 use splinter_wire::Rights;
 
@@ -76,56 +75,14 @@ fn thousands_of_extensions_are_loaded_and_then_unloaded() {
         };
         let clients: Vec<_> = (0..TENANTS).map(fill).collect();
         // The one more is the probe.
-        assert_eq!(Library::count(), TENANTS * TENANT_EXTENSIONS_MAX + 1);
-        let (packed, packed_kib) = (Library::count() - mapped_libraries(), packed_code_kib());
-        assert!(packed > 1900 && packed_kib > 8 * packed as u64, "{packed} in {packed_kib} KiB");
+        assert_eq!(mapped_libraries(), TENANTS * TENANT_EXTENSIONS_MAX + 1);
         numbers(0).for_each(|number| drop(clients[0].command(remove(number)).unwrap()));
-        wait_until(|| Library::count() == (TENANTS - 1) * TENANT_EXTENSIONS_MAX + 1);
-        // What comes next fills the gaps.
-        numbers(0).for_each(|it| _ = clients[0].install(&numbered(it), Replace::Never).unwrap());
-        assert!(packed_code_kib() <= packed_kib + 2048);
-        numbers(0).for_each(|number| drop(clients[0].command(remove(number)).unwrap()));
+        wait_until(|| mapped_libraries() == (TENANTS - 1) * TENANT_EXTENSIONS_MAX + 1);
         for tenant in 1..TENANTS {
             live.client.command(Command::RemoveTenant { name: name(tenant), force: true }).unwrap();
         }
-        wait_until(|| (Library::count(), mapped_libraries(), packed_code_kib()) == (1, 1, 0));
+        wait_until(|| mapped_libraries() == 1);
     });
-}
-
-#[test]
-fn a_packed_library_answers_fails_and_is_stopped_like_any_other() {
-    in_own_process(
-        "extensions::a_packed_library_answers_fails_and_is_stopped_like_any_other",
-        || {
-            let live = LiveServer::new(&[("max-cpu-ms", "30")]);
-            let client = live.client.with_placement(Placement::Server);
-            let endings = |[probe, rogue]: [&str; 2]| {
-                client.install(&renamed(PROBE, probe), Replace::Never).unwrap();
-                client.install(&renamed(ROGUE, rogue), Replace::Never).unwrap();
-                let sum = client.invoke::<i64>(&format!("{probe}.add"), (probe, 7, 100));
-                let faults = [
-                    "spin_forever",
-                    "get_forever",
-                    "recurse_forever",
-                    "allocate_forever",
-                    "give_up",
-                ];
-                let faults = faults.map(|name| client.invoke::<()>(&format!("{rogue}.{name}"), 0));
-                let failures = [true, false]
-                    .map(|panics| client.invoke::<()>(&format!("{probe}.write_and_fail"), panics));
-                let errors = faults
-                    .into_iter()
-                    .chain(failures)
-                    .map(|ending| ending.unwrap_err().to_string());
-                (sum, errors.map(|it| it.replace(probe, "").replace(rogue, "")).collect::<Vec<_>>())
-            };
-            let loaded = endings(["probe1", "rogue1"]);
-            (0..100).for_each(|it| _ = client.install(&numbered(it), Replace::Never).unwrap());
-            let mapped = mapped_libraries();
-            assert_eq!(endings(["probe2", "rogue2"]), loaded);
-            assert_eq!((mapped_libraries(), loaded.0), (mapped, Ok(7)));
-        },
-    );
 }
 
 #[test]
