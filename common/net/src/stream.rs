@@ -208,7 +208,7 @@ impl Stream {
     }
 
     /// The size of the frames that have yet to be sent, either way.
-    #[inline]
+    #[inline(always)]
     pub fn unsent_bytes(&self) -> usize {
         self.outbox.pending().len()
             + self.kept.unsent_bytes

@@ -115,16 +115,18 @@ impl<'a> Batch<'a> {
                 Some((last_id, session)) if last_id == id => session,
                 _ => last.insert((id, sessions.get(id))).1,
             };
-            let prepared = match (session, envelope.kind) {
-                (None, _) => None,
-                (Some(session), Get::KIND) => self.prepare_get(session, &envelope),
-                (Some(session), Invoke::KIND) => self.prepare_invoke(session, &envelope, thread),
-                (Some(session), _) => {
-                    self.prepare_other(session, envelope, private, thread).map(|()| Prepared::Call)
-                }
-            };
-            let prepared = prepared.unwrap_or(Prepared::Nothing);
-            self.items.push(Item { envelope, after: position, session, prepared });
+            let item = |prepared| Item { envelope, after: position, session, prepared };
+            if let (Some(session), Get::KIND) = (session, envelope.kind)
+                && let Some(get) = self.prepare_get(session, &envelope)
+            {
+                self.items.push(item(get));
+            } else {
+                let call = session.and_then(|session| match envelope.kind {
+                    Invoke::KIND => self.prepare_invoke(session, &envelope, thread),
+                    _ => self.prepare_other(session, envelope, private, thread),
+                });
+                self.items.push(item(call.map_or(Prepared::Nothing, |()| Prepared::Call)));
+            }
             if let Some(arrived) = self.items.len().checked_sub(LAG + 1) {
                 self.items[arrived].advance();
             }
@@ -150,19 +152,19 @@ impl<'a> Batch<'a> {
     }
 
     /// A call that is being retried or explained is left to go the long way.
-    #[inline(always)]
+    #[inline(never)]
     fn prepare_invoke(
         &mut self,
         session: &'a Session,
         envelope: &Envelope<'a>,
         thread: &ThreadState,
-    ) -> Option<Prepared<'a>> {
+    ) -> Option<()> {
         let (Invoke { placement: asked, function, arguments }, hints) = envelope.decode().ok()?;
         (self.has_room && hints.aborts == 0 && !hints.explain && !hints.trace).then_some(())?;
         let binding = session.bound(function)?;
         let taken = Taken { binding, route: envelope.route, asked, age_ns: hints.age_ns };
         self.add_call(session, taken, Arguments::Sent(arguments), thread);
-        Some(Prepared::Call)
+        Some(())
     }
 
     /// Passes if the request is now a prepared call.

@@ -216,15 +216,18 @@ impl Intake {
     ) -> Result<(), Stop> {
         let to = reading.recipient(&item.envelope)?;
         let Item { envelope, session, prepared, after } = item;
-        let served = match (*session, prepared) {
-            (Some(session), Prepared::Get(get, probe)) => {
-                operations::finish_get(reading.io, session, to, *get, probe, reading.guard)
-            }
-            (_, Prepared::Call) if reading.is_overdue() => return Err(Stop::Later),
-            (Some(session), Prepared::Call) => reading.call(session, to, calls),
-            (session, _) => {
-                let request = Incoming { sessions, session, to, envelope, turn: None };
-                self.dispatch(request, reading.io, &mut reading.scheduler.flows, reading.guard)
+        let served = if let (Some(session), Prepared::Get(get, probe)) = (session, prepared) {
+            operations::finish_get(reading.io, session, to, *get, probe, reading.guard)
+        } else {
+            // This is only so that the compiler inlines all of a get. The rest is never inlined.
+            std::hint::cold_path();
+            match (*session, prepared) {
+                (_, Prepared::Call) if reading.is_overdue() => return Err(Stop::Later),
+                (Some(session), Prepared::Call) => reading.call(session, to, calls),
+                (session, _) => {
+                    let request = Incoming { sessions, session, to, envelope, turn: None };
+                    self.dispatch(request, reading.io, &mut reading.scheduler.flows, reading.guard)
+                }
             }
         };
         if let Err(unanswered) = served {
