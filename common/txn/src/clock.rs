@@ -159,12 +159,14 @@ impl Clock {
         }
     }
 
-    /// Lets virtual time pass for chores that have been done. Real time has passed by itself.
+    /// Lets virtual time pass for chores that have been done, and returns how much. Real time has
+    /// passed by itself.
     #[inline]
-    pub fn charge(&self, chore: ChargedWork, count: usize) {
-        if let Source::Virtual(time) = &self.0 {
-            time.advance(time.chore_ns[chore as usize].load(Relaxed) * count as u64);
-        }
+    pub fn charge(&self, chore: ChargedWork, count: usize) -> u64 {
+        let Source::Virtual(time) = &self.0 else { return 0 };
+        let time_ns = time.chore_ns[chore as usize].load(Relaxed) * count as u64;
+        time.advance(time_ns);
+        time_ns
     }
 
     /// The time at a function's checkpoint, which is where virtual time charges for compute.

@@ -71,6 +71,13 @@ fn both_policies_keep_up_with_clients_on_calls_of_a_few_microseconds() {
 }
 
 #[test]
+fn auto_keeps_calls_that_only_read_since_their_lookups_are_not_compute() {
+    let outcomes = [(2, 0), (2, 500), (3, 500)]
+        .map(|(reads, compute_ns)| simulate(point("auto", reads, compute_ns)));
+    assert_eq!(outcomes.map(|outcome| outcome.on_client), [0; 3]);
+}
+
+#[test]
 fn asfp_pushes_back_at_the_first_offer_to_yield_past_the_threshold() {
     let Costs { request_ns, invocation_ns, .. } = Costs::PAPER;
     for reads in [2, 3, 4] {

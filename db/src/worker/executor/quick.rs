@@ -93,13 +93,12 @@ impl Executor {
 
         let (began_ns, usual_ns) = (thread.now_ns, profile.compute_ns.get());
         let slice_ns = first_slice_ns(binding, usual_ns, false, thread);
-        let (store, now_ms, clock) = (&binding.tenant().store, thread.store.now_ms, &thread.clock);
+        let (store, now_ms) = (&binding.tenant().store, thread.store.now_ms);
         let read = &mut |accesses: &AccessSet, number: usize| {
             let entry = &accesses.entries()[number];
             let table = || accesses.table_name(entry.table);
             let probe = prefetched.iter().find_map(|it| it.probe_for(table, entry.hash))?;
             let found = store.peek(probe, accesses.key(entry), now_ms)?;
-            clock.charge(ChargedWork::Lookup, 1);
             Some(match found {
                 // SAFETY: the caller's promise.
                 Found::Present(record) => unsafe { probe.lend(record) },
@@ -109,8 +108,11 @@ impl Executor {
         let (library, rules) = (&binding.extension.library, &self.runner.rules);
         let step = call.resume_with(Some(read), library, rules, slice_ns, &mut thread.now_ns);
         let time_ns = thread.now_ns.saturating_sub(began_ns);
-        flows.charge_later(flow, time_ns);
-        self.quick_ns += time_ns;
+        // Virtual time charges for the lookups here, since they are neither compute nor part of I.
+        let lookups_ns = thread.clock.charge(ChargedWork::Lookup, call.accesses().read_count());
+        thread.now_ns += lookups_ns;
+        flows.charge_later(flow, time_ns + lookups_ns);
+        self.quick_ns += time_ns + lookups_ns;
 
         let is_usual =
             time_ns < FIRST_SLICE_MIN_NS.max(2 * usual_ns).min(thread.node.tuning.slow_call_ns());
