@@ -105,9 +105,9 @@ define() {
 
 value_of_round() { printf 'round%095d' "$1"; }
 
-# Prints a server's figure in a round. redis-benchmark fails at the first error reply.
-measure() {
-    local server=$1 round=$2 key=key:__rand_int__ words
+# Sets `words` to the row's command for a server, a round and a key.
+compose() {
+    local server=$1 round=$2 key=$3
     case $row in
     get | incr) words=("$row" "$key") ;;
     set | growth) words=(SET "$key" "$(value_of_round "$round")") ;;
@@ -116,6 +116,12 @@ measure() {
         ((server > 0)) || words=(FCALL kv.increment 2 default "$key" 1)
         ;;
     esac
+}
+
+# Prints a server's figure in a round. redis-benchmark fails at the first error reply.
+measure() {
+    local server=$1 round=$2
+    compose "$server" "$round" key:__rand_int__
     kill -CONT "${pids[server]}"
     taskset -c 1 redis-benchmark -p "${ports[server]}" -n "$requests" -P "$depth" -r "$range" \
         --seed "$((round + 1))" --csv "${words[@]}" | tail -n 1 | cut -d , -f "$column" | tr -d '"'
@@ -123,6 +129,7 @@ measure() {
 }
 
 # Reads every record back. All servers were sent the same keys, so they must also agree.
+# redis-benchmark reads no results, so a pipeline of the row's commands must then get the same ones.
 audit() {
     for server in "${!programs[@]}"; do
         kill -CONT "${pids[server]}"
@@ -132,6 +139,11 @@ audit() {
             "$check" "$scratch/held$server" || fail "$row: ${programs[server]} holds wrong data"
         cmp -s "$scratch/held0" "$scratch/held$server" ||
             fail "$row: $splinter and ${programs[server]} hold different data"
+        head -n 48 "$scratch/keys" | sed p | while read -r key; do
+            compose "$server" "$1" "$key" && echo "${words[*]}"
+        done | pipeline "$server" >"$scratch/replies$server"
+        cmp -s "$scratch/replies0" "$scratch/replies$server" ||
+            fail "$row: $splinter and ${programs[server]} give different replies"
     done
 }
 

@@ -47,28 +47,23 @@ pub(super) fn count_call(thread: &ThreadState, task: &Task, records: u64, is_err
 
 /// What a quick call took.
 pub(super) struct QuickTimes {
-    /// It may include the ending of the call before it.
-    pub(super) running_ns: u64,
+    pub(super) compute_ns: u64,
     /// Since it arrived.
     pub(super) total_ns: u64,
     pub(super) client_ns: u64,
 }
 
-/// Counts a quick call that has ended at one go. Its compute is taken to be the usual, if it can be.
+/// Counts a quick call that has ended at one go.
 #[inline(always)]
 pub(super) fn count_quick_call(
     thread: &ThreadState,
     binding: &Binding,
-    QuickTimes { running_ns, total_ns, client_ns }: QuickTimes,
+    QuickTimes { compute_ns, total_ns, client_ns }: QuickTimes,
     records: u64,
     is_error: bool,
 ) {
     let profile = binding.profile(thread.index);
-    let compute_ns = profile.compute_ns.get().min(running_ns);
-    // Every long call counts towards the mean, so the short ones must all bring it down again.
-    if 2 * running_ns < profile.compute_ns.get() {
-        profile.compute_ns.blend(running_ns);
-    }
+    profile.compute_ns.blend(compute_ns);
     profile.errors.add(is_error.into());
     profile.on_server.add(1);
     profile.records.add(records);

@@ -22,7 +22,7 @@ use crate::worker::taken::Taken;
 use crate::worker::thread::ThreadState;
 
 /// One in this many calls of a quick function becomes a task in any case. Only those are timed apart
-/// from their neighbours, and teach the function's profile.
+/// from their neighbours, and measure I.
 const SAMPLING_INTERVAL: u64 = 16;
 
 /// Committing and answering a call with more bytes than this takes long enough to be timed.
@@ -128,7 +128,11 @@ impl Executor {
                 if ending == Ending::Answered {
                     let (total_ns, client_ns) =
                         (io.thread.now_ns.saturating_sub(arrived_ns), taken.client_ns());
-                    let times = QuickTimes { running_ns: time_ns, total_ns, client_ns };
+                    // Its time may include the ending of the call before it.
+                    let is_shared = since_clock == SinceClock::Ending;
+                    let ending_ns = if is_shared { io.thread.invocation_cost.ns() } else { 0 };
+                    let compute_ns = time_ns - ending_ns.min(time_ns / 2);
+                    let times = QuickTimes { compute_ns, total_ns, client_ns };
                     count_quick_call(&io.thread, binding, times, records, is_error);
                 }
                 self.runner.recycle_call(call);

@@ -1,5 +1,6 @@
 //! One server with one data set: loading it, timing it, and checking what it then holds.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -102,6 +103,7 @@ impl Contender {
             let mut clients = loads.iter().enumerate().map(connect).collect::<Result<Vec<_>>>()?;
             let (origin, mut heard_ns, mut is_busy) = (Instant::now(), 0, true);
             while std::mem::take(&mut is_busy) {
+                ensure!(!crate::IS_INTERRUPTED.load(Relaxed), "interrupted");
                 for (number, client) in clients.iter_mut().enumerate() {
                     let now_ns = nanoseconds(origin.elapsed());
                     let is_heard = now_ns < heard_ns + nanoseconds(SILENCE_MAX);

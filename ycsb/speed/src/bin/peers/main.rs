@@ -17,10 +17,13 @@ mod socket;
 mod usage;
 
 use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
+use signal_hook::consts::{SIGINT, SIGTERM};
 use splinter_speed::data::{Data, KEYS_MAX};
 use splinter_workloads::cores::{self, CoreSet, Division};
 
@@ -34,6 +37,9 @@ use self::server::{Kind, Program, Server, Setup};
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 const BURN: Duration = Duration::from_micros(200);
+
+/// A signal ends the run with an error, so that the servers' scratch folders are removed.
+static IS_INTERRUPTED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
 /// Measures a build of Splinter beside other servers, each on the same core with the same data.
 #[derive(Parser)]
@@ -71,6 +77,9 @@ struct Options {
 
 fn main() -> Result<()> {
     let options = Options::parse();
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, IS_INTERRUPTED.clone())?;
+    }
     let paths = [&options.splinter].into_iter().chain(&options.peers);
     let programs = paths.map(|path| Program::new(path)).collect::<Result<Vec<_>>>()?;
     ensure!(programs[0].kind == Kind::Splinter, "the first server must be splinter");

@@ -98,6 +98,8 @@ impl Program {
         fs::set_permissions(&module, PermissionsExt::from_mode(0o755))?;
         command.args(["--bind", "127.0.0.1", "--port", &address.port().to_string(), "--save", ""]);
         command.arg("--dir").arg(folder).arg("--loadmodule").arg(module);
+        // A rewrite of the log would share the core in some windows and not in others.
+        command.args(["--auto-aof-rewrite-percentage", "0"]);
         command.args([
             "--appendfsync",
             "always",

@@ -48,17 +48,15 @@ impl Usage {
     }
 }
 
-/// The CPU time of all its threads, and of its children that have ended.
+/// The CPU time of all its threads.
 fn cpu_ns(process: u32) -> Result<[u64; 2]> {
     let stat = fs::read_to_string(format!("/proc/{process}/stat"))?;
     let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace();
-    let ticks = fields.skip(11).take(4).map(str::parse).collect::<Result<Vec<u64>, _>>()?;
-    let &[user, system, children_user, children_system] =
-        ticks.first_chunk().context("the kernel gives no CPU times")?;
+    let ticks = fields.skip(11).take(2).map(str::parse).collect::<Result<Vec<u64>, _>>()?;
+    let ticks: &[u64; 2] = ticks.first_chunk().context("the kernel gives no CPU times")?;
     // SAFETY: it only asks.
     let per_second = unsafe { libc::sysconf(libc::_SC_CLK_TCK) };
     ensure!(per_second > 0, "the kernel does not say how long a tick is");
-    let ticks = [user + children_user, system + children_system];
     Ok(ticks.map(|ticks| ticks * 1_000_000_000 / per_second as u64))
 }
 
