@@ -1,7 +1,7 @@
 //! Compiles the bundled extensions with the trusted compiler.
 
 fn main() {
-    for name in ["aggregate", "bank", "chase", "kv", "tree"] {
+    for name in ["aggregate", "bank", "chase", "kv", "leaderboard", "tree"] {
         splinter_build::embed(format!("functions/{name}.rs"));
     }
 }

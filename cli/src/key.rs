@@ -1,4 +1,4 @@
-//! Keys as they are typed and shown: text, hexadecimal, or the integers that functions use.
+//! Keys as they are typed and shown: text, hexadecimal, or the integers and tuples that functions use.
 
 use std::ffi::OsStr;
 
@@ -7,12 +7,14 @@ use serde::Serialize;
 use splinter_console::Usage;
 use splinter_console::text::{JsonBytes, escaped};
 
+use crate::tuple::{self, Tuple};
+
 /// How a key is written. An integer is stored big-endian at its own width.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub(crate) enum KeyType {
-    #[default]
     Text,
     Hex,
+    Tuple,
     U8,
     U16,
     U32,
@@ -33,7 +35,8 @@ pub(crate) enum ShownKey<'a> {
     Hex(String),
     Unsigned(u128),
     Signed(i128),
-    /// It has not the width of the integer that was asked for.
+    Tuple(Tuple<'a>),
+    /// It is not the integer or the tuple that was asked for.
     Misfit(JsonBytes<'a>),
 }
 
@@ -51,6 +54,7 @@ impl KeyType {
         let key = match self {
             Self::Text => Ok(typed.as_encoded_bytes().into()),
             Self::Hex => hex::decode(&*text).map_err(|_| "pairs of hexadecimal digits".into()),
+            Self::Tuple => tuple::parse(&text).ok_or(r#"a tuple such as ("chess", 1500)"#.into()),
             Self::U8 => integer!(u8),
             Self::U16 => integer!(u16),
             Self::U32 => integer!(u32),
@@ -77,6 +81,7 @@ impl KeyType {
         match self {
             Self::Text => ShownKey::Bytes(JsonBytes(key)),
             Self::Hex => ShownKey::Hex(hex::encode(key)),
+            Self::Tuple => Tuple::of(key).map_or(ShownKey::Misfit(JsonBytes(key)), ShownKey::Tuple),
             Self::U8 => integer!(Unsigned, u8),
             Self::U16 => integer!(Unsigned, u16),
             Self::U32 => integer!(Unsigned, u32),
@@ -98,6 +103,7 @@ impl std::fmt::Display for ShownKey<'_> {
             Self::Hex(digits) => formatter.write_str(digits),
             Self::Unsigned(number) => number.fmt(formatter),
             Self::Signed(number) => number.fmt(formatter),
+            Self::Tuple(tuple) => tuple.fmt(formatter),
             // The quotes tell the text `"7"` from the integer 7.
             Self::Misfit(key) => write!(formatter, "\"{}\"", escaped(key.0)),
         }

@@ -15,13 +15,16 @@ mod ml;
 mod plot;
 mod records;
 mod repair;
+mod scan;
 mod serve;
 mod stats;
+mod table;
 mod tao;
 mod tenant;
 mod tls;
 mod token;
 mod top;
+mod tuple;
 
 use std::env;
 use std::ffi::OsString;
@@ -54,8 +57,11 @@ enum Command {
     Put(records::PutArgs),
     /// Remove a key
     Del(records::RecordArgs),
-    /// Print a table's records in no order: one a line, with a tab between key and value
-    Scan(records::ScanArgs),
+    /// Print a table's records, one a line with a tab between key and value; an ordered table's in order
+    Scan(scan::ScanArgs),
+    /// List, order and drop tables
+    #[command(subcommand)]
+    Table(table::TableCommand),
     /// Call a function
     Invoke(invoke::InvokeArgs),
     /// Start, build, install, list and remove extensions
@@ -166,7 +172,8 @@ fn run(common: &Common, command: Command) -> Result<ExitCode> {
         Command::Get(args) => records::get(common, &args)?,
         Command::Put(args) => records::put(common, args)?,
         Command::Del(args) => records::del(common, &args)?,
-        Command::Scan(args) => records::scan(common, &args)?,
+        Command::Scan(args) => scan::run(common, &args)?,
+        Command::Table(command) => table::run(common, command)?,
         Command::Invoke(args) => invoke::run(common, &args)?,
         Command::Ext(command) => ext::run(common, command)?,
         Command::Tenant(command) => tenant::run(common, command)?,

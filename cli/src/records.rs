@@ -1,22 +1,22 @@
-//! The plain operations: `ping`, `get`, `put`, `del` and `scan`.
+//! The plain operations: `ping`, `get`, `put` and `del`.
 
 use std::ffi::OsString;
-use std::io::{self, BufWriter, Read, Write};
+use std::io::{self, Read};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
 use pollster::block_on;
-use serde::Serialize;
 use serde_json::json;
-use splinter_client::blocking;
+use splinter_client::Client;
 use splinter_console::Usage;
 use splinter_console::control::not_found;
-use splinter_console::text::{JsonBytes, escaped, printable};
+use splinter_console::text::{JsonBytes, printable};
 use splinter_console::{Common, output};
 use splinter_wire::Limit;
 
-use crate::key::{KeyType, ShownKey};
+use crate::key::KeyType;
+use crate::{table, tuple};
 
 /// Names one record.
 #[derive(Args)]
@@ -26,14 +26,23 @@ pub(crate) struct RecordArgs {
     /// The key
     #[arg(allow_negative_numbers = true)]
     key: OsString,
-    /// How KEY is written; functions store an integer big-endian, at its own width
-    #[arg(long, value_enum, default_value_t, value_name = "TYPE")]
-    key_type: KeyType,
+    /// How KEY is written; functions store a lone integer big-endian, at its own width [default: a
+    /// tuple if it is written as one and the table is ordered, and otherwise text]
+    #[arg(long, value_enum, value_name = "TYPE")]
+    key_type: Option<KeyType>,
 }
 
 impl RecordArgs {
-    fn key(&self) -> Result<Vec<u8>, Usage> {
-        self.key_type.parse(&self.key)
+    /// Reads the key, and connects.
+    fn open(&self, common: &Common) -> Result<(Client, Vec<u8>)> {
+        let key = self.key_type.unwrap_or(KeyType::Text).parse(&self.key)?;
+        let client = common.connect()?;
+        match self.key.to_str().filter(|_| self.key_type.is_none()).and_then(tuple::parse) {
+            Some(tuple) if table::is_ordered(&client.clone().into(), &self.table)? => {
+                Ok((client, tuple))
+            }
+            _ => Ok((client, key)),
+        }
     }
 
     fn absent(&self) -> anyhow::Error {
@@ -53,18 +62,6 @@ pub(crate) struct PutArgs {
     ttl: Option<Duration>,
 }
 
-#[derive(Args)]
-pub(crate) struct ScanArgs {
-    /// The table
-    table: String,
-    /// How to show the keys; functions store an integer big-endian, at its own width
-    #[arg(long, value_enum, default_value_t, value_name = "TYPE")]
-    key_type: KeyType,
-    /// Stop after this many records
-    #[arg(long, value_name = "N")]
-    limit: Option<usize>,
-}
-
 pub(crate) fn ping(common: &Common) -> Result<()> {
     let client = common.connect_to_either()?;
     let start = Instant::now();
@@ -79,8 +76,8 @@ pub(crate) fn ping(common: &Common) -> Result<()> {
 }
 
 pub(crate) fn get(common: &Common, record: &RecordArgs) -> Result<()> {
-    let key = record.key()?;
-    let value = block_on(common.connect()?.get(&record.table, key))?;
+    let (client, key) = record.open(common)?;
+    let value = block_on(client.get(&record.table, key))?;
     let value = value.ok_or_else(|| record.absent())?;
     if common.json {
         output::json(&json!({ "value": JsonBytes(&value) }))?;
@@ -91,9 +88,8 @@ pub(crate) fn get(common: &Common, record: &RecordArgs) -> Result<()> {
 }
 
 pub(crate) fn put(common: &Common, PutArgs { record, value, ttl }: PutArgs) -> Result<()> {
-    let key = record.key()?;
     let value = if value == "-" { read_input()? } else { value.into_encoded_bytes() };
-    let client = common.connect()?;
+    let (client, key) = record.open(common)?;
     match ttl {
         Some(ttl) => block_on(client.put_for(&record.table, key, &value, ttl))?,
         None => block_on(client.put(&record.table, key, &value))?,
@@ -105,46 +101,14 @@ pub(crate) fn put(common: &Common, PutArgs { record, value, ttl }: PutArgs) -> R
 }
 
 pub(crate) fn del(common: &Common, record: &RecordArgs) -> Result<()> {
-    let key = record.key()?;
-    if !block_on(common.connect()?.delete(&record.table, key))? {
+    let (client, key) = record.open(common)?;
+    if !block_on(client.delete(&record.table, key))? {
         return Err(record.absent());
     }
     if common.json {
         output::json(&json!({ "deleted": true }))?;
     }
     Ok(())
-}
-
-pub(crate) fn scan(common: &Common, args: &ScanArgs) -> Result<()> {
-    let client = blocking::Client::from(common.connect()?);
-    let records = client.scan(&args.table).take(args.limit.unwrap_or(usize::MAX));
-    if common.json {
-        // A scan that fails half way must not leave half an object before the error's.
-        let records: Vec<_> = records.collect::<Result<_, _>>()?;
-        return Ok(print_as_json(&records, args.key_type)?);
-    }
-    let mut out = BufWriter::new(io::stdout().lock());
-    for record in records {
-        let (key, value) = record?;
-        writeln!(out, "{}\t{}", args.key_type.show(&key), escaped(value))?;
-    }
-    Ok(out.flush()?)
-}
-
-fn print_as_json(records: &[(Vec<u8>, Vec<u8>)], key_type: KeyType) -> io::Result<()> {
-    #[derive(Serialize)]
-    struct Record<'a> {
-        key: ShownKey<'a>,
-        value: JsonBytes<'a>,
-    }
-    #[derive(Serialize)]
-    struct Scanned<'a> {
-        records: Vec<Record<'a>>,
-    }
-    let records = records
-        .iter()
-        .map(|(key, value)| Record { key: key_type.show(key), value: JsonBytes(value) });
-    output::json(&Scanned { records: records.collect() })
 }
 
 /// Reads standard input, but no further than it takes for any server to refuse the value.

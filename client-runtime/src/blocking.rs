@@ -6,7 +6,7 @@ use pollster::block_on;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Key, Placement, Replace, Report, Result};
+use crate::{Key, Placement, Replace, Report, Result, Row, TableInfo};
 
 /// The blocking twin of [`crate::Client`], which documents each operation.
 ///
@@ -128,8 +128,70 @@ impl Client {
         })
     }
 
+    /// All of an ordered table, to be narrowed and then read.
+    pub fn range(&self, table: &str) -> Range {
+        let crate::Range { client, table, selection } = self.0.range(table);
+        Range { client, table, selection }
+    }
+
+    /// The tenant's tables, by name.
+    pub fn tables(&self) -> Result<Vec<TableInfo>> {
+        block_on(self.0.tables())
+    }
+
+    /// Makes a table ordered, and waits until its records are indexed.
+    pub fn order_table(&self, table: &str) -> Result<()> {
+        block_on(self.0.order_table(table))
+    }
+
+    /// Removes a table, and returns how many records it had. Without `force` it must have none.
+    pub fn drop_table(&self, table: &str, force: bool) -> Result<u64> {
+        block_on(self.0.drop_table(table, force))
+    }
+
     /// Installs a compiled extension, and tells whether that changed anything.
     pub fn install(&self, artifact: &[u8], replace: Replace) -> Result<bool> {
         block_on(self.0.install(artifact, replace))
+    }
+}
+
+/// The blocking twin of [`crate::Range`].
+#[derive(Clone, Debug)]
+#[must_use = "nothing is read until `rows`, `first`, `count` or `scan` is called"]
+pub struct Range {
+    client: crate::Client,
+    table: String,
+    selection: splinter_api::selection::Selection,
+}
+
+impl Range {
+    splinter_api::range_methods!();
+
+    /// Its rows, all as of one instant.
+    pub fn rows(self) -> Result<Vec<Row>> {
+        block_on(self.into_async().into_future())
+    }
+
+    /// Its first row, if it has one.
+    pub fn first(self) -> Result<Option<Row>> {
+        block_on(self.into_async().first())
+    }
+
+    /// How many rows it has.
+    pub fn count(self) -> Result<u64> {
+        block_on(self.into_async().count())
+    }
+
+    /// Its rows, read a page at a time. The iterator ends after an error.
+    pub fn scan(self) -> impl Iterator<Item = Result<Row>> {
+        let mut scan = Some(self.into_async().scan());
+        std::iter::from_fn(move || {
+            block_on(scan.as_mut()?.next()).inspect_err(|_| scan = None).transpose()
+        })
+    }
+
+    fn into_async(self) -> crate::Range {
+        let Self { client, table, selection } = self;
+        crate::Range { client, table, selection }
     }
 }

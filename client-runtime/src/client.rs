@@ -7,7 +7,9 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use splinter_api::{Key, codec};
 use splinter_wire::control::{Answer, Command};
-use splinter_wire::request::{self, Address, Change, Get, MultiGet, Ping, Write};
+use splinter_wire::request::{
+    self, Address, Change, DropTable, Get, MultiGet, OrderTable, Ping, Write,
+};
 use splinter_wire::{ErrorKind, Items, Placement, SessionId};
 
 use crate::addresses::Addresses;
@@ -15,10 +17,10 @@ use crate::core::SubmitOptions;
 use crate::outcome::{Output, Pair};
 use crate::requests::{ControlRequest, Plain, write_one};
 use crate::threads::{Awaited, Driver};
-use crate::{Builder, Error, Replace, Report, Result};
+use crate::{Builder, Error, Range, Replace, Report, Result, Selection, TableInfo};
 
-/// A server's first compilation also builds its toolkit.
-const INSTALL_TIMEOUT: Duration = Duration::from_secs(300);
+/// For installing, since a server's first compilation also builds its toolkit, and for indexing.
+const LONG_TIMEOUT: Duration = Duration::from_secs(300);
 
 /// An open session, which closes when its last handle goes.
 struct Session {
@@ -250,6 +252,33 @@ impl Client {
         }
     }
 
+    /// All of an ordered table, to be narrowed and then awaited.
+    pub fn range(&self, table: &str) -> Range {
+        Range { client: self.clone(), table: table.into(), selection: Selection::ALL.selection }
+    }
+
+    /// The tenant's tables, by name.
+    pub async fn tables(&self) -> Result<Vec<TableInfo>> {
+        match self.control(&Command::Stats, &[]).await? {
+            Answer::Stats(stats) => Ok(stats.tables),
+            _ => Err(Error::unexpected_reply()),
+        }
+    }
+
+    /// Makes a table ordered, whether or not it exists, and waits until its records are indexed.
+    ///
+    /// The table is served meanwhile, except that ranges wait. The indexing goes on after a timeout.
+    pub async fn order_table(&self, table: &str) -> Result<()> {
+        let client = self.with_timeout(self.options.timeout.unwrap_or(LONG_TIMEOUT));
+        done(client.request(&OrderTable { table: table.as_bytes() })).await.map(drop)
+    }
+
+    /// Removes a table of either kind at one instant, and returns how many records it had. Without
+    /// `force` it must have none.
+    pub async fn drop_table(&self, table: &str, force: bool) -> Result<u64> {
+        done(self.request(&DropTable { table: table.as_bytes(), force })).await
+    }
+
     /// Installs an extension that `splinter-build` compiled, and tells whether that changed
     /// anything.
     ///
@@ -276,7 +305,7 @@ impl Client {
         attachment: &[u8],
     ) -> Result<(Answer, Vec<u8>)> {
         let client = match (command, self.options.timeout) {
-            (Command::Install { .. }, None) => &self.with_timeout(INSTALL_TIMEOUT),
+            (Command::Install { .. }, None) => &self.with_timeout(LONG_TIMEOUT),
             _ => self,
         };
         match client.request(&ControlRequest::new(command, attachment)).end().await.0? {
@@ -285,7 +314,7 @@ impl Client {
         }
     }
 
-    fn request(&self, message: &impl Plain) -> Awaited<'_> {
+    pub(crate) fn request(&self, message: &impl Plain) -> Awaited<'_> {
         self.session.driver.begin(|core, tag| core.request(self.options, message, tag))
     }
 }

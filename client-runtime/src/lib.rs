@@ -36,6 +36,7 @@ mod dialer;
 mod error;
 mod outcome;
 mod polled;
+mod range;
 mod requests;
 mod threads;
 
@@ -44,9 +45,10 @@ pub use client::{Client, Scan};
 pub use error::{Error, Result};
 pub use outcome::{Completion, Place, Report};
 pub use polled::{Polled, Session};
-pub use splinter_api::Key;
+pub use range::{Range, RangeScan, Row, Selection};
+pub use splinter_api::{FromKey, Key, KeyPart};
 pub use splinter_net::datagram::Datagrams;
 #[doc(hidden)]
 pub use splinter_wire::control;
-pub use splinter_wire::control::Replace;
+pub use splinter_wire::control::{Replace, TableStats as TableInfo};
 pub use splinter_wire::{ErrorKind, Placement};

@@ -41,10 +41,17 @@ pub struct Report {
 #[derive(Debug)]
 pub(crate) enum Output {
     Opened(SessionId),
-    Done { removed: u64 },
+    Done {
+        removed: u64,
+    },
     Value(Option<Vec<u8>>),
     Values(Vec<Option<Vec<u8>>>),
-    Page { next: Option<(u64, u64)>, pairs: Vec<Pair> },
+    Page {
+        next: Option<(u64, u64)>,
+        pairs: Vec<Pair>,
+    },
+    /// An encoded page of a range.
+    Rows(Vec<u8>),
     Returned(Bytes),
     Answer(Box<Answer>, Vec<u8>),
 }
@@ -95,6 +102,14 @@ impl<T> Completion<T> {
         match self.output()? {
             Output::Value(value) => Ok(value.as_deref()),
             _ => Err(Error::new(ErrorKind::BadResult, "the operation was not a get")),
+        }
+    }
+
+    /// The keys and values that a range had.
+    pub fn rows(&self) -> Result<impl ExactSizeIterator<Item = (&[u8], &[u8])>> {
+        match self.output()? {
+            Output::Rows(page) => Ok(crate::range::decode(page)?.rows),
+            _ => Err(Error::new(ErrorKind::BadResult, "the operation was not a range")),
         }
     }
 

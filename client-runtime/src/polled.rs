@@ -8,7 +8,7 @@ use splinter_api::{Key, codec};
 use splinter_net::{Carrier, Link};
 use splinter_txn::Clock;
 use splinter_wire::control::Decision;
-use splinter_wire::request::Get;
+use splinter_wire::request::{self, Get};
 use splinter_wire::{ErrorKind, Placement, SessionId};
 
 use crate::addresses::Addresses;
@@ -16,7 +16,7 @@ use crate::core::{Core, SubmitOptions};
 use crate::dialer::{SIBLINGS, Transport};
 use crate::outcome::Output;
 use crate::requests::write_one;
-use crate::{Builder, Completion, Error, Result};
+use crate::{Builder, Completion, Error, Result, Selection};
 
 /// How long one poll may run functions before it looks at the connection again.
 const COMPUTE_PER_POLL_NS: u64 = 50_000;
@@ -264,6 +264,27 @@ impl Polled {
         let this = self.chosen();
         let (tag, key) = (this.begin(tag), key.key_bytes());
         this.core.request(this.options, &Get { table: table.as_bytes(), key: key.as_ref() }, tag);
+    }
+
+    /// Submits a read of a range of an ordered table.
+    pub fn range(&mut self, tag: u64, table: &str, Selection { selection }: &Selection) {
+        let this = self.chosen();
+        let tag = this.begin(tag);
+        if let Err(error) = crate::range::check(selection) {
+            return this.core.refuse(tag, error);
+        }
+        this.arguments.clear();
+        selection.query.put(&mut this.arguments);
+        let range =
+            request::Range { table: table.as_bytes(), query: &this.arguments, is_paged: false };
+        this.core.request(this.options, &range, tag);
+    }
+
+    /// Submits [the ordering of a table](crate::Client::order_table).
+    pub fn order_table(&mut self, tag: u64, table: &str) {
+        let this = self.chosen();
+        let tag = this.begin(tag);
+        this.core.request(this.options, &request::OrderTable { table: table.as_bytes() }, tag);
     }
 
     /// Submits a put.

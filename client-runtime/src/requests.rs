@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use splinter_api::abi;
+use splinter_api::query::Query;
 use splinter_wire::control::Command;
-use splinter_wire::request::{Address, Change, Control, Get, MultiGet, Ping, Scan, Write};
+use splinter_wire::request::{
+    Address, Change, Control, DropTable, Get, MultiGet, OrderTable, Ping, Range, Scan, Write,
+};
 use splinter_wire::{Items, Limit, Limits, Message, Put};
 
 /// More than the bytes that a message spends on one key beside its table, key and value.
@@ -16,7 +19,7 @@ pub(crate) enum Effect {
     None,
     /// Records, and only once however often it is sent.
     Once,
-    /// The server's catalog, each time that it is sent.
+    /// The server's catalog or a table, each time that it is sent.
     Unrepeatable,
 }
 
@@ -35,6 +38,34 @@ pub(crate) trait Plain: Message {
 impl Plain for Ping {}
 
 impl Plain for Scan<'_> {
+    fn check(&self, limits: &Limits) -> Result<(), Limit> {
+        limits.check(Limit::TransactionBytes, self.table.len())
+    }
+}
+
+impl Plain for Range<'_> {
+    fn check(&self, limits: &Limits) -> Result<(), Limit> {
+        limits
+            .check(Limit::KeyBytes, Query::decode(self.query).map_or(0, |query| query.key_len()))?;
+        limits.check(Limit::TransactionBytes, self.table.len())
+    }
+}
+
+impl Plain for OrderTable<'_> {
+    fn effect(&self) -> Effect {
+        Effect::Once
+    }
+
+    fn check(&self, limits: &Limits) -> Result<(), Limit> {
+        limits.check(Limit::TransactionBytes, self.table.len())
+    }
+}
+
+impl Plain for DropTable<'_> {
+    fn effect(&self) -> Effect {
+        Effect::Unrepeatable
+    }
+
     fn check(&self, limits: &Limits) -> Result<(), Limit> {
         limits.check(Limit::TransactionBytes, self.table.len())
     }

@@ -4,6 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use splinter_api::abi::ORDERED_VERSION;
 use splinter_artifact::{Artifact, Manifest, Source};
 
 use crate::audit::{inputs, library, tokens};
@@ -97,7 +98,7 @@ impl Compiler {
         // Rustc sees its folder with links resolved, and only that spelling is remapped.
         let folder = &folder.path().canonicalize().doing("open", folder.path())?;
         let bubblewrap = bubblewrap.map(|it| it.showing(toolkit.folders()));
-        Build { source, toolkit, bubblewrap, limits: self.limits, folder }.run(&findings.malformed)
+        Build { source, toolkit, bubblewrap, limits: self.limits, folder }.run(&findings)
     }
 }
 
@@ -126,11 +127,11 @@ struct Build<'a> {
 }
 
 impl Build<'_> {
-    fn run(&self, malformed: &[String]) -> Result<Artifact, Error> {
+    fn run(&self, findings: &tokens::Findings) -> Result<Artifact, Error> {
         let Self { source, toolkit, .. } = self;
         // Rustc goes first, as it explains a mistake better than a parser can.
         self.compile_crate()?;
-        refuse(source, malformed)?;
+        refuse(source, &findings.malformed)?;
         let functions = interface::read(source, &toolkit.toolchain.cfg)?
             .map_err(|errors| rejected(source, diagnostics::list(&errors)))?;
         let mut numbered: Vec<_> = functions.iter().enumerate().collect();
@@ -141,7 +142,7 @@ impl Build<'_> {
             if numbered.len() < functions.len() { Some(self.link(&numbered)?.0) } else { None };
         let manifest = Manifest {
             name: source.name.clone(),
-            abi,
+            abi: if findings.may_order { abi.max(ORDERED_VERSION) } else { abi },
             target: toolkit.toolchain.target.clone(),
             rustc: toolkit.toolchain.release.clone(),
             functions: functions.into_iter().map(|function| function.signature).collect(),

@@ -9,10 +9,16 @@
 
 /// The newest version of this ABI. A host runs every version up to its own, and an artifact records
 /// the oldest that has all that its library uses.
-pub const VERSION: u32 = 2;
+pub const VERSION: u32 = 3;
 
-/// A section that a library has only if it calls a host function of version 2.
-pub const VERSION_2_SECTION: &str = ".splinter_abi_2";
+/// Versions, each with a section that a library has only if it calls a host function of that version.
+pub const VERSION_SECTIONS: [(u32, &str); 2] = [(3, ".splinter_abi_3"), (2, ".splinter_abi_2")];
+
+/// The version that came with ordered tables.
+pub const ORDERED_VERSION: u32 = 3;
+
+/// Since version 3. Set in the length of a table's name if the table must be ordered.
+pub const ORDERED: usize = 1 << (usize::BITS - 1);
 
 /// The one symbol that a guest exports, an [`Entry`].
 pub const ENTRY_SYMBOL: &str = "splinter_resume";
@@ -71,6 +77,13 @@ pub const ABSENT: u32 = 0;
 pub const PRESENT: u32 = 1;
 /// [`Host::get`]: this, or anything above it, is a handle for [`Host::redeem`].
 pub const FIRST_HANDLE: u32 = 2;
+
+/// What a call is told that takes a table with unordered records for an ordered one.
+pub fn unordered_message(table: &str) -> alloc::string::String {
+    alloc::format!(
+        "the table {table:?} has records and is not ordered; `splinter table order` makes it so"
+    )
+}
 
 /// A time to live that never ends.
 pub const FOREVER: u64 = u64::MAX;
@@ -143,4 +156,7 @@ pub struct Host {
     /// Since version 2. Buffers a write that keeps the key's expiry, and returns 1. If the call has
     /// neither read nor written the key, it writes nothing and returns 0.
     pub update: unsafe extern "C" fn(table: Range, key: Range, value: Range) -> u32,
+    /// Since version 3. Answers a [query](crate::query) with [`PRESENT`] and a page that shows the
+    /// call's own writes. With any other answer the guest should suspend, and then ask again.
+    pub range: unsafe extern "C" fn(table: Range, query: Range, page: *mut Range) -> u32,
 }

@@ -6,24 +6,41 @@ use core::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::{Key, ReadBuf, Result, WriteBuf, abi, backend, codec};
+use crate::key::check_sorts;
+use crate::selection::Selection;
+use crate::{Key, Range, ReadBuf, Result, WriteBuf, abi, backend, codec};
 
 /// How many keys a multiget asks for before it looks whether its slice is used up.
 const KEYS_PER_CHECKPOINT: usize = 128;
 
 /// The name of one of the tenant's tables. A table appears when it is first written.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Table<'a>(&'a str);
+pub struct Table<'a> {
+    name: &'a str,
+    is_ordered: bool,
+}
 
 impl<'a> Table<'a> {
-    /// Names a table, in a constant or at run time. A name has 1 to 255 bytes.
+    /// Names a table of either kind, in a constant or at run time. A name has 1 to 255 bytes.
     pub const fn new(name: &'a str) -> Self {
-        Self(name)
+        Self { name, is_ordered: false }
+    }
+
+    /// Names a table that keeps its keys in order, for [`Db::range`].
+    ///
+    /// The table gets that kind at its first write, and keeps it until it is dropped. If it has
+    /// unordered records, a call that uses it fails.
+    pub const fn ordered(name: &'a str) -> Self {
+        Self { name, is_ordered: true }
     }
 
     /// The table's name.
     pub const fn name(self) -> &'a str {
-        self.0
+        self.name
+    }
+
+    pub(crate) const fn is_ordered(self) -> bool {
+        self.is_ordered
     }
 }
 
@@ -37,10 +54,20 @@ pub struct Db {
 }
 
 impl Db {
+    /// Passes if the table can take such a key.
+    #[inline(always)]
+    fn check<K: Key>(&self, table: Table<'_>, _: &K) -> Result<()> {
+        if table.is_ordered {
+            check_sorts(K::FORM)?;
+        }
+        self.store.check_kind(table)
+    }
+
     /// Reads a value.
     #[inline]
     pub async fn get(&self, table: Table<'_>, key: impl Key) -> Result<Option<ReadBuf>> {
-        let lookup = self.store.get(table.0, key.key_bytes().as_ref());
+        self.check(table, &key)?;
+        let lookup = self.store.get(table, key.key_bytes().as_ref());
         Ok(lookup.await.map(ReadBuf))
     }
 
@@ -53,7 +80,8 @@ impl Db {
         let keys = keys.into_iter();
         let mut lookups = Vec::with_capacity(keys.size_hint().0.min(KEYS_PER_CHECKPOINT));
         for key in keys {
-            lookups.push(self.store.ask(table.0, key.key_bytes().as_ref()));
+            self.check(table, &key)?;
+            lookups.push(self.store.ask(table, key.key_bytes().as_ref()));
             if lookups.len() % KEYS_PER_CHECKPOINT == 0 {
                 self.yield_now().await;
             }
@@ -63,6 +91,24 @@ impl Db {
             values.push(lookup.await.map(ReadBuf));
         }
         Ok(values)
+    }
+
+    /// All of an ordered table, to be narrowed and then awaited.
+    ///
+    /// ```
+    /// # use splinter_api::prelude::*;
+    /// const BOARD: Table = Table::ordered("board");
+    ///
+    /// # splinter_api::testing::TestDb::new().call(async |db| -> Result<()> {
+    /// db.put(BOARD, ("chess", 1500, "ada"), "")?;
+    /// db.put(BOARD, ("chess", 1720, "bo"), "")?;
+    /// let best = db.range(BOARD).prefix(("chess",)).rev().limit(10).await?;
+    /// assert_eq!(best[0].key_as::<(String, i64, String)>()?.2, "bo");
+    /// assert_eq!(db.range(BOARD).prefix(("chess",)).after(("chess", 1500)).count().await?, 1);
+    /// # Ok(()) }).unwrap();
+    /// ```
+    pub fn range<'a>(&'a self, table: Table<'a>) -> Range<'a> {
+        Range { store: &self.store, table, selection: Selection::ALL }
     }
 
     /// Reads a value written by [`Db::put_as`].
@@ -77,7 +123,8 @@ impl Db {
     /// Writes a value, and clears any time to live that the key had. [`Db::update`] keeps it.
     #[inline]
     pub fn put(&self, table: Table<'_>, key: impl Key, value: impl AsRef<[u8]>) -> Result<()> {
-        self.store.put(table.0, key.key_bytes().as_ref(), value.as_ref(), abi::FOREVER);
+        self.check(table, &key)?;
+        self.store.put(table, key.key_bytes().as_ref(), value.as_ref(), abi::FOREVER);
         Ok(())
     }
 
@@ -89,7 +136,8 @@ impl Db {
         value: impl AsRef<[u8]>,
         ttl: Duration,
     ) -> Result<()> {
-        self.store.put(table.0, key.key_bytes().as_ref(), value.as_ref(), abi::ttl_ms(ttl));
+        self.check(table, &key)?;
+        self.store.put(table, key.key_bytes().as_ref(), value.as_ref(), abi::ttl_ms(ttl));
         Ok(())
     }
 
@@ -126,8 +174,9 @@ impl Db {
         value: impl AsRef<[u8]>,
     ) -> impl Future<Output = Result<()>> {
         async move {
-            while !self.store.update(table.0, key.key_bytes().as_ref(), value.as_ref()) {
-                let lookup = self.store.get(table.0, key.key_bytes().as_ref());
+            self.check(table, &key)?;
+            while !self.store.update(table, key.key_bytes().as_ref(), value.as_ref()) {
+                let lookup = self.store.get(table, key.key_bytes().as_ref());
                 lookup.await;
             }
             Ok(())
@@ -137,9 +186,10 @@ impl Db {
     /// How long after [`Db::now`] a key expires, in whole milliseconds. It is `None` if the key is
     /// absent or does not expire.
     pub async fn ttl(&self, table: Table<'_>, key: impl Key) -> Result<Option<Duration>> {
+        self.check(table, &key)?;
         let key = key.key_bytes();
-        self.store.get(table.0, key.as_ref()).await;
-        let ttl_ms = self.store.ttl_ms(table.0, key.as_ref());
+        self.store.get(table, key.as_ref()).await;
+        let ttl_ms = self.store.ttl_ms(table, key.as_ref());
         Ok((ttl_ms != abi::FOREVER).then(|| Duration::from_millis(ttl_ms)))
     }
 
@@ -152,20 +202,22 @@ impl Db {
     ) -> Result<bool> {
         let Some(value) = self.get(table, &key).await? else { return Ok(false) };
         let ttl_ms = ttl.map_or(abi::FOREVER, abi::ttl_ms);
-        self.store.put(table.0, key.key_bytes().as_ref(), &value, ttl_ms);
+        self.store.put(table, key.key_bytes().as_ref(), &value, ttl_ms);
         Ok(true)
     }
 
     /// Makes a zeroed value of `len` bytes, to fill in place and then [`put`](WriteBuf::put).
     pub fn alloc(&self, table: Table<'_>, key: impl Key, len: usize) -> Result<WriteBuf<'_>> {
-        let draft = self.store.draft(table.0, key.key_bytes().as_ref(), len);
+        self.check(table, &key)?;
+        let draft = self.store.draft(table, key.key_bytes().as_ref(), len);
         Ok(WriteBuf { store: &self.store, draft })
     }
 
     /// Removes a key, if it is there.
     #[inline]
     pub fn delete(&self, table: Table<'_>, key: impl Key) -> Result<()> {
-        self.store.delete(table.0, key.key_bytes().as_ref());
+        self.check(table, &key)?;
+        self.store.delete(table, key.key_bytes().as_ref());
         Ok(())
     }
 

@@ -44,8 +44,15 @@ pub mod guest;
 mod key;
 #[cfg(not(splinter_guest))]
 mod memory;
+#[doc(hidden)]
+pub mod query;
+mod range;
+#[doc(hidden)]
+pub mod selection;
 #[cfg(not(splinter_guest))]
 pub mod testing;
+#[doc(hidden)]
+pub mod tuple;
 
 #[cfg(splinter_guest)]
 use guest::store as backend;
@@ -55,7 +62,10 @@ use memory as backend;
 pub use buf::{ReadBuf, WriteBuf};
 pub use db::{Db, Table};
 pub use error::{Error, Result};
-pub use key::Key;
+#[doc(hidden)]
+pub use key::{Form, FromPart, key_as};
+pub use key::{FromKey, Key, KeyPart};
+pub use range::{Range, Row};
 pub use splinter_api_macros::{read_only, server_only};
 
 /// Everything that a typical function needs.

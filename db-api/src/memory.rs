@@ -1,11 +1,14 @@
 //! The back end of [`Db`](crate::Db) under plain cargo: a map in memory.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::rc::Rc;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
 use core::future::{Ready, ready};
+
+use crate::query::{Page, Query};
+use crate::{Error, Result, Table, abi};
 
 type Address = (String, Vec<u8>);
 
@@ -13,6 +16,9 @@ type Address = (String, Vec<u8>);
 pub(crate) struct Store {
     committed: RefCell<BTreeMap<Address, Record>>,
     buffered: RefCell<BTreeMap<Address, Option<Record>>>,
+    /// The tables that are ordered, and those that the running call takes to be.
+    pub(crate) ordered: RefCell<BTreeSet<String>>,
+    claimed: RefCell<BTreeSet<String>>,
     pub(crate) now_us: Cell<u64>,
     pub(crate) seed: Cell<u64>,
 }
@@ -35,12 +41,26 @@ impl Aligned {
     }
 }
 
+/// Some of those bytes.
 #[derive(Clone)]
-pub(crate) struct Value(Rc<Aligned>);
+pub(crate) struct Value(Rc<Aligned>, core::ops::Range<usize>);
+
+impl From<Aligned> for Value {
+    fn from(whole: Aligned) -> Self {
+        let len = whole.len;
+        Self(Rc::new(whole), 0..len)
+    }
+}
 
 impl Value {
     pub(crate) fn bytes(&self) -> &[u8] {
-        self.0.bytes()
+        &self.0.bytes()[self.1.clone()]
+    }
+
+    /// Some of its own bytes, as a value.
+    pub(crate) fn part(&self, part: &[u8]) -> Self {
+        let start = part.as_ptr().addr() - self.0.bytes().as_ptr().addr();
+        Self(self.0.clone(), start..start + part.len())
     }
 }
 
@@ -60,61 +80,102 @@ impl Draft {
 }
 
 impl Store {
-    fn find(&self, table: &str, key: &[u8]) -> Option<Record> {
-        let address = (table.into(), key.into());
+    /// The table's name. Notes that the call takes it to be ordered, if it does.
+    fn touch(&self, table: Table<'_>) -> String {
+        self.claimed.borrow_mut().extend(table.is_ordered().then(|| table.name().into()));
+        table.name().into()
+    }
+
+    fn is_live(&self, record: &Record) -> bool {
+        record.expiry_ms > self.now_us.get() / 1000
+    }
+
+    fn find(&self, table: Table<'_>, key: &[u8]) -> Option<Record> {
+        let address = (self.touch(table), key.into());
         match self.buffered.borrow().get(&address) {
             Some(write) => write.clone(),
-            None => {
-                let live = |record: &Record| record.expiry_ms > self.now_us.get() / 1000;
-                self.committed.borrow().get(&address).cloned().filter(live)
-            }
+            None => self.committed.borrow().get(&address).filter(|it| self.is_live(it)).cloned(),
         }
     }
 
-    fn expiry_ms(&self, table: &str, key: &[u8]) -> u64 {
+    pub(crate) fn check_kind(&self, table: Table<'_>) -> Result<()> {
+        if !table.is_ordered() || self.ordered.borrow().contains(table.name()) {
+            return Ok(());
+        }
+        let (name, committed) = (table.name(), self.committed.borrow());
+        let mut records = committed.range((name.into(), Vec::new())..);
+        match records.find(|((table, _), record)| table != name || self.is_live(record)) {
+            Some(((table, _), _)) if table == name => Err(Error::new(abi::unordered_message(name))),
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn range(&self, table: Table<'_>, query: &[u8]) -> Ready<Value> {
+        let (table, query) =
+            (Table::ordered(table.name()), Query::decode(query).expect("it is one"));
+        let (committed, buffered) = (self.committed.borrow(), self.buffered.borrow());
+        let start = (self.touch(table), query.low.to_vec());
+        let is_within = |(name, key): &&Address| name == table.name() && query.contains(key);
+        let old = committed.range(&start..).map(|(address, _)| address).take_while(is_within);
+        let new = buffered.range(&start..).map(|(address, _)| address).take_while(is_within);
+        let keys: BTreeSet<_> = old.chain(new).map(|(_, key)| key).collect();
+        let row = |key| Some((key, self.find(table, key)?.value));
+        let mut rows: Vec<_> = keys.into_iter().map(Vec::as_slice).filter_map(row).collect();
+        if query.is_reversed {
+            rows.reverse();
+        }
+        let skipped = query.skip.min(rows.len() as u64);
+        let rows = rows[skipped as usize..].iter().zip(0..query.limit);
+        let page = Page::encode(skipped, None, rows.map(|((key, value), _)| (*key, value.bytes())));
+        let mut draft = self.draft(table, &[], page.len());
+        draft.bytes_mut().copy_from_slice(&page);
+        ready(draft.value.into())
+    }
+
+    fn expiry_ms(&self, table: Table<'_>, key: &[u8]) -> u64 {
         self.find(table, key).map_or(u64::MAX, |record| record.expiry_ms)
     }
 
-    pub(crate) fn get(&self, table: &str, key: &[u8]) -> Ready<Option<Value>> {
+    pub(crate) fn get(&self, table: Table<'_>, key: &[u8]) -> Ready<Option<Value>> {
         ready(self.find(table, key).map(|record| record.value))
     }
 
-    pub(crate) fn ttl_ms(&self, table: &str, key: &[u8]) -> u64 {
-        crate::abi::remaining_ms(self.now_us.get(), self.expiry_ms(table, key))
+    pub(crate) fn ttl_ms(&self, table: Table<'_>, key: &[u8]) -> u64 {
+        abi::remaining_ms(self.now_us.get(), self.expiry_ms(table, key))
     }
 
-    pub(crate) fn update(&self, table: &str, key: &[u8], value: &[u8]) -> bool {
+    pub(crate) fn update(&self, table: Table<'_>, key: &[u8], value: &[u8]) -> bool {
         let mut draft = self.draft(table, key, value.len());
         draft.bytes_mut().copy_from_slice(value);
         self.buffer(draft, self.expiry_ms(table, key));
         true
     }
 
-    pub(crate) fn ask(&self, table: &str, key: &[u8]) -> Ready<Option<Value>> {
+    pub(crate) fn ask(&self, table: Table<'_>, key: &[u8]) -> Ready<Option<Value>> {
         self.get(table, key)
     }
 
-    pub(crate) fn put(&self, table: &str, key: &[u8], value: &[u8], ttl_ms: u64) {
+    pub(crate) fn put(&self, table: Table<'_>, key: &[u8], value: &[u8], ttl_ms: u64) {
         let mut draft = self.draft(table, key, value.len());
         draft.bytes_mut().copy_from_slice(value);
         self.put_draft(draft, ttl_ms);
     }
 
-    pub(crate) fn delete(&self, table: &str, key: &[u8]) {
-        self.buffered.borrow_mut().insert((table.into(), key.into()), None);
+    pub(crate) fn delete(&self, table: Table<'_>, key: &[u8]) {
+        self.buffered.borrow_mut().insert((self.touch(table), key.into()), None);
     }
 
-    pub(crate) fn draft(&self, table: &str, key: &[u8], len: usize) -> Draft {
+    pub(crate) fn draft(&self, table: Table<'_>, key: &[u8], len: usize) -> Draft {
         let value = Aligned { words: alloc::vec![0; len.div_ceil(8)], len };
-        Draft { address: (table.into(), key.into()), value }
+        Draft { address: (self.touch(table), key.into()), value }
     }
 
     pub(crate) fn put_draft(&self, draft: Draft, ttl_ms: u64) {
-        self.buffer(draft, crate::abi::expiry_ms(self.now_us.get(), ttl_ms));
+        self.buffer(draft, abi::expiry_ms(self.now_us.get(), ttl_ms));
     }
 
     fn buffer(&self, draft: Draft, expiry_ms: u64) {
-        let record = Record { value: Value(Rc::new(draft.value)), expiry_ms };
+        let record = Record { value: draft.value.into(), expiry_ms };
         self.buffered.borrow_mut().insert(draft.address, Some(record));
     }
 
@@ -132,7 +193,10 @@ impl Store {
 
     pub(crate) fn commit(&self) {
         let mut committed = self.committed.borrow_mut();
+        let claimed = self.claimed.take();
         for (address, write) in self.buffered.take() {
+            let orders = write.is_some() && claimed.contains(&address.0);
+            self.ordered.borrow_mut().extend(orders.then(|| address.0.clone()));
             match write {
                 Some(record) => committed.insert(address, record),
                 None => committed.remove(&address),
@@ -142,5 +206,6 @@ impl Store {
 
     pub(crate) fn roll_back(&self) {
         self.buffered.take();
+        self.claimed.take();
     }
 }

@@ -43,6 +43,11 @@ impl TestDb {
         result
     }
 
+    /// Makes a table ordered, as `splinter table order` does.
+    pub fn order(&self, table: &str) {
+        self.0.store.ordered.borrow_mut().insert(table.into());
+    }
+
     /// Moves the clock forward.
     pub fn advance(&self, time: Duration) {
         let now_us = &self.0.store.now_us;

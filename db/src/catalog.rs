@@ -49,9 +49,18 @@ pub(crate) enum Change {
         tenant: u64,
     },
     Membership(Membership),
+    /// These tables are ordered. It is in a snapshot, or from a move's source.
+    Ordered {
+        tenant: u64,
+        tables: Vec<Vec<u8>>,
+    },
 }
 
 impl Change {
+    pub(crate) fn ordering(tenant: TenantId, tables: Vec<Vec<u8>>) -> Option<Self> {
+        (!tables.is_empty()).then_some(Self::Ordered { tenant: tenant.0, tables })
+    }
+
     /// Whether it frees room or takes access away, and so must be logged even on a full disk.
     pub(crate) fn is_removal(&self) -> bool {
         match self {

@@ -12,7 +12,7 @@ use parking_lot::{Mutex, RwLock};
 use rand::rngs::StdRng;
 use splinter_net::{Link, Stream};
 use splinter_txn::{Clock, KeyHasher};
-use splinter_wire::{ErrorKind, Failure, Hints, Limits, Route};
+use splinter_wire::{ErrorKind, Failure, Hints, Limits, Route, Version};
 
 use crate::Config;
 use crate::allowance::Allowance;
@@ -179,6 +179,17 @@ impl Node {
     /// Names the order of keys in this process, which its hasher decides. It is never 0.
     pub(crate) fn key_order(&self) -> u64 {
         self.hasher.hash(b"order") | 1
+    }
+
+    /// A version above that of every entry which a log has taken so far.
+    pub(crate) fn version_above_all(&self) -> Version {
+        /// Without a journal no lock is taken for an entry, so each thread may have given one more
+        /// version than it shows.
+        const MARGIN: u64 = 1 << 16;
+
+        let given = self.threads.iter().map(|thread| Version(thread.last_version.get()));
+        let given = given.chain(self.journal.as_ref().map(|journal| journal.highest()));
+        Version(given.max().unwrap_or_default().0 + MARGIN)
     }
 
     pub(crate) fn add_tenant(

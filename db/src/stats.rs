@@ -109,6 +109,8 @@ fn tables(tenant: &Tenant) -> Vec<TableStats> {
         tables.push(TableStats {
             name: String::from_utf8_lossy(name).into(),
             records: table.len(&guard) as u64,
+            is_ordered: table.is_ordered(),
+            indexed_records: table.indexed_len(),
         });
     }
     tables.sort_by(|left, right| left.name.cmp(&right.name));

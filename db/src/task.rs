@@ -150,7 +150,7 @@ impl Task {
         }
     }
 
-    /// n: the records that it has accessed.
+    /// n: the records that it has accessed. A page of a range is one, since a client fetches it at once.
     #[inline]
     pub(crate) fn records(&self) -> u64 {
         let accesses = self.call.accesses();

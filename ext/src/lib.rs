@@ -20,9 +20,18 @@ pub const CHASE: &[u8] = artifact!("chase");
 /// `kv`: the plain operations as functions, with an increment and a compare-and-swap.
 pub const KV: &[u8] = artifact!("kv");
 
+/// `leaderboard`: scores, ranks and pages of the best, on an ordered table.
+pub const LEADERBOARD: &[u8] = artifact!("leaderboard");
+
 /// `tree`: an ordered map, as a B+ tree with one node in each record.
 pub const TREE: &[u8] = artifact!("tree");
 
 /// Every extension above, with its name.
-pub const ALL: &[(&str, &[u8])] =
-    &[("aggregate", AGGREGATE), ("bank", BANK), ("chase", CHASE), ("kv", KV), ("tree", TREE)];
+pub const ALL: &[(&str, &[u8])] = &[
+    ("aggregate", AGGREGATE),
+    ("bank", BANK),
+    ("chase", CHASE),
+    ("kv", KV),
+    ("leaderboard", LEADERBOARD),
+    ("tree", TREE),
+];

@@ -20,6 +20,11 @@ kv.delete(table: &str, key: &[u8]) -> bool
 ?kv.multiget(table: &str, keys: Vec<&[u8]>) -> Vec<Option<ReadBuf>>
 kv.increment(table: &str, key: &[u8], amount: i64) -> i64
 kv.compare_and_swap(table: &str, key: &[u8], expected: Option<&[u8]>, new: Option<&[u8]>) -> bool
+leaderboard.add(player: &str, points: i64) -> u64
+?leaderboard.score(player: &str) -> Option<i64>
+?leaderboard.rank(player: &str) -> Option<u64>
+?leaderboard.top(count: usize, skip: Option<usize>) -> Vec<(String, i64)>
+leaderboard.remove(player: &str) -> bool
 ?tree.find(key: u64) -> Option<u64>
 tree.insert(key: u64, value: u64) -> Option<u64>";
 

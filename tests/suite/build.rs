@@ -6,6 +6,7 @@ use std::{env, fs};
 fn main() {
     splinter_build::embed("functions/probe.rs");
     splinter_build::embed("functions/rogue.rs");
+    splinter_build::embed("functions/sorted.rs");
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     // Both versions have one name, and so would have one file.
     for version in ["first", "second"] {

@@ -28,6 +28,7 @@ mod restarts;
 mod serve;
 mod shortage;
 mod site;
+mod tables;
 mod tao;
 mod tls;
 mod top;

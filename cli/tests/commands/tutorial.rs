@@ -19,7 +19,15 @@ const WILDCARD: &str = "...";
 #[test]
 fn the_tutorials_functions_install_and_answer_as_shown() {
     let ran = Reader::new().follow(TUTORIAL, |line| !line.starts_with("cargo "));
-    assert_has(&ran, &["invoke counter.add", "invoke limiter.allow", "invoke shop.checkout"]);
+    assert_has(
+        &ran,
+        &[
+            "invoke counter.add",
+            "invoke limiter.allow",
+            "invoke shop.checkout",
+            "invoke club.migrate",
+        ],
+    );
 }
 
 #[test]

@@ -15,7 +15,7 @@ use splinter_sandbox::{Attempt, Step};
 use splinter_txn::{KeyHasher, extend};
 use splinter_wire::control::Command;
 use splinter_wire::reply::{Pushback, Read, Seen};
-use splinter_wire::request::{Backlog, Commit, Fetch, Finished, Invoke, Want};
+use splinter_wire::request::{Backlog, Commit, Fetch, Finished, Invoke, TableKind, Want};
 use splinter_wire::{
     CallId, ErrorKind, Hints, Items, Limit, List, Placement, Reply, Rights, Route, SessionId,
     Version,
@@ -439,7 +439,9 @@ impl Calls {
         let mut job = self.jobs.start(id, function, call.arguments(), attempt, pushback.history);
         self.jobs.expect(&mut job, hints.compute_ns);
         for read in pushback.reads {
-            let fits = |read: &Read<'_>| io.is_within(Limit::KeyBytes, read.address.key.len());
+            let fits = |Read { address, .. }: &Read<'_>| {
+                address.kind == TableKind::Range || io.is_within(Limit::KeyBytes, address.key.len())
+            };
             let Some(Read { address, seen }) = read.ok().filter(fits) else {
                 self.jobs.recycle(job);
                 return self.return_to_server(pending, io);
@@ -472,7 +474,7 @@ impl Calls {
             let copy = copy.filter(|copy| copy.get().version() == seen.version);
             let copy = |copies: &mut Copies| copy.or_else(|| copies.find(history, address));
             if let Some(observed) = self.copies.observe(history, address, seen, copy) {
-                job.call.observe(entry, observed);
+                job.call.observe_any(entry, observed);
             }
         }
         let is_lacking = job.call.accesses().wanted().next().is_some();

@@ -5,7 +5,7 @@
 use hashbrown::HashMap;
 use splinter_txn::{NEVER, Observed, Record};
 use splinter_wire::reply::{Content, KEPT_VALUE_BYTES_MIN, Seen};
-use splinter_wire::request::Address;
+use splinter_wire::request::{Address, TableKind};
 use splinter_wire::{HistoryId, Put};
 
 /// When the young copies reach this size they become the old ones, and the old ones go.
@@ -34,7 +34,9 @@ impl Copies {
     fn look_for(&mut self, history: HistoryId, address: Address<'_>) {
         self.name.clear();
         history.put(&mut self.name);
-        address.put(&mut self.name);
+        // A record is the same whichever kind a function takes its table for.
+        let kind = if address.kind == TableKind::Range { address.kind } else { TableKind::Any };
+        Address { kind, ..address }.put(&mut self.name);
     }
 
     /// The copy of a record, whichever version it is.
@@ -78,9 +80,11 @@ impl Copies {
                     .map(Observed::Held);
             }
         };
-        let record = Record::new(address.key, value, expiry_ms);
+        // A page is never withheld, and its query may be longer than any key.
+        let is_range = address.kind == TableKind::Range;
+        let record = Record::new(if is_range { &[] } else { address.key }, value, expiry_ms);
         record.get().stamp(seen.version);
-        if (KEPT_VALUE_BYTES_MIN..GENERATION_BYTES).contains(&value.len()) {
+        if !is_range && (KEPT_VALUE_BYTES_MIN..GENERATION_BYTES).contains(&value.len()) {
             self.look_for(history, address);
             self.insert(&record);
         }

@@ -48,6 +48,7 @@ pub(super) fn plain_output(reply: Reply<'_>) -> Result<Output> {
                 .collect::<Option<_>>()
                 .map(|pairs| Output::Page { next: page.next.map(|next| (next, page.order)), pairs })
         }
+        Reply::Rows(rows) => Some(Output::Rows(rows.page.into())),
         Reply::Control(reply) => Answer::from_json(reply.answer)
             .ok()
             .map(|answer| Output::Answer(answer.into(), reply.attachment.to_vec())),

@@ -246,8 +246,7 @@ impl Call {
             Ok(_) => self.explain(library, Fault::Overran, payload, &rules.limits),
             Err(fault) => self.explain(library, fault, payload, &rules.limits),
         };
-        self.state.accesses.drop_writes();
-        self.progress = Progress::Failed(failure);
+        self.fail(failure);
         Step::Ended
     }
 
@@ -294,6 +293,7 @@ impl Call {
             Fault::Failed { .. } => (ErrorKind::Panic, format!("{name} panicked {text}")),
             Fault::Trapped => (ErrorKind::Panic, format!("{name} aborted")),
             Fault::Limit(which) => limit(which),
+            Fault::LongRange => (ErrorKind::Limit, format!("{name}: {}", limits.long_range())),
             Fault::Overran => limit(Limit::CpuMs),
             Fault::BadTableName => {
                 let most = abi::TABLE_NAME_BYTES_MAX;
@@ -367,10 +367,26 @@ impl Call {
         self.state.accesses.observe(entry, observed);
     }
 
+    /// The same for a read that may be of a range, whose page then comes as a held record.
+    #[inline]
+    pub fn observe_any(&mut self, entry: usize, observed: Observed) {
+        match (self.state.accesses.entries()[entry].is_range(), observed) {
+            (true, Observed::Held(answer)) => self.state.accesses.observe_range(entry, answer),
+            (true, _) => {}
+            (false, observed) => self.observe(entry, observed),
+        }
+    }
+
     /// Records a read that the server made before it pushed the call back.
     pub fn observe_earlier(&mut self, address: Address<'_>, observed: Observed) {
-        let entry = self.state.accesses.touch(address.table, address.key);
-        self.observe(entry, observed);
+        let entry = self.state.accesses.touch_at(address);
+        self.observe_any(entry, observed);
+    }
+
+    /// Ends it with a failure, such as that of a read which the store refuses.
+    pub fn fail(&mut self, failure: Failure) {
+        self.state.accesses.drop_writes();
+        self.progress = Progress::Failed(failure);
     }
 
     /// See [`AccessSet::hold`].

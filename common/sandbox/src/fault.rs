@@ -13,6 +13,8 @@ pub(crate) enum Fault {
     /// It hit a trap instruction, which is how `core` aborts.
     Trapped,
     BadTableName,
+    /// A range has taken it past the limit on a transaction.
+    LongRange,
     WroteThoughReadOnly,
     /// It broke the ABI, which code from the trusted compiler never does.
     BrokeAbi,

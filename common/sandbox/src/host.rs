@@ -4,12 +4,13 @@
 //! needs dropping when it ends a call.
 
 use splinter_api::abi::{self, Host, Range};
+use splinter_api::query::Query;
 use splinter_txn::{Observed, Record, RecordRef, Update};
 use splinter_wire::Limit;
 
 use crate::fault::Fault;
 use crate::guard;
-use crate::state::Running;
+use crate::state::{Running, table_name};
 
 /// What keeping track of a draft costs.
 const DRAFT_BYTES: usize = 64;
@@ -33,6 +34,7 @@ pub(crate) const HOST: Host = Host {
     compare,
     ttl_ms,
     update,
+    range,
 };
 
 /// Does a host function's work for the running call, and ends the call if that fails.
@@ -80,7 +82,7 @@ macro_rules! host_functions {
 
 host_functions! {
     fn get(call, table: Range, key: Range, value: *mut Range) -> u32 {
-        let entry = call.entry(table.bytes(), key.bytes())?;
+        let entry = call.entry(table, key.bytes())?;
         let accesses = &mut call.state.accesses;
         if let Some(own) = accesses.own_write(entry) {
             return Ok(answer(own, &mut *value));
@@ -104,14 +106,23 @@ host_functions! {
         Ok(answer_read(read.observed(), entry, &mut *value))
     }
 
+    fn range(call, table: Range, query: Range, page: *mut Range) -> u32 {
+        let (table, encoded) = (table_name(table)?, query.bytes());
+        let query = Query::decode(encoded).ok_or(Fault::BrokeAbi)?;
+        call.limits.check(Limit::KeyBytes, query.key_len())?;
+        let found = crate::range::read(&mut call.state.accesses, table, (query, encoded));
+        let status = found.map_or(abi::FIRST_HANDLE, |found| answer(Some(found), &mut *page));
+        call.check_size().map(|()| status).map_err(|_| Fault::LongRange)
+    }
+
     fn put(call, table: Range, key: Range, value: Range, ttl_ms: u64) -> () {
-        let entry = call.entry_to_write(table.bytes(), key.bytes(), value.len)?;
+        let entry = call.entry_to_write(table, key.bytes(), value.len)?;
         let record = Record::new(key.bytes(), value.bytes(), call.expiry_ms(ttl_ms));
         call.write(entry, Update::Put(record))
     }
 
     fn update(call, table: Range, key: Range, value: Range) -> u32 {
-        let entry = call.entry_to_write(table.bytes(), key.bytes(), value.len)?;
+        let entry = call.entry_to_write(table, key.bytes(), value.len)?;
         let Some(expiry_ms) = call.state.accesses.entries()[entry].expiry_ms() else {
             return Ok(0);
         };
@@ -120,18 +131,18 @@ host_functions! {
     }
 
     fn ttl_ms(call, table: Range, key: Range) -> u64 {
-        let entry = call.entry(table.bytes(), key.bytes())?;
+        let entry = call.entry(table, key.bytes())?;
         let expiry_ms = call.state.accesses.entries()[entry].expiry_ms();
         Ok(abi::remaining_ms(call.state.attempt.now_us, expiry_ms.ok_or(Fault::BrokeAbi)?))
     }
 
     fn delete(call, table: Range, key: Range) -> () {
-        let entry = call.entry_to_write(table.bytes(), key.bytes(), 0)?;
+        let entry = call.entry_to_write(table, key.bytes(), 0)?;
         call.write(entry, Update::Delete)
     }
 
     fn draft(call, table: Range, key: Range, len: usize, start: *mut *mut u8) -> u32 {
-        let entry = call.entry_to_write(table.bytes(), key.bytes(), len)?;
+        let entry = call.entry_to_write(table, key.bytes(), len)?;
         call.state.draft_bytes += DRAFT_BYTES + key.len + len;
         call.check_size()?;
         let mut record = Record::zeroed(key.bytes(), len);

@@ -19,6 +19,7 @@ mod guard;
 mod heap;
 mod host;
 mod library;
+mod range;
 mod signals;
 mod stack;
 mod state;

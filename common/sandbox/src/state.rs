@@ -57,22 +57,45 @@ pub(crate) struct Running<'a> {
     pub(crate) payload: Range,
 }
 
+/// The name of a table that may be marked as ordered.
+///
+/// # Safety
+///
+/// But for that mark, the range is readable for `'a`.
+pub(crate) unsafe fn table_name<'a>(table: Range) -> Result<&'a [u8], Fault> {
+    match table.len & !abi::ORDERED {
+        // SAFETY: the caller's promise.
+        len @ 1..=abi::TABLE_NAME_BYTES_MAX => Ok(unsafe { Range { len, ..table }.bytes() }),
+        _ => Err(Fault::BadTableName),
+    }
+}
+
 impl Running<'_> {
+    /// # Safety
+    ///
+    /// As for [`table_name`].
     #[inline(always)]
-    pub(crate) fn entry(&mut self, table: &[u8], key: &[u8]) -> Result<usize, Fault> {
-        if table.is_empty() || table.len() > abi::TABLE_NAME_BYTES_MAX {
-            return Err(Fault::BadTableName);
-        }
+    pub(crate) unsafe fn entry(&mut self, table: Range, key: &[u8]) -> Result<usize, Fault> {
         self.limits.check(Limit::KeyBytes, key.len())?;
-        let entry = self.state.accesses.touch(table, key);
+        let accesses = &mut self.state.accesses;
+        // SAFETY: the caller's promise.
+        let entry = unsafe {
+            match table.len {
+                1..=abi::TABLE_NAME_BYTES_MAX => accesses.touch(table.bytes(), key),
+                _ => accesses.touch_ordered(table_name(table)?, key),
+            }
+        };
         self.check_size()?;
         Ok(entry)
     }
 
+    /// # Safety
+    ///
+    /// As for [`table_name`].
     #[inline(always)]
-    pub(crate) fn entry_to_write(
+    pub(crate) unsafe fn entry_to_write(
         &mut self,
-        table: &[u8],
+        table: Range,
         key: &[u8],
         len: usize,
     ) -> Result<usize, Fault> {
@@ -80,7 +103,8 @@ impl Running<'_> {
             return Err(Fault::WroteThoughReadOnly);
         }
         self.limits.check(Limit::ValueBytes, len)?;
-        self.entry(table, key)
+        // SAFETY: the caller's promise.
+        unsafe { self.entry(table, key) }
     }
 
     #[inline]

@@ -18,7 +18,7 @@ mod record;
 mod slab;
 pub mod sync;
 
-pub use access::{AccessSet, Entry, Update};
+pub use access::{AccessSet, Entry, RangeCheck, Update};
 pub use bytes::{extend, same};
 pub use clock::{ChargedWork, Clock, VirtualTime, process_cpu_ns, thread_cpu_ns};
 pub use hasher::KeyHasher;

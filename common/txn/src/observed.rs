@@ -1,4 +1,4 @@
-//! What a transaction has read of one key.
+//! What a transaction has read of one key, or one range.
 
 use splinter_wire::Version;
 
@@ -12,6 +12,8 @@ pub enum Observed {
     Nothing,
     /// It has asked, and has had no answer yet.
     Wanted,
+    /// The same of a range.
+    WantedPage,
     /// The key was absent, and this was the highest version deleted near it.
     Absent(Version),
     /// The key had this version; the value is with the client that read it.
@@ -20,6 +22,8 @@ pub enum Observed {
     Lent(Lent),
     /// The key had this record.
     Held(Record),
+    /// The range had the page that is this record's value.
+    Page(Record),
 }
 
 /// A record that is borrowed without a count.
@@ -56,6 +60,12 @@ impl Observed {
     #[inline]
     pub fn of_stamp(version: Version, present: bool) -> Self {
         if present { Self::Stamped(version) } else { Self::Absent(version) }
+    }
+
+    /// Whether it waits for an answer.
+    #[inline(always)]
+    pub fn is_wanted(&self) -> bool {
+        matches!(self, Self::Wanted | Self::WantedPage)
     }
 
     /// The record that was read, if it is at hand.

@@ -104,6 +104,13 @@ impl Limits {
         Failure::new(ErrorKind::Limit, message)
     }
 
+    /// The refusal for a range that goes past the limit on a transaction.
+    #[cold]
+    pub fn long_range(&self) -> Failure {
+        let refusal = self.refusal(Limit::TransactionBytes);
+        Failure::new(ErrorKind::Limit, format!("{refusal}; read a range in parts, with `limit`"))
+    }
+
     /// The longest frame that an authenticated peer may send.
     pub fn frame_bytes(&self) -> usize {
         let sizes = [Limit::ValueBytes, Limit::ArgumentBytes, Limit::ResultBytes];

@@ -28,6 +28,7 @@ one_of! {
         Map(Map<'a, List<'a, &'a str>>),
         Proof(Proof),
         Pulled(Pulled<'a>),
+        Rows(Rows<'a>),
     }
 }
 
@@ -177,6 +178,12 @@ fields! {
         /// For a range, a list of records as a snapshot has them. For keys, a list of optional
         /// ones, in the order asked for; it may end early.
         records: &'a [u8],
+    }
+
+    /// A range of an ordered table.
+    Rows<'a> = 18 {
+        /// The encoded page.
+        page: &'a [u8],
     }
 
     /// A key and its value.

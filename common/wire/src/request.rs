@@ -32,6 +32,9 @@ one_of! {
         Introduce(Introduce),
         PullKeys(PullKeys<'a, List<'a, Address<'a>>>),
         PullRange(PullRange<'a>),
+        Range(Range<'a>),
+        OrderTable(OrderTable<'a>),
+        DropTable(DropTable<'a>),
     }
 }
 
@@ -214,6 +217,30 @@ fields! {
         last: u64,
     }
 
+    /// Reads a range of an ordered table at one instant. Answered by `Rows`.
+    Range<'a> = 21 {
+        /// The table.
+        table: &'a [u8],
+        /// The encoded query.
+        query: &'a [u8],
+        /// Whether the start of a long answer will do.
+        is_paged: bool,
+    }
+
+    /// Makes a table ordered, whether or not it exists. Answered by `Done` once it is indexed.
+    OrderTable<'a> = 22 {
+        /// The table.
+        table: &'a [u8],
+    }
+
+    /// Removes a table with all its records. Answered by `Done`.
+    DropTable<'a> = 23 {
+        /// The table.
+        table: &'a [u8],
+        /// Whether to do so even if it has records.
+        force: bool,
+    }
+
     /// A tenant as it was when its server stopped serving it.
     Sealed<'a> {
         /// Its name.
@@ -257,7 +284,7 @@ fields! {
         address: Address<'a>,
         /// The record's version or, if it was absent, the highest version deleted near it.
         version: Version,
-        /// Whether the record was there.
+        /// Whether the record was there or, for a range, whether its records were read.
         present: bool,
     }
 
@@ -272,11 +299,15 @@ fields! {
     }
 }
 
-/// The kind of a table, and of an entry in a read set.
+/// What an address requires of its table, and what it names there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TableKind {
-    /// Unordered; a read covers one key.
-    Hash = 0,
+    /// A key in a table of either kind.
+    Any = 0,
+    /// A key in an ordered table.
+    Ordered = 1,
+    /// A range of an ordered table. The key is an encoded query, and the value is a page.
+    Range = 2,
 }
 
 impl crate::Put for TableKind {
@@ -290,16 +321,18 @@ impl crate::Take<'_> for TableKind {
     #[inline]
     fn take(reader: &mut crate::Reader<'_>) -> Result<Self, crate::Malformed> {
         match reader.field::<[u8; 1]>()? {
-            [0] => Ok(Self::Hash),
+            [0] => Ok(Self::Any),
+            [1] => Ok(Self::Ordered),
+            [2] => Ok(Self::Range),
             _ => Err(crate::Malformed),
         }
     }
 }
 
 impl<'a> Address<'a> {
-    /// A key in a hash table.
+    /// A key in a table of either kind.
     #[inline]
     pub fn new(table: &'a [u8], key: &'a [u8]) -> Self {
-        Self { kind: TableKind::Hash, table, key }
+        Self { kind: TableKind::Any, table, key }
     }
 }

@@ -257,8 +257,14 @@ pub struct PortStats {
 pub struct TableStats {
     /// Its name.
     pub name: String,
-    /// The number of its records.
+    /// The number of its records, with any that have expired and are not yet freed.
     pub records: u64,
+    /// Whether it keeps its keys in order.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_ordered: bool,
+    /// How many of its records are in its index, while that is being built.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub indexed_records: Option<u64>,
 }
 
 /// One function, since this version of its extension was installed.

@@ -3,7 +3,7 @@
 
 use object::read::elf::{Dyn, ElfFile64, ProgramHeader};
 use object::{Endianness, Object, ObjectSymbol, elf};
-use splinter_api::abi::{ENTRY_SYMBOL, VERSION_2_SECTION};
+use splinter_api::abi::{ENTRY_SYMBOL, VERSION_SECTIONS};
 
 const STATE: &str = "error: the extension has writable data, but a function cannot keep state \
     between calls\nhelp: look for a `static` that holds an atomic; keep state in a table instead";
@@ -11,7 +11,8 @@ const STATE: &str = "error: the extension has writable data, but a function cann
 /// The oldest version of the ABI that has all that `library` uses, so that the most hosts run it.
 pub(crate) fn abi(library: &[u8]) -> object::Result<u32> {
     let file = ElfFile64::<Endianness>::parse(library)?;
-    Ok(if file.section_by_name(VERSION_2_SECTION).is_some() { 2 } else { 1 })
+    let used = VERSION_SECTIONS.iter().find(|(_, section)| file.section_by_name(section).is_some());
+    Ok(used.map_or(1, |&(version, _)| version))
 }
 
 /// All that is wrong with `library`.

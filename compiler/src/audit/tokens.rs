@@ -28,6 +28,8 @@ pub(crate) struct Findings {
     pub(crate) forbidden: Vec<String>,
     /// Files that are not made of tokens. Rustc explains these better.
     pub(crate) malformed: Vec<String>,
+    /// It may use `Table::ordered`, which is evaluated as a constant and leaves no sign in a library.
+    pub(crate) may_order: bool,
 }
 
 /// Scans all files. The lexer keeps every text until its thread ends, so give this its own.
@@ -144,6 +146,7 @@ impl Scan<'_> {
                     let (line, spelling) = (word.span().start().line, word.to_string());
                     // `use<'a>` is a bound.
                     place.in_use |= spelling == "use" && !is_mark(after.first(), '<');
+                    self.findings.may_order |= spelling.trim_start_matches("r#") == "ordered";
                     self.keyword(&spelling, before, after, line, place);
                     self.name(spelling.trim_start_matches("r#"), before, after, line, place);
                 }

@@ -85,7 +85,7 @@ fn assert_self_contained(artifact: &Artifact) {
 fn the_documented_example_compiles_as_it_stands() {
     let artifact = Artifact::parse(compile(&counter()).bytes().to_vec()).unwrap();
     let manifest = artifact.manifest();
-    assert_eq!((&*manifest.name, manifest.abi), ("counter", abi::VERSION));
+    assert_eq!((&*manifest.name, manifest.abi), ("counter", 2));
     assert!(manifest.target.starts_with(std::env::consts::ARCH));
     let [add] = &manifest.functions[..] else { panic!("{manifest:?}") };
     assert_eq!(add.to_string(), "add(name: &str, amount: i64) -> i64");
@@ -103,12 +103,14 @@ fn a_library_that_uses_every_allowed_crate_is_self_contained() {
 }
 
 #[test]
-fn a_library_needs_the_second_abi_only_if_it_uses_it() {
+fn a_library_needs_a_later_abi_only_if_it_uses_it() {
     let abi = |body: &str| {
         let root = format!("pub async fn f(db: &Db) {{ let t = Table::new(\"t\"); _ = {body}; }}");
         compile(&source(&root, &[])).manifest().abi
     };
     assert_eq!(["db.expire(t, 1_u8, None).await", "db.ttl(t, 1_u8).await"].map(abi), [1, 2]);
+    let ordered = ["db.range(t).count().await", "db.delete(Table::ordered(t.name()), 1_u8)"];
+    assert_eq!(ordered.map(abi), [abi::VERSION; 2]);
 }
 
 #[test]

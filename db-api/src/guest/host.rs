@@ -12,18 +12,24 @@ pub(super) fn host() -> &'static Host {
     unsafe { &*core::ptr::with_exposed_provenance(region + abi::HOST_OFFSET) }
 }
 
-/// The host, for a function that came with version 2 of the ABI.
+/// Defines the way to the host for the functions that came with one version of the ABI.
 ///
 /// The linker keeps the static only if it keeps a caller, so its section tells the compiler
-/// whether the library needs that version. The name is [`abi::VERSION_2_SECTION`].
-#[inline(always)]
-pub(super) fn host_of_version_2() -> &'static Host {
-    #[unsafe(link_section = ".splinter_abi_2")]
-    static USED: u8 = 2;
-    // SAFETY: the static is readable. The read is volatile so that it is not optimised away.
-    unsafe { (&raw const USED).read_volatile() };
-    host()
+/// whether the library needs that version. The names are [`abi::VERSION_SECTIONS`].
+macro_rules! host_of_version {
+    ($name:ident, $section:literal) => {
+        #[inline(always)]
+        pub(super) fn $name() -> &'static Host {
+            #[unsafe(link_section = $section)]
+            static USED: u8 = 1;
+            // SAFETY: the static is readable. The read is volatile so that it is not optimised away.
+            unsafe { (&raw const USED).read_volatile() };
+            host()
+        }
+    };
 }
+host_of_version!(host_of_version_2, ".splinter_abi_2");
+host_of_version!(host_of_version_3, ".splinter_abi_3");
 
 /// Ends the call with a failure.
 pub(super) fn end(status: u32, code: u32, payload: &[u8]) -> ! {

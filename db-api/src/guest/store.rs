@@ -4,8 +4,9 @@ use core::marker::PhantomData;
 use core::pin::Pin;
 use core::task::{Context, Poll};
 
-use super::host::{host, host_of_version_2};
+use super::host::{host, host_of_version_2, host_of_version_3};
 use crate::abi::{self, Range};
+use crate::{Result, Table};
 
 /// The host's store. The marker keeps it `!Send`, as the back end for tests is.
 pub(crate) struct Store(PhantomData<*const ()>);
@@ -19,6 +20,12 @@ impl Value {
     pub(crate) fn bytes(&self) -> &[u8] {
         // SAFETY: a guest has no statics, so no `Value` outlives its call.
         unsafe { self.0.bytes() }
+    }
+
+    /// Some of its own bytes, as a value.
+    #[inline]
+    pub(crate) fn part(&self, part: &[u8]) -> Self {
+        Self(Range::of(part))
     }
 }
 
@@ -82,45 +89,65 @@ impl Store {
     }
 
     #[inline]
-    pub(crate) fn get(&self, table: &str, key: &[u8]) -> Lookup {
+    pub(crate) fn get(&self, table: Table<'_>, key: &[u8]) -> Lookup {
         Lookup { is_awaited_at_once: true, ..self.ask(table, key) }
     }
 
     /// As `get`, for a lookup that will be awaited later.
     #[inline]
-    pub(crate) fn ask(&self, table: &str, key: &[u8]) -> Lookup {
+    pub(crate) fn ask(&self, table: Table<'_>, key: &[u8]) -> Lookup {
         let mut value = Range::of(&[]);
         // SAFETY: the ranges are live slices, and `value` is writable.
         let status = unsafe { (host().get)(name(table), Range::of(key), &raw mut value) };
         Lookup { status, value, is_new: true, is_awaited_at_once: false }
     }
 
+    /// The page that answers a query.
+    pub(crate) async fn range(&self, table: Table<'_>, query: &[u8]) -> Value {
+        let (mut page, mut has_waited) = (Range::of(&[]), false);
+        // SAFETY: the ranges are live slices, and `page` is writable.
+        while unsafe { (host_of_version_3().range)(name(table), Range::of(query), &raw mut page) }
+            != abi::PRESENT
+        {
+            suspend_if(true).await;
+            has_waited = true;
+        }
+        suspend_if(!has_waited && slice_is_used_up()).await;
+        Value(page)
+    }
+
+    /// The host ends a call that is wrong about a table's kind.
+    #[inline(always)]
+    pub(crate) fn check_kind(&self, _: Table<'_>) -> Result<()> {
+        Ok(())
+    }
+
     #[inline]
-    pub(crate) fn put(&self, table: &str, key: &[u8], value: &[u8], ttl_ms: u64) {
+    pub(crate) fn put(&self, table: Table<'_>, key: &[u8], value: &[u8], ttl_ms: u64) {
         // SAFETY: the ranges are live slices.
         unsafe { (host().put)(name(table), Range::of(key), Range::of(value), ttl_ms) }
     }
 
     /// Writes and keeps the expiry, unless the key must be read first.
     #[inline]
-    pub(crate) fn update(&self, table: &str, key: &[u8], value: &[u8]) -> bool {
+    pub(crate) fn update(&self, table: Table<'_>, key: &[u8], value: &[u8]) -> bool {
         // SAFETY: the ranges are live slices.
         unsafe { (host_of_version_2().update)(name(table), Range::of(key), Range::of(value)) != 0 }
     }
 
     /// The time to live of a key that has been read.
-    pub(crate) fn ttl_ms(&self, table: &str, key: &[u8]) -> u64 {
+    pub(crate) fn ttl_ms(&self, table: Table<'_>, key: &[u8]) -> u64 {
         // SAFETY: the ranges are live slices.
         unsafe { (host_of_version_2().ttl_ms)(name(table), Range::of(key)) }
     }
 
     #[inline]
-    pub(crate) fn delete(&self, table: &str, key: &[u8]) {
+    pub(crate) fn delete(&self, table: Table<'_>, key: &[u8]) {
         // SAFETY: the ranges are live slices.
         unsafe { (host().delete)(name(table), Range::of(key)) }
     }
 
-    pub(crate) fn draft(&self, table: &str, key: &[u8], len: usize) -> Draft {
+    pub(crate) fn draft(&self, table: Table<'_>, key: &[u8], len: usize) -> Draft {
         let mut start = core::ptr::null_mut();
         // SAFETY: the ranges are live slices, and `start` is writable.
         let number = unsafe { (host().draft)(name(table), Range::of(key), len, &raw mut start) };
@@ -134,11 +161,7 @@ impl Store {
 
     #[inline]
     pub(crate) fn checkpoint(&self) -> impl Future<Output = ()> {
-        let mut suspend = slice_is_used_up();
-        core::future::poll_fn(move |_| match core::mem::take(&mut suspend) {
-            true => Poll::Pending,
-            false => Poll::Ready(()),
-        })
+        suspend_if(slice_is_used_up())
     }
 
     pub(crate) fn now_us(&self) -> u64 {
@@ -153,8 +176,17 @@ impl Store {
 }
 
 #[inline]
-fn name(table: &str) -> Range {
-    Range::of(table.as_bytes())
+fn name(table: Table<'_>) -> Range {
+    let Range { start, len } = Range::of(table.name().as_bytes());
+    Range { start, len: if table.is_ordered() { len | abi::ORDERED } else { len } }
+}
+
+#[inline]
+fn suspend_if(mut must: bool) -> impl Future<Output = ()> {
+    core::future::poll_fn(move |_| match core::mem::take(&mut must) {
+        true => Poll::Pending,
+        false => Poll::Ready(()),
+    })
 }
 
 #[inline]

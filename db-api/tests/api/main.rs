@@ -2,4 +2,5 @@
 
 mod arguments;
 mod codec;
+mod ranges;
 mod test_db;

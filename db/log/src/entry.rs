@@ -271,6 +271,22 @@ entries! {
 
     /// The files came from a backup, so they are not those of a cluster's server.
     Restored = 11 {}
+
+    /// A table is ordered, and lasts even when it is empty.
+    Ordered<'a> = 12 {
+        /// The tenant.
+        tenant: TenantId,
+        /// The table.
+        table: &'a [u8],
+    }
+
+    /// A table is gone, with its records and its kind. The entry's version is above all of theirs.
+    Dropped<'a> = 13 {
+        /// The tenant.
+        tenant: TenantId,
+        /// The table.
+        table: &'a [u8],
+    }
 }
 
 /// Appends an entry.

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// The version of the files that this release writes, and the highest that it reads.
-pub const FORMAT: u32 = 2;
+pub const FORMAT: u32 = 3;
 
 /// Ends the name of a file that is not complete, and that nothing depends on.
 pub(crate) const UNFINISHED: &str = ".tmp";

@@ -89,6 +89,8 @@ pub(super) struct Inventory {
     pub(super) revoked_tokens: Vec<String>,
     /// Each with the number of its records.
     pub(super) tables: Vec<(Vec<u8>, u64)>,
+    #[serde(default)]
+    pub(super) ordered_tables: Vec<Vec<u8>>,
     /// Names the order of the keys, which holds until the source restarts.
     pub(super) order: u64,
     /// If it has been sealed: the id of the server that it was sealed for, and its version floor.

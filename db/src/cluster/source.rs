@@ -16,10 +16,6 @@ use crate::ownership::{LocalOwnership, MoveStage};
 use crate::ownership::{MovePeer, whereabouts};
 use crate::tenant::Tenant;
 
-/// Without a log no lock orders commits against the fence, so each thread may have given one more
-/// version than it shows.
-const FLOOR_MARGIN: u64 = 1 << 16;
-
 /// The whole copy of a tenant that is here, served or sealed.
 fn copy_of(
     node: &Node,
@@ -76,6 +72,7 @@ pub(super) fn inspect(
             .collect(),
         revoked_tokens: node.registry.read().revoked.of(head.id),
         tables,
+        ordered_tables: tenant.store.ordered_tables(),
         order: node.key_order(),
         seal,
     })
@@ -104,9 +101,7 @@ fn fence(node: &Node, source_tenant: &SourceTenant, to: MovePeer) -> Result<Amen
         return Err(Failure::new(ErrorKind::Storage, "the source cannot write to its disk"));
     }
     tenant.store.fence(whereabouts(&tenant.name, &to.name, &to.address));
-    let given = node.threads.iter().map(|thread| Version(thread.last_version.get()));
-    let given = given.chain(node.journal.as_ref().map(|journal| journal.highest()));
-    let floor = given.fold(tenant.store.floor(), Version::max).0 + FLOOR_MARGIN;
+    let floor = node.version_above_all().max(tenant.store.floor()).0;
     let ownership = Some(LocalOwnership {
         uid: source_tenant.uid,
         view: source_tenant.view,

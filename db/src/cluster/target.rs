@@ -198,6 +198,7 @@ impl IncomingMove<'_> {
         assignment.tokens.retain(|token| !ids.contains(&token.id));
         changes.extend(token_changes(&context.node, &tenant, &assignment));
         changes.push(Change::Revoked { tenant: tenant.id().0, ids });
+        changes.extend(Change::ordering(tenant.id(), inventory.ordered_tables));
         let (from, bytes) = (self.source.clone(), inventory.used_bytes);
         let ownership = self.ownership(MoveStage::Arriving { from, floor, bytes });
         let mut head = TenantHead {

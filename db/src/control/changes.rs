@@ -180,6 +180,10 @@ impl CatalogWriter {
                         found.ledgers.load_all(found.id(), entries).expect("they were checked");
                     }
                 }
+                Change::Ordered { tenant, tables } => {
+                    let found = node.registry.read().tenant_by_id(tenant).cloned();
+                    found.inspect(|it| tables.iter().for_each(|table| it.store.load_order(table)));
+                }
                 Change::Membership(membership) => {
                     node.cluster
                         .as_ref()

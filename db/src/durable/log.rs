@@ -199,12 +199,13 @@ impl Journal {
     }
 }
 
-/// Whether an encoded entry only deletes records, or takes something out of the catalog.
+/// Whether an encoded entry only deletes records or a table, or takes something out of the catalog.
 fn is_removal(encoded: &[u8]) -> bool {
     match entry::split(encoded).and_then(|entries| Entry::decode(entries[0].1)) {
         Ok(Entry::Commit(mut commit)) => {
             commit.writes.all(|write| write.is_ok_and(|write| write.row.value.is_none()))
         }
+        Ok(Entry::Dropped(_)) => true,
         Ok(Entry::Catalog(catalog)) => serde_json::from_slice::<Vec<Change>>(catalog.changes)
             .is_ok_and(|changes| changes.iter().any(Change::is_removal)),
         _ => false,

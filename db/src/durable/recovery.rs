@@ -108,6 +108,14 @@ impl Recovered {
                 self.records += records.len() as u64;
                 tenant.store.receive(pulled.table, &records, &crossbeam_epoch::pin())?;
             }
+            Entry::Ordered(ordered) => {
+                self.tenants.get(&ordered.tenant).inspect(|it| it.store.load_order(ordered.table));
+            }
+            Entry::Dropped(dropped) => {
+                if let Some(tenant) = self.tenants.get_mut(&dropped.tenant) {
+                    tenant.store.load_drop(dropped.table, version);
+                }
+            }
             Entry::Restored(_) => {
                 self.membership = None;
                 for tenant in self.tenants.values_mut() {
@@ -177,6 +185,10 @@ impl Recovered {
                 if let Some(found) = self.tenants.get(&TenantId(tenant)) {
                     found.ledgers.load_all(TenantId(tenant), attachment).map_err(malformed)?;
                 }
+            }
+            Change::Ordered { tenant, tables } => {
+                let found = self.tenants.get(&TenantId(tenant));
+                found.inspect(|it| tables.iter().for_each(|table| it.store.load_order(table)));
             }
             Change::Membership(membership) => self.membership = Some(membership),
             Change::Setting { key, value: Some(value) } => drop(self.settings.insert(key, value)),

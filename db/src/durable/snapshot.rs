@@ -226,13 +226,14 @@ fn catalog_of_server(node: &Node) -> Changes {
     Changes::new(&changes, Attachment::None)
 }
 
-/// The changes that make a tenant, its tokens and its extensions.
+/// The changes that make a tenant, its tokens, the kinds of its tables and its extensions.
 fn catalog_of_tenant(node: &Node, tenant: &Tenant) -> impl Iterator<Item = Changes> + use<> {
     let mut own = vec![Change::Tenant(tenant.head())];
     own.extend(node.registry.read().tokens(tenant).cloned().map(Change::Token));
     let id = tenant.id().0;
     let ids = node.registry.read().revoked.of(id);
     own.extend((!ids.is_empty()).then_some(Change::Revoked { tenant: id, ids }));
+    own.extend(Change::ordering(tenant.id(), tenant.store.ordered_tables()));
     let install = move |extension: Arc<Extension>| {
         let name = extension.manifest().name.clone();
         Changes::new(&[Change::Extension { tenant: id, name }], Attachment::Extension(extension))

@@ -18,7 +18,7 @@ const MOVED: u64 = 2;
 const DELETED_SHIFT: u32 = 2;
 
 /// A slot is a record's address below 16 bits of its key's hash, or 0.
-const ADDRESS_MASK: u64 = (1 << 48) - 1;
+pub(crate) const ADDRESS_MASK: u64 = (1 << 48) - 1;
 
 #[inline]
 fn tag(hash: u64) -> u64 {

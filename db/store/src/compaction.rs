@@ -27,6 +27,10 @@ impl Store {
             let Some(mut latch) = table.bucket(hash, guard).latch() else { continue };
             let current = latch.found_at(latch.locate(hash, record.key())).record();
             if current.is_some_and(|current| current.address() == record.address()) {
+                // SAFETY: the bucket is latched, and gets the copy next.
+                let indexed =
+                    unsafe { table.set_in_index(record.key(), Some(copy.get()), record.version()) };
+                self.quota.insist(indexed);
                 context.retired.extend(latch.put(hash, copy));
             }
         }

@@ -28,7 +28,7 @@ pub enum Unlogged {
     NotYet(EventListener),
     /// The log takes no entries.
     Failed(Failure),
-    /// Its tenant is no longer served here.
+    /// `is_open` did not hold.
     Fenced,
 }
 

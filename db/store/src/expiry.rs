@@ -1,5 +1,5 @@
-//! Sweeps, which walk a store a segment at a time to delete expired records, shrink tables, and
-//! drop the empty ones.
+//! Sweeps, which walk a store a segment at a time to delete expired records, free dropped tables,
+//! shrink tables, and remove the empty ones. The same worker builds indexes.
 //!
 //! A store has one sweep at a time, which any thread may advance. A worker does so in the
 //! background. Writers of expiring records do so in proportion to their writes, so that no rate of
@@ -9,6 +9,7 @@
 //! be gone. Expiry is therefore a delete, made by whoever first notices that the time is up.
 
 use splinter_txn::{AccessSet, NEVER, Observed, RecordRef, Update};
+use splinter_wire::request::Address;
 
 use crate::commit::{CommitOptions, Refusal};
 use crate::context::{CommitLog, Context};
@@ -19,6 +20,7 @@ use crate::sweeps::{Progress, Sweeps};
 use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crate::sync::epoch::Guard;
 use crate::table::Segment;
+use crate::walk::Walk;
 
 /// A sweep's effort is counted in looks: a record is one, and a segment is this many more.
 const LOOKS_PER_SEGMENT: u64 = 16;
@@ -85,6 +87,9 @@ impl Store {
     /// come, the caller is no longer the sweeper.
     pub fn sweep(&self, context: &mut Context<impl CommitLog>, guard: &Guard) -> Option<u64> {
         let (sweeps, now_ms) = (&self.sweeps, context.now_ms);
+        if self.extend_any_index(guard) {
+            return Some(now_ms);
+        }
         let Some(mut progress) = sweeps.progress.try_lock() else { return Some(now_ms + 1) };
         if progress.walk.is_none() && progress.rest_ms.contains(&now_ms) {
             return Some(progress.rest_ms.end);
@@ -160,17 +165,26 @@ impl Store {
             self.sweeps.due_ms.store(NEVER, SeqCst);
             let writes = self.sweeps.expiring_writes.load(Relaxed);
             progress.paid_writes = progress.paid_writes.min(writes);
-            self.walk(guard)
+            let map = self.tables.current(guard);
+            Walk::new(map, &map.dropping)
         });
         let (mut looks, mut expired) = (0, 0);
         while let Some((name, table, cursor)) = walk.place().filter(|_| looks < LOOKS_PER_STEP) {
             let mut segment = table.segment(cursor, guard);
-            let has_due = segment.counts().expiry_ms.load(SeqCst) <= context.now_ms;
+            let dropped_at = table.dropped_at();
+            let has_due =
+                dropped_at.is_some() || segment.counts().expiry_ms.load(SeqCst) <= context.now_ms;
             looks += LOOKS_PER_SEGMENT;
             if has_due {
                 segment = table.settled_segment(cursor, guard);
                 looks += segment.counts().records.load(Relaxed) as u64;
-                let Ok(count) = self.expire_segment(name, segment, context, guard)? else { break };
+                let removed = match dropped_at {
+                    Some(version) => {
+                        Ok(self.empty_segment(table, segment, version, &mut context.retired))
+                    }
+                    None => self.expire_segment(name, segment, context, guard)?,
+                };
+                let Ok(count) = removed else { break };
                 expired = count;
             }
             if segment.is_sparse() && table.shrink(cursor, &self.hasher, guard) {
@@ -183,10 +197,18 @@ impl Store {
                 // Pulled records go straight into tables, so those must stay for now.
                 if self.is_arriving() {
                     self.sweeps.note_due(context.now_ms + 1000);
-                } else if self.tables.drop_if_empty(name, &self.quota, guard) {
+                } else if self.tables.remove_if_empty(table, &self.quota, guard) {
                     context.has_deferred = true;
                     looks += self.tables.current(guard).by_name.len() as u64;
                 }
+            }
+            // It may have been dropped, or ordered, when this walk was half way through it.
+            let is_unbuilt = table.index().is_some_and(|index| !index.is_complete());
+            if segment.end(cursor).is_none()
+                && (dropped_at.is_some() || is_unbuilt)
+                && !table.is_closed()
+            {
+                self.sweeps.note_due(0);
             }
             walk.advance(segment.end(cursor));
             if has_due {
@@ -217,7 +239,8 @@ impl Store {
         let was_due_ms = segment.counts().expiry_ms.swap(NEVER, SeqCst);
         let (mut records, mut soonest_ms) = (segment.records(), NEVER);
         records.retain(|record| {
-            let key = || self.key_id(table, self.hasher.hash(record.key()));
+            let key =
+                || self.written(Address::new(table, record.key()), self.hasher.hash(record.key()));
             let goes = record.expiry_ms() <= context.now_ms
                 && !self.reservations.cover_any(std::iter::once_with(key));
             soonest_ms = soonest_ms.min(if goes { NEVER } else { record.expiry_ms() });

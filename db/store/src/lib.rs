@@ -16,7 +16,9 @@ mod commit;
 mod compaction;
 mod context;
 mod departure;
+mod dropping;
 mod expiry;
+mod index;
 #[cfg(all(test, loom))]
 mod interleavings;
 mod load;
@@ -24,8 +26,11 @@ mod load;
 #[allow(dead_code, unreachable_pub, reason = "the checks use the rest")]
 mod model;
 mod not_yet;
+#[cfg(all(test, not(loom)))]
+mod ordered_tests;
 mod pulled;
 mod quota;
+mod range;
 mod read;
 mod reservations;
 mod scan;
@@ -38,6 +43,7 @@ mod tables;
 mod test_log;
 #[cfg(all(test, not(loom)))]
 mod tests;
+mod tree;
 mod walk;
 
 pub use arrival::{ArrivingKeys, TableKey};
@@ -46,6 +52,7 @@ pub use commit::{Committed, PendingReceipt, Refusal, highest_read};
 pub use context::{CommitLog, Context, Stores, Unlogged};
 pub use not_yet::NotYet;
 pub use quota::Quota;
+pub use range::{PAGE_BYTES, Selected};
 pub use read::{LastTable, Prefetched, Probe};
 pub use reservations::{Intent, Ticket, Turn};
 pub use scan::Page;

@@ -48,9 +48,15 @@ impl Store {
                     growth_bytes += footprint(Some(record.get()));
                     expiry_ms
                         .inspect(|&expiry_ms| self.sweeps.note_expiry(segment.counts(), expiry_ms));
+                    // SAFETY: the bucket is latched, and gets the record next.
+                    growth_bytes += unsafe { table.set_in_index(key, Some(record.get()), version) };
                     latch.put(hash, record)
                 }
-                None => latch.delete(hash, key, version),
+                None => {
+                    // SAFETY: the bucket is latched, and loses the record next.
+                    growth_bytes += unsafe { table.set_in_index(key, None, version) };
+                    latch.delete(hash, key, version)
+                }
             };
             drop(latch);
             growth_bytes -= footprint(old.as_ref().map(Record::get));

@@ -99,7 +99,7 @@ impl Store {
             if let Some(latch) = table.bucket(hash, guard).latch() {
                 break latch;
             }
-            // A table is dropped only after the arrival is over.
+            // A table is removed only after the arrival is over.
             if table.is_closed() {
                 return Ok(0);
             }
@@ -109,6 +109,9 @@ impl Store {
         {
             return Ok(0);
         }
+        // SAFETY: the bucket is latched, and gets the record next.
+        let bytes =
+            bytes + unsafe { table.set_in_index(key, Some(record.get()), Version(version)) };
         latch.put(hash, record);
         let segment = table.segment(hash, guard);
         segment.counts().records.fetch_add(1, Relaxed);

@@ -6,12 +6,17 @@
 //! that has reserved the key and is running. It does not wait for a younger one that is itself
 //! waiting, so there is no deadlock. If it then writes that key, the younger one must start again.
 //!
+//! A range is reserved as a key that stands for its table, together with its bounds. So tickets that
+//! read ranges of a table queue there, and only a write within the bounds waits for them.
+//!
 //! Only work that runs on the server gets a ticket.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 use std::task::Waker;
+
+use splinter_api::query::Query;
 
 use crate::not_yet::NotYet;
 use crate::sync::Mutex;
@@ -20,6 +25,14 @@ use crate::sync::atomic::{AtomicBool, Ordering::SeqCst};
 /// The hash of a table's name and a key. A false match only delays someone.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct KeyId(pub(crate) u64);
+
+/// A key that is to be written.
+#[derive(Clone, Copy)]
+pub(crate) struct Written<'a> {
+    pub(crate) id: KeyId,
+    pub(crate) table: KeyId,
+    pub(crate) key: &'a [u8],
+}
 
 /// When the work arrived, and a number that tells apart work that arrived together.
 type Age = (u64, u64);
@@ -47,6 +60,8 @@ struct State {
     queued: BTreeMap<(KeyId, Age), Intent>,
     /// Those of the queued that have been granted.
     reserved: BTreeSet<(KeyId, Age)>,
+    /// For those of them that stand for tables, the least bounds around all that has been read.
+    bounds: BTreeMap<(KeyId, Age), Query<'static>>,
     /// The tickets that are to be woken once what they wait for is out of the way.
     sleepers: BTreeMap<(Wait, Age), Waker>,
 }
@@ -84,6 +99,18 @@ impl State {
             self.holder(age).keys.push(key);
         }
         self.queued.entry((key, age)).or_insert(intent)
+    }
+
+    /// The keys whose reservations by others than `own` stand in the way of a write.
+    fn obstacles(
+        &self,
+        written: Written<'_>,
+        own: Option<Age>,
+    ) -> impl Iterator<Item = KeyId> + use<> {
+        let mut others =
+            self.bounds.range(all_at(written.table)).filter(|(it, _)| Some(it.1) != own);
+        let is_covered = others.any(|(_, bounds)| bounds.contains(written.key));
+        std::iter::once(written.id).chain(is_covered.then_some(written.table))
     }
 
     fn others_reserving(&self, key: KeyId, age: Age) -> impl Iterator<Item = Age> {
@@ -163,6 +190,7 @@ impl State {
         for &key in &keys {
             self.queued.remove(&(key, age));
             self.reserved.remove(&(key, age));
+            self.bounds.remove(&(key, age));
         }
         self.wake_at(&keys);
     }
@@ -180,9 +208,10 @@ impl Reservations {
 
     /// Whether any of these keys is reserved.
     #[inline]
-    pub(crate) fn cover_any(&self, mut keys: impl Iterator<Item = KeyId>) -> bool {
+    pub(crate) fn cover_any<'a>(&self, keys: impl Iterator<Item = Written<'a>>) -> bool {
         self.any.load(SeqCst) && {
             let state = self.state.lock();
+            let mut keys = keys.flat_map(|written| state.obstacles(written, None));
             keys.any(|key| state.reserved.range(all_at(key)).next().is_some())
         }
     }
@@ -190,9 +219,9 @@ impl Reservations {
     /// Passes if these keys may be written now. The caller holds their latches, so a reservation
     /// that comes later will wait for its writes and see them.
     #[inline]
-    pub(crate) fn admit(
+    pub(crate) fn admit<'a>(
         &self,
-        keys: impl Iterator<Item = KeyId>,
+        keys: impl Iterator<Item = Written<'a>>,
         turn: Option<Turn<'_>>,
     ) -> Result<(), NotYet> {
         match turn {
@@ -200,6 +229,13 @@ impl Reservations {
             None if self.cover_any(keys) => Err(NotYet::Turn),
             _ => Ok(()),
         }
+    }
+
+    /// Makes a change that may undo any read, and has every ticket with a turn start again.
+    pub(crate) fn overrule_all(&self, change: impl FnOnce()) {
+        let mut state = self.state.lock();
+        state.holders.values_mut().for_each(|holder| holder.is_overruled |= holder.has_turn);
+        change();
     }
 
     /// Makes a change of what is reserved known to writers, before any of it is read.
@@ -269,9 +305,23 @@ impl Turn<'_> {
         Ok(())
     }
 
+    /// Keeps writers out of a query's bounds, in a table that it has reserved. The caller holds the
+    /// latch of the table's index, if there is one.
+    pub(crate) fn cover(self, table: KeyId, Query { low, high, .. }: &Query<'_>) {
+        let mut state = self.0.reservations.state.lock();
+        let (mut low, mut high) = (low.to_vec(), high.as_deref().map(<[u8]>::to_vec));
+        if let Some(old) = state.bounds.get(&(table, self.0.age)) {
+            low = low.min(old.low.to_vec());
+            high = high.zip(old.high.as_deref()).map(|(new, old)| new.max(old.to_vec()));
+        }
+        let bounds = Query { low: low.into(), high: high.map(Into::into), ..Query::ALL };
+        state.bounds.insert((table, self.0.age), bounds);
+    }
+
     #[cold]
-    fn admit(self, keys: &[KeyId]) -> Result<(), NotYet> {
+    fn admit(self, written: &[Written<'_>]) -> Result<(), NotYet> {
         let (mut state, age) = (self.0.reservations.state.lock(), self.0.age);
+        let keys: Vec<_> = written.iter().flat_map(|&it| state.obstacles(it, Some(age))).collect();
         if let Err(not_yet) = state.pass(age, keys.iter().copied().map(Wait::ToWrite)) {
             // Younger readers would otherwise keep these keys reserved for ever.
             keys.iter().for_each(|&key| *state.enqueue(key, age, Intent::Write) = Intent::Write);
@@ -308,6 +358,10 @@ mod tests {
     const B: KeyId = KeyId(2);
     const C: KeyId = KeyId(3);
 
+    fn written<const N: usize>(ids: [KeyId; N]) -> impl Iterator<Item = Written<'static>> {
+        ids.into_iter().map(|id| Written { id, table: KeyId(0), key: &[] })
+    }
+
     fn queued(all: &Arc<Reservations>, arrived_ns: u64, keys: &[(KeyId, Intent)]) -> Ticket {
         let ticket = all.ticket(arrived_ns, Write);
         ticket.queue_at(keys.iter().copied());
@@ -321,9 +375,9 @@ mod tests {
         assert!(young.turn().is_none() && old.turn().is_some());
         let oldest = queued(&all, 5, &[(A, Write)]);
         assert!(oldest.turn().is_none(), "a turn is not taken away");
-        assert!(all.cover_any([B, A].into_iter()) && !all.cover_any([B].into_iter()));
+        assert!(all.cover_any(written([B, A])) && !all.cover_any(written([B])));
         drop(old);
-        assert!(!all.cover_any([A].into_iter()));
+        assert!(!all.cover_any(written([A])));
         assert!(young.turn().is_none() && oldest.turn().is_some());
     }
 
@@ -375,11 +429,11 @@ mod tests {
         let second = queued(&all, 2, &[(B, Write), (C, Read)]);
         assert!(first.turn().is_some() && second.turn().is_some());
         let writer = all.ticket(3, Write);
-        assert_eq!(all.admit([C].into_iter(), writer.turn()), Err(NotYet::Turn));
+        assert_eq!(all.admit(written([C]), writer.turn()), Err(NotYet::Turn));
         let late_reader = queued(&all, 4, &[(C, Read)]);
         drop((first, second));
         assert!(late_reader.turn().is_none(), "it would starve the writer");
-        assert_eq!(all.admit([C].into_iter(), writer.poll_turn(Waker::noop())), Ok(()));
+        assert_eq!(all.admit(written([C]), writer.poll_turn(Waker::noop())), Ok(()));
     }
 
     #[test]
@@ -392,7 +446,7 @@ mod tests {
         assert_eq!(youngs.reserve(A), Err(NotYet::Turn));
         assert!(young.poll_turn(Waker::noop()).is_none());
         assert_eq!(old.poll_turn(Waker::noop()).unwrap().reserve(B), Ok(()));
-        assert_eq!(all.admit([A, B].into_iter(), Some(olds)), Ok(()));
+        assert_eq!(all.admit(written([A, B]), Some(olds)), Ok(()));
         assert!(youngs.was_overruled() && !olds.was_overruled());
     }
 
@@ -403,7 +457,7 @@ mod tests {
         assert!(holder.turn().is_some());
         let reservers = Vec::from_iter((1..=3).map(|age| queued(&all, age, &[(A, Write)])));
         let writers = Vec::from_iter((4..1000).map(|age| all.ticket(age, Write)));
-        assert!(writers.iter().all(|it| all.admit([A].into_iter(), it.turn()).is_err()));
+        assert!(writers.iter().all(|it| all.admit(written([A]), it.turn()).is_err()));
         let are_woken = Vec::from_iter(reservers.iter().chain(&writers).map(wait));
         drop(holder);
         let asleep = are_woken.iter().enumerate().filter(|(_, is_woken)| !is_woken());

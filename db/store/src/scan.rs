@@ -48,7 +48,7 @@ impl Store {
         if self.is_arriving() {
             return Err(self.arrival.not_yet());
         }
-        let TableMap { by_name, dropped } = self.tables.current(guard);
+        let TableMap { by_name, dropped, .. } = self.tables.current(guard);
         let Some(table) = by_name.get(name) else {
             return Ok(Page { version: *dropped, ..Page::default() });
         };

@@ -5,11 +5,12 @@ use std::sync::Arc;
 use splinter_log::entry::TenantId;
 use splinter_txn::{AccessSet, KeyHasher};
 use splinter_wire::Failure;
+use splinter_wire::request::Address;
 
 use crate::arrival::ArrivingKeys;
 use crate::bucket::Found;
 use crate::quota::Quota;
-use crate::reservations::{Intent, KeyId, Reservations, Ticket};
+use crate::reservations::{Intent, KeyId, Reservations, Ticket, Written};
 use crate::sweeps::Sweeps;
 use crate::sync::atomic::AtomicU64;
 use crate::sync::epoch::Guard;
@@ -66,14 +67,14 @@ impl Store {
 
     /// Begins a walk over the tables that it has now.
     pub fn walk(&self, guard: &Guard) -> Walk {
-        Walk::new(self.tables.current(guard))
+        Walk::new(self.tables.current(guard), &[])
     }
 
     /// Adds a table that is missing, if the tenant's limits allow.
     #[cold]
     pub(crate) fn add_table(&self, name: &[u8], guard: &Guard) -> Result<(), Failure> {
-        self.tables.add_if(name, guard, |count| {
-            Tables::check_room(count)?;
+        self.tables.add_if(name, guard, |map| {
+            Tables::check_room(map)?;
             self.quota.charge(TABLE_BYTES as i64)
         })?;
         // It stays empty if its first commit fails.
@@ -103,7 +104,7 @@ impl Store {
     ) -> Found<'g> {
         let backoff = Backoff::new();
         loop {
-            let TableMap { by_name, dropped } = self.tables.current(guard);
+            let TableMap { by_name, dropped, .. } = self.tables.current(guard);
             let Some(table) = by_name.get(table) else { return Found::Absent(*dropped) };
             match table.bucket(hash, guard).look(hash, key) {
                 Ok(found) => return found,
@@ -113,7 +114,20 @@ impl Store {
     }
 
     pub(crate) fn key_id(&self, table: &[u8], key_hash: u64) -> KeyId {
-        KeyId(key_hash ^ self.hasher.hash(table).rotate_left(32))
+        KeyId(key_hash ^ self.table_id(table).0.rotate_left(32))
+    }
+
+    /// What is reserved for ranges of a table.
+    pub(crate) fn table_id(&self, table: &[u8]) -> KeyId {
+        KeyId(self.hasher.hash(table))
+    }
+
+    pub(crate) fn written<'a>(
+        &self,
+        Address { table, key, .. }: Address<'a>,
+        hash: u64,
+    ) -> Written<'a> {
+        Written { id: self.key_id(table, hash), table: self.table_id(table), key }
     }
 
     /// A place in the queues for reservations, for work that arrived at `arrived_ns`.
@@ -124,8 +138,10 @@ impl Store {
     /// Queues a ticket at the keys of an attempt that has lost, which the next is likely to use.
     pub fn queue_for(&self, accesses: &AccessSet, ticket: &Ticket) {
         ticket.queue_at(accesses.entries().iter().map(|entry| {
-            let intent = if entry.is_written() { Intent::Write } else { Intent::Read };
-            (self.key_id(accesses.table_name(entry.table), entry.hash), intent)
+            let (table, is_range) = (accesses.table_name(entry.table), entry.is_range());
+            let writes = entry.is_written() || (is_range && accesses.write_count() > 0);
+            let id = if is_range { self.table_id(table) } else { self.key_id(table, entry.hash) };
+            (id, if writes { Intent::Write } else { Intent::Read })
         }));
     }
 

@@ -9,11 +9,14 @@
 //! steps. Segments cover ranges of hashes, so a place in that order is a cursor that survives both,
 //! though after a merge it may lie in the middle of a segment.
 
+use std::sync::OnceLock;
+
 use splinter_txn::{KeyHasher, NEVER, Record, RecordRef, prefetch};
 use splinter_wire::Version;
 
 use crate::bucket::{Bucket, Latch, Unsettled};
 use crate::buckets::Buckets;
+use crate::index::Index;
 use crate::sync::Backoff;
 use crate::sync::Mutex;
 use crate::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
@@ -82,6 +85,12 @@ impl Segment {
         &self.counts
     }
 
+    /// The caller holds the latch of the bucket that has lost the record.
+    #[inline]
+    pub(crate) fn count_removal(&self) {
+        self.counts.records.fetch_sub(1, Relaxed);
+    }
+
     #[inline]
     pub(crate) fn is_full(&self) -> bool {
         self.must_grow_for(0)
@@ -118,6 +127,14 @@ impl Segment {
     pub(crate) fn records(&self) -> Vec<RecordRef<'_>> {
         let records = self.buckets.iter().flat_map(Bucket::records);
         records.inspect(|record| prefetch(record.address() as *const u8)).collect()
+    }
+
+    /// Starts to load its records. They may have been freed, so nothing is read of them.
+    pub(crate) fn warm(&self) {
+        self.buckets
+            .iter()
+            .flat_map(Bucket::records)
+            .for_each(|it| prefetch(it.address() as *const u8));
     }
 
     fn adopt(&self, hash: u64, record: RecordRef<'_>) {
@@ -164,6 +181,9 @@ pub struct Table {
     resizing: Mutex<usize>,
     /// It is empty for good, and its buckets send everyone back to the store's map of tables.
     is_closed: AtomicBool,
+    /// The version at which it was dropped with its records, or 0.
+    dropped_at: AtomicU64,
+    index: OnceLock<Box<Index>>,
 }
 
 impl Table {
@@ -173,7 +193,27 @@ impl Table {
         let shortcuts = Box::new([AtomicUsize::new(first.shortcut())]);
         let directory = Directory { depth: 0, segments: Box::new([Atomic::new(first)]), shortcuts };
         let (resizing, is_closed) = (Mutex::new(1), AtomicBool::new(false));
-        Self { directory: Atomic::new(directory), resizing, is_closed }
+        let (dropped_at, index) = (AtomicU64::new(0), OnceLock::new());
+        Self { directory: Atomic::new(directory), resizing, is_closed, dropped_at, index }
+    }
+
+    #[inline]
+    pub(crate) fn index(&self) -> Option<&Index> {
+        self.index.get().map(|index| &**index)
+    }
+
+    /// Gives it an index, unless it has one.
+    pub(crate) fn add_index(&self, make: impl FnOnce() -> Index) {
+        self.index.get_or_init(|| Box::new(make()));
+    }
+
+    pub(crate) fn dropped_at(&self) -> Option<Version> {
+        Some(Version(self.dropped_at.load(SeqCst))).filter(|version| version.0 > 0)
+    }
+
+    pub(crate) fn mark_dropped(&self, version: Version) {
+        self.dropped_at.store(version.0, SeqCst);
+        self.index().inspect(|index| _ = index.settled.notify(usize::MAX));
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -249,6 +289,19 @@ impl Table {
         self.segments(guard).map(|segment| segment.counts.records.load(Relaxed)).sum()
     }
 
+    /// Whether it has any, once every write that began before this call is in it.
+    pub(crate) fn has_records(&self, guard: &Guard) -> bool {
+        let mut next = Some(0);
+        while let Some(hash) = next {
+            let segment = self.settled_segment(hash, guard);
+            if segment.counts.records.load(Relaxed) > 0 {
+                return true;
+            }
+            next = segment.end(hash);
+        }
+        false
+    }
+
     /// Replaces the segment of `hash` if it is full. The caller holds no latch.
     #[cold]
     pub(crate) fn grow(&self, hash: u64, hasher: &KeyHasher, guard: &Guard) {
@@ -285,11 +338,21 @@ impl Table {
             depth => vec![old, self.segment(hash ^ 1 << (64 - depth), guard)],
         };
         let shrinks = old.buckets.len() > BUCKETS_MIN
+            && !self.is_closed()
             && olds.iter().all(|it| it.depth == old.depth && it.is_sparse());
         if shrinks {
             self.replace(hash, &olds, Resize::Shrink, &mut deepest, hasher, guard);
         }
         shrinks
+    }
+
+    /// Shrinks every segment as far as it can.
+    pub(crate) fn shrink_fully(&self, hasher: &KeyHasher, guard: &Guard) {
+        let mut next = Some(0);
+        while let Some(hash) = next {
+            while self.shrink(hash, hasher, guard) {}
+            next = self.segment(hash, guard).end(hash);
+        }
     }
 
     /// Closes a table that is one empty segment, once `unlist` has made it unreachable. That is

@@ -1,5 +1,5 @@
-//! A store's tables by name. One appears at its first put, and is dropped some time after it has
-//! become empty.
+//! A store's tables by name. One appears at its first put. An unordered one is removed some time
+//! after it has become empty, and an ordered one lasts until it is dropped.
 
 use std::sync::Arc;
 
@@ -7,10 +7,11 @@ use hashbrown::HashMap;
 use splinter_txn::{TABLE_NAME_BYTES_MAX, same};
 use splinter_wire::{ErrorKind, Failure, Version};
 
+use crate::index::Index;
 use crate::quota::Quota;
-use crate::sync::Mutex;
 use crate::sync::atomic::Ordering::{Acquire, SeqCst};
 use crate::sync::epoch::{self, Atomic, Guard, Owned};
+use crate::sync::{Mutex, MutexGuard};
 use crate::table::Table;
 
 /// Adding a table copies the map of them, which this keeps cheap.
@@ -29,6 +30,12 @@ pub(crate) struct TableMap {
     /// The highest version deleted from any table that has been dropped. A key of a missing table
     /// is absent as of this version, so one that came and went with its table is noticed.
     pub(crate) dropped: Version,
+    /// The dropped tables whose records are yet to be freed.
+    pub(crate) dropping: Vec<Arc<Table>>,
+    /// A table is about to be dropped, and commits must wait for that change to end.
+    pub(crate) is_frozen: bool,
+    /// None of that is so, and no table is ordered.
+    pub(crate) is_plain: bool,
 }
 
 impl TableMap {
@@ -44,14 +51,17 @@ impl TableMap {
 }
 
 pub(crate) struct Tables {
-    /// Replaced whole when a table is added or dropped.
+    /// Replaced whole when a table is added, ordered or dropped.
     current: Atomic<TableMap>,
     changing: Mutex<()>,
 }
 
 impl Tables {
     pub(crate) fn new() -> Self {
-        Self { current: Atomic::new(TableMap::default()), changing: Mutex::new(()) }
+        Self {
+            current: Atomic::new(TableMap { is_plain: true, ..TableMap::default() }),
+            changing: Mutex::new(()),
+        }
     }
 
     #[inline]
@@ -60,54 +70,107 @@ impl Tables {
         unsafe { self.current.load(SeqCst, guard).deref() }
     }
 
-    /// Passes if a tenant with this many tables can have another.
-    pub(crate) fn check_room(count: usize) -> Result<(), Failure> {
-        if count < TABLES_MAX {
+    /// Passes if a tenant with these tables can have another.
+    pub(crate) fn check_room(map: &TableMap) -> Result<(), Failure> {
+        if map.by_name.len() + map.dropping.len() < TABLES_MAX {
             return Ok(());
         }
-        let message = format!("a tenant can have at most {TABLES_MAX} tables with records");
+        let message = format!(
+            "a tenant can have at most {TABLES_MAX} tables that are ordered or have records"
+        );
         Err(Failure::new(ErrorKind::Limit, message))
     }
 
-    /// Adds a table that is missing, if `charge` passes on the number that there are.
+    /// Waits for any change to end, and keeps others from beginning.
+    pub(crate) fn change<'g>(&'g self, guard: &'g Guard) -> Change<'g> {
+        let _changing = self.changing.lock();
+        Change { map: self.current(guard), tables: self, guard, _changing }
+    }
+
+    /// Adds a table that is missing, if `charge` passes on those that there are.
     pub(crate) fn add_if<'g>(
         &'g self,
         name: &[u8],
         guard: &'g Guard,
-        charge: impl FnOnce(usize) -> Result<(), Failure>,
+        charge: impl FnOnce(&TableMap) -> Result<(), Failure>,
     ) -> Result<&'g Table, Failure> {
-        let _changing = self.changing.lock();
-        let current = self.current(guard);
-        if !current.by_name.contains_key(name) {
-            charge(current.by_name.len())?;
-            let mut map = current.clone();
-            map.by_name.insert(name.into(), Arc::new(Table::new(current.dropped)));
-            self.replace(map, guard);
+        let change = self.change(guard);
+        if !change.map.by_name.contains_key(name) {
+            charge(change.map)?;
+            change
+                .publish(|map| _ = map.by_name.insert(name.into(), Table::new(map.dropped).into()));
         }
         Ok(&self.current(guard).by_name[name])
     }
 
-    /// Drops a table if it is empty and has shrunk to its least size. Tells whether it did.
-    pub(crate) fn drop_if_empty(&self, name: &[u8], quota: &Quota, guard: &Guard) -> bool {
-        let _changing = self.changing.lock();
-        self.current(guard).by_name.get(name).is_some_and(|table| {
-            table.close_if_empty(guard, |deleted| {
-                let mut map = self.current(guard).clone();
-                map.by_name.remove(name);
-                map.dropped = map.dropped.max(deleted);
-                self.replace(map, guard);
+    /// Removes a table that is unordered or dropped, if it is empty and has shrunk to its least size.
+    /// Tells whether it did.
+    pub(crate) fn remove_if_empty(&self, table: &Table, quota: &Quota, guard: &Guard) -> bool {
+        let (change, is_other) =
+            (self.change(guard), |it: &Arc<Table>| !std::ptr::eq(&**it, table));
+        let lasts = table.is_ordered() && table.dropped_at().is_none();
+        !lasts
+            && !table.is_closed()
+            && table.close_if_empty(guard, |deleted| {
+                change.publish(|map| {
+                    map.by_name.retain(|_, it| is_other(it));
+                    map.dropping.retain(is_other);
+                    map.dropped = map.dropped.max(deleted);
+                });
                 quota.refund(TABLE_BYTES as i64);
             })
-        })
+    }
+}
+
+/// The sole right to change a store's tables.
+pub(crate) struct Change<'g> {
+    /// The tables as they were when it began. Each step below starts again from these.
+    pub(crate) map: &'g TableMap,
+    tables: &'g Tables,
+    guard: &'g Guard,
+    _changing: MutexGuard<'g, ()>,
+}
+
+impl<'g> Change<'g> {
+    /// Makes a table ordered as of this version, and adds it if it is missing.
+    pub(crate) fn order(&self, name: &[u8], version: Version, quota: &Quota) -> &'g Table {
+        self.publish(|map| {
+            let is_old = map.by_name.contains_key(name);
+            quota.insist(if is_old { 0 } else { TABLE_BYTES as i64 });
+            let table =
+                map.by_name.entry(name.into()).or_insert_with(|| Table::new(map.dropped).into());
+            table.add_index(|| Index::new(version.max(map.dropped), is_old));
+        });
+        &self.tables.current(self.guard).by_name[name]
     }
 
-    /// The caller holds `changing`.
-    fn replace(&self, map: TableMap, guard: &Guard) {
-        let replaced = self.current.swap(Owned::new(map), SeqCst, guard);
+    /// Keeps commits from being logged, until the next step.
+    pub(crate) fn freeze(&self) {
+        self.publish(|map| map.is_frozen = true);
+    }
+
+    pub(crate) fn thaw(&self) {
+        self.publish(|_| ());
+    }
+
+    /// Drops a table, with its records, at this version.
+    pub(crate) fn unlist(&self, name: &[u8], version: Version) {
+        self.publish(|map| {
+            map.dropping.extend(map.by_name.remove(name).inspect(|it| it.mark_dropped(version)));
+            map.dropped = map.dropped.max(version);
+        });
+    }
+
+    fn publish(&self, change: impl FnOnce(&mut TableMap)) {
+        let mut map = self.map.clone();
+        change(&mut map);
+        let has_order = map.by_name.values().any(|table| table.is_ordered());
+        map.is_plain = !has_order && !map.is_frozen && map.dropping.is_empty();
+        let replaced = self.tables.current.swap(Owned::new(map), SeqCst, self.guard);
         // SAFETY: it can no longer be reached.
-        unsafe { guard.defer_destroy(replaced) };
+        unsafe { self.guard.defer_destroy(replaced) };
         // It keeps its tables alive, so any thread must be able to free it.
-        guard.flush();
+        self.guard.flush();
     }
 }
 

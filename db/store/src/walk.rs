@@ -16,9 +16,11 @@ pub struct Walk {
 }
 
 impl Walk {
-    pub(crate) fn new(map: &TableMap) -> Self {
+    /// It begins with the `dropped` tables, which have no names.
+    pub(crate) fn new(map: &TableMap, dropped: &[Arc<Table>]) -> Self {
         let mut tables: Vec<_> = map.by_name.clone().into_iter().collect();
         tables.sort_unstable_by(|left, right| left.0.cmp(&right.0));
+        tables.extend(dropped.iter().map(|table| (Box::default(), table.clone())));
         Self { tables, cursor: 0 }
     }
 

@@ -54,6 +54,9 @@ pub const PROBE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/probe.splinte
 /// The extension `rogue`, whose functions misbehave.
 pub const ROGUE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rogue.splinter"));
 
+/// The extension `sorted`, whose functions use ordered tables.
+pub const SORTED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sorted.splinter"));
+
 /// The first version of the extension `edition`.
 pub const FIRST_EDITION: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/first.splinter"));
 

@@ -6,6 +6,8 @@ use rand::RngExt;
 use splinter_client::{Completion, Polled};
 use splinter_workloads::{Error, Random, Result};
 
+use crate::board;
+
 /// The size of a value that is not a balance.
 pub const VALUE_BYTES: usize = 100;
 
@@ -24,6 +26,12 @@ pub enum Shape {
     Named,
     /// Under a key of 8 bytes, a decimal balance to which its number has been added.
     Accounts,
+    /// The same as `Links`, in an ordered table.
+    OrderedLinks,
+    /// A score and a player's name as the key in an ordered table, with no value.
+    Sorted,
+    /// The same as the extension `leaderboard` keeps them, with a table of scores by name.
+    Board,
 }
 
 /// One data set.
@@ -48,6 +56,18 @@ pub enum Work {
     NativeChase(u32),
     /// A function that moves 1 to the second key from the first.
     Transfer,
+    /// Makes the table ordered. Only Splinter is given this.
+    Order,
+    /// Puts a player on a board, with the first score.
+    Enter,
+    /// A function that changes a player's score, and returns the rank.
+    Score,
+    /// A function that returns a player's rank.
+    Rank,
+    /// A plain read of the players with this many highest scores.
+    Top(u16),
+    /// A plain read of this many players from some score up.
+    Page(u16),
     /// A function with one get and then, every other time, a loop.
     Burn {
         /// The length of the loop.
@@ -64,7 +84,7 @@ pub struct Operation {
     pub work: Work,
     /// To which key.
     pub key: u64,
-    /// The payee of a transfer.
+    /// The payee of a transfer, or what decides the points that are scored.
     pub other: u64,
     /// The number that a get must find. No data set is both written and read in timed runs.
     pub number: i64,
@@ -77,8 +97,10 @@ pub enum Answer<'a> {
     Done,
     /// A stored value.
     Value(&'a [u8]),
-    /// The key that a function reached.
+    /// The key that a function reached, or the rank that it found.
     Key(u64),
+    /// The digest of a page of players.
+    Page(u64),
     /// The low bits of the state in which a loop ended. Lua's numbers cannot hold all 64.
     State(u16),
 }
@@ -92,7 +114,7 @@ impl Data {
     pub fn draw(self, work: Work, random: &mut Random) -> Operation {
         let key = random.random_range(0..self.keys);
         match work {
-            Work::Transfer => {
+            Work::Transfer | Work::Score => {
                 let other = random.random_range(0..self.keys - 1);
                 Operation { work, key, other: other + u64::from(other >= key), number: 0 }
             }
@@ -108,8 +130,32 @@ impl Data {
         (0..self.keys).map(move |key| Operation { work, key, other: key, number: 0 })
     }
 
+    /// What loads a key, and what reads it back.
+    pub fn load_and_audit(self) -> (Work, Work) {
+        match self.shape {
+            Shape::Sorted => (Work::Enter, Work::Page(1)),
+            Shape::Board => (Work::Enter, Work::Rank),
+            _ => (Work::Put(0), Work::Get),
+        }
+    }
+
+    /// Its table, for plain operations.
     #[inline]
-    fn link(self, key: u64) -> u64 {
+    pub fn table(self) -> &'static str {
+        match self.shape {
+            Shape::Accounts => "accounts",
+            Shape::Sorted => board::TABLE,
+            _ => "chase",
+        }
+    }
+
+    /// Whether that must be ordered before it is loaded.
+    pub fn needs_order(self) -> bool {
+        matches!(self.shape, Shape::OrderedLinks | Shape::Sorted)
+    }
+
+    #[inline]
+    pub(crate) fn link(self, key: u64) -> u64 {
         (key * KEYS_MAX + 1) % self.keys
     }
 
@@ -150,8 +196,18 @@ impl Data {
             Work::Burn { rounds, .. } => {
                 Answer::State(state_after(self.link(operation.key) as u16, rounds))
             }
+            Work::Rank => Answer::Key((self.first_rank(operation.key) + operation.number) as u64),
+            Work::Top(rows) => Answer::Page(self.page((0..self.keys).rev().take(rows.into()))),
+            Work::Page(rows) => {
+                Answer::Page(self.page((operation.key..self.keys).take(rows.into())))
+            }
+            // The rank depends on the order of the calls in flight.
+            Work::Score if matches!(answer, Answer::Key(rank) if (1..=self.keys).contains(&rank)) => {
+                answer
+            }
+            Work::Score => Answer::Key(1),
             // Their effects are checked when the records are read back.
-            Work::Put(_) | Work::Transfer => Answer::Done,
+            Work::Put(_) | Work::Transfer | Work::Order | Work::Enter => Answer::Done,
         };
         if answer != expected {
             return Err(Error::Mismatch(format!(
@@ -165,11 +221,11 @@ impl Data {
     #[inline]
     pub fn submit(
         self,
-        Operation { work, key, other, .. }: Operation,
+        operation @ Operation { work, key, other, .. }: Operation,
         tag: u64,
         client: &mut Polled,
     ) {
-        let table = if self.shape == Shape::Accounts { "accounts" } else { "chase" };
+        let table = self.table();
         match work {
             Work::Get => client.get(tag, table, self.key(key, &mut [0; _])),
             Work::Put(number) => {
@@ -187,15 +243,20 @@ impl Data {
             Work::Burn { rounds, yielding } => {
                 client.invoke(tag, "chase.run", (key, 1, rounds, yielding));
             }
+            Work::Order => client.order_table(tag, table),
+            Work::Enter | Work::Score | Work::Rank | Work::Top(_) | Work::Page(_) => {
+                self.submit_to_board(operation, tag, client);
+            }
         }
     }
 }
 
 impl Operation {
     /// Enters its effect in the numbers of all records.
-    pub fn apply(self, numbers: &mut [i64]) {
+    pub fn apply(self, data: Data, numbers: &mut [i64]) {
         match self.work {
             Work::Put(number) => numbers[self.key as usize] = number,
+            Work::Score => numbers[self.key as usize] += data.entry(self).0,
             Work::Transfer => {
                 numbers[self.key as usize] -= 1;
                 numbers[self.other as usize] += 1;
@@ -209,9 +270,18 @@ impl Operation {
     pub fn answer_in(self, completion: &Completion) -> Result<Answer<'_>> {
         Ok(match self.work {
             Work::Get => Answer::Value(completion.value()?.unwrap_or_default()),
-            Work::Chase(_) | Work::NativeChase(_) => Answer::Key(completion.result()?),
+            Work::Chase(_) | Work::NativeChase(_) | Work::Score | Work::Rank => {
+                Answer::Key(completion.result()?)
+            }
+            Work::Top(_) | Work::Page(_) => {
+                // A byte ends the name in a tuple.
+                let names = completion.rows()?.map(|(key, _)| &key[..key.len().saturating_sub(1)]);
+                Answer::Page(names.fold(0, board::digest))
+            }
             Work::Burn { .. } => Answer::State(completion.result::<u64>()? as u16),
-            Work::Put(_) | Work::Transfer => completion.status().map(|()| Answer::Done)?,
+            Work::Put(_) | Work::Transfer | Work::Order | Work::Enter => {
+                completion.status().map(|()| Answer::Done)?
+            }
         })
     }
 }

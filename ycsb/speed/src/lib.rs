@@ -3,6 +3,7 @@
 //! - `peers` measures Splinter beside Redis, Valkey and Tarantool, over loopback TCP.
 //! - `micro` measures the server, the client and their parts, with no network.
 
+pub mod board;
 pub mod data;
 mod local;
 mod report;

@@ -58,9 +58,11 @@ impl Local {
         install(&mut machine, "", splinter_ext::CHASE)?;
         install(&mut machine, "", splinter_ext::BANK)?;
         install(&mut machine, "", splinter_ext::KV)?;
+        install(&mut machine, "", splinter_ext::LEADERBOARD)?;
         let workload = Requests::new(data, Work::Get);
         let first = (&mut clients[0], || machine.step());
-        drive(&workload, data.each(Work::Put(0)), first, (|| 0, || {}))?;
+        let order = data.each(Work::Order).take(data.needs_order().into());
+        drive(&workload, order.chain(data.each(data.load_and_audit().0)), first, (|| 0, || {}))?;
         // A client's answer comes in the very step of its own worker.
         let mut sorted = Vec::new();
         for worker in 0..workers {

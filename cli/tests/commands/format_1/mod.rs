@@ -34,6 +34,9 @@ struct Secrets {
     reader: String,
     revoked: String,
     session: u64,
+    /// They have ordered and dropped tables, as files do since format 3.
+    #[serde(default)]
+    has_tables: bool,
 }
 
 impl Secrets {
@@ -57,6 +60,18 @@ fn check_records(server: &Server) {
     assert_eq!(client.scan("padding").count(), 0);
     assert_eq!(server.run(&["scan", "claims"]).text(), "ticket\tsecond\n");
     assert_eq!(server.run(&["scan", "tally"]).text(), "strokes\t||\n");
+}
+
+fn check_tables(server: &Server) {
+    let client = server.client();
+    for name in ["first", "second", "third"] {
+        let scan = |kind: &str| server.run(&["scan", &format!("{name} {kind}")]).text().to_owned();
+        assert_eq!(scan("ordered"), "(2.5,)\tafter\n(-1, \"a\")\tbefore\n");
+        assert_eq!((scan("dropped"), scan("reused")), (String::new(), "new\t\n".into()));
+    }
+    let mut tables = client.tables().unwrap();
+    tables.retain(|table| table.is_ordered);
+    assert_eq!(Vec::from_iter(tables.iter().map(|table| table.records)), [0, 2, 0, 2, 0, 2]);
 }
 
 fn check_catalog(server: &Server, secrets: &Secrets) {
@@ -98,6 +113,9 @@ fn check(site: &Site, secrets: &Secrets, has_session: bool) {
         assert_eq!(session.tally(2), 1);
     }
     check_records(&server);
+    if secrets.has_tables {
+        check_tables(&server);
+    }
     check_catalog(&server, secrets);
     assert_eq!(server.run(&["invoke", "tally.next", "--placement", "server"]).text(), "3\n");
     assert_eq!(server.run(&["invoke", "tally.next", "--placement", "client"]).text(), "4\n");
@@ -137,7 +155,8 @@ fn a_data_directory_of_format_1_is_converted_at_its_first_start() {
     wait_until("it has new files", || site.files() == ["log-0000000004", "snapshot-0000000004"]);
     server.stop(SIGKILL);
     let formats = contents(&site.data()).into_values().map(|bytes| u32::from(bytes[12]));
-    assert_eq!(Vec::from_iter(formats), [FORMAT; 3]);
+    // The file `synced` has the format in which it was added.
+    assert_eq!(Vec::from_iter(formats), [FORMAT, FORMAT, 2]);
     check(&site, &Secrets::of(&fixture(1)), true);
 }
 

@@ -38,10 +38,26 @@ fn write_records(server: &Server, table: &str, earlier: Option<&str>) {
     client.put_for(table, "reprieved", "1", BRIEF).unwrap();
     client.put(table, "reprieved", "2").unwrap();
     client.delete(table, "deleted").unwrap();
+    write_tables(server, table);
     if let Some(earlier) = earlier {
         client.put(earlier, "to change", "new").unwrap();
         client.delete(earlier, "to delete").unwrap();
     }
+}
+
+/// Orders and drops tables whose names begin with `name`.
+fn write_tables(server: &Server, name: &str) {
+    let client = server.client();
+    let [ordered, empty, dropped, reused] =
+        ["ordered", "empty", "dropped", "reused"].map(|kind| format!("{name} {kind}"));
+    client.put(&ordered, (-1, "a"), "before").unwrap();
+    [&ordered, &empty, &reused].into_iter().for_each(|table| client.order_table(table).unwrap());
+    client.put(&ordered, (2.5,), "after").unwrap();
+    for table in [&dropped, &reused] {
+        client.put(table, "old", "").unwrap();
+        client.drop_table(table, true).unwrap();
+    }
+    client.put(&reused, "new", "").unwrap();
 }
 
 fn pad_until(server: &Server, file: &Path) {
@@ -102,7 +118,14 @@ pub(super) fn make(out: &Path) {
     for (name, bytes) in contents(&site.data()) {
         fs::write(out.join("data").join(name), bytes).unwrap();
     }
-    let secrets = Secrets { acme, globex, reader, revoked: secret(&revoked), session: session.key };
+    let secrets = Secrets {
+        acme,
+        globex,
+        reader,
+        revoked: secret(&revoked),
+        session: session.key,
+        has_tables: true,
+    };
     fs::write(out.join("secrets.json"), serde_json::to_string_pretty(&secrets).unwrap() + "\n")
         .unwrap();
 }

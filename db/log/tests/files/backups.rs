@@ -57,9 +57,9 @@ fn a_backup_of_any_other_length_is_refused() {
 
 #[test]
 fn a_newer_backup_is_refused_by_number() {
-    let newer = [&b"splinterback\x03\0\0\0"[..], &[9; 99]].concat();
+    let newer = [&b"splinterback\x04\0\0\0"[..], &[9; 99]].concat();
     let result = restore(&newer, &MemoryDisk::default());
-    assert!(matches!(result, Err(Error::Newer { format: 3, .. })), "{result:?}");
+    assert!(matches!(result, Err(Error::Newer { format: 4, .. })), "{result:?}");
 }
 
 #[test]

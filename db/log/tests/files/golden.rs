@@ -43,11 +43,22 @@ const HEADERS_2: [&str; 3] = [
     "73706c696e7465726261636b02000000000000000000000000000000000000000000000000000000050433fb",
 ];
 
+/// Format 3 has these, and two more kinds of entry.
+const HEADERS_3: [&str; 3] = [
+    "73706c696e746572736e61700300000002000000000000000500000000000000000000000000000026ba321f",
+    "73706c696e7465726c6f67200300000002000000000000000600000000000000630000000000000097f09a59",
+    "73706c696e7465726261636b0300000000000000000000000000000000000000000000000000000018f986fa",
+];
+const TABLE_ENTRIES: [&str; 2] =
+    ["040000000a000000000000000c010174", "040000000b000000000000000d010174"];
+
 /// Each of the two slots of `synced` is this, and then zeroes.
 const SLOT: &str = "73706c696e74657273796e630200000002000000000000009f0000000000000002000000000000002c00000000000000c501cd68";
 
-fn in_format_2(file: &[&str], place: usize) -> String {
-    HEADERS_2[place].to_owned() + &file[1..].concat()
+/// The snapshot, the log and the start of the backup, under these file headers.
+fn files(headers: [&str; 3]) -> [String; 3] {
+    let rests = [&SNAPSHOT[1..], &LOG[1..], &BACKUP[1..]];
+    [0, 1, 2].map(|place| headers[place].to_owned() + &rests[place].concat())
 }
 
 fn entries() -> [Vec<u8>; 2] {
@@ -76,34 +87,42 @@ fn entries() -> [Vec<u8>; 2] {
 }
 
 #[test]
-fn format_1_is_read_as_format_2_is() {
-    let restored = |parts: [String; 3]| {
-        let disk = MemoryDisk::default();
-        restore(&hex::decode(parts.concat()).unwrap(), &disk).unwrap();
+fn earlier_formats_are_read_as_format_3_is() {
+    let restored = |headers| {
+        let (disk, [snapshot, log, backup]) = (MemoryDisk::default(), files(headers));
+        restore(&hex::decode(backup + &snapshot + &log).unwrap(), &disk).unwrap();
         read(&disk).unwrap().0
     };
-    let old = restored([BACKUP.concat(), SNAPSHOT.concat(), LOG.concat()]);
-    let new = restored([in_format_2(&BACKUP, 2), in_format_2(&SNAPSHOT, 0), in_format_2(&LOG, 1)]);
-    assert_eq!((old.len(), old), (11, new));
+    let [first, second, third] =
+        [[SNAPSHOT[0], LOG[0], BACKUP[0]], HEADERS_2, HEADERS_3].map(restored);
+    assert_eq!((first.len(), &first, &second), (11, &third, &third));
 }
 
 #[test]
-fn format_2_is_written_and_read_as_pinned() {
+fn the_entries_for_tables_are_written_as_pinned() {
+    let (tenant, table, mut entries) = (TenantId(1), b"t", Vec::new());
+    put(Version(10), &Ordered { tenant, table }, &mut entries);
+    put(Version(11), &Dropped { tenant, table }, &mut entries);
+    assert_eq!(hex::encode(entries), TABLE_ENTRIES.concat());
+}
+
+#[test]
+fn format_3_is_written_and_read_as_pinned() {
+    let [pinned_snapshot, pinned_log, pinned_backup] = files(HEADERS_3);
     let (mut author, [snapshot, log]) = (Author::new(0), entries());
     for (name, salt, previous_len, entries, pinned) in [
-        (Name::snapshot(2), 5, 0, snapshot, in_format_2(&SNAPSHOT, 0)),
-        (Name::log(2), 6, 99, log, in_format_2(&LOG, 1)),
+        (Name::snapshot(2), 5, 0, snapshot, &pinned_snapshot),
+        (Name::log(2), 6, 99, log, &pinned_log),
     ] {
         let mut file = Writer::create(&author.disk, name, salt, previous_len).unwrap();
         file.publish(&author.disk).unwrap();
         author.append(&mut file, &entries);
-        assert_eq!(hex::encode(&author.disk.files()[&name.to_string()]), pinned);
+        assert_eq!(hex::encode(&author.disk.files()[&name.to_string()]), *pinned);
     }
     let [end, catalog] = [159, 44].map(|len| Extent { name: Name::log(2), len });
     MarkFile::create(&author.disk, Mark { end, catalog }).unwrap();
     assert_eq!(hex::encode(&author.disk.files()["synced"]), format!("{SLOT:0<1024}").repeat(2));
-    let pinned =
-        [in_format_2(&BACKUP, 2), in_format_2(&SNAPSHOT, 0), in_format_2(&LOG, 1)].concat();
+    let pinned = pinned_backup + &pinned_snapshot + &pinned_log;
     assert_eq!(hex::encode(back_up(&author.disk, 4096)), pinned);
     restore(&hex::decode(pinned).unwrap(), &Default::default()).unwrap();
 }

@@ -7,6 +7,7 @@ mod explanation;
 mod lookups;
 mod pushback;
 mod quick;
+mod ranges;
 mod returning;
 mod runner;
 

@@ -2,6 +2,7 @@
 
 use splinter_placement::{Call, Load, Pass, Verdict, policy};
 use splinter_store::highest_read;
+use splinter_txn::Observed;
 use splinter_wire::reply::{Content, Pushback, Read, Seen};
 use splinter_wire::{Hints, Items, Limit};
 
@@ -47,6 +48,10 @@ pub(super) fn decide(
         Verdict::Stays("it has had to wait its turn for keys that others want")
     } else if thread.limits.check(Limit::TransactionBytes, call.accesses().bytes()).is_err() {
         Verdict::Stays("it has read too much to ship")
+    } else if call.accesses().uses_order()
+        && !binding.tenant().store.has_kinds_of(call.accesses(), &crossbeam_epoch::pin())
+    {
+        Verdict::Stays("a table that it takes to be ordered is not")
     } else {
         let call = Call {
             compute_ns: call.compute_ns(),
@@ -122,9 +127,15 @@ pub(super) fn send_read_set(task: &Task, hints: Hints, io: &mut Io) {
         (&task.head.binding, task.call.accesses(), task.call.attempt());
     let shipped = if io.thread.node.tuning.ships_reads() { accesses.entries() } else { &[] };
     let reads = shipped.iter().filter_map(|entry| {
-        let (version, _) = entry.observed().stamp()?;
-        let record = entry.observed().record();
-        let content = record.map_or(Content::Absent, |it| binding.content(it, || entry.hash));
+        let (version, content) = match entry.observed() {
+            Observed::Page(answer) => {
+                (answer.get().version(), Content::Value(answer.get().value()))
+            }
+            read => {
+                let content = |record| binding.content(record, || entry.hash);
+                (read.stamp()?.0, read.record().map_or(Content::Absent, content))
+            }
+        };
         Some(Read { address: accesses.address(entry), seen: Seen { version, content } })
     });
     let hash = binding.extension.library.artifact().client_hash();

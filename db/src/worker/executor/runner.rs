@@ -11,6 +11,7 @@ use splinter_txn::ChargedWork;
 
 use super::advice::pause_at;
 use super::lookups::Lookups;
+use super::ranges;
 use crate::role::{LANES, Role};
 use crate::session::Binding;
 use crate::settings::BATCH_MAX;
@@ -134,7 +135,13 @@ impl Runner {
                 self.advance(task, thread, flows);
             }
             if matches!(task.state, State::Running | State::Paused) {
-                lookups.add(task);
+                if !task.call.accesses().uses_order() {
+                    lookups.add(task);
+                } else if self.read_ranges(task, lending.map(|_| end_ns), thread, flows, guard) {
+                    break;
+                } else if matches!(task.state, State::Running | State::Paused) {
+                    lookups.add(task);
+                }
             }
             if thread.now_ns >= end_ns {
                 break;
@@ -148,6 +155,25 @@ impl Runner {
             thread.lookup_cost.record(time_ns, count);
         }
         thread.now_ns.saturating_sub(began_ns)
+    }
+
+    /// Reads the ranges that a task wants, and lets it go on from each until `end_ns`, if there is one.
+    /// Tells whether it has ended with ranges that its commit must check.
+    #[inline(never)]
+    fn read_ranges(
+        &mut self,
+        task: &mut Task,
+        end_ns: Option<u64>,
+        thread: &mut ThreadState,
+        flows: &mut Flows,
+        guard: &Guard,
+    ) -> bool {
+        while ranges::read_wanted(task, thread, flows, guard)
+            && end_ns.is_some_and(|end_ns| thread.now_ns < end_ns)
+        {
+            self.advance(task, thread, flows);
+        }
+        matches!(task.state, State::Ended) && task.records() > 1
     }
 
     #[cold]

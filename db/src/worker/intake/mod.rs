@@ -10,6 +10,7 @@ mod prefetches;
 mod private;
 mod pulls;
 mod reading;
+mod tables;
 mod unanswered;
 
 use std::sync::Arc;

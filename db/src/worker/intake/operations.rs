@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
-use splinter_store::{Found, NotYet, Probe, Refusal, Store, Turn, check_table_name};
+use splinter_store::{Found, NotYet, PAGE_BYTES, Probe, Refusal, Store, Turn, check_table_name};
 use splinter_txn::{AccessSet, ChargedWork, NEVER, Observed, Record, RecordRef, Update, expiry_ms};
 use splinter_wire::reply::{
     Conflict, Content, Done, Fetched, Page, Pair, Seen, Stale, Value, Values,
 };
-use splinter_wire::request::{self, Address, Change, Code, Get, Invoke, Stamp, Want};
+use splinter_wire::request::{self, Address, Change, Code, Get, Invoke, Stamp, TableKind, Want};
 use splinter_wire::{
     ErrorKind, Failure, Hints, Items, Limit, List, Malformed, Request, Rights, Version,
 };
@@ -76,8 +76,10 @@ impl<'a> Operation<'a> {
     pub(super) fn serve(&mut self, request: Request<'_>, hints: Hints) -> Result<(), Unanswered> {
         let (Session { identity, .. }, to) = (self.session, self.to);
         identity.require(match request {
-            Request::Get(_) | Request::MultiGet(_) | Request::Scan(_) => Rights::READ,
-            Request::Write(_) => Rights::WRITE,
+            Request::Get(_) | Request::MultiGet(_) | Request::Scan(_) | Request::Range(_) => {
+                Rights::READ
+            }
+            Request::Write(_) | Request::OrderTable(_) | Request::DropTable(_) => Rights::WRITE,
             Request::PullKeys(_) | Request::PullRange(_) => Rights::PEER,
             // What a client may do for a function is decided by its binding, and control checks
             // each command.
@@ -92,6 +94,9 @@ impl<'a> Operation<'a> {
             Request::Invoke(invoke) => self.call(invoke, &hints)?,
             Request::Write(write) => self.write(write.changes)?,
             Request::Scan(scan) => self.scan(scan)?,
+            Request::Range(range) => self.range(range)?,
+            Request::OrderTable(order) => self.order_table(order)?,
+            Request::DropTable(drop) => self.drop_table(drop)?,
             Request::Fetch(fetch) => {
                 let (records, time_ns) = self.timed(|it| it.fetch(fetch.code, fetch.wants))?;
                 self.io.thread.client_calls.fetch_cost.record(time_ns, records);
@@ -284,7 +289,10 @@ impl<'a> Operation<'a> {
             let put = |value| {
                 Update::Put(Record::new(address.key, value, time_ms.map_or(NEVER, &expiry_ms)))
             };
-            let entry = self.accesses.touch(address.table, address.key);
+            let entry = match address.kind {
+                TableKind::Range => return Err(Malformed.into()),
+                _ => self.accesses.touch_at(address),
+            };
             self.accesses.write(entry, value.map_or(Update::Delete, put));
             self.check_size()?;
         }
@@ -318,22 +326,57 @@ impl<'a> Operation<'a> {
         wants: List<'k, Want<'k>>,
     ) -> Result<usize, Unanswered> {
         let Some(binding) = self.bind_running(code) else { return Ok(0) };
-        let all = self.read_all(wants.clone().map(|want| Ok(want?.address)))?;
-        let shown = all.iter().map(|found| found.version()).max().unwrap_or_default();
+        let is_range = |want: &Want<'_>| want.address.kind == TableKind::Range;
+        let keys = wants.clone().filter(|want| !want.as_ref().is_ok_and(is_range));
+        let all = self.read_all(keys.map(|want| Ok(want?.address)))?;
+        let pages = self.fetch_ordered(wants.clone(), &all)?;
+        let shown = all.iter().map(|found| found.version()).chain(pages.iter().map(|it| it.0));
+        let (shown, count) = (shown.max().unwrap_or_default(), all.len() + pages.len());
         let Io { thread, connections, replies } = &mut *self.io;
-        let records = all.iter().zip(wants.flatten()).map(|(found, want)| {
+        let records = wants.flatten().scan((all.iter(), pages.iter()), |(all, pages), want| {
+            if is_range(&want) {
+                let (version, page) = pages.next()?;
+                return Some(Seen { version: *version, content: Content::Value(page) });
+            }
+            let found = all.next()?;
             let content = match found.record() {
                 None => Content::Absent,
                 Some(record) if want.kept == Some(record.version()) => Content::Withheld,
                 Some(record) if want.kept == Some(Version(0)) => binding.whole_content(record),
                 Some(record) => binding.content(record, || thread.node.hasher.hash(record.key())),
             };
-            Seen { version: found.version(), content }
+            Some(Seen { version: found.version(), content })
         });
         let hints = Hints { now_us: thread.unix_us, ..Hints::NONE };
         let fetched = Fetched { records: Items(records) };
         replies.send(&mut connections.table, self.to, shown, &fetched, hints);
-        Ok(all.len())
+        Ok(count)
+    }
+
+    /// Checks the kinds of a fetch's tables, and reads its ranges. Its keys have been `found`.
+    #[inline]
+    fn fetch_ordered<'k>(
+        &mut self,
+        wants: List<'k, Want<'k>>,
+        found: &[Found<'_>],
+    ) -> Result<Vec<(Version, Vec<u8>)>, Unanswered> {
+        let values = found.iter().filter_map(|found| found.record());
+        let (mut pages, mut bytes) =
+            (Vec::new(), values.map(|it| REPLY_ITEM_BYTES + it.value().len()).sum());
+        for Address { kind, table, key } in wants.flatten().map(|want| want.address) {
+            match kind {
+                TableKind::Any => {}
+                TableKind::Ordered => self.store().check_ordered(table, self.guard)?,
+                TableKind::Range => {
+                    let selected = self.select(table, key, PAGE_BYTES)?;
+                    let page = selected.encode();
+                    bytes += REPLY_ITEM_BYTES + page.len();
+                    self.io.thread.check(Limit::TransactionBytes, bytes)?;
+                    pages.push((selected.version, page));
+                }
+            }
+        }
+        Ok(pages)
     }
 
     fn commit_for_client(&mut self, commit: Commit<'_>, hints: Hints) -> Result<(), Unanswered> {
@@ -343,11 +386,13 @@ impl<'a> Operation<'a> {
         }
         let Some(binding) = self.bind_running(commit.code) else { return Ok(()) };
         for stamp in commit.reads {
-            let Stamp { address, version, present } = stamp?;
+            let stamp @ Stamp { address, .. } = stamp?;
             self.io.thread.clock.charge(ChargedWork::Validation, 1);
-            self.check_address(address)?;
-            let entry = self.accesses.touch(address.table, address.key);
-            self.accesses.observe(entry, Observed::of_stamp(version, present));
+            match address.kind {
+                TableKind::Range => drop(self.check_query(address.table, address.key)?),
+                _ => self.check_address(address)?,
+            }
+            self.accesses.observe_stamp(stamp);
             self.check_size()?;
         }
         self.buffer(commit.changes, |expiry_ms| expiry_ms)?;

@@ -8,18 +8,20 @@
 mod buckets;
 mod commits;
 mod growth;
+mod ranges;
 mod reclamation;
 mod search;
 
 use std::sync::Arc;
 
+use splinter_api::query::{Page, Query};
 use splinter_log::entry::TenantId;
 use splinter_txn::{AccessSet, KeyHasher, NEVER, Observed, Record, Update};
 
 use self::search::spawn;
 use crate::model::epoch::{Guard, pin};
 use crate::test_log::Log;
-use crate::{Context, Refusal, Store, Turn};
+use crate::{Context, PAGE_BYTES, Refusal, Store, Turn};
 
 const TABLE: &[u8] = b"t";
 
@@ -83,6 +85,18 @@ impl<'a> Transaction<'a> {
         let entry = accesses.touch(table_of(key), &[key]);
         accesses.observe(entry, lent.unwrap_or(Observed::Absent(found.version())));
         found.record().map(|record| record.value()[0])
+    }
+
+    /// The keys of the ordered table.
+    fn keys(&mut self) -> Result<Vec<u8>, Refusal> {
+        let Self { store, turn, accesses, context, guard } = self;
+        let answer =
+            store.range(TABLE, (&Query::ALL, PAGE_BYTES), *turn, context, guard)?.to_record();
+        let keys =
+            Page::decode(answer.get().value()).unwrap().rows.map(|(key, _)| key[0]).collect();
+        let entry = accesses.want_range(TABLE, &Query::ALL.encode());
+        accesses.observe_range(entry, answer);
+        Ok(keys)
     }
 
     fn set(&mut self, key: u8, value: Option<u8>) {

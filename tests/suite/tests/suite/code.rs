@@ -137,7 +137,7 @@ fn a_clients_copy_cannot_be_installed() {
 /// A server that has only the first demands its bit.
 #[test]
 fn a_client_names_every_abi_that_it_runs() {
-    assert_eq!(Raw::HELLO.abis, 1 << 1 | 1 << 2);
+    assert_eq!(Raw::HELLO.abis, 1 << 1 | 1 << 2 | 1 << 3);
 }
 
 #[test]

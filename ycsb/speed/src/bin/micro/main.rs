@@ -41,11 +41,17 @@ struct Case {
 /// A figure of two cases in the same round.
 type Comparison = (&'static str, [&'static str; 2], fn(f64, f64) -> f64);
 
-const COMPARISONS: [Comparison; 6] = [
+const COMPARISONS: [Comparison; 8] = [
     ("ns that a call with 1 get costs beyond a get", ["call, 1 get", "get"], |a, b| a - b),
     ("a get among 10 times the keys, against a get", ["get, 10 times the keys", "get"], |a, b| {
         a / b
     }),
+    ("a get in an ordered table, against a get", ["get, ordered", "get"], |a, b| a / b),
+    (
+        "a rank among 10 times the keys, against a rank",
+        ["rank, 10 times the keys", "rank"],
+        |a, b| a / b,
+    ),
     ("rate of 1,024 tenants, against 8", ["call, 8 tenants", "call, 1,024 tenants"], |a, b| a / b),
     (
         "the same, if they have the same code",

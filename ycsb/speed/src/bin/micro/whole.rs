@@ -43,6 +43,7 @@ pub(crate) fn cases(keys: u64) -> Vec<Case> {
     let links = |keys, workers| Shared::new(Shape::Links, keys, workers);
     let (usual, two) = (links(keys, 1), links(keys, 2));
     let (few, many) = (links(keys / 1000, 1), links(10 * keys, 1));
+    let sorted = Shared::new(Shape::Sorted, keys, 1);
     let tenants = |count, have_own_code| Shared {
         start: Rc::new(move |data| Local::with_tenants(data, count, have_own_code)),
         ..links(keys, 1)
@@ -59,6 +60,12 @@ pub(crate) fn cases(keys: u64) -> Vec<Case> {
         alone("call, 8 tenants", tenants(8, true), Work::Chase(1)),
         alone("call, 1,024 tenants", tenants(1024, true), Work::Chase(1)),
         alone("call, 1,024 tenants with the same code", tenants(1024, false), Work::Chase(1)),
+        alone("get, ordered", Shared::new(Shape::OrderedLinks, keys, 1), Work::Get),
+        alone("rank", Shared::new(Shape::Board, keys, 1), Work::Rank),
+        alone("rank, 10 times the keys", Shared::new(Shape::Board, 10 * keys, 1), Work::Rank),
+        alone("score and rank", Shared::new(Shape::Board, keys, 1), Work::Score),
+        alone("top 10", sorted.clone(), Work::Top(10)),
+        alone("range of 100", sorted, Work::Page(100)),
         alone("put", links(keys, 1), Work::Put(0)),
         alone("transfer", Shared::new(Shape::Accounts, keys, 1), Work::Transfer),
     ]

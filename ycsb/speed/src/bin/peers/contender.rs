@@ -51,7 +51,7 @@ impl Contender {
     pub(crate) fn load(server: Server, data: Data) -> Result<Self> {
         let (numbers, empty_bytes) = (vec![0; data.keys as usize], server.resident_bytes()?);
         let mut loaded = Self { server, data, numbers, empty_bytes };
-        loaded.for_each_key(Work::Put(0))?;
+        loaded.for_each_key(data.load_and_audit().0)?;
         Ok(loaded)
     }
 
@@ -70,12 +70,12 @@ impl Contender {
 
     /// Reads every record back.
     pub(crate) fn audit(&mut self) -> Result<()> {
-        self.for_each_key(Work::Get)
+        self.for_each_key(self.data.load_and_audit().1)
     }
 
     fn for_each_key(&mut self, work: Work) -> Result<()> {
-        let numbered = self.data.each(work).zip(&self.numbers);
-        let mut operations = numbered.map(|(operation, &number)| Operation { number, ..operation });
+        let numbered = self.data.each(work).zip(self.data.numbers_to_find(&self.numbers));
+        let mut operations = numbered.map(|(operation, number)| Operation { number, ..operation });
         let submit = |_, client: &mut Client, start| {
             operations
                 .next()
@@ -186,7 +186,7 @@ impl Contender {
             let mut random = source(seed, number);
             let operations =
                 (0..generator.tracker).map(|_| self.data.draw(workload.work, &mut random));
-            operations.for_each(|operation| operation.apply(&mut self.numbers));
+            operations.for_each(|operation| operation.apply(self.data, &mut self.numbers));
         }
         let operations: u64 = clients.iter().map(|client| client.generator.tracker).sum();
         let at = |quantile| is_timed.then(|| latencies_ns.value_at_quantile(quantile) as f64 / 1e3);

@@ -51,7 +51,7 @@ impl Iproto {
     ) {
         let [get, put] = match data.shape {
             Shape::Accounts => ["get_account", "put_account"],
-            Shape::Links | Shape::Named => ["get_link", "put_link"],
+            _ => ["get_link", "put_link"],
         };
         let out = &mut self.socket.unsent;
         let written = match work {
@@ -61,7 +61,7 @@ impl Iproto {
             }
             Work::Chase(reads) => call(out, tag, "chase", &[key, reads.into()], None),
             Work::Transfer => call(out, tag, "transfer", &[key, other, 1], None),
-            Work::NativeChase(_) | Work::Burn { .. } => unreachable!("it has no such row"),
+            _ => unreachable!("it has no such row"),
         };
         written.expect("a vector takes every write");
     }

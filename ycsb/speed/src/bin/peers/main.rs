@@ -108,11 +108,11 @@ fn compare<'a>(
     options: &Options,
 ) -> Result<Vec<Entry<'a>>> {
     let ((shape, is_synced), keys) = (rows[0].stage(), options.keys as u64);
-    let setup = Setup { core, scratch: &options.scratch, is_synced, keys };
+    let setup = Setup { core, scratch: &options.scratch, is_synced, data: Data { shape, keys } };
     let mut contenders = Vec::new();
     for program in programs.iter().filter(|it| rows.iter().any(|row| row.includes(it.kind))) {
         eprintln!("loading {}", program.name);
-        let loaded = Contender::load(Server::start(program, setup)?, Data { shape, keys });
+        let loaded = Contender::load(Server::start(program, setup)?, setup.data);
         let contender = loaded.with_context(|| format!("cannot load {}", program.name))?;
         contenders.push((program, contender));
     }

@@ -9,6 +9,8 @@ use splinter_workloads::Error;
 pub(crate) enum Reply {
     Done,
     Number(u64),
+    /// The digest of a list of players.
+    Page(u64),
     Value(ArrayVec<u8, VALUE_BYTES>),
     Failed(String),
 }
@@ -31,7 +33,8 @@ impl Reply {
             },
             (&Self::Number(state @ ..=0xffff), Work::Burn { .. }) => Answer::State(state as u16),
             // It is the payee's balance, which depends on the order of the transfers in flight.
-            (Self::Number(_), Work::Transfer) => Answer::Done,
+            (Self::Number(_), Work::Transfer | Work::Enter) => Answer::Done,
+            (&Self::Page(digest), _) => Answer::Page(digest),
             (&Self::Number(key), _) => Answer::Key(key),
             (Self::Failed(why), _) => return Err(Error::Unfit(why.clone())),
         })

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 use std::net::SocketAddr;
 
 use anyhow::{Result, bail};
-use splinter_speed::data::{Data, Operation, Work};
+use splinter_speed::board;
+use splinter_speed::data::{Data, Operation, Shape, Work};
 
 use crate::reply::Reply;
 use crate::socket::Socket;
@@ -29,11 +30,15 @@ const BURN: &str = "
     for _ = 1, tonumber(ARGV[1]) do state = (state * 32557 + 33103) % 65536 end
     return state";
 
+const SCORE: &str = "
+    redis.call('ZINCRBY', KEYS[1], ARGV[1], ARGV[2])
+    return redis.call('ZREVRANK', KEYS[1], ARGV[2]) + 1";
+
 pub(crate) struct Resp {
     pub(crate) socket: Socket,
     tags: VecDeque<u64>,
     /// The digests of the scripts above.
-    scripts: [Vec<u8>; 3],
+    scripts: [Vec<u8>; 4],
 }
 
 fn number(out: &mut Vec<u8>, mark: u8, number: usize) {
@@ -67,6 +72,17 @@ fn take_reply(bytes: &mut &[u8]) -> Result<Option<Reply>> {
             let Some(value) = rest.split_off(..len + 2) else { return Ok(None) };
             Reply::value(&value[..len])
         }
+        [b'*', digits @ .., b'\r', b'\n'] if is_decimal(digits) => {
+            let mut digest = 0;
+            for _ in 0..decimal(digits) {
+                // Each is a name's length, and then the name.
+                let Some(item) = rest.split_off(..5 + size_of::<board::Name>() + 2) else {
+                    return Ok(None);
+                };
+                digest = board::digest(digest, &item[..item.len() - 2]);
+            }
+            Reply::Page(digest)
+        }
         _ => bail!("the server answered {}", line.trim_ascii().escape_ascii()),
     };
     *bytes = rest;
@@ -84,7 +100,7 @@ impl Resp {
                 Err(error) => Err(error.context("cannot load a Lua script")),
             }
         };
-        let scripts = [load(CHASE)?, load(TRANSFER)?, load(BURN)?];
+        let scripts = [load(CHASE)?, load(TRANSFER)?, load(BURN)?, load(SCORE)?];
         Ok(Self { socket, tags: VecDeque::new(), scripts })
     }
 
@@ -92,12 +108,12 @@ impl Resp {
     pub(crate) fn submit(
         &mut self,
         data: Data,
-        Operation { work, key, other, .. }: Operation,
+        operation @ Operation { work, key, other, .. }: Operation,
         tag: u64,
     ) {
-        let (out, [chase, transfer, burn]) = (&mut self.socket.unsent, &self.scripts);
+        let (out, [chase, transfer, burn, score]) = (&mut self.socket.unsent, &self.scripts);
         let (mut room, mut digits) = ([0; _], itoa::Buffer::new());
-        let name = data.key(key, &mut room);
+        let (name, set) = (data.key(key, &mut room), board::TABLE.as_bytes());
         match work {
             Work::Get => command(out, &[b"GET", name]),
             Work::Put(number) => {
@@ -118,6 +134,25 @@ impl Resp {
             Work::Burn { rounds, .. } => {
                 command(out, &[b"EVALSHA", burn, b"1", name, digits.format(rounds).as_bytes()]);
             }
+            Work::Enter | Work::Score | Work::Rank => {
+                let ((points, player), room) = (data.entry(operation), &mut [0; _]);
+                let (points, player) =
+                    (digits.format(points).as_bytes(), board::name(player, room).as_bytes());
+                match data.shape {
+                    Shape::Sorted => command(out, &[b"ZADD", set, points, player]),
+                    _ => command(out, &[b"EVALSHA", score, b"1", set, points, player]),
+                }
+            }
+            Work::Top(rows) => {
+                command(out, &[b"ZRANGE", set, b"0", digits.format(rows - 1).as_bytes(), b"REV"])
+            }
+            Work::Page(rows) => {
+                let (least, mut more) =
+                    (digits.format(Data::score_at(key)).as_bytes(), itoa::Buffer::new());
+                let rows = more.format(rows).as_bytes();
+                command(out, &[b"ZRANGE", set, least, b"+inf", b"BYSCORE", b"LIMIT", b"0", rows]);
+            }
+            Work::Order => unreachable!("only Splinter is given that"),
         }
         self.tags.push_back(tag);
     }

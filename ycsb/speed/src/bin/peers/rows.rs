@@ -34,6 +34,16 @@ pub(crate) enum Row {
     SyncedTransfer,
     /// Resident bytes for each record, with keys of 16 bytes
     MemoryLongKeys,
+    /// Resident bytes for each entry of an ordered table, against a sorted set
+    MemorySorted,
+    /// Its 10 highest entries, against ZRANGE
+    Top,
+    /// 100 of its entries from a random score up, against ZRANGE
+    Range,
+    /// Resident bytes for each player of a leaderboard, which also has a table of scores
+    MemoryBoard,
+    /// A function that changes a score and returns its rank, against Lua
+    Rank,
 }
 
 impl Row {
@@ -44,6 +54,8 @@ impl Row {
             Self::SyncedPut => (Shape::Links, true),
             Self::SyncedTransfer => (Shape::Accounts, true),
             Self::MemoryLongKeys => (Shape::Named, false),
+            Self::MemorySorted | Self::Top | Self::Range => (Shape::Sorted, false),
+            Self::MemoryBoard | Self::Rank => (Shape::Board, false),
             _ => (Shape::Links, false),
         }
     }
@@ -80,12 +92,17 @@ impl Row {
         let pipelined = |work| vec![(work, depth); connections];
         let burn = Work::Burn { rounds, yielding: self == Self::Neighbours };
         match self {
-            Self::Memory | Self::MemoryLongKeys => Vec::new(),
+            Self::Memory | Self::MemoryLongKeys | Self::MemorySorted | Self::MemoryBoard => {
+                Vec::new()
+            }
             Self::Get => pipelined(Work::Get),
             Self::Lua => pipelined(Work::Chase(4)),
             Self::Module => pipelined(Work::NativeChase(4)),
             Self::Transfer | Self::SyncedTransfer => pipelined(Work::Transfer),
             Self::SyncedPut => pipelined(Work::Put(repeat as i64 + 1)),
+            Self::Top => pipelined(Work::Top(10)),
+            Self::Range => pipelined(Work::Page(100)),
+            Self::Rank => pipelined(Work::Score),
             Self::Latency => vec![(Work::Get, 1)],
             Self::Neighbours | Self::RigidNeighbours => {
                 [vec![(Work::Get, 1)], vec![(burn, 1); NEIGHBOURS]].concat()
@@ -96,7 +113,7 @@ impl Row {
     /// The unit of its figure. Only of a rate is more better.
     pub(crate) fn unit(self) -> &'static str {
         match self {
-            Self::Memory | Self::MemoryLongKeys => "bytes",
+            Self::Memory | Self::MemoryLongKeys | Self::MemorySorted | Self::MemoryBoard => "bytes",
             Self::Latency | Self::Neighbours | Self::RigidNeighbours => "µs",
             _ => RATE,
         }

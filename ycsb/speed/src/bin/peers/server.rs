@@ -10,6 +10,7 @@ use std::thread;
 
 use anyhow::{Context, Result, bail};
 use splinter_client::{Client, Placement, Replace};
+use splinter_speed::data::{Data, Shape};
 use splinter_workloads::{Confined, ServerProcess};
 use tempfile::TempDir;
 
@@ -38,7 +39,7 @@ pub(crate) struct Setup<'a> {
     /// Where their folders go.
     pub(crate) scratch: &'a Path,
     pub(crate) is_synced: bool,
-    pub(crate) keys: u64,
+    pub(crate) data: Data,
 }
 
 /// A server's binary.
@@ -84,6 +85,12 @@ impl Program {
         let client = Client::builder().connect_blocking(&address)?;
         client.install(splinter_ext::CHASE, Replace::Never)?;
         client.install(splinter_ext::BANK, Replace::Never)?;
+        if setup.data.shape == Shape::Board {
+            client.install(splinter_ext::LEADERBOARD, Replace::Never)?;
+        }
+        if setup.data.needs_order() {
+            client.order_table(setup.data.table())?;
+        }
         Ok((process, address.parse()?))
     }
 
@@ -124,7 +131,7 @@ impl Program {
         let mut command = Command::new(&self.path);
         command.env_clear().stdout(Stdio::piped()).stderr(fs::File::create(&log)?);
         command.arg(script).arg(folder).arg(if setup.is_synced { "fsync" } else { "none" });
-        let mut process = Confined::spawn(command.arg(setup.keys.to_string()), &[setup.core])?;
+        let mut process = Confined::spawn(command.arg(setup.data.keys.to_string()), &[setup.core])?;
         let mut line = String::new();
         BufReader::new(process.take_stdout().expect("it is piped")).read_line(&mut line)?;
         let address = line.trim().parse().with_context(|| {

@@ -1,8 +1,12 @@
 //! A transaction's read and write sets: one entry for each key that it has touched.
 
-use hashbrown::HashTable;
-use splinter_wire::request::{Address, Change, Stamp};
+mod ordered;
 
+use hashbrown::HashTable;
+use splinter_wire::request::{Address, Change, Stamp, TableKind};
+
+use self::ordered::Ordered;
+pub use self::ordered::RangeCheck;
 use crate::bytes::append;
 use crate::{KeyHasher, NEVER, Observed, Record, RecordRef, prefetch, same};
 
@@ -66,6 +70,12 @@ impl Entry {
         }
     }
 
+    /// Whether it is a range read, whose key is a query.
+    #[inline]
+    pub fn is_range(&self) -> bool {
+        matches!(self.observed, Observed::WantedPage | Observed::Page(_))
+    }
+
     /// Whether the key is to be put or deleted.
     #[inline]
     pub fn is_written(&self) -> bool {
@@ -82,8 +92,9 @@ pub struct AccessSet {
     tables: Vec<std::ops::Range<usize>>,
     entry_index: HashTable<u32>,
     table_index: HashTable<u32>,
-    /// Own writes that were read and then replaced.
+    /// Own writes that were read and then replaced, and pages that show own writes.
     replaced: Vec<Record>,
+    ordered: Ordered,
     /// No entry before this one is wanted.
     settled: usize,
     /// No entry before this one is lent.
@@ -106,6 +117,7 @@ impl AccessSet {
             entry_index: HashTable::new(),
             table_index: HashTable::new(),
             replaced: Vec::new(),
+            ordered: Ordered::default(),
             settled: 0,
             held: 0,
             wants: 0,
@@ -118,8 +130,11 @@ impl AccessSet {
     /// Forgets everything.
     #[inline]
     pub fn clear(&mut self) {
-        if self.entries.is_empty() {
+        if self.tables.is_empty() {
             return;
+        }
+        if self.uses_order() {
+            self.clear_ordered();
         }
         if self.entries.len() > KEPT_ENTRIES_MAX || self.text.len() > KEPT_ENTRIES_MAX * 64 {
             *self = Self::new(self.hasher.clone());
@@ -172,7 +187,7 @@ impl AccessSet {
         self.tables.len()
     }
 
-    /// How many keys have been read from the store.
+    /// How many keys and ranges have been read from the store.
     #[inline]
     pub fn read_count(&self) -> usize {
         self.reads
@@ -193,8 +208,13 @@ impl AccessSet {
     /// The number of the entry for a key, which is added if it is new.
     #[inline(always)]
     pub fn touch(&mut self, table_name: &[u8], key: &[u8]) -> usize {
+        self.touch_hashed(table_name, key, |hash| hash)
+    }
+
+    #[inline(always)]
+    fn touch_hashed(&mut self, table_name: &[u8], key: &[u8], mark: fn(u64) -> u64) -> usize {
         let table = self.table_number(table_name);
-        let hash = self.hasher.hash(key);
+        let hash = mark(self.hasher.hash(key));
         let is_same = |entry: &Entry| entry.table == table && same(self.key(entry), key);
         let is_it = |entry: &Entry| entry.hash == hash && is_same(entry);
         let found = if self.entries.len() <= UNINDEXED_MAX {
@@ -260,19 +280,25 @@ impl AccessSet {
     /// Asks for an entry's record, unless it has been read or written already.
     #[inline]
     pub fn want(&mut self, number: usize) {
-        let entry = &mut self.entries[number];
+        let entry = &self.entries[number];
         if matches!((&entry.observed, &entry.update), (Observed::Nothing, Update::Nothing)) {
-            entry.observed = Observed::Wanted;
-            self.settled = if self.wants == 0 { number } else { self.settled.min(number) };
-            self.wants += 1;
+            self.begin_want(number, Observed::Wanted);
         }
     }
 
-    /// The entries that wait for a record, with their numbers.
+    #[inline(always)]
+    fn begin_want(&mut self, number: usize, wanted: Observed) {
+        // What it replaces holds nothing.
+        std::mem::forget(std::mem::replace(&mut self.entries[number].observed, wanted));
+        self.settled = if self.wants == 0 { number } else { self.settled.min(number) };
+        self.wants += 1;
+    }
+
+    /// The entries that wait for a record or a page, with their numbers.
     #[inline]
     pub fn wanted(&self) -> impl Iterator<Item = (usize, &Entry)> + Clone {
         let unsettled = (self.settled..).zip(&self.entries[self.settled..]);
-        unsettled.filter(|(_, entry)| matches!(entry.observed, Observed::Wanted))
+        unsettled.filter(|(_, entry)| entry.observed.is_wanted())
     }
 
     /// The numbers between which all wanted entries lie. The first of them is wanted.
@@ -285,12 +311,12 @@ impl AccessSet {
     #[inline(always)]
     pub fn observe(&mut self, number: usize, observed: Observed) {
         let entry = &mut self.entries[number];
-        if !matches!(entry.observed, Observed::Nothing | Observed::Wanted) {
+        if !matches!(entry.observed, Observed::Nothing | Observed::Wanted | Observed::WantedPage) {
             return;
         }
         self.bytes += observed.record().map_or(0, |record| record.value().len());
         self.reads += 1;
-        self.wants -= usize::from(matches!(entry.observed, Observed::Wanted));
+        self.wants -= usize::from(entry.observed.is_wanted());
         self.held = self.held.min(number);
         // What it replaces holds nothing.
         std::mem::forget(std::mem::replace(&mut entry.observed, observed));
@@ -298,7 +324,7 @@ impl AccessSet {
             self.settled = self.entries.len();
             return;
         }
-        let is_settled = |entry: &Entry| !matches!(entry.observed, Observed::Wanted);
+        let is_settled = |entry: &Entry| !entry.observed.is_wanted();
         while self.entries.get(self.settled).is_some_and(is_settled) {
             self.settled += 1;
         }
@@ -363,15 +389,21 @@ impl AccessSet {
     /// An entry's table and key.
     #[inline]
     pub fn address(&self, entry: &Entry) -> Address<'_> {
-        Address::new(self.table_name(entry.table), self.key(entry))
+        let kind = match self.is_ordered(entry.table) {
+            true if entry.is_range() => TableKind::Range,
+            true => TableKind::Ordered,
+            false => TableKind::Any,
+        };
+        Address { kind, table: self.table_name(entry.table), key: self.key(entry) }
     }
 
     /// The read set without its values, for a commit.
     pub fn stamps(&self) -> impl Iterator<Item = Stamp<'_>> + Clone {
-        self.entries.iter().filter_map(|entry| {
+        let keys = self.entries.iter().filter_map(|entry| {
             let (version, present) = entry.observed.stamp()?;
             Some(Stamp { address: self.address(entry), version, present })
-        })
+        });
+        keys.chain(self.range_stamps())
     }
 
     /// The write set, for a commit.

@@ -4,12 +4,15 @@
 //! changed or is latched by another, log, install, release. Calls on the server, commits from
 //! clients, plain writes and expiry all come through here.
 
+mod ordered;
+
 use smallvec::SmallVec;
 use splinter_log::entry::{self, Answer, Receipt, Row};
 use splinter_txn::{AccessSet, Entry, NEVER, Observed, RecordRef, Update};
 use splinter_wire::request::Change;
 use splinter_wire::{CallId, Failure, Items, Version};
 
+use self::ordered::Indexes;
 use crate::bucket::{Bucket, Found, Latch, Place, Slot, Unsettled};
 use crate::context::{CommitLog, Context, Unlogged};
 use crate::not_yet::NotYet;
@@ -148,7 +151,7 @@ pub(crate) fn footprint(record: Option<RecordRef<'_>>) -> i64 {
 #[inline]
 pub fn highest_read(accesses: &AccessSet) -> Version {
     let stamps = accesses.entries().iter().filter_map(|entry| entry.observed().stamp());
-    stamps.map(|(version, _)| version).max().unwrap_or_default()
+    stamps.map(|(version, _)| version).fold(accesses.highest_in_ranges(), Version::max)
 }
 
 /// Whether what was found is what the entry read, and has not expired since.
@@ -160,6 +163,7 @@ fn still_holds(stamp: (Version, bool), found: Found<'_>, now_ms: u64) -> bool {
 }
 
 /// A lent record's version, if it is still in the slot where it was found, which spares a lookup.
+/// A table that is being dropped keeps its records in their slots for a while.
 #[inline(always)]
 fn plainly_current(entry: &Entry, now_ms: u64) -> Option<Version> {
     let Observed::Lent(lent) = entry.observed() else { return None };
@@ -184,11 +188,15 @@ impl Store {
     ) -> Result<Committed, Refusal> {
         if accesses.write_count() == 0 {
             // A single read waited out its latch, so it is a transaction by itself.
-            if accesses.read_count() <= 1 {
+            let is_plain = !accesses.uses_order();
+            if accesses.read_count() <= 1 && (is_plain || self.has_kinds_of(accesses, guard)) {
                 return Ok(Committed::read_only(highest_read(accesses)));
             }
-            let highest = accesses.entries().iter().try_fold(Version(0), |highest, entry| {
-                Some(highest.max(plainly_current(entry, context.now_ms)?))
+            let is_plain = is_plain && self.tables.current(guard).dropping.is_empty();
+            let highest = is_plain.then_some(Version(0)).and_then(|least| {
+                accesses.entries().iter().try_fold(least, |highest, entry| {
+                    Some(highest.max(plainly_current(entry, context.now_ms)?))
+                })
             });
             if let Some(highest) = highest {
                 return Ok(Committed::read_only(highest));
@@ -228,7 +236,12 @@ impl Store {
         // lets go, and latches its reads too, which puts every wait in the one order.
         let (mut latch_reads, mut sweeps) = (false, 0);
         loop {
-            let attempt = Commit::new(self, accesses, latch_reads, guard).attempt(options, context);
+            let mut commit = Commit::new(self, accesses, latch_reads, guard);
+            let attempt = match commit.table_map.is_plain && !commit.accesses.uses_order() {
+                true => commit.attempt::<false>(options, context),
+                false => commit.attempt_with_order(options, context),
+            };
+            drop(commit);
             match attempt {
                 Ok(committed) => return Ok(committed),
                 Err(CommitError::Outdated) => {}
@@ -248,6 +261,16 @@ impl Store {
                 }
                 Err(CommitError::Refused(refusal)) => return Err(refusal),
             }
+        }
+    }
+
+    /// The answer to a change whose entry the log has not taken. It was allowed as of `seen`.
+    #[cold]
+    pub(crate) fn refusal(&self, unlogged: Unlogged, seen: Version) -> Refusal {
+        match unlogged {
+            Unlogged::NotYet(listener) => Refusal::NotYet(NotYet::Until(listener)),
+            Unlogged::Failed(failure) => Refusal::Failed(failure, seen),
+            Unlogged::Fenced => Refusal::Failed(self.moved(), Version(0)),
         }
     }
 
@@ -301,30 +324,47 @@ impl<'a, 'g> Commit<'a, 'g> {
         }
     }
 
-    #[inline]
-    fn attempt(
+    #[inline(never)]
+    fn attempt_with_order(
+        &mut self,
+        options: &CommitOptions<'_>,
+        context: &mut Context<impl CommitLog>,
+    ) -> Result<Committed, CommitError> {
+        self.check_kinds(options)?;
+        self.attempt::<true>(options, context)
+    }
+
+    /// Without `ORDERS`, the store is plain and the transaction uses no order.
+    #[inline(always)]
+    fn attempt<const ORDERS: bool>(
         &mut self,
         options: &CommitOptions<'_>,
         context: &mut Context<impl CommitLog>,
     ) -> Result<Committed, CommitError> {
         if self.accesses.write_count() == 0 {
-            return Ok(Committed::read_only(self.validate(options)?));
+            let read =
+                if ORDERS { self.validate_alone(options) } else { self.validate::<false>(options) };
+            return Ok(Committed::read_only(read?));
         }
         if self.tables.iter().any(Option::is_none) {
-            self.add_tables(options)?;
+            self.add_tables(options, context)?;
         }
         if self.accesses.write_count() > UNPLANNED_WRITES_MAX {
             self.make_room();
         }
         self.latch()?;
+        let mut indexes = if ORDERS { Some(self.latch_indexes()?) } else { None };
         let written = self.accesses.entries().iter().filter(|entry| entry.is_written());
-        let keys = written.map(|it| self.store.key_id(self.accesses.table_name(it.table), it.hash));
+        let keys = written.map(|it| self.store.written(self.accesses.address(it), it.hash));
         // This comes before the check of its reserved reads, or two commits could each overrule
         // the other unseen.
         self.store.reservations.admit(keys, options.turn)?;
-        let read = self.validate(options)?;
+        let ranges = indexes.as_mut().map(|it| self.validate_ranges(it, options)).transpose()?;
+        let read = self.validate::<ORDERS>(options)?.max(ranges.unwrap_or_default());
         let Effects { superseded, growth_bytes, removed, expiring } = self.effects(context.now_ms);
-        let seen = read.max(superseded);
+        let index_bytes = indexes.as_ref().map_or(0, |indexes| self.index_bytes(indexes));
+        let growth_bytes = growth_bytes + index_bytes;
+        let seen = read.max(superseded).max(indexes.as_ref().map_or(Version(0), Indexes::highest));
         let failed = |failure| Refusal::Failed(failure, seen);
         // A write that may not fit waits for the rest of its tenant, and is then judged exactly.
         if self.store.is_arriving() && !self.store.arrival.will_fit(growth_bytes, &self.store.quota)
@@ -344,14 +384,12 @@ impl<'a, 'g> Commit<'a, 'g> {
             Err(unlogged) => {
                 self.store.quota.refund(growth_bytes);
                 return Err(match unlogged {
-                    Unlogged::NotYet(listener) => NotYet::Until(listener).into(),
-                    Unlogged::Failed(failure) => CommitError::Refused(failed(failure)),
-                    Unlogged::Fenced => {
-                        CommitError::Refused(Refusal::Failed(self.store.moved(), Version(0)))
-                    }
+                    Unlogged::Fenced if self.store.is_open() => CommitError::Outdated,
+                    unlogged => CommitError::Refused(self.store.refusal(unlogged, seen)),
                 });
             }
         };
+        indexes.into_iter().for_each(|it| self.install_in_indexes(it, version, index_bytes));
         self.install(version, context);
         if expiring > 0 {
             self.store.pay_for_expiring(expiring, context, self.guard);
@@ -371,7 +409,7 @@ impl<'a, 'g> Commit<'a, 'g> {
     }
 
     /// Appends the writes, which are latched and not yet installed, and returns their version.
-    #[inline]
+    #[inline(always)]
     fn log(
         &self,
         seen: Version,
@@ -395,19 +433,28 @@ impl<'a, 'g> Commit<'a, 'g> {
             }
         });
         let entry = entry::Commit { tenant: self.store.tenant, receipt, writes: Items(writes) };
-        context.log.append_if(after.max(self.store.floor()), &entry, || self.store.is_open())
+        // A table is dropped above every entry that was taken while it was listed.
+        let is_open = || self.store.is_open() && self.check_tables().is_ok();
+        context.log.append_if(after.max(self.store.floor()), &entry, is_open)
     }
 
     /// Adds the first table that a put needs, and then has the commit start again.
     #[cold]
-    fn add_tables(&self, options: &CommitOptions<'_>) -> Result<(), CommitError> {
+    fn add_tables(
+        &self,
+        options: &CommitOptions<'_>,
+        context: &mut Context<impl CommitLog>,
+    ) -> Result<(), CommitError> {
         let is_put = |entry: &&Entry| matches!(entry.update(), Update::Put(_));
         let mut puts = self.accesses.entries().iter().filter(is_put);
         let Some(entry) = puts.find(|entry| self.tables[entry.table as usize].is_none()) else {
             return Ok(());
         };
-        let seen = self.validate(options)?;
-        let added = self.store.add_table(self.accesses.table_name(entry.table), self.guard);
+        let (name, seen) = (self.accesses.table_name(entry.table), self.validate_alone(options)?);
+        if self.accesses.is_ordered(entry.table) {
+            return Err(self.add_ordered_table(name, seen, context));
+        }
+        let added = self.store.add_table(name, self.guard);
         Err(added.map_or_else(
             |failure| CommitError::NoRoom(Refusal::Failed(failure, seen), None),
             |()| CommitError::Outdated,
@@ -442,7 +489,7 @@ impl<'a, 'g> Commit<'a, 'g> {
         self.tables[entry.table as usize].filter(|_| self.latches_reads || entry.is_written())
     }
 
-    #[inline]
+    #[inline(always)]
     fn latch(&mut self) -> Result<(), CommitError> {
         for (number, entry) in self.accesses.entries().iter().enumerate() {
             if let Some(table) = self.target_table(entry) {
@@ -478,16 +525,28 @@ impl<'a, 'g> Commit<'a, 'g> {
             let search = || latch.locate(entry.hash, self.accesses.key(entry));
             target.place = latch.place_of(entry.observed()).unwrap_or_else(search);
         }
-        // A table that was missing has no latch, so it must be missing still.
-        let is_complete = self.tables.iter().all(Option::is_some);
-        let is_current =
-            is_complete || std::ptr::eq(self.table_map, self.store.tables.current(self.guard));
+        self.check_tables()
+    }
+
+    /// Passes if no table has been added, ordered or dropped since the commit began. No latch shows that.
+    #[inline(always)]
+    fn check_tables(&self) -> Result<(), CommitError> {
+        let is_current = std::ptr::eq(self.table_map, self.store.tables.current(self.guard));
         if is_current { Ok(()) } else { Err(CommitError::Outdated) }
     }
 
-    /// Checks every read, and returns the highest version among them.
+    /// Checks every read while no bucket is latched, and returns the highest version among them.
+    fn validate_alone(&self, options: &CommitOptions<'_>) -> Result<Version, CommitError> {
+        let ranges = self.validate_ranges(&mut self.latch_indexes()?, options)?;
+        Ok(ranges.max(self.validate::<true>(options)?))
+    }
+
+    /// Checks every read of a key, and returns the highest version among them.
     #[inline(always)]
-    fn validate(&self, options: &CommitOptions<'_>) -> Result<Version, CommitError> {
+    fn validate<const ORDERS: bool>(
+        &self,
+        options: &CommitOptions<'_>,
+    ) -> Result<Version, CommitError> {
         let (entries, conflict) =
             (self.accesses.entries(), || CommitError::Refused(Refusal::Conflict));
         let Some(now_ms) = options.reads_as_of_ms else {
@@ -505,7 +564,8 @@ impl<'a, 'g> Commit<'a, 'g> {
         let is_latched = |entry| !self.targets.is_empty() && self.target_table(entry).is_some();
         for entry in entries.iter().filter(|entry| !is_latched(entry)) {
             let Some(stamp) = entry.observed().stamp() else { continue };
-            if plainly_current(entry, now_ms).is_none()
+            let is_dropping = ORDERS && !self.table_map.dropping.is_empty();
+            if (is_dropping || plainly_current(entry, now_ms).is_none())
                 && !still_holds(stamp, self.look_again(entry)?, now_ms)
             {
                 return Err(conflict());
@@ -543,7 +603,7 @@ impl<'a, 'g> Commit<'a, 'g> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn effects(&mut self, now_ms: u64) -> Effects {
         let mut effects = Effects::default();
         if self.tables.iter().any(Option::is_none) {
@@ -569,7 +629,7 @@ impl<'a, 'g> Commit<'a, 'g> {
     }
 
     /// Makes the writes visible, all at once.
-    #[inline]
+    #[inline(always)]
     fn install(&mut self, version: Version, context: &mut Context<impl CommitLog>) {
         let mut full: SmallVec<[(&Table, u64); 2]> = SmallVec::new();
         for target in &self.targets {
@@ -596,7 +656,7 @@ impl<'a, 'g> Commit<'a, 'g> {
                 }
                 Update::Delete => {
                     if let Some(old) = latch.delete(entry.hash, self.accesses.key(entry), version) {
-                        segment().counts().records.fetch_sub(1, Relaxed);
+                        segment().count_removal();
                         context.retired.push(old);
                         if segment().is_sparse() {
                             self.store.sweeps.note_due(0);

@@ -1,0 +1,126 @@
+//! An inner node, which splits and merges its children.
+
+use arrayvec::ArrayVec;
+use splinter_txn::RecordRef;
+use splinter_wire::Version;
+
+use super::{Child, Fences, head, split_place};
+
+pub(super) const CAPACITY: usize = if cfg!(test) { 8 } else { 32 };
+
+#[derive(Default)]
+pub(super) struct Inner {
+    prefix_len: usize,
+    /// Those of the separators.
+    heads: ArrayVec<u64, CAPACITY>,
+    /// Each is the upper fence of the child at its place, and the lower fence of the next.
+    separators: ArrayVec<Box<[u8]>, CAPACITY>,
+    children: ArrayVec<Child, CAPACITY>,
+}
+
+/// The fences of the child at `place`.
+#[inline]
+fn fences_of<'a>(place: usize, separators: &'a [Box<[u8]>], outer: Fences<'a>) -> Fences<'a> {
+    Fences {
+        low: place.checked_sub(1).map_or(outer.low, |before| &separators[before]),
+        high: separators.get(place).map(|it| &**it).or(outer.high),
+    }
+}
+
+impl Inner {
+    pub(super) fn above(child: Child) -> Box<Self> {
+        Box::new(Self { children: ArrayVec::from_iter([child]), ..Self::default() })
+    }
+
+    #[inline]
+    pub(super) fn children(&self) -> &[Child] {
+        &self.children
+    }
+
+    pub(super) fn take_only_child(&mut self) -> Option<Child> {
+        if self.children.len() == 1 { self.children.pop() } else { None }
+    }
+
+    /// The place of the child to which a key belongs.
+    #[inline]
+    pub(super) fn place_of(&self, key: &[u8]) -> usize {
+        let head = head(key, self.prefix_len);
+        let start = self.heads.partition_point(|&other| other < head);
+        let ties = self.heads[start..].iter().take_while(|&&other| other == head).count();
+        start + self.separators[start..start + ties].partition_point(|it| **it <= *key)
+    }
+
+    pub(super) fn set(
+        &mut self,
+        fences: Fences<'_>,
+        key: &[u8],
+        record: Option<RecordRef<'_>>,
+        version: Version,
+    ) -> Option<u64> {
+        let place = self.place_of(key);
+        let child = &mut self.children[place];
+        let old = child.set(fences_of(place, &self.separators, fences), key, record, version);
+        let (len, capacity) = child.node.fill();
+        if len == capacity {
+            self.split(place, fences, key);
+        } else if record.is_none() && len <= capacity / 4 {
+            self.merge(place, fences);
+        }
+        old
+    }
+
+    #[cold]
+    pub(super) fn split(&mut self, place: usize, fences: Fences<'_>, key: &[u8]) {
+        let lower = &mut self.children[place];
+        let (separator, upper) = lower.node.split_off(key);
+        (lower.count, lower.expiry_ms) = (lower.node.count(), lower.node.expiry_ms());
+        let upper = Child::of(upper, lower.highest);
+        self.heads.insert(place, head(&separator, self.prefix_len));
+        self.separators.insert(place, separator);
+        self.children.insert(place + 1, upper);
+        for place in [place, place + 1] {
+            self.children[place].node.set_fences(fences_of(place, &self.separators, fences));
+        }
+    }
+
+    /// Merges a sparse child with its smaller neighbour, unless they would soon split again.
+    #[cold]
+    fn merge(&mut self, place: usize, fences: Fences<'_>) {
+        let (len, capacity) = self.children[place].node.fill();
+        let len_of = |place: usize| Some((self.children.get(place)?.node.fill().0, place));
+        let neighbours = [place.wrapping_sub(1), place + 1].into_iter().filter_map(len_of);
+        let most = if len <= 1 { capacity - 1 } else { capacity * 3 / 4 };
+        let Some((_, other)) = neighbours.min().filter(|(other, _)| len + other <= most) else {
+            return;
+        };
+        let place = place.min(other);
+        self.heads.remove(place);
+        let (separator, upper) = (self.separators.remove(place), self.children.remove(place + 1));
+        let lower = &mut self.children[place];
+        lower.count += upper.count;
+        lower.highest = lower.highest.max(upper.highest);
+        lower.expiry_ms = lower.expiry_ms.min(upper.expiry_ms);
+        lower.node.append(separator, upper.node);
+        lower.node.set_fences(fences_of(place, &self.separators, fences));
+    }
+
+    pub(super) fn split_off(&mut self, key: &[u8]) -> (Box<[u8]>, Box<Self>) {
+        let len = self.children.len();
+        let place = split_place(len, self.place_of(key) + 2 >= len);
+        let (separators, children) =
+            (self.separators.drain(place..).collect(), self.children.drain(place..).collect());
+        let separator = self.separators.pop().expect("the lower part has several children");
+        (separator, Box::new(Self { separators, children, ..Self::default() }))
+    }
+
+    pub(super) fn append(&mut self, separator: Box<[u8]>, upper: Self) {
+        self.separators.push(separator);
+        self.separators.extend(upper.separators);
+        self.children.extend(upper.children);
+    }
+
+    pub(super) fn set_prefix_len(&mut self, prefix_len: usize) {
+        self.prefix_len = prefix_len;
+        self.heads = self.separators.iter().map(|it| head(it, prefix_len)).collect();
+    }
+}

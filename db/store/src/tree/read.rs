@@ -1,0 +1,137 @@
+//! The one walk over a tree, which counts, skips, gathers rows, and looks for unsound records.
+
+use std::ops::{ControlFlow, Range};
+
+use splinter_api::query::Query;
+use splinter_txn::RecordRef;
+use splinter_wire::Version;
+
+use super::leaf::Leaf;
+use super::{Child, Node, Tree};
+
+/// Which records a read must not pass.
+#[derive(Clone, Copy)]
+pub(crate) struct Unsound {
+    pub(crate) expired_by_ms: u64,
+    pub(crate) newer_than: Option<Version>,
+}
+
+impl Unsound {
+    #[inline(always)]
+    fn covers(self, version: Version, expiry_ms: u64) -> bool {
+        expiry_ms <= self.expired_by_ms || self.newer_than.is_some_and(|newest| version > newest)
+    }
+}
+
+/// What a read found.
+#[derive(Default)]
+pub(crate) struct Reading<'t> {
+    pub(crate) skipped: u64,
+    pub(crate) rows: Vec<RecordRef<'t>>,
+    /// No key that it passed has been written or deleted above this version.
+    pub(crate) highest: Version,
+    /// The first few unsound records that it met. If there are any, it went no further.
+    pub(crate) unsound: Vec<RecordRef<'t>>,
+}
+
+struct Reader<'t> {
+    is_reversed: bool,
+    /// How many keys it has yet to skip, and to gather.
+    skip: u64,
+    limit: u64,
+    unsound: Unsound,
+    found: Reading<'t>,
+}
+
+/// The bounds that lie within a node.
+type Bounds<'a> = (Option<&'a [u8]>, Option<&'a [u8]>);
+
+impl Tree {
+    /// Takes logarithmic time, beside that for its rows and for the leaves that may have unsound records.
+    pub(crate) fn read(&self, query: &Query<'_>, unsound: Unsound) -> Reading<'_> {
+        let Query { is_reversed, skip, limit, .. } = *query;
+        let rows = Vec::with_capacity(limit.min(self.len()).min(256) as usize);
+        let found = Reading { highest: self.floor, rows, ..Reading::default() };
+        let mut reader = Reader { is_reversed, skip, limit, unsound, found };
+        if !query.is_empty() {
+            let low = Some(&*query.low).filter(|low| !low.is_empty());
+            _ = reader.visit(&self.root, (low, query.high.as_deref()));
+        }
+        Reading { skipped: skip - reader.skip, ..reader.found }
+    }
+}
+
+impl<'t> Reader<'t> {
+    #[inline(always)]
+    fn visit(&mut self, child: &'t Child, bounds: Bounds<'_>) -> ControlFlow<()> {
+        if matches!(bounds, (None, None))
+            && child.count <= self.skip
+            && !self.unsound.covers(child.highest, child.expiry_ms)
+        {
+            self.skip -= child.count;
+            self.found.highest = self.found.highest.max(child.highest);
+            return ControlFlow::Continue(());
+        }
+        self.enter(child, bounds)
+    }
+
+    fn enter(&mut self, child: &'t Child, (low, high): Bounds<'_>) -> ControlFlow<()> {
+        let inner = match &child.node {
+            Node::Leaf(leaf) => {
+                leaf.warm();
+                let start = low.map_or(0, |low| leaf.place_of(low));
+                let end = high.map_or(leaf.len(), |high| leaf.place_of(high));
+                return self.read_leaf(child, leaf, start..end);
+            }
+            Node::Inner(inner) => inner,
+        };
+        let start = low.map_or(0, |low| inner.place_of(low));
+        let last = high.map_or(inner.children().len() - 1, |high| inner.place_of(high));
+        let (lowest, between, highest) = match &inner.children()[start..=last] {
+            [lowest, between @ .., highest] => {
+                ((lowest, (low, None)), between, (highest, (None, high)))
+            }
+            only => return self.visit(&only[0], (low, high)),
+        };
+        if self.is_reversed {
+            self.visit(highest.0, highest.1)?;
+            between.iter().rev().try_for_each(|child| self.visit(child, (None, None)))?;
+            self.visit(lowest.0, lowest.1)
+        } else {
+            self.visit(lowest.0, lowest.1)?;
+            between.iter().try_for_each(|child| self.visit(child, (None, None)))?;
+            self.visit(highest.0, highest.1)
+        }
+    }
+
+    fn read_leaf(
+        &mut self,
+        child: &Child,
+        leaf: &'t Leaf,
+        within: Range<usize>,
+    ) -> ControlFlow<()> {
+        let skipped = self.skip.min(within.len() as u64) as usize;
+        let passed = skipped + self.limit.min((within.len() - skipped) as u64) as usize;
+        let places = |from: usize, to: usize| match self.is_reversed {
+            true => within.end - to..within.end - from,
+            false => within.start + from..within.start + to,
+        };
+        if self.unsound.covers(child.highest, child.expiry_ms) {
+            let is_unsound = |it: &RecordRef<'_>| self.unsound.covers(it.version(), it.expiry_ms());
+            self.found.unsound.extend(leaf.records(places(0, passed)).filter(is_unsound));
+        }
+        let rows = leaf.records(places(skipped, passed));
+        if self.is_reversed {
+            self.found.rows.extend(rows.rev())
+        } else {
+            self.found.rows.extend(rows)
+        }
+        self.found.highest = self.found.highest.max(child.highest);
+        self.skip -= skipped as u64;
+        self.limit -= (passed - skipped) as u64;
+        match self.found.unsound.is_empty() && (self.skip > 0 || self.limit > 0) {
+            true => ControlFlow::Continue(()),
+            false => ControlFlow::Break(()),
+        }
+    }
+}
