@@ -29,6 +29,19 @@ pub async fn read_field(db: &Db, table: &str, key: &[u8], field: u32) -> Result<
     record.map(|record| Bytes::of(record, Some(field))).transpose()
 }
 
+/// Returns the keys of up to `count` records from `start` on, each with one field or all of them.
+#[read_only]
+pub async fn scan(
+    db: &Db,
+    table: &str,
+    start: &[u8],
+    count: usize,
+    field: Option<u32>,
+) -> Result<Vec<(String, Bytes)>> {
+    let rows = db.range(Table::ordered(table)).from(start).limit(count).await?;
+    rows.iter().map(|row| Ok((row.key_as()?, Bytes::of(row.value().clone(), field)?))).collect()
+}
+
 /// Writes a record, whether or not there is one.
 pub async fn insert(db: &Db, table: &str, key: &[u8], record: &[u8]) -> Result<()> {
     db.put(Table::new(table), key, record)

@@ -49,13 +49,15 @@ pub(super) struct Audit {
 }
 
 impl Audit {
-    /// Reads every record, and judges each field by these witnesses and the last check.
+    /// Reads every record, and judges each field by these witnesses and the last check. It
+    /// returns how many records it found.
     pub(super) fn check(
         &mut self,
         target: &Target,
         (table, fields, loaded): (&Table, &Fields, u64),
         witnesses: &[Observations],
-    ) -> Result<()> {
+    ) -> Result<u64> {
+        let mut found = 0;
         for Observations { process, inserts_end, failed_inserts, .. } in witnesses {
             let end = self.inserts_ends.entry(*process).or_default();
             *end = (*end).max(*inserts_end);
@@ -71,21 +73,24 @@ impl Audit {
             let number_of = |index| number_of(index, loaded, process);
             table.read_back(target, indices, number_of, |index, record| {
                 let number = number_of(index);
+                found += u64::from(record.is_some());
                 let verdict = match record {
-                    Some(record) => fields.check(number, None, record, |field, stamp| {
-                        let before = match stamp {
-                            Stamp::FIRST => self.settled.remove(&(number, field)),
-                            _ => self.settled.insert((number, field), stamp),
-                        };
-                        judge(&concerned, index, field, before.unwrap_or(Stamp::FIRST), stamp)
-                    }),
+                    Some(record) => {
+                        fields.check(table.keys.id(number), None, record, |field, stamp| {
+                            let before = match stamp {
+                                Stamp::FIRST => self.settled.remove(&(number, field)),
+                                _ => self.settled.insert((number, field), stamp),
+                            };
+                            judge(&concerned, index, field, before.unwrap_or(Stamp::FIRST), stamp)
+                        })
+                    }
                     None if self.failed_inserts.contains(&(process, index)) => Ok(()),
                     None => Err("is missing".into()),
                 };
                 verdict.map_err(|fault| mismatch(table, number, &fault))
             })?;
         }
-        Ok(())
+        Ok(found)
     }
 }
 

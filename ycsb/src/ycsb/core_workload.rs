@@ -1,4 +1,4 @@
-//! YCSB's core workloads: reads, updates, inserts and read-modify-writes of records.
+//! YCSB's core workloads: reads, scans, updates, inserts and read-modify-writes of records.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -6,19 +6,22 @@ use rand::RngExt;
 use rand::distr::weighted::WeightedIndex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-use splinter_client::{Completion, Polled};
+use splinter_client::{Completion, Polled, Selection};
 
 use super::audit::{Audit, Observations, mismatch, number_of};
 use super::chooser::Chooser;
 use super::extension::{Bytes, NAME};
 use super::history::{History, Stamp, Ticket};
 use super::inserts::Inserts;
+use super::keys::KeyNames;
 use super::record::{Buffer, Fields};
+use super::scans::{Scan, Scans};
 use super::spec::{Access, CoreSpec, Proportions, Spec};
 use super::table::{self, Table};
+use crate::error::expect;
 use crate::{Benchmark, Error, Process, Random, Result, Target, USUAL_IN_FLIGHT, Workload};
 
-/// Of large records, a closed loop keeps only so much in flight unless it is told otherwise.
+/// Of large records or scans, a closed loop keeps only so much in flight unless it is told otherwise.
 const IN_FLIGHT_BYTES: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,9 +30,11 @@ enum Kind {
     Update,
     Insert,
     ReadModifyWrite,
+    Scan,
 }
 
-const KINDS: [Kind; 4] = [Kind::Read, Kind::Update, Kind::Insert, Kind::ReadModifyWrite];
+const KINDS: [Kind; 5] =
+    [Kind::Read, Kind::Update, Kind::Insert, Kind::ReadModifyWrite, Kind::Scan];
 
 /// A mix of operations on records of several fields.
 #[derive(Debug)]
@@ -40,9 +45,11 @@ pub struct CoreWorkload {
     fields: Fields,
     kinds: WeightedIndex<f64>,
     /// What each kind is reported as. With functions, it is the function's name.
-    names: [&'static str; 4],
+    names: [&'static str; 5],
     process: Process,
     inserts: Inserts,
+    /// `None` if there are no scans, and until the workload is set up or attached.
+    scans: Option<Scans>,
     /// How many trackers this process has made, and how many of them have been handed in.
     writers: AtomicU64,
     finished_writers: u64,
@@ -58,6 +65,8 @@ pub struct Operation {
     read_field: Option<u32>,
     written_field: Option<u32>,
     ticket: Ticket,
+    /// Unused by the other kinds.
+    scan: Scan,
     /// Whether a plain read-modify-write has come to its put.
     is_putting: bool,
 }
@@ -72,20 +81,24 @@ pub struct Tracker {
 
 impl CoreWorkload {
     pub(super) fn new(spec: Spec, core: CoreSpec) -> Self {
-        let Proportions { read, update, insert, read_modify_write } = spec.proportions;
-        let kinds = WeightedIndex::new([read, update, insert, read_modify_write]);
+        let Proportions { read, update, insert, read_modify_write, scan } = spec.proportions;
+        let kinds = WeightedIndex::new([read, update, insert, read_modify_write, scan]);
         let read = if core.read_all_fields { "ycsb.read" } else { "ycsb.read_field" };
         let record_len_max = core.fields.record_len_max();
+        let (name, needs_order) = (spec.table.clone(), core.scan_lengths.is_some());
         Self {
-            table: Table { name: spec.table.clone(), keys: core.key_names, record_len_max },
+            table: Table { name, keys: core.key_names, record_len_max, needs_order },
             fields: Fields::new(core.fields),
             kinds: kinds.expect("the proportions add up to 1"),
             names: match core.access {
-                Access::Functions => [read, "ycsb.update", "ycsb.insert", "ycsb.read_modify_write"],
-                Access::Plain => ["read", "update", "insert", "read_modify_write"],
+                Access::Functions => {
+                    [read, "ycsb.update", "ycsb.insert", "ycsb.read_modify_write", "ycsb.scan"]
+                }
+                Access::Plain => ["read", "update", "insert", "read_modify_write", "scan"],
             },
             process: Process::ONLY,
             inserts: Inserts::new(spec.records),
+            scans: None,
             writers: 0.into(),
             finished_writers: 0,
             audit: Audit::default(),
@@ -94,12 +107,24 @@ impl CoreWorkload {
         }
     }
 
+    /// Forgets all but the loaded records.
+    fn reset(&mut self, process: Process) {
+        let scans = |lengths| Scans::new(lengths, self.table.keys, self.spec.records);
+        let scans = self.core.scan_lengths.map(scans);
+        *self = Self { process, scans, ..Self::new(self.spec.clone(), self.core) };
+    }
+
+    #[inline]
+    fn scans(&self) -> &Scans {
+        self.scans.as_ref().expect("a workload that scans has been set up or attached")
+    }
+
     #[inline]
     fn number(&self, operation: &Operation) -> u64 {
         number_of(operation.index, self.spec.records, self.process)
     }
 
-    /// Whether the answer to an operation's current request holds fields.
+    /// Whether the answer to an operation's current request is one record, or a field of it.
     #[inline]
     fn is_reading(operation: &Operation) -> bool {
         matches!(operation.kind, Kind::Read | Kind::ReadModifyWrite) && !operation.is_putting
@@ -124,10 +149,47 @@ impl CoreWorkload {
             witness.history.judge(witness.cell(operation.index, field), stamp)
         };
         match found.map_err(|error| self.failure(operation, error))? {
-            Some(bytes) => self.fields.check(number, operation.read_field, bytes, judge),
+            Some(bytes) => {
+                self.fields.check(self.table.keys.id(number), operation.read_field, bytes, judge)
+            }
             None => Err("is missing".into()),
         }
         .map_err(|fault| mismatch(&self.table, number, &fault))
+    }
+
+    fn check_scan(
+        &self,
+        witness: &Observations,
+        operation: &Operation,
+        end: &Completion,
+    ) -> Result<()> {
+        let rows = match self.core.access {
+            Access::Functions => end.result::<Vec<(&[u8], &[u8])>>(),
+            Access::Plain => end.rows().map(Iterator::collect),
+        };
+        let rows = rows.map_err(|error| self.failure(operation, error))?;
+        let (scan, start) = (operation.scan, self.table.keys.of(self.number(operation)));
+        let wrong = |fault: String| {
+            let (len, start) = (scan.len, start.escape_ascii());
+            Error::Mismatch(format!("a scan of {len} from {start} {fault}"))
+        };
+        let indices = self.scans().check(scan, &start, rows.iter().map(|row| row.0));
+        for (index, (key, bytes)) in indices.map_err(wrong)?.into_iter().zip(rows) {
+            // Of a record that another process has inserted, only the bytes can be checked.
+            let id = match index {
+                Some(it) => {
+                    Some(self.table.keys.id(number_of(it, self.spec.records, self.process)))
+                }
+                None => KeyNames::id_in(key).filter(|_| self.process != Process::ONLY),
+            };
+            let judge = |field, stamp| {
+                index.map_or(Ok(()), |it| witness.history.judge(witness.cell(it, field), stamp))
+            };
+            id.ok_or_else(|| "nobody inserted".into())
+                .and_then(|id| self.fields.check(id, operation.read_field, bytes, judge))
+                .map_err(|fault| wrong(format!("has {}, which {fault}", key.escape_ascii())))?;
+        }
+        Ok(())
     }
 
     /// Enters what became of an operation's write.
@@ -136,9 +198,14 @@ impl CoreWorkload {
         let Operation { kind, index, ticket, .. } = *operation;
         let is_unsent = self.core.access == Access::Plain && Self::is_reading(operation);
         match (kind, end.status()) {
-            (Kind::Read, _) => {}
+            (Kind::Read | Kind::Scan, _) => {}
             _ if is_unsent => {}
-            (Kind::Insert, Ok(())) => self.inserts.acknowledge(index),
+            (Kind::Insert, Ok(())) => {
+                if let Some(scans) = &self.scans {
+                    scans.acknowledge(&self.table.keys.of(self.number(operation)));
+                }
+                self.inserts.acknowledge(index);
+            }
             (Kind::Insert, Err(_)) => witness.failed_inserts.push(index),
             (_, Ok(())) => {
                 let cell = witness.cell(index, operation.written_field.unwrap_or(0));
@@ -168,6 +235,10 @@ impl Workload for CoreWorkload {
         let index = if kind == Kind::Insert {
             let index = self.inserts.begin();
             witness.inserts_end = index + 1;
+            if let Some(scans) = &self.scans {
+                let number = number_of(index, self.spec.records, self.process);
+                scans.begin_insert(self.table.keys.of(number), index);
+            }
             index
         } else {
             chooser.choose(self.inserts.present(), random)
@@ -176,22 +247,26 @@ impl Workload for CoreWorkload {
         let read_field = field(self.core.read_all_fields);
         let written_field = field(self.core.write_all_fields || kind == Kind::Insert);
         let ticket = witness.history.begin();
-        Operation { kind, index, read_field, written_field, ticket, is_putting: false }
+        let scan = if kind == Kind::Scan { self.scans().begin(random) } else { Scan::default() };
+        Operation { kind, index, read_field, written_field, ticket, scan, is_putting: false }
     }
 
     #[inline]
     fn submit(&self, operation: &Operation, tag: u64, client: &mut Polled) {
-        let Operation { kind, read_field, written_field, ticket, .. } = *operation;
+        let Operation { kind, read_field, written_field, ticket, scan, .. } = *operation;
         let (table, number) = (&*self.table.name, self.number(operation));
         let (key, is_plain) = (self.table.keys.of(number), self.core.access == Access::Plain);
         if is_plain && Self::is_reading(operation) {
             return client.get(tag, table, &key[..]);
         }
-        let mut new = Buffer::new();
+        if is_plain && kind == Kind::Scan {
+            return client.range(tag, table, &Selection::ALL.from(&key[..]).limit(scan.len));
+        }
+        let (id, mut new) = (self.table.keys.id(number), Buffer::new());
         match kind {
-            Kind::Read => {}
-            Kind::Insert => self.fields.write(number, None, Stamp::FIRST, &mut new),
-            _ => self.fields.write(number, written_field, ticket.stamp, &mut new),
+            Kind::Read | Kind::Scan => {}
+            Kind::Insert => self.fields.write(id, None, Stamp::FIRST, &mut new),
+            _ => self.fields.write(id, written_field, ticket.stamp, &mut new),
         }
         if is_plain {
             return client.put(tag, table, &key[..], &new);
@@ -200,6 +275,7 @@ impl Workload for CoreWorkload {
         match (kind, read_field) {
             (Kind::Read, None) => client.invoke(tag, function, (table, key)),
             (Kind::Read, Some(field)) => client.invoke(tag, function, (table, key, field)),
+            (Kind::Scan, _) => client.invoke(tag, function, (table, key, scan.len, read_field)),
             (Kind::Update, _) => client.invoke(tag, function, (table, key, written_field, new)),
             (Kind::Insert, _) => client.invoke(tag, function, (table, key, new)),
             (Kind::ReadModifyWrite, _) => {
@@ -238,6 +314,8 @@ impl Workload for CoreWorkload {
         let witness = &mut tracker.witness;
         let verdict = if Self::is_reading(operation) {
             self.check_read(witness, operation, end)
+        } else if operation.kind == Kind::Scan {
+            self.check_scan(witness, operation, end)
         } else {
             end.status().map_err(|error| self.failure(operation, error))
         };
@@ -273,23 +351,31 @@ impl Benchmark for CoreWorkload {
     }
 
     fn usual_in_flight(&self, _clients: usize) -> usize {
-        (IN_FLIGHT_BYTES / self.table.record_len_max).clamp(1, USUAL_IN_FLIGHT)
+        let records = self.core.scan_lengths.map_or(1, |lengths| lengths.len_max);
+        (IN_FLIGHT_BYTES / (records * self.table.record_len_max)).clamp(1, USUAL_IN_FLIGHT)
     }
 
     fn set_up(&mut self, target: &Target) -> Result<()> {
-        *self = Self::new(self.spec.clone(), self.core);
+        self.reset(Process::ONLY);
         if self.core.access == Access::Functions {
             table::install(target)?;
         }
         self.table.load(target, self.spec.records, |number| {
             let mut record = Buffer::new();
-            self.fields.write(number, None, Stamp::FIRST, &mut record);
+            self.fields.write(self.table.keys.id(number), None, Stamp::FIRST, &mut record);
             record
         })
     }
 
-    fn attach(&mut self, _loaded: &Value, process: Process, _: &Target) -> Result<()> {
-        *self = Self { process, ..Self::new(self.spec.clone(), self.core) };
+    fn attach(&mut self, _loaded: &Value, process: Process, target: &Target) -> Result<()> {
+        if self.table.needs_order && !self.table.is_ordered(target)? {
+            return Err(Error::Unfit(format!(
+                "scans need an ordered table; load it with a workload that scans, or run `splinter \
+                 table order {}`",
+                self.table.name
+            )));
+        }
+        self.reset(process);
         Ok(())
     }
 
@@ -323,6 +409,12 @@ impl Benchmark for CoreWorkload {
     fn check_state(&mut self, target: &Target, trackers: Vec<Tracker>) -> Result<()> {
         self.finished_writers = *self.writers.get_mut();
         let witnesses: Vec<_> = trackers.into_iter().map(|tracker| tracker.witness).collect();
-        self.audit.check(target, (&self.table, &self.fields, self.spec.records), &witnesses)
+        let data = (&self.table, &self.fields, self.spec.records);
+        let records = self.audit.check(target, data, &witnesses)?;
+        if self.table.needs_order {
+            let count = target.blocking()?.range(&self.table.name).count();
+            expect("counting the keys of the ordered table", count, records)?;
+        }
+        Ok(())
     }
 }

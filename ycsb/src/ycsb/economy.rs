@@ -60,8 +60,12 @@ pub struct Tracker {
 
 impl ClosedEconomy {
     pub(super) fn new(spec: Spec, total_cash: u64) -> Self {
-        let table =
-            Table { name: spec.table.clone(), keys: KEY_NAMES, record_len_max: BALANCE_LEN_MAX };
+        let table = Table {
+            name: spec.table.clone(),
+            keys: KEY_NAMES,
+            record_len_max: BALANCE_LEN_MAX,
+            needs_order: false,
+        };
         Self {
             spec,
             total_cash,

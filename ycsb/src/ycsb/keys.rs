@@ -17,10 +17,21 @@ pub(super) struct KeyNames {
 }
 
 impl KeyNames {
+    /// The number that a record's key spells out.
+    #[inline]
+    pub(super) fn id(self, number: u64) -> u64 {
+        if self.is_hashed { hash(number) } else { number }
+    }
+
+    /// The same, from the key.
+    pub(super) fn id_in(key: &[u8]) -> Option<u64> {
+        str::from_utf8(key.strip_prefix(b"user")?).ok()?.parse().ok()
+    }
+
     #[inline]
     pub(super) fn of(self, number: u64) -> Key {
         let mut buffer = itoa::Buffer::new();
-        let digits = buffer.format(if self.is_hashed { hash(number) } else { number });
+        let digits = buffer.format(self.id(number));
         let mut key = Key::from_slice(b"user");
         key.resize(key.len() + self.digits_min.saturating_sub(digits.len()), b'0');
         key.extend_from_slice(digits.as_bytes());

@@ -1,7 +1,7 @@
 //! YCSB's core workloads and the closed economy of YCSB+T, from their property files.
 //!
 //! ```text
-//! file, -p ─▶ Properties ─▶ spec ─┬─▶ CoreWorkload    record, history, inserts, audit
+//! file, -p ─▶ Properties ─▶ spec ─┬─▶ CoreWorkload    record, history, inserts, scans, audit
 //!                                 └─▶ ClosedEconomy   both: chooser, keys, table
 //! ```
 //!
@@ -18,6 +18,7 @@ mod keys;
 mod packed;
 mod properties;
 mod record;
+mod scans;
 mod spec;
 mod table;
 mod unused;
@@ -32,7 +33,7 @@ use self::spec::Class;
 /// The workload that a file describes.
 #[derive(Debug)]
 pub enum Ycsb {
-    /// Reads, updates and inserts of records with several fields.
+    /// Reads, scans, updates and inserts of records with several fields.
     Core(Box<CoreWorkload>),
     /// Reads of accounts, and transfers between them.
     ClosedEconomy(Box<ClosedEconomy>),

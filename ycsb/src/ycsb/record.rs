@@ -5,9 +5,9 @@
 //! field:  length of the rest (u32) | stamp (writer: u64, serial: u64) | text
 //! ```
 //!
-//! The stamp says which write made the field. The text and its length follow from the record's
-//! number, the field's and the stamp. It is a slice of one pool of random text, so writing a field
-//! is one copy and checking it one comparison.
+//! The stamp says which write made the field. The text and its length follow from the id in the
+//! record's key, the field's number and the stamp. It is a slice of one pool of random text, so
+//! writing a field is one copy and checking it one comparison.
 
 use std::ops::Range;
 
@@ -79,9 +79,9 @@ impl Fields {
 
     /// Appends one field of a record, or all of them.
     #[inline]
-    pub(super) fn write(&self, number: u64, field: Option<u32>, stamp: Stamp, out: &mut Buffer) {
+    pub(super) fn write(&self, id: u64, field: Option<u32>, stamp: Stamp, out: &mut Buffer) {
         for field in self.selected(field) {
-            let text = self.text(number, field, stamp);
+            let text = self.text(id, field, stamp);
             out.extend_from_slice(&((STAMP_LEN + text.len()) as u32).to_le_bytes());
             out.extend_from_slice(&stamp.writer.to_le_bytes());
             out.extend_from_slice(&stamp.serial.to_le_bytes());
@@ -94,14 +94,14 @@ impl Fields {
     #[inline]
     pub(super) fn check(
         &self,
-        number: u64,
+        id: u64,
         field: Option<u32>,
         mut bytes: &[u8],
         mut judge: impl FnMut(u32, Stamp) -> Result<(), &'static str>,
     ) -> Result<(), String> {
         for field in self.selected(field) {
             let fault = |what| format!("has in field {field} {what}");
-            let stamp = self.take(number, field, &mut bytes);
+            let stamp = self.take(id, field, &mut bytes);
             judge(field, stamp.ok_or_else(|| fault("bytes that nobody wrote there"))?)
                 .map_err(fault)?;
         }
@@ -110,7 +110,7 @@ impl Fields {
 
     /// Takes a field off the front, if it is as its stamp says.
     #[inline]
-    fn take(&self, number: u64, field: u32, bytes: &mut &[u8]) -> Option<Stamp> {
+    fn take(&self, id: u64, field: u32, bytes: &mut &[u8]) -> Option<Stamp> {
         let (len, rest) = bytes.split_first_chunk()?;
         let (body, rest) = rest.split_at_checked(u32::from_le_bytes(*len) as usize)?;
         let (writer, body) = body.split_first_chunk()?;
@@ -118,12 +118,13 @@ impl Fields {
         let stamp =
             Stamp { writer: u64::from_le_bytes(*writer), serial: u64::from_le_bytes(*serial) };
         *bytes = rest;
-        (text == self.text(number, field, stamp)).then_some(stamp)
+        (text == self.text(id, field, stamp)).then_some(stamp)
     }
 
     #[inline]
-    fn text(&self, number: u64, field: u32, stamp: Stamp) -> &[u8] {
-        let bits = mix(mix(mix(number << 16 ^ u64::from(field)) ^ stamp.writer) ^ stamp.serial);
+    fn text(&self, id: u64, field: u32, stamp: Stamp) -> &[u8] {
+        let bits =
+            mix(mix(mix(id.rotate_left(16) ^ u64::from(field)) ^ stamp.writer) ^ stamp.serial);
         let Shape { lengths, len_min, len_max, .. } = self.shape;
         let len = match lengths {
             Lengths::Constant => len_max,
@@ -157,8 +158,7 @@ mod tests {
         let (fields, mut record) = (fields(Lengths::Constant), Buffer::new());
         fields.write(7, None, Stamp { writer: 2, serial: 9 }, &mut record);
         assert_eq!(record.len(), 3 * (PREFIX_LEN + 40));
-        let passes =
-            |number, bytes: &[u8]| fields.check(number, None, bytes, |_, _| Ok(())).is_ok();
+        let passes = |id, bytes: &[u8]| fields.check(id, None, bytes, |_, _| Ok(())).is_ok();
         assert!(passes(7, &record) && !passes(8, &record));
         assert!(!passes(7, &[&record[..], b"x"].concat()));
         for at in 0..record.len() {

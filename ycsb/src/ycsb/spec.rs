@@ -4,6 +4,7 @@ use super::chooser::Distribution;
 use super::keys::KeyNames;
 use super::properties::{Properties, SpecError};
 use super::record::{Lengths, STAMP_LEN, Shape};
+use super::scans::ScanLengths;
 use super::unused;
 use super::zipfian::THETA;
 
@@ -13,6 +14,8 @@ const RECORDS_MAX: u64 = 1_000_000_000;
 const FIELDS_MAX: u64 = 10_000;
 /// A server's default limit for a value is 16 MiB, and a call's arguments must hold the key too.
 const RECORD_BYTES_MAX: u64 = 15 << 20;
+/// What a row of a scan counts for beside its record and its key's padding, at most.
+const ROW_OVERHEAD_BYTES: usize = 160;
 const KEY_DIGITS_MAX: u64 = 4000;
 const TABLE_NAME_BYTES_MAX: usize = 255;
 /// Proportions are weights, so percentages and counts serve as well.
@@ -24,7 +27,7 @@ const PROPORTION_MAX: f64 = 1e9;
 pub enum Access {
     /// Each operation is one call of the `ycsb` extension.
     Functions,
-    /// With gets and puts alone.
+    /// With gets, puts and range reads alone.
     Plain,
 }
 
@@ -45,6 +48,7 @@ pub(super) struct Proportions {
     pub(super) update: f64,
     pub(super) insert: f64,
     pub(super) read_modify_write: f64,
+    pub(super) scan: f64,
 }
 
 /// The settings of the core workloads alone.
@@ -55,6 +59,8 @@ pub(super) struct CoreSpec {
     pub(super) fields: Shape,
     pub(super) read_all_fields: bool,
     pub(super) write_all_fields: bool,
+    /// `None` if there are no scans.
+    pub(super) scan_lengths: Option<ScanLengths>,
 }
 
 /// YCSB's `workload` property, with the settings that go with it.
@@ -103,7 +109,7 @@ fn is_economy(properties: &mut Properties, access: Access) -> Result<bool> {
 }
 
 fn proportions(properties: &mut Properties, is_economy: bool) -> Result<Proportions> {
-    let no_scans = "this workload needs ordered scans, and Splinter's tables are hash tables";
+    let no_scans = is_economy.then_some("the closed economy has no scans; set it to 0");
     let no_writes = "it would change the total of the closed economy; set it to 0";
     let no_writes = is_economy.then_some(no_writes);
     let mut weight = |name, default, refusal: Option<&str>| {
@@ -114,12 +120,12 @@ fn proportions(properties: &mut Properties, is_economy: bool) -> Result<Proporti
             _ => Ok(weight.unwrap_or(if refusal.is_some() { 0.0 } else { default })),
         }
     };
-    weight("scanproportion", 0.0, Some(no_scans))?;
     let weights = [
         weight("readproportion", 0.95, None)?,
         weight("updateproportion", 0.05, no_writes)?,
         weight("insertproportion", 0.0, no_writes)?,
         weight("readmodifywriteproportion", 0.0, None)?,
+        weight("scanproportion", 0.0, no_scans)?,
     ];
     let total: f64 = weights.iter().sum();
     if total == 0.0 {
@@ -127,7 +133,7 @@ fn proportions(properties: &mut Properties, is_economy: bool) -> Result<Proporti
     }
     let shares = weights.map(|weight| weight / total);
     if (total - 1.0).abs() > 1e-9 {
-        let names = ["read", "update", "insert", "read-modify-write"].into_iter();
+        let names = ["read", "update", "insert", "read-modify-write", "scan"].into_iter();
         let used = names.zip(shares).filter(|(_, share)| *share > 0.0);
         let used: Vec<_> = used.map(|(name, it)| format!("{:.1}% {name}", 100.0 * it)).collect();
         properties.notes.push(format!(
@@ -135,8 +141,8 @@ fn proportions(properties: &mut Properties, is_economy: bool) -> Result<Proporti
             used.join(", ")
         ));
     }
-    let [read, update, insert, read_modify_write] = shares;
-    Ok(Proportions { read, update, insert, read_modify_write })
+    let [read, update, insert, read_modify_write, scan] = shares;
+    Ok(Proportions { read, update, insert, read_modify_write, scan })
 }
 
 fn distribution(properties: &mut Properties, insert_share: f64) -> Result<Distribution> {
@@ -191,11 +197,17 @@ fn core(properties: &mut Properties, access: Access, proportions: Proportions) -
         fields: shape(properties)?,
         read_all_fields: properties.flag("readallfields", true)?,
         write_all_fields: properties.flag("writeallfields", false)?,
+        scan_lengths: None,
     };
+    if proportions.scan > 0.0 {
+        let row_len = spec.fields.record_len_max() + key_names.digits_min + ROW_OVERHEAD_BYTES;
+        spec.scan_lengths = Some(scan_lengths(properties, row_len as u64)?);
+    }
     if access == Access::Plain {
-        let Proportions { read, update, read_modify_write, .. } = proportions;
+        let Proportions { read, update, read_modify_write, scan, .. } = proportions;
         let differences = [
             (!spec.read_all_fields, read + read_modify_write, "a read gets all fields, not one"),
+            (!spec.read_all_fields, scan, "a scan gets all fields, not one"),
             (
                 !spec.write_all_fields,
                 update + read_modify_write,
@@ -208,6 +220,21 @@ fn core(properties: &mut Properties, access: Access, proportions: Proportions) -
         (spec.read_all_fields, spec.write_all_fields) = (true, true);
     }
     Ok(spec)
+}
+
+fn scan_lengths(properties: &mut Properties, row_len: u64) -> Result<ScanLengths> {
+    let len_max = properties.count("maxscanlength", 1..=RECORDS_MAX)?.unwrap_or(1000);
+    let len_min = properties.count("minscanlength", 1..=len_max)?.unwrap_or(1);
+    let fitting = (RECORD_BYTES_MAX / row_len).max(1);
+    if len_max > fitting {
+        return Err(SpecError::Invalid(format!(
+            "a scan of {len_max} records would not fit in one answer; set maxscanlength to at most \
+             {fitting}, or make the records smaller"
+        )));
+    }
+    let choices = [("uniform", false), ("zipfian", true)];
+    let is_zipfian = properties.choice("scanlengthdistribution", &choices)?;
+    Ok(ScanLengths { is_zipfian, len_min: len_min as usize, len_max: len_max as usize })
 }
 
 fn shape(properties: &mut Properties) -> Result<Shape> {
@@ -251,8 +278,13 @@ mod tests {
     #[test]
     fn the_defaults_are_ycsbs() {
         let (spec, class, notes) = read("", Access::Functions).unwrap();
-        let proportions =
-            Proportions { read: 0.95, update: 0.05, insert: 0.0, read_modify_write: 0.0 };
+        let proportions = Proportions {
+            read: 0.95,
+            update: 0.05,
+            insert: 0.0,
+            read_modify_write: 0.0,
+            scan: 0.0,
+        };
         let (table, distribution) = ("usertable".into(), Distribution::Uniform);
         assert_eq!(spec, Spec { table, records: 50, proportions, distribution });
         let core = CoreSpec {
@@ -261,6 +293,7 @@ mod tests {
             fields: Shape { count: 10, lengths: Lengths::Constant, len_min: 100, len_max: 100 },
             read_all_fields: true,
             write_all_fields: false,
+            scan_lengths: None,
         };
         assert_eq!((class, notes), (Class::Core(core), vec![]));
     }
@@ -268,7 +301,6 @@ mod tests {
     #[test]
     fn a_refusal_names_the_line_the_value_and_the_reason() {
         for (line, reason) in [
-            ("scanproportion=0.01", "needs ordered scans"),
             ("readproportion=0,5", "a number from 0.0"),
             ("readproportion=NaN", "a number from 0.0"),
             ("updateproportion=-1", "a number from 0.0"),
@@ -291,11 +323,31 @@ mod tests {
     }
 
     #[test]
+    fn scans_have_ycsbs_default_lengths_and_must_fit_in_an_answer() {
+        let lengths = |lines| match read(&format!("scanproportion=1\n{lines}"), Access::Plain) {
+            Ok((_, Class::Core(core), _)) => Ok(core.scan_lengths.unwrap()),
+            other => Err(other.unwrap_err().to_string()),
+        };
+        assert_eq!(lengths(""), Ok(ScanLengths { is_zipfian: false, len_min: 1, len_max: 1000 }));
+        let chosen = lengths("minscanlength=3\nmaxscanlength=9\nscanlengthdistribution=zipfian");
+        assert_eq!(chosen, Ok(ScanLengths { is_zipfian: true, len_min: 3, len_max: 9 }));
+        for (lines, reason) in [
+            ("maxscanlength=0", "a whole number from 1"),
+            ("maxscanlength=5\nminscanlength=6", "a whole number from 1 to 5"),
+            ("scanlengthdistribution=latest", "one of uniform, zipfian"),
+            ("fieldlength=100000", "set maxscanlength to at most 15,"),
+        ] {
+            assert!(lengths(lines).unwrap_err().contains(reason), "{lines}");
+        }
+    }
+
+    #[test]
     fn the_closed_economy_refuses_what_would_change_its_total() {
         let refusal =
             |line, access| read(&format!("{ECONOMY}\n{line}"), access).unwrap_err().to_string();
         assert!(refusal("updateProportion=0.1", Access::Functions).contains("change the total"));
         assert!(refusal("insertproportion=1", Access::Functions).contains("change the total"));
+        assert!(refusal("scanproportion=1", Access::Functions).contains("has no scans"));
         assert!(refusal("recordcount=1", Access::Functions).contains("a whole number from 2"));
         assert!(refusal("", Access::Plain).contains("leave --plain out"));
         let (spec, class, _) =

@@ -15,6 +15,8 @@ pub(super) struct Table {
     pub(super) keys: KeyNames,
     /// The size of the largest record, which decides how many travel together.
     pub(super) record_len_max: usize,
+    /// Whether the workload scans. Only then does it pay for an ordered table.
+    pub(super) needs_order: bool,
 }
 
 impl Table {
@@ -29,12 +31,21 @@ impl Table {
         target.claim(&format!("{NAME}:{}", self.name), &[&self.name])?;
         let client = target.blocking()?;
         client.delete(CLAIMS, NAME)?;
+        if self.needs_order {
+            client.order_table(&self.name)?;
+        } else if self.is_ordered(target)? {
+            client.drop_table(&self.name, false)?;
+        }
         for batch in self.batches(0..records) {
             let keys: Vec<_> = batch.iter().map(|&number| self.keys.of(number)).collect();
             let pairs = keys.iter().zip(batch).map(|(key, number)| (&key[..], value_of(number)));
             client.multiput(&self.name, &pairs.collect::<Vec<_>>())?;
         }
         Ok(())
+    }
+
+    pub(super) fn is_ordered(&self, target: &Target) -> Result<bool> {
+        Ok(target.blocking()?.tables()?.iter().any(|it| it.name == self.name && it.is_ordered))
     }
 
     /// Reads the record that `number_of` gives for each index.

@@ -25,7 +25,7 @@ fn reason(name: &str, is_economy: bool) -> &'static str {
         "insertstart" | "insertcount" => "every process works on all the records",
         "dataintegrity" => "every answer is checked in any case",
         "validatebyquery" => "the check reads every account",
-        "maxscanlength" | "minscanlength" | "scanlengthdistribution" => "there are no scans",
+        "maxscanlength" | "minscanlength" | "scanlengthdistribution" => "scanproportion is 0",
         "fieldnameprefix" | "readallfieldsbyname" => "fields have numbers and no names",
         "coreworkloadinsertionretrylimit" | "coreworkloadinsertionretryinterval" => {
             "the client makes its own retries"

@@ -19,7 +19,10 @@ const TABLE: &str = "usertable";
 const BOTH: [Access; 2] = [Access::Functions, Access::Plain];
 
 const EVERY_KIND: &str = "recordcount=20 readproportion=0.4 updateproportion=0.25 \
-    insertproportion=0.1 readmodifywriteproportion=0.25 fieldcount=3 fieldlength=40";
+    insertproportion=0.1 readmodifywriteproportion=0.25 scanproportion=0.25 maxscanlength=30 \
+    fieldcount=3 fieldlength=40";
+const ONLY_SCANS: &str = "recordcount=3 readproportion=0 updateproportion=0 scanproportion=1 \
+    minscanlength=1000 insertorder=ordered requestdistribution=sequential";
 const ONLY_READS: &str = "recordcount=3 readproportion=1 updateproportion=0 insertorder=ordered";
 const ECONOMY: &str = "workload=ClosedEconomyWorkload recordcount=6 readproportion=0.2 \
     readmodifywriteproportion=0.8";
@@ -122,7 +125,7 @@ fn every_kind_of_operation_passes_under_every_placement() {
     let mut records = 20;
     for policy in policies() {
         let run = verified(&mut workload, &target, policy);
-        assert_eq!(run.by_function.len(), 4);
+        assert_eq!(run.by_function.len(), 5);
         assert!(policy != Policy::Placed(Placement::Client) || run.total.on_client > 0);
         records += completed(&run, "insert");
         assert_eq!(contents(&target).len() as u64, records);
@@ -135,14 +138,14 @@ fn every_distribution_and_shape_passes_with_functions_and_without() {
     for more in [
         "requestdistribution=zipfian operationcount=500 readallfields=false",
         "requestdistribution=hotspot writeallfields=true zeropadding=40",
-        "requestdistribution=sequential fieldlengthdistribution=uniform",
+        "requestdistribution=sequential fieldlengthdistribution=uniform scanlengthdistribution=zipfian",
         "requestdistribution=exponential fieldlengthdistribution=zipfian fieldlength=3000",
         "recordcount=1 fieldcount=1 fieldlength=0",
     ] {
         for access in BOTH {
             let mut workload = core(&format!("{EVERY_KIND} {more}"), access);
             workload.set_up(&target).unwrap();
-            assert_eq!(verified(&mut workload, &target, ON_SERVER).by_function.len(), 4, "{more}");
+            assert_eq!(verified(&mut workload, &target, ON_SERVER).by_function.len(), 5, "{more}");
         }
     }
 }
@@ -182,6 +185,68 @@ fn a_missing_or_misplaced_record_fails_both_a_read_and_the_final_check() {
         assert_eq!(mismatch(stepper.step()), "the record user2 is missing");
         assert_eq!(mismatch(workload.check_state(&target, Vec::new())), misplaced);
     }
+}
+
+#[test]
+fn a_scan_notices_a_missing_misplaced_or_stray_record() {
+    let (_server, target) = serve();
+    let client = target.blocking().unwrap();
+    for access in BOTH {
+        let mut workload = core(ONLY_SCANS, access);
+        for (key, copy_of, fault) in [
+            ("user0", None, "lacks user0"),
+            ("user2", None, "lacks user2"),
+            (
+                "user1",
+                Some("user0"),
+                "has user1, which has in field 0 bytes that nobody wrote there",
+            ),
+            ("user7", Some("user0"), "has user7, which nobody inserted"),
+        ] {
+            workload.set_up(&target).unwrap();
+            Stepper::new(&workload, &target).step().unwrap();
+            match copy_of {
+                Some(other) => client.put(TABLE, key, &contents(&target)[other]).unwrap(),
+                None => assert!(client.delete(TABLE, key).unwrap()),
+            }
+            let what = mismatch(Stepper::new(&workload, &target).step());
+            assert_eq!(what, format!("a scan of 1000 from user0 {fault}"));
+            mismatch(workload.check_state(&target, Vec::new()));
+        }
+    }
+}
+
+#[test]
+fn a_scan_notices_that_an_acknowledged_insert_or_update_is_lost() {
+    for (writes, fault) in [("insert", "lacks user1"), ("update", "write had replaced")] {
+        let properties = format!("{ONLY_SCANS} recordcount=1 {writes}proportion=1");
+        let (workload, target, _server) = ready(core(&properties, Access::Plain));
+        let (client, loaded) = (target.blocking().unwrap(), contents(&target));
+        let mut stepper = Stepper::new(&workload, &target);
+        (0..20).for_each(|_| stepper.step().unwrap());
+        let lose_and_step = |_| {
+            client.put(TABLE, "user0", &loaded["user0"]).unwrap();
+            client.delete(TABLE, "user1").unwrap();
+            stepper.step()
+        };
+        assert!(mismatch((0..20).try_for_each(lose_and_step)).ends_with(fault));
+    }
+}
+
+#[test]
+fn the_table_is_ordered_only_for_a_workload_that_scans() {
+    let (_server, target) = serve();
+    let client = target.blocking().unwrap();
+    for properties in [ONLY_READS, ONLY_SCANS, ONLY_READS] {
+        phases::load(&mut core(properties, Access::Plain), &target).unwrap();
+        assert_eq!(client.range(TABLE).count().is_ok(), properties == ONLY_SCANS);
+    }
+    let join = || {
+        Member::join(&mut core(ONLY_SCANS, Access::Plain), &target, Process::ONLY, Duration::ZERO)
+    };
+    assert!(join().unwrap_err().to_string().contains("splinter table order usertable"));
+    client.order_table(TABLE).unwrap();
+    join().unwrap();
 }
 
 #[test]

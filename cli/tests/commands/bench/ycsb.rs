@@ -11,6 +11,8 @@ use super::runs::splinter;
 const MIXED: &str = "# Half of the operations write.\r\nrecordcount = 50\r\noperationcount=10\r\n\
     readproportion=0.5\r\nupdateproportion=0.25\r\nreadmodifywriteproportion=0.25\r\n\
     requestdistribution=zipfian\r\n";
+const SCANS: &str = "recordcount=200\nreadproportion=0\nupdateproportion=0\nscanproportion=0.7\n\
+    insertproportion=0.3\nmaxscanlength=20\nrequestdistribution=zipfian";
 const ECONOMY: &str = "workload=site.ycsb.workloads.ClosedEconomyWorkload\nrecordcount=8\n\
     totalCash=80000\nreadProportion=0.5\nreadModifyWriteProportion=0.5";
 
@@ -78,6 +80,14 @@ fn plain_operations_make_one_run_and_say_how_they_differ() {
 }
 
 #[test]
+fn scans_among_inserts_are_verified_under_every_placement_and_without_functions() {
+    let runs = verified_runs(&bench_text(SCANS, "--in-flight 64"));
+    assert_eq!((runs.len(), &runs[0]["params"]["scan_lengths"]["len_max"]), (4, &json!(20)));
+    assert!(runs.iter().all(|run| functions(run) == ["ycsb.insert", "ycsb.scan"]));
+    assert_eq!(functions(&verified_runs(&bench_text(SCANS, "--plain"))[0]), ["insert", "scan"]);
+}
+
+#[test]
 fn a_contended_closed_economy_is_verified_under_every_placement() {
     let runs = verified_runs(&bench_text(ECONOMY, "--in-flight 64"));
     assert_eq!((runs.len(), &runs[0]["params"]["total_cash"]), (4, &json!(80_000)));
@@ -87,7 +97,7 @@ fn a_contended_closed_economy_is_verified_under_every_placement() {
 #[test]
 fn what_cannot_run_is_refused_with_its_reason_before_a_server_starts() {
     for (contents, options, reason) in [
-        ("recordcount=5\nscanproportion=0.95", "", "(line 2): this workload needs ordered scans"),
+        (SCANS, "-p fieldlength=1000000", "set maxscanlength to at most 1,"),
         ("\n\nrecordcount=many", "", "recordcount=many (line 3): expected a whole number"),
         ("", "", "no line sets recordcount"),
         ("PK\x03\x04\x14\0", "", "unpack it"),
@@ -104,7 +114,7 @@ fn what_cannot_run_is_refused_with_its_reason_before_a_server_starts() {
 
 #[test]
 #[ignore = "needs the folder of real inputs in SPLINTER_TEST_DATA"]
-fn every_official_file_runs_verified_or_is_refused_with_its_reason() {
+fn every_official_file_runs_verified() {
     let folder = env::var_os("SPLINTER_TEST_DATA").expect("the variable is set");
     let file = |name| Path::new(&folder).join("ycsb").join(name);
     for (name, distribution, read_share, operations) in [
@@ -112,6 +122,7 @@ fn every_official_file_runs_verified_or_is_refused_with_its_reason() {
         ("workloadb", "zipfian", 0.95, &["read", "update"]),
         ("workloadc", "zipfian", 1.0, &["read"]),
         ("workloadd", "latest", 0.95, &["read", "insert"]),
+        ("workloade", "zipfian", 0.0, &["insert", "scan"]),
         ("workloadf", "zipfian", 0.5, &["read", "read_modify_write"]),
     ] {
         for (options, count) in [("", 4), ("--plain", 1)] {
@@ -125,7 +136,6 @@ fn every_official_file_runs_verified_or_is_refused_with_its_reason() {
             assert!(!log(&output).contains("no such property"), "{}", log(&output));
         }
     }
-    assert_refused(&bench(&file("workloade"), ""), "needs ordered scans");
     for options in ["", "--keys 10 --in-flight 64"] {
         let output = bench(&file("closed_economy_workload"), options);
         let runs = verified_runs(&output);
