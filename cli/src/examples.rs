@@ -81,6 +81,7 @@ const EXAMPLES: &[&str] = &[
     "bench chase --reads 4 --compute-ns 20000 --out chase.json",
     "bench mix --weights tao=8,forest=2,auth=0.01 --repeats 5",
     "bench ycsb --workload workloada --keys 1000000",
+    "bench leaderboard --keys 1000000 --writes 50",
     "bench move --keys 1000000 --data-dir .",
     "plot chase.json --out figures",
     "plot trace.jsonl --panels asfp --width column --format pdf --out paper",

@@ -37,7 +37,9 @@ use std::process::ExitCode;
 use anyhow::{Result, bail};
 use splinter_console::Common;
 use splinter_console::Usage;
-use splinter_workloads::{Aggregate, Bank, Chase, ChaseOptions, KeyValue, TaoMix};
+use splinter_workloads::{
+    Aggregate, Bank, Chase, ChaseOptions, KeyValue, Leaderboard, LeaderboardOptions, TaoMix,
+};
 
 pub use self::demo::demo;
 use self::measure::{measure, sweep};
@@ -52,6 +54,7 @@ const KV_KEYS: usize = 1_000_000;
 const CHASE_KEYS: usize = 1_000_000;
 const AGGREGATE_KEYS: usize = 1_200_000;
 const BANK_KEYS: usize = 100_000;
+const LEADERBOARD_KEYS: usize = 100_000;
 
 /// Runs `splinter bench`.
 pub fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
@@ -103,6 +106,11 @@ pub fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
         WorkloadArgs::Move { writes } => moving::measure(common, load, keys, writes),
         WorkloadArgs::Neighbours => neighbours::measure(common, load, keys),
         WorkloadArgs::Bank => measure(common, &load, || Ok(Bank::new(keys.unwrap_or(BANK_KEYS)))),
+        WorkloadArgs::Leaderboard { writes: write_percent, tops: top_percent, rows } => {
+            let players = keys.unwrap_or(LEADERBOARD_KEYS);
+            let options = LeaderboardOptions { players, write_percent, top_percent, rows };
+            measure(common, &load, || Ok(Leaderboard::new(options)))
+        }
         WorkloadArgs::Aggregate { records } => {
             let keys = keys.unwrap_or(AGGREGATE_KEYS) as u64;
             measure(common, &load, || Ok(Aggregate::new(keys, records)))

@@ -26,8 +26,9 @@ const COMPUTE_NS_MAX: u64 = 1_000_000_000;
 pub struct BenchArgs {
     #[command(subcommand)]
     pub(crate) workload: WorkloadArgs,
-    /// How many records, accounts, nodes, points or users [default: kv and chase 1000000, aggregate
-    /// 1200000, bank 100000, tao 4000, ml 20000, auth 128000, neighbours 10000, move 5000000]
+    /// How many records, accounts, players, nodes, points or users [default: kv and chase 1000000,
+    /// aggregate 1200000, bank and leaderboard 100000, tao 4000, ml 20000, auth 128000, neighbours
+    /// 10000, move 5000000]
     #[arg(long, global = true, value_name = "N", value_parser = count(2..=1_000_000_000))]
     pub(crate) keys: Option<usize>,
     #[command(flatten)]
@@ -91,6 +92,18 @@ pub(crate) enum WorkloadArgs {
     },
     /// Transfers between accounts; the fewer the keys, the more they conflict
     Bank,
+    /// Scores, ranks and the best players of a board in an ordered table
+    Leaderboard {
+        /// The share of all calls that add points to a score, and return the new rank
+        #[arg(long, value_name = "PERCENT", default_value_t = 20.0, value_parser = real(0.0..=100.0))]
+        writes: f64,
+        /// The share of the other calls that ask for the best players; the rest ask for a rank
+        #[arg(long, value_name = "PERCENT", default_value_t = 50.0, value_parser = real(0.0..=100.0))]
+        tops: f64,
+        /// How many of the best players such a call asks for
+        #[arg(long, value_name = "N", default_value_t = 10, value_parser = count(1..=10_000))]
+        rows: usize,
+    },
     /// Sums of the records that another record lists
     Aggregate {
         /// The records in each list
@@ -215,7 +228,7 @@ pub(crate) struct YcsbArgs {
     /// Set a property, whatever the file says; --keys sets recordcount
     #[arg(long = "property", short, value_name = "KEY=VALUE", value_parser = property)]
     pub(crate) properties: Vec<(String, String)>,
-    /// Use gets and puts of whole records instead of functions
+    /// Use gets, puts and range reads of whole records instead of functions
     #[arg(long)]
     pub(crate) plain: bool,
 }

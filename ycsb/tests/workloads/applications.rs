@@ -8,9 +8,9 @@ use splinter_ml::reference::disks;
 use splinter_ml::{Kind, Ml};
 use splinter_tao::reference::social_graph;
 use splinter_workloads::{
-    Aggregate, Applications, Bank, Benchmark, Chase, ChaseOptions, Classifiers, Error, Logins, Mix,
-    Plan, Policy, Random, Result, Run, SocialGraph, TaoMix, Target, TenantChase, Weights, Workload,
-    run,
+    Aggregate, Applications, Bank, Benchmark, Chase, ChaseOptions, Classifiers, Error, Leaderboard,
+    LeaderboardOptions, Logins, Mix, Plan, Policy, Random, Result, Run, SocialGraph, TaoMix,
+    Target, TenantChase, Weights, Workload, run,
 };
 
 use crate::server::ready;
@@ -30,6 +30,10 @@ fn graph(suggest_percent: f64, write_percent: f64) -> SocialGraph {
     let mut mix = TaoMix::PUBLISHED;
     (mix.suggest_percent, mix.write_percent) = (suggest_percent, write_percent);
     SocialGraph::new(&social_graph(40, 200, 1), mix, 1)
+}
+
+fn leaderboard(players: usize, write_percent: f64, top_percent: f64) -> Leaderboard {
+    Leaderboard::new(LeaderboardOptions { players, write_percent, top_percent, rows: 60 })
 }
 
 fn failure(run: Result<Run>) -> String {
@@ -101,6 +105,12 @@ fn powers_and_plain_gets_pass_their_checks() {
 #[test]
 fn a_contended_bank_passes_under_every_placement() {
     passes_everywhere(Bank::new(50));
+}
+
+#[test]
+fn a_leaderboard_passes_under_every_placement() {
+    passes_everywhere(leaderboard(250, 40.0, 50.0));
+    passes_everywhere(leaderboard(2, 40.0, 50.0));
 }
 
 #[test]
@@ -267,6 +277,42 @@ fn the_bank_takes_no_refusal_but_insufficient_funds_for_an_answer() {
     let run = run(&mut bank, &target, &plan(ON_SERVER)).unwrap();
     assert!(run.total.completed() == 0 && run.total.errors > 0);
     assert!(failure(Ok(run)).contains("there is no account 1"));
+}
+
+#[test]
+fn the_leaderboard_notices_a_player_who_is_out_of_place_in_each_functions_answers() {
+    for (writes, tops, function) in [(100.0, 0.0, "add"), (0.0, 0.0, "rank"), (0.0, 100.0, "top")] {
+        let (mut board, target, _server) = ready(leaderboard(101, writes, tops));
+        let client = target.blocking().unwrap();
+        for score in 0..100 {
+            client.put("leaderboard.order", (i64::MAX - score, "player0"), "").unwrap();
+        }
+        let failure = failure(run(&mut board, &target, &plan(ON_SERVER)));
+        assert!(failure.starts_with(&format!("leaderboard.{function} ")), "{failure}");
+    }
+}
+
+#[test]
+fn the_leaderboard_notices_any_damage_to_either_table() {
+    let (mut board, target, _server) = ready(leaderboard(10, 0.0, 0.0));
+    let client = target.blocking().unwrap();
+    let (scores, order) = ("leaderboard.scores", "leaderboard.order");
+    let mut notices = |fault: &str| {
+        let what = mismatch(board.check_state(&target, Vec::new()));
+        assert!(what.starts_with(fault), "{what}");
+        board.set_up(&target).unwrap();
+        board.check_state(&target, Vec::new()).unwrap();
+    };
+    client.invoke::<u64>("leaderboard.add", ("player4", 1)).unwrap();
+    notices("player4 has the score 41; the acknowledged calls imply 40");
+    client.delete(scores, "player4").unwrap();
+    notices("player4 has no score");
+    client.put(scores, "stranger", [0; 8]).unwrap();
+    notices("stranger in leaderboard.scores");
+    client.delete(order, (40, "player4")).unwrap();
+    notices("row 6 of leaderboard.order");
+    client.put(order, (-1, "player4"), "").unwrap();
+    notices("reading past the last player");
 }
 
 #[test]

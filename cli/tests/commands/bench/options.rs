@@ -46,6 +46,8 @@ fn bad_options_are_refused_before_anything_starts() {
         ("bench neighbours --clients 2", "--clients"),
         ("bench bank --keys 1", "--keys"),
         ("bench bank --reads 2", "--reads"),
+        ("bench leaderboard --tops 101", "from 0 to 100"),
+        ("bench leaderboard --rows 0", "--rows"),
         ("bench tao --suggest 101", "from 0 to 100"),
         ("bench tao --graph bad.txt --keys 10", "--keys"),
         ("bench aggregate --records 0", "--records"),

@@ -121,6 +121,17 @@ fn processes_that_create_things_do_not_collide_together_or_in_turn() {
 }
 
 #[test]
+fn processes_share_a_leaderboard_together_and_in_turn() {
+    let board = Loaded::new("leaderboard --keys 250");
+    board.run_well("a", &["--placement auto --in-flight 16"; 2]);
+    board.run_well("b", &["--placement client --in-flight 16 --writes 50"]);
+    assert_eq!(column(&runs(&mut board.phase("verify --results a1 a2 b1")), "processes"), [2, 1]);
+    let client = Client::connect(&board.address).unwrap();
+    client.invoke::<u64>("leaderboard.add", ("player7", 1)).unwrap();
+    refused(&board.phase("verify --results a1 a2 b1").output().unwrap(), "player7 has the score");
+}
+
+#[test]
 fn verify_labels_the_rows_of_runs_at_different_rates() {
     let bank = Loaded::new("bank --keys 200");
     bank.run_well("a", &["--placement server --rate 100 --repeats 2"]);

@@ -30,6 +30,19 @@ fn aggregate_sums_lists_of_the_length_asked_for() {
 }
 
 #[test]
+fn the_leaderboard_reports_each_function_that_has_a_share() {
+    let all = ["leaderboard.add", "leaderboard.rank", "leaderboard.top"];
+    for (options, called) in [
+        ("", &all[..]),
+        ("--writes 100", &all[..1]),
+        ("--writes 0 --tops 100 --rows 500", &all[2..]),
+    ] {
+        let words = format!("bench leaderboard --keys 300 {options} --placement auto {BRIEFLY}");
+        assert_eq!(functions(&runs(&mut splinter(&words))[0]), called);
+    }
+}
+
+#[test]
 fn tao_has_the_splinter_papers_mix() {
     let words = format!("bench tao --mix splinter --keys 100 --placement auto {BRIEFLY}");
     assert_eq!(functions(&runs(&mut splinter(&words))[0]), ["tao.assoc_range", "tao.obj_get"]);
