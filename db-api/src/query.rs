@@ -56,16 +56,19 @@ impl<'a> Query<'a> {
     }
 
     /// The same query, with no copy of its bounds.
+    #[inline]
     pub fn borrowed(&self) -> Query<'_> {
         Query { low: Cow::Borrowed(&self.low), high: self.high.as_deref().map(Cow::from), ..*self }
     }
 
     /// Whether its bounds leave room for no key.
+    #[inline]
     pub fn is_empty(&self) -> bool {
-        !self.contains(&self.low)
+        self.high.as_deref().is_some_and(|high| *high <= *self.low)
     }
 
     /// Whether a key is within its bounds.
+    #[inline]
     pub fn contains(&self, key: &[u8]) -> bool {
         *self.low <= *key && self.high.as_deref().is_none_or(|high| key < high)
     }
@@ -100,6 +103,7 @@ impl<'a> Query<'a> {
     }
 
     /// Appends its bytes.
+    #[inline]
     pub fn put(&self, out: &mut Vec<u8>) {
         let high = self.high.as_deref().unwrap_or_default();
         out.reserve(21 + self.low.len() + high.len());
@@ -110,7 +114,9 @@ impl<'a> Query<'a> {
         );
         out.extend_from_slice(&(self.low.len() as u32).to_le_bytes());
         out.extend_from_slice(&self.low);
-        out.extend_from_slice(high);
+        if !high.is_empty() {
+            out.extend_from_slice(high);
+        }
     }
 
     /// Its bytes.
@@ -121,6 +127,7 @@ impl<'a> Query<'a> {
     }
 
     /// Reads those bytes.
+    #[inline]
     pub fn decode(mut bytes: &'a [u8]) -> Option<Self> {
         let bytes = &mut bytes;
         let (skip, limit) = (u64::from_le_bytes(take(bytes)?), u64::from_le_bytes(take(bytes)?));
@@ -131,6 +138,7 @@ impl<'a> Query<'a> {
     }
 
     /// The length of the longest key from which its bounds may have been made.
+    #[inline]
     pub fn key_len(&self) -> usize {
         self.low.len().max(self.high.as_deref().map_or(0, <[u8]>::len)).saturating_sub(1)
     }
@@ -154,30 +162,31 @@ impl<'a> Page<'a> {
         stop: Option<&[u8]>,
         rows: impl Iterator<Item = (&'r [u8], &'r [u8])> + Clone,
     ) -> Vec<u8> {
-        let pad = |out: &mut Vec<u8>| {
-            let len = out.len().next_multiple_of(VALUE_ALIGN);
-            out.extend_from_slice(&[0; VALUE_ALIGN]);
-            out.truncate(len);
-        };
-        let (count, bytes) = rows.clone().fold((0_u32, 0), |(count, bytes), (key, value)| {
-            (count + 1, bytes + 2 * VALUE_ALIGN + key.len() + value.len())
-        });
-        let mut out = Vec::with_capacity(3 * VALUE_ALIGN + stop.map_or(0, <[u8]>::len) + bytes);
-        out.extend_from_slice(&skipped.to_le_bytes());
-        out.extend_from_slice(&count.to_le_bytes());
-        out.extend_from_slice(&stop.map_or(NO_STOP, |stop| stop.len() as u32).to_le_bytes());
-        out.extend_from_slice(stop.unwrap_or_default());
-        pad(&mut out);
+        let padded = |len: usize| len.next_multiple_of(VALUE_ALIGN);
+        let row_len = |(key, value): (&[u8], &[u8])| 8 + padded(key.len() + value.len());
+        let (count, bytes) =
+            rows.clone().fold((0_u64, 0), |sum, row| (sum.0 + 1, sum.1 + row_len(row)));
+        let (stop_len, stop) =
+            (stop.map_or(NO_STOP, |stop| stop.len() as u32), stop.unwrap_or_default());
+        let mut page = alloc::vec![0; 16 + padded(stop.len()) + bytes];
+        let (head, mut rest) = page.split_at_mut(16 + padded(stop.len()));
+        head[..8].copy_from_slice(&skipped.to_le_bytes());
+        head[8..16].copy_from_slice(&(count | u64::from(stop_len) << 32).to_le_bytes());
+        head[16..][..stop.len()].copy_from_slice(stop);
         for (key, value) in rows {
-            out.extend_from_slice(&(key.len() as u64 | (value.len() as u64) << 32).to_le_bytes());
-            out.extend_from_slice(value);
-            out.extend_from_slice(key);
-            pad(&mut out);
+            let row = rest.split_off_mut(..row_len((key, value))).expect("it was counted");
+            row[..8]
+                .copy_from_slice(&(key.len() as u64 | (value.len() as u64) << 32).to_le_bytes());
+            if !value.is_empty() {
+                row[8..][..value.len()].copy_from_slice(value);
+            }
+            row[8 + value.len()..][..key.len()].copy_from_slice(key);
         }
-        out
+        page
     }
 
     /// Reads those bytes. The rows end early if they are cut short.
+    #[inline]
     pub fn decode(mut bytes: &'a [u8]) -> Option<Self> {
         let skipped = u64::from_le_bytes(take(&mut bytes)?);
         let count = u32::from_le_bytes(take(&mut bytes)?) as usize;

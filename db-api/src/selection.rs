@@ -72,7 +72,7 @@ impl Selection {
     }
 
     fn raise_low(&mut self, low: Vec<u8>) {
-        if *low > *self.query.low {
+        if self.query.low.is_empty() || *low > *self.query.low {
             self.query.low = low.into();
         }
     }

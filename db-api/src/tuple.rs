@@ -49,7 +49,7 @@ pub enum Part<'a> {
 
 impl<'a> Part<'a> {
     /// Appends it to a key.
-    #[inline]
+    #[inline(always)]
     pub fn put(&self, key: &mut Vec<u8>) {
         match *self {
             Self::Bytes(ref bytes) => put_string(BYTES, bytes, key),
@@ -99,11 +99,13 @@ pub fn parts(key: &[u8]) -> Option<Vec<Part<'_>>> {
 
 fn put_string(tag: u8, bytes: &[u8], key: &mut Vec<u8>) {
     key.push(tag);
-    for stretch in bytes.split_inclusive(|&byte| byte <= ESCAPE) {
-        key.extend_from_slice(stretch);
-        if let Some(byte) = key.pop_if(|byte| *byte <= ESCAPE) {
-            key.extend([ESCAPE, byte + 1]);
-        }
+    if bytes.iter().fold(u8::MAX, |least, &byte| least.min(byte)) > ESCAPE {
+        key.extend_from_slice(bytes);
+    } else {
+        let escaped = |byte: u8| {
+            if byte > ESCAPE { [None, Some(byte)] } else { [Some(ESCAPE), Some(byte + 1)] }
+        };
+        key.extend(bytes.iter().flat_map(|&byte| escaped(byte)).flatten());
     }
     key.push(END);
 }
@@ -121,11 +123,15 @@ fn take_string<'a>(key: &mut &'a [u8]) -> Option<Cow<'a, [u8]>> {
     Some(bytes.into())
 }
 
+#[inline]
 fn put_integer(bits: u128, is_negative: bool, key: &mut Vec<u8>) {
     let magnitude = if is_negative { !bits } else { bits };
     let len = 16 - (magnitude.leading_zeros() / 8) as u8;
     key.push(if is_negative { MINUS_ONE - len } else { ZERO + len });
-    key.extend_from_slice(&bits.to_be_bytes()[16 - usize::from(len)..]);
+    // A copy of a fixed length needs no call.
+    let end = key.len() + usize::from(len);
+    key.extend_from_slice(&bits.unbounded_shl(128 - 8 * u32::from(len)).to_be_bytes());
+    key.truncate(end);
 }
 
 fn take_integer(fill: u128, len: u8, key: &mut &[u8]) -> Option<u128> {

@@ -122,6 +122,8 @@ pub(crate) struct Task {
     pub(crate) pause_at: u32,
     /// The longest that it has run at one go.
     pub(crate) stretch_ns: u32,
+    /// How many rounds have gone to prefetching its writes.
+    pub(crate) warmings: u8,
     /// This attempt has outlasted its first slice.
     pub(crate) is_long: bool,
     /// When its first attempt began, and how much later its last did.
@@ -143,6 +145,7 @@ impl Task {
             turn_end_ns: 0,
             pause_at: 0,
             stretch_ns: 0,
+            warmings: 0,
             is_long: false,
             began_ns: u64::MAX,
             retrying_ns: 0,

@@ -6,7 +6,7 @@
 use std::cmp::Ordering;
 
 use splinter_api::query::{Page, Query};
-use splinter_txn::{AccessSet, Observed, Update};
+use splinter_txn::{AccessSet, Observed, RecordRef};
 
 /// Beyond this many deletes, reads are rounded up. A call that keeps deleting the first row then
 /// asks for the same page again, and not for a longer one each time.
@@ -39,10 +39,7 @@ fn stored_page(accesses: &AccessSet, entry: usize) -> Option<&[u8]> {
 
 /// The value that a write leaves, if it leaves one.
 fn value_of(accesses: &AccessSet, write: usize) -> Option<&[u8]> {
-    match accesses.entries()[write].update() {
-        Update::Put(record) => Some(record.get().value()),
-        Update::Delete | Update::Nothing => None,
-    }
+    accesses.entries()[write].update().record().map(RecordRef::value)
 }
 
 /// By how much these writes change the number of keys. It wants all that it cannot yet tell.

@@ -69,7 +69,7 @@ impl Log {
         self.put(seen, body, || true)
     }
 
-    #[inline]
+    #[inline(always)]
     fn put(
         &mut self,
         seen: Version,
@@ -79,7 +79,7 @@ impl Log {
         let Some(journal) = &self.journal else {
             let version = self.last_in_memory.get().max(seen.0) + 1;
             self.last_in_memory.set(version);
-            return is_open().then_some(Version(version)).ok_or(Unlogged::Fenced);
+            return if is_open() { Ok(Version(version)) } else { Err(Unlogged::Fenced) };
         };
         // Nobody takes room from an entry that waits for it, or is encoded only to find none.
         if self.room_bytes == 0
@@ -136,7 +136,7 @@ impl Log {
 impl CommitLog for Log {
     /// `is_open` is asked under the buffer's lock. So whoever closes a fence and then
     /// asks for the highest version has an answer that covers every commit which got through.
-    #[inline]
+    #[inline(always)]
     fn append_if(
         &mut self,
         seen: Version,

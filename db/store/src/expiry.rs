@@ -9,7 +9,6 @@
 //! be gone. Expiry is therefore a delete, made by whoever first notices that the time is up.
 
 use splinter_txn::{AccessSet, NEVER, Observed, RecordRef, Update};
-use splinter_wire::request::Address;
 
 use crate::commit::{CommitOptions, Refusal};
 use crate::context::{CommitLog, Context};
@@ -63,8 +62,13 @@ impl Store {
             accesses.write(entry, Update::Delete);
         }
         // As of a time before any expiry, a read holds unless the record has been replaced.
-        let options =
-            CommitOptions { reads_as_of_ms: Some(0), turn, receipt: None, is_expiry: true };
+        let options = CommitOptions {
+            reads_as_of_ms: Some(0),
+            turn,
+            receipt: None,
+            is_expiry: true,
+            is_own: false,
+        };
         match self.commit_with(&mut accesses, &options, context, guard) {
             Ok(_) => Ok(Ok(())),
             Err(Refusal::Conflict) => Ok(Err(Replaced)),
@@ -239,8 +243,7 @@ impl Store {
         let was_due_ms = segment.counts().expiry_ms.swap(NEVER, SeqCst);
         let (mut records, mut soonest_ms) = (segment.records(), NEVER);
         records.retain(|record| {
-            let key =
-                || self.written(Address::new(table, record.key()), self.hasher.hash(record.key()));
+            let key = || self.written(table, record.key(), self.hasher.hash(record.key()));
             let goes = record.expiry_ms() <= context.now_ms
                 && !self.reservations.cover_any(std::iter::once_with(key));
             soonest_ms = soonest_ms.min(if goes { NEVER } else { record.expiry_ms() });

@@ -52,7 +52,7 @@ pub use commit::{Committed, PendingReceipt, Refusal, highest_read};
 pub use context::{CommitLog, Context, Stores, Unlogged};
 pub use not_yet::NotYet;
 pub use quota::Quota;
-pub use range::{PAGE_BYTES, Selected};
+pub use range::{PAGE_BYTES, RangeRead, Selected};
 pub use read::{LastTable, Prefetched, Probe};
 pub use reservations::{Intent, Ticket, Turn};
 pub use scan::Page;

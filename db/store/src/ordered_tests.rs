@@ -52,7 +52,16 @@ impl<'a> User<'a> {
 
     /// How many keys a query skips, and the ones that follow.
     fn read(&mut self, set: &mut AccessSet, query: &Query<'_>) -> Result<(u64, Vec<u32>), Refusal> {
-        let answer = self.0.range(b"t", (query, 1 << 30), None, &mut self.1, &pin())?.to_record();
+        let answer = self
+            .0
+            .range(
+                b"t",
+                RangeRead { query: query.borrowed(), bytes_max: 1 << 30, may_write: true },
+                None,
+                &mut self.1,
+                &pin(),
+            )?
+            .to_record();
         let Page { skipped, rows, .. } = Page::decode(answer.get().value()).unwrap();
         let keys = rows.map(|(key, _)| u32::from_be_bytes(key.try_into().unwrap())).collect();
         let entry = set.want_range(b"t", &query.encode());
@@ -190,6 +199,18 @@ fn records_that_are_still_in_the_slots_of_a_dropped_table_do_not_pass_validation
     }
     user.drop_table().unwrap();
     assert_eq!(user.commit(set, &[]), Err(Refusal::Conflict));
+}
+
+#[test]
+fn a_turn_does_not_read_a_table_that_was_dropped_after_its_lookup_began() {
+    let (store, guard, key) = (new_store(), &pin(), 0_u32.to_be_bytes());
+    let mut user = User::new(&store);
+    user.fill(0..1, NEVER);
+    let (probe, stamp) = (store.probe(b"t", &key, guard), store.tables_stamp(guard));
+    user.drop_table().unwrap();
+    let ticket = store.ticket(0, Intent::Read);
+    let found = store.read(&probe, || b"t", &key, ticket.turn(), &mut user.1, guard).unwrap();
+    assert!(found.record().is_none() && store.tables_stamp(guard) != stamp);
 }
 
 #[test]

@@ -24,7 +24,7 @@ impl Quota {
     }
 
     /// Takes a net change in size. Only growth can be refused, so a full tenant can still delete.
-    #[inline]
+    #[inline(always)]
     pub fn charge(&self, change_bytes: i64) -> Result<(), Failure> {
         if change_bytes == 0 {
             return Ok(());
@@ -34,7 +34,7 @@ impl Quota {
         charged.inspect_err(|_| _ = self.used_bytes.fetch_sub(change_bytes as u64, Relaxed))
     }
 
-    #[inline]
+    #[inline(never)]
     fn charge_own(&self, change_bytes: i64) -> Result<(), Failure> {
         let limit = self.limit().filter(|_| change_bytes > 0).unwrap_or(u64::MAX);
         let within =

@@ -2,12 +2,13 @@
 
 use splinter_api::abi::unordered_message;
 use splinter_api::query::{Page, Query, ROW_BYTES};
-use splinter_txn::{AccessSet, NEVER, Record, RecordRef, prefetch};
+use splinter_txn::{AccessSet, Entry, NEVER, Record, RecordRef, prefetch};
 use splinter_wire::{ErrorKind, Failure, Version};
 
 use crate::commit::Refusal;
 use crate::context::{CommitLog, Context};
 use crate::not_yet::NotYet;
+use crate::read::{LastTable, Probe};
 use crate::reservations::Turn;
 use crate::store::Store;
 use crate::sync::epoch::Guard;
@@ -20,8 +21,29 @@ pub const PAGE_BYTES: usize = 256 << 10;
 /// A read deletes the expired records of this many leaves, and then lets other work run.
 const EXPIRY_ROUNDS_MAX: usize = 16;
 
+/// The writes among this many of a transaction's last entries are prefetched.
+const WARMED_ENTRIES_MAX: usize = 8;
+
 /// How many rows ahead a record is prefetched.
 const LEAD: usize = 16;
+
+/// A query, and what it is for.
+pub struct RangeRead<'a> {
+    /// The query.
+    pub query: Query<'a>,
+    /// The answer ends with the row that takes it past this size.
+    pub bytes_max: usize,
+    /// Its call will mostly wait for the log anyway. So the answer has the version of the whole table,
+    /// by which a commit can tell at a glance that nothing has changed.
+    pub may_write: bool,
+}
+
+impl<'a> From<Query<'a>> for RangeRead<'a> {
+    /// A page, for a reader.
+    fn from(query: Query<'a>) -> Self {
+        Self { query, bytes_max: PAGE_BYTES, may_write: false }
+    }
+}
 
 /// The answer to a query, or the start of it.
 #[derive(Default)]
@@ -68,12 +90,11 @@ impl Selected<'_> {
 }
 
 impl Store {
-    /// Answers a query, as far as the row that takes the answer past `bytes_max`. With a turn, what it
-    /// has passed stays as it is until the turn is over.
+    /// Answers a query. With a turn, what it has passed stays as it is until the turn is over.
     pub fn range<'g>(
         &'g self,
         name: &[u8],
-        (query, bytes_max): (&Query<'_>, usize),
+        RangeRead { query, bytes_max, may_write }: RangeRead<'_>,
         turn: Option<Turn<'_>>,
         context: &mut Context<impl CommitLog>,
         guard: &'g Guard,
@@ -82,8 +103,9 @@ impl Store {
             return Err(Refusal::NotYet(self.arrival.not_yet()));
         }
         turn.map(|turn| turn.reserve(self.table_id(name))).transpose().map_err(Refusal::NotYet)?;
+        let now_ms = turn.map_or(context.now_ms, |turn| turn.time_ms(context.now_ms));
         let limit = query.limit.min((bytes_max / ROW_BYTES + 1) as u64);
-        let query = Query { limit, ..query.borrowed() };
+        let query = Query { limit, ..query };
         let reserve = |passed: &Query<'_>| turn.map(|turn| turn.cover(self.table_id(name), passed));
         for _ in 0..EXPIRY_ROUNDS_MAX {
             let Some(table) = self.ordered_table(name, guard)? else {
@@ -102,7 +124,7 @@ impl Store {
                 continue;
             }
             let Reading { skipped, rows, highest, unsound } =
-                tree.read(&query, Unsound { expired_by_ms: context.now_ms, newer_than: None });
+                tree.read(&query, Unsound { expired_by_ms: now_ms, newer_than: None }, !may_write);
             // SAFETY: a record is retired only after it has left the tree, so it outlives the guard.
             let pin = |record: RecordRef<'_>| unsafe { RecordRef::<'g>::at(record.address()) };
             if !unsound.is_empty() {
@@ -160,6 +182,24 @@ impl Store {
             Some(table) => table.is_ordered(),
             None => !self.is_arriving(),
         })
+    }
+
+    /// Starts to load what a transaction's writes will need: at first their buckets and leaves, and
+    /// then their old records. Ranges are checked best just after they are read, so that comes before.
+    pub fn warm_writes(&self, accesses: &AccessSet, is_first: bool, guard: &Guard) {
+        let (mut tables, entries) = (LastTable::default(), accesses.entries());
+        let unread = |entry: &&Entry| entry.is_written() && entry.observed().record().is_none();
+        for entry in entries.iter().rev().take(WARMED_ENTRIES_MAX).filter(unread) {
+            let table = tables.find(self, accesses.table_name(entry.table), guard);
+            let mut probe = Probe::begin(table, entry.hash, guard);
+            match table.map(|table| (table.segment(entry.hash, guard), table.index())) {
+                Some((segment, index)) if is_first => {
+                    segment.warm_counts();
+                    index.inspect(|index| index.tree.read().warm(accesses.key(entry)));
+                }
+                _ => probe.advance(1),
+            }
+        }
     }
 
     /// Passes if a table is ordered, or missing.

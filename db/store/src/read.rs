@@ -160,10 +160,13 @@ impl Store {
         if let Some(turn) = turn {
             turn.reserve(self.key_id(table, probe.hash))?;
         }
+        let now_ms = turn.map_or(context.now_ms, |turn| turn.time_ms(context.now_ms));
+        // The probe's table may have been dropped before the turn came.
+        let bucket = probe.bucket.filter(|_| turn.is_none());
         loop {
-            let found = probe.bucket.and_then(|bucket| bucket.look(probe.hash, key).ok());
+            let found = bucket.and_then(|bucket| bucket.look(probe.hash, key).ok());
             match found.unwrap_or_else(|| self.find(table, probe.hash, key, guard)) {
-                Found::Present(record) if record.expiry_ms() <= context.now_ms => {
+                Found::Present(record) if record.expiry_ms() <= now_ms => {
                     _ = self.expire(table, &[record], turn, context, guard)?;
                 }
                 found => return Ok(found),

@@ -74,6 +74,8 @@ struct Holder {
     awaited: Option<Wait>,
     /// An older ticket has written a key that this one had reserved.
     is_overruled: bool,
+    /// The time of its turn's first read, by which all its reads judge expiry.
+    now_ms: Option<u64>,
     /// Its place among the sleepers, if it has been one.
     slept_for: Option<Wait>,
 }
@@ -207,7 +209,7 @@ impl Reservations {
     }
 
     /// Whether any of these keys is reserved.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn cover_any<'a>(&self, keys: impl Iterator<Item = Written<'a>>) -> bool {
         self.any.load(SeqCst) && {
             let state = self.state.lock();
@@ -218,7 +220,7 @@ impl Reservations {
 
     /// Passes if these keys may be written now. The caller holds their latches, so a reservation
     /// that comes later will wait for its writes and see them.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn admit<'a>(
         &self,
         keys: impl Iterator<Item = Written<'a>>,
@@ -303,6 +305,11 @@ impl Turn<'_> {
             reservations.publish(&state);
         }
         Ok(())
+    }
+
+    /// The time that its reads are to go by. They are not validated, so no record may expire between two.
+    pub(crate) fn time_ms(self, now_ms: u64) -> u64 {
+        *self.0.reservations.state.lock().holder(self.0.age).now_ms.get_or_insert(now_ms)
     }
 
     /// Keeps writers out of a query's bounds, in a table that it has reserved. The caller holds the

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use splinter_log::entry::TenantId;
 use splinter_txn::{AccessSet, KeyHasher};
 use splinter_wire::Failure;
-use splinter_wire::request::Address;
 
 use crate::arrival::ArrivingKeys;
 use crate::bucket::Found;
@@ -65,6 +64,12 @@ impl Store {
         self.tables.current(guard).by_name.iter().map(|(name, table)| (&**name, &**table))
     }
 
+    /// A number that changes, while the guard lasts, whenever a table is added or dropped.
+    #[inline]
+    pub fn tables_stamp(&self, guard: &Guard) -> usize {
+        std::ptr::from_ref(self.tables.current(guard)).addr()
+    }
+
     /// Begins a walk over the tables that it has now.
     pub fn walk(&self, guard: &Guard) -> Walk {
         Walk::new(self.tables.current(guard), &[])
@@ -122,11 +127,7 @@ impl Store {
         KeyId(self.hasher.hash(table))
     }
 
-    pub(crate) fn written<'a>(
-        &self,
-        Address { table, key, .. }: Address<'a>,
-        hash: u64,
-    ) -> Written<'a> {
+    pub(crate) fn written<'a>(&self, table: &[u8], key: &'a [u8], hash: u64) -> Written<'a> {
         Written { id: self.key_id(table, hash), table: self.table_id(table), key }
     }
 

@@ -129,6 +129,13 @@ impl Segment {
         records.inspect(|record| prefetch(record.address() as *const u8)).collect()
     }
 
+    /// Starts to load what an insert or a delete changes of it.
+    #[inline]
+    pub(crate) fn warm_counts(&self) {
+        prefetch(self.counts());
+        prefetch(&raw const self.buckets);
+    }
+
     /// Starts to load its records. They may have been freed, so nothing is read of them.
     pub(crate) fn warm(&self) {
         self.buckets

@@ -134,6 +134,8 @@ pub(crate) struct Change<'g> {
 impl<'g> Change<'g> {
     /// Makes a table ordered as of this version, and adds it if it is missing.
     pub(crate) fn order(&self, name: &[u8], version: Version, quota: &Quota) -> &'g Table {
+        // The index is there before the next map is, and no commit may go past it meanwhile.
+        self.freeze();
         self.publish(|map| {
             let is_old = map.by_name.contains_key(name);
             quota.insist(if is_old { 0 } else { TABLE_BYTES as i64 });

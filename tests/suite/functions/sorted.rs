@@ -2,7 +2,10 @@
 
 #![no_std]
 
+use core::future::poll_fn;
 use core::hint::black_box;
+use core::pin::pin;
+use core::task::Poll;
 
 use splinter_api::Range;
 use splinter_api::prelude::*;
@@ -66,6 +69,18 @@ pub async fn take(db: &Db, count: u32) -> Result<Option<i64>> {
     }
     pause(db).await;
     Ok(taken)
+}
+
+/// Asks for a count, and for the first `keys` keys, before it waits for either.
+#[read_only]
+pub async fn together(db: &Db, keys: u32) -> Result<(u64, usize)> {
+    db.get(TABLE, "anchor").await?;
+    pause(db).await;
+    let mut count = pin!(db.range(TABLE).count());
+    let early = poll_fn(|context| Poll::Ready(count.as_mut().poll(context))).await;
+    let values = db.multiget(TABLE, (0..keys).map(|key| (key,))).await?;
+    assert!(early.is_pending());
+    Ok((count.await?, values.iter().flatten().count()))
 }
 
 /// The number of rows in the whole table, and the length of all their values.

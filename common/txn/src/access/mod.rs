@@ -32,6 +32,14 @@ pub enum Update {
     Delete,
 }
 
+impl Update {
+    /// The record that it puts, if it puts one.
+    #[inline]
+    pub fn record(&self) -> Option<RecordRef<'_>> {
+        if let Self::Put(record) = self { Some(record.get()) } else { None }
+    }
+}
+
 /// One key that a transaction has touched.
 pub struct Entry {
     /// The key's hash.
@@ -133,9 +141,6 @@ impl AccessSet {
         if self.tables.is_empty() {
             return;
         }
-        if self.uses_order() {
-            self.clear_ordered();
-        }
         if self.entries.len() > KEPT_ENTRIES_MAX || self.text.len() > KEPT_ENTRIES_MAX * 64 {
             *self = Self::new(self.hasher.clone());
             return;
@@ -143,13 +148,20 @@ impl AccessSet {
         self.entries.clear();
         self.text.clear();
         self.tables.clear();
-        if !self.entry_index.is_empty() {
-            self.entry_index.clear();
-            self.table_index.clear();
+        if !self.entry_index.is_empty() || self.uses_order() || !self.replaced.is_empty() {
+            self.clear_rest();
         }
-        self.replaced.clear();
         (self.settled, self.held, self.bytes) = (0, 0, 0);
         (self.wants, self.reads, self.writes) = (0, 0, 0);
+    }
+
+    /// Forgets what most transactions do without.
+    #[inline(never)]
+    fn clear_rest(&mut self) {
+        self.entry_index.clear();
+        self.table_index.clear();
+        self.replaced.clear();
+        self.ordered.clear();
     }
 
     /// Starts to load the last record read, and the place of the next entry.
@@ -208,13 +220,12 @@ impl AccessSet {
     /// The number of the entry for a key, which is added if it is new.
     #[inline(always)]
     pub fn touch(&mut self, table_name: &[u8], key: &[u8]) -> usize {
-        self.touch_hashed(table_name, key, |hash| hash)
+        let table = self.table_number(table_name);
+        self.touch_in(table, table_name, key, self.hasher.hash(key))
     }
 
     #[inline(always)]
-    fn touch_hashed(&mut self, table_name: &[u8], key: &[u8], mark: fn(u64) -> u64) -> usize {
-        let table = self.table_number(table_name);
-        let hash = mark(self.hasher.hash(key));
+    fn touch_in(&mut self, table: u32, table_name: &[u8], key: &[u8], hash: u64) -> usize {
         let is_same = |entry: &Entry| entry.table == table && same(self.key(entry), key);
         let is_it = |entry: &Entry| entry.hash == hash && is_same(entry);
         let found = if self.entries.len() <= UNINDEXED_MAX {
@@ -253,7 +264,11 @@ impl AccessSet {
     #[inline(always)]
     fn table_number(&mut self, name: &[u8]) -> u32 {
         match self.tables.len() as u32 {
-            0 => self.add_table(name),
+            0 => {
+                self.tables.push(0..name.len());
+                append(&mut self.text, name);
+                0
+            }
             len if same(self.table_name(len - 1), name) => len - 1,
             _ => self.find_table(name).unwrap_or_else(|| self.add_table(name)),
         }
@@ -267,7 +282,7 @@ impl AccessSet {
         self.table_index.find(self.hasher.hash(name), is_it).copied()
     }
 
-    #[inline]
+    #[inline(never)]
     fn add_table(&mut self, name: &[u8]) -> u32 {
         self.tables.push(self.text.len()..self.text.len() + name.len());
         append(&mut self.text, name);
@@ -413,7 +428,7 @@ impl AccessSet {
 
     /// An entry's write, if it has one.
     #[inline]
-    pub fn change<'a>(&'a self, entry: &'a Entry) -> Option<Change<'a>> {
+    fn change<'a>(&'a self, entry: &'a Entry) -> Option<Change<'a>> {
         let record = match &entry.update {
             Update::Nothing => return None,
             Update::Put(record) => Some(record.get()),

@@ -3,11 +3,12 @@
 //! A range read is an entry whose key is a query, and whose record is the page that answers it. What
 //! a commit must check of it is kept apart, since a client sends only that.
 
+use smallvec::SmallVec;
 use splinter_api::query::{Page, Query, ROW_BYTES};
 use splinter_wire::Version;
 use splinter_wire::request::{Address, Stamp, TableKind};
 
-use super::{AccessSet, ENTRY_BYTES, KEPT_ENTRIES_MAX};
+use super::{AccessSet, ENTRY_BYTES, KEPT_ENTRIES_MAX, UNINDEXED_MAX};
 use crate::{NEVER, Observed, Record};
 
 #[derive(Default)]
@@ -39,10 +40,9 @@ pub struct RangeCheck<'a> {
     pub newest: Option<Version>,
 }
 
-impl AccessSet {
-    #[inline(never)]
-    pub(super) fn clear_ordered(&mut self) {
-        let Ordered { tables, checks, text, sorted, sorted_len } = &mut self.ordered;
+impl Ordered {
+    pub(super) fn clear(&mut self) {
+        let Self { tables, checks, text, sorted, sorted_len } = self;
         if checks.len() > KEPT_ENTRIES_MAX || text.len() > KEPT_ENTRIES_MAX * 64 {
             (*tables, *checks, *text) = Default::default();
         }
@@ -51,9 +51,10 @@ impl AccessSet {
         text.clear();
         sorted.clear();
         *sorted_len = 0;
-        self.table_index.clear();
     }
+}
 
+impl AccessSet {
     /// Whether any of its tables must be ordered.
     #[inline(always)]
     pub fn uses_order(&self) -> bool {
@@ -69,8 +70,8 @@ impl AccessSet {
     /// As [`AccessSet::touch`], for a table that must be ordered.
     #[inline(never)]
     pub fn touch_ordered(&mut self, table_name: &[u8], key: &[u8]) -> usize {
-        self.require_order(table_name);
-        self.touch(table_name, key)
+        let table = self.require_order(table_name);
+        self.touch_in(table, table_name, key, self.hasher.hash(key))
     }
 
     /// The number of the entry for an address. A range is wanted until it has its page.
@@ -83,18 +84,21 @@ impl AccessSet {
         }
     }
 
+    #[inline(always)]
     fn require_order(&mut self, table_name: &[u8]) -> u32 {
         let table = self.table_number(table_name);
-        self.ordered.tables.resize(self.tables.len(), false);
+        while self.ordered.tables.len() <= table as usize {
+            self.ordered.tables.push(false);
+        }
         self.ordered.tables[table as usize] = true;
         table
     }
 
     /// The number of the entry for an encoded query, which is wanted if it is new.
     pub fn want_range(&mut self, table_name: &[u8], query: &[u8]) -> usize {
-        self.require_order(table_name);
+        let table = self.require_order(table_name);
         // Its hash tells it from a key that has the same bytes.
-        let number = self.touch_hashed(table_name, query, |hash| !hash);
+        let number = self.touch_in(table, table_name, query, !self.hasher.hash(query));
         if matches!(self.entries[number].observed, Observed::Nothing) {
             self.begin_want(number, Observed::WantedPage);
         }
@@ -107,11 +111,6 @@ impl AccessSet {
             self.begin_want(number, Observed::Wanted);
         }
         self.entries[number].observed.stamp().map(|(_, is_present)| is_present)
-    }
-
-    /// Whether it wants a range, and no key.
-    pub fn wants_only_ranges(&self) -> bool {
-        self.wants > 0 && self.wanted().all(|(_, entry)| entry.is_range())
     }
 
     /// Records the answer to a range read: a record with the page as its value.
@@ -161,7 +160,10 @@ impl AccessSet {
         self.ordered.text.extend_from_slice(address.key);
         let query = start..self.ordered.text.len();
         self.ordered.checks.push(Check { table, query, version, has_rows: present });
-        self.bytes += ENTRY_BYTES + address.table.len() + address.key.len();
+        // Checking rows may mean looking at each.
+        let rows = Query::decode(address.key).filter(|_| present).map_or(0, |query| query.skip);
+        let rows_bytes = rows.min(u32::MAX.into()) as usize * ROW_BYTES;
+        self.bytes += ENTRY_BYTES + address.table.len() + address.key.len() + rows_bytes;
         self.reads += 1;
     }
 
@@ -170,18 +172,17 @@ impl AccessSet {
         !self.ordered.checks.is_empty()
     }
 
-    /// The number of the table of each of its range checks.
-    pub fn ranged_tables(&self) -> impl Iterator<Item = u32> {
-        self.ordered.checks.iter().map(|check| check.table)
+    /// For each check of its ranges, the number of the table and the version that the read showed.
+    #[inline]
+    pub fn ranges(&self) -> impl Iterator<Item = (u32, Version)> {
+        self.ordered.checks.iter().map(|check| (check.table, check.version))
     }
 
-    /// What must hold for its range reads to.
-    pub fn range_checks(&self) -> impl Iterator<Item = RangeCheck<'_>> {
-        self.ordered.checks.iter().map(|Check { table, query, version, has_rows }| RangeCheck {
-            table: *table,
-            query: Query::decode(&self.ordered.text[query.clone()]).expect("it was checked"),
-            newest: has_rows.then_some(*version),
-        })
+    /// One of those checks.
+    pub fn range_check(&self, number: usize) -> RangeCheck<'_> {
+        let Check { table, query, version, has_rows } = &self.ordered.checks[number];
+        let query = Query::decode(&self.ordered.text[query.clone()]).expect("it was checked");
+        RangeCheck { table: *table, query, newest: has_rows.then_some(*version) }
     }
 
     pub(super) fn range_stamps(&self) -> impl Iterator<Item = Stamp<'_>> + Clone {
@@ -195,40 +196,59 @@ impl AccessSet {
     /// The highest version that its range reads show.
     #[inline]
     pub fn highest_in_ranges(&self) -> Version {
-        self.ordered.checks.iter().map(|check| check.version).max().unwrap_or_default()
+        self.ranges().map(|(_, version)| version).max().unwrap_or_default()
     }
 
     /// The numbers of the entries that it writes within a query's bounds, in that query's order.
-    pub fn writes_within(&mut self, table_name: &[u8], query: &Query<'_>) -> Vec<usize> {
+    pub fn writes_within(&mut self, table_name: &[u8], query: &Query<'_>) -> SmallVec<[usize; 4]> {
+        let mut writes = SmallVec::new();
         if self.writes == 0 {
-            return Vec::new();
+            return writes;
         }
-        let (table, mut sorted) =
-            (self.table_number(table_name), std::mem::take(&mut self.ordered.sorted));
-        let place = |&number: &u32| {
-            let entry = &self.entries[number as usize];
-            (entry.table, self.key(entry))
-        };
-        let mut new: Vec<_> = (self.ordered.sorted_len as u32..self.entries.len() as u32).collect();
-        new.retain(|&number| !self.entries[number as usize].is_range());
-        new.sort_unstable_by_key(place);
-        // It merges from the end, so that each old number is moved once.
-        let mut end = sorted.len();
-        sorted.resize(end + new.len(), 0);
-        for (before, number) in new.iter().enumerate().rev() {
-            let start = sorted[..end].partition_point(|old| place(old) < place(number));
-            sorted.copy_within(start..end, start + before + 1);
-            (sorted[start + before], end) = (*number, start);
+        let table = self.table_number(table_name);
+        if self.entries.len() <= UNINDEXED_MAX {
+            for (number, entry) in self.entries.iter().enumerate() {
+                if entry.is_written() && entry.table == table && query.contains(self.key(entry)) {
+                    writes.push(number);
+                }
+            }
+            writes.sort_unstable_by_key(|&number| self.place(number as u32));
+        } else {
+            self.sort_new_entries();
+            let sorted = &self.ordered.sorted;
+            let start = sorted.partition_point(|&number| self.place(number) < (table, &query.low));
+            let is_within =
+                |&&it: &&u32| self.place(it).0 == table && query.contains(self.place(it).1);
+            let within =
+                sorted[start..].iter().take_while(is_within).map(|&number| number as usize);
+            writes.extend(within.filter(|&number| self.entries[number].is_written()));
         }
-        let start = sorted.partition_point(|number| place(number) < (table, &query.low));
-        let is_within = |number: &&u32| place(number).0 == table && query.contains(place(number).1);
-        let within = sorted[start..].iter().take_while(is_within).map(|&number| number as usize);
-        let mut writes: Vec<_> = within.filter(|&it| self.entries[it].is_written()).collect();
         if query.is_reversed {
             writes.reverse();
         }
-        (self.ordered.sorted, self.ordered.sorted_len) = (sorted, self.entries.len());
         writes
+    }
+
+    /// What entries are sorted by.
+    fn place(&self, number: u32) -> (u32, &[u8]) {
+        let entry = &self.entries[number as usize];
+        (entry.table, self.key(entry))
+    }
+
+    fn sort_new_entries(&mut self) {
+        let mut new = Vec::from_iter(self.ordered.sorted_len as u32..self.entries.len() as u32);
+        new.retain(|&number| !self.entries[number as usize].is_range());
+        new.sort_unstable_by_key(|&number| self.place(number));
+        // It merges from the end, so that each old number is moved once.
+        let mut sorted = std::mem::take(&mut self.ordered.sorted);
+        let mut end = sorted.len();
+        sorted.resize(end + new.len(), 0);
+        for (before, &number) in new.iter().enumerate().rev() {
+            let start = sorted[..end].partition_point(|&old| self.place(old) < self.place(number));
+            sorted.copy_within(start..end, start + before + 1);
+            (sorted[start + before], end) = (number, start);
+        }
+        (self.ordered.sorted, self.ordered.sorted_len) = (sorted, self.entries.len());
     }
 
     /// Keeps a copy of a page, aligned as a value is, until the set is cleared.

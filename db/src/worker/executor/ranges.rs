@@ -1,11 +1,12 @@
 //! Giving a task the ranges that it wants.
 //!
 //! Ranges are not looked up with the batch. A count conflicts with most writes to its table, so a task
-//! goes straight on from its range, and if it then ends it commits before any other runs.
+//! goes straight on from its range, and if it then ends it commits before any other runs. Its cache
+//! misses then overlap with no other task's, so what its writes need is prefetched in the rounds before.
 
 use crossbeam_epoch::Guard;
 use splinter_api::query::Query;
-use splinter_store::{PAGE_BYTES, Refusal};
+use splinter_store::{RangeRead, Refusal};
 use splinter_txn::{ChargedWork, Observed};
 use splinter_wire::{Limit, Version};
 
@@ -13,28 +14,39 @@ use crate::task::{Escalation, State, Task};
 use crate::worker::scheduler::Flows;
 use crate::worker::thread::ThreadState;
 
-/// Reads a range that a running task wants, unless it wants keys too. Tells whether there was one.
+/// Takes the next step of prefetching a task's writes, and tells whether there was one.
+#[inline]
+pub(super) fn warm_writes(task: &mut Task, guard: &Guard) -> bool {
+    let accesses = task.call.accesses();
+    let is_due = task.warmings < 2 && accesses.write_count() > 0;
+    if is_due {
+        task.head.binding.tenant().store.warm_writes(accesses, task.warmings == 0, guard);
+        task.warmings += 1;
+    }
+    is_due
+}
+
+/// Reads what a running task wants first, if that is a range. Tells whether it was.
 pub(super) fn read_wanted(
     Task { head, call, escalation, state, .. }: &mut Task,
     thread: &mut ThreadState,
     flows: &mut Flows,
     guard: &Guard,
 ) -> bool {
-    if !matches!(state, State::Running | State::Paused) || !call.accesses().wants_only_ranges() {
+    let (accesses, is_running) = (call.accesses(), matches!(state, State::Running | State::Paused));
+    let Some((number, entry)) = accesses.wanted().next().filter(|it| is_running && it.1.is_range())
+    else {
         return false;
-    }
+    };
     let (store, turn) = (&head.binding.tenant().store, Escalation::turn(escalation));
-    let accesses = call.accesses();
-    let (number, entry) = accesses.wanted().next().expect("it wants one");
     let query = Query::decode(accesses.key(entry)).expect("the sandbox has checked it");
+    let read = RangeRead { may_write: !head.binding.is_read_only, ..query.into() };
     let table = accesses.table_name(entry.table);
     // A function can ask for many ranges before it awaits any.
     let limits = &thread.limits;
     let fits = limits.check(Limit::TransactionBytes, accesses.bytes());
     let fits = fits.map_err(|_| Refusal::Failed(limits.long_range(), Version(0)));
-    match fits
-        .and_then(|()| store.range(table, (&query, PAGE_BYTES), turn, &mut thread.store, guard))
-    {
+    match fits.and_then(|()| store.range(table, read, turn, &mut thread.store, guard)) {
         Ok(selected) => call.observe_any(number, Observed::Held(selected.to_record())),
         Err(Refusal::NotYet(not_yet)) => *state = State::Blocked(not_yet),
         Err(Refusal::Failed(failure, _)) => {

@@ -174,9 +174,13 @@ impl Intake {
         let has_room = payer.flow.is_some_and(|flow| reading.scheduler.flows.has_room(flow));
         let (mut batch, sessions) = (Batch::new(translated, has_room, reading.guard), &*sessions);
         let private = reading.peer.protocol.has_private_requests.then_some(self.private);
+        let ordered =
+            sessions.get(first.route.session).filter(|_| reading.peer.protocol.is_ordered);
+        let store = ordered.map(|session| &session.identity.tenant.store);
+        let tables = store.map(|store| (store, store.tables_stamp(reading.guard)));
         batch.read(reading.inbox, reading.position, sessions, private, &reading.io.thread);
         let Batch { items, calls, prefetches, translated, .. } = &mut batch;
-        let calls = &mut Calls { calls: calls.drain(..), prefetches, translated };
+        let calls = &mut Calls { calls: calls.drain(..), prefetches, translated, tables };
         reading.since_clock = None;
         let session_of = |item: &Item<'_>| item.envelope.route.session;
         for run in items.chunk_by(|left, right| session_of(left) == session_of(right)) {
@@ -235,7 +239,10 @@ impl Intake {
             reading.refuse_or_park(*session, to, envelope, unanswered)?;
         }
         reading.move_to(*after);
-        Ok(())
+        match matches!(prepared, Prepared::Get(..)) || calls.are_prefetches_current(reading.guard) {
+            true => Ok(()),
+            false => Err(Stop::Later),
+        }
     }
 
     /// Serves any other request, whether it has just been read or has been parked.

@@ -5,8 +5,8 @@ use std::ops::Range;
 use arrayvec::ArrayVec;
 use crossbeam_epoch::Guard;
 use splinter_store::{LastTable, Prefetched, Probe, Store};
-use splinter_wire::request::{Address, Get};
-use splinter_wire::{Envelope, Request};
+use splinter_wire::request::{Address, Change, Get, Write};
+use splinter_wire::{Envelope, List, Message, Reader, Request};
 
 use crate::session::Binding;
 
@@ -77,10 +77,13 @@ impl<'a> Prefetches<'a> {
     pub(super) fn add_request(&mut self, store: &'a Store, envelope: &Envelope<'_>) {
         let room = self.keys.remaining_capacity();
         let mut add = |address| self.add(store, address);
+        if envelope.kind == Write::<u64>::KIND
+            && let Ok(Write { changes }) =
+                Reader(envelope.body).field::<Write<List<'_, Change<'_>>>>()
+        {
+            return changes.flatten().take(room).for_each(|it| add(it.address));
+        }
         match Request::decode(envelope).map(|(request, _)| request) {
-            Ok(Request::Write(it)) => {
-                it.changes.flatten().take(room).for_each(|it| add(it.address))
-            }
             Ok(Request::Fetch(it)) => it.wants.flatten().take(room).for_each(|it| add(it.address)),
             Ok(Request::Commit(it)) => it.reads.flatten().take(room).for_each(|it| add(it.address)),
             Ok(Request::MultiGet(it)) => {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
 use crossbeam_epoch::Guard;
+use splinter_store::Store;
 use splinter_txn::ChargedWork;
 use splinter_wire::request::{Commit, Invoke, Write};
 use splinter_wire::{
@@ -66,6 +67,16 @@ pub(super) struct Calls<'b, 'a> {
     pub(super) calls: arrayvec::Drain<'b, Call<'a>, { super::batch::LEN_MAX }>,
     pub(super) prefetches: &'b Prefetches<'a>,
     pub(super) translated: &'b [u8],
+    /// For an ordered connection, its store, and the stamp of the tables in which they prefetch.
+    pub(super) tables: Option<(&'a Store, usize)>,
+}
+
+impl Calls<'_, '_> {
+    /// Once a request may have seen that a table was dropped, no later one may read that table.
+    #[inline(always)]
+    pub(super) fn are_prefetches_current(&self, guard: &Guard) -> bool {
+        self.tables.is_none_or(|(store, stamp)| store.tables_stamp(guard) == stamp)
+    }
 }
 
 /// The flow that is charged for some requests, if any is, and whether they are in its own session.

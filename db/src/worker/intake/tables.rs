@@ -1,7 +1,7 @@
 //! Requests about a table as a whole, and ranges of it.
 
 use splinter_api::query::Query;
-use splinter_store::{PAGE_BYTES, Selected, check_table_name};
+use splinter_store::{PAGE_BYTES, RangeRead, Selected, check_table_name};
 use splinter_txn::ChargedWork;
 use splinter_wire::reply::{Done, Rows};
 use splinter_wire::request::{DropTable, OrderTable, Range};
@@ -33,7 +33,7 @@ impl<'a> Operation<'a> {
         self.io.thread.clock.charge(ChargedWork::Lookup, 1);
         Ok(store.range(
             table,
-            (&query, bytes_max),
+            RangeRead { bytes_max, ..query.into() },
             self.turn,
             &mut self.io.thread.store,
             self.guard,

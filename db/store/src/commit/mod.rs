@@ -9,12 +9,12 @@ mod ordered;
 use smallvec::SmallVec;
 use splinter_log::entry::{self, Answer, Receipt, Row};
 use splinter_txn::{AccessSet, Entry, NEVER, Observed, RecordRef, Update};
-use splinter_wire::request::Change;
 use splinter_wire::{CallId, Failure, Items, Version};
 
 use self::ordered::Indexes;
 use crate::bucket::{Bucket, Found, Latch, Place, Slot, Unsettled};
 use crate::context::{CommitLog, Context, Unlogged};
+use crate::index::INDEX_BYTES;
 use crate::not_yet::NotYet;
 use crate::reservations::Turn;
 use crate::store::Store;
@@ -72,6 +72,8 @@ pub(crate) struct CommitOptions<'a> {
     pub(crate) turn: Option<Turn<'a>>,
     pub(crate) receipt: Option<PendingReceipt<'a>>,
     pub(crate) is_expiry: bool,
+    /// The reads were made from this very store.
+    pub(crate) is_own: bool,
 }
 
 /// What the latched writes would do.
@@ -173,6 +175,16 @@ fn plainly_current(entry: &Entry, now_ms: u64) -> Option<Version> {
     is_current.then(|| record.version())
 }
 
+/// The highest version among the reads, if that holds of each.
+#[inline(always)]
+fn highest_if_plainly_current(accesses: &AccessSet, now_ms: u64) -> Option<Version> {
+    let mut highest = Version(0);
+    for entry in accesses.entries() {
+        highest = highest.max(plainly_current(entry, now_ms)?);
+    }
+    Some(highest)
+}
+
 impl Store {
     /// Commits a transaction that made its reads on this server, and none before it began.
     ///
@@ -192,18 +204,16 @@ impl Store {
             if accesses.read_count() <= 1 && (is_plain || self.has_kinds_of(accesses, guard)) {
                 return Ok(Committed::read_only(highest_read(accesses)));
             }
-            let is_plain = is_plain && self.tables.current(guard).dropping.is_empty();
-            let highest = is_plain.then_some(Version(0)).and_then(|least| {
-                accesses.entries().iter().try_fold(least, |highest, entry| {
-                    Some(highest.max(plainly_current(entry, context.now_ms)?))
-                })
-            });
-            if let Some(highest) = highest {
+            if is_plain
+                && self.tables.current(guard).dropping.is_empty()
+                && let Some(highest) = highest_if_plainly_current(accesses, context.now_ms)
+            {
                 return Ok(Committed::read_only(highest));
             }
         }
         let reads_as_of_ms = turn.is_none().then_some(context.now_ms);
-        let options = CommitOptions { reads_as_of_ms, turn, receipt, is_expiry: false };
+        let options =
+            CommitOptions { reads_as_of_ms, turn, receipt, is_expiry: false, is_own: true };
         self.commit_with(accesses, &options, context, guard)
     }
 
@@ -217,8 +227,13 @@ impl Store {
         context: &mut Context<impl CommitLog>,
         guard: &Guard,
     ) -> Result<Committed, Refusal> {
-        let options =
-            CommitOptions { reads_as_of_ms: Some(context.now_ms), turn, receipt, is_expiry: false };
+        let options = CommitOptions {
+            reads_as_of_ms: Some(context.now_ms),
+            turn,
+            receipt,
+            is_expiry: false,
+            is_own: false,
+        };
         self.commit_with(accesses, &options, context, guard)
     }
 
@@ -238,7 +253,7 @@ impl Store {
         loop {
             let mut commit = Commit::new(self, accesses, latch_reads, guard);
             let attempt = match commit.table_map.is_plain && !commit.accesses.uses_order() {
-                true => commit.attempt::<false>(options, context),
+                true => commit.attempt(None, options, context),
                 false => commit.attempt_with_order(options, context),
             };
             drop(commit);
@@ -331,19 +346,22 @@ impl<'a, 'g> Commit<'a, 'g> {
         context: &mut Context<impl CommitLog>,
     ) -> Result<Committed, CommitError> {
         self.check_kinds(options)?;
-        self.attempt::<true>(options, context)
+        self.attempt(Some(&mut Indexes::default()), options, context)
     }
 
-    /// Without `ORDERS`, the store is plain and the transaction uses no order.
+    /// Without room for `indexes`, the store is plain and the transaction uses no order.
     #[inline(always)]
-    fn attempt<const ORDERS: bool>(
+    fn attempt(
         &mut self,
+        mut indexes: Option<&mut Indexes<'g>>,
         options: &CommitOptions<'_>,
         context: &mut Context<impl CommitLog>,
     ) -> Result<Committed, CommitError> {
         if self.accesses.write_count() == 0 {
-            let read =
-                if ORDERS { self.validate_alone(options) } else { self.validate::<false>(options) };
+            let read = match indexes {
+                Some(_) => self.validate_alone(options),
+                None => self.validate(true, options),
+            };
             return Ok(Committed::read_only(read?));
         }
         if self.tables.iter().any(Option::is_none) {
@@ -353,18 +371,24 @@ impl<'a, 'g> Commit<'a, 'g> {
             self.make_room();
         }
         self.latch()?;
-        let mut indexes = if ORDERS { Some(self.latch_indexes()?) } else { None };
+        if let Some(indexes) = &mut indexes {
+            self.latch_indexes(indexes)?;
+        }
         let written = self.accesses.entries().iter().filter(|entry| entry.is_written());
-        let keys = written.map(|it| self.store.written(self.accesses.address(it), it.hash));
+        let keys = written.map(|it| {
+            self.store.written(self.accesses.table_name(it.table), self.accesses.key(it), it.hash)
+        });
         // This comes before the check of its reserved reads, or two commits could each overrule
         // the other unseen.
         self.store.reservations.admit(keys, options.turn)?;
-        let ranges = indexes.as_mut().map(|it| self.validate_ranges(it, options)).transpose()?;
-        let read = self.validate::<ORDERS>(options)?.max(ranges.unwrap_or_default());
+        let mut seen = Version(0);
+        if let Some(indexes) = &mut indexes {
+            seen = self.validate_ranges(indexes, options)?.max(indexes.highest());
+        }
+        let read = self.validate(indexes.is_none(), options)?;
         let Effects { superseded, growth_bytes, removed, expiring } = self.effects(context.now_ms);
         let index_bytes = indexes.as_ref().map_or(0, |indexes| self.index_bytes(indexes));
-        let growth_bytes = growth_bytes + index_bytes;
-        let seen = read.max(superseded).max(indexes.as_ref().map_or(Version(0), Indexes::highest));
+        let (growth_bytes, seen) = (growth_bytes + index_bytes, seen.max(read).max(superseded));
         let failed = |failure| Refusal::Failed(failure, seen);
         // A write that may not fit waits for the rest of its tenant, and is then judged exactly.
         if self.store.is_arriving() && !self.store.arrival.will_fit(growth_bytes, &self.store.quota)
@@ -378,23 +402,38 @@ impl<'a, 'g> Commit<'a, 'g> {
         }
         let version = match self.log(seen, options.receipt, removed, context) {
             Ok(version) => version,
-            // Reads must go on when the disk does not. Recovery finds the record expired again,
-            // and its own version is above all that were deleted from its bucket before it came.
-            Err(Unlogged::Failed(_)) if options.is_expiry => seen,
             Err(unlogged) => {
-                self.store.quota.refund(growth_bytes);
-                return Err(match unlogged {
-                    Unlogged::Fenced if self.store.is_open() => CommitError::Outdated,
-                    unlogged => CommitError::Refused(self.store.refusal(unlogged, seen)),
-                });
+                self.go_on_without_log(unlogged, seen, growth_bytes, options).map(|()| seen)?
             }
         };
-        indexes.into_iter().for_each(|it| self.install_in_indexes(it, version, index_bytes));
+        if let Some(indexes) = indexes {
+            self.install_in_indexes(indexes, version, index_bytes);
+        }
         self.install(version, context);
         if expiring > 0 {
             self.store.pay_for_expiring(expiring, context, self.guard);
         }
         Ok(Committed { version, removed, has_written: true })
+    }
+
+    /// Passes if the writes are to be installed although the log has not taken them.
+    #[cold]
+    fn go_on_without_log(
+        &self,
+        unlogged: Unlogged,
+        seen: Version,
+        charged_bytes: i64,
+        options: &CommitOptions<'_>,
+    ) -> Result<(), CommitError> {
+        let error = match unlogged {
+            // Reads must go on when the disk does not. Recovery finds the record expired again,
+            // and its own version is above all that were deleted from its bucket before it came.
+            Unlogged::Failed(_) if options.is_expiry => return Ok(()),
+            Unlogged::Fenced if self.store.is_open() => CommitError::Outdated,
+            unlogged => CommitError::Refused(self.store.refusal(unlogged, seen)),
+        };
+        self.store.quota.refund(charged_bytes);
+        Err(error)
     }
 
     /// Keeps what is about to be deleted from being pulled again. That comes before the log, so
@@ -425,16 +464,15 @@ impl<'a, 'g> Commit<'a, 'g> {
         });
         let writes = self.targets.iter().filter(|target| target.is_changed).map(|target| {
             let entry = &self.accesses.entries()[target.entry];
-            let Change { address, value, time_ms } =
-                self.accesses.change(entry).expect("it is written");
-            entry::Write {
-                table: address.table,
-                row: Row { key: address.key, value, expiry_ms: time_ms },
-            }
+            let (record, key) = (entry.update().record(), self.accesses.key(entry));
+            let expiry_ms =
+                record.map(RecordRef::expiry_ms).filter(|&expiry_ms| expiry_ms != NEVER);
+            let row = Row { key, value: record.map(RecordRef::value), expiry_ms };
+            entry::Write { table: self.accesses.table_name(entry.table), row }
         });
         let entry = entry::Commit { tenant: self.store.tenant, receipt, writes: Items(writes) };
         // A table is dropped above every entry that was taken while it was listed.
-        let is_open = || self.store.is_open() && self.check_tables().is_ok();
+        let is_open = || self.store.is_open() && self.has_current_tables();
         context.log.append_if(after.max(self.store.floor()), &entry, is_open)
     }
 
@@ -461,18 +499,28 @@ impl<'a, 'g> Commit<'a, 'g> {
         ))
     }
 
+    /// What the writes would add to the tenant's size, as things stand. `on_new` sees each new key.
+    #[cold]
+    fn planned_growth(&self, mut on_new: impl FnMut(&Entry)) -> i64 {
+        let mut growth_bytes = 0;
+        for entry in self.accesses.entries().iter().filter(|entry| entry.is_written()) {
+            let (old, new) = (self.find(entry).record(), entry.update().record());
+            let keys = i64::from(new.is_some()) - i64::from(old.is_some());
+            let is_ordered = self.accesses.is_ordered(entry.table);
+            growth_bytes +=
+                footprint(new) - footprint(old) + i64::from(is_ordered) * keys * INDEX_BYTES;
+            if keys > 0 {
+                on_new(entry);
+            }
+        }
+        growth_bytes
+    }
+
     /// Grows the tables before a large commit, whose new keys would otherwise form long chains.
     #[cold]
     fn make_room(&self) {
-        let (mut new_hashes, mut growth_bytes) = (vec![Vec::new(); self.tables.len()], 0);
-        for entry in self.accesses.entries().iter().filter(|entry| entry.is_written()) {
-            let old = self.find(entry).record();
-            growth_bytes -= footprint(old);
-            if let Update::Put(record) = entry.update() {
-                growth_bytes += footprint(Some(record.get()));
-                new_hashes[entry.table as usize].extend(old.is_none().then_some(entry.hash));
-            }
-        }
+        let mut new_hashes = vec![Vec::new(); self.tables.len()];
+        let growth_bytes = self.planned_growth(|new| new_hashes[new.table as usize].push(new.hash));
         // A commit that is about to be refused must not leave larger tables behind.
         if !self.store.quota.has_room_for(growth_bytes) {
             return;
@@ -517,34 +565,39 @@ impl<'a, 'g> Commit<'a, 'g> {
         for target in &mut self.targets {
             if !self.latches.last().is_some_and(|latch| std::ptr::eq(latch.bucket(), target.bucket))
             {
-                self.latches.push(target.bucket.latch().ok_or(CommitError::Outdated)?);
+                let Some(latch) = target.bucket.latch() else { return Err(CommitError::Outdated) };
+                self.latches.push(latch);
             }
             let entry = &self.accesses.entries()[target.entry];
             target.latch = self.latches.len() - 1;
             let latch = &self.latches[target.latch];
-            let search = || latch.locate(entry.hash, self.accesses.key(entry));
-            target.place = latch.place_of(entry.observed()).unwrap_or_else(search);
+            target.place = match latch.place_of(entry.observed()) {
+                Some(place) => place,
+                None => latch.locate(entry.hash, self.accesses.key(entry)),
+            };
         }
-        self.check_tables()
+        if self.has_current_tables() { Ok(()) } else { Err(CommitError::Outdated) }
     }
 
-    /// Passes if no table has been added, ordered or dropped since the commit began. No latch shows that.
+    /// Whether no table has been added, ordered or dropped since the commit began. No latch shows that.
     #[inline(always)]
-    fn check_tables(&self) -> Result<(), CommitError> {
-        let is_current = std::ptr::eq(self.table_map, self.store.tables.current(self.guard));
-        if is_current { Ok(()) } else { Err(CommitError::Outdated) }
+    fn has_current_tables(&self) -> bool {
+        std::ptr::eq(self.table_map, self.store.tables.current(self.guard))
     }
 
     /// Checks every read while no bucket is latched, and returns the highest version among them.
     fn validate_alone(&self, options: &CommitOptions<'_>) -> Result<Version, CommitError> {
-        let ranges = self.validate_ranges(&mut self.latch_indexes()?, options)?;
-        Ok(ranges.max(self.validate::<true>(options)?))
+        let indexes = &mut Indexes::default();
+        self.latch_indexes(indexes)?;
+        let ranges = self.validate_ranges(indexes, options)?;
+        Ok(ranges.max(self.validate(false, options)?))
     }
 
     /// Checks every read of a key, and returns the highest version among them.
     #[inline(always)]
-    fn validate<const ORDERS: bool>(
+    fn validate(
         &self,
+        is_plain: bool,
         options: &CommitOptions<'_>,
     ) -> Result<Version, CommitError> {
         let (entries, conflict) =
@@ -564,7 +617,7 @@ impl<'a, 'g> Commit<'a, 'g> {
         let is_latched = |entry| !self.targets.is_empty() && self.target_table(entry).is_some();
         for entry in entries.iter().filter(|entry| !is_latched(entry)) {
             let Some(stamp) = entry.observed().stamp() else { continue };
-            let is_dropping = ORDERS && !self.table_map.dropping.is_empty();
+            let is_dropping = !is_plain && !self.table_map.dropping.is_empty();
             if (is_dropping || plainly_current(entry, now_ms).is_none())
                 && !still_holds(stamp, self.look_again(entry)?, now_ms)
             {

@@ -5,13 +5,15 @@
 //! a range is unchanged if it has as many keys as it had, and none that is newer than it was.
 
 use smallvec::SmallVec;
-use splinter_txn::{RangeCheck, Update};
+use splinter_api::query::Query;
+use splinter_txn::RangeCheck;
 use splinter_wire::Version;
 
 use super::{Commit, CommitError, CommitOptions, Refusal};
 use crate::context::{CommitLog, Context};
 use crate::index::{INDEX_BYTES, Index};
 use crate::sync::{RwLockReadGuard, RwLockWriteGuard};
+use crate::tables::TABLE_BYTES;
 use crate::tree::{Tree, Unsound};
 
 /// The indexes that a commit has latched, each with the number of its table.
@@ -66,6 +68,11 @@ impl<'g> Commit<'_, 'g> {
         seen: Version,
         context: &mut Context<impl CommitLog>,
     ) -> CommitError {
+        // It would outlast a commit that was then refused.
+        let bytes = self.planned_growth(|_| ()) + TABLE_BYTES as i64;
+        if let Err(failure) = self.store.quota.check(bytes) {
+            return CommitError::NoRoom(Refusal::Failed(failure, seen), Some(bytes));
+        }
         match self.store.begin_order(name, context, self.guard) {
             Ok(_) => CommitError::Outdated,
             Err(Refusal::Failed(failure, _)) => {
@@ -76,25 +83,24 @@ impl<'g> Commit<'_, 'g> {
     }
 
     /// Latches the indexes of its targets and of its ranges. It waits for no bucket from here on.
-    pub(super) fn latch_indexes(&self) -> Result<Indexes<'g>, CommitError> {
+    pub(super) fn latch_indexes(&self, indexes: &mut Indexes<'g>) -> Result<(), CommitError> {
         let entries = self.targets.iter().map(|target| &self.accesses.entries()[target.entry]);
         let written = entries.filter(|entry| entry.is_written()).map(|entry| (entry.table, true));
         let mut wanted: SmallVec<[(&'g Index, u32, bool); 4]> = SmallVec::new();
-        for (table, writes) in written.chain(self.accesses.ranged_tables().map(|it| (it, false))) {
+        for (table, writes) in written.chain(self.accesses.ranges().map(|it| (it.0, false))) {
             let index = self.tables[table as usize].and_then(|table| table.index());
             if let Some(index) = index.filter(|_| wanted.iter().all(|it| it.1 != table)) {
                 wanted.push((index, table, writes));
             }
         }
         wanted.sort_unstable_by_key(|(_, table, _)| self.accesses.table_name(*table));
-        let mut indexes = Indexes::default();
         for (index, table, writes) in wanted {
             match writes {
                 true => indexes.written.push((table, index.tree.write())),
                 false => indexes.read.push((table, index.tree.read())),
             }
         }
-        self.check_tables().map(|()| indexes)
+        if self.has_current_tables() { Ok(()) } else { Err(CommitError::Outdated) }
     }
 
     /// Checks every range, and returns the highest version that they show. The indexes that it only
@@ -105,10 +111,18 @@ impl<'g> Commit<'_, 'g> {
         options: &CommitOptions<'_>,
     ) -> Result<Version, CommitError> {
         let mut highest = Version(0);
-        for check in self.accesses.range_checks() {
+        for (number, (table, version)) in self.accesses.ranges().enumerate() {
             let Some(now_ms) = options.reads_as_of_ms else { break };
-            let shown = self.check_range(indexes.tree(check.table), check, now_ms);
-            highest = highest.max(shown.ok_or(CommitError::Refused(Refusal::Conflict))?);
+            // A tree that was rebuilt since a client read it has forgotten what was deleted.
+            let tree = indexes.tree(table);
+            let shown = match options.is_own
+                && tree.is_some_and(|it| it.is_unchanged_since(version, now_ms))
+            {
+                true => Some(version),
+                false => self.check_range(tree, self.accesses.range_check(number), now_ms),
+            };
+            let Some(shown) = shown else { return Err(CommitError::Refused(Refusal::Conflict)) };
+            highest = highest.max(shown);
         }
         indexes.read.clear();
         Ok(highest)
@@ -127,8 +141,11 @@ impl<'g> Commit<'_, 'g> {
         };
         let (tree, count) =
             (tree.filter(|_| table.index().is_some_and(Index::is_complete))?, query.skip);
-        let found =
-            tree.read(&query.counting(), Unsound { expired_by_ms: now_ms, newer_than: newest });
+        let found = tree.read(
+            &Query { skip: count.saturating_add(1), limit: 0, ..query },
+            Unsound { expired_by_ms: now_ms, newer_than: newest },
+            self.accesses.write_count() == 0,
+        );
         (found.unsound.is_empty() && found.skipped == count).then_some(found.highest)
     }
 
@@ -137,7 +154,7 @@ impl<'g> Commit<'_, 'g> {
         let growths = self.targets.iter().filter(|target| target.is_changed).map(|target| {
             let entry = &self.accesses.entries()[target.entry];
             let was = self.latches[target.latch].found_at(target.place).record().is_some();
-            let growth = i64::from(matches!(entry.update(), Update::Put(_))) - i64::from(was);
+            let growth = i64::from(entry.update().record().is_some()) - i64::from(was);
             if indexes.tree(entry.table).is_some() { growth } else { 0 }
         });
         growths.sum::<i64>() * INDEX_BYTES
@@ -146,21 +163,26 @@ impl<'g> Commit<'_, 'g> {
     /// Makes the writes visible in their indexes, and lets those go. The buckets are still latched.
     pub(super) fn install_in_indexes(
         &self,
-        mut indexes: Indexes<'_>,
+        indexes: &mut Indexes<'_>,
         version: Version,
         charged_bytes: i64,
     ) {
+        indexes
+            .written
+            .iter_mut()
+            .for_each(|(_, it)| it.has_unversioned |= version <= it.highest());
         let mut growth = 0;
         for target in self.targets.iter().filter(|target| target.is_changed) {
             let entry = &self.accesses.entries()[target.entry];
             let Some((_, tree)) = indexes.written.iter_mut().find(|it| it.0 == entry.table) else {
                 continue;
             };
-            let record = if let Update::Put(it) = entry.update() { Some(it.get()) } else { None };
+            let record = entry.update().record();
             record.inspect(|record| record.stamp(version));
             // SAFETY: the record goes into its bucket next, and whoever takes it out sets its key again.
             growth += unsafe { tree.set(self.accesses.key(entry), record, version) };
         }
+        indexes.written.clear();
         // An index that is being built may have lacked some of the old records.
         self.store.quota.insist(growth * INDEX_BYTES - charged_bytes);
     }

@@ -21,7 +21,7 @@ use splinter_txn::{AccessSet, KeyHasher, NEVER, Observed, Record, Update};
 use self::search::spawn;
 use crate::model::epoch::{Guard, pin};
 use crate::test_log::Log;
-use crate::{Context, PAGE_BYTES, Refusal, Store, Turn};
+use crate::{Context, RangeRead, Refusal, Store, Turn};
 
 const TABLE: &[u8] = b"t";
 
@@ -90,8 +90,15 @@ impl<'a> Transaction<'a> {
     /// The keys of the ordered table.
     fn keys(&mut self) -> Result<Vec<u8>, Refusal> {
         let Self { store, turn, accesses, context, guard } = self;
-        let answer =
-            store.range(TABLE, (&Query::ALL, PAGE_BYTES), *turn, context, guard)?.to_record();
+        let answer = store
+            .range(
+                TABLE,
+                RangeRead { may_write: true, ..Query::ALL.into() },
+                *turn,
+                context,
+                guard,
+            )?
+            .to_record();
         let keys =
             Page::decode(answer.get().value()).unwrap().rows.map(|(key, _)| key[0]).collect();
         let entry = accesses.want_range(TABLE, &Query::ALL.encode());

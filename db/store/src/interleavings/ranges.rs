@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use splinter_txn::{NEVER, Record, RecordRef};
 use splinter_wire::Version;
 
 use super::search::outcomes;
@@ -118,6 +119,22 @@ fn an_index_that_is_built_beside_a_writer_has_its_writes() {
         keys(&store)
     });
     assert_eq!(ends, [[b]]);
+}
+
+#[test]
+fn no_plain_commit_passes_an_index_that_has_just_been_added() {
+    let ends = outcomes(2, || {
+        let move_and_delete = |store: &Store| {
+            let Transaction { context, guard, .. } = &mut Transaction::begin(store);
+            let copy = |old: RecordRef<'_>| Some(Record::new(old.key(), old.value(), NEVER));
+            store.relocate(&mut store.walk(guard), copy, context, guard);
+            write(store, 0, None).unwrap();
+        };
+        let store = store_with(&[(0, 0)]);
+        race(&store, move_and_delete, order);
+        keys(&store)
+    });
+    assert_eq!(ends, [[]]);
 }
 
 #[test]

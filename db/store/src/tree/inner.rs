@@ -1,18 +1,16 @@
 //! An inner node, which splits and merges its children.
 
 use arrayvec::ArrayVec;
-use splinter_txn::RecordRef;
-use splinter_wire::Version;
 
-use super::{Child, Fences, head, split_place};
+use super::{Child, Fences, Node, head, split_place};
 
 pub(super) const CAPACITY: usize = if cfg!(test) { 8 } else { 32 };
 
 #[derive(Default)]
 pub(super) struct Inner {
     prefix_len: usize,
-    /// Those of the separators.
-    heads: ArrayVec<u64, CAPACITY>,
+    /// Those of the separators, and then the greatest there can be.
+    heads: [u64; CAPACITY],
     /// Each is the upper fence of the child at its place, and the lower fence of the next.
     separators: ArrayVec<Box<[u8]>, CAPACITY>,
     children: ArrayVec<Child, CAPACITY>,
@@ -29,7 +27,8 @@ fn fences_of<'a>(place: usize, separators: &'a [Box<[u8]>], outer: Fences<'a>) -
 
 impl Inner {
     pub(super) fn above(child: Child) -> Box<Self> {
-        Box::new(Self { children: ArrayVec::from_iter([child]), ..Self::default() })
+        let (heads, children) = ([u64::MAX; CAPACITY], ArrayVec::from_iter([child]));
+        Box::new(Self { heads, children, ..Self::default() })
     }
 
     #[inline]
@@ -42,31 +41,46 @@ impl Inner {
     }
 
     /// The place of the child to which a key belongs.
-    #[inline]
+    #[inline(always)]
     pub(super) fn place_of(&self, key: &[u8]) -> usize {
         let head = head(key, self.prefix_len);
-        let start = self.heads.partition_point(|&other| other < head);
-        let ties = self.heads[start..].iter().take_while(|&&other| other == head).count();
+        // A search that does not depend on the number of heads is unrolled, and has no branch.
+        let halves = (0..CAPACITY.ilog2()).rev().map(|power| 1 << power);
+        let start = halves.fold(0, |start, half| {
+            std::hint::select_unpredictable(
+                self.heads[start + half - 1] < head,
+                start + half,
+                start,
+            )
+        });
+        if self.heads[start] == head { self.place_among_ties(start, key) } else { start }
+    }
+
+    #[inline(never)]
+    fn place_among_ties(&self, start: usize, key: &[u8]) -> usize {
+        let heads = &self.heads[start..self.separators.len()];
+        let ties = heads.iter().take_while(|&&other| other == self.heads[start]).count();
         start + self.separators[start..start + ties].partition_point(|it| **it <= *key)
     }
 
-    pub(super) fn set(
-        &mut self,
-        fences: Fences<'_>,
-        key: &[u8],
-        record: Option<RecordRef<'_>>,
-        version: Version,
-    ) -> Option<u64> {
+    #[inline(always)]
+    pub(super) fn child_of(&mut self, key: &[u8]) -> &mut Child {
         let place = self.place_of(key);
-        let child = &mut self.children[place];
-        let old = child.set(fences_of(place, &self.separators, fences), key, record, version);
-        let (len, capacity) = child.node.fill();
-        if len == capacity {
+        &mut self.children[place]
+    }
+
+    /// Splits and merges the nodes below it on the way to a key, from the bottom up.
+    pub(super) fn rebalance(&mut self, fences: Fences<'_>, key: &[u8]) {
+        let place = self.place_of(key);
+        let node = &mut self.children[place].node;
+        if let Node::Inner(inner) = node {
+            inner.rebalance(fences_of(place, &self.separators, fences), key);
+        }
+        if node.is_full() {
             self.split(place, fences, key);
-        } else if record.is_none() && len <= capacity / 4 {
+        } else if node.is_sparse() {
             self.merge(place, fences);
         }
-        old
     }
 
     #[cold]
@@ -75,7 +89,8 @@ impl Inner {
         let (separator, upper) = lower.node.split_off(key);
         (lower.count, lower.expiry_ms) = (lower.node.count(), lower.node.expiry_ms());
         let upper = Child::of(upper, lower.highest);
-        self.heads.insert(place, head(&separator, self.prefix_len));
+        self.heads.copy_within(place..CAPACITY - 1, place + 1);
+        self.heads[place] = head(&separator, self.prefix_len);
         self.separators.insert(place, separator);
         self.children.insert(place + 1, upper);
         for place in [place, place + 1] {
@@ -94,7 +109,7 @@ impl Inner {
             return;
         };
         let place = place.min(other);
-        self.heads.remove(place);
+        self.heads.copy_within(place + 1.., place);
         let (separator, upper) = (self.separators.remove(place), self.children.remove(place + 1));
         let lower = &mut self.children[place];
         lower.count += upper.count;
@@ -121,6 +136,7 @@ impl Inner {
 
     pub(super) fn set_prefix_len(&mut self, prefix_len: usize) {
         self.prefix_len = prefix_len;
-        self.heads = self.separators.iter().map(|it| head(it, prefix_len)).collect();
+        let head_at = |place: usize| self.separators.get(place).map(|it| head(it, prefix_len));
+        self.heads = std::array::from_fn(|place| head_at(place).unwrap_or(u64::MAX));
     }
 }

@@ -53,6 +53,9 @@ impl Leaf {
     fn search(&self, key: &[u8]) -> (usize, bool) {
         let head = head(key, self.prefix_len) & !ADDRESS_MASK;
         let start = self.slots.partition_point(|&slot| slot < head);
+        if self.slots.get(start).is_none_or(|&slot| slot & !ADDRESS_MASK != head) {
+            return (start, false);
+        }
         let ties = self.slots[start..].iter().take_while(|&&it| it & !ADDRESS_MASK == head).count();
         self.warm_records(start..start + ties);
         let less =

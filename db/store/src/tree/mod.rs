@@ -27,6 +27,8 @@ pub(crate) struct Tree {
     root: Child,
     /// No key was deleted above this version before the tree saw all of its table's writes.
     floor: Version,
+    /// Some write has had no version of its own, as an expiry has when the log takes no entries.
+    pub(crate) has_unversioned: bool,
 }
 
 /// A node, with what its parent knows of it.
@@ -79,7 +81,11 @@ fn split_place(len: usize, has_grown_at_end: bool) -> usize {
 
 impl Tree {
     pub(crate) fn new(floor: Version) -> Self {
-        Self { root: Child::of(Node::Leaf(Box::default()), Version(0)), floor }
+        Self {
+            root: Child::of(Node::Leaf(Box::default()), Version(0)),
+            floor,
+            has_unversioned: false,
+        }
     }
 
     pub(crate) fn len(&self) -> u64 {
@@ -95,6 +101,22 @@ impl Tree {
         self.floor = self.floor.max(deleted);
     }
 
+    /// Starts to load the leaf of a key.
+    pub(crate) fn warm(&self, key: &[u8]) {
+        let mut node = &self.root.node;
+        loop {
+            match node {
+                Node::Leaf(leaf) => return leaf.warm(),
+                Node::Inner(inner) => node = &inner.children()[inner.place_of(key)].node,
+            }
+        }
+    }
+
+    /// Whether nothing has been written since this version, and nothing has expired.
+    pub(crate) fn is_unchanged_since(&self, version: Version, now_ms: u64) -> bool {
+        self.highest() == version && !self.has_unversioned && self.root.expiry_ms > now_ms
+    }
+
     /// Gives a key a record, or none, at this version. Returns the change in the number of keys.
     ///
     /// # Safety
@@ -106,7 +128,19 @@ impl Tree {
         record: Option<RecordRef<'_>>,
         version: Version,
     ) -> i64 {
-        let old = self.root.set(Fences::default(), key, record, version);
+        let (old, is_unbalanced) = self.root.set(key, record, version);
+        if is_unbalanced {
+            self.rebalance(key);
+        }
+        i64::from(record.is_some()) - i64::from(old.is_some())
+    }
+
+    /// Splits and merges the nodes on the way to a key.
+    #[cold]
+    fn rebalance(&mut self, key: &[u8]) {
+        if let Node::Inner(inner) = &mut self.root.node {
+            inner.rebalance(Fences::default(), key);
+        }
         if self.root.node.is_full() {
             let (highest, empty) = (self.root.highest, Self::new(Version(0)).root);
             let mut inner = Inner::above(std::mem::replace(&mut self.root, empty));
@@ -117,7 +151,6 @@ impl Tree {
         {
             self.root = only;
         }
-        i64::from(record.is_some()) - i64::from(old.is_some())
     }
 }
 
@@ -126,17 +159,20 @@ impl Child {
         Self { count: node.count(), highest, expiry_ms: node.expiry_ms(), node }
     }
 
-    /// Returns the expiry of the record that the key had, if it had one.
+    /// Returns the expiry of the record that the key had, if it had one, and whether its leaf is now
+    /// full or sparse.
     fn set(
         &mut self,
-        fences: Fences<'_>,
         key: &[u8],
         record: Option<RecordRef<'_>>,
         version: Version,
-    ) -> Option<u64> {
-        let old = match &mut self.node {
-            Node::Leaf(leaf) => leaf.set(key, record),
-            Node::Inner(inner) => inner.set(fences, key, record, version),
+    ) -> (Option<u64>, bool) {
+        let (old, is_unbalanced) = match &mut self.node {
+            Node::Leaf(leaf) => {
+                let old = leaf.set(key, record);
+                (old, self.node.is_full() || (record.is_none() && self.node.is_sparse()))
+            }
+            Node::Inner(inner) => inner.child_of(key).set(key, record, version),
         };
         self.count = self.count + u64::from(record.is_some()) - u64::from(old.is_some());
         self.highest = self.highest.max(version);
@@ -144,7 +180,7 @@ impl Child {
             Some(old) if old == self.expiry_ms && old != NEVER => self.node.expiry_ms(),
             _ => self.expiry_ms.min(record.map_or(NEVER, RecordRef::expiry_ms)),
         };
-        old
+        (old, is_unbalanced)
     }
 }
 
@@ -162,6 +198,12 @@ impl Node {
     fn is_full(&self) -> bool {
         let (len, capacity) = self.fill();
         len == capacity
+    }
+
+    #[inline]
+    fn is_sparse(&self) -> bool {
+        let (len, capacity) = self.fill();
+        len <= capacity / 4
     }
 
     fn count(&self) -> u64 {

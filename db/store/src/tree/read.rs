@@ -36,6 +36,7 @@ pub(crate) struct Reading<'t> {
 
 struct Reader<'t> {
     is_reversed: bool,
+    is_precise: bool,
     /// How many keys it has yet to skip, and to gather.
     skip: u64,
     limit: u64,
@@ -48,11 +49,22 @@ type Bounds<'a> = (Option<&'a [u8]>, Option<&'a [u8]>);
 
 impl Tree {
     /// Takes logarithmic time, beside that for its rows and for the leaves that may have unsound records.
-    pub(crate) fn read(&self, query: &Query<'_>, unsound: Unsound) -> Reading<'_> {
+    ///
+    /// Unless it `is_precise`, it is quicker, and the version that it shows is the highest of all.
+    pub(crate) fn read(
+        &self,
+        query: &Query<'_>,
+        unsound: Unsound,
+        is_precise: bool,
+    ) -> Reading<'_> {
         let Query { is_reversed, skip, limit, .. } = *query;
         let rows = Vec::with_capacity(limit.min(self.len()).min(256) as usize);
-        let found = Reading { highest: self.floor, rows, ..Reading::default() };
-        let mut reader = Reader { is_reversed, skip, limit, unsound, found };
+        let found = Reading {
+            highest: if is_precise { self.floor } else { self.highest() },
+            rows,
+            ..Reading::default()
+        };
+        let mut reader = Reader { is_reversed, is_precise, skip, limit, unsound, found };
         if !query.is_empty() {
             let low = Some(&*query.low).filter(|low| !low.is_empty());
             _ = reader.visit(&self.root, (low, query.high.as_deref()));
@@ -64,15 +76,21 @@ impl Tree {
 impl<'t> Reader<'t> {
     #[inline(always)]
     fn visit(&mut self, child: &'t Child, bounds: Bounds<'_>) -> ControlFlow<()> {
-        if matches!(bounds, (None, None))
-            && child.count <= self.skip
-            && !self.unsound.covers(child.highest, child.expiry_ms)
-        {
-            self.skip -= child.count;
-            self.found.highest = self.found.highest.max(child.highest);
-            return ControlFlow::Continue(());
+        match matches!(bounds, (None, None)) && self.pass(child.count, child) {
+            true => ControlFlow::Continue(()),
+            false => self.enter(child, bounds),
         }
-        self.enter(child, bounds)
+    }
+
+    /// Skips this many keys within a child without looking at them, if it may.
+    #[inline(always)]
+    fn pass(&mut self, count: u64, within: &Child) -> bool {
+        let may = count <= self.skip && !self.unsound.covers(within.highest, within.expiry_ms);
+        if may {
+            self.skip -= count;
+            self.found.highest = self.found.highest.max(within.highest);
+        }
+        may
     }
 
     fn enter(&mut self, child: &'t Child, (low, high): Bounds<'_>) -> ControlFlow<()> {
@@ -93,15 +111,19 @@ impl<'t> Reader<'t> {
             }
             only => return self.visit(&only[0], (low, high)),
         };
-        if self.is_reversed {
-            self.visit(highest.0, highest.1)?;
-            between.iter().rev().try_for_each(|child| self.visit(child, (None, None)))?;
-            self.visit(lowest.0, lowest.1)
-        } else {
-            self.visit(lowest.0, lowest.1)?;
-            between.iter().try_for_each(|child| self.visit(child, (None, None)))?;
-            self.visit(highest.0, highest.1)
+        let (near, far) = if self.is_reversed { (highest, lowest) } else { (lowest, highest) };
+        self.visit(near.0, near.1)?;
+        // A count passes them all, and what their parent knows mostly tells that it may.
+        let count = || between.iter().map(|it| it.count).sum();
+        if self.limit > 0 || self.is_precise || !self.pass(count(), child) {
+            let mut between = between.iter();
+            while let Some(child) =
+                if self.is_reversed { between.next_back() } else { between.next() }
+            {
+                self.visit(child, (None, None))?;
+            }
         }
+        self.visit(far.0, far.1)
     }
 
     fn read_leaf(

@@ -74,7 +74,7 @@ impl Model {
             it.expiry_ms() <= unsound.expired_by_ms
                 || unsound.newer_than.is_some_and(|newest| it.version() > newest)
         };
-        let found = tree.read(query, unsound);
+        let found = tree.read(query, unsound, self.changed.len().is_multiple_of(2));
         assert!(found.unsound.iter().all(is_unsound));
         assert_eq!(found.unsound.is_empty(), !passed.iter().any(is_unsound), "{query:?}");
         if !found.unsound.is_empty() {

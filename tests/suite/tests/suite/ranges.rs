@@ -4,9 +4,12 @@ use std::collections::BTreeMap;
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
+use splinter_api::query::Query;
 use splinter_client::{Client, ErrorKind, Placement};
-use splinter_suite::{ClientId, PROBE, Rig, SORTED, Said, Way, expect_error, in_three_ways};
-use splinter_txn::Clock;
+use splinter_suite::{ClientId, PROBE, Rig, SORTED, Said, Tag, Way, expect_error, in_three_ways};
+use splinter_txn::{AccessSet, Clock, KeyHasher};
+use splinter_wire::request::{Address, Stamp, TableKind};
+use splinter_wire::{Limit, Limits, Version};
 
 in_three_ways!(
     random_steps_agree_with_a_map,
@@ -21,6 +24,8 @@ in_three_ways!(
     a_call_that_keeps_taking_the_first_row_stays_within_the_limit,
     a_call_that_keeps_losing_reserves_its_range_and_no_more,
     a_table_with_unordered_records_is_refused_until_it_is_empty,
+    a_range_and_many_keys_can_be_awaited_together,
+    a_first_write_that_does_not_fit_leaves_no_table,
 );
 
 pub(crate) type Step = (&'static str, i64, i64, bool, usize, usize);
@@ -260,6 +265,17 @@ fn a_call_that_keeps_taking_the_first_row_stays_within_the_limit(way: Way) {
     assert_eq!(apply(&mut rig, client, &[COUNT]), [[(400, 0)]]);
 }
 
+/// Inserts 1, 2 and so on until a put has to wait for the call. Returns that key and its put.
+fn overtake_until_reserved(rig: &mut Rig, rival: ClientId, call: Tag) -> (i64, Tag) {
+    let insert = |key: i64| {
+        assert!(!rig.has_ended(call), "it won without reserving");
+        let put = rig.put(rival, (key,), [0; 8]);
+        (0..12).for_each(|_| rig.step());
+        (!rig.has_ended(put)).then_some((key, put))
+    };
+    (1..).find_map(insert).expect("the keys do not end")
+}
+
 fn a_call_that_keeps_losing_reserves_its_range_and_no_more(way: Way) {
     let (mut rig, caller, rival) = rig_with([0]);
     let call = rig.begin(
@@ -268,16 +284,7 @@ fn a_call_that_keeps_losing_reserves_its_range_and_no_more(way: Way) {
         "sorted.script",
         ([step("count", 0, 1 << 20), PAUSE, step("put", -9, 0)],),
     );
-    let mut inserted = 0_i64;
-    let held = loop {
-        inserted += 1;
-        let inside = rig.put(rival, (inserted,), [0; 8]);
-        (0..12).for_each(|_| rig.step());
-        if !rig.has_ended(inside) {
-            break inside;
-        }
-        assert!(!rig.has_ended(call), "it won without reserving");
-    };
+    let (inserted, held) = overtake_until_reserved(&mut rig, rival, call);
     let outside = rig.put(rival, (-1,), [0; 8]);
     rig.finish(outside).status().unwrap();
     assert!(!rig.has_ended(call) && !rig.has_ended(held));
@@ -298,4 +305,39 @@ fn a_table_with_unordered_records_is_refused_until_it_is_empty(way: Way) {
     let put = rig.put(client, (2,), [0; 8]);
     rig.finish(put).status().unwrap();
     assert_eq!(apply(&mut rig, client, &[COUNT]), [[(2, 0)]]);
+}
+
+fn a_range_and_many_keys_can_be_awaited_together(way: Way) {
+    let (mut rig, client, _) = rig_with(0..300);
+    assert_eq!(rig.run(client, way, "sorted.together", 400).result(), Ok((300, 300)));
+}
+
+fn a_first_write_that_does_not_fit_leaves_no_table(way: Way) {
+    let (mut rig, client, _) = prepare(Rig::new(&[]));
+    let used = rig.stats().tenant.used_bytes;
+    rig.set_quota(used + 2000);
+    let call =
+        rig.call(client, way, "sorted.script", ([&[COUNT, PAUSE][..], &puts(0..100)].concat(),));
+    expect_error(rig.finish(call).status(), ErrorKind::Quota, "quota");
+    assert_eq!((rig.stats().tables, rig.stats().tenant.used_bytes), (Vec::new(), used));
+}
+
+#[test]
+fn no_row_expires_between_the_reads_of_a_call_that_has_reserved_them() {
+    let (mut rig, caller, rival) = rig_with([]);
+    apply(&mut rig, rival, &[step("lease", 0, 1000)]);
+    let steps = [step("count", 0, 1 << 20), PAUSE, step("count", 0, 1 << 21), step("get", 0, 0)];
+    let call = rig.begin(caller, Way::Server, "sorted.script", (steps,));
+    let inserted = overtake_until_reserved(&mut rig, rival, call).0;
+    rig.time.advance(2_000_000_000);
+    assert_eq!(rig.finish(call).result(), Ok([[(inserted, 0)], [(inserted, 0)], [(0, 0)]]));
+}
+
+#[test]
+fn a_commit_pays_for_the_rows_that_it_claims_to_have_read() {
+    let mut accesses = AccessSet::new(KeyHasher::new([1, 2]));
+    let query = Query { skip: 1 << 20, ..Query::ALL }.encode();
+    let address = Address { kind: TableKind::Range, table: b"t", key: &query };
+    accesses.observe_stamp(Stamp { address, version: Version(1), present: true });
+    assert!(Limits::default().check(Limit::TransactionBytes, accesses.bytes()).is_err());
 }

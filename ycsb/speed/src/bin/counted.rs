@@ -37,6 +37,10 @@ enum Case {
     /// A call with four dependent gets
     Chase,
     Transfer,
+    /// A call that changes a score and returns its rank
+    Score,
+    /// A plain read of 100 rows
+    Range,
     /// This and the next two go through the Redis port
     Set,
     Incr,
@@ -57,6 +61,8 @@ fn main() -> Result<()> {
         Case::Call => (Shape::Links, Work::Chase(1)),
         Case::Chase => (Shape::Links, Work::Chase(4)),
         Case::Transfer => (Shape::Accounts, Work::Transfer),
+        Case::Score => (Shape::Board, Work::Score),
+        Case::Range => (Shape::Sorted, Work::Page(100)),
         Case::Set => return run_commands("SET KEY 1", operations),
         Case::Incr => return run_commands("INCR KEY", operations),
         Case::Fcall => return run_commands("FCALL kv.increment 2 default KEY 1", operations),
