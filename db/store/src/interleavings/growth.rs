@@ -58,7 +58,8 @@ fn a_commit_is_neither_lost_nor_refused_while_two_segments_merge() {
 }
 
 fn drop_table(store: &Store) -> bool {
-    store.tables.drop_if_empty(TABLE, &store.quota, &pin())
+    let guard = &pin();
+    store.table(TABLE, guard).is_some_and(|it| store.tables.remove_if_empty(it, &store.quota, guard))
 }
 
 #[test]

@@ -106,8 +106,8 @@ fn a_writer_sees_a_reserved_range_or_is_seen_in_it() {
 
 #[test]
 fn an_index_that_is_built_beside_a_writer_has_its_writes() {
-    let (a, b) = keys_apart();
-    let ends = outcomes(2, move || {
+    let ends = outcomes(2, || {
+        let (a, b) = keys_apart();
         let move_key = move |store: &Store| {
             let mut transaction = Transaction::begin(store);
             transaction.set(a, None);
@@ -118,7 +118,7 @@ fn an_index_that_is_built_beside_a_writer_has_its_writes() {
         race(&store, move_key, order);
         keys(&store)
     });
-    assert_eq!(ends, [[b]]);
+    assert_eq!(ends, [[keys_apart().1]]);
 }
 
 #[test]
@@ -134,7 +134,7 @@ fn no_plain_commit_passes_an_index_that_has_just_been_added() {
         race(&store, move_and_delete, order);
         keys(&store)
     });
-    assert_eq!(ends, [[]]);
+    assert_eq!(ends, [[0_u8; 0]]);
 }
 
 #[test]
