@@ -8,17 +8,36 @@
 
 use splinter_api::prelude::*;
 
-const TABLE: Table = Table::new("t");
+const ORDERED: Table = Table::ordered("ordered");
 
-async fn load(db: &Db, pace: (u32, u32), key: u32) -> Result<Vec<u32>> {
-    let value = db.get(TABLE, key).await?;
+/// As `ORDERED_KEYS` in `src/history.rs` has it.
+fn table_of(key: u32) -> Table<'static> {
+    if (1_000_000..2_000_000).contains(&key) { ORDERED } else { Table::new("t") }
+}
+
+async fn pause(db: &Db, pace: (u32, u32)) {
     for _ in 0..pace.0 {
         db.yield_now().await;
     }
-    let Some(value) = value else { return Ok(Vec::new()) };
+}
+
+fn words_in(value: &[u8]) -> Vec<u32> {
     let mut words = value.as_chunks().0.iter().map(|word| u32::from_le_bytes(*word));
     let count = words.next().unwrap_or(0);
-    Ok(words.take(count as usize).collect())
+    words.take(count as usize).collect()
+}
+
+fn value_of(pace: (u32, u32), words: &[u32]) -> Vec<u8> {
+    let mut value = (words.len() as u32).to_le_bytes().to_vec();
+    words.iter().for_each(|word| value.extend(word.to_le_bytes()));
+    value.resize(value.len() + pace.1 as usize, 0);
+    value
+}
+
+async fn load(db: &Db, pace: (u32, u32), key: u32) -> Result<Vec<u32>> {
+    let value = db.get(table_of(key), key).await?;
+    pause(db, pace).await;
+    Ok(value.map_or(Vec::new(), |value| words_in(&value)))
 }
 
 async fn load_one(db: &Db, pace: (u32, u32), key: u32) -> Result<Option<u32>> {
@@ -27,12 +46,9 @@ async fn load_one(db: &Db, pace: (u32, u32), key: u32) -> Result<Option<u32>> {
 
 fn store(db: &Db, pace: (u32, u32), key: u32, words: &[u32]) -> Result<()> {
     if words.is_empty() {
-        return db.delete(TABLE, key);
+        return db.delete(table_of(key), key);
     }
-    let mut value = (words.len() as u32).to_le_bytes().to_vec();
-    words.iter().for_each(|word| value.extend(word.to_le_bytes()));
-    value.resize(value.len() + pace.1 as usize, 0);
-    db.put(TABLE, key, value)
+    db.put(table_of(key), key, value_of(pace, words))
 }
 
 /// Moves money, deletes an account that is left empty, and counts itself in a receipt.
@@ -121,4 +137,62 @@ pub async fn append(db: &Db, pace: (u32, u32), words: Vec<u32>) -> Result<Vec<u3
 pub async fn append_and_fail(db: &Db, pace: (u32, u32), words: Vec<u32>) -> Result<Vec<u32>> {
     append(db, pace, words).await?;
     Err("it was asked to fail".into())
+}
+
+/// Takes steps on the ordered table, and returns all that they read. `Verb` in
+/// `src/models/ranges.rs` says what each does.
+async fn take_steps(db: &Db, pace: (u32, u32), steps: &[[u32; 7]], word: u32) -> Result<Vec<u32>> {
+    const GET: u32 = 0;
+    const ROWS: u32 = 1;
+    const COUNT: u32 = 2;
+    const TAKE: u32 = 3;
+    const JOIN: u32 = 4;
+    const PUT: u32 = 5;
+    const LEASE: u32 = 6;
+    let mut seen = Vec::new();
+    for &[verb, key, low, high, is_reversed, skip, limit] in steps {
+        let range = db.range(ORDERED).from(low).before(high);
+        let range = range.skip(skip as usize).limit(limit as usize);
+        let range = if is_reversed != 0 { range.rev() } else { range };
+        match verb {
+            GET => seen.extend(load(db, pace, key).await?),
+            ROWS | TAKE => {
+                for row in range.await? {
+                    seen.push(row.key_as()?);
+                    seen.extend(words_in(row.value()));
+                    if verb == TAKE {
+                        db.delete(ORDERED, row.key())?;
+                    }
+                }
+                pause(db, pace).await;
+            }
+            COUNT | JOIN => {
+                let count = range.count().await?;
+                seen.push(count as u32);
+                pause(db, pace).await;
+                if verb == JOIN && count < 3 {
+                    store(db, pace, key, &[word])?;
+                }
+            }
+            PUT => store(db, pace, key, &[word])?,
+            LEASE => db.put_for(ORDERED, key, value_of(pace, &[word]), Duration::from_millis(1))?,
+            _ => store(db, pace, key, &[])?,
+        }
+    }
+    Ok(seen)
+}
+
+/// Takes steps that only read.
+#[read_only]
+pub async fn look(db: &Db, pace: (u32, u32), words: Vec<u32>) -> Result<Vec<u32>> {
+    take_steps(db, pace, words.as_chunks().0, 0).await
+}
+
+/// Takes steps, and then counts itself in a receipt that also holds its answer.
+pub async fn edit(db: &Db, pace: (u32, u32), words: Vec<u32>) -> Result<Vec<u32>> {
+    let (steps, &[receipt]) = words.as_chunks() else { return Err("it needs a receipt".into()) };
+    let seen = take_steps(db, pace, steps, receipt).await?;
+    let times = load_one(db, pace, receipt).await?.unwrap_or(0);
+    store(db, pace, receipt, &[&[times + 1], &seen[..]].concat())?;
+    Ok(seen)
 }

@@ -1,8 +1,16 @@
 //! What the clients asked and were told, which is all that the checks go by.
 
 use std::fmt;
+use std::ops::Range;
 
 use splinter_client::ErrorKind;
+
+/// These keys are in an ordered table, and all others in an unordered one.
+pub const ORDERED_KEYS: Range<u32> = 1_000_000..2_000_000;
+
+/// Some rows of the ordered table: the least key, the key that they end before, 1 if they are
+/// reversed, how many to skip, and their limit.
+pub type Span = [u32; 5];
 
 /// What a client asks. Keys are numbers and values are lists of words.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -15,6 +23,10 @@ pub enum Request {
     Put(u32, u32),
     /// Deletes a record.
     Delete(u32),
+    /// Reads rows, each as its key and then its words.
+    Range(Span),
+    /// Makes the ordered table so.
+    Order,
 }
 
 /// What it is told.

@@ -9,7 +9,7 @@ use splinter_client::{ErrorKind, Place, Placement, Polled, Report};
 use splinter_txn::Clock;
 use splinter_workloads::{Generator, Random, Start};
 
-use crate::history::{Moment, Operation, Outcome, Request};
+use crate::history::{Moment, ORDERED_KEYS, Operation, Outcome, Request};
 use crate::models::{Kind, Model, State};
 use crate::plan::ClientPlan;
 use crate::violation::{Verdict, require};
@@ -193,14 +193,18 @@ impl Recorder {
         generator.connection().cancel(*tag);
     }
 
-    /// The puts that make the model's first state.
+    /// The requests that make the model's first state.
     pub fn set_up_requests(&self) -> Vec<Request> {
-        self.model().set_up().into_iter().map(|(key, word)| Request::Put(key, word)).collect()
+        let records = self.model().set_up();
+        let order = records.iter().any(|(key, _)| ORDERED_KEYS.contains(key));
+        let puts = records.into_iter().map(|(key, word)| Request::Put(key, word));
+        puts.chain(order.then_some(Request::Order)).collect()
     }
 
-    /// A get of each of the model's keys.
+    /// A get of each of the model's keys, and then a range of the whole ordered table.
     pub fn audit_requests(&self) -> Vec<Request> {
-        self.model().keys().into_iter().map(Request::Get).collect()
+        let all = Request::Range([0, u32::MAX, 0, 0, u32::MAX]);
+        self.model().keys().into_iter().map(Request::Get).chain([all]).collect()
     }
 
     /// Submits requests that are to stay out of the history, and returns the place of the first.
@@ -217,15 +221,22 @@ impl Recorder {
     }
 
     /// Takes the operations from `first` on out of the history, and returns what their gets read.
-    /// They must all have succeeded.
+    /// They must all have succeeded, and a range must agree with the gets before it.
     pub fn take_aside(&mut self, first: usize) -> Result<State, Violation> {
         let mut state = State::new();
         for operation in self.history.split_off(first) {
             self.clients[operation.client].generator.tracker.last = None;
             let failed = || Rule::Live.broken(format!("with no fault in the way, {operation}"));
             let words = operation.answer().ok_or_else(failed)?;
-            if let Request::Get(key) = operation.request {
-                state.insert(key, words.to_vec());
+            match operation.request {
+                Request::Get(key) => _ = state.insert(key, words.to_vec()),
+                Request::Range(_) => {
+                    let rows = state.range(ORDERED_KEYS).filter(|(_, words)| !words.is_empty());
+                    let rows = rows.flat_map(|(key, words)| [&[*key], &words[..]].concat());
+                    let rows = Vec::from_iter(rows);
+                    require!(Atomic, rows == words, "gets found {rows:?}, but {operation}");
+                }
+                _ => {}
             }
         }
         Ok(state)

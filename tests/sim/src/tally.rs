@@ -34,6 +34,7 @@ counts! {
     AdvisedAfterStop = "such calls after the server had stopped and started",
     Conflicts = "conflicts",
     AbsentReads = "absent reads in clients' commits",
+    RangeReads = "ranges in clients' commits",
     Resends = "resent requests that could write",
     FunctionErrors = "errors from functions",
     StorageErrors = "refusals by a full or failed disk",

@@ -10,6 +10,7 @@ use splinter_net::datagram::Datagrams;
 use splinter_net::{Link, Received};
 use splinter_virtual::{Eavesdropper, Heard, Parser, Path, sift};
 use splinter_wire::channel::Side;
+use splinter_wire::request::TableKind;
 use splinter_wire::{CallId, Reply, Request};
 
 use crate::{Count, Tally};
@@ -89,8 +90,11 @@ impl Link for Tap {
                 self.tally.note_if(Count::Resends, !is_new);
             }
             if let Request::Commit(commit) = request {
-                let absent = commit.reads.flatten().filter(|read| !read.present);
-                self.tally.add(Count::AbsentReads, absent.count() as u64);
+                for read in commit.reads.flatten() {
+                    let is_range = read.address.kind == TableKind::Range;
+                    self.tally.note_if(Count::RangeReads, is_range);
+                    self.tally.note_if(Count::AbsentReads, !is_range && !read.present);
+                }
             }
         });
         Ok(len)

@@ -3,14 +3,18 @@
 use std::cell::RefCell;
 
 use rand::RngExt;
-use splinter_client::{Completion, Placement, Polled};
+use splinter_client::{Completion, Placement, Polled, Selection};
 use splinter_workloads::{Random, Result, Workload};
 
-use crate::history::{Outcome, Request};
+use crate::history::{ORDERED_KEYS, Outcome, Request};
 use crate::models::Model;
 use crate::plan::{ClientPlan, pick};
 
-const TABLE: &str = "t";
+const ORDERED: &str = "ordered";
+
+fn table_of(key: &u32) -> &'static str {
+    if ORDERED_KEYS.contains(key) { ORDERED } else { "t" }
+}
 
 /// It checks no single answer, since the model checks the whole history afterwards.
 pub(crate) struct Requests {
@@ -72,13 +76,19 @@ impl Workload for Requests {
                 client.set_placement(*placement);
                 client.invoke(tag, &format!("sim.{function}"), ((yields, self.padding), words));
             }
-            Request::Get(key) => client.get(tag, TABLE, key),
+            Request::Get(key) => client.get(tag, table_of(key), key),
             Request::Put(key, word) => {
                 let mut value = [1, *word].map(u32::to_le_bytes).concat();
                 value.resize(value.len() + self.padding as usize, 0);
-                client.put(tag, TABLE, key, value);
+                client.put(tag, table_of(key), key, value);
             }
-            Request::Delete(key) => client.delete(tag, TABLE, key),
+            Request::Delete(key) => client.delete(tag, table_of(key), key),
+            &Request::Range([low, high, is_reversed, skip, limit]) => {
+                let rows = Selection::ALL.from(low).before(high);
+                let rows = rows.skip(skip as usize).limit(limit as usize);
+                client.range(tag, ORDERED, &if is_reversed != 0 { rows.rev() } else { rows });
+            }
+            Request::Order => client.order_table(tag, ORDERED),
         }
     }
 
@@ -100,9 +110,17 @@ pub(crate) fn outcome_of(request: &Request, completion: &Completion) -> Outcome 
     let words = match request {
         Request::Call(..) => completion.result(),
         Request::Get(_) => completion.value().map(|value| words_in(value.unwrap_or_default())),
-        Request::Put(..) | Request::Delete(_) => completion.status().map(|()| Vec::new()),
+        Request::Range(_) => completion.rows().map(|rows| rows.flat_map(words_of_row).collect()),
+        Request::Put(..) | Request::Delete(_) | Request::Order => {
+            completion.status().map(|()| Vec::new())
+        }
     };
     words.map_or_else(|error| Outcome::Failed(error.kind(), error.to_string()), Outcome::Answered)
+}
+
+fn words_of_row((key, value): (&[u8], &[u8])) -> Vec<u32> {
+    let key = u32::from_be_bytes(key.try_into().expect("a key is one word"));
+    [vec![key], words_in(value)].concat()
 }
 
 fn words_in(value: &[u8]) -> Vec<u32> {

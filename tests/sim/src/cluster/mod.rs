@@ -145,6 +145,8 @@ impl World {
         self.heal()?;
         self.run_until("every operation to end", |world| world.recorder().in_flight() == 0)?;
         self.run_until("the move to end", |world| world.is_at_rest())?;
+        // No record may expire between the two audits.
+        self.settle()?;
         let state = self.audit()?;
         let (has_forgotten, recorder) = (self.faults.has_forgotten, self.recorder());
         // A server whose etcd has lost an assignment may say that there is no such tenant.

@@ -36,9 +36,7 @@ fn steps(request: &Request) -> Vec<[u32; 2]> {
     match request {
         Request::Call(_, words) => words.as_chunks().0.to_vec(),
         Request::Get(key) => vec![[*key, 0]],
-        Request::Put(..) | Request::Delete(_) => {
-            unreachable!("lists are only read and appended to")
-        }
+        _ => unreachable!("lists are only read and appended to"),
     }
 }
 

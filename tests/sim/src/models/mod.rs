@@ -4,6 +4,7 @@ mod append;
 mod bank;
 mod graph;
 mod model;
+mod ranges;
 mod registers;
 mod ring;
 
@@ -12,6 +13,7 @@ use splinter_workloads::Random;
 pub use self::append::check_lists;
 pub(crate) use self::model::Model;
 pub use self::model::State;
+pub use self::ranges::{Verb, check_ranges};
 pub use self::registers::check_register;
 
 /// A model, by name.
@@ -25,11 +27,14 @@ pub enum Kind {
     Append,
     /// Plain gets, puts and deletes.
     Registers,
+    /// Ranges, counts and writes of an ordered table.
+    Ranges,
 }
 
 impl Kind {
     /// Every model.
-    pub const ALL: [Self; 4] = [Self::Bank, Self::Ring, Self::Append, Self::Registers];
+    pub const ALL: [Self; 5] =
+        [Self::Bank, Self::Ring, Self::Append, Self::Registers, Self::Ranges];
 
     pub(crate) fn build(self, random: &mut Random) -> Box<dyn Model> {
         match self {
@@ -37,6 +42,7 @@ impl Kind {
             Self::Ring => Box::new(ring::Ring::new(random)),
             Self::Append => Box::new(append::Append::new(random)),
             Self::Registers => Box::new(registers::Registers::new(random)),
+            Self::Ranges => Box::new(ranges::Ranges::new(random)),
         }
     }
 }

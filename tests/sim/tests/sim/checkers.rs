@@ -2,8 +2,8 @@
 
 use splinter_client::ErrorKind;
 use splinter_sim::Rule;
-use splinter_sim::history::{Moment, Operation, Outcome, Request, mark_revocable};
-use splinter_sim::models::{check_lists, check_register};
+use splinter_sim::history::{Moment, ORDERED_KEYS, Operation, Outcome, Request, mark_revocable};
+use splinter_sim::models::{State, Verb, check_lists, check_ranges, check_register};
 
 fn operation([began, ended]: [usize; 2], request: Request, outcome: Outcome) -> Operation {
     let at = |order| Moment { order, time_ns: order as u64, stops: 0 };
@@ -88,6 +88,63 @@ fn a_register_never_goes_back_to_an_older_value() {
     assert!(!passes(&[put([1, 2], 7), put([3, 4], 8)], Some(7)));
     assert!(!passes(&[operation([1, 2], Request::Delete(0), saw(&[]))], Some(0)));
     assert!(!passes(&[put([1, 2], 7)], None));
+}
+
+const KEY: u32 = ORDERED_KEYS.start;
+const GROUP: [u32; 5] = [KEY, KEY + 6, 0, 0, 9];
+
+/// A call of one step, with its receipt.
+fn edit(span: [usize; 2], verb: Verb, key: u32, receipt: u32, outcome: Outcome) -> Operation {
+    let words = [&verb.step(key, GROUP)[..], &[receipt]].concat();
+    operation(span, Request::Call("edit", words), outcome)
+}
+
+fn broken_ranges(
+    history: &[Operation],
+    first: &[(u32, u32)],
+    last: &[(u32, &[u32])],
+) -> Option<Rule> {
+    let state = State::from_iter(last.iter().map(|(key, words)| (*key, words.to_vec())));
+    check_ranges(history, first, &state).err().map(|violation| violation.rule)
+}
+
+#[test]
+fn two_calls_cannot_both_take_the_last_place_in_a_group() {
+    let with = |second_count, second_row: &[u32]| {
+        let history = [
+            edit([1, 3], Verb::Join, KEY + 2, 7, saw(&[2])),
+            edit([2, 4], Verb::Join, KEY + 3, 8, failed(ErrorKind::OutcomeUnknown)),
+        ];
+        let rows = [(KEY, &[0][..]), (KEY + 1, &[0]), (KEY + 2, &[7]), (KEY + 3, second_row)];
+        let receipts = [(7, &[1, 2][..]), (8, &[1, second_count])];
+        broken_ranges(&history, &[(KEY, 0), (KEY + 1, 0)], &[&rows[..], &receipts].concat())
+    };
+    assert_eq!(with(3, &[]), None);
+    assert_eq!(with(2, &[8]), Some(Rule::Serializable));
+}
+
+#[test]
+fn a_range_may_miss_an_insert_only_if_they_overlap() {
+    let with = |write, read| {
+        let range = operation(read, Request::Range(GROUP), saw(&[]));
+        let history = [operation(write, Request::Put(KEY, 7), saw(&[])), range];
+        broken_ranges(&history, &[], &[(KEY, &[7])])
+    };
+    assert_eq!(with([1, 3], [2, 4]), None);
+    assert_eq!(with([1, 2], [3, 4]), Some(Rule::Serializable));
+}
+
+#[test]
+fn a_lease_expires_once_and_for_all() {
+    let with = |[early, late]: [&[u32]; 2], last: &[u32]| {
+        let range = |span, rows| operation(span, Request::Range(GROUP), saw(rows));
+        let lease = edit([1, 2], Verb::Lease, KEY, 7, saw(&[]));
+        let history = [lease, range([3, 4], early), range([5, 6], late)];
+        broken_ranges(&history, &[], &[(7, &[1]), (KEY, last)])
+    };
+    assert_eq!(with([&[KEY, 7], &[]], &[]), None);
+    assert_eq!(with([&[], &[KEY, 7]], &[]), Some(Rule::Serializable));
+    assert_eq!(with([&[KEY, 7], &[KEY, 7]], &[7]), Some(Rule::Serializable));
 }
 
 #[test]
