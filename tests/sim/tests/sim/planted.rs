@@ -47,10 +47,19 @@ fn an_untracked_absent_read_is_caught() {
 
 #[test]
 #[ignore = "needs the planted bugs"]
+fn a_phantom_is_caught() {
+    for bug in ["range-not-validated", "insert-hidden-from-validator"] {
+        expect_caught_by(Kind::Ranges, bug, &[], Rule::Serializable);
+    }
+}
+
+#[test]
+#[ignore = "needs the planted bugs"]
 fn a_reply_before_the_sync_is_caught() {
     let (bug, faults) = ("reply-before-sync", &[Fault::PowerLoss]);
     expect_caught_by(Kind::Bank, bug, faults, Rule::Durable);
     expect_caught_by(Kind::Append, bug, faults, Rule::Durable);
+    expect_caught_by(Kind::Ranges, bug, faults, Rule::Durable);
     expect_caught_by(Kind::Registers, bug, faults, Rule::Serializable);
 }
 
