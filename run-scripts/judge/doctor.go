@@ -41,6 +41,14 @@ var doctorings = []doctoring{
 		}
 		return append(append([]operation(nil), group...), op)
 	}},
+	{"a range misses a row", func(group []operation, index int) []operation {
+		if group[index].Kind != "range" || len(group[index].Seen) == 0 {
+			return nil
+		}
+		doctored := append([]operation(nil), group...)
+		doctored[index].Seen = group[index].Seen[2:]
+		return doctored
+	}},
 }
 
 // changeCall changes a copy of an "add" that ended well.

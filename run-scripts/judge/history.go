@@ -20,8 +20,10 @@ type operation struct {
 	Caller   int      `json:"caller"`
 	Group    uint64   `json:"group"` // Groups share no key.
 	Kind     string   `json:"kind"`
-	Keys     []int    `json:"keys"`   // Places in the group.
+	Keys     []int    `json:"keys"`   // Places in the group. For a range, all within its bounds, in its order.
 	Amount   uint64   `json:"amount"` // What it writes or adds.
+	Skip     uint     `json:"skip"`   // How many rows a range passes over.
+	Limit    uint     `json:"limit"`  // How many it gives at most.
 	CallNs   int64    `json:"call_ns"`
 	ReturnNs int64    `json:"return_ns"`
 	Ending   string   `json:"ending"`

@@ -78,13 +78,17 @@ func checkVariety(history []operation) error {
 		counts[op.Place]++
 		if op.Ending == endedOK {
 			counts[op.Kind]++
+			counts[op.Kind+" "+op.Place]++
 		}
 	}
 	fmt.Printf("  endings: %d ok, %d refused, %d failed, %d unknown\n",
 		counts[endedOK], counts[endedRefused], counts[endedFailed], counts[endedUnknown])
 	fmt.Printf("  calls: %d on the server, %d on the client, %d pushed back\n",
 		counts["Server"], counts["Client"], counts["PushedBack"])
-	wanted := []string{endedRefused, endedUnknown, "Server", "Client", "PushedBack"}
+	wanted := []string{endedRefused, endedUnknown}
+	for _, place := range []string{"Server", "Client", "PushedBack"} {
+		wanted = append(wanted, "add "+place, "take "+place)
+	}
 	for kind := range effects {
 		wanted = append(wanted, kind)
 	}

@@ -53,6 +53,50 @@ var effects = map[string]effect{
 		next[op.Keys[0]], next[op.Keys[1]] = 0, old[0]
 		return old, false
 	},
+	"range": func(now *state, op operation, _ []uint64) ([]uint64, bool) {
+		return now.rows(op), false
+	},
+	"count": func(now *state, op operation, _ []uint64) ([]uint64, bool) {
+		return []uint64{now.count(op)}, false
+	},
+	"join": func(next *state, op operation, _ []uint64) ([]uint64, bool) {
+		count := next.count(op)
+		if count < uint64(op.Limit) {
+			next[op.Keys[0]] = op.Amount
+		}
+		return []uint64{count}, false
+	},
+	"insert": func(next *state, op operation, _ []uint64) ([]uint64, bool) {
+		next[op.Keys[0]] = op.Amount
+		return next.rows(op), false
+	},
+	"take": func(next *state, op operation, _ []uint64) ([]uint64, bool) {
+		rows := next.rows(op)
+		for i := 0; i < len(rows); i += 2 {
+			next[rows[i]] = 0
+		}
+		return rows, false
+	},
+}
+
+// rows gives the place and then the number of each row of an operation's range.
+func (s *state) rows(op operation) []uint64 {
+	var rows []uint64
+	var passed uint
+	for _, key := range op.Keys {
+		if s[key] == 0 {
+			continue
+		}
+		if passed >= op.Skip && passed < op.Skip+op.Limit {
+			rows = append(rows, uint64(key), s[key])
+		}
+		passed++
+	}
+	return rows
+}
+
+func (s *state) count(op operation) uint64 {
+	return uint64(len(s.rows(op)) / 2)
 }
 
 func read(_ *state, _ operation, old []uint64) ([]uint64, bool) {
@@ -96,7 +140,8 @@ var model = porcupine.Model{
 	Step: func(now, op, _ any) (bool, any) { return step(now.(state), op.(operation)) },
 	DescribeOperation: func(input, _ any) string {
 		op := input.(operation)
-		return fmt.Sprintf("%s(%v, %d): %s %v %s", op.Kind, op.Keys, op.Amount, op.Ending, op.Seen, op.Place)
+		return fmt.Sprintf("%s(%v, %d, skip %d, limit %d): %s %v %s",
+			op.Kind, op.Keys, op.Amount, op.Skip, op.Limit, op.Ending, op.Seen, op.Place)
 	},
 }
 

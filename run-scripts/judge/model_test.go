@@ -18,6 +18,11 @@ func ended(ending string, op operation) operation {
 	return op
 }
 
+func ranged(skip, limit uint, op operation) operation {
+	op.Skip, op.Limit = skip, limit
+	return op
+}
+
 func expect(t *testing.T, verdict porcupine.CheckResult, histories map[string][]operation) {
 	for name, history := range histories {
 		if got := judge(history); got != verdict {
@@ -39,6 +44,26 @@ func TestAnomaliesAreRejected(t *testing.T) {
 		"unknown, twice":  {ended(endedUnknown, ok(0, 1, "add", a, 5)), ok(2, 3, "get", a, 0, 10)},
 		"unknown, early":  {ok(0, 1, "get", a, 0, 5), ended(endedUnknown, ok(2, 3, "put", a, 5))},
 		"unknown, undone": {ended(endedUnknown, ok(0, 1, "put", a, 5)), ok(2, 3, "get", a, 0, 5), ok(4, 5, "get", a, 0, 0)},
+	})
+}
+
+func TestAPhantomIsRejected(t *testing.T) {
+	join := func(keys []int, count uint64) operation { return ranged(0, 1, ok(0, 9, "join", keys, 5, count)) }
+	insert := func(keys []int, rows ...uint64) operation { return ranged(0, 2, ok(0, 9, "insert", keys, 5, rows...)) }
+	both := ok(0, 1, "multiput", ab, 5)
+	expect(t, porcupine.Illegal, map[string][]operation{
+		"both join":       {join(ab, 0), join(ba, 0)},
+		"both are alone":  {insert(ab, 0, 5), insert(ba, 1, 5)},
+		"missed insert":   {ok(0, 1, "put", b, 5), ranged(0, 2, ok(2, 3, "range", ab, 0))},
+		"torn count":      {both, ranged(0, 2, ok(0, 9, "count", ab, 0, 1))},
+		"not the first":   {both, ranged(0, 1, ok(2, 3, "take", ab, 0, 1, 5))},
+		"both take a row": {both, ranged(0, 1, ok(2, 9, "take", ab, 0, 0, 5)), ranged(0, 1, ok(2, 9, "take", ab, 0, 0, 5))},
+	})
+	expect(t, porcupine.Ok, map[string][]operation{
+		"one joins":        {join(ab, 0), join(ba, 1)},
+		"one is alone":     {insert(ab, 0, 5), insert(ba, 1, 5, 0, 5)},
+		"after a skip":     {both, ranged(1, 1, ok(2, 3, "take", ab, 0, 1, 5))},
+		"each takes a row": {both, ranged(0, 1, ok(2, 9, "take", ab, 0, 0, 5)), ranged(0, 1, ok(2, 9, "take", ab, 0, 1, 5))},
 	})
 }
 

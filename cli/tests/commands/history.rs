@@ -4,7 +4,7 @@
 //! share a group, and move to a new one before its unknown outcomes make the search too long.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
@@ -14,7 +14,7 @@ use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 use serde::Serialize;
 use splinter_client::blocking::Client;
-use splinter_client::{ErrorKind, Result};
+use splinter_client::{ErrorKind, Report, Result, Row};
 
 use crate::crashes::{PLACEMENTS, SETTINGS};
 use crate::harness::{Server, WAIT_MAX, wait_until};
@@ -42,6 +42,11 @@ enum Kind {
     Add,
     Derive,
     Rename,
+    Range,
+    Count,
+    Join,
+    Insert,
+    Take,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -63,6 +68,8 @@ pub(crate) struct Operation {
     kind: Kind,
     keys: Vec<usize>,
     amount: u64,
+    skip: usize,
+    limit: usize,
     call_ns: u128,
     return_ns: u128,
     ending: Ending,
@@ -79,6 +86,8 @@ impl Operation {
             kind,
             keys,
             amount,
+            skip: 0,
+            limit: 0,
             call_ns: 0,
             return_ns: 0,
             ending,
@@ -100,6 +109,21 @@ impl Operation {
         Self::new(caller, group, kind, keys, random.random_range(1..1 << 32))
     }
 
+    fn random_range(caller: usize, group: u64, random: &mut StdRng) -> Self {
+        use Kind::*;
+        let kind = *[Range, Count, Join, Join, Insert, Take, Take].choose(random).unwrap();
+        let mut keys = Vec::from_iter(random.random_range(0..2)..KEYS - random.random_range(0..2));
+        if random.random() {
+            keys.reverse();
+        }
+        let (skip, limit) = (random.random_ratio(1, 4).into(), random.random_range(1..=KEYS));
+        Self {
+            skip,
+            limit,
+            ..Self::new(caller, group, kind, keys, random.random_range(1..1 << 32))
+        }
+    }
+
     fn perform(mut self, client: &Client, began: Instant) -> Self {
         self.call_ns = began.elapsed().as_nanos();
         let outcome = self.send(client);
@@ -119,10 +143,12 @@ impl Operation {
     fn send(&mut self, client: &Client) -> Result<Vec<u64>> {
         let keys: Vec<_> = self.keys.iter().map(|key| format!("{}/{key}", self.group)).collect();
         let (first, value) = (keys[0].as_str(), self.amount.to_string());
-        let number = |value: Option<Vec<u8>>| {
-            value.map_or(0, |bytes| String::from_utf8(bytes).unwrap().parse().unwrap())
-        };
-        let pause_us = self.amount % 400;
+        let number = |value: Option<Vec<u8>>| value.map_or(0, |bytes| parse(&bytes));
+        let (last, pause_us) = (keys[keys.len() - 1].as_str(), self.amount % 400);
+        let span = (first, last, self.skip, self.limit);
+        let range = client.range(REGISTERS).from(first.min(last)).through(first.max(last));
+        let range =
+            if first > last { range.rev() } else { range }.skip(self.skip).limit(self.limit);
         let (result, report) = match self.kind {
             Kind::Get => return Ok(vec![number(client.get(REGISTERS, first)?)]),
             Kind::Put => return client.put(REGISTERS, first, value).map(|()| Vec::new()),
@@ -140,10 +166,43 @@ impl Operation {
             Kind::Derive => {
                 client.invoke_with_report("registers.derive", (keys, pause_us, self.amount))
             }
+            Kind::Range => {
+                let row = |row: &Row| [place_of(row.key()), parse(row.value())];
+                return Ok(range.rows()?.iter().flat_map(row).collect());
+            }
+            Kind::Count => return Ok(vec![range.count()?]),
+            Kind::Join => {
+                let (count, report) =
+                    client.invoke_with_report("registers.join", (span, pause_us, self.amount));
+                (count.map(|count: u64| vec![count]), report)
+            }
+            Kind::Insert => {
+                invoke_for_rows(client, "registers.insert", (span, pause_us, self.amount))
+            }
+            Kind::Take => invoke_for_rows(client, "registers.take", (span, pause_us)),
         };
         self.place = result.is_ok().then(|| format!("{:?}", report.place));
         result
     }
+}
+
+fn parse(digits: &[u8]) -> u64 {
+    str::from_utf8(digits).unwrap().parse().unwrap()
+}
+
+/// A key's place in its group.
+fn place_of(key: &[u8]) -> u64 {
+    parse(&key[key.len() - 1..])
+}
+
+fn invoke_for_rows(
+    client: &Client,
+    function: &str,
+    arguments: impl Serialize,
+) -> (Result<Vec<u64>>, Report) {
+    let (rows, report) = client.invoke_with_report::<Vec<(String, u64)>>(function, arguments);
+    let row = |(key, number): (String, u64)| [place_of(key.as_bytes()), number];
+    (rows.map(|rows| rows.into_iter().flat_map(row).collect()), report)
 }
 
 /// A server that `JUDGE_SET` can give one more setting, such as one that loses writes.
@@ -158,12 +217,19 @@ pub(crate) struct Run {
     began: Instant,
     /// How many operations each team has begun.
     begun: [AtomicU64; TEAMS],
+    is_ordered: AtomicBool,
 }
 
 impl Run {
     pub(crate) fn new() -> Self {
         let seed = env::var("JUDGE_SEED").map_or(1, |seed| seed.parse().unwrap());
-        Self { seed, began: Instant::now(), begun: Default::default() }
+        Self { seed, began: Instant::now(), begun: Default::default(), is_ordered: false.into() }
+    }
+
+    /// Orders the table, and has the callers read ranges from then on.
+    pub(crate) fn order(&self, client: &Client) {
+        client.order_table(REGISTERS).unwrap();
+        self.is_ordered.store(true, SeqCst);
     }
 
     pub(crate) fn begun(&self) -> u64 {
@@ -213,18 +279,24 @@ impl Run {
             if random.random_ratio(1, 25) {
                 client = client.with_timeout(Duration::from_micros(random.random_range(100..4000)));
             }
-            history
-                .push(Operation::random(caller, group, &mut random).perform(&client, self.began));
+            // Ranges wait while a tenant arrives, so one caller of each team goes on without them.
+            let reads_range = caller >= TEAMS && self.is_ordered.load(SeqCst) && random.random();
+            let choose = if reads_range { Operation::random_range } else { Operation::random };
+            history.push(choose(caller, group, &mut random).perform(&client, self.began));
         }
         history
     }
 
-    /// Cuts and kills, with some operations between any two faults.
-    fn disturb(&self, site: &Site, mut server: Server, proxy: &Proxy) -> Server {
+    /// Cuts and kills, with some operations between any two faults. It orders the table halfway,
+    /// since a tenant with no ordered table commits by a shorter path.
+    fn disturb(&self, site: &Site, mut server: Server, proxy: &Proxy, client: &Client) -> Server {
         let mut random = StdRng::seed_from_u64(self.seed);
         for fault in 1..=KILLS * (CUTS_PER_KILL + 1) {
             let due = self.begun() + random.random_range(20..200);
             wait_until("the callers go on", || self.begun() >= due);
+            if fault == KILLS / 2 * (CUTS_PER_KILL + 1) {
+                self.order(client);
+            }
             if fault % (CUTS_PER_KILL + 1) == 0 {
                 server.stop(SIGKILL);
                 server = start(site);
@@ -254,7 +326,7 @@ fn record_for_the_judge() {
     let connect = |()| Client::connect(proxy.address).unwrap().with_timeout(WAIT_MAX);
     let (clients, run) = ([(); CONNECTIONS].map(connect), Run::new());
     let (server, mut history) = thread::scope(|scope| {
-        let faults = scope.spawn(|| run.disturb(&site, server, &proxy));
+        let faults = scope.spawn(|| run.disturb(&site, server, &proxy, &clients[0]));
         let history = run.call_from(&clients, CALLERS, || faults.is_finished());
         (faults.join().unwrap(), history)
     });

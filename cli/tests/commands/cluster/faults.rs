@@ -176,6 +176,7 @@ fn record_for_the_judge() {
 
     let (run, counts, address) =
         (Run::new(), <[AtomicU64; 2]>::default(), cluster.addresses[0][0].clone());
+    run.order(&clients[0]);
     let (moves, mut history, calls) = thread::scope(|scope| {
         let faults = scope.spawn(|| {
             cluster
