@@ -5,6 +5,7 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use splinter_client::ErrorKind;
+use splinter_client::blocking::Range;
 
 use super::switchboard::Phase;
 use super::{Cluster, NAMES, assert_filled, fill};
@@ -93,6 +94,46 @@ fn all_of_a_tenant_moves_and_its_clients_follow() {
     cluster
         .run(third, &format!("tenant move acme {}", NAMES[source]))
         .assert_fails(3, &["does not answer"]);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn ordered_tables_move_with_their_kinds_and_last_through_a_restart() {
+    let (mut cluster, [source, target, third]) = with_tenant(&[]);
+    let client = cluster.client(third, "acme");
+    ["board", "empty"].into_iter().for_each(|table| client.order_table(table).unwrap());
+    let rows = Vec::from_iter((-1500..1500_i64).map(|score| ((score,), [7; 100])));
+    client.multiput("board", &rows).unwrap();
+
+    cluster.switchboard.set_trap(Some(Phase::Pulling));
+    cluster.begin_move(third, "acme", target);
+    cluster.switchboard.await_trap();
+    assert!(client.delete("board", (-1500,)).unwrap());
+    client.put("board", (1500,), "new").unwrap();
+    let impatient = client.with_timeout(Duration::from_millis(100));
+    assert_eq!(impatient.range("board").count().unwrap_err().kind(), ErrorKind::Timeout);
+    cluster.switchboard.set_trap(None);
+    cluster.await_rest(third, "acme", target);
+    cluster.servers[source] = None;
+
+    let check = || {
+        let tables = client.tables().unwrap();
+        assert_eq!(
+            Vec::from_iter(tables.iter().map(|it| (&*it.name, it.records, it.is_ordered))),
+            [("ballast", 3000, false), ("board", 3000, true), ("empty", 0, true)]
+        );
+        let scores = |range: Range| {
+            Vec::from_iter(range.rows().unwrap().iter().map(|it| it.key_as::<(i64,)>().unwrap().0))
+        };
+        assert_eq!(scores(client.range("board")), Vec::from_iter(-1499..=1500));
+        assert_eq!(scores(client.range("board").rev().skip(1000).limit(2)), [500, 499]);
+        assert_eq!(client.range("board").before((0,)).count(), Ok(1499));
+        assert_eq!(client.range("empty").count(), Ok(0));
+        assert_eq!(client.range("ballast").count().unwrap_err().kind(), ErrorKind::Invalid);
+    };
+    check();
+    cluster.start_server(target);
+    check();
 }
 
 #[test]
