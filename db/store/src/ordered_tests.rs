@@ -225,3 +225,23 @@ fn a_replaced_row_is_noticed_whichever_thread_has_the_slower_clock() {
     User::new(&store).commit(&mut empty(), &[(2, None), (3, Some(NEVER))]).unwrap();
     assert_eq!(fast.commit(set, &[(9, Some(NEVER))]), Err(Refusal::Conflict));
 }
+
+#[test]
+fn no_record_expires_between_two_reads_of_one_turn() {
+    let (store, guard, key) = (new_store(), &pin(), 1_u32.to_be_bytes());
+    let mut user = User::new(&store);
+    assert!(user.order());
+    user.fill(1..2, 5);
+    let ticket = store.ticket(0, Intent::Read);
+    let mut finds_at = |now_ms| {
+        let (turn, probe, context) = (ticket.turn(), store.probe(b"t", &key, guard), &mut user.1);
+        context.now_ms = now_ms;
+        let page =
+            store.range(b"t", (&Query::ALL, 1 << 30), turn, context, guard).unwrap().encode();
+        let found = store.read(&probe, || b"t", &key, turn, context, guard).unwrap();
+        (Page::decode(&page).unwrap().rows.len(), found.record().is_some())
+    };
+    assert_eq!([4, 5].map(&mut finds_at), [(1, true); 2]);
+    store.queue_for(&empty(), &ticket);
+    assert_eq!(finds_at(5), (0, false));
+}
