@@ -156,32 +156,47 @@ pub struct Page<'a> {
 }
 
 impl<'a> Page<'a> {
+    /// The length of a page's bytes.
+    #[inline]
+    pub fn len_of<'r>(
+        stop: Option<&[u8]>,
+        rows: impl Iterator<Item = (&'r [u8], &'r [u8])>,
+    ) -> usize {
+        16 + padded(stop.map_or(0, <[u8]>::len)) + rows.map(row_len).sum::<usize>()
+    }
+
+    /// Writes a page over exactly that many zeroes.
+    #[inline]
+    pub fn write<'r>(
+        skipped: u64,
+        stop: Option<&[u8]>,
+        rows: impl Iterator<Item = (&'r [u8], &'r [u8])>,
+        page: &mut [u8],
+    ) {
+        let (stop_len, stop) =
+            (stop.map_or(NO_STOP, |it| it.len() as u32), stop.unwrap_or_default());
+        let ((head, mut rest), mut count) = (page.split_at_mut(16 + padded(stop.len())), 0);
+        for (key, value) in rows {
+            let row = rest.split_off_mut(..row_len((key, value))).expect("it was counted");
+            row[..8]
+                .copy_from_slice(&(key.len() as u64 | (value.len() as u64) << 32).to_le_bytes());
+            copy(value, &mut row[8..]);
+            copy(key, &mut row[8 + value.len()..]);
+            count += 1;
+        }
+        head[..8].copy_from_slice(&skipped.to_le_bytes());
+        head[8..16].copy_from_slice(&(count | u64::from(stop_len) << 32).to_le_bytes());
+        copy(stop, &mut head[16..]);
+    }
+
     /// The bytes of a page.
     pub fn encode<'r>(
         skipped: u64,
         stop: Option<&[u8]>,
         rows: impl Iterator<Item = (&'r [u8], &'r [u8])> + Clone,
     ) -> Vec<u8> {
-        let padded = |len: usize| len.next_multiple_of(VALUE_ALIGN);
-        let row_len = |(key, value): (&[u8], &[u8])| 8 + padded(key.len() + value.len());
-        let (count, bytes) =
-            rows.clone().fold((0_u64, 0), |sum, row| (sum.0 + 1, sum.1 + row_len(row)));
-        let (stop_len, stop) =
-            (stop.map_or(NO_STOP, |stop| stop.len() as u32), stop.unwrap_or_default());
-        let mut page = alloc::vec![0; 16 + padded(stop.len()) + bytes];
-        let (head, mut rest) = page.split_at_mut(16 + padded(stop.len()));
-        head[..8].copy_from_slice(&skipped.to_le_bytes());
-        head[8..16].copy_from_slice(&(count | u64::from(stop_len) << 32).to_le_bytes());
-        head[16..][..stop.len()].copy_from_slice(stop);
-        for (key, value) in rows {
-            let row = rest.split_off_mut(..row_len((key, value))).expect("it was counted");
-            row[..8]
-                .copy_from_slice(&(key.len() as u64 | (value.len() as u64) << 32).to_le_bytes());
-            if !value.is_empty() {
-                row[8..][..value.len()].copy_from_slice(value);
-            }
-            row[8 + value.len()..][..key.len()].copy_from_slice(key);
-        }
+        let mut page = alloc::vec![0; Self::len_of(stop, rows.clone())];
+        Self::write(skipped, stop, rows, &mut page);
         page
     }
 
@@ -225,6 +240,29 @@ impl<'a> Iterator for Rows<'a> {
 }
 
 impl ExactSizeIterator for Rows<'_> {}
+
+#[inline]
+fn padded(len: usize) -> usize {
+    len.next_multiple_of(VALUE_ALIGN)
+}
+
+#[inline]
+fn row_len((key, value): (&[u8], &[u8])) -> usize {
+    8 + padded(key.len() + value.len())
+}
+
+/// Copies bytes to the start of `to`. Most keys are too short to be worth a call.
+#[inline(always)]
+fn copy(from: &[u8], to: &mut [u8]) {
+    let to = &mut to[..from.len()];
+    match from.len() {
+        0 => {}
+        len @ 16..=32 => [0, len - 16]
+            .into_iter()
+            .for_each(|at| to[at..][..16].copy_from_slice(&from[at..][..16])),
+        _ => to.copy_from_slice(from),
+    }
+}
 
 #[inline]
 fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {

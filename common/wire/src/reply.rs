@@ -28,7 +28,7 @@ one_of! {
         Map(Map<'a, List<'a, &'a str>>),
         Proof(Proof),
         Pulled(Pulled<'a>),
-        Rows(Rows<'a>),
+        Rows(Rows<&'a [u8]>),
     }
 }
 
@@ -181,9 +181,10 @@ fields! {
     }
 
     /// A range of an ordered table.
-    Rows<'a> = 18 {
+    Rows = 18 {
+        ;
         /// The encoded page.
-        page: &'a [u8],
+        page: Bytes,
     }
 
     /// A key and its value.

@@ -3,6 +3,7 @@
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use splinter_api::prelude::*;
+use splinter_api::query::{Page, Query};
 use splinter_api::testing::TestDb;
 use splinter_api::{Range, key_as, tuple};
 
@@ -45,6 +46,26 @@ fn integers_go_by_value_and_floats_by_total_order() {
         assert_eq!(key_as::<(f64,)>(&bytes((float,))).unwrap().0.to_bits(), float.to_bits());
     }
     assert_eq!(bytes((1.5_f32,)), bytes((1.5_f64,)));
+}
+
+#[test]
+fn the_bytes_of_tuples_queries_and_pages_are_pinned() {
+    let tuple = (b"\0\x01\x02", "a", false, true, 1.0, -257, -1, 0);
+    assert_eq!(
+        bytes(tuple),
+        b"\x80\x01\x01\x01\x02\x02\0\x81a\0\x82\x83\x84\xbf\xf0\0\0\0\0\0\0\x9d\xfe\xff\x9f\xa0"
+    );
+    let query =
+        Query { low: b"a".into(), high: Some(b"b".into()), is_reversed: true, skip: 1, limit: 2 };
+    assert_eq!(query.encode(), b"\x01\0\0\0\0\0\0\0\x02\0\0\0\0\0\0\0\x03\x01\0\0\0ab");
+    let page = Page::encode(3, Some(b"k"), [(&b"k"[..], &b"vv"[..])].into_iter());
+    let words = [3, 1 | 1 << 32, 0x6b, 1 | 2 << 32, 0x6b_7676_u64];
+    assert_eq!(page, words.map(u64::to_le_bytes).concat());
+    // A page that is cut short is refused, or gives no rows.
+    assert!(
+        (0..page.len())
+            .all(|len| Page::decode(&page[..len]).is_none_or(|mut it| it.rows.next().is_none()))
+    );
 }
 
 #[test]

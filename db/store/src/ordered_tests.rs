@@ -236,10 +236,9 @@ fn no_record_expires_between_two_reads_of_one_turn() {
     let mut finds_at = |now_ms| {
         let (turn, probe, context) = (ticket.turn(), store.probe(b"t", &key, guard), &mut user.1);
         context.now_ms = now_ms;
-        let page =
-            store.range(b"t", (&Query::ALL, 1 << 30), turn, context, guard).unwrap().encode();
+        let page = store.range(b"t", Query::ALL.into(), turn, context, guard).unwrap().to_record();
         let found = store.read(&probe, || b"t", &key, turn, context, guard).unwrap();
-        (Page::decode(&page).unwrap().rows.len(), found.record().is_some())
+        (Page::decode(page.get().value()).unwrap().rows.len(), found.record().is_some())
     };
     assert_eq!([4, 5].map(&mut finds_at), [(1, true); 2]);
     store.queue_for(&empty(), &ticket);

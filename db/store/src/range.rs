@@ -2,8 +2,8 @@
 
 use splinter_api::abi::unordered_message;
 use splinter_api::query::{Page, Query, ROW_BYTES};
-use splinter_txn::{AccessSet, Entry, NEVER, Record, RecordRef, prefetch};
-use splinter_wire::{ErrorKind, Failure, Version};
+use splinter_txn::{AccessSet, Entry, Record, RecordRef, prefetch};
+use splinter_wire::{ErrorKind, Failure, Put, Version};
 
 use crate::commit::Refusal;
 use crate::context::{CommitLog, Context};
@@ -59,15 +59,33 @@ pub struct Selected<'g> {
 }
 
 impl Selected<'_> {
-    /// Its bytes, as a [`Page`].
-    pub fn encode(&self) -> Vec<u8> {
-        let stop = self.rows.last().filter(|_| self.has_stop).map(|last| last.key());
-        Page::encode(self.skipped, stop, self.rows.iter().map(|row| (row.key(), row.value())))
+    #[inline(always)]
+    fn stop(&self) -> Option<&[u8]> {
+        self.rows.last().filter(|_| self.has_stop).map(|last| last.key())
+    }
+
+    #[inline(always)]
+    fn rows(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
+        self.rows.iter().map(|row| (row.key(), row.value()))
+    }
+
+    /// The length of its bytes, as a [`Page`].
+    #[inline]
+    pub fn bytes(&self) -> usize {
+        Page::len_of(self.stop(), self.rows())
+    }
+
+    #[inline]
+    fn write(&self, zeroes: &mut [u8]) {
+        Page::write(self.skipped, self.stop(), self.rows(), zeroes);
     }
 
     /// Those bytes as a record with its version, which is how a read set holds them.
     pub fn to_record(&self) -> Record {
-        let record = Record::new(&[], &self.encode(), NEVER);
+        let len = self.bytes();
+        let mut record = Record::zeroed(&[], len);
+        // SAFETY: the value has that length, and nobody has read it.
+        self.write(unsafe { std::slice::from_raw_parts_mut(record.value_start(), len) });
         record.get().stamp(self.version);
         record
     }
@@ -86,6 +104,18 @@ impl Selected<'_> {
             self.rows.truncate(last + 1);
             (self.is_cut, self.has_stop) = (true, true);
         }
+    }
+}
+
+impl Put for &Selected<'_> {
+    /// Writes it as the bytes of its page.
+    #[inline]
+    fn put(&self, out: &mut Vec<u8>) {
+        let len = self.bytes();
+        (len as u64).put(out);
+        let start = out.len();
+        out.resize(start + len, 0);
+        self.write(&mut out[start..]);
     }
 }
 

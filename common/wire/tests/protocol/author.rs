@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use splinter_wire::reply::{self, Content, Seen};
-use splinter_wire::request::{self, Address, Change, Code, Stamp};
+use splinter_wire::request::{self, Address, Change, Code, Stamp, TableKind};
 use splinter_wire::{
     Advice, CallId, ErrorKind, Failure, Hints, HistoryId, Items, Limits, Malformed, Message,
     Outbox, Placement, Put, Rights, Route, SessionId, Version,
@@ -70,7 +70,12 @@ impl Author {
     }
 
     fn address(&mut self) -> Address<'static> {
-        Address::new(self.bytes(), self.bytes())
+        let kinds = [TableKind::Any, TableKind::Ordered, TableKind::Range];
+        Address {
+            kind: kinds[self.random.random_range(0..3)],
+            table: self.bytes(),
+            key: self.bytes(),
+        }
     }
 
     fn change(&mut self) -> Change<'static> {
@@ -179,6 +184,13 @@ impl Author {
             from: it.integer(),
             last: it.integer(),
         });
+        self.write(|it| Range {
+            table: it.bytes(),
+            query: it.bytes(),
+            is_paged: it.random.random(),
+        });
+        self.write(|it| OrderTable { table: it.bytes() });
+        self.write(|it| DropTable { table: it.bytes(), force: it.random.random() });
     }
 
     pub(crate) fn write_every_reply(&mut self) {
@@ -224,6 +236,7 @@ impl Author {
         });
         self.write(|it| Proof { nonce: it.random.random(), proof: it.random.random() });
         self.write(|it| Pulled { next: it.maybe(Self::integer), records: it.bytes() });
+        self.write(|it| Rows { page: it.bytes() });
         self.write(|_| Conflict {});
         self.write(|_| Stale {});
         self.write(|it| Explanation { text: it.text() });

@@ -57,6 +57,14 @@ fn version_1_hints_for_placement_are_pinned() {
 }
 
 #[test]
+fn the_messages_for_ordered_tables_are_pinned() {
+    pin(&request::Range { table: b"t", query: b"q", is_paged: true }, 21, "0174 0171 01");
+    pin(&request::OrderTable { table: b"t" }, 22, "0174");
+    pin(&request::DropTable { table: b"t", force: true }, 23, "0174 01");
+    pin(&reply::Rows { page: &b"p"[..] }, 18, "0170");
+}
+
+#[test]
 fn version_1_requests_are_pinned() {
     let hello = request::Hello {
         magic: MAGIC,

@@ -128,7 +128,7 @@ impl Runner {
         }
         let guard = &crossbeam_epoch::pin();
         let mut lookups = Lookups::new(guard);
-        let (mut rest, mut to_commit) = (&mut *batch, None);
+        let mut rest = batch;
         while let Some(task) = rest.split_off_first_mut() {
             rest.first().inspect(|next| next.call.warm());
             if lending.is_some() {
@@ -138,7 +138,6 @@ impl Runner {
                 if !task.call.accesses().uses_order() {
                     lookups.add(task);
                 } else if self.read_ranges(task, lending.map(|_| end_ns), thread, flows, guard) {
-                    to_commit = Some(rest.len());
                     break;
                 } else if matches!(task.state, State::Running | State::Paused) {
                     lookups.add(task);
@@ -150,11 +149,6 @@ impl Runner {
         }
         // SAFETY: the caller's promise.
         let count = unsafe { lookups.finish(&mut thread.store, lending) };
-        drop(lookups);
-        if let Some(followers) = to_commit {
-            // It then leaves the batch without all of them being moved up.
-            batch.swap(batch.len() - 1 - followers, batch.len() - 1);
-        }
         if count > 0 {
             thread.clock.charge(ChargedWork::Lookup, count);
             let time_ns = thread.tick();

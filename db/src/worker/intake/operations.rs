@@ -330,13 +330,19 @@ impl<'a> Operation<'a> {
         let keys = wants.clone().filter(|want| !want.as_ref().is_ok_and(is_range));
         let all = self.read_all(keys.map(|want| Ok(want?.address)))?;
         let pages = self.fetch_ordered(wants.clone(), &all)?;
-        let shown = all.iter().map(|found| found.version()).chain(pages.iter().map(|it| it.0));
+        let shown = all
+            .iter()
+            .map(|found| found.version())
+            .chain(pages.iter().map(|it| it.get().version()));
         let (shown, count) = (shown.max().unwrap_or_default(), all.len() + pages.len());
         let Io { thread, connections, replies } = &mut *self.io;
         let records = wants.flatten().scan((all.iter(), pages.iter()), |(all, pages), want| {
             if is_range(&want) {
-                let (version, page) = pages.next()?;
-                return Some(Seen { version: *version, content: Content::Value(page) });
+                let page = pages.next()?.get();
+                return Some(Seen {
+                    version: page.version(),
+                    content: Content::Value(page.value()),
+                });
             }
             let found = all.next()?;
             let content = match found.record() {
@@ -359,7 +365,7 @@ impl<'a> Operation<'a> {
         &mut self,
         wants: List<'k, Want<'k>>,
         found: &[Found<'_>],
-    ) -> Result<Vec<(Version, Vec<u8>)>, Unanswered> {
+    ) -> Result<Vec<Record>, Unanswered> {
         let values = found.iter().filter_map(|found| found.record());
         let (mut pages, mut bytes) =
             (Vec::new(), values.map(|it| REPLY_ITEM_BYTES + it.value().len()).sum());
@@ -369,10 +375,9 @@ impl<'a> Operation<'a> {
                 TableKind::Ordered => self.store().check_ordered(table, self.guard)?,
                 TableKind::Range => {
                     let selected = self.select(table, key, PAGE_BYTES)?;
-                    let page = selected.encode();
-                    bytes += REPLY_ITEM_BYTES + page.len();
+                    bytes += REPLY_ITEM_BYTES + selected.bytes();
                     self.io.thread.check(Limit::TransactionBytes, bytes)?;
-                    pages.push((selected.version, page));
+                    pages.push(selected.to_record());
                 }
             }
         }

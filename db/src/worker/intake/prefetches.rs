@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrayvec::ArrayVec;
 use crossbeam_epoch::Guard;
 use splinter_store::{LastTable, Prefetched, Probe, Store};
-use splinter_wire::request::{Address, Change, Get, Write};
+use splinter_wire::request::{self, Address, Change, Get, Write};
 use splinter_wire::{Envelope, List, Message, Reader, Request};
 
 use crate::session::Binding;
@@ -82,6 +82,9 @@ impl<'a> Prefetches<'a> {
                 Reader(envelope.body).field::<Write<List<'_, Change<'_>>>>()
         {
             return changes.flatten().take(room).for_each(|it| add(it.address));
+        }
+        if envelope.kind == request::Range::KIND {
+            return;
         }
         match Request::decode(envelope).map(|(request, _)| request) {
             Ok(Request::Fetch(it)) => it.wants.flatten().take(room).for_each(|it| add(it.address)),

@@ -23,6 +23,7 @@ impl<'a> Operation<'a> {
         Ok(query)
     }
 
+    #[inline(always)]
     pub(super) fn select(
         &mut self,
         table: &[u8],
@@ -51,7 +52,7 @@ impl<'a> Operation<'a> {
         if selected.is_cut && !is_paged {
             return Err(Unanswered::Refused(self.io.thread.limits.long_range(), selected.version));
         }
-        self.io.send(self.to, selected.version, &Rows { page: &selected.encode() }, Hints::NONE);
+        self.io.send(self.to, selected.version, &Rows { page: &selected }, Hints::NONE);
         Ok(())
     }
 

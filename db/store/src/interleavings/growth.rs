@@ -59,7 +59,9 @@ fn a_commit_is_neither_lost_nor_refused_while_two_segments_merge() {
 
 fn drop_table(store: &Store) -> bool {
     let guard = &pin();
-    store.table(TABLE, guard).is_some_and(|it| store.tables.remove_if_empty(it, &store.quota, guard))
+    store
+        .table(TABLE, guard)
+        .is_some_and(|it| store.tables.remove_if_empty(it, &store.quota, guard))
 }
 
 #[test]

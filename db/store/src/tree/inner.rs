@@ -1,19 +1,22 @@
 //! An inner node, which splits and merges its children.
 
 use arrayvec::ArrayVec;
+use splinter_txn::prefetch;
 
 use super::{Child, Fences, Node, head, split_place};
 
 pub(super) const CAPACITY: usize = if cfg!(test) { 8 } else { 32 };
 
+/// What a search needs comes first.
 #[derive(Default)]
+#[repr(C)]
 pub(super) struct Inner {
     prefix_len: usize,
     /// Those of the separators, and then the greatest there can be.
     heads: [u64; CAPACITY],
+    children: ArrayVec<Child, CAPACITY>,
     /// Each is the upper fence of the child at its place, and the lower fence of the next.
     separators: ArrayVec<Box<[u8]>, CAPACITY>,
-    children: ArrayVec<Child, CAPACITY>,
 }
 
 /// The fences of the child at `place`.
@@ -34,6 +37,14 @@ impl Inner {
     #[inline]
     pub(super) fn children(&self) -> &[Child] {
         &self.children
+    }
+
+    /// Starts to load its heads, so that a search does not wait for one line after another.
+    #[inline(always)]
+    pub(super) fn warm(&self) {
+        let start = std::ptr::from_ref(self).cast::<u8>();
+        let offsets = (0..size_of_val(&self.heads) + 64).step_by(64);
+        offsets.for_each(|offset| prefetch(start.wrapping_add(offset)));
     }
 
     pub(super) fn take_only_child(&mut self) -> Option<Child> {

@@ -15,7 +15,7 @@ mod read;
 #[cfg(all(test, not(loom)))]
 mod tests;
 
-use splinter_txn::{NEVER, RecordRef};
+use splinter_txn::{NEVER, RecordRef, prefetch};
 use splinter_wire::Version;
 
 use self::inner::Inner;
@@ -101,15 +101,20 @@ impl Tree {
         self.floor = self.floor.max(deleted);
     }
 
-    /// Starts to load the leaf of a key.
+    /// Starts to load the leaf of a key, and its neighbours' counts.
     pub(crate) fn warm(&self, key: &[u8]) {
-        let mut node = &self.root.node;
+        let (mut node, mut siblings) = (&self.root.node, &[][..]);
         loop {
             match node {
-                Node::Leaf(leaf) => return leaf.warm(),
-                Node::Inner(inner) => node = &inner.children()[inner.place_of(key)].node,
+                Node::Leaf(leaf) => break leaf.warm(),
+                Node::Inner(inner) => {
+                    inner.warm();
+                    siblings = inner.children();
+                    node = &siblings[inner.place_of(key)].node;
+                }
             }
         }
+        siblings.iter().for_each(|child| prefetch(&raw const child.count));
     }
 
     /// Whether nothing has been written since this version, and nothing has expired.

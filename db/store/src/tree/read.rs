@@ -103,6 +103,7 @@ impl<'t> Reader<'t> {
             }
             Node::Inner(inner) => inner,
         };
+        inner.warm();
         let start = low.map_or(0, |low| inner.place_of(low));
         let last = high.map_or(inner.children().len() - 1, |high| inner.place_of(high));
         let (lowest, between, highest) = match &inner.children()[start..=last] {
