@@ -266,7 +266,7 @@ fn a_call_that_keeps_taking_the_first_row_stays_within_the_limit(way: Way) {
 }
 
 /// Inserts 1, 2 and so on until a put has to wait for the call. Returns that key and its put.
-fn overtake_until_reserved(rig: &mut Rig, rival: ClientId, call: Tag) -> (i64, Tag) {
+pub(crate) fn overtake_until_reserved(rig: &mut Rig, rival: ClientId, call: Tag) -> (i64, Tag) {
     let insert = |key: i64| {
         assert!(!rig.has_ended(call), "it won without reserving");
         let put = rig.put(rival, (key,), [0; 8]);

@@ -1,14 +1,18 @@
 //! Ordering and dropping tables, and reading ranges without a function.
 
+use rand::rngs::SmallRng;
+use rand::{RngExt, SeedableRng};
 use splinter_client::{ErrorKind, Placement, Row};
 use splinter_log::memory::MemoryDisk;
 use splinter_suite::{
     Admin, LiveServer, Rig, Stop, TABLE, Way, expect_error, in_three_ways, wait_until,
 };
 use splinter_wire::Reply;
-use splinter_wire::request::{DropTable, OrderTable};
+use splinter_wire::request::{DropTable, OrderTable, Range};
 
-use crate::ranges::{COUNT, PAUSE, ROWS, apply, prepare, puts, step};
+use crate::ranges::{
+    COUNT, Found, PAUSE, ROWS, apply, overtake_until_reserved, prepare, puts, step,
+};
 
 in_three_ways!(a_call_whose_table_is_dropped_under_it_runs_again);
 
@@ -117,4 +121,48 @@ fn a_client_reads_ranges_of_a_table_that_it_has_had_ordered() {
     assert_eq!((client.drop_table(TABLE, true), client.tables()), (Ok(20_000), Ok(Vec::new())));
     expect_error(client.drop_table(TABLE, true), ErrorKind::NotFound, "does not exist");
     wait_until(|| used() + 20_000 * 60 < before);
+}
+
+#[test]
+fn any_bytes_as_a_query_get_rows_or_an_error() {
+    let (mut rig, client, _) = prepare(Rig::new(&[]));
+    apply(&mut rig, client, &puts(-500..500));
+    let (mut raw, random, mut answered) = (rig.open_raw(), &mut SmallRng::seed_from_u64(1), 0);
+    for _ in 0..2000 {
+        let byte = |_| [0, 0, 0, 0, 0, 0, 1, 3, 0xa1, 0xff][random.random_range(0..10)];
+        let query = Vec::from_iter((0..26).map(byte));
+        let (query, is_paged) = (&query[..random.random_range(19..26)], random.random());
+        match rig.ask(&mut raw, &Range { table: TABLE.as_bytes(), query, is_paged }).reply() {
+            Reply::Rows(_) => answered += 1,
+            Reply::Failure(failure) => assert_eq!(failure.kind, ErrorKind::Invalid),
+            other => panic!("{other:?}"),
+        }
+    }
+    assert!((100..1900).contains(&answered));
+}
+
+#[test]
+fn a_table_whose_index_would_not_fit_stays_as_it_is() {
+    let mut rig = Rig::new(&[]);
+    let client = rig.connect();
+    (0..100).for_each(|key| rig.store(client, &key.to_string(), Some(0)));
+    let (used, mut raw) = (rig.stats().tenant.used_bytes, rig.open_raw());
+    rig.set_quota(used + 1000);
+    let refusal = rig.ask(&mut raw, &ORDER);
+    assert!(matches!(refusal.reply(), Reply::Failure(it) if it.kind == ErrorKind::Quota));
+    assert_eq!(tables(&mut rig), [(false, 100)]);
+}
+
+#[test]
+fn a_call_that_has_reserved_a_range_of_a_dropped_table_runs_again() {
+    let (mut rig, caller, rival) = prepare(Rig::new(&[]));
+    apply(&mut rig, rival, &puts([0]));
+    let call =
+        rig.begin(caller, Way::Server, "sorted.script", ([COUNT, PAUSE, step("put", -9, 0)],));
+    _ = overtake_until_reserved(&mut rig, rival, call);
+    command(&mut rig, &DROP);
+    let call = rig.finish(call);
+    let count = call.result::<Found>().unwrap()[0][0].0;
+    // Only the put that was held up can be in the new table.
+    assert!(count <= 1 && call.report.aborts == 5, "{count}, {:?}", call.report);
 }
