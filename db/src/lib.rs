@@ -40,6 +40,7 @@ mod extension;
 mod hosts;
 mod ledger;
 mod listeners;
+mod log_limit;
 #[doc(hidden)]
 pub mod machine;
 mod mail;

@@ -14,6 +14,7 @@ use crate::allowance::Allowance;
 use crate::catalog::TenantHead;
 use crate::extension::Extension;
 use crate::ledger::Ledgers;
+use crate::log_limit::LogLimit;
 use crate::ownership::LocalOwnership;
 use crate::profile::TenantProfile;
 use crate::slow::SlowCalls;
@@ -38,6 +39,7 @@ pub(crate) struct Tenant {
     pub(crate) slow_lane_bytes: Allowance,
     pub(crate) buffered_bytes: Allowance,
     pub(crate) slow_calls: Mutex<SlowCalls>,
+    pub(crate) panic_lines: Mutex<LogLimit>,
     /// One for each worker thread.
     profiles: Box<[CachePadded<TenantProfile>]>,
     extensions: RwLock<BTreeMap<Box<str>, Arc<Extension>>>,
@@ -78,6 +80,7 @@ impl Tenant {
             slow_lane_bytes: Allowance::default(),
             buffered_bytes: Allowance::default(),
             slow_calls: Mutex::default(),
+            panic_lines: Mutex::default(),
             profiles: (0..threads).map(|_| CachePadded::default()).collect(),
             extensions: RwLock::default(),
             unloadable: Mutex::default(),

@@ -2,9 +2,11 @@
 
 use std::io::{Read, Write};
 use std::net::TcpStream;
+use std::time::Instant;
 
 use serde_json::Value;
 
+use crate::ext::write_crate;
 use crate::harness::{Server, assert_has, serve};
 
 const ADMIN: &str = "the-operators-own-secret";
@@ -42,6 +44,32 @@ fn every_line_is_an_object_and_none_holds_a_token_an_argument_or_a_value() {
     let slow = events.iter().find(|event| event["message"] == "slow call").unwrap();
     assert_eq!((&slow["level"], &slow["tenant"]), (&"WARN".into(), &"acme".into()));
     assert!(events.iter().any(|event| event["message"] == "closing a connection"));
+}
+
+#[test]
+fn a_panic_is_logged_at_most_once_a_second_and_without_its_message() {
+    let (started, parent) = (Instant::now(), tempfile::tempdir().unwrap());
+    let server =
+        Server::start_with(serve().args(["--log-format", "json", "--resp", "127.0.0.1:0"]));
+    let functions = "pub async fn fail(_: &Db, why: &str) -> Result<u8> { Err(why.into()) }\n\
+                     pub async fn crash(_: &Db, why: &str) -> Result<u8> { panic!(\"{why}\") }";
+    write_crate(parent.path(), "frail", functions);
+    server.run(&["ext", "install", parent.path().join("frail").to_str().unwrap()]).text();
+    server.run(&["invoke", "frail.fail", "private"]).assert_fails(1, &["private"]);
+    let (mut redis, mut replies) =
+        (TcpStream::connect(server.address_of("resp")).unwrap(), String::new());
+    redis.write_all(("FCALL frail.crash 0 private\n".repeat(500) + "QUIT\n").as_bytes()).unwrap();
+    redis.read_to_string(&mut replies).unwrap();
+    assert_eq!(replies.matches("private").count(), 500);
+
+    let (_, log) = server.stop(libc::SIGTERM);
+    assert!(!log.contains("private"), "{log}");
+    let events = log.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    let panics = Vec::from_iter(events.filter(|event| event["message"] == "a call panicked"));
+    assert!((1..=1 + started.elapsed().as_secs()).contains(&(panics.len() as u64)), "{log}");
+    for panic in panics {
+        assert_eq!([&panic["tenant"], &panic["function"]], ["default", "frail.crash"]);
+    }
 }
 
 #[test]

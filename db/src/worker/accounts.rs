@@ -1,8 +1,9 @@
 //! Counting a call that has ended: for its function's history, and for its tenant's statistics.
 
 use splinter_placement::Habit;
+use splinter_sandbox::Call;
 use splinter_wire::control::SlowCall;
-use splinter_wire::{CallId, Hints, Limit, Placement};
+use splinter_wire::{CallId, ErrorKind, Hints, Limit, Placement};
 
 use super::scheduler::FIRST_SLICE_MIN_NS;
 use super::thread::ThreadState;
@@ -23,7 +24,9 @@ pub(super) const AGE_NS_MAX: u64 = 3_600_000_000_000;
 pub(super) fn count_call(thread: &ThreadState, task: &Task, records: u64, is_error: bool) {
     let (Task { head, call, .. }, binding) = (task, &*task.head.binding);
     let profile = binding.profile(thread.index);
-    profile.errors.add(is_error.into());
+    if is_error {
+        count_error(thread, binding, call);
+    }
     let earlier = profile.on_server.get();
     profile.on_server.set(earlier + 1);
     if earlier.is_multiple_of(LEARNING_INTERVAL) || !binding.likely_keys.have_been_learnt() {
@@ -60,11 +63,9 @@ pub(super) fn count_quick_call(
     binding: &Binding,
     QuickTimes { compute_ns, total_ns, client_ns }: QuickTimes,
     records: u64,
-    is_error: bool,
 ) {
     let profile = binding.profile(thread.index);
     profile.compute_ns.blend(compute_ns);
-    profile.errors.add(is_error.into());
     profile.on_server.add(1);
     profile.records.add(records);
     profile.total_compute_ns.add(compute_ns);
@@ -74,6 +75,20 @@ pub(super) fn count_quick_call(
     tenant.queued_ns.add(total_ns.saturating_sub(compute_ns));
     tenant.client_ns.add(client_ns);
     tenant.count_latency(total_ns + client_ns);
+}
+
+/// Counts a call that has been answered with an error. A panic is logged without its message, which
+/// may hold a value.
+#[cold]
+pub(super) fn count_error(thread: &ThreadState, binding: &Binding, call: &Call) {
+    binding.profile(thread.index).errors.add(1);
+    let tenant = binding.tenant();
+    if matches!(call.outcome(), Some(Err(failure)) if failure.kind == ErrorKind::Panic)
+        && let Some(unlogged) = tenant.panic_lines.lock().admit(thread.now_ns)
+    {
+        let function = full_name(binding);
+        tracing::warn!(tenant = &*tenant.name, function, unlogged, "a call panicked");
+    }
 }
 
 /// Counts where the call's time went, and why it stayed here if it was heavy.
@@ -135,7 +150,7 @@ fn why_kept(thread: &ThreadState, Task { head, why_kept, .. }: &Task) -> &'stati
 fn report_slow(thread: &ThreadState, task: &Task, queued_ns: u64) {
     let binding = &task.head.binding;
     let call = SlowCall {
-        function: format!("{}.{}", binding.extension.manifest().name, binding.signature().name),
+        function: full_name(binding),
         ended_ms: thread.unix_us / 1000,
         queued_ns,
         running_ns: task.call.compute_ns(),
@@ -144,4 +159,8 @@ fn report_slow(thread: &ThreadState, task: &Task, queued_ns: u64) {
         records: task.records(),
     };
     binding.tenant().slow_calls.lock().add(&binding.tenant().name, call, thread.now_ns);
+}
+
+fn full_name(binding: &Binding) -> String {
+    format!("{}.{}", binding.extension.manifest().name, binding.signature().name)
 }

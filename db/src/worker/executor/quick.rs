@@ -14,7 +14,7 @@ use splinter_wire::Hints;
 use super::runner::LONG_STRETCH_NS;
 use super::{BATCH_NS, Executor, commit};
 use crate::task::{Head, State, Task};
-use crate::worker::accounts::{QuickTimes, count_quick_call};
+use crate::worker::accounts::{QuickTimes, count_error, count_quick_call};
 use crate::worker::io::Io;
 use crate::worker::once::Ending;
 use crate::worker::scheduler::{FIRST_SLICE_MIN_NS, Scheduler, first_slice_ns};
@@ -133,7 +133,10 @@ impl Executor {
                     let ending_ns = if is_shared { io.thread.invocation_cost.ns() } else { 0 };
                     let compute_ns = time_ns - ending_ns.min(time_ns / 2);
                     let times = QuickTimes { compute_ns, total_ns, client_ns };
-                    count_quick_call(&io.thread, binding, times, records, is_error);
+                    count_quick_call(&io.thread, binding, times, records);
+                    if is_error {
+                        count_error(&io.thread, binding, &call);
+                    }
                 }
                 self.runner.recycle_call(call);
                 if !is_small {

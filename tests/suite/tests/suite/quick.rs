@@ -27,6 +27,15 @@ fn calls_on_one_key_follow_each_other_without_conflicts() {
 }
 
 #[test]
+fn each_call_that_fails_counts_as_an_error() {
+    let (mut rig, client) = rig();
+    for _ in 0..20 {
+        rig.run(client, Way::Server, "probe.write_and_fail", false).status().unwrap_err();
+    }
+    assert_eq!(rig.stats_of("probe.write_and_fail").errors, 20);
+}
+
+#[test]
 fn a_record_that_has_expired_since_is_absent() {
     let (mut rig, client) = rig();
     let peek = |rig: &mut Rig| {
