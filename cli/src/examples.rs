@@ -34,6 +34,7 @@ const EXAMPLES: &[&str] = &[
     "invoke counter.add visits 1 --placement client --explain",
     r#"invoke counter.add --args '["visits",1]'"#,
     "ext new counter",
+    "ext refresh counter",
     "ext build counter --out counter.splinter",
     "ext install counter",
     "ext install kv",

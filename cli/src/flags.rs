@@ -55,6 +55,7 @@ const UNUSED: &[(&str, &[&str], &str)] = &[
     ("tls", CONNECTION, OFFLINE),
     ("completions", CONNECTION, OFFLINE),
     ("ext new", CONNECTION, OFFLINE),
+    ("ext refresh", CONNECTION, OFFLINE),
     ("ext build", CONNECTION, OFFLINE),
     ("config sample", CONNECTION, OFFLINE),
     ("backup", &["tenant"], "a backup holds every tenant"),

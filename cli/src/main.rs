@@ -25,6 +25,7 @@ mod tls;
 mod token;
 mod top;
 mod tuple;
+mod value;
 
 use std::env;
 use std::ffi::OsString;
@@ -52,7 +53,7 @@ enum Command {
     /// Check that the server answers
     Ping,
     /// Print a value: its exact bytes, unless to a terminal
-    Get(records::RecordArgs),
+    Get(records::GetArgs),
     /// Write a value; a table appears on its first write
     Put(records::PutArgs),
     /// Remove a key

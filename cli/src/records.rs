@@ -7,15 +7,17 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use clap::Args;
 use pollster::block_on;
+use serde::Serialize;
 use serde_json::json;
 use splinter_client::Client;
 use splinter_console::Usage;
 use splinter_console::control::not_found;
-use splinter_console::text::{JsonBytes, printable};
+use splinter_console::text::{printable, to_json};
 use splinter_console::{Common, output};
 use splinter_wire::Limit;
 
 use crate::key::KeyType;
+use crate::value::ShownValue;
 use crate::{table, tuple};
 
 /// Names one record.
@@ -51,6 +53,15 @@ impl RecordArgs {
 }
 
 #[derive(Args)]
+pub(crate) struct GetArgs {
+    #[command(flatten)]
+    record: RecordArgs,
+    /// Show a value that a function wrote with `put_as`, as JSON
+    #[arg(long)]
+    decode: bool,
+}
+
+#[derive(Args)]
 pub(crate) struct PutArgs {
     #[command(flatten)]
     record: RecordArgs,
@@ -75,16 +86,22 @@ pub(crate) fn ping(common: &Common) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn get(common: &Common, record: &RecordArgs) -> Result<()> {
-    let (client, key) = record.open(common)?;
-    let value = block_on(client.get(&record.table, key))?;
-    let value = value.ok_or_else(|| record.absent())?;
-    if common.json {
-        output::json(&json!({ "value": JsonBytes(&value) }))?;
-    } else {
-        output::value(&value, "")?;
+pub(crate) fn get(common: &Common, GetArgs { record, decode }: &GetArgs) -> Result<()> {
+    #[derive(Serialize)]
+    struct Got {
+        value: ShownValue,
     }
-    Ok(())
+    let (client, key) = record.open(common)?;
+    let bytes = block_on(client.get(&record.table, key))?.ok_or_else(|| record.absent())?;
+    let value = match decode {
+        true => ShownValue::decode(&bytes, &record.table, format!("{:?}", record.key))?,
+        false => ShownValue::Bytes(bytes),
+    };
+    Ok(match value {
+        value if common.json => output::json(&Got { value }),
+        ShownValue::Bytes(bytes) => output::value(&bytes, ""),
+        decoded => output::line(to_json(&decoded)?),
+    }?)
 }
 
 pub(crate) fn put(common: &Common, PutArgs { record, value, ttl }: PutArgs) -> Result<()> {

@@ -7,11 +7,12 @@ use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 use splinter_client::blocking::{Client, Range};
-use splinter_console::text::{JsonBytes, escaped};
+use splinter_console::text::{escaped, to_json};
 use splinter_console::{Common, Usage, output};
 
 use crate::key::{KeyType, ShownKey};
 use crate::tuple::{self, Tuple};
+use crate::value::ShownValue;
 
 #[derive(Args)]
 pub(crate) struct ScanArgs {
@@ -35,6 +36,9 @@ pub(crate) struct ScanArgs {
     /// Stop after this many records
     #[arg(long, value_name = "N")]
     limit: Option<usize>,
+    /// Show values that a function wrote with `put_as`, as JSON
+    #[arg(long)]
+    decode: bool,
 }
 
 type Record = splinter_client::Result<(Vec<u8>, Vec<u8>)>;
@@ -46,11 +50,11 @@ pub(crate) fn run(common: &Common, args: &ScanArgs) -> Result<()> {
     let limit = args.limit.unwrap_or(usize::MAX);
     if !needs_order && !crate::table::is_ordered(&client, &args.table)? {
         let key_type = args.key_type.unwrap_or(KeyType::Text);
-        return print(common, client.scan(&args.table).take(limit), |key| key_type.show(key));
+        return print(common, args, client.scan(&args.table).take(limit), |key| key_type.show(key));
     }
     let rows = args.range(&client)?.limit(limit).scan();
     let records = rows.map(|row| row.map(|row| (row.key().into(), row.value().into())));
-    print(common, records, |key| match (args.key_type, Tuple::of(key)) {
+    print(common, args, records, |key| match (args.key_type, Tuple::of(key)) {
         (None, Some(tuple)) => ShownKey::Tuple(tuple),
         (key_type, _) => key_type.unwrap_or(KeyType::Text).show(key),
     })
@@ -93,29 +97,41 @@ impl ScanArgs {
 
 fn print(
     common: &Common,
+    args: &ScanArgs,
     records: impl Iterator<Item = Record>,
     show: impl Fn(&[u8]) -> ShownKey<'_>,
 ) -> Result<()> {
     #[derive(Serialize)]
     struct Shown<'a> {
         key: ShownKey<'a>,
-        value: JsonBytes<'a>,
+        value: &'a ShownValue,
     }
     #[derive(Serialize)]
     struct Scanned<'a> {
         records: Vec<Shown<'a>>,
     }
+    let records = records.map(|record| {
+        let (key, bytes) = record?;
+        let value = match args.decode {
+            true => ShownValue::decode(&bytes, &args.table, show(&key))?,
+            false => ShownValue::Bytes(bytes),
+        };
+        anyhow::Ok((key, value))
+    });
     if common.json {
         // A scan that fails half way must not leave half an object before the error's.
         let records: Vec<_> = records.collect::<Result<_, _>>()?;
-        let shown =
-            records.iter().map(|(key, value)| Shown { key: show(key), value: JsonBytes(value) });
+        let shown = records.iter().map(|(key, value)| Shown { key: show(key), value });
         return Ok(output::json(&Scanned { records: shown.collect() })?);
     }
     let mut out = BufWriter::new(io::stdout().lock());
     for record in records {
         let (key, value) = record?;
-        writeln!(out, "{}\t{}", show(&key), escaped(value))?;
+        let value = match value {
+            ShownValue::Bytes(bytes) => escaped(bytes),
+            decoded => to_json(&decoded)?,
+        };
+        writeln!(out, "{}\t{value}", show(&key))?;
     }
     Ok(out.flush()?)
 }

@@ -40,6 +40,6 @@ mod toolkit;
 pub use compiler::Compiler;
 pub use embed::embed;
 pub use error::Error;
-pub use scaffold::new_crate;
+pub use scaffold::{new_crate, refresh_api};
 pub use source::read_source;
 pub use splinter_artifact::{Artifact, Source};

@@ -1,4 +1,4 @@
-//! A new extension crate, made from `template/` and the API's source.
+//! A new extension crate, made from `template/` and the API's source, and its copy of that source.
 //!
 //! The copies of the API are packages named after the extension, since one workspace cannot hold
 //! two packages of the same name.
@@ -12,12 +12,16 @@ use crate::package::{ALLOWED_CRATES, ROOT};
 use crate::toolkit::{self, API_ARCHIVE};
 use crate::{Error, source};
 
-const FILES: [(&str, &str); 5] = [
+const FILES: [(&str, &str); 3] = [
     ("Cargo.toml", include_str!("../template/extension.toml")),
     (".gitignore", "/target\n"),
     (ROOT, include_str!("../template/lib.rs")),
-    ("api/splinter-api/Cargo.toml", include_str!("../template/api.toml")),
-    ("api/splinter-api-macros/Cargo.toml", include_str!("../template/macros.toml")),
+];
+
+/// The folder and the manifest of each crate in the copy of the API. The extension depends on the first.
+const API_CRATES: [(&str, &str); 2] = [
+    ("api/splinter-api", include_str!("../template/api.toml")),
+    ("api/splinter-api-macros", include_str!("../template/macros.toml")),
 ];
 
 const OWN_WORKSPACE: &str = "
@@ -49,15 +53,56 @@ pub fn new_crate(folder: impl AsRef<Path>) -> Result<(), Error> {
     }
     let sources = folder.join("src");
     fs::create_dir_all(&sources).doing("create", &sources)?;
-    toolkit::unpack(API_ARCHIVE, &folder.join("api"))?;
+    copy_api(folder, &name)?;
     let real = folder.canonicalize().doing("open", folder)?;
     let workspace = if is_workspace_member(&real) { "" } else { OWN_WORKSPACE };
     for (path, template) in FILES {
         let text = template
             .replace("{name}", &name)
-            .replace("{version}", env!("CARGO_PKG_VERSION"))
             .replace("{allowed}\n", &(allowed_dependencies() + workspace));
         let path = folder.join(path);
+        fs::write(&path, text).doing("write", &path)?;
+    }
+    Ok(())
+}
+
+/// Replaces the copy of `splinter-api` in a crate that [`new_crate`] made with this release's. It
+/// changes nothing else.
+pub fn refresh_api(folder: impl AsRef<Path>) -> Result<(), Error> {
+    let folder = folder.as_ref();
+    let path = folder.join("Cargo.toml");
+    let invalid = |why: &str| Error::InvalidSource(format!("{}: {why}", path.display()));
+    let manifest =
+        toml::from_str(&source::read_text(&path)?).map_err(|error| invalid(&error.to_string()))?;
+    let name = name_of_copy(&manifest).ok_or_else(|| {
+        invalid("it does not depend on a copy of the API that `splinter ext new` made")
+    })?;
+    if folder.join("api").is_symlink() {
+        return Err(invalid("`api` is a link, so other crates may share that copy"));
+    }
+    for (old, _) in API_CRATES {
+        let old = folder.join(old);
+        match fs::remove_dir_all(&old) {
+            Err(error) if error.kind() == ErrorKind::NotFound => {}
+            removed => removed.doing("remove", &old)?,
+        }
+    }
+    copy_api(folder, name)
+}
+
+/// What the extension was called when its copy of the API was first made.
+fn name_of_copy(manifest: &toml::Table) -> Option<&str> {
+    let api = manifest.get("dependencies")?.get("splinter-api")?;
+    let name = api.get("package")?.as_str()?.strip_suffix("-splinter-api")?;
+    check_name(name).ok()?;
+    (api.get("path")?.as_str()? == API_CRATES[0].0).then_some(name)
+}
+
+fn copy_api(folder: &Path, name: &str) -> Result<(), Error> {
+    toolkit::unpack(API_ARCHIVE, &folder.join("api"))?;
+    for (path, template) in API_CRATES {
+        let text = template.replace("{name}", name).replace("{version}", env!("CARGO_PKG_VERSION"));
+        let path = folder.join(path).join("Cargo.toml");
         fs::write(&path, text).doing("write", &path)?;
     }
     Ok(())

@@ -107,7 +107,7 @@ fn read_folder(folder: &Path) -> Result<BTreeMap<String, String>, Error> {
     Ok(files)
 }
 
-fn read_text(path: &Path) -> Result<String, Error> {
+pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
     let mut bytes = Vec::new();
     let file = File::open(path).doing("read", path)?;
     file.take(SOURCE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes).doing("read", path)?;

@@ -87,7 +87,10 @@ fn with_crates(rustc: Rustc, crates: &Path) -> Rustc {
 }
 
 pub(crate) fn unpack(archive: &[u8], folder: &Path) -> Result<(), Error> {
-    tar::Archive::new(GzDecoder::new(archive)).unpack(folder).doing("unpack into", folder)
+    let mut archive = tar::Archive::new(GzDecoder::new(archive));
+    // Cargo compiles a file again only if it is newer than the last build.
+    archive.set_preserve_mtime(false);
+    archive.unpack(folder).doing("unpack into", folder)
 }
 
 /// Makes a sysroot in which `std` cannot be found.

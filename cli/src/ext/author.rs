@@ -1,4 +1,4 @@
-//! `ext new` and `ext build`, which need no server.
+//! `ext new`, `ext refresh` and `ext build`, which need no server.
 
 use std::fs;
 use std::path::Path;
@@ -31,6 +31,16 @@ pub(super) fn new(common: &Common, folder: &Path) -> Result<()> {
         printable(&folder.join("src/lib.rs").to_string_lossy()),
         printable(&shell_word(&folder.join("Cargo.toml").to_string_lossy())),
     ))?)
+}
+
+pub(super) fn refresh(common: &Common, folder: &Path) -> Result<()> {
+    splinter_build::refresh_api(folder)?;
+    let api = folder.join("api");
+    let path = api.to_string_lossy();
+    if common.json {
+        return Ok(output::json(&json!({ "path": path }))?);
+    }
+    Ok(output::line(format_args!("{} now has this release's API", printable(&path)))?)
 }
 
 pub(super) fn build(common: &Common, path: &Path, out: Option<&Path>) -> Result<()> {

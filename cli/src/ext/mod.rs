@@ -21,6 +21,11 @@ pub(crate) enum ExtCommand {
         /// The folder to make, whose name the extension takes
         dir: PathBuf,
     },
+    /// Replace a crate's copy of the API, which its tests and editors use, with this release's; any change to the copy is lost
+    Refresh {
+        /// The folder that `ext new` made
+        dir: PathBuf,
+    },
     /// Compile an extension here, with no server, and show its functions
     Build {
         /// A crate's folder, or a `.rs` file
@@ -49,6 +54,7 @@ pub(crate) enum ExtCommand {
 pub(crate) fn run(common: &Common, command: ExtCommand) -> Result<()> {
     match command {
         ExtCommand::New { dir } => author::new(common, &dir),
+        ExtCommand::Refresh { dir } => author::refresh(common, &dir),
         ExtCommand::Build { dir, out } => author::build(common, &dir, out.as_deref()),
         ExtCommand::Install { what, force } => install::run(common, &what, force),
         ExtCommand::List => list(common),

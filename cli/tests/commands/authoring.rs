@@ -1,4 +1,4 @@
-//! `ext new` and `ext build`, and installing what they make.
+//! `ext new`, `ext refresh` and `ext build`, and installing what they make.
 
 use std::fs;
 use std::path::Path;
@@ -25,6 +25,47 @@ fn a_new_crate_names_its_next_steps_and_is_never_written_over() {
 
     assert_eq!(ext(parent.path(), &["new", "other", "--json"]).json()["name"], "other");
     ext(parent.path(), &["new", "9lives"]).assert_fails(2, &["9lives"]);
+}
+
+#[test]
+fn a_refresh_replaces_the_copy_of_the_api_and_nothing_else() {
+    let parent = tempfile::tempdir().unwrap();
+    ext(parent.path(), &["new", "first"]).text();
+    let folder = parent.path().join("renamed");
+    fs::rename(parent.path().join("first"), &folder).unwrap();
+    let read = |path: &str| fs::read_to_string(folder.join(path)).unwrap();
+    let modified = |path: &str| folder.join(path).metadata().unwrap().modified().unwrap();
+    let copied = [
+        "api/splinter-api/lib.rs",
+        "api/splinter-api/Cargo.toml",
+        "api/splinter-api-macros/lib.rs",
+    ];
+    let (fresh, manifest) = (copied.map(read), read("Cargo.toml"));
+    let (stale, mine) = ("api/splinter-api/gone.rs", ["src/lib.rs", "api/notes.txt"]);
+    for path in [&copied[..], &[stale], &mine].concat() {
+        fs::write(folder.join(path), "earlier").unwrap();
+    }
+
+    assert_has(ext(parent.path(), &["refresh", "renamed"]).text(), &["renamed/api"]);
+    assert_eq!((copied.map(read), read("Cargo.toml")), (fresh.clone(), manifest.clone()));
+    assert_eq!(mine.map(read), ["earlier"; 2]);
+    assert!(!folder.join(stale).exists());
+    assert!(modified(copied[0]) >= modified(mine[1]), "cargo would not compile it again");
+
+    fs::remove_dir_all(folder.join("api")).unwrap();
+    assert_eq!(ext(&folder, &["refresh", ".", "--json"]).json()["path"], "./api");
+    assert_eq!(copied.map(read), fresh);
+
+    fs::write(folder.join(copied[0]), "earlier").unwrap();
+    fs::write(folder.join("Cargo.toml"), manifest.replace("\"api/", "\"../api/")).unwrap();
+    ext(&folder, &["refresh", "."]).assert_fails(2, &["Cargo.toml", "does not depend on a copy"]);
+    assert_eq!(read(copied[0]), "earlier");
+    fs::write(folder.join("Cargo.toml"), manifest).unwrap();
+    fs::rename(folder.join("api"), parent.path().join("shared")).unwrap();
+    std::os::unix::fs::symlink("../shared", folder.join("api")).unwrap();
+    ext(&folder, &["refresh", "."]).assert_fails(2, &["is a link"]);
+    assert_eq!(read(copied[0]), "earlier");
+    ext(parent.path(), &["refresh", "absent"]).assert_fails(2, &["absent"]);
 }
 
 #[test]

@@ -62,6 +62,36 @@ fn integer_keys_are_the_ones_that_functions_use() {
 }
 
 #[test]
+fn typed_values_are_decoded_and_any_other_is_an_error_that_names_its_key() {
+    #[derive(serde::Serialize)]
+    struct User {
+        name: &'static str,
+        visits: u128,
+        tags: [Option<f64>; 2],
+    }
+    let server = Server::start();
+    let user = User { name: "A\t\u{9b}", visits: u128::MAX, tags: [None, Some(0.5)] };
+    let (bytes, most) = (splinter_api::codec::encode(&user).unwrap(), u128::MAX);
+    let shown = format!(r#"{{"name":"A\t\u009b","visits":{most},"tags":[null,0.5]}}"#);
+    server.run(&["table", "order", "t"]).text();
+    server.run_with_input(&["put", "t", "(1,)", "-"], &bytes).text();
+    assert_eq!(server.run(&["get", "t", "(1,)", "--decode"]).text(), format!("{shown}\n"));
+    assert_eq!(server.run(&["scan", "t", "--decode"]).text(), format!("(1,)\t{shown}\n"));
+    for words in [&["get", "t", "(1,)"][..], &["scan", "t"]] {
+        let json = server.run(&[words, &["--decode", "--json"]].concat());
+        assert!(json.text().contains(&format!(r#""value":{shown}"#)), "{json:?}");
+    }
+
+    let (cut, trailing) = (&bytes[..bytes.len() - 1], [&bytes[..], b"\0"].concat());
+    for bad in [&b""[..], b"plain text", cut, &trailing, &[0x81; 100_000]] {
+        server.run_with_input(&["put", "t", "(0,)", "-"], bad).text();
+        for words in [&["get", "t", "(0,)", "--decode"][..], &["scan", "t", "--decode"]] {
+            server.run(words).assert_fails(1, &["(0,)", "in the table \"t\"", "put_as"]);
+        }
+    }
+}
+
+#[test]
 fn a_value_with_a_time_to_live_goes() {
     let server = Server::start();
     server.run(&["put", "t", "lasting", "v", "--ttl", "3600"]).text();
