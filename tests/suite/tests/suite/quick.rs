@@ -29,10 +29,12 @@ fn calls_on_one_key_follow_each_other_without_conflicts() {
 #[test]
 fn each_call_that_fails_counts_as_an_error() {
     let (mut rig, client) = rig();
+    let put = rig.put(client, "word", "no number");
+    rig.finish(put).status().unwrap();
     for _ in 0..20 {
-        rig.run(client, Way::Server, "probe.write_and_fail", false).status().unwrap_err();
+        rig.run(client, Way::Server, "probe.add", ("word", 1, 0)).status().unwrap_err();
     }
-    assert_eq!(rig.stats_of("probe.write_and_fail").errors, 20);
+    assert_eq!(rig.stats_of("probe.add").errors, 20);
 }
 
 #[test]
