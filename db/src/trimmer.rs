@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use splinter_txn::{RecordRef, memory};
+use splinter_txn::{RecordRef, memory, thread_cpu_ns};
 
 use crate::durable::Context;
 use crate::durable::Log;
@@ -26,7 +26,7 @@ const PERIOD: Duration = Duration::from_millis(50);
 const QUIET_SPAN: Duration = Duration::from_secs(1);
 
 /// Long calls may hold the records that keep pages in use. After a compaction that found nothing
-/// to move, the next waits for this many times as long as that one took.
+/// to move, the next waits for this many times that one's CPU time.
 const REST_FACTOR: u32 = 10;
 
 pub(crate) struct Trimmer {
@@ -48,10 +48,11 @@ impl Trimmer {
             crossbeam_epoch::pin().flush();
             self.context.collect_garbage();
             if Instant::now() >= rest_until && memory::is_fragmented() {
-                let began = Instant::now();
+                let began_ns = thread_cpu_ns();
                 self.on_every_thread(memory::release_spares);
                 if !self.compact(is_stopping) {
-                    rest_until = Instant::now() + REST_FACTOR * began.elapsed();
+                    let cost = Duration::from_nanos(thread_cpu_ns() - began_ns);
+                    rest_until = Instant::now() + REST_FACTOR * cost;
                 }
             }
             if span.0.elapsed() >= QUIET_SPAN {

@@ -68,6 +68,8 @@ fn pages_that_deletes_leave_nearly_empty_are_compacted() {
         let (keys, per_page) = (fill(&client, value_len, QUOTA_BYTES), (64 << 10) / value_len);
         delete(&server, keys.chunks(per_page).flat_map(|keys| &keys[1..]));
         kept.extend(keys.into_iter().step_by(per_page).map(|key| (key, value_len)));
+        // Compaction has its own thread, which a busy machine may keep waiting for several rounds.
+        wait_until("it is compacted", || bytes_of(&server, "VmRSS") < 2 * QUOTA_BYTES + BASE_BYTES);
     }
     let counted = server.run(&["stats", "--json"]).json()["tenant"]["used_bytes"].as_u64().unwrap();
     wait_until("memory returns", || bytes_of(&server, "VmRSS") < 2 * counted + BASE_BYTES);
