@@ -6,9 +6,9 @@ use core::time::Duration;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::key::{self, check_sorts};
+use crate::key::check_sorts;
 use crate::selection::Selection;
-use crate::{Error, Key, Range, ReadBuf, Result, WriteBuf, abi, backend, codec};
+use crate::{Key, Range, ReadBuf, Result, WriteBuf, abi, backend, codec};
 
 /// How many keys a multiget asks for before it looks whether its slice is used up.
 const KEYS_PER_CHECKPOINT: usize = 128;
@@ -111,17 +111,13 @@ impl Db {
         Range { store: &self.store, table, selection: Selection::ALL }
     }
 
-    /// Reads a value written by [`Db::put_as`]. If that is no `T`, the error names the table and key.
+    /// Reads a value written by [`Db::put_as`].
     pub async fn get_as<T: DeserializeOwned>(
         &self,
         table: Table<'_>,
         key: impl Key,
     ) -> Result<Option<T>> {
-        let Some(value) = self.get(table, &key).await? else {
-            return Ok(None);
-        };
-        let undecodable = |cause| undecodable(table, &key, cause);
-        codec::decode(&value).map(Some).map_err(undecodable)
+        self.get(table, key).await?.map(|value| value.decode()).transpose()
     }
 
     /// Writes a value, and clears any time to live that the key had. [`Db::update`] keeps it.
@@ -250,10 +246,4 @@ impl core::fmt::Debug for Db {
     fn fmt(&self, formatter: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
         formatter.debug_struct("Db").finish_non_exhaustive()
     }
-}
-
-#[cold]
-fn undecodable<K: Key>(table: Table<'_>, key: &K, cause: codec::Error) -> Error {
-    let (table, key) = (table.name, key::shown(key.key_bytes().as_ref(), K::FORM));
-    Error::new(format_args!("cannot decode the value of {key} in the table {table:?}: {cause}"))
 }

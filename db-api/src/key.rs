@@ -1,10 +1,9 @@
 //! What can be a key, or a part of one.
 
-use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-use crate::tuple::{self, Part};
+use crate::tuple::Part;
 use crate::{Error, ReadBuf, Result};
 
 /// Bytes, text, an integer, or a tuple of up to eight [parts](KeyPart).
@@ -53,33 +52,9 @@ pub trait FromPart: Sized {
 pub fn key_as<T: FromKey>(key: &[u8]) -> Result<T> {
     #[cold]
     fn misfit(key: &[u8], name: &str) -> Error {
-        Error::new(format_args!("the key {} is not a `{name}`", shown(key, Form::Tuple)))
+        Error::new(format_args!("the key b\"{}\" is not a `{name}`", key.escape_ascii()))
     }
     T::from_key(key).ok_or_else(|| misfit(key, core::any::type_name::<T>()))
-}
-
-/// A stored key as Rust would write it, cut short enough to leave room in an error's message.
-#[cold]
-pub(crate) fn shown(key: &[u8], form: Form) -> String {
-    const CHARACTERS_MAX: usize = 200;
-    let bytes = |bytes: &[u8]| format!("b\"{}\"", bytes.escape_ascii());
-    let part = |part: &Part<'_>| match part {
-        Part::Bytes(value) => bytes(value),
-        Part::Text(value) => format!("{value:?}"),
-        Part::Bool(value) => format!("{value}"),
-        Part::Float(value) => format!("{value:?}"),
-        Part::Signed(value) => format!("{value}"),
-        Part::Unsigned(value) => format!("{value}"),
-    };
-    let whole = match tuple::parts(key).filter(|_| form == Form::Tuple).as_deref() {
-        Some([only]) => format!("({},)", part(only)),
-        Some(parts) => format!("({})", Vec::from_iter(parts.iter().map(part)).join(", ")),
-        None => bytes(key),
-    };
-    match whole.char_indices().nth(CHARACTERS_MAX) {
-        Some((end, _)) => format!("{}...", &whole[..end]),
-        None => whole,
-    }
 }
 
 /// Refuses a type of key that would sort wrongly.

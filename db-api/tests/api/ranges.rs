@@ -71,7 +71,7 @@ fn the_bytes_of_tuples_queries_and_pages_are_pinned() {
 #[test]
 fn a_key_is_not_read_as_a_type_that_it_does_not_fit() {
     let error = key_as::<(u8,)>(&bytes((256,))).unwrap_err();
-    assert_eq!(error.message(), "the key (256,) is not a `(u8,)`");
+    assert_eq!(error.message(), r#"the key b"\xa2\x01\x00" is not a `(u8,)`"#);
     assert!(key_as::<(u8,)>(&bytes((1, 2))).is_err() && key_as::<(u8, u8)>(&bytes((1,))).is_err());
     assert!(key_as::<(f32,)>(&bytes((0.1,))).is_err() && key_as::<(String,)>(b"text").is_err());
     assert_eq!((key_as(&bytes(7_u32)), key_as(b"text")), (Ok(7_u32), Ok("text".to_string())));

@@ -3,7 +3,6 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use serde::{Deserialize, Serialize};
-use splinter_api::codec;
 use splinter_api::prelude::*;
 use splinter_api::testing::TestDb;
 
@@ -146,29 +145,6 @@ fn typed_values_come_back_owned_or_borrowed() {
         assert_eq!(db.get_as::<u8>(T, "absent").await, Ok(None));
         assert!(db.get_as::<u8>(T, "a").await.is_err());
         Ok(())
-    });
-}
-
-#[test]
-fn a_value_of_another_type_is_an_error_that_names_its_table_and_key() {
-    async fn check(db: &Db, key: impl Key, shown: &str) -> Result<()> {
-        let users = Table::new("users");
-        db.put_as(users, &key, &true)?;
-        let error = db.get_as::<u8>(users, key).await.unwrap_err();
-        let cause = codec::decode::<u8>(&codec::encode(&true)?).unwrap_err();
-        let expected =
-            format!("cannot decode the value of {shown} in the table \"users\": {cause}");
-        assert_eq!(error.message(), expected);
-        Ok(())
-    }
-    run(&TestDb::new(), async |db| {
-        check(db, "a\n", r#"b"a\n""#).await?;
-        check(db, 7_u16, r#"b"\x00\x07""#).await?;
-        // These are also the bytes of `(0,)`.
-        check(db, 160_u8, r#"b"\xa0""#).await?;
-        check(db, (7,), "(7,)").await?;
-        check(db, ("é\x1b", -1, 0.5, true), r#"("é\u{1b}", -1, 0.5, true)"#).await?;
-        check(db, ("é".repeat(300),), &format!("(\"{}...", "é".repeat(198))).await
     });
 }
 
