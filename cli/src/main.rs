@@ -65,6 +65,8 @@ enum Command {
     Table(table::TableCommand),
     /// Call a function
     Invoke(invoke::InvokeArgs),
+    /// Print a read-only function's result, and a line for each new one
+    Watch(invoke::CallArgs),
     /// Start, build, install, list and remove extensions
     #[command(subcommand)]
     Ext(ext::ExtCommand),
@@ -138,7 +140,7 @@ fn parse(words: &[OsString]) -> Result<Cli, clap::Error> {
     };
     parse(words.to_vec()).or_else(|error| {
         match parse(words.iter().map(invoke::mark_negative_float).collect()) {
-            Ok(cli @ Cli { command: Command::Invoke(_), .. }) => Ok(cli),
+            Ok(cli @ Cli { command: Command::Invoke(_) | Command::Watch(_), .. }) => Ok(cli),
             _ => Err(error),
         }
     })
@@ -176,6 +178,7 @@ fn run(common: &Common, command: Command) -> Result<ExitCode> {
         Command::Scan(args) => scan::run(common, &args)?,
         Command::Table(command) => table::run(common, command)?,
         Command::Invoke(args) => invoke::run(common, &args)?,
+        Command::Watch(args) => invoke::watch(common, &args)?,
         Command::Ext(command) => ext::run(common, command)?,
         Command::Tenant(command) => tenant::run(common, command)?,
         Command::Token(command) => token::run(common, command)?,

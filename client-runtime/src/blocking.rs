@@ -79,6 +79,15 @@ impl Client {
         block_on(self.0.invoke_with_report(function, arguments))
     }
 
+    /// The results of a `#[read_only]` function, each when it comes. The iterator ends after an error.
+    pub fn subscribe<R: DeserializeOwned>(
+        &self,
+        function: &str,
+        arguments: impl Serialize,
+    ) -> Subscription<R> {
+        Subscription(self.0.subscribe(function, arguments))
+    }
+
     /// Makes one round trip.
     pub fn ping(&self) -> Result<()> {
         block_on(self.0.ping())
@@ -152,6 +161,19 @@ impl Client {
     /// Installs a compiled extension, and tells whether that changed anything.
     pub fn install(&self, artifact: &[u8], replace: Replace) -> Result<bool> {
         block_on(self.0.install(artifact, replace))
+    }
+}
+
+/// The blocking twin of [`crate::Subscription`].
+#[derive(Debug)]
+#[must_use = "nothing is asked until it is iterated"]
+pub struct Subscription<R>(crate::Subscription<R>);
+
+impl<R: DeserializeOwned> Iterator for Subscription<R> {
+    type Item = Result<R>;
+
+    fn next(&mut self) -> Option<Result<R>> {
+        block_on(self.0.next())
     }
 }
 

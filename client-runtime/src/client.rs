@@ -10,14 +10,15 @@ use splinter_wire::control::{Answer, Command};
 use splinter_wire::request::{
     self, Address, Change, DropTable, Get, MultiGet, OrderTable, Ping, Write,
 };
+use splinter_wire::trace::Trace;
 use splinter_wire::{ErrorKind, Items, Placement, SessionId};
 
 use crate::addresses::Addresses;
-use crate::core::SubmitOptions;
+use crate::core::{Purpose, SubmitOptions};
 use crate::outcome::{Output, Pair};
 use crate::requests::{ControlRequest, Plain, write_one};
 use crate::threads::{Awaited, Driver};
-use crate::{Builder, Error, Range, Replace, Report, Result, Selection, TableInfo};
+use crate::{Builder, Error, Range, Replace, Report, Result, Selection, Subscription, TableInfo};
 
 /// For installing, since a server's first compilation also builds its toolkit, and for indexing.
 const LONG_TIMEOUT: Duration = Duration::from_secs(300);
@@ -138,15 +139,56 @@ impl Client {
         function: &str,
         arguments: impl Serialize,
     ) -> (Result<R>, Report) {
-        let mut encoded = Vec::with_capacity(64);
-        if let Err(error) = codec::encode_arguments(&arguments, &mut encoded) {
-            return (Err(Error::new(ErrorKind::BadArguments, error)), Report::default());
-        }
+        let encoded = match encode(arguments) {
+            Ok(encoded) => encoded,
+            Err(error) => return (Err(error), Report::default()),
+        };
         let driver = &self.session.driver;
         let call =
             driver.begin(move |core, tag| core.invoke(self.options, function, &encoded, tag));
         let (output, report) = call.end().await;
         (output.and_then(|output| output.decode()), report)
+    }
+
+    /// The results of a `#[read_only]` function: the present one, and then each that differs from the last.
+    ///
+    /// ```no_run
+    /// # async fn example(client: splinter_client::Client) -> splinter_client::Result<()> {
+    /// let mut totals = client.subscribe::<i64>("counter.get", "visits");
+    /// while let Some(total) = totals.next().await {
+    ///     println!("{}", total?);
+    /// }
+    /// # Ok(())
+    /// # }
+    /// ```
+    pub fn subscribe<R: DeserializeOwned>(
+        &self,
+        function: &str,
+        arguments: impl Serialize,
+    ) -> Subscription<R> {
+        Subscription::new(self.clone(), function.into(), encode(arguments))
+    }
+
+    /// Calls a function and tells what it did, unless it did not run. One handle traces one call at
+    /// a time. A dry run has no effect.
+    #[doc(hidden)]
+    pub async fn trace<R: DeserializeOwned>(
+        &self,
+        function: &str,
+        arguments: impl Serialize,
+        is_dry_run: bool,
+    ) -> (Result<R>, Report, Option<Trace>) {
+        let (output, report) = match encode(arguments) {
+            Ok(it) => self.invoke_for(Purpose::Trace { is_dry_run }, (function, &it)).end().await,
+            Err(error) => (Err(error), Report::default()),
+        };
+        let mut trace = None;
+        self.session.driver.with_core(|core| trace = core.explanations().last_trace.take());
+        (output.and_then(|output| output.decode()), report, trace)
+    }
+
+    pub(crate) fn invoke_for(&self, purpose: Purpose, call: (&str, &[u8])) -> Awaited<'_> {
+        self.session.driver.begin(|core, tag| core.invoke_for(purpose, self.options, call, tag))
     }
 
     /// Has every call on this connection from now on explain its way.
@@ -317,6 +359,13 @@ impl Client {
     pub(crate) fn request(&self, message: &impl Plain) -> Awaited<'_> {
         self.session.driver.begin(|core, tag| core.request(self.options, message, tag))
     }
+}
+
+#[inline]
+fn encode(arguments: impl Serialize) -> Result<Vec<u8>> {
+    let mut encoded = Vec::with_capacity(64);
+    let outcome = codec::encode_arguments(&arguments, &mut encoded);
+    outcome.map(|()| encoded).map_err(|error| Error::new(ErrorKind::BadArguments, error))
 }
 
 /// Waits for a request that is answered by the number of records that it removed.

@@ -38,6 +38,7 @@ mod outcome;
 mod polled;
 mod range;
 mod requests;
+mod subscription;
 mod threads;
 
 pub use builder::Builder;
@@ -52,3 +53,4 @@ pub use splinter_net::datagram::Datagrams;
 pub use splinter_wire::control;
 pub use splinter_wire::control::{Replace, TableStats as TableInfo};
 pub use splinter_wire::{ErrorKind, Placement};
+pub use subscription::Subscription;

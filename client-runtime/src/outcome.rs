@@ -4,6 +4,7 @@ use serde::Deserialize;
 use smallvec::SmallVec;
 use splinter_api::codec;
 use splinter_wire::control::Answer;
+use splinter_wire::request::{Digest, digest};
 use splinter_wire::{ErrorKind, SessionId};
 
 use crate::{Error, Result};
@@ -62,6 +63,11 @@ impl Output {
             Self::Opened(session) => Ok(session),
             _ => Err(Error::unexpected_reply()),
         }
+    }
+
+    /// What tells a call's result from others.
+    pub(crate) fn digest(&self) -> Option<Digest> {
+        if let Self::Returned(result) = self { Some(digest(result)) } else { None }
     }
 
     pub(crate) fn decode<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {

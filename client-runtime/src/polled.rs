@@ -12,7 +12,7 @@ use splinter_wire::request::{self, Get};
 use splinter_wire::{ErrorKind, Placement, SessionId};
 
 use crate::addresses::Addresses;
-use crate::core::{Core, SubmitOptions};
+use crate::core::{Core, Purpose, SubmitOptions};
 use crate::dialer::{SIBLINGS, Transport};
 use crate::outcome::Output;
 use crate::requests::write_one;
@@ -244,6 +244,27 @@ impl Polled {
         }
     }
 
+    /// Asks for a result of a `#[read_only]` function that differs from the one in `last`, or without
+    /// that for the present one; see [`Client::subscribe`](crate::Client::subscribe).
+    pub fn next_result(
+        &mut self,
+        tag: u64,
+        function: &str,
+        arguments: impl Serialize,
+        last: Option<&Completion>,
+    ) {
+        let this = self.chosen();
+        let (tag, seen) = (this.begin(tag), last.and_then(|it| it.output.as_ref().ok()?.digest()));
+        this.arguments.clear();
+        match codec::encode_arguments(&arguments, &mut this.arguments) {
+            Ok(()) => {
+                let call = (function, &*this.arguments);
+                this.core.invoke_for(Purpose::Subscription(seen), this.options, call, tag);
+            }
+            Err(error) => this.core.refuse(tag, Error::new(ErrorKind::BadArguments, error)),
+        }
+    }
+
     /// Has the next call record the decision that places it, under `key`. `None` takes that back.
     #[doc(hidden)]
     pub fn trace_next(&mut self, key: Option<u64>) {
@@ -413,7 +434,7 @@ impl Polled {
             self.core.handle_ran(job, step);
         }
         self.answers_first = self.core.has_calls_at_server()
-            || self.core.in_flight() <= FEW_IN_FLIGHT
+            || self.core.under_way() <= FEW_IN_FLIGHT
             || now_ns > end_ns + COMPUTE_PER_POLL_NS;
     }
 

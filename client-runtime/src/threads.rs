@@ -105,7 +105,7 @@ impl Driver {
         let mut state = self.0.state.lock();
         state.core.tick();
         change(&mut state.core);
-        let is_lone = state.core.in_flight() <= 1;
+        let is_lone = state.core.under_way() <= 1;
         self.0.settle(&mut state, is_lone);
     }
 }

@@ -85,6 +85,14 @@ pub fn unordered_message(table: &str) -> alloc::string::String {
     )
 }
 
+/// What a call is told that waits after it has written.
+pub const WAIT_AFTER_WRITE: &str = "`wait` came after a write, which it would have dropped";
+
+/// A time in whole microseconds, rounded up.
+pub fn time_us(time: core::time::Duration) -> u64 {
+    u64::try_from(time.as_nanos().div_ceil(1000)).unwrap_or(u64::MAX)
+}
+
 /// A time to live that never ends.
 pub const FOREVER: u64 = u64::MAX;
 
@@ -159,4 +167,15 @@ pub struct Host {
     /// Since version 3. Answers a [query](crate::query) with [`PRESENT`] and a page that shows the
     /// call's own writes. With any other answer the guest should suspend, and then ask again.
     pub range: unsafe extern "C" fn(table: Range, query: Range, page: *mut Range) -> u32,
+    /// Since version 3. Returns if the call is this old. Otherwise it ends the attempt.
+    pub wait: unsafe extern "C" fn(longest_us: u64),
+    /// Since version 3. Has the next `wait` end at this time since the Unix epoch, at the latest.
+    pub wake_at: unsafe extern "C" fn(time_us: u64),
+    /// Since version 3. Returns 1 if the call is traced, else 0.
+    pub is_traced: unsafe extern "C" fn() -> u32,
+    /// Since version 3. Adds a line to the trace.
+    pub log: unsafe extern "C" fn(line: Range),
+    /// Since version 3. Says that a key or a value which the host gave out cannot be decoded. If the
+    /// call fails with a message that has `said`, a caller who may read is told the record and `why`.
+    pub blame: unsafe extern "C" fn(stored: Range, said: Range, why: Range),
 }

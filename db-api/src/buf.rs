@@ -1,5 +1,6 @@
 //! Values that are read and written in place.
 
+use core::any::type_name;
 use core::fmt;
 use core::ops::{Deref, DerefMut};
 use core::time::Duration;
@@ -22,7 +23,13 @@ impl ReadBuf {
     /// Decodes a value written by [`Db::put_as`](crate::Db::put_as). The result may borrow from
     /// the buffer.
     pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
-        Ok(codec::decode(self)?)
+        codec::decode(self).map_err(|why| self.undecodable("value", type_name::<T>(), &why))
+    }
+
+    /// The error for bytes that are not of a type. Only a caller who may read learns more.
+    #[cold]
+    pub(crate) fn undecodable(&self, what: &str, name: &str, why: &dyn fmt::Display) -> Error {
+        self.0.blame(Error::new(format_args!("a stored {what} is not a `{name}`")), why)
     }
 
     /// The value as one plain struct, which must be exactly as long as the value.
@@ -40,7 +47,7 @@ impl ReadBuf {
 
 #[cold]
 fn misfit<T>(len: usize) -> Error {
-    let (name, size) = (core::any::type_name::<T>(), size_of::<T>());
+    let (name, size) = (type_name::<T>(), size_of::<T>());
     Error::new(format_args!("a value of {len} bytes does not fit `{name}`, which takes {size}"))
 }
 

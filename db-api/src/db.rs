@@ -230,6 +230,47 @@ impl Db {
         self.store.checkpoint().await;
     }
 
+    /// Waits for something that the call has read to change, until the call is `longest` old.
+    ///
+    /// It returns at once if the call is that old, or if its caller's timeout is near. Otherwise it
+    /// does not return: the call runs again from the start, when there is a change or the time is up.
+    /// It fails the call if that has written.
+    ///
+    /// ```
+    /// # use splinter_api::prelude::*;
+    /// const JOBS: Table = Table::ordered("jobs");
+    ///
+    /// pub async fn take(db: &Db, seconds: u64) -> Result<Option<String>> {
+    ///     let Some(row) = db.range(JOBS).first().await? else {
+    ///         db.wait(Duration::from_secs(seconds)).await;
+    ///         return Ok(None);
+    ///     };
+    ///     db.delete(JOBS, row.key())?;
+    ///     Ok(Some(row.value().as_str()?.into()))
+    /// }
+    ///
+    /// let store = splinter_api::testing::TestDb::new();
+    /// let mut worker = store.start(async |db| take(db, 10).await);
+    /// assert_eq!(worker.poll(), None);
+    /// store.call(async |db| db.put(JOBS, (1,), "sweep")).unwrap();
+    /// assert_eq!(worker.poll(), Some(Ok(Some("sweep".into()))));
+    /// ```
+    pub async fn wait(&self, longest: Duration) {
+        self.store.wait(abi::time_us(longest)).await;
+    }
+
+    /// Has the call run again at `time` too, if it goes on to [`wait`](Db::wait) or has a subscriber.
+    /// That is a time as [`Db::now`] gives. Of several, the earliest counts.
+    pub fn wake_at(&self, time: Duration) {
+        self.store.wake_at(abi::time_us(time));
+    }
+
+    /// Adds a line to the call's trace. If nobody traces the call, the line is not even formatted.
+    #[inline]
+    pub fn log(&self, line: core::fmt::Arguments<'_>) {
+        self.store.log(line);
+    }
+
     /// The server's time since the Unix epoch when this attempt began. It does not advance during
     /// the call, and calls do not commit in the order of their times.
     pub fn now(&self) -> Duration {

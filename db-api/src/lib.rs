@@ -37,6 +37,8 @@ mod buf;
 #[doc(hidden)]
 pub mod codec;
 mod db;
+#[doc(hidden)]
+pub mod describe;
 mod error;
 #[cfg(splinter_guest)]
 #[doc(hidden)]

@@ -2,13 +2,15 @@
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::rc::Rc;
-use alloc::string::String;
+use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::cell::{Cell, RefCell};
-use core::future::{Ready, ready};
+use core::fmt;
+use core::future::{Ready, poll_fn, ready};
+use core::task::Poll;
 
 use crate::query::{Page, Query};
-use crate::{Error, Result, Table, abi};
+use crate::{Error, Result, Table, abi, describe};
 
 type Address = (String, Vec<u8>);
 
@@ -21,6 +23,26 @@ pub(crate) struct Store {
     claimed: RefCell<BTreeSet<String>>,
     pub(crate) now_us: Cell<u64>,
     pub(crate) seed: Cell<u64>,
+    pub(crate) attempt: RefCell<Attempt>,
+    pub(crate) log: RefCell<Vec<String>>,
+}
+
+/// What the running attempt would wait for.
+#[derive(Default)]
+pub(crate) struct Attempt {
+    /// How old its call is.
+    pub(crate) age_us: u64,
+    /// Its reads, each with what it found.
+    pub(crate) reads: Vec<(Read, Option<Value>)>,
+    pub(crate) wake_at_us: Option<u64>,
+    /// The age up to which it waits, once it has come to that.
+    pub(crate) longest_us: Option<u64>,
+}
+
+/// A table, and a key or a query.
+pub(crate) enum Read {
+    Key(Address),
+    Range(Address),
 }
 
 #[derive(Clone)]
@@ -33,6 +55,8 @@ struct Record {
 struct Aligned {
     words: Vec<u64>,
     len: usize,
+    address: Address,
+    is_page: bool,
 }
 
 impl Aligned {
@@ -62,10 +86,17 @@ impl Value {
         let start = part.as_ptr().addr() - self.0.bytes().as_ptr().addr();
         Self(self.0.clone(), start..start + part.len())
     }
+
+    /// Adds what a caller who may read is told to an error about this value.
+    pub(crate) fn blame(&self, error: Error, why: &dyn fmt::Display) -> Error {
+        let Aligned { address: (table, key), is_page, .. } = &*self.0;
+        let row = is_page.then(|| describe::key_in_page(self.0.bytes(), self.bytes())).flatten();
+        let details = describe::details(table.as_bytes(), row.unwrap_or(key), &why.to_string());
+        Error::new(format_args!("{error}{details}"))
+    }
 }
 
 pub(crate) struct Draft {
-    address: Address,
     value: Aligned,
 }
 
@@ -111,6 +142,26 @@ impl Store {
     }
 
     pub(crate) fn range(&self, table: Table<'_>, query: &[u8]) -> Ready<Value> {
+        let (read, page) =
+            (Read::Range((table.name().into(), query.into())), self.page(table, query));
+        self.attempt.borrow_mut().reads.push((read, Some(page.clone())));
+        ready(page)
+    }
+
+    /// Whether a read would now find something else.
+    pub(crate) fn has_changed(&self, (read, old): &(Read, Option<Value>)) -> bool {
+        match (read, old) {
+            (Read::Range((table, query)), Some(old)) => {
+                self.page(Table::new(table), query).bytes() != old.bytes()
+            }
+            (Read::Key((table, key)) | Read::Range((table, key)), old) => {
+                let new = self.find(Table::new(table), key).map(|it| Rc::as_ptr(&it.value.0));
+                new != old.as_ref().map(|old| Rc::as_ptr(&old.0))
+            }
+        }
+    }
+
+    fn page(&self, table: Table<'_>, query: &[u8]) -> Value {
         let (table, query) =
             (Table::ordered(table.name()), Query::decode(query).expect("it is one"));
         let (committed, buffered) = (self.committed.borrow(), self.buffered.borrow());
@@ -129,7 +180,7 @@ impl Store {
         let page = Page::encode(skipped, None, rows.map(|((key, value), _)| (*key, value.bytes())));
         let mut draft = self.draft(table, &[], page.len());
         draft.bytes_mut().copy_from_slice(&page);
-        ready(draft.value.into())
+        Aligned { is_page: true, ..draft.value }.into()
     }
 
     fn expiry_ms(&self, table: Table<'_>, key: &[u8]) -> u64 {
@@ -137,7 +188,10 @@ impl Store {
     }
 
     pub(crate) fn get(&self, table: Table<'_>, key: &[u8]) -> Ready<Option<Value>> {
-        ready(self.find(table, key).map(|record| record.value))
+        let value = self.find(table, key).map(|record| record.value);
+        let read = Read::Key((table.name().into(), key.into()));
+        self.attempt.borrow_mut().reads.push((read, value.clone()));
+        ready(value)
     }
 
     pub(crate) fn ttl_ms(&self, table: Table<'_>, key: &[u8]) -> u64 {
@@ -166,8 +220,8 @@ impl Store {
     }
 
     pub(crate) fn draft(&self, table: Table<'_>, key: &[u8], len: usize) -> Draft {
-        let value = Aligned { words: alloc::vec![0; len.div_ceil(8)], len };
-        Draft { address: (self.touch(table), key.into()), value }
+        let (words, address) = (alloc::vec![0; len.div_ceil(8)], (self.touch(table), key.into()));
+        Draft { value: Aligned { words, len, address, is_page: false } }
     }
 
     pub(crate) fn put_draft(&self, draft: Draft, ttl_ms: u64) {
@@ -175,12 +229,32 @@ impl Store {
     }
 
     fn buffer(&self, draft: Draft, expiry_ms: u64) {
+        let address = draft.value.address.clone();
         let record = Record { value: draft.value.into(), expiry_ms };
-        self.buffered.borrow_mut().insert(draft.address, Some(record));
+        self.buffered.borrow_mut().insert(address, Some(record));
     }
 
     pub(crate) fn checkpoint(&self) -> Ready<()> {
         ready(())
+    }
+
+    /// It never ends if the call is to wait. The attempt is then dropped.
+    pub(crate) fn wait(&self, longest_us: u64) -> impl Future<Output = ()> {
+        assert!(self.buffered.borrow().is_empty(), "{}", abi::WAIT_AFTER_WRITE);
+        let mut attempt = self.attempt.borrow_mut();
+        let waits = attempt.age_us < longest_us;
+        attempt.longest_us = waits.then_some(longest_us);
+        poll_fn(move |_| if waits { Poll::Pending } else { Poll::Ready(()) })
+    }
+
+    pub(crate) fn wake_at(&self, time_us: u64) {
+        let wake_at_us = &mut self.attempt.borrow_mut().wake_at_us;
+        *wake_at_us = Some(wake_at_us.map_or(time_us, |earlier_us| earlier_us.min(time_us)));
+    }
+
+    pub(crate) fn log(&self, line: fmt::Arguments<'_>) {
+        let line = line.to_string();
+        self.log.borrow_mut().push(line);
     }
 
     pub(crate) fn now_us(&self) -> u64 {

@@ -96,7 +96,8 @@ impl Row {
     /// Its key as the tuple, or the lone value, that it was written with.
     #[inline]
     pub fn key_as<T: FromKey>(&self) -> Result<T> {
-        crate::key_as(&self.key)
+        let name = core::any::type_name::<T>();
+        T::from_key(&self.key).ok_or_else(|| self.key.undecodable("key", name, &""))
     }
 
     /// Its value.

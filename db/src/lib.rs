@@ -62,6 +62,7 @@ mod task;
 mod tenant;
 mod trimmer;
 mod tuning;
+mod waiting;
 mod worker;
 
 #[doc(hidden)]

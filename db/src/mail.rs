@@ -18,6 +18,7 @@ use crate::durable::Scan;
 use crate::session::{ConnectionStage, Peer, Protocol, Sessions};
 use crate::task::Work;
 use crate::tenant::Tenant;
+use crate::waiting::News;
 
 pub(crate) enum Mail {
     Connection(Box<Handover>),
@@ -39,6 +40,7 @@ pub(crate) enum Mail {
     PulledPage(PulledPage),
     /// What the waiter with this number waits for may have happened.
     Woken(usize),
+    Watchers(News),
     /// The log has been synced, or the server is draining.
     Wake,
 }
@@ -118,6 +120,17 @@ impl Mailbox {
         if self.has_mail.load(SeqCst) {
             self.has_mail.store(false, SeqCst);
             std::mem::swap(&mut *self.mail.lock(), empty);
+        }
+    }
+
+    /// Takes out the mail for the thread's watchers alone.
+    #[inline(always)]
+    pub(crate) fn take_news(&self, take: impl FnMut(News)) {
+        if self.has_mail.load(SeqCst) {
+            let mut mail = self.mail.lock();
+            let news = mail.extract_if(.., |mail| matches!(mail, Mail::Watchers(_)));
+            news.filter_map(|it| if let Mail::Watchers(news) = it { Some(news) } else { None })
+                .for_each(take);
         }
     }
 

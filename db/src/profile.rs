@@ -123,6 +123,7 @@ pub(crate) struct TenantProfile {
     pub(crate) latencies: [Gauge; LATENCY_BUCKETS],
     pub(crate) on_client: Gauge,
     pub(crate) client_ns: Gauge,
+    pub(crate) wakeups: Gauge,
     /// How many heavy calls stayed on the server for each reason.
     pub(crate) kept: Mutex<Vec<(&'static str, u64)>>,
 }

@@ -56,6 +56,7 @@ pub(crate) enum Key {
     TenantMemoryBytes,
     Connections,
     TenantConnections,
+    TenantWaiting,
     SessionTtlS,
     SlowCallMs,
     SyncWindowMs,
@@ -76,6 +77,7 @@ impl Key {
             Self::TenantMemoryBytes,
             Self::Connections,
             Self::TenantConnections,
+            Self::TenantWaiting,
             Self::SessionTtlS,
             Self::SlowCallMs,
             Self::SyncWindowMs,
@@ -105,6 +107,7 @@ impl Key {
             Self::TenantMemoryBytes => "tenant-memory-bytes",
             Self::Connections => "max-connections",
             Self::TenantConnections => "max-tenant-connections",
+            Self::TenantWaiting => "max-tenant-waiting",
             Self::MemoryBytes => "max-memory-bytes",
             Self::Mtu => "mtu",
             Self::SessionTtlS => "session-ttl-s",
@@ -132,6 +135,9 @@ impl Key {
             }
             Self::Connections => "the limit on open connections".into(),
             Self::TenantConnections => "the limit on one tenant's open sessions".into(),
+            Self::TenantWaiting => {
+                "the limit on one tenant's waiting calls and subscriptions".into()
+            }
             Self::MemoryBytes => "the limit on what all tenants hold; 0 is no limit".into(),
             Self::Mtu => "the largest IP packet of a new datagram channel".into(),
             Self::SessionTtlS => "how long a session outlives its connection".into(),
@@ -170,6 +176,7 @@ impl Key {
             Self::SnapshotLogBytes => (64 << 20) as f64,
             Self::Connections => 10_000.0,
             Self::TenantConnections => 4096.0,
+            Self::TenantWaiting => 65_536.0,
             Self::Limit(limit) => limit.setting().1 as f64,
         }
     }
@@ -196,6 +203,7 @@ impl Key {
             Self::SyncWindowMs => 0..=60_000,
             Self::SnapshotLogBytes => 4096..=1 << 50,
             Self::Connections | Self::TenantConnections => 1..=1 << 20,
+            Self::TenantWaiting => 0..=splinter_wire::request::WAITING_MAX as u64,
             Self::Limit(limit) => limit.setting().2,
         };
         let is_size = self.name().ends_with("-bytes");

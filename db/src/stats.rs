@@ -28,6 +28,7 @@ pub(crate) fn gather(node: &Node, identity: &Identity) -> Stats {
     Stats {
         sessions,
         kept_answers,
+        waiting: waiting(tenant),
         server: identity.rights.allow(Rights::OPERATE).then(|| server(node)),
         tenant: summary(tenant),
         tables: tables(tenant),
@@ -50,6 +51,17 @@ pub(crate) fn overview(node: &Node) -> Overview {
     called.sort_by_key(|(_, function)| Reverse(function.on_server + function.on_client));
     called.truncate(OVERVIEW_FUNCTIONS_MAX);
     Overview { server: server(node), activity: sum, functions: called }
+}
+
+pub(crate) fn waiting(tenant: &Tenant) -> control::Waiting {
+    let counts = &tenant.waiting;
+    let subscriptions = counts.subscriptions.used() as u64;
+    control::Waiting {
+        calls: (counts.all.used() as u64).saturating_sub(subscriptions),
+        subscriptions,
+        bytes: counts.bytes.used() as u64,
+        wakeups: tenant.profiles().map(|profile| profile.wakeups.get()).sum(),
+    }
 }
 
 pub(crate) fn activity(tenant: &Tenant) -> Activity {

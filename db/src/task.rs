@@ -12,6 +12,7 @@ use splinter_wire::{Hints, Placement, Route};
 
 use crate::allowance::Share;
 use crate::session::{Binding, Recipient};
+use crate::waiting::Waiting;
 
 /// What a call is, whichever attempt at it is running.
 pub(crate) struct Head {
@@ -27,17 +28,25 @@ pub(crate) struct Head {
     pub(crate) arrived_ns: u64,
     /// How long it had been with its client by then.
     pub(crate) client_ns: u64,
+    /// Its caller's timeout, or 0 for the usual one.
+    pub(crate) timeout_ns: u64,
     /// The compute that it is expected to need still, as its worker's backlog counts it.
     pub(crate) expected_ns: u64,
     /// Its place on a slow lane.
     pub(crate) lane_share: Option<Box<(Share, Share)>>,
-    /// It is there if its caller has asked why it ran where it did.
+    /// It is there if its caller has asked why it ran where it did, or what it did.
     pub(crate) inquiry: Option<Box<Inquiry>>,
+    /// It is there once the call has waited for a change, and for a subscription.
+    pub(crate) waiting: Option<Box<Waiting>>,
 }
 
-/// What a caller is to be told about its call's place.
+/// What a caller is to be told about its call.
 pub(crate) struct Inquiry {
-    pub(crate) is_for_trace: bool,
+    /// Why it ran where it did, in words or in JSON.
+    pub(crate) wants_words: bool,
+    pub(crate) wants_json: bool,
+    pub(crate) wants_trace: bool,
+    pub(crate) is_dry_run: bool,
     /// What its policy last said.
     pub(crate) verdict: Cell<Verdict>,
     /// The costs, and the queues S and C, on which it said that, if it has been asked.
@@ -59,6 +68,15 @@ impl Head {
     pub(crate) fn flow(&self) -> usize {
         self.flow as usize
     }
+
+    /// Whether nobody waits for the answer, or the caller has lost the right to call.
+    #[inline]
+    pub(crate) fn is_unwanted(&self) -> bool {
+        let binding = &self.binding;
+        binding.peer.is_closed.load(Relaxed)
+            || !binding.identity.is_valid()
+            || binding.lease.as_ref().is_some_and(|lease| lease.is_over(self.route.call))
+    }
 }
 
 /// A call that has not begun.
@@ -78,8 +96,8 @@ impl Arrival {
 ///
 /// ```text
 /// Starting ─▶ Running ─▶ Ended ─▶ answered, or Starting again after a conflict
-///   │  ▲       │  ▲  └─▶ Overran ─▶ Starting again, on a slow lane
-///   ▼  │       ▼  │
+///   │  ▲       │  ▲  ├─▶ Overran ─▶ Starting again, on a slow lane
+///   ▼  │       ▼  │  └─▶ Watching ─▶ an arrival again, after a change
 ///  Queued     Paused, SliceOver, Blocked
 /// ```
 #[derive(Debug)]
@@ -98,6 +116,8 @@ pub(crate) enum State {
     Blocked(NotYet),
     /// Its function has returned. It is to be committed and answered.
     Ended,
+    /// Its function has called `wait`.
+    Watching,
     /// It runs for too long without yielding, and is to start again on this slow lane.
     Overran(usize),
 }
@@ -170,15 +190,6 @@ impl Task {
     #[inline]
     pub(crate) fn is_in_mid_turn(&self) -> bool {
         self.call.compute_ns() < self.turn_end_ns
-    }
-
-    /// Whether nobody waits for the answer, or the caller has lost the right to call.
-    #[inline]
-    pub(crate) fn is_unwanted(&self) -> bool {
-        let binding = &self.head.binding;
-        binding.peer.is_closed.load(Relaxed)
-            || !binding.identity.is_valid()
-            || binding.lease.as_ref().is_some_and(|lease| lease.is_over(self.head.route.call))
     }
 
     /// Gives it a ticket, unless it has one.

@@ -18,6 +18,7 @@ use crate::log_limit::LogLimit;
 use crate::ownership::LocalOwnership;
 use crate::profile::TenantProfile;
 use crate::slow::SlowCalls;
+use crate::waiting::WaitingCounts;
 use splinter_store::Store;
 
 pub(crate) struct Tenant {
@@ -38,6 +39,7 @@ pub(crate) struct Tenant {
     pub(crate) slow_lane_calls: Allowance,
     pub(crate) slow_lane_bytes: Allowance,
     pub(crate) buffered_bytes: Allowance,
+    pub(crate) waiting: WaitingCounts,
     pub(crate) slow_calls: Mutex<SlowCalls>,
     pub(crate) panic_lines: Mutex<LogLimit>,
     /// One for each worker thread.
@@ -79,6 +81,7 @@ impl Tenant {
             slow_lane_calls: Allowance::default(),
             slow_lane_bytes: Allowance::default(),
             buffered_bytes: Allowance::default(),
+            waiting: WaitingCounts::default(),
             slow_calls: Mutex::default(),
             panic_lines: Mutex::default(),
             profiles: (0..threads).map(|_| CachePadded::default()).collect(),

@@ -23,6 +23,9 @@ pub const KV: &[u8] = artifact!("kv");
 /// `leaderboard`: scores, ranks and pages of the best, on an ordered table.
 pub const LEADERBOARD: &[u8] = artifact!("leaderboard");
 
+/// `queue`: jobs with priorities, delays, leases, retries and dead letters, for workers that wait.
+pub const QUEUE: &[u8] = artifact!("queue");
+
 /// `tree`: an ordered map, as a B+ tree with one node in each record.
 pub const TREE: &[u8] = artifact!("tree");
 
@@ -33,5 +36,6 @@ pub const ALL: &[(&str, &[u8])] = &[
     ("chase", CHASE),
     ("kv", KV),
     ("leaderboard", LEADERBOARD),
+    ("queue", QUEUE),
     ("tree", TREE),
 ];

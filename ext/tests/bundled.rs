@@ -25,6 +25,15 @@ leaderboard.add(player: &str, points: i64) -> u64
 ?leaderboard.rank(player: &str) -> Option<u64>
 ?leaderboard.top(count: usize, skip: Option<usize>) -> Vec<(String, i64)>
 leaderboard.remove(player: &str) -> bool
+queue.push(queue: &str, payload: &[u8], priority: Option<i32>, delay_ms: Option<u64>, attempts: Option<u32>) -> u64
+queue.take(queue: &str, wait_ms: Option<u64>, lease_ms: Option<u64>) -> Option<Job>
+queue.finish(queue: &str, receipt: &str) -> bool
+queue.fail(queue: &str, receipt: &str, delay_ms: Option<u64>) -> bool
+queue.extend(queue: &str, receipt: &str, lease_ms: Option<u64>) -> Option<String>
+?queue.counts(queue: &str) -> Counts
+?queue.dead(queue: &str, most: usize, after: Option<u64>) -> Vec<(u64, Vec<u8>)>
+queue.revive(queue: &str, id: u64) -> bool
+queue.discard(queue: &str, id: u64) -> bool
 ?tree.find(key: u64) -> Option<u64>
 tree.insert(key: u64, value: u64) -> Option<u64>";
 

@@ -7,6 +7,7 @@ fn main() {
     splinter_build::embed("functions/probe.rs");
     splinter_build::embed("functions/rogue.rs");
     splinter_build::embed("functions/sorted.rs");
+    splinter_build::embed("functions/waiter.rs");
     let out_dir = PathBuf::from(env::var_os("OUT_DIR").expect("cargo sets it"));
     // Both versions have one name, and so would have one file.
     for version in ["first", "second"] {

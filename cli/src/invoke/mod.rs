@@ -1,130 +1,96 @@
-//! `invoke`: calls a function with arguments from the command line, and prints its result.
+//! `invoke` and `watch`: they call a function with arguments from the command line, and print its results.
 //!
 //! ```text
 //! words ──parameters' shapes──▶ values ──▶ the call ──▶ value ──result's shape──▶ text or JSON
 //! ```
 
-use std::ffi::OsString;
+mod call;
+mod trace;
+
 use std::io;
+use std::time::Duration;
 
 use anyhow::Result;
 use clap::Args;
 use pollster::block_on;
 use serde::Serialize;
+use splinter_artifact::Shape;
 use splinter_artifact::values::{JsonValue, Value};
-use splinter_artifact::{Shape, Signature};
-use splinter_client::{Client, ErrorKind, Place, Placement, Report};
-use splinter_console::control::{self, not_found};
+use splinter_client::{Place, Placement, Report};
 use splinter_console::text::{counted, printable, to_json};
 use splinter_console::{Common, output};
-use splinter_wire::Failure;
+use splinter_wire::trace::Trace;
 
-/// Marks a word as a value. No word of a real command line can hold it.
-const VALUE_MARK: &str = "\0";
+use self::call::Call;
+pub(crate) use self::call::{CallArgs, mark_negative_float};
 
 #[derive(Args)]
 pub(crate) struct InvokeArgs {
-    /// The function; `splinter ext list` shows them
-    #[arg(value_name = "EXTENSION.FUNCTION", value_parser = FunctionName::parse)]
-    function: FunctionName,
-    /// Its arguments: text and numbers as they are, and lists, maps and structs as JSON
-    #[arg(value_name = "ARG", allow_negative_numbers = true)]
-    arguments: Vec<OsString>,
-    /// All the arguments as one JSON array, in which `null` is `None`
-    #[arg(long = "args", value_name = "JSON", conflicts_with = "arguments")]
-    json_arguments: Option<String>,
+    #[command(flatten)]
+    call: CallArgs,
     /// Where the call runs: auto, asfp, server or client
     #[arg(long, default_value_t)]
     placement: Placement,
     /// Also say where the call ran, and why
     #[arg(long)]
     explain: bool,
-}
-
-#[derive(Clone)]
-struct FunctionName {
-    extension: String,
-    function: String,
-}
-
-impl FunctionName {
-    fn parse(text: &str) -> Result<Self, &'static str> {
-        match text.split_once('.') {
-            Some((extension, function)) if !extension.is_empty() && !function.is_empty() => {
-                Ok(Self { extension: extension.into(), function: function.into() })
-            }
-            _ => Err("expected an extension and one of its functions, such as `kv.get`"),
-        }
-    }
-}
-
-/// Keeps clap from taking a float such as `-inf` or `-1e-9` for a run of short options.
-pub(crate) fn mark_negative_float(word: &OsString) -> OsString {
-    match word.to_str() {
-        Some(text) if text.starts_with('-') && text.parse::<f64>().is_ok() => {
-            format!("{VALUE_MARK}{text}").into()
-        }
-        _ => word.clone(),
-    }
-}
-
-fn unmarked(word: &OsString) -> &[u8] {
-    let word = word.as_encoded_bytes();
-    word.strip_prefix(VALUE_MARK.as_bytes()).unwrap_or(word)
+    /// Also show what it read, wrote and logged. This needs the right to read
+    #[arg(long)]
+    trace: bool,
+    /// Drop its writes, and show them as --trace does
+    #[arg(long)]
+    dry_run: bool,
+    /// How long to wait for the answer [default: 30]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..))]
+    timeout: Option<u64>,
 }
 
 pub(crate) fn run(common: &Common, args: &InvokeArgs) -> Result<()> {
     let client = common.connect()?.with_placement(args.placement);
-    let FunctionName { extension, function } = &args.function;
-    let signature = signature(&client, &args.function)?;
-    let misfit = |why: &str| {
-        let message = format!("{why}\nthe function is {extension}.{signature}");
-        Failure::new(ErrorKind::BadArguments, message)
-    };
-
-    let words: Vec<_> = args.arguments.iter().map(unmarked).collect();
-    let arguments = match &args.json_arguments {
-        Some(json) => {
-            splinter_artifact::values::convert_json(&signature.parameters, json.as_bytes())
-        }
-        None => splinter_artifact::values::convert(&signature.parameters, &words),
-    };
-    let arguments = arguments.map_err(|why| misfit(&why))?;
-    let name = format!("{extension}.{function}");
+    let call = Call::new(&client, &args.call)?;
+    let timed = args.timeout.map(|seconds| client.with_timeout(Duration::from_secs(seconds)));
+    let client = timed.unwrap_or(client);
     if args.explain {
         client.ask_for_explanations();
     }
-    let (result, report) = block_on(client.invoke_with_report::<Value>(&name, arguments));
-    let explanation = args.explain.then(|| client.take_explanations());
-    if let Some(steps) = explanation.as_ref().filter(|_| !common.json || result.is_err()) {
-        print_explanation(steps, report);
-    }
-    let result = match result {
-        // A shape does not show every rule of its type, such as the length of an array.
-        Err(error) if error.kind() == ErrorKind::BadArguments => Err(misfit(error.message()))?,
-        result => result?.conformed(&signature.result),
+    let (result, report, trace) = if args.trace || args.dry_run {
+        block_on(client.trace(&call.name, &call.arguments, args.dry_run))
+    } else {
+        let (result, report) = block_on(client.invoke_with_report(&call.name, &call.arguments));
+        (result, report, None)
     };
-
+    let explanation = args.explain.then(|| client.take_explanations());
+    if !common.json || result.is_err() {
+        explanation.iter().for_each(|steps| print_explanation(steps, report));
+        trace.iter().for_each(|trace| trace::print(trace, side(report), args.dry_run));
+    }
+    let result = call.conform(result)?;
     if common.json {
-        print_as_json(&result, report, explanation)?;
-    } else if signature.result != Shape::Unit {
+        print_as_json(&result, report, explanation, trace)?;
+    } else if call.signature.result != Shape::Unit {
         print_as_text(&result)?;
     }
     Ok(())
 }
 
-fn signature(client: &Client, name: &FunctionName) -> Result<Signature> {
-    let FunctionName { extension, function } = name;
-    let Some(installed) = control::extensions(client, Some(extension))?.pop() else {
-        return Err(not_found(format!(
-            "there is no extension {extension:?}; `splinter ext install` adds one"
-        )));
-    };
-    let functions = installed.manifest.functions;
-    functions.iter().find(|signature| signature.name == *function).cloned().ok_or_else(|| {
-        let names: Vec<_> = functions.iter().map(|signature| signature.name.as_str()).collect();
-        not_found(format!("{extension} has no function {function:?}; it has {}", names.join(", ")))
-    })
+/// Prints a line for each new result, until it is interrupted or the function fails.
+pub(crate) fn watch(common: &Common, args: &CallArgs) -> Result<()> {
+    #[derive(Serialize)]
+    struct Watched<'a> {
+        result: JsonValue<'a>,
+    }
+    let client = common.connect()?;
+    let call = Call::new(&client, args)?;
+    let mut results = client.subscribe(&call.name, &call.arguments);
+    while let Some(result) = block_on(results.next()) {
+        let result = call.conform(result)?;
+        match result.plain_text() {
+            _ if common.json => output::json(&Watched { result: JsonValue(&result) })?,
+            Some(text) => output::line(printable(&text))?,
+            None => output::line(to_json(&JsonValue(&result))?)?,
+        }
+    }
+    Ok(())
 }
 
 fn print_as_text(result: &Value) -> io::Result<()> {
@@ -152,6 +118,7 @@ fn print_as_json(
     result: &Value,
     report: Report,
     explanation: Option<Vec<String>>,
+    trace: Option<Trace>,
 ) -> io::Result<()> {
     #[derive(Serialize)]
     struct Invoked<'a> {
@@ -161,6 +128,8 @@ fn print_as_json(
         aborts: u64,
         #[serde(skip_serializing_if = "Option::is_none")]
         explanation: Option<Vec<String>>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        trace: Option<Trace>,
     }
     output::json(&Invoked {
         result: JsonValue(result),
@@ -168,5 +137,6 @@ fn print_as_json(
         pushed_back: report.place == Place::PushedBack,
         aborts: report.aborts,
         explanation,
+        trace,
     })
 }

@@ -123,7 +123,7 @@ fn print_ports(workers: &[WorkerStats]) -> io::Result<()> {
     )
 }
 
-fn print_tenant(Stats { tenant, tables, .. }: &Stats) -> io::Result<()> {
+fn print_tenant(Stats { tenant, tables, waiting, .. }: &Stats) -> io::Result<()> {
     output::line(format_args!(
         "tenant {}: {}, {}, {}",
         printable(&tenant.name),
@@ -131,6 +131,15 @@ fn print_tenant(Stats { tenant, tables, .. }: &Stats) -> io::Result<()> {
         counted(tenant.extensions, "extension"),
         tenant::memory(tenant),
     ))?;
+    if *waiting != Default::default() {
+        output::line(format_args!(
+            "waiting: {} and {}, in {}; {} so far",
+            counted(waiting.calls, "call"),
+            counted(waiting.subscriptions, "subscription"),
+            counted(waiting.bytes, "byte"),
+            counted(waiting.wakeups, "wake-up"),
+        ))?;
+    }
     if tables.is_empty() {
         return Ok(());
     }

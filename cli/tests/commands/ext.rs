@@ -26,7 +26,9 @@ fn a_bundled_extension_installs_once() {
     assert_eq!(server.run(&["ext", "install", "kv", "--json"]).json()["changed"], false);
     assert_has(server.run(&["ext", "list"]).text(), &["kv.get(table: &str", "Returns the value"]);
     assert_eq!(server.run(&["ext", "list", "--json"]).json()["extensions"][0]["name"], "kv");
-    server.run(&["ext", "install", "kvv"]).assert_fails(2, &["kvv", "leaderboard, tree, tao"]);
+    server
+        .run(&["ext", "install", "kvv"])
+        .assert_fails(2, &["kvv", "leaderboard, queue, tree, tao"]);
 }
 
 #[test]

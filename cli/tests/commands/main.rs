@@ -33,3 +33,4 @@ mod tao;
 mod tls;
 mod top;
 mod tutorial;
+mod waiting;

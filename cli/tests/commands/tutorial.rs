@@ -26,6 +26,7 @@ fn the_tutorials_functions_install_and_answer_as_shown() {
             "invoke limiter.allow",
             "invoke shop.checkout",
             "invoke club.migrate",
+            "invoke chat.say",
         ],
     );
 }
@@ -34,7 +35,7 @@ fn the_tutorials_functions_install_and_answer_as_shown() {
 #[ignore = "builds three crates outside the checkout"]
 fn the_whole_tutorial_runs_and_its_service_calls_a_function_in_every_placement() {
     let ran = Reader::new().follow(TUTORIAL, |_| true);
-    assert_has(&ran, &["cargo test", "test result: ok", "cargo run"]);
+    assert_has(&ran, &["cargo test", "test result: ok", "cargo run", "--example chat"]);
     let places =
         [("server", "Server"), ("client", "Client"), ("asfp", "Server"), ("auto", "Server")];
     for (placement, place) in places {
@@ -148,6 +149,7 @@ impl Reader {
 
     fn shell(&self, line: &str) -> Command {
         if let Some((_, manifest)) = line.split_once("--manifest-path ") {
+            let manifest = manifest.split(' ').next().unwrap();
             // The checkout's versions are the ones that can be had offline.
             let lock = self.folder.path().join(manifest).with_file_name("Cargo.lock");
             fs::copy(checkout().join("Cargo.lock"), lock).unwrap();

@@ -1,6 +1,6 @@
 //! Telling the server which calls are over, so that it forgets their answers or drops their work.
 
-use splinter_wire::request::{ACK_EXCEPTIONS_MAX, Ack};
+use splinter_wire::request::{ACK_EXCEPTIONS_MAX, Ack, WAITING_MAX};
 use splinter_wire::{CallId, Hints, Items, Outbox, Route};
 
 /// An acknowledgement visits every pending operation, so it waits for as many answers as there are
@@ -54,13 +54,18 @@ impl Acks {
             || now_ns >= self.due_ns
     }
 
-    /// Acknowledges every call that is over, which is all but the `pending`.
-    pub(super) fn send(&mut self, pending: impl Iterator<Item = CallId>, outbox: &mut Outbox) {
-        let highest = self.highest;
+    /// Acknowledges every call that is over, which is all but the `pending`, of which some are `waiting`.
+    pub(super) fn send(
+        &mut self,
+        pending: impl Iterator<Item = CallId>,
+        waiting: usize,
+        outbox: &mut Outbox,
+    ) {
+        let (highest, most) = (self.highest, ACK_EXCEPTIONS_MAX + waiting.min(WAITING_MAX));
         let mut except: Vec<_> = pending.filter(|call| *call <= highest).collect();
         except.sort_unstable();
-        let below = except.get(ACK_EXCEPTIONS_MAX).copied().unwrap_or(CallId(highest.0 + 1));
-        let except = Items(except.iter().copied().take(ACK_EXCEPTIONS_MAX));
+        let below = except.get(most).copied().unwrap_or(CallId(highest.0 + 1));
+        let except = Items(except.iter().copied().take(most));
         outbox.push(Route::default(), &Ack { below, except }, Hints::NONE);
         *self = Self { highest, ..Self::new() };
     }
@@ -77,7 +82,7 @@ mod tests {
         let (mut acks, mut outbox, mut sent) = (Acks::new(), Outbox::default(), Vec::new());
         acks.note_answer(CallId(5), 1, 0);
         assert!(!acks.is_due(3, DELAY_NS - 1) && acks.is_due(3, DELAY_NS));
-        acks.send([4, 7, 2].map(CallId).into_iter(), &mut outbox);
+        acks.send([4, 7, 2].map(CallId).into_iter(), 0, &mut outbox);
         each_envelope(outbox.pending(), |envelope| {
             let Ok((Request::Ack(ack), _)) = Request::decode(&envelope) else { panic!() };
             sent.push((ack.below.0, ack.except.flatten().map(|call| call.0).collect::<Vec<_>>()));

@@ -5,6 +5,9 @@
 //!    ▲                                               │  ▲
 //!    └──── whatever cannot be finished here ◀── Committing ─conflict─▶ BackingOff
 //! ```
+//!
+//! A call that waits for a change goes from `AtServer` to `WaitingAtServer`, or from `Running` to
+//! `Watching` and back.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};
@@ -15,7 +18,10 @@ use splinter_sandbox::{Attempt, Step};
 use splinter_txn::{KeyHasher, extend};
 use splinter_wire::control::Command;
 use splinter_wire::reply::{Pushback, Read, Seen};
-use splinter_wire::request::{Backlog, Commit, Fetch, Finished, Invoke, TableKind, Want};
+use splinter_wire::request::{
+    Backlog, Commit, DEFAULT_TIMEOUT_NS, Fetch, Finished, Invoke, Subscribe, TableKind, Trace,
+    Wait, Want, patience_ns,
+};
 use splinter_wire::{
     CallId, ErrorKind, Hints, Items, Limit, List, Placement, Reply, Rights, Route, SessionId,
     Version,
@@ -28,7 +34,7 @@ use super::explanations::Explanations;
 use super::io::Io;
 use super::job::{ClientLoad, Job, Jobs};
 use super::output::call_output;
-use super::pending::{CallStage, Encoded, Invocation, Pending, SubmitOptions, Work};
+use super::pending::{CallStage, Encoded, Invocation, Pending, Purpose, SubmitOptions, Work};
 use crate::outcome::{Bytes, Output};
 use crate::requests::ControlRequest;
 use crate::{Error, Place, Report, Result};
@@ -50,6 +56,8 @@ pub(super) struct Calls {
     /// How many are at the server, and those that wait for room among them.
     pub(super) at_server: u64,
     queued: VecDeque<CallId>,
+    /// How many wait for a change, there or here.
+    pub(super) waiting: usize,
     /// How many of the former are [unadvised](Invocation::is_unadvised).
     pub(super) unadvised_at_server: u64,
     /// Those that wait after a conflict, each with the time at which it tries again.
@@ -67,6 +75,7 @@ impl Calls {
     pub(super) fn new(policy: CodePolicy, hasher: KeyHasher) -> Self {
         Self {
             at_server: 0,
+            waiting: 0,
             unadvised_at_server: 0,
             queued: VecDeque::new(),
             backoffs: BinaryHeap::new(),
@@ -89,8 +98,8 @@ impl Calls {
     pub(super) fn invoke<T>(
         &mut self,
         options: SubmitOptions,
-        function: &str,
-        arguments: &[u8],
+        (function, arguments): (&str, &[u8]),
+        purpose: Option<Box<Purpose>>,
         tag: T,
         io: &mut Io<T>,
     ) {
@@ -108,7 +117,11 @@ impl Calls {
             placement = Placement::Server;
         }
         let (request, name_len, report) = (Bytes::new(), function.len(), Report::default());
+        let is_subscription = matches!(purpose.as_deref(), Some(Purpose::Subscription(_)));
         let call = Invocation {
+            purpose,
+            was_woken: false,
+            timeout_ns: options.timeout_ns(),
             request,
             name_len,
             placement,
@@ -123,6 +136,7 @@ impl Calls {
         extend(request, function.as_bytes());
         extend(request, arguments);
         match policy(placement) {
+            _ if is_subscription => self.wait(pending, CallStage::WaitingAtServer, io),
             Some(policy) if !self.advice_cache.is_empty() => {
                 self.start_as_advised(pending, policy, io)
             }
@@ -206,6 +220,23 @@ impl Calls {
         self.transmit(pending, io);
     }
 
+    /// The same for a stage in which it waits for a change.
+    fn wait<T>(&mut self, pending: Box<Pending<T>>, stage: CallStage, io: &mut Io<T>) {
+        self.waiting += 1;
+        self.ask(pending, stage, io);
+    }
+
+    /// Takes the server's word that a call has begun to wait there.
+    pub(super) fn note_waiting<T>(&mut self, id: CallId, io: &mut Io<T>) {
+        let Some(mut pending) = io.operations.take(id) else { return };
+        if let Work::Call(call @ Invocation { stage: CallStage::AtServer, .. }) = &mut pending.work
+        {
+            self.count_return(call);
+            (call.stage, self.waiting) = (CallStage::WaitingAtServer, self.waiting + 1);
+        }
+        io.operations.keep(pending);
+    }
+
     /// Sends the request that a call's stage waits on, if it has one and its session is open.
     #[inline]
     pub(super) fn transmit<T>(&mut self, mut pending: Box<Pending<T>>, io: &mut Io<T>) {
@@ -222,7 +253,7 @@ impl Calls {
         let (function, arguments) = call.request.split_at(call.name_len);
         let age_ns = io.now_ns.saturating_sub(call.submitted_ns);
         match &mut call.stage {
-            CallStage::AtServer => {
+            CallStage::AtServer | CallStage::WaitingAtServer => {
                 let refused = self.extensions.has_refusals()
                     && self.extensions.is_refused(route.session, call.names().0, io.now_ns);
                 if refused && call.placement != Placement::Server {
@@ -233,8 +264,14 @@ impl Calls {
                 let placement = if may_move { call.placement } else { Placement::Server };
                 let (aborts, explain) = (call.report.aborts, self.explanations.are_wanted());
                 let trace = self.explanations.trace_of(route.call).is_some();
-                let hints = Hints { aborts, explain, trace, age_ns, ..Hints::NONE };
-                io.send(route, &Invoke { placement, function, arguments }, hints);
+                let timeout_ns =
+                    if call.timeout_ns == DEFAULT_TIMEOUT_NS { 0 } else { call.timeout_ns };
+                let hints = Hints { aborts, explain, trace, age_ns, timeout_ns, ..Hints::NONE };
+                let invoke = Invoke { placement, function, arguments };
+                match call.purpose.as_deref() {
+                    None => io.send(route, &invoke, hints),
+                    Some(purpose) => send_for(purpose, route, invoke, hints, io),
+                }
             }
             CallStage::Fetching(job) => {
                 let (accesses, history) = (job.call.accesses(), io.history_of(route.session));
@@ -252,7 +289,19 @@ impl Calls {
                 let (code, accesses) = (job.function.code(function), job.call.accesses());
                 let (reads, changes) = (Items(accesses.stamps()), Items(accesses.changes()));
                 let commit = Commit { code, history: job.history, reads, changes };
-                io.send(route, &commit, job.spent(age_ns));
+                io.send(route, &commit, job.spent(age_ns, call.was_woken));
+            }
+            CallStage::Watching(job) => {
+                let longest_us = job.call.longest_us().expect("it has called `wait`");
+                let end_ns = longest_us.saturating_mul(1000).min(patience_ns(call.timeout_ns));
+                let wait = Wait {
+                    code: job.function.code(function),
+                    history: job.history,
+                    left_us: end_ns.saturating_sub(age_ns).div_ceil(1000),
+                    wake_at_us: job.call.wake_at_us(),
+                    reads: Items(job.call.accesses().stamps()),
+                };
+                io.send(route, &wait, Hints::NONE);
             }
             CallStage::Queued
             | CallStage::AwaitingCode
@@ -345,8 +394,17 @@ impl Calls {
         }
     }
 
-    fn run<T>(&mut self, mut pending: Box<Pending<T>>, job: Box<Job>, io: &mut Io<T>) {
-        pending.call().stage = CallStage::Running;
+    fn run<T>(&mut self, mut pending: Box<Pending<T>>, mut job: Box<Job>, io: &mut Io<T>) {
+        let call = pending.call();
+        if call.was_woken {
+            let age_ns = io.now_ns.saturating_sub(call.submitted_ns);
+            let is_near = age_ns >= patience_ns(call.timeout_ns);
+            job.call.set_age_us(if is_near { u64::MAX } else { age_ns / 1000 });
+        }
+        if call.trace().is_some() {
+            job.call.begin_trace(io.now_ns);
+        }
+        call.stage = CallStage::Running;
         io.operations.keep(pending);
         self.jobs.push_new(job, io.now_ns);
     }
@@ -363,8 +421,11 @@ impl Calls {
         let call = pending.call();
         call.report.aborts = call.report.aborts.max(hints.aborts);
         match (std::mem::replace(&mut call.stage, CallStage::Running), reply) {
-            (CallStage::AtServer, reply) => {
-                self.count_return(call);
+            (stage @ (CallStage::AtServer | CallStage::WaitingAtServer), reply) => {
+                match stage {
+                    CallStage::AtServer => self.count_return(call),
+                    _ => self.waiting -= 1,
+                }
                 if let Some(advice) = hints.advice {
                     self.advice_cache.take(session, call.function(), advice, io.now_ns);
                 }
@@ -373,6 +434,7 @@ impl Calls {
                     reply => self.finish(pending, call_output(reply), io),
                 }
             }
+            (CallStage::Watching(job), reply) => self.end_watch(pending, job, reply, io),
             (CallStage::Fetching(job), Reply::Fetched(fetched)) => {
                 self.supply(pending, job, fetched.records, io)
             }
@@ -401,6 +463,32 @@ impl Calls {
                 pending.call().stage = stage;
                 io.operations.keep(pending);
             }
+        }
+    }
+
+    /// Runs a call again that has waited here. A change that woke it is no conflict.
+    #[cold]
+    fn end_watch<T>(
+        &mut self,
+        mut pending: Box<Pending<T>>,
+        job: Box<Job>,
+        reply: Reply<'_>,
+        io: &mut Io<T>,
+    ) {
+        self.waiting -= 1;
+        if let Reply::Stale(_) = reply {
+            self.extensions.forget(pending.route.session, &job.function.library);
+        }
+        self.jobs.recycle(job);
+        let call = pending.call();
+        match reply {
+            Reply::Done(_) => {
+                call.was_woken = true;
+                let place = call.report.place;
+                self.start_here(pending, place, io);
+            }
+            Reply::Conflict(_) | Reply::Stale(_) => self.retry(pending, io),
+            reply => self.finish(pending, call_output(reply), io),
         }
     }
 
@@ -438,7 +526,9 @@ impl Calls {
         let attempt = Attempt { now_us: pushback.now_us, seed: pushback.seed };
         let mut job = self.jobs.start(id, function, call.arguments(), attempt, pushback.history);
         self.jobs.expect(&mut job, hints.compute_ns);
-        for read in pushback.reads {
+        // A traced call reads again, so that its trace has each read where it was made.
+        let is_traced = call.trace().is_some();
+        for read in pushback.reads.filter(|_| !is_traced) {
             let fits = |Read { address, .. }: &Read<'_>| {
                 address.kind == TableKind::Range || io.is_within(Limit::KeyBytes, address.key.len())
             };
@@ -521,17 +611,28 @@ impl Calls {
         if step == Step::Waiting {
             return self.ask(pending, CallStage::Fetching(job), io);
         }
+        if step == Step::Watching {
+            return self.wait(pending, CallStage::Watching(job), io);
+        }
+        if let Some(is_dry_run) = pending.call().trace() {
+            self.explanations.last_trace = job.call.take_trace(&io.rules.clock);
+            if is_dry_run {
+                job.call.to_commit(true).0.drop_writes();
+            }
+        }
+        let accesses = job.call.accesses();
         if accesses.write_count() > 0 || accesses.read_count() != 1 {
             return self.ask(pending, CallStage::Committing(job), io);
         }
         // One read, which the server served during this call, is a transaction by itself.
         let route = Route { step: pending.route.step.wrapping_add(1), ..pending.route };
-        let age_ns = io.now_ns.saturating_sub(pending.call().submitted_ns);
+        let call = pending.call();
+        let age_ns = io.now_ns.saturating_sub(call.submitted_ns);
         if let Some(outbox) = io.outbox(route.session) {
             outbox.push(
                 route,
-                &Finished { code: job.function.code(pending.call().function()) },
-                job.spent(age_ns),
+                &Finished { code: job.function.code(call.function()) },
+                job.spent(age_ns, call.was_woken),
             );
         }
         self.finish_here(pending, job, io);
@@ -589,6 +690,11 @@ impl Calls {
     ) {
         match call.stage {
             CallStage::AtServer => self.count_return(&call),
+            CallStage::WaitingAtServer => self.waiting -= 1,
+            CallStage::Watching(job) => {
+                self.waiting -= 1;
+                self.jobs.recycle(job);
+            }
             CallStage::Fetching(job) | CallStage::Committing(job) => self.jobs.recycle(job),
             _ => {}
         }
@@ -612,5 +718,17 @@ impl Calls {
     #[inline]
     fn load<T>(&self, io: &Io<T>) -> ClientLoad {
         self.jobs.load(self.extensions.threads(), io.now_ns)
+    }
+}
+
+/// Sends the request for a call that is not a plain one.
+#[cold]
+fn send_for<T>(purpose: &Purpose, route: Route, call: Invoke<'_>, hints: Hints, io: &mut Io<T>) {
+    let Invoke { function, arguments, .. } = call;
+    match *purpose {
+        Purpose::Subscription(seen) => {
+            io.send(route, &Subscribe { function, arguments, seen }, Hints::NONE)
+        }
+        Purpose::Trace { is_dry_run } => io.send(route, &Trace { call, is_dry_run }, hints),
     }
 }

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 
 use splinter_wire::CallId;
 use splinter_wire::control::{Decision, Placed};
+use splinter_wire::trace::Trace;
 
 const STEPS_MAX: usize = 64;
 
@@ -12,6 +13,8 @@ const STEPS_MAX: usize = 64;
 pub(crate) struct Explanations {
     steps: Option<Vec<String>>,
     traces: Option<Box<Traces>>,
+    /// What the last call that was asked for it did.
+    pub(crate) last_trace: Option<Trace>,
 }
 
 #[derive(Default)]

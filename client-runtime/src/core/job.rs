@@ -60,9 +60,11 @@ impl Job {
     }
 
     /// Tells the server what the attempt has cost, how it ended, and how long its caller has waited.
-    pub(super) fn spent(&self, age_ns: u64) -> Hints {
+    pub(super) fn spent(&self, age_ns: u64, was_woken: bool) -> Hints {
         let has_failed = matches!(self.call.outcome(), Some(Err(_)));
-        Hints { compute_ns: self.call.compute_ns(), age_ns, has_failed, ..Hints::NONE }
+        // The time that it has waited for a change is no part of its latency.
+        let age_ns = if was_woken { 0 } else { age_ns };
+        Hints { compute_ns: self.call.compute_ns(), age_ns, has_failed, was_woken, ..Hints::NONE }
     }
 }
 
@@ -146,7 +148,7 @@ impl Jobs {
         self.running -= 1;
         let is_busy = step == Step::Yielded || self.running > 0 || self.has_ready();
         self.pace.count(now_ns, spent_ns - std::mem::replace(&mut job.paced_ns, spent_ns), is_busy);
-        if step == Step::Ended {
+        if matches!(step, Step::Ended | Step::Watching) {
             self.early_starts = if job.call.waits() > 0 { EARLY_STARTS } else { 0 };
             job.function.record(spent_ns);
             return self.count(job, 0);

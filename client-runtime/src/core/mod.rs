@@ -47,8 +47,8 @@ use self::io::Io;
 use self::job::Job;
 use self::operations::Operations;
 use self::output::{inconclusive, plain_output};
-pub(crate) use self::pending::SubmitOptions;
 use self::pending::{Encoded, Pending, Work};
+pub(crate) use self::pending::{Purpose, SubmitOptions};
 use self::sessions::{OPENING, Sessions};
 use crate::outcome::{Bytes, Output};
 use crate::requests::{Effect, Plain};
@@ -152,7 +152,22 @@ impl<T> Core<T> {
         arguments: &[u8],
         tag: T,
     ) {
-        self.calls.invoke(options, function, arguments, tag, &mut self.io);
+        self.calls.invoke(options, (function, arguments), None, tag, &mut self.io);
+    }
+
+    /// Submits a call that is traced, or asks for a subscription's next result.
+    pub(crate) fn invoke_for(
+        &mut self,
+        purpose: Purpose,
+        mut options: SubmitOptions,
+        call: (&str, &[u8]),
+        tag: T,
+    ) {
+        if let Purpose::Subscription(seen) = purpose {
+            options.placement = Placement::Server;
+            options.timeout = seen.map(|_| Duration::MAX).or(options.timeout);
+        }
+        self.calls.invoke(options, call, Some(Box::new(purpose)), tag, &mut self.io);
     }
 
     /// Ends an operation that cannot be submitted.
@@ -176,6 +191,12 @@ impl<T> Core<T> {
     #[inline]
     pub(crate) fn in_flight(&self) -> usize {
         self.io.operations.len()
+    }
+
+    /// How many of them are not waiting for a change.
+    #[inline]
+    pub(crate) fn under_way(&self) -> usize {
+        self.in_flight() - self.calls.waiting
     }
 
     /// The id that the last operation to be admitted was given.
@@ -278,7 +299,11 @@ impl<T> Core<T> {
         if self.acks.is_due(operations.len(), *now_ns)
             && let Some(outbox) = connection.trusted_outbox()
         {
-            self.acks.send(operations.iter().map(|pending| pending.route.call), outbox);
+            self.acks.send(
+                operations.iter().map(|pending| pending.route.call),
+                self.calls.waiting,
+                outbox,
+            );
         }
         if connection.link.stream.as_ref().is_some_and(Stream::has_unsent) {
             self.calls.report_backlog(&mut self.io);
@@ -426,6 +451,9 @@ impl<T> Core<T> {
         match (route.call, reply) {
             (CallId(0), notice) => self.handle_notice(notice),
             (call, Reply::Explanation(it)) => calls.explanations.note_told(call, it.text),
+            (_, Reply::Traced(it)) => {
+                calls.explanations.last_trace = serde_json::from_slice(it.trace).ok()
+            }
             (ASKING, reply) => io.connection.handle_channel_offer(reply),
             (OPENING, Reply::Opened(opened)) => self.handle_opened(route.session, opened),
             (OPENING, Reply::Failure(failure)) => {
@@ -496,6 +524,7 @@ impl<T> Core<T> {
                 let message = format!("the server chose version {protocol} of the protocol");
                 Error::new(ErrorKind::Unsupported, message)
             }
+            Reply::Waiting(it) => return self.calls.note_waiting(it.call, &mut self.io),
             Reply::Map(map) => return self.io.connection.roaming.learn(map),
             Reply::Failure(failure) if failure.kind == ErrorKind::Moved && self.can_follow() => {
                 self.io.connection.is_renewable = true;

@@ -1,7 +1,6 @@
 //! The operations that have not ended, and the completions of those that have.
 
 use std::collections::VecDeque;
-use std::time::Duration;
 
 use hashbrown::HashMap;
 use splinter_wire::{CallId, ErrorKind, Route};
@@ -9,8 +8,6 @@ use splinter_wire::{CallId, ErrorKind, Route};
 use super::pending::{Pending, SubmitOptions, Work};
 use crate::outcome::Output;
 use crate::{Completion, Error, Report, Result};
-
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Callers wait for their own operations, so these are reached only by dropping futures or by
 /// submitting without polling.
@@ -88,8 +85,7 @@ impl<T> Operations<T> {
             return None;
         }
         self.last_call.0 += 1;
-        let timeout_ns = options.timeout.unwrap_or(DEFAULT_TIMEOUT).as_nanos();
-        let deadline_ns = now_ns.saturating_add(timeout_ns.try_into().unwrap_or(u64::MAX));
+        let deadline_ns = now_ns.saturating_add(options.timeout_ns());
         self.expiry_ns = self.expiry_ns.min(deadline_ns);
         let route = Route { session: options.session, call: self.last_call, step: 0 };
         let mut pending = self.spare.pop().unwrap_or_default();
@@ -157,6 +153,8 @@ impl<T> Operations<T> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use splinter_wire::{Placement, SessionId};
 
     use super::*;

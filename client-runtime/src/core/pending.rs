@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use splinter_placement::policy;
 use splinter_txn::extend;
+use splinter_wire::request::{DEFAULT_TIMEOUT_NS, Digest};
 use splinter_wire::{Message, Placement, Route, SessionId};
 
 use super::job::Job;
@@ -17,6 +18,13 @@ pub(crate) struct SubmitOptions {
     pub(crate) session: SessionId,
     pub(crate) placement: Placement,
     pub(crate) timeout: Option<Duration>,
+}
+
+impl SubmitOptions {
+    #[inline]
+    pub(super) fn timeout_ns(&self) -> u64 {
+        self.timeout.map_or(DEFAULT_TIMEOUT_NS, |it| it.as_nanos().try_into().unwrap_or(u64::MAX))
+    }
 }
 
 pub(super) struct Pending<T> {
@@ -76,15 +84,32 @@ impl Encoded {
 pub(super) enum CallStage {
     Queued,
     AtServer,
+    /// It is there, and waits for a change, so it takes no room among the calls in flight.
+    WaitingAtServer,
     AwaitingCode,
     /// Its job is in the ready queue, or with a driver.
     Running,
     Fetching(Box<Job>),
     Committing(Box<Job>),
+    /// It has called `wait` here, and the server watches its reads.
+    Watching(Box<Job>),
     BackingOff,
 }
 
+/// What is asked of a function, if that is not a plain call.
+#[derive(Clone, Debug)]
+pub(crate) enum Purpose {
+    /// A result other than the one with this digest.
+    Subscription(Option<Digest>),
+    Trace {
+        is_dry_run: bool,
+    },
+}
+
 pub(super) struct Invocation {
+    pub(super) purpose: Option<Box<Purpose>>,
+    /// It runs here because the server has woken it.
+    pub(super) was_woken: bool,
     /// The function's name, then the encoded arguments.
     pub(super) request: Bytes,
     pub(super) name_len: usize,
@@ -92,6 +117,7 @@ pub(super) struct Invocation {
     /// The time that it is expected to take at the server, if there is advice on that.
     pub(super) server_ns: u32,
     pub(super) submitted_ns: u64,
+    pub(super) timeout_ns: u64,
     pub(super) report: Report,
     pub(super) stage: CallStage,
 }
@@ -101,6 +127,20 @@ impl Invocation {
     #[inline]
     pub(super) fn is_unadvised(&self) -> bool {
         self.server_ns == 0 && policy(self.placement).is_some_and(|policy| policy.uses_habits())
+    }
+
+    /// Whether it is a dry run, if it is traced.
+    #[inline]
+    pub(super) fn trace(&self) -> Option<bool> {
+        match self.purpose.as_deref() {
+            Some(&Purpose::Trace { is_dry_run }) => Some(is_dry_run),
+            _ => None,
+        }
+    }
+
+    /// Whether the server would change nothing for it.
+    fn is_harmless(&self) -> bool {
+        self.purpose.is_some() && self.trace() != Some(false)
     }
 
     pub(super) fn function(&self) -> &[u8] {
@@ -136,7 +176,7 @@ impl<T> Pending<T> {
             && match &self.work {
                 Work::Plain(_, effect) => *effect != Effect::None,
                 Work::Call(call) => match &call.stage {
-                    CallStage::AtServer => true,
+                    CallStage::AtServer | CallStage::WaitingAtServer => !call.is_harmless(),
                     CallStage::Committing(job) => job.call.accesses().write_count() > 0,
                     _ => false,
                 },

@@ -3,6 +3,7 @@
 use splinter_api::abi::{self, Range};
 use splinter_txn::{AccessSet, Clock, KeyHasher, Observed, prefetch, thread_cpu_ns};
 use splinter_wire::request::Address;
+use splinter_wire::trace::Trace;
 use splinter_wire::{ErrorKind, Failure, Limit, Limits};
 
 use crate::fault::Fault;
@@ -10,6 +11,7 @@ use crate::guard::{self, Guard};
 use crate::heap::Heap;
 use crate::signals::UNWATCHED_NS_MAX;
 use crate::state::{Attempt, CallState, ReadAtOnce, Running};
+use crate::trace::Tracer;
 use crate::{Library, stack};
 
 /// A function's own message is cut to this length.
@@ -41,6 +43,8 @@ pub enum Step {
     Yielded,
     /// It has an [outcome](Call::outcome), which holds only if its reads still do.
     Ended,
+    /// It has called `wait`. It is to be started again when something that it has read changes.
+    Watching,
     /// It ran too long without yielding or is no longer wanted, and can only be started again.
     Abandoned,
 }
@@ -52,6 +56,8 @@ enum Progress {
     /// The result lies in the heap.
     Returned(Range),
     Failed(Failure),
+    /// It waits until its call is this many microseconds old, at most.
+    Watching(u64),
     Spent,
 }
 
@@ -94,6 +100,8 @@ impl Call {
             drafts: Vec::new(),
             draft_bytes: 0,
             attempt: Attempt::default(),
+            extras: None,
+            has_used_seed: false,
             read_only: false,
             waits: 0,
             entries_at_wait: 0,
@@ -149,11 +157,19 @@ impl Call {
         if !is_untouched || !self.state.accesses.entries().is_empty() {
             self.clear_state();
         }
+        if self.state.extras.is_some() {
+            self.drop_extras();
+        }
+    }
+
+    #[cold]
+    fn drop_extras(&mut self) {
+        self.state.extras = None;
     }
 
     #[inline]
     fn clear_state(&mut self) {
-        self.progress = Progress::Spent;
+        (self.progress, self.state.has_used_seed) = (Progress::Spent, false);
         self.state.accesses.clear();
         self.state.heap.clear();
         if std::mem::take(&mut self.state.draft_bytes) > 0 {
@@ -243,11 +259,27 @@ impl Call {
                 self.drop_attempt();
                 return Step::Abandoned;
             }
+            Err(Fault::Waits { longest_us }) => {
+                self.progress = Progress::Watching(longest_us);
+                return Step::Watching;
+            }
             Ok(_) => self.explain(library, Fault::Overran, payload, &rules.limits),
             Err(fault) => self.explain(library, fault, payload, &rules.limits),
         };
+        let failure = self.with_details(failure);
         self.fail(failure);
         Step::Ended
+    }
+
+    /// The failure as a caller who may read is told it.
+    #[cold]
+    fn with_details(&mut self, failure: Failure) -> Failure {
+        let CallState { extras: Some(extras), accesses, .. } = &mut self.state else {
+            return failure;
+        };
+        let message = extras.blame.take().and_then(|it| it.add_details(&failure.message, accesses));
+        let Some(message) = message else { return failure };
+        Failure { message: message.into(), ..*extras.bare_failure.insert(failure) }
     }
 
     #[inline]
@@ -302,6 +334,10 @@ impl Call {
             Fault::WroteThoughReadOnly => {
                 (ErrorKind::Denied, format!("{name} is marked read-only, but tried to write"))
             }
+            Fault::WaitedAfterWrite => {
+                (ErrorKind::Invalid, format!("{name}: {}", abi::WAIT_AFTER_WRITE))
+            }
+            Fault::Waits { .. } => unreachable!("it is no failure"),
             Fault::System(error) => {
                 (ErrorKind::Other, format!("no stack to run {name} on: {error}"))
             }
@@ -336,6 +372,38 @@ impl Call {
     /// This attempt's time and seed.
     pub fn attempt(&self) -> Attempt {
         self.state.attempt
+    }
+
+    /// Tells an attempt that has not begun how old its call is. A wait for no longer returns at once.
+    pub fn set_age_us(&mut self, age_us: u64) {
+        self.state.extras().age_us = age_us;
+    }
+
+    /// The age up to which its call waits, if it is [watching](Step::Watching).
+    pub fn longest_us(&self) -> Option<u64> {
+        if let Progress::Watching(longest_us) = self.progress { Some(longest_us) } else { None }
+    }
+
+    /// When its function has asked to be run again, in microseconds since the Unix epoch.
+    pub fn wake_at_us(&self) -> Option<u64> {
+        self.state.extras.as_ref()?.wake_at_us
+    }
+
+    /// Whether another attempt with the same arguments, records and time may do something else.
+    pub fn has_used_seed(&self) -> bool {
+        self.state.has_used_seed
+    }
+
+    /// Has an attempt that has not begun record what it does.
+    pub fn begin_trace(&mut self, now_ns: u64) {
+        self.state.extras().tracer = Some(Tracer::new(now_ns));
+    }
+
+    /// That record, once.
+    pub fn take_trace(&mut self, clock: &Clock) -> Option<Trace> {
+        let CallState { extras, accesses, attempt, .. } = &mut self.state;
+        let trace = extras.as_mut()?.tracer.take()?.finish(accesses, attempt.now_us, clock);
+        Some(Trace { compute_ns: self.compute_ns, ..trace })
     }
 
     /// c: the time that this attempt has spent in the function's code.
@@ -394,11 +462,13 @@ impl Call {
         self.state.accesses.hold();
     }
 
-    /// The read and write sets and the outcome of a call that has ended. Until then the function
-    /// points into the sets.
+    /// The read and write sets of a call that has ended, and its outcome for a caller who may read or
+    /// one who may not. Until then the function points into the sets.
     #[inline]
-    pub fn to_commit(&mut self) -> (&mut AccessSet, Result<&[u8], &Failure>) {
+    pub fn to_commit(&mut self, may_read: bool) -> (&mut AccessSet, Result<&[u8], &Failure>) {
         let outcome = self.progress.outcome().expect("only a call that has ended commits");
-        (&mut self.state.accesses, outcome)
+        let CallState { accesses, extras, .. } = &mut self.state;
+        let bare = || extras.as_ref()?.bare_failure.as_ref().filter(|_| !may_read);
+        (accesses, outcome.map_err(|failure| bare().unwrap_or(failure)))
     }
 }

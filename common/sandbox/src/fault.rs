@@ -16,6 +16,11 @@ pub(crate) enum Fault {
     /// A range has taken it past the limit on a transaction.
     LongRange,
     WroteThoughReadOnly,
+    WaitedAfterWrite,
+    /// It is to run again after a change, or once it is this old.
+    Waits {
+        longest_us: u64,
+    },
     /// It broke the ABI, which code from the trusted compiler never does.
     BrokeAbi,
     /// The thread could not be given a stack or a watchdog.

@@ -8,6 +8,7 @@ use splinter_api::query::Query;
 use splinter_txn::{Observed, Record, RecordRef, Update};
 use splinter_wire::Limit;
 
+use crate::blame::Blame;
 use crate::fault::Fault;
 use crate::guard;
 use crate::state::{Running, table_name};
@@ -35,6 +36,11 @@ pub(crate) const HOST: Host = Host {
     ttl_ms,
     update,
     range,
+    wait,
+    wake_at,
+    is_traced,
+    log,
+    blame,
 };
 
 /// Does a host function's work for the running call, and ends the call if that fails.
@@ -112,6 +118,9 @@ host_functions! {
         call.limits.check(Limit::KeyBytes, query.key_len())?;
         let found = crate::range::read(&mut call.state.accesses, table, (query, encoded));
         let status = found.map_or(abi::FIRST_HANDLE, |found| answer(Some(found), &mut *page));
+        if let Some(last) = call.state.accesses.entries().len().checked_sub(1) {
+            call.trace_use(last);
+        }
         call.check_size().map(|()| status).map_err(|_| Fault::LongRange)
     }
 
@@ -177,7 +186,38 @@ host_functions! {
     }
 
     fn seed(call) -> u64 {
+        call.state.has_used_seed = true;
         Ok(call.state.attempt.seed)
+    }
+
+    fn wait(call, longest_us: u64) -> () {
+        if call.state.accesses.write_count() > 0 {
+            return Err(Fault::WaitedAfterWrite);
+        }
+        let age_us = call.state.extras.as_ref().map_or(0, |extras| extras.age_us);
+        if age_us < longest_us { Err(Fault::Waits { longest_us }) } else { Ok(()) }
+    }
+
+    fn wake_at(call, time_us: u64) -> () {
+        let wake_at_us = &mut call.state.extras().wake_at_us;
+        *wake_at_us = Some(wake_at_us.map_or(time_us, |earlier_us| earlier_us.min(time_us)));
+        Ok(())
+    }
+
+    fn is_traced(call) -> u32 {
+        Ok(call.state.tracer().is_some().into())
+    }
+
+    fn log(call, line: Range) -> () {
+        if let Some(tracer) = call.state.tracer() {
+            tracer.note_line(line.bytes(), call.clock);
+        }
+        Ok(())
+    }
+
+    fn blame(call, stored: Range, said: Range, why: Range) -> () {
+        call.state.extras().blame = Some(Blame::new(stored, said.bytes(), why.bytes()));
+        Ok(())
     }
 
     fn allocate(call, size: usize, align: usize) -> *mut u8 {

@@ -13,6 +13,7 @@
 //! This crate is internal to Splinter, and its API may change in any release.
 
 mod arch;
+mod blame;
 mod call;
 mod fault;
 mod guard;
@@ -23,6 +24,7 @@ mod range;
 mod signals;
 mod stack;
 mod state;
+mod trace;
 
 pub use arch::TARGET;
 pub use call::{Call, Rules, Step};

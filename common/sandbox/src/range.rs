@@ -27,7 +27,7 @@ pub(crate) fn read<'a>(
         0 => count(accesses, table, encoded, &writes),
         _ => merge(accesses, table, &query, &writes),
     };
-    Some(accesses.keep(&page?))
+    Some(accesses.keep(table, &page?))
 }
 
 fn stored_page(accesses: &AccessSet, entry: usize) -> Option<&[u8]> {

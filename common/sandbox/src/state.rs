@@ -2,10 +2,12 @@
 
 use splinter_api::abi::{self, Range};
 use splinter_txn::{AccessSet, Clock, Observed, Record, Update};
-use splinter_wire::{Limit, Limits};
+use splinter_wire::{Failure, Limit, Limits};
 
+use crate::blame::Blame;
 use crate::fault::Fault;
 use crate::heap::Heap;
+use crate::trace::Tracer;
 
 /// All that a function may depend on beside its arguments and the records it reads.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,6 +18,18 @@ pub struct Attempt {
     pub seed: u64,
 }
 
+/// What a call has only if it waits, is traced or fails to decode something.
+#[derive(Default)]
+pub(crate) struct Extras {
+    /// A wait for no longer than this returns at once.
+    pub(crate) age_us: u64,
+    pub(crate) wake_at_us: Option<u64>,
+    pub(crate) tracer: Option<Tracer>,
+    pub(crate) blame: Option<Blame>,
+    /// Its failure without the details of that.
+    pub(crate) bare_failure: Option<Failure>,
+}
+
 /// What the host holds for a call.
 pub(crate) struct CallState {
     pub(crate) accesses: AccessSet,
@@ -24,12 +38,23 @@ pub(crate) struct CallState {
     pub(crate) drafts: Vec<Option<(usize, Record)>>,
     pub(crate) draft_bytes: usize,
     pub(crate) attempt: Attempt,
+    pub(crate) extras: Option<Box<Extras>>,
+    pub(crate) has_used_seed: bool,
     pub(crate) read_only: bool,
     pub(crate) waits: u64,
     pub(crate) entries_at_wait: usize,
 }
 
 impl CallState {
+    pub(crate) fn extras(&mut self) -> &mut Extras {
+        self.extras.get_or_insert_default()
+    }
+
+    #[inline(always)]
+    pub(crate) fn tracer(&mut self) -> Option<&mut Tracer> {
+        self.extras.as_mut()?.tracer.as_mut()
+    }
+
     /// Counts a wait for records, unless it is for the same ones as the last.
     #[inline]
     pub(crate) fn count_wait(&mut self) {
@@ -86,7 +111,15 @@ impl Running<'_> {
             }
         };
         self.check_size()?;
+        self.trace_use(entry);
         Ok(entry)
+    }
+
+    #[inline(always)]
+    pub(crate) fn trace_use(&mut self, entry: usize) {
+        if let Some(tracer) = self.state.tracer() {
+            tracer.note_use(entry, self.clock);
+        }
     }
 
     /// # Safety
@@ -110,6 +143,9 @@ impl Running<'_> {
     #[inline]
     pub(crate) fn write(&mut self, entry: usize, update: Update) -> Result<(), Fault> {
         self.state.accesses.write(entry, update);
+        if let Some(tracer) = self.state.tracer() {
+            tracer.note_write(entry, self.clock);
+        }
         self.check_size()
     }
 

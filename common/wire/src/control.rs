@@ -99,6 +99,7 @@ pub enum Replace {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "answer", rename_all = "snake_case")]
 #[expect(missing_docs, reason = "each variant is named by the command that it answers")]
+#[expect(clippy::large_enum_variant, reason = "answers are few, and none is kept")]
 pub enum Answer {
     Done,
     Stats(Stats),

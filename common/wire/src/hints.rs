@@ -14,6 +14,8 @@ const ADVICE: u64 = 11;
 const AGE_NS: u64 = 12;
 const HAS_FAILED: u64 = 14;
 const TRACE: u64 = 16;
+const TIMEOUT_NS: u64 = 18;
+const WAS_WOKEN: u64 = 20;
 
 /// The hints that this release knows. Zero stands for one that is absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,6 +26,8 @@ pub struct Hints {
     pub compute_ns: u64,
     /// From a client: how long ago the call was submitted.
     pub age_ns: u64,
+    /// On a call: its timeout, if that is not the default.
+    pub timeout_ns: u64,
     /// The server's time, in microseconds since the Unix epoch.
     pub now_us: u64,
     /// On a backlog: how long a call takes the client, in percent of its compute.
@@ -34,6 +38,8 @@ pub struct Hints {
     pub trace: bool,
     /// From a client that has run a call: it has ended in an error.
     pub has_failed: bool,
+    /// From a client that has run a call: it did so because a `Wait` was answered.
+    pub was_woken: bool,
     /// On the reply to a call: about starting further calls of its function.
     pub advice: Option<Advice>,
 }
@@ -88,11 +94,13 @@ impl Hints {
         aborts: 0,
         compute_ns: 0,
         age_ns: 0,
+        timeout_ns: 0,
         now_us: 0,
         slowness_percent: 0,
         explain: false,
         trace: false,
         has_failed: false,
+        was_woken: false,
         advice: None,
     };
 }
@@ -129,6 +137,8 @@ impl Hints {
             (AGE_NS, self.age_ns),
             (HAS_FAILED, self.has_failed.into()),
             (TRACE, self.trace.into()),
+            (TIMEOUT_NS, self.timeout_ns),
+            (WAS_WOKEN, self.was_woken.into()),
         ] {
             if value != 0 {
                 tag.put(out);
@@ -155,6 +165,8 @@ impl Hints {
                 EXPLAIN => hints.explain = reader.field::<u64>()? != 0,
                 HAS_FAILED => hints.has_failed = reader.field::<u64>()? != 0,
                 TRACE => hints.trace = reader.field::<u64>()? != 0,
+                TIMEOUT_NS => hints.timeout_ns = reader.field()?,
+                WAS_WOKEN => hints.was_woken = reader.field::<u64>()? != 0,
                 ADVICE => hints.advice = Advice::take(reader.field()?),
                 tag if tag % 2 == 0 => _ = reader.field::<u64>()?,
                 _ => _ = reader.field::<&[u8]>()?,

@@ -21,6 +21,7 @@ mod limits;
 pub mod reply;
 pub mod request;
 mod stats;
+pub mod trace;
 mod types;
 
 pub use failure::{ErrorKind, Failure};

@@ -2,7 +2,9 @@
 
 use crate::field::{fields, one_of};
 use crate::request::Address;
-use crate::{Failure, HistoryId, Limits, List, Malformed, Put, Reader, Rights, Take, Version};
+use crate::{
+    CallId, Failure, HistoryId, Limits, List, Malformed, Put, Reader, Rights, Take, Version,
+};
 
 /// A client keeps copies of values of at least this size, so that they need not travel again.
 pub const KEPT_VALUE_BYTES_MIN: usize = 2048;
@@ -29,6 +31,8 @@ one_of! {
         Proof(Proof),
         Pulled(Pulled<'a>),
         Rows(Rows<&'a [u8]>),
+        Waiting(Waiting),
+        Traced(Traced<'a>),
     }
 }
 
@@ -185,6 +189,19 @@ fields! {
         ;
         /// The encoded page.
         page: Bytes,
+    }
+
+    /// Says that a call has begun to wait, and so takes no room among the calls in flight. It is
+    /// about the connection, and answers nothing.
+    Waiting = 19 {
+        /// The call.
+        call: CallId,
+    }
+
+    /// Comes ahead of the reply to `Trace`, and answers nothing.
+    Traced<'a> = 20 {
+        /// A [`Trace`](crate::trace::Trace), as JSON.
+        trace: &'a [u8],
     }
 
     /// A key and its value.

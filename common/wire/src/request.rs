@@ -6,8 +6,28 @@ use crate::{CallId, HistoryId, List, Placement, Version};
 /// The first field of a [`Hello`].
 pub const MAGIC: [u8; 8] = *b"splinter";
 
-/// The most calls that an [`Ack`] may except.
+/// The most calls that an [`Ack`] may except, beside those that are waiting.
 pub const ACK_EXCEPTIONS_MAX: usize = 8192;
+
+/// No server lets a tenant have more calls and subscriptions waiting than this.
+pub const WAITING_MAX: usize = 1 << 17;
+
+/// The timeout of a call whose request does not say.
+pub const DEFAULT_TIMEOUT_NS: u64 = 30_000_000_000;
+
+/// The age at which a call stops waiting, so that its answer comes before its timeout.
+pub fn patience_ns(timeout_ns: u64) -> u64 {
+    timeout_ns - (timeout_ns / 4).min(1_000_000_000)
+}
+
+/// What tells a subscription's results apart.
+pub type Digest = [u8; 32];
+
+/// The digest of an encoded result.
+pub fn digest(result: &[u8]) -> Digest {
+    let digest = ring::digest::digest(&ring::digest::SHA256, result);
+    digest.as_ref().try_into().expect("it has that length")
+}
 
 one_of! {
     /// Any request.
@@ -35,6 +55,9 @@ one_of! {
         Range(Range<'a>),
         OrderTable(OrderTable<'a>),
         DropTable(DropTable<'a>),
+        Wait(Wait<'a, List<'a, Stamp<'a>>>),
+        Subscribe(Subscribe<'a>),
+        Trace(Trace<'a>),
     }
 }
 
@@ -239,6 +262,40 @@ fields! {
         table: &'a [u8],
         /// Whether to do so even if it has records.
         force: bool,
+    }
+
+    /// Waits for a call that runs on the client. Answered by `Done` when it is to run again, or by
+    /// `Conflict` or `Stale`.
+    Wait<'a> = 24 {
+        /// The code that ran.
+        code: Code<'a>,
+        /// The history in which the reads were made.
+        history: HistoryId,
+        /// How much longer it may wait.
+        left_us: u64,
+        /// When it is to run again in any case, since the Unix epoch.
+        wake_at_us: Option<u64>,
+        ;
+        /// What it read.
+        reads: Reads,
+    }
+
+    /// Asks for a read-only function's next result. Answered by `Returned`, once there is one.
+    Subscribe<'a> = 25 {
+        /// As in `Invoke`.
+        function: &'a [u8],
+        /// As in `Invoke`.
+        arguments: &'a [u8],
+        /// The [`digest`] of the result that the client has, if it has one.
+        seen: Option<Digest>,
+    }
+
+    /// Calls a function, as `Invoke` does. If the call ends on the server, `Traced` comes first.
+    Trace<'a> = 26 {
+        /// The call.
+        call: Invoke<'a>,
+        /// Whether its writes are to be dropped.
+        is_dry_run: bool,
     }
 
     /// A tenant as it was when its server stopped serving it.

@@ -31,6 +31,9 @@ pub struct Stats {
     pub sessions: u64,
     /// The answers that those keep until they are acknowledged.
     pub kept_answers: u64,
+    /// Its calls that are waiting for a change.
+    #[serde(default)]
+    pub waiting: Waiting,
     /// Its tables.
     pub tables: Vec<TableStats>,
     /// Its functions that have been called.
@@ -41,6 +44,19 @@ pub struct Stats {
     pub kept: BTreeMap<String, u64>,
     /// Its last slow calls, the newest first.
     pub slow_calls: Vec<SlowCall>,
+}
+
+/// The calls of a tenant that wait for something that they have read to change.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Waiting {
+    /// Those that have called `wait`.
+    pub calls: u64,
+    /// The subscribers that have asked for their next result.
+    pub subscriptions: u64,
+    /// The memory that both count against the tenant's quota.
+    pub bytes: u64,
+    /// How often either has been run again.
+    pub wakeups: u64,
 }
 
 /// What all tenants have done since the server started.

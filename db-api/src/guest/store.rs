@@ -1,12 +1,14 @@
 //! The back end of [`Db`](crate::Db) inside a compiled extension.
 
+use alloc::string::ToString;
+use core::fmt;
 use core::marker::PhantomData;
 use core::pin::Pin;
 use core::task::{Context, Poll};
 
 use super::host::{host, host_of_version_2, host_of_version_3};
 use crate::abi::{self, Range};
-use crate::{Result, Table};
+use crate::{Error, Result, Table};
 
 /// The host's store. The marker keeps it `!Send`, as the back end for tests is.
 pub(crate) struct Store(PhantomData<*const ()>);
@@ -26,6 +28,14 @@ impl Value {
     #[inline]
     pub(crate) fn part(&self, part: &[u8]) -> Self {
         Self(Range::of(part))
+    }
+
+    /// Tells the host what is behind an error about this value.
+    pub(crate) fn blame(&self, error: Error, why: &dyn fmt::Display) -> Error {
+        let (said, why) = (Range::of(error.message().as_bytes()), why.to_string());
+        // SAFETY: the ranges are live slices.
+        unsafe { (host_of_version_3().blame)(self.0, said, Range::of(why.as_bytes())) };
+        error
     }
 }
 
@@ -162,6 +172,27 @@ impl Store {
     #[inline]
     pub(crate) fn checkpoint(&self) -> impl Future<Output = ()> {
         suspend_if(slice_is_used_up())
+    }
+
+    pub(crate) fn wait(&self, longest_us: u64) -> impl Future<Output = ()> {
+        // SAFETY: the function has no precondition.
+        unsafe { (host_of_version_3().wait)(longest_us) };
+        core::future::ready(())
+    }
+
+    pub(crate) fn wake_at(&self, time_us: u64) {
+        // SAFETY: the function has no precondition.
+        unsafe { (host_of_version_3().wake_at)(time_us) }
+    }
+
+    #[inline]
+    pub(crate) fn log(&self, line: fmt::Arguments<'_>) {
+        // SAFETY: the first has no precondition, and the second is given a live slice.
+        unsafe {
+            if (host_of_version_3().is_traced)() != 0 {
+                (host().log)(Range::of(line.to_string().as_bytes()));
+            }
+        }
     }
 
     pub(crate) fn now_us(&self) -> u64 {

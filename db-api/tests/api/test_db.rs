@@ -204,3 +204,54 @@ fn an_update_keeps_the_deadline_and_expire_sets_or_clears_it() {
     run(&store, async |db| db.update(T, "new", "2").await);
     assert_eq!((read(&store, "new"), ttl("new")), (Some(b"2".into()), None));
 }
+
+#[test]
+fn a_started_call_runs_again_only_for_a_change_to_its_reads_or_for_its_times() {
+    let (store, second) = (TestDb::new(), Duration::from_secs(1));
+    let (keys, rows) = (Table::new("keys"), Table::ordered("rows"));
+    let alarm = store.call(async |db| Ok::<_, Error>(db.now() + 5 * second)).unwrap();
+    let mut call = store.start(async |db| {
+        db.get(keys, "read").await?;
+        db.range(rows).before((5,)).await?;
+        db.log(format_args!("ran"));
+        (db.now() < alarm).then(|| db.wake_at(alarm));
+        db.wait(10 * second).await;
+        Ok::<_, Error>("time is up")
+    });
+    let mut expect_runs = |runs, change: &dyn Fn(&Db) -> Result<()>, seconds| {
+        store.call(async |db| change(db)).unwrap();
+        store.advance(seconds * second);
+        assert_eq!((call.poll(), call.runs()), (None, runs));
+    };
+    expect_runs(1, &|_| Ok(()), 0);
+    expect_runs(1, &|db| db.put(keys, "other", "").and(db.put(rows, (5,), "")), 1);
+    expect_runs(2, &|db| db.put_for(keys, "read", "", second), 0);
+    expect_runs(3, &|_| Ok(()), 1);
+    expect_runs(4, &|db| db.put(rows, (4,), ""), 0);
+    expect_runs(5, &|_| Ok(()), 3);
+    expect_runs(5, &|_| Ok(()), 4);
+    store.advance(second);
+    assert_eq!((call.poll(), store.take_log().len()), (Some(Ok("time is up")), 6));
+}
+
+#[test]
+#[should_panic(expected = "`wait` came after a write")]
+fn a_wait_after_a_write_is_a_fault() {
+    _ = TestDb::new().call(async |db| {
+        db.put(Table::new("t"), "k", "")?;
+        db.wait(Duration::ZERO).await;
+        Ok::<_, Error>(())
+    });
+}
+
+#[test]
+fn a_decode_error_names_its_table_and_key() {
+    let (store, table) = (TestDb::new(), Table::ordered("t"));
+    store.call(async |db| db.put_as(table, ("a", 1), "text")).unwrap();
+    let by_key = store.call(async |db| db.get_as::<u8>(table, ("a", 1)).await).unwrap_err();
+    let by_row = store.call(async |db| db.range(table).await?[0].value().decode::<u8>());
+    assert!(
+        by_key.message().starts_with(r#"a stored value is not a `u8` (table "t", key ("a", 1): "#)
+    );
+    assert_eq!(by_row, Err(by_key));
+}

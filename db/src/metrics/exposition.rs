@@ -118,6 +118,7 @@ fn tenants(out: &mut Exposition, node: &Node, named: usize) {
         tenant(out, &stats::summary(each), &stats::activity(each));
         functions(out, &each.name, stats::functions(each), FUNCTIONS_MAX);
         kept(out, &each.name, &stats::kept([each]));
+        waiting(out, &each.name, &[stats::waiting(each)]);
     }
     let summaries = rest.iter().map(|each| (stats::summary(each), stats::activity(each)));
     let sums = summaries.reduce(|(mut sum, activities), (summary, activity)| {
@@ -129,7 +130,17 @@ fn tenants(out: &mut Exposition, node: &Node, named: usize) {
         tenant(out, &control::Tenant { name: OTHER.into(), quota_bytes: None, ..sum }, &activity);
         functions(out, OTHER, rest.iter().flat_map(|each| stats::functions(each)), 0);
         kept(out, OTHER, &stats::kept(rest));
+        waiting(out, OTHER, &Vec::from_iter(rest.iter().map(|each| stats::waiting(each))));
     }
+}
+
+fn waiting(out: &mut Exposition, tenant: &str, counts: &[control::Waiting]) {
+    let mut add = |name, help, count: fn(&control::Waiting) -> u64| {
+        out.add(name, help, &[("tenant", tenant)], counts.iter().map(count).sum::<u64>());
+    };
+    add("tenant_waiting_calls", "Calls that wait for a change.", |it| it.calls);
+    add("tenant_subscriptions", "Subscribers that wait for a result.", |it| it.subscriptions);
+    add("tenant_wakeups_total", "Runs of either after a wait.", |it| it.wakeups);
 }
 
 /// The reasons are the server's own, so there are few.

@@ -21,6 +21,7 @@ const PROTOCOL: Protocol = Protocol {
     has_private_requests: true,
     // A Redis client may write a whole pipeline before it reads any reply.
     congested_bytes: 128 << 20,
+    timeout_ns: u64::MAX,
     why_fixed: Some("it came through the Redis port"),
     encode_result: Some(encode_result),
 };

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use splinter_artifact::Signature;
 use splinter_txn::{NEVER, RecordRef};
-use splinter_wire::Placement;
 use splinter_wire::reply::{Content, KEPT_VALUE_BYTES_MIN};
+use splinter_wire::{ErrorKind, Failure, Placement, Rights};
 
 use super::history::History;
 use super::likely_keys::LikelyKeys;
@@ -48,6 +48,65 @@ pub(crate) struct Binding {
 }
 
 impl Binding {
+    /// The installed version of a function.
+    pub(super) fn new(
+        extension: &str,
+        function: &str,
+        (peer, identity, lease): (Arc<Peer>, Identity, Option<Lease>),
+        abis: Abis,
+    ) -> Result<Self, Failure> {
+        let extension = identity.tenant.extension(extension)?;
+        let (function, signature) = extension.function(function)?;
+        let has_rights = identity.rights.allow(Rights::to_run_on_client(signature.read_only));
+        let artifact = extension.library.artifact();
+        let obstacles = [
+            (signature.server_only, "the function is server-only"),
+            (!has_rights, "the token may not do with plain operations what the function can"),
+            (!abis.include(artifact.manifest().abi), "the client cannot load this server's code"),
+            (
+                artifact.client_hash().is_none(),
+                "its extension has server-only code and no build for clients; install it again",
+            ),
+        ];
+        let obstacle = obstacles.into_iter().find_map(|(holds, why)| holds.then_some(why));
+        Ok(Self {
+            is_read_only: signature.read_only,
+            why_fixed: peer.protocol.why_fixed.or(obstacle),
+            history: History::default(),
+            likely_keys: LikelyKeys::default(),
+            peer,
+            identity,
+            lease,
+            extension,
+            function,
+            abis,
+        })
+    }
+
+    /// Whether its version of the extension is still the installed one.
+    pub(crate) fn is_current(&self) -> bool {
+        let installed = self.tenant().extension(&self.extension.manifest().name);
+        installed.is_ok_and(|installed| Arc::ptr_eq(&installed, &self.extension))
+    }
+
+    /// The same function in the version that is now installed.
+    pub(crate) fn renewed(&self) -> Result<Self, Failure> {
+        let caller = (self.peer.clone(), self.identity.clone(), self.lease.clone());
+        Self::new(&self.extension.manifest().name, &self.signature().name, caller, self.abis)
+    }
+
+    /// Passes if its function can have subscribers.
+    pub(crate) fn check_read_only(&self) -> Result<(), Failure> {
+        let (extension, function) = (&self.extension.manifest().name, &self.signature().name);
+        let refusal = || {
+            let message = format!(
+                "{extension}.{function} may write; only a `#[read_only]` function can have subscribers"
+            );
+            Failure::new(ErrorKind::Invalid, message)
+        };
+        self.is_read_only.then_some(()).ok_or_else(refusal)
+    }
+
     #[inline]
     pub(crate) fn tenant(&self) -> &Tenant {
         &self.identity.tenant

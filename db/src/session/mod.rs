@@ -15,8 +15,6 @@ use splinter_wire::request::Code;
 use splinter_wire::{ErrorKind, Failure, Rights, SessionId};
 
 pub(crate) use self::binding::{Abis, Binding};
-use self::history::History;
-use self::likely_keys::LikelyKeys;
 pub(crate) use self::peer::{CONGESTED_BYTES, Peer, Protocol, Recipient};
 use crate::allowance::Share;
 use crate::ledger::Lease;
@@ -162,38 +160,8 @@ impl Session {
             let message = format!("{text:?} names no function; write EXTENSION.FUNCTION");
             return Err(Failure::new(ErrorKind::NotFound, message));
         };
-        let extension = self.identity.tenant.extension(extension)?;
-        let (function, signature) = extension.function(function)?;
-        let has_rights = self.identity.rights.allow(Rights::to_run_on_client(signature.read_only));
-        let artifact = extension.library.artifact();
-        let obstacles = [
-            (signature.server_only, "the function is server-only"),
-            (!has_rights, "the token may not do with plain operations what the function can"),
-            (
-                !self.abis.include(artifact.manifest().abi),
-                "the client cannot load this server's code",
-            ),
-            (
-                artifact.client_hash().is_none(),
-                "its extension has server-only code and no build for clients; install it again",
-            ),
-        ];
-        let obstacle = obstacles.into_iter().find_map(|(holds, why)| holds.then_some(why));
-        let why_fixed = peer.protocol.why_fixed.or(obstacle);
-        let (peer, identity, history) = (peer.clone(), self.identity.clone(), History::default());
-        let (lease, is_read_only) = (self.lease.clone(), signature.read_only);
-        let binding = Arc::new(Binding {
-            peer,
-            identity,
-            lease,
-            extension,
-            function,
-            is_read_only,
-            why_fixed,
-            history,
-            likely_keys: LikelyKeys::default(),
-            abis: self.abis,
-        });
+        let caller = (peer.clone(), self.identity.clone(), self.lease.clone());
+        let binding = Arc::new(Binding::new(extension, function, caller, self.abis)?);
         let mut known = self.bindings.borrow_mut();
         known.by_name.insert(name.into(), binding.clone());
         known.latest = Some((name.into(), binding.clone()));

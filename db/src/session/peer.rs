@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::sync::{Arc, OnceLock};
 
 use splinter_artifact::Signature;
-use splinter_wire::request::Backlog;
+use splinter_wire::request::{Backlog, DEFAULT_TIMEOUT_NS};
 use splinter_wire::{CallId, Failure, Hints, Limits, Route};
 
 use crate::profile::Gauge;
@@ -32,6 +32,8 @@ pub(crate) struct Protocol {
     pub(crate) has_private_requests: bool,
     /// With this much unsent it is not read from, and its calls are not started.
     pub(crate) congested_bytes: usize,
+    /// The timeout of a call that states none.
+    pub(crate) timeout_ns: u64,
     /// Why its calls always run on the server, if they do.
     pub(crate) why_fixed: Option<&'static str>,
     /// It runs before the commit, so a call whose reply cannot be made has no effect.
@@ -44,6 +46,7 @@ impl Protocol {
         is_ordered: false,
         has_private_requests: false,
         congested_bytes: CONGESTED_BYTES,
+        timeout_ns: DEFAULT_TIMEOUT_NS,
         why_fixed: None,
         encode_result: None,
     };
@@ -74,6 +77,8 @@ pub(crate) struct Peer {
     /// Its requests are ordered, and one is under way. No more are served until that is answered.
     pub(crate) is_awaiting: AtomicBool,
     pub(crate) is_closed: AtomicBool,
+    /// Its client will send no more, and has probably gone.
+    pub(crate) is_ending: AtomicBool,
     pub(crate) is_congested: AtomicBool,
     /// Another connection has resumed one of its sessions.
     pub(crate) is_fenced: AtomicBool,

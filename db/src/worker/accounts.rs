@@ -100,7 +100,7 @@ fn count_time(thread: &ThreadState, task: &Task) {
     let profile = task.head.binding.tenant().profile(thread.index);
     profile.queued_ns.add(queued_ns);
     profile.running_ns.add(running_ns);
-    let client_ns = task.head.client_ns;
+    let client_ns = task.head.client_ns.min(AGE_NS_MAX);
     if retrying_ns | client_ns != 0 {
         profile.retrying_ns.add(retrying_ns);
         profile.client_ns.add(client_ns);

@@ -3,7 +3,7 @@
 //! ```text
 //! connections ─requests─▶ intake ─calls─▶ scheduler ─batches─▶ executor
 //!      ▲                    │               ▲    │                │
-//!      │                    │              waiters                │ results, pushbacks
+//!      │                    │         waiters, watchers           │ results, pushbacks
 //!      └────── replies ◀────┴─────────────────────────────────────┘
 //! ```
 //!
@@ -26,6 +26,7 @@ mod scheduler;
 mod taken;
 mod thread;
 mod waiters;
+mod watchers;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -44,6 +45,7 @@ use self::io::Io;
 use self::replies::Replies;
 use self::scheduler::Scheduler;
 use self::thread::{RECHECK_NS, ThreadState};
+use self::watchers::Watchers;
 use crate::mail::Mail;
 use crate::node::Node;
 
@@ -55,6 +57,7 @@ pub(crate) struct Worker {
     intake: Intake,
     scheduler: Scheduler,
     executor: Executor,
+    watchers: Watchers,
     background: Background,
 }
 
@@ -76,6 +79,7 @@ impl Worker {
             intake: Intake::new(thread.node.hasher.clone(), private),
             scheduler: Scheduler::new(thread.handle().mailbox.clone()),
             executor: Executor::new(&thread),
+            watchers: Watchers::default(),
             background: Background::default(),
             io: Io {
                 connections: Connections::new(index, carrier, port),
@@ -97,7 +101,7 @@ impl Worker {
         }
         let had_mail = self.read_mail();
 
-        let Self { io, intake, scheduler, executor, background } = self;
+        let Self { io, intake, scheduler, executor, watchers, background } = self;
         let had_datagrams = io.connections.receive_datagrams(&mut io.thread, &mut scheduler.flows);
         scheduler.audit_waiters(io.thread.now_ns);
         let mut has_worked = intake.serve_woken(io, scheduler);
@@ -105,6 +109,7 @@ impl Worker {
             (!is_draining).then(|| intake.read_connections(io, scheduler, executor, poll_ns));
         let (has_read, quick_ns) = read.unwrap_or_default();
         has_worked |= has_read;
+        has_worked |= !is_draining && watchers.step(io, &mut scheduler.flows);
         let task_ns = executor.run_calls(io, scheduler);
         has_worked |= task_ns.is_some();
         has_worked |= background.sweeps.step(&mut io.thread, &mut scheduler.flows);
@@ -177,6 +182,7 @@ impl Worker {
             must_recheck.then_some(thread.now_ns + RECHECK_NS),
             connections.wake_ns(),
             self.scheduler.wake_ns(),
+            self.watchers.wake_ns().filter(|_| !thread.node.is_draining.load(Relaxed)),
             self.background.wake_ns(thread.now_ns),
         ];
         times.into_iter().flatten().min()
@@ -184,7 +190,8 @@ impl Worker {
 
     /// Gives each piece of mail to its part, and tells whether there was any.
     fn read_mail(&mut self) -> bool {
-        let Self { io: Io { thread, connections, replies }, scheduler, background, .. } = self;
+        let Self { io, scheduler, watchers, background, .. } = self;
+        let Io { thread, connections, replies } = io;
         let mut mail = Vec::new();
         thread.handle().mailbox.take(&mut mail);
         let had_mail = !mail.is_empty();
@@ -203,7 +210,9 @@ impl Worker {
                 Mail::Purge => {
                     connections.purge(thread.now_ns);
                     scheduler.wake_abandoned();
+                    watchers.audit_now();
                 }
+                Mail::Watchers(news) => watchers.hear(news),
                 Mail::Sweep(tenant) => background.sweeps.add(tenant, thread.now_ns),
                 Mail::Scan(scan) => background.snapshot.begin(scan),
                 Mail::PulledPage(page) => background.pulled_pages.add(page),

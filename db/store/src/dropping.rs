@@ -54,6 +54,7 @@ impl Store {
             Err(_) => change.thaw(),
         }
         self.sweeps.note_due(0);
+        self.watches.note_drop(self.table_id(name));
         logged
     }
 

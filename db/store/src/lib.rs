@@ -45,6 +45,7 @@ mod test_log;
 mod tests;
 mod tree;
 mod walk;
+mod watches;
 
 pub use arrival::{ArrivingKeys, TableKey};
 pub use bucket::Found;
@@ -60,3 +61,4 @@ pub use store::Store;
 pub use table::Table;
 pub use tables::check_table_name;
 pub use walk::Walk;
+pub use watches::{ReadSet, Watch};

@@ -17,6 +17,7 @@ use crate::sync::{Backoff, Mutex};
 use crate::table::Table;
 use crate::tables::{TABLE_BYTES, TableMap, Tables};
 use crate::walk::Walk;
+use crate::watches::Watches;
 
 /// One tenant's records.
 pub struct Store {
@@ -29,6 +30,7 @@ pub struct Store {
     pub(crate) hasher: KeyHasher,
     pub(crate) tables: Tables,
     pub(crate) reservations: Arc<Reservations>,
+    pub(crate) watches: Arc<Watches>,
     pub(crate) sweeps: Sweeps,
     pub(crate) view: AtomicU64,
     /// What requests are told while the store is fenced.
@@ -46,6 +48,7 @@ impl Store {
             hasher,
             tables: Tables::new(),
             reservations: Arc::default(),
+            watches: Arc::default(),
             sweeps: Sweeps::new(),
             view: AtomicU64::new(1),
             fence_message: Mutex::default(),

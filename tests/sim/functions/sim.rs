@@ -196,3 +196,48 @@ pub async fn edit(db: &Db, pace: (u32, u32), words: Vec<u32>) -> Result<Vec<u32>
     store(db, pace, receipt, &[&[times + 1], &seen[..]].concat())?;
     Ok(seen)
 }
+
+/// As `src/models/jobs.rs` has them: where jobs wait, where their takers are listed, and the key
+/// that holds the progress at the close.
+const QUEUED: u32 = 1_000_000;
+const TAKEN: u32 = 1_100_000;
+const CLOSED: u32 = 0;
+
+/// Queues a job.
+pub async fn push(db: &Db, pace: (u32, u32), words: Vec<u32>) -> Result<Vec<u32>> {
+    let [job] = words[..] else { return Err("it takes one word".into()) };
+    let times = load_one(db, pace, QUEUED + job).await?.unwrap_or(0);
+    store(db, pace, QUEUED + job, &[times + 1]).map(|()| Vec::new())
+}
+
+/// Waits for a job, lists its taker, and returns it. After the close it returns `u32::MAX`.
+pub async fn take(db: &Db, pace: (u32, u32), words: Vec<u32>) -> Result<Vec<u32>> {
+    if load_one(db, pace, CLOSED).await?.is_some() {
+        return Ok(vec![u32::MAX]);
+    }
+    let first = db.range(ORDERED).before(TAKEN).first().await?;
+    pause(db, pace).await;
+    let Some(row) = first else {
+        db.wait(Duration::MAX).await;
+        return Ok(Vec::new());
+    };
+    let (job, times) = (row.key_as::<u32>()? - QUEUED, words_in(row.value())[0]);
+    let mut takers = load(db, pace, TAKEN + job).await?;
+    takers.extend((0..times).map(|_| words[0]));
+    store(db, pace, QUEUED + job, &[])?;
+    store(db, pace, TAKEN + job, &takers).map(|()| vec![job])
+}
+
+/// Returns how many jobs are queued and taken, and 1 after the close.
+#[read_only]
+pub async fn progress(db: &Db, pace: (u32, u32)) -> Result<Vec<u32>> {
+    let queued = db.range(ORDERED).before(TAKEN).count().await?;
+    pause(db, pace).await;
+    let taken = db.range(ORDERED).from(TAKEN).count().await?;
+    Ok(vec![queued as u32, taken as u32, load_one(db, pace, CLOSED).await?.is_some().into()])
+}
+
+/// Keeps the progress so far, which ends every wait.
+pub async fn close(db: &Db, pace: (u32, u32), _words: Vec<u32>) -> Result<Vec<u32>> {
+    store(db, pace, CLOSED, &progress(db, pace).await?).map(|()| Vec::new())
+}

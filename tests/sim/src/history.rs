@@ -27,6 +27,15 @@ pub enum Request {
     Range(Span),
     /// Makes the ordered table so.
     Order,
+    /// Asks for the jobs' progress, once that is other than these words.
+    Watch(Vec<u32>),
+}
+
+impl Request {
+    /// Whether it may stay unanswered with nothing wrong.
+    pub(crate) fn may_wait(&self) -> bool {
+        matches!(self, Self::Call("take", _) | Self::Watch(_))
+    }
 }
 
 /// What it is told.

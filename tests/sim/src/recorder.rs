@@ -16,6 +16,9 @@ use crate::violation::{Verdict, require};
 use crate::workload::{ClientState, Requests, Submission, outcome_of};
 use crate::{Rule, Violation};
 
+/// Once the faults are over, every client has found its server and been woken within this time.
+pub(crate) const WAKING_NS_MAX: u64 = 40 * splinter_virtual::SECOND;
+
 struct Client {
     generator: Generator<Requests>,
     /// For the tag of each of its operations in flight, the place in the history.
@@ -52,7 +55,8 @@ impl Recorder {
     /// One with no clients, whose values are padded by this many bytes. The tenant must have
     /// [`EXTENSION`](crate::EXTENSION).
     pub fn new(kind: Kind, padding: u32, clock: Clock, random: &mut Random) -> Self {
-        let workload = Requests { model: kind.build(random).into(), padding };
+        let workload =
+            Requests { model: kind.build(random).into(), padding, last_result: None.into() };
         Self {
             history: Vec::new(),
             stops: 0,
@@ -131,7 +135,9 @@ impl Recorder {
 
     /// Gives a client another operation if it has room, and returns its place in the history.
     pub fn feed(&mut self, client: usize, random: &mut Random) -> Option<usize> {
-        let has_room = self.clients[client].in_flight.len() < self.plan_of(client).depth;
+        let in_flight = self.clients[client].in_flight.values();
+        let under_way = in_flight.filter(|&&id| !self.history[id].request.may_wait()).count();
+        let has_room = under_way < self.plan_of(client).depth;
         has_room.then(|| self.submit(client, None, random))
     }
 
@@ -162,6 +168,9 @@ impl Recorder {
                 matches!(request, Request::Call(..)).then_some(ended.completion.report.place),
             );
             recorded.push(Recorded { id, placement, report: ended.completion.report });
+            if matches!(request, Request::Watch(_)) && ended.completion.status().is_ok() {
+                self.workload.last_result.replace(Some(ended.completion));
+            }
         }
         recorded
     }
@@ -199,6 +208,11 @@ impl Recorder {
         let order = records.iter().any(|(key, _)| ORDERED_KEYS.contains(key));
         let puts = records.into_iter().map(|(key, word)| Request::Put(key, word));
         puts.chain(order.then_some(Request::Order)).collect()
+    }
+
+    /// The request that ends all waits, if the model has one.
+    pub(crate) fn closing_requests(&self) -> Vec<Request> {
+        self.model().closing().into_iter().collect()
     }
 
     /// A get of each of the model's keys, and then a range of the whole ordered table.

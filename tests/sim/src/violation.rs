@@ -19,6 +19,8 @@ pub enum Rule {
     Recovers,
     /// Once the faults stop, every operation ends and writes are taken.
     Live,
+    /// No call sleeps through a change to what it has read, and no subscriber misses the last result.
+    Woken,
     /// No two servers would serve a tenant at one time.
     OneOwner,
     /// Nothing panics.

@@ -21,6 +21,8 @@ pub(crate) struct Requests {
     pub(crate) model: RefCell<Box<dyn Model>>,
     /// The bytes by which each value is padded.
     pub(crate) padding: u32,
+    /// The last result that a subscriber has had, which the next begins from.
+    pub(crate) last_result: RefCell<Option<Completion>>,
 }
 
 /// What a client sends.
@@ -60,7 +62,10 @@ impl Workload for Requests {
         ClientState { plan, last }: &mut ClientState,
         random: &mut Random,
     ) -> Submission {
-        let request = self.model.borrow_mut().next(last.take().as_ref(), random);
+        let mut request = self.model.borrow_mut().next(last.take().as_ref(), random);
+        if let (Request::Watch(seen), Some(last)) = (&mut request, &*self.last_result.borrow()) {
+            *seen = last.result().expect("only results are kept");
+        }
         Submission::of(request, plan, random)
     }
 
@@ -88,6 +93,10 @@ impl Workload for Requests {
                 let rows = rows.skip(skip as usize).limit(limit as usize);
                 client.range(tag, ORDERED, &if is_reversed != 0 { rows.rev() } else { rows });
             }
+            Request::Watch(_) => {
+                let last = self.last_result.borrow();
+                client.next_result(tag, "sim.progress", ((2, 0),), last.as_ref());
+            }
             Request::Order => client.order_table(tag, ORDERED),
         }
     }
@@ -108,7 +117,7 @@ impl Workload for Requests {
 /// What a completion says of its request.
 pub(crate) fn outcome_of(request: &Request, completion: &Completion) -> Outcome {
     let words = match request {
-        Request::Call(..) => completion.result(),
+        Request::Call(..) | Request::Watch(_) => completion.result(),
         Request::Get(_) => completion.value().map(|value| words_in(value.unwrap_or_default())),
         Request::Range(_) => completion.rows().map(|rows| rows.flat_map(words_of_row).collect()),
         Request::Put(..) | Request::Delete(_) | Request::Order => {

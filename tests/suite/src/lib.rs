@@ -57,6 +57,9 @@ pub const ROGUE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/rogue.splinte
 /// The extension `sorted`, whose functions use ordered tables.
 pub const SORTED: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/sorted.splinter"));
 
+/// The extension `waiter`, whose functions wait, log and decode.
+pub const WAITER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/waiter.splinter"));
+
 /// The first version of the extension `edition`.
 pub const FIRST_EDITION: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/first.splinter"));
 

@@ -38,7 +38,7 @@ use anyhow::{Result, bail};
 use splinter_console::Common;
 use splinter_console::Usage;
 use splinter_workloads::{
-    Aggregate, Bank, Chase, ChaseOptions, KeyValue, Leaderboard, LeaderboardOptions, TaoMix,
+    Aggregate, Bank, Chase, ChaseOptions, KeyValue, Leaderboard, LeaderboardOptions, Queue, TaoMix,
 };
 
 pub use self::demo::demo;
@@ -55,6 +55,7 @@ const CHASE_KEYS: usize = 1_000_000;
 const AGGREGATE_KEYS: usize = 1_200_000;
 const BANK_KEYS: usize = 100_000;
 const LEADERBOARD_KEYS: usize = 100_000;
+const QUEUE_KEYS: usize = 10_000;
 
 /// Runs `splinter bench`.
 pub fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
@@ -110,6 +111,9 @@ pub fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
             let players = keys.unwrap_or(LEADERBOARD_KEYS);
             let options = LeaderboardOptions { players, write_percent, top_percent, rows };
             measure(common, &load, || Ok(Leaderboard::new(options)))
+        }
+        WorkloadArgs::Queue => {
+            measure(common, &load, || Ok(Queue::new(keys.unwrap_or(QUEUE_KEYS) as u64)))
         }
         WorkloadArgs::Aggregate { records } => {
             let keys = keys.unwrap_or(AGGREGATE_KEYS) as u64;

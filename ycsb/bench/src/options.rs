@@ -26,9 +26,9 @@ const COMPUTE_NS_MAX: u64 = 1_000_000_000;
 pub struct BenchArgs {
     #[command(subcommand)]
     pub(crate) workload: WorkloadArgs,
-    /// How many records, accounts, players, nodes, points or users [default: kv and chase 1000000,
+    /// How many records, accounts, players, jobs, nodes, points or users [default: kv and chase 1000000,
     /// aggregate 1200000, bank and leaderboard 100000, tao 4000, ml 20000, auth 128000, neighbours
-    /// 10000, move 5000000]
+    /// and queue 10000, move 5000000]
     #[arg(long, global = true, value_name = "N", value_parser = count(2..=1_000_000_000))]
     pub(crate) keys: Option<usize>,
     #[command(flatten)]
@@ -104,6 +104,8 @@ pub(crate) enum WorkloadArgs {
         #[arg(long, value_name = "N", default_value_t = 10, value_parser = count(1..=10_000))]
         rows: usize,
     },
+    /// Jobs that are each pushed, taken and finished, behind a standing backlog
+    Queue,
     /// Sums of the records that another record lists
     Aggregate {
         /// The records in each list

@@ -7,6 +7,7 @@ use splinter_client::{Completion, Polled};
 use splinter_workloads::{Error, Random, Result};
 
 use crate::board;
+use crate::jobs::{self, Step};
 
 /// The size of a value that is not a balance.
 pub const VALUE_BYTES: usize = 100;
@@ -32,6 +33,8 @@ pub enum Shape {
     Sorted,
     /// The same as the extension `leaderboard` keeps them, with a table of scores by name.
     Board,
+    /// Jobs that stand in a queue.
+    Jobs,
 }
 
 /// One data set.
@@ -68,6 +71,8 @@ pub enum Work {
     Top(u16),
     /// A plain read of this many players from some score up.
     Page(u16),
+    /// One of the calls that take a job through a queue.
+    Job(Step),
     /// A function with one get and then, every other time, a loop.
     Burn {
         /// The length of the loop.
@@ -135,6 +140,7 @@ impl Data {
         match self.shape {
             Shape::Sorted => (Work::Enter, Work::Page(1)),
             Shape::Board => (Work::Enter, Work::Rank),
+            Shape::Jobs => (Work::Job(Step::Load), Work::Job(Step::Drain)),
             _ => (Work::Put(0), Work::Get),
         }
     }
@@ -206,6 +212,7 @@ impl Data {
                 answer
             }
             Work::Score => Answer::Key(1),
+            Work::Job(step) => step.expected(),
             // Their effects are checked when the records are read back.
             Work::Put(_) | Work::Transfer | Work::Order | Work::Enter => Answer::Done,
         };
@@ -243,6 +250,7 @@ impl Data {
             Work::Burn { rounds, yielding } => {
                 client.invoke(tag, "chase.run", (key, 1, rounds, yielding));
             }
+            Work::Job(step) => jobs::submit(step, tag, client),
             Work::Order => client.order_table(tag, table),
             Work::Enter | Work::Score | Work::Rank | Work::Top(_) | Work::Page(_) => {
                 self.submit_to_board(operation, tag, client);
@@ -278,6 +286,7 @@ impl Operation {
                 let names = completion.rows()?.map(|(key, _)| &key[..key.len().saturating_sub(1)]);
                 Answer::Page(names.fold(0, board::digest))
             }
+            Work::Job(step) => jobs::answer_in(step, completion)?,
             Work::Burn { .. } => Answer::State(completion.result::<u64>()? as u16),
             Work::Put(_) | Work::Transfer | Work::Order | Work::Enter => {
                 completion.status().map(|()| Answer::Done)?

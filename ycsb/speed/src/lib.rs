@@ -5,6 +5,7 @@
 
 pub mod board;
 pub mod data;
+pub mod jobs;
 mod local;
 mod report;
 mod requests;

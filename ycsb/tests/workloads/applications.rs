@@ -9,7 +9,7 @@ use splinter_ml::{Kind, Ml};
 use splinter_tao::reference::social_graph;
 use splinter_workloads::{
     Aggregate, Applications, Bank, Benchmark, Chase, ChaseOptions, Classifiers, Error, Leaderboard,
-    LeaderboardOptions, Logins, Mix, Plan, Policy, Random, Result, Run, SocialGraph, TaoMix,
+    LeaderboardOptions, Logins, Mix, Plan, Policy, Queue, Random, Result, Run, SocialGraph, TaoMix,
     Target, TenantChase, Weights, Workload, run,
 };
 
@@ -111,6 +111,23 @@ fn a_contended_bank_passes_under_every_placement() {
 fn a_leaderboard_passes_under_every_placement() {
     passes_everywhere(leaderboard(250, 40.0, 50.0));
     passes_everywhere(leaderboard(2, 40.0, 50.0));
+}
+
+#[test]
+fn a_queue_passes_under_every_placement() {
+    passes_everywhere(Queue::new(20));
+}
+
+#[test]
+fn the_queue_notices_a_job_that_another_has_finished_and_leaves_other_queues_alone() {
+    let (mut queue, target, _server) = ready(Queue::new(5));
+    let client = target.blocking().unwrap();
+    client.invoke::<u64>("queue.push", ("mail", &b"hello"[..])).unwrap();
+    let first = client.range("queue.ready").prefix(("splinter-bench",)).first().unwrap().unwrap();
+    client.delete("queue.ready", first.key()).unwrap();
+    assert!(mismatch(queue.check_state(&target, Vec::new())).ends_with("is lost"));
+    queue.set_up(&target).unwrap();
+    assert_eq!(client.range("queue.ready").count(), Ok(6));
 }
 
 #[test]

@@ -241,3 +241,22 @@ fn an_open_server_keeps_every_adapter_on_loopback() {
         assert_has(outcome.json_error(2)["message"].as_str().unwrap(), &["only on loopback"]);
     }
 }
+
+#[test]
+fn an_fcall_waits_ahead_of_its_pipeline_and_takes_nothing_once_its_client_has_gone() {
+    let server = server();
+    server.run(&["ext", "install", "queue"]).text();
+    let [mut gone, mut worker, mut producer] = [(); 3].map(|()| connect(&server));
+    for (count, waiter) in (1..).zip([&mut gone, &mut worker]) {
+        waiter.send(&["FCALL", "queue.take", "1", "mail", "600000"]);
+        waiter.send(&["ECHO", "afterwards"]);
+        crate::waiting::await_waiting(&server, "calls", count);
+    }
+    drop(gone);
+    // One worker of the server has both connections, and has seen the close by this answer.
+    producer.ask(&["PING"]);
+    producer.ask(&["FCALL", "queue.push", "1", "mail", "hello"]);
+    assert_has(&worker.receive().to_string(), &["$payload $hello $attempt :1"]);
+    assert_eq!(worker.receive().to_string(), "$afterwards");
+    assert_eq!(worker.ask(&["FCALL", "queue.take", "1", "mail", "1"]).to_string(), "nil");
+}

@@ -21,6 +21,8 @@ pub(super) struct Ordered {
     /// The numbers of the first `sorted_len` entries, less the ranges, by table and key.
     sorted: Vec<u32>,
     sorted_len: usize,
+    /// The tables of the pages that show own writes, and their places among the replaced records.
+    kept: Vec<(u32, usize)>,
 }
 
 struct Check {
@@ -42,7 +44,7 @@ pub struct RangeCheck<'a> {
 
 impl Ordered {
     pub(super) fn clear(&mut self) {
-        let Self { tables, checks, text, sorted, sorted_len } = self;
+        let Self { tables, checks, text, sorted, sorted_len, kept } = self;
         if checks.len() > KEPT_ENTRIES_MAX || text.len() > KEPT_ENTRIES_MAX * 64 {
             (*tables, *checks, *text) = Default::default();
         }
@@ -50,6 +52,7 @@ impl Ordered {
         checks.clear();
         text.clear();
         sorted.clear();
+        kept.clear();
         *sorted_len = 0;
     }
 }
@@ -252,9 +255,16 @@ impl AccessSet {
     }
 
     /// Keeps a copy of a page, aligned as a value is, until the set is cleared.
-    pub fn keep(&mut self, page: &[u8]) -> &[u8] {
+    pub fn keep(&mut self, table_name: &[u8], page: &[u8]) -> &[u8] {
         self.bytes += ENTRY_BYTES + page.len();
+        let table = self.table_number(table_name);
+        self.ordered.kept.push((table, self.replaced.len()));
         self.replaced.push(Record::new(&[], page, NEVER));
         self.replaced[self.replaced.len() - 1].get().value()
+    }
+
+    /// Those pages, each with the number of its table.
+    pub fn kept_pages(&self) -> impl Iterator<Item = (u32, &[u8])> {
+        self.ordered.kept.iter().map(|&(table, place)| (table, self.replaced[place].get().value()))
     }
 }

@@ -102,9 +102,9 @@ impl Author {
         let message = make(self);
         let session = SessionId([1, 1, 1, u32::MAX][self.random.random_range(0..4)]);
         let route = Route { session, call: CallId(self.integer()), step: self.random.random() };
-        let [aborts, compute_ns, age_ns, now_us] =
-            [(); 4].map(|()| self.maybe(Self::integer).unwrap_or(0));
-        let (slowness_percent, explain, trace, has_failed) = self.random.random();
+        let [aborts, compute_ns, age_ns, now_us, timeout_ns] =
+            [(); 5].map(|()| self.maybe(Self::integer).unwrap_or(0));
+        let (slowness_percent, explain, trace, has_failed, was_woken) = self.random.random();
         let advice = self.maybe(|author| {
             let [server_ns, client_ns, requests, delay_ns, queue_ns, workers, pressure_percent] =
                 author.random.random();
@@ -119,6 +119,8 @@ impl Author {
             explain,
             trace,
             has_failed,
+            timeout_ns,
+            was_woken,
             advice,
         };
         self.outbox.push(route, &message, hints);
@@ -191,6 +193,26 @@ impl Author {
         });
         self.write(|it| OrderTable { table: it.bytes() });
         self.write(|it| DropTable { table: it.bytes(), force: it.random.random() });
+        self.write(|it| Wait {
+            code: it.code(),
+            history: HistoryId(it.integer()),
+            left_us: it.integer(),
+            wake_at_us: it.maybe(Self::integer),
+            reads: it.list(Self::stamp),
+        });
+        self.write(|it| Subscribe {
+            function: it.bytes(),
+            arguments: it.bytes(),
+            seen: it.maybe(|it| it.random.random()),
+        });
+        self.write(|it| Trace {
+            call: Invoke {
+                placement: Placement::Server,
+                function: it.bytes(),
+                arguments: it.bytes(),
+            },
+            is_dry_run: it.random.random(),
+        });
     }
 
     pub(crate) fn write_every_reply(&mut self) {
@@ -237,6 +259,8 @@ impl Author {
         self.write(|it| Proof { nonce: it.random.random(), proof: it.random.random() });
         self.write(|it| Pulled { next: it.maybe(Self::integer), records: it.bytes() });
         self.write(|it| Rows { page: it.bytes() });
+        self.write(|it| Waiting { call: CallId(it.integer()) });
+        self.write(|it| Traced { trace: it.bytes() });
         self.write(|_| Conflict {});
         self.write(|_| Stale {});
         self.write(|it| Explanation { text: it.text() });

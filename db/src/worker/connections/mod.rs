@@ -76,6 +76,9 @@ impl Connections {
             }
             let Some(Connection { stream, peer, .. }) = table.slots.get_mut(slot) else { return };
             stream.handle(readiness);
+            if readiness.ending {
+                peer.is_ending.store(true, Relaxed);
+            }
             if readiness.ending && peer.protocol.is_ordered {
                 audit_by(audit_ns, now_ns + HALF_CLOSED_AUDIT_INTERVAL_NS);
             }

@@ -2,9 +2,12 @@
 
 use crossbeam_epoch::Guard;
 use splinter_sandbox::Call;
-use splinter_store::Refusal;
+use splinter_store::{Committed, PendingReceipt, Refusal, Turn};
+use splinter_txn::AccessSet;
 use splinter_wire::{Hints, Rights, Route, Version};
 
+use crate::durable::Context;
+use crate::registry::Identity;
 use crate::session::Binding;
 use crate::task::{Escalation, Task};
 use crate::worker::io::Io;
@@ -39,9 +42,8 @@ pub(super) fn commit(
     flows: &mut Flows,
     guard: &Guard,
 ) -> Result<(Ending, bool), Refusal> {
-    let holds_reservations = escalation.is_some_and(|it| it.covers_all_reads);
-    let turn = escalation.and_then(|it| it.ticket.turn());
-    let (identity, (accesses, mut outcome)) = (&binding.identity, call.to_commit());
+    let (identity, escalated) = (&binding.identity, turn_of(escalation));
+    let (accesses, mut outcome) = call.to_commit(identity.rights.allow(Rights::READ));
     let encoded;
     if let (Some(encode), Ok(result)) = (binding.peer.protocol.encode_result, outcome) {
         encoded = encode(result, binding.signature(), route, &io.thread.limits);
@@ -56,18 +58,42 @@ pub(super) fn commit(
         Answer::Call(outcome),
         hints,
         #[inline(always)]
-        |context, receipt| {
-            identity.require(Rights::NONE).map_err(|ended| Refusal::Failed(ended, Version(0)))?;
-            let store = &identity.tenant.store;
-            // A turn that came in the middle of the attempt does not cover the earlier reads.
-            if turn.is_some() && !holds_reservations {
-                return store.commit(accesses, turn, receipt, context, guard);
-            }
-            store.commit_own(accesses, turn, receipt, context, guard)
-        },
+        |context, receipt| commit_sets(identity, accesses, escalated, receipt, context, guard),
     );
     if has_writes {
         io.thread.start_sweeping(&identity.tenant);
     }
     Ok((ending?, is_error))
+}
+
+/// Validates the reads of a call that has no writes, and returns the version that they show.
+pub(super) fn validate(task: &mut Task, io: &mut Io, guard: &Guard) -> Result<Version, Refusal> {
+    let Ended { binding, call, escalation, .. } = task.into();
+    let (accesses, context) = (call.to_commit(false).0, &mut io.thread.store);
+    Ok(commit_sets(&binding.identity, accesses, turn_of(escalation), None, context, guard)?.version)
+}
+
+/// A call's turn, if it has one, and whether it has had that since its attempt began.
+#[inline(always)]
+fn turn_of(escalation: Option<&Escalation>) -> (Option<Turn<'_>>, bool) {
+    let holds_reservations = escalation.is_some_and(|it| it.covers_all_reads);
+    (escalation.and_then(|it| it.ticket.turn()), holds_reservations)
+}
+
+#[inline(always)]
+fn commit_sets(
+    identity: &Identity,
+    accesses: &mut AccessSet,
+    (turn, holds_reservations): (Option<Turn<'_>>, bool),
+    receipt: Option<PendingReceipt<'_>>,
+    context: &mut Context,
+    guard: &Guard,
+) -> Result<Committed, Refusal> {
+    identity.require(Rights::NONE).map_err(|ended| Refusal::Failed(ended, Version(0)))?;
+    let store = &identity.tenant.store;
+    // A turn that came in the middle of the attempt does not cover the earlier reads.
+    if turn.is_some() && !holds_reservations {
+        return store.commit(accesses, turn, receipt, context, guard);
+    }
+    store.commit_own(accesses, turn, receipt, context, guard)
 }

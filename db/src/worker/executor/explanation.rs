@@ -1,4 +1,4 @@
-//! Telling a caller that has asked why its call ran where it did.
+//! Telling a caller that has asked why its call ran where it did, or what it did.
 
 use std::time::Duration;
 
@@ -6,7 +6,7 @@ use splinter_placement::Verdict;
 use splinter_store::highest_read;
 use splinter_wire::Hints;
 use splinter_wire::control::{Decision, Placed};
-use splinter_wire::reply::Explanation;
+use splinter_wire::reply::{Explanation, Traced};
 
 use crate::task::{Inquiry, Task};
 use crate::worker::io::Io;
@@ -22,6 +22,9 @@ pub(super) fn explain(task: &Task, io: &mut Io, flows: &Flows) {
 
 #[cold]
 fn send(task: &Task, inquiry: &Inquiry, io: &mut Io, flows: &Flows) {
+    if !inquiry.wants_words && !inquiry.wants_json {
+        return;
+    }
     let (thread, binding) = (&io.thread, &*task.head.binding);
     let (costs, [server_ns, client_ns]) = inquiry.grounds.get().unwrap_or_else(|| {
         (thread.costs(binding), [flows.queue_ns(task.head.flow(), 0, 0), binding.peer.load_ns()])
@@ -35,7 +38,7 @@ fn send(task: &Task, inquiry: &Inquiry, io: &mut Io, flows: &Flows) {
     };
     let (c_ns, n, k) = (task.call.compute_ns(), task.records(), thread.node.tuning.k());
     let measured = |time_ns: u64| (time_ns > 0).then_some(time_ns);
-    let text = if inquiry.is_for_trace {
+    let text = if inquiry.wants_json {
         let decision = Decision {
             c_ns: Some(c_ns),
             n: Some(n),
@@ -57,4 +60,16 @@ fn send(task: &Task, inquiry: &Inquiry, io: &mut Io, flows: &Flows) {
     };
     let shown = highest_read(task.call.accesses());
     io.send(task.head.recipient(), shown, &Explanation { text: &text }, Hints::NONE);
+}
+
+/// Sends the trace of an attempt that has ended, if it has one, and drops the writes of a dry run.
+#[cold]
+pub(super) fn send_trace(Task { head, call, .. }: &mut Task, io: &mut Io) {
+    if let Some(trace) = call.take_trace(&io.thread.clock) {
+        let trace = &serde_json::to_vec(&trace).expect("it is plain data");
+        io.send(head.recipient(), highest_read(call.accesses()), &Traced { trace }, Hints::NONE);
+    }
+    if head.inquiry.as_ref().is_some_and(|inquiry| inquiry.is_dry_run) {
+        call.to_commit(true).0.drop_writes();
+    }
 }

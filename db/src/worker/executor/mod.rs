@@ -10,6 +10,7 @@ mod quick;
 mod ranges;
 mod returning;
 mod runner;
+mod watching;
 
 use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
@@ -19,7 +20,7 @@ use splinter_txn::ChargedWork;
 use splinter_wire::{ErrorKind, Failure, Hints, Rights, Version};
 
 use self::advice::Advisor;
-use self::explanation::explain;
+use self::explanation::{explain, send_trace};
 use self::pushback::Queue;
 pub(super) use self::quick::{QuickCall, SinceClock, is_quick};
 use self::returning::Returning;
@@ -201,7 +202,7 @@ impl Executor {
             }
             return;
         }
-        if task.is_unwanted() {
+        if task.head.is_unwanted() {
             if let Err(failure) = task.head.binding.identity.require(Rights::NONE) {
                 refuse(&task.head, failure, Version(0), io);
             }
@@ -209,6 +210,7 @@ impl Executor {
         }
         task.call.hold();
         match std::mem::replace(&mut task.state, State::Running) {
+            State::Watching => self.send_to_watchers(task, None, io),
             State::Blocked(not_yet) => scheduler.park_task(task, not_yet),
             State::Queued => {
                 scheduler.park_task(Task { state: State::Starting, ..task }, NotYet::Turn)
@@ -246,7 +248,16 @@ impl Executor {
             let has_kept_waiting = io.connections.finds_requests(ended_ns);
             self.returning = has_kept_waiting.then_some(Returning { flow, time_ns, ended_ns });
         }
-        explain(&task, io, &scheduler.flows);
+        if task.head.inquiry.is_some() {
+            explain(&task, io, &scheduler.flows);
+            send_trace(&mut task, io);
+        }
+        if task.head.waiting.as_ref().is_some_and(|waiting| waiting.is_subscription())
+            && matches!(task.call.outcome(), Some(Ok(_)))
+        {
+            self.publish(task, io, scheduler, guard);
+            return Some(records);
+        }
         let advice = self.advisor.advice(&task.head, &io.thread, scheduler);
         let hints = Hints { advice, ..task.head.hints() };
         io.replies.may_delay = task.is_long;

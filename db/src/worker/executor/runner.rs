@@ -206,7 +206,7 @@ impl Runner {
     #[inline(always)]
     fn begin_attempt(&mut self, task: &mut Task, thread: &ThreadState) -> State {
         let binding = &task.head.binding;
-        if task.is_unwanted() {
+        if task.head.is_unwanted() {
             return State::SliceOver;
         }
         let lane = binding.extension.slow_lane(binding.function, thread.now_ns);
@@ -222,6 +222,12 @@ impl Runner {
         task.began_ns = task.began_ns.min(thread.now_ns);
         task.retrying_ns = thread.now_ns - task.began_ns;
         task.call.restart(self.fresh_attempt(thread));
+        if let Some(waiting) = &task.head.waiting {
+            task.call.set_age_us(waiting.age_us(thread.now_ns));
+        }
+        if task.head.inquiry.as_ref().is_some_and(|inquiry| inquiry.wants_trace) {
+            task.call.begin_trace(thread.now_ns);
+        }
         let Head { binding, expected_ns, follows_algorithm_1, .. } = &task.head;
         task.slice_end_ns = first_slice_ns(binding, *expected_ns, *follows_algorithm_1, thread);
         task.turn_end_ns = 0;
@@ -260,6 +266,7 @@ impl Runner {
             Step::Waiting if call.compute_ns() < task.slice_end_ns => State::Running,
             Step::Waiting | Step::Yielded => State::SliceOver,
             Step::Ended => State::Ended,
+            Step::Watching => State::Watching,
             Step::Abandoned if binding.peer.is_closed.load(Relaxed) => State::SliceOver,
             Step::Abandoned => {
                 binding.extension.note_overrun(binding.function, self.next_lane, thread.now_ns);

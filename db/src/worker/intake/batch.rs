@@ -6,7 +6,7 @@ use arrayvec::ArrayVec;
 use crossbeam_epoch::Guard;
 use splinter_store::Probe;
 use splinter_wire::request::{Close, Get, Invoke, Open, Resume};
-use splinter_wire::{Envelope, Inbox, Message, Placement, Position};
+use splinter_wire::{Envelope, Hints, Inbox, Message, Placement, Position};
 
 use super::prefetches::{LAG, LINES, Prefetches};
 use super::private::{Preview, PrivateRequests};
@@ -162,7 +162,7 @@ impl<'a> Batch<'a> {
         let (Invoke { placement: asked, function, arguments }, hints) = envelope.decode().ok()?;
         (self.has_room && hints.aborts == 0 && !hints.explain && !hints.trace).then_some(())?;
         let binding = session.bound(function)?;
-        let taken = Taken { binding, route: envelope.route, asked, age_ns: hints.age_ns };
+        let taken = Taken::new(binding, envelope.route, asked, &hints);
         self.add_call(session, taken, Arguments::Sent(arguments), thread);
         Some(())
     }
@@ -185,7 +185,7 @@ impl<'a> Batch<'a> {
                 (self.has_room && envelope.body.len() <= TRANSLATED_BYTES_MAX).then_some(())?;
                 let (binding, start) = (session.bound(function)?, self.translated.len());
                 let route = private.translate(&envelope, binding.signature(), self.translated)?;
-                let taken = Taken { binding, route, asked: Placement::Server, age_ns: 0 };
+                let taken = Taken::new(binding, route, Placement::Server, &Hints::NONE);
                 let arguments = Arguments::Translated(start..self.translated.len());
                 let is_quick = self.add_call(session, taken, arguments, thread);
                 self.is_over = !is_quick || self.translated.len() > TRANSLATED_BYTES_MAX;

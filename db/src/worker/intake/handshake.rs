@@ -6,7 +6,7 @@ use splinter_log::entry::SessionName;
 use splinter_sandbox::{ABIS, TARGET};
 use splinter_wire::reply::{ChannelOffer, Done, Map, Opened, Welcome};
 use splinter_wire::request::{
-    ACK_EXCEPTIONS_MAX, Ack, Hello, Introduce, MAGIC, Open, OpenChannel, Resume,
+    ACK_EXCEPTIONS_MAX, Ack, Hello, Introduce, MAGIC, Open, OpenChannel, Resume, WAITING_MAX,
 };
 use splinter_wire::{
     CallId, Envelope, ErrorKind, Failure, Hints, Items, List, NO_TENANT, PROTOCOL, Request, Rights,
@@ -191,9 +191,10 @@ pub(super) fn acknowledge(
     sessions: &Sessions,
     ack: Ack<List<'_, CallId>>,
 ) -> Result<(), Failure> {
-    let except = ack.except.take(ACK_EXCEPTIONS_MAX + 1).collect::<Result<Vec<_>, _>>()?;
-    if except.len() > ACK_EXCEPTIONS_MAX || !except.is_sorted() {
-        let message = format!("an Ack excepts at most {ACK_EXCEPTIONS_MAX} calls, in order");
+    let most = ACK_EXCEPTIONS_MAX + WAITING_MAX;
+    let except = ack.except.take(most + 1).collect::<Result<Vec<_>, _>>()?;
+    if except.len() > most || !except.is_sorted() {
+        let message = format!("an Ack excepts at most {most} calls, in order");
         return Err(Failure::new(ErrorKind::Invalid, message));
     }
     let over = Over { below: ack.below, except: except.into() };
@@ -201,7 +202,7 @@ pub(super) fn acknowledge(
     for lease in sessions.iter().filter_map(|session| session.lease.as_ref()) {
         excepted += lease.acknowledge(&over, &mut io.thread.store.log);
         // Otherwise each session could add the whole list to the cost of one message.
-        if excepted > ACK_EXCEPTIONS_MAX {
+        if excepted > ACK_EXCEPTIONS_MAX.max(over.except.len()) {
             let message = "the sessions of one connection must not share call numbers";
             return Err(Failure::new(ErrorKind::Invalid, message));
         }

@@ -12,6 +12,7 @@ mod pulls;
 mod reading;
 mod tables;
 mod unanswered;
+mod waits;
 
 use std::sync::Arc;
 

@@ -10,7 +10,9 @@ use splinter_txn::{AccessSet, ChargedWork, NEVER, Observed, Record, RecordRef, U
 use splinter_wire::reply::{
     Conflict, Content, Done, Fetched, Page, Pair, Seen, Stale, Value, Values,
 };
-use splinter_wire::request::{self, Address, Change, Code, Get, Invoke, Stamp, TableKind, Want};
+use splinter_wire::request::{
+    self, Address, Change, Code, Get, Invoke, Stamp, TableKind, Trace, Want,
+};
 use splinter_wire::{
     ErrorKind, Failure, Hints, Items, Limit, List, Malformed, Request, Rights, Version,
 };
@@ -20,11 +22,12 @@ use super::{calls, pulls};
 use crate::control;
 use crate::ledger::Lease;
 use crate::session::{Binding, Recipient, Session};
+use crate::task::{Head, Inquiry};
 use crate::worker::accounts::count_client_call;
 use crate::worker::io::Io;
 use crate::worker::once::{Answer, Caller, Ending, note_finished};
 use crate::worker::scheduler::Flows;
-use crate::worker::taken::Taken;
+use crate::worker::taken::{Taken, inquiry};
 
 /// How often a transaction is tried at once, before it waits for a turn with reservations.
 const TRIES: usize = 3;
@@ -79,6 +82,7 @@ impl<'a> Operation<'a> {
             Request::Get(_) | Request::MultiGet(_) | Request::Scan(_) | Request::Range(_) => {
                 Rights::READ
             }
+            Request::Trace(_) => Rights::READ,
             Request::Write(_) | Request::OrderTable(_) | Request::DropTable(_) => Rights::WRITE,
             Request::PullKeys(_) | Request::PullRange(_) => Rights::PEER,
             // What a client may do for a function is decided by its binding, and control checks
@@ -92,6 +96,9 @@ impl<'a> Operation<'a> {
             }
             Request::MultiGet(multiget) => self.multiget(multiget.table, multiget.keys)?,
             Request::Invoke(invoke) => self.call(invoke, &hints)?,
+            Request::Trace(trace) => self.trace(trace, &hints)?,
+            Request::Subscribe(subscribe) => self.subscribe(subscribe)?,
+            Request::Wait(wait) => self.wait(wait)?,
             Request::Write(write) => self.write(write.changes)?,
             Request::Scan(scan) => self.scan(scan)?,
             Request::Range(range) => self.range(range)?,
@@ -102,11 +109,15 @@ impl<'a> Operation<'a> {
                 self.io.thread.client_calls.fetch_cost.record(time_ns, records);
             }
             Request::Commit(commit) => {
+                self.pass_on_wake_up(&hints);
                 let ((), time_ns) = self.timed(|it| it.commit_for_client(commit, hints))?;
                 let records = self.accesses.read_count() + self.accesses.write_count();
                 self.io.thread.client_calls.validation_cost.record(time_ns, records);
             }
-            Request::Finished(finished) => self.finish_client_call(finished.code, hints),
+            Request::Finished(finished) => {
+                self.pass_on_wake_up(&hints);
+                self.finish_client_call(finished.code, hints);
+            }
             Request::PullKeys(pull) => pulls::serve_keys(self.io, to, pull, self.guard)?,
             Request::PullRange(pull) => pulls::serve_range(self.io, to, pull, self.guard)?,
             Request::Ping(_) => self.io.tell(to, &Done { removed: 0 }),
@@ -151,14 +162,43 @@ impl<'a> Operation<'a> {
 
     /// Queues a call, whose answer is then the request's.
     pub(crate) fn call(&mut self, invoke: Invoke<'_>, hints: &Hints) -> Result<(), Unanswered> {
-        let Invoke { placement: asked, function, arguments } = invoke;
-        if !calls::refuse_or_repeat(self.io, self.session, self.to)? {
-            let binding = self.session.bind(function, self.to.peer)?;
-            calls::check_room(self.io, self.flows, self.session, arguments)?;
-            let taken = Taken { binding, route: self.to.route, asked, age_ns: hints.age_ns };
-            self.flows.push_new(taken.into_head(hints, &self.io.thread), arguments);
+        if let Some(head) = self.take_call(invoke, hints)? {
+            self.flows.push_new(head, invoke.arguments);
         }
         Ok(())
+    }
+
+    /// The same for a call that is to be traced.
+    fn trace(
+        &mut self,
+        Trace { call, is_dry_run }: Trace<'_>,
+        hints: &Hints,
+    ) -> Result<(), Unanswered> {
+        if let Some(mut head) = self.take_call(call, hints)? {
+            let pushes_back = self.io.thread.node.tuning.pushes_back();
+            let asked = *inquiry(&head.binding, call.placement, pushes_back, hints);
+            head.inquiry = Some(Box::new(Inquiry { wants_trace: true, is_dry_run, ..asked }));
+            self.flows.push_new(head, call.arguments);
+        }
+        Ok(())
+    }
+
+    /// Takes a call in, unless it has been answered before.
+    #[inline(always)]
+    pub(super) fn take_call(
+        &mut self,
+        invoke: Invoke<'_>,
+        hints: &Hints,
+    ) -> Result<Option<Head>, Unanswered> {
+        let Invoke { placement, function, arguments } = invoke;
+        if calls::refuse_or_repeat(self.io, self.session, self.to)? {
+            return Ok(None);
+        }
+        let binding = self.session.bind(function, self.to.peer)?;
+        calls::check_room(self.io, self.flows, self.session, arguments)?;
+        Ok(Some(
+            Taken::new(binding, self.to.route, placement, hints).into_head(hints, &self.io.thread),
+        ))
     }
 
     #[inline]
@@ -311,7 +351,7 @@ impl<'a> Operation<'a> {
     /// The binding of the code that the client is running. If that is no longer what is installed,
     /// or the client's to run, the client is told so.
     #[inline]
-    fn bind_running(&mut self, code: Code<'_>) -> Option<Arc<Binding>> {
+    pub(super) fn bind_running(&mut self, code: Code<'_>) -> Option<Arc<Binding>> {
         let binding = self.session.bind_running(code, self.to.peer);
         if binding.is_none() {
             self.io.tell(self.to, &Stale {});
@@ -384,13 +424,13 @@ impl<'a> Operation<'a> {
         Ok(pages)
     }
 
-    fn commit_for_client(&mut self, commit: Commit<'_>, hints: Hints) -> Result<(), Unanswered> {
-        // Its call may have been answered when the function was another, or the client's to run.
-        if (Caller { to: self.to, lease: self.session.lease.as_ref() }).is_repeat(self.io) {
-            return Ok(());
-        }
-        let Some(binding) = self.bind_running(commit.code) else { return Ok(()) };
-        for stamp in commit.reads {
+    /// Adds the reads that a client has made to the access set.
+    #[inline]
+    pub(super) fn observe_stamps<'k>(
+        &mut self,
+        reads: List<'k, Stamp<'k>>,
+    ) -> Result<(), Unanswered> {
+        for stamp in reads {
             let stamp @ Stamp { address, .. } = stamp?;
             self.io.thread.clock.charge(ChargedWork::Validation, 1);
             match address.kind {
@@ -400,6 +440,16 @@ impl<'a> Operation<'a> {
             self.accesses.observe_stamp(stamp);
             self.check_size()?;
         }
+        Ok(())
+    }
+
+    fn commit_for_client(&mut self, commit: Commit<'_>, hints: Hints) -> Result<(), Unanswered> {
+        // Its call may have been answered when the function was another, or the client's to run.
+        if (Caller { to: self.to, lease: self.session.lease.as_ref() }).is_repeat(self.io) {
+            return Ok(());
+        }
+        let Some(binding) = self.bind_running(commit.code) else { return Ok(()) };
+        self.observe_stamps(commit.reads)?;
         self.buffer(commit.changes, |expiry_ms| expiry_ms)?;
         if self.accesses.write_count() > 0 && binding.is_read_only {
             let message = "a read-only function cannot commit writes";

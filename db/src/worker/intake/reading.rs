@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use crossbeam_epoch::Guard;
 use splinter_store::Store;
 use splinter_txn::ChargedWork;
-use splinter_wire::request::{Commit, Invoke, Write};
+use splinter_wire::request::{Commit, Invoke, Trace, Write};
 use splinter_wire::{
     Envelope, ErrorKind, Failure, FrameError, Hints, Inbox, Message, Position, Version,
 };
@@ -249,7 +249,8 @@ pub(super) fn refuse(
     failure: Failure,
     shown: Version,
 ) {
-    let could_write = [Invoke::KIND, Write::<u64>::KIND, Commit::<u64, u64>::KIND].contains(&kind);
+    let could_write =
+        [Invoke::KIND, Trace::KIND, Write::<u64>::KIND, Commit::<u64, u64>::KIND].contains(&kind);
     let lease = session.filter(|_| could_write).and_then(|session| session.lease.as_ref());
     Caller { to, lease }.refuse(io, failure, shown, Hints::NONE);
 }

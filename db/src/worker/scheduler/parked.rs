@@ -90,7 +90,7 @@ impl Waiting for Parked {
 
     fn is_abandoned(&self) -> bool {
         match self {
-            Self::Task(task) => task.is_unwanted(),
+            Self::Task(task) => task.head.is_unwanted(),
             Self::Request(it) => it.peer.is_closed.load(Relaxed) || !it.identity.is_valid(),
         }
     }

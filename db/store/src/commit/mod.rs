@@ -406,14 +406,28 @@ impl<'a, 'g> Commit<'a, 'g> {
                 self.go_on_without_log(unlogged, seen, growth_bytes, options).map(|()| seen)?
             }
         };
+        // A watch that begins after this waits for the latches, and then sees the writes itself.
+        let watched = self.store.watches.tables();
         if let Some(indexes) = indexes {
             self.install_in_indexes(indexes, version, index_bytes);
         }
         self.install(version, context);
+        if watched != 0 {
+            self.wake_watches(watched);
+        }
         if expiring > 0 {
             self.store.pay_for_expiring(expiring, context, self.guard);
         }
         Ok(Committed { version, removed, has_written: true })
+    }
+
+    /// Tells the watches of the writes, which have been installed.
+    #[inline(never)]
+    fn wake_watches(&self, watched: u64) {
+        let changed = self.targets.iter().filter(|target| target.is_changed);
+        let entries = changed.map(|target| &self.accesses.entries()[target.entry]);
+        let keys = entries.map(|it| (self.accesses.table_name(it.table), self.accesses.key(it)));
+        self.store.note_writes(watched, keys);
     }
 
     /// Passes if the writes are to be installed although the log has not taken them.

@@ -11,6 +11,7 @@ mod growth;
 mod ranges;
 mod reclamation;
 mod search;
+mod watches;
 
 use std::sync::Arc;
 

@@ -14,7 +14,7 @@ fn order(store: &Store) {
     while store.order_table(TABLE, context, guard).is_err() {}
 }
 
-fn ordered_with(records: &[(u8, u8)]) -> Arc<Store> {
+pub(super) fn ordered_with(records: &[(u8, u8)]) -> Arc<Store> {
     let store = store_with(records);
     order(&store);
     store

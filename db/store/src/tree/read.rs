@@ -3,7 +3,7 @@
 use std::ops::{ControlFlow, Range};
 
 use splinter_api::query::Query;
-use splinter_txn::RecordRef;
+use splinter_txn::{NEVER, RecordRef};
 use splinter_wire::Version;
 
 use super::leaf::Leaf;
@@ -157,4 +157,35 @@ impl<'t> Reader<'t> {
             false => ControlFlow::Break(()),
         }
     }
+}
+
+impl Tree {
+    /// No record within a query's bounds expires before this. It is exact unless it is after `now_ms`.
+    pub(crate) fn expiry_within(&self, query: &Query<'_>, now_ms: u64) -> u64 {
+        let low = Some(&*query.low).filter(|low| !low.is_empty());
+        match query.is_empty() {
+            true => NEVER,
+            false => expiry_within(&self.root, (low, query.high.as_deref()), now_ms),
+        }
+    }
+}
+
+fn expiry_within(child: &Child, (low, high): Bounds<'_>, now_ms: u64) -> u64 {
+    if child.expiry_ms == NEVER || (low.or(high).is_none() && child.expiry_ms > now_ms) {
+        return child.expiry_ms;
+    }
+    let earliest = match &child.node {
+        Node::Leaf(leaf) => {
+            let start = low.map_or(0, |low| leaf.place_of(low));
+            let end = high.map_or(leaf.len(), |high| leaf.place_of(high));
+            leaf.records(start..end).map(RecordRef::expiry_ms).min()
+        }
+        Node::Inner(inner) => {
+            let start = low.map_or(0, |low| inner.place_of(low));
+            let last = high.map_or(inner.children().len() - 1, |high| inner.place_of(high));
+            let bounds = |place| (low.filter(|_| place == start), high.filter(|_| place == last));
+            (start..=last).map(|it| expiry_within(&inner.children()[it], bounds(it), now_ms)).min()
+        }
+    };
+    earliest.unwrap_or(NEVER)
 }

@@ -29,6 +29,7 @@ use crate::history::{Operation, Request};
 use crate::host::{Part, Stop};
 use crate::models::{Kind, State};
 use crate::plan::pick;
+use crate::recorder::WAKING_NS_MAX;
 use crate::violation::{Verdict, require, without_panic};
 use crate::{EXTENSION, Plan, Rule, Violation};
 
@@ -143,6 +144,12 @@ impl World {
         self.set_up()?;
         self.work()?;
         self.heal()?;
+        if !self.recorder().closing_requests().is_empty() {
+            self.run_until("the move to end", |world| world.is_at_rest())?;
+            let end_ns = self.now_ns() + WAKING_NS_MAX;
+            self.run_until("time to pass", |world| world.now_ns() >= end_ns)?;
+            self.ask_aside(Recorder::closing_requests)?;
+        }
         self.run_until("every operation to end", |world| world.recorder().in_flight() == 0)?;
         self.run_until("the move to end", |world| world.is_at_rest())?;
         // No record may expire between the two audits.

@@ -3,6 +3,7 @@
 mod append;
 mod bank;
 mod graph;
+mod jobs;
 mod model;
 mod ranges;
 mod registers;
@@ -29,12 +30,14 @@ pub enum Kind {
     Registers,
     /// Ranges, counts and writes of an ordered table.
     Ranges,
+    /// Workers that wait for jobs, and subscribers.
+    Jobs,
 }
 
 impl Kind {
     /// Every model.
-    pub const ALL: [Self; 5] =
-        [Self::Bank, Self::Ring, Self::Append, Self::Registers, Self::Ranges];
+    pub const ALL: [Self; 6] =
+        [Self::Bank, Self::Ring, Self::Append, Self::Registers, Self::Ranges, Self::Jobs];
 
     pub(crate) fn build(self, random: &mut Random) -> Box<dyn Model> {
         match self {
@@ -43,6 +46,7 @@ impl Kind {
             Self::Append => Box::new(append::Append::new(random)),
             Self::Registers => Box::new(registers::Registers::new(random)),
             Self::Ranges => Box::new(ranges::Ranges::new(random)),
+            Self::Jobs => Box::new(jobs::Jobs::new(random)),
         }
     }
 }

@@ -28,6 +28,11 @@ pub(crate) trait Model {
         None
     }
 
+    /// The call that ends all waits, if its requests wait.
+    fn closing(&self) -> Option<Request> {
+        None
+    }
+
     /// Whether a request has written something if it succeeds.
     fn always_writes(&self, request: &Request) -> bool;
 

@@ -159,7 +159,7 @@ impl<'a> Candidate<'a> {
             Request::Put(key, word) => (plain(Verb::Put, key), word),
             Request::Delete(key) => (plain(Verb::Delete, key), 0),
             Request::Range(span) => (vec![Verb::Rows.step(span[0], span)], 0),
-            Request::Order => unreachable!("it is only for setting up"),
+            Request::Order | Request::Watch(_) => unreachable!("the model makes neither"),
         };
         let (mut answer, ended) = match operation.effect() {
             Effect::Done(words) => (Some(words), operation.ended.order),

@@ -12,6 +12,7 @@ use crate::history::{Operation, Request, mark_revocable};
 use crate::host::Stop;
 use crate::models::State;
 use crate::plan::ClientPlan;
+use crate::recorder::WAKING_NS_MAX;
 use crate::violation::{Verdict, require, without_panic};
 use crate::{Count, EXTENSION, Plan, Tally, Violation};
 
@@ -69,6 +70,7 @@ impl World {
         let first_snapshot = self.host.snapshot_number();
         self.work()?;
         self.heal()?;
+        self.end_waits()?;
         self.run_until("every operation to end", |world| world.is_idle())?;
         self.tally.add(Count::Operations, self.recorder.history.len() as u64);
         self.tally.add(Count::Snapshots, self.host.snapshot_number() - first_snapshot);
@@ -127,6 +129,15 @@ impl World {
             }
             world.recorder.history.len() >= world.plan.operations
         })
+    }
+
+    fn end_waits(&mut self) -> Verdict {
+        let (closing, end_ns) = (self.recorder.closing_requests(), self.now_ns() + WAKING_NS_MAX);
+        if !closing.is_empty() {
+            self.run_until("time to pass", |world| world.now_ns() >= end_ns)?;
+            self.ask_aside(closing)?;
+        }
+        Ok(())
     }
 
     fn add_ballast(&mut self, client: usize) {

@@ -74,6 +74,18 @@ fn a_resend_that_is_not_recognised_is_caught() {
 
 #[test]
 #[ignore = "needs the planted bugs"]
+fn a_lost_wake_up_is_caught() {
+    for bug in ["wait-misses-earlier-write", "wake-up-not-passed-on"] {
+        expect_caught(bug, &[Rule::Woken, Rule::Live], |seed| {
+            let mut plan = Plan::of(seed);
+            plan.model = Kind::Jobs;
+            simulate(plan).verdict
+        });
+    }
+}
+
+#[test]
+#[ignore = "needs the planted bugs"]
 fn a_move_that_revives_a_key_or_hides_one_is_caught() {
     // A panic or a hang would not show that the checks of the history work.
     let rules = [Rule::Durable, Rule::Once, Rule::Atomic, Rule::Serializable];

@@ -18,3 +18,9 @@ pub async fn sign(db: &Db) -> Result<String> {
     db.put(TABLE, "after", EDITION)?;
     Ok(EDITION.into())
 }
+
+/// Returns the edition.
+#[read_only]
+pub async fn name(_: &Db) -> Result<&'static str> {
+    Ok(EDITION)
+}

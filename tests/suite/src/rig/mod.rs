@@ -18,8 +18,8 @@ use splinter_server::machine::Machine;
 use splinter_txn::{Clock, VirtualTime};
 use splinter_virtual::{Path, Streams};
 use splinter_wire::control::{Answer, Command, DiskStats, FunctionStats, Stats};
-use splinter_wire::request::{Open, Resume};
-use splinter_wire::{DEFAULT_TENANT, Message, Rights};
+use splinter_wire::request::{Address, Change, Open, Resume, Write};
+use splinter_wire::{DEFAULT_TENANT, Items, Message, Rights};
 
 pub use self::restarts::Stop;
 use crate::way::COMPANY_TAG;
@@ -351,6 +351,17 @@ impl Rig {
         (tag, answer.expect("the condition held"))
     }
 
+    /// Asks for a function's first result, or for one that differs from the `last`.
+    pub fn next_result(
+        &mut self,
+        client: ClientId,
+        function: &str,
+        arguments: impl Serialize,
+        last: Option<&Completion>,
+    ) -> Tag {
+        self.submit(client, |client, tag| client.next_result(tag, function, arguments, last))
+    }
+
     /// Takes an operation back.
     pub fn cancel(&mut self, client: ClientId, tag: Tag) {
         self.clients[client.0].client.cancel(tag.0);
@@ -364,6 +375,15 @@ impl Rig {
     /// Submits a put.
     pub fn put(&mut self, client: ClientId, key: impl Key, value: impl AsRef<[u8]>) -> Tag {
         self.submit(client, |client, tag| client.put(tag, TABLE, key, value))
+    }
+
+    /// Writes a value that expires, and waits until that is done.
+    pub fn put_for(&mut self, key: &str, value: &str, ttl: Duration) {
+        let (address, time_ms) =
+            (Address::new(TABLE.as_bytes(), key.as_bytes()), Some(ttl.as_millis() as u64));
+        let (change, mut raw) =
+            (Change { address, value: Some(value.as_bytes()), time_ms }, self.open_raw());
+        self.ask(&mut raw, &Write { changes: Items([change].into_iter()) });
     }
 
     /// Submits a delete.

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use splinter_client::{Completion, Polled};
 use splinter_speed::Requests;
-use splinter_speed::data::Operation;
+use splinter_speed::data::{Operation, Work};
+use splinter_speed::jobs::{Job, PAYLOAD, QUEUE, Step};
 use splinter_workloads::{Connection, Random, Result, Workload};
 
 use crate::iproto::Iproto;
@@ -23,7 +24,7 @@ pub(crate) enum AnyConnection {
 
 pub(crate) enum AnyCompletion {
     Splinter(Completion),
-    Peer(Reply),
+    Peer(u64, Reply),
 }
 
 impl AnyConnection {
@@ -60,10 +61,10 @@ impl Connection for AnyConnection {
                 client.next_completion().map(|it| (it.tag, AnyCompletion::Splinter(it)))
             }
             Self::Resp(client) => {
-                client.next_reply().map(|(tag, it)| (tag, AnyCompletion::Peer(it)))
+                client.next_reply().map(|(tag, it)| (tag, AnyCompletion::Peer(tag, it)))
             }
             Self::Iproto(client) => {
-                client.next_reply().map(|(tag, it)| (tag, AnyCompletion::Peer(it)))
+                client.next_reply().map(|(tag, it)| (tag, AnyCompletion::Peer(tag, it)))
             }
         }
     }
@@ -87,11 +88,45 @@ impl Workload<AnyConnection> for Requests {
         }
     }
 
+    /// A job that has been pushed is followed by a take, and that by a finish.
+    #[inline]
+    fn follow_up(
+        &self,
+        drawn: &mut u64,
+        operation: &mut Operation,
+        end: &AnyCompletion,
+        connection: &mut AnyConnection,
+    ) -> bool {
+        let Work::Job(step @ (Step::Push | Step::Take)) = operation.work else { return false };
+        if Workload::<AnyConnection>::check_answer(self, drawn, operation, end).is_err() {
+            return false;
+        }
+        operation.work = Work::Job(if step == Step::Push { Step::Take } else { Step::Finish });
+        match (end, connection) {
+            (AnyCompletion::Splinter(end), AnyConnection::Splinter(client))
+                if step == Step::Take =>
+            {
+                let job: Job<'_> = end.result().expect("it has been checked");
+                client.invoke(end.tag, "queue.finish", (QUEUE, job.receipt));
+            }
+            (AnyCompletion::Peer(tag, Reply::Value(job)), AnyConnection::Resp(client)) => {
+                client.finish(&job[PAYLOAD.len()..], *tag);
+            }
+            (
+                &AnyCompletion::Splinter(Completion { tag, .. }) | &AnyCompletion::Peer(tag, _),
+                it,
+            ) => {
+                Workload::submit(self, operation, tag, it);
+            }
+        }
+        true
+    }
+
     #[inline]
     fn check_answer(&self, _: &mut u64, operation: &Operation, end: &AnyCompletion) -> Result<()> {
         let answer = match end {
             AnyCompletion::Splinter(completion) => operation.answer_in(completion),
-            AnyCompletion::Peer(reply) => reply.answer_to(operation),
+            AnyCompletion::Peer(_, reply) => reply.answer_to(operation),
         };
         self.data.check(*operation, answer?)
     }

@@ -1,5 +1,6 @@
 //! One server with one data set: loading it, timing it, and checking what it then holds.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -153,6 +154,39 @@ impl Contender {
             rounds = rounds * nanoseconds(time) / (with_ns - without_ns);
         }
         Ok(rounds)
+    }
+
+    /// Times how long after a push on the second connection the first, which is waiting, has the job.
+    pub(crate) fn time_waking(&mut self, loads: &[Load], length: Duration) -> Result<Sample> {
+        // When the worker began to wait, until its job is pushed, and when that was.
+        let (waiting_ns, pushed_ns) = (Cell::new(None), Cell::new(0));
+        let submit = |number, client: &mut Client, start: Start| {
+            let is_asleep = |since_ns| start.sent_ns >= since_ns + nanoseconds(PROBE_INTERVAL);
+            match number {
+                0 if start.sent_ns < nanoseconds(length) => waiting_ns.set(Some(start.sent_ns)),
+                1 if waiting_ns.get().is_some_and(is_asleep) => {
+                    waiting_ns.set(None);
+                    pushed_ns.set(start.sent_ns);
+                }
+                _ => return false,
+            }
+            client.generator.submit_next(&client.workload, &mut client.random, start);
+            true
+        };
+        let (mut latencies_ns, before) = (Histogram::<u64>::new(3)?, self.server.usage()?);
+        self.drive(loads, 0, submit, |number, _, _, end_ns| {
+            if number == 0 {
+                latencies_ns.record(end_ns - pushed_ns.get()).expect("it grows as needed");
+            }
+        })?;
+        let at = |quantile| Some(latencies_ns.value_at_quantile(quantile) as f64 / 1e3);
+        Ok(Sample {
+            ops_per_s: latencies_ns.len() as f64 / length.as_secs_f64(),
+            cost: self.server.usage()?.since(&before, latencies_ns.len()),
+            p50_us: at(0.5),
+            p99_us: at(0.99),
+            others_per_s: 0.0,
+        })
     }
 
     /// Warms up for a fifth of `length`, and then measures for that long.

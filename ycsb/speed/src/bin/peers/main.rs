@@ -154,6 +154,7 @@ fn measure<'a>(
             let (contender, rounds, entry) = &mut sides[at];
             match &row.loads(size, repeat, *rounds)[..] {
                 [] => entry.figures = vec![contender.bytes_per_record()?],
+                loads if row == Row::Wake => entry.push(contender.time_waking(loads, length)?),
                 loads => {
                     let run = contender.run(loads, length, repeat);
                     entry.push(run.context(entry.server.to_owned())?);

@@ -1,7 +1,9 @@
 //! A peer's reply, whatever its protocol.
 
 use arrayvec::ArrayVec;
+use splinter_speed::board;
 use splinter_speed::data::{Answer, Operation, VALUE_BYTES, Work};
+use splinter_speed::jobs::{EMPTY_QUEUE, PAYLOAD, Step};
 use splinter_workloads::Error;
 
 /// What a request gave.
@@ -27,6 +29,14 @@ impl Reply {
         let is_chase = matches!(operation.work, Work::Chase(_) | Work::NativeChase(_));
         Ok(match (self, operation.work) {
             (Self::Done, _) => Answer::Done,
+            (Self::Value(job), Work::Job(_)) => Answer::Value(&job[..job.len().min(PAYLOAD.len())]),
+            (Self::Number(_), Work::Job(Step::Load | Step::Push | Step::Offer)) => Answer::Done,
+            // `BLPOP` gives the name of the list, and then the job.
+            (&Self::Page(popped), Work::Job(Step::Await))
+                if popped == board::digest(board::digest(0, EMPTY_QUEUE.as_bytes()), PAYLOAD) =>
+            {
+                Answer::Value(PAYLOAD)
+            }
             (Self::Value(value), _) => match value[..].try_into() {
                 Ok(key) if is_chase => Answer::Key(u64::from_be_bytes(key)),
                 _ => Answer::Value(value),

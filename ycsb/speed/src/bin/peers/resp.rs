@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use anyhow::{Result, bail};
 use splinter_speed::board;
 use splinter_speed::data::{Data, Operation, Shape, Work};
+use splinter_speed::jobs::{EMPTY_QUEUE, LEASE_MS, PAYLOAD, Step, WAIT_S};
 
 use crate::reply::Reply;
 use crate::socket::Socket;
@@ -34,11 +35,40 @@ const SCORE: &str = "
     redis.call('ZINCRBY', KEYS[1], ARGV[1], ARGV[2])
     return redis.call('ZREVRANK', KEYS[1], ARGV[2]) + 1";
 
+/// The bundled queue in Lua. A member is a job's id, its attempts and the most that it may have. Its
+/// priority is its score among the ready, and is kept before its payload in a hash.
+const PUSH: &str = "
+    local id = string.format('%016d', redis.call('INCR', KEYS[1]))
+    redis.call('HSET', KEYS[2], id, struct.pack('<i4', ARGV[2]) .. ARGV[1])
+    redis.call('ZADD', KEYS[3], -ARGV[2], id .. ':0:' .. ARGV[3])
+    return tonumber(id)";
+
+/// It returns the payload and then the receipt, which is the member.
+const TAKE: &str = "
+    local time = redis.call('TIME')
+    local now = time[1] * 1000 + math.floor(time[2] / 1000)
+    for _, due in ipairs(redis.call('ZRANGE', KEYS[3], '-inf', now, 'BYSCORE', 'LIMIT', 0, 32)) do
+        local id, attempts, most = string.match(due, '(%d+):(%d+):(%d+)')
+        local priority = struct.unpack('<i4', redis.call('HGET', KEYS[1], id))
+        redis.call('ZREM', KEYS[3], due)
+        redis.call('ZADD', attempts == most and KEYS[4] or KEYS[2], -priority, due)
+    end
+    local first = redis.call('ZPOPMIN', KEYS[2])[1]
+    if not first then return false end
+    local id, attempts, most = string.match(first, '(%d+):(%d+):(%d+)')
+    local receipt = id .. ':' .. (attempts + 1) .. ':' .. most
+    redis.call('ZADD', KEYS[3], now + ARGV[1], receipt)
+    return string.sub(redis.call('HGET', KEYS[1], id), 5) .. receipt";
+
+const FINISH: &str = "
+    if redis.call('ZREM', KEYS[2], ARGV[1]) == 0 then return 0 end
+    return redis.call('HDEL', KEYS[1], string.sub(ARGV[1], 1, 16))";
+
 pub(crate) struct Resp {
     pub(crate) socket: Socket,
     tags: VecDeque<u64>,
     /// The digests of the scripts above.
-    scripts: [Vec<u8>; 4],
+    scripts: [Vec<u8>; 7],
 }
 
 fn number(out: &mut Vec<u8>, mark: u8, number: usize) {
@@ -100,7 +130,15 @@ impl Resp {
                 Err(error) => Err(error.context("cannot load a Lua script")),
             }
         };
-        let scripts = [load(CHASE)?, load(TRANSFER)?, load(BURN)?, load(SCORE)?];
+        let scripts = [
+            load(CHASE)?,
+            load(TRANSFER)?,
+            load(BURN)?,
+            load(SCORE)?,
+            load(PUSH)?,
+            load(TAKE)?,
+            load(FINISH)?,
+        ];
         Ok(Self { socket, tags: VecDeque::new(), scripts })
     }
 
@@ -111,7 +149,8 @@ impl Resp {
         operation @ Operation { work, key, other, .. }: Operation,
         tag: u64,
     ) {
-        let (out, [chase, transfer, burn, score]) = (&mut self.socket.unsent, &self.scripts);
+        let (out, [chase, transfer, burn, score, push, take, _]) =
+            (&mut self.socket.unsent, &self.scripts);
         let (mut room, mut digits) = ([0; _], itoa::Buffer::new());
         let (name, set) = (data.key(key, &mut room), board::TABLE.as_bytes());
         match work {
@@ -152,8 +191,33 @@ impl Resp {
                 let rows = more.format(rows).as_bytes();
                 command(out, &[b"ZRANGE", set, least, b"+inf", b"BYSCORE", b"LIMIT", b"0", rows]);
             }
+            Work::Job(Step::Load | Step::Push) => {
+                command(
+                    out,
+                    &[b"EVALSHA", push, b"3", b"ids", b"jobs", b"ready", PAYLOAD, b"0", b"5"],
+                );
+            }
+            Work::Job(Step::Take | Step::Drain) => {
+                let lease = digits.format(LEASE_MS).as_bytes();
+                command(
+                    out,
+                    &[b"EVALSHA", take, b"4", b"jobs", b"ready", b"timed", b"dead", lease],
+                );
+            }
+            Work::Job(Step::Await) => {
+                command(out, &[b"BLPOP", EMPTY_QUEUE.as_bytes(), digits.format(WAIT_S).as_bytes()]);
+            }
+            Work::Job(Step::Offer) => command(out, &[b"RPUSH", EMPTY_QUEUE.as_bytes(), PAYLOAD]),
+            Work::Job(Step::Finish) => unreachable!("it follows a take"),
             Work::Order => unreachable!("only Splinter is given that"),
         }
+        self.tags.push_back(tag);
+    }
+
+    /// Finishes the job that a take has given.
+    pub(crate) fn finish(&mut self, receipt: &[u8], tag: u64) {
+        let words = [b"EVALSHA", &self.scripts[6][..], b"2", b"jobs", b"timed", receipt];
+        command(&mut self.socket.unsent, &words);
         self.tags.push_back(tag);
     }
 

@@ -3,6 +3,7 @@
 use clap::ValueEnum;
 use serde::Serialize;
 use splinter_speed::data::{Data, Shape, Work};
+use splinter_speed::jobs::Step;
 
 use crate::contender::{Load, Sample};
 use crate::server::Kind;
@@ -44,6 +45,10 @@ pub(crate) enum Row {
     MemoryBoard,
     /// A function that changes a score and returns its rank, against Lua
     Rank,
+    /// Jobs that are each pushed, taken and finished, against the same queue in Lua
+    Queue,
+    /// The median time from a push to the reply of the worker that it wakes, against BLPOP
+    Wake,
 }
 
 impl Row {
@@ -56,6 +61,7 @@ impl Row {
             Self::MemoryLongKeys => (Shape::Named, false),
             Self::MemorySorted | Self::Top | Self::Range => (Shape::Sorted, false),
             Self::MemoryBoard | Self::Rank => (Shape::Board, false),
+            Self::Queue | Self::Wake => (Shape::Jobs, false),
             _ => (Shape::Links, false),
         }
     }
@@ -103,6 +109,8 @@ impl Row {
             Self::Top => pipelined(Work::Top(10)),
             Self::Range => pipelined(Work::Page(100)),
             Self::Rank => pipelined(Work::Score),
+            Self::Queue => pipelined(Work::Job(Step::Push)),
+            Self::Wake => vec![(Work::Job(Step::Await), 1), (Work::Job(Step::Offer), 1)],
             Self::Latency => vec![(Work::Get, 1)],
             Self::Neighbours | Self::RigidNeighbours => {
                 [vec![(Work::Get, 1)], vec![(burn, 1); NEIGHBOURS]].concat()
@@ -114,7 +122,7 @@ impl Row {
     pub(crate) fn unit(self) -> &'static str {
         match self {
             Self::Memory | Self::MemoryLongKeys | Self::MemorySorted | Self::MemoryBoard => "bytes",
-            Self::Latency | Self::Neighbours | Self::RigidNeighbours => "µs",
+            Self::Latency | Self::Wake | Self::Neighbours | Self::RigidNeighbours => "µs",
             _ => RATE,
         }
     }

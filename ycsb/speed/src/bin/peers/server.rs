@@ -88,6 +88,9 @@ impl Program {
         if setup.data.shape == Shape::Board {
             client.install(splinter_ext::LEADERBOARD, Replace::Never)?;
         }
+        if setup.data.shape == Shape::Jobs {
+            client.install(splinter_ext::QUEUE, Replace::Never)?;
+        }
         if setup.data.needs_order() {
             client.order_table(setup.data.table())?;
         }
