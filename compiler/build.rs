@@ -81,7 +81,9 @@ fn is_needed(entry: &DirEntry) -> bool {
     let name = entry.file_name().to_string_lossy();
     let hidden = name.starts_with('.') && name != CHECKSUMS;
     let at_top_of_crate = entry.path().with_file_name(CHECKSUMS).exists();
-    !(hidden || at_top_of_crate && UNNEEDED.contains(&&*name))
+    // Only `cpufeatures` needs it, and the compiler empties both.
+    let is_libc = entry.path().ends_with("vendor/libc/src");
+    !(hidden || is_libc || at_top_of_crate && UNNEEDED.contains(&&*name))
 }
 
 fn append(archive: &mut Archive, name: &Path, file: &Path) -> Result<()> {

@@ -42,8 +42,8 @@ impl Bubblewrap {
     }
 
     /// Lets rustc read `folders` too.
-    pub(crate) fn showing(mut self, folders: [&Path; 2]) -> Self {
-        self.readable.extend(folders.map(PathBuf::from));
+    pub(crate) fn showing(mut self, folders: impl Iterator<Item = PathBuf>) -> Self {
+        self.readable.extend(folders);
         self
     }
 

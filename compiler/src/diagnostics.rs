@@ -4,7 +4,8 @@ use std::fmt;
 
 use serde::Deserialize;
 
-use crate::package::{ALLOWED_CRATES, ROOT};
+use crate::allowed;
+use crate::package::ROOT;
 
 /// How many errors are shown. The first ones matter, and the text may have to cross a network.
 const SHOWN_MAX: usize = 20;
@@ -102,8 +103,11 @@ impl Diagnostics {
         if mentions("can't find crate for `std`") {
             format!("\n\nnote: an extension has no `std`, so {ROOT} must begin with `#![no_std]`")
         } else if mentions("unlinked crate") || mentions("can't find crate") {
-            let crates = ALLOWED_CRATES.join(", ");
-            format!("\n\nnote: an extension can use only core, alloc, splinter_api, {crates}")
+            format!(
+                "\n\nnote: an extension can use only core, alloc, splinter_api, {}, and your own \
+                 crates by `path`; list them under `[dependencies]` in Cargo.toml",
+                allowed::list()
+            )
         } else {
             String::new()
         }

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, process};
 
+use crate::dependencies::Packages;
 use crate::error::IoContext;
 use crate::{Compiler, Error, cache, read_source};
 
@@ -41,8 +42,8 @@ pub fn embed(path: impl AsRef<Path>) {
 
 /// What cargo should watch. A crate's whole folder would include its `target`.
 fn inputs(path: &Path) -> Vec<PathBuf> {
-    let manifest = path.join("Cargo.toml");
-    if manifest.exists() { vec![manifest, path.join("src")] } else { vec![path.into()] }
+    // With no manifest there is only `path`. A bad one fails the script, which cargo then runs again.
+    Packages::read(path).map_or_else(|_| vec![path.into()], |packages| packages.inputs().collect())
 }
 
 fn compile_into(path: &Path, out_dir: &Path) -> Result<(), Error> {
@@ -62,6 +63,19 @@ fn cache_beside(out_dir: &Path) -> PathBuf {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_path_crate_is_watched_too() {
+        let parent = tempfile::tempdir().unwrap();
+        let root = parent.path().canonicalize().unwrap();
+        for (name, more) in [("app", "dependencies.shared.path = '../shared'"), ("shared", "")] {
+            fs::create_dir(root.join(name)).unwrap();
+            let manifest = format!("package.name = '{name}'\n{more}");
+            fs::write(root.join(name).join("Cargo.toml"), manifest).unwrap();
+        }
+        let watched = ["app/Cargo.toml", "app/src", "shared/Cargo.toml", "shared/src"];
+        assert_eq!(inputs(&root.join("app")), watched.map(|path| root.join(path)));
+    }
 
     #[test]
     fn the_cache_stays_inside_the_target_folder() {

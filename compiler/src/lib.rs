@@ -15,27 +15,31 @@
 //!    └─────syn────▶ signatures ──▶ shim ──rustc, LTO──▶ shared object ──▶ artifact
 //! ```
 //!
-//! An extension may use `core`, `alloc`, `splinter_api`, `serde`, `bytemuck`, `libm` and
-//! `blowfish`. This crate carries their source and builds them once, into a cache, so compiling
-//! needs a Rust toolchain and its linker but no network. With the same toolchain, the same source
-//! gives the same artifact.
+//! An extension may use `core`, `alloc`, `splinter_api`, its team's path crates, and the crates in
+//! `toolkit/toolkit.toml`. This crate carries the source of those and builds them once, into a
+//! cache, so compiling needs a Rust toolchain and its linker but no network. With the same
+//! toolchain, the same source gives the same artifact.
 
+mod allowed;
 mod audit;
 mod bubblewrap;
 mod cache;
 mod compiler;
+mod dependencies;
 mod diagnostics;
 mod embed;
 mod error;
 mod interface;
 mod limits;
 mod package;
+mod plan;
 mod rustc;
 mod scaffold;
 mod shim;
 mod source;
 mod toolchain;
 mod toolkit;
+mod vendored;
 
 pub use compiler::Compiler;
 pub use embed::embed;

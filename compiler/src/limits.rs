@@ -21,6 +21,8 @@ const OUT_OF_MEMORY: [&str; 4] =
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
     pub(crate) wall_s: u64,
+    /// What earlier runs have used of the wall time, if they share it with this one.
+    pub(crate) wall_spent: Duration,
     pub(crate) cpu_s: u64,
     pub(crate) memory_mib: u64,
     /// For each file written, and for the messages.
@@ -35,8 +37,13 @@ pub(crate) struct Exit {
 }
 
 impl Limits {
-    pub(crate) const DEFAULT: Self =
-        Self { wall_s: 120, cpu_s: 60, memory_mib: 2048, output_mib: 64 };
+    pub(crate) const DEFAULT: Self = Self {
+        wall_s: 120,
+        wall_spent: Duration::ZERO,
+        cpu_s: 60,
+        memory_mib: 2048,
+        output_mib: 64,
+    };
 
     /// Runs `command` in a process group of its own, of which nothing is left afterwards.
     pub(crate) fn run(self, mut command: Command) -> Result<Exit, Error> {
@@ -50,7 +57,8 @@ impl Limits {
         let program = command.get_program().into();
         let mut child = command.spawn().map_err(|cause| Error::MissingTool { program, cause })?;
 
-        let deadline = Instant::now() + Duration::from_secs(self.wall_s);
+        let deadline =
+            Instant::now() + Duration::from_secs(self.wall_s).saturating_sub(self.wall_spent);
         while is_running(&child) && Instant::now() < deadline {
             thread::sleep(POLL_INTERVAL);
         }

@@ -42,8 +42,14 @@ pub(crate) fn unconfined(toolchain: &Toolchain, folder: &Path) -> Command {
 
 impl Rustc {
     /// Prepares `command`, which starts rustc in `folder`, to compile the crate at `root` there.
-    pub(crate) fn new(mut command: Command, folder: &Path, name: &str, root: &str) -> Self {
-        command.args([root, "--crate-name", name, "--edition=2024", "--error-format=json"]);
+    pub(crate) fn new(
+        mut command: Command,
+        folder: &Path,
+        name: &str,
+        root: &str,
+        edition: &str,
+    ) -> Self {
+        command.args([root, "--crate-name", name, "--edition", edition, "--error-format=json"]);
         command.arg("-Awarnings").arg(remap(folder, "."));
         Self { command }
     }

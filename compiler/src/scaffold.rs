@@ -8,9 +8,10 @@ use std::io::ErrorKind;
 use std::path::Path;
 
 use crate::error::IoContext;
-use crate::package::{ALLOWED_CRATES, ROOT};
+use crate::package::ROOT;
+use crate::plan::LINKED_NAMES;
 use crate::toolkit::{self, API_ARCHIVE};
-use crate::{Error, source};
+use crate::{Error, allowed, source};
 
 const FILES: [(&str, &str); 3] = [
     ("Cargo.toml", include_str!("../template/extension.toml")),
@@ -28,9 +29,6 @@ const OWN_WORKSPACE: &str = "
 # The crate stands alone wherever it lies. To make it a member of a workspace, remove this table.
 [workspace]
 ";
-
-/// Crates that an extension's tests are linked with, beside the allowed ones.
-const TAKEN_NAMES: [&str; 6] = ["alloc", "core", "proc_macro", "splinter_api", "std", "test"];
 
 /// Makes an extension crate in `folder`, which must be empty or missing, and names it after that.
 ///
@@ -112,7 +110,7 @@ fn check_name(name: &str) -> Result<(), Error> {
     let extension = name.replace('-', "_");
     let problem = if !source::is_name(&extension) || name.starts_with('-') {
         "use 1 to 64 ASCII letters, digits, `_` and `-`, and do not begin with a digit or `-`"
-    } else if TAKEN_NAMES.iter().chain(&ALLOWED_CRATES).any(|taken| *taken == extension) {
+    } else if LINKED_NAMES.contains(&&*extension) || allowed::STANDARD.contains(&&*extension) {
         "a crate that it uses has that name, so choose another"
     } else {
         return Ok(());
@@ -122,11 +120,9 @@ fn check_name(name: &str) -> Result<(), Error> {
 
 /// The toolkit's own lines for the allowed crates, all but serde's as comments.
 fn allowed_dependencies() -> String {
-    let line = |line: &str| match line.split_once(" = ")?.0 {
-        "serde" => Some(format!("{line}\n")),
-        name => ALLOWED_CRATES.contains(&name).then(|| format!("# {line}\n")),
-    };
-    include_str!("../toolkit/toolkit.toml").lines().filter_map(line).collect()
+    let line =
+        |(name, line)| if name == "serde" { format!("{line}\n") } else { format!("# {line}\n") };
+    allowed::dependency_lines().map(line).collect()
 }
 
 /// Whether a workspace above already lists `folder`. Cargo refuses a member that is a workspace

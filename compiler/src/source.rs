@@ -9,8 +9,10 @@ use splinter_artifact::Source;
 use walkdir::{DirEntry, WalkDir};
 
 use crate::Error;
+use crate::dependencies::Packages;
 use crate::error::IoContext;
-use crate::package::{self, ROOT};
+use crate::package::ROOT;
+use crate::plan::{self, Plan};
 
 const SOURCE_BYTES_MAX: usize = 4 << 20;
 const FILES_MAX: usize = 1024;
@@ -21,7 +23,7 @@ pub(crate) const PATH_BYTES_MAX: usize = 255;
 ///
 /// | `path` | name | files |
 /// | --- | --- | --- |
-/// | a folder with `Cargo.toml` | the package's | the `.rs` files under `src/` |
+/// | a folder with `Cargo.toml` | the package's | the `.rs` files under `src/`, and those of its path crates |
 /// | a folder with `lib.rs` | the folder's | the `.rs` files under it |
 /// | a `.rs` file | the file's | that file, as `src/lib.rs` |
 ///
@@ -29,19 +31,27 @@ pub(crate) const PATH_BYTES_MAX: usize = 255;
 /// every checkout gives the same artifact. The files may hold 4 MiB together.
 ///
 /// A package is refused if it has a build script, is a proc-macro, or depends on a crate that
-/// extensions cannot use. Its dev-dependencies are free.
+/// extensions cannot use, and so are its path crates. Dev-dependencies are free.
 pub fn read_source(path: impl AsRef<Path>) -> Result<Source, Error> {
     let path = path.as_ref();
-    let manifest = path.join("Cargo.toml");
-    let (name, files) = if !fs::metadata(path).doing("read", path)?.is_dir() {
+    let mut files = BTreeMap::new();
+    let name = if !fs::metadata(path).doing("read", path)?.is_dir() {
         if !is_rust(path) {
             return Err(not_an_extension(path));
         }
-        (stem(path), BTreeMap::from([(ROOT.into(), read_text(path)?)]))
-    } else if manifest.exists() {
-        (package_name(&manifest, path)?, read_folder(&path.join("src"))?)
+        files.insert(ROOT.into(), read_text(path)?);
+        stem(path)
+    } else if path.join("Cargo.toml").exists() {
+        let packages = Packages::read(path)?;
+        files.extend(packages.plan()?.text().map(|text| (plan::FILE.into(), text)));
+        read_folder(&path.join("src"), "src", &mut files)?;
+        for (name, folder) in packages.path_crates() {
+            read_folder(&folder.join("src"), &plan::folder_of(name), &mut files)?;
+        }
+        packages.name().into()
     } else if path.join("lib.rs").exists() {
-        (folder_name(path)?, read_folder(path)?)
+        read_folder(path, "src", &mut files)?;
+        folder_name(path)?
     } else {
         return Err(not_an_extension(path));
     };
@@ -79,18 +89,17 @@ pub(crate) fn folder_name(folder: &Path) -> Result<String, Error> {
     Ok(real.file_name().unwrap_or_default().to_string_lossy().into())
 }
 
-fn package_name(manifest: &Path, folder: &Path) -> Result<String, Error> {
-    package::name(&read_text(manifest)?, folder)
-        .map_err(|why| Error::InvalidSource(format!("{}: {why}", manifest.display())))
-}
-
-fn read_folder(folder: &Path) -> Result<BTreeMap<String, String>, Error> {
+/// Adds the Rust files below `folder` to `files`, in their folder `into`.
+fn read_folder(
+    folder: &Path,
+    into: &str,
+    files: &mut BTreeMap<String, String>,
+) -> Result<(), Error> {
     // Editors keep locks and backups in hidden files, some of them dangling links.
     let visible = |entry: &DirEntry| {
         entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
     };
-    let mut files = BTreeMap::new();
-    let mut total_bytes = 0;
+    let mut total_bytes: usize = files.values().map(String::len).sum();
     for entry in WalkDir::new(folder).into_iter().filter_entry(visible) {
         let entry = entry.doing("read", folder)?;
         if entry.file_type().is_dir() || !is_rust(entry.path()) {
@@ -102,9 +111,9 @@ fn read_folder(folder: &Path) -> Result<BTreeMap<String, String>, Error> {
             return Err(too_large());
         }
         let within = entry.path().strip_prefix(folder).expect("a walk stays below its start");
-        files.insert(format!("src/{}", within.display()), text);
+        files.insert(format!("{into}/{}", within.display()), text);
     }
-    Ok(files)
+    Ok(())
 }
 
 pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
@@ -120,8 +129,9 @@ pub(crate) fn read_text(path: &Path) -> Result<String, Error> {
     Ok(text.trim_start_matches('\u{feff}').replace("\r\n", "\n"))
 }
 
-/// Checks all that can be checked without reading the code. A source may come from anyone.
-pub(crate) fn validate(source: &Source) -> Result<(), Error> {
+/// Checks all that can be checked without reading the code, and returns the source's plan if it has
+/// one. A source may come from anyone.
+pub(crate) fn validate(source: &Source) -> Result<Option<Plan>, Error> {
     let invalid = |message| Err(Error::InvalidSource(message));
     if !is_name(&source.name) {
         return invalid(format!(
@@ -133,7 +143,14 @@ pub(crate) fn validate(source: &Source) -> Result<(), Error> {
     if source.files.len() > FILES_MAX {
         return invalid(format!("the extension has more than the limit of {FILES_MAX} files"));
     }
-    if let Some(path) = source.files.keys().find(|path| !is_path(path)) {
+    if source.files.values().map(String::len).sum::<usize>() > SOURCE_BYTES_MAX {
+        return Err(too_large());
+    }
+    let plan = Plan::of(source).map_err(Error::InvalidSource)?;
+    let crates = plan.iter().flat_map(|plan| &plan.crates);
+    let folders: Vec<_> = crates.map(plan::Crate::folder).chain(["src".into()]).collect();
+    let is_known = |path: &str| path == plan::FILE || folders.iter().any(|it| is_path(path, it));
+    if let Some(path) = source.files.keys().find(|path| !is_known(path)) {
         return invalid(format!(
             "{:?} cannot be a file of an extension: expected a plain path like `src/a/b.rs`, of \
              at most {PATH_BYTES_MAX} bytes",
@@ -143,13 +160,10 @@ pub(crate) fn validate(source: &Source) -> Result<(), Error> {
     if !source.files.contains_key(ROOT) {
         return invalid(format!("the extension `{}` has no {ROOT}", source.name));
     }
-    if source.files.values().map(String::len).sum::<usize>() > SOURCE_BYTES_MAX {
-        return Err(too_large());
-    }
-    Ok(())
+    Ok(plan)
 }
 
-fn excerpt(text: &str) -> &str {
+pub(crate) fn excerpt(text: &str) -> &str {
     &text[..text.floor_char_boundary(PATH_BYTES_MAX)]
 }
 
@@ -159,10 +173,11 @@ pub(crate) fn is_name(name: &str) -> bool {
         && name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_')
 }
 
-fn is_path(path: &str) -> bool {
+fn is_path(path: &str, folder: &str) -> bool {
     // A folder that ends in `.rs` could collide with a file.
     let plain = |part: &str| !(part.is_empty() || part.starts_with('.') || part.ends_with(".rs"));
-    let within = path.strip_prefix("src/").and_then(|rest| rest.strip_suffix(".rs"));
+    let within =
+        path.strip_prefix(folder).and_then(|rest| rest.strip_prefix('/')?.strip_suffix(".rs"));
     path.len() <= PATH_BYTES_MAX
         && !path.contains(|letter: char| letter.is_control() || letter == '\\')
         && within.is_some_and(|within| within.split('/').all(plain))
@@ -172,7 +187,7 @@ fn is_path(path: &str) -> bool {
 pub(crate) fn write(source: &Source, folder: &Path) -> Result<(), Error> {
     for (path, text) in &source.files {
         let path = folder.join(path);
-        let parent = path.parent().expect("every file is below src/");
+        let parent = path.parent().expect("every file is below the folder");
         fs::create_dir_all(parent).doing("create", parent)?;
         fs::write(&path, text).doing("write", &path)?;
     }

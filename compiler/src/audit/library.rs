@@ -15,8 +15,8 @@ pub(crate) fn abi(library: &[u8]) -> object::Result<u32> {
     Ok(used.map_or(1, |&(version, _)| version))
 }
 
-/// All that is wrong with `library`.
-pub(crate) fn faults(library: &[u8]) -> object::Result<Vec<String>> {
+/// All that is wrong with `library`, whose source has a static at each of `statics`.
+pub(crate) fn faults(library: &[u8], statics: &[String]) -> object::Result<Vec<String>> {
     let file = ElfFile64::<Endianness>::parse(library)?;
     let endian = file.endian();
     let mut faults = Vec::new();
@@ -59,7 +59,8 @@ pub(crate) fn faults(library: &[u8]) -> object::Result<Vec<String>> {
     if writable.map(span).any(|it| it.start < sealed.start || sealed.end < it.end)
         || of_type(elf::PT_TLS).next().is_some()
     {
-        faults.push(STATE.into());
+        let notes = statics.iter().map(|place| format!("\nnote: there is a static at {place}"));
+        faults.push(STATE.to_owned() + &notes.collect::<String>());
     }
     Ok(faults)
 }
@@ -81,7 +82,7 @@ mod tests {
         rustc.current_dir(folder.path()).args(["--crate-type=cdylib", "plain.rs"]);
         assert!(rustc.status().unwrap().success());
         let library = fs::read(folder.path().join("libplain.so")).unwrap();
-        let faults = faults(&library).unwrap().concat();
+        let faults = faults(&library, &[]).unwrap().concat();
         let symbols = ["imports `getpid`", "exports `pid`", "no entry point", "another library"];
         for fault in symbols.into_iter().chain(["initialiser", "finaliser", "writable data"]) {
             assert!(faults.contains(fault), "{fault}: {faults}");

@@ -61,6 +61,12 @@ pub(super) fn is_bang(tokens: &[TokenTree]) -> bool {
         && !(mark.spacing() == Spacing::Joint && is_mark(tokens.get(1), '=')))
 }
 
+/// Whether the tokens begin with `::`.
+pub(super) fn is_separator(tokens: &[TokenTree]) -> bool {
+    matches!(tokens.first(), Some(TokenTree::Punct(mark)) if mark.as_char() == ':'
+        && mark.spacing() == Spacing::Joint && is_mark(tokens.get(1), ':'))
+}
+
 pub(super) fn is_mark(token: Option<&TokenTree>, expected: char) -> bool {
     matches!(token, Some(TokenTree::Punct(mark)) if mark.as_char() == expected)
 }

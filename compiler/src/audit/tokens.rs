@@ -3,15 +3,18 @@
 //! Code that a `cfg` removes and the bodies of macros count like any other. A forbidden name is
 //! refused only where it can mean the forbidden thing, so a variable may be called `env`.
 
+use std::collections::BTreeSet;
+
 use proc_macro2::{Delimiter, Group, Literal, TokenStream, TokenTree};
 use splinter_artifact::Source;
 
 use super::patterns::{
-    function_attributes, is_bang, is_block, is_for_tests, is_mark, is_prose, is_word, name_of,
-    shebang,
+    function_attributes, is_bang, is_block, is_for_tests, is_mark, is_prose, is_separator, is_word,
+    name_of, shebang,
 };
 use super::rules;
-use crate::package::{ALLOWED_CRATES, ROOT};
+use crate::package::ROOT;
+use crate::{allowed, plan};
 
 /// Bounds the recursion here and in the parser of signatures.
 const DEPTH_MAX: usize = 128;
@@ -30,12 +33,25 @@ pub(crate) struct Findings {
     pub(crate) malformed: Vec<String>,
     /// It may use `Table::ordered`, which is evaluated as a constant and leaves no sign in a library.
     pub(crate) may_order: bool,
+    /// The file and line of each static, to explain a library that has writable data.
+    pub(crate) statics: Vec<String>,
+    /// The names of optional crates that are used as a crate's would be.
+    crate_names: BTreeSet<String>,
+    /// Those that the source gives to modules of its own.
+    module_names: BTreeSet<String>,
+}
+
+impl Findings {
+    /// The optional crates that the code seems to use, for a source that lists none.
+    pub(crate) fn optional_crates(&self) -> BTreeSet<String> {
+        &self.crate_names - &self.module_names
+    }
 }
 
 /// Scans all files. The lexer keeps every text until its thread ends, so give this its own.
 pub(crate) fn scan(source: &Source) -> Findings {
     let mut scan = Scan::default();
-    for (file, text) in &source.files {
+    for (file, text) in source.files.iter().filter(|(file, _)| *file != plan::FILE) {
         scan.file = file;
         // Rustc skips such a line, in which the lexer here might see a comment begin.
         if shebang(text).is_some() {
@@ -85,6 +101,8 @@ struct Context {
     may_be_text: bool,
     /// In an attribute of a `pub async fn` at the crate's root.
     on_function: bool,
+    /// In a module that is marked `#[cfg(test)]`.
+    in_tests: bool,
 }
 
 /// Which entries of a list are attributes.
@@ -146,9 +164,10 @@ impl Scan<'_> {
                     let (line, spelling) = (word.span().start().line, word.to_string());
                     // `use<'a>` is a bound.
                     place.in_use |= spelling == "use" && !is_mark(after.first(), '<');
-                    self.findings.may_order |= spelling.trim_start_matches("r#") == "ordered";
+                    let name = spelling.trim_start_matches("r#");
+                    self.observe(name, before, after, line, place);
                     self.keyword(&spelling, before, after, line, place);
-                    self.name(spelling.trim_start_matches("r#"), before, after, line, place);
+                    self.name(name, before, after, line, place);
                 }
                 TokenTree::Punct(mark) => match mark.as_char() {
                     ';' => place.in_use = inside_use,
@@ -170,6 +189,7 @@ impl Scan<'_> {
         }
         let back = |count: usize| before.len().checked_sub(count).map(|index| &before[index]);
         let mut place = Context { depth: outer.depth + 1, list: List::None, ..outer };
+        place.in_tests |= is_word(back(2), "mod") && is_for_tests(&before[..before.len() - 2]);
         let after_bang = is_mark(back(1), '!');
         if group.delimiter() == Delimiter::Bracket
             && is_mark(back(1 + usize::from(after_bang)), '#')
@@ -194,6 +214,30 @@ impl Scan<'_> {
             (place.in_macro, place.in_own_macro) = (true, true);
         }
         self.stream(group.stream(), place);
+    }
+
+    /// Notes what is no fault, but matters to a later step.
+    fn observe(
+        &mut self,
+        name: &str,
+        before: &[TokenTree],
+        after: &[TokenTree],
+        line: usize,
+        place: Context,
+    ) {
+        let (findings, previous) = (&mut self.findings, before.last());
+        findings.may_order |= name == "ordered";
+        // `regex!` keeps its pattern in one.
+        if name == "static" && !is_mark(previous, '\'') || name == "regex" && is_bang(after) {
+            record(&mut findings.statics, format!("{}:{line}", self.file));
+        }
+        if allowed::is_optional(name) && !place.in_tests {
+            if is_word(previous, "mod") {
+                findings.module_names.insert(name.into());
+            } else if place.in_use || is_separator(after) || is_word(previous, "crate") {
+                findings.crate_names.insert(name.into());
+            }
+        }
     }
 
     fn keyword(
@@ -227,13 +271,21 @@ impl Scan<'_> {
             "extern"
                 if is_word(after.first(), "crate")
                     && is_word(after.get(2), "as")
-                    && name_of(after.get(3))
-                        .is_some_and(|name| name == "core" || ALLOWED_CRATES.contains(&&*name)) =>
+                    && name_of(after.get(3)).is_some_and(|name| {
+                        name == "core" || allowed::STANDARD.contains(&&*name)
+                    }) =>
             {
                 "`extern crate` cannot take the name of `core` or an allowed crate: derives rely on those names"
             }
             "static" if is_word(after.first(), "mut") && !is_mark(before.last(), '\'') => {
                 "`static mut` is forbidden: a function cannot keep state between calls"
+            }
+            // Rustc's lint against unsafe code passes over what another crate's macro writes. No
+            // macro can make up this word, so it is refused wherever it stands.
+            "macro_export" | "r#macro_export" if !self.file.starts_with("src/") => {
+                "`#[macro_export]` is forbidden in a path crate: rustc does not check what another \
+                 crate's macro writes for unsafe code\n\
+                 help: export a function, or move the macro to the crate that uses it"
             }
             _ => return,
         };

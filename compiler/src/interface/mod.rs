@@ -25,6 +25,7 @@ pub(crate) use signature::{Function, Passing};
 
 use crate::Error;
 use crate::diagnostics::SourceError;
+use crate::plan::Plan;
 use modules::Crate;
 use shapes::Shapes;
 
@@ -38,8 +39,8 @@ const STACK_BYTES: usize = outline::ITEM_TOKENS_MAX * (64 << 10);
 type Outcome = Result<Vec<Function>, Vec<SourceError>>;
 
 /// Reads the functions of `source`, given the `cfg`s that hold.
-pub(crate) fn read(source: &Source, cfg: &BTreeSet<String>) -> Result<Outcome, Error> {
-    on_own_thread(|| functions(source, cfg))
+pub(crate) fn read(source: &Source, plan: &Plan, cfg: &BTreeSet<String>) -> Result<Outcome, Error> {
+    on_own_thread(|| functions(source, plan, cfg))
 }
 
 /// Does work that lexes or parses. The lexer keeps every text until its thread ends.
@@ -53,9 +54,9 @@ pub(crate) fn on_own_thread<T: Send>(work: impl FnOnce() -> T + Send) -> Result<
     })
 }
 
-fn functions(source: &Source, cfg: &BTreeSet<String>) -> Outcome {
+fn functions(source: &Source, plan: &Plan, cfg: &BTreeSet<String>) -> Outcome {
     let whole = |message: String| vec![SourceError { message, line: 1 }];
-    let parsed = Crate::parse(source, cfg).map_err(|error| vec![error])?;
+    let parsed = Crate::parse(source, plan, cfg).map_err(|error| vec![error])?;
     if parsed.functions.is_empty() {
         return Err(whole(
             "the extension has no functions: write at least one `pub async fn name(db: &Db)` at \
@@ -88,7 +89,12 @@ mod tests {
 
     fn outcome(root: String) -> Outcome {
         let files = [("src/lib.rs".into(), root)].into();
-        read(&Source { name: "sample".into(), files }, &BTreeSet::new()).unwrap()
+        read(
+            &Source { name: "sample".into(), files },
+            &Plan::alone(BTreeSet::new()),
+            &BTreeSet::new(),
+        )
+        .unwrap()
     }
 
     /// The shapes of `parameters`, given `items`.

@@ -1,4 +1,4 @@
-//! The crate's tree of modules, with the names that each one defines and imports.
+//! The modules of the extension and of its path crates, with the names that each one defines and imports.
 
 use std::collections::{HashMap, HashSet};
 
@@ -11,9 +11,10 @@ use super::definition::Definition;
 use super::outline::{Outline, outline, unraw};
 use crate::diagnostics::SourceError;
 use crate::package::ROOT;
+use crate::plan::Plan;
 use crate::source::PATH_BYTES_MAX;
 
-/// The number of the root module.
+/// The number of the extension's root module.
 pub(super) const ROOT_MODULE: usize = 0;
 
 /// Modules nested more deeply, and imports by longer paths, are not followed.
@@ -22,7 +23,7 @@ const DEPTH_MAX: usize = 16;
 /// A path as its segments. They are shared, since one prefix can serve many imports.
 pub(super) type Path = Vec<std::rc::Rc<str>>;
 
-/// What is known of a crate.
+/// What is known of a crate, and of the path crates that it leads to.
 pub(super) struct Crate {
     pub(super) modules: Vec<Module>,
     /// The `pub async fn`s at the root.
@@ -31,7 +32,11 @@ pub(super) struct Crate {
 
 #[derive(Default)]
 pub(super) struct Module {
+    /// The root module of its crate.
+    pub(super) root: usize,
     pub(super) parent: usize,
+    /// In a root module, the root of each path crate that its crate can name.
+    pub(super) crates: HashMap<String, usize>,
     pub(super) children: HashMap<String, usize>,
     pub(super) types: HashMap<String, Definition>,
     pub(super) imports: HashMap<String, Path>,
@@ -40,22 +45,37 @@ pub(super) struct Module {
 }
 
 impl Crate {
-    /// Parses the root and the modules below it. Only a function that cannot be read is an error:
+    /// Parses the roots and the modules below them. Only a function that cannot be read is an error:
     /// any other item is left out, which makes the types that depend on it opaque.
-    pub(super) fn parse(source: &Source, cfg: &Cfg) -> Result<Self, SourceError> {
+    pub(super) fn parse(source: &Source, plan: &Plan, cfg: &Cfg) -> Result<Self, SourceError> {
         let tokens = source.files[ROOT].parse().map_err(|error: proc_macro2::LexError| {
             SourceError { message: error.to_string(), line: error.span().start().line }
         })?;
-        let parsed = Self { modules: vec![Module::default()], functions: Vec::new() };
-        let mut parser = Parser { source, cfg, parsed, files_read: HashSet::from([ROOT.into()]) };
-        parser.module(ROOT_MODULE, tokens, &["src"])?;
+        // The roots come first, from the extension's backwards.
+        let crates: Vec<_> = plan.crates.iter().rev().collect();
+        let root_of = |name: &str| crates.iter().position(|it| it.name == name);
+        let roots = crates.iter().enumerate().map(|(root, it)| {
+            let used =
+                it.uses.iter().filter_map(|(alias, name)| Some((alias.clone(), root_of(name)?)));
+            Module { root, parent: root, crates: used.collect(), ..Module::default() }
+        });
+        let parsed = Self { modules: roots.collect(), functions: Vec::new() };
+        let files_read = crates.iter().map(|it| it.root()).collect();
+        let mut parser = Parser { source, cfg: Cfg::new(), parsed, files_read };
+        let path_crates =
+            crates[1..].iter().map(|it| source.files[&it.root()].parse().unwrap_or_default());
+        for (root, tokens) in [tokens].into_iter().chain(path_crates).enumerate() {
+            parser.cfg = cfg.iter().cloned().chain(crates[root].cfg()).collect();
+            parser.module(root, tokens, &[&crates[root].folder()])?;
+        }
         Ok(parser.parsed)
     }
 }
 
 struct Parser<'a> {
     source: &'a Source,
-    cfg: &'a Cfg,
+    /// What holds in the crate that is being read.
+    cfg: Cfg,
     parsed: Crate,
     files_read: HashSet<String>,
 }
@@ -88,14 +108,14 @@ impl Parser<'_> {
         outline: Outline,
         folder: &[&str],
     ) -> Result<(), SourceError> {
-        let Some(attributes) = Attributes::active(attributes_of(&item), self.cfg) else {
+        let Some(attributes) = Attributes::active(attributes_of(&item), &self.cfg) else {
             return Ok(());
         };
         let module = &mut self.parsed.modules[id];
         let mut define = |name, definition| drop(module.types.insert(name, definition));
         match item {
-            Item::Struct(it) => define(unraw(&it.ident), Definition::of_struct(id, &it, self.cfg)),
-            Item::Enum(it) => define(unraw(&it.ident), Definition::of_enum(id, &it, self.cfg)),
+            Item::Struct(it) => define(unraw(&it.ident), Definition::of_struct(id, &it, &self.cfg)),
+            Item::Enum(it) => define(unraw(&it.ident), Definition::of_enum(id, &it, &self.cfg)),
             Item::Type(it) => define(unraw(&it.ident), Definition::of_alias(id, it)),
             Item::Use(it) => module.import(Path::new(), &it.tree),
             Item::Mod(it) if !attributes.has("path") && folder.len() < DEPTH_MAX => {
@@ -117,7 +137,8 @@ impl Parser<'_> {
         folder: &[&str],
     ) -> Result<(), SourceError> {
         let id = self.parsed.modules.len();
-        self.parsed.modules.push(Module { parent, ..Module::default() });
+        let root = self.parsed.modules[parent].root;
+        self.parsed.modules.push(Module { root, parent, ..Module::default() });
         self.parsed.modules[parent].children.insert(name.into(), id);
         let folder = [folder, &[name]].concat();
         // Joining a long path for each of many modules would take quadratic time.

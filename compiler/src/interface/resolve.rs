@@ -39,7 +39,7 @@ impl Instance<'_> {
 
 /// What a type turns out to be.
 pub(super) enum Resolved<'a> {
-    /// One of the crate's structs or enums.
+    /// A struct or an enum of the extension, or of one of its path crates.
     Own(Rc<Instance<'a>>),
     /// A type from elsewhere, by the last segment of its path, with its type arguments.
     Foreign(Rc<str>, Vec<Written<'a>>),
@@ -106,8 +106,12 @@ impl<'a> Resolver<'a> {
     fn follow(&mut self, module: usize, path: &[Rc<str>], depth: usize) -> Option<Target<'a>> {
         let (first, rest) = path.split_first().filter(|_| depth < IMPORT_DEPTH_MAX)?;
         // A name that the crate does not have is another crate's, or comes from a prelude.
-        let mut target =
-            self.look_up(module, first, depth).unwrap_or_else(|| Target::Foreign(first.clone()));
+        let mut target = self.look_up(module, first, depth).unwrap_or_else(|| {
+            let root = &self.parsed.modules[self.parsed.modules[module].root];
+            root.crates
+                .get(&**first)
+                .map_or(Target::Foreign(first.clone()), |&it| Target::Module(it))
+        });
         for name in rest {
             target = match target {
                 Target::Module(module) => self.look_up(module, name, depth)?,
@@ -122,7 +126,7 @@ impl<'a> Resolver<'a> {
         self.spend(1 + name.len() / 16)?;
         let module = &self.parsed.modules[id];
         match &**name {
-            "crate" => return Some(Target::Module(ROOT_MODULE)),
+            "crate" => return Some(Target::Module(module.root)),
             "super" => return Some(Target::Module(module.parent)),
             "self" => return Some(Target::Module(id)),
             _ => {}

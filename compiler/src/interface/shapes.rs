@@ -180,7 +180,7 @@ fn scalar(name: &str) -> Shape {
         "u128" | "i128" => integer(128),
         "f32" => Shape::Float { bits: 32 },
         "f64" => Shape::Float { bits: 64 },
-        "str" | "String" | "char" => Shape::Text,
+        "str" | "String" | "char" | "Uuid" => Shape::Text,
         "ReadBuf" => Shape::Bytes,
         _ => Shape::Opaque,
     }

@@ -72,7 +72,7 @@ fn a_new_crate_needs_a_good_name_and_an_empty_folder() {
 }
 
 /// Why a package is refused that has `more` in its manifest, and these files.
-fn refusal(more: &str, files: &[&str]) -> Option<String> {
+pub(crate) fn refusal(more: &str, files: &[&str]) -> Option<String> {
     let folder = tempfile::tempdir().unwrap();
     fs::create_dir(folder.path().join("src")).unwrap();
     fs::write(folder.path().join("Cargo.toml"), format!("[package]\nname = 'a'\n{more}")).unwrap();
@@ -94,8 +94,8 @@ fn build_scripts_macros_and_unlisted_dependencies_are_refused() {
         ("[lib]\nproc-macro = true", "proc-macro"),
         ("[lib]\ncrate-type = ['proc-macro']", "proc-macro"),
         ("[lib]\npath = 'other.rs'", "root must be src/lib.rs"),
-        ("[dependencies]\nrand = '1'", "`rand` is not allowed"),
-        ("[dependencies]\nserde = { package = 'rand' }", "`rand` is not allowed"),
+        ("[dependencies]\ntokio = '1'", "`tokio` is not allowed"),
+        ("[dependencies]\nserde = { package = 'tokio' }", "`tokio` is not allowed"),
         ("[dependencies]\nmath = { package = 'libm' }", "cannot be renamed"),
         ("[target.'cfg(unix)'.dependencies]\nlibc = '1'", "`libc` is not allowed"),
     ];

@@ -34,7 +34,7 @@ fn std_and_unlisted_crates_are_out_of_reach() {
     let files = [("src/lib.rs".into(), FUNCTION.into())].into();
     assert_mentions(&rejection(&Source { name: "a".into(), files }), &["begin with `#![no_std]`"]);
     assert_rejected("extern crate std;", &["an extension has no `std`"]);
-    assert_rejected("use rand::Rng;", &["can use only core, alloc, splinter_api, blowfish"]);
+    assert_rejected("use tokio::Rng;", &["can use only core, alloc, splinter_api, blowfish"]);
     assert_rejected("extern crate typenum;", &["can use only"]);
 }
 

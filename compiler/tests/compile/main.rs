@@ -6,6 +6,8 @@ mod errors;
 mod forbidden;
 mod functions;
 mod library;
+mod optional;
+mod path_crates;
 mod shapes;
 mod sources;
 
