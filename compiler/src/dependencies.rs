@@ -96,7 +96,7 @@ impl Packages {
         Ok(())
     }
 
-    /// Reads the package in `folder`, which is a path crate if it has a `key` in another's manifest.
+    /// Reads the package in `folder`, which is a path crate if another names it by a `key`.
     fn add(&mut self, folder: &Path, key: Option<&str>) -> Result<(), Error> {
         let manifest = source::read_text(&folder.join("Cargo.toml"))?;
         let package =

@@ -42,7 +42,7 @@ pub fn embed(path: impl AsRef<Path>) {
 
 /// What cargo should watch. A crate's whole folder would include its `target`.
 fn inputs(path: &Path) -> Vec<PathBuf> {
-    // With no manifest there is only `path`. A bad one fails the script, which cargo then runs again.
+    // With no manifest there is only `path`. A bad one fails the script, so cargo runs it again.
     Packages::read(path).map_or_else(|_| vec![path.into()], |packages| packages.inputs().collect())
 }
 

@@ -145,14 +145,18 @@ fn write_team(parent: &Path) {
                 Ok(Cents(total))
             }",
         ),
-        ("shop/Cargo.toml", &shop.replace("\nserde =", "\nshared = { path = '../shared' }\nserde =")),
+        (
+            "shop/Cargo.toml",
+            &shop.replace("\nserde =", "\nshared = { path = '../shared' }\nserde ="),
+        ),
         (
             "shop/src/lib.rs",
-            "#![no_std] use splinter_api::prelude::*; use shared::{Cents, Order};
-            pub async fn buy(db: &Db, order: Order) -> Result<Cents> { shared::place(db, order).await }
+            "#![no_std] use splinter_api::prelude::*; use shared::{Cents, Order, place};
+            pub async fn buy(db: &Db, order: Order) -> Result<Cents> { place(db, order).await }
             #[test] fn totals() {
-                let (store, order) = (splinter_api::testing::TestDb::new(), || Order { price: Cents(250), count: 3 });
-                assert_eq!(store.call(async |db| Ok(buy(db, order()).await?.0)), Ok(750));
+                let store = splinter_api::testing::TestDb::new();
+                let order = || Order { price: Cents(250), count: 3 };
+                assert_eq!(store.call(async |db| buy(db, order()).await).unwrap().0, 750);
             }",
         ),
     ];

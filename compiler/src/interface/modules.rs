@@ -1,4 +1,4 @@
-//! The modules of the extension and of its path crates, with the names that each one defines and imports.
+//! The modules of the extension and its path crates, with the names that each defines and imports.
 
 use std::collections::{HashMap, HashSet};
 
@@ -45,8 +45,8 @@ pub(super) struct Module {
 }
 
 impl Crate {
-    /// Parses the roots and the modules below them. Only a function that cannot be read is an error:
-    /// any other item is left out, which makes the types that depend on it opaque.
+    /// Parses the roots and the modules below them. Only a function that cannot be read is an
+    /// error: any other item is left out, which makes the types that depend on it opaque.
     pub(super) fn parse(source: &Source, plan: &Plan, cfg: &Cfg) -> Result<Self, SourceError> {
         let tokens = source.files[ROOT].parse().map_err(|error: proc_macro2::LexError| {
             SourceError { message: error.to_string(), line: error.span().start().line }

@@ -70,7 +70,8 @@ fn a_bubblewrap_before_0_5_knows_every_option() {
 fn a_cargo_that_keeps_metadata_out_of_rlibs_builds_extensions() {
     const CACHE: &str = "SPLINTER_TEST_CACHE";
     if let Some(cache) = env::var_os(CACHE) {
-        let root = format!("#[derive(Serialize, bytemuck::Zeroable)] pub struct A(u8); {FUNCTION}");
+        let item = "pub struct A(#[serde(serialize_with = \"hex::serialize\")] [u8; 1]);";
+        let root = format!("use hex; #[derive(Serialize, bytemuck::Zeroable)] {item} {FUNCTION}");
         let artifact = Compiler::new().with_cache_dir(cache).compile(&source(&root, &[]));
         return assert_eq!(artifact.unwrap().manifest().functions.len(), 1);
     }
