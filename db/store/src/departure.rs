@@ -46,7 +46,7 @@ impl Store {
         Failure::new(ErrorKind::Moved, &*self.fence_message.lock())
     }
 
-    /// No version that an earlier owner gave is above this.
+    /// New versions are above this. None that an earlier owner gave is, nor any in an image.
     #[inline]
     pub fn floor(&self) -> Version {
         Version(self.floor.load(SeqCst))

@@ -18,6 +18,9 @@ mod context;
 mod departure;
 mod dropping;
 mod expiry;
+mod image;
+#[cfg(all(test, not(loom)))]
+mod image_tests;
 mod index;
 #[cfg(all(test, loom))]
 mod interleavings;
@@ -51,6 +54,7 @@ pub use arrival::{ArrivingKeys, TableKey};
 pub use bucket::Found;
 pub use commit::{Committed, PendingReceipt, Refusal, highest_read};
 pub use context::{CommitLog, Context, Stores, Unlogged};
+pub use image::{Image, ImageRecord, ImageTable};
 pub use not_yet::NotYet;
 pub use quota::Quota;
 pub use range::{PAGE_BYTES, RangeRead, Selected};

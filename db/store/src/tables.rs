@@ -7,6 +7,7 @@ use hashbrown::HashMap;
 use splinter_txn::{TABLE_NAME_BYTES_MAX, same};
 use splinter_wire::{ErrorKind, Failure, Version};
 
+use crate::image::Image;
 use crate::index::Index;
 use crate::quota::Quota;
 use crate::sync::atomic::Ordering::{Acquire, SeqCst};
@@ -34,6 +35,8 @@ pub(crate) struct TableMap {
     pub(crate) dropping: Vec<Arc<Table>>,
     /// A table is about to be dropped, and commits must wait for that change to end.
     pub(crate) is_frozen: bool,
+    /// The images that are being read, which commits must tell of the records that they displace.
+    pub(crate) images: Vec<Arc<Image>>,
     /// None of that is so, and no table is ordered.
     pub(crate) is_plain: bool,
 }
@@ -163,11 +166,12 @@ impl<'g> Change<'g> {
         });
     }
 
-    fn publish(&self, change: impl FnOnce(&mut TableMap)) {
+    pub(crate) fn publish(&self, change: impl FnOnce(&mut TableMap)) {
         let mut map = self.map.clone();
         change(&mut map);
         let has_order = map.by_name.values().any(|table| table.is_ordered());
-        map.is_plain = !has_order && !map.is_frozen && map.dropping.is_empty();
+        map.is_plain =
+            !has_order && !map.is_frozen && map.dropping.is_empty() && map.images.is_empty();
         let replaced = self.tables.current.swap(Owned::new(map), SeqCst, self.guard);
         // SAFETY: it can no longer be reached.
         unsafe { self.guard.defer_destroy(replaced) };

@@ -409,6 +409,9 @@ impl<'a, 'g> Commit<'a, 'g> {
         // A watch that begins after this waits for the latches, and then sees the writes itself.
         let watched = self.store.watches.tables();
         if let Some(indexes) = indexes {
+            if !self.table_map.images.is_empty() {
+                self.tell_images();
+            }
             self.install_in_indexes(indexes, version, index_bytes);
         }
         self.install(version, context);
@@ -448,6 +451,19 @@ impl<'a, 'g> Commit<'a, 'g> {
         };
         self.store.quota.refund(charged_bytes);
         Err(error)
+    }
+
+    /// Shows each image the records that the latched writes are about to displace.
+    #[cold]
+    fn tell_images(&self) {
+        for target in self.targets.iter().filter(|target| target.is_changed) {
+            let entry = &self.accesses.entries()[target.entry];
+            let name = self.accesses.table_name(entry.table);
+            if let Some(old) = self.latches[target.latch].found_at(target.place).record() {
+                let images = self.table_map.images.iter();
+                images.for_each(|image| image.note_displaced(name, target.table, entry.hash, old));
+            }
+        }
     }
 
     /// Keeps what is about to be deleted from being pulled again. That comes before the log, so
