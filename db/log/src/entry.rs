@@ -254,6 +254,7 @@ entries! {
     /// log it says that another follows.
     End = 9 {
         /// How long the log of the snapshot's number must be to cover all that the snapshot shows.
+        /// In an export, the number of its records.
         log_len: u64,
     }
 

@@ -20,6 +20,8 @@ pub enum Kind {
     Log,
     /// A snapshot and its logs in one file.
     Backup,
+    /// One tenant, for another server.
+    Export,
 }
 
 impl Kind {
@@ -28,6 +30,7 @@ impl Kind {
             Self::Snapshot => "snapshot",
             Self::Log => "log",
             Self::Backup => "backup",
+            Self::Export => "export",
         }
     }
 
@@ -36,6 +39,7 @@ impl Kind {
             Self::Snapshot => b"snap",
             Self::Log => b"log ",
             Self::Backup => b"back",
+            Self::Export => b"expo",
         }
     }
 }

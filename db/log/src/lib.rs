@@ -1,4 +1,4 @@
-//! Splinter's files: logs, snapshots and backups.
+//! Splinter's files: logs, snapshots, backups and exports.
 //!
 //! ```text
 //! data directory = the newest snapshot, the logs from its number on, and how long they are
@@ -14,6 +14,7 @@ mod block;
 mod disk;
 pub mod entry;
 mod error;
+pub mod export;
 mod file;
 mod layout;
 pub mod mark;

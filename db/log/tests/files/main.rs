@@ -3,6 +3,7 @@
 mod author;
 mod backups;
 mod damage;
+mod exports;
 mod golden;
 mod lengths;
 mod locks;
