@@ -369,7 +369,7 @@ fn encode(arguments: impl Serialize) -> Result<Vec<u8>> {
 }
 
 /// Waits for a request that is answered by the number of records that it removed.
-async fn done(request: Awaited<'_>) -> Result<u64> {
+pub(crate) async fn done(request: Awaited<'_>) -> Result<u64> {
     match request.end().await.0? {
         Output::Done { removed } => Ok(removed),
         _ => Err(Error::unexpected_reply()),

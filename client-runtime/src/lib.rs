@@ -34,6 +34,7 @@ mod client;
 mod core;
 mod dialer;
 mod error;
+mod import;
 mod outcome;
 mod polled;
 mod range;

@@ -39,6 +39,7 @@ one_of! {
         Get(Get<'a>),
         MultiGet(MultiGet<'a, List<'a, &'a [u8]>>),
         Write(Write<List<'a, Change<'a>>>),
+        WriteUntil(WriteUntil<List<'a, Change<'a>>>),
         Scan(Scan<'a>),
         Invoke(Invoke<'a>),
         Fetch(Fetch<'a, List<'a, Want<'a>>>),
@@ -113,6 +114,13 @@ fields! {
     Write = 7 {
         ;
         /// The changes, each with a time to live. The last one of a key wins.
+        changes: Changes,
+    }
+
+    /// The same with deadlines that were set elsewhere, for imports. Answered by `Done`.
+    WriteUntil = 27 {
+        ;
+        /// The changes, each with a time of expiry.
         changes: Changes,
     }
 
@@ -351,7 +359,7 @@ fields! {
         address: Address<'a>,
         /// The new value, or none to delete.
         value: Option<&'a [u8]>,
-        /// In a `Write` the time to live, and in a `Commit` the time of expiry, in milliseconds.
+        /// In a `Write` the time to live, and otherwise the time of expiry, in milliseconds.
         time_ms: Option<u64>,
     }
 }

@@ -145,6 +145,7 @@ impl Author {
         self.write(|it| Get { table: it.bytes(), key: it.bytes() });
         self.write(|it| MultiGet { table: it.bytes(), keys: it.list(Self::bytes) });
         self.write(|it| Write { changes: it.list(Self::change) });
+        self.write(|it| WriteUntil { changes: it.list(Self::change) });
         self.write(|it| Scan { table: it.bytes(), cursor: it.integer(), order: it.integer() });
         for placement in [Placement::Auto, Placement::Asfp, Placement::Server] {
             self.write(|it| Invoke { placement, function: it.bytes(), arguments: it.bytes() });

@@ -65,6 +65,14 @@ fn the_messages_for_ordered_tables_are_pinned() {
 }
 
 #[test]
+fn the_message_for_imports_is_pinned() {
+    let address = request::Address::new(b"t", b"k");
+    let change = request::Change { address, value: Some(b"v"), time_ms: Some(300) };
+    let write = request::WriteUntil { changes: splinter_wire::Items([change].into_iter()) };
+    pin(&write, 27, "0b000000 00 0174 016b 01 0176 01 ac02");
+}
+
+#[test]
 fn version_1_requests_are_pinned() {
     let hello = request::Hello {
         magic: MAGIC,

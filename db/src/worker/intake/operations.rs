@@ -84,6 +84,7 @@ impl<'a> Operation<'a> {
             }
             Request::Trace(_) => Rights::READ,
             Request::Write(_) | Request::OrderTable(_) | Request::DropTable(_) => Rights::WRITE,
+            Request::WriteUntil(_) => Rights::WRITE,
             Request::PullKeys(_) | Request::PullRange(_) => Rights::PEER,
             // What a client may do for a function is decided by its binding, and control checks
             // each command.
@@ -100,6 +101,7 @@ impl<'a> Operation<'a> {
             Request::Subscribe(subscribe) => self.subscribe(subscribe)?,
             Request::Wait(wait) => self.wait(wait)?,
             Request::Write(write) => self.write(write.changes)?,
+            Request::WriteUntil(write) => self.write_until(write.changes)?,
             Request::Scan(scan) => self.scan(scan)?,
             Request::Range(range) => self.range(range)?,
             Request::OrderTable(order) => self.order_table(order)?,
@@ -311,6 +313,13 @@ impl<'a> Operation<'a> {
     fn write<'k>(&mut self, changes: List<'k, Change<'k>>) -> Result<(), Unanswered> {
         let now_us = self.io.thread.unix_us;
         self.buffer(changes, |ttl_ms| expiry_ms(now_us, ttl_ms))?;
+        self.commit_buffered(self.session.lease.as_ref())?;
+        Ok(())
+    }
+
+    #[cold]
+    fn write_until<'k>(&mut self, changes: List<'k, Change<'k>>) -> Result<(), Unanswered> {
+        self.buffer(changes, |expiry_ms| expiry_ms)?;
         self.commit_buffered(self.session.lease.as_ref())?;
         Ok(())
     }
