@@ -17,7 +17,7 @@ use splinter_sandbox::Library;
 use splinter_txn::{Clock, KeyHasher};
 use splinter_wire::{ErrorKind, Failure, HistoryId, NO_TENANT};
 
-use crate::catalog::TenantHead;
+use crate::catalog::{Attachment, TenantHead};
 use crate::cluster::{Cluster, ClusterAgent, ClusterLinks};
 use crate::control::{self, Build, Control, Job};
 use crate::durable::{LogWriter, Recovered, Snapshotter, recover};
@@ -26,6 +26,7 @@ use crate::ledger::Ledgers;
 use crate::membership::{Excluded, Membership};
 use crate::node::Node;
 use crate::resp;
+use crate::revisions::Revisions;
 use crate::settings::Key;
 use crate::tenant::{Tenant, Unloadable};
 use crate::worker::{self, Worker};
@@ -161,12 +162,19 @@ fn describe(config: &Config, ports: &[Box<dyn Port>]) -> Vec<(&'static str, Sock
 }
 
 /// Gives a tenant a stored extension. If that cannot be loaded, only its own calls fail.
-fn restore_extension(node: &Node, tenant: &Tenant, name: String, artifact: Vec<u8>) {
-    let parsed = Artifact::parse(artifact.clone()).map_err(|error| error.to_string());
+fn restore_extension(node: &Node, tenant: &Tenant, name: String, revisions: Revisions) {
+    let mut installed = None;
+    for (head, artifact) in revisions.into_steps() {
+        tenant.add_revision(&name, &head, artifact.clone());
+        installed = Some((head, artifact));
+    }
+    let Some((head, Attachment::Artifact(artifact))) = installed else { return };
+    let parsed = Artifact::parse(artifact.to_vec()).map_err(|error| error.to_string());
     match parsed.and_then(|parsed| Library::load(parsed).map_err(|error| error.to_string())) {
         Ok(library) => {
-            let extension = Extension::new(library, node.threads.len());
-            tenant.replace_extension(&name, Some(Arc::new(extension)));
+            let extension = Arc::new(Extension::new(library, node.threads.len()));
+            tenant.add_revision(&name, &head, Attachment::Extension(extension.clone()));
+            tenant.replace_extension(&name, Some(extension));
         }
         Err(why) => {
             let message = format!(
@@ -174,7 +182,7 @@ fn restore_extension(node: &Node, tenant: &Tenant, name: String, artifact: Vec<u
             );
             tracing::error!(tenant = &*tenant.name, "{message}");
             let failure = Failure::new(ErrorKind::Unsupported, message);
-            tenant.add_unloadable(name, Unloadable { artifact: artifact.into(), failure });
+            tenant.add_unloadable(name, Unloadable { artifact, failure });
         }
     }
 }
@@ -189,8 +197,8 @@ fn populate(node: &Node, recovered: Recovered) {
     }
     for found in recovered.tenants.into_values() {
         let tenant = node.add_tenant(&found.head, found.store, found.ledgers);
-        for (name, artifact) in found.extensions {
-            restore_extension(node, &tenant, name, artifact);
+        for (name, revisions) in found.extensions {
+            restore_extension(node, &tenant, name, revisions);
         }
     }
     recovered.tokens.into_values().for_each(|token| node.registry.write().add_token(token));

@@ -35,6 +35,8 @@ pub(crate) enum Change {
     Extension {
         tenant: u64,
         name: String,
+        #[serde(default)]
+        revision: RevisionHead,
     },
     RemoveExtension {
         tenant: u64,
@@ -90,6 +92,22 @@ impl TenantHead {
     }
 }
 
+/// An artifact's place among the [revisions](crate::revisions) of its extension.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct RevisionHead {
+    pub(crate) number: u64,
+    pub(crate) installed_s: Option<u64>,
+    /// The numbers of the earlier revisions that stay.
+    pub(crate) kept: Vec<u64>,
+}
+
+impl Default for RevisionHead {
+    /// That of an extension which was stored without one.
+    fn default() -> Self {
+        Self { number: 1, installed_s: None, kept: Vec::new() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct StoredToken {
     pub(crate) id: String,
@@ -133,9 +151,19 @@ impl Revoked {
 pub(crate) enum Attachment {
     None,
     Extension(Arc<Extension>),
-    /// An artifact that is written again as it was read.
-    Unloadable(Arc<[u8]>),
+    /// An artifact that is not loaded: an earlier revision, or one that this server cannot run.
+    Artifact(Arc<[u8]>),
     Sessions(Arc<[u8]>),
+}
+
+impl Attachment {
+    pub(crate) fn bytes(&self) -> &[u8] {
+        match self {
+            Self::None => &[],
+            Self::Extension(extension) => extension.library.artifact().bytes(),
+            Self::Artifact(bytes) | Self::Sessions(bytes) => bytes,
+        }
+    }
 }
 
 /// Changes that take effect together, ready to be written.
@@ -150,12 +178,7 @@ impl Changes {
     }
 
     pub(crate) fn entry(&self) -> Catalog<'_> {
-        let attachment = match &self.attachment {
-            Attachment::None => &[],
-            Attachment::Extension(extension) => extension.library.artifact().bytes(),
-            Attachment::Unloadable(bytes) | Attachment::Sessions(bytes) => bytes,
-        };
-        Catalog { changes: &self.json, attachment }
+        Catalog { changes: &self.json, attachment: self.attachment.bytes() }
     }
 }
 

@@ -52,6 +52,7 @@ mod ownership;
 mod profile;
 mod registry;
 mod resp;
+mod revisions;
 mod role;
 mod server;
 mod session;

@@ -11,12 +11,13 @@ use splinter_log::entry::TenantId;
 use splinter_wire::{ErrorKind, Failure, HistoryId};
 
 use crate::allowance::Allowance;
-use crate::catalog::TenantHead;
+use crate::catalog::{Attachment, RevisionHead, TenantHead};
 use crate::extension::Extension;
 use crate::ledger::Ledgers;
 use crate::log_limit::LogLimit;
 use crate::ownership::LocalOwnership;
 use crate::profile::TenantProfile;
+use crate::revisions::Revisions;
 use crate::slow::SlowCalls;
 use crate::waiting::WaitingCounts;
 use splinter_store::Store;
@@ -46,6 +47,8 @@ pub(crate) struct Tenant {
     profiles: Box<[CachePadded<TenantProfile>]>,
     extensions: RwLock<BTreeMap<Box<str>, Arc<Extension>>>,
     unloadable: Mutex<BTreeMap<String, Unloadable>>,
+    /// Of each of those, as the files hold them.
+    revisions: Mutex<BTreeMap<String, Revisions>>,
     /// Counts the changes to `extensions`, so that workers can cache what they find there.
     generation: AtomicU64,
     is_removed: AtomicBool,
@@ -87,6 +90,7 @@ impl Tenant {
             profiles: (0..threads).map(|_| CachePadded::default()).collect(),
             extensions: RwLock::default(),
             unloadable: Mutex::default(),
+            revisions: Mutex::default(),
             generation: AtomicU64::new(0),
             is_removed: AtomicBool::new(false),
         }
@@ -140,10 +144,34 @@ impl Tenant {
             if let Some(unloadable) = self.unloadable.lock().get(name) {
                 return unloadable.failure.clone();
             }
-            let message =
-                format!("no extension {name:?} is installed for the tenant {:?}", self.name);
-            Failure::new(ErrorKind::NotFound, message)
+            self.no_extension(name)
         })
+    }
+
+    pub(crate) fn no_extension(&self, name: &str) -> Failure {
+        let message = format!("no extension {name:?} is installed for the tenant {:?}", self.name);
+        Failure::new(ErrorKind::NotFound, message)
+    }
+
+    pub(crate) fn revisions(&self, name: &str) -> Option<Revisions> {
+        self.revisions.lock().get(name).cloned()
+    }
+
+    pub(crate) fn all_revisions(&self) -> BTreeMap<String, Revisions> {
+        self.revisions.lock().clone()
+    }
+
+    pub(crate) fn add_revision(&self, name: &str, head: &RevisionHead, artifact: Attachment) {
+        let mut all = self.revisions.lock();
+        let revisions = all.entry(name.into()).or_default();
+        let before_bytes = revisions.earlier_bytes();
+        revisions.add(head, artifact);
+        self.store.quota.insist(revisions.earlier_bytes() - before_bytes);
+    }
+
+    pub(crate) fn forget_revisions(&self, name: &str) {
+        let forgotten = self.revisions.lock().remove(name);
+        self.store.quota.refund(forgotten.map_or(0, |it| it.earlier_bytes()));
     }
 
     pub(crate) fn extensions(&self) -> Vec<Arc<Extension>> {

@@ -30,6 +30,10 @@ pub enum Command {
     FetchExtension { name: String },
     /// Answered by `Done`.
     RemoveExtension { name: String },
+    /// An extension's kept revisions, the installed one first. Answered by `Revisions`.
+    ExtensionHistory { name: String },
+    /// Installs the revision `to` again, or else the last but one. Answered by `Installed`.
+    RollBack { name: String, to: Option<u64>, replace: Replace },
     /// Answered by `Token`: the new tenant's first.
     AddTenant { name: String },
     /// Answered by `Tenants`.
@@ -47,6 +51,9 @@ pub enum Command {
     /// Begins a backup or, with the `id` of one, reads on at `offset`. Answered by `Backup`, with
     /// some of its bytes attached.
     Backup { id: Option<u64>, offset: u64 },
+    /// Begins an export of the session's tenant or, with the `id` of one, reads on at `offset`.
+    /// Answered by `Export`, with the file's next bytes attached, or none after the last.
+    Export { id: Option<u64>, offset: u64 },
     /// The servers, and one tenant or all. Answered by `Cluster`.
     ClusterStatus { tenant: Option<String> },
     /// Begins a move, unless the tenant is there or on its way. Answered by `Done`.
@@ -72,9 +79,11 @@ impl Command {
                 | Self::GetConfig { .. }
                 | Self::ListExtensions { .. }
                 | Self::FetchExtension { .. }
+                | Self::ExtensionHistory { .. }
                 | Self::ListTenants
                 | Self::ListTokens
                 | Self::Backup { .. }
+                | Self::Export { .. }
                 | Self::ClusterStatus { .. }
                 | Self::Peer { .. }
         )
@@ -107,10 +116,12 @@ pub enum Answer {
     Settings { settings: Vec<Setting> },
     Installed { extension: Extension, changed: bool },
     Extensions { extensions: Vec<Extension> },
+    Revisions { revisions: Vec<Revision> },
     Tenants { tenants: Vec<Tenant> },
     Token { token: Token, secret: String },
     Tokens { tokens: Vec<Token> },
     Backup { id: u64, bytes: u64 },
+    Export { id: u64, records: u64, expected_records: u64 },
     Cluster(ClusterStatus),
     Peer { said: serde_json::Value },
 }
@@ -143,6 +154,17 @@ pub struct Extension {
     /// Its name and its functions.
     #[serde(flatten)]
     pub manifest: Manifest,
+}
+
+/// An extension as it was installed at one time.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Revision {
+    /// Counts the installations under its name, from 1.
+    pub revision: u64,
+    /// When it was installed, in seconds since the Unix epoch, if that was recorded.
+    pub installed_s: Option<u64>,
+    /// What was installed.
+    pub extension: Extension,
 }
 
 /// A tenant and what it holds.

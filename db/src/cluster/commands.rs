@@ -91,8 +91,8 @@ impl AgentContext {
             Request::Inspect { source_tenant, target } => {
                 said(source::inspect(&self.node, &source_tenant, &target)?, Vec::new())
             }
-            Request::Fetch { source_tenant, extension } => {
-                said((), source::artifact(&self.node, &source_tenant, &extension)?)
+            Request::Fetch { source_tenant, extension, revision } => {
+                said((), source::artifact(&self.node, &source_tenant, &extension, revision)?)
             }
             Request::Seal { source_tenant, target, revision } => {
                 let (inventory, sessions) = self.seal(source_tenant, target, revision).await?;

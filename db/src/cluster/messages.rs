@@ -5,6 +5,7 @@ use splinter_wire::control;
 use splinter_wire::request::Sealed;
 
 use crate::ownership::MovePeer;
+use crate::revisions::RevisionId;
 
 /// A tenant, as its source holds it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -38,6 +39,9 @@ pub(super) enum Request {
         #[serde(rename = "lot")]
         source_tenant: SourceTenant,
         extension: String,
+        /// Without one, the installed revision.
+        #[serde(default)]
+        revision: Option<u64>,
     },
     /// Ends the source's service for good. Answered by an [`Inventory`] once that is durable, with
     /// the sessions attached. `revision` is that of the assignment, so that both have the same tokens.
@@ -85,6 +89,9 @@ pub(super) struct Inventory {
     pub(super) used_bytes: u64,
     /// Each with the hash of its artifact, or with none if the source cannot load it.
     pub(super) extensions: Vec<(String, String)>,
+    /// Those of each extension, oldest first.
+    #[serde(default)]
+    pub(super) revisions: std::collections::BTreeMap<String, Vec<RevisionId>>,
     #[serde(default)]
     pub(super) revoked_tokens: Vec<String>,
     /// Each with the number of its records.

@@ -70,6 +70,7 @@ pub(super) fn inspect(
             .map(|it| (it.manifest().name.clone(), it.library.artifact().hash().to_string()))
             .chain(unloadable)
             .collect(),
+        revisions: tenant.all_revisions().into_iter().map(|(name, it)| (name, it.ids())).collect(),
         revoked_tokens: node.registry.read().revoked.of(head.id),
         tables,
         ordered_tables: tenant.store.ordered_tables(),
@@ -82,14 +83,14 @@ pub(super) fn artifact(
     node: &Node,
     source_tenant: &SourceTenant,
     extension: &str,
+    revision: Option<u64>,
 ) -> Result<Vec<u8>, Failure> {
     let (tenant, _) = copy_of(node, source_tenant.sealed())?;
-    if let Some(unloadable) = tenant.unloadable().get(extension) {
-        return Ok(unloadable.artifact.to_vec());
-    }
+    let revisions = tenant.revisions(extension).unwrap_or_default();
+    let found = revision.map_or(revisions.oldest_first().last(), |number| revisions.get(number));
     // It has been removed since it was listed, which is no reason to call the move off.
-    let extension = tenant.extension(extension).map_err(unreachable)?;
-    Ok(extension.library.artifact().bytes().into())
+    let found = found.ok_or_else(|| unreachable(tenant.no_extension(extension)))?;
+    Ok(found.artifact.bytes().into())
 }
 
 /// Runs on the control thread, so that no other change to the tenant is on its way.

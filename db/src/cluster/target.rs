@@ -15,11 +15,12 @@ use super::directory::{Assignment, Move};
 use super::messages::{Inventory, Request, SourceTenant};
 use super::peers::Urgency;
 use crate::catalog::Amendment;
-use crate::catalog::{Attachment, Change, TenantHead};
+use crate::catalog::{Attachment, Change, RevisionHead, TenantHead};
 use crate::extension::Extension;
 use crate::ledger::Ledgers;
 use crate::ownership::MovePeer;
 use crate::ownership::{LocalOwnership, MoveStage};
+use crate::revisions::heads;
 use crate::tenant::Tenant;
 
 /// A move, as its target sees it.
@@ -124,13 +125,16 @@ impl IncomingMove<'_> {
         self.context.node.registry.read().tenant(&self.source_tenant.tenant)
     }
 
-    async fn load(&self, name: &str) -> Result<Arc<Extension>, Failure> {
-        let ((), bytes) = self
-            .ask(Request::Fetch {
-                source_tenant: self.source_tenant.clone(),
-                extension: name.into(),
-            })
-            .await?;
+    async fn fetch(&self, name: &str, revision: Option<u64>) -> Result<Vec<u8>, Failure> {
+        let (source_tenant, extension) = (self.source_tenant.clone(), name.into());
+        let ((), bytes) = self.ask(Request::Fetch { source_tenant, extension, revision }).await?;
+        Ok(bytes)
+    }
+
+    /// Loads the revision that was the installed one when the inventory was made.
+    async fn load(&self, name: &str, inventory: &Inventory) -> Result<Arc<Extension>, Failure> {
+        let installed = inventory.revisions.get(name).and_then(|ids| ids.last());
+        let bytes = self.fetch(name, installed.map(|id| id.number)).await?;
         let cannot_run = |error: &dyn std::fmt::Display| {
             let message = format!("the target cannot run the extension {name:?}: {error}");
             Failure::new(ErrorKind::Unsupported, message)
@@ -140,13 +144,31 @@ impl IncomingMove<'_> {
         Ok(Arc::new(Extension::new(library, self.context.node.threads.len())))
     }
 
-    async fn install(&self, extension: Arc<Extension>) -> Result<(), Failure> {
-        let change = Change::Extension {
-            tenant: self.tenant()?.id().0,
-            name: extension.manifest().name.clone(),
-        };
-        let amendment =
-            Amendment { attachment: Attachment::Extension(extension), ..vec![change].into() };
+    /// Installs an extension after its earlier revisions, in place of any that are here.
+    async fn install(
+        &self,
+        extension: Arc<Extension>,
+        inventory: &Inventory,
+    ) -> Result<(), Failure> {
+        let name = &extension.manifest().name.clone();
+        let mut earlier = inventory.revisions.get(name).map_or(Vec::new(), |ids| heads(ids));
+        let installed = earlier.pop().unwrap_or_default();
+        for head in earlier {
+            let artifact = Attachment::Artifact(self.fetch(name, Some(head.number)).await?.into());
+            self.add_revision(name, head, artifact).await?;
+        }
+        self.add_revision(name, installed, Attachment::Extension(extension)).await
+    }
+
+    async fn add_revision(
+        &self,
+        name: &str,
+        revision: RevisionHead,
+        attachment: Attachment,
+    ) -> Result<(), Failure> {
+        let change =
+            Change::Extension { tenant: self.tenant()?.id().0, name: name.into(), revision };
+        let amendment = Amendment { attachment, ..vec![change].into() };
         self.context.change(&self.source_tenant.tenant, |_| Ok(amendment)).await
     }
 
@@ -161,7 +183,7 @@ impl IncomingMove<'_> {
         }
         let mut extensions = Vec::new();
         for (name, _) in &inventory.extensions {
-            extensions.push(self.load(name).await?);
+            extensions.push(self.load(name, inventory).await?);
         }
         let (name, history, ownership) = (
             self.source_tenant.tenant.clone(),
@@ -175,7 +197,7 @@ impl IncomingMove<'_> {
             })
             .await?;
         for extension in extensions {
-            self.install(extension).await?;
+            self.install(extension, inventory).await?;
         }
         Ok(())
     }
@@ -236,15 +258,15 @@ impl IncomingMove<'_> {
         inventory: &Inventory,
     ) -> Result<Vec<Change>, Failure> {
         for (name, hash) in &inventory.extensions {
-            if !tenant
+            let is_loaded = tenant
                 .extension(name)
-                .is_ok_and(|it| it.library.artifact().hash().to_string() == *hash)
-            {
-                self.install(self.load(name).await?).await?;
+                .is_ok_and(|it| it.library.artifact().hash().to_string() == *hash);
+            let ids = tenant.revisions(name).unwrap_or_default().ids();
+            if !is_loaded || inventory.revisions.get(name).is_some_and(|listed| *listed != ids) {
+                self.install(self.load(name, inventory).await?, inventory).await?;
             }
         }
-        let names = tenant.extensions().into_iter().map(|it| it.manifest().name.clone());
-        let names = names.chain(tenant.unloadable().into_keys());
+        let names = tenant.all_revisions().into_keys();
         let gone =
             names.filter(|name| inventory.extensions.iter().all(|(listed, _)| listed != name));
         Ok(gone.map(|name| Change::RemoveExtension { tenant: tenant.id().0, name }).collect())

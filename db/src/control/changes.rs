@@ -11,7 +11,7 @@ use splinter_wire::{Failure, Version};
 
 use super::job::{AgentChange, Caller};
 use super::step::Proposal;
-use crate::catalog::{Amendment, Attachment, Change, Changes, TenantHead};
+use crate::catalog::{Amendment, Attachment, Change, Changes, RevisionHead, TenantHead};
 use crate::durable::{Log, unknown_outcome};
 use crate::extension::Extension;
 use crate::ledger::Ledgers;
@@ -167,11 +167,8 @@ impl CatalogWriter {
                     node.announce_removal();
                 }
                 Change::Revoked { tenant, ids } => node.registry.write().revoked.add(tenant, ids),
-                Change::Extension { tenant, name } => {
-                    let Attachment::Extension(new) = &attachment else {
-                        unreachable!("it is attached")
-                    };
-                    self.set_extension(tenant, &name, Some(new.clone()));
+                Change::Extension { tenant, name, revision } => {
+                    self.set_extension(tenant, &name, Some((&revision, &attachment)));
                 }
                 Change::Sessions { tenant } => {
                     if let (Some(found), Attachment::Sessions(entries)) =
@@ -217,9 +214,23 @@ impl CatalogWriter {
         tracing::info!(tenant = head.name, "added");
     }
 
-    fn set_extension(&mut self, tenant: u64, name: &str, new: Option<Arc<Extension>>) {
+    fn set_extension(
+        &mut self,
+        tenant: u64,
+        name: &str,
+        revision: Option<(&RevisionHead, &Attachment)>,
+    ) {
         let tenant = self.node.registry.read().tenant_by_id(tenant).cloned();
         let tenant = tenant.expect("it was there when the change was proposed");
+        match revision {
+            Some((head, artifact)) => tenant.add_revision(name, head, artifact.clone()),
+            None => tenant.forget_revisions(name),
+        }
+        // A move brings the earlier revisions first, and those are not loaded.
+        let new = match revision {
+            Some((_, Attachment::Extension(new))) => Some(new.clone()),
+            _ => None,
+        };
         if let Some(new) = &new {
             let hash = new.library.artifact().hash().to_string();
             tracing::info!(tenant = &*tenant.name, extension = name, hash, "installed");

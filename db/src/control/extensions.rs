@@ -15,10 +15,11 @@ use splinter_wire::{ErrorKind, Failure, Limit, Rights};
 use super::job::{Caller, Job};
 use super::step::{Proposal, Step};
 use crate::allowance::Share;
-use crate::catalog::{Amendment, Attachment, Change};
+use crate::catalog::{Amendment, Attachment, Change, RevisionHead};
 use crate::extension::Extension;
 use crate::node::Node;
 use crate::registry::Identity;
+use crate::revisions::{REVISIONS_MAX, Revision};
 use crate::tenant::{Tenant, Unloadable};
 
 /// How many sources may wait for the compiler, in all and from one tenant.
@@ -62,14 +63,25 @@ fn invalid(error: impl std::fmt::Display) -> Failure {
 }
 
 fn describe(extension: &Extension) -> control::Extension {
-    let artifact = extension.library.artifact();
+    describe_artifact(extension.library.artifact())
+}
+
+pub(super) fn describe_artifact(artifact: &Artifact) -> control::Extension {
     let (hash, bytes) = (artifact.hash().to_string(), artifact.bytes().len() as u64);
     control::Extension { hash, bytes, trouble: None, manifest: artifact.manifest().clone() }
 }
 
 fn describe_unloadable((name, unloadable): (String, Unloadable)) -> control::Extension {
+    describe_unreadable(name, &unloadable.artifact, unloadable.failure)
+}
+
+pub(super) fn describe_unreadable(
+    name: String,
+    artifact: &[u8],
+    why: impl ToString,
+) -> control::Extension {
     let (hash, target, rustc, functions) = Default::default();
-    let (bytes, trouble) = (unloadable.artifact.len() as u64, Some(unloadable.failure.to_string()));
+    let (bytes, trouble) = (artifact.len() as u64, Some(why.to_string()));
     let manifest = Manifest { name, abi: 0, target, rustc, functions };
     control::Extension { hash, bytes, trouble, manifest }
 }
@@ -206,12 +218,38 @@ pub(super) fn install(
     })?;
     let new = Arc::new(Extension::new(library, node.threads.len()));
     let growth_bytes = new.footprint() - old.map_or(0, |old| old.footprint());
-    tenant.store.quota.check(growth_bytes)?;
+    let revision = next_revision(node, tenant, new.library.artifact(), growth_bytes)?;
     let answer = Answer::Installed { extension: describe(&new), changed: true };
-    let changes = vec![Change::Extension { tenant: tenant.id().0, name }];
+    let changes = vec![Change::Extension { tenant: tenant.id().0, name, revision }];
     Ok(Proposal::of(Amendment { attachment: Attachment::Extension(new), ..changes.into() }, |_| {
         answer
     }))
+}
+
+/// Numbers a new revision, and chooses the earlier ones that stay: the newest that differ from it,
+/// as far as the quota has room for them beside `growth_bytes` of loaded code.
+fn next_revision(
+    node: &Node,
+    tenant: &Tenant,
+    new: &Artifact,
+    growth_bytes: i64,
+) -> Result<RevisionHead, Failure> {
+    let revisions = tenant.revisions(&new.manifest().name).unwrap_or_default();
+    let mut growth_bytes = growth_bytes - revisions.earlier_bytes();
+    let quota = &tenant.store.quota;
+    quota.check(growth_bytes)?;
+    let fits = |earlier: &&Revision| {
+        growth_bytes += earlier.artifact.bytes().len() as i64;
+        // A tenant that is over its quota has room for whatever does not grow.
+        let used_bytes = quota.used().saturating_add_signed(growth_bytes);
+        quota.has_room_for(growth_bytes) && quota.limit().is_none_or(|limit| used_bytes <= limit)
+    };
+    let others = revisions.oldest_first().rev().filter(|it| it.artifact.bytes() != new.bytes());
+    Ok(RevisionHead {
+        number: revisions.oldest_first().last().map_or(1, |last| last.id.number + 1),
+        installed_s: Some(node.clock.unix_us() / 1_000_000),
+        kept: others.take(REVISIONS_MAX - 1).take_while(fits).map(|it| it.id.number).collect(),
+    })
 }
 
 fn compiler_is_busy() -> Failure {

@@ -4,7 +4,9 @@
 mod backups;
 mod changes;
 mod config;
+mod exports;
 mod extensions;
+mod history;
 mod job;
 mod step;
 mod tenants;
@@ -20,6 +22,7 @@ use splinter_wire::{ErrorKind, Failure, Rights, request};
 
 use self::backups::Backups;
 use self::changes::{CatalogWriter, Pending};
+use self::exports::Exports;
 pub(crate) use self::extensions::Build;
 pub(crate) use self::job::{AgentChange, Caller, Job};
 use self::step::Step;
@@ -97,6 +100,7 @@ pub(crate) struct Control {
     /// These come first, since clients may be waiting for them. Each task has one at most.
     agent_changes: VecDeque<AgentChange>,
     backups: Backups,
+    exports: Exports,
     sessions_checked_ns: u64,
 }
 
@@ -111,6 +115,7 @@ impl Control {
             waiting: VecDeque::new(),
             agent_changes: VecDeque::new(),
             backups: Backups::new(disk),
+            exports: Exports::default(),
             sessions_checked_ns: 0,
         };
         (control, queue)
@@ -132,7 +137,9 @@ impl Control {
         let now_ns = self.node.clock.now_ns();
         let soon_ns = (self.catalog.free_removed() || is_stalled).then_some(now_ns + RECHECK_NS);
         let sessions_ns = self.expire_sessions(now_ns);
-        [soon_ns, self.backups.expire(now_ns)].into_iter().flatten().fold(sessions_ns, u64::min)
+        let (backups_ns, exports_ns) =
+            (self.backups.expire(now_ns), self.exports.tend(&self.node, now_ns));
+        [soon_ns, backups_ns, exports_ns].into_iter().flatten().fold(sessions_ns, u64::min)
     }
 
     /// Looks for idle sessions four times in their time to live. Returns when it next will.
@@ -190,6 +197,7 @@ impl Control {
             Ok(Step::Compile(source, replace)) => {
                 extensions::queue_build(&self.node, &self.builds, caller, source, replace)
             }
+            Ok(Step::Export) => self.exports.begin(&self.node, caller),
             Ok(Step::Delegate(command)) => {
                 self.node.cluster.as_ref().expect("it has an agent").submit(caller, command)
             }
@@ -219,6 +227,10 @@ impl Control {
             Command::ListExtensions { name } => extensions::list(identity, name.as_deref()),
             Command::FetchExtension { name } => extensions::fetch(identity, &name),
             Command::RemoveExtension { name } => extensions::remove(tenant, name),
+            Command::ExtensionHistory { name } => history::list(tenant, &name),
+            Command::RollBack { name, to, replace } => {
+                history::roll_back(&self.node, identity, &name, to, replace)
+            }
             Command::AddTenant { name } => tenants::add_tenant(&self.node, &name),
             Command::ListTenants => Ok(tenants::list_tenants(&self.node).into()),
             Command::RemoveTenant { name, force } => {
@@ -231,6 +243,10 @@ impl Control {
             Command::ListTokens => Ok(tenants::list_tokens(&self.node, tenant).into()),
             Command::RevokeToken { id } => tenants::revoke_token(&self.node, identity, id),
             Command::Backup { id, offset } => self.backups.read(&self.node, id, offset),
+            Command::Export { id: None, .. } => Ok(Step::Export),
+            Command::Export { id: Some(id), offset } => {
+                self.exports.read(&self.node, identity, id, offset)
+            }
             Command::ClusterStatus { .. }
             | Command::MoveTenant { .. }
             | Command::DrainServer { .. }
@@ -258,7 +274,12 @@ fn needed_rights(command: &Command) -> Rights {
         // Every session needs signatures, and sees the counts of its own tenant.
         Command::Stats | Command::ListExtensions { .. } | Command::Unknown => Rights::NONE,
         Command::FetchExtension { .. } => Rights::to_run_on_client(true),
-        Command::Install { .. } | Command::RemoveExtension { .. } => Rights::INSTALL,
+        Command::Install { .. }
+        | Command::RemoveExtension { .. }
+        | Command::ExtensionHistory { .. }
+        | Command::RollBack { .. } => Rights::INSTALL,
+        // It holds the extensions' source and server-only code.
+        Command::Export { .. } => Rights::READ.and(Rights::INSTALL),
         Command::AddToken { .. } | Command::ListTokens | Command::RevokeToken { .. } => {
             Rights::ADMINISTER
         }

@@ -14,6 +14,8 @@ pub(super) enum Step {
     Change(Proposal),
     /// It goes on once this source has been compiled.
     Compile(Source, Replace),
+    /// It is answered once an export has begun.
+    Export,
     /// The cluster agent answers it.
     Delegate(Command),
 }

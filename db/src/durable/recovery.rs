@@ -20,6 +20,7 @@ use crate::catalog::{Attachment, Change, Changes, Revoked, StoredToken, TenantHe
 use crate::ledger::Ledgers;
 use crate::membership::Membership;
 use crate::ownership::{LocalOwnership, MoveStage};
+use crate::revisions::Revisions;
 use crate::settings::{Key, Settings};
 use splinter_store::{Quota, Store};
 
@@ -28,7 +29,7 @@ pub(crate) struct RecoveredTenant {
     pub(crate) head: TenantHead,
     pub(crate) store: Store,
     pub(crate) ledgers: Ledgers,
-    pub(crate) extensions: BTreeMap<String, Vec<u8>>,
+    pub(crate) extensions: BTreeMap<String, Revisions>,
 }
 
 /// What a server starts with.
@@ -171,9 +172,13 @@ impl Recovered {
                 }
             }
             Change::Revoked { tenant, ids } => self.revoked.add(tenant, ids),
-            Change::Extension { tenant, name } => {
+            Change::Extension { revision, .. } if revision.number >> 60 > 0 => {
+                return Err("an extension's revision is out of range".into());
+            }
+            Change::Extension { tenant, name, revision } => {
                 if let Some(tenant) = self.tenants.get_mut(&TenantId(tenant)) {
-                    tenant.extensions.insert(name, attachment.to_vec());
+                    let artifact = Attachment::Artifact(attachment.into());
+                    tenant.extensions.entry(name).or_default().add(&revision, artifact);
                 }
             }
             Change::RemoveExtension { tenant, name } => {

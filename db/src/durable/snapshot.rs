@@ -15,10 +15,10 @@ use splinter_wire::{Items, Version};
 
 use super::{Journal, Scan};
 use crate::catalog::{Attachment, Change, Changes};
-use crate::extension::Extension;
 use crate::mail::Mail;
 use crate::node::Node;
-use crate::tenant::{Tenant, Unloadable};
+use crate::revisions::Revisions;
+use crate::tenant::Tenant;
 
 /// How many blocks may wait for the disk.
 const BLOCKS_MAX: usize = 16;
@@ -234,14 +234,14 @@ fn catalog_of_tenant(node: &Node, tenant: &Tenant) -> impl Iterator<Item = Chang
     let ids = node.registry.read().revoked.of(id);
     own.extend((!ids.is_empty()).then_some(Change::Revoked { tenant: id, ids }));
     own.extend(Change::ordering(tenant.id(), tenant.store.ordered_tables()));
-    let install = move |extension: Arc<Extension>| {
-        let name = extension.manifest().name.clone();
-        Changes::new(&[Change::Extension { tenant: id, name }], Attachment::Extension(extension))
-    };
-    let keep = move |(name, Unloadable { artifact, .. })| {
-        Changes::new(&[Change::Extension { tenant: id, name }], Attachment::Unloadable(artifact))
+    let install = move |(name, revisions): (String, Revisions)| {
+        revisions.into_steps().map(move |(revision, artifact)| {
+            Changes::new(
+                &[Change::Extension { tenant: id, name: name.clone(), revision }],
+                artifact,
+            )
+        })
     };
     std::iter::once(Changes::new(&own, Attachment::None))
-        .chain(tenant.unloadable().into_iter().map(keep))
-        .chain(tenant.extensions().into_iter().map(install))
+        .chain(tenant.all_revisions().into_iter().flat_map(install))
 }

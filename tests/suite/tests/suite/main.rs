@@ -10,6 +10,7 @@ mod copies;
 mod deadlines;
 mod disk;
 mod expiry;
+mod exports;
 mod extensions;
 mod fairness;
 mod faults;

@@ -1,0 +1,60 @@
+//! Showing an extension's revisions, and rolling back to one.
+
+use splinter_artifact::Artifact;
+use splinter_wire::control::{self, Answer, Replace};
+use splinter_wire::{ErrorKind, Failure};
+
+use super::extensions::{describe_artifact, describe_unreadable, install};
+use super::step::Step;
+use crate::node::Node;
+use crate::registry::Identity;
+use crate::revisions::{Revision, Revisions};
+use crate::tenant::Tenant;
+
+fn revisions_of(tenant: &Tenant, name: &str) -> Result<Revisions, Failure> {
+    tenant.revisions(name).ok_or_else(|| tenant.no_extension(name))
+}
+
+fn parse(revision: &Revision) -> Result<Artifact, splinter_artifact::Error> {
+    Artifact::parse(revision.artifact.bytes().into())
+}
+
+pub(super) fn list(tenant: &Tenant, name: &str) -> Result<Step, Failure> {
+    let describe = |revision: &Revision| control::Revision {
+        revision: revision.id.number,
+        installed_s: revision.id.installed_s,
+        extension: match parse(revision) {
+            Ok(artifact) => describe_artifact(&artifact),
+            Err(error) => describe_unreadable(name.into(), revision.artifact.bytes(), error),
+        },
+    };
+    let revisions = revisions_of(tenant, name)?.oldest_first().rev().map(describe).collect();
+    Ok(Answer::Revisions { revisions }.into())
+}
+
+/// Installs a kept revision again, as the newest. The server has loaded its artifact before, so
+/// that needs no compiler, whoever asks.
+pub(super) fn roll_back(
+    node: &Node,
+    identity: &Identity,
+    name: &str,
+    to: Option<u64>,
+    replace: Replace,
+) -> Result<Step, Failure> {
+    let revisions = revisions_of(&identity.tenant, name)?;
+    let found = match to {
+        Some(number) => revisions.get(number).ok_or_else(|| {
+            format!("{name} has no revision {number}; `splinter ext history {name}` lists them")
+        }),
+        None => revisions
+            .oldest_first()
+            .nth_back(1)
+            .ok_or_else(|| format!("{name} has no earlier revision to roll back to")),
+    };
+    let revision = found.map_err(|message| Failure::new(ErrorKind::NotFound, message))?;
+    let artifact = parse(revision).map_err(|error| {
+        let message = format!("revision {} of {name} is unreadable: {error}", revision.id.number);
+        Failure::new(ErrorKind::Unsupported, message)
+    })?;
+    install(node, identity, artifact, replace)
+}
