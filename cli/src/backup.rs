@@ -1,10 +1,9 @@
 //! `backup` and `restore`: a live server's data in one file, and a data directory from that file.
 
 use std::fs::File;
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 use pollster::block_on;
 use serde_json::json;
@@ -15,7 +14,8 @@ use splinter_console::progress::Progress;
 use splinter_console::text::counted;
 use splinter_console::{Common, output};
 use splinter_log::backup::Backup;
-use splinter_log::{Directory, Error, Name};
+use splinter_log::{Directory, Error};
+use splinter_transfer::Draft;
 use splinter_wire::control::{Answer, Command};
 
 use crate::serve;
@@ -36,25 +36,9 @@ pub(crate) struct RestoreArgs {
 }
 
 pub(crate) fn backup(common: &Common, BackupArgs { file }: &BackupArgs) -> Result<()> {
-    if file.as_os_str() == "-" || file.metadata().is_ok_and(|there| !there.is_file()) {
-        Err(Usage(format!("{file:?} is no regular file; name the file to write")))?;
-    }
-    // In a data directory, it would replace a server's file or be taken for one.
-    if file.file_name().and_then(|name| Name::parse(name.to_str()?)).is_some() {
-        Err(Usage(format!("{file:?} is named like a server's own files; choose another name")))?;
-    }
-    let folder = file.parent().filter(|it| !it.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let unwritable = |error: io::Error| Usage(format!("cannot write {file:?}: {error}"));
-    let mut draft = tempfile::NamedTempFile::new_in(folder).map_err(unwritable)?;
-    let bytes = download(&common.connect_to_server()?, |piece| {
-        draft.write_all(piece).with_context(|| format!("cannot write {file:?}"))
-    })?;
-    draft.as_file().sync_all().map_err(unwritable)?;
-    let checked = Backup::open(Box::new(draft.reopen()?), "the copy").and_then(|it| it.check());
-    // The fault is the server's, and not that of a file which the user gave.
-    checked.map_err(|error| anyhow::anyhow!("the server's files fail their check: {error}"))?;
-    draft.persist(file).map_err(|failed| unwritable(failed.error))?;
-    File::open(folder).and_then(|folder| folder.sync_all()).map_err(unwritable)?;
+    let mut draft = Draft::new(file)?;
+    let bytes = download(&common.connect_to_server()?, |piece| draft.append(piece))?;
+    draft.publish(|copy| Ok(Backup::open(Box::new(copy), "the copy")?.check()?))?;
     if common.json {
         return Ok(output::json(&json!({ "file": file.to_string_lossy(), "bytes": bytes }))?);
     }

@@ -33,6 +33,8 @@ pub(crate) fn report(error: &anyhow::Error, json: bool) -> ExitCode {
         return ExitCode::SUCCESS;
     }
     let (status, kind) = classify(error);
+    let is_partly_done = error.is::<splinter_transfer::Incomplete>();
+    let status = if is_partly_done { Status::OutcomeUnknown } else { status };
     let from_client = error.downcast_ref::<splinter_client::Error>();
     let described = Described {
         kind,

@@ -9,6 +9,7 @@ mod examples;
 mod exit;
 mod ext;
 mod flags;
+mod import;
 mod invoke;
 mod key;
 mod ml;
@@ -34,7 +35,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::error::ErrorKind;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
-use splinter_console::{Common, Usage, output};
+use splinter_console::{Common, Usage, output, text};
 
 /// A multi-tenant in-memory key-value store that runs each call where it is cheapest.
 #[derive(Parser)]
@@ -67,10 +68,10 @@ enum Command {
     Invoke(invoke::InvokeArgs),
     /// Print a read-only function's result, and a line for each new one
     Watch(invoke::CallArgs),
-    /// Start, build, install, list and remove extensions
+    /// Start, build, install, list, roll back and remove extensions
     #[command(subcommand)]
     Ext(ext::ExtCommand),
-    /// Add, list, move and remove tenants, and set their quotas
+    /// Add, list, move, export, import and remove tenants, and set their quotas
     #[command(subcommand)]
     Tenant(tenant::TenantCommand),
     /// Add, list and revoke a tenant's tokens
@@ -90,6 +91,8 @@ enum Command {
     Backup(backup::BackupArgs),
     /// Check a backup, and make a data directory of it
     Restore(backup::RestoreArgs),
+    /// Copy the strings of a Redis database, with their deadlines, into a table
+    Import(import::ImportArgs),
     /// Say what a damaged data directory has lost, and with --force go on without that
     Repair(repair::RepairArgs),
     /// Make a certificate for a server
@@ -153,7 +156,12 @@ fn refuse(error: &clap::Error, words: &[OsString]) -> ExitCode {
     if !error.use_stderr() || (shows_help && !json) {
         error.exit();
     }
-    let message = error.to_string();
+    let mut message = error.to_string();
+    // It may quote a word, or the part of one after `=`.
+    for word in words.iter().map(|word| word.to_string_lossy()) {
+        let url = word.find("://").map_or("", |start| &word[start..]);
+        message = message.replace(url, &text::without_password(url));
+    }
     let message = message.trim_start_matches("error: ").trim_end();
     exit::report(&Usage(message.into()).into(), json)
 }
@@ -189,6 +197,7 @@ fn run(common: &Common, command: Command) -> Result<ExitCode> {
         Command::Completions { shell } => completions(common, shell)?,
         Command::Backup(args) => backup::backup(common, &args)?,
         Command::Restore(args) => backup::restore(common, &args)?,
+        Command::Import(args) => import::run(common, &args)?,
         Command::Repair(args) => repair::run(common, &args)?,
         Command::Tls(command) => tls::run(common, command)?,
         Command::Tao(args) => tao::run(common, args)?,

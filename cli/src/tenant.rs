@@ -1,12 +1,15 @@
-//! `tenant`: adds, lists, moves and removes tenants, and sets their quotas.
+//! `tenant`: adds, lists, moves, exports, imports and removes tenants, and sets their quotas.
+
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Subcommand;
 use indicatif::BinaryBytes;
 use serde_json::json;
 use splinter_console::control::{ask, unexpected};
-use splinter_console::text::{UNMEASURED, printable};
+use splinter_console::text::{UNMEASURED, counted, printable};
 use splinter_console::{Common, output};
+use splinter_transfer::{CheckedExport, Contents, Draft, ImportOptions, connect_or_add};
 use splinter_wire::control::{Answer, Command, Tenant};
 
 use crate::{cluster, token};
@@ -35,6 +38,28 @@ pub(crate) enum TenantCommand {
         /// The server's name
         node: String,
     },
+    /// Write a tenant's tables, records and extensions, as of one instant, to a file
+    Export {
+        /// The tenant's name
+        #[arg(value_parser = one_tenant)]
+        name: String,
+        /// The file to write. One that is there is replaced only once the new one has been checked
+        file: PathBuf,
+    },
+    /// Check a file from `tenant export`, and write what it holds to a tenant
+    Import {
+        /// The tenant's name; one that does not exist is added
+        #[arg(value_parser = one_tenant)]
+        name: String,
+        /// A file that `splinter tenant export` wrote
+        file: PathBuf,
+        /// Import even if the tenant has data; the file's records and extensions replace those of the same key or name
+        #[arg(long)]
+        force: bool,
+        /// As the operator, load the file's native code unchecked instead of compiling its source
+        #[arg(long)]
+        trust_code: bool,
+    },
     /// Remove a tenant
     Remove {
         /// The tenant's name
@@ -59,12 +84,22 @@ impl Quota {
     }
 }
 
+/// Refuses the names that a session takes to mean its default tenant, or none.
+fn one_tenant(name: &str) -> Result<String, &'static str> {
+    let is_name = !name.is_empty() && name != splinter_wire::NO_TENANT;
+    is_name.then(|| name.into()).ok_or("expected a tenant's name")
+}
+
 pub(crate) fn run(common: &Common, command: TenantCommand) -> Result<()> {
     match command {
         TenantCommand::Add { name } => add(common, name),
         TenantCommand::List => list(common),
         TenantCommand::Quota { name, quota } => set_quota(common, name, quota),
         TenantCommand::Move { name, node } => cluster::move_tenant(common, &name, &node),
+        TenantCommand::Export { name, file } => export(common, &name, &file),
+        TenantCommand::Import { name, file, force, trust_code } => {
+            import(common, &name, &file, ImportOptions { force, trust_code })
+        }
         TenantCommand::Remove { name, force } => remove(common, &name, force),
     }
 }
@@ -121,6 +156,36 @@ fn set_quota(common: &Common, name: String, Quota(bytes): Quota) -> Result<()> {
         output::line(format_args!("{}: {}", printable(&tenant.name), memory(tenant)))?;
     }
     Ok(())
+}
+
+fn export(common: &Common, name: &str, file: &Path) -> Result<()> {
+    let draft = Draft::new(file)?;
+    let contents = splinter_transfer::export(&common.connect_to_tenant(name)?, draft)?;
+    print_contents(common, name, file, contents, format!("exported {name} to {file:?}"))
+}
+
+fn import(common: &Common, name: &str, file: &Path, options: ImportOptions) -> Result<()> {
+    let export = CheckedExport::open(file)?;
+    let contents = export.import(&connect_or_add(common, name)?, options)?;
+    print_contents(common, name, file, contents, format!("imported {file:?} into {name}"))
+}
+
+fn print_contents(
+    common: &Common,
+    name: &str,
+    file: &Path,
+    contents: Contents,
+    done: String,
+) -> Result<()> {
+    if common.json {
+        let mut json = json!(contents);
+        (json["tenant"], json["file"]) = (name.into(), file.to_string_lossy().into());
+        return Ok(output::json(&json)?);
+    }
+    let Contents { records, tables, extensions, .. } = contents;
+    let (records, tables) = (counted(records, "record"), counted(tables, "table"));
+    let line = format!("{done}: {records} in {tables}, and {}", counted(extensions, "extension"));
+    Ok(output::line(printable(&line))?)
 }
 
 fn remove(common: &Common, name: &str, force: bool) -> Result<()> {

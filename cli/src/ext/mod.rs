@@ -1,6 +1,7 @@
 //! `ext`: an extension's life, from a new crate to its removal from the server.
 
 mod author;
+mod history;
 mod install;
 mod print;
 
@@ -44,7 +45,23 @@ pub(crate) enum ExtCommand {
     },
     /// List the installed extensions and their functions
     List,
-    /// Remove an extension; the records that it wrote stay
+    /// List an extension's last revisions, the installed one first
+    History {
+        /// The extension's name
+        name: String,
+    },
+    /// Install an extension's previous revision again; its records stay as they are
+    Rollback {
+        /// The extension's name
+        name: String,
+        /// Go back to this revision of `ext history` instead
+        #[arg(long, value_name = "REVISION")]
+        to: Option<u64>,
+        /// Roll back even if that breaks the callers of the installed revision
+        #[arg(long)]
+        force: bool,
+    },
+    /// Remove an extension and its history; the records that it wrote stay
     Remove {
         /// The extension's name
         name: String,
@@ -58,6 +75,8 @@ pub(crate) fn run(common: &Common, command: ExtCommand) -> Result<()> {
         ExtCommand::Build { dir, out } => author::build(common, &dir, out.as_deref()),
         ExtCommand::Install { what, force } => install::run(common, &what, force),
         ExtCommand::List => list(common),
+        ExtCommand::History { name } => history::list(common, name),
+        ExtCommand::Rollback { name, to, force } => history::roll_back(common, name, to, force),
         ExtCommand::Remove { name } => remove(common, &name),
     }
 }

@@ -8,7 +8,7 @@ use splinter_console::text::printable;
 use splinter_wire::control::Extension;
 
 /// Enough digits of a hash to tell versions apart by eye.
-const HASH_DIGITS: usize = 12;
+pub(super) const HASH_DIGITS: usize = 12;
 
 pub(super) fn print_extension(prefix: &str, extension: &Extension) -> io::Result<()> {
     let Extension { hash, trouble, manifest, .. } = extension;

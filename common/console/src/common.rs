@@ -96,6 +96,11 @@ impl Common {
         self.connect_with(&self.builder()?.tenant(splinter_wire::NO_TENANT))
     }
 
+    /// The same for a command whose argument is the tenant.
+    pub fn connect_to_tenant(&self, name: &str) -> Result<Client> {
+        self.connect_with(&self.builder()?.tenant(name))
+    }
+
     fn connect_with(&self, builder: &Builder) -> Result<Client> {
         let began = Instant::now();
         loop {

@@ -38,6 +38,11 @@ impl Progress {
         self.bar.set_position(done);
         self.bar.set_message(message);
     }
+
+    /// Takes the bar off the terminal while `print` writes there.
+    pub fn suspend(&self, print: impl FnOnce()) {
+        self.bar.suspend(print);
+    }
 }
 
 /// Does work of unknown length, and meanwhile shows for how long it has gone on, and then `hint`.

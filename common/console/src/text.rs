@@ -70,6 +70,15 @@ pub fn safe_json(json: &str) -> String {
     shown
 }
 
+/// A word of a command line, without the user and the password if it has a URL with those.
+pub fn without_password(word: &str) -> String {
+    match word.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once('@')?.1)))
+    {
+        Some((scheme, host)) => format!("{scheme}://***@{host}"),
+        None => word.into(),
+    }
+}
+
 /// A count with its noun, such as `1 edge` or `2 edges`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })

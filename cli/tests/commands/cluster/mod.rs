@@ -7,6 +7,7 @@ mod joining;
 mod operating;
 mod security;
 mod switchboard;
+mod transfers;
 
 use std::process::{Command, Stdio};
 use std::sync::Arc;

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use splinter_log::FORMAT;
 
 use self::session::Session;
+use crate::export::{Exported, transfer};
 use crate::harness::{Server, wait_until};
 use crate::site::{Site, contents};
 
@@ -117,6 +118,10 @@ fn check(site: &Site, secrets: &Secrets, has_session: bool) {
         check_tables(&server);
     }
     check_catalog(&server, secrets);
+    assert_eq!(
+        server.run(&["ext", "history", "tally", "--json"]).json()["revisions"][0]["revision"],
+        1
+    );
     assert_eq!(server.run(&["invoke", "tally.next", "--placement", "server"]).text(), "3\n");
     assert_eq!(server.run(&["invoke", "tally.next", "--placement", "client"]).text(), "4\n");
     server.stop(SIGKILL);
@@ -149,6 +154,19 @@ fn a_backup_of_each_format_restores_with_all_that_it_holds() {
 }
 
 #[test]
+fn an_export_of_each_format_imports_with_all_that_it_holds() {
+    // Format 3 is the first that has exports.
+    for format in 3..=FORMAT {
+        let (server, file) = (Server::start(), fixture(format).join("export"));
+        transfer(&server, "import default", &file).text();
+        assert_eq!(Exported::from(&server, "default").tables, Exported::read(&file).tables);
+        check_records(&server);
+        check_tables(&server);
+        assert_eq!(server.run(&["invoke", "tally.next"]).text(), "3\n");
+    }
+}
+
+#[test]
 fn a_data_directory_of_format_1_is_converted_at_its_first_start() {
     let site = Site::copy_of(&fixture(1).join("data"));
     let server = site.start(&[]);
@@ -170,6 +188,7 @@ fn the_recipe_makes_files_that_pass_the_same_checks() {
     let server = site.start(&[]);
     let client = server.client();
     wait_until("the last record expires", || client.get("third", "expired").unwrap().is_none());
+    transfer(&server, "export default", &out.join("export")).text();
     check_directory(&out);
     check_backup(&out);
 }

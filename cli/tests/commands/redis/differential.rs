@@ -1,15 +1,13 @@
 //! The same random commands go to a real Redis, and must get the same answers.
 
 use std::io::Write;
-use std::net::{TcpListener, TcpStream};
-use std::process::{Child, Command, Stdio};
 
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{RngExt, SeedableRng};
 
 use super::connection::{Connection, Reply};
-use crate::harness::wait_until;
+use super::real::Redis;
 
 const KEYS: &[&str] = &["a", "b", "ab", "", "a*", "[a]", "b\r\n", "é", "a-b", "\\", "^"];
 const VALUES: &[&str] = &[
@@ -73,31 +71,6 @@ const FORMS: &[&str] = &[
     "CONFIG GET appendonly",
 ];
 
-struct Redis {
-    process: Child,
-    address: String,
-}
-
-impl Redis {
-    fn start() -> Self {
-        // Redis takes port 0 to mean none. No other test uses this address, so the port stays free.
-        let address = TcpListener::bind("127.0.2.1:0").unwrap().local_addr().unwrap();
-        let mut command = Command::new("redis-server");
-        command.args(["--bind", "127.0.2.1", "--port", &address.port().to_string(), "--save", ""]);
-        let process = command.stdout(Stdio::null()).spawn().expect("redis-server is on the PATH");
-        let redis = Self { process, address: address.to_string() };
-        wait_until("Redis listens", || TcpStream::connect(address).is_ok());
-        redis
-    }
-}
-
-impl Drop for Redis {
-    fn drop(&mut self) {
-        let _ = self.process.kill();
-        let _ = self.process.wait();
-    }
-}
-
 fn draw(random: &mut StdRng, unused_seconds: &mut Vec<u32>) -> Vec<String> {
     let form = FORMS.choose(random).unwrap();
     let word = |word: &str| {
@@ -142,7 +115,7 @@ fn comparable(command: &str, mut reply: Reply) -> String {
 #[test]
 #[ignore = "needs redis-server"]
 fn the_supported_commands_answer_as_redis_does() {
-    let (server, redis) = (super::server(), Redis::start());
+    let (server, redis) = (super::server(), Redis::start(&[]));
     let mut both = [super::connect(&server), Connection::open(&redis.address)];
     let mut random = StdRng::seed_from_u64(1);
     let mut unused_seconds: Vec<_> = (0..2000).map(|step| 1000 + 2000 * step).collect();

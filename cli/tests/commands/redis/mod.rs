@@ -2,6 +2,8 @@
 
 mod connection;
 mod differential;
+mod import;
+mod real;
 mod tools;
 
 use std::collections::BTreeSet;
