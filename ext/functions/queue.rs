@@ -6,8 +6,10 @@
 //!   └─▶ delayed ◀─────────┴─ after its last attempt ─▶ dead ─revive─▶ ready
 //! ```
 //!
-//! A job is one record, in one of three ordered tables. Its value is its priority, its attempts so far
-//! and the most that it may have, each as 4 little-endian bytes, and then its payload.
+//! A job is one record, in one of three ordered tables. Its value is its priority, its attempts so far,
+//! the most that it may have and the length of some padding, each as 4 little-endian bytes. Its payload
+//! and that padding follow. The padding makes up for the key's length, so a job takes the same memory in
+//! every table, and a tenant that is at its quota can still work its queue off.
 //!
 //! | table | key |
 //! | --- | --- |
@@ -26,6 +28,14 @@ const READY: Table = Table::ordered("queue.ready");
 const TIMED: Table = Table::ordered("queue.timed");
 const DEAD: Table = Table::ordered("queue.dead");
 const IDS: Table = Table::new("queue.ids");
+
+const HEAD_BYTES: usize = 16;
+
+/// The most that a key takes beside its queue's name.
+const KEY_BYTES_MAX: usize = 25;
+
+/// A take must be able to return any job, also through `FCALL_JSON`.
+const PAYLOAD_BYTES_MAX: usize = 1_000_000;
 
 const USUAL_ATTEMPTS: u32 = 5;
 const USUAL_LEASE_MS: u64 = 30_000;
@@ -54,7 +64,7 @@ pub struct Job {
 /// How many jobs a queue has.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Counts {
-    /// Those that are ready, or whose delay or lease has run out.
+    /// Those that are ready, and those whose delay or lease has run out, which a take may find dead.
     pub ready: u64,
     /// Those that are delayed or leased.
     pub later: u64,
@@ -73,32 +83,40 @@ struct Stored<'a> {
 
 impl<'a> Stored<'a> {
     fn read(value: &'a [u8]) -> Result<Self> {
-        let (head, payload) = value.split_first_chunk::<12>().ok_or("a record is not a job")?;
+        let misfit = "a record is not a job";
+        let (head, rest) = value.split_first_chunk::<HEAD_BYTES>().ok_or(misfit)?;
         let field = |place: usize| u32::from_le_bytes(head.as_chunks().0[place]);
+        let payload = &rest[..rest.len().checked_sub(field(3) as usize).ok_or(misfit)?];
         Ok(Self { priority: field(0) as i32, attempts: field(1), attempts_max: field(2), payload })
     }
 
-    fn put(self, db: &Db, table: Table<'_>, key: impl Key) -> Result<()> {
-        let head = [self.priority as u32, self.attempts, self.attempts_max].map(u32::to_le_bytes);
-        let mut value = db.alloc(table, key, 12 + self.payload.len())?;
-        value[..12].copy_from_slice(head.as_flattened());
-        value[12..].copy_from_slice(self.payload);
+    /// Writes it under a key that begins with `queue`.
+    fn put(self, db: &Db, table: Table<'_>, queue: &str, key: impl Key) -> Result<()> {
+        let key = key.key_bytes();
+        // The store rounds a key's length up to a multiple of 8, and a name may be escaped in it.
+        let name_len = queue.len() + queue.bytes().filter(|&byte| byte <= 1).count();
+        let padding =
+            (name_len + KEY_BYTES_MAX).next_multiple_of(8) - key.as_ref().len().next_multiple_of(8);
+        let head = [self.priority as u32, self.attempts, self.attempts_max, padding as u32];
+        let mut value = db.alloc(table, key.as_ref(), HEAD_BYTES + self.payload.len() + padding)?;
+        value[..HEAD_BYTES].copy_from_slice(head.map(u32::to_le_bytes).as_flattened());
+        value[HEAD_BYTES..][..self.payload.len()].copy_from_slice(self.payload);
         value.put()
     }
 
     /// Makes it ready after a delay, or dead if it has had its last attempt.
     fn schedule(self, db: &Db, queue: &str, id: u64, delay_ms: u64) -> Result<()> {
         match delay_ms {
-            _ if self.attempts >= self.attempts_max => self.put(db, DEAD, (queue, id)),
-            0 => self.put(db, READY, (queue, -i64::from(self.priority), id)),
-            _ => self.put(db, TIMED, (queue, after_ms(db, delay_ms), id, 0)),
+            _ if self.attempts >= self.attempts_max => self.put(db, DEAD, queue, (queue, id)),
+            0 => self.put(db, READY, queue, (queue, -i64::from(self.priority), id)),
+            _ => self.put(db, TIMED, queue, (queue, after_ms(db, delay_ms), id, 0)),
         }
     }
 
     /// Leases it for its present attempt, and returns the receipt.
     fn lease(self, db: &Db, queue: &str, id: u64, lease_ms: Option<u64>) -> Result<String> {
         let due_ms = after_ms(db, lease_ms.unwrap_or(USUAL_LEASE_MS));
-        self.put(db, TIMED, (queue, due_ms, id, self.attempts))?;
+        self.put(db, TIMED, queue, (queue, due_ms, id, self.attempts))?;
         Ok(format!("{id}-{}-{due_ms}", self.attempts))
     }
 }
@@ -124,7 +142,16 @@ pub async fn push(
 ) -> Result<u64> {
     let attempts_max = Some(attempts.unwrap_or(USUAL_ATTEMPTS)).filter(|&it| it > 0);
     let attempts_max = attempts_max.ok_or("a job needs at least one attempt")?;
+    if payload.len() > PAYLOAD_BYTES_MAX {
+        return Err(format!("a payload may have at most {PAYLOAD_BYTES_MAX} bytes").into());
+    }
     let last = db.get(IDS, queue).await?;
+    if last.is_none() {
+        // This makes the tables now, when a refusal for lack of room strands no job.
+        for table in [READY, TIMED, DEAD] {
+            db.put_for(table, (queue,), "", Duration::ZERO)?;
+        }
+    }
     let id = 1 + last.map_or(Ok(0), |last| last.view().map(|it| u64::from_le_bytes(*it)))?;
     db.put(IDS, queue, id.to_le_bytes())?;
     let job = Stored { priority: priority.unwrap_or(0), attempts: 0, attempts_max, payload };

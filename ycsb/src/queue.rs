@@ -13,8 +13,8 @@ use crate::{Benchmark, Error, Random, Result, Target, Workload};
 const NAME: &str = "splinter-bench";
 const TABLES: [&str; 3] = ["queue.ready", "queue.timed", "queue.dead"];
 
-/// Where the payload begins in a job's record.
-const PAYLOAD_OFFSET: usize = 12;
+/// Where the payload lies in a job's record.
+const PAYLOAD: std::ops::Range<usize> = 16..24;
 
 const PRIORITIES: i32 = 3;
 const WAIT_MS: u64 = 10_000;
@@ -208,7 +208,7 @@ impl Benchmark for Queue {
         let (client, mut left) = (target.blocking()?, Vec::new());
         for table in TABLES {
             for row in client.range(table).prefix((NAME,)).scan() {
-                let payload = row?.value().get(PAYLOAD_OFFSET..).and_then(payload_of);
+                let payload = row?.value().get(PAYLOAD).and_then(payload_of);
                 left.push(
                     payload.ok_or_else(|| Error::Mismatch(format!("{table} has a stranger")))?,
                 );

@@ -51,7 +51,7 @@ fn a_trace_shows_users_text_as_text_and_comes_with_an_error_too() {
     server.run(&["ext", "install", "kv"]).text();
     server.run(&["put", "t\x1b[2J", "k", "one\n"]).text();
     let failed = server.run(&["invoke", "kv.increment", "t\x1b[2J", "k", "1", "--trace"]);
-    failed.assert_fails(1, &[r#"read    t\u{1b}[2J "k" = "one\n" (4 bytes)"#, "on the server"]);
+    failed.assert_fails(1, &[r#"read    t\x1b[2J "k" = "one\n" (4 bytes)"#, "on the server"]);
     let traced =
         server.run(&["invoke", "kv.increment", "t", "n", "5", "--dry-run", "--json"]).json();
     let steps = &traced["trace"]["steps"];
@@ -60,4 +60,36 @@ fn a_trace_shows_users_text_as_text_and_comes_with_an_error_too() {
         ["read", "put", "\"5\""]
     );
     assert_eq!((&traced["result"], server.client().get("t", "n")), (&5.into(), Ok(None)));
+}
+
+#[test]
+fn a_queue_that_has_filled_its_tenant_can_be_worked_off_through_every_state() {
+    #[derive(serde::Deserialize)]
+    struct Job {
+        receipt: String,
+        attempt: u32,
+    }
+    for queue in ["q", "eight by", "\0\x01 a longer name"] {
+        let server = Server::start();
+        server.run(&["ext", "install", "queue"]).text();
+        let client = server.client();
+        let oversized = client.invoke::<u64>("queue.push", (queue, "x".repeat(1_000_001)));
+        assert_has(oversized.unwrap_err().message(), &["at most 1000000 bytes"]);
+        for (priority, attempts) in [(0, 2), (i32::MIN, 2), (7, 3)] {
+            client.invoke::<u64>("queue.push", (queue, "job", priority, 0, attempts)).unwrap();
+        }
+        server.run(&["tenant", "quota", "default", "1"]).text();
+        let mut attempts = 0;
+        while let Some(job) =
+            client.invoke::<Option<Job>>("queue.take", (queue, 0, u64::MAX)).unwrap()
+        {
+            let ended = match job.attempt {
+                3 => client.invoke("queue.finish", (queue, job.receipt)),
+                _ => client.invoke("queue.fail", (queue, job.receipt, 0)),
+            };
+            assert_eq!(ended, Ok(true));
+            attempts += 1;
+        }
+        assert_eq!((attempts, client.range("queue.dead").prefix((queue,)).count()), (7, Ok(2)));
+    }
 }

@@ -21,6 +21,8 @@ const EXPIRY_INTERVAL_NS: u64 = 1_000_000;
 
 pub(super) struct Operations<T> {
     pending: HashMap<CallId, Box<Pending<T>>>,
+    /// How many of them fill at most half of that map. A fuller one would grow at some random later time.
+    room: usize,
     /// The boxes of operations that have ended. An operation is too large to move at each step.
     spare: Vec<Box<Pending<T>>>,
     /// The size of the plain operations among the pending.
@@ -38,6 +40,7 @@ impl<T> Operations<T> {
     pub(super) fn new() -> Self {
         Self {
             pending: HashMap::new(),
+            room: 0,
             spare: Vec::new(),
             request_bytes: 0,
             last_call: CallId(0),
@@ -83,6 +86,10 @@ impl<T> Operations<T> {
         if self.len() >= PENDING_MAX || unsent_bytes.max(self.request_bytes) > WAITING_BYTES_MAX {
             self.refuse(tag, Error::new(ErrorKind::Overloaded, "too much is waiting to be sent"));
             return None;
+        }
+        if self.len() >= self.room {
+            self.pending.reserve(self.len() + 8);
+            self.room = self.pending.capacity() / 2;
         }
         self.last_call.0 += 1;
         let deadline_ns = now_ns.saturating_add(options.timeout_ns());

@@ -279,8 +279,8 @@ fields! {
         code: Code<'a>,
         /// The history in which the reads were made.
         history: HistoryId,
-        /// How much longer it may wait.
-        left_us: u64,
+        /// The age up to which it waits. Its age is a hint.
+        longest_us: u64,
         /// When it is to run again in any case, since the Unix epoch.
         wake_at_us: Option<u64>,
         ;

@@ -16,6 +16,7 @@ use parking_lot::{Mutex, MutexGuard};
 use smallvec::SmallVec;
 use splinter_log::entry::{self, Acknowledged, Answer, Opened, Receipt, SessionName};
 use splinter_store::PendingReceipt;
+use splinter_wire::request::ACK_EXCEPTIONS_MAX;
 use splinter_wire::{CallId, ErrorKind, Failure, Items, Version};
 
 use self::answers::Answers;
@@ -52,6 +53,12 @@ impl Over {
         call < self.below && self.except.binary_search(&call).is_err()
     }
 
+    /// What it says of the calls before the first exception beyond the usual number.
+    fn shortened(&self) -> Self {
+        let (except, rest) = self.except.split_at(ACK_EXCEPTIONS_MAX);
+        Self { below: self.below.min(rest[0]), except: except.into() }
+    }
+
     /// More calls are over with every word, so a late one is known by saying less.
     fn is_later_than(&self, other: &Self) -> bool {
         (self.below, other.except.len()) > (other.below, self.except.len())
@@ -79,6 +86,8 @@ struct State {
     /// The number of the one lease that counts. None has it once the session has ended.
     lease: u64,
     over: Over,
+    /// The memory of its exceptions, if they are more than usual.
+    over_share: Option<Share>,
     kept: Answers,
     bytes: usize,
     share: Option<Share>,
@@ -154,10 +163,14 @@ impl Lease {
     /// Forgets the answers to calls that are over, and returns how many were excepted.
     pub(crate) fn acknowledge(&self, over: &Over, log: &mut Log) -> usize {
         let (ledger, mut state) = (&self.ledger, self.ledger.state.lock());
+        let is_long = over.except.len() > ACK_EXCEPTIONS_MAX;
+        let take = || ledger.tenant_bytes.take(size_of_val(&*over.except), TENANT_BYTES_MAX / 2);
+        let share = is_long.then(take).flatten();
+        let over = if is_long && share.is_none() { &over.shortened() } else { over };
         if state.lease != self.number || !over.is_later_than(&state.over) {
             return 0;
         }
-        state.over = over.clone();
+        (state.over, state.over_share) = (over.clone(), share);
         ledger.hints.over_below.store(over.below.0, Relaxed);
         let excepted = ledger.forget(&mut state, over.below, &over.except);
         if state.owes_ack {

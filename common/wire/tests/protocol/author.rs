@@ -197,7 +197,7 @@ impl Author {
         self.write(|it| Wait {
             code: it.code(),
             history: HistoryId(it.integer()),
-            left_us: it.integer(),
+            longest_us: it.integer(),
             wake_at_us: it.maybe(Self::integer),
             reads: it.list(Self::stamp),
         });

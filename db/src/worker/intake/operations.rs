@@ -99,7 +99,7 @@ impl<'a> Operation<'a> {
             Request::Invoke(invoke) => self.call(invoke, &hints)?,
             Request::Trace(trace) => self.trace(trace, &hints)?,
             Request::Subscribe(subscribe) => self.subscribe(subscribe)?,
-            Request::Wait(wait) => self.wait(wait)?,
+            Request::Wait(wait) => self.wait(wait, &hints)?,
             Request::Write(write) => self.write(write.changes)?,
             Request::WriteUntil(write) => self.write_until(write.changes)?,
             Request::Scan(scan) => self.scan(scan)?,

@@ -26,6 +26,7 @@ impl Operation<'_> {
     pub(super) fn wait<'k>(
         &mut self,
         wait: Wait<'k, List<'k, Stamp<'k>>>,
+        hints: &Hints,
     ) -> Result<(), Unanswered> {
         let Some(binding) = self.bind_running(wait.code) else { return Ok(()) };
         self.observe_stamps(wait.reads)?;
@@ -41,9 +42,9 @@ impl Operation<'_> {
             return Ok(());
         }
         checked?;
-        let taken = Taken::new(binding, self.to.route, Placement::Server, &Hints::NONE);
+        let taken = Taken::new(binding, self.to.route, Placement::Server, hints);
         let (mut head, end) =
-            (taken.into_head(&Hints::NONE, &self.io.thread), End::Waits(wait.left_us));
+            (taken.into_head(&Hints::NONE, &self.io.thread), End::Waits(wait.longest_us));
         let attempt = watchers::attempted(&head, (self.accesses, &[]), end, wait.wake_at_us)?;
         watchers::admit(&mut head, Kind::OnClient, &[], self.io)?;
         watchers::send(Joiner { head, arguments: Box::default(), attempt: Some(attempt) }, self.io);

@@ -32,6 +32,10 @@ const SUBSCRIPTION_TURN_NS: u64 = 1_000_000_000;
 /// How long a result is kept for subscribers who are about to ask again.
 const LINGER_NS: u64 = 1_000_000_000;
 
+/// How soon calls that were passed over are looked at again: this soon, or later if they are many.
+const RETRY_NS: u64 = 2_000_000;
+const RETRY_NS_PER_CALL: u64 = 2000;
+
 /// A function that asks to be woken at a time that has passed is woken this much later.
 const WAKE_AFTER_US_MIN: u64 = 1000;
 
@@ -93,6 +97,9 @@ pub(super) struct Group {
     wake_at_us: Option<u64>,
     latest: Option<Box<Latest>>,
     _charge: Option<Charge>,
+    /// The serial of a subscriber who has had no result, until a run has begun after that. An earlier
+    /// result would not do, since it may depend on the time.
+    newcomer: Option<u64>,
     /// The serial of the wake-up that a call has.
     running: Option<u64>,
     timer_ns: Option<u64>,
@@ -106,7 +113,7 @@ fn waiting(head: &Head) -> &Waiting {
     head.waiting.as_ref().expect("it has been admitted")
 }
 
-/// Whether its client is behind with reading. It is then passed over until an audit.
+/// Whether its client is behind with reading. It is then passed over for a while.
 fn is_congested(head: &Head) -> bool {
     head.binding.peer.is_congested.load(Relaxed)
 }
@@ -157,6 +164,7 @@ impl Group {
             wake_at_us: None,
             latest: None,
             _charge: None,
+            newcomer: None,
             running: None,
             timer_ns: None,
             is_ready: false,
@@ -195,12 +203,16 @@ impl Group {
         cx: &mut Context<'_>,
     ) {
         let wake_up = head.waiting.as_mut().and_then(|waiting| waiting.wake_up.take());
-        let serial = wake_up.as_ref().map_or(0, |wake_up| wake_up.serial);
-        let mut due_ns = None;
+        // A call whose code has been replaced may come from another worker, with its serials.
+        let here = Arc::as_ptr(&cx.io.thread.handle().mailbox);
+        let serial =
+            wake_up.as_ref().filter(|it| it.mailbox.as_ptr() == here).map_or(0, |it| it.serial);
+        let (mut due_ns, is_new) = (None, attempt.is_none());
         if let Some(attempt) = attempt {
             if self.running == Some(serial) || matches!(self.subject, Subject::Alone(..)) {
                 self.running = None;
             }
+            self.newcomer.take_if(|newcomer| *newcomer < serial);
             due_ns = self.adopt(attempt, waiting(&head), serial, cx);
             self.look_soon(cx);
             if let Some(latest) = self.latest.as_ref().filter(|latest| latest.is_news_to(&head)) {
@@ -209,6 +221,9 @@ impl Group {
             }
         }
         let age = (waiting(&head).born_ns, cx.next_serial());
+        if is_new && waiting(&head).kind == Kind::Subscription(None) {
+            self.newcomer = Some(age.1);
+        }
         match &mut self.latest {
             Some(latest) if !latest.is_news_to(&head) && self.watch.is_some() => {}
             latest => {
@@ -303,7 +318,7 @@ impl Group {
         }
         let (store, thread) = (&self.binding.tenant().store, &cx.io.thread);
         let is_due = self.wake_at_us.is_some_and(|time_us| time_us <= thread.unix_us);
-        let watch = self.watch.as_ref().filter(|_| !is_due);
+        let watch = self.watch.as_ref().filter(|_| !is_due && self.newcomer.is_none());
         let until_ms = watch
             .and_then(|watch| store.look_at(watch, thread.store.now_ms, &crossbeam_epoch::pin()));
         if self.answer_subscribers(until_ms.is_some(), cx) {
@@ -312,7 +327,16 @@ impl Group {
         let Some(until_ms) = until_ms else { return self.wake_oldest(cx) };
         let expiry_us = (until_ms != NEVER).then(|| until_ms * 1000);
         let due_us = self.wake_at_us.into_iter().chain(expiry_us).min();
-        self.set_timer(due_us.map(|due_us| cx.time_ns(due_us)), cx);
+        let has_passed_over = self.latest.as_ref().is_some_and(|it| !it.behind.is_empty());
+        let retry_ns = has_passed_over.then(|| self.retry_ns(cx));
+        self.set_timer(
+            due_us.map(|due_us| cx.time_ns(due_us)).into_iter().chain(retry_ns).min(),
+            cx,
+        );
+    }
+
+    fn retry_ns(&self, cx: &Context<'_>) -> u64 {
+        cx.io.thread.now_ns + RETRY_NS.max(self.members.len() as u64 * RETRY_NS_PER_CALL)
     }
 
     /// Gives some subscribers the latest result, and tells whether more are to have it.
@@ -342,7 +366,7 @@ impl Group {
         if oldest.is_none() || self.binding.is_read_only {
             self.watch = None;
         }
-        let Some(mut head) = oldest else { return self.set_timer(None, cx) };
+        let Some(mut head) = oldest else { return self.set_timer(Some(self.retry_ns(cx)), cx) };
         let (serial, call) =
             (cx.next_serial(), head.waiting.as_mut().expect("it has been admitted"));
         if call.kind != Kind::OnClient {
@@ -390,9 +414,6 @@ impl Group {
             if let Some(head) = self.remove(age, cx).and_then(|head| if_wanted(head, cx.io)) {
                 self.run(head, cx);
             }
-        }
-        if self.watch.is_none() || self.latest.as_ref().is_some_and(|it| !it.behind.is_empty()) {
-            self.look_soon(cx);
         }
         self.members.len()
     }

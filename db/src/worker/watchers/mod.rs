@@ -143,7 +143,11 @@ pub(super) struct Watchers {
     timers: Timers,
     /// Orders joinings and wake-ups.
     serial: u64,
+    /// When the next audit begins, the groups that the present one has yet to visit, and the calls
+    /// that it has counted.
     audit_ns: u64,
+    unaudited: Vec<usize>,
+    audited_calls: usize,
 }
 
 impl Watchers {
@@ -172,7 +176,8 @@ impl Watchers {
     #[inline(never)]
     fn work(&mut self, io: &mut Io, flows: &mut Flows) -> bool {
         if io.thread.now_ns >= self.audit_ns {
-            self.audit(io, flows);
+            self.unaudited = self.groups.iter().map(|(number, _)| number).collect();
+            (self.audit_ns, self.audited_calls) = (u64::MAX, 0);
         }
         let (end_ns, mut events) = (io.thread.now_ns + STEP_NS, 0);
         // Each kind of event has its turn, so that none can starve another.
@@ -188,6 +193,10 @@ impl Watchers {
             }
             if let Some(number) = self.ready.pop_front() {
                 self.with_group(number, io, flows, Group::look);
+                events += 1;
+            }
+            if self.audit_ns == u64::MAX {
+                self.audit_next(io, flows);
                 events += 1;
             }
             if events == before {
@@ -263,12 +272,14 @@ impl Watchers {
         }
     }
 
-    fn audit(&mut self, io: &mut Io, flows: &mut Flows) {
+    /// Visits the next group, or else ends the audit.
+    fn audit_next(&mut self, io: &mut Io, flows: &mut Flows) {
+        let Some(number) = self.unaudited.pop() else {
+            let interval_ns = self.audited_calls as u64 * AUDIT_INTERVAL_NS_PER_CALL;
+            return self.audit_ns = io.thread.now_ns + interval_ns.max(AUDIT_INTERVAL_NS);
+        };
         let mut calls = 0;
-        for number in Vec::from_iter(self.groups.iter().map(|(number, _)| number)) {
-            self.with_group(number, io, flows, |group, cx| calls += group.audit(cx));
-        }
-        let interval_ns = AUDIT_INTERVAL_NS.max(calls as u64 * AUDIT_INTERVAL_NS_PER_CALL);
-        self.audit_ns = io.thread.now_ns + interval_ns;
+        self.with_group(number, io, flows, |group, cx| calls = group.audit(cx));
+        self.audited_calls += calls;
     }
 }

@@ -25,6 +25,9 @@ use crate::sync::Mutex;
 use crate::sync::atomic::{AtomicU64, Ordering::SeqCst, fence};
 use crate::sync::epoch::Guard;
 
+/// A commit looks its keys up one by one for at least this many steps.
+const WORK_MIN: usize = 16;
+
 /// A watch's place in a queue: by the version that it read, its call's age, and a number of its own.
 /// If a read holds, so do those of later versions.
 type Place = (Version, i64, u64);
@@ -97,9 +100,12 @@ fn count<K: Ord + Copy>(counts: &mut BTreeMap<K, usize>, key: K, change: isize) 
 }
 
 impl State {
-    fn note_write(&mut self, table: KeyId, key: &[u8], hasher: &KeyHasher) {
+    /// Finds the queues that hold a key by its prefixes. Returns how much work that was.
+    fn note_write(&mut self, table: KeyId, key: &[u8], hasher: &KeyHasher) -> usize {
         let lens = self.prefix_lens.range((table, 0)..(table, key.len())).map(|(&(_, len), _)| len);
-        for hash in lens.chain([key.len()]).map(|len| hasher.hash(&key[..len])) {
+        let mut work = 0;
+        for prefix in lens.chain([key.len()]).map(|len| &key[..len]) {
+            let hash = hasher.hash(prefix);
             let queues = self.queues.range_mut((table, hash, None)..);
             for ((.., condition), queue) in
                 queues.take_while(|(it, _)| (it.0, it.1) == (table, hash))
@@ -107,6 +113,22 @@ impl State {
                 if condition.as_ref().is_some_and(|it| it.keys.contain(key)) {
                     queue.note_write(&self.wakers);
                 }
+                work += 1;
+            }
+            work += 1 + prefix.len() / 256;
+        }
+        work
+    }
+
+    /// The same for many keys, by one pass over all queues.
+    #[cold]
+    fn note_many_writes(&mut self, mut keys: Vec<(KeyId, &[u8])>) {
+        keys.sort_unstable();
+        for ((table, _, condition), queue) in &mut self.queues {
+            let Some(Condition { keys: watched, .. }) = condition.as_deref() else { continue };
+            let first = keys.get(keys.partition_point(|&key| key < (*table, watched.least())));
+            if first.is_some_and(|(written, key)| written == table && watched.contain(key)) {
+                queue.note_write(&self.wakers);
             }
         }
     }
@@ -241,10 +263,18 @@ impl Store {
         watched: u64,
         keys: impl Iterator<Item = (&'a [u8], &'a [u8])>,
     ) {
-        let (keys, mut state) = (keys.map(|(table, key)| (self.table_id(table), key)), None);
-        for (table, key) in keys.filter(|(table, _)| watched & bit_of(*table) != 0) {
-            let state = state.get_or_insert_with(|| self.watches.state.lock());
-            state.note_write(table, key, &self.hasher);
+        let keys = keys.map(|(table, key)| (self.table_id(table), key));
+        let mut keys = keys.filter(|(table, _)| watched & bit_of(*table) != 0).peekable();
+        if keys.peek().is_none() {
+            return;
+        }
+        // Each key may meet every queue, so the rest of a large commit is dealt with at one go.
+        let (mut state, mut work) = (self.watches.state.lock(), 0);
+        while let Some((table, key)) = keys.next_if(|_| work <= state.queues.len() + WORK_MIN) {
+            work += state.note_write(table, key, &self.hasher);
+        }
+        if keys.peek().is_some() {
+            state.note_many_writes(keys.collect());
         }
     }
 }

@@ -40,6 +40,11 @@ impl Keys {
         }
     }
 
+    pub(super) fn least(&self) -> &[u8] {
+        let (Self::One(least) | Self::Range(least, _)) = self;
+        least
+    }
+
     pub(super) fn contain(&self, key: &[u8]) -> bool {
         match self {
             Self::One(one) => **one == *key,

@@ -46,13 +46,15 @@ fn many_subscribers_on_many_workers_share_one_run_for_each_change() {
     let (mut rig, _, writer) = prepare(Rig::new(&[]));
     let readers = [(); 3].map(|()| rig.connect_with(builder()));
     let mut asked = Vec::from_iter((0..600).map(|it| ask(&mut rig, readers[it % 3], None)));
+    let mut runs = None;
     for tens in 0..5 {
         for (number, asked) in asked.iter_mut().enumerate() {
             let last = expect(&mut rig, *asked, tens);
             *asked = ask(&mut rig, readers[number % 3], Some(&last));
         }
         rig.settle();
-        assert_eq!(rig.stats_of("waiter.tens").on_server, tens + 1);
+        let so_far = rig.stats_of("waiter.tens").on_server;
+        assert!(so_far < 60 && so_far == *runs.get_or_insert(so_far) + tens, "{so_far}");
         rig.store(writer, "k", Some(10 * (tens as i64 + 1)));
     }
 }
@@ -68,6 +70,18 @@ fn a_first_result_shows_every_write_that_was_acknowledged_before_it_was_asked_fo
             _ = ask(&mut rig, reader, Some(&last));
         }
     }
+}
+
+#[test]
+fn a_first_result_is_of_a_run_that_began_after_it_was_asked_for() {
+    let (mut rig, reader, _) = prepare(Rig::new(&[]));
+    let asked = rig.next_result(reader, "waiter.sleep", 0, None);
+    let first = rig.finish(asked);
+    _ = rig.next_result(reader, "waiter.sleep", 0, Some(&first));
+    rig.pass(10 * SECOND);
+    let asked = rig.next_result(reader, "waiter.sleep", 0, None);
+    let later_us = rig.finish(asked).result::<i64>().unwrap() - first.result::<i64>().unwrap();
+    assert!(later_us > 10_000_000, "{later_us}");
 }
 
 #[test]

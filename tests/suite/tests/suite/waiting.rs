@@ -238,6 +238,50 @@ fn each_job_wakes_the_oldest_of_many_workers_and_few_others() {
 }
 
 #[test]
+fn a_worker_whose_client_is_behind_with_reading_is_passed_over_until_it_has_caught_up() {
+    let (mut rig, worker, producer) = prepare(Rig::on_disk(&[], MemoryDisk::default()));
+    let other = rig.connect_with(builder());
+    let takes = [worker, other].map(|it| start_worker(&mut rig, it, Way::Server, MINUTE_MS));
+    rig.is_disk_stalled = true;
+    _ = rig.put(producer, "large", vec![0; 2 << 20]);
+    (0..4).for_each(|_| rig.settle());
+    let get = rig.get(worker, "large");
+    rig.settle();
+    [7, 8]
+        .into_iter()
+        .for_each(|job| _ = rig.invoke(producer, Placement::Server, "waiter.add", job));
+    (0..4).for_each(|_| rig.settle());
+    assert_eq!(counts(&mut rig).wakeups, 1);
+    rig.is_disk_stalled = false;
+    rig.finish(get);
+    rig.pass(SECOND / 100);
+    assert_eq!(counts(&mut rig).wakeups, 2);
+    assert_eq!(takes.map(|take| rig.finish(take).result::<u64>()), [Ok(8), Ok(7)]);
+}
+
+#[test]
+fn one_commit_of_many_keys_wakes_the_readers_of_each_and_no_others() {
+    let live = LiveServer::new(&[]);
+    live.client.install(WAITER, splinter_client::Replace::Never).unwrap();
+    let mut reader = builder().placement(Placement::Server).connect_polled(live.address()).unwrap();
+    for key in 0..20_u64 {
+        reader.invoke(key, "waiter.changed", (key.to_string(), None::<&str>, MINUTE_MS));
+    }
+    let waiting = || splinter_suite::Admin::stats(&live.client).waiting;
+    wait_until(|| {
+        reader.poll(Some(Duration::ZERO));
+        waiting().calls == 20
+    });
+    let pairs = Vec::from_iter((10..1000).map(|key| (key.to_string(), "1")));
+    live.client.multiput(splinter_suite::TABLE, &pairs).unwrap();
+    while reader.in_flight() > 10 {
+        reader.poll(None);
+        reader.next_completion().inspect(|it| assert_eq!((it.tag / 10, it.result()), (1, Ok("1"))));
+    }
+    assert_eq!(waiting().wakeups, 10);
+}
+
+#[test]
 fn a_change_that_lasts_wakes_every_reader_on_every_worker() {
     let (mut rig, _, writer) = prepare(Rig::new(&[]));
     let readers = [(); 3].map(|()| rig.connect_with(builder()));
