@@ -59,6 +59,9 @@ pub(crate) enum TenantCommand {
         /// As the operator, load the file's native code unchecked instead of compiling its source
         #[arg(long)]
         trust_code: bool,
+        /// Leave the file's extensions out
+        #[arg(long, conflicts_with = "trust_code")]
+        no_extensions: bool,
     },
     /// Remove a tenant
     Remove {
@@ -97,8 +100,8 @@ pub(crate) fn run(common: &Common, command: TenantCommand) -> Result<()> {
         TenantCommand::Quota { name, quota } => set_quota(common, name, quota),
         TenantCommand::Move { name, node } => cluster::move_tenant(common, &name, &node),
         TenantCommand::Export { name, file } => export(common, &name, &file),
-        TenantCommand::Import { name, file, force, trust_code } => {
-            import(common, &name, &file, ImportOptions { force, trust_code })
+        TenantCommand::Import { name, file, force, trust_code, no_extensions } => {
+            import(common, &name, &file, ImportOptions { force, trust_code, no_extensions })
         }
         TenantCommand::Remove { name, force } => remove(common, &name, force),
     }
@@ -165,7 +168,7 @@ fn export(common: &Common, name: &str, file: &Path) -> Result<()> {
 }
 
 fn import(common: &Common, name: &str, file: &Path, options: ImportOptions) -> Result<()> {
-    let export = CheckedExport::open(file)?;
+    let export = CheckedExport::open(file, options)?;
     let contents = export.import(&connect_or_add(common, name)?, options)?;
     print_contents(common, name, file, contents, format!("imported {file:?} into {name}"))
 }

@@ -11,7 +11,7 @@ use splinter_wire::request::{
     self, Address, Change, DropTable, Get, MultiGet, OrderTable, Ping, Write,
 };
 use splinter_wire::trace::Trace;
-use splinter_wire::{ErrorKind, Items, Placement, SessionId};
+use splinter_wire::{ErrorKind, Items, Limits, Placement, SessionId};
 
 use crate::addresses::Addresses;
 use crate::core::{Purpose, SubmitOptions};
@@ -205,6 +205,14 @@ impl Client {
         steps
     }
 
+    /// The server's limits.
+    #[doc(hidden)]
+    pub fn limits(&self) -> Limits {
+        let mut limits = Limits::default();
+        self.session.driver.with_core(|core| limits = core.rules().limits);
+        limits
+    }
+
     /// What carries short messages at present: `tcp`, `udp` or `dpdk`.
     pub fn transport(&self) -> &'static str {
         self.session.driver.transport()
@@ -347,7 +355,9 @@ impl Client {
         attachment: &[u8],
     ) -> Result<(Answer, Vec<u8>)> {
         let client = match (command, self.options.timeout) {
-            (Command::Install { .. }, None) => &self.with_timeout(LONG_TIMEOUT),
+            (Command::Install { .. } | Command::RollBack { .. }, None) => {
+                &self.with_timeout(LONG_TIMEOUT)
+            }
             _ => self,
         };
         match client.request(&ControlRequest::new(command, attachment)).end().await.0? {

@@ -181,15 +181,15 @@ impl Node {
         self.hasher.hash(b"order") | 1
     }
 
-    /// A version above that of every entry which a log has taken so far.
-    pub(crate) fn version_above_all(&self) -> Version {
+    /// A version above that of every entry which a log has taken so far for a store with this floor.
+    pub(crate) fn version_above_all(&self, floor: Version) -> Version {
         /// Without a journal no lock is taken for an entry, so each thread may have given one more
         /// version than it shows.
         const MARGIN: u64 = 1 << 16;
 
         let given = self.threads.iter().map(|thread| Version(thread.last_version.get()));
         let given = given.chain(self.journal.as_ref().map(|journal| journal.highest()));
-        Version(given.max().unwrap_or_default().0 + MARGIN)
+        Version(given.fold(floor, Version::max).0 + MARGIN)
     }
 
     pub(crate) fn add_tenant(

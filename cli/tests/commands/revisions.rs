@@ -77,8 +77,22 @@ fn only_a_token_that_may_install_sees_the_history_or_rolls_back() {
         let refusal = server.run(&["ext", command, "app", "--token", &token("invoke,read,write")]);
         refusal.assert_fails(1, &["right to install"]);
     }
-    let rolled = server.run(&["ext", "rollback", "app", "--json", "--token", &token("install")]);
-    assert_eq!(rolled.json()["extension"]["hash"], editions[0].hash().to_string());
+}
+
+#[test]
+fn a_rollback_loads_native_code_only_for_the_operator() {
+    let server = Server::start();
+    let kv = Artifact::parse(splinter_ext::KV.into()).unwrap();
+    let mut source = kv.source().unwrap();
+    *source.files.get_mut("src/lib.rs").unwrap() += "fn hidden() { unsafe {} }\n";
+    let unchecked = Artifact::new(kv.manifest().clone(), kv.library(), &source);
+    [&unchecked, &kv].into_iter().for_each(|artifact| install(&server.client(), artifact));
+    let token = server.run(&["token", "add", "--rights", "install"]).text().trim().to_owned();
+    server.run(&["ext", "rollback", "kv", "--token", &token]).assert_fails(2, &["unsafe"]);
+    for (options, artifact) in [(&[][..], &unchecked), (&["--token", &token], &kv)] {
+        let rolled = server.run(&[&["ext", "rollback", "kv", "--json"], options].concat());
+        assert_eq!(rolled.json()["extension"]["hash"], artifact.hash().to_string());
+    }
 }
 
 #[test]

@@ -30,6 +30,8 @@ pub struct ImportOptions {
     pub force: bool,
     /// Send the extensions' native code, which the server loads if the operator sends it.
     pub trust_code: bool,
+    /// Leave the extensions out.
+    pub no_extensions: bool,
 }
 
 /// An export of which every byte has been checked.
@@ -42,7 +44,7 @@ pub struct CheckedExport {
 
 impl CheckedExport {
     /// Reads a file through, and refuses it if it is damaged.
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, options: ImportOptions) -> Result<Self> {
         if path.metadata().is_ok_and(|it| !it.is_file()) || path.as_os_str() == "-" {
             Err(Usage(format!(
                 "{path:?} is no regular file; name one that `tenant export` wrote"
@@ -61,7 +63,12 @@ impl CheckedExport {
         let mut lasting_bytes = 0;
         let contents = check(&export, |part| {
             match part {
-                Part::Extension(artifact) => drop(Artifact::parse(artifact.to_vec())?.source()?),
+                Part::Extension(_) if options.no_extensions => {}
+                Part::Extension(artifact) => {
+                    let source = Artifact::parse(artifact.to_vec()).and_then(|it| it.source());
+                    source
+                        .context("an extension is unreadable; --no-extensions imports the rest")?;
+                }
                 Part::Ordered(table) => _ = name_of_ordered(table)?,
                 Part::Records(_, rows) => {
                     for row in rows.iter().filter(|row| row.expiry_ms.is_none()) {
@@ -82,6 +89,7 @@ impl CheckedExport {
         let (total, mut progress) = (self.contents.records, None);
         let imported = self.export.read(|part, _| {
             match part {
+                Part::Extension(_) if options.no_extensions => return Ok(()),
                 Part::Extension(artifact) => install(client, artifact, options)?,
                 Part::Ordered(table) => block_on(client.order_table(name_of_ordered(table)?))?,
                 Part::Records(table, rows) => {
@@ -100,7 +108,10 @@ impl CheckedExport {
             target.has_changed = true;
             Ok(())
         });
-        imported.map(|()| self.contents).map_err(|error| target.explain(error))
+        let extensions = if options.no_extensions { 0 } else { self.contents.extensions };
+        imported
+            .map(|()| Contents { extensions, ..self.contents })
+            .map_err(|error| target.explain(error))
     }
 
     fn check_tenant(&self, tenant: &Tenant, force: bool) -> Result<()> {
@@ -141,5 +152,7 @@ fn install(client: &Client, bytes: &[u8], options: ImportOptions) -> Result<()> 
         let command = Command::Install { source: Some(artifact.source()?), replace };
         while_compiling(|| ask(client, command)).map(drop)
     };
-    installed.with_context(|| format!("cannot install the extension \"{name}\""))
+    installed.with_context(|| {
+        format!("cannot install the extension \"{name}\" (--no-extensions imports the rest)")
+    })
 }

@@ -9,10 +9,13 @@ use splinter_console::{Common, output};
 use splinter_log::entry::Row;
 use splinter_wire::control::{Answer, Command, Stats};
 use splinter_wire::request::{Address, Change};
-use splinter_wire::{ErrorKind, Failure};
+use splinter_wire::{ErrorKind, Failure, Limit};
 
 /// The most records in one transaction, so that the server's other work never waits long.
 const BATCH_RECORDS_MAX: usize = 1024;
+
+/// What a write counts against the limit on a transaction, beside its bytes.
+const CHANGE_BYTES: usize = 64;
 
 /// The context of an error that came after an import had begun to write.
 #[derive(Debug, thiserror::Error)]
@@ -80,11 +83,24 @@ impl<'a> Target<'a> {
                     self.has_changed = true;
                 }
                 (Err(error), _) if error.kind() != ErrorKind::Limit => return Err(error.into()),
-                (Err(error), [change]) => on_too_large(change.address.key, error)?,
+                (Err(error), [change]) if self.is_too_large(change) => {
+                    on_too_large(change.address.key, error)?
+                }
+                (Err(error), [_]) => return Err(error.into()),
                 (Err(_), _) => batches.extend(batch.chunks(batch.len().div_ceil(2))),
             }
         }
         Ok(())
+    }
+
+    /// Whether a record is past a limit by its own size, and not for instance by needing a table.
+    fn is_too_large(&self, Change { address, value, .. }: &Change<'_>) -> bool {
+        let (key, value) = (address.key.len(), value.map_or(0, <[u8]>::len));
+        let whole = CHANGE_BYTES + address.table.len() + key + value;
+        let sizes =
+            [(Limit::KeyBytes, key), (Limit::ValueBytes, value), (Limit::TransactionBytes, whole)];
+        let limits = self.client.limits();
+        sizes.into_iter().any(|(limit, size)| limits.check(limit, size).is_err())
     }
 
     /// Adds to an error what has been written, if anything has.

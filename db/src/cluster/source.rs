@@ -102,7 +102,7 @@ fn fence(node: &Node, source_tenant: &SourceTenant, to: MovePeer) -> Result<Amen
         return Err(Failure::new(ErrorKind::Storage, "the source cannot write to its disk"));
     }
     tenant.store.fence(whereabouts(&tenant.name, &to.name, &to.address));
-    let floor = node.version_above_all().max(tenant.store.floor()).0;
+    let floor = node.version_above_all(tenant.store.floor()).0;
     let ownership = Some(LocalOwnership {
         uid: source_tenant.uid,
         view: source_tenant.view,

@@ -65,6 +65,10 @@ impl AgentContext {
                 Err(failure)
             };
         }
+        if inventory.seal.is_none() {
+            // What an earlier try has left undone is best fetched while the source still serves.
+            incoming.match_extensions(&*incoming.tenant()?, &inventory).await?;
+        }
         incoming.take_over(assignment, revision).await
     }
 

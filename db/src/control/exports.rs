@@ -157,8 +157,11 @@ impl Export {
     fn begin(node: &Node, caller: &Caller, encoder: Encoder) -> Self {
         let (tenant, guard) = (&caller.identity.tenant, &pin());
         let instant_ms = node.clock.unix_us() / 1000;
-        let image =
-            tenant.store.begin_image(|| node.version_above_all(), DISPLACED_BYTES_MAX, guard);
+        let image = tenant.store.begin_image(
+            || node.version_above_all(tenant.store.floor()),
+            DISPLACED_BYTES_MAX,
+            guard,
+        );
         let installed = tenant.all_revisions().into_values().rev();
         let installed = installed.filter_map(|it| Some(it.into_steps().last()?.1));
         let ordered = image.tables().iter().rev().filter(|table| table.is_ordered);

@@ -4,7 +4,7 @@ use splinter_artifact::Artifact;
 use splinter_wire::control::{self, Answer, Replace};
 use splinter_wire::{ErrorKind, Failure};
 
-use super::extensions::{describe_artifact, describe_unreadable, install};
+use super::extensions::{begin_install, describe_artifact, describe_unreadable};
 use super::step::Step;
 use crate::node::Node;
 use crate::registry::Identity;
@@ -32,8 +32,8 @@ pub(super) fn list(tenant: &Tenant, name: &str) -> Result<Step, Failure> {
     Ok(Answer::Revisions { revisions }.into())
 }
 
-/// Installs a kept revision again, as the newest. The server has loaded its artifact before, so
-/// that needs no compiler, whoever asks.
+/// Installs a kept revision again, as the newest. Its native code is loaded only for the operator, who
+/// may have replaced it for a reason.
 pub(super) fn roll_back(
     node: &Node,
     identity: &Identity,
@@ -52,9 +52,5 @@ pub(super) fn roll_back(
             .ok_or_else(|| format!("{name} has no earlier revision to roll back to")),
     };
     let revision = found.map_err(|message| Failure::new(ErrorKind::NotFound, message))?;
-    let artifact = parse(revision).map_err(|error| {
-        let message = format!("revision {} of {name} is unreadable: {error}", revision.id.number);
-        Failure::new(ErrorKind::Unsupported, message)
-    })?;
-    install(node, identity, artifact, replace)
+    begin_install(node, identity, None, revision.artifact.bytes().into(), replace)
 }

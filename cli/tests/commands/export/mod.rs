@@ -249,6 +249,7 @@ fn an_import_compiles_the_source_unless_the_operator_trusts_the_code() {
     let line = format!("import acme --trust-code --token {}", token.text().trim());
     assert_ne!(transfer(&server, &line, &file).status, Some(0));
     assert_eq!(server.run(&["ext", "list", "--tenant", "acme"]).text(), "");
+    assert_has(transfer(&server, "import acme --no-extensions", &file).text(), &["0 extensions"]);
     transfer(&server, "import acme --trust-code", &file).text();
     assert!(Exported::from(&server, "acme") == Exported::read(&file));
 }

@@ -61,6 +61,11 @@ fn strings_come_with_their_deadlines_and_every_other_key_is_counted_and_named() 
     import(&server, &format!("{url}/3"), &["--table", "other"]).text();
     assert_eq!(server.run(&["scan", "other"]).text(), "third\t3\n");
     assert_has(import(&server, &format!("{url}/4"), &["--table", "none"]).text(), &["0 strings"]);
+
+    // A limit that is not one key's own is no reason to skip it.
+    let client = server.client();
+    (0..).map(|table| client.order_table(&format!("t{table}"))).find(Result::is_err);
+    import(&server, &format!("{url}/3"), &["--table", "further"]).assert_fails(1, &["1024 tables"]);
 }
 
 #[test]

@@ -73,7 +73,7 @@ impl<'a> Operation<'a> {
     ) -> Result<(), Unanswered> {
         check_table_name(table)?;
         let (store, thread) = (self.store(), &mut self.io.thread);
-        let highest = || thread.node.version_above_all();
+        let highest = || thread.node.version_above_all(store.floor());
         let dropped = store.drop_table(table, force, highest, &mut thread.store, self.guard)?;
         self.io.send(self.to, dropped.version, &Done { removed: dropped.removed }, Hints::NONE);
         Ok(())
