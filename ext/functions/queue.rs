@@ -17,9 +17,13 @@
 //! | `queue.timed` | `(queue, due_ms, id, lease)`, where `lease` is its attempt, or 0 for a delay |
 //! | `queue.dead` | `(queue, id)` |
 //!
-//! `queue.ids` has each queue's last id, as 8 little-endian bytes.
+//! Two more tables have 8 little-endian bytes for each queue. `queue.ids` has its last id. `queue.due`
+//! has a time before which nothing in `queue.timed` is due. That seldom changes, so most takes need not
+//! look at the leases, and a new lease wakes no worker.
 
 #![no_std]
+
+use core::fmt::Write;
 
 use serde::Serialize;
 use splinter_api::prelude::*;
@@ -28,6 +32,7 @@ const READY: Table = Table::ordered("queue.ready");
 const TIMED: Table = Table::ordered("queue.timed");
 const DEAD: Table = Table::ordered("queue.dead");
 const IDS: Table = Table::new("queue.ids");
+const DUE: Table = Table::new("queue.due");
 
 const HEAD_BYTES: usize = 16;
 
@@ -105,29 +110,42 @@ impl<'a> Stored<'a> {
     }
 
     /// Makes it ready after a delay, or dead if it has had its last attempt.
-    fn schedule(self, db: &Db, queue: &str, id: u64, delay_ms: u64) -> Result<()> {
+    async fn schedule(self, db: &Db, queue: &str, id: u64, delay_ms: u64) -> Result<()> {
         match delay_ms {
             _ if self.attempts >= self.attempts_max => self.put(db, DEAD, queue, (queue, id)),
             0 => self.put(db, READY, queue, (queue, -i64::from(self.priority), id)),
-            _ => self.put(db, TIMED, queue, (queue, after_ms(db, delay_ms), id, 0)),
+            _ => {
+                let due_ms = note_due(db, queue, delay_ms).await?;
+                self.put(db, TIMED, queue, (queue, due_ms, id, 0))
+            }
         }
     }
 
     /// Leases it for its present attempt, and returns the receipt.
-    fn lease(self, db: &Db, queue: &str, id: u64, lease_ms: Option<u64>) -> Result<String> {
-        let due_ms = after_ms(db, lease_ms.unwrap_or(USUAL_LEASE_MS));
+    async fn lease(self, db: &Db, queue: &str, id: u64, lease_ms: Option<u64>) -> Result<String> {
+        let due_ms = note_due(db, queue, lease_ms.unwrap_or(USUAL_LEASE_MS)).await?;
         self.put(db, TIMED, queue, (queue, due_ms, id, self.attempts))?;
-        Ok(format!("{id}-{}-{due_ms}", self.attempts))
+        let mut receipt = String::with_capacity(48);
+        write!(receipt, "{id}-{}-{due_ms}", self.attempts)?;
+        Ok(receipt)
     }
+}
+
+async fn number(db: &Db, table: Table<'_>, queue: &str) -> Result<Option<u64>> {
+    db.get(table, queue).await?.map(|it| Ok(u64::from_le_bytes(*it.view()?))).transpose()
 }
 
 fn now_ms(db: &Db) -> u64 {
     db.now().as_millis() as u64
 }
 
-/// The first millisecond by which this many will have passed.
-fn after_ms(db: &Db, time_ms: u64) -> u64 {
-    (db.now().as_micros() as u64).div_ceil(1000).saturating_add(time_ms)
+/// Returns the first millisecond by which this many will have passed, and has takes look out for it.
+async fn note_due(db: &Db, queue: &str, after_ms: u64) -> Result<u64> {
+    let due_ms = (db.now().as_micros() as u64).div_ceil(1000).saturating_add(after_ms);
+    if number(db, DUE, queue).await?.is_none_or(|earliest_ms| due_ms < earliest_ms) {
+        db.put(DUE, queue, due_ms.to_le_bytes())?;
+    }
+    Ok(due_ms)
 }
 
 /// Adds a job, and returns its id. A higher priority goes first, and then an older job. By default a job
@@ -145,17 +163,18 @@ pub async fn push(
     if payload.len() > PAYLOAD_BYTES_MAX {
         return Err(format!("a payload may have at most {PAYLOAD_BYTES_MAX} bytes").into());
     }
-    let last = db.get(IDS, queue).await?;
+    let last = number(db, IDS, queue).await?;
     if last.is_none() {
         // This makes the tables now, when a refusal for lack of room strands no job.
         for table in [READY, TIMED, DEAD] {
             db.put_for(table, (queue,), "", Duration::ZERO)?;
         }
+        db.put(DUE, queue, 0_u64.to_le_bytes())?;
     }
-    let id = 1 + last.map_or(Ok(0), |last| last.view().map(|it| u64::from_le_bytes(*it)))?;
+    let id = 1 + last.unwrap_or(0);
     db.put(IDS, queue, id.to_le_bytes())?;
     let job = Stored { priority: priority.unwrap_or(0), attempts: 0, attempts_max, payload };
-    job.schedule(db, queue, id, delay_ms.unwrap_or(0)).map(|()| id)
+    job.schedule(db, queue, id, delay_ms.unwrap_or(0)).await.map(|()| id)
 }
 
 /// Takes the next job, and waits for up to `wait_ms` for one. Nobody else gets it until its lease runs
@@ -166,37 +185,43 @@ pub async fn take(
     wait_ms: Option<u64>,
     lease_ms: Option<u64>,
 ) -> Result<Option<Job>> {
-    let has_released = release_due(db, queue).await?;
-    let Some(row) = db.range(READY).prefix((queue,)).first().await? else {
-        // All that was due is now dead. A wait would undo that, so the caller must ask again.
-        if let Some(wait_ms @ 1..) = wait_ms.filter(|_| !has_released) {
-            if let Some(next) = db.range(TIMED).prefix((queue,)).first().await? {
-                let (_, due_ms, _, _): (String, u64, u64, u32) = next.key_as()?;
-                db.wake_at(Duration::from_millis(due_ms));
-            }
-            db.wait(Duration::from_millis(wait_ms)).await;
-        }
-        return Ok(None);
+    let noted_ms = number(db, DUE, queue).await?.unwrap_or(u64::MAX);
+    let (has_released, due_ms) = match noted_ms <= now_ms(db) {
+        true => release_due(db, queue).await?,
+        false => (false, noted_ms),
     };
+    let first = db.range(READY).prefix((queue,)).first().await?;
+    // If all that was due is now dead, a wait would undo that. The caller must then ask again.
+    if let (None, Some(wait_ms), false) = (&first, wait_ms, has_released) {
+        db.wake_at(Duration::from_millis(due_ms));
+        db.wait(Duration::from_millis(wait_ms)).await;
+        return Ok(None);
+    }
+    if due_ms != noted_ms {
+        db.put(DUE, queue, due_ms.to_le_bytes())?;
+    }
+    let Some(row) = first else { return Ok(None) };
     let ((_, _, id), job) = (row.key_as::<(String, i64, u64)>()?, Stored::read(row.value())?);
     db.delete(READY, row.key())?;
     let attempt = job.attempts + 1;
-    let receipt = Stored { attempts: attempt, ..job }.lease(db, queue, id, lease_ms)?;
+    let receipt = Stored { attempts: attempt, ..job }.lease(db, queue, id, lease_ms).await?;
     Ok(Some(Job { id, payload: job.payload.into(), attempt, receipt }))
 }
 
-/// Moves on some jobs whose delay or lease has run out, and tells whether there were any.
-async fn release_due(db: &Db, queue: &str) -> Result<bool> {
+/// Moves on some jobs whose delay or lease has run out. Tells whether there were any, and when the
+/// next is due.
+async fn release_due(db: &Db, queue: &str) -> Result<(bool, u64)> {
     let (mut released, mut bytes) = (0, 0);
-    while released < RELEASED_MAX && bytes < RELEASED_BYTES_MAX {
-        let due = db.range(TIMED).prefix((queue,)).through((queue, now_ms(db)));
-        let Some(row) = due.first().await? else { break };
-        let (_, _, id, _): (String, u64, u64, u32) = row.key_as()?;
+    while let Some(row) = db.range(TIMED).prefix((queue,)).first().await? {
+        let (_, due_ms, id, _): (String, u64, u64, u32) = row.key_as()?;
+        if due_ms > now_ms(db) || released == RELEASED_MAX || bytes >= RELEASED_BYTES_MAX {
+            return Ok((released > 0, due_ms));
+        }
         db.delete(TIMED, row.key())?;
-        Stored::read(row.value())?.schedule(db, queue, id, 0)?;
+        Stored::read(row.value())?.schedule(db, queue, id, 0).await?;
         (released, bytes) = (released + 1, bytes + row.value().len());
     }
-    Ok(released > 0)
+    Ok((released > 0, u64::MAX))
 }
 
 /// Ends a lease, and returns its job with its id, unless the lease has been lost.
@@ -224,7 +249,7 @@ pub async fn fail(db: &Db, queue: &str, receipt: &str, delay_ms: Option<u64>) ->
     let Some((id, value)) = end_lease(db, queue, receipt).await? else { return Ok(false) };
     let job = Stored::read(&value)?;
     let usual_ms = (FIRST_RETRY_MS << job.attempts.saturating_sub(1).min(20)).min(RETRY_MS_MAX);
-    job.schedule(db, queue, id, delay_ms.unwrap_or(usual_ms)).map(|()| true)
+    job.schedule(db, queue, id, delay_ms.unwrap_or(usual_ms)).await.map(|()| true)
 }
 
 /// Renews a lease from now, and returns its new receipt, unless it was lost.
@@ -235,7 +260,7 @@ pub async fn extend(
     lease_ms: Option<u64>,
 ) -> Result<Option<String>> {
     let Some((id, value)) = end_lease(db, queue, receipt).await? else { return Ok(None) };
-    Stored::read(&value)?.lease(db, queue, id, lease_ms).map(Some)
+    Stored::read(&value)?.lease(db, queue, id, lease_ms).await.map(Some)
 }
 
 /// Counts a queue's jobs. It can have subscribers.
@@ -274,7 +299,7 @@ pub async fn dead(
 pub async fn revive(db: &Db, queue: &str, id: u64) -> Result<bool> {
     let Some(value) = db.get(DEAD, (queue, id)).await? else { return Ok(false) };
     db.delete(DEAD, (queue, id))?;
-    Stored { attempts: 0, ..Stored::read(&value)? }.schedule(db, queue, id, 0).map(|()| true)
+    Stored { attempts: 0, ..Stored::read(&value)? }.schedule(db, queue, id, 0).await.map(|()| true)
 }
 
 /// Removes a dead job, and tells whether it was there.

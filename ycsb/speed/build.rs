@@ -1,4 +1,4 @@
-//! Compiles the native module for Redis and Valkey, which `peers` embeds.
+//! Compiles what `peers` embeds: an extension, and the native module for Redis and Valkey.
 
 use std::env;
 use std::process::Command;
@@ -6,6 +6,7 @@ use std::process::Command;
 const SOURCE: &str = "module/chase.rs";
 
 fn main() {
+    splinter_build::embed("functions/list.rs");
     println!("cargo::rerun-if-changed={SOURCE}");
     let variable = |name| env::var(name).expect("cargo sets it");
     let status = Command::new(variable("RUSTC"))

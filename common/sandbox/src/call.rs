@@ -56,8 +56,7 @@ enum Progress {
     /// The result lies in the heap.
     Returned(Range),
     Failed(Failure),
-    /// It waits until its call is this many microseconds old, at most.
-    Watching(u64),
+    Watching,
     Spent,
 }
 
@@ -259,8 +258,8 @@ impl Call {
                 self.drop_attempt();
                 return Step::Abandoned;
             }
-            Err(Fault::Waits { longest_us }) => {
-                self.progress = Progress::Watching(longest_us);
+            Err(Fault::Waits) => {
+                self.progress = Progress::Watching;
                 return Step::Watching;
             }
             Ok(_) => self.explain(library, Fault::Overran, payload, &rules.limits),
@@ -337,7 +336,7 @@ impl Call {
             Fault::WaitedAfterWrite => {
                 (ErrorKind::Invalid, format!("{name}: {}", abi::WAIT_AFTER_WRITE))
             }
-            Fault::Waits { .. } => unreachable!("it is no failure"),
+            Fault::Waits => unreachable!("it is no failure"),
             Fault::System(error) => {
                 (ErrorKind::Other, format!("no stack to run {name} on: {error}"))
             }
@@ -381,7 +380,7 @@ impl Call {
 
     /// The age up to which its call waits, if it is [watching](Step::Watching).
     pub fn longest_us(&self) -> Option<u64> {
-        if let Progress::Watching(longest_us) = self.progress { Some(longest_us) } else { None }
+        self.state.extras.as_ref()?.longest_us
     }
 
     /// When its function has asked to be run again, in microseconds since the Unix epoch.

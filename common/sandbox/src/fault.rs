@@ -17,10 +17,8 @@ pub(crate) enum Fault {
     LongRange,
     WroteThoughReadOnly,
     WaitedAfterWrite,
-    /// It is to run again after a change, or once it is this old.
-    Waits {
-        longest_us: u64,
-    },
+    /// It has called `wait`, and is to run again.
+    Waits,
     /// It broke the ABI, which code from the trusted compiler never does.
     BrokeAbi,
     /// The thread could not be given a stack or a watchdog.

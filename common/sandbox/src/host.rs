@@ -194,8 +194,9 @@ host_functions! {
         if call.state.accesses.write_count() > 0 {
             return Err(Fault::WaitedAfterWrite);
         }
-        let age_us = call.state.extras.as_ref().map_or(0, |extras| extras.age_us);
-        if age_us < longest_us { Err(Fault::Waits { longest_us }) } else { Ok(()) }
+        let extras = call.state.extras();
+        extras.longest_us = (extras.age_us < longest_us).then_some(longest_us);
+        extras.longest_us.map_or(Ok(()), |_| Err(Fault::Waits))
     }
 
     fn wake_at(call, time_us: u64) -> () {

@@ -23,6 +23,8 @@ pub struct Attempt {
 pub(crate) struct Extras {
     /// A wait for no longer than this returns at once.
     pub(crate) age_us: u64,
+    /// The age up to which it waits, if it does.
+    pub(crate) longest_us: Option<u64>,
     pub(crate) wake_at_us: Option<u64>,
     pub(crate) tracer: Option<Tracer>,
     pub(crate) blame: Option<Blame>,

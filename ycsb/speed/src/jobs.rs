@@ -10,8 +10,11 @@ use crate::data::Answer;
 /// The queue that jobs pass through.
 pub const QUEUE: &str = "jobs";
 
-/// The one that is empty while a worker waits at it. Its name is as long as a payload.
-pub const EMPTY_QUEUE: &str = "jobs-for-waking";
+/// The extension `list`, which pops as `BLPOP` does.
+pub const LIST_EXTENSION: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/list.splinter"));
+
+/// The ordered table, or the list, that is empty while a worker waits. Its name is as long as a payload.
+pub const LIST: &str = "jobs-for-waking";
 
 /// What every job holds.
 pub const PAYLOAD: &board::Name = b"resize image 42";
@@ -35,7 +38,7 @@ pub enum Step {
     Finish,
     /// Leases the next job, which must be there.
     Drain,
-    /// Waits for a job of the empty queue. A peer uses `BLPOP`.
+    /// Waits for a job of the list. A peer uses `BLPOP`.
     Await,
     /// Gives it one. A peer uses `RPUSH`.
     Offer,
@@ -64,8 +67,8 @@ pub(crate) fn submit(step: Step, tag: u64, client: &mut Polled) {
     match step {
         Step::Load | Step::Push => client.invoke(tag, "queue.push", (QUEUE, &PAYLOAD[..])),
         Step::Take | Step::Drain => client.invoke(tag, "queue.take", (QUEUE, 0, LEASE_MS)),
-        Step::Await => client.invoke(tag, "queue.take", (EMPTY_QUEUE, 1000 * WAIT_S, LEASE_MS)),
-        Step::Offer => client.invoke(tag, "queue.push", (EMPTY_QUEUE, &PAYLOAD[..])),
+        Step::Await => client.invoke(tag, "list.pop", (LIST, WAIT_S)),
+        Step::Offer => client.put(tag, LIST, "job", PAYLOAD),
         Step::Finish => unreachable!("it follows a take"),
     }
 }
@@ -73,6 +76,7 @@ pub(crate) fn submit(step: Step, tag: u64, client: &mut Polled) {
 pub(crate) fn answer_in(step: Step, completion: &Completion) -> Result<Answer<'_>> {
     Ok(match step.expected() {
         Answer::Done => completion.status().map(|()| Answer::Done)?,
+        Answer::Value(_) if step == Step::Await => Answer::Value(completion.result()?),
         Answer::Value(_) => Answer::Value(completion.result::<Job<'_>>()?.payload),
         _ => Answer::Key(completion.result::<bool>()?.into()),
     })

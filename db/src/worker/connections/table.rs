@@ -75,6 +75,12 @@ impl ConnectionTable {
         }
     }
 
+    /// Has a connection's replies sent before those of the others.
+    pub(in crate::worker) fn flush_first(&mut self, peer: &Peer) {
+        let place = self.to_flush.iter().rposition(|&slot| slot == peer.slot);
+        place.filter(|_| peer.owner == self.owner).inspect(|&place| self.to_flush.swap(0, place));
+    }
+
     /// How many connections may have requests.
     #[inline]
     pub(in crate::worker) fn readable_count(&self) -> usize {

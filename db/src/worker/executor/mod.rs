@@ -263,6 +263,10 @@ impl Executor {
         io.replies.may_delay = task.is_long;
         let ending = commit::commit((&mut task).into(), &hints, io, &mut scheduler.flows, guard);
         io.replies.may_delay = false;
+        if task.head.waiting.is_some() {
+            // Its caller has waited longer than the writer who woke it.
+            io.connections.table.flush_first(&task.head.binding.peer);
+        }
         if self.runner.is_alone {
             // Nothing else is waiting, so the reply is sent before the statistics are updated.
             self.sending_ns += io.flush(&mut scheduler.flows);

@@ -90,6 +90,8 @@ pub(super) struct Group {
     arguments: Box<[u8]>,
     /// That of its first call.
     binding: Arc<Binding>,
+    /// The generation of its tenant's extensions in which that was last found to be current.
+    generation: Option<u64>,
     waker: Waker,
     members: BTreeMap<Age, Box<Member>>,
     /// Without one, a call must run.
@@ -158,6 +160,7 @@ impl Group {
             subject,
             arguments,
             binding,
+            generation: None,
             waker,
             members: BTreeMap::new(),
             watch: None,
@@ -408,7 +411,9 @@ impl Group {
     /// Ends the calls that nobody wants, and wakes all if their code has been replaced. Returns how
     /// many are left.
     pub(super) fn audit(&mut self, cx: &mut Context<'_>) -> usize {
-        let is_current = self.binding.is_current();
+        let generation = Some(self.binding.tenant().generation());
+        let is_current = generation == self.generation || self.binding.is_current();
+        self.generation = generation.filter(|_| is_current);
         let leaving = self.members.iter().filter(|(_, it)| !is_current || is_gone(&it.head));
         for age in Vec::from_iter(leaving.map(|(&age, _)| age)) {
             if let Some(head) = self.remove(age, cx).and_then(|head| if_wanted(head, cx.io)) {

@@ -3,7 +3,7 @@
 use arrayvec::ArrayVec;
 use splinter_speed::board;
 use splinter_speed::data::{Answer, Operation, VALUE_BYTES, Work};
-use splinter_speed::jobs::{EMPTY_QUEUE, PAYLOAD, Step};
+use splinter_speed::jobs::{LIST, PAYLOAD, Step};
 use splinter_workloads::Error;
 
 /// What a request gave.
@@ -33,7 +33,7 @@ impl Reply {
             (Self::Number(_), Work::Job(Step::Load | Step::Push | Step::Offer)) => Answer::Done,
             // `BLPOP` gives the name of the list, and then the job.
             (&Self::Page(popped), Work::Job(Step::Await))
-                if popped == board::digest(board::digest(0, EMPTY_QUEUE.as_bytes()), PAYLOAD) =>
+                if popped == board::digest(board::digest(0, LIST.as_bytes()), PAYLOAD) =>
             {
                 Answer::Value(PAYLOAD)
             }

@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use anyhow::{Result, bail};
 use splinter_speed::board;
 use splinter_speed::data::{Data, Operation, Shape, Work};
-use splinter_speed::jobs::{EMPTY_QUEUE, LEASE_MS, PAYLOAD, Step, WAIT_S};
+use splinter_speed::jobs::{LEASE_MS, LIST, PAYLOAD, Step, WAIT_S};
 
 use crate::reply::Reply;
 use crate::socket::Socket;
@@ -205,9 +205,9 @@ impl Resp {
                 );
             }
             Work::Job(Step::Await) => {
-                command(out, &[b"BLPOP", EMPTY_QUEUE.as_bytes(), digits.format(WAIT_S).as_bytes()]);
+                command(out, &[b"BLPOP", LIST.as_bytes(), digits.format(WAIT_S).as_bytes()]);
             }
-            Work::Job(Step::Offer) => command(out, &[b"RPUSH", EMPTY_QUEUE.as_bytes(), PAYLOAD]),
+            Work::Job(Step::Offer) => command(out, &[b"RPUSH", LIST.as_bytes(), PAYLOAD]),
             Work::Job(Step::Finish) => unreachable!("it follows a take"),
             Work::Order => unreachable!("only Splinter is given that"),
         }

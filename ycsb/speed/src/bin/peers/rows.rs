@@ -47,7 +47,7 @@ pub(crate) enum Row {
     Rank,
     /// Jobs that are each pushed, taken and finished, against the same queue in Lua
     Queue,
-    /// The median time from a push to the reply of the worker that it wakes, against BLPOP
+    /// The median time from a put to the reply of the worker that it wakes, against BLPOP
     Wake,
 }
 

@@ -11,6 +11,7 @@ use std::thread;
 use anyhow::{Context, Result, bail};
 use splinter_client::{Client, Placement, Replace};
 use splinter_speed::data::{Data, Shape};
+use splinter_speed::jobs;
 use splinter_workloads::{Confined, ServerProcess};
 use tempfile::TempDir;
 
@@ -90,6 +91,8 @@ impl Program {
         }
         if setup.data.shape == Shape::Jobs {
             client.install(splinter_ext::QUEUE, Replace::Never)?;
+            client.install(jobs::LIST_EXTENSION, Replace::Never)?;
+            client.order_table(jobs::LIST)?;
         }
         if setup.data.needs_order() {
             client.order_table(setup.data.table())?;
