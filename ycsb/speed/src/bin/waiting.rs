@@ -1,5 +1,6 @@
 //! What waiting calls and subscribers cost a real server. `docs/performance.md` gives the method.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -94,7 +95,7 @@ fn drive(
 }
 
 /// Workers whose queue and longest wait depend on their numbers.
-fn workers(name: &str, options: &Options, call: fn(u64) -> (String, u64)) -> Result<[String; 5]> {
+fn workers(name: &str, options: &Options, call: fn(u64) -> (String, u64)) -> Result<[String; 6]> {
     let (server, idle) = (Server::start(options)?, Duration::from_millis(options.idle_ms));
     let clients = &mut [server.connect()?];
     let (idle_before, bytes_before) = (server.idle_percent(idle)?, server.resident_bytes()?);
@@ -109,24 +110,32 @@ fn workers(name: &str, options: &Options, call: fn(u64) -> (String, u64)) -> Res
         }
     }
     let bytes = server.resident_bytes()?.saturating_sub(bytes_before) / options.calls;
-    let (idle_after, before) = (server.idle_percent(idle)?, server.stats()?.waiting.wakeups);
-    for job in 0..JOBS {
-        let (id, mut has_come) =
-            (server.client.invoke::<u64>("queue.push", (call(job).0, "x"))?, false);
-        drive(clients, |ended| {
-            if let Some((ended, _)) = ended {
-                let job: serde::de::IgnoredAny =
-                    ended.result::<Option<_>>()?.with_context(|| format!("job {id} is lost"))?;
-                (_, has_come) = (job, true);
-            }
-            Ok(has_come)
-        })?;
-    }
-    // Whatever else the jobs have woken has run by now.
-    thread::sleep(idle / 10);
-    let runs = (server.stats()?.waiting.wakeups - before) as f64 / JOBS as f64;
+    let idle_after = server.idle_percent(idle)?;
+    let mut runs_for_each = |jobs: Range<u64>| {
+        let before = server.stats()?.waiting.wakeups;
+        jobs.clone().try_for_each(|job| hand_over(&server, clients, &call(job).0))?;
+        // Whatever else the jobs have woken has run by now.
+        thread::sleep(idle / 10);
+        let runs = server.stats()?.waiting.wakeups - before;
+        Ok::<_, anyhow::Error>(format!("{:.2}", runs as f64 / jobs.count() as f64))
+    };
+    // The first lease in a queue sets the time at which its workers must look again.
+    let (first, later) = (runs_for_each(0..1)?, runs_for_each(1..JOBS)?);
     let [idle_before, idle_after] = [idle_before, idle_after].map(|it| format!("{it:.3}"));
-    Ok([name.into(), bytes.to_string(), idle_before, idle_after, format!("{runs:.2}")])
+    Ok([name.into(), bytes.to_string(), idle_before, idle_after, first, later])
+}
+
+/// Pushes a job, and waits until a worker has it.
+fn hand_over(server: &Server, workers: &mut [Polled], queue: &str) -> Result<()> {
+    let (id, mut has_come) = (server.client.invoke::<u64>("queue.push", (queue, "x"))?, false);
+    drive(workers, |ended| {
+        if let Some((ended, _)) = ended {
+            let job: serde::de::IgnoredAny =
+                ended.result::<Option<_>>()?.with_context(|| format!("job {id} is lost"))?;
+            (_, has_come) = (job, true);
+        }
+        Ok(has_come)
+    })
 }
 
 /// How often a function runs for each change of its result, and how long until all have that.
@@ -186,7 +195,14 @@ fn main() -> Result<()> {
         workers("one queue, arguments differ", options, |number| ("q".into(), HOUR_MS + number))?,
         workers("a queue each", options, |number| (number.to_string(), HOUR_MS))?,
     ];
-    let header = ["workers", "bytes each", "CPU with none, %", "CPU with all, %", "runs for a job"];
+    let header = [
+        "workers",
+        "bytes each",
+        "CPU with none, %",
+        "CPU with all, %",
+        "runs for the first job",
+        "for a later one",
+    ];
     println!("{}\n\n{}", table(header, rows), subscribers(options)?);
     Ok(())
 }
