@@ -54,6 +54,7 @@ mod registry;
 mod resp;
 mod revisions;
 mod role;
+mod script;
 mod server;
 mod session;
 mod settings;

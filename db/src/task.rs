@@ -11,6 +11,7 @@ use splinter_store::{Intent, NotYet, Ticket, Turn};
 use splinter_wire::{Hints, Placement, Route};
 
 use crate::allowance::Share;
+use crate::script::Script;
 use crate::session::{Binding, Recipient};
 use crate::waiting::Waiting;
 
@@ -38,6 +39,8 @@ pub(crate) struct Head {
     pub(crate) inquiry: Option<Box<Inquiry>>,
     /// It is there once the call has waited for a change, and for a subscription.
     pub(crate) waiting: Option<Box<Waiting>>,
+    /// It is there if the call is one of several in a transaction.
+    pub(crate) script: Option<Box<Script>>,
 }
 
 /// What a caller is to be told about its call.
@@ -67,6 +70,11 @@ impl Head {
     #[inline]
     pub(crate) fn flow(&self) -> usize {
         self.flow as usize
+    }
+
+    #[inline]
+    pub(crate) fn may_write(&self) -> bool {
+        !self.binding.is_read_only || self.script.is_some()
     }
 
     /// Whether nobody waits for the answer, or the caller has lost the right to call.
@@ -104,8 +112,8 @@ impl Arrival {
 pub(crate) enum State {
     /// An attempt is about to begin.
     Starting,
-    /// The attempt cannot begin until its ticket has a turn.
-    Queued,
+    /// The attempt is to begin anew after this, which mostly is its ticket's turn.
+    Queued(NotYet),
     /// It goes on once the records that it wants have been looked up.
     Running,
     /// It has reached the wait after which it is expected to compute for long. Its records are
@@ -197,9 +205,9 @@ impl Task {
     pub(crate) fn escalate(&mut self) {
         // It can no longer move, and others will wait for it.
         (self.head.follows_algorithm_1, self.turn_end_ns) = (false, 0);
+        let intent = if self.head.may_write() { Intent::Write } else { Intent::Read };
         let Head { binding, arrived_ns, .. } = &self.head;
         self.escalation.get_or_insert_with(|| {
-            let intent = if binding.is_read_only { Intent::Read } else { Intent::Write };
             let ticket = binding.tenant().store.ticket(*arrived_ns, intent);
             Box::new(Escalation { ticket, covers_all_reads: false })
         });

@@ -165,9 +165,10 @@ pub async fn push(
     }
     let last = number(db, IDS, queue).await?;
     if last.is_none() {
-        // This makes the tables now, when a refusal for lack of room strands no job.
+        // This makes the tables now, when a refusal for lack of room strands no job. The key is no
+        // queue's, since later calls of the same transaction see it.
         for table in [READY, TIMED, DEAD] {
-            db.put_for(table, (queue,), "", Duration::ZERO)?;
+            db.put_for(table, (0,), "", Duration::ZERO)?;
         }
         db.put(DUE, queue, 0_u64.to_le_bytes())?;
     }

@@ -56,7 +56,8 @@ enum Progress {
     /// The result lies in the heap.
     Returned(Range),
     Failed(Failure),
-    Watching,
+    /// It has ended with no outcome to give, and still holds its sets and its heap.
+    Concluded,
     Spent,
 }
 
@@ -127,6 +128,34 @@ impl Call {
         self.arguments.resize(arguments.len().div_ceil(8), 0);
         bytemuck::cast_slice_mut(&mut self.arguments)[..arguments.len()].copy_from_slice(arguments);
         self.restart(attempt);
+    }
+
+    /// Goes on to another function of the same transaction, which sees the reads and writes so far.
+    /// That one cannot wait, since those would be dropped.
+    #[cold]
+    pub fn start_next(
+        &mut self,
+        library: &Library,
+        function: u32,
+        arguments: &[u8],
+        attempt: Attempt,
+    ) {
+        let accesses = self.accesses_at_rest().take();
+        self.start(library, function, arguments, attempt);
+        let extras = self.state.extras();
+        (extras.age_us, extras.earlier_writes) = (u64::MAX, accesses.write_count());
+        self.state.accesses = accesses;
+    }
+
+    /// The read and write sets of a call that has not begun or has ended. Its outcome may point into
+    /// them, and so is dropped.
+    pub fn accesses_at_rest(&mut self) -> &mut AccessSet {
+        match self.progress {
+            Progress::Suspended(_) => panic!("a function points into its sets while it runs"),
+            Progress::Returned(_) => self.progress = Progress::Concluded,
+            _ => {}
+        }
+        &mut self.state.accesses
     }
 
     /// Drops what this attempt has done, and begins another with the same arguments.
@@ -259,7 +288,7 @@ impl Call {
                 return Step::Abandoned;
             }
             Err(Fault::Waits) => {
-                self.progress = Progress::Watching;
+                self.progress = Progress::Concluded;
                 return Step::Watching;
             }
             Ok(_) => self.explain(library, Fault::Overran, payload, &rules.limits),

@@ -191,10 +191,10 @@ host_functions! {
     }
 
     fn wait(call, longest_us: u64) -> () {
-        if call.state.accesses.write_count() > 0 {
+        let (writes, extras) = (call.state.accesses.write_count(), call.state.extras());
+        if writes > extras.earlier_writes {
             return Err(Fault::WaitedAfterWrite);
         }
-        let extras = call.state.extras();
         extras.longest_us = (extras.age_us < longest_us).then_some(longest_us);
         extras.longest_us.map_or(Ok(()), |_| Err(Fault::Waits))
     }

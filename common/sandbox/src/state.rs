@@ -23,6 +23,8 @@ pub struct Attempt {
 pub(crate) struct Extras {
     /// A wait for no longer than this returns at once.
     pub(crate) age_us: u64,
+    /// The keys that earlier functions of its transaction have written.
+    pub(crate) earlier_writes: usize,
     /// The age up to which it waits, if it does.
     pub(crate) longest_us: Option<u64>,
     pub(crate) wake_at_us: Option<u64>,

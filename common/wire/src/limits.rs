@@ -92,6 +92,12 @@ impl Limits {
         if size as u64 <= self[limit] { Ok(()) } else { Err(limit) }
     }
 
+    /// The same, with the limit's [refusal](Limits::refusal) as the error.
+    #[inline(always)]
+    pub fn require(&self, limit: Limit, size: usize) -> Result<(), Failure> {
+        self.check(limit, size).map_err(|limit| self.refusal(limit))
+    }
+
     /// The refusal for going past `limit`.
     #[cold]
     pub fn refusal(&self, limit: Limit) -> Failure {

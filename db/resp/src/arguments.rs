@@ -1,6 +1,10 @@
 //! Reading a command's arguments as keywords and numbers.
 
+use smallvec::SmallVec;
+
 use crate::parser::integer;
+
+pub(crate) type FewWords<'a> = SmallVec<[&'a [u8]; 8]>;
 
 pub(crate) type Arguments<'a> = &'a [&'a [u8]];
 

@@ -1,8 +1,8 @@
 //! A connection's settings, and the replies to the [`Local`] commands that read and change them.
 
 use crate::arguments::{Arguments, is};
-use crate::command::COMMANDS;
 use crate::local::{Hello, Local, NAME_BYTES_MAX};
+use crate::table::COMMANDS;
 use crate::{Protocol, REDIS_VERSION, Writer, matches};
 
 /// What an adapter knows of its server.
@@ -57,11 +57,10 @@ impl ClientInfo {
                 COMMANDS.iter().for_each(|known| reply.bulk(known.name));
             }
             Local::CommandDocs(names) => describe_commands(names, reply),
-            Local::Multi => reply.error(
-                "ERR unknown command 'MULTI'; use a pipeline with no transaction, or \
-                 FCALL a function. Writes are refused until DISCARD",
-            ),
-            Local::EndOfMulti => reply.error("ERR Splinter has no MULTI, EXEC or DISCARD"),
+            Local::Reset => {
+                *self = Self::default();
+                reply.status("RESET");
+            }
         }
         out
     }

@@ -7,28 +7,37 @@
 //!
 //! So a Redis client is subject to the same rights, limits, fairness and durability as any other. A
 //! command that no plain request can express travels as [`Words`], and the worker serves it as an
-//! [`Operation`]. This crate is internal to Splinter, and its API may change in any release.
+//! [`Operation`]. The commands between `MULTI` and `EXEC` travel together, and are served as a
+//! [`Transaction`]. This crate is internal to Splinter, and its API may change in any release.
 
 mod adapter;
 mod arguments;
 mod call;
 mod command;
 mod connection;
-mod edit;
+mod decimal;
+mod expiry;
 mod glob;
 mod info;
+mod keys;
 mod local;
+mod options;
 mod parser;
+mod table;
+mod transaction;
+mod unknown;
 mod writer;
 
 pub use adapter::{Adapter, Words};
 pub use call::{Notation, encode_arguments, write_result};
-pub use command::{Operation, Scan};
+pub use command::{Call, Operation, Scan};
 pub use connection::ServerInfo;
-pub use edit::{Edit, Effect, Stored};
+pub use expiry::{Expiry, Guards, Unit};
 pub use glob::matches;
 pub use info::Info;
+pub use keys::{KeyCommand, Keyspace};
 pub use parser::{Parser, Unreadable};
+pub use transaction::{Exec, Transaction, put_watched};
 pub use writer::{Protocol, Writer};
 
 /// The table that is database 0.

@@ -31,9 +31,7 @@ pub(crate) enum Local<'a> {
     CommandCount,
     CommandList,
     CommandDocs(Arguments<'a>),
-    /// `MULTI`, and then `EXEC` or `DISCARD`. All are refused.
-    Multi,
-    EndOfMulti,
+    Reset,
 }
 
 fn name(word: &[u8]) -> Result<Box<[u8]>, String> {
@@ -127,14 +125,11 @@ impl<'a> Local<'a> {
         }
     }
 
-    /// The commands that take any arguments, or are known only to be refused.
-    pub(crate) fn other(name: &[u8]) -> Option<Self> {
-        let all = [
-            ("quit", Self::Quit),
-            ("multi", Self::Multi),
-            ("exec", Self::EndOfMulti),
-            ("discard", Self::EndOfMulti),
-        ];
-        all.into_iter().find_map(|(known, command)| is(name, known).then_some(command))
+    /// Whether its reply is the same whenever it runs, and it changes nothing.
+    pub(crate) fn is_constant(&self) -> bool {
+        !matches!(
+            self,
+            Self::Auth(_) | Self::Hello(..) | Self::SetName(_) | Self::Reset | Self::Quit
+        )
     }
 }

@@ -61,7 +61,12 @@ impl<'a> Writer<'a> {
         self.line(b'-', text.replace(char::is_control, " ").as_bytes());
     }
 
-    pub(crate) fn failure(&mut self, Failure { kind, code, message }: &Failure) {
+    pub(crate) fn failure(&mut self, failure: &Failure) {
+        self.failure_after("", failure);
+    }
+
+    /// The same, with some text before its code.
+    pub(crate) fn failure_after(&mut self, text: &str, Failure { kind, code, message }: &Failure) {
         let prefix = match kind {
             ErrorKind::Unauthenticated => "NOAUTH",
             ErrorKind::Denied => "NOPERM",
@@ -72,7 +77,7 @@ impl<'a> Writer<'a> {
             _ => "ERR",
         };
         let code = code.map(|code| format!(" (code {code})")).unwrap_or_default();
-        self.error(&format!("{prefix} {message}{code}"));
+        self.error(&format!("{text}{prefix} {message}{code}"));
     }
 
     /// An integer.
@@ -138,6 +143,19 @@ impl<'a> Writer<'a> {
     /// Begins an array of this many items.
     pub fn array(&mut self, len: usize) {
         self.count(b'*', len);
+    }
+
+    /// What stands for no array.
+    pub(crate) fn no_array(&mut self) {
+        match self.protocol {
+            Protocol::Two => self.line(b'*', b"-1"),
+            Protocol::Three => self.line(b'_', b""),
+        }
+    }
+
+    /// Begins a set of this many items.
+    pub(crate) fn set(&mut self, len: usize) {
+        self.count(if self.protocol == Protocol::Two { b'*' } else { b'~' }, len);
     }
 
     /// Begins a map of this many keys, each followed by its value.

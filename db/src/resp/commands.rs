@@ -1,19 +1,18 @@
 //! Serving the Redis commands that no plain request can express.
 
+use rand::Rng;
 use smallvec::SmallVec;
 use splinter_artifact::Signature;
 use splinter_resp::{
-    Edit, Effect, Info, Notation, Operation as Command, Protocol, Scan, Stored, TABLE, Words,
-    Writer,
+    Call, Exec, Info, Operation as Command, Protocol, Scan, TABLE, Words, Writer, put_watched,
 };
-use splinter_store::Found;
-use splinter_txn::{NEVER, Observed, Record, RecordRef, Update};
+use splinter_txn::RecordRef;
 use splinter_wire::reply::Returned;
 use splinter_wire::request::{Address, Invoke};
-use splinter_wire::{
-    Envelope, ErrorKind, Failure, Hints, Limit, Message, Placement, Route, Version,
-};
+use splinter_wire::{Envelope, ErrorKind, Failure, Hints, Message, Placement, Route, Version};
 
+use super::exec;
+use super::keyspace::Keys;
 use crate::node::Node;
 use crate::worker::{Operation, Preview, PrivateRequests, Unanswered};
 
@@ -45,7 +44,8 @@ impl PrivateRequests for Commands {
     }
 
     fn translate(&self, call: &Envelope<'_>, to: &Signature, out: &mut Vec<u8>) -> Option<Route> {
-        let (notation, words) = Words::read(call).ok()?.of_call()?;
+        let (notation, is_read_only, words) = Words::read(call).ok()?.of_call()?;
+        (to.read_only || !is_read_only).then_some(())?;
         splinter_resp::encode_arguments(to, &words, notation, out).ok()?;
         Some(Route { step: notation.added_to_step(call.route.step), ..call.route })
     }
@@ -55,6 +55,9 @@ impl PrivateRequests for Commands {
         operation: &mut Operation<'_>,
         envelope: &Envelope<'_>,
     ) -> Result<(), Unanswered> {
+        if envelope.kind == Exec::KIND {
+            return exec::serve(operation, envelope);
+        }
         let words: SmallVec<[_; 8]> = Words::read(envelope)?.0.flatten().collect();
         let command = Command::parse(&words).expect("the link has read it");
         operation.session.identity.require(command.rights())?;
@@ -64,20 +67,22 @@ impl PrivateRequests for Commands {
         let mut reply = Writer::new(&mut out, protocol);
         let keys = || store.table(TABLE, guard).map_or(0, |table| table.len(guard));
         let shown = match command {
-            Command::Call(function, words, notation) => {
-                return call(operation, function, words, notation);
-            }
-            Command::Edit(key, edit) => {
+            Command::Call(asked) => return call(operation, asked),
+            Command::Keys(command) => {
                 let attempt = |operation: &mut Operation<'_>| {
                     out.clear();
-                    apply(operation, key, edit, &mut Writer::new(&mut out, protocol))
+                    let keys = &mut Keys::of_command(operation.view());
+                    Ok(command.run(keys, &mut Writer::new(&mut out, protocol))?)
                 };
                 operation.transact(attempt)?.1
             }
-            Command::Exists(keys) => {
-                let (present, shown) = operation.transact(|it| count_present(it, keys))?;
-                reply.integer(present);
-                shown
+            // The client is shown nothing of these.
+            Command::Watch(watched) => {
+                for key in watched {
+                    let found = operation.read(Address::new(TABLE, key))?;
+                    put_watched(key, (found.version(), found.record().is_some()), &mut out);
+                }
+                Version(0)
             }
             Command::Scan(scan) => scan_keys(operation, scan, &mut reply)?,
             Command::Size if store.is_arriving() => return Err(store.arrival.not_yet().into()),
@@ -89,79 +94,19 @@ impl PrivateRequests for Commands {
                 info(operation, keys()).write(sections, &mut reply);
                 all_so_far(&operation.io.thread.node)
             }
-            Command::Echo(bytes) => {
-                reply.bulk(bytes);
-                Version(0)
-            }
         };
         operation.io.send(operation.to, shown, &Returned { result: &out }, Hints::NONE);
         Ok(())
     }
 }
 
-fn call(
-    operation: &mut Operation<'_>,
-    function: &[u8],
-    words: &[&[u8]],
-    notation: Notation,
-) -> Result<(), Unanswered> {
+fn call(operation: &mut Operation<'_>, call: Call<'_>) -> Result<(), Unanswered> {
     // Converting its arguments at every try would be wasted.
     operation.check_room_for_call()?;
-    let binding = operation.session.bind(function, operation.to.peer)?;
-    let arguments = &mut Vec::new();
-    splinter_resp::encode_arguments(binding.signature(), words, notation, arguments)?;
-    operation.to.route.step = notation.added_to_step(operation.to.route.step);
+    let (function, arguments) = (call.function, &mut Vec::new());
+    call.encode(operation.session.bind(function, operation.to.peer)?.signature(), arguments)?;
+    operation.to.route.step = call.notation.added_to_step(operation.to.route.step);
     operation.call(Invoke { placement: Placement::Server, function, arguments }, &Hints::NONE)
-}
-
-/// Reads a key into the access set, and returns its entry and what was found.
-fn observe<'a>(
-    operation: &mut Operation<'a>,
-    key: &[u8],
-) -> Result<(usize, Found<'a>), Unanswered> {
-    let found = operation.read(Address::new(TABLE, key))?;
-    let entry = operation.accesses.touch(TABLE, key);
-    operation
-        .accesses
-        .observe(entry, Observed::of_stamp(found.version(), found.record().is_some()));
-    operation.check_size()?;
-    Ok((entry, found))
-}
-
-fn apply(
-    operation: &mut Operation<'_>,
-    key: &[u8],
-    edit: Edit<'_>,
-    reply: &mut Writer<'_>,
-) -> Result<(), Unanswered> {
-    let (entry, found) = observe(operation, key)?;
-    let old = found.record().map(|record| Stored {
-        value: record.value(),
-        expiry_ms: Some(record.expiry_ms()).filter(|&expiry_ms| expiry_ms != NEVER),
-    });
-    let put = |value: &[u8], expiry_ms: Option<u64>| {
-        operation.io.thread.check(Limit::ValueBytes, value.len())?;
-        Ok::<_, Failure>(Update::Put(Record::new(key, value, expiry_ms.unwrap_or(NEVER))))
-    };
-    let update = match edit.apply(old, operation.io.thread.unix_us.div_ceil(1000), reply) {
-        Effect::Keep => return Ok(()),
-        Effect::Delete => Update::Delete,
-        Effect::Put(value, expiry_ms) => put(value, expiry_ms)?,
-        Effect::PutNumber(number, expiry_ms) => {
-            put(itoa::Buffer::new().format(number).as_bytes(), expiry_ms)?
-        }
-    };
-    operation.accesses.write(entry, update);
-    Ok(operation.check_size()?)
-}
-
-fn count_present(operation: &mut Operation<'_>, keys: &[&[u8]]) -> Result<i64, Unanswered> {
-    keys.iter().try_fold(0, |count, key| {
-        // A key that is named twice shows its first read, which is the one that is checked.
-        let (entry, _) = observe(operation, key)?;
-        let stamp = operation.accesses.entries()[entry].observed().stamp();
-        Ok(count + i64::from(stamp.is_some_and(|(_, is_present)| is_present)))
-    })
 }
 
 /// A page ends only where the cursor changes, so no key is shown twice or left out.
@@ -172,11 +117,12 @@ fn scan_keys(
 ) -> Result<Version, Unanswered> {
     let (store, guard, thread) = (operation.store(), operation.guard, &mut operation.io.thread);
     let tag = thread.node.key_order() % (1 << CURSOR_TAG_BITS);
-    if cursor != 0 && cursor >> CURSOR_HASH_BITS != tag {
+    if cursor.is_some_and(|cursor| cursor != 0 && cursor >> CURSOR_HASH_BITS != tag) {
         let message = "invalid cursor: it is not from this server, or from before a restart";
         return Err(Failure::new(ErrorKind::Invalid, message).into());
     }
-    let cursor = cursor % (1 << CURSOR_HASH_BITS);
+    let cursor =
+        cursor.unwrap_or_else(|| thread.node.random.lock().next_u64()) % (1 << CURSOR_HASH_BITS);
     let (mut next, mut last, mut shown) = (Some(cursor << CURSOR_SHIFT), cursor, Version(0));
     let (mut keys, mut work, mut pages) = (Vec::new(), 0, 0);
     while let Some(from) = next

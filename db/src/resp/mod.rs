@@ -2,6 +2,8 @@
 //! a worker serves it like any other. What no such request can express travels as a private one.
 
 mod commands;
+mod exec;
+mod keyspace;
 mod link;
 
 use splinter_artifact::Signature;

@@ -54,8 +54,8 @@ impl<'a> Caller<'a> {
             Answer::Call(Err(_)) | Answer::Done => None,
         };
         let receipt = claim.as_mut().map(|claim| {
-            claim.check_budget().map_err(|failure| Refusal::Failed(failure, Version(0)))?;
-            Ok(claim.receipt(result, &mut io.thread.store.log))
+            claim.check_budget()?;
+            Ok::<_, Failure>(claim.receipt(result, &mut io.thread.store.log))
         });
         let Committed { version, removed, has_written } =
             commit(&mut io.thread.store, receipt.transpose()?)?;

@@ -60,6 +60,7 @@ impl Taken {
             inquiry: (hints.explain || hints.trace)
                 .then(|| inquiry(&binding, asked, pushes_back, hints)),
             waiting: None,
+            script: None,
             binding,
         }
     }

@@ -2,8 +2,10 @@
 
 use std::sync::Arc;
 
+use crossbeam_epoch::Guard;
 use splinter_placement::Costs;
-use splinter_txn::Clock;
+use splinter_store::{Store, Turn};
+use splinter_txn::{AccessSet, Clock};
 use splinter_wire::{Failure, Limit, Limits};
 
 use super::client_calls::ClientCalls;
@@ -12,6 +14,7 @@ use crate::mail::Mail;
 use crate::node::{Node, ThreadHandle};
 use crate::profile::{Cost, WorkerProfile};
 use crate::role::Role;
+use crate::script::View;
 use crate::session::Binding;
 use crate::tenant::Tenant;
 
@@ -97,7 +100,19 @@ impl ThreadState {
 
     #[inline(always)]
     pub(crate) fn check(&self, limit: Limit, size: usize) -> Result<(), Failure> {
-        self.limits.check(limit, size).map_err(|limit| self.limits.refusal(limit))
+        self.limits.require(limit, size)
+    }
+
+    #[inline]
+    pub(super) fn view<'a>(
+        &'a mut self,
+        accesses: &'a mut AccessSet,
+        store: &'a Store,
+        turn: Option<Turn<'a>>,
+        guard: &'a Guard,
+    ) -> View<'a> {
+        let Self { store: context, limits, clock, unix_us, .. } = self;
+        View { accesses, store, turn, context, guard, limits, clock, unix_us: *unix_us }
     }
 
     /// Measures I by what some calls took beyond their compute and their lookups.

@@ -28,9 +28,22 @@ def check(r):
     assert r.fcall("kv.multiget", 1, "default", '["n", "c"]') == [b"5", None]
     assert "amount" in refused(lambda: r.fcall("kv.increment", 2, "default", "n", "x"))
     assert r.pipeline(transaction=False).incr("n").get("n").execute() == [6, b"6"]
-    assert "MULTI" in refused(r.pipeline().incr("n").execute)
-    assert "unknown command" in refused(lambda: r.lpush("list", 1))
-    assert r.incr("n") == 7
+    assert r.pipeline().incr("n").fcall("kv.increment", 2, "default", "n", 1).execute() == [7, 8]
+    assert "no lists" in refused(lambda: r.lpush("list", 1))
+    assert "no lists" in refused(r.pipeline().incr("n").lpush("list", 1).execute)
+
+    seen = []
+
+    def double(pipe):
+        seen.append(int(pipe.get("n")))
+        if len(seen) == 1:
+            r.incr("n")
+        pipe.multi()
+        pipe.set("n", 2 * seen[-1])
+
+    r.transaction(double, "n")
+    assert (seen, r.get("n")) == ([8, 9], b"18")
+    assert r.flushdb() and r.keys() == []
 
 
 for options in ({}, {"protocol": 2, "client_name": "test"}, {"protocol": 3}):

@@ -72,7 +72,7 @@ impl Connection {
                 assert_eq!(bytes.split_off(len), b"\r\n");
                 Reply::Bytes(mark, bytes)
             }
-            (mark @ ('*' | '%'), Ok(len)) => {
+            (mark @ ('*' | '%' | '~'), Ok(len)) => {
                 let count = if mark == '%' { 2 * len } else { len };
                 Reply::Items(mark, (0..count).map(|_| self.receive()).collect())
             }

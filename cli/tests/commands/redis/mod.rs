@@ -51,6 +51,8 @@ fn a_result_takes_the_types_of_each_protocol() {
         ("bytes", "", "$", None),
         ("small", "-128", ":-128", None),
         ("flag", "true", ":1", Some("#t")),
+        ("flag", "1", ":1", Some("#t")),
+        ("flag", "0", ":0", Some("#f")),
         ("unsigned", "18446744073709551615", "$#", Some("(#")),
         ("wide", "340282366920938463463374607431768211455", "$#", Some("(#")),
         ("signed", "-170141183460469231731687303715884105728", "$#", Some("(#")),
@@ -104,6 +106,108 @@ fn increments_from_many_connections_and_workers_all_count_and_outlast_a_kill() {
     assert!(sums.into_iter().eq(1..=3000));
     server.stop(libc::SIGKILL);
     assert_eq!(connect(&start()).ask(&["GET", "n"]).text(), "3000");
+}
+
+#[test]
+fn transactions_from_many_connections_are_whole_and_outlast_a_kill() {
+    let site = crate::site::Site::new();
+    let start = || Server::start_with(site.serve(&[]).args(["--resp", "127.0.0.1:0"]));
+    let server = start();
+    server.run(&["ext", "install", "kv"]).text();
+    // Each adds 1 to both `a` and `b`, in its own way.
+    let count = |way: usize, mut redis: Connection| {
+        let mut done = 0;
+        while done < 200 {
+            let first = match way % 3 {
+                0 => "INCR a".into(),
+                1 => "FCALL kv.increment 2 default a 1".into(),
+                _ => {
+                    redis.ask(&["WATCH", "a"]);
+                    format!(
+                        "SET a {} GET",
+                        1 + redis.ask(&["GET", "a"]).text().parse::<u32>().unwrap()
+                    )
+                }
+            };
+            let second = if way < 3 { "INCR b" } else { "FCALL kv.increment 2 default b 1" };
+            for line in ["MULTI", &first, second, "MGET a b"] {
+                redis.ask(&Vec::from_iter(line.split(' '))).text();
+            }
+            match redis.ask(&["EXEC"]) {
+                Reply::Items(_, items) => {
+                    assert_eq!(items[2].to_string(), format!("*[${0} ${0}]", items[1].text()));
+                    done += 1;
+                }
+                other => assert_eq!((way % 3, &*other.to_string()), (2, "*-1")),
+            }
+        }
+    };
+    connect(&server).ask(&["MSET", "a", "0", "b", "0"]);
+    thread::scope(|scope| {
+        for (way, redis) in (0..6).map(|way| (way, connect(&server))) {
+            scope.spawn(move || count(way, redis));
+        }
+    });
+    server.stop(libc::SIGKILL);
+    assert_eq!(connect(&start()).ask(&["MGET", "a", "b"]).to_string(), "*[$1200 $1200]");
+}
+
+#[test]
+fn keys_lists_many_pages_and_randomkey_finds_the_last_key_of_an_emptied_table() {
+    let server = server();
+    server.run(&["put", "other", "kept", "1"]).text();
+    let (mut redis, keys) =
+        (connect(&server), Vec::from_iter((0..20_000).map(|it| format!("k\n{it}"))));
+    let pairs = keys.iter().flat_map(|key| [key.as_str(), "v"]);
+    redis.ask(&Vec::from_iter(["MSET"].into_iter().chain(pairs)));
+    redis.send(&["KEYS", "k*"]);
+    redis.send(&["PING"]);
+    let Reply::Items(_, listed) = redis.receive() else { panic!() };
+    assert_eq!((listed.len(), redis.receive().text()), (keys.len(), "PONG".into()));
+    assert_eq!(BTreeSet::from_iter(listed.iter().map(Reply::text)), keys.iter().cloned().collect());
+    let mut drawn =
+        |count| BTreeSet::from_iter((0..count).map(|_| redis.ask(&["RANDOMKEY"]).text()));
+    assert!(drawn(40).len() > 20);
+    redis.ask(&Vec::from_iter(["UNLINK"].into_iter().chain(keys[1..].iter().map(String::as_str))));
+    (0..20).for_each(|_| assert_eq!(redis.ask(&["RANDOMKEY"]).text(), keys[0]));
+    for _ in 0..2 {
+        assert_eq!(redis.ask(&["FLUSHALL"]).text(), "OK");
+        assert_eq!(redis.ask(&["RANDOMKEY"]), Reply::Nil);
+    }
+    assert_eq!(server.run(&["get", "other", "kept"]).text(), "1");
+}
+
+#[test]
+fn function_lists_and_removes_extensions_and_fcall_ro_calls_only_what_is_read_only() {
+    let server = server();
+    ["kv", "queue", "chase"]
+        .iter()
+        .for_each(|name| _ = server.run(&["ext", "install", name]).text());
+    let mut redis = connect(&server);
+    let mut ask = |line: &str| redis.ask(&Vec::from_iter(line.split(' '))).to_string();
+    // Later calls of a function take a shorter way.
+    for _ in 0..3 {
+        assert_eq!([ask("FCALL kv.put 0 t k v"), ask("FCALL_RO kv.get 0 t k")], ["+OK", "$v"]);
+        assert_has(&ask("FCALL_RO kv.put 0 t k w"), &["-ERR", "read_only"]);
+    }
+    let listed = ask("FUNCTION LIST LIBRARYNAME k*");
+    assert_has(
+        &listed,
+        &["*[*[$library_name $kv $engine", "$name $kv.get", "$flags *[+no-writes]"],
+    );
+    assert!(!listed.contains("queue") && ask("FUNCTION LIST").contains("$queue.take"));
+    assert_eq!([(); 2].map(|()| ask("FUNCTION DELETE kv")), ["+OK", "-ERR Library not found"]);
+    assert_has(&ask("FCALL kv.get 0 t k"), &["-ERR"]);
+    assert_eq!([ask("FUNCTION FLUSH"), ask("FUNCTION LIST")], ["+OK", "*[]"]);
+    for (line, lacking) in [
+        ("FUNCTION LOAD code", "`splinter ext install`"),
+        ("HSET h f v", "no hashes. Write a function"),
+        ("lpush l v", "no lists"),
+        ("SUBSCRIBE c", "no pub/sub"),
+        ("EVALSHA 0 0", "no Lua"),
+    ] {
+        assert_has(&ask(line), &["-ERR unknown", lacking]);
+    }
 }
 
 #[test]
@@ -228,6 +332,13 @@ fn a_guarded_server_does_nothing_for_a_stranger_and_soon_sends_it_away() {
     redis.send(&["SET", "k", &"v".repeat(100_000), "GET"]);
     assert_has(&redis.receive().to_string(), &["%[", "$proto :3"]);
     assert_eq!(redis.receive().to_string(), "_");
+    // A pool may do this for any number of users.
+    for _ in 0..40 {
+        assert_eq!(redis.ask(&["RESET"]).to_string(), "+RESET");
+        assert_has(&redis.ask(&["GET", "absent"]).to_string(), &["-NOAUTH"]);
+        redis.ask(&["AUTH", ADMIN]).text();
+        assert_eq!(redis.ask(&["GET", "absent"]), Reply::Nil);
+    }
 
     for (bytes, replies) in [("AUTH guess\r\n".repeat(40), 32), ("*1\r\n$5000\r\n".into(), 1)] {
         let stranger = connect(&server);

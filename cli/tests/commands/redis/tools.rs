@@ -64,6 +64,29 @@ fn redis_benchmark_runs_with_no_complaint_and_all_its_increments_count() {
 fn redis_py_works_with_its_defaults() {
     let server = server();
     server.run(&["ext", "install", "kv"]).text();
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/commands/redis/client.py");
-    assert_eq!(Outcome::of(isolated("python3").args([script, port(&server)])).text(), "ok\n");
+    expect_ok(isolated("python3").arg("client.py"), &server);
+}
+
+/// Runs a program of this folder against a server, whose port is its last argument.
+fn expect_ok(command: &mut Command, server: &Server) {
+    let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/commands/redis");
+    assert_eq!(Outcome::of(command.current_dir(folder).arg(port(server))).text(), "ok\n");
+}
+
+#[test]
+#[ignore = "needs python3 with Django and Flask-Caching"]
+fn the_caches_of_django_and_flask_work_unchanged() {
+    expect_ok(isolated("python3").arg("caches.py"), &server());
+}
+
+#[test]
+#[ignore = "needs node, with ioredis on NODE_PATH"]
+fn ioredis_runs_transactions() {
+    expect_ok(isolated("node").arg("client.cjs"), &server());
+}
+
+#[test]
+#[ignore = "needs go-redis-client, which is built from the folder go"]
+fn go_redis_watches_keys() {
+    expect_ok(&mut isolated("go-redis-client"), &server());
 }

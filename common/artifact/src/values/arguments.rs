@@ -70,6 +70,8 @@ fn from_word(word: &[u8], shape: &Shape) -> Converted {
     };
     match shape {
         Shape::Text => Ok(Value::Text(text.into())),
+        // Redis clients send booleans so.
+        Shape::Bool if matches!(text, "0" | "1") => Ok(Value::Bool(text == "1")),
         Shape::Bool | Shape::Integer { .. } | Shape::Float { .. } => scalar(text, shape),
         Shape::Enum { variants } if !text.trim_start().starts_with(['{', '"']) => {
             unit_variant(text, variants)

@@ -155,6 +155,11 @@ impl AccessSet {
         (self.wants, self.reads, self.writes) = (0, 0, 0);
     }
 
+    /// Takes everything out.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::new(self.hasher.clone()))
+    }
+
     /// Forgets what most transactions do without.
     #[inline(never)]
     fn clear_rest(&mut self) {

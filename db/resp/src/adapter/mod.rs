@@ -2,20 +2,24 @@
 //!
 //! Each command becomes exactly one request, and waits in a queue for the reply. For a command that
 //! the adapter answers itself it sends a `Ping`, so that the command is scheduled and accounted for
-//! like any other.
+//! like any other. A few commands are [dialogues](dialogue) of several requests.
 
 mod commands;
+mod dialogue;
+mod multi;
 mod replies;
 
 use std::collections::VecDeque;
 
-use smallvec::SmallVec;
-use splinter_wire::request::Open;
+use splinter_wire::request::{Close, Open};
 use splinter_wire::{
-    CallId, Envelope, Hints, List, Malformed, Message, Outbox, Put, Reader, Route, SessionId,
+    CallId, Envelope, Hints, List, Malformed, Message, Outbox, Put, Reader, Rights, Route,
+    SessionId,
 };
 
-use crate::arguments::is;
+use self::dialogue::Dialogue;
+use self::multi::Multi;
+use crate::arguments::{FewWords, is};
 use crate::connection::{ClientInfo, ServerInfo};
 use crate::local::Hello;
 use crate::{Notation, Parser, Protocol};
@@ -25,6 +29,9 @@ const OUTPUT_STEADY: usize = 256 << 10;
 
 /// No more commands are read while the replies that the adapter has made itself are this long.
 const PREPARED_BYTES_MAX: usize = 32 << 10;
+
+/// A transaction up to this size may stay open for any time. A longer one is like a half-sent command.
+const IDLE_MULTI_BYTES_MAX: usize = 64 << 10;
 
 /// The request for an [`Operation`](crate::Operation): a list of its words. It is answered by
 /// `Returned`, with a whole reply. Only an adapter sends it, so it is no part of the wire protocol.
@@ -48,34 +55,34 @@ impl<'a> Words<List<'a, &'a [u8]>> {
         Reader(envelope.body).field().map(Self)
     }
 
-    /// Whether the command is about the whole table.
-    pub fn needs_all_keys(mut self) -> bool {
-        self.0
-            .next()
-            .and_then(Result::ok)
-            .is_some_and(|name| is(name, "scan") || is(name, "dbsize"))
-    }
-
-    /// The words that a call's arguments are made from, if the command is a call.
+    /// If the command is a call: its notation, whether it is `FCALL_RO`, and its arguments' words.
     #[inline]
-    pub fn of_call(self) -> Option<(Notation, SmallVec<[&'a [u8]; 8]>)> {
+    pub fn of_call(self) -> Option<(Notation, bool, FewWords<'a>)> {
         let mut words = self.0.flatten();
-        let (notation, skipped) = match words.next()? {
-            name if is(name, "fcall") => (Notation::Words, 2),
-            name if is(name, "fcall_json") => (Notation::Json, 1),
-            _ => return None,
-        };
-        let mut arguments = SmallVec::new();
-        words.skip(skipped).for_each(|word| arguments.push(word));
-        Some((notation, arguments))
+        let (notation, is_read_only) = kind_of_call(words.next()?)?;
+        let mut arguments = FewWords::new();
+        words
+            .skip(if notation == Notation::Json { 1 } else { 2 })
+            .for_each(|it| arguments.push(it));
+        Some((notation, is_read_only, arguments))
     }
 
     /// The first argument, which mostly is a key, and whether the command is a call instead.
     #[inline]
     pub fn first_argument(self) -> (&'a [u8], bool) {
         let mut words = self.0.flatten();
-        let is_call = words.next().is_some_and(|name| is(name, "fcall") || is(name, "fcall_json"));
+        let is_call = words.next().and_then(kind_of_call).is_some();
         (words.next().unwrap_or_default(), is_call)
+    }
+}
+
+#[inline(always)]
+fn kind_of_call(name: &[u8]) -> Option<(Notation, bool)> {
+    match name {
+        _ if is(name, "fcall") => Some((Notation::Words, false)),
+        _ if is(name, "fcall_ro") => Some((Notation::Words, true)),
+        _ if is(name, "fcall_json") => Some((Notation::Json, false)),
+        _ => None,
     }
 }
 
@@ -86,6 +93,12 @@ enum ReplySlot {
     Awaited(Protocol),
     /// The same, but `Done` counts what was removed.
     Removal,
+    /// That of a transaction.
+    Exec,
+    /// That of dropping the table, which may not exist.
+    Flush,
+    /// It goes to the dialogue.
+    Dialogue,
     /// This is the reply, unless the session has ended.
     Prepared(Box<[u8]>),
     /// This is the reply in any case.
@@ -125,9 +138,11 @@ struct State {
     last_session: SessionId,
     /// That has not been answered, and what follows depends on it.
     is_opening: bool,
+    rights: Rights,
+    /// No commands are read until it has ended.
+    dialogue: Option<Box<Dialogue>>,
     commands_without_session: usize,
-    /// What is read now may have been sent in the belief that `MULTI` had begun a transaction.
-    is_in_multi: bool,
+    multi: Multi,
     /// No more commands are read.
     has_ended: bool,
 }
@@ -149,8 +164,10 @@ impl Adapter {
             no_session: "NOAUTH Authentication required.".into(),
             last_session: SessionId(0),
             is_opening: false,
+            rights: Rights::NONE,
+            dialogue: None,
             commands_without_session: 0,
-            is_in_multi: false,
+            multi: Multi::default(),
             has_ended: false,
         };
         state.open(Open { tenant: "", token: "" }, ReplySlot::Probe);
@@ -165,8 +182,8 @@ impl Adapter {
     /// Whether it takes input now.
     #[inline]
     pub fn is_listening(&self) -> bool {
-        let State { is_opening, has_ended, prepared_bytes, .. } = self.state;
-        !is_opening && !has_ended && prepared_bytes < PREPARED_BYTES_MAX
+        let State { is_opening, ref dialogue, has_ended, prepared_bytes, .. } = self.state;
+        !is_opening && dialogue.is_none() && !has_ended && prepared_bytes < PREPARED_BYTES_MAX
     }
 
     /// Room for input, while it is listening.
@@ -210,14 +227,16 @@ impl Adapter {
         }
     }
 
-    /// The memory of a command that is still arriving.
+    /// The memory of a command or a long transaction that is still arriving.
     pub fn unfinished_bytes(&self) -> usize {
-        if self.is_listening() { self.parser.footprint() } else { 0 }
+        let transaction = Some(self.state.multi.bytes()).filter(|&it| it > IDLE_MULTI_BYTES_MAX);
+        if self.is_listening() { self.parser.footprint() + transaction.unwrap_or(0) } else { 0 }
     }
 
     /// The size of the replies that have not left.
     pub fn unsent_bytes(&self) -> usize {
-        self.output().len() + self.state.waiting_bytes
+        let gathered = self.state.dialogue.as_deref().map_or(0, Dialogue::gathered_bytes);
+        self.output().len() + self.state.waiting_bytes + gathered
     }
 
     /// The bytes of the output that have left, and take memory until the rest has.
@@ -242,6 +261,12 @@ impl State {
     fn ask(&mut self, request: &impl Message, slot: ReplySlot) {
         self.requests.push(self.route(self.session.unwrap_or_default()), request, Hints::NONE);
         self.slots.push_back(slot);
+    }
+
+    fn close_session(&mut self) {
+        if let Some(session) = self.session.take() {
+            self.requests.push(Route { session, ..Route::default() }, &Close {}, Hints::NONE);
+        }
     }
 
     fn open(&mut self, open: Open<'_>, slot: ReplySlot) {

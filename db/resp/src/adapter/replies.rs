@@ -1,11 +1,12 @@
 //! The way out: replies, put back in the order of their commands.
 
-use splinter_wire::request::Close;
-use splinter_wire::{Envelope, ErrorKind, Failure, Hints, Reply, Route, each_envelope};
+use splinter_wire::{Envelope, ErrorKind, Failure, Reply, each_envelope};
 
 use super::{Adapter, ReplySlot, State};
 use crate::local::{Hello, Local};
 use crate::{Protocol, Writer};
+
+const DISCARDED: &str = "EXECABORT Transaction discarded because of: ";
 
 impl Adapter {
     /// Takes whole frames from the worker.
@@ -67,13 +68,22 @@ impl State {
         let mut writer = Writer::new(&mut self.output, protocol);
         match (slot, reply) {
             (ReplySlot::Awaited(_), Reply::Value(it)) => writer.value(it.value),
-            (ReplySlot::Awaited(_), Reply::Done(_)) => writer.status("OK"),
-            (ReplySlot::Awaited(_), Reply::Returned(it)) => writer.out.extend_from_slice(it.result),
+            (ReplySlot::Awaited(_) | ReplySlot::Flush, Reply::Done(_)) => writer.status("OK"),
+            (ReplySlot::Awaited(_) | ReplySlot::Exec, Reply::Returned(it)) => {
+                writer.out.extend_from_slice(it.result)
+            }
             (ReplySlot::Awaited(_), Reply::Values(it)) => {
                 writer.array(it.values.clone().count());
                 it.values.flatten().for_each(|value| writer.value(value));
             }
             (ReplySlot::Removal, Reply::Done(it)) => writer.integer(it.removed as i64),
+            (ReplySlot::Exec, Reply::Failure(it)) if it.kind != ErrorKind::OutcomeUnknown => {
+                writer.failure_after(DISCARDED, &it);
+            }
+            (ReplySlot::Flush, Reply::Failure(it)) if it.kind == ErrorKind::NotFound => {
+                writer.status("OK");
+            }
+            (ReplySlot::Dialogue, reply) => self.continue_dialogue(reply),
             (ReplySlot::Probe, reply) => self.end_opening(&reply),
             (ReplySlot::Login(hello), reply) => self.end_login(hello, reply),
             (ReplySlot::Fixed(bytes), _) | (ReplySlot::Prepared(bytes), Reply::Done(_)) => {
@@ -89,10 +99,11 @@ impl State {
         if let Reply::Failure(failure @ Failure { kind: ErrorKind::Moved, .. }) = reply {
             self.no_session = format!("ERR {failure}").into();
         }
-        if matches!(reply, Reply::Opened(_))
-            && let Some(session) = self.session.replace(self.last_session)
-        {
-            self.requests.push(Route { session, ..Route::default() }, &Close {}, Hints::NONE);
+        if let Reply::Opened(opened) = reply {
+            self.close_session();
+            self.multi.end_session();
+            (self.session, self.rights) = (Some(self.last_session), opened.rights);
+            self.commands_without_session = 0;
         }
     }
 

@@ -8,6 +8,7 @@ use splinter_wire::{Hints, Rights, Route, Version};
 
 use crate::durable::Context;
 use crate::registry::Identity;
+use crate::script::Script;
 use crate::session::Binding;
 use crate::task::{Escalation, Task};
 use crate::worker::io::Io;
@@ -23,12 +24,16 @@ pub(super) struct Ended<'a> {
     pub(super) route: Route,
     pub(super) call: &'a mut Call,
     pub(super) escalation: Option<&'a Escalation>,
+    /// That of a script, which stands in for its last call's result.
+    pub(super) answer: Option<&'a [u8]>,
 }
 
 impl<'a> From<&'a mut Task> for Ended<'a> {
     #[inline(always)]
     fn from(Task { head, call, escalation, .. }: &'a mut Task) -> Self {
-        Self { binding: &head.binding, route: head.route, call, escalation: escalation.as_deref() }
+        let (escalation, answer) =
+            (escalation.as_deref(), head.script.as_deref().and_then(Script::answer));
+        Self { binding: &head.binding, route: head.route, call, escalation, answer }
     }
 }
 
@@ -36,16 +41,20 @@ impl<'a> From<&'a mut Task> for Ended<'a> {
 /// Also tells whether that answer is an error.
 #[inline(always)]
 pub(super) fn commit(
-    Ended { binding, route, call, escalation }: Ended<'_>,
+    Ended { binding, route, call, escalation, answer }: Ended<'_>,
     hints: &Hints,
     io: &mut Io,
     flows: &mut Flows,
     guard: &Guard,
 ) -> Result<(Ending, bool), Refusal> {
     let (identity, escalated) = (&binding.identity, turn_of(escalation));
-    let (accesses, mut outcome) = call.to_commit(identity.rights.allow(Rights::READ));
+    let (accesses, mut outcome) = match answer {
+        Some(answer) => (call.accesses_at_rest(), Ok(answer)),
+        None => call.to_commit(identity.rights.allow(Rights::READ)),
+    };
     let encoded;
-    if let (Some(encode), Ok(result)) = (binding.peer.protocol.encode_result, outcome) {
+    if let (Some(encode), Ok(result), None) = (binding.peer.protocol.encode_result, outcome, answer)
+    {
         encoded = encode(result, binding.signature(), route, &io.thread.limits);
         if result.len() > UNTIMED_RESULT_BYTES_MAX {
             flows.charge_later(identity.tenant.index, io.thread.tick());
@@ -89,7 +98,7 @@ fn commit_sets(
     context: &mut Context,
     guard: &Guard,
 ) -> Result<Committed, Refusal> {
-    identity.require(Rights::NONE).map_err(|ended| Refusal::Failed(ended, Version(0)))?;
+    identity.require(Rights::NONE)?;
     let store = &identity.tenant.store;
     // A turn that came in the middle of the attempt does not cover the earlier reads.
     if turn.is_some() && !holds_reservations {

@@ -10,12 +10,13 @@ mod quick;
 mod ranges;
 mod returning;
 mod runner;
+mod scripts;
 mod watching;
 
 use crossbeam_epoch::Guard;
 use smallvec::SmallVec;
 use splinter_sandbox::Attempt;
-use splinter_store::{NotYet, Refusal};
+use splinter_store::Refusal;
 use splinter_txn::ChargedWork;
 use splinter_wire::{ErrorKind, Failure, Hints, Rights, Version};
 
@@ -212,8 +213,8 @@ impl Executor {
         match std::mem::replace(&mut task.state, State::Running) {
             State::Watching => self.send_to_watchers(task, None, io),
             State::Blocked(not_yet) => scheduler.park_task(task, not_yet),
-            State::Queued => {
-                scheduler.park_task(Task { state: State::Starting, ..task }, NotYet::Turn)
+            State::Queued(not_yet) => {
+                scheduler.park_task(Task { state: State::Starting, ..task }, not_yet)
             }
             State::Overran(lane) => self.move_to_lane(task, lane, io, scheduler),
             State::SliceOver | State::Paused => {
@@ -240,6 +241,9 @@ impl Executor {
         scheduler: &mut Scheduler,
         guard: &Guard,
     ) -> Option<u64> {
+        if task.head.script.is_some() {
+            task = self.advance_script(task, io, scheduler, guard)?;
+        }
         let records = task.records();
         if u64::from(task.stretch_ns) > LONG_STRETCH_NS && scheduler.flows.calls() == 0 {
             // This looks before the reply leaves, so what it finds is not that caller's next call.
@@ -291,9 +295,29 @@ impl Executor {
                 return None;
             }
         };
-        count_call(&io.thread, &task, records, is_error);
+        if task.head.script.is_none() {
+            count_call(&io.thread, &task, records, is_error);
+        }
         self.runner.recycle(task);
         Some(records)
+    }
+
+    /// Takes a script beyond its call that has ended, and gives its task back if that is to commit.
+    #[cold]
+    fn advance_script(
+        &mut self,
+        mut task: Task,
+        io: &mut Io,
+        scheduler: &mut Scheduler,
+        guard: &Guard,
+    ) -> Option<Task> {
+        task.state = self.runner.continue_script(&mut task, &mut io.thread);
+        scheduler.flows.charge_later(task.head.flow(), io.thread.tick());
+        if matches!(task.state, State::Ended) {
+            return Some(task);
+        }
+        self.settle(task, io, scheduler, guard);
+        None
     }
 
     /// Queues or pushes back the tasks that have just outlasted their first slice. They are the

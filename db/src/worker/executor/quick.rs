@@ -120,8 +120,13 @@ impl Executor {
             let (accesses, result) = (call.accesses(), call.outcome().and_then(Result::ok));
             let records = (accesses.read_count() + accesses.write_count()) as u64;
             let is_small = accesses.bytes() + result.map_or(0, <[u8]>::len) <= UNTIMED_BYTES_MAX;
-            let ended =
-                commit::Ended { binding, route: taken.route, call: &mut call, escalation: None };
+            let ended = commit::Ended {
+                binding,
+                route: taken.route,
+                call: &mut call,
+                escalation: None,
+                answer: None,
+            };
             // A commit that is refused has no effect. The task repeats it, and deals with that.
             if let Ok((ending, is_error)) = commit::commit(ended, &Hints::NONE, io, flows, guard) {
                 io.thread.clock.charge(ChargedWork::Invocation, 1);

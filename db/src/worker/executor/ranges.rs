@@ -40,7 +40,7 @@ pub(super) fn read_wanted(
     };
     let (store, turn) = (&head.binding.tenant().store, Escalation::turn(escalation));
     let query = Query::decode(accesses.key(entry)).expect("the sandbox has checked it");
-    let read = RangeRead { may_write: !head.binding.is_read_only, ..query.into() };
+    let read = RangeRead { may_write: head.may_write(), ..query.into() };
     let table = accesses.table_name(entry.table);
     // A function can ask for many ranges before it awaits any.
     let limits = &thread.limits;

@@ -7,6 +7,7 @@ use crossbeam_epoch::Guard;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use splinter_sandbox::{Attempt, Background, Call, Rules, Step, in_background};
+use splinter_store::NotYet;
 use splinter_txn::ChargedWork;
 
 use super::advice::pause_at;
@@ -204,19 +205,18 @@ impl Runner {
     }
 
     #[inline(always)]
-    fn begin_attempt(&mut self, task: &mut Task, thread: &ThreadState) -> State {
+    fn begin_attempt(&mut self, task: &mut Task, thread: &mut ThreadState) -> State {
         let binding = &task.head.binding;
         if task.head.is_unwanted() {
             return State::SliceOver;
         }
-        let lane = binding.extension.slow_lane(binding.function, thread.now_ns);
-        if let Some(lane) = lane.filter(|&lane| lane >= self.next_lane) {
+        if let Some(lane) = self.lane_for(binding, thread) {
             return State::Overran(lane);
         }
         if let Some(escalation) = &mut task.escalation {
             escalation.covers_all_reads = escalation.ticket.turn().is_some();
             if !escalation.covers_all_reads {
-                return State::Queued;
+                return State::Queued(NotYet::Turn);
             }
         }
         task.began_ns = task.began_ns.min(thread.now_ns);
@@ -232,7 +232,14 @@ impl Runner {
         task.slice_end_ns = first_slice_ns(binding, *expected_ns, *follows_algorithm_1, thread);
         task.turn_end_ns = 0;
         task.pause_at = if self.is_alone { 0 } else { pause_at(&task.head, thread) };
-        State::Running
+        if task.head.script.is_some() { self.begin_script(task, thread) } else { State::Running }
+    }
+
+    /// The slow lane on which a function is to run instead of on this thread, if there is one.
+    #[inline(always)]
+    pub(super) fn lane_for(&self, binding: &Binding, thread: &ThreadState) -> Option<usize> {
+        let lane = binding.extension.slow_lane(binding.function, thread.now_ns);
+        lane.filter(|&lane| lane >= self.next_lane)
     }
 
     #[inline(always)]

@@ -14,13 +14,14 @@ use splinter_wire::request::{
     self, Address, Change, Code, Get, Invoke, Stamp, TableKind, Trace, Want,
 };
 use splinter_wire::{
-    ErrorKind, Failure, Hints, Items, Limit, List, Malformed, Request, Rights, Version,
+    ErrorKind, Failure, Hints, Items, Limit, List, Malformed, Placement, Request, Rights, Version,
 };
 
 use super::unanswered::Unanswered;
 use super::{calls, pulls};
 use crate::control;
 use crate::ledger::Lease;
+use crate::script::{Script, View};
 use crate::session::{Binding, Recipient, Session};
 use crate::task::{Head, Inquiry};
 use crate::worker::accounts::count_client_call;
@@ -67,7 +68,7 @@ pub(crate) struct Operation<'a> {
     pub(crate) io: &'a mut Io,
     pub(super) flows: &'a mut Flows,
     /// It is empty at first, and is cleared afterwards.
-    pub(crate) accesses: &'a mut AccessSet,
+    pub(super) accesses: &'a mut AccessSet,
     pub(crate) session: &'a Session,
     pub(crate) to: Recipient<'a>,
     pub(crate) turn: Option<Turn<'a>>,
@@ -156,6 +157,12 @@ impl<'a> Operation<'a> {
         &self.session.identity.tenant.store
     }
 
+    #[inline]
+    pub(crate) fn view(&mut self) -> View<'_> {
+        let store = self.store();
+        self.io.thread.view(self.accesses, store, self.turn, self.guard)
+    }
+
     /// Passes if the tenant has room for another call.
     pub(crate) fn check_room_for_call(&mut self) -> Result<(), Unanswered> {
         let has_room = self.flows.has_room(self.session.identity.tenant.index);
@@ -170,7 +177,20 @@ impl<'a> Operation<'a> {
         Ok(())
     }
 
-    /// The same for a call that is to be traced.
+    /// The same for a script, whose first call this is.
+    pub(crate) fn run_script(
+        &mut self,
+        first: Arc<Binding>,
+        script: Box<Script>,
+    ) -> Result<(), Unanswered> {
+        self.check_room_for_call()?;
+        let taken = Taken::new(first, self.to.route, Placement::Server, &Hints::NONE);
+        let head = Head { script: Some(script), ..taken.into_head(&Hints::NONE, &self.io.thread) };
+        self.flows.push_new(head, &[]);
+        Ok(())
+    }
+
+    /// Queues a call that is to be traced.
     fn trace(
         &mut self,
         Trace { call, is_dry_run }: Trace<'_>,
@@ -211,7 +231,7 @@ impl<'a> Operation<'a> {
 
     /// Passes if the access set is within the limit on a transaction.
     #[inline]
-    pub(crate) fn check_size(&self) -> Result<(), Failure> {
+    fn check_size(&self) -> Result<(), Failure> {
         self.io.thread.check(Limit::TransactionBytes, self.accesses.bytes())
     }
 

@@ -104,6 +104,13 @@ pub enum Refusal {
     Failed(Failure, Version),
 }
 
+impl From<Failure> for Refusal {
+    /// For a failure that depends on no record.
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure, Version(0))
+    }
+}
+
 /// Why a try at committing must be repeated, or cannot be.
 enum CommitError {
     /// A bucket or a table that it had located has been superseded.

@@ -199,30 +199,36 @@ fn a_path_that_narrows_gives_way_to_tcp_though_short_datagrams_still_pass() {
 fn a_reply_that_was_given_up_in_an_outage_comes_once_the_path_is_back() {
     /// A server rests after this many tries in silence.
     const TRIES: usize = 12;
+    /// A datagram of up to this size has no message.
+    const BARE_BYTES_MAX: usize = 64;
     #[derive(Default)]
     struct Outage {
-        has_begun: bool,
         has_ack: bool,
         tries: usize,
         channels: HashSet<Option<u64>>,
     }
     let (host, outage) = (Host::new(&[]), Arc::new(Mutex::new(Outage::default())));
+    host.checker.install(splinter_ext::QUEUE, Replace::Never).unwrap();
     let shared = outage.clone();
-    // Once an ACK has passed, the client has nothing to send again, and nothing more passes.
     let client = afflicted(&host, move |it| {
         let mut outage = shared.lock();
         outage.channels.insert(channel::channel_of(it.bytes));
-        match (it.is_incoming, it.bytes.len() > 1000) {
+        match (it.is_incoming, it.bytes.len()) {
             _ if outage.tries == TRIES => return false,
-            (true, true) => (outage.has_begun, outage.tries) = (true, outage.tries + 1),
-            (true, false) => outage.has_ack = outage.has_begun,
-            (false, _) if outage.has_ack => return true,
-            (false, _) => outage.tries = 0,
+            (true, 1000..) => outage.tries += 1,
+            (true, len) => outage.has_ack |= len <= BARE_BYTES_MAX,
+            (false, _) => return outage.tries > 0,
         }
-        it.bytes.len() > 1000
+        it.bytes.len() >= 1000
     });
-    host.checker.put(TABLE, "key", [7; 1200]).unwrap();
-    assert_eq!(client.get(TABLE, "key"), Ok(Some(vec![7; 1200])));
+    // The call waits, so that it is acknowledged before the outage. If its ACK could be lost with its
+    // reply, both ends would go on sending, and would rightly give the channel up.
+    let mut take =
+        pin!(client.as_async().invoke::<serde::de::IgnoredAny>("queue.take", ("q", 60_000)));
+    submit(take.as_mut());
+    wait_until(|| outage.lock().has_ack);
+    host.checker.invoke::<u64>("queue.push", ("q", "x".repeat(1100))).unwrap();
+    block_on(take).unwrap();
     let outage = outage.lock();
     assert_eq!((outage.tries, outage.channels.len(), client.transport()), (TRIES, 1, "udp"));
 }

@@ -31,6 +31,7 @@ mod reconnects;
 mod replacement;
 mod reservations;
 mod resp;
+mod resp_transactions;
 mod rights;
 mod sessions;
 mod sockets;

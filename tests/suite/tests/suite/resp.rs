@@ -20,20 +20,20 @@ use splinter_wire::request::Invoke;
 use splinter_wire::{Hints, Rights};
 
 /// A client that sends inline commands, and sees replies with `|` for their line ends.
-struct Caller {
+pub(crate) struct Caller {
     link: MemoryLink,
     received: String,
     is_closed: bool,
 }
 
 impl Caller {
-    fn new(rig: &mut Rig) -> Self {
+    pub(crate) fn new(rig: &mut Rig) -> Self {
         let (link, far) = MemoryLink::pair();
         rig.machine().accept_resp(Box::new(far));
         Self { link, received: String::new(), is_closed: false }
     }
 
-    fn send(&mut self, lines: &str) {
+    pub(crate) fn send(&mut self, lines: &str) {
         let bytes = lines.replace('|', "\r\n") + "\r\n";
         assert_eq!(self.link.send(bytes.as_bytes()).unwrap(), bytes.len());
     }
@@ -49,19 +49,19 @@ impl Caller {
     }
 
     /// All that comes until nothing more will.
-    fn hear(&mut self, rig: &mut Rig) -> String {
+    pub(crate) fn hear(&mut self, rig: &mut Rig) -> String {
         rig.settle();
         self.poll();
         std::mem::take(&mut self.received).replace("\r\n", "|")
     }
 
-    fn ask(&mut self, rig: &mut Rig, lines: &str) -> String {
+    pub(crate) fn ask(&mut self, rig: &mut Rig, lines: &str) -> String {
         self.send(lines);
         self.hear(rig)
     }
 
     /// The first word of each reply, if they all have one line.
-    fn codes(&mut self, rig: &mut Rig, lines: &str) -> String {
+    pub(crate) fn codes(&mut self, rig: &mut Rig, lines: &str) -> String {
         let replies = self.ask(rig, lines);
         let codes = replies.split_terminator('|').filter_map(|line| line.split(' ').next());
         codes.collect::<Vec<_>>().join(" ")
@@ -192,18 +192,29 @@ fn each_command_needs_its_rights() {
     let mut rig = Rig::new(&[]);
     let (read, write) = (Rights::READ, Rights::WRITE);
     let commands = [
-        (read, "GET k|MGET k|EXISTS k|TTL k|SCAN 0"),
-        (write, "SET k 1|SET k 1 EX 9|MSET k 1|DEL k"),
-        (read.and(write), "INCR k|SET k 1 NX|SET k 1 GET|EXPIRE k 9"),
+        (
+            read,
+            "GET k|MGET k|EXISTS k|TTL k|SCAN 0|KEYS *|RANDOMKEY|TYPE k|STRLEN k|GETEX k|WATCH k",
+        ),
+        (write, "SET k 1|SET k 1 EX 9|SET k 1 KEEPTTL|SETEX k 9 1|MSET k 1|UNLINK k|FLUSHDB"),
+        (
+            read.and(write),
+            "INCR k|SET k 1 NX|SET k 1 GET|EXPIRE k 9|GETDEL k|APPEND k 1|COPY k l|RENAME k l",
+        ),
         (Rights::INVOKE, "FCALL probe.spin 0 0"),
+        (Rights::INSTALL, "FUNCTION LIST|FUNCTION DELETE absent"),
     ];
-    for rights in [read, write, read.and(write), Rights::INVOKE] {
+    for rights in [read, write, read.and(write), Rights::INVOKE, Rights::INSTALL] {
         let (token, mut caller) = (rig.add_token(rights), Caller::new(&mut rig));
         assert_eq!(caller.ask(&mut rig, &format!("AUTH {}", token.secret)), "+OK|");
         for (needed, lines) in commands {
             let refusals = caller.ask(&mut rig, lines).matches("-NOPERM").count();
             let expected = if rights.allow(needed) { 0 } else { lines.split('|').count() };
             assert_eq!(refusals, expected, "{rights}: {lines}");
+        }
+        for (needed, line) in [(read, "GET k"), (write, "DEL k"), (Rights::INVOKE, commands[3].1)] {
+            let reply = caller.ask(&mut rig, &format!("UNWATCH|MULTI|{line}|EXEC"));
+            assert_eq!(reply.contains("NOPERM"), !rights.allow(needed), "{rights}: {reply}");
         }
     }
 }
@@ -225,7 +236,9 @@ fn limits_and_quotas_refuse_a_command_and_leave_its_connection() {
     let limits = [("max-key-bytes", "16"), ("max-value-bytes", "64"), ("max-result-bytes", "64")];
     let mut rig = Rig::new(&limits);
     let (mut caller, long) = (Caller::new(&mut rig), "x".repeat(65));
-    for line in ["GET #", "INCR #", "EXISTS #", "SET k #", "SET k # NX", "MSET k 1 l #"] {
+    let lines = "GET #|INCR #|EXISTS #|SET k #|SET k # NX|MSET k 1 l #|MSETNX k 1 l #|WATCH #|\
+                 SET # 1 EXAT 9999999999|APPEND k #|SETRANGE k 9223372036854775807 x";
+    for line in lines.split('|') {
         let reply = caller.ask(&mut rig, &line.replace('#', &long));
         assert!(reply.starts_with("-ERR") && reply.contains("(max-"), "{line}: {reply}");
     }
@@ -243,15 +256,6 @@ fn a_call_whose_reply_would_be_too_long_has_no_effect() {
     let reply = caller.ask(&mut rig, &format!("FCALL probe.swap 0 '[{}]'", writes.join(",")));
     assert!(reply.contains("max-result-bytes"), "{reply}");
     assert_eq!(rig.load(client, "0"), None);
-}
-
-#[test]
-fn nothing_is_written_that_was_meant_to_be_in_a_transaction() {
-    let mut rig = Rig::new(&[]);
-    let mut caller = Caller::new(&mut rig);
-    assert_eq!(caller.codes(&mut rig, "MULTI"), "-ERR");
-    let rest = "SET k 1|INCR k|FCALL probe.spin 0 0|EXISTS k|EXEC|INCR k";
-    assert_eq!(caller.codes(&mut rig, rest), "-ERR -ERR -ERR :0 -ERR :1");
 }
 
 #[test]

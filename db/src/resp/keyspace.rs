@@ -1,0 +1,104 @@
+//! Database 0 as the commands of one transaction see it.
+
+use splinter_resp::{Keyspace, TABLE};
+use splinter_store::{Found, Refusal};
+use splinter_txn::{Observed, Record, RecordRef, Update};
+use splinter_wire::{Limit, Limits, Version};
+
+use crate::script::View;
+
+pub(super) struct Keys<'a> {
+    view: View<'a>,
+    /// Later commands and calls may read the same keys, so the access set keeps the records.
+    keeps_records: bool,
+    /// The size of the own writes that have been replaced, which has been work all the same.
+    replaced_bytes: usize,
+}
+
+impl<'a> Keys<'a> {
+    #[inline]
+    pub(super) fn of_command(view: View<'a>) -> Self {
+        Self { view, keeps_records: false, replaced_bytes: 0 }
+    }
+
+    pub(super) fn of_transaction(view: View<'a>) -> Self {
+        Self { keeps_records: true, ..Self::of_command(view) }
+    }
+
+    #[inline]
+    fn observe(&mut self, entry: usize, key: &[u8]) -> Result<Found<'a>, Refusal> {
+        let found = self.view.look_up(TABLE, key)?;
+        let observed = match found.record() {
+            Some(record) if self.keeps_records => Observed::Held(record.hold()),
+            record => Observed::of_stamp(found.version(), record.is_some()),
+        };
+        self.view.accesses.observe(entry, observed);
+        self.check_size().map(|()| found)
+    }
+
+    #[inline]
+    fn check_size(&self) -> Result<(), Refusal> {
+        let bytes = self.view.accesses.bytes() + self.replaced_bytes;
+        Ok(self.view.limits.require(Limit::TransactionBytes, bytes)?)
+    }
+}
+
+impl Keyspace for Keys<'_> {
+    type Error = Refusal;
+
+    #[inline]
+    fn now_us(&self) -> u64 {
+        self.view.unix_us
+    }
+
+    #[inline]
+    fn limits(&self) -> &Limits {
+        self.view.limits
+    }
+
+    #[inline]
+    fn get(&mut self, key: &[u8]) -> Result<Option<Record>, Refusal> {
+        let number = self.view.accesses.touch(TABLE, key);
+        let entry = &self.view.accesses.entries()[number];
+        let record = match (entry.update(), entry.observed()) {
+            (Update::Nothing, Observed::Nothing | Observed::Wanted) => {
+                self.observe(number, key)?.record()
+            }
+            (Update::Nothing, Observed::Stamped(_)) => {
+                unreachable!("a command has got a key twice")
+            }
+            (Update::Nothing, observed) => observed.record(),
+            (update, _) => update.record(),
+        };
+        Ok(record.map(RecordRef::hold))
+    }
+
+    fn contains(&mut self, key: &[u8]) -> Result<bool, Refusal> {
+        let number = self.view.accesses.touch(TABLE, key);
+        match self.view.accesses.entries()[number].update() {
+            Update::Nothing => Ok(self.stamp(key)?.1),
+            update => Ok(update.record().is_some()),
+        }
+    }
+
+    /// A key that is read twice shows its first read, which is the one that is checked.
+    fn stamp(&mut self, key: &[u8]) -> Result<(Version, bool), Refusal> {
+        let number = self.view.accesses.touch(TABLE, key);
+        if let Some(stamp) = self.view.accesses.entries()[number].observed().stamp() {
+            return Ok(stamp);
+        }
+        self.observe(number, key).map(|found| (found.version(), found.record().is_some()))
+    }
+
+    #[inline]
+    fn write(&mut self, key: &[u8], record: Option<(&[u8], u64)>) -> Result<(), Refusal> {
+        self.view.limits.require(Limit::KeyBytes, key.len())?;
+        self.view.limits.require(Limit::ValueBytes, record.map_or(0, |(value, _)| value.len()))?;
+        let number = self.view.accesses.touch(TABLE, key);
+        let earlier = self.view.accesses.entries()[number].update().record();
+        self.replaced_bytes += earlier.map_or(0, |earlier| earlier.value().len());
+        let put = |(value, expiry_ms)| Update::Put(Record::new(key, value, expiry_ms));
+        self.view.accesses.write(number, record.map_or(Update::Delete, put));
+        self.check_size()
+    }
+}
