@@ -10,8 +10,10 @@ use splinter_store::{Found, Refusal, Store, Turn};
 use splinter_txn::{AccessSet, ChargedWork, Clock};
 use splinter_wire::{Failure, Limit, Limits};
 
+use crate::allowance::Share;
 use crate::durable::Context;
 use crate::session::Binding;
+use crate::tenant::Tenant;
 
 /// One attempt's view of a tenant's records.
 pub(crate) struct View<'a> {
@@ -27,7 +29,7 @@ pub(crate) struct View<'a> {
 
 impl<'a> View<'a> {
     /// Reads the store, and leaves the access set as it is.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn look_up(&mut self, table: &[u8], key: &[u8]) -> Result<Found<'a>, Refusal> {
         self.limits.require(Limit::KeyBytes, key.len())?;
         self.clock.charge(ChargedWork::Lookup, 1);
@@ -54,6 +56,9 @@ pub(crate) trait Steps: Send {
 
     /// What the caller is told if the attempt commits.
     fn answer(&self) -> &[u8];
+
+    /// The memory that it holds.
+    fn bytes(&self) -> usize;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -67,11 +72,20 @@ pub(crate) enum Progress {
 pub(crate) struct Script {
     pub(crate) steps: Box<dyn Steps>,
     pub(crate) progress: Progress,
+    /// The compute of this attempt's calls that have ended.
+    pub(crate) compute_ns: u64,
+    memory: Option<Share>,
 }
 
 impl Script {
     pub(crate) fn new(steps: Box<dyn Steps>) -> Box<Self> {
-        Box::new(Self { steps, progress: Progress::InCall })
+        Box::new(Self { steps, progress: Progress::InCall, compute_ns: 0, memory: None })
+    }
+
+    /// Counts its memory against its tenant.
+    pub(crate) fn account(&mut self, tenant: &Tenant) -> Result<(), Failure> {
+        self.memory = None;
+        tenant.take_buffer(self.steps.bytes()).map(|share| self.memory = Some(share))
     }
 
     pub(crate) fn answer(&self) -> Option<&[u8]> {

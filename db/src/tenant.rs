@@ -10,7 +10,7 @@ use parking_lot::{Mutex, RwLock};
 use splinter_log::entry::TenantId;
 use splinter_wire::{ErrorKind, Failure, HistoryId};
 
-use crate::allowance::Allowance;
+use crate::allowance::{Allowance, Share};
 use crate::catalog::{Attachment, RevisionHead, TenantHead};
 use crate::extension::Extension;
 use crate::ledger::Ledgers;
@@ -21,6 +21,11 @@ use crate::revisions::Revisions;
 use crate::slow::SlowCalls;
 use crate::waiting::WaitingCounts;
 use splinter_store::Store;
+
+/// The memory that a tenant's connections may take together, with long frames that are arriving,
+/// scripts, replies that wait for the log or for their clients, and the calls held back behind those. A
+/// connection that wants more is closed, and a script fails.
+const BUFFERED_BYTES_MAX: usize = 256 << 20;
 
 pub(crate) struct Tenant {
     pub(crate) name: Box<str>,
@@ -39,7 +44,7 @@ pub(crate) struct Tenant {
     pub(crate) builds: Allowance,
     pub(crate) slow_lane_calls: Allowance,
     pub(crate) slow_lane_bytes: Allowance,
-    pub(crate) buffered_bytes: Allowance,
+    buffered_bytes: Allowance,
     pub(crate) waiting: WaitingCounts,
     pub(crate) slow_calls: Mutex<SlowCalls>,
     pub(crate) panic_lines: Mutex<LogLimit>,
@@ -64,6 +69,12 @@ pub(crate) struct Unloadable {
 }
 
 impl Tenant {
+    pub(crate) fn take_buffer(&self, bytes: usize) -> Result<Share, Failure> {
+        let message = "the tenant's connections have too much half sent or unread";
+        let share = self.buffered_bytes.take(bytes, BUFFERED_BYTES_MAX);
+        share.ok_or_else(|| Failure::new(ErrorKind::Overloaded, message))
+    }
+
     pub(crate) fn new(
         head: &TenantHead,
         (index, threads): (usize, usize),

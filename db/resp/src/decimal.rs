@@ -15,7 +15,8 @@ const NO_FLOAT: &str = "ERR value is not a valid float";
 
 /// None stands for an infinity.
 fn read(word: &[u8]) -> Result<Option<BigDecimal>, &'static str> {
-    let text = str::from_utf8(word).ok().filter(|it| it.len() <= BYTES_MAX).ok_or(NO_FLOAT)?;
+    let short = Some(word).filter(|word| word.len() <= BYTES_MAX);
+    let text = short.and_then(|word| str::from_utf8(word).ok()).ok_or(NO_FLOAT)?;
     match text.parse::<f64>().ok().filter(|it| !it.is_nan()).ok_or(NO_FLOAT)?.abs() {
         f64::INFINITY => Ok(None),
         ..LEAST => Ok(Some(0.into())),

@@ -95,8 +95,17 @@ impl KeyCommand<'_> {
     }
 
     /// Writes the reply, which is true once the transaction has committed.
-    #[inline]
+    #[inline(always)]
     pub fn run<K: Keyspace>(self, keys: &mut K, reply: &mut Writer<'_>) -> Result<(), K::Error> {
+        match self {
+            // It is by far the most frequent that comes this way, and is inlined alone.
+            Self::Add(key, amount) => add(keys, key, amount, reply),
+            _ => self.run_any(keys, reply),
+        }
+    }
+
+    #[inline(never)]
+    fn run_any<K: Keyspace>(self, keys: &mut K, reply: &mut Writer<'_>) -> Result<(), K::Error> {
         let now_ms = keys.now_us().div_ceil(1000);
         match self {
             Self::Get(key) => reply.value(value_of(&keys.get(key)?)),
@@ -140,16 +149,7 @@ impl KeyCommand<'_> {
             Self::Overwrite { key, offset, bytes } => {
                 reply.integer(overwrite(keys, key, offset, bytes)? as i64);
             }
-            Self::Add(key, amount) => {
-                let old = keys.get(key)?;
-                let sum = value_of(&old).map_or(Ok(0), number).and_then(|old| {
-                    old.checked_add(amount).ok_or("ERR increment or decrement would overflow")
-                });
-                let Ok(sum) = sum.map_err(|error| reply.error(error)) else { return Ok(()) };
-                reply.integer(sum);
-                let digits = &mut itoa::Buffer::new();
-                keys.write(key, Some((digits.format(sum).as_bytes(), expiry_of(&old))))?;
-            }
+            Self::Add(key, amount) => add(keys, key, amount, reply)?,
             Self::AddDecimal(key, amount) => {
                 let old = keys.get(key)?;
                 let sum = decimal::sum(value_of(&old).unwrap_or(b"0"), amount);
@@ -218,6 +218,24 @@ fn value_of(record: &Option<Record>) -> Option<&[u8]> {
 #[inline]
 fn expiry_of(record: &Option<Record>) -> u64 {
     record.as_ref().map_or(NEVER, |record| record.get().expiry_ms())
+}
+
+#[inline(always)]
+fn add<K: Keyspace>(
+    keys: &mut K,
+    key: &[u8],
+    amount: i64,
+    reply: &mut Writer<'_>,
+) -> Result<(), K::Error> {
+    let old = keys.get(key)?;
+    let sum = value_of(&old)
+        .map_or(Ok(0), number)
+        .and_then(|old| old.checked_add(amount).ok_or("ERR increment or decrement would overflow"));
+    let Ok(sum) = sum.map_err(|error| reply.error(error)) else { return Ok(()) };
+    let mut buffer = itoa::Buffer::new();
+    let digits = buffer.format(sum).as_bytes();
+    reply.line(b':', digits);
+    keys.write(key, Some((digits, expiry_of(&old))))
 }
 
 /// An expiry that has passed removes the key.

@@ -11,7 +11,7 @@ const LINE_BYTES_MAX: usize = 64 << 10;
 /// The longest `*COUNT` or `$LENGTH`, with its line end.
 const HEADER_BYTES_MAX: usize = 24;
 
-const WORDS_MAX: i64 = 1 << 20;
+pub(crate) const WORDS_MAX: i64 = 1 << 20;
 
 /// A buffer starts small, grows to the steady size under load, and shrinks back to that.
 const BUFFER_MIN: usize = 4 << 10;

@@ -109,7 +109,7 @@ pub(crate) static COMMANDS: &[CommandSpec] = &[
 
 impl CommandSpec {
     /// The entry for some words. It fails only for their name or their number.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn of(words: Arguments<'_>) -> Result<&'static Self, String> {
         match COMMANDS.iter().find(|known| is(words[0], known.name)) {
             Some(known) if known.arguments.contains(&(words.len() - 1)) => Ok(known),
@@ -121,7 +121,7 @@ impl CommandSpec {
 
 impl<'a> Operation<'a> {
     /// What the words of an adapter's request ask for.
-    #[inline]
+    #[inline(always)]
     pub fn parse(words: &'a [&'a [u8]]) -> Option<Self> {
         let arguments = words.get(1..)?;
         match (CommandSpec::of(words).ok()?.parse)(arguments) {

@@ -162,6 +162,11 @@ impl Transaction {
         Ok(())
     }
 
+    /// The memory that it holds.
+    pub fn bytes(&self) -> usize {
+        self.watched.len() + self.commands.len() + self.reply.len()
+    }
+
     /// The reply of an attempt that has reached its end.
     pub fn reply(&self) -> &[u8] {
         &self.reply

@@ -40,7 +40,7 @@ impl<'a> Writer<'a> {
     }
 
     #[inline(always)]
-    fn line(&mut self, mark: u8, text: &[u8]) {
+    pub(crate) fn line(&mut self, mark: u8, text: &[u8]) {
         self.out.push(mark);
         self.out.extend_from_slice(text);
         self.out.extend_from_slice(b"\r\n");

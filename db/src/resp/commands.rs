@@ -58,7 +58,8 @@ impl PrivateRequests for Commands {
         if envelope.kind == Exec::KIND {
             return exec::serve(operation, envelope);
         }
-        let words: SmallVec<[_; 8]> = Words::read(envelope)?.0.flatten().collect();
+        let mut words = SmallVec::<[_; 8]>::new();
+        Words::read(envelope)?.0.flatten().for_each(|word| words.push(word));
         let command = Command::parse(&words).expect("the link has read it");
         operation.session.identity.require(command.rights())?;
         let (store, guard) = (operation.store(), operation.guard);

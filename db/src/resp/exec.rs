@@ -78,4 +78,8 @@ impl Steps for WithCalls {
     fn answer(&self) -> &[u8] {
         self.transaction.reply()
     }
+
+    fn bytes(&self) -> usize {
+        self.transaction.bytes() + size_of_val(&*self.bindings)
+    }
 }

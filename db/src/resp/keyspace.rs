@@ -2,7 +2,7 @@
 
 use splinter_resp::{Keyspace, TABLE};
 use splinter_store::{Found, Refusal};
-use splinter_txn::{Observed, Record, RecordRef, Update};
+use splinter_txn::{Observed, Record, RecordRef, Update, same};
 use splinter_wire::{Limit, Limits, Version};
 
 use crate::script::View;
@@ -13,19 +13,28 @@ pub(super) struct Keys<'a> {
     keeps_records: bool,
     /// The size of the own writes that have been replaced, which has been work all the same.
     replaced_bytes: usize,
+    /// The entry that was touched last. Most commands write the key that they have just read.
+    last: Option<usize>,
 }
 
 impl<'a> Keys<'a> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn of_command(view: View<'a>) -> Self {
-        Self { view, keeps_records: false, replaced_bytes: 0 }
+        Self { view, keeps_records: false, replaced_bytes: 0, last: None }
     }
 
     pub(super) fn of_transaction(view: View<'a>) -> Self {
         Self { keeps_records: true, ..Self::of_command(view) }
     }
 
-    #[inline]
+    #[inline(always)]
+    fn touch(&mut self, key: &[u8]) -> usize {
+        let accesses = &mut *self.view.accesses;
+        let last = self.last.filter(|&last| same(accesses.key(&accesses.entries()[last]), key));
+        *self.last.insert(last.unwrap_or_else(|| accesses.touch(TABLE, key)))
+    }
+
+    #[inline(always)]
     fn observe(&mut self, entry: usize, key: &[u8]) -> Result<Found<'a>, Refusal> {
         let found = self.view.look_up(TABLE, key)?;
         let observed = match found.record() {
@@ -36,7 +45,7 @@ impl<'a> Keys<'a> {
         self.check_size().map(|()| found)
     }
 
-    #[inline]
+    #[inline(always)]
     fn check_size(&self) -> Result<(), Refusal> {
         let bytes = self.view.accesses.bytes() + self.replaced_bytes;
         Ok(self.view.limits.require(Limit::TransactionBytes, bytes)?)
@@ -46,19 +55,19 @@ impl<'a> Keys<'a> {
 impl Keyspace for Keys<'_> {
     type Error = Refusal;
 
-    #[inline]
+    #[inline(always)]
     fn now_us(&self) -> u64 {
         self.view.unix_us
     }
 
-    #[inline]
+    #[inline(always)]
     fn limits(&self) -> &Limits {
         self.view.limits
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(&mut self, key: &[u8]) -> Result<Option<Record>, Refusal> {
-        let number = self.view.accesses.touch(TABLE, key);
+        let number = self.touch(key);
         let entry = &self.view.accesses.entries()[number];
         let record = match (entry.update(), entry.observed()) {
             (Update::Nothing, Observed::Nothing | Observed::Wanted) => {
@@ -74,7 +83,7 @@ impl Keyspace for Keys<'_> {
     }
 
     fn contains(&mut self, key: &[u8]) -> Result<bool, Refusal> {
-        let number = self.view.accesses.touch(TABLE, key);
+        let number = self.touch(key);
         match self.view.accesses.entries()[number].update() {
             Update::Nothing => Ok(self.stamp(key)?.1),
             update => Ok(update.record().is_some()),
@@ -83,18 +92,18 @@ impl Keyspace for Keys<'_> {
 
     /// A key that is read twice shows its first read, which is the one that is checked.
     fn stamp(&mut self, key: &[u8]) -> Result<(Version, bool), Refusal> {
-        let number = self.view.accesses.touch(TABLE, key);
+        let number = self.touch(key);
         if let Some(stamp) = self.view.accesses.entries()[number].observed().stamp() {
             return Ok(stamp);
         }
         self.observe(number, key).map(|found| (found.version(), found.record().is_some()))
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(&mut self, key: &[u8], record: Option<(&[u8], u64)>) -> Result<(), Refusal> {
         self.view.limits.require(Limit::KeyBytes, key.len())?;
         self.view.limits.require(Limit::ValueBytes, record.map_or(0, |(value, _)| value.len()))?;
-        let number = self.view.accesses.touch(TABLE, key);
+        let number = self.touch(key);
         let earlier = self.view.accesses.entries()[number].update().record();
         self.replaced_bytes += earlier.map_or(0, |earlier| earlier.value().len());
         let put = |(value, expiry_ms)| Update::Put(Record::new(key, value, expiry_ms));

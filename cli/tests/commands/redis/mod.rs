@@ -153,6 +153,16 @@ fn transactions_from_many_connections_are_whole_and_outlast_a_kill() {
 }
 
 #[test]
+fn a_transaction_has_no_more_words_than_a_command_may() {
+    let (server, words) = (server(), [&["EXISTS"][..], &["k"; 600_000]].concat());
+    let mut redis = connect(&server);
+    redis.ask(&["MULTI"]);
+    assert_eq!(redis.ask(&words).text(), "QUEUED");
+    assert_has(&redis.ask(&words).to_string(), &["-ERR", "1048576 words"]);
+    assert_has(&redis.ask(&["EXEC"]).to_string(), &["-EXECABORT"]);
+}
+
+#[test]
 fn keys_lists_many_pages_and_randomkey_finds_the_last_key_of_an_emptied_table() {
     let server = server();
     server.run(&["put", "other", "kept", "1"]).text();
@@ -332,6 +342,15 @@ fn a_guarded_server_does_nothing_for_a_stranger_and_soon_sends_it_away() {
     redis.send(&["SET", "k", &"v".repeat(100_000), "GET"]);
     assert_has(&redis.receive().to_string(), &["%[", "$proto :3"]);
     assert_eq!(redis.receive().to_string(), "_");
+    redis.ask(&["SETRANGE", "long", "10000000", "x"]);
+    [&["GET", "long"][..], &["RESET"], &["AUTH", "wrong"]]
+        .iter()
+        .for_each(|words| redis.send(words));
+    assert_eq!(
+        (redis.receive().text().len(), redis.receive().text()),
+        (10_000_001, "RESET".into())
+    );
+    assert_has(&redis.receive().to_string(), &["-WRONGPASS"]);
     // A pool may do this for any number of users.
     for _ in 0..40 {
         assert_eq!(redis.ask(&["RESET"]).to_string(), "+RESET");

@@ -9,6 +9,7 @@ use super::{Adapter, ReplySlot, State, Words};
 use crate::arguments::Arguments;
 use crate::command::{Command, Operation, Parsed, Scan};
 use crate::local::{Credentials, Hello, Local};
+use crate::parser::WORDS_MAX;
 use crate::table::CommandSpec;
 use crate::{Expiry, KeyCommand, TABLE, Unreadable, Writer};
 
@@ -186,6 +187,9 @@ impl State {
             Err(error) => self.multi.queue_reply(&self.error(&error)),
         }
         match self.fits_a_frame(&[], self.multi.bytes()) {
+            true if self.multi.has_too_many_words() => {
+                self.refuse(&format!("ERR a transaction has at most {WORDS_MAX} words"));
+            }
             true => self.reply_with(b"+QUEUED\r\n".into(), ReplySlot::Prepared),
             false => self.refuse(TRANSACTION_TOO_LONG),
         }
@@ -203,7 +207,7 @@ impl State {
     fn reset(&mut self) {
         self.multi = Multi::default();
         self.execute(Local::Reset, ReplySlot::Fixed);
-        self.close_session();
+        self.left_session = self.session.take().or(self.left_session);
         self.open(Open { tenant: "", token: "" }, ReplySlot::Probe);
     }
 

@@ -132,6 +132,8 @@ struct State {
     output: Vec<u8>,
     output_sent: usize,
     session: Option<SessionId>,
+    /// One that `RESET` has left. Its tenant pays for the connection until another has opened.
+    left_session: Option<SessionId>,
     /// The error for a command while there is none.
     no_session: Box<str>,
     /// The last session that it has tried to open.
@@ -161,6 +163,7 @@ impl Adapter {
             output: Vec::new(),
             output_sent: 0,
             session: None,
+            left_session: None,
             no_session: "NOAUTH Authentication required.".into(),
             last_session: SessionId(0),
             is_opening: false,
@@ -264,7 +267,7 @@ impl State {
     }
 
     fn close_session(&mut self) {
-        if let Some(session) = self.session.take() {
+        if let Some(session) = self.session.take().or(self.left_session.take()) {
             self.requests.push(Route { session, ..Route::default() }, &Close {}, Hints::NONE);
         }
     }

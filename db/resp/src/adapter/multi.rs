@@ -3,6 +3,7 @@
 use splinter_wire::{Items, Put};
 
 use crate::arguments::Arguments;
+use crate::parser::WORDS_MAX;
 use crate::transaction::{Exec, PREPARED};
 use crate::{Protocol, Writer};
 
@@ -21,6 +22,8 @@ pub(super) struct Multi {
     /// These two are encoded as in [`Exec`].
     watched: Vec<u8>,
     commands: Vec<u8>,
+    /// Those of its commands.
+    words: usize,
     /// Nothing can show that some watched key is unchanged.
     has_lost_watch: bool,
 }
@@ -34,6 +37,11 @@ impl Multi {
     #[inline]
     pub(super) fn bytes(&self) -> usize {
         self.watched.len() + self.commands.len()
+    }
+
+    /// Whether it is longer than a lone command may be, and so would hold its worker for longer.
+    pub(super) fn has_too_many_words(&self) -> bool {
+        self.words > WORDS_MAX as usize
     }
 
     /// Takes the worker's answer to a `WATCH`, or none if that failed.
@@ -60,6 +68,7 @@ impl Multi {
     pub(super) fn queue(&mut self, words: Arguments<'_>) {
         if self.stage == Stage::Queueing {
             Items(words.iter().copied()).put(&mut self.commands);
+            self.words += words.len();
         }
     }
 

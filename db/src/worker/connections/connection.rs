@@ -35,12 +35,7 @@ const FLUSH_INTERVAL_NS: u64 = 300_000;
 /// Replies to long calls wait for each other while the worker has this many tasks for each of them.
 const TASKS_PER_WAITING_REPLY: usize = 8;
 
-/// The memory that a tenant's connections may take together, with long frames that are arriving,
-/// replies that wait for the log or for their clients, and the calls held back behind those. A
-/// connection that wants more is closed.
-const BUFFERED_BYTES_MAX: usize = 256 << 20;
-
-/// A buffer up to this size is not counted against that. The limit on connections covers it.
+/// A buffer up to this size is not counted against its tenant. The limit on connections covers it.
 pub(in crate::worker) const UNCOUNTED_BYTES: usize = 256 << 10;
 
 pub(in crate::worker) struct Connection {
@@ -205,10 +200,7 @@ impl Connection {
         if bytes <= UNCOUNTED_BYTES {
             return Ok(None);
         }
-        let tenant = self.sessions.tenant().ok_or_else(ended_session)?;
-        let message = "the tenant's connections have too much half sent or unread";
-        let share = tenant.buffered_bytes.take(bytes, BUFFERED_BYTES_MAX);
-        share.map(Some).ok_or_else(|| Failure::new(ErrorKind::Overloaded, message))
+        self.sessions.tenant().ok_or_else(ended_session)?.take_buffer(bytes).map(Some)
     }
 
     /// Whether its client has stalled, or seems to have gone and left a request running.

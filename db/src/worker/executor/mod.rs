@@ -225,6 +225,10 @@ impl Executor {
                     false => self.newly_long.push(task),
                 }
             }
+            // A script may have any number of calls, so it lets others run between them.
+            state if task.head.script.is_some() => {
+                scheduler.flows.push_task(Task { state, ..task }, false)
+            }
             // The batch ran out of time before this task had had its slice.
             state if task.is_long => scheduler.flows.continue_turn_or_queue(Task { state, ..task }),
             state => scheduler.flows.push_broken_off(Task { state, ..task }),

@@ -1,7 +1,7 @@
 //! Taking a script's task from one of its calls to the next.
 
 use splinter_store::Refusal;
-use splinter_wire::Rights;
+use splinter_wire::{Limit, Rights};
 
 use super::runner::Runner;
 use crate::script::{NextCall, Progress, Steps, View};
@@ -13,6 +13,7 @@ use crate::worker::thread::ThreadState;
 impl Runner {
     #[cold]
     pub(super) fn begin_script(&mut self, task: &mut Task, thread: &mut ThreadState) -> State {
+        task.head.script.as_mut().expect("it has one").compute_ns = 0;
         self.run_steps(task, thread, |steps, view| steps.begin(view))
     }
 
@@ -25,8 +26,12 @@ impl Runner {
         count_call(thread, task, 0, matches!(task.call.outcome(), Some(Err(_))));
         let may_read = task.head.binding.identity.rights.allow(Rights::READ);
         let script = task.head.script.as_mut().expect("it has one");
-        let outcome = task.call.to_commit(may_read).1.map_err(Clone::clone);
-        match outcome.and_then(|result| script.steps.end_call(result, &thread.limits)) {
+        script.compute_ns += task.call.compute_ns();
+        let ended = task.call.to_commit(may_read).1.map_err(Clone::clone).and_then(|result| {
+            script.steps.end_call(result, &thread.limits)?;
+            thread.check(Limit::CpuMs, (script.compute_ns / 1_000_000) as usize)
+        });
+        match ended {
             Ok(()) => self.run_steps(task, thread, |steps, view| steps.go_on(view)),
             Err(failure) => {
                 script.progress = Progress::Failed;
@@ -47,7 +52,7 @@ impl Runner {
         let (store, turn) = (&head.binding.tenant().store, Escalation::turn(escalation));
         let next =
             run(&mut *script.steps, thread.view(call.accesses_at_rest(), store, turn, guard));
-        match next {
+        match next.and_then(|next| Ok(script.account(head.binding.tenant()).map(|()| next)?)) {
             Ok(Some((binding, arguments))) => {
                 script.progress = Progress::InCall;
                 if let Some(lane) = self.lane_for(&binding, thread) {

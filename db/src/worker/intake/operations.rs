@@ -181,9 +181,10 @@ impl<'a> Operation<'a> {
     pub(crate) fn run_script(
         &mut self,
         first: Arc<Binding>,
-        script: Box<Script>,
+        mut script: Box<Script>,
     ) -> Result<(), Unanswered> {
         self.check_room_for_call()?;
+        script.account(first.tenant())?;
         let taken = Taken::new(first, self.to.route, Placement::Server, &Hints::NONE);
         let head = Head { script: Some(script), ..taken.into_head(&Hints::NONE, &self.io.thread) };
         self.flows.push_new(head, &[]);

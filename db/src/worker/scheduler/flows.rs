@@ -76,7 +76,7 @@ impl Flow {
         let turn_ns = turn_ns(self.tasks.len(), waiting, batch, k).min(most_ns);
         let mut task = self.tasks.pop_front()?;
         self.pass.run(&mut task, turn_ns);
-        self.is_behind &= !task.is_long;
+        self.is_behind &= !task.is_long && task.head.script.is_none();
         Some(task)
     }
 }

@@ -22,7 +22,7 @@ use splinter_wire::{Hints, Rights};
 /// A client that sends inline commands, and sees replies with `|` for their line ends.
 pub(crate) struct Caller {
     link: MemoryLink,
-    received: String,
+    pub(crate) received: String,
     is_closed: bool,
 }
 
@@ -38,7 +38,7 @@ impl Caller {
         assert_eq!(self.link.send(bytes.as_bytes()).unwrap(), bytes.len());
     }
 
-    fn poll(&mut self) {
+    pub(crate) fn poll(&mut self) {
         let mut buffer = vec![0; 1 << 16];
         while !self.is_closed
             && let Ok(received) = self.link.receive(&mut buffer)

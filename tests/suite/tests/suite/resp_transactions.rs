@@ -204,3 +204,36 @@ fn a_call_that_never_yields_takes_its_whole_transaction_to_a_slow_lane() {
     assert_eq!(client.get("t", "runs"), Ok(Some("2".into())));
     assert_eq!(client.stats().functions.iter().map(|it| it.slow_lane).sum::<u64>(), 2);
 }
+
+#[test]
+fn many_calls_let_others_of_their_tenant_run_and_share_one_limit_on_time() {
+    let mut rig = Rig::new(&[("workers", "1")]);
+    let (mut caller, mut other) = (Caller::new(&mut rig), Caller::new(&mut rig));
+    caller.ask(&mut rig, &format!("MULTI|{}", ["FCALL probe.spin 0 0"; 3000].join("|")));
+    caller.send("EXEC");
+    (0..3).for_each(|_| rig.step());
+    other.send("FCALL probe.spin 0 30");
+    rig.step_until(|_| {
+        [&mut caller, &mut other].into_iter().for_each(Caller::poll);
+        !other.received.is_empty()
+    });
+    assert_eq!([&*caller.received, &*other.received], ["", ":30\r\n"]);
+
+    let mut rig = Rig::new(&[("max-cpu-ms", "20")]);
+    let (mut caller, call) = (Caller::new(&mut rig), "FCALL probe.spin 0 300");
+    assert_eq!(exec(&mut caller, &mut rig, call), "*1|:300|");
+    assert!(exec(&mut caller, &mut rig, &[call; 1000].join("|")).contains("max-cpu-ms"));
+}
+
+#[test]
+fn the_replies_of_a_tenants_running_transactions_share_one_limit_on_memory() {
+    let mut rig = Rig::new(&[("max-cpu-ms", "3600000")]);
+    let mut callers = [(); 6].map(|()| Caller::new(&mut rig));
+    callers[0].ask(&mut rig, "SETRANGE long 1000000 x");
+    let lines = format!("MULTI|{}FCALL probe.spin 0 1000000000", "GET long|".repeat(60));
+    let replies = callers.each_mut().map(|caller| {
+        caller.ask(&mut rig, &lines);
+        caller.ask(&mut rig, "EXEC")
+    });
+    assert!(replies[..5] == [""; 5] && replies[5].contains("TRYAGAIN"), "{replies:?}");
+}
