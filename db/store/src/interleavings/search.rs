@@ -12,7 +12,10 @@ const STACK_WORDS: usize = 1 << 14;
 
 /// Runs a scenario under every schedule with at most this many preemptions, and returns its
 /// outcomes. A test names them all, so it also fails if the race that it is about never happens.
-pub(crate) fn outcomes<T: Ord + Send + 'static>(preemptions: usize, scenario: fn() -> T) -> Vec<T> {
+pub(crate) fn outcomes<T: Ord + Send + 'static>(
+    preemptions: usize,
+    scenario: impl Fn() -> T + Copy + Send + Sync + 'static,
+) -> Vec<T> {
     let mut search = loom::model::Builder::new();
     search.preemption_bound.get_or_insert(preemptions);
     search.max_branches = 20_000;
