@@ -49,6 +49,9 @@ const USUAL_LEASE_MS: u64 = 30_000;
 const FIRST_RETRY_MS: u64 = 1000;
 const RETRY_MS_MAX: u64 = 3_600_000;
 
+/// Waits look ahead to a multiple of this, so that many of them watch the same range.
+const HORIZON_STEP_MS: u64 = 1024;
+
 /// A take makes up to this many jobs ready whose time has come, unless they are large.
 const RELEASED_MAX: usize = 32;
 const RELEASED_BYTES_MAX: usize = 1 << 20;
@@ -122,8 +125,8 @@ impl<'a> Stored<'a> {
     }
 
     /// Leases it for its present attempt, and returns the receipt.
-    async fn lease(self, db: &Db, queue: &str, id: u64, lease_ms: Option<u64>) -> Result<String> {
-        let due_ms = note_due(db, queue, lease_ms.unwrap_or(USUAL_LEASE_MS)).await?;
+    async fn lease(self, db: &Db, queue: &str, id: u64, lease_ms: u64) -> Result<String> {
+        let due_ms = note_due(db, queue, lease_ms).await?;
         self.put(db, TIMED, queue, (queue, due_ms, id, self.attempts))?;
         let mut receipt = String::with_capacity(48);
         write!(receipt, "{id}-{}-{due_ms}", self.attempts)?;
@@ -186,12 +189,25 @@ pub async fn take(
     wait_ms: Option<u64>,
     lease_ms: Option<u64>,
 ) -> Result<Option<Job>> {
+    let (first_ready, lease_ms) =
+        (|| db.range(READY).prefix((queue,)).first(), lease_ms.unwrap_or(USUAL_LEASE_MS));
+    let mut first = first_ready().await?;
+    // A wait that no new lease can end need not depend on `DUE`, whose changes wake every worker.
+    if let (None, Some(wait_ms)) = (&first, wait_ms)
+        && wait_ms.saturating_add(HORIZON_STEP_MS) < lease_ms
+        && !is_any_due(db, queue, wait_ms).await?
+    {
+        db.wait(Duration::from_millis(wait_ms)).await;
+        return Ok(None);
+    }
     let noted_ms = number(db, DUE, queue).await?.unwrap_or(u64::MAX);
     let (has_released, due_ms) = match noted_ms <= now_ms(db) {
         true => release_due(db, queue).await?,
         false => (false, noted_ms),
     };
-    let first = db.range(READY).prefix((queue,)).first().await?;
+    if has_released {
+        first = first_ready().await?;
+    }
     // If all that was due is now dead, a wait would undo that. The caller must then ask again.
     if let (None, Some(wait_ms), false) = (&first, wait_ms, has_released) {
         db.wake_at(Duration::from_millis(due_ms));
@@ -207,6 +223,16 @@ pub async fn take(
     let attempt = job.attempts + 1;
     let receipt = Stored { attempts: attempt, ..job }.lease(db, queue, id, lease_ms).await?;
     Ok(Some(Job { id, payload: job.payload.into(), attempt, receipt }))
+}
+
+/// Tells whether a delay or lease has run out, and else has a wait for this long end when one does.
+async fn is_any_due(db: &Db, queue: &str, wait_ms: u64) -> Result<bool> {
+    let horizon_ms = now_ms(db).saturating_add(wait_ms).saturating_add(1) | (HORIZON_STEP_MS - 1);
+    let soon = db.range(TIMED).prefix((queue,)).through((queue, horizon_ms));
+    let Some(next) = soon.first().await? else { return Ok(false) };
+    let (_, due_ms, _, _): (String, u64, u64, u32) = next.key_as()?;
+    db.wake_at(Duration::from_millis(due_ms));
+    Ok(due_ms <= now_ms(db))
 }
 
 /// Moves on some jobs whose delay or lease has run out. Tells whether there were any, and when the
@@ -261,7 +287,7 @@ pub async fn extend(
     lease_ms: Option<u64>,
 ) -> Result<Option<String>> {
     let Some((id, value)) = end_lease(db, queue, receipt).await? else { return Ok(None) };
-    Stored::read(&value)?.lease(db, queue, id, lease_ms).await.map(Some)
+    Stored::read(&value)?.lease(db, queue, id, lease_ms.unwrap_or(USUAL_LEASE_MS)).await.map(Some)
 }
 
 /// Counts a queue's jobs. It can have subscribers.
@@ -357,6 +383,20 @@ mod tests {
             store.advance(SECOND);
             let job = worker.poll().unwrap().unwrap().unwrap();
             assert_eq!((job.id, &*job.payload, job.attempt), (1, &b"mail"[..], attempt));
+        }
+    }
+
+    #[test]
+    fn a_wait_shorter_than_its_lease_gets_what_falls_due_in_it_and_nothing_later() {
+        for (delay_ms, is_taken) in [(1, true), (2500, true), (5000, true), (5001, false)] {
+            let store = TestDb::new();
+            let mut worker = store.start(async |db| take(db, "q", Some(5000), None).await);
+            assert_eq!(worker.poll(), None);
+            add(&store, "", 0, delay_ms, 1);
+            store.advance(Duration::from_millis(delay_ms.min(5000) - 1));
+            assert_eq!(worker.poll(), None);
+            store.advance(Duration::from_millis(1));
+            assert_eq!(worker.poll().unwrap().unwrap().is_some(), is_taken, "{delay_ms}");
         }
     }
 

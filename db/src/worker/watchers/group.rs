@@ -4,7 +4,7 @@
 //! and a change to it wakes only the oldest. If that one waits again, so do all, on its new reads. If
 //! it ends and the reads still differ, the next runs. Subscribers share its result too.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
@@ -16,6 +16,7 @@ use splinter_wire::request::{Digest, digest};
 use splinter_wire::{Failure, Hints, Placement, Rights, Version};
 
 use super::Subject;
+use super::members::{Member, Members};
 use super::timers::{Age, Timers};
 use crate::session::Binding;
 use crate::task::Head;
@@ -49,6 +50,7 @@ pub(super) struct Context<'a> {
     pub(super) number: usize,
     pub(super) io: &'a mut Io,
     pub(super) flows: &'a mut Flows,
+    pub(super) members: &'a mut Members,
     pub(super) timers: &'a mut Timers,
     pub(super) ready: &'a mut VecDeque<usize>,
     pub(super) serial: &'a mut u64,
@@ -65,12 +67,6 @@ impl Context<'_> {
         let left_us = time_us.saturating_sub(self.io.thread.unix_us);
         self.io.thread.now_ns.saturating_add(left_us.saturating_mul(1000))
     }
-}
-
-struct Member {
-    head: Head,
-    /// When it runs again whatever the others do.
-    due_ns: Option<u64>,
 }
 
 /// The last result of a call that has subscribers.
@@ -93,7 +89,8 @@ pub(super) struct Group {
     /// The generation of its tenant's extensions in which that was last found to be current.
     generation: Option<u64>,
     waker: Waker,
-    members: BTreeMap<Age, Box<Member>>,
+    /// How many calls it has.
+    len: usize,
     /// Without one, a call must run.
     watch: Option<Watch>,
     wake_at_us: Option<u64>,
@@ -162,7 +159,7 @@ impl Group {
             binding,
             generation: None,
             waker,
-            members: BTreeMap::new(),
+            len: 0,
             watch: None,
             wake_at_us: None,
             latest: None,
@@ -185,9 +182,7 @@ impl Group {
 
     pub(super) fn is_over(&self, now_ns: u64) -> bool {
         let lingers = self.latest.is_some() && self.watch.is_some();
-        self.members.is_empty()
-            && self.running.is_none()
-            && !(lingers && now_ns < self.left_ns + LINGER_NS)
+        self.len == 0 && self.running.is_none() && !(lingers && now_ns < self.left_ns + LINGER_NS)
     }
 
     pub(super) fn clear_timer(&mut self, number: usize, timers: &mut Timers) {
@@ -236,7 +231,8 @@ impl Group {
             }
         }
         cx.timers.reset((cx.number, Some(age)), None, due_ns);
-        self.members.insert(age, Box::new(Member { head, due_ns }));
+        cx.members.insert(cx.number, age, Member { head, due_ns });
+        self.len += 1;
     }
 
     /// Makes an attempt's reads and result the group's. Returns when its own call's time is up.
@@ -248,7 +244,8 @@ impl Group {
         cx: &mut Context<'_>,
     ) -> Option<u64> {
         let (now_ns, unix_us) = (cx.io.thread.now_ns, cx.io.thread.unix_us);
-        let born_ns = self.members.keys().next().map_or(call.born_ns, |it| it.0.min(call.born_ns));
+        let oldest = cx.members.of(cx.number).next();
+        let born_ns = oldest.map_or(call.born_ns, |(age, _)| age.0.min(call.born_ns));
         self.watch = Some(self.binding.tenant().store.watch(reads, born_ns, &self.waker));
         self.wake_at_us =
             wake_at_us.map(|it| if it > unix_us { it } else { unix_us + WAKE_AFTER_US_MIN });
@@ -267,11 +264,8 @@ impl Group {
                 latest.behind = match self.latest.take().filter(|old| old.digest == digest) {
                     Some(old) => old.behind,
                     None => {
-                        let members = self.members.iter();
-                        members
-                            .filter(|(_, it)| latest.is_news_to(&it.head))
-                            .map(|it| *it.0)
-                            .collect()
+                        let members = cx.members.of(cx.number);
+                        members.filter(|it| latest.is_news_to(it.1)).map(|it| it.0).collect()
                     }
                 };
                 self.latest = Some(Box::new(latest));
@@ -281,7 +275,8 @@ impl Group {
     }
 
     fn remove(&mut self, age: Age, cx: &mut Context<'_>) -> Option<Head> {
-        let Member { head, due_ns } = *self.members.remove(&age)?;
+        let Member { head, due_ns } = cx.members.remove(cx.number, age)?;
+        self.len -= 1;
         cx.timers.reset((cx.number, Some(age)), due_ns, None);
         self.latest.iter_mut().for_each(|latest| _ = latest.behind.remove(&age));
         self.left_ns = cx.io.thread.now_ns;
@@ -339,7 +334,7 @@ impl Group {
     }
 
     fn retry_ns(&self, cx: &Context<'_>) -> u64 {
-        cx.io.thread.now_ns + RETRY_NS.max(self.members.len() as u64 * RETRY_NS_PER_CALL)
+        cx.io.thread.now_ns + RETRY_NS.max(self.len as u64 * RETRY_NS_PER_CALL)
     }
 
     /// Gives some subscribers the latest result, and tells whether more are to have it.
@@ -347,7 +342,8 @@ impl Group {
         let Some(latest) = &self.latest else { return false };
         let most = (ANSWER_BYTES_MAX / latest.result.len().max(1)).clamp(1, ANSWERS_MAX);
         let is_due = |age: &&Age| {
-            (is_current || age.1 <= latest.serial) && !is_congested(&self.members[age].head)
+            (is_current || age.1 <= latest.serial)
+                && !is_congested(cx.members.head(cx.number, **age))
         };
         let ages = Vec::from_iter(latest.behind.iter().filter(is_due).take(most).copied());
         for &age in &ages {
@@ -359,8 +355,8 @@ impl Group {
 
     fn wake_oldest(&mut self, cx: &mut Context<'_>) {
         let oldest = loop {
-            let able = self.members.iter().find(|(_, member)| !is_congested(&member.head));
-            let Some((&age, _)) = able else { break None };
+            let able = cx.members.of(cx.number).find(|(_, head)| !is_congested(head));
+            let Some((age, _)) = able else { break None };
             if let Some(head) = self.remove(age, cx).and_then(|head| if_wanted(head, cx.io)) {
                 break Some(head);
             }
@@ -414,12 +410,12 @@ impl Group {
         let generation = Some(self.binding.tenant().generation());
         let is_current = generation == self.generation || self.binding.is_current();
         self.generation = generation.filter(|_| is_current);
-        let leaving = self.members.iter().filter(|(_, it)| !is_current || is_gone(&it.head));
-        for age in Vec::from_iter(leaving.map(|(&age, _)| age)) {
+        let leaving = cx.members.of(cx.number).filter(|(_, head)| !is_current || is_gone(head));
+        for age in Vec::from_iter(leaving.map(|(age, _)| age)) {
             if let Some(head) = self.remove(age, cx).and_then(|head| if_wanted(head, cx.io)) {
                 self.run(head, cx);
             }
         }
-        self.members.len()
+        self.len
     }
 }

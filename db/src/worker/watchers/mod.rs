@@ -10,6 +10,7 @@
 //! here, and reserve nothing.
 
 mod group;
+mod members;
 mod timers;
 
 use std::collections::VecDeque;
@@ -25,6 +26,7 @@ use splinter_wire::reply::Waiting as WaitingNotice;
 use splinter_wire::{CallId, Failure, Route};
 
 use self::group::{Context, Group};
+use self::members::Members;
 use self::timers::Timers;
 use super::io::Io;
 use super::scheduler::Flows;
@@ -137,6 +139,7 @@ pub(super) struct Watchers {
     /// Their numbers, by subject and arguments.
     index: HashTable<usize>,
     hasher: DefaultHashBuilder,
+    members: Members,
     news: VecDeque<News>,
     /// The groups that are to look at their reads.
     ready: VecDeque<usize>,
@@ -259,9 +262,9 @@ impl Watchers {
         flows: &mut Flows,
         change: impl FnOnce(&mut Group, &mut Context<'_>),
     ) {
-        let Self { groups, index, hasher, ready, timers, serial, .. } = self;
+        let Self { groups, index, hasher, members, ready, timers, serial, .. } = self;
         let Some(group) = groups.get_mut(number) else { return };
-        change(group, &mut Context { number, io, flows, timers, ready, serial });
+        change(group, &mut Context { number, io, flows, members, timers, ready, serial });
         flows.charge_aside(group.flow(), io.thread.tick());
         if group.is_over(io.thread.now_ns) {
             let (subject, arguments) = group.identity();

@@ -94,8 +94,11 @@ fn drive(
     Ok(())
 }
 
-/// Workers whose queue and longest wait depend on their numbers.
-fn workers(name: &str, options: &Options, call: fn(u64) -> (String, u64)) -> Result<[String; 6]> {
+/// A worker's queue, its longest wait and its lease.
+type Take = (String, u64, Option<u64>);
+
+/// Workers whose arguments depend on their numbers.
+fn workers(name: &str, options: &Options, call: fn(u64) -> Take) -> Result<[String; 6]> {
     let (server, idle) = (Server::start(options)?, Duration::from_millis(options.idle_ms));
     let clients = &mut [server.connect()?];
     let (idle_before, bytes_before) = (server.idle_percent(idle)?, server.resident_bytes()?);
@@ -191,9 +194,14 @@ fn main() -> Result<()> {
     const HOUR_MS: u64 = 3_600_000;
     let options = &Options::parse();
     let rows = [
-        workers("one queue", options, |_| ("q".into(), HOUR_MS))?,
-        workers("one queue, arguments differ", options, |number| ("q".into(), HOUR_MS + number))?,
-        workers("a queue each", options, |number| (number.to_string(), HOUR_MS))?,
+        workers("one queue", options, |_| ("q".into(), HOUR_MS, None))?,
+        workers("one queue, waits differ, leases longer", options, |number| {
+            ("q".into(), HOUR_MS + number, Some(2 * HOUR_MS))
+        })?,
+        workers("one queue, waits differ, leases shorter", options, |number| {
+            ("q".into(), HOUR_MS + number, None)
+        })?,
+        workers("a queue each", options, |number| (number.to_string(), HOUR_MS, None))?,
     ];
     let header = [
         "workers",
