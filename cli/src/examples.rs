@@ -41,6 +41,7 @@ const EXAMPLES: &[&str] = &[
     "ext install counter",
     "ext install kv",
     "ext list",
+    "ext stubs counter --python > counter.py",
     "ext history counter",
     "ext rollback counter",
     "ext rollback counter --to 3 --force",

@@ -15,7 +15,7 @@ use splinter_wire::{ErrorKind, NO_TENANT, Placement};
 use crate::addresses::Addresses;
 use crate::core::{CONNECT_TIMEOUT, CodePolicy, Connection, Core, DatagramPort};
 use crate::dialer::{LINK, PORT, Transport};
-use crate::{Error, Result};
+use crate::{Error, Result, forks};
 
 /// How long a server has to accept a connection while other addresses are still to be tried.
 const CONNECT_TIMEOUT_IN_LIST: Duration = Duration::from_secs(2);
@@ -133,7 +133,7 @@ impl Builder {
         let mut dialer = Dialer::new(tls.map_err(|error| Error::new(ErrorKind::Invalid, error))?);
         let timeout =
             if addresses.is_at_last() { CONNECT_TIMEOUT } else { CONNECT_TIMEOUT_IN_LIST };
-        let link = dialer.connect(first, timeout).map_err(unreachable)?;
+        let link = forks::idle(|| dialer.connect(first, timeout)).map_err(unreachable)?;
         let (carrier, first) =
             (Box::new(SocketCarrier::new().map_err(unreachable)?), first.to_owned());
         let dial = Box::new(move |address: Option<&str>| dialer.begin(address.unwrap_or(&first)));

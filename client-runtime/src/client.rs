@@ -106,6 +106,12 @@ impl Client {
         Self::open(self.session.driver.for_session().await?, self.options, tenant, token).await
     }
 
+    /// Closes the session for all its handles, and ends their operations.
+    #[doc(hidden)]
+    pub fn close(&self) {
+        self.session.driver.with_core(|core| core.close(self.session.id));
+    }
+
     /// A handle whose calls have another placement.
     #[must_use]
     pub fn with_placement(&self, placement: Placement) -> Self {

@@ -34,6 +34,8 @@ mod client;
 mod core;
 mod dialer;
 mod error;
+#[doc(hidden)]
+pub mod forks;
 mod import;
 mod outcome;
 mod polled;

@@ -41,6 +41,12 @@ pub struct Range {
 impl Range {
     splinter_api::range_methods!();
 
+    /// Has these keys in place of its own.
+    #[doc(hidden)]
+    pub fn selecting(self, Selection { selection }: Selection) -> Self {
+        Self { selection, ..self }
+    }
+
     /// Its first row, if it has one.
     pub async fn first(self) -> Result<Option<Row>> {
         Ok(self.limit(1).await?.pop())

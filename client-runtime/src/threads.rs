@@ -5,19 +5,19 @@
 
 use std::sync::Arc;
 use std::task::Waker;
-use std::thread;
+use std::thread::{self, Thread};
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
 use futures_channel::oneshot;
-use parking_lot::{Condvar, Mutex, MutexGuard};
+use parking_lot::{Mutex, MutexGuard};
 use splinter_wire::{CallId, ErrorKind};
 
 use crate::addresses::Addresses;
 use crate::core::Core;
 use crate::dialer::Transport;
 use crate::outcome::Output;
-use crate::{Builder, Completion, Error, Report, Result};
+use crate::{Builder, Completion, Error, Report, Result, forks};
 
 /// How long a compute thread runs a call before it looks whether anyone still waits for it.
 const SLICE_NS: u64 = 500_000;
@@ -33,13 +33,13 @@ struct State {
     /// When the I/O thread will wake by itself, while it sleeps and nobody has woken it.
     asleep_until_ns: Option<u64>,
     compute_threads: usize,
-    idle_compute_threads: usize,
+    /// They are parked, and not on a condition variable, which a fork would leave in disorder.
+    idle_compute_threads: Vec<Thread>,
     is_stopping: bool,
 }
 
 struct Shared {
     state: Mutex<State>,
-    jobs_ready: Condvar,
     io_waker: Waker,
     compute_threads_max: usize,
 }
@@ -61,8 +61,7 @@ impl Driver {
             }
             Err(error) => drop(sender.send(Err(error))),
         };
-        let spawned = thread::Builder::new().name("splinter-io".into()).spawn(connect);
-        spawned
+        spawn("splinter-io", connect)
             .map_err(|error| Error::new(ErrorKind::Unreachable, format!("no thread: {error}")))?;
         receiver.await.unwrap_or_else(|_| Err(thread_failed()))
     }
@@ -133,15 +132,25 @@ impl Drop for Awaited<'_> {
     }
 }
 
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> std::io::Result<()> {
+    let spawned = thread::Builder::new().name(name.into()).spawn(|| {
+        forks::begin_work();
+        work();
+    });
+    spawned.map(drop)
+}
+
 fn thread_failed() -> Error {
     Error::new(ErrorKind::Other, "the client's thread has failed")
 }
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        self.0.state.lock().is_stopping = true;
+        let mut state = self.0.state.lock();
+        state.is_stopping = true;
+        state.idle_compute_threads.drain(..).for_each(|thread| thread.unpark());
+        drop(state);
         self.0.io_waker.wake_by_ref();
-        self.0.jobs_ready.notify_all();
     }
 }
 
@@ -151,10 +160,10 @@ impl Shared {
             core,
             asleep_until_ns: None,
             compute_threads: 0,
-            idle_compute_threads: 0,
+            idle_compute_threads: Vec::new(),
             is_stopping: false,
         };
-        Self { state: Mutex::new(state), jobs_ready: Condvar::new(), io_waker, compute_threads_max }
+        Self { state: Mutex::new(state), io_waker, compute_threads_max }
     }
 
     /// Sees to what a change of the core calls for: sending, computing, and waking callers.
@@ -184,13 +193,12 @@ impl Shared {
         if !state.core.has_jobs() {
             return;
         }
-        if state.idle_compute_threads > 0 {
-            self.jobs_ready.notify_one();
+        if let Some(thread) = state.idle_compute_threads.pop() {
+            thread.unpark();
         } else if state.compute_threads < self.compute_threads_max {
             let shared = self.clone();
-            let thread = thread::Builder::new().name("splinter-compute".into());
-            match thread.spawn(move || shared.compute()) {
-                Ok(_) => state.compute_threads += 1,
+            match spawn("splinter-compute", move || shared.compute()) {
+                Ok(()) => state.compute_threads += 1,
                 Err(error) => tracing::warn!("cannot start a thread to run functions: {error}"),
             }
         }
@@ -205,8 +213,9 @@ impl Shared {
             if state.core.wants_link() {
                 // Looking a name up can take a while.
                 let address = state.core.connection().address().map(String::from);
-                let link =
-                    MutexGuard::unlocked(&mut state, || transport.redial(address.as_deref()));
+                let link = MutexGuard::unlocked(&mut state, || {
+                    forks::idle(|| transport.redial(address.as_deref()))
+                });
                 state.core.handle_dialed(link);
             }
             self.settle(&mut state, true);
@@ -219,9 +228,8 @@ impl Shared {
             state.asleep_until_ns = state.asleep_until_ns.filter(|_| polling_at_ns.is_none());
             // Fairly, since a thread that polls would otherwise keep callers from the lock.
             MutexGuard::unlocked_fair(&mut state, || {
-                transport.wait(wait, polling_at_ns, &mut |it, readiness| {
-                    _ = news.try_push((it, readiness))
-                });
+                let mut note = |it, readiness| _ = news.try_push((it, readiness));
+                forks::idle(|| transport.wait(wait, polling_at_ns, &mut note));
             });
             state.asleep_until_ns = None;
             news.into_iter().for_each(|(it, readiness)| state.core.handle_readiness(it, readiness));
@@ -234,15 +242,18 @@ impl Shared {
         while !state.is_stopping {
             let Some(mut job) = state.core.take_job() else {
                 state.core.begin_rest();
-                state.idle_compute_threads += 1;
-                self.jobs_ready.wait(&mut state);
-                state.idle_compute_threads -= 1;
+                let this = thread::current();
+                state.idle_compute_threads.push(this.clone());
+                MutexGuard::unlocked(&mut state, || forks::idle(thread::park));
+                // Parking may end for no reason.
+                state.idle_compute_threads.retain(|idle| idle.id() != this.id());
                 continue;
             };
             state.core.end_rest();
             self.start_computing(&mut state);
             rules.limits = state.core.rules().limits;
             let (began_ns, step) = MutexGuard::unlocked(&mut state, || {
+                forks::idle(|| ());
                 let mut now_ns = rules.clock.now_ns();
                 (now_ns, job.run(&rules, SLICE_NS, &mut now_ns))
             });

@@ -4,6 +4,7 @@ mod author;
 mod history;
 mod install;
 mod print;
+mod stubs;
 
 use std::path::PathBuf;
 
@@ -45,6 +46,14 @@ pub(crate) enum ExtCommand {
     },
     /// List the installed extensions and their functions
     List,
+    /// Print a module with typed calls of an installed extension's functions
+    Stubs {
+        /// The extension's name
+        name: String,
+        /// Write it in Python, for the package `splinter_db`
+        #[arg(long, required = true)]
+        python: bool,
+    },
     /// List an extension's last revisions, the installed one first
     History {
         /// The extension's name
@@ -75,6 +84,7 @@ pub(crate) fn run(common: &Common, command: ExtCommand) -> Result<()> {
         ExtCommand::Build { dir, out } => author::build(common, &dir, out.as_deref()),
         ExtCommand::Install { what, force } => install::run(common, &what, force),
         ExtCommand::List => list(common),
+        ExtCommand::Stubs { name, python: _ } => stubs::print(common, &name),
         ExtCommand::History { name } => history::list(common, name),
         ExtCommand::Rollback { name, to, force } => history::roll_back(common, name, to, force),
         ExtCommand::Remove { name } => remove(common, &name),

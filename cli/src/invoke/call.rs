@@ -99,12 +99,7 @@ fn misfit(why: &str, extension: &str, signature: &Signature) -> Failure {
 
 fn signature(client: &Client, name: &FunctionName) -> Result<Signature> {
     let FunctionName { extension, function } = name;
-    let Some(installed) = control::extensions(client, Some(extension))?.pop() else {
-        return Err(not_found(format!(
-            "there is no extension {extension:?}; `splinter ext install` adds one"
-        )));
-    };
-    let functions = installed.manifest.functions;
+    let functions = control::extension(client, extension)?.manifest.functions;
     functions.iter().find(|signature| signature.name == *function).cloned().ok_or_else(|| {
         let names: Vec<_> = functions.iter().map(|signature| signature.name.as_str()).collect();
         not_found(format!("{extension} has no function {function:?}; it has {}", names.join(", ")))

@@ -15,9 +15,11 @@ mod compatibility;
 mod file;
 mod manifest;
 mod shape;
+mod stubs;
 pub mod values;
 
 pub use compatibility::breaking_changes;
 pub use file::{Artifact, Error, FORMAT, Hash};
 pub use manifest::{Manifest, Parameter, Signature, Source};
 pub use shape::{Field, Shape, Variant};
+pub use stubs::python_stubs;

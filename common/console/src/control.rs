@@ -24,6 +24,13 @@ pub fn extensions(client: &Client, name: Option<&str>) -> Result<Vec<Extension>>
     }
 }
 
+/// The extension called `name`, which must be installed.
+pub fn extension(client: &Client, name: &str) -> Result<Extension> {
+    extensions(client, Some(name))?.pop().ok_or_else(|| {
+        not_found(format!("there is no extension {name:?}; `splinter ext install` adds one"))
+    })
+}
+
 /// The error for something that the command line named, and the server does not have.
 pub fn not_found(message: String) -> anyhow::Error {
     Failure::new(ErrorKind::NotFound, message).into()

@@ -1,4 +1,4 @@
-//! Arguments and results for callers with no Rust types: the command line and the Redis port.
+//! Arguments and results for callers with no Rust types: the command line, the Redis port and Python.
 
 mod arguments;
 mod json;
@@ -6,7 +6,7 @@ mod value;
 
 pub use arguments::{convert, convert_json, convert_word};
 pub use json::{JsonBytes, JsonValue};
-pub use value::{Arguments, Value};
+pub use value::{Arguments, Value, entry_shapes};
 
 /// The one field of the JSON object that stands for bytes that are not text.
 pub const BASE64_MARK: &str = "base64";

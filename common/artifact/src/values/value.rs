@@ -38,6 +38,12 @@ fn as_map<S: Serializer>(entries: &[(Value, Value)], serializer: S) -> Result<S:
 #[derive(Debug, PartialEq)]
 pub struct Arguments(pub(crate) Vec<Value>);
 
+impl FromIterator<Value> for Arguments {
+    fn from_iter<I: IntoIterator<Item = Value>>(values: I) -> Self {
+        Self(Vec::from_iter(values))
+    }
+}
+
 impl Serialize for Arguments {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut tuple = serializer.serialize_tuple(self.0.len())?;
@@ -87,10 +93,14 @@ impl Value {
 }
 
 fn conformed_entry((key, value): (Value, Value), shape: &Shape) -> (Value, Value) {
-    let inner = match (&key, shape) {
-        (_, Shape::Map { key: keys, value: values }) => {
-            return (key.conformed(keys), value.conformed(values));
-        }
+    let (keys, values) = entry_shapes(&key, shape);
+    (key.conformed(keys), value.conformed(values))
+}
+
+/// The shapes of the key and of the value of one entry of a map, a struct or a variant.
+pub fn entry_shapes<'a>(key: &Value, shape: &'a Shape) -> (&'a Shape, &'a Shape) {
+    let inner = match (key, shape) {
+        (_, Shape::Map { key, value }) => return (key, value),
         (Value::Text(name), Shape::Struct { fields }) => {
             fields.iter().find(|field| field.name == *name).map(|field| &field.shape)
         }
@@ -99,7 +109,7 @@ fn conformed_entry((key, value): (Value, Value), shape: &Shape) -> (Value, Value
         }
         _ => None,
     };
-    (key, value.conformed(inner.unwrap_or(&Shape::Opaque)))
+    (&Shape::Opaque, inner.unwrap_or(&Shape::Opaque))
 }
 
 // Serde's derived code for untagged enums cannot read 128-bit integers.
