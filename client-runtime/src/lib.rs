@@ -24,6 +24,9 @@
 //! [`Client`] works under any executor, tokio included, and [`blocking::Client`] needs none.
 //! [`Polled`] has no threads at all: its owner drives the same core.
 //!
+//! Functions run only on a client that has its server's target, and so never on macOS or Windows.
+//! Any other client's calls stay on the server, whatever their placement.
+//!
 //! A thread that runs functions gets a CPU timer that raises `SIGURG`, and the process gets
 //! handlers for that, `SIGSEGV` and `SIGILL`. They pass on every signal that is not theirs.
 

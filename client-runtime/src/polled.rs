@@ -27,6 +27,9 @@ const HURRIED_COMPUTE_NS: u64 = 25_000;
 /// With no more in flight, a client runs short of work unless its application soon replaces each.
 const FEW_IN_FLIGHT: usize = 64;
 
+/// How often a sibling that has work is polled where one carrier cannot watch another.
+const SIBLING_RECHECK: Duration = Duration::from_millis(1);
+
 /// One of the sessions of a [`Polled`] client.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Session {
@@ -200,9 +203,10 @@ impl Polled {
     }
 
     fn adopt(&mut self, mut sibling: Self) -> Result<Session> {
-        let carrier = sibling.transport.carrier.descriptor().expect("it was made with sockets");
-        let watched = self.transport.carrier.watch(SIBLINGS, carrier);
-        watched.map_err(|error| Error::new(ErrorKind::Unreachable, error))?;
+        if let Some(carrier) = sibling.transport.carrier.descriptor() {
+            let watched = self.transport.carrier.watch(SIBLINGS, carrier);
+            watched.map_err(|error| Error::new(ErrorKind::Unreachable, error))?;
+        }
         let session = Session { id: sibling.options.session, sibling: Some(self.siblings.len()) };
         sibling.origin = None;
         self.siblings.push(sibling);
@@ -370,8 +374,10 @@ impl Polled {
             let is_busy =
                 core.has_jobs() || core.has_completions() || core.connection().is_readable();
             let is_due = is_busy || core.polling_at_ns().is_some();
+            let is_watched = sibling.transport.carrier.descriptor().is_some();
             wait = wait
                 .into_iter()
+                .chain((!is_watched).then_some(SIBLING_RECHECK))
                 .chain(is_due.then_some(Duration::ZERO).or(core.time_to_wake()))
                 .min();
         }

@@ -21,6 +21,7 @@ mod memory;
 mod metrics;
 mod ml;
 mod operate;
+mod other_target;
 mod plot;
 mod proxy;
 mod records;

@@ -1,4 +1,4 @@
-//! A TCP proxy whose connections a test can cut.
+//! A TCP proxy whose connections a test can cut, or whose bytes it can see and change.
 
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
@@ -13,8 +13,11 @@ pub(crate) enum Flow {
     Replies,
 }
 
+type Edit = Box<dyn Fn(Flow, &mut [u8]) + Send + Sync>;
+
 #[derive(Default)]
 struct Shared {
+    edit: Option<Edit>,
     is_doomed: [AtomicBool; 2],
     cuts: AtomicU64,
     is_closed: AtomicBool,
@@ -27,8 +30,20 @@ pub(crate) struct Proxy {
 
 impl Proxy {
     pub(crate) fn to(server: &str) -> Self {
+        Self::start(server, Shared::default())
+    }
+
+    /// One that gives `edit` the bytes of each read before it passes them on.
+    pub(crate) fn editing(
+        server: &str,
+        edit: impl Fn(Flow, &mut [u8]) + Send + Sync + 'static,
+    ) -> Self {
+        Self::start(server, Shared { edit: Some(Box::new(edit)), ..Shared::default() })
+    }
+
+    fn start(server: &str, shared: Shared) -> Self {
         let (listener, server) = (TcpListener::bind("127.0.0.1:0").unwrap(), server.to_owned());
-        let proxy = Self { address: listener.local_addr().unwrap(), shared: Arc::default() };
+        let proxy = Self { address: listener.local_addr().unwrap(), shared: Arc::new(shared) };
         let shared = proxy.shared.clone();
         thread::spawn(move || {
             for near in listener.incoming().flatten().take_while(|_| !shared.is_closed.load(SeqCst))
@@ -69,6 +84,7 @@ fn pass_on(mut from: &TcpStream, mut to: &TcpStream, flow: Flow, shared: &Shared
     drop(to.set_nodelay(true));
     let mut buffer = vec![0; 64 << 10];
     while let Ok(len @ 1..) = from.read(&mut buffer) {
+        shared.edit.iter().for_each(|edit| edit(flow, &mut buffer[..len]));
         if shared.is_doomed[flow as usize].swap(false, SeqCst) {
             drop(to.write_all(&buffer[..len / 2]));
             shared.cuts.fetch_add(1, SeqCst);

@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use hashbrown::HashMap;
 use splinter_artifact::{Artifact, Hash};
 use splinter_net::Link;
-use splinter_sandbox::Library;
+use splinter_sandbox::{Library, TARGET};
 use splinter_wire::control::{Answer, Command};
 use splinter_wire::request;
 use splinter_wire::{CallId, ErrorKind, Rights, SessionId};
@@ -116,15 +116,40 @@ pub(super) struct Extensions {
     known: HashMap<SessionId, HashMap<Box<str>, Known>>,
     has_refusals: bool,
     may_fetch: bool,
+    /// Why the server's code cannot run here, if it is for another target.
+    mismatch: Option<Box<str>>,
 }
 
 impl Extensions {
     pub(super) fn new(policy: CodePolicy) -> Self {
-        Self { policy, known: HashMap::new(), has_refusals: false, may_fetch: false }
+        Self {
+            policy,
+            known: HashMap::new(),
+            has_refusals: false,
+            may_fetch: false,
+            mismatch: None,
+        }
     }
 
     pub(super) fn handle_link(&mut self, link: &dyn Link) {
         self.may_fetch = self.policy.fetch.unwrap_or_else(|| link.is_private());
+    }
+
+    /// Takes the target of the server that has just answered, which may differ from the last one's.
+    pub(super) fn handle_welcome(&mut self, target: &str) {
+        let mismatch = (target != TARGET).then(|| {
+            format!("the server's code is for {target:.64}, and the client runs on {TARGET}").into()
+        });
+        if let Some(why) = mismatch.as_ref().filter(|_| mismatch != self.mismatch) {
+            tracing::info!("every call stays on the server, since {why}");
+        }
+        self.mismatch = mismatch;
+    }
+
+    /// Why no call can run here, if this client and its server have different targets.
+    #[inline]
+    pub(super) fn mismatch(&self) -> Option<&str> {
+        self.mismatch.as_deref()
     }
 
     pub(super) fn threads(&self) -> usize {
@@ -134,7 +159,9 @@ impl Extensions {
     /// Whether any call could ever run here.
     #[inline]
     pub(super) fn runs_any(&self) -> bool {
-        self.policy.threads > 0 && (self.may_fetch || !self.policy.embedded.is_empty())
+        self.policy.threads > 0
+            && self.mismatch.is_none()
+            && (self.may_fetch || !self.policy.embedded.is_empty())
     }
 
     #[inline]
@@ -221,6 +248,8 @@ impl Extensions {
         now_ns: u64,
     ) -> NextStep {
         let code = match output {
+            // It asked before this server's welcome.
+            Ok(_) if let Some(why) = self.mismatch() => Err(cannot_run(why)),
             Ok(Output::Answer(answer, attachment)) => match *answer {
                 Answer::Extensions { extensions } if extensions.len() == 1 => {
                     match self.policy.load_embedded(&extensions[0].hash) {

@@ -2,10 +2,8 @@
 //!
 //! The core dials only while an operation waits, so an idle client costs a dead server nothing.
 
-use std::os::fd::BorrowedFd;
-
 use rand::{Rng, RngExt};
-use splinter_net::{Link, Readiness, Stream, StreamChannel};
+use splinter_net::{Descriptor, Link, Readiness, Stream, StreamChannel};
 use splinter_sandbox::{ABIS, TARGET};
 use splinter_txn::Clock;
 use splinter_wire::channel::Channel;
@@ -82,7 +80,7 @@ impl Connection {
     }
 
     /// The datagram port's descriptor, for the driver to watch.
-    pub(crate) fn port_descriptor(&self) -> Option<BorrowedFd<'_>> {
+    pub(crate) fn port_descriptor(&self) -> Option<Descriptor<'_>> {
         self.port.as_ref()?.port.descriptor()
     }
 

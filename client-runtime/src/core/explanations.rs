@@ -74,12 +74,22 @@ impl Explanations {
         self.traces.as_mut()?.decisions.get_mut(&call)
     }
 
-    /// Takes what the server says about a call.
+    /// Notes that a call goes to the server because no code can run here, perhaps for a `mismatch` of targets.
+    #[inline]
+    pub(super) fn note_no_code(&mut self, mismatch: Option<&str>) {
+        if self.are_wanted() {
+            let why = mismatch.unwrap_or("it has no code and may fetch none");
+            self.add(&format!("the client asked for the server, since {why}"));
+        }
+    }
+
+    /// Takes what the server says about a call. Its reasons name no targets, so a `mismatch` replaces them.
     #[cold]
-    pub(super) fn note_told(&mut self, call: CallId, text: &str) {
-        match self.trace_of(call) {
-            Some(decision) => *decision = serde_json::from_str(text).ok(),
-            None => self.add(text),
+    pub(super) fn note_told(&mut self, call: CallId, text: &str, mismatch: Option<&str>) {
+        let Some(decision) = self.trace_of(call) else { return self.add(text) };
+        *decision = serde_json::from_str(text).ok();
+        if let (Some(decision), Some(why)) = (decision, mismatch) {
+            decision.reason = why.into();
         }
     }
 

@@ -450,7 +450,9 @@ impl<T> Core<T> {
         let route = envelope.route;
         match (route.call, reply) {
             (CallId(0), notice) => self.handle_notice(notice),
-            (call, Reply::Explanation(it)) => calls.explanations.note_told(call, it.text),
+            (call, Reply::Explanation(it)) => {
+                calls.explanations.note_told(call, it.text, calls.extensions.mismatch())
+            }
             (_, Reply::Traced(it)) => {
                 calls.explanations.last_trace = serde_json::from_slice(it.trace).ok()
             }
@@ -513,9 +515,10 @@ impl<T> Core<T> {
     /// Handles a message about the connection as a whole.
     fn handle_notice(&mut self, notice: Reply<'_>) {
         let error = match notice {
-            Reply::Welcome(Welcome { protocol: PROTOCOL, limits, abis, .. }) => {
+            Reply::Welcome(Welcome { protocol: PROTOCOL, limits, abis, target, .. }) => {
                 (self.io.connection.link.is_welcome, self.io.rules.limits) = (true, limits);
                 self.calls.copies.handle_welcome(abis);
+                self.calls.extensions.handle_welcome(target);
                 self.io.reopen_sessions();
                 // Under full load, this may be the only reply that has not waited in a queue.
                 return self.io.note_round_trip(self.io.connection.link.greeted_ns);

@@ -1,9 +1,10 @@
 //! What a channel needs of the network: a port that sends and receives datagrams, and never blocks.
 
 use std::net::SocketAddr;
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::{fmt, io};
+
+use crate::Descriptor;
 
 /// Where a datagram comes from or goes to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,7 +25,7 @@ pub trait Port: Send {
     fn mtu(&self) -> Option<usize>;
 
     /// The descriptor that becomes readable when a datagram arrives. Without one it must be polled.
-    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+    fn descriptor(&self) -> Option<Descriptor<'_>>;
 
     /// Gives `take` a bounded batch of datagrams, which it may overwrite. Tells whether more may be
     /// waiting that the descriptor will not announce again.

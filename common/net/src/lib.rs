@@ -7,21 +7,27 @@
 
 pub mod datagram;
 mod dial;
+#[cfg(target_os = "linux")]
 mod local_user;
 pub mod memory;
+#[cfg(not(target_os = "linux"))]
+mod no_udp;
+mod socket;
 mod stream;
 pub mod tcp;
 pub mod tls;
+#[cfg(target_os = "linux")]
 pub mod udp;
 
 use std::io;
 use std::net::IpAddr;
-use std::os::fd::BorrowedFd;
 use std::task::Waker;
 use std::time::Duration;
 
 pub use dial::Dialer;
+#[cfg(target_os = "linux")]
 pub use local_user::LocalUsers;
+pub use socket::Descriptor;
 pub use stream::{Stream, StreamChannel};
 
 /// What one read gave.
@@ -84,7 +90,7 @@ pub trait Link: Send {
     }
 
     /// The descriptor to wait on, if the link is a socket.
-    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+    fn descriptor(&self) -> Option<Descriptor<'_>>;
 }
 
 /// What a link has become ready for.
@@ -104,7 +110,7 @@ pub trait Carrier: Send {
     fn attach(&mut self, number: usize, link: &dyn Link) -> io::Result<()>;
 
     /// Starts to watch a socket for what arrives on it.
-    fn watch(&mut self, _number: usize, _socket: BorrowedFd<'_>) -> io::Result<()> {
+    fn watch(&mut self, _number: usize, _socket: Descriptor<'_>) -> io::Result<()> {
         Err(io::ErrorKind::Unsupported.into())
     }
 
@@ -115,8 +121,8 @@ pub trait Carrier: Send {
     /// With no `wait` it waits for as long as it takes.
     fn poll(&mut self, wait: Option<Duration>, ready: &mut dyn FnMut(usize, Readiness));
 
-    /// What another carrier can watch, to wait for this one too.
-    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+    /// What another carrier can watch, to wait for this one too. Windows has no such thing.
+    fn descriptor(&self) -> Option<Descriptor<'_>> {
         None
     }
 

@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::io::{self, ErrorKind, Read};
-use std::os::fd::BorrowedFd;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use crate::{Carrier, Link, Readiness, Received};
+use crate::{Carrier, Descriptor, Link, Readiness, Received};
 
 /// How many bytes can be on their way in one direction, like a socket's buffer.
 const PIPE_BYTES: usize = 256 << 10;
@@ -64,7 +63,7 @@ impl Link for MemoryLink {
         true
     }
 
-    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+    fn descriptor(&self) -> Option<Descriptor<'_>> {
         None
     }
 }

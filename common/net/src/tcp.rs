@@ -2,16 +2,15 @@
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, SocketAddr, TcpStream, ToSocketAddrs};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::sync::Arc;
 use std::task::{Wake, Waker};
 use std::time::Duration;
 
-use mio::unix::SourceFd;
 use mio::{Events, Interest, Poll, Token};
-use socket2::{SockRef, TcpKeepalive};
+use socket2::{Domain, TcpKeepalive, Type};
 
-use crate::{Carrier, Link, LocalUsers, Readiness, Received};
+use crate::socket::{self, SHORT_READ_DRAINS, Socket};
+use crate::{Carrier, Descriptor, Link, Readiness, Received};
 
 const WAKER: Token = Token(usize::MAX);
 const EVENTS_PER_POLL: usize = 256;
@@ -20,7 +19,7 @@ const KEEPALIVE: Duration = Duration::from_secs(60);
 /// A TCP connection.
 #[derive(Debug)]
 pub struct TcpLink {
-    pub(crate) socket: TcpStream,
+    pub(crate) socket: Socket,
     pub(crate) peer: IpAddr,
     pub(crate) is_other_user: bool,
 }
@@ -29,28 +28,30 @@ impl TcpLink {
     /// Takes over a connected socket.
     pub fn new(socket: TcpStream) -> io::Result<Self> {
         let peer = socket.peer_addr()?;
-        Self::towards(socket, peer)
+        Ok(Self::towards(configured(socket.into())?, peer))
     }
 
     /// The same for one that has just been accepted. With `users`, it finds out whose it is.
-    pub fn accepted(socket: TcpStream, users: Option<&mut LocalUsers>) -> io::Result<Self> {
+    #[cfg(target_os = "linux")]
+    pub fn accepted(socket: TcpStream, users: Option<&mut crate::LocalUsers>) -> io::Result<Self> {
         let is_other_user = users.is_some_and(|users| !users.is_own_or_root(&socket));
         Ok(Self { is_other_user, ..Self::new(socket)? })
     }
 
     /// Begins to connect. Until that is done the link would block, and if it fails so does the link.
     pub fn begin(peer: SocketAddr) -> io::Result<Self> {
-        Self::towards(mio::net::TcpStream::connect(peer)?.into(), peer)
+        // Windows may refuse an option while the socket is connecting, so they are set before.
+        let socket = socket2::Socket::new(Domain::for_address(peer), Type::STREAM, None)?;
+        let socket = configured(socket)?;
+        match socket.connect(&peer.into()) {
+            Err(error) if !socket::is_connect_under_way(&error) => Err(error),
+            _ => Ok(Self::towards(socket, peer)),
+        }
     }
 
-    fn towards(socket: TcpStream, peer: SocketAddr) -> io::Result<Self> {
-        socket.set_nonblocking(true)?;
-        // A peer that vanished must not keep its connection, and with that its sessions, for ever.
-        let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 6);
-        SockRef::from(&socket).set_tcp_keepalive(&keepalive)?;
-        // Both ends batch by themselves, and a lone message must leave at once.
-        socket.set_nodelay(true)?;
-        Ok(Self { socket, peer: peer.ip().to_canonical(), is_other_user: false })
+    fn towards(socket: socket2::Socket, peer: SocketAddr) -> Self {
+        let socket = Socket::new(mio::net::TcpStream::from_std(socket.into()));
+        Self { socket, peer: peer.ip().to_canonical(), is_other_user: false }
     }
 
     /// Connects to `HOST:PORT`, giving each of the host's addresses `timeout` to answer.
@@ -66,10 +67,20 @@ impl TcpLink {
     }
 }
 
+fn configured(socket: socket2::Socket) -> io::Result<socket2::Socket> {
+    socket.set_nonblocking(true)?;
+    // A peer that vanished must not keep its connection, and with that its sessions, for ever.
+    let keepalive = TcpKeepalive::new().with_time(KEEPALIVE).with_interval(KEEPALIVE / 6);
+    socket.set_tcp_keepalive(&keepalive)?;
+    // Both ends batch by themselves, and a lone message must leave at once.
+    socket.set_tcp_nodelay(true)?;
+    Ok(socket)
+}
+
 impl Link for TcpLink {
     fn receive(&mut self, buffer: &mut [u8]) -> io::Result<Received> {
-        // A short read has drained the socket, which saves the call that would only say so.
-        self.socket.read(buffer).map(|len| Received { len, more: len == buffer.len() })
+        let len = self.socket.read(buffer)?;
+        Ok(Received { len, more: len == buffer.len() || !SHORT_READ_DRAINS })
     }
 
     fn send(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -88,12 +99,12 @@ impl Link for TcpLink {
         Some(self.peer)
     }
 
-    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.socket.as_fd())
+    fn descriptor(&self) -> Option<Descriptor<'_>> {
+        Some(self.socket.descriptor())
     }
 }
 
-/// Watches sockets with epoll.
+/// Watches sockets with epoll, or with what the system has in its place.
 #[derive(Debug)]
 pub struct SocketCarrier {
     poll: Poll,
@@ -109,7 +120,7 @@ impl Wake for EventWaker {
     }
 
     fn wake_by_ref(self: &Arc<Self>) {
-        self.0.wake().expect("an eventfd can be written");
+        self.0.wake().expect("a carrier's own waker can be written");
     }
 }
 
@@ -120,38 +131,30 @@ impl SocketCarrier {
         let waker = Arc::new(EventWaker(mio::Waker::new(poll.registry(), WAKER)?)).into();
         Ok(Self { poll, events: Events::with_capacity(EVENTS_PER_POLL), waker })
     }
-
-    fn register(
-        &self,
-        number: usize,
-        socket: BorrowedFd<'_>,
-        interest: Interest,
-    ) -> io::Result<()> {
-        self.poll.registry().register(&mut SourceFd(&socket.as_raw_fd()), Token(number), interest)
-    }
 }
 
 impl Carrier for SocketCarrier {
     fn attach(&mut self, number: usize, link: &dyn Link) -> io::Result<()> {
         let socket = link.descriptor().ok_or(io::ErrorKind::Unsupported)?;
-        self.register(number, socket, Interest::READABLE | Interest::WRITABLE)
+        let interest = Interest::READABLE | Interest::WRITABLE;
+        socket::register(self.poll.registry(), socket, Token(number), interest)
     }
 
-    fn watch(&mut self, number: usize, socket: BorrowedFd<'_>) -> io::Result<()> {
-        self.register(number, socket, Interest::READABLE)
+    fn watch(&mut self, number: usize, socket: Descriptor<'_>) -> io::Result<()> {
+        socket::register(self.poll.registry(), socket, Token(number), Interest::READABLE)
     }
 
     fn detach(&mut self, _: usize, link: &dyn Link) {
         if let Some(socket) = link.descriptor() {
             // It fails only for a link that was never attached.
-            let _ = self.poll.registry().deregister(&mut SourceFd(&socket.as_raw_fd()));
+            let _ = socket::deregister(self.poll.registry(), socket);
         }
     }
 
     fn poll(&mut self, wait: Option<Duration>, ready: &mut dyn FnMut(usize, Readiness)) {
         match self.poll.poll(&mut self.events, wait) {
             Err(error) if error.kind() == io::ErrorKind::Interrupted => return,
-            polled => polled.expect("epoll fails only on a bad descriptor"),
+            polled => polled.expect("polling fails only on a bad descriptor"),
         }
         for event in self.events.iter().filter(|event| event.token() != WAKER) {
             let (readable, writable) = (event.is_readable(), event.is_writable());
@@ -160,8 +163,8 @@ impl Carrier for SocketCarrier {
         }
     }
 
-    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.poll.registry().as_fd())
+    fn descriptor(&self) -> Option<Descriptor<'_>> {
+        socket::descriptor_of(self.poll.registry())
     }
 
     fn waker(&self) -> Waker {

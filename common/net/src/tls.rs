@@ -1,8 +1,7 @@
 //! TLS 1.3 over TCP, by rustls.
 
 use std::io::{self, ErrorKind, Read, Write};
-use std::net::{IpAddr, TcpStream};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::net::IpAddr;
 use std::sync::Arc;
 
 use rustls::crypto::{CryptoProvider, ring};
@@ -12,8 +11,9 @@ use rustls::{
     ClientConfig, ClientConnection, Connection, RootCertStore, ServerConfig, ServerConnection,
 };
 
+use crate::socket::Socket;
 use crate::tcp::TcpLink;
-use crate::{Link, Received};
+use crate::{Descriptor, Link, Received};
 
 fn invalid(what: &str, cause: impl std::fmt::Display) -> io::Error {
     io::Error::new(ErrorKind::InvalidInput, format!("{what}: {cause}"))
@@ -141,7 +141,7 @@ impl Connector {
 /// A TCP connection under TLS.
 #[derive(Debug)]
 pub struct TlsLink {
-    socket: TcpStream,
+    socket: Socket,
     peer: IpAddr,
     is_other_user: bool,
     tls: Connection,
@@ -219,7 +219,7 @@ impl Link for TlsLink {
         Some(self.peer)
     }
 
-    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        Some(self.socket.as_fd())
+    fn descriptor(&self) -> Option<Descriptor<'_>> {
+        Some(self.socket.descriptor())
     }
 }

@@ -10,27 +10,47 @@
 //! suspends; the server then looks the key up, and a client fetches it. So the time spent inside
 //! [`Call::resume`] is exactly the call's compute, and a lookup can take as long as it needs. Only a
 //! record that its owner has at hand is given to it at once.
+//!
+//! Functions run only on Linux. Elsewhere no [`Library`] can be loaded, so no call can be started.
 //! This crate is internal to Splinter, and its API may change in any release.
 
+#![cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "no host function is built"))]
+
+#[cfg(target_os = "linux")]
 mod arch;
 mod blame;
 mod call;
 mod fault;
+#[cfg(target_os = "linux")]
 mod guard;
 mod heap;
+#[cfg(target_os = "linux")]
 mod host;
+#[cfg(target_os = "linux")]
 mod library;
+#[cfg(target_os = "linux")]
 mod range;
+#[cfg(target_os = "linux")]
 mod signals;
+#[cfg(target_os = "linux")]
 mod stack;
 mod state;
 mod trace;
+#[cfg(not(target_os = "linux"))]
+mod unsupported;
 
+#[cfg(target_os = "linux")]
 pub use arch::TARGET;
 pub use call::{Call, Rules, Step};
+#[cfg(target_os = "linux")]
 pub use guard::{Background, in_background};
+#[cfg(target_os = "linux")]
 pub use library::{Library, LoadError};
 pub use state::{Attempt, ReadAtOnce};
+#[cfg(not(target_os = "linux"))]
+pub use unsupported::{Library, LoadError, TARGET};
+#[cfg(not(target_os = "linux"))]
+use unsupported::{guard, signals, stack};
 
 /// A bit for each version of the function ABI that this release runs.
 pub const ABIS: u64 = (2 << splinter_api::abi::VERSION) - 2;

@@ -1,10 +1,17 @@
 //! The clock that is injected into workers, clients and calls.
 
+#[cfg_attr(unix, path = "clock/unix.rs")]
+#[cfg_attr(windows, path = "clock/windows.rs")]
+mod system;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use parking_lot::Mutex;
+
+use system::boot_ns;
+pub use system::{process_cpu_ns, thread_cpu_ns};
 
 /// A reading of the counter is trusted if it is within this much of the last one that was checked
 /// against the system's clock.
@@ -177,28 +184,6 @@ impl Clock {
         }
         self.now_ns()
     }
-}
-
-/// The CPU time that the calling thread has used. Safe to call in a signal handler.
-pub fn thread_cpu_ns() -> u64 {
-    read_ns(libc::CLOCK_THREAD_CPUTIME_ID)
-}
-
-/// The CPU time that the process has used.
-pub fn process_cpu_ns() -> u64 {
-    read_ns(libc::CLOCK_PROCESS_CPUTIME_ID)
-}
-
-/// The time since the machine started, which includes any for which it was suspended.
-fn boot_ns() -> u64 {
-    read_ns(libc::CLOCK_BOOTTIME)
-}
-
-fn read_ns(clock: libc::clockid_t) -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is writable, and Linux has all of these clocks.
-    unsafe { libc::clock_gettime(clock, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 #[cfg(test)]

@@ -1,5 +1,9 @@
 //! Memory from the kernel, which gets it back as soon as more than a little of it is free.
 
+#[cfg_attr(target_os = "linux", path = "pages/linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "pages/portable.rs")]
+mod system;
+
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::ptr::{self, NonNull};
@@ -68,6 +72,14 @@ impl Pool {
     ///
     /// It came from this pool with this length, and is no longer used.
     pub(crate) unsafe fn give(&self, piece: NonNull<u8>, len: usize) {
+        // SAFETY: the caller's promise, and these are the system's pages.
+        unsafe { self.give_with_pages_of(system::page_bytes(), piece, len) }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Pool::give`], and `page_bytes` is a multiple of the size of the system's pages.
+    unsafe fn give_with_pages_of(&self, page_bytes: usize, piece: NonNull<u8>, len: usize) {
         let (mut state, start) = (self.0.lock(), piece.addr().get());
         state.resident.insert(start..start + len);
         state.used_bytes -= len;
@@ -76,9 +88,15 @@ impl Pool {
             let range = state.resident.remove_shortest(0).expect("some are resident");
             let (whole, region) = state.region_of(range.start);
             if !std::mem::replace(&mut region.has_gaps, true) {
-                advise(whole.clone(), libc::MADV_NOHUGEPAGE);
+                system::want_huge_pages(whole.clone(), false);
             }
-            MutexGuard::unlocked(&mut state, || advise(range.clone(), libc::MADV_DONTNEED));
+            let range = state.with_rest_of_pages(range, page_bytes);
+            let pages =
+                range.start.next_multiple_of(page_bytes)..range.end / page_bytes * page_bytes;
+            if !pages.is_empty() {
+                // SAFETY: these whole pages are free, and in no list from which they could be taken.
+                MutexGuard::unlocked(&mut state, || unsafe { system::discard(pages) });
+            }
             if state.discarded.insert(range) == whole {
                 state.unmap_region(whole.start);
             }
@@ -92,6 +110,25 @@ impl State {
         (start..start + REGION_BYTES, region)
     }
 
+    /// Widens a free range by the discarded memory beside it in its first and last page, which it
+    /// takes out of the list. Where pages are larger than 4 KiB, pieces share them, and a page can go
+    /// back to the kernel only with the last of its pieces.
+    fn with_rest_of_pages(&mut self, range: Range<usize>, page_bytes: usize) -> Range<usize> {
+        let pages = range.start / page_bytes * page_bytes..range.end.next_multiple_of(page_bytes);
+        if pages == range {
+            return range;
+        }
+        let joined = self.discarded.insert(range);
+        self.discarded.remove(joined.start);
+        let wider = joined.start.max(pages.start)..joined.end.min(pages.end);
+        for rest in [joined.start..wider.start, wider.end..joined.end] {
+            if !rest.is_empty() {
+                self.discarded.insert(rest);
+            }
+        }
+        wider
+    }
+
     fn take_discarded(&mut self, len: usize) -> Option<usize> {
         let address = self.discarded.take(len).or_else(|| {
             self.map_region()?;
@@ -101,7 +138,7 @@ impl State {
         if !self.discarded.has_any_in(whole.clone())
             && std::mem::take(&mut self.region_of(address).1.has_gaps)
         {
-            advise(whole, libc::MADV_HUGEPAGE);
+            system::want_huge_pages(whole, true);
         }
         Some(address)
     }
@@ -109,14 +146,10 @@ impl State {
     /// Maps a region, and asks for huge pages. A lookup among millions of records would otherwise
     /// wait for the page tables as long as for its record.
     fn map_region(&mut self) -> Option<()> {
-        let access = libc::PROT_READ | libc::PROT_WRITE;
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        // SAFETY: a new anonymous mapping disturbs nothing.
-        let mapping = unsafe { libc::mmap(ptr::null_mut(), MAPPING_BYTES, access, flags, -1, 0) };
-        let mapping = (mapping != libc::MAP_FAILED).then(|| mapping.expose_provenance())?;
+        let mapping = system::map(MAPPING_BYTES)?.as_ptr().expose_provenance();
         let start = mapping.next_multiple_of(HUGE_PAGE_BYTES);
         let small_bytes = if self.regions.is_empty() { self.modest_bytes } else { 0 };
-        advise(start + small_bytes..start + REGION_BYTES, libc::MADV_HUGEPAGE);
+        system::want_huge_pages(start + small_bytes..start + REGION_BYTES, true);
         self.regions.insert(start, Region { mapping, has_gaps: false });
         self.discarded.insert(start..start + REGION_BYTES);
         Some(())
@@ -126,19 +159,47 @@ impl State {
         let Region { mapping, .. } = self.regions.remove(&start).expect("it is ours");
         self.discarded.remove(start);
         // SAFETY: all of it is free, and no longer listed.
-        unsafe { libc::munmap(ptr::with_exposed_provenance_mut(mapping), MAPPING_BYTES) };
+        unsafe { system::unmap(ptr::with_exposed_provenance_mut(mapping), MAPPING_BYTES) };
     }
-}
-
-/// A kernel without huge pages refuses advice about them harmlessly.
-fn advise(range: Range<usize>, advice: libc::c_int) {
-    // SAFETY: the range lies in one of a pool's regions, and only free memory is discarded.
-    unsafe { libc::madvise(ptr::with_exposed_provenance_mut(range.start), range.len(), advice) };
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    #[cfg(target_os = "linux")]
+    fn a_large_page_is_discarded_with_the_last_of_its_pieces_and_not_before() {
+        const PAGE_BYTES: usize = 64 << 10;
+        const LEN: usize = 20 << 10;
+        let pool = Pool::new(0);
+        let fill = |piece: NonNull<u8>| {
+            // SAFETY: the piece has this length.
+            unsafe { piece.write_bytes(1, LEN) };
+            piece
+        };
+        let pieces = Vec::from_iter((0..2000).map(|_| fill(pool.take(LEN).unwrap())));
+        // SAFETY: the region stays mapped, since the first piece is never given back.
+        let is_filled =
+            |address: usize| unsafe { *ptr::with_exposed_provenance::<u8>(address) == 1 };
+        // No two neighbours follow each other, so most are discarded alone.
+        for number in (1..2000).map(|turn| turn * 7 % 2000) {
+            let start = pieces[number].addr().get();
+            assert!((start..start + LEN).step_by(4096).all(is_filled));
+            // SAFETY: each is given back once, with its length, and no system has larger pages.
+            unsafe { pool.give_with_pages_of(PAGE_BYTES, pieces[number], LEN) };
+        }
+        let mut state = pool.0.lock();
+        assert!(state.resident.bytes() <= RESIDENT_BYTES);
+        let mut pages = 0;
+        while let Some(range) = state.discarded.remove_shortest(0) {
+            let whole =
+                range.start.next_multiple_of(PAGE_BYTES)..range.end / PAGE_BYTES * PAGE_BYTES;
+            pages += whole.len() / PAGE_BYTES;
+            assert!(!whole.step_by(4096).any(is_filled));
+        }
+        assert!(pages > REGION_BYTES / PAGE_BYTES * 3 / 4, "{pages}");
+    }
 
     #[test]
     fn pieces_keep_their_bytes_while_their_neighbours_are_discarded() {

@@ -106,8 +106,7 @@ impl Calls {
         }
         let mut placement = options.placement;
         if placement != Placement::Server && !self.extensions.runs_any() {
-            self.explanations
-                .add("the client asked for the server, since it has no code and may fetch none");
+            self.explanations.note_no_code(self.extensions.mismatch());
             placement = Placement::Server;
         }
         let (request, name_len, report) = (Bytes::new(), function.len(), Report::default());
