@@ -3,9 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::{env, fs, process};
 
+use splinter_artifact::{Artifact, Manifest, Source};
+
 use crate::dependencies::Packages;
 use crate::error::IoContext;
-use crate::{Compiler, Error, cache, read_source};
+use crate::{Error, read_source};
 
 /// Compiles the extension at `path` (see [`read_source`]) to `$OUT_DIR/<name>.splinter`.
 ///
@@ -20,6 +22,9 @@ use crate::{Compiler, Error, cache, read_source};
 /// `include_bytes!(concat!(env!("OUT_DIR"), "/counter.splinter"))`. They are for the machine that
 /// builds. The cache is in `SPLINTER_CACHE_DIR`, or else in cargo's target folder.
 ///
+/// In a build on or for macOS or Windows nothing is compiled. The artifact then holds only the
+/// source, which a server compiles when the artifact is installed.
+///
 /// # Panics
 ///
 /// Outside a build script, where `OUT_DIR` is not set.
@@ -29,12 +34,7 @@ pub fn embed(path: impl AsRef<Path>) {
     for input in inputs(path) {
         println!("cargo::rerun-if-changed={}", input.display());
     }
-    if let (Ok(host), Ok(target)) = (env::var("HOST"), env::var("TARGET"))
-        && host != target
-    {
-        println!("cargo::warning={} is compiled for {host}, not for {target}", path.display());
-    }
-    if let Err(error) = compile_into(path, Path::new(&out_dir)) {
+    if let Err(error) = write_into(path, Path::new(&out_dir)) {
         eprintln!("{}: {error}", path.display());
         process::exit(1);
     }
@@ -46,12 +46,35 @@ fn inputs(path: &Path) -> Vec<PathBuf> {
     Packages::read(path).map_or_else(|_| vec![path.into()], |packages| packages.inputs().collect())
 }
 
-fn compile_into(path: &Path, out_dir: &Path) -> Result<(), Error> {
+fn write_into(path: &Path, out_dir: &Path) -> Result<(), Error> {
     let source = read_source(path)?;
-    let cache_dir = cache::chosen_dir().unwrap_or_else(|| cache_beside(out_dir));
-    let artifact = Compiler::new().with_cache_dir(cache_dir).compile(&source)?;
+    let artifact = match env::var("TARGET").unwrap_or_default() {
+        #[cfg(target_os = "linux")]
+        target if env::var("CARGO_CFG_TARGET_OS").ok().is_none_or(|os| os == "linux") => {
+            compile(&source, &target, out_dir)?
+        }
+        _ => source_only(&source),
+    };
     let file = out_dir.join(format!("{}.splinter", source.name));
     fs::write(&file, artifact.bytes()).doing("write", &file)
+}
+
+#[cfg(target_os = "linux")]
+fn compile(source: &Source, target: &str, out_dir: &Path) -> Result<Artifact, Error> {
+    if let Ok(host) = env::var("HOST")
+        && host != target
+    {
+        println!("cargo::warning={} is compiled for {host}, not for {target}", source.name);
+    }
+    let cache_dir = crate::cache::chosen_dir().unwrap_or_else(|| cache_beside(out_dir));
+    crate::Compiler::new().with_cache_dir(cache_dir).compile(source)
+}
+
+/// An artifact with no library. It is for no server's target, so a server compiles its source.
+fn source_only(source: &Source) -> Artifact {
+    let (name, target) = (source.name.clone(), "no target".into());
+    let manifest = Manifest { name, abi: 0, target, rustc: String::new(), functions: Vec::new() };
+    Artifact::new(manifest, &[], source)
 }
 
 /// A cache that packages share, given that `out_dir` is `TARGET/PROFILE/build/PACKAGE/out`.

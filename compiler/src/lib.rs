@@ -19,28 +19,46 @@
 //! `toolkit/toolkit.toml`. This crate carries the source of those and builds them once, into a
 //! cache, so compiling needs a Rust toolchain and its linker but no network. With the same
 //! toolchain, the same source gives the same artifact.
+//!
+//! The [`Compiler`] needs Linux. The rest works on macOS and Windows too.
+
+#![cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "sources are only read there"))]
 
 mod allowed;
+mod archive;
+#[cfg(target_os = "linux")]
 mod audit;
+#[cfg(target_os = "linux")]
 mod bubblewrap;
+#[cfg(target_os = "linux")]
 mod cache;
+#[cfg(target_os = "linux")]
 mod compiler;
 mod dependencies;
+#[cfg(target_os = "linux")]
 mod diagnostics;
 mod embed;
 mod error;
+#[cfg(target_os = "linux")]
 mod interface;
+#[cfg(target_os = "linux")]
 mod limits;
 mod package;
 mod plan;
+#[cfg(target_os = "linux")]
 mod rustc;
 mod scaffold;
+#[cfg(target_os = "linux")]
 mod shim;
 mod source;
+#[cfg(target_os = "linux")]
 mod toolchain;
+#[cfg(target_os = "linux")]
 mod toolkit;
+#[cfg(target_os = "linux")]
 mod vendored;
 
+#[cfg(target_os = "linux")]
 pub use compiler::Compiler;
 pub use embed::embed;
 pub use error::Error;

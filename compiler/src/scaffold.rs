@@ -7,10 +7,10 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 
+use crate::archive::{self, API_ARCHIVE};
 use crate::error::IoContext;
 use crate::package::ROOT;
 use crate::plan::LINKED_NAMES;
-use crate::toolkit::{self, API_ARCHIVE};
 use crate::{Error, allowed, source};
 
 const FILES: [(&str, &str); 3] = [
@@ -97,7 +97,7 @@ fn name_of_copy(manifest: &toml::Table) -> Option<&str> {
 }
 
 fn copy_api(folder: &Path, name: &str) -> Result<(), Error> {
-    toolkit::unpack(API_ARCHIVE, &folder.join("api"))?;
+    archive::unpack(API_ARCHIVE, &folder.join("api"))?;
     for (path, template) in API_CRATES {
         let text = template.replace("{name}", name).replace("{version}", env!("CARGO_PKG_VERSION"));
         let path = folder.join(path).join("Cargo.toml");

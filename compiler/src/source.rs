@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::Read;
-use std::path::Path;
+use std::path::{MAIN_SEPARATOR, Path};
 
 use splinter_artifact::Source;
 use walkdir::{DirEntry, WalkDir};
@@ -111,7 +111,8 @@ fn read_folder(
             return Err(too_large());
         }
         let within = entry.path().strip_prefix(folder).expect("a walk stays below its start");
-        files.insert(format!("{into}/{}", within.display()), text);
+        let within = within.to_string_lossy().replace(MAIN_SEPARATOR, "/");
+        files.insert(format!("{into}/{within}"), text);
     }
     Ok(())
 }

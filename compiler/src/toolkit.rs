@@ -16,10 +16,10 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use flate2::read::GzDecoder;
 use serde::Deserialize;
 
 use crate::allowed::{OPTIONAL, STANDARD};
+use crate::archive::{API_ARCHIVE, unpack};
 use crate::cache::Cache;
 use crate::error::IoContext;
 use crate::limits::Limits;
@@ -31,7 +31,6 @@ use crate::{Error, vendored};
 const SYSROOT_CRATES: [&str; 3] = ["libcore-", "liballoc-", "libcompiler_builtins-"];
 
 const CRATES_ARCHIVE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/crates.tar.gz"));
-pub(crate) const API_ARCHIVE: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/api.tar.gz"));
 
 /// Part of every cache key. Raise it when the same sources are to be built or laid out otherwise.
 const RECIPE: &[u8] = b"3";
@@ -112,13 +111,6 @@ fn with_crates<'a>(rustc: Rustc, entry: &Path, names: impl Iterator<Item = &'a &
 fn files_of(entry: &Path, name: &str) -> impl Iterator<Item = PathBuf> {
     let paths = ["rlib", "rmeta"].map(|kind| entry.join(format!("lib/lib{name}.{kind}")));
     paths.into_iter().filter(|path| path.exists())
-}
-
-pub(crate) fn unpack(archive: &[u8], folder: &Path) -> Result<(), Error> {
-    let mut archive = tar::Archive::new(GzDecoder::new(archive));
-    // Cargo compiles a file again only if it is newer than the last build.
-    archive.set_preserve_mtime(false);
-    archive.unpack(folder).doing("unpack into", folder)
 }
 
 /// Makes a sysroot in which `std` cannot be found.

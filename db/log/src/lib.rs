@@ -11,6 +11,8 @@
 
 pub mod backup;
 mod block;
+#[cfg(target_os = "linux")]
+mod directory;
 mod disk;
 pub mod entry;
 mod error;
@@ -19,13 +21,18 @@ mod file;
 mod layout;
 pub mod mark;
 pub mod memory;
+#[cfg(not(target_os = "linux"))]
+mod read_only;
+#[cfg(target_os = "linux")]
 mod removal;
 pub mod repair;
 mod replay;
 mod reserve;
 
 pub use block::BLOCK_HEADER_BYTES;
-pub use disk::{Directory, Disk, DiskFile};
+#[cfg(target_os = "linux")]
+pub use directory::Directory;
+pub use disk::{Disk, DiskFile};
 pub use entry::Entry;
 pub use error::Error;
 pub use file::Writer;
