@@ -115,7 +115,12 @@ fn add_below(parent: Command, path: &str) -> Command {
 }
 
 pub(crate) fn add(root: Command) -> Command {
-    add_below(with(root, FIRST_STEPS.iter().copied()), "")
+    // Only Linux has all commands.
+    let is_there = |line: &&str| {
+        root.get_subcommands().any(|it| !it.is_hide_set() && line.starts_with(it.get_name()))
+    };
+    let first_steps = Vec::from_iter(FIRST_STEPS.iter().copied().filter(is_there));
+    add_below(with(root, first_steps.into_iter()), "")
 }
 
 #[cfg(test)]

@@ -5,7 +5,6 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 use splinter_console::{Usage, output};
-use splinter_server::StartError;
 use splinter_wire::{ErrorKind, Failure};
 
 /// The exit statuses other than success. Scripts depend on their numbers.
@@ -60,23 +59,31 @@ fn classify(error: &anyhow::Error) -> (Status, &'static str) {
         by_kind(error.kind())
     } else if let Some(failure) = error.downcast_ref::<Failure>() {
         by_kind(failure.kind)
-    } else if error.is::<Usage>() || error.downcast_ref().is_some_and(is_bad_option) {
+    } else if error.is::<Usage>() {
         (Status::Usage, "usage")
     } else if error.is::<splinter_tao::ReadError>()
         || error.is::<splinter_ml::ReadError>()
         || error.is::<splinter_auth::ReadError>()
-        || error.is::<splinter_plots::Error>()
         || error.is::<splinter_log::Error>()
         || error.is::<splinter_build::Error>()
         || error.is::<splinter_artifact::Error>()
     {
         (Status::Usage, "bad_input")
     } else {
+        #[cfg(target_os = "linux")]
+        if error.downcast_ref().is_some_and(is_bad_option) {
+            return (Status::Usage, "usage");
+        } else if error.is::<splinter_plots::Error>() {
+            return (Status::Usage, "bad_input");
+        }
         by_kind(ErrorKind::Other)
     }
 }
 
-fn is_bad_option(error: &StartError) -> bool {
+#[cfg(target_os = "linux")]
+fn is_bad_option(error: &splinter_server::StartError) -> bool {
+    use splinter_server::StartError;
+
     match error {
         StartError::Listen { cause, .. } => match cause.kind() {
             // The refusal is the server's own: it has no admin token.

@@ -1,5 +1,6 @@
 //! The `splinter` command: its options, and the module that each subcommand goes to.
 
+#[cfg(target_os = "linux")]
 mod allocator;
 mod auth;
 mod backup;
@@ -13,10 +14,17 @@ mod import;
 mod invoke;
 mod key;
 mod ml;
+#[cfg(not(target_os = "linux"))]
+mod needs_linux;
+#[cfg(target_os = "linux")]
 mod plot;
 mod records;
+#[cfg(target_os = "linux")]
 mod repair;
+#[cfg(target_os = "linux")]
+mod restore;
 mod scan;
+#[cfg(target_os = "linux")]
 mod serve;
 mod stats;
 mod table;
@@ -50,6 +58,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run a server until it is interrupted
+    #[cfg(target_os = "linux")]
     Serve(serve::ServeArgs),
     /// Check that the server answers
     Ping,
@@ -90,10 +99,12 @@ enum Command {
     /// Copy all of a live server's data, as of one instant, into a file
     Backup(backup::BackupArgs),
     /// Check a backup, and make a data directory of it
-    Restore(backup::RestoreArgs),
+    #[cfg(target_os = "linux")]
+    Restore(restore::RestoreArgs),
     /// Copy the strings of a Redis database, with their deadlines, into a table
     Import(import::ImportArgs),
     /// Say what a damaged data directory has lost, and with --force go on without that
+    #[cfg(target_os = "linux")]
     Repair(repair::RepairArgs),
     /// Make a certificate for a server
     #[command(subcommand)]
@@ -105,18 +116,25 @@ enum Command {
     /// Add users and check their passwords
     Auth(auth::AuthArgs),
     /// Measure a workload under each placement
+    #[cfg(target_os = "linux")]
     Bench(splinter_bench::BenchArgs),
     /// Draw figures from the results and traces that bench or demo saved
+    #[cfg(target_os = "linux")]
     Plot(plot::PlotArgs),
     /// Show pushback at work on a social graph, with a server of its own
+    #[cfg(target_os = "linux")]
     Demo(splinter_bench::DemoArgs),
     /// Measure and draw the papers' figures, with a server of its own
+    #[cfg(target_os = "linux")]
     Figures(splinter_figures::FiguresArgs),
     /// Print a script that makes a shell complete these commands
     Completions {
         /// The shell
         shell: clap_complete::Shell,
     },
+    #[cfg(not(target_os = "linux"))]
+    #[command(aliases = needs_linux::COMMANDS, hide = true)]
+    NeedsLinux(needs_linux::AnyArgs),
 }
 
 fn main() -> ExitCode {
@@ -178,6 +196,7 @@ fn completions(common: &Common, shell: clap_complete::Shell) -> std::io::Result<
 
 fn run(common: &Common, command: Command) -> Result<ExitCode> {
     match command {
+        #[cfg(target_os = "linux")]
         Command::Serve(args) => serve::run(common, &args)?,
         Command::Ping => records::ping(common)?,
         Command::Get(args) => records::get(common, &args)?,
@@ -195,20 +214,28 @@ fn run(common: &Common, command: Command) -> Result<ExitCode> {
         Command::Stats => stats::run(common)?,
         Command::Top(args) => top::run(common, &args)?,
         Command::Completions { shell } => completions(common, shell)?,
-        Command::Backup(args) => backup::backup(common, &args)?,
-        Command::Restore(args) => backup::restore(common, &args)?,
+        Command::Backup(args) => backup::run(common, &args)?,
+        #[cfg(target_os = "linux")]
+        Command::Restore(args) => restore::run(common, &args)?,
         Command::Import(args) => import::run(common, &args)?,
+        #[cfg(target_os = "linux")]
         Command::Repair(args) => repair::run(common, &args)?,
         Command::Tls(command) => tls::run(common, command)?,
         Command::Tao(args) => tao::run(common, args)?,
         Command::Ml(args) => ml::run(common, args)?,
         Command::Auth(args) => auth::run(common, args)?,
+        #[cfg(target_os = "linux")]
         Command::Plot(args) => plot::run(common, &args)?,
+        #[cfg(target_os = "linux")]
         Command::Figures(args) => {
             plot::announce(&splinter_figures::run(common, &args)?, common.json)?
         }
+        #[cfg(target_os = "linux")]
         Command::Bench(args) => return splinter_bench::bench(common, args),
+        #[cfg(target_os = "linux")]
         Command::Demo(args) => return splinter_bench::demo(common, args),
+        #[cfg(not(target_os = "linux"))]
+        Command::NeedsLinux(_) => Err(needs_linux::refusal())?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -103,7 +103,8 @@ impl Top {
             }
             if event::poll(due.saturating_duration_since(Instant::now()).min(RECHECK))? {
                 match event::read()? {
-                    Event::Key(key) if self.ends_with(key) => break,
+                    // Windows reports the release of a key too.
+                    Event::Key(key) if !key.is_release() && self.ends_with(key) => break,
                     _ => shown.clear(),
                 }
             }

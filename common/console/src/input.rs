@@ -1,8 +1,7 @@
 //! Reads the small files that a command line names.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::io::Read;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use crate::Usage;
@@ -41,9 +40,9 @@ pub fn text_of(path: &Path) -> Result<String, Box<dyn std::error::Error>> {
 /// Refuses a file that every user can read or write. Its group may, which is how keys are shared.
 pub fn check_private(path: &Path) -> Result<(), Usage> {
     let file = path.metadata().ok().filter(|it| it.is_file());
-    let verb = match file.map_or(0, |it| it.permissions().mode()) {
-        mode if mode & libc::S_IROTH != 0 => "read",
-        mode if mode & libc::S_IWOTH != 0 => "change",
+    let verb = match file.map_or(0, |it| mode_of(&it)) {
+        mode if mode & 0o004 != 0 => "read",
+        mode if mode & 0o002 != 0 => "change",
         _ => return Ok(()),
     };
     let path = path.to_string_lossy();
@@ -51,6 +50,17 @@ pub fn check_private(path: &Path) -> Result<(), Usage> {
         "{path:?} holds a secret, and every user can {verb} it; run: chmod 600 {}",
         shell_word(&path)
     )))
+}
+
+#[cfg(unix)]
+fn mode_of(file: &Metadata) -> u32 {
+    std::os::unix::fs::MetadataExt::mode(file)
+}
+
+/// Windows has access lists instead, which are not checked.
+#[cfg(not(unix))]
+fn mode_of(_: &Metadata) -> u32 {
+    0
 }
 
 /// Text as a shell takes it for one word.

@@ -4,7 +4,6 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use splinter_artifact::{Artifact, Source};
-use splinter_build::Compiler;
 
 use crate::{Usage, input, output, progress};
 
@@ -41,9 +40,15 @@ impl Upload {
     /// The artifact, which is compiled here if it has not been.
     pub fn compiled(self) -> Result<Artifact> {
         match self {
+            #[cfg(target_os = "linux")]
             Self::Source(source) => {
                 output::note(format_args!("compiling {}", source.name));
-                Ok(while_compiling(|| Compiler::new().compile(&source))?)
+                Ok(while_compiling(|| splinter_build::Compiler::new().compile(&source))?)
+            }
+            #[cfg(not(target_os = "linux"))]
+            Self::Source(Source { name, .. }) => {
+                let remedy = "`splinter ext install` has the server compile it";
+                Err(Usage(format!("compiling {name} here needs Linux; {remedy}")).into())
             }
             Self::Artifact(artifact) => Ok(artifact),
         }

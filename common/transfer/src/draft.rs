@@ -52,7 +52,10 @@ impl<'a> Draft<'a> {
             .map_err(|error| anyhow!("the server's files fail their check: {error}"))?;
         let folder = folder_of(path);
         self.file.persist(self.path).map_err(|failed| unwritable(failed.error))?;
-        File::open(folder).and_then(|folder| folder.sync_all()).map_err(unwritable)?;
+        // Windows does not open a folder as a file.
+        if cfg!(unix) {
+            File::open(folder).and_then(|folder| folder.sync_all()).map_err(unwritable)?;
+        }
         Ok(checked)
     }
 }
