@@ -17,10 +17,16 @@ cd "$scratch"
 git clone --quiet "$root" clone
 url=file://$scratch/clone
 
+libraries=/lib/$(uname -m)-linux-gnu
+case $(uname -m) in
+    aarch64) loader=/lib/ld-linux-aarch64.so.1 ;;
+    *) loader=/lib64 ;;
+esac
+
 demo() {
     bwrap --unshare-all --clearenv --die-with-parent --proc /proc --dev /dev --tmpfs /tmp \
-        --ro-bind /sys /sys --ro-bind /lib/x86_64-linux-gnu /lib/x86_64-linux-gnu \
-        --ro-bind /lib64 /lib64 --ro-bind "$1/bin/splinter" /splinter --chdir /tmp /splinter demo
+        --ro-bind /sys /sys --ro-bind "$libraries" "$libraries" --ro-bind "$loader" "$loader" \
+        --ro-bind "$1/bin/splinter" /splinter --chdir /tmp /splinter demo
 }
 
 from_git() {

@@ -37,17 +37,11 @@ const CRATE_OPTIONS: [&str; 4] =
 const OLD_EDITION_OPTIONS: [&str; 2] =
     ["-Fmissing_unsafe_on_extern", "-Funsafe_attr_outside_unsafe"];
 
-const LINK_OPTIONS: [&str; 8] = [
-    "--crate-type=cdylib",
-    "-Clto=fat",
-    "-Cstrip=symbols",
-    "-Crelro-level=full",
-    "-Clink-arg=-nostdlib",
-    "-Clink-arg=-Wl,-T,shim.ld",
-    // The library imports nothing, and its references to itself cannot be interposed.
-    "-Clink-arg=-Wl,-z,defs,-Bsymbolic",
-    "-Clink-arg=-Wl,--build-id=none",
-];
+const LINK_OPTIONS: [&str; 4] =
+    ["--crate-type=cdylib", "-Clto=fat", "-Cstrip=symbols", "-Crelro-level=full"];
+
+/// The library imports nothing, and its references to itself cannot be interposed.
+const LINKER_OPTIONS: [&str; 6] = ["-T", "shim.ld", "-z", "defs", "-Bsymbolic", "--build-id=none"];
 
 /// The trusted compiler.
 ///
@@ -59,6 +53,8 @@ pub struct Compiler {
     cache_dir: Option<PathBuf>,
     untrusted: bool,
     limits: Limits,
+    /// The processor that the code is for, as `target_arch` names it.
+    arch: &'static str,
 }
 
 impl Compiler {
@@ -66,7 +62,12 @@ impl Compiler {
     /// `XDG_CACHE_HOME` or `~/.cache`. Nothing is touched until it compiles.
     pub fn new() -> Self {
         let cache_dir = cache::chosen_dir().or_else(cache::user_dir);
-        Self { cache_dir, untrusted: false, limits: Limits::DEFAULT }
+        Self { cache_dir, untrusted: false, limits: Limits::DEFAULT, arch: std::env::consts::ARCH }
+    }
+
+    /// Compiles for another processor than this program's.
+    pub(crate) fn for_arch(self, arch: &'static str) -> Self {
+        Self { arch, ..self }
     }
 
     /// Keeps the cache in `path`. Whoever can write there decides what code extensions contain.
@@ -86,10 +87,11 @@ impl Compiler {
         self
     }
 
-    /// Checks and compiles an extension, with the toolchain of `RUSTC` or else of the PATH.
+    /// Checks and compiles an extension, with the toolchain of `RUSTC` or else of the PATH. The
+    /// artifact is for the kind of machine that this program was built for.
     pub fn compile(&self, source: &Source) -> Result<Artifact, Error> {
         let plan = source::validate(source)?;
-        let toolchain = Toolchain::find()?;
+        let toolchain = Toolchain::find(self.arch)?;
         let bubblewrap = match Bubblewrap::find(&toolchain) {
             Err(reason) if self.untrusted => return Err(Error::NoBubblewrap { reason }),
             found => found.ok(),
@@ -227,6 +229,7 @@ impl Build<'_> {
         let rustc = Rustc::new(self.command(true), folder, "shim", shim::FILE, plan::EDITION);
         let rustc =
             self.toolkit.equip(rustc, &BTreeSet::new()).searching(folder).args(LINK_OPTIONS);
+        let rustc = rustc.linking(&self.toolkit.toolchain, &LINKER_OPTIONS);
         let rustc = rustc.using(plan::EXTENSION, &self.rlib(plan::EXTENSION));
         rustc.run(self.limits)?.map_err(|failure| match failure {
             Failure::Errors(errors) if errors.point_at_code() => {

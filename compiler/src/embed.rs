@@ -17,8 +17,9 @@ use crate::{Compiler, Error, cache, read_source};
 /// ```
 ///
 /// The package then has the artifact's bytes as
-/// `include_bytes!(concat!(env!("OUT_DIR"), "/counter.splinter"))`. They are for the machine that
-/// builds. The cache is in `SPLINTER_CACHE_DIR`, or else in cargo's target folder.
+/// `include_bytes!(concat!(env!("OUT_DIR"), "/counter.splinter"))`. They are for cargo's target if
+/// functions run there, and otherwise for the machine that builds. The cache is in
+/// `SPLINTER_CACHE_DIR`, or else in cargo's target folder.
 ///
 /// # Panics
 ///
@@ -29,12 +30,20 @@ pub fn embed(path: impl AsRef<Path>) {
     for input in inputs(path) {
         println!("cargo::rerun-if-changed={}", input.display());
     }
+    let mut compiler = Compiler::new();
     if let (Ok(host), Ok(target)) = (env::var("HOST"), env::var("TARGET"))
         && host != target
     {
-        println!("cargo::warning={} is compiled for {host}, not for {target}", path.display());
+        match &*target {
+            "aarch64-unknown-linux-gnu" => compiler = compiler.for_arch("aarch64"),
+            "x86_64-unknown-linux-gnu" => compiler = compiler.for_arch("x86_64"),
+            _ => println!(
+                "cargo::warning={} is compiled for {host}, not for {target}",
+                path.display()
+            ),
+        }
     }
-    if let Err(error) = compile_into(path, Path::new(&out_dir)) {
+    if let Err(error) = compile_into(compiler, path, Path::new(&out_dir)) {
         eprintln!("{}: {error}", path.display());
         process::exit(1);
     }
@@ -46,10 +55,10 @@ fn inputs(path: &Path) -> Vec<PathBuf> {
     Packages::read(path).map_or_else(|_| vec![path.into()], |packages| packages.inputs().collect())
 }
 
-fn compile_into(path: &Path, out_dir: &Path) -> Result<(), Error> {
+fn compile_into(compiler: Compiler, path: &Path, out_dir: &Path) -> Result<(), Error> {
     let source = read_source(path)?;
     let cache_dir = cache::chosen_dir().unwrap_or_else(|| cache_beside(out_dir));
-    let artifact = Compiler::new().with_cache_dir(cache_dir).compile(&source)?;
+    let artifact = compiler.with_cache_dir(cache_dir).compile(&source)?;
     let file = out_dir.join(format!("{}.splinter", source.name));
     fs::write(&file, artifact.bytes()).doing("write", &file)
 }

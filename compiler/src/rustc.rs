@@ -7,7 +7,7 @@ use std::process::Command;
 use crate::Error;
 use crate::diagnostics::{self, Diagnostics};
 use crate::limits::Limits;
-use crate::toolchain::{self, PROFILE, Toolchain};
+use crate::toolchain::{self, Toolchain};
 
 /// One run of rustc. It writes only inside its folder.
 pub(crate) struct Rustc {
@@ -55,8 +55,21 @@ impl Rustc {
     }
 
     /// Makes it code for a guest, which sees only the crates in `sysroot` and those given to it.
-    pub(crate) fn for_guest(self, sysroot: &Path) -> Self {
-        self.args(PROFILE).args(["-Ccodegen-units=1"]).args([joined("--sysroot=", sysroot, "")])
+    pub(crate) fn for_guest(self, toolchain: &Toolchain, sysroot: &Path) -> Self {
+        let sysroot = joined("--sysroot=", sysroot, "");
+        self.args(toolchain.options()).args(["-Ccodegen-units=1"]).args([sysroot])
+    }
+
+    /// Makes it link with none of the system's libraries, and give the linker `options`.
+    pub(crate) fn linking(self, toolchain: &Toolchain, options: &[&str]) -> Self {
+        match &toolchain.lld {
+            Some(lld) => self
+                .args([joined("-Clinker=", lld, ""), "-Clinker-flavor=ld.lld".into()])
+                .args(options.iter().map(|option| format!("-Clink-arg={option}"))),
+            None => self
+                .args(["-Clink-arg=-nostdlib"])
+                .args([format!("-Clink-arg=-Wl,{}", options.join(","))]),
+        }
     }
 
     /// Lets the crate use the library at `path` as `name`.

@@ -7,10 +7,14 @@ use std::process::{Command, Output};
 
 use crate::Error;
 
-/// The options that decide which `cfg`s hold in guest code.
-pub(crate) const PROFILE: [&str; 3] = ["-Copt-level=3", "-Cpanic=abort", "-Coverflow-checks=on"];
+/// How guest code is compiled, on every target.
+const PROFILE: [&str; 3] = ["-Copt-level=3", "-Cpanic=abort", "-Coverflow-checks=on"];
 
-/// One installed toolchain.
+/// On aarch64, rustc would make each atomic operation a call to a routine that keeps what the
+/// processor can do in a static. A guest cannot have one.
+const INLINE_ATOMICS: &str = "-Ctarget-feature=-outline-atomics";
+
+/// One installed toolchain, and the kind of machine that it builds extensions for.
 pub(crate) struct Toolchain {
     pub(crate) rustc: PathBuf,
     pub(crate) cargo: PathBuf,
@@ -18,21 +22,21 @@ pub(crate) struct Toolchain {
     /// All that `rustc -vV` prints.
     pub(crate) identity: String,
     pub(crate) release: String,
-    /// The triple of this machine, which is also the one that extensions are built for.
+    /// The triple that extensions are built for.
     pub(crate) target: String,
+    /// The lld that links extensions, unless the system's C compiler does.
+    pub(crate) lld: Option<PathBuf>,
     /// What holds in guest code, as `name` or `name="value"`.
     pub(crate) cfg: BTreeSet<String>,
 }
 
 impl Toolchain {
-    /// The toolchain of `RUSTC`, or else of the `rustc` on the PATH.
-    pub(crate) fn find() -> Result<Self, Error> {
+    /// The toolchain of `RUSTC`, or else of the `rustc` on the PATH, for the processor `arch`.
+    pub(crate) fn find(arch: &str) -> Result<Self, Error> {
         let named = |variable, default: &str| env::var_os(variable).unwrap_or(default.into());
         let rustc = PathBuf::from(named("RUSTC", "rustc"));
-        let asked = ["--print=sysroot", "--print=cfg"];
-        let printed = stdout_of(Command::new(&rustc).args(asked).args(PROFILE))?;
-        let mut lines = printed.lines();
-        let sysroot = PathBuf::from(lines.next().unwrap_or_default());
+        let printed = stdout_of(Command::new(&rustc).arg("--print=sysroot"))?;
+        let sysroot = PathBuf::from(printed.lines().next().unwrap_or_default());
         // The programs themselves, since rustup's proxies choose anew by folder and environment.
         let installed = |name| Some(sysroot.join("bin").join(name)).filter(|path| path.exists());
         let rustc = installed("rustc").unwrap_or(rustc);
@@ -43,9 +47,29 @@ impl Toolchain {
             let missing = || Error::Toolchain(format!("`rustc -vV` prints no `{label}`"));
             value.map(|value| value.trim().to_owned()).ok_or_else(missing)
         };
-        let (release, target) = (field("release:")?, field("host:")?);
-        let cfg = lines.map(String::from).collect();
-        Ok(Self { rustc, cargo, sysroot, identity, release, target, cfg })
+        let (release, host) = (field("release:")?, field("host:")?);
+        let is_native = host.starts_with(arch);
+        // The system's linker knows only its own processor. On aarch64 it also adds symbols for
+        // sections to those of a library, where the audit allows nothing but the entry.
+        let lld = (!is_native || arch == "aarch64").then(|| {
+            let bundled = sysroot.join("lib/rustlib").join(&host).join("bin/rust-lld");
+            if bundled.exists() { bundled } else { "ld.lld".into() }
+        });
+        let target = if is_native { host } else { format!("{arch}-unknown-linux-gnu") };
+        let cfg = BTreeSet::new();
+        let found = Self { rustc, cargo, sysroot, identity, release, target, lld, cfg };
+        let printed = stdout_of(command(&found.rustc).arg("--print=cfg").args(found.options()))?;
+        Ok(Self { cfg: printed.lines().map(String::from).collect(), ..found })
+    }
+
+    /// The options that choose the instructions of guest code, for a target that is already named.
+    pub(crate) fn features(&self) -> Option<&'static str> {
+        self.target.starts_with("aarch64").then_some(INLINE_ATOMICS)
+    }
+
+    /// All the options that make rustc's output a guest's code.
+    pub(crate) fn options(&self) -> impl Iterator<Item = &str> {
+        PROFILE.into_iter().chain(["--target", &self.target]).chain(self.features())
     }
 }
 

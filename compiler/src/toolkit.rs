@@ -25,7 +25,7 @@ use crate::error::IoContext;
 use crate::limits::Limits;
 use crate::plan::{EDITION, Plan};
 use crate::rustc::{self, Rustc, joined, remap};
-use crate::toolchain::{self, PROFILE, Toolchain};
+use crate::toolchain::{self, Toolchain};
 use crate::{Error, vendored};
 
 const SYSROOT_CRATES: [&str; 3] = ["libcore-", "liballoc-", "libcompiler_builtins-"];
@@ -49,10 +49,10 @@ impl Toolkit {
     /// Finds the toolkit for `plan` in `cache`, after building whatever is missing.
     pub(crate) fn prepare(toolchain: Toolchain, cache: &Cache, plan: &Plan) -> Result<Self, Error> {
         let sysroot = toolchain.sysroot.as_os_str().as_encoded_bytes();
-        let profile = PROFILE.concat();
+        let options: String = toolchain.options().collect();
         let mut inputs = vec![
             RECIPE,
-            profile.as_bytes(),
+            options.as_bytes(),
             toolchain.identity.as_bytes(),
             sysroot,
             CRATES_ARCHIVE,
@@ -89,7 +89,7 @@ impl Toolkit {
     /// Makes `rustc` compile a guest's crate that may use the API, the standard crates, and the
     /// optional ones in `wanted`.
     pub(crate) fn equip(&self, rustc: Rustc, wanted: &BTreeSet<String>) -> Rustc {
-        let mut rustc = with_standard(rustc, &self.crates)
+        let mut rustc = with_standard(rustc, &self.toolchain, &self.crates)
             .using("splinter_api", &self.api.join("libsplinter_api.rlib"))
             .searching(&self.api);
         for (group, entry) in &self.optional {
@@ -99,8 +99,8 @@ impl Toolkit {
     }
 }
 
-fn with_standard(rustc: Rustc, crates: &Path) -> Rustc {
-    with_crates(rustc.for_guest(&crates.join("sysroot")), crates, STANDARD.iter())
+fn with_standard(rustc: Rustc, toolchain: &Toolchain, crates: &Path) -> Rustc {
+    with_crates(rustc.for_guest(toolchain, &crates.join("sysroot")), crates, STANDARD.iter())
 }
 
 fn with_crates<'a>(rustc: Rustc, entry: &Path, names: impl Iterator<Item = &'a &'a str>) -> Rustc {
@@ -126,6 +126,11 @@ fn link_sysroot(toolchain: &Toolchain, sysroot: &Path) -> Result<(), Error> {
     let within = Path::new("lib/rustlib").join(&toolchain.target);
     let (real, ours) = (toolchain.sysroot.join(&within), sysroot.join(&within));
     let (real_lib, our_lib) = (real.join("lib"), ours.join("lib"));
+    if !real_lib.exists() {
+        let target = &toolchain.target;
+        let problem = format!("it has no `core` for {target}; run `rustup target add {target}`");
+        return Err(Error::Toolchain(problem));
+    }
     fs::create_dir_all(&our_lib).doing("create", &our_lib)?;
     for file in fs::read_dir(&real_lib).doing("read", &real_lib)? {
         let name = file.doing("read", &real_lib)?.file_name();
@@ -222,6 +227,7 @@ fn run_cargo(
     fs::create_dir(&home).doing("create", &home)?;
     fs::write(home.join("config.toml"), config).doing("write to", &home)?;
     flags.extend([remap(package, "toolkit"), remap(&package.join("vendor"), "")]);
+    flags.extend(toolchain.features().map(OsString::from));
     let mut cargo = toolchain::command(&toolchain.cargo);
     // Cargo obeys the configuration in every folder above its own, so it starts at the top.
     cargo.current_dir("/").env("CARGO_HOME", home).env("TMPDIR", package);
@@ -245,7 +251,7 @@ fn build_api(toolchain: &Toolchain, crates: &Path, entry: &Path) -> Result<(), E
     let api = rustc("splinter_api", "splinter-api/lib.rs")
         .args(["--crate-type=rlib", "--cfg=splinter_guest"])
         .using("splinter_api_macros", &entry.join("libsplinter_api_macros.so"));
-    for rustc in [macros, with_standard(api, crates)] {
+    for rustc in [macros, with_standard(api, toolchain, crates)] {
         rustc.run(Limits::DEFAULT)?.map_err(|errors| Error::Toolchain(errors.render()))?;
     }
     Ok(())

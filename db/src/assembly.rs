@@ -13,7 +13,7 @@ use splinter_log::Disk;
 use splinter_log::entry::TenantId;
 use splinter_net::Carrier;
 use splinter_net::datagram::Port;
-use splinter_sandbox::Library;
+use splinter_sandbox::{Library, TARGET};
 use splinter_txn::{Clock, KeyHasher};
 use splinter_wire::{ErrorKind, Failure, HistoryId, NO_TENANT};
 
@@ -170,6 +170,7 @@ fn restore_extension(node: &Node, tenant: &Tenant, name: String, revisions: Revi
     }
     let Some((head, Attachment::Artifact(artifact))) = installed else { return };
     let parsed = Artifact::parse(artifact.to_vec()).map_err(|error| error.to_string());
+    let is_foreign = parsed.as_ref().is_ok_and(|parsed| parsed.manifest().target != TARGET);
     match parsed.and_then(|parsed| Library::load(parsed).map_err(|error| error.to_string())) {
         Ok(library) => {
             let extension = Arc::new(Extension::new(library, node.threads.len()));
@@ -177,9 +178,13 @@ fn restore_extension(node: &Node, tenant: &Tenant, name: String, revisions: Revi
             tenant.replace_extension(&name, Some(extension));
         }
         Err(why) => {
-            let message = format!(
+            let mut message = format!(
                 "the server cannot load the extension {name:?}: {why}; install it again from its source"
             );
+            if is_foreign {
+                let command = format!("splinter ext rollback {name} --to {}", head.number);
+                message += &format!(", or have the stored source compiled with `{command}`");
+            }
             tracing::error!(tenant = &*tenant.name, "{message}");
             let failure = Failure::new(ErrorKind::Unsupported, message);
             tenant.add_unloadable(name, Unloadable { artifact, failure });

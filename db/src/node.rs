@@ -2,8 +2,8 @@
 
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, fence};
 use std::task::Waker;
 
 use crossbeam_channel::Sender;
@@ -186,6 +186,9 @@ impl Node {
         /// Without a journal no lock is taken for an entry, so each thread may have given one more
         /// version than it shows.
         const MARGIN: u64 = 1 << 16;
+        // The caller has just closed the store to commits. The gauges order nothing, so they could
+        // otherwise be read before the other threads can see that.
+        fence(SeqCst);
 
         let given = self.threads.iter().map(|thread| Version(thread.last_version.get()));
         let given = given.chain(self.journal.as_ref().map(|journal| journal.highest()));

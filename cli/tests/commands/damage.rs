@@ -306,7 +306,8 @@ fn a_stored_extension_that_cannot_be_loaded_fails_only_its_own_calls_until_it_is
         let server = site.start(&["snapshot-log-bytes=4096"]);
         for placement in ["server", "client"] {
             let call = ["invoke", "kv.increment", "t", "n", "1", "--placement", placement];
-            server.run(&call).assert_fails(1, &["cannot load", "built for another-machine"]);
+            let told = ["cannot load", "built for another-machine", "ext rollback kv --to 1"];
+            server.run(&call).assert_fails(1, &told);
             server.run(&[&call[..], &["--tenant", "acme"]].concat()).text();
         }
         let reasons = ["another-machine", "hollow: ", "could not load it", "junk: "];

@@ -12,6 +12,7 @@ use std::sync::{Once, OnceLock};
 
 use splinter_txn::thread_cpu_ns;
 
+use crate::arch::TRAP;
 use crate::fault::Fault;
 use crate::guard;
 
@@ -26,7 +27,7 @@ pub(crate) const UNWATCHED_NS_MAX: u64 = 20_000_000;
 
 const SIGNAL_STACK_BYTES: usize = 64 << 10;
 
-const SIGNALS: [c_int; 3] = [libc::SIGSEGV, libc::SIGILL, TICK];
+const SIGNALS: [c_int; 3] = [libc::SIGSEGV, TRAP, TICK];
 
 /// The handlers that were there before ours.
 static EARLIER: [OnceLock<libc::sigaction>; 3] = [const { OnceLock::new() }; 3];
@@ -79,7 +80,7 @@ unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: 
                 true
             }
             libc::SIGSEGV if info.si_code > 0 => guard.overflow(context, info.si_addr().addr()),
-            libc::SIGILL if info.si_code > 0 => guard.abandon(context, Fault::Trapped),
+            TRAP if info.si_code > 0 => guard.abandon(context, Fault::Trapped),
             _ => false,
         }
     });

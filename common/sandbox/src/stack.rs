@@ -11,6 +11,7 @@ use std::{io, ptr};
 
 use splinter_api::abi::{self, HOST_OFFSET, REGION_BYTES};
 
+use crate::arch::PAGE_BYTES_MAX;
 use crate::guard::{self, Guard};
 use crate::host::HOST;
 use crate::signals::ThreadSignals;
@@ -60,7 +61,7 @@ impl Region {
         }
         let start = mapping.expose_provenance().next_multiple_of(REGION_BYTES);
         let region = Self { start, mapping };
-        let usable = (HOST_OFFSET - stack_bytes - HOST_RESERVE) & !4095;
+        let usable = (HOST_OFFSET - stack_bytes - HOST_RESERVE) & !(PAGE_BYTES_MAX - 1);
         let access = libc::PROT_READ | libc::PROT_WRITE;
         // SAFETY: the range and the table lie inside the mapping.
         unsafe {

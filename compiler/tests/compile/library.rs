@@ -2,7 +2,7 @@
 
 use object::elf::{PT_GNU_RELRO, PT_LOAD, PT_TLS};
 use object::read::elf::{ElfFile64, ProgramHeader};
-use object::{Endianness, Object, ObjectSymbol};
+use object::{Architecture, Endianness, Object, ObjectSegment, ObjectSymbol};
 use splinter_api::abi;
 use splinter_build::{Artifact, Compiler, Source};
 
@@ -100,6 +100,30 @@ fn the_documented_example_compiles_as_it_stands() {
 #[test]
 fn a_library_that_uses_every_allowed_crate_is_self_contained() {
     assert_self_contained(&compile(&source(EVERY_CRATE, &[])));
+}
+
+#[test]
+fn a_library_that_uses_atomic_operations_is_self_contained() {
+    let root = "use core::hint::black_box; use core::sync::atomic::{AtomicU32, Ordering::SeqCst};
+        extern crate alloc;
+        pub async fn f(_: &Db, n: u32) -> u32 {
+            let shared = black_box(alloc::sync::Arc::new(AtomicU32::new(n)));
+            black_box(shared.clone()).fetch_add(1, SeqCst);
+            shared.compare_exchange(2, 3, SeqCst, SeqCst).unwrap_or_else(|_| shared.swap(0, SeqCst))
+        }";
+    assert_self_contained(&compile(&source(root, &[])));
+}
+
+#[test]
+fn a_library_is_for_this_processor_and_for_every_size_of_page_that_it_has() {
+    let (machine, page_bytes_max) = match std::env::consts::ARCH {
+        "aarch64" => (Architecture::Aarch64, 64 << 10),
+        _ => (Architecture::X86_64, 4 << 10),
+    };
+    let artifact = compile(&counter());
+    let elf = ElfFile64::<Endianness>::parse(artifact.library()).unwrap();
+    assert_eq!(elf.architecture(), machine);
+    assert_eq!(elf.segments().map(|segment| segment.align()).min(), Some(page_bytes_max));
 }
 
 #[test]

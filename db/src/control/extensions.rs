@@ -1,14 +1,14 @@
 //! Installing, listing and removing extensions.
 //!
 //! The server loads an artifact that the operator sends, or one that it has compiled itself. From
-//! anyone else's artifact it takes only the source.
+//! anyone else's artifact, and from one for another kind of machine, it takes only the source.
 
 use std::sync::Arc;
 
 use crossbeam_channel::Sender;
 use splinter_artifact::{Artifact, Manifest, Source};
 use splinter_build::Compiler;
-use splinter_sandbox::Library;
+use splinter_sandbox::{Library, TARGET};
 use splinter_wire::control::{self, Answer, Replace};
 use splinter_wire::{ErrorKind, Failure, Limit, Rights};
 
@@ -143,7 +143,7 @@ pub(super) fn begin_install(
             let artifact = Artifact::parse(attachment).map_err(invalid)?;
             // This also refuses a client's copy, which may lack some functions.
             let source = artifact.source().map_err(invalid)?;
-            if identity.rights.allow(Rights::OPERATE) {
+            if identity.rights.allow(Rights::OPERATE) && artifact.manifest().target == TARGET {
                 return install(node, identity, artifact, replace);
             }
             source

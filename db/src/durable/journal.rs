@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64, fence};
 use std::sync::{Arc, OnceLock};
 use std::thread::Thread;
 
@@ -35,9 +35,15 @@ pub(crate) struct Unparker(OnceLock<Thread>);
 impl Unparker {
     pub(crate) fn attach(&self, thread: Thread) {
         self.0.set(thread).expect("a machine has one thread");
+        // With the fence in `unpark`: a thread that has work for the machine sees this, or else
+        // the machine's first step sees that work.
+        fence(SeqCst);
     }
 
     pub(crate) fn unpark(&self) {
+        if self.0.get().is_none() {
+            fence(SeqCst);
+        }
         self.0.get().inspect(|thread| thread.unpark());
     }
 }

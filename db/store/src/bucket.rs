@@ -200,7 +200,7 @@ impl Bucket {
 
     /// Puts a record's address into a free slot. Only one thread may do so at a time.
     pub(crate) fn place(&self, hash: u64, address: usize) {
-        assert!(address as u64 <= ADDRESS_MASK, "user addresses have 47 bits");
+        assert!(address as u64 <= ADDRESS_MASK, "user addresses have at most 48 bits");
         let content = tag(hash) | address as u64;
         let mut slots = self.chain().flat_map(|bucket| &bucket.slots);
         if let Some(free) = slots.find(|slot| slot.load(Relaxed) == 0) {

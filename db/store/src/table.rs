@@ -88,7 +88,9 @@ impl Segment {
     /// The caller holds the latch of the bucket that has lost the record.
     #[inline]
     pub(crate) fn count_removal(&self) {
-        self.counts.records.fetch_sub(1, Relaxed);
+        // Sequential consistency, here and in `is_sparse`: a sweep that is beginning sees this
+        // removal, or else the remover sees that it must ask for another sweep.
+        self.counts.records.fetch_sub(1, SeqCst);
     }
 
     #[inline]
@@ -105,7 +107,7 @@ impl Segment {
     /// Whether it could do with fewer buckets or, at the least size, with none.
     #[inline]
     pub(crate) fn is_sparse(&self) -> bool {
-        let (records, len) = (self.counts.records.load(Relaxed), self.buckets.len());
+        let (records, len) = (self.counts.records.load(SeqCst), self.buckets.len());
         records == 0 || (len > BUCKETS_MIN && 4 * records <= LOAD_OF_FOUR_MIN * len)
     }
 

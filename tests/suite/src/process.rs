@@ -5,13 +5,18 @@ use std::{env, fs};
 
 const CHILD: &str = "SPLINTER_SUITE_CHILD";
 
+/// Names the program that runs the suite, if it was built for another processor.
+const EMULATOR: &str = "SPLINTER_TEST_EMULATOR";
+
 /// Runs `body` in a new process, in which the calling test, of this full `name`, is the only one.
 #[track_caller]
 pub fn in_own_process(name: &str, body: impl FnOnce()) {
     if env::var_os(CHILD).is_some() {
         return body();
     }
-    let mut child = Command::new(env::current_exe().unwrap());
+    let mut words = env::var_os(EMULATOR).into_iter().chain([env::current_exe().unwrap().into()]);
+    let mut child = Command::new(words.next().unwrap());
+    child.args(words);
     let output = child.args([name, "--exact", "--include-ignored"]).env(CHILD, "1").output();
     let output = output.unwrap();
     let said = [output.stdout, output.stderr].concat();

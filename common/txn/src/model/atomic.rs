@@ -1,7 +1,8 @@
 //! Loom's atomics, with sequential consistency.
 //!
-//! Loom takes a `SeqCst` access for `AcqRel`, but does model a `SeqCst` fence. So such a write is
-//! followed by a fence here, as on x86. A `SeqCst` load weakened to `Acquire` therefore passes.
+//! Loom takes a `SeqCst` access for `AcqRel`, but does model a `SeqCst` fence. So a fence comes
+//! between a thread's `SeqCst` write and its next `SeqCst` access. A weaker load in between may
+//! overtake the write, as it can on aarch64 and cannot on x86-64.
 //!
 //! Loom remembers only the last access to an atomic, so a thread that loads and then writes hides
 //! its race with another's load. Each access here first stores to a twin, which shows every race.
@@ -11,9 +12,15 @@ use std::cell::Cell;
 use loom::sync::atomic as inner;
 pub use loom::sync::atomic::{AtomicU32, Ordering, fence};
 
-fn fenced<T>(result: T, order: Ordering) -> T {
+loom::thread_local! {
+    /// Whether the thread has made a `SeqCst` write since its last `SeqCst` access began.
+    static OWES_FENCE: Cell<bool> = Cell::new(false);
+}
+
+/// Passes on the result of a write.
+fn written<T>(result: T, order: Ordering) -> T {
     if order == Ordering::SeqCst {
-        fence(order);
+        OWES_FENCE.with(|owes| owes.set(true));
     }
     result
 }
@@ -28,7 +35,10 @@ macro_rules! atomics {
                 Self(Box::new((inner::$name::new(value), Default::default())))
             }
 
-            fn reach(&self) -> &inner::$name {
+            fn reach(&self, order: Ordering) -> &inner::$name {
+                if order == Ordering::SeqCst && OWES_FENCE.with(Cell::take) {
+                    fence(order);
+                }
                 let (atomic, twin) = &*self.0;
                 twin.store(true, Ordering::Relaxed);
                 atomic
@@ -36,18 +46,18 @@ macro_rules! atomics {
 
             #[track_caller]
             pub fn load(&self, order: Ordering) -> $type {
-                self.reach().load(order)
+                self.reach(order).load(order)
             }
 
             #[track_caller]
             pub fn store(&self, value: $type, order: Ordering) {
-                self.reach().store(value, order);
-                fenced((), order);
+                self.reach(order).store(value, order);
+                written((), order);
             }
 
             $(#[track_caller]
             pub fn $change(&self, value: $type, order: Ordering) -> $type {
-                fenced(self.reach().$change(value, order), order)
+                written(self.reach(order).$change(value, order), order)
             })*
         }
     )*};
@@ -61,7 +71,7 @@ atomics! {
 
 impl AtomicU64 {
     pub fn update(&self, set: Ordering, get: Ordering, change: impl Fn(u64) -> u64) -> u64 {
-        fenced(self.reach().fetch_update(set, get, |old| Some(change(old))).unwrap(), set)
+        written(self.reach(set).fetch_update(set, get, |old| Some(change(old))).unwrap(), set)
     }
 
     #[track_caller]
@@ -72,7 +82,8 @@ impl AtomicU64 {
         success: Ordering,
         failure: Ordering,
     ) -> Result<u64, u64> {
-        self.reach().compare_exchange(old, new, success, failure).map(|old| fenced(old, success))
+        let exchanged = self.reach(success).compare_exchange(old, new, success, failure);
+        exchanged.map(|old| written(old, success))
     }
 }
 

@@ -75,6 +75,23 @@ fn a_put_is_not_lost_with_a_table_that_is_being_dropped() {
 }
 
 #[test]
+fn a_table_that_is_emptied_during_a_sweep_is_removed_by_that_sweep_or_the_next() {
+    fn sweep(store: &Store) {
+        let Transaction { context, guard, .. } = &mut Transaction::begin(store);
+        store.sweep_until(&|| false, context, guard).unwrap();
+    }
+    let ends = outcomes(2, || {
+        let store = store_with(&[(0, 0)]);
+        race(&store, sweep, |store| write(store, 0, None).unwrap());
+        let is_left = || store.table(TABLE, &pin()).is_some();
+        let is_left_for_the_next = is_left();
+        sweep(&store);
+        (is_left_for_the_next, is_left())
+    });
+    assert_eq!(ends, [(false, false), (true, false)]);
+}
+
+#[test]
 fn a_key_that_came_and_went_with_its_table_is_noticed() {
     let ends = outcomes(2, || {
         let store = store_with(&[]);

@@ -2,11 +2,13 @@
 
 use std::hint::black_box;
 
+use object::{Object, ObjectSection, ObjectSymbol};
+use splinter_artifact::Artifact;
 use splinter_client::control::Command;
 use splinter_client::{Client, ErrorKind, Place, Placement, Replace};
 use splinter_suite::{
-    Admin, LiveServer, PAUSE, ROGUE, Raw, Rig, Said, TABLE, WAIT_MAX, Way, expect_error,
-    in_three_ways, wait_until,
+    Admin, FIRST_EDITION, LiveServer, PAUSE, ROGUE, Raw, Rig, Said, TABLE, WAIT_MAX, Way,
+    expect_error, in_three_ways, wait_until,
 };
 use splinter_txn::thread_cpu_ns;
 
@@ -77,6 +79,36 @@ fn the_threads_of_server_and_client_outlive_every_fault() {
         }
     }
     assert_eq!(live.client.scan(TABLE).count(), 0);
+}
+
+/// The artifact with the instruction by which `core` aborts at its entry point. Safe code reaches
+/// that instruction only by such means as overflowing a count of references, which takes years.
+fn aborting(artifact: &[u8]) -> Artifact {
+    const UD2: &[u8] = &[0x0f, 0x0b];
+    const BRK_1: &[u8] = &0xd420_0020_u32.to_le_bytes();
+    let trap = if cfg!(target_arch = "aarch64") { BRK_1 } else { UD2 };
+    let artifact = Artifact::parse(artifact.to_vec()).unwrap();
+    let mut library = artifact.library().to_vec();
+    let file = object::File::parse(artifact.library()).unwrap();
+    let (entry, text) = (file.dynamic_symbols().next(), file.section_by_name(".text").unwrap());
+    let offset = entry.unwrap().address() - text.address() + text.file_range().unwrap().0;
+    library[offset as usize..][..trap.len()].copy_from_slice(trap);
+    Artifact::new(artifact.manifest().clone(), &library, &artifact.source().unwrap())
+}
+
+#[test]
+fn a_trap_instruction_ends_only_its_call() {
+    let live = LiveServer::new(&[]);
+    live.client.install(aborting(FIRST_EDITION).bytes(), Replace::Never).unwrap();
+    for (placement, place) in
+        [(Placement::Server, Place::Server), (Placement::Client, Place::Client)].repeat(2)
+    {
+        let client = live.client.with_placement(placement);
+        let (result, report) = client.invoke_with_report::<String>("edition.sign", ());
+        assert_eq!(report.place, place);
+        expect_error(result, ErrorKind::Panic, "edition.sign aborted");
+        assert_eq!(client.invoke("probe.spin", 1), Ok(1));
+    }
 }
 
 #[test]

@@ -98,6 +98,21 @@ fn a_replacement_that_breaks_callers_needs_force() {
 }
 
 #[test]
+fn the_operators_artifact_for_another_machine_is_compiled_from_its_source() {
+    let (live, first) = (LiveServer::new(&[]), parse(FIRST_EDITION));
+    let manifest = Manifest { target: "another-machine".into(), ..first.manifest().clone() };
+    let foreign = Artifact::new(manifest, b"its instructions", &first.source().unwrap());
+    // A first compilation also builds the toolkit.
+    let operator = live.client.with_timeout(Duration::from_secs(600));
+    assert_eq!(operator.install(foreign.bytes(), Replace::IfCompatible), Ok(true));
+    assert_eq!(operator.install(foreign.bytes(), Replace::IfCompatible), Ok(false));
+    for placement in [Placement::Server, Placement::Client] {
+        let signed = operator.with_placement(placement).invoke("edition.sign", ());
+        assert_eq!(signed, Ok("first".to_owned()));
+    }
+}
+
+#[test]
 #[ignore = "needs bubblewrap"]
 fn a_tenants_artifact_is_compiled_from_its_source_and_its_library_is_never_loaded() {
     let (live, first, second) = (LiveServer::new(&[]), parse(FIRST_EDITION), parse(SECOND_EDITION));

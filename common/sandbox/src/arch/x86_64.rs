@@ -1,21 +1,20 @@
 //! Everything that is particular to x86-64.
 
-#[cfg(not(all(target_arch = "x86_64", target_os = "linux")))]
-compile_error!("Splinter runs on x86-64 Linux");
-
 use std::arch::{asm, naked_asm};
+use std::ffi::c_int;
 
 use splinter_api::abi::{Entry, Range};
+
+use super::Switch;
 
 /// The target of the libraries that this process can load.
 pub const TARGET: &str = "x86_64-unknown-linux-gnu";
 
-/// Where a switch to the guest's stack goes, and how to come back.
-#[repr(C)]
-pub(crate) struct Switch {
-    pub(crate) host_stack: usize,
-    pub(crate) guest_stack: usize,
-}
+/// The signal of `ud2`, the instruction with which a guest aborts.
+pub(crate) const TRAP: c_int = libc::SIGILL;
+
+/// The unit in which memory is protected.
+pub(crate) const PAGE_BYTES_MAX: usize = 4 << 10;
 
 /// Calls `entry` with the first three arguments, on the guest's stack.
 ///
