@@ -19,8 +19,9 @@ use crate::{Error, read_source};
 /// ```
 ///
 /// The package then has the artifact's bytes as
-/// `include_bytes!(concat!(env!("OUT_DIR"), "/counter.splinter"))`. They are for the machine that
-/// builds. The cache is in `SPLINTER_CACHE_DIR`, or else in cargo's target folder.
+/// `include_bytes!(concat!(env!("OUT_DIR"), "/counter.splinter"))`. They are for cargo's target if
+/// functions run there, and otherwise for the machine that builds. The cache is in
+/// `SPLINTER_CACHE_DIR`, or else in cargo's target folder.
 ///
 /// In a build on or for macOS or Windows nothing is compiled. The artifact then holds only the
 /// source, which a server compiles when the artifact is installed.
@@ -61,13 +62,18 @@ fn write_into(path: &Path, out_dir: &Path) -> Result<(), Error> {
 
 #[cfg(target_os = "linux")]
 fn compile(source: &Source, target: &str, out_dir: &Path) -> Result<Artifact, Error> {
+    let mut compiler = crate::Compiler::new();
     if let Ok(host) = env::var("HOST")
         && host != target
     {
-        println!("cargo::warning={} is compiled for {host}, not for {target}", source.name);
+        match target {
+            "aarch64-unknown-linux-gnu" => compiler = compiler.for_arch("aarch64"),
+            "x86_64-unknown-linux-gnu" => compiler = compiler.for_arch("x86_64"),
+            _ => println!("cargo::warning={} is compiled for {host}, not {target}", source.name),
+        }
     }
     let cache_dir = crate::cache::chosen_dir().unwrap_or_else(|| cache_beside(out_dir));
-    crate::Compiler::new().with_cache_dir(cache_dir).compile(source)
+    compiler.with_cache_dir(cache_dir).compile(source)
 }
 
 /// An artifact with no library. It is for no server's target, so a server compiles its source.
