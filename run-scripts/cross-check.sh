@@ -9,7 +9,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-packages=(--package splinter-client --package splinter)
+packages=(--package splinter-client --package splinter-python --package splinter)
 targets=("$@")
 ((${#targets[@]})) || targets=(aarch64-apple-darwin x86_64-pc-windows-msvc)
 

@@ -25,6 +25,9 @@ const SLICE_NS: u64 = 500_000;
 /// After a slice this long, a compute thread sends the result itself.
 const SEND_AFTER_NS: u64 = 20_000;
 
+/// How often a busy compute thread looks whether the program has displaced the signal handlers.
+const CLAIM_EVERY_NS: u64 = 1_000_000;
+
 pub(crate) type Ending = (Result<Output>, Report);
 pub(crate) type Tag = oneshot::Sender<Ending>;
 
@@ -238,7 +241,7 @@ impl Shared {
 
     fn compute(self: &Arc<Self>) {
         let mut state = self.state.lock();
-        let mut rules = state.core.rules().clone();
+        let (mut rules, mut claim_at_ns) = (state.core.rules().clone(), 0);
         while !state.is_stopping {
             let Some(mut job) = state.core.take_job() else {
                 state.core.begin_rest();
@@ -247,6 +250,7 @@ impl Shared {
                 MutexGuard::unlocked(&mut state, || forks::idle(thread::park));
                 // Parking may end for no reason.
                 state.idle_compute_threads.retain(|idle| idle.id() != this.id());
+                claim_at_ns = 0;
                 continue;
             };
             state.core.end_rest();
@@ -255,6 +259,10 @@ impl Shared {
             let (began_ns, step) = MutexGuard::unlocked(&mut state, || {
                 forks::idle(|| ());
                 let mut now_ns = rules.clock.now_ns();
+                if now_ns >= claim_at_ns {
+                    splinter_sandbox::claim_signals();
+                    claim_at_ns = now_ns + CLAIM_EVERY_NS;
+                }
                 (now_ns, job.run(&rules, SLICE_NS, &mut now_ns))
             });
             // A system call for each cheap job would cost more than the jobs.

@@ -42,13 +42,24 @@ impl Names {
     }
 }
 
-fn literal(text: &str) -> String {
+fn escaped(text: &str) -> String {
     let escaped = text.chars().map(|it| match it {
         '"' | '\\' => format!("\\{it}"),
         _ if it == '\'' || it.escape_debug().len() == 1 => it.into(),
         _ => format!("\\U{:08x}", u32::from(it)),
     });
-    format!("\"{}\"", String::from_iter(escaped))
+    escaped.collect()
+}
+
+fn literal(text: &str) -> String {
+    format!("\"{}\"", escaped(text))
+}
+
+/// A method's documentation, as its first statement.
+fn docstring(doc: &str) -> String {
+    let quoted = format!("\"\"\"{}\"\"\"", Vec::from_iter(doc.lines().map(escaped)).join("\n"));
+    let indent = |line: &str| if line.is_empty() { "" } else { "        " };
+    quoted.lines().map(|line| format!("{}{line}\n", indent(line))).collect()
 }
 
 fn camel_case(name: &str) -> String {
@@ -212,7 +223,7 @@ impl Method {
                 .read_only
                 .then(|| methods.take(&format!("subscribe_{}", signature.name))),
             arguments: format!("{arguments}, returns={result}"),
-            doc: doc.map(|doc| format!("        \"\"{}\"\"\n", literal(doc))).unwrap_or_default(),
+            doc: doc.map(|doc| docstring(doc)).unwrap_or_default(),
             parameters,
             result,
         }

@@ -46,9 +46,11 @@ pub use call::{Call, Rules, Step};
 pub use guard::{Background, in_background};
 #[cfg(target_os = "linux")]
 pub use library::{Library, LoadError};
+#[cfg(target_os = "linux")]
+pub use signals::claim_signals;
 pub use state::{Attempt, ReadAtOnce};
 #[cfg(not(target_os = "linux"))]
-pub use unsupported::{Library, LoadError, TARGET};
+pub use unsupported::{Library, LoadError, TARGET, claim_signals};
 #[cfg(not(target_os = "linux"))]
 use unsupported::{guard, signals, stack};
 

@@ -8,7 +8,7 @@ use std::ffi::{c_int, c_void};
 use std::io;
 use std::mem::zeroed;
 use std::ptr;
-use std::sync::{Once, OnceLock};
+use std::sync::OnceLock;
 
 use splinter_txn::thread_cpu_ns;
 
@@ -29,8 +29,16 @@ const SIGNAL_STACK_BYTES: usize = 64 << 10;
 
 const SIGNALS: [c_int; 3] = [libc::SIGSEGV, TRAP, TICK];
 
-/// The handlers that were there before ours.
-static EARLIER: [OnceLock<libc::sigaction>; 3] = [const { OnceLock::new() }; 3];
+type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+
+/// Our handler, once for each that it may displace. One that had displaced ours passes signals on to
+/// the copy that it found there, so a signal goes down the chain and never round it.
+const HANDLERS: [Handler; 6] =
+    [handle::<0>, handle::<1>, handle::<2>, handle::<3>, handle::<4>, handle::<5>];
+
+/// For each signal, the handler that each copy of ours has displaced.
+static EARLIER: [[OnceLock<libc::sigaction>; HANDLERS.len()]; SIGNALS.len()] =
+    [const { [const { OnceLock::new() }; _] }; _];
 
 /// What one of our timers is for.
 #[derive(Clone, Copy)]
@@ -44,14 +52,22 @@ fn cookie(purpose: Purpose) -> *mut c_void {
     (&raw const EARLIER[purpose as usize]).cast_mut().cast()
 }
 
-fn install_handlers() {
-    for (signal, earlier) in SIGNALS.into_iter().zip(&EARLIER) {
-        // SAFETY: a zeroed `sigaction` is valid, and `handle` has the signature for `SA_SIGINFO`.
+/// Puts our handlers first, unless they are. A crash reporter such as Python's `faulthandler` may be
+/// turned on or off at any time, and would end the process for a function's stack overflow.
+pub fn claim_signals() {
+    for (signal, displaced) in SIGNALS.into_iter().zip(&EARLIER) {
+        // SAFETY: a zeroed `sigaction` is valid, and a `Handler` has the signature for `SA_SIGINFO`.
         unsafe {
             let mut action: libc::sigaction = zeroed();
             libc::sigaction(signal, ptr::null(), &mut action);
-            earlier.get_or_init(|| action);
-            action.sa_sigaction = handle as *const () as usize;
+            if HANDLERS.iter().any(|&ours| ours as usize == action.sa_sigaction) {
+                continue;
+            }
+            let fits = |earlier: &OnceLock<libc::sigaction>| {
+                earlier.get_or_init(|| action).sa_sigaction == action.sa_sigaction
+            };
+            let Some(copy) = displaced.iter().position(fits) else { continue };
+            action.sa_sigaction = HANDLERS[copy] as usize;
             action.sa_flags = libc::SA_SIGINFO | libc::SA_ONSTACK | libc::SA_RESTART;
             libc::sigaddset(&mut action.sa_mask, TICK);
             libc::sigaction(signal, &action, ptr::null_mut());
@@ -59,9 +75,23 @@ fn install_handlers() {
     }
 }
 
-unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+unsafe extern "C" fn handle<const COPY: usize>(
+    signal: c_int,
+    info: *mut libc::siginfo_t,
+    context: *mut c_void,
+) {
+    // SAFETY: these are the handler's own arguments.
+    unsafe {
+        if !take(signal, info, context) {
+            pass_on(COPY, signal, info, context);
+        }
+    }
+}
+
+/// Acts on a signal, if it is ours.
+unsafe fn take(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) -> bool {
     // SAFETY: the kernel passes both, and which fields are set follows from the signal.
-    let handled = guard::with(|guard| unsafe {
+    guard::with(|guard| unsafe {
         let (info, context) = (&*info, &mut *context.cast::<libc::ucontext_t>());
         let is_from = |purpose| {
             info.si_code == libc::SI_TIMER && info.si_value().sival_ptr == cookie(purpose)
@@ -83,18 +113,13 @@ unsafe extern "C" fn handle(signal: c_int, info: *mut libc::siginfo_t, context: 
             TRAP if info.si_code > 0 => guard.abandon(context, Fault::Trapped),
             _ => false,
         }
-    });
-    if !handled {
-        // SAFETY: these are the handler's own arguments.
-        unsafe { pass_on(signal, info, context) }
-    }
+    })
 }
 
-unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    type Detailed = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+unsafe fn pass_on(copy: usize, signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     type Plain = unsafe extern "C" fn(c_int);
     let index = SIGNALS.iter().position(|&ours| ours == signal);
-    let Some(earlier) = index.and_then(|index| EARLIER[index].get()) else { return };
+    let Some(earlier) = index.and_then(|index| EARLIER[index][copy].get()) else { return };
     // SAFETY: the earlier handler was installed with the signature that its flags name.
     unsafe {
         match earlier.sa_sigaction {
@@ -104,7 +129,7 @@ unsafe fn pass_on(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_voi
                 libc::raise(signal);
             }
             handler if earlier.sa_flags & libc::SA_SIGINFO != 0 => {
-                std::mem::transmute::<usize, Detailed>(handler)(signal, info, context);
+                std::mem::transmute::<usize, Handler>(handler)(signal, info, context);
             }
             handler => std::mem::transmute::<usize, Plain>(handler)(signal),
         }
@@ -120,8 +145,7 @@ pub(crate) struct ThreadSignals {
 
 impl ThreadSignals {
     pub(crate) fn new() -> io::Result<Self> {
-        static HANDLERS: Once = Once::new();
-        HANDLERS.call_once(install_handlers);
+        claim_signals();
         let watchdog = Timer::new(libc::CLOCK_THREAD_CPUTIME_ID, Purpose::Watchdog)?;
         let yield_timer = Timer::new(libc::CLOCK_MONOTONIC, Purpose::Yield)?;
         let mut signals = Self { watchdog, yield_timer, stack: Vec::new() };

@@ -35,6 +35,9 @@ impl Library {
     }
 }
 
+/// No signal is used.
+pub fn claim_signals() {}
+
 pub(crate) mod guard {
     use splinter_api::abi::Range;
 
