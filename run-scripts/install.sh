@@ -5,7 +5,7 @@
 #
 # `cargo install` takes a git URL, and then the packages that `cargo package` makes. Each binary runs
 # the demo where there is nothing else but the system's libraries. Then an application takes the
-# client and the embedded server as git dependencies.
+# client and the embedded server as git dependencies, and pip installs the Python package.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 scratch=$(mktemp -d)
@@ -72,7 +72,16 @@ END
     RUSTDOCFLAGS='-D warnings' cargo doc --quiet --no-deps --package splinter-client
 }
 
+with_pip() (
+    cd "$scratch"
+    python3 -m venv python
+    python/bin/pip install --quiet --disable-pip-version-check "git+$url" mypy numpy pytest uvloop
+    SPLINTER=$scratch/from-git/bin/splinter python/bin/pytest --quiet -k 'not cluster' \
+        clone/client-runtime/python/tests
+)
+
 from_git "$@"
 from_packages "$@"
 as_dependency
-echo "all three ways work"
+with_pip
+echo "all four ways work"

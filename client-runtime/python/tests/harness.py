@@ -22,7 +22,7 @@ def environment():
 
 def splinter(*words):
     done = subprocess.run(
-        [SPLINTER, *map(str, words)], capture_output=True, text=True, env=environment()
+        [SPLINTER, *map(str, words)], capture_output=True, text=True, check=False, env=environment()
     )
     assert done.returncode == 0, done.stderr
     return done.stdout

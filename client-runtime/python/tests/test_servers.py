@@ -96,7 +96,7 @@ def etcd(tmp_path):
 
 
 def test_a_client_follows_its_tenant_through_a_cluster(etcd, start):
-    a, b = (start("--in-memory", "--etcd", etcd, "--node", name) for name in "ab")
+    a, _ = (start("--in-memory", "--etcd", etcd, "--node", name) for name in "ab")
     token = a.json("tenant", "add", "acme")["token"]
     a.run("ext", "install", "kv", "--tenant", "acme")
     with splinter_db.connect([free_address(), a.address], token) as db, counting(db) as progress:

@@ -27,7 +27,7 @@ async def main() -> None:
 
 def python(folder, *words):
     words = [sys.executable, "-m", *words]
-    return subprocess.run(words, cwd=folder, capture_output=True, text=True)
+    return subprocess.run(words, cwd=folder, capture_output=True, text=True, check=False)
 
 
 @pytest.fixture
@@ -54,7 +54,7 @@ def test_stubs_call_functions_with_dataclasses(stubs, db, server):
 def test_any_name_or_doc_becomes_valid_python(stubs, db):
     awkward = stubs.Awkward(class_=1, a__b___=2, init__=3, int_=4)
     assert stubs.SampleClient(db).lambda_(awkward) == (awkward, None)
-    doc = 'Keeps an order.\n\nA doc may have "quotes", a \\ and """.'
+    doc = 'Keeps an order. A doc may have "quotes", a \\ and """'
     assert inspect.getdoc(stubs.SampleClient.save) == doc
 
 

@@ -42,24 +42,13 @@ impl Names {
     }
 }
 
-fn escaped(text: &str) -> String {
+fn literal(text: &str) -> String {
     let escaped = text.chars().map(|it| match it {
         '"' | '\\' => format!("\\{it}"),
         _ if it == '\'' || it.escape_debug().len() == 1 => it.into(),
         _ => format!("\\U{:08x}", u32::from(it)),
     });
-    escaped.collect()
-}
-
-fn literal(text: &str) -> String {
-    format!("\"{}\"", escaped(text))
-}
-
-/// A method's documentation, as its first statement.
-fn docstring(doc: &str) -> String {
-    let quoted = format!("\"\"\"{}\"\"\"", Vec::from_iter(doc.lines().map(escaped)).join("\n"));
-    let indent = |line: &str| if line.is_empty() { "" } else { "        " };
-    quoted.lines().map(|line| format!("{}{line}\n", indent(line))).collect()
+    format!("\"{}\"", String::from_iter(escaped))
 }
 
 fn camel_case(name: &str) -> String {
@@ -83,17 +72,24 @@ fn class_name(type_text: &str, fallback: &str) -> String {
     }
 }
 
-/// The dataclasses that the functions need.
-struct Classes<'a> {
-    names: Names,
-    /// Each one's wanted name, its fields and the name that it got.
-    known: Vec<(String, &'a [Field], String)>,
-    text: String,
+struct Class {
+    wanted: String,
+    name: String,
+    /// Each one's name in the encoding, and its annotation.
+    fields: Vec<(String, String)>,
+    /// Which may be left out. A struct may differ in that as a parameter and as a result.
+    optional: Vec<bool>,
 }
 
-impl<'a> Classes<'a> {
+/// The dataclasses that the functions need.
+struct Classes {
+    names: Names,
+    known: Vec<Class>,
+}
+
+impl Classes {
     /// The annotation for a shape. A struct in it is called `name`.
-    fn hint(&mut self, shape: &'a Shape, name: &str) -> String {
+    fn hint(&mut self, shape: &Shape, name: &str) -> String {
         match shape {
             Shape::Unit => "None".into(),
             Shape::Bool => "bool".into(),
@@ -124,7 +120,7 @@ impl<'a> Classes<'a> {
     }
 
     /// Lists, maps and structs are tuples when they are keys.
-    fn key_hint(&mut self, key: &'a Shape) -> String {
+    fn key_hint(&mut self, key: &Shape) -> String {
         fn is_plain(shape: &Shape) -> bool {
             match shape {
                 Shape::List { .. } | Shape::Map { .. } | Shape::Struct { .. } => false,
@@ -137,24 +133,37 @@ impl<'a> Classes<'a> {
         if is_plain(key) { self.hint(key, "") } else { "typing.Any".into() }
     }
 
-    fn class(&mut self, wanted: &str, fields: &'a [Field]) -> String {
-        if let Some((.., name)) = self.known.iter().find(|it| it.0 == wanted && it.1 == fields) {
-            return name.clone();
-        }
-        let name = self.names.take(wanted);
-        self.known.push((wanted.into(), fields, name.clone()));
-        let hints =
-            Vec::from_iter(fields.iter().map(|it| self.hint(&it.shape, &camel_case(&it.name))));
-        let mut names = self.scope();
-        let lines = fields.iter().zip(hints).map(|(it, hint)| field_line(it, hint, &mut names));
-        let body = if fields.is_empty() { "    pass\n".into() } else { String::from_iter(lines) };
-        self.text += &format!("\n\n@dataclasses.dataclass(kw_only=True)\nclass {name}:\n{body}");
-        name
+    fn class(&mut self, wanted: &str, given: &[Field]) -> String {
+        let fields = Vec::from_iter(given.iter().map(|field| {
+            let inner = Some(camel_case(&field.name)).filter(|inner| inner != wanted);
+            let hint = self.hint(&field.shape, &inner.unwrap_or(format!("Inner{wanted}")));
+            (field.name.clone(), hint)
+        }));
+        let found = self.known.iter().position(|it| it.wanted == wanted && it.fields == fields);
+        let place = found.unwrap_or_else(|| {
+            let (name, optional) = (self.names.take(wanted), vec![false; given.len()]);
+            self.known.push(Class { wanted: wanted.into(), name, fields, optional });
+            self.known.len() - 1
+        });
+        let class = &mut self.known[place];
+        class.optional.iter_mut().zip(given).for_each(|(either, it)| *either |= it.optional);
+        class.name.clone()
+    }
+
+    fn text(&self) -> String {
+        String::from_iter(self.known.iter().map(|Class { name, fields, optional, .. }| {
+            let mut names = self.scope();
+            let lines =
+                fields.iter().zip(optional).map(|(it, &may)| field_line(it, may, &mut names));
+            let body =
+                if fields.is_empty() { "    pass\n".into() } else { String::from_iter(lines) };
+            format!("\n\n@dataclasses.dataclass(kw_only=True)\nclass {name}:\n{body}")
+        }))
     }
 
     /// A scope whose names hide no class.
     fn scope(&self) -> Names {
-        Names::new(self.known.iter().map(|(.., name)| name.as_str()))
+        Names::new(self.known.iter().map(|class| class.name.as_str()))
     }
 }
 
@@ -162,15 +171,14 @@ fn optional(hint: String) -> String {
     if hint.ends_with("None") || hint == "typing.Any" { hint } else { hint + " | None" }
 }
 
-fn field_line(field: &Field, hint: String, names: &mut Names) -> String {
-    let name = names.take(&field.name);
+fn field_line((encoded, hint): &(String, String), is_optional: bool, names: &mut Names) -> String {
+    let (name, hint) = (names.take(encoded), hint.clone());
     // Python may normalise an identifier that is not ASCII.
-    let renaming = (name != field.name || !name.is_ascii())
-        .then(|| format!("\"name\": {}", literal(&field.name)));
-    let omitting = field.optional.then(|| "\"omit_none\": True".into());
+    let renaming =
+        (name != *encoded || !name.is_ascii()).then(|| format!("\"name\": {}", literal(encoded)));
+    let omitting = is_optional.then(|| "\"omit_none\": True".into());
     let metadata = Vec::from_iter(renaming.into_iter().chain(omitting)).join(", ");
-    let (hint, default) =
-        if field.optional { (optional(hint), "default=None, ") } else { (hint, "") };
+    let (hint, default) = if is_optional { (optional(hint), "default=None, ") } else { (hint, "") };
     match metadata.is_empty() {
         true => format!("    {name}: {hint}\n"),
         false => {
@@ -192,10 +200,10 @@ struct Method {
 }
 
 impl Method {
-    fn new<'a>(
+    fn new(
         extension: &str,
-        signature: &'a Signature,
-        classes: &mut Classes<'a>,
+        signature: &Signature,
+        classes: &mut Classes,
         methods: &mut Names,
     ) -> Self {
         let result_class =
@@ -223,7 +231,7 @@ impl Method {
                 .read_only
                 .then(|| methods.take(&format!("subscribe_{}", signature.name))),
             arguments: format!("{arguments}, returns={result}"),
-            doc: doc.map(|doc| docstring(doc)).unwrap_or_default(),
+            doc: doc.map(|doc| format!("        \"\"{}\"\"\n", literal(doc))).unwrap_or_default(),
             parameters,
             result,
         }
@@ -253,7 +261,7 @@ impl Method {
 
 /// The module's text. It has a dataclass for each struct, and a class for each kind of client.
 pub fn python_stubs(manifest: &Manifest) -> String {
-    let mut classes = Classes { names: Names::new([]), known: Vec::new(), text: String::new() };
+    let mut classes = Classes { names: Names::new([]), known: Vec::new() };
     let mut names = Names::new([]);
     let functions = manifest.functions.iter();
     let methods = Vec::from_iter(
@@ -265,7 +273,7 @@ pub fn python_stubs(manifest: &Manifest) -> String {
         literal(&about),
         if classes.known.is_empty() { "" } else { "import dataclasses\n" }
     );
-    let mut body = classes.text;
+    let mut body = classes.text();
     for kind in ["", "Async"] {
         let name = classes.names.take(&format!("{kind}{}Client", camel_case(&manifest.name)));
         body += &format!(

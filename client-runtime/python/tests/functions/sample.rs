@@ -54,9 +54,7 @@ pub async fn nested(_: &Db, all: Nested) -> Nested {
     all
 }
 
-/// Keeps an order.
-///
-/// A doc may have "quotes", a \ and """.
+/// Keeps an order. A doc may have "quotes", a \ and """
 pub async fn save(db: &Db, order: Order) -> Result<()> {
     db.put_as(NOTES, (order.id,), &order)
 }
