@@ -36,6 +36,12 @@ pub extern "C" fn pause() {
     PAUSE.set(Some(WORK.write().unwrap_or_else(PoisonError::into_inner)));
 }
 
+/// In the child, gives `close` each client's socket. While a child has one open, the server takes a parent
+/// that has died for alive, and goes on with its calls.
+pub fn disown_sockets(close: impl FnMut(splinter_net::Descriptor<'_>)) {
+    crate::threads::take_sockets(close);
+}
+
 /// Ends the calling thread's pause, in the parent or in the child.
 pub extern "C" fn resume() {
     PAUSE.take();

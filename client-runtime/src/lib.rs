@@ -28,7 +28,7 @@
 //! Any other client's calls stay on the server, whatever their placement.
 //!
 //! A thread that runs functions gets a CPU timer that raises `SIGURG`, and the process gets
-//! handlers for that, `SIGSEGV` and `SIGILL`. They pass on every signal that is not theirs.
+//! handlers for that, `SIGSEGV` and `SIGILL` (on aarch64, `SIGTRAP`). They pass on every signal that is not theirs.
 
 mod addresses;
 pub mod blocking;

@@ -3,7 +3,7 @@
 //! A lone operation is sent by its caller, at once. While others are in flight a caller only
 //! wakes the I/O thread, and whatever is submitted before that thread runs travels in one frame.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::task::Waker;
 use std::thread::{self, Thread};
 use std::time::Duration;
@@ -11,6 +11,7 @@ use std::time::Duration;
 use arrayvec::ArrayVec;
 use futures_channel::oneshot;
 use parking_lot::{Mutex, MutexGuard};
+use splinter_net::Descriptor;
 use splinter_wire::{CallId, ErrorKind};
 
 use crate::addresses::Addresses;
@@ -47,6 +48,18 @@ struct Shared {
     compute_threads_max: usize,
 }
 
+/// Every connection of the process. Only a thread that [keeps forks away](forks) takes the lock.
+static CONNECTIONS: Mutex<Vec<Weak<Shared>>> = Mutex::new(Vec::new());
+
+/// Forgets every connection, and gives `visit` its socket.
+pub(crate) fn take_sockets(mut visit: impl FnMut(Descriptor<'_>)) {
+    for shared in CONNECTIONS.lock().drain(..).filter_map(|it| it.upgrade()) {
+        if let Some(state) = shared.state.try_lock() {
+            state.core.connection().link_descriptor().map(&mut visit);
+        }
+    }
+}
+
 /// A connection and its threads, which stop when this is dropped, and how it was first made.
 pub(crate) struct Driver(Arc<Shared>, Arc<Builder>, Addresses);
 
@@ -58,6 +71,10 @@ impl Driver {
             Ok((core, mut transport)) => {
                 let shared =
                     Arc::new(Shared::new(core, transport.carrier.waker(), builder.compute_threads));
+                let mut connections = CONNECTIONS.lock();
+                connections.retain(|it| it.strong_count() > 0);
+                connections.push(Arc::downgrade(&shared));
+                drop(connections);
                 // If nobody waits for it any more, dropping the driver stops this thread.
                 drop(sender.send(Ok(Self(shared.clone(), builder, addresses))));
                 shared.serve_connection(&mut transport);

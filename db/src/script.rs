@@ -72,14 +72,16 @@ pub(crate) enum Progress {
 pub(crate) struct Script {
     pub(crate) steps: Box<dyn Steps>,
     pub(crate) progress: Progress,
-    /// The compute of this attempt's calls that have ended.
+    /// The compute of this attempt's calls that have ended, and their CPU time. As for one call, the
+    /// lower counts against the limit.
     pub(crate) compute_ns: u64,
+    pub(crate) cpu_ns: u64,
     memory: Option<Share>,
 }
 
 impl Script {
     pub(crate) fn new(steps: Box<dyn Steps>) -> Box<Self> {
-        Box::new(Self { steps, progress: Progress::InCall, compute_ns: 0, memory: None })
+        Box::new(Self { steps, progress: Progress::InCall, compute_ns: 0, cpu_ns: 0, memory: None })
     }
 
     /// Counts its memory against its tenant.

@@ -12,7 +12,7 @@ import socket
 import statistics
 import subprocess
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
 
@@ -68,27 +68,26 @@ def start_redis(stack: ExitStack, program: str) -> int:
 
 
 class Counters:
-    """Gives out keys in turn, and checks that each increment counts once."""
+    """Gives out keys in turn."""
 
     def __init__(self) -> None:
-        self.turns = ((key, total) for total in itertools.count(1) for key in KEYS)
+        self.calls = 0
 
-    def increment(self, call: Callable[[str], Any]) -> None:
-        key, total = next(self.turns)
-        check(call(key), total)
+    def next_key(self) -> str:
+        self.calls += 1
+        return KEYS[self.calls % len(KEYS)]
 
-    async def await_increment(self, call: Callable[[str], Awaitable[Any]]) -> None:
-        key, total = next(self.turns)
-        # A slow caller may be overtaken by the key's next ones.
-        check(abs(await call(key) - total) < CALLERS, True)
+    def check(self, values: Iterable[Any]) -> None:
+        """Passes if each increment has counted once."""
+        check(sum(int(value or 0) for value in values), self.calls)
 
 
 def check(answer: object, expected: object) -> None:
     if answer != expected:
-        raise SystemExit(f"a call gave {answer!r} and not {expected!r}")
+        raise SystemExit(f"an answer was {answer!r} and not {expected!r}")
 
 
-def alone(call: Callable[[], None]) -> Side:
+def alone(call: Callable[[], object]) -> Side:
     def side(seconds: float) -> float:
         began, calls = time.perf_counter(), 0
         while (elapsed := time.perf_counter() - began) < seconds:
@@ -99,7 +98,7 @@ def alone(call: Callable[[], None]) -> Side:
     return side
 
 
-def together(loop: asyncio.AbstractEventLoop, call: Callable[[], Awaitable[None]]) -> Side:
+def together(loop: asyncio.AbstractEventLoop, call: Callable[[], Awaitable[object]]) -> Side:
     async def caller(end: float) -> int:
         calls = 0
         while time.perf_counter() < end:
@@ -144,11 +143,12 @@ def compare(title: str, ours: Side, theirs: Side, options: argparse.Namespace) -
 
 def measure(address: str, port: int, options: argparse.Namespace) -> None:
     ours, theirs = Counters(), Counters()
-    db, script = splinter_db.connect(address), redis.Redis(port=port).register_script(INCREMENT)
+    db, plain = splinter_db.connect(address), redis.Redis(port=port)
+    script = plain.register_script(INCREMENT)
     compare(
         "a lone call, Splinter and Redis",
-        alone(lambda: ours.increment(lambda key: db.invoke("kv.increment", "t", key, 1))),
-        alone(lambda: theirs.increment(lambda key: script([key], [1]))),
+        alone(lambda: db.invoke("kv.increment", "t", ours.next_key(), 1)),
+        alone(lambda: script([theirs.next_key()], [1])),
         options,
     )
 
@@ -156,17 +156,15 @@ def measure(address: str, port: int, options: argparse.Namespace) -> None:
     adb = loop.run_until_complete(splinter_db.connect_async(address))
     peer = redis.asyncio.Redis(port=port, max_connections=CALLERS)
     ascript = peer.register_script(INCREMENT)
-
-    def our_call(key: str) -> Awaitable[Any]:
-        return adb.invoke("kv.increment", "t", key, 1)
-
     compare(
         f"{CALLERS} callers, Splinter and Redis",
-        together(loop, lambda: ours.await_increment(our_call)),
-        together(loop, lambda: theirs.await_increment(lambda key: ascript([key], [1]))),
+        together(loop, lambda: adb.invoke("kv.increment", "t", ours.next_key(), 1)),
+        together(loop, lambda: ascript([theirs.next_key()], [1])),
         options,
     )
     loop.run_until_complete(peer.aclose())
+    ours.check(db.multiget("t", KEYS))
+    theirs.check(plain.mget(KEYS))
 
     call, result = heavy_calls(db)
 

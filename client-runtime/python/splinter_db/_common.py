@@ -70,19 +70,25 @@ def new_session(
     **options: object,
 ) -> _native.Session:
     roots = None if tls_ca is None else Path(tls_ca).read_bytes()
-    addresses = address if isinstance(address, str) else ",".join(address)
+    listed = [address] if isinstance(address, str) else list(address)
+    if not listed or not all(isinstance(it, str) for it in listed):
+        raise TypeError('expected an address such as "127.0.0.1:7450", or a list of those')
+    addresses = ",".join(listed)
     session = _native.Session(addresses, {"tls_roots": roots, "embed": list(embed), **options})
     return session.with_options(placement, timeout)
 
 
 def listed_keys(keys: Iterable[Key]) -> list[Key]:
-    if isinstance(keys, str):
-        raise TypeError("expected several keys, not one str")
+    if isinstance(keys, Data):
+        raise TypeError("expected several keys, not one")
     return list(keys)
 
 
 def listed_pairs(pairs: Pairs) -> list[tuple[Key, Data]]:
-    return [(key, value) for key, value in (pairs.items() if isinstance(pairs, Mapping) else pairs)]
+    listed = list(pairs.items() if isinstance(pairs, Mapping) else pairs)
+    if any(isinstance(pair, Data) for pair in listed):
+        raise TypeError("expected pairs of a key and a value")
+    return [(key, value) for key, value in listed]
 
 
 class BaseClient:

@@ -27,6 +27,8 @@ def simplify(value: Any) -> object:
             for field, item in items
             if item is not None or not field.metadata.get("omit_none")
         }
+    if isinstance(value, memoryview) and value.format not in "Bc":
+        return value.tolist()
     if isinstance(value, bytearray | memoryview):
         return bytes(value)
     if isinstance(value, abc.Mapping):
@@ -81,6 +83,8 @@ def _compile(hint: Any, seen: dict[type, Converter]) -> Converter:
         return _PLAIN[origin]
     if origin is typing.Literal:
         return functools.partial(_to_literal, parts)
+    if origin is typing.Annotated:
+        return _compile(parts[0], seen)
     if isinstance(hint, typing.NewType):
         return _compile(hint.__supertype__, seen)
     if isinstance(origin, enum.EnumMeta):
@@ -89,7 +93,7 @@ def _compile(hint: Any, seen: dict[type, Converter]) -> Converter:
         return seen.get(origin) or _compile_dataclass(origin, seen)
     inner = [_compile(part, seen) for part in parts if part is not ...]
     if origin in (typing.Union, types.UnionType):
-        return functools.partial(_to_union, inner)
+        return functools.partial(_to_union, [typing.get_origin(it) or it for it in parts], inner)
     if origin is tuple and parts and parts[-1] is not ...:
         return functools.partial(_to_tuple, inner)
     if origin in (dict, abc.Mapping):
@@ -107,9 +111,11 @@ def _to_literal(choices: tuple[object, ...], value: Any) -> Any:
     return value
 
 
-def _to_union(choices: list[Converter], value: Any) -> Any:
+def _to_union(kinds: list[object], choices: list[Converter], value: Any) -> Any:
     reasons = []
-    for choice in choices:
+    # The value's own type comes first, so that `float | int` rounds no integer.
+    pairs = sorted(zip(kinds, choices, strict=True), key=lambda it: it[0] is not type(value))
+    for _, choice in pairs:
         try:
             return choice(value)
         except ValueError as error:
@@ -149,13 +155,19 @@ def _compile_dataclass(cls: Any, seen: dict[type, Converter]) -> Converter:
 
 
 @functools.lru_cache(maxsize=1024)
-def _converter(hint: Any) -> Converter:
+def _compiled(hint: Any, _text: str) -> Converter:
     return _compile(hint, {})
 
 
-@functools.lru_cache(maxsize=1024)
+def _converter(hint: Any) -> Converter:
+    # Unions that differ only in their order are equal, but are not written alike.
+    return _compiled(hint, "" if type(hint) is type else repr(hint))
+
+
 def result_converter(hint: Any) -> Converter:
     """Get it before the call, so that a type which cannot be used is refused with no effect."""
+    if hint is Any:
+        return _PLAIN[Any]
     converter = _converter(hint)
 
     def convert(result: Any) -> Any:
@@ -165,7 +177,7 @@ def result_converter(hint: Any) -> Converter:
             message = f"the call took effect, but its result has another type: {error}"
             raise BadResultError(message) from error
 
-    return converter if hint is Any else convert
+    return convert
 
 
 def encode(value: object) -> bytes:

@@ -1,7 +1,10 @@
 //! The client's errors, as the exceptions of `splinter_db.errors`.
 
 use pyo3::prelude::*;
+use pyo3::sync::PyOnceLock;
 use splinter_client::ErrorKind;
+
+use crate::process::call_python;
 
 /// Why an operation failed.
 pub(crate) enum Error {
@@ -35,7 +38,8 @@ impl Error {
 }
 
 pub(crate) fn exception(py: Python<'_>, kind: ErrorKind, text: &str, code: Option<u32>) -> PyErr {
-    let errors = py.import("splinter_db.errors");
-    let made = errors.and_then(|errors| errors.call_method1("_of_kind", (kind.name(), text, code)));
+    static OF_KIND: PyOnceLock<Py<PyAny>> = PyOnceLock::new();
+    let of_kind = OF_KIND.import(py, "splinter_db.errors", "_of_kind");
+    let made = of_kind.and_then(|it| call_python(it, (kind.name(), text, code).into_pyobject(py)?));
     made.map_or_else(|error| error, PyErr::from_value)
 }

@@ -13,6 +13,8 @@ use splinter_api::codec;
 use splinter_artifact::Shape;
 use splinter_artifact::values::{Value, entry_shapes};
 
+use crate::process::call_python;
+
 /// What the decoder allows. It also ends the conversion of a value that contains itself.
 const DEPTH_MAX: usize = 128;
 
@@ -68,7 +70,7 @@ pub(crate) fn from_python(object: &Bound<'_, PyAny>, depth: usize) -> PyResult<V
         Value::Map(entries.collect::<PyResult<_>>()?)
     } else {
         let simplify = SIMPLIFY.import(object.py(), "splinter_db._values", "simplify")?;
-        let simpler = simplify.call1((object,))?;
+        let simpler = call_python(simplify, (object,).into_pyobject(object.py())?)?;
         let is_container = simpler.is_exact_instance_of::<PyDict>();
         from_python(&simpler, depth + usize::from(!is_container))?
     })

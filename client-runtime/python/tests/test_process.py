@@ -20,7 +20,7 @@ def test_closing_a_client_ends_the_wait_of_another_thread(db, server):
         waiting = pool.submit(db.invoke, "sample.take", "job")
         server.await_waiting_calls(1)
         db.close()
-        assert isinstance(waiting.exception(), splinter_db.Error)
+        assert isinstance(waiting.exception(), splinter_db.OutcomeUnknownError)
     server.await_waiting_calls(0)
 
 
@@ -78,6 +78,27 @@ def test_a_child_leaves_its_parents_subscription_alone(server):
     assert output.endswith("was forked\nb'1'\n")
 
 
+def test_a_child_does_not_keep_its_dead_parents_call_waiting(server, db):
+    program = """
+        import os, threading
+
+        threading.Thread(target=db.invoke, args=("sample.take", "job")).start()
+        await_note = lambda key: any(db.subscribe("kv.get", "notes", key))
+        await_note("fork")
+        if os.fork() == 0:
+            print(await_note("end"))
+        os._exit(0)
+    """
+    process = server.python(program, "-Wignore::DeprecationWarning")
+    server.await_waiting_calls(1)
+    db.put("notes", "fork", "x")
+    try:
+        server.await_waiting_calls(0)
+    finally:
+        db.put("notes", "end", "x")
+    assert ending(process) == (0, "True\n", "")
+
+
 @pytest.mark.parametrize(
     "wait",
     [
@@ -112,11 +133,15 @@ def test_ctrl_c_cancels_a_call_and_leaves_the_client_usable(server, db, wait):
 @pytest.mark.parametrize("turn", range(5))
 def test_the_interpreter_exits_with_operations_in_flight(server, turn):
     program = """
-        import asyncio, atexit, itertools, threading
+        import asyncio, atexit, contextlib, dataclasses, itertools, threading
+
+        Line = dataclasses.make_dataclass("Line", ["sku", "count"])
+        order = {"id": 1, "lines": [Line("tea", 1)] * 1000, "from": (1, True)}
 
         def call_forever(*call):
             for turn in itertools.count():
-                db.invoke(*call, placement="client")
+                with contextlib.suppress(splinter_db.FunctionError):
+                    db.invoke(*call, placement="client")
                 turn == 3 and busy.release()
 
         async def await_forever():
@@ -129,11 +154,13 @@ def test_the_interpreter_exits_with_operations_in_flight(server, turn):
         for work in [
             lambda: call_forever("sample.spin", 100_000),
             lambda: call_forever("sample.nested", ([[1]] * 100, {}, [])),
+            lambda: call_forever("sample.refuse", 1),
+            *[lambda: call_forever("sample.save", order)] * 3,
             lambda: db.invoke("sample.take", "job"),
             lambda: asyncio.run(await_forever()),
         ]:
             threading.Thread(target=work, daemon=True).start()
-        for _ in range(3):
+        for _ in range(7):
             busy.acquire()
         atexit.register(lambda: print(db.invoke("kv.increment", "t", "n", 1)))
     """

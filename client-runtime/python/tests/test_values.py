@@ -4,6 +4,7 @@ import enum
 import math
 import random
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy
 import pytest
@@ -87,7 +88,26 @@ def test_what_cannot_be_sent_is_refused_with_no_effect(db):
     for key in [5, (), ([],), None]:
         with pytest.raises((TypeError, ValueError)):
             db.put("t", key, b"")
+    for wrong in [lambda: db.multiput("t", ["ab", "cd"]), lambda: db.multiget("t", b"ab")]:
+        with pytest.raises(TypeError, match="expected"):
+            wrong()
     assert db.tables() == []
+
+
+def test_a_union_keeps_a_values_own_type_and_otherwise_takes_its_first_that_fits():
+    def through(value, returns):
+        return repr(splinter_db.decode(splinter_db.encode(value), returns))
+
+    @dataclass
+    class Named:
+        sku: str
+
+    assert through(2**60 + 1, float | int) == through(2**60 + 1, int | float) == str(2**60 + 1)
+    assert through([], bytes | list[int]) == "[]"
+    assert through(1, Annotated[float | None, "a note"]) == "1.0"
+    assert through(Line("tea", 1), Line | Named) == repr(Line("tea", 1))
+    assert through(Line("tea", 1), Named | Line) == repr(Named("tea"))
+    assert through(memoryview(numpy.array([1, 256], "u2")), object) == "[1, 256]"
 
 
 def test_tuple_keys_sort_as_in_python_and_are_those_of_functions(db):

@@ -79,6 +79,10 @@ impl Connection {
         self.port.as_ref().filter(|_| self.has_open_channel()).map_or("tcp", |port| port.network)
     }
 
+    pub(crate) fn link_descriptor(&self) -> Option<Descriptor<'_>> {
+        self.link.stream.as_ref()?.link().descriptor()
+    }
+
     /// The datagram port's descriptor, for the driver to watch.
     pub(crate) fn port_descriptor(&self) -> Option<Descriptor<'_>> {
         self.port.as_ref()?.port.descriptor()

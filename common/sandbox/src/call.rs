@@ -440,6 +440,11 @@ impl Call {
         self.compute_ns
     }
 
+    /// Its CPU time, which is sampled and so is 0 for most short calls.
+    pub fn cpu_ns(&self) -> u64 {
+        self.cpu_ns
+    }
+
     /// How often this attempt has awaited records. On a client each wait is one request.
     pub fn waits(&self) -> u64 {
         self.state.waits

@@ -24,7 +24,7 @@ pub(super) fn serve(
     })?;
     session.identity.require(rights)?;
     if let Some(first) = bindings.first().cloned() {
-        let steps = Box::new(WithCalls { transaction, bindings, begun: 0 });
+        let steps = Box::new(WithCalls { transaction, bindings, begun: 0, replaced_bytes: 0 });
         return operation.run_script(first, Script::new(steps));
     }
     let ((), shown) = operation.transact(|operation| {
@@ -41,6 +41,8 @@ struct WithCalls {
     /// One for each call, and how many of those this attempt has begun.
     bindings: Vec<Arc<Binding>>,
     begun: usize,
+    /// What [`Keys`] has counted in this attempt, before its last call.
+    replaced_bytes: usize,
 }
 
 impl WithCalls {
@@ -49,19 +51,22 @@ impl WithCalls {
         keys: &mut Keys<'_>,
         limits: &Limits,
     ) -> Result<Option<NextCall>, Refusal> {
-        self.transaction.run_to_call(keys, |call| {
+        keys.replaced_bytes = self.replaced_bytes;
+        let next = self.transaction.run_to_call(keys, |call| {
             let (binding, mut arguments) = (self.bindings[self.begun].clone(), Vec::new());
             self.begun += 1;
             call.encode(binding.signature(), &mut arguments)?;
             limits.require(Limit::ArgumentBytes, arguments.len()).map(|()| (binding, arguments))
-        })
+        });
+        self.replaced_bytes = keys.replaced_bytes;
+        next
     }
 }
 
 impl Steps for WithCalls {
     fn begin(&mut self, view: View<'_>) -> Result<Option<NextCall>, Refusal> {
         let (limits, keys) = (view.limits, &mut Keys::of_transaction(view));
-        self.begun = 0;
+        (self.begun, self.replaced_bytes) = (0, 0);
         self.transaction.begin(keys)?;
         self.run_to_call(keys, limits)
     }

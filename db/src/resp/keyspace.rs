@@ -12,7 +12,7 @@ pub(super) struct Keys<'a> {
     /// Later commands and calls may read the same keys, so the access set keeps the records.
     keeps_records: bool,
     /// The size of the own writes that have been replaced, which has been work all the same.
-    replaced_bytes: usize,
+    pub(super) replaced_bytes: usize,
     /// The entry that was touched last. Most commands write the key that they have just read.
     last: Option<usize>,
 }

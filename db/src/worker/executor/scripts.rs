@@ -13,7 +13,8 @@ use crate::worker::thread::ThreadState;
 impl Runner {
     #[cold]
     pub(super) fn begin_script(&mut self, task: &mut Task, thread: &mut ThreadState) -> State {
-        task.head.script.as_mut().expect("it has one").compute_ns = 0;
+        let script = task.head.script.as_mut().expect("it has one");
+        (script.compute_ns, script.cpu_ns) = (0, 0);
         self.run_steps(task, thread, |steps, view| steps.begin(view))
     }
 
@@ -27,9 +28,10 @@ impl Runner {
         let may_read = task.head.binding.identity.rights.allow(Rights::READ);
         let script = task.head.script.as_mut().expect("it has one");
         script.compute_ns += task.call.compute_ns();
+        script.cpu_ns += task.call.cpu_ns();
         let ended = task.call.to_commit(may_read).1.map_err(Clone::clone).and_then(|result| {
             script.steps.end_call(result, &thread.limits)?;
-            thread.check(Limit::CpuMs, (script.compute_ns / 1_000_000) as usize)
+            thread.check(Limit::CpuMs, (script.compute_ns.min(script.cpu_ns) / 1_000_000) as usize)
         });
         match ended {
             Ok(()) => self.run_steps(task, thread, |steps, view| steps.go_on(view)),

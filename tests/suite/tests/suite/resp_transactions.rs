@@ -237,3 +237,13 @@ fn the_replies_of_a_tenants_running_transactions_share_one_limit_on_memory() {
     });
     assert!(replies[..5] == [""; 5] && replies[5].contains("TRYAGAIN"), "{replies:?}");
 }
+
+#[test]
+fn calls_between_its_commands_do_not_renew_a_transactions_limit_on_writes() {
+    let mut rig = Rig::new(&[]);
+    let mut caller = Caller::new(&mut rig);
+    caller.ask(&mut rig, "SETRANGE long 1000000 x");
+    let stretch = format!("{}FCALL probe.spin 0 0", "SETRANGE long 0 x|".repeat(40));
+    assert!(exec(&mut caller, &mut rig, &stretch).starts_with("*41|"));
+    assert!(exec(&mut caller, &mut rig, &[&*stretch; 2].join("|")).starts_with("-EXECABORT"));
+}
