@@ -10,6 +10,7 @@ use splinter_store::{RangeRead, Refusal};
 use splinter_txn::{ChargedWork, Observed};
 use splinter_wire::{Limit, Version};
 
+use super::lookups::Lookups;
 use crate::task::{Escalation, State, Task};
 use crate::worker::scheduler::Flows;
 use crate::worker::thread::ThreadState;
@@ -58,4 +59,20 @@ pub(super) fn read_wanted(
     thread.clock.charge(ChargedWork::Lookup, 1);
     flows.charge_later(head.flow(), thread.tick());
     true
+}
+
+/// Gives a writer that has just read a range the records that it wants, so that it can go on. Tells
+/// whether it wanted any.
+pub(super) fn look_up_wanted(task: &mut Task, thread: &mut ThreadState, guard: &Guard) -> bool {
+    let is_waiting =
+        matches!(task.state, State::Running) && !task.call.accesses().unsettled().is_empty();
+    if !is_waiting || !task.head.may_write() {
+        return false;
+    }
+    let mut lookups = Lookups::new(guard);
+    lookups.add(task);
+    // SAFETY: nothing is lent.
+    let count = unsafe { lookups.finish(&mut thread.store, None) };
+    thread.clock.charge(ChargedWork::Lookup, count);
+    count > 0
 }

@@ -172,9 +172,12 @@ impl Runner {
         if ranges::warm_writes(task, guard) {
             return false;
         }
-        while ranges::read_wanted(task, thread, flows, guard)
+        let mut has_range = false;
+        while (ranges::read_wanted(task, thread, flows, guard)
+            || (has_range && ranges::look_up_wanted(task, thread, guard)))
             && end_ns.is_some_and(|end_ns| thread.now_ns < end_ns)
         {
+            has_range = true;
             self.advance(task, thread, flows);
         }
         matches!(task.state, State::Ended) && task.records() > 1
