@@ -2,6 +2,7 @@
 //!
 //! The servers do the moving. These commands only begin it and watch, so they can be interrupted.
 
+use std::io::{IsTerminal, stdin};
 use std::time::Instant;
 
 use anyhow::Result;
@@ -13,14 +14,24 @@ use splinter_console::moves::{await_drained, describe, move_and_wait, status};
 use splinter_console::text::{UNMEASURED, printable};
 use splinter_console::{Common, output};
 use splinter_wire::control::{ClusterStatus, Command, ServerStatus, TenantStatus};
+use splinter_console::Usage;
+use splinter_wire::control::ServerRole;
 
 #[derive(Subcommand)]
 pub(crate) enum ClusterCommand {
     /// Show the servers, where each tenant is, and the moves that are under way
     Status,
-    /// Move all of a server's tenants to the others, and give it no more
-    Drain {
+    /// Make a standby its group's primary
+    Promote {
         /// The server's name
+        node: String,
+        /// Promote it though it is not in sync, and give up the writes that it lacks
+        #[arg(long)]
+        force: bool,
+    },
+    /// Move all of a group's tenants to the others, and give it no more
+    Drain {
+        /// The group's name
         node: String,
         /// Stop draining it, and let it take tenants again
         #[arg(long)]
@@ -52,7 +63,17 @@ pub(crate) fn run(common: &Common, command: ClusterCommand) -> Result<()> {
                 &format!("{node} {state}"),
             )
         }
+        ClusterCommand::Promote { node, force } => {
+            if force {
+                confirm_stopped(common, "every other server of its group is")?;
+            }
+            ask(&client, Command::Promote { server: node.clone(), force })?;
+            conclude(common, &json!({ "primary": node }), &format!("{node} is its group's primary"))
+        }
         ClusterCommand::Remove { node, force } => {
+            if force {
+                confirm_stopped(common, &format!("{node} is"))?;
+            }
             ask(&client, Command::RemoveServer { server: node.clone(), force })?;
             conclude(
                 common,
@@ -60,6 +81,19 @@ pub(crate) fn run(common: &Common, command: ClusterCommand) -> Result<()> {
                 &format!("{node} is no longer in the cluster"),
             )
         }
+    }
+}
+
+/// A server that is only cut off may go on serving, and the cluster cannot tell. In a script, `--force`
+/// itself is the operator's word.
+fn confirm_stopped(common: &Common, subject: &str) -> Result<()> {
+    if common.json || !stdin().is_terminal() {
+        return Ok(());
+    }
+    output::note(format_args!("A server that is only cut off would go on serving. Type yes if {subject} stopped:"));
+    match stdin().lines().next().transpose()? {
+        Some(line) if line.trim() == "yes" => Ok(()),
+        _ => Err(Usage("that was not confirmed, so nothing was changed".into()).into()),
     }
 }
 
@@ -77,16 +111,25 @@ fn print_status(common: &Common, status: &ClusterStatus) -> Result<()> {
             if it.trouble.is_some() { "down" } else { "up" },
             if it.is_draining { ", draining" } else { "" }
         );
-        let memory =
-            it.used_bytes.map_or(UNMEASURED.into(), |bytes| BinaryBytes(bytes).to_string());
-        [it.name.clone(), it.address.clone(), state, it.tenants.to_string(), memory]
+        let size = |bytes: Option<u64>| bytes.map_or(UNMEASURED.into(), |it| BinaryBytes(it).to_string());
+        [
+            it.name.clone(),
+            it.group.clone(),
+            it.role.name().into(),
+            it.epoch.to_string(),
+            it.address.clone(),
+            state,
+            it.tenants.to_string(),
+            size(it.used_bytes),
+            size(it.lag_bytes),
+        ]
     };
     output::table(
-        ["server", "address", "state", "tenants", "memory"],
+        ["server", "group", "role", "epoch", "address", "state", "tenants", "memory", "lag"],
         status.servers.iter().map(server),
     )?;
     let is_down =
-        |name: &str| status.servers.iter().any(|it| it.name == name && it.trouble.is_some());
+        |name: &str| status.servers.iter().any(|it| it.group == name && it.role == ServerRole::Primary && it.trouble.is_some());
     let tenant = |it: &TenantStatus| {
         let resting = if is_down(&it.server) { "waiting for its server" } else { "in place" };
         [
@@ -98,7 +141,7 @@ fn print_status(common: &Common, status: &ClusterStatus) -> Result<()> {
     };
     if !status.tenants.is_empty() {
         output::line("")?;
-        output::table(["tenant", "server", "view", "state"], status.tenants.iter().map(tenant))?;
+        output::table(["tenant", "group", "view", "state"], status.tenants.iter().map(tenant))?;
     }
     let of_servers: Vec<_> = status.servers.iter().filter_map(|it| it.trouble.clone()).collect();
     let of_tenants = status.tenants.iter().filter_map(|it| {

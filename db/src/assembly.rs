@@ -8,27 +8,24 @@ use std::task::Waker;
 use crossbeam_channel::Receiver;
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt};
-use splinter_artifact::Artifact;
-use splinter_log::Disk;
+use splinter_log::{Disk, Void};
 use splinter_log::entry::TenantId;
 use splinter_net::Carrier;
 use splinter_net::datagram::Port;
-use splinter_sandbox::{Library, TARGET};
 use splinter_txn::{Clock, KeyHasher};
-use splinter_wire::{ErrorKind, Failure, HistoryId, NO_TENANT};
+use splinter_wire::{HistoryId, NO_TENANT};
 
 use crate::catalog::{Attachment, TenantHead};
-use crate::cluster::{Cluster, ClusterAgent, ClusterLinks};
+use crate::cluster::{Cluster, ClusterAgent, ClusterLinks, Replica};
 use crate::control::{self, Build, Control, Job};
 use crate::durable::{LogWriter, Recovered, Snapshotter, recover};
-use crate::extension::Extension;
 use crate::ledger::Ledgers;
-use crate::membership::{Excluded, Membership};
+use crate::membership::Excluded;
 use crate::node::Node;
 use crate::resp;
 use crate::revisions::Revisions;
 use crate::settings::Key;
-use crate::tenant::{Tenant, Unloadable};
+use crate::tenant::Tenant;
 use crate::worker::{self, Worker};
 use crate::{Config, StartError};
 use splinter_store::Store;
@@ -64,12 +61,21 @@ impl Assembly {
         carrier: impl Fn() -> io::Result<Box<dyn Carrier>>,
     ) -> Result<Self, StartError> {
         let mut recovered = Recovered::nothing(KeyHasher::new(random.random()));
+        let (is_kept, is_in_group) =
+            (disk.is_some(), cluster_links.as_ref().is_some_and(|it| it.group.is_some()));
+        let disk = disk.or_else(|| is_in_group.then(|| Arc::new(Void) as Arc<dyn Disk>));
         let reading = disk.as_deref().map(|disk| recover(disk, &mut recovered, &clock));
         let reading = reading.transpose().map_err(bad_data)?;
-        if reading.is_some() {
+        if is_kept {
             recovered.restore_settings(&mut config.settings);
         }
-        check_membership(recovered.membership.as_ref(), cluster_links.as_ref())?;
+        let replica = cluster_links.as_ref().map(|it| Replica::open(disk.clone(), it, &recovered));
+        let replica = replica.transpose()?;
+        check_membership(&recovered, disk.as_deref(), cluster_links.is_some())?;
+        if config.settings.get(Key::MinCopies) > 1.0 && (cluster_links.is_none() || disk.is_none()) {
+            let message = "min-copies above 1 needs a group; give --group, or --set min-copies=0";
+            return Err(StartError::Setting(message.into()));
+        }
         let (changes, threads) = (
             recovered.prepare_tenants(cluster_links.is_some(), &mut random),
             Node::thread_count(&config.settings),
@@ -80,9 +86,9 @@ impl Assembly {
         let resumed = reading.zip(disk.as_ref()).map(|(reading, disk)| {
             reading.resume(
                 disk,
-                (&recovered, changes),
+                (&mut recovered, changes),
                 (&config.settings, threads + 1),
-                random.next_u64(),
+                (random.next_u64(), is_kept),
             )
         });
         let (journal, log) = resumed.transpose().map_err(bad_data)?.unzip();
@@ -95,8 +101,9 @@ impl Assembly {
             .map(|given| Ok((carrier()?, given)))
             .transpose()
             .map_err(StartError::System)?;
-        let cluster = outside.as_ref().map(|(carrier, given)| {
-            Cluster::new(given, recovered.membership.take(), carrier.waker())
+        let cluster = outside.as_ref().zip(replica).map(|((carrier, given), replica)| {
+            let stored = (recovered.membership.take(), recovered.reign, replica);
+            Cluster::new(given, stored, &node, carrier.waker())
         });
         let node = Arc::new(Node { ports: describe(&config, &ports), cluster, ..node });
         populate(&node, recovered);
@@ -115,20 +122,13 @@ impl Assembly {
     }
 }
 
-/// A cluster's server that ran alone, or as another, would serve what is not its own.
-fn check_membership(
-    stored: Option<&Membership>,
-    given: Option<&ClusterLinks>,
-) -> Result<(), StartError> {
-    if stored.is_some_and(|stored| stored.ousted == Some(Excluded::Removed)) {
-        return Err(StartError::Cluster(Excluded::REMOVAL.into()));
-    }
-    match stored.map(|stored| &stored.name) {
-        Some(name) if Some(name) != given.map(|given| &given.name) => {
-            Err(StartError::Data(format!(
-                "the data directory is that of a cluster's server {name:?}; start it with --etcd URL --node {name}"
-            )))
+/// A cluster's server that ran alone would serve what is not its own.
+fn check_membership(recovered: &Recovered, disk: Option<&dyn Disk>, is_in_cluster: bool) -> Result<(), StartError> {
+    match &recovered.membership {
+        Some(stored) if stored.ousted == Some(Excluded::Removed) => {
+            Err(StartError::Cluster(Excluded::REMOVAL.into()))
         }
+        Some(stored) if !is_in_cluster => Err(Replica::misplaced(disk, &stored.name)),
         _ => Ok(()),
     }
 }
@@ -169,26 +169,13 @@ fn restore_extension(node: &Node, tenant: &Tenant, name: String, revisions: Revi
         installed = Some((head, artifact));
     }
     let Some((head, Attachment::Artifact(artifact))) = installed else { return };
-    let parsed = Artifact::parse(artifact.to_vec()).map_err(|error| error.to_string());
-    let is_foreign = parsed.as_ref().is_ok_and(|parsed| parsed.manifest().target != TARGET);
-    match parsed.and_then(|parsed| Library::load(parsed).map_err(|error| error.to_string())) {
-        Ok(library) => {
-            let extension = Arc::new(Extension::new(library, node.threads.len()));
+    match Attachment::loaded(&name, head.number, artifact, node.threads.len()) {
+        Attachment::Extension(extension) => {
             tenant.add_revision(&name, &head, Attachment::Extension(extension.clone()));
             tenant.replace_extension(&name, Some(extension));
         }
-        Err(why) => {
-            let mut message = format!(
-                "the server cannot load the extension {name:?}: {why}; install it again from its source"
-            );
-            if is_foreign {
-                let command = format!("splinter ext rollback {name} --to {}", head.number);
-                message += &format!(", or have the stored source compiled with `{command}`");
-            }
-            tracing::error!(tenant = &*tenant.name, "{message}");
-            let failure = Failure::new(ErrorKind::Unsupported, message);
-            tenant.add_unloadable(name, Unloadable { artifact, failure });
-        }
+        Attachment::Unloadable(unloadable) => tenant.add_unloadable(name, unloadable),
+        _ => unreachable!("it is loaded or it is not"),
     }
 }
 

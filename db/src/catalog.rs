@@ -6,12 +6,15 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use splinter_artifact::Artifact;
+use splinter_sandbox::{Library, TARGET};
 use splinter_log::entry::{Catalog, TenantId};
-use splinter_wire::{HistoryId, Rights, Version};
+use splinter_wire::{ErrorKind, Failure, HistoryId, Rights, Version};
 
 use crate::extension::Extension;
-use crate::membership::Membership;
+use crate::membership::{Membership, Reign};
 use crate::ownership::LocalOwnership;
+use crate::tenant::Unloadable;
 
 /// What is so from now on. Applying one twice does no harm.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,6 +54,9 @@ pub(crate) enum Change {
         tenant: u64,
     },
     Membership(Membership),
+    Reign(Reign),
+    /// Removes every tenant and setting. A copy of the primary's follows.
+    Reset,
     /// These tables are ordered. It is in a snapshot, or from a move's source.
     Ordered {
         tenant: u64,
@@ -59,6 +65,11 @@ pub(crate) enum Change {
 }
 
 impl Change {
+    pub(crate) fn parse(json: &[u8]) -> Result<Vec<Self>, String> {
+        let changes = serde_json::from_slice(json);
+        changes.map_err(|error| format!("a change to the catalog is unreadable: {error}"))
+    }
+
     pub(crate) fn ordering(tenant: TenantId, tables: Vec<Vec<u8>>) -> Option<Self> {
         (!tables.is_empty()).then_some(Self::Ordered { tenant: tenant.0, tables })
     }
@@ -87,6 +98,12 @@ pub(crate) struct TenantHead {
 }
 
 impl TenantHead {
+    /// Whether clients may have seen more of it than a crash has left. The seal made all of a tenant
+    /// durable, and nobody has seen one that is only expected.
+    pub(crate) fn may_have_been_seen(&self) -> bool {
+        self.ownership.as_ref().is_none_or(LocalOwnership::is_served)
+    }
+
     pub(crate) fn new(id: TenantId, name: &str, history: HistoryId) -> Self {
         Self { id: id.0, name: name.into(), history: history.0, quota_bytes: None, ownership: None }
     }
@@ -151,8 +168,9 @@ impl Revoked {
 pub(crate) enum Attachment {
     None,
     Extension(Arc<Extension>),
-    /// An artifact that is not loaded: an earlier revision, or one that this server cannot run.
+    /// An artifact that is not loaded, such as an earlier revision.
     Artifact(Arc<[u8]>),
+    Unloadable(Unloadable),
     Sessions(Arc<[u8]>),
 }
 
@@ -162,7 +180,27 @@ impl Attachment {
             Self::None => &[],
             Self::Extension(extension) => extension.library.artifact().bytes(),
             Self::Artifact(bytes) | Self::Sessions(bytes) => bytes,
+            Self::Unloadable(unloadable) => &unloadable.artifact,
         }
+    }
+
+    /// Loads an extension that has been installed already. If that fails, only its own calls do.
+    pub(crate) fn loaded(name: &str, revision: u64, artifact: Arc<[u8]>, threads: usize) -> Self {
+        let parsed = Artifact::parse(artifact.to_vec()).map_err(|error| error.to_string());
+        let is_foreign = parsed.as_ref().is_ok_and(|parsed| parsed.manifest().target != TARGET);
+        let why = match parsed.and_then(|it| Library::load(it).map_err(|error| error.to_string())) {
+            Ok(library) => return Self::Extension(Arc::new(Extension::new(library, threads))),
+            Err(why) => why,
+        };
+        let mut message = format!(
+            "the server cannot load the extension {name:?}: {why}; install it again from its source"
+        );
+        if is_foreign {
+            let command = format!("splinter ext rollback {name} --to {revision}");
+            message += &format!(", or have the stored source compiled with `{command}`");
+        }
+        let failure = Failure::new(ErrorKind::Unsupported, message);
+        Self::Unloadable(Unloadable { artifact, failure })
     }
 }
 

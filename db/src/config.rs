@@ -49,6 +49,8 @@ pub enum StartError {
 pub struct ClusterOptions {
     /// The server's name.
     pub node: String,
+    /// Its group's, unless that is named after it.
+    pub group: Option<String>,
     /// Where clients and other servers reach it, unless that is where it listens.
     pub advertise: Option<String>,
     /// The authorities of the other servers' certificates in place of the system's, in PEM.
@@ -139,13 +141,15 @@ impl Config {
         &self,
         listener: SocketAddr,
     ) -> Result<Option<ClusterLinks>, StartError> {
-        let Some(ClusterOptions { node, advertise, peer_authorities, etcd }) = &self.cluster else {
+        let Some(ClusterOptions { node, group, advertise, peer_authorities, etcd }) = &self.cluster else {
             return Ok(None);
         };
         let fault = |option: &str, why: &dyn std::fmt::Display| {
             StartError::Setting(format!("{option}: {why}"))
         };
         check_name("server", node).map_err(|why| fault("node", &why))?;
+        let check_group = |group: &String| check_name("group", group);
+        group.iter().try_for_each(check_group).map_err(|why| fault("group", &why))?;
         let address = advertise.clone().unwrap_or_else(|| listener.to_string());
         if address.parse().is_ok_and(|it: SocketAddr| it.ip().is_unspecified()) {
             return Err(fault(
@@ -176,6 +180,7 @@ impl Config {
         }
         Ok(Some(ClusterLinks {
             name: node.clone(),
+            group: group.clone(),
             address,
             etcd: Box::new(gateway),
             dial: Box::new(move |it| dialer.begin(it)),

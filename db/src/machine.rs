@@ -138,7 +138,19 @@ impl Machine {
 
     /// Whether it would serve a tenant of this name.
     pub fn serves(&self, tenant: &str) -> bool {
-        self.0.node.registry.read().tenant(tenant).is_ok_and(|tenant| tenant.store.is_open())
+        let node = &self.0.node;
+        let is_open = node.registry.read().tenant(tenant).is_ok_and(|tenant| tenant.store.is_open());
+        is_open && node.cluster.as_ref().is_none_or(|cluster| cluster.lease.holds())
+    }
+
+    /// Whether a crash may have taken acknowledged writes from it, which it has yet to get back.
+    pub fn is_doubtful(&self) -> bool {
+        self.0.node.cluster.as_ref().is_some_and(|cluster| cluster.is_doubtful())
+    }
+
+    /// The time of day by which its records expire.
+    pub fn unix_us(&self) -> u64 {
+        self.0.node.unix_us()
     }
 
     /// How far a move of the tenant has come here, if it has any of it.

@@ -56,7 +56,7 @@ pub(crate) struct Node {
     pub(crate) hasher: KeyHasher,
     /// What all tenants hold together.
     pub(crate) memory: Arc<Quota>,
-    /// None if data is kept in memory only.
+    /// None if data is kept in memory only, unless standbys may follow it.
     pub(crate) journal: Option<Arc<Journal>>,
     pub(crate) registry: RwLock<Registry>,
     pub(crate) settings: Mutex<Settings>,
@@ -121,6 +121,23 @@ impl Node {
         }
     }
 
+    /// The journal, if it has a data directory.
+    pub(crate) fn files(&self) -> Option<&Journal> {
+        self.journal.as_deref().filter(|journal| journal.is_kept)
+    }
+
+    /// Whether its log takes only a primary's entries.
+    pub(crate) fn is_following(&self) -> bool {
+        self.journal.as_ref().is_some_and(|journal| journal.is_following())
+    }
+
+    /// The time of day by which its records expire, in microseconds since the Unix epoch.
+    #[inline]
+    pub(crate) fn unix_us(&self) -> u64 {
+        let inherited = self.cluster.as_ref().and_then(|it| it.time.unix_us(&self.clock));
+        inherited.unwrap_or_else(|| self.clock.unix_us())
+    }
+
     /// For how long all workers together have had work.
     pub(crate) fn busy_ns(&self) -> u64 {
         self.workers().iter().map(|worker| worker.profile.busy_ns.get()).sum()
@@ -163,17 +180,22 @@ impl Node {
     }
 
     pub(crate) fn apply_ownership(&self, tenant: &Tenant, ownership: Option<LocalOwnership>) {
-        if let Some(cluster) = &self.cluster {
+        if self.cluster.is_some() {
             // Under the lock, so that nobody finds the store ahead of its ownership.
             let mut held = tenant.ownership.lock();
-            LocalOwnership::enforce(
-                ownership.as_ref(),
-                &tenant.name,
-                &tenant.store,
-                cluster.ban.get(),
-            );
             *held = ownership;
+            self.enforce(tenant, held.as_ref());
         }
+    }
+
+    /// Opens or fences a tenant again, after a change in whether the server serves at all.
+    pub(crate) fn enforce_ownership(&self, tenant: &Tenant) {
+        self.enforce(tenant, tenant.ownership.lock().as_ref());
+    }
+
+    fn enforce(&self, tenant: &Tenant, ownership: Option<&LocalOwnership>) {
+        let service = self.cluster.as_ref().expect("only a cluster has owners").service();
+        LocalOwnership::enforce(ownership, &tenant.name, &tenant.store, service);
     }
 
     /// Names the order of keys in this process, which its hasher decides. It is never 0.

@@ -70,19 +70,22 @@ impl LocalOwnership {
         }
     }
 
-    /// Opens or fences the store of a tenant on a cluster's server.
+    /// Opens or fences the store of a tenant on a cluster's server. `service` counts the server's
+    /// promotions, or says why it serves nothing.
     pub(crate) fn enforce(
         ownership: Option<&Self>,
         name: &str,
         store: &Store,
-        ban: Option<&String>,
+        service: Result<u64, String>,
     ) {
         Self::prepare(ownership, store);
-        if let Some(why) = ban {
-            return store.fence(why.clone());
-        }
+        let promotions = match service {
+            Ok(promotions) => promotions,
+            Err(why) => return store.fence(why),
+        };
         match ownership {
-            Some(ownership) if ownership.is_served() => store.open(ownership.view),
+            // No session lasts through a time in which another server was the primary.
+            Some(it) if it.is_served() => store.open(promotions << 48 | it.view),
             Some(Self { stage: MoveStage::Sealed { to, .. }, .. }) => {
                 store.fence(whereabouts(name, &to.name, &to.address));
             }

@@ -61,6 +61,7 @@ pub(crate) enum Key {
     SlowCallMs,
     SyncWindowMs,
     SnapshotLogBytes,
+    MinCopies,
     Mtu,
     Limit(Limit),
 }
@@ -82,6 +83,7 @@ impl Key {
             Self::SlowCallMs,
             Self::SyncWindowMs,
             Self::SnapshotLogBytes,
+            Self::MinCopies,
             Self::Mtu,
         ];
         own.into_iter().chain(Limit::ALL.map(Self::Limit))
@@ -109,6 +111,7 @@ impl Key {
             Self::TenantConnections => "max-tenant-connections",
             Self::TenantWaiting => "max-tenant-waiting",
             Self::MemoryBytes => "max-memory-bytes",
+            Self::MinCopies => "min-copies",
             Self::Mtu => "mtu",
             Self::SessionTtlS => "session-ttl-s",
             Self::SlowCallMs => "slow-call-ms",
@@ -139,6 +142,9 @@ impl Key {
                 "the limit on one tenant's waiting calls and subscriptions".into()
             }
             Self::MemoryBytes => "the limit on what all tenants hold; 0 is no limit".into(),
+            Self::MinCopies => {
+                "the fewest copies of an acknowledged write; 0 is 2 in a group of three, or else 1".into()
+            }
             Self::Mtu => "the largest IP packet of a new datagram channel".into(),
             Self::SessionTtlS => "how long a session outlives its connection".into(),
             Self::SlowCallMs => "a call that takes this long is logged; 0 is none".into(),
@@ -154,7 +160,7 @@ impl Key {
     fn is_live(self) -> bool {
         !matches!(
             self,
-            Self::Workers | Self::SyncWindowMs | Self::SnapshotLogBytes | Self::Limit(_)
+            Self::Workers | Self::SyncWindowMs | Self::SnapshotLogBytes | Self::MinCopies | Self::Limit(_)
         )
     }
 
@@ -169,7 +175,7 @@ impl Key {
             Self::Pushback | Self::ShipReads => 1.0,
             // The rest is for buffers, calls, and the allocator's own waste.
             Self::MemoryBytes => (crate::memory::available_bytes() / 4 * 3) as f64,
-            Self::TenantMemoryBytes | Self::SyncWindowMs => 0.0,
+            Self::TenantMemoryBytes | Self::SyncWindowMs | Self::MinCopies => 0.0,
             Self::Mtu => 1500.0,
             Self::SessionTtlS => 300.0,
             Self::SlowCallMs => 100.0,
@@ -199,6 +205,7 @@ impl Key {
             Self::MemoryBytes | Self::TenantMemoryBytes => 0..=1 << 50,
             Self::Mtu => *MTUS.start() as u64..=*MTUS.end() as u64,
             Self::SessionTtlS => 1..=7 * 86_400,
+            Self::MinCopies => 0..=crate::cluster::GROUP_SERVERS_MAX as u64,
             Self::SlowCallMs => 0..=3_600_000,
             Self::SyncWindowMs => 0..=60_000,
             Self::SnapshotLogBytes => 4096..=1 << 50,

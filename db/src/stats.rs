@@ -164,13 +164,14 @@ pub(crate) fn server(node: &Node) -> ServerStats {
         settings,
         uptime_s: node.clock.now_ns() as f64 / 1e9,
         cpu_ns: splinter_txn::process_cpu_ns(),
-        durability: match &node.journal {
+        durability: match node.files() {
             None => "memory",
             Some(journal) if journal.is_loose() => "periodic",
             Some(_) => "sync",
         }
         .into(),
-        disk: node.journal.as_ref().map(|journal| journal.stats()),
+        disk: node.files().map(|journal| journal.stats()),
+        group: node.cluster.as_ref().map(|cluster| cluster.stats()),
         used_bytes: node.memory.used(),
         overload_k: node.tuning.k(),
         batch_size: node.tuning.batch() as u64,

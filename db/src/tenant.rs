@@ -195,6 +195,7 @@ impl Tenant {
     }
 
     pub(crate) fn add_unloadable(&self, name: String, unloadable: Unloadable) {
+        tracing::error!(tenant = &*self.name, "{}", unloadable.failure);
         self.store.quota.insist(unloadable.artifact.len() as i64);
         self.unloadable.lock().insert(name, unloadable);
     }

@@ -21,6 +21,9 @@ pub(super) struct Joining {
     /// This server's name in the cluster
     #[arg(long, help_heading = "Cluster", value_name = "NAME")]
     node: Option<String>,
+    /// The group whose data this server has a copy of [default: one named after this server]
+    #[arg(long, help_heading = "Cluster", value_name = "NAME")]
+    group: Option<String>,
     /// The address at which clients and other servers reach this one [default: that of --listen]
     #[arg(long, help_heading = "Cluster", value_name = "ADDR", value_parser = |word: &str| address(word.as_ref()))]
     advertise: Option<String>,
@@ -66,9 +69,10 @@ fn password_in(file: &Path) -> Result<String, Usage> {
 }
 
 impl Joining {
-    pub(super) const NAMES: [&str; 10] = [
+    pub(super) const NAMES: [&str; 11] = [
         "etcd",
         "node",
+        "group",
         "advertise",
         "etcd-prefix",
         "etcd-ca",
@@ -84,6 +88,7 @@ impl Joining {
         match name {
             "etcd" => self.etcd = Some(text()?),
             "node" => self.node = Some(text()?),
+            "group" => self.group = Some(text()?),
             "advertise" => self.advertise = Some(address(word)?),
             "etcd-prefix" => self.etcd_prefix = Some(text()?),
             "etcd-ca" => self.etcd_ca = Some(path(word, folder)?),
@@ -101,6 +106,7 @@ impl Joining {
         Self {
             etcd: self.etcd.or(lower.etcd),
             node: self.node.or(lower.node),
+            group: self.group.or(lower.group),
             advertise: self.advertise.or(lower.advertise),
             etcd_prefix: self.etcd_prefix.or(lower.etcd_prefix),
             etcd_ca: self.etcd_ca.or(lower.etcd_ca),
@@ -133,6 +139,7 @@ impl Joining {
         };
         Ok(Some(ClusterOptions {
             node,
+            group: self.group.clone(),
             advertise: self.advertise.clone(),
             peer_authorities: read(&self.peer_ca)?,
             etcd,

@@ -24,6 +24,9 @@ const BACKOFF_MAX_NS: u64 = 1_000_000_000;
 const PROBE_AFTER_NS: u64 = 2_000_000_000;
 const PROBE_TIMEOUT_NS: u64 = 8_000_000_000;
 
+/// The same if another server may have taken over. They double while no operation is answered.
+const CLUSTER_PROBE_NS: [u64; 2] = [500_000_000, 750_000_000];
+
 /// The client's way to its server, over one link after another.
 pub(crate) struct Connection {
     /// The driver can replace a link that is lost.
@@ -36,6 +39,8 @@ pub(crate) struct Connection {
     /// The links that have come to nothing since an operation was last answered, and why the last did.
     failures: u32,
     cause: String,
+    /// Those of them that fell silent.
+    silences: u32,
     dial_ns: u64,
 }
 
@@ -62,7 +67,7 @@ impl LinkState {
 impl Connection {
     pub(crate) fn new(can_dial: bool, port: Option<DatagramPort>) -> Self {
         let (roaming, link, cause) = Default::default();
-        Self { can_dial, is_renewable: false, roaming, port, link, failures: 0, cause, dial_ns: 0 }
+        Self { can_dial, is_renewable: false, roaming, port, link, failures: 0, cause, silences: 0, dial_ns: 0 }
     }
 
     /// Which server to dial, unless it is the first.
@@ -198,32 +203,41 @@ impl Connection {
 
     #[inline]
     pub(super) fn note_answer(&mut self) {
-        self.failures = 0;
+        (self.failures, self.silences) = (0, 0);
+    }
+
+    /// When a silent server is pinged, and how long it then has.
+    fn probe_ns(&self) -> [u64; 2] {
+        let usual = [PROBE_AFTER_NS, PROBE_TIMEOUT_NS];
+        // The next server tried may be the same one.
+        let longer = |place: usize| (CLUSTER_PROBE_NS[place] << (self.silences / 2).min(4)).min(usual[place]);
+        if self.roaming.knows_others() { [0, 1].map(longer) } else { usual }
     }
 
     /// Counts silence from now.
     #[inline]
     pub(super) fn expect_life(&mut self, now_ns: u64) {
         (self.link.heard_ns, self.link.is_probed) = (now_ns, false);
-        if self.is_renewable {
-            self.link.check_ns.get_or_insert(now_ns + PROBE_AFTER_NS);
+        if self.is_renewable && self.link.check_ns.is_none() {
+            self.link.check_ns = Some(now_ns + self.probe_ns()[0]);
         }
     }
 
     /// Pings a silent server while operations wait. Fails if it stays silent.
     #[inline]
     pub(super) fn check_life(&mut self, has_pending: bool, now_ns: u64) -> Result<(), Error> {
-        let link = &mut self.link;
-        let is_due = link.check_ns.take_if(|check_ns| *check_ns <= now_ns).is_some();
-        let Some(stream) = link.stream.as_mut().filter(|_| is_due && has_pending) else {
+        if self.link.check_ns.take_if(|check_ns| *check_ns <= now_ns).is_none() {
             return Ok(());
-        };
+        }
+        let ([after_ns, timeout_ns], link) = (self.probe_ns(), &mut self.link);
+        let Some(stream) = link.stream.as_mut().filter(|_| has_pending) else { return Ok(()) };
         if link.is_probed {
+            self.silences = self.silences.saturating_add(1);
             return Err(self.loss("the server has stopped answering"));
         }
-        let probe_ns = link.heard_ns + PROBE_AFTER_NS;
+        let probe_ns = link.heard_ns + after_ns;
         link.is_probed = now_ns >= probe_ns;
-        link.check_ns = Some(if link.is_probed { now_ns + PROBE_TIMEOUT_NS } else { probe_ns });
+        link.check_ns = Some(if link.is_probed { now_ns + timeout_ns } else { probe_ns });
         if let Some(session) = link.trusted_by.filter(|_| link.is_probed) {
             stream.outbox.push(Route { session, call: PROBE, step: 0 }, &Ping {}, Hints::NONE);
         }
@@ -258,7 +272,9 @@ impl Connection {
 
     /// Lets the link go, and decides whom to dial next and when.
     pub(super) fn end(&mut self, error: &Error, now_ns: u64, random: &mut impl Rng) {
-        let is_referred = self.roaming.move_on(std::mem::take(&mut self.link).trusted_by.is_some());
+        let link = std::mem::take(&mut self.link);
+        let is_worth_retrying = !(link.is_probed && self.roaming.knows_others());
+        let is_referred = self.roaming.move_on(link.trusted_by.is_some() && is_worth_retrying);
         let longest_ns = (BACKOFF_MIN_NS << self.failures.min(16) >> 1).min(BACKOFF_MAX_NS);
         // Clients that lost the same server must not all come back at one instant.
         let waits = self.failures > 0 && !is_referred;

@@ -37,6 +37,11 @@ impl Roaming {
         self.highest_view = self.highest_view.max(map.view);
     }
 
+    /// Whether its cluster has several servers.
+    pub(super) fn knows_others(&self) -> bool {
+        self.servers.len() > 1
+    }
+
     /// Picks the next address once a link has ended. Tells whether to dial it with no backoff,
     /// which is so for a referral unless servers might be passing the client round in a circle.
     pub(super) fn move_on(&mut self, had_session: bool) -> bool {

@@ -62,6 +62,8 @@ pub enum Command {
     DrainServer { server: String, drains: bool },
     /// Forgets a server that has stopped and, with `force`, its tenants. Answered by `Done`.
     RemoveServer { server: String, force: bool },
+    /// Makes a standby its group's primary. With `force` it need not be in sync.
+    Promote { server: String, force: bool },
     /// From one server of a cluster to another. Answered by `Peer`.
     Peer { request: serde_json::Value },
     /// A command from a later release.

@@ -35,6 +35,9 @@ pub use reply::Reply;
 pub use request::Request;
 pub use types::{CallId, HistoryId, Placement, Rights, SessionId, Version};
 
+/// How the message of a `Moved` begins if the server has the tenant but is not its primary.
+pub const STANDBY: &str = "this server is a standby";
+
 /// The version of the protocol that this release speaks.
 pub const PROTOCOL: u32 = 1;
 

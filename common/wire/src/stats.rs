@@ -175,6 +175,9 @@ pub struct ServerStats {
     pub durability: String,
     /// Its data directory, if it has one.
     pub disk: Option<DiskStats>,
+    /// Its place in a cluster, if it has one.
+    #[serde(default)]
+    pub group: Option<crate::cluster::GroupStats>,
     /// The memory that all tenants' records, tables and code take.
     pub used_bytes: u64,
     /// The overload parameter in force.

@@ -302,17 +302,49 @@ pub fn put<B: Body>(version: Version, body: &B, out: &mut Vec<u8>) {
     out[start..start + 4].copy_from_slice(&len.to_le_bytes());
 }
 
-/// Finds a block's entries, each as its version and the bytes for [`Entry::decode`], and puts them
-/// in the order in which they took effect. Each worker's lie together in the block.
-pub fn split(mut block: &[u8]) -> Result<Vec<(Version, &[u8])>, Malformed> {
-    let mut entries = Vec::new();
-    while !block.is_empty() {
-        let mut reader = Reader(block);
-        let (len, version) = (u32::from_le_bytes(reader.field()?), reader.field()?);
-        let (entry, rest) = reader.0.split_at_checked(len as usize).ok_or(Malformed)?;
-        entries.push((version, entry));
-        block = rest;
+/// Appends an entry as [`split`] gives it, perhaps with another version.
+pub fn put_encoded(version: Version, fields: &[u8], out: &mut Vec<u8>) {
+    out.extend_from_slice(&(fields.len() as u32).to_le_bytes());
+    version.put(out);
+    out.extend_from_slice(fields);
+}
+
+impl Entry<'_> {
+    /// The tenant whose records or sessions it changes.
+    pub fn tenant(&self) -> Option<TenantId> {
+        match self {
+            Self::Commit(Commit { tenant, .. })
+            | Self::Records(Records { tenant, .. })
+            | Self::Pulled(Pulled { tenant, .. })
+            | Self::Kept(Kept { tenant, .. })
+            | Self::Ordered(Ordered { tenant, .. })
+            | Self::Dropped(Dropped { tenant, .. }) => Some(*tenant),
+            Self::Opened(Opened { session })
+            | Self::Acknowledged(Acknowledged { session, .. })
+            | Self::Closed(Closed { session }) => Some(session.tenant),
+            Self::Catalog(_) | Self::Promise(_) | Self::End(_) | Self::Restored(_) => None,
+        }
     }
+}
+
+/// A block's entries as they lie, each as its version and the bytes for [`Entry::decode`].
+pub fn each(mut block: &[u8]) -> impl Iterator<Item = Result<(Version, &[u8]), Malformed>> {
+    let mut first = move || {
+        let mut reader = Reader(std::mem::take(&mut block));
+        if reader.0.is_empty() {
+            return Ok(None);
+        }
+        let (len, version) = (u32::from_le_bytes(reader.field()?), reader.field()?);
+        let entry;
+        (entry, block) = reader.0.split_at_checked(len as usize).ok_or(Malformed)?;
+        Ok(Some((version, entry)))
+    };
+    std::iter::from_fn(move || first().transpose())
+}
+
+/// The same in the order in which they took effect. Each worker's lie together in the block.
+pub fn split(block: &[u8]) -> Result<Vec<(Version, &[u8])>, Malformed> {
+    let mut entries = each(block).collect::<Result<Vec<_>, _>>()?;
     entries.sort_by_key(|(version, _)| *version);
     Ok(entries)
 }

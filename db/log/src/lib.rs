@@ -28,6 +28,7 @@ mod removal;
 pub mod repair;
 mod replay;
 mod reserve;
+mod void;
 
 pub use block::BLOCK_HEADER_BYTES;
 #[cfg(target_os = "linux")]
@@ -37,5 +38,6 @@ pub use entry::Entry;
 pub use error::Error;
 pub use file::Writer;
 pub use layout::{Extent, FORMAT, Kind, Name};
-pub use replay::{Contents, TornTail, replay};
+pub use replay::{Contents, TornTail, replay, replay_with_fields};
 pub use reserve::{Reserve, is_out_of_space};
+pub use void::Void;

@@ -57,10 +57,26 @@ pub fn replay(
     replay_until(disk, Until::Mark, apply)
 }
 
+/// The same, with the bytes that each entry was decoded from.
+pub fn replay_with_fields(
+    disk: &dyn Disk,
+    apply: impl FnMut(Version, Entry<'_>, &[u8]) -> Result<(), String>,
+) -> Result<Contents, Error> {
+    read(disk, Until::Mark, apply)
+}
+
 pub(crate) fn replay_until(
     disk: &dyn Disk,
     until: Until,
-    apply: impl FnMut(Version, Entry<'_>) -> Result<(), String>,
+    mut apply: impl FnMut(Version, Entry<'_>) -> Result<(), String>,
+) -> Result<Contents, Error> {
+    read(disk, until, |version, entry, _| apply(version, entry))
+}
+
+fn read(
+    disk: &dyn Disk,
+    until: Until,
+    apply: impl FnMut(Version, Entry<'_>, &[u8]) -> Result<(), String>,
 ) -> Result<Contents, Error> {
     let cut = if let Until::Cut(cut) = until { Some(cut) } else { None };
     let (names, leftovers) = list_files(disk, cut)?;
@@ -167,7 +183,7 @@ struct Replay<F> {
     end: Option<(u64, u64)>,
 }
 
-impl<F: FnMut(Version, Entry<'_>) -> Result<(), String>> Replay<F> {
+impl<F: FnMut(Version, Entry<'_>, &[u8]) -> Result<(), String>> Replay<F> {
     fn snapshot(&mut self, source: &Source) -> Result<u64, Error> {
         let len = self.blocks(source, source.size)?;
         let end = self.end.take().filter(|_| len == source.size);
@@ -226,7 +242,7 @@ impl<F: FnMut(Version, Entry<'_>) -> Result<(), String>> Replay<F> {
                 _ => {}
             }
             self.contents.version = self.contents.version.max(version);
-            (self.apply)(version, entry)?;
+            (self.apply)(version, entry, bytes)?;
         }
         Ok(())
     }

@@ -74,6 +74,7 @@ impl<'a> Writer<'a> {
             ErrorKind::Overloaded => "TRYAGAIN",
             ErrorKind::Storage => "MISCONF",
             ErrorKind::OutcomeUnknown => "UNKNOWN",
+            ErrorKind::Moved => prefix_of_moved(message),
             _ => "ERR",
         };
         let code = code.map(|code| format!(" (code {code})")).unwrap_or_default();
@@ -165,4 +166,9 @@ impl<'a> Writer<'a> {
             Protocol::Three => self.count(b'%', len),
         }
     }
+}
+
+/// Libraries and proxies look for another primary when they are told `READONLY`.
+pub(crate) fn prefix_of_moved(message: &str) -> &'static str {
+    if message.starts_with(splinter_wire::STANDBY) { "READONLY" } else { "ERR" }
 }

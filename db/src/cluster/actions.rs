@@ -58,9 +58,9 @@ impl AgentContext {
                 .is_none_or(|assignment| assignment.tokens == tokens_of(&self.node, tenant)),
             is_open: tenant.store.is_open(),
         });
-        let is_durable = self.node.journal.is_some();
+        let is_durable = self.node.files().is_some();
         action(self.name(), is_durable, assignment, holding)
-            .filter(|_| self.cluster().is_listed_in(directory))
+            .filter(|_| self.cluster().acts_in(directory))
     }
 
     pub(super) async fn do_actions(&self, name: &str) {

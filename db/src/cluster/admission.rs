@@ -6,7 +6,7 @@ use splinter_wire::request::Open;
 use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure, NO_TENANT};
 
 use super::Cluster;
-use super::directory::Directory;
+use super::directory::{Directory, Group};
 use crate::node::Node;
 use crate::ownership::whereabouts;
 use crate::ownership::{LocalOwnership, MoveStage};
@@ -56,25 +56,29 @@ impl Cluster {
             _ if let Some(why) = self.ban.get() => {
                 return Admission::of(Err(Failure::new(ErrorKind::Moved, why)));
             }
+            (Ok(identity), _) if identity.is_valid() && !self.lease.holds() => {
+                Admission::later(format!("the server {:?} cannot tell whether it is still the owner", self.node))
+            }
             (Ok(identity), _) if identity.is_valid() => {
-                Admission { view: identity.tenant.store.view(), ..Admission::of(Ok(identity)) }
+                let view = identity.tenant.ownership().map_or(0, |ownership| ownership.view);
+                Admission { view, ..Admission::of(Ok(identity)) }
             }
             (Ok(identity), _) => {
-                self.refer(&identity.tenant.name, identity.tenant.ownership(), directory)
+                self.refer(node, &identity.tenant.name, identity.tenant.ownership(), directory)
             }
-            (Err(_), None) => self.refer("", None, None),
+            (Err(_), None) => self.refer(node, "", None, None),
             (Err(refusal), Some(directory)) => match self.wanted_tenant(node, open, directory) {
                 Some(Ok(name)) => {
                     let ownership =
                         node.registry.read().tenant(name).ok().and_then(|it| it.ownership());
-                    self.refer(name, ownership, Some(directory))
+                    self.refer(node, name, ownership, Some(directory))
                 }
                 Some(Err(refusal)) => return Admission::of(Err(refusal)),
                 None => return Admission::of(Err(refusal)),
             },
         };
-        let members = directory.into_iter().flat_map(|directory| directory.servers.values());
-        Admission { servers: members.map(|member| member.address.clone()).collect(), ..admission }
+        let members = directory.into_iter().flat_map(|directory| directory.groups.values());
+        Admission { servers: members.flat_map(Group::addresses).cloned().collect(), ..admission }
     }
 
     /// The tenant that a request is for, if the directory knows it and the token.
@@ -97,21 +101,41 @@ impl Cluster {
         })
     }
 
+    /// A standby's answer. It keeps the client waiting while there may be an election.
+    fn refer_to_primary(&self, node: &Node, why: String, directory: Option<&Directory>) -> Admission {
+        let roster = directory.and_then(|directory| self.explicit_roster_in(directory));
+        let primary = roster.and_then(|it| Some((&it.primary, &it.servers.get(&it.primary)?.address)));
+        match primary.filter(|_| self.hears_primary(node.clock.now_ns())) {
+            Some((name, address)) => {
+                let message = format!("{why}, whose primary is {name:?}, at {address}");
+                let failure = Failure::new(ErrorKind::Moved, message);
+                Admission { owner: Some(address.clone()), ..Admission::of(Err(failure)) }
+            }
+            None => Admission::later(format!("{why}, and knows of no primary that serves")),
+        }
+    }
+
     /// The answer for a tenant that is not served here.
     fn refer(
         &self,
+        node: &Node,
         name: &str,
         ownership: Option<LocalOwnership>,
         directory: Option<&Directory>,
     ) -> Admission {
         let assignment = directory.and_then(|directory| directory.living(name));
+        if let Err(why) = self.service()
+            && assignment.map_or(directory.is_none(), |it| it.owner == self.name)
+        {
+            return self.refer_to_primary(node, why, directory);
+        }
         let is_of_assignment = |ownership: &LocalOwnership| {
             assignment.is_none_or(|it| it.uid == ownership.uid && it.view <= ownership.view)
         };
         let stage =
             ownership.filter(is_of_assignment).map(|ownership| (ownership.stage, ownership.view));
         if let Some((MoveStage::Sealed { to, .. }, view)) = &stage {
-            let listed = directory.and_then(|directory| directory.servers.get(&to.name));
+            let listed = directory.and_then(|directory| directory.groups.get(&to.name));
             return Admission::elsewhere(
                 name,
                 (&to.name, listed.map_or(&to.address, |it| &it.address)),
@@ -130,7 +154,7 @@ impl Cluster {
         }
         match assignment
             .filter(|it| it.owner != self.name)
-            .and_then(|it| Some((it, directory.servers.get(&it.owner)?)))
+            .and_then(|it| Some((it, directory.groups.get(&it.owner)?)))
         {
             Some((assignment, owner)) => Admission {
                 is_imminent: stage.is_some(),

@@ -21,6 +21,9 @@ use crate::ownership::MoveStage;
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 enum Purpose {
     Membership,
+    Part,
+    /// It comes after those two, which may have to stop the server from serving first.
+    Pauses,
     DefaultTenant,
     Draining,
     Actions(String),
@@ -34,7 +37,7 @@ pub(crate) struct ClusterAgent {
     context: Arc<AgentContext>,
     tasks: BTreeMap<Purpose, Task>,
     commands: u64,
-    was_listed: bool,
+    has_acted: bool,
 }
 
 impl ClusterAgent {
@@ -55,8 +58,10 @@ impl ClusterAgent {
             notes: Mutex::default(),
         });
         context.stay_ousted();
-        let mut agent = Self { context, tasks: BTreeMap::new(), commands: 0, was_listed: false };
+        let mut agent = Self { context, tasks: BTreeMap::new(), commands: 0, has_acted: false };
         agent.spawn(Purpose::Membership, async |context| context.stay_member().await);
+        agent.spawn(Purpose::Part, async |context| context.play_part().await);
+        agent.spawn(Purpose::Pauses, async |context| context.watch_for_pauses().await);
         agent.spawn(Purpose::DefaultTenant, async |context| context.provide_default().await);
         agent.spawn(Purpose::Draining, async |context| context.drain_when_told().await);
         agent.stir_all();
@@ -83,6 +88,11 @@ impl ClusterAgent {
             self.spawn(Purpose::Command(self.commands), async |context| {
                 context.answer(caller, command).await
             });
+        }
+        if !cluster.is_serving() {
+            // Whichever server is the primary goes on with these.
+            context.stirred.lock().clear();
+            self.tasks.retain(|it, _| !matches!(it, Purpose::Actions(_) | Purpose::Pulling(_)));
         }
         for name in std::mem::take(&mut *context.stirred.lock()) {
             if context
@@ -116,7 +126,7 @@ impl ClusterAgent {
                     if std::mem::replace(&mut *directory.write(), new).trouble.is_some() {
                         tracing::info!("etcd answers again");
                     }
-                    self.was_listed = false;
+                    self.has_acted = false;
                 }
                 News::Changed(items) => {
                     let mut directory = directory.write();
@@ -137,8 +147,8 @@ impl ClusterAgent {
                 }
             }
         }
-        let is_listed = context.cluster().is_listed_in(&context.directory());
-        if !std::mem::replace(&mut self.was_listed, is_listed) && is_listed {
+        let acts = context.cluster().acts_in(&context.directory());
+        if !std::mem::replace(&mut self.has_acted, acts) && acts {
             self.stir_all();
         }
     }

@@ -21,6 +21,7 @@ use crate::registry::{
     Identity, check_name, check_room_for_token, no_tenant, no_token, tenant_exists,
 };
 use crate::stats;
+use super::group::Order;
 
 /// Until a server is this old, a command waits for it to hear from etcd.
 const STARTING_NS: u64 = 6 * SECOND;
@@ -43,6 +44,7 @@ pub(crate) fn concerns_cluster(command: &Command) -> bool {
             | MoveTenant { .. }
             | DrainServer { .. }
             | RemoveServer { .. }
+            | Promote { .. }
             | Peer { .. }
     )
 }
@@ -54,6 +56,10 @@ pub(super) fn assignment_of(directory: &Directory, name: &str) -> Result<Assignm
 pub(super) fn no_server(name: &str) -> Failure {
     let message = format!("there is no server {name:?}; `splinter cluster status` shows the names");
     Failure::new(ErrorKind::NotFound, message)
+}
+
+pub(super) fn no_primary(group: &str) -> Failure {
+    unreachable(format!("the group {group:?} has no primary that serves just now"))
 }
 
 fn said(answer: impl Serialize, attachment: Vec<u8>) -> (Answer, Vec<u8>) {
@@ -82,6 +88,10 @@ impl AgentContext {
             Failure::new(ErrorKind::Unsupported, format!("the request is unreadable: {error}"))
         };
         Ok(match serde_json::from_value(request).map_err(unknown)? {
+            Request::Standing => said(self.standing(), Vec::new()),
+            Request::Seize => said(self.obey_order(Order::Seize).await?, Vec::new()),
+            _ if !self.cluster().is_serving() => return Err(no_primary(self.name())),
+            Request::HandOver { to } => said(self.obey_order(Order::HandOver(to)).await?, Vec::new()),
             Request::Report { revision, scope } => {
                 said(self.report(revision, &scope).await, Vec::new())
             }
@@ -112,6 +122,10 @@ impl AgentContext {
     }
 
     async fn obey(&self, identity: &Identity, command: Command) -> Result<Answer, Failure> {
+        // It is how a group that etcd has lost comes to be listed.
+        if let Command::Promote { server, force: force @ true } = &command {
+            return self.promote(server, *force).await.map(|()| Answer::Done);
+        }
         let wait_ns = STARTING_NS.saturating_sub(self.node.clock.now_ns());
         self.within(wait_ns, until(|| self.check_listed().is_ok())).await;
         self.check_listed()?;
@@ -138,6 +152,7 @@ impl AgentContext {
             Command::MoveTenant { name, server } => self.begin_move(&name, &server).await?,
             Command::DrainServer { server, drains } => self.set_draining(&server, drains).await?,
             Command::RemoveServer { server, force } => self.remove_server(&server, force).await?,
+            Command::Promote { server, force } => self.promote(&server, force).await?,
             _ => unreachable!("the control thread answers the others"),
         }
         Ok(Answer::Done)
@@ -175,7 +190,7 @@ impl AgentContext {
             Some(_) => Err(tenant_exists(name)),
             None => {
                 let owner = least_loaded(draft.directory, &reports)?;
-                draft.rely_on_server(&owner);
+                draft.rely_on_group(&owner);
                 draft.set_assignment(
                     name,
                     Some(Assignment {
@@ -245,7 +260,7 @@ impl AgentContext {
         bytes: Option<u64>,
     ) -> Result<control::Tenant, Failure> {
         let owner = assignment_of(&self.directory(), &tenant)?.owner;
-        if owner == self.name() {
+        if owner == self.name() && self.cluster().is_serving() {
             return self.set_quota_here(&tenant, bytes).await;
         }
         let to = self.way_to(&owner, None, Urgency::Bulk)?;
@@ -356,10 +371,16 @@ impl AgentContext {
         if assignment.destination() == target {
             return Ok(());
         }
-        if assignment.owner == target && self.node.journal.is_some() {
+        if assignment.owner == target && self.node.files().is_some() {
             return self.withdraw(name, assignment).await;
         }
-        let is_listed = || self.directory().servers.contains_key(target);
+        if let Some((group, _)) = self.group_of(target)
+            && !self.directory().groups.contains_key(target)
+        {
+            let message = format!("tenants belong to groups, and {target:?} is a server of {group:?}");
+            return Err(Failure::new(ErrorKind::NotFound, message));
+        }
+        let is_listed = || self.directory().groups.contains_key(target);
         self.within(TARGET_TIMEOUT_NS, until(is_listed)).await.ok_or_else(|| no_server(target))?;
         self.reports_of(vec![assignment.owner, target.into()], 0, Scope::None)
             .await
@@ -368,7 +389,7 @@ impl AgentContext {
         self.amend(|draft| {
             let assignment = assignment_of(draft.directory, name)?;
             let refusal =
-                match draft.directory.servers.get(target).ok_or_else(|| no_server(target))? {
+                match draft.directory.groups.get(target).ok_or_else(|| no_server(target))? {
                     _ if assignment.destination() == target => return Ok(()),
                     _ if assignment.moving.is_some() => format!(
                         "the tenant {name:?} is moving to {:?}; wait for that",
@@ -384,7 +405,7 @@ impl AgentContext {
                         format!("the server {target:?} is draining, and takes no tenants")
                     }
                     _ => {
-                        draft.rely_on_server(target);
+                        draft.rely_on_group(target);
                         draft.set_assignment(
                             name,
                             Some(Assignment {

@@ -63,7 +63,7 @@ impl AgentContext {
         self.node.cluster.as_ref().expect("only a cluster's server has an agent")
     }
 
-    /// This server's name.
+    /// The name of this server's group.
     pub(super) fn name(&self) -> &str {
         &self.cluster().name
     }
@@ -94,14 +94,27 @@ impl AgentContext {
         });
     }
 
+    pub(super) fn now_ns(&self) -> u64 {
+        self.node.clock.now_ns()
+    }
+
+    /// Whether it is that time. If not, the agent takes a step when it is.
+    pub(super) fn has_come(&self, time_ns: u64) -> bool {
+        let (has_come, mut wake_ns) = (self.now_ns() >= time_ns, self.wake_ns.lock());
+        *wake_ns = wake_ns.iter().copied().chain((!has_come).then_some(time_ns)).min();
+        has_come
+    }
+
     pub(super) async fn sleep(&self, time_ns: u64) {
-        let end_ns = self.node.clock.now_ns() + time_ns;
-        until(|| {
-            let (is_over, mut wake_ns) = (self.node.clock.now_ns() >= end_ns, self.wake_ns.lock());
-            *wake_ns = wake_ns.iter().copied().chain((!is_over).then_some(end_ns)).min();
-            is_over
-        })
-        .await;
+        let end_ns = self.now_ns() + time_ns;
+        until(|| self.has_come(end_ns)).await;
+    }
+
+    /// Goes on in the agent's next step, which comes at once.
+    pub(super) async fn let_others_run(&self) {
+        *self.wake_ns.lock() = Some(0);
+        let mut has_waited = false;
+        until(|| std::mem::replace(&mut has_waited, true)).await;
     }
 
     /// Waits a little longer after each failure in a row.
@@ -159,6 +172,33 @@ impl AgentContext {
         ))
     }
 
+    /// Passes once the directory has the server's group as etcd has it now.
+    pub(super) async fn catch_up_on_group(&self) -> Result<(), Failure> {
+        let (swap, seen) = {
+            let directory = self.directory();
+            directory.obstacle().map_or(Ok(()), |why| Err(unreachable(why)))?;
+            let mut draft = Draft::of(&directory);
+            draft.rely_on_group(self.name());
+            (draft.swap, directory.revision_of_group(self.name()))
+        };
+        match self.swap(swap).await {
+            Swapped::Done(_) => Ok(()),
+            Swapped::Conflict => {
+                let news = until(|| self.directory().revision_of_group(self.name()) != seen);
+                self.within(ECHO_NS, news).await.ok_or_else(|| unreachable("this server is behind etcd"))
+            }
+            Swapped::Refused(why) | Swapped::Unknown(why) => Err(unreachable(why)),
+        }
+    }
+
+    /// Gives the control thread a job that must not be refused.
+    pub(super) async fn queue(&self, mut job: Job) {
+        while let Err(full) = self.node.commands.try_send(job) {
+            job = full.into_inner();
+            self.sleep(MILLISECOND).await;
+        }
+    }
+
     async fn swap(&self, swap: Swap) -> Swapped {
         let (sender, receiver) = oneshot::channel();
         {
@@ -172,7 +212,7 @@ impl AgentContext {
         outcome.unwrap_or_else(|| Swapped::Unknown("etcd did not answer in time".into()))
     }
 
-    /// Has the control thread make a change to a tenant, and waits until that is durable.
+    /// Has the control thread make a change, to a tenant if it names one, and waits until that is durable.
     pub(super) async fn change(
         &self,
         tenant: &str,
@@ -186,7 +226,7 @@ impl AgentContext {
             .try_send(Job::AgentChange(AgentChange { make: Box::new(make), done }));
         queued.map_err(|_| Failure::new(ErrorKind::Overloaded, "too many commands are waiting"))?;
         let outcome = outcome.await.map_err(stopping)?;
-        self.stirred.lock().insert(tenant.into());
+        self.stirred.lock().extend(Some(tenant.into()).filter(|_| !tenant.is_empty()));
         self.cluster().agent.wake_by_ref();
         outcome
     }
@@ -199,7 +239,7 @@ impl AgentContext {
         urgency: Urgency,
     ) -> Result<Destination, Failure> {
         let directory = self.directory();
-        let listed = directory.servers.get(server).filter(|_| self.cluster().trusts(&directory));
+        let listed = directory.groups.get(server).filter(|_| self.cluster().trusts(&directory));
         let address = listed.map(|member| &*member.address).or(fallback);
         let address = address
             .ok_or_else(|| unreachable(format!("the server {server:?} is not in the cluster")))?;

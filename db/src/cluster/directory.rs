@@ -6,12 +6,13 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::etcd::{Item, Swap};
+use super::group::Roster;
 use crate::catalog::StoredToken;
 
 const FORMAT: u32 = 1;
 
 const INFO_KEY: &str = "charter";
-const SERVERS: &str = "servers/";
+const GROUPS: &str = "servers/";
 const REMOVED: &str = "removed/";
 const TENANTS: &str = "tenants/";
 
@@ -27,10 +28,25 @@ pub(super) struct ClusterInfo {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(super) struct Member {
+pub(super) struct Group {
     pub(super) id: u64,
+    /// Its primary's.
     pub(super) address: String,
     pub(super) is_draining: bool,
+    /// None if it has only ever had one server, of its own name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(super) roster: Option<Roster>,
+}
+
+impl Group {
+    pub(super) fn roster(&self, name: &str) -> Roster {
+        self.roster.clone().unwrap_or_else(|| Roster::of(name, &self.address, 0))
+    }
+
+    pub(super) fn addresses(&self) -> impl Iterator<Item = &String> {
+        let seats = self.roster.iter().flat_map(|roster| roster.servers.values());
+        seats.map(|seat| &seat.address).chain(self.roster.is_none().then_some(&self.address))
+    }
 }
 
 /// Who owns a tenant, and who may use it.
@@ -102,7 +118,7 @@ pub(super) struct Directory {
     /// Why it is not being kept up to date.
     pub(super) trouble: Option<String>,
     pub(super) info: Option<ClusterInfo>,
-    pub(super) servers: BTreeMap<String, Member>,
+    pub(super) groups: BTreeMap<String, Group>,
     pub(super) tenants: BTreeMap<String, Assignment>,
     /// The tenant of each token's id.
     holders: BTreeMap<String, String>,
@@ -133,6 +149,10 @@ impl Directory {
         self.revision_of(&format!("{REMOVED}{id}")) > 0
     }
 
+    pub(super) fn revision_of_group(&self, name: &str) -> i64 {
+        self.revision_of(&format!("{GROUPS}{name}"))
+    }
+
     pub(super) fn revision_of_assignment(&self, tenant: &str) -> i64 {
         self.revision_of(&format!("{TENANTS}{tenant}"))
     }
@@ -156,10 +176,10 @@ impl Directory {
         self.revisions.extend(value.as_ref().map(|_| (key.clone(), revision)));
         if key == INFO_KEY {
             self.info = self.parse(&key, value);
-        } else if let Some(name) = key.strip_prefix(SERVERS) {
-            self.servers.remove(name);
-            let member = self.parse(&key, value);
-            self.servers.extend(member.map(|member| (name.into(), member)));
+        } else if let Some(name) = key.strip_prefix(GROUPS) {
+            self.groups.remove(name);
+            let group = self.parse(&key, value);
+            self.groups.extend(group.map(|group| (name.into(), group)));
         } else if let Some(name) = key.strip_prefix(TENANTS) {
             for token in
                 self.tenants.remove(name).into_iter().flat_map(|assignment| assignment.tokens)
@@ -211,25 +231,30 @@ impl<'a> Draft<'a> {
         self.swap.writes.push((key, content.map(encode)));
     }
 
-    pub(super) fn rely_on_server(&mut self, name: &str) {
-        self.rely_on(format!("{SERVERS}{name}"));
+    pub(super) fn rely_on_group(&mut self, name: &str) {
+        self.rely_on(format!("{GROUPS}{name}"));
     }
 
     pub(super) fn set_charter(&mut self, info: ClusterInfo) {
         self.set(INFO_KEY.into(), Some(info));
     }
 
-    pub(super) fn set_server(&mut self, name: &str, member: Option<Member>) {
-        if self.directory.servers.get(name) != member.as_ref() {
-            self.set(format!("{SERVERS}{name}"), member);
+    pub(super) fn set_group(&mut self, name: &str, group: Option<Group>) {
+        if self.directory.groups.get(name) != group.as_ref() {
+            self.rewrite_group(name, group);
         }
     }
 
+    /// The same, even if that changes only its revision.
+    pub(super) fn rewrite_group(&mut self, name: &str, group: Option<Group>) {
+        self.set(format!("{GROUPS}{name}"), group);
+    }
+
     /// Its id is kept, so that it cannot come back and claim what it had.
-    pub(super) fn remove_server(&mut self, name: &str) {
-        if let Some(member) = self.directory.servers.get(name) {
-            self.set(format!("{REMOVED}{}", member.id), Some(member));
-            self.set_server(name, None);
+    pub(super) fn remove_group(&mut self, name: &str) {
+        if let Some(group) = self.directory.groups.get(name) {
+            self.set(format!("{REMOVED}{}", group.id), Some(group));
+            self.set_group(name, None);
         }
     }
 

@@ -4,7 +4,7 @@ use splinter_wire::{ErrorKind, Failure};
 
 use super::commands::no_server;
 use super::context::{AgentContext, SECOND};
-use super::directory::{Assignment, Member, Move};
+use super::directory::{Assignment, Group, Move};
 use super::messages::Scope;
 use super::survey::least_loaded;
 use super::waiting::find;
@@ -36,7 +36,7 @@ impl AgentContext {
         is_draining: bool,
     ) -> Result<(), Failure> {
         self.amend(|draft| {
-            let servers = &draft.directory.servers;
+            let servers = &draft.directory.groups;
             let member = servers.get(server).ok_or_else(|| no_server(server))?;
             if is_draining
                 && servers.iter().all(|(name, other)| name == server || other.is_draining)
@@ -46,7 +46,7 @@ impl AgentContext {
                     "no other server could take its tenants",
                 ));
             }
-            draft.set_server(server, Some(Member { is_draining, ..member.clone() }));
+            draft.set_group(server, Some(Group { is_draining, ..member.clone() }));
             Ok(())
         })
         .await?;
@@ -60,7 +60,7 @@ impl AgentContext {
         directory
             .servers
             .get(own)
-            .filter(|it| it.is_draining && self.cluster().is_listed_in(&directory))?;
+            .filter(|it| it.is_draining && self.cluster().acts_in(&directory))?;
         let involved = || {
             directory
                 .tenants
@@ -113,13 +113,12 @@ impl AgentContext {
     }
 
     pub(super) async fn remove_server(&self, server: &str, force: bool) -> Result<(), Failure> {
-        self.directory().servers.get(server).ok_or_else(|| no_server(server))?;
-        if self.reports_of(vec![server.into()], 0, Scope::None).await[server].is_ok() {
-            return Err(Failure::new(
-                ErrorKind::Denied,
-                format!("the server {server:?} is running; drain it and stop it first"),
-            ));
+        if self.remove_standby(server).await? {
+            return Ok(());
         }
+        let named = self.directory().groups.get(server).map(|it| (server.into(), it.roster(server)));
+        let (server, roster) = &self.group_of(server).or(named).ok_or_else(|| no_server(server))?;
+        self.check_stopped(server, roster, |name| roster.is_in_sync(name)).await?;
         // One assignment at a time, since etcd limits the size of a swap.
         while self
             .amend(|draft| {
@@ -127,13 +126,13 @@ impl AgentContext {
                 let names: Vec<_> = involved().filter(|(_, it)| !it.is_removed).take(NAMES_MAX).map(|(name, _)| &**name).collect();
                 if !force && !names.is_empty() {
                     let names = names.join(", ");
-                    let message = format!("the server {server:?} holds tenants, among them {names}; use --force to give its data up");
+                    let message = format!("the server {server:?} holds tenants, among them {names}; if it is stopped for good, use --force to give its data up");
                     return Err(Failure::new(ErrorKind::NeedsForce, message));
                 }
                 let next = involved().next();
                 match next {
                     Some((name, assignment)) => draft.set_assignment(name, without(server, assignment)),
-                    None => draft.remove_server(server),
+                    None => draft.remove_group(server),
                 }
                 Ok(next.is_some())
             })

@@ -26,6 +26,12 @@ impl SourceTenant {
 pub(super) enum Request {
     /// Answered by a [`Report`], once the server has acted on `revision` or has had time to.
     Report { revision: i64, scope: Scope },
+    /// Answered by a [`Standing`](super::group::Standing). Of the rest, a standby takes only `Seize`.
+    Standing,
+    /// Has a primary hand over to a standby. Answered by nothing, once it has begun to.
+    HandOver { to: String },
+    /// Has a standby make itself the primary. Answered by nothing.
+    Seize,
     /// Answered by a [`control::Tenant`].
     SetQuota { tenant: String, bytes: Option<u64> },
     /// Answered by an [`Inventory`].

@@ -12,6 +12,8 @@
 //! Who may serve it is decided by [ownership](crate::ownership::LocalOwnership) alone, which is in each server's own
 //! log: a target serves only once the source has told it that it has durably stopped. So a directory
 //! that is late, or no etcd at all, never makes two owners.
+//!
+//! An owner is a [group] of servers with one log. To the rest of the cluster its primary is the group.
 
 mod actions;
 mod admission;
@@ -22,6 +24,7 @@ mod directory;
 mod draining;
 pub(crate) mod etcd;
 mod gateway;
+mod group;
 mod handshake;
 mod joining;
 mod links;
@@ -40,6 +43,7 @@ pub(crate) use self::agent::ClusterAgent;
 pub(crate) use self::commands::concerns_cluster;
 pub use self::gateway::EtcdOptions;
 pub(crate) use self::gateway::Gateway;
+pub(crate) use self::group::{FOR_LOG, GROUP_SERVERS_MAX, Lease, Replica};
 pub(crate) use self::handshake::{admit_peer, challenge};
 pub use self::links::ClusterLinks;
 pub(crate) use self::source::sealed_tenant;

@@ -10,6 +10,7 @@ use splinter_wire::{
     CallId, Envelope, ErrorKind, Failure, Hints, Message, Outbox, PROTOCOL, Reply, Route, SessionId,
 };
 
+use super::group::{FOR_LOG, LogLink};
 use super::handshake;
 use super::links::Dial;
 
@@ -26,6 +27,8 @@ const FRAME_BYTES_MAX: usize = 2 << 30;
 pub(super) enum Urgency {
     Urgent,
     Bulk,
+    /// It is to become a standby's link.
+    Log,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -66,6 +69,7 @@ const OPENING: u64 = 2;
 
 struct PeerConnection {
     number: usize,
+    urgency: Urgency,
     stream: Stream,
     secret: [u8; 32],
     /// This end's challenge, until the other has answered it.
@@ -112,7 +116,7 @@ impl PeerConnection {
                 self.challenge = None;
                 self.stream.outbox.push(
                     route(OPENING),
-                    &Open { tenant: "", token: &password.to_hex() },
+                    &Open { tenant: if self.urgency == Urgency::Log { FOR_LOG } else { "" }, token: &password.to_hex() },
                     Hints::NONE,
                 );
             }
@@ -145,12 +149,13 @@ pub(super) struct Peers {
     carrier: Box<dyn Carrier>,
     dial: Dial,
     lines: BTreeMap<Destination, PeerConnection>,
+    log_links: BTreeMap<usize, LogLink>,
     last_number: usize,
 }
 
 impl Peers {
     pub(super) fn new(carrier: Box<dyn Carrier>, dial: Dial) -> Self {
-        Self { carrier, dial, lines: BTreeMap::new(), last_number: 0 }
+        Self { carrier, dial, lines: BTreeMap::new(), log_links: BTreeMap::new(), last_number: 0 }
     }
 
     /// Queues a request. `keys` gives the cluster's secret and a challenge, for a new connection.
@@ -162,7 +167,7 @@ impl Peers {
         keys: impl FnOnce() -> [[u8; 32]; 2],
     ) -> Result<oneshot::Receiver<Answer>, Failure> {
         if !self.lines.contains_key(to) {
-            let line = self.open(&to.address, keys()).map_err(|error| to.unreachable(error))?;
+            let line = self.open(to, keys()).map_err(|error| to.unreachable(error))?;
             self.lines.insert(to.clone(), line);
         }
         let (line, (sender, receiver)) =
@@ -182,10 +187,10 @@ impl Peers {
 
     fn open(
         &mut self,
-        address: &str,
+        to: &Destination,
         [secret, nonce]: [[u8; 32]; 2],
     ) -> std::io::Result<PeerConnection> {
-        let mut stream = Stream::new((self.dial)(address)?, GREETING_BYTES_MAX);
+        let mut stream = Stream::new((self.dial)(&to.address)?, GREETING_BYTES_MAX);
         self.last_number += 1;
         self.carrier.attach(self.last_number, stream.link())?;
         let hello = Hello {
@@ -200,6 +205,7 @@ impl Peers {
         stream.outbox.push(route(INTRODUCTION), &Introduce { nonce }, Hints::NONE);
         Ok(PeerConnection {
             number: self.last_number,
+            urgency: to.urgency,
             stream,
             secret,
             challenge: Some(nonce),
@@ -208,6 +214,19 @@ impl Peers {
             waiting: BTreeMap::new(),
             heard_ns: 0,
         })
+    }
+
+    /// Makes a link of a connection on which this server has asked for the log.
+    pub(super) fn take_for_log(&mut self, to: &Destination, now_ns: u64) -> Option<LogLink> {
+        let PeerConnection { number, stream, .. } = self.lines.remove(to)?;
+        Some(self.log_links.entry(number).or_insert(LogLink::new(stream, now_ns)).clone())
+    }
+
+    /// The same for one on which a standby has.
+    pub(super) fn adopt_for_log(&mut self, stream: Stream, now_ns: u64) -> Option<LogLink> {
+        self.last_number += 1;
+        self.carrier.attach(self.last_number, stream.link()).ok()?;
+        Some(self.log_links.entry(self.last_number).or_insert(LogLink::new(stream, now_ns)).clone())
     }
 
     /// Waits for a connection, for the waker, or until `wake_ns`.
@@ -220,11 +239,16 @@ impl Peers {
                 .values_mut()
                 .filter(|it| it.number == number)
                 .for_each(|it| it.stream.handle(news));
+            self.log_links.get(&number).inspect(|link| link.handle(news));
         });
     }
 
     /// Reads and sends what it can.
     pub(super) fn exchange(&mut self, now_ns: u64) {
+        self.log_links.retain(|&number, link| {
+            link.flush();
+            !link.close_if_unused(|stream| self.carrier.detach(number, stream.link()))
+        });
         self.lines.retain(|to, line| {
             let Err(cause) = line.exchange(&to.name, now_ns) else { return true };
             self.carrier.detach(line.number, line.stream.link());

@@ -15,6 +15,7 @@ use crate::node::Node;
 use crate::ownership::{LocalOwnership, MoveStage};
 use crate::ownership::{MovePeer, whereabouts};
 use crate::tenant::Tenant;
+use super::commands::no_primary;
 
 /// The whole copy of a tenant that is here, served or sealed.
 fn copy_of(
@@ -23,6 +24,10 @@ fn copy_of(
 ) -> Result<(Arc<Tenant>, MoveStage), Failure> {
     let found = node.registry.read().tenant(tenant).ok().and_then(|it| Some((it.ownership()?, it)));
     let found = found.filter(|(it, _)| (it.uid, it.view) == (uid, view) && !it.is_partial());
+    // Afterwards, since a standby may have only part of a tenant.
+    if let Some(cluster) = node.cluster.as_ref().filter(|cluster| !cluster.is_serving()) {
+        return Err(no_primary(&cluster.name));
+    }
     let lost = || {
         Failure::new(ErrorKind::NotFound, format!("the source no longer has the tenant {tenant:?}"))
     };
@@ -156,7 +161,7 @@ impl AgentContext {
             .is_some_and(|it| it.uid == source_tenant.uid && it.moving == offer);
         if is_offered
             && directory.revision_of_assignment(&source_tenant.tenant) == revision
-            && self.cluster().is_listed_in(&directory)
+            && self.cluster().acts_in(&directory)
         {
             return Ok(());
         }

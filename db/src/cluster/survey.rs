@@ -14,6 +14,7 @@ use super::reconcile::Action;
 use super::waiting::{all, until};
 use crate::registry::no_tenant;
 use crate::stats;
+use super::group::Seat;
 
 /// How long a server takes at most to act before it reports, and how long it is waited for.
 const SETTLING_NS: u64 = 1500 * MILLISECOND;
@@ -45,7 +46,7 @@ pub(super) fn least_loaded(directory: &Directory, reports: &Reports) -> Result<S
     const BYTES_MIN: f64 = (64 << 20) as f64;
 
     let (counts, mut loads) = (tenant_counts(directory), Vec::new());
-    for (name, _) in directory.servers.iter().filter(|(_, member)| !member.is_draining) {
+    for (name, _) in directory.groups.iter().filter(|(_, member)| !member.is_draining) {
         if let Some(Ok(report)) = reports.get(name) {
             loads.push((
                 name,
@@ -75,7 +76,7 @@ impl AgentContext {
             let directory = self.directory();
             let action =
                 if let Scope::One(name) = scope { self.action_in(&directory, name) } else { None };
-            let is_done = self.cluster().is_listed_in(&directory)
+            let is_done = self.cluster().acts_in(&directory)
                 && matches!(action, None | Some(Action::Receive));
             revision == 0 || (directory.revision >= revision && is_done)
         };
@@ -108,7 +109,7 @@ impl AgentContext {
         revision: i64,
         scope: &Scope,
     ) -> Result<Report, Failure> {
-        if server == self.name() {
+        if server == self.name() && self.cluster().is_serving() {
             return Ok(self.report(revision, scope).await);
         }
         let (to, request) = (
@@ -132,7 +133,7 @@ impl AgentContext {
     }
 
     fn servers(&self) -> Vec<String> {
-        self.directory().servers.keys().cloned().collect()
+        self.directory().groups.keys().cloned().collect()
     }
 
     pub(super) async fn reports(&self, scope: Scope) -> Reports {
@@ -171,6 +172,36 @@ impl AgentContext {
             .collect()
     }
 
+    /// Its primary has reported, and its other servers are asked.
+    async fn status_of_group(&self, (name, report): (&String, &Result<Report, Failure>)) -> Vec<ServerStatus> {
+        let Some(group) = self.directory().groups.get(name).cloned() else { return Vec::new() };
+        let tenants = tenant_counts(&self.directory()).get(&**name).copied().unwrap_or(0);
+        let roster = group.roster(name);
+        let status = async |(server, seat): (&String, &Seat)| {
+            let (used_bytes, lag_bytes, trouble) = match report {
+                Ok(report) if *server == roster.primary => (Some(report.used_bytes), Some(0), None),
+                Err(failure) if group.roster.is_none() => (None, None, Some(failure.to_string())),
+                _ => match &self.standing_of((name, &seat.address), REPORT_NS).await {
+                    Ok(it) => (Some(it.used_bytes), Some(it.lag_bytes), None),
+                    Err(failure) => (None, None, Some(failure.to_string())),
+                },
+            };
+            ServerStatus {
+                name: server.clone(),
+                group: name.clone(),
+                role: roster.role_of(server),
+                epoch: roster.epoch,
+                lag_bytes,
+                address: seat.address.clone(),
+                trouble,
+                is_draining: group.is_draining,
+                tenants,
+                used_bytes,
+            }
+        };
+        all(roster.servers.iter().map(status).collect()).await
+    }
+
     /// For one tenant, only its own servers are asked and shown.
     pub(super) async fn status(&self, tenant: Option<String>) -> Result<ClusterStatus, Failure> {
         let reports = match &tenant {
@@ -186,18 +217,9 @@ impl AgentContext {
             }
             None => self.reports(Scope::All).await,
         };
-        let (directory, mut status) = (self.directory(), Vec::new());
-        let counts = tenant_counts(&directory);
-        for (name, member) in &directory.servers {
-            status.extend(reports.get(name).map(|report| ServerStatus {
-                name: name.clone(),
-                address: member.address.clone(),
-                trouble: report.as_ref().err().map(Failure::to_string),
-                is_draining: member.is_draining,
-                tenants: counts.get(&**name).copied().unwrap_or(0),
-                used_bytes: report.as_ref().ok().map(|report| report.used_bytes),
-            }));
-        }
+        let mut status = all(reports.iter().map(|it| self.status_of_group(it)).collect()).await.concat();
+        status.sort_by(|left, right| left.name.cmp(&right.name));
+        let directory = self.directory();
         let shown = |(name, assignment): &(&String, &Assignment)| {
             !assignment.is_removed && tenant.as_ref().is_none_or(|it| it == *name)
         };

@@ -73,7 +73,7 @@ impl AgentContext {
     }
 
     fn move_peer(&self, name: &str) -> Result<MovePeer, Failure> {
-        let member = self.directory().servers.get(name).cloned();
+        let member = self.directory().groups.get(name).cloned();
         let member = member
             .ok_or_else(|| unreachable(format!("the server {name:?} is not in the cluster")))?;
         Ok(MovePeer { name: name.into(), id: member.id, address: member.address })
@@ -251,6 +251,7 @@ impl IncomingMove<'_> {
                 Ok(Amendment { changes, attachment, after: Version(floor) })
             })
             .await?;
+        context.cluster().service.lock().moves += 1;
         tracing::info!(tenant = &*tenant.name, "serving, and pulling from {:?}", self.source.name);
         Ok(())
     }

@@ -55,7 +55,7 @@ impl Backups {
     }
 
     fn begin(&mut self, node: &Node) -> Result<u64, Failure> {
-        let Some((disk, journal)) = self.disk.as_ref().zip(node.journal.as_ref()) else {
+        let Some((disk, journal)) = self.disk.as_ref().zip(node.files()) else {
             let message = "the server keeps its data in memory only, and a backup is made from the \
                            log; start it with a data directory";
             return Err(Failure::new(ErrorKind::Unsupported, message));
@@ -71,8 +71,13 @@ impl Backups {
             let message = format!("{BACKUPS_MAX} backups are being taken; try again in a minute");
             return Err(Failure::new(ErrorKind::Overloaded, message));
         }
+        let was_whole = journal.is_whole();
         // Under the lock, so that compaction removes none of them first.
         let backup = Outgoing::open(&**disk, &journal.files.lock().extents).map_err(unreadable)?;
+        if !was_whole || !journal.is_whole() {
+            let message = "this server is still copying its group; try again afterwards";
+            return Err(Failure::new(ErrorKind::Overloaded, message));
+        }
         let id = node.random.lock().next_u64() >> 11;
         self.open.insert(id, (backup, 0));
         Ok(id)

@@ -3,22 +3,24 @@
 //! So nobody sees a tenant, a token, an extension or a setting that a crash could take back. One
 //! change is on its way at a time, which keeps true whatever was checked when it was proposed.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use splinter_log::entry::TenantId;
-use splinter_wire::{Failure, Version};
+use splinter_log::entry::{self, TenantId};
+use splinter_wire::{ErrorKind, Failure, Version};
 
-use super::job::{AgentChange, Caller};
+use super::job::{AgentChange, Caller, Head};
 use super::step::Proposal;
 use crate::catalog::{Amendment, Attachment, Change, Changes, RevisionHead, TenantHead};
-use crate::durable::{Log, unknown_outcome};
+use crate::durable::{Log, describe, unknown_outcome};
 use crate::extension::Extension;
 use crate::ledger::Ledgers;
 use crate::node::Node;
 use crate::settings::Key;
 use crate::tenant::Tenant;
 use splinter_store::{Store, Unlogged};
+use crate::membership::Reign;
 
 /// Is told whether an amendment has been applied.
 type Continuation = Box<dyn FnOnce(&Node, Result<(), Failure>) + Send>;
@@ -100,7 +102,11 @@ impl CatalogWriter {
                 self.pending = Some(pending);
                 return true;
             }
-            Err(Unlogged::Fenced) => unreachable!("only a commit can be"),
+            Err(Unlogged::Fenced) => {
+                let message = "this server is a standby, and only its group's primary takes changes";
+                (pending.continuation)(&self.node, Err(Failure::new(ErrorKind::Denied, message)));
+                return false;
+            }
             Err(Unlogged::Failed(failure)) => {
                 (pending.continuation)(&self.node, Err(failure));
                 return false;
@@ -108,9 +114,12 @@ impl CatalogWriter {
         };
         self.node.control_awaits_sync.store(true, SeqCst);
         let durability = self.log.durability();
+        // A deposed primary applies what its log has, like any standby.
+        let is_kept = durability.durable >= version
+            || self.node.journal.as_ref().is_some_and(|it| it.is_following() && it.synced() >= version);
         // Once the mark is past it, a log that loses its end cannot take it back unnoticed.
         let is_safe = match &self.node.journal {
-            Some(journal) if durability.durable >= version => journal.mark_change(),
+            Some(journal) if is_kept => journal.mark_change(),
             Some(_) => durability.has_failed.then_some(false),
             None => Some(true),
         };
@@ -119,10 +128,16 @@ impl CatalogWriter {
             return false;
         };
         let Pending { amendment, continuation, .. } = pending;
-        if durability.durable >= version {
+        if is_kept {
             self.apply(amendment);
         }
-        let outcome = is_safe.then_some(()).ok_or_else(unknown_outcome);
+        let outcome = match is_safe.then_some(()).ok_or_else(unknown_outcome) {
+            Ok(()) if durability.durable < version => {
+                let message = "the server ceased to be the primary before its standbys had the change";
+                Err(Failure::new(ErrorKind::OutcomeUnknown, message))
+            }
+            outcome => outcome,
+        };
         self.count_step();
         continuation(&self.node, outcome);
         false
@@ -139,6 +154,9 @@ impl CatalogWriter {
         &mut self,
         Amendment { changes, attachment, after }: &Amendment,
     ) -> Result<Version, Unlogged> {
+        if self.node.is_following() {
+            return Err(Unlogged::Fenced);
+        }
         self.count_step();
         let logged = self.log.append(*after, &Changes::new(changes, attachment.clone()).entry());
         match (&logged, &self.node.journal) {
@@ -149,17 +167,35 @@ impl CatalogWriter {
         logged
     }
 
-    fn apply(&mut self, Amendment { changes, attachment, .. }: Amendment) {
+    /// The catalog and the sessions, with every change that the log has up to its last cut.
+    pub(super) fn describe(&self) -> Head {
+        let journal = self.node.journal.as_ref().expect("a primary has a journal");
+        let (version, mut blocks) = (Version(journal.tail().end().version), Vec::new());
+        let mut block = Vec::new();
+        entry::put(version, &Changes::new(&[Change::Reset], Attachment::None).entry(), &mut block);
+        let Ok(tenants) = describe(&self.node, &mut block, |block| {
+            blocks.push(std::mem::take(block));
+            Ok::<_, Infallible>(())
+        });
+        // It may be waiting for that very standby.
+        if let Some(Pending { amendment, logged: Some(logged), .. }) = &self.pending
+            && *logged <= version
+        {
+            let changes = Changes::new(&amendment.changes, amendment.attachment.clone());
+            entry::put(version, &changes.entry(), &mut block);
+        }
+        blocks.push(block);
+        Head { version, blocks, tenants }
+    }
+
+    pub(super) fn apply(&mut self, Amendment { changes, attachment, .. }: Amendment) {
         let node = self.node.clone();
         for change in changes {
             match change {
                 Change::Tenant(head) => self.set_tenant(&head),
-                Change::RemoveTenant { tenant } => {
-                    let removed = node.registry.write().remove_tenant(tenant);
-                    removed.as_ref().inspect(|it| tracing::info!(tenant = &*it.name, "removed"));
-                    self.removed_tenants.extend(removed);
-                    node.announce_removal();
-                }
+                Change::RemoveTenant { tenant } => self.remove_tenant(tenant),
+                Change::Reset => self.reset(),
+                Change::Reign(reign) => node.cluster.iter().for_each(|it| it.set_reign(reign)),
                 Change::Token(token) => node.registry.write().add_token(token),
                 Change::RevokeToken { id } => {
                     node.registry.write().revoke_token(&id);
@@ -188,13 +224,33 @@ impl CatalogWriter {
                         .set_membership(membership);
                 }
                 Change::RemoveExtension { tenant, name } => self.set_extension(tenant, &name, None),
-                Change::Setting { key, value } => {
-                    let set = |key| node.settings.lock().command(key, value.as_deref());
-                    Key::named(&key).and_then(set).expect("it was checked when it was proposed");
-                    node.apply_settings();
-                }
+                Change::Setting { key, value } => self.set(&key, value.as_deref()),
             }
         }
+    }
+
+    fn set(&self, key: &str, value: Option<&str>) {
+        // It was checked when it was proposed, but perhaps by a primary of another release.
+        if let Err(error) = Key::named(key).and_then(|key| self.node.settings.lock().command(key, value)) {
+            tracing::warn!("ignoring a setting of the primary: {error}");
+        }
+        self.node.apply_settings();
+    }
+
+    fn remove_tenant(&mut self, id: u64) {
+        let removed = self.node.registry.write().remove_tenant(id);
+        removed.as_ref().inspect(|it| tracing::info!(tenant = &*it.name, "removed"));
+        self.removed_tenants.extend(removed);
+        self.node.announce_removal();
+    }
+
+    fn reset(&mut self) {
+        let node = self.node.clone();
+        node.cluster.iter().for_each(|cluster| cluster.set_reign(Reign::COPYING));
+        let ids = Vec::from_iter(node.registry.read().tenants().map(|tenant| tenant.id().0));
+        ids.into_iter().for_each(|id| self.remove_tenant(id));
+        let keys = Vec::from_iter(node.settings.lock().stored().map(|(key, _)| key));
+        keys.into_iter().for_each(|key| self.set(key, None));
     }
 
     fn set_tenant(&self, head: &TenantHead) {
@@ -238,6 +294,9 @@ impl CatalogWriter {
         if let Some(old) = tenant.replace_extension(name, new) {
             self.removed_extensions.push(old);
             self.node.announce_removal();
+        }
+        if let Some((_, Attachment::Unloadable(unloadable))) = revision {
+            tenant.add_unloadable(name.into(), unloadable.clone());
         }
     }
 }

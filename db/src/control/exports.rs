@@ -156,7 +156,7 @@ impl Export {
     /// Only this thread changes extensions, so they are as of the image's instant too.
     fn begin(node: &Node, caller: &Caller, encoder: Encoder) -> Self {
         let (tenant, guard) = (&caller.identity.tenant, &pin());
-        let instant_ms = node.clock.unix_us() / 1000;
+        let instant_ms = node.unix_us() / 1000;
         let image = tenant.store.begin_image(
             || node.version_above_all(tenant.store.floor()),
             DISPLACED_BYTES_MAX,

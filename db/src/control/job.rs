@@ -5,13 +5,14 @@ use std::sync::Arc;
 use futures_channel::oneshot;
 use splinter_artifact::Artifact;
 use splinter_wire::control::{Answer, Replace};
-use splinter_wire::{ErrorKind, Failure, Hints, Outbox, Route, reply};
+use splinter_wire::{ErrorKind, Failure, Hints, Outbox, Route, Version, reply};
 
 use crate::allowance::Share;
 use crate::catalog::Amendment;
 use crate::mail::{Mail, Mailbox};
 use crate::registry::Identity;
 use crate::session::Peer;
+use crate::tenant::Tenant;
 
 pub(crate) enum Job {
     Command {
@@ -26,8 +27,19 @@ pub(crate) enum Job {
         replace: Replace,
     },
     AgentChange(AgentChange),
+    /// Changes that the primary has made, and that are in the log.
+    Received(Amendment, oneshot::Sender<()>),
+    /// A standby needs a copy.
+    Describe(oneshot::Sender<Head>),
     /// Has the thread look at the log, and whether the server is stopping.
     Wake,
+}
+
+/// What a copy for a standby begins with. The log goes on from `version`.
+pub(crate) struct Head {
+    pub(crate) version: Version,
+    pub(crate) blocks: Vec<Vec<u8>>,
+    pub(crate) tenants: Vec<Arc<Tenant>>,
 }
 
 /// Who sent a command, and where its answer goes.

@@ -24,7 +24,7 @@ use self::backups::Backups;
 use self::changes::{CatalogWriter, Pending};
 use self::exports::Exports;
 pub(crate) use self::extensions::Build;
-pub(crate) use self::job::{AgentChange, Caller, Job};
+pub(crate) use self::job::{AgentChange, Caller, Head, Job};
 use self::step::Step;
 pub(crate) use self::tenants::{check_removal, check_token_request, new_token};
 use crate::cluster::concerns_cluster;
@@ -164,6 +164,12 @@ impl Control {
                 (caller, artifact.map(|artifact| Parsed::Install(artifact, replace)))
             }
             Job::AgentChange(agent_change) => return self.agent_changes.push_back(agent_change),
+            // The cluster agent may have ceased to wait for either.
+            Job::Received(amendment, done) => {
+                self.catalog.apply(amendment);
+                return drop(done.send(()));
+            }
+            Job::Describe(done) => return drop(done.send(self.catalog.describe())),
             Job::Wake => return,
         };
         match parsed {
@@ -251,6 +257,7 @@ impl Control {
             | Command::MoveTenant { .. }
             | Command::DrainServer { .. }
             | Command::RemoveServer { .. }
+            | Command::Promote { .. }
             | Command::Peer { .. } => {
                 let message =
                     "this server is in no cluster; `serve --etcd URL --node NAME` joins one";
@@ -294,7 +301,8 @@ fn needed_rights(command: &Command) -> Rights {
         | Command::ClusterStatus { .. }
         | Command::MoveTenant { .. }
         | Command::DrainServer { .. }
-        | Command::RemoveServer { .. } => Rights::OPERATE,
+        | Command::RemoveServer { .. }
+        | Command::Promote { .. } => Rights::OPERATE,
         Command::Peer { .. } => Rights::PEER,
     }
 }

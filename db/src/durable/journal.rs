@@ -15,15 +15,22 @@ use splinter_wire::{Failure, Version};
 
 use super::marking::{CatalogChange, Marking};
 use crate::settings::{Key, Settings};
+use super::shipping::{Cuts, Shipping};
+use super::tail::Tail;
 
 /// The most disk space that is kept reserved beyond the log's end. It also bounds the buffers.
 const AHEAD_BYTES_MAX: u64 = 8 << 20;
 
+/// The most of a group's log that a server keeps in memory, unless a standby needs more.
+pub(super) const TAIL_BYTES_MAX: u64 = 32 << 20;
+
 /// How far the log is durable, and so what may be shown to clients.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Durability {
-    /// Every entry up to this version, by any thread, will survive a crash.
+    /// Every entry up to this version, by any thread, will survive a crash and a failover.
     pub(crate) durable: Version,
+    /// Every standby that is in sync has the entries up to this one.
+    pub(crate) replicated: Version,
     /// No later one ever will be known to.
     pub(crate) has_failed: bool,
 }
@@ -57,6 +64,8 @@ pub(super) struct Buffer {
     /// The next entry gets a version above this.
     pub(super) last: Version,
     pub(super) is_closed: bool,
+    /// It takes only what a primary sends.
+    pub(super) is_following: bool,
 }
 
 /// The state of the data directory.
@@ -99,7 +108,12 @@ pub(crate) struct Journal {
     pub(super) window_ns: u64,
     pub(super) snapshot_log_bytes: u64,
     pub(super) ahead_bytes: u64,
-    pub(super) durable: CachePadded<AtomicU64>,
+    pub(super) synced: CachePadded<AtomicU64>,
+    pub(super) replicated: AtomicU64,
+    pub(super) is_following: AtomicBool,
+    pub(super) shipping: Mutex<Shipping>,
+    /// Its disk keeps what is written. Otherwise the log is only for standbys.
+    pub(crate) is_kept: bool,
     /// Until then replies need not wait.
     pub(super) lenient_until_ns: AtomicU64,
     pub(super) has_failed: AtomicBool,
@@ -122,7 +136,7 @@ pub(crate) struct Journal {
     pub(super) has_entries: CachePadded<AtomicBool>,
     /// Someone waits for a sync whatever the window.
     pub(super) is_urgent: AtomicBool,
-    /// It is odd from before a change to the catalog is appended until it has been applied.
+    /// It is odd from before a change to the catalog, or a primary's block, is appended until it has been applied.
     pub(crate) catalog_steps: AtomicU64,
     pub(crate) files: Mutex<Files>,
     /// The log writer has taken a step, so an entry that found no room may now get some, or be refused.
@@ -139,15 +153,21 @@ impl Journal {
         (disk, reserve): (Arc<dyn Disk>, Reserve),
         (durable, catalog): (Version, Extent),
         files: Files,
+        (tail, is_kept): (Tail, bool),
     ) -> Self {
         let buffer = |_| Mutex::new(Buffer { last: durable, ..Buffer::default() }).into();
         let snapshot_log_bytes = settings.get(Key::SnapshotLogBytes) as u64;
+        let tail = tail.with_limit(TAIL_BYTES_MAX.min(snapshot_log_bytes / 2));
         Self {
             buffers: (0..threads).map(buffer).collect(),
             window_ns: settings.get(Key::SyncWindowMs) as u64 * 1_000_000,
             snapshot_log_bytes,
             ahead_bytes: AHEAD_BYTES_MAX.min(snapshot_log_bytes / 4),
-            durable: AtomicU64::new(durable.0).into(),
+            synced: AtomicU64::new(durable.0).into(),
+            replicated: AtomicU64::new(u64::MAX),
+            is_following: AtomicBool::new(false),
+            shipping: Mutex::new(Shipping { cuts: Cuts::Private, tail, copied: Version(0) }),
+            is_kept,
             lenient_until_ns: AtomicU64::new(0),
             has_failed: AtomicBool::new(false),
             room_bytes: CachePadded::default(),
@@ -175,12 +195,28 @@ impl Journal {
     pub(crate) fn durability(&self) -> Durability {
         // In this order, so that nothing durable is taken for lost.
         let has_failed = self.has_failed.load(SeqCst);
-        Durability { durable: Version(self.durable.load(SeqCst)), has_failed }
+        // And in this order, so that a standby which has just been added is not passed over.
+        let (synced, replicated) = (self.synced(), Version(self.replicated.load(SeqCst)));
+        Durability { durable: synced.min(replicated), replicated, has_failed }
+    }
+
+    /// Every entry up to this version is on this server's disk.
+    #[inline]
+    pub(crate) fn synced(&self) -> Version {
+        Version(self.synced.load(SeqCst))
     }
 
     /// The highest version that has been given.
     pub(crate) fn highest(&self) -> Version {
         self.buffers.iter().map(|buffer| buffer.lock().last).max().unwrap_or_default()
+    }
+
+    /// Has everything that was appended written in due course.
+    #[inline]
+    pub(crate) fn submit(&self) {
+        if !self.has_entries.swap(true, SeqCst) {
+            self.writer.unpark();
+        }
     }
 
     /// Has everything that was appended synced now, even where replies need not wait.

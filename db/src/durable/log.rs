@@ -10,6 +10,7 @@ use splinter_log::{BLOCK_HEADER_BYTES, Entry};
 use splinter_store::{CommitLog, Unlogged};
 use splinter_wire::{ErrorKind, Failure, Version};
 
+use super::journal::Buffer;
 use super::{Durability, Journal};
 use crate::catalog::Change;
 use crate::profile::Gauge;
@@ -89,24 +90,25 @@ impl Log {
             return Err(journal.refusal(0, journal.writer_stepped.listen()));
         }
         let mut buffer = journal.buffers[self.thread].lock();
-        if !is_open() {
+        if !is_open() || buffer.is_following {
             return Err(Unlogged::Fenced);
         }
-        if buffer.is_closed {
-            let stopped = || Failure::new(ErrorKind::Storage, "the server is stopping");
-            return Err(Unlogged::Failed(journal.trouble.lock().clone().unwrap_or_else(stopped)));
-        }
-        let (start, version) = (buffer.entries.len(), Version(buffer.last.max(seen).0 + 1));
-        entry::put(version, body, &mut buffer.entries);
-        let bytes = (buffer.entries.len() - start) as u64 + FRAMING_BYTES;
-        if bytes > self.room_bytes {
-            let room = journal.trade_up(std::mem::take(&mut self.room_bytes), bytes);
-            let room = room.map_or_else(|| journal.take_spare(&buffer.entries[start..], bytes), Ok);
-            self.room_bytes = room.inspect_err(|_| buffer.entries.truncate(start))?;
-        }
-        self.room_bytes -= bytes;
-        (buffer.last, buffer.charged_bytes) = (version, buffer.charged_bytes + bytes);
-        Ok(version)
+        let version = Version(buffer.last.max(seen).0 + 1);
+        let write = |entries: &mut Vec<u8>| entry::put(version, body, entries);
+        journal.write(&mut buffer, &mut self.room_bytes, version, write).map(|()| version)
+    }
+
+    /// Takes a primary's entries as they are. The last has this version.
+    pub(crate) fn append_received(
+        &mut self,
+        version: Version,
+        entries: &[u8],
+    ) -> Result<(), Unlogged> {
+        let journal = self.journal.as_ref().expect("a standby has a journal");
+        let mut buffer = journal.buffers[self.thread].lock();
+        journal.write(&mut buffer, &mut self.room_bytes, version, |out| out.extend(entries))?;
+        self.has_unsubmitted = true;
+        Ok(())
     }
 
     /// Has what was appended written. Doing so once a step is what groups commits.
@@ -114,15 +116,15 @@ impl Log {
     pub(crate) fn submit(&mut self) {
         if std::mem::take(&mut self.has_unsubmitted)
             && let Some(journal) = &self.journal
-            && !journal.has_entries.swap(true, SeqCst)
         {
-            journal.writer.unpark();
+            journal.submit();
         }
     }
 
     #[inline]
     pub(crate) fn durability(&self) -> Durability {
-        let open = Durability { durable: Version(u64::MAX), has_failed: false };
+        let all = Version(u64::MAX);
+        let open = Durability { durable: all, replicated: all, has_failed: false };
         self.journal.as_deref().map_or(open, Journal::durability)
     }
 
@@ -153,6 +155,32 @@ impl CommitLog for Log {
 }
 
 impl Journal {
+    /// Lets `write` add to a buffer, out of the room that its thread has or can get.
+    #[inline(always)]
+    fn write(
+        &self,
+        buffer: &mut Buffer,
+        room_bytes: &mut u64,
+        version: Version,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) -> Result<(), Unlogged> {
+        if buffer.is_closed {
+            let stopped = || Failure::new(ErrorKind::Storage, "the server is stopping");
+            return Err(Unlogged::Failed(self.trouble.lock().clone().unwrap_or_else(stopped)));
+        }
+        let start = buffer.entries.len();
+        write(&mut buffer.entries);
+        let bytes = (buffer.entries.len() - start) as u64 + FRAMING_BYTES;
+        if bytes > *room_bytes {
+            let room = self.trade_up(std::mem::take(room_bytes), bytes);
+            let room = room.map_or_else(|| self.take_spare(&buffer.entries[start..], bytes), Ok);
+            *room_bytes = room.inspect_err(|_| buffer.entries.truncate(start))?;
+        }
+        *room_bytes -= bytes;
+        (buffer.last, buffer.charged_bytes) = (version, buffer.charged_bytes + bytes);
+        Ok(())
+    }
+
     /// Gives back room that is too little, and takes at least `bytes` if there is that much.
     fn trade_up(&self, given_bytes: u64, bytes: u64) -> Option<u64> {
         self.room_bytes.fetch_add(given_bytes, SeqCst);

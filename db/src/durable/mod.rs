@@ -9,7 +9,10 @@
 //! Versions are logical clocks. A cut takes all buffers at one instant and moves each clock up to
 //! the highest, so every version up to that one is in the cut, and every later commit is above it.
 //! One number therefore describes the durable prefix across all workers, with no shared counter.
+//!
+//! In a group each cut also joins the [tail], from which it is sent to the standbys during the sync.
 
+mod head;
 mod journal;
 mod log;
 mod marker;
@@ -18,14 +21,19 @@ mod recovery;
 mod repair;
 mod room;
 mod scan;
+mod shipping;
 mod snapshot;
+mod tail;
 mod writer;
 
+pub(crate) use self::head::describe;
 pub(crate) use self::journal::{Durability, Journal, Unparker};
 pub(crate) use self::log::{Context, Log, unknown_outcome};
 pub(crate) use self::marker::Marker;
-pub(crate) use self::recovery::{Recovered, recover};
+pub(crate) use self::recovery::{Recovered, load, recover};
 pub use self::repair::Repair;
-pub(crate) use self::scan::{Scan, stored};
+pub(crate) use self::scan::{Scan, Scanned, stored};
+pub(crate) use self::shipping::Cuts;
 pub(crate) use self::snapshot::Snapshotter;
+pub(crate) use self::tail::Position;
 pub(crate) use self::writer::LogWriter;

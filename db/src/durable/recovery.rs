@@ -5,21 +5,22 @@ use std::sync::Arc;
 
 use rand::Rng;
 use rand::rngs::StdRng;
-use splinter_log::entry::{self, Promise, SessionName, TenantId};
+use splinter_log::entry::{self, Promise, TenantId};
 use splinter_log::mark::{self, Mark, MarkFile};
 use splinter_log::{
     BLOCK_HEADER_BYTES, Contents, Disk, Entry, Error, Kind, Name, Reserve, TornTail, Writer,
 };
-use splinter_txn::{Clock, KeyHasher};
+use splinter_txn::{Clock, KeyHasher, Record};
 use splinter_wire::{DEFAULT_TENANT, HistoryId, Malformed, Version};
 
 use super::Journal;
-use super::journal::Files;
-use super::journal::unless_out_of_space;
+use super::journal::{Files, TAIL_BYTES_MAX, unless_out_of_space};
+use super::shipping::Cuts;
+use super::tail::{Position, Tail};
 use crate::catalog::{Attachment, Change, Changes, Revoked, StoredToken, TenantHead};
 use crate::ledger::Ledgers;
-use crate::membership::Membership;
-use crate::ownership::{LocalOwnership, MoveStage};
+use crate::membership::{Membership, Reign};
+use crate::ownership::LocalOwnership;
 use crate::revisions::Revisions;
 use crate::settings::{Key, Settings};
 use splinter_store::{Quota, Store};
@@ -40,8 +41,11 @@ pub(crate) struct Recovered {
     pub(crate) tokens: BTreeMap<String, StoredToken>,
     pub(crate) revoked: Revoked,
     pub(crate) membership: Option<Membership>,
+    pub(crate) reign: Reign,
+    /// The end of the log, if that is a group's.
+    tail: Tail,
     settings: BTreeMap<String, String>,
-    is_loose: bool,
+    pub(crate) is_loose: bool,
     records: u64,
 }
 
@@ -58,12 +62,61 @@ pub(crate) fn recover(
     clock: &Clock,
 ) -> Result<Reading, Error> {
     let began_ns = clock.now_ns();
-    let contents = splinter_log::replay(disk, |version, entry| recovered.apply(version, entry))?;
+    let contents = splinter_log::replay_with_fields(disk, |version, entry, fields| {
+        let (before, is_own) = (recovered.reign, matches!(entry, Entry::Promise(_) | Entry::End(_)));
+        recovered.apply(version, entry)?;
+        if recovered.reign.is_shared && !is_own {
+            recovered.extend_tail(before, version, fields);
+        }
+        Ok(())
+    })?;
     Ok(Reading { contents, time_ns: clock.now_ns().saturating_sub(began_ns) })
 }
 
 fn malformed(_: Malformed) -> String {
     "an entry is malformed".into()
+}
+
+/// Applies an entry about a tenant's records or sessions, and returns how many records it has. Those that
+/// it replaces go to `retired`.
+pub(crate) fn load(
+    (store, ledgers): (&Store, &Ledgers),
+    (version, entry): (Version, Entry<'_>),
+    retired: &mut Vec<Record>,
+) -> Result<u64, String> {
+    let mut count = 0;
+    match entry {
+        Entry::Commit(commit) => {
+            for write in commit.writes {
+                let write = write.map_err(malformed)?;
+                store.load(write.table, std::iter::once((version, write.row)), retired)?;
+                count += 1;
+            }
+            commit.receipt.inspect(|receipt| ledgers.load_answer(receipt));
+        }
+        Entry::Records(records) => {
+            let rows = records.records.map(|it| it.map(|it| (Version(it.version), it.row)));
+            let rows = rows.collect::<Result<Vec<_>, _>>().map_err(malformed)?;
+            count = rows.len() as u64;
+            store.load(records.table, rows.iter().copied(), retired)?;
+        }
+        Entry::Pulled(pulled) => {
+            let records = pulled.records.collect::<Result<Vec<_>, _>>().map_err(malformed)?;
+            count = records.len() as u64;
+            store.receive(pulled.table, &records, &crossbeam_epoch::pin())?;
+        }
+        Entry::Ordered(ordered) => store.load_order(ordered.table),
+        Entry::Dropped(dropped) => store.load_drop(dropped.table, version),
+        Entry::Opened(opened) => ledgers.load_session(opened.session),
+        Entry::Kept(kept) => ledgers.load_answer(&kept.receipt),
+        Entry::Acknowledged(ack) => {
+            let except = ack.except.collect::<Result<Vec<_>, _>>().map_err(malformed)?;
+            ledgers.load_ack(ack.session.key, ack.below, &except);
+        }
+        Entry::Closed(closed) => ledgers.load_close(closed.session.key),
+        Entry::Catalog(_) | Entry::Promise(_) | Entry::End(_) | Entry::Restored(_) => {}
+    }
+    Ok(count)
 }
 
 impl Recovered {
@@ -77,6 +130,8 @@ impl Recovered {
             tokens,
             revoked: Revoked::default(),
             membership: None,
+            reign: Reign::default(),
+            tail: Tail::new(TAIL_BYTES_MAX),
             settings,
             is_loose: false,
             records: 0,
@@ -87,71 +142,38 @@ impl Recovered {
     /// commit that raced with the removal, or a snapshot that followed it, shows that early.
     pub(super) fn apply(&mut self, version: Version, entry: Entry<'_>) -> Result<(), String> {
         match entry {
-            Entry::Commit(commit) => {
-                let Some(tenant) = self.tenants.get_mut(&commit.tenant) else { return Ok(()) };
-                for write in commit.writes {
-                    let write = write.map_err(malformed)?;
-                    tenant.store.load(write.table, std::iter::once((version, write.row)))?;
-                    self.records += 1;
-                }
-                commit.receipt.inspect(|receipt| tenant.ledgers.load_answer(receipt));
-            }
-            Entry::Records(records) => {
-                let Some(tenant) = self.tenants.get_mut(&records.tenant) else { return Ok(()) };
-                let rows = records.records.map(|it| it.map(|it| (Version(it.version), it.row)));
-                let rows = rows.collect::<Result<Vec<_>, _>>().map_err(malformed)?;
-                self.records += rows.len() as u64;
-                tenant.store.load(records.table, rows.iter().copied())?;
-            }
-            Entry::Pulled(pulled) => {
-                let Some(tenant) = self.tenants.get(&pulled.tenant) else { return Ok(()) };
-                let records = pulled.records.collect::<Result<Vec<_>, _>>().map_err(malformed)?;
-                self.records += records.len() as u64;
-                tenant.store.receive(pulled.table, &records, &crossbeam_epoch::pin())?;
-            }
-            Entry::Ordered(ordered) => {
-                self.tenants.get(&ordered.tenant).inspect(|it| it.store.load_order(ordered.table));
-            }
-            Entry::Dropped(dropped) => {
-                if let Some(tenant) = self.tenants.get_mut(&dropped.tenant) {
-                    tenant.store.load_drop(dropped.table, version);
-                }
-            }
             Entry::Restored(_) => {
-                self.membership = None;
+                (self.membership, self.reign) = Default::default();
                 for tenant in self.tenants.values_mut() {
                     tenant.head.ownership = None;
                     tenant.store.end_arrival();
                 }
             }
             Entry::Catalog(catalog) => {
-                let changes: Vec<Change> = serde_json::from_slice(catalog.changes)
-                    .map_err(|error| format!("a change to the catalog is unreadable: {error}"))?;
+                let changes = Change::parse(catalog.changes)?;
                 changes.into_iter().try_for_each(|it| self.change(it, catalog.attachment))?;
             }
-            Entry::Opened(opened) => {
-                self.with_ledgers(opened.session, |ledgers| ledgers.load_session(opened.session))
-            }
-            Entry::Kept(kept) => {
-                self.tenants.get(&kept.tenant).inspect(|it| it.ledgers.load_answer(&kept.receipt));
-            }
-            Entry::Acknowledged(ack) => {
-                let except = ack.except.collect::<Result<Vec<_>, _>>().map_err(malformed)?;
-                self.with_ledgers(ack.session, |it| {
-                    it.load_ack(ack.session.key, ack.below, &except)
-                });
-            }
-            Entry::Closed(closed) => {
-                self.with_ledgers(closed.session, |ledgers| ledgers.load_close(closed.session.key))
-            }
             Entry::Promise(promise) => self.is_loose = promise.is_loose,
-            Entry::End(_) => {}
+            entry => {
+                if let Some(it) = entry.tenant().and_then(|tenant| self.tenants.get(&tenant)) {
+                    self.records += load((&it.store, &it.ledgers), (version, entry), &mut Vec::new())?;
+                }
+            }
         }
         Ok(())
     }
 
-    fn with_ledgers(&self, session: SessionName, load: impl FnOnce(&Ledgers)) {
-        self.tenants.get(&session.tenant).inspect(|tenant| load(&tenant.ledgers));
+    /// Keeps an entry for standbys, if it is known to follow the last one in the group's log. Those of
+    /// a snapshot and of a copy do not, and a snapshot may be of a later epoch than its log's beginning.
+    fn extend_tail(&mut self, before: Reign, Version(version): Version, fields: &[u8]) {
+        let (end, last) = (Position { epoch: self.reign.epoch, version }, self.tail.end());
+        let has_start = before.is_shared && last.epoch > 0 && last.version > 0;
+        let is_start = !self.tail.has_blocks() && last.version == version;
+        if has_start && !is_start && end >= last {
+            self.tail.push_recovered(end, fields);
+        } else {
+            self.tail.restart(end);
+        }
     }
 
     fn change(&mut self, change: Change, attachment: &[u8]) -> Result<(), String> {
@@ -196,6 +218,16 @@ impl Recovered {
                 found.inspect(|it| tables.iter().for_each(|table| it.store.load_order(table)));
             }
             Change::Membership(membership) => self.membership = Some(membership),
+            Change::Reign(reign) => {
+                // The snapshot showed it early, so what came before was taken for this epoch's.
+                if reign.epoch <= std::mem::replace(&mut self.reign, reign).epoch {
+                    self.tail.restart(Position::default());
+                }
+            }
+            Change::Reset => {
+                (self.tenants, self.tokens, self.revoked, self.settings) = Default::default();
+                self.reign = Reign::COPYING;
+            }
             Change::Setting { key, value: Some(value) } => drop(self.settings.insert(key, value)),
             Change::Setting { key, value: None } => drop(self.settings.remove(&key)),
         }
@@ -234,12 +266,9 @@ impl Recovered {
         is_in_cluster: bool,
         random: &mut StdRng,
     ) -> Vec<Change> {
-        // The seal made all of a tenant durable, and nobody has seen one that is only expected.
-        let was_served = |tenant: &&RecoveredTenant| {
-            let stage = tenant.head.ownership.as_ref().map(|ownership| &ownership.stage);
-            !matches!(stage, Some(MoveStage::Sealed { .. } | MoveStage::Expected))
-        };
-        let renewed = self.tenants.values().filter(|_| self.is_loose).filter(was_served);
+        // In a group another server may have all that clients have seen.
+        let is_short = self.is_loose && !self.reign.is_shared;
+        let renewed = self.tenants.values().filter(|it| is_short && it.head.may_have_been_seen());
         let mut heads: Vec<_> = renewed
             .map(|tenant| TenantHead { history: random.next_u64(), ..tenant.head.clone() })
             .collect();
@@ -257,9 +286,9 @@ impl Reading {
     pub(crate) fn resume(
         self,
         shared: &Arc<dyn Disk>,
-        (recovered, changes): (&Recovered, Vec<Change>),
+        (recovered, changes): (&mut Recovered, Vec<Change>),
         (settings, threads): (&Settings, usize),
-        salt: u64,
+        (salt, is_kept): (u64, bool),
     ) -> Result<(Journal, Writer), Error> {
         let Contents { files: mut extents, torn_tail, leftovers, mut version, catalog, .. } =
             self.contents;
@@ -282,8 +311,11 @@ impl Reading {
         let is_loose = settings.get(Key::SyncWindowMs) > 0.0;
         if !changes.is_empty() || is_loose != recovered.is_loose {
             let mut block = vec![0; BLOCK_HEADER_BYTES];
-            version.0 += 1;
-            entry::put(version, &Changes::new(&changes, Attachment::None).entry(), &mut block);
+            // A promise alone takes no version, since a group's log has only its primary's.
+            if !changes.is_empty() {
+                version.0 += 1;
+                entry::put(version, &Changes::new(&changes, Attachment::None).entry(), &mut block);
+            }
             entry::put(version, &Promise { is_loose }, &mut block);
             reserve
                 .spend(0, || log.append(&mut block))
@@ -303,8 +335,18 @@ impl Reading {
             let (records, seconds) = (recovered.records, self.time_ns as f64 / 1e9);
             tracing::info!("recovered {records} records and changes in {seconds:.3} s");
         }
-        let journal =
-            Journal::new((settings, threads), (shared.clone(), reserve), (version, catalog), files);
+        let (mut tail, Reign { epoch, is_shared }) = (std::mem::take(&mut recovered.tail), recovered.reign);
+        let end = Position { epoch: if is_shared { epoch } else { 0 }, version: version.0 };
+        if tail.end() != end {
+            tail.restart(end);
+        }
+        let (disk_parts, start) = ((shared.clone(), reserve), (version, catalog));
+        let journal = Journal::new((settings, threads), disk_parts, start, files, (tail, is_kept));
+        if is_shared {
+            journal.set_following(true);
+            journal.set_cuts(Cuts::Received);
+            journal.set_replicated(Version(0));
+        }
         // What was recovered is about to be seen. The marker tries again if there is no room.
         unless_out_of_space(journal.mark(false)).map_err(Error::at(disk.path(mark::NAME)))?;
         Ok((journal, log))

@@ -36,7 +36,8 @@ impl Repair {
         let Some((loss, left)) = Loss::find(disk, nothing, Recovered::apply)? else {
             return Ok(None);
         };
-        let is_unsure = loss.may_include_catalog;
+        // A group's other servers would take what a repair logs for their primary's.
+        let is_unsure = loss.may_include_catalog || left.reign.is_shared;
         // One that was removed stays so, or it would serve again.
         let membership =
             left.membership.filter(|it| is_unsure && it.ousted != Some(Excluded::Removed));

@@ -1,29 +1,55 @@
-//! A worker's part of a snapshot: encoding the tenants' records, a bounded slice at a time.
+//! A worker's part of a snapshot, or of a copy for a standby: encoding the tenants' records, a bounded slice at a time.
 //!
 //! A thread of its own would take a busy worker's core for milliseconds at a stretch.
 
 use std::sync::{Arc, Weak};
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender};
 use splinter_log::BLOCK_HEADER_BYTES;
 use splinter_log::entry::{self, Records, Row, Stored};
 use splinter_txn::{NEVER, Record, RecordRef};
 use splinter_wire::{Items, Version};
 
 use super::Journal;
+use crate::mail::Mail;
+use crate::node::Node;
 use crate::tenant::Tenant;
 use splinter_store::Walk;
 
 /// A slice ends with the record that takes it past this size.
 const SLICE_BYTES: usize = 256 << 10;
 
-/// A walk over every table that the tenants had once the snapshot's log had begun.
+/// How many blocks may wait for their reader.
+const BLOCKS_MAX: usize = 16;
+
+/// Records after room for a block's header, with a version up to which the log had been cut before
+/// any of them was read. None follows the last.
+type Batch = Option<(Version, Vec<u8>)>;
+
+/// What a scan gives. Dropping it ends the scan.
+pub(crate) struct Scanned {
+    blocks: Receiver<Batch>,
+    _wanted: Arc<()>,
+}
+
+impl Scanned {
+    /// Nothing, if the scan has yet to get that far.
+    pub(crate) fn next(&self) -> Option<Batch> {
+        self.blocks.try_recv().ok()
+    }
+}
+
+/// A walk over every table that the tenants had once it had begun.
 pub(crate) struct Scan {
+    node: Weak<Node>,
     journal: Arc<Journal>,
-    /// Takes each full block, and `None` after the last.
-    blocks: Sender<Option<Vec<u8>>>,
-    /// Lives for as long as the snapshot is wanted.
+    blocks: Sender<Batch>,
+    /// Lives for as long as the scan is wanted.
     wanted: Weak<()>,
+    /// Wakes the reader.
+    wake: fn(&Node),
+    /// The version that goes with the block.
+    read_after: Version,
     block: Vec<u8>,
     block_bytes: usize,
     tenants: Vec<Arc<Tenant>>,
@@ -51,27 +77,29 @@ fn slice_len<'a>(records: impl Iterator<Item = RecordRef<'a>>) -> usize {
 }
 
 impl Scan {
-    pub(super) fn new(
-        journal: Arc<Journal>,
-        tenants: Vec<Arc<Tenant>>,
-        (blocks, wanted): (Sender<Option<Vec<u8>>>, Weak<()>),
-    ) -> Self {
-        let (block, left_over) = (vec![0; BLOCK_HEADER_BYTES], Vec::new());
-        let block_bytes = SLICE_BYTES.min(journal.ahead_bytes as usize);
-        Self {
+    /// Has a worker scan the tenants, and call `wake` after each block.
+    pub(crate) fn begin(node: &Arc<Node>, tenants: Vec<Arc<Tenant>>, wake: fn(&Node)) -> Scanned {
+        let journal = node.journal.clone().expect("only a log is begun with a scan");
+        let ((sender, blocks), wanted) = (crossbeam_channel::bounded(BLOCKS_MAX), Arc::new(()));
+        let scan = Self {
+            node: Arc::downgrade(node),
+            block_bytes: SLICE_BYTES.min(journal.ahead_bytes as usize),
             journal,
-            blocks,
-            wanted,
-            block,
-            block_bytes,
+            blocks: sender,
+            wanted: Arc::downgrade(&wanted),
+            wake,
+            read_after: Version(0),
+            block: vec![0; BLOCK_HEADER_BYTES],
             tenants,
             walk: None,
-            left_over,
+            left_over: Vec::new(),
             next: None,
-        }
+        };
+        node.workers()[0].mailbox.send(Mail::Scan(Box::new(scan)));
+        Scanned { blocks, _wanted: wanted }
     }
 
-    /// Whether the disk has yet to catch up.
+    /// Whether the reader has yet to catch up.
     pub(crate) fn must_wait(&self) -> bool {
         self.blocks.is_full() && self.wanted.strong_count() > 0
     }
@@ -86,11 +114,11 @@ impl Scan {
         let block = has_block.then(|| {
             let mut fresh = Vec::with_capacity(2 * self.block_bytes);
             fresh.resize(BLOCK_HEADER_BYTES, 0);
-            std::mem::replace(&mut self.block, fresh)
+            (self.read_after, std::mem::replace(&mut self.block, fresh))
         });
-        // It is refused only if the snapshot has been given up.
+        // It is refused only if the scan has been given up.
         let is_taken = self.blocks.try_send(block).is_ok();
-        self.journal.snapshotter.unpark();
+        self.node.upgrade().inspect(|node| (self.wake)(node));
         is_taken && has_block
     }
 
@@ -101,6 +129,15 @@ impl Scan {
             (self.walk, _) = (None, self.tenants.pop());
             return;
         };
+        if self.left_over.is_empty() {
+            if self.block.len() == BLOCK_HEADER_BYTES {
+                self.read_after = Version(self.journal.tail().end().version);
+            }
+            // A standby may have been sent the drop already.
+            if tenant.store.has_dropped(table, &guard) {
+                return walk.advance(None);
+            }
+        }
         let mut put = |slice: &[RecordRef<'_>]| {
             let records = Items(slice.iter().copied().map(stored));
             let entry = Records { tenant: tenant.id(), table: name, records };

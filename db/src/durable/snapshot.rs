@@ -7,21 +7,13 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crossbeam_channel::Receiver;
 use rand::Rng;
-use splinter_log::entry::{self, Body, Commit, End, Promise, Row, Write};
+use splinter_log::entry::{self, End, Promise};
 use splinter_log::{BLOCK_HEADER_BYTES, Disk, Extent, Name, Writer};
-use splinter_wire::{Items, Version};
+use splinter_wire::Version;
 
-use super::{Journal, Scan};
-use crate::catalog::{Attachment, Change, Changes};
-use crate::mail::Mail;
+use super::{Journal, Scan, Scanned, describe};
 use crate::node::Node;
-use crate::revisions::Revisions;
-use crate::tenant::Tenant;
-
-/// How many blocks may wait for the disk.
-const BLOCKS_MAX: usize = 16;
 
 /// A sync of the log can wait for other files' unsynced data, so there is never much of that.
 const UNSYNCED_BYTES_MAX: u64 = 4 << 20;
@@ -33,7 +25,7 @@ enum SnapshotStage {
     Idle,
     /// A change that an older log may hold is about to be applied to the catalog.
     AwaitingCatalog(u64),
-    Scanning(Writer, (Receiver<Option<Vec<u8>>>, Arc<()>)),
+    Scanning(Writer, Scanned),
     /// The log must reach this version.
     AwaitingLog(Writer, Version),
 }
@@ -44,26 +36,6 @@ pub(crate) struct Snapshotter {
     disk: Arc<dyn Disk>,
     stage: SnapshotStage,
     retry_ns: u64,
-}
-
-/// Gathers entries into blocks of a moderate size.
-struct Blocks<'a>(&'a mut Writer, Vec<u8>, &'a Journal);
-
-impl<'a> Blocks<'a> {
-    fn of(file: &'a mut Writer, journal: &'a Journal) -> Self {
-        Self(file, vec![0; BLOCK_HEADER_BYTES], journal)
-    }
-
-    fn put(&mut self, version: Version, body: &impl Body) -> io::Result<()> {
-        entry::put(version, body, &mut self.1);
-        if self.1.len() < 1 << 20 { Ok(()) } else { self.flush() }
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        append(self.2, self.0, &mut self.1)?;
-        self.1.truncate(BLOCK_HEADER_BYTES);
-        Ok(())
-    }
 }
 
 /// The snapshot takes the room that the reserve has held for it, a block at a time.
@@ -109,20 +81,20 @@ impl Snapshotter {
                 (SnapshotStage::AwaitingCatalog(steps), Some(now_ns + RECHECK_NS))
             }
             SnapshotStage::AwaitingCatalog(_) => (self.begin(name)?, None),
-            SnapshotStage::Scanning(mut file, blocks) => match blocks.0.try_recv() {
-                Ok(Some(mut block)) => {
+            SnapshotStage::Scanning(mut file, blocks) => match blocks.next() {
+                Some(Some((_, mut block))) => {
                     append(&self.journal, &mut file, &mut block)?;
                     (SnapshotStage::Scanning(file, blocks), Some(now_ns))
                 }
-                Ok(None) => {
+                Some(None) => {
                     let highest = self.journal.highest();
                     self.journal.hurry();
                     (SnapshotStage::AwaitingLog(file, highest), Some(now_ns))
                 }
-                Err(_) => (SnapshotStage::Scanning(file, blocks), None),
+                None => (SnapshotStage::Scanning(file, blocks), None),
             },
             SnapshotStage::AwaitingLog(file, version)
-                if self.journal.durability().durable < version =>
+                if self.journal.synced() < version =>
             {
                 (SnapshotStage::AwaitingLog(file, version), None)
             }
@@ -139,42 +111,25 @@ impl Snapshotter {
         let salt = self.node.random.lock().next_u64();
         let mut file =
             self.journal.reserve.spend(0, || Writer::create(&*self.disk, name, salt, 0))?;
-        let mut blocks = Blocks::of(&mut file, &self.journal);
-        blocks.put(Version(0), &Promise { is_loose: self.journal.is_loose() })?;
-        blocks.put(Version(0), &catalog_of_server(&self.node).entry())?;
-        let tenants: Vec<_> = self.node.registry.read().tenants().cloned().collect();
-        for tenant in &tenants {
-            // First, or the tenant might be written as arriving with none of its deleted keys.
-            let deleted = tenant.store.arrival.deleted();
-            for changes in catalog_of_tenant(&self.node, tenant) {
-                blocks.put(Version(0), &changes.entry())?;
-            }
-            for place in deleted {
-                let (table, key) = place.parts();
-                let delete = Write { table, row: Row { key, value: None, expiry_ms: None } };
-                let writes = Items(std::iter::once(delete));
-                blocks.put(Version(0), &Commit { tenant: tenant.id(), receipt: None, writes })?;
-            }
-            for ledger in tenant.ledgers.all() {
-                ledger.describe(&mut blocks.1);
-                if blocks.1.len() >= 1 << 20 {
-                    blocks.flush()?;
-                }
-            }
+        let mut block = vec![0; BLOCK_HEADER_BYTES];
+        entry::put(Version(0), &Promise { is_loose: self.journal.is_loose() }, &mut block);
+        if let Some(reign) = self.node.cluster.as_ref().map(|cluster| cluster.reign()) {
+            entry::put(Version(0), &reign.changes().entry(), &mut block);
         }
-        blocks.flush()?;
-        let (sender, receiver) = crossbeam_channel::bounded(BLOCKS_MAX);
-        let wanted = Arc::new(());
-        let scan = Scan::new(self.journal.clone(), tenants, (sender, Arc::downgrade(&wanted)));
-        self.node.workers()[0].mailbox.send(Mail::Scan(Box::new(scan)));
-        Ok(SnapshotStage::Scanning(file, (receiver, wanted)))
+        let mut flush = |block: &mut Vec<u8>| {
+            append(&self.journal, &mut file, block).map(|()| block.truncate(BLOCK_HEADER_BYTES))
+        };
+        let tenants = describe(&self.node, &mut block, &mut flush)?;
+        flush(&mut block)?;
+        let wake = |node: &Node| node.journal.iter().for_each(|it| it.snapshotter.unpark());
+        Ok(SnapshotStage::Scanning(file, Scan::begin(&self.node, tenants, wake)))
     }
 
     fn finish(&self, mut file: Writer, version: Version) -> io::Result<()> {
         let log_len = self.journal.files.lock().extents.last().expect("there is a log").len;
-        let mut blocks = Blocks::of(&mut file, &self.journal);
-        entry::put(version, &End { log_len }, &mut blocks.1);
-        blocks.flush()?;
+        let mut block = vec![0; BLOCK_HEADER_BYTES];
+        entry::put(version, &End { log_len }, &mut block);
+        append(&self.journal, &mut file, &mut block)?;
         file.publish(&*self.disk)?;
         let (name, mut files) = (file.name(), self.journal.files.lock());
         let old: Vec<_> =
@@ -215,33 +170,3 @@ impl Snapshotter {
     }
 }
 
-/// The changes that make the stored settings, and the server's place in a cluster.
-fn catalog_of_server(node: &Node) -> Changes {
-    let change = |(key, value): (&str, f64)| Change::Setting {
-        key: key.into(),
-        value: Some(value.to_string()),
-    };
-    let mut changes: Vec<_> = node.settings.lock().stored().map(change).collect();
-    changes.extend(node.cluster.as_ref().and_then(|it| it.membership()).map(Change::Membership));
-    Changes::new(&changes, Attachment::None)
-}
-
-/// The changes that make a tenant, its tokens, the kinds of its tables and its extensions.
-fn catalog_of_tenant(node: &Node, tenant: &Tenant) -> impl Iterator<Item = Changes> + use<> {
-    let mut own = vec![Change::Tenant(tenant.head())];
-    own.extend(node.registry.read().tokens(tenant).cloned().map(Change::Token));
-    let id = tenant.id().0;
-    let ids = node.registry.read().revoked.of(id);
-    own.extend((!ids.is_empty()).then_some(Change::Revoked { tenant: id, ids }));
-    own.extend(Change::ordering(tenant.id(), tenant.store.ordered_tables()));
-    let install = move |(name, revisions): (String, Revisions)| {
-        revisions.into_steps().map(move |(revision, artifact)| {
-            Changes::new(
-                &[Change::Extension { tenant: id, name: name.clone(), revision }],
-                artifact,
-            )
-        })
-    };
-    std::iter::once(Changes::new(&own, Attachment::None))
-        .chain(tenant.all_revisions().into_iter().flat_map(install))
-}

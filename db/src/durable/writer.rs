@@ -28,7 +28,9 @@ pub(crate) struct LogWriter {
     journal: Arc<Journal>,
     disk: Arc<dyn Disk>,
     log: Writer,
+    /// What has been cut and not yet written, and the room that was charged for it.
     block: Vec<u8>,
+    charged_bytes: u64,
     /// What takes the place of each thread's entries at a cut.
     spares: Vec<Vec<u8>>,
     room: Room,
@@ -49,7 +51,8 @@ impl LogWriter {
             journal,
             disk,
             log,
-            block: Vec::new(),
+            block: vec![0; BLOCK_HEADER_BYTES],
+            charged_bytes: 0,
             unwritten: None,
             cut_ns: 0,
             confirm_ns: None,
@@ -79,9 +82,13 @@ impl LogWriter {
         }
         self.rotate_if_due()?;
         self.make_room();
-        let sync_ns = self.journal.has_entries.load(SeqCst).then(|| self.next_sync_ns());
+        let sync_ns = self.has_unsynced().then(|| self.next_sync_ns());
         let rotation_ns = self.room.wants_snapshot.then_some(self.rotation_ns);
         Ok([sync_ns, self.confirm_ns, rotation_ns, self.room.wake_ns()].into_iter().flatten().min())
+    }
+
+    fn has_unsynced(&self) -> bool {
+        self.journal.has_entries.load(SeqCst) || self.block.len() > BLOCK_HEADER_BYTES
     }
 
     /// Syncing twice in a window leaves each sync half of it to finish in.
@@ -97,11 +104,14 @@ impl LogWriter {
         }
         let is_due = journal.is_urgent.swap(false, SeqCst)
             || journal.wanted_bytes.load(SeqCst) > 0
-            || (journal.has_entries.load(SeqCst) && now_ns >= self.next_sync_ns());
-        if is_due {
+            || (self.has_unsynced() && now_ns >= self.next_sync_ns());
+        // A window puts off the sync, and never the standbys.
+        if is_due || (journal.has_entries.load(SeqCst) && journal.ships()) {
             journal.has_entries.store(false, SeqCst);
             let version = self.cut(false);
-            self.commit_or_keep(version)?;
+            if is_due {
+                self.commit_or_keep(version)?;
+            }
         }
         match self.confirm_ns.take_if(|confirm_ns| *confirm_ns <= now_ns) {
             Some(_) => unless_out_of_space(self.log.append(&mut [0; BLOCK_HEADER_BYTES])),
@@ -139,15 +149,17 @@ impl LogWriter {
         let highest = buffers.iter().map(|buffer| buffer.last).max().unwrap_or_default();
         for (buffer, spare) in buffers.iter_mut().zip(&mut self.spares) {
             std::mem::swap(&mut buffer.entries, spare);
-            self.room.issued_bytes -= std::mem::take(&mut buffer.charged_bytes);
+            self.charged_bytes += std::mem::take(&mut buffer.charged_bytes);
             (buffer.last, buffer.is_closed) = (highest, closes);
         }
         drop(buffers);
-        self.block.resize(BLOCK_HEADER_BYTES, 0);
-        self.block.shrink_to(BUFFER_BYTES_MAX);
+        let start = self.block.len();
         for spare in &mut self.spares {
             self.block.append(spare);
             spare.shrink_to(BUFFER_BYTES_MAX);
+        }
+        if self.journal.ship(highest, &self.block[start..]) {
+            self.node.cluster.as_ref().inspect(|cluster| cluster.agent.wake_by_ref());
         }
         highest
     }
@@ -157,11 +169,14 @@ impl LogWriter {
         if self.block.len() == BLOCK_HEADER_BYTES {
             return Ok(());
         }
+        self.room.issued_bytes -= std::mem::take(&mut self.charged_bytes);
         // A sync that has failed may have dropped any unsynced page, so all are written again.
         self.journal.reserve.spend(self.block.len() as u64, || {
             let written = self.log.append(&mut self.block).and_then(|()| self.log.sync());
             written.inspect_err(|_| self.log.rewind())
         })?;
+        self.block.truncate(BLOCK_HEADER_BYTES);
+        self.block.shrink_to(BUFFER_BYTES_MAX);
         let (journal, now_ns) = (&self.journal, self.node.clock.now_ns());
         let mut files = journal.files.lock();
         files.extents.last_mut().expect("there is a log").len = self.log.synced();
@@ -170,7 +185,7 @@ impl LogWriter {
         if files.wanted_snapshot.is_some() {
             journal.snapshotter.unpark();
         }
-        journal.durable.store(version.0, SeqCst);
+        journal.synced.store(version.0, SeqCst);
         drop(files);
         if journal.is_loose() {
             journal.lenient_until_ns.store(self.cut_ns + journal.window_ns, SeqCst);
@@ -189,7 +204,10 @@ impl LogWriter {
         let can_rotate = self.node.clock.now_ns() >= self.rotation_ns;
         // Writes wait for a snapshot once its log is full, so the directory stays within its bound.
         let is_full = self.log.end() >= self.log_bytes_max();
-        let is_ahead = || is_full && self.journal.files.lock().is_pressing;
+        // Likewise for standbys, so that the tail does.
+        let is_ahead = || {
+            (is_full && self.journal.files.lock().is_pressing) || self.journal.tail().has_backlog()
+        };
         self.room.make(&self.log, is_ahead, can_rotate);
     }
 
@@ -203,7 +221,7 @@ impl LogWriter {
         let is_outdated = self.log.format() < FORMAT;
         let can_convert = is_outdated && self.journal.reserve.bytes() >= self.node.memory.used();
         let is_due = std::mem::take(&mut self.room.wants_snapshot) || is_large || can_convert;
-        if !is_due || files.wanted_snapshot.is_some() || now_ns < self.rotation_ns {
+        if !is_due || !self.journal.is_kept || files.wanted_snapshot.is_some() || now_ns < self.rotation_ns {
             return Ok(());
         }
         drop(files);
@@ -274,9 +292,8 @@ impl LogWriter {
         {
             return self.fail(&error);
         }
-        let mut version = self.cut(true);
+        let version = self.cut(true);
         if self.journal.is_loose() {
-            version.0 += 1;
             entry::put(version, &Promise { is_loose: false }, &mut self.block);
         }
         let vouch = |log: &mut Writer| {

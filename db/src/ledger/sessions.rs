@@ -89,6 +89,11 @@ impl Ledgers {
         });
     }
 
+    /// Fences every connection, as if each session had been resumed. It may have been, on another server.
+    pub(crate) fn fence_all(&self) {
+        self.by_key.lock().values().for_each(|ledger| ledger.state.lock().lease += 1);
+    }
+
     pub(crate) fn forget_all(&self) {
         self.by_key.lock().clear();
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use splinter_wire::control::{
-    self, Activity, DiskStats, FunctionStats, LATENCY_BUCKETS, ServerStats, WorkerStats,
+    self, Activity, DiskStats, FunctionStats, GroupStats, ServerRole, LATENCY_BUCKETS, ServerStats, WorkerStats,
     latency_bound_ns,
 };
 
@@ -68,10 +68,26 @@ pub(super) fn render(node: Option<&Node>, is_ready: bool, detail: Detail) -> Str
     (detail == Detail::Sums).then(|| note.into()).into_iter().chain(out.0.into_values()).collect()
 }
 
+fn group(out: &mut Exposition, group: &GroupStats) {
+    for role in ServerRole::ALL {
+        let labels = [("group", &*group.name), ("role", role.name())];
+        out.add("role", "The server's part in its group.", &labels, u8::from(role == group.role));
+    }
+    out.add("epoch", "How often its group has had a new primary.", &[], group.epoch);
+    if let Some(copies) = group.copies {
+        out.add("copies", "The servers of its group that are in sync.", &[], copies);
+    }
+    let help = "How far it is behind its primary, or its slowest standby behind it.";
+    out.add("replication_lag_bytes", help, &[], group.lag_bytes);
+    out.add("failovers_total", "How often it has taken over from a failed primary.", &[], group.failovers);
+    out.add("moves_total", "The tenants that have moved here.", &[], group.moves);
+}
+
 fn server(out: &mut Exposition, server: &ServerStats) {
     out.add("uptime_seconds", "How long the server has run.", &[], server.uptime_s);
     out.add("cpu_seconds_total", "The CPU time of the process.", &[], seconds(server.cpu_ns));
     out.add("used_bytes", "The memory that all tenants hold.", &[], server.used_bytes);
+    server.group.iter().for_each(|it| group(out, it));
     out.add("overload_k", "The overload parameter k.", &[], server.overload_k);
     out.add("connections", "Open connections.", &[], server.connections);
     out.add("tenants", "Tenants.", &[], server.tenants);

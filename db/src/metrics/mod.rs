@@ -50,5 +50,6 @@ fn why_unready(node: Option<&Node>) -> Option<&'static str> {
     let is_full = node.journal.as_ref().is_some_and(|journal| journal.stats().trouble.is_some());
     why_unhealthy(node)
         .or(node.is_draining.load(SeqCst).then_some("stopping"))
+        .or(node.cluster.as_ref().and_then(|cluster| cluster.why_unready()))
         .or(is_full.then_some("the disk is full"))
 }

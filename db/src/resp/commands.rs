@@ -171,7 +171,7 @@ fn info<'a>(Operation { io, session, .. }: &Operation<'a>, keys: usize) -> Info<
         sessions: tenant.sessions.used(),
         used_bytes: tenant.store.quota.used(),
         quota_bytes: tenant.store.quota.limit(),
-        is_durable: io.thread.node.journal.is_some(),
+        is_durable: io.thread.node.files().is_some(),
         keys,
     }
 }

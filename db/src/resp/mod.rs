@@ -30,7 +30,7 @@ const PROTOCOL: Protocol = Protocol {
 
 /// Takes a new Redis client. Its link keeps its requests short until it has authenticated.
 pub(crate) fn admit(node: &Node, link: Box<dyn Link>, id: i64) {
-    let (frame_bytes, is_durable) = (node.limits.frame_bytes(), node.journal.is_some());
+    let (frame_bytes, is_durable) = (node.limits.frame_bytes(), node.files().is_some());
     let link = RespLink::new(link, ServerInfo { id, frame_bytes, is_durable });
     node.admit_stream(Stream::new(Box::new(link), frame_bytes), PROTOCOL);
 }

@@ -40,6 +40,10 @@ pub(crate) struct Sessions {
     pub(crate) stage: ConnectionStage,
     /// On an open server, the client is neither the server's own user nor root.
     pub(crate) is_other_user: bool,
+    /// It has been served a tenant's data, which only a primary with a lease may send.
+    pub(crate) has_had_tenant: bool,
+    /// It is a standby's, which wants the log.
+    pub(crate) is_standby: bool,
     pub(crate) abis: Abis,
     /// What another server must present, once it has been challenged.
     pub(crate) password: Option<Box<blake3::Hash>>,

@@ -50,6 +50,7 @@ impl Io {
     /// connection that had to wait can go on.
     #[inline]
     pub(super) fn end_step(&mut self, flows: &mut Flows) -> bool {
+        self.connections.follow_lease();
         self.replies.end_step(&mut self.connections.table, &mut self.thread);
         self.flush(flows);
         self.thread.store.log.submit();

@@ -70,6 +70,7 @@ impl Worker {
         port: Option<Box<dyn Port>>,
         private: &'static dyn PrivateRequests,
     ) -> Self {
+        let lease = node.cluster.as_ref().map(|cluster| cluster.lease.clone());
         let thread = ThreadState::new(node, index);
         if index == 0 {
             // Recovered records may expire without anybody writing.
@@ -82,7 +83,7 @@ impl Worker {
             watchers: Watchers::default(),
             background: Background::default(),
             io: Io {
-                connections: Connections::new(index, carrier, port),
+                connections: Connections::new(index, carrier, port, lease),
                 replies: Replies::default(),
                 thread,
             },
@@ -214,7 +215,7 @@ impl Worker {
                 }
                 Mail::Watchers(news) => watchers.hear(news),
                 Mail::Sweep(tenant) => background.sweeps.add(tenant, thread.now_ns),
-                Mail::Scan(scan) => background.snapshot.begin(scan),
+                Mail::Scan(scan) => background.scans.begin(*scan),
                 Mail::PulledPage(page) => background.pulled_pages.add(page),
                 Mail::Trim(trim) => trim(),
                 Mail::Wake => {}

@@ -94,7 +94,7 @@ impl ThreadState {
 
     #[inline]
     pub(super) fn read_time_of_day(&mut self) {
-        self.unix_us = self.clock.unix_us();
+        self.unix_us = self.node.unix_us();
         self.store.now_ms = self.unix_us / 1000;
     }
 

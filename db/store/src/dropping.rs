@@ -58,8 +58,24 @@ impl Store {
         logged
     }
 
-    /// Drops a table, as the files say, and frees its records at once.
-    pub fn load_drop(&mut self, name: &[u8], version: Version) {
+    /// Drops a table, as a primary says, and leaves its records to the sweeps.
+    pub fn follow_drop(&self, name: &[u8], version: Version) {
+        let guard = &epoch::pin();
+        let change = self.tables.change(guard);
+        if change.map.get(name).is_some() {
+            change.unlist(name, version);
+            self.sweeps.note_due(0);
+        }
+    }
+
+    /// Whether one of its tables has been dropped. A drop that has been logged is waited for.
+    pub fn has_dropped(&self, table: &Table, guard: &Guard) -> bool {
+        let _change = self.tables.change(guard);
+        table.dropped_at().is_some()
+    }
+
+    /// Drops a table, as the files say, and frees its records at once. Nobody else uses the store.
+    pub fn load_drop(&self, name: &[u8], version: Version) {
         let guard = &epoch::pin();
         let Some(table) = self.table(name, guard) else { return };
         self.tables.change(guard).unlist(name, version);

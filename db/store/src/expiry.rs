@@ -161,7 +161,7 @@ impl Store {
         guard: &Guard,
     ) -> Result<bool, NotYet> {
         let is_due = self.sweeps.due_ms.load(SeqCst) <= context.now_ms;
-        if !self.is_open() || (progress.walk.is_none() && !is_due) {
+        if progress.walk.is_none() && !is_due {
             return Ok(false);
         }
         let walk = progress.walk.get_or_insert_with(|| {
@@ -176,8 +176,9 @@ impl Store {
         while let Some((name, table, cursor)) = walk.place().filter(|_| looks < LOOKS_PER_STEP) {
             let mut segment = table.segment(cursor, guard);
             let dropped_at = table.dropped_at();
-            let has_due =
-                dropped_at.is_some() || segment.counts().expiry_ms.load(SeqCst) <= context.now_ms;
+            // Expiry is a commit, so a fenced store is only tidied.
+            let has_expired = segment.counts().expiry_ms.load(SeqCst) <= context.now_ms;
+            let has_due = dropped_at.is_some() || (has_expired && self.is_open());
             looks += LOOKS_PER_SEGMENT;
             if has_due {
                 segment = table.settled_segment(cursor, guard);

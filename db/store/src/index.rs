@@ -147,6 +147,13 @@ impl Store {
         while self.extend_index(table, guard) {}
     }
 
+    /// Makes a table ordered, as a primary says, and leaves its index to the sweeper.
+    pub fn follow_order(&self, name: &[u8], version: Version) {
+        let guard = &epoch::pin();
+        self.tables.change(guard).order(name, version, &self.quota);
+        self.sweeps.note_due(0);
+    }
+
     /// The names of its ordered tables, in order.
     pub fn ordered_tables(&self) -> Vec<Vec<u8>> {
         let guard = &epoch::pin();

@@ -1,4 +1,4 @@
-//! Filling a store that no other thread has yet, as recovery does.
+//! Filling a store that nobody commits to, as recovery and a standby do.
 
 use splinter_log::entry::Row;
 use splinter_txn::{NEVER, Record, prefetch};
@@ -11,11 +11,12 @@ use crate::sync::epoch;
 use crate::tables::check_table_name;
 
 impl Store {
-    /// Gives keys of one table these records, or none, whatever they had.
+    /// Gives keys of one table these records, or none, whatever they had. That goes to `retired`.
     pub fn load<'a>(
-        &mut self,
+        &self,
         name: &[u8],
         rows: impl Iterator<Item = (Version, Row<'a>)> + Clone,
+        retired: &mut Vec<Record>,
     ) -> Result<(), String> {
         /// How many rows ahead a bucket is prefetched.
         const LEAD: usize = 8;
@@ -29,7 +30,7 @@ impl Store {
         if self.table(name, guard).is_none() && rows.clone().all(|(_, row)| row.value.is_none()) {
             return Ok(());
         }
-        let table = self.insist_on_table(name, guard);
+        let mut table = self.insist_on_table(name, guard);
         let (mut ahead, mut growth_bytes) = (rows.clone().skip(LEAD), 0);
         for (version, Row { key, value, expiry_ms }) in rows {
             if let Some((_, later)) = ahead.next() {
@@ -39,8 +40,15 @@ impl Store {
                 return Err("a record's key or version is out of range".into());
             }
             let hash = self.hasher.hash(key);
-            let segment = table.segment(hash, guard);
-            let mut latch = segment.bucket(hash).latch().expect("nobody else moves buckets");
+            let (segment, mut latch) = loop {
+                let segment = table.segment(hash, guard);
+                match segment.bucket(hash).latch() {
+                    Some(latch) => break (segment, latch),
+                    // A sweep has removed the table while it was empty, or is shrinking it.
+                    None if table.is_closed() => table = self.insist_on_table(name, guard),
+                    None => {}
+                }
+            };
             let old = match value {
                 Some(value) => {
                     let record = Record::new(key, value, expiry_ms.unwrap_or(NEVER));
@@ -58,11 +66,14 @@ impl Store {
                     latch.delete(hash, key, version)
                 }
             };
+            match (value, &old) {
+                (Some(_), None) => _ = segment.counts().records.fetch_add(1, Relaxed),
+                (None, Some(_)) => segment.count_removal(),
+                _ => {}
+            }
             drop(latch);
             growth_bytes -= footprint(old.as_ref().map(Record::get));
-            let records = &segment.counts().records;
-            let count = records.load(Relaxed) + usize::from(value.is_some());
-            records.store(count - usize::from(old.is_some()), Relaxed);
+            retired.extend(old);
             if segment.is_full() {
                 table.grow(hash, &self.hasher, guard);
             } else if value.is_none() && segment.is_sparse() {

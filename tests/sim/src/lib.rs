@@ -8,7 +8,7 @@
 //! Every choice comes from the seed and all time is virtual, so a seed replays its run exactly.
 //! `docs/simulation.md` says what is injected and what is checked.
 //!
-//! [`cluster`] runs three servers that move a tenant under faults.
+//! [`cluster`] runs servers that move a tenant, or fail over, under faults.
 
 mod client;
 pub mod cluster;

@@ -33,12 +33,25 @@ struct Options {
     /// Run three servers and a model of etcd, which move a tenant.
     #[arg(long)]
     cluster: bool,
+    /// Run groups with standbys and a model of etcd, which fail over.
+    #[arg(long, conflicts_with = "cluster")]
+    groups: bool,
 }
+
+impl Options {
+    /// The option for a run of several servers, and what runs its seeds.
+    fn cluster(&self) -> Option<(&'static str, Simulation)> {
+        let groups = self.groups.then_some((" --groups", cluster::simulate_groups as Simulation));
+        groups.or(self.cluster.then_some((" --cluster", cluster::simulate)))
+    }
+}
+
+type Simulation = fn(u64) -> cluster::Run;
 
 fn main() -> ExitCode {
     let options = Options::parse();
     let has_passed = match options.replay {
-        Some(seed) if options.cluster => replay_cluster(seed),
+        Some(seed) if let Some((_, simulate)) = options.cluster() => replay_cluster(seed, simulate),
         Some(seed) => replay(seed),
         None => sweep(&options),
     };
@@ -54,8 +67,8 @@ fn replay(seed: u64) -> bool {
     show(seed, (trace, &history), &format!("{tally}digest {digest:016x}\n"), &verdict)
 }
 
-fn replay_cluster(seed: u64) -> bool {
-    let cluster::Run { verdict, history, trace, counts } = cluster::simulate(seed);
+fn replay_cluster(seed: u64, simulate: Simulation) -> bool {
+    let cluster::Run { verdict, history, trace, counts } = simulate(seed);
     show(seed, (trace, &history), &listed(&counts), &verdict)
 }
 
@@ -85,8 +98,8 @@ fn sweep(options: &Options) -> bool {
     let [taken, passed, failed] = [0; 3].map(AtomicU64::new);
     let counts = Mutex::new(BTreeMap::new());
     let run = |seed| {
-        if options.cluster {
-            let run = cluster::simulate(seed);
+        if let Some((_, simulate)) = options.cluster() {
+            let run = simulate(seed);
             run.counts
                 .into_iter()
                 .for_each(|(what, times)| *counts.lock().entry(what).or_default() += times);
@@ -104,7 +117,7 @@ fn sweep(options: &Options) -> bool {
             let verdict = run(seed);
             if verdict.is_ok() { &passed } else { &failed }.fetch_add(1, Relaxed);
             if let Err(violation) = verdict {
-                let mode = if options.cluster { " --cluster" } else { "" };
+                let mode = options.cluster().map_or("", |(option, _)| option);
                 let command = format!("run-scripts/simulate.sh{mode} --replay {seed}");
                 println!("seed {seed} failed: {violation}\n  replay it with: {command}");
             }
@@ -115,7 +128,7 @@ fn sweep(options: &Options) -> bool {
     let (passed, failed) = (passed.into_inner(), failed.into_inner());
     let seconds = began.elapsed().as_secs_f64();
     let rate = (passed + failed) as f64 / seconds;
-    let tally = if options.cluster { listed(&counts.lock()) } else { tally.to_string() };
+    let tally = if options.cluster().is_some() { listed(&counts.lock()) } else { tally.to_string() };
     println!(
         "{tally}{passed} seeds passed and {failed} failed in {seconds:.1} s ({rate:.0} a second)"
     );

@@ -23,6 +23,8 @@ pub enum Rule {
     Woken,
     /// No two servers would serve a tenant at one time.
     OneOwner,
+    /// A group keeps its time of day through a failover.
+    Timely,
     /// Nothing panics.
     NoPanic,
 }

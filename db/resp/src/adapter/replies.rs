@@ -5,6 +5,7 @@ use splinter_wire::{Envelope, ErrorKind, Failure, Reply, each_envelope};
 use super::{Adapter, ReplySlot, State};
 use crate::local::{Hello, Local};
 use crate::{Protocol, Writer};
+use crate::writer::prefix_of_moved;
 
 const DISCARDED: &str = "EXECABORT Transaction discarded because of: ";
 
@@ -97,7 +98,7 @@ impl State {
     fn end_opening(&mut self, reply: &Reply<'_>) {
         self.is_opening = false;
         if let Reply::Failure(failure @ Failure { kind: ErrorKind::Moved, .. }) = reply {
-            self.no_session = format!("ERR {failure}").into();
+            self.no_session = format!("{} {failure}", prefix_of_moved(&failure.message)).into();
         }
         if let Reply::Opened(opened) = reply {
             self.close_session();

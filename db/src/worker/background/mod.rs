@@ -5,7 +5,7 @@ mod scanning;
 mod sweeping;
 
 use self::pulled_pages::PulledPages;
-use self::scanning::SnapshotScan;
+use self::scanning::Scans;
 use self::sweeping::SweptTenants;
 use super::thread::ThreadState;
 
@@ -16,9 +16,9 @@ const REST_FACTOR: u64 = 3;
 pub(super) struct Background {
     /// These are charged to their tenants, like requests.
     pub(super) sweeps: SweptTenants,
-    pub(super) snapshot: SnapshotScan,
+    pub(super) scans: Scans,
     pub(super) pulled_pages: PulledPages,
-    snapshot_rest: Rest,
+    scans_rest: Rest,
     pulled_pages_rest: Rest,
 }
 
@@ -26,16 +26,16 @@ impl Background {
     /// When there will be something to do.
     pub(super) fn wake_ns(&self, now_ns: u64) -> Option<u64> {
         let times =
-            [self.sweeps.wake_ns(), self.snapshot.wake_ns(now_ns), self.pulled_pages.wake_ns()];
+            [self.sweeps.wake_ns(), self.scans.wake_ns(now_ns), self.pulled_pages.wake_ns()];
         times.into_iter().flatten().min()
     }
 
-    /// Gives the snapshot and a move a slice each, if that is due. Tells whether either had one.
+    /// Gives a scan and a move a slice each, if that is due. Tells whether either had one.
     #[inline]
     pub(super) fn use_spare_time(&mut self, thread: &mut ThreadState, is_busy: bool) -> bool {
-        let Self { snapshot, pulled_pages, snapshot_rest, pulled_pages_rest, .. } = self;
+        let Self { scans, pulled_pages, scans_rest, pulled_pages_rest, .. } = self;
         let has_scanned =
-            snapshot.is_ready() && snapshot_rest.work(thread, is_busy, |_| snapshot.step());
+            scans.is_ready() && scans_rest.work(thread, is_busy, |_| scans.step());
         let has_installed = pulled_pages.is_ready(thread.now_ns)
             && pulled_pages_rest.work(thread, is_busy, |thread| pulled_pages.install_one(thread));
         has_scanned || has_installed

@@ -61,6 +61,7 @@ fn install(
             Ok(Some((rows.len() as u64, version)))
         }
         Err(Unlogged::Failed(failure)) => Err(failure),
-        Err(Unlogged::NotYet(_) | Unlogged::Fenced) => Ok(None),
+        Err(Unlogged::Fenced) => Err(tenant.store.moved()),
+        Err(Unlogged::NotYet(_)) => Ok(None),
     }
 }

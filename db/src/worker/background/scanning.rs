@@ -1,26 +1,34 @@
-//! Scanning the tables for a snapshot.
+//! Scanning the tables for a snapshot, or for a standby's copy.
+
+use std::collections::VecDeque;
 
 use crate::durable::Scan;
 use crate::worker::thread::RECHECK_NS;
 
+/// The scans that are under way, which take turns.
 #[derive(Default)]
-pub(in crate::worker) struct SnapshotScan(Option<Box<Scan>>);
+pub(in crate::worker) struct Scans(VecDeque<Scan>);
 
-impl SnapshotScan {
-    pub(in crate::worker) fn begin(&mut self, scan: Box<Scan>) {
-        self.0 = Some(scan);
+impl Scans {
+    pub(in crate::worker) fn begin(&mut self, scan: Scan) {
+        self.0.push_back(scan);
     }
 
     pub(super) fn wake_ns(&self, now_ns: u64) -> Option<u64> {
-        self.0.as_ref().map(|scan| if scan.must_wait() { now_ns + RECHECK_NS } else { now_ns })
+        (!self.0.is_empty()).then(|| if self.is_ready() { now_ns } else { now_ns + RECHECK_NS })
     }
 
     #[inline]
     pub(super) fn is_ready(&self) -> bool {
-        self.0.as_ref().is_some_and(|scan| !scan.must_wait())
+        self.0.iter().any(|scan| !scan.must_wait())
     }
 
     pub(super) fn step(&mut self) {
-        self.0.take_if(|scan| !scan.step());
+        let ready = self.0.iter().position(|scan| !scan.must_wait());
+        if let Some(mut scan) = ready.and_then(|place| self.0.remove(place))
+            && scan.step()
+        {
+            self.0.push_back(scan);
+        }
     }
 }

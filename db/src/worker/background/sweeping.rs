@@ -39,7 +39,7 @@ impl SweptTenants {
             return false;
         };
         let Some(tenant) = weak.upgrade() else { return true };
-        if !tenant.store.is_open() {
+        if !tenant.store.is_open() && !thread.node.is_following() {
             self.queue(weak, thread.now_ns, REST_MAX_MS);
             return true;
         }

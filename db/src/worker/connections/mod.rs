@@ -4,6 +4,7 @@ mod connection;
 mod datagrams;
 mod table;
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -23,6 +24,7 @@ use super::thread::ThreadState;
 use crate::mail::{Handover, Mail};
 use crate::node::Node;
 use crate::session::{ConnectionStage, Sessions};
+use crate::cluster::Lease;
 
 /// A worker that polls a port lets others have its core once it has been idle for the first of
 /// these. After the second it polls only between naps.
@@ -41,6 +43,10 @@ pub(super) struct Connections {
     audit_ns: Option<u64>,
     /// A connection has closed that has many replies at the gate.
     pub(super) has_orphaned_replies: bool,
+    /// In a cluster, the server's lease and the term in which tenants' connections were served.
+    lease: Option<(Arc<Lease>, u64)>,
+    /// Some of those have replies that wait for the lease.
+    is_withholding: bool,
 }
 
 /// Brings the next audit forward to `due_ns`, unless it is sooner.
@@ -53,9 +59,36 @@ impl Connections {
         owner: usize,
         carrier: Box<dyn Carrier>,
         port: Option<Box<dyn Port>>,
+        lease: Option<Arc<Lease>>,
     ) -> Self {
         let (table, port) = (ConnectionTable::new(owner), port.map(DatagramPort::new));
-        Self { table, carrier, port, audit_ns: None, has_orphaned_replies: false }
+        let (lease, (audit_ns, has_orphaned_replies, is_withholding)) =
+            (lease.map(|lease| (lease, 0)), Default::default());
+        Self { table, carrier, port, audit_ns, has_orphaned_replies, lease, is_withholding }
+    }
+
+    /// Whether what has been read for a connection might be stale, because another server serves.
+    #[inline]
+    fn must_withhold(&self, connection: &Connection) -> bool {
+        let has_lapsed = |(lease, term): &(Arc<Lease>, u64)| !lease.holds_in(*term);
+        connection.sessions.has_had_tenant && self.lease.as_ref().is_some_and(has_lapsed)
+    }
+
+    /// Sends what was withheld once the lease holds again, or closes the connections if it never will.
+    #[inline]
+    pub(super) fn follow_lease(&mut self) {
+        let Some((lease, term)) = &self.lease else { return };
+        let (latest, was_revoked) = (lease.term(), lease.term() != *term);
+        if !was_revoked && !(self.is_withholding && lease.holds_in(*term)) {
+            return;
+        }
+        let of_tenants = self.table.iter().filter(|(_, it)| it.sessions.has_had_tenant);
+        for slot in Vec::from_iter(of_tenants.map(|(slot, _)| slot)) {
+            if was_revoked { self.close(slot, None) } else { self.table.flush_soon(slot) }
+        }
+        self.has_orphaned_replies |= was_revoked;
+        self.is_withholding = false;
+        self.lease.iter_mut().filter(|_| was_revoked).for_each(|(_, term)| *term = latest);
     }
 
     /// When there will be something to do even if nothing arrives.
@@ -152,8 +185,12 @@ impl Connections {
 
     /// Closes a connection, after one try at sending what waits and the reason.
     pub(super) fn close(&mut self, slot: usize, reason: Closing) {
+        let is_withheld = self.must_withhold(&self.table[slot]);
         let Connection { mut stream, peer, .. } = self.remove(slot);
         self.has_orphaned_replies |= peer.held_bytes.load(Relaxed) > UNCOUNTED_BYTES;
+        if is_withheld {
+            return;
+        }
         stream.fold_channel();
         if let Some(reason) = reason {
             // The message may quote what the client sent.
@@ -166,6 +203,9 @@ impl Connections {
     /// Gives a connection that has authenticated to its tenant's worker, unless another has fewer.
     pub(super) fn hand_over(&mut self, slot: usize, node: &Node) {
         let Connection { stream, sessions, mut shares, peer, .. } = self.remove(slot);
+        if let Some(cluster) = node.cluster.as_ref().filter(|_| sessions.is_standby) {
+            return cluster.admit_standby(stream);
+        }
         let (workers, tenant) = (node.workers(), sessions.tenant().map_or(0, |it| it.index));
         let from_home = workers.iter().cycle().skip(tenant % workers.len()).take(workers.len());
         let worker = from_home.min_by_key(|it| it.connections.used()).expect("there is a worker");
@@ -274,8 +314,16 @@ impl Connections {
         thread: &mut ThreadState,
         flows: &mut Flows,
     ) -> Result<(), Closing> {
+        let is_withheld = self.must_withhold(&self.table[slot]);
         let connection = &mut self.table[slot];
         connection.is_to_flush = false;
+        if is_withheld {
+            self.is_withholding = true;
+            if connection.stream.unsent_bytes() > connection.peer.protocol.congested_bytes {
+                connection.peer.is_congested.store(true, Relaxed);
+            }
+            return Ok(connection.account_leaving()?);
+        }
         connection.since_flush = SinceFlush { flushed_ns: thread.now_ns, ..SinceFlush::default() };
         if connection.peer.is_fenced.load(Relaxed) {
             let message = "another connection has resumed a session of this one";

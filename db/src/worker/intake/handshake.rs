@@ -146,6 +146,7 @@ fn open(
         rights: identity.rights,
     };
     io.send(to, Version(0), &opened, Hints { now_us: io.thread.unix_us, ..Hints::NONE });
+    sessions.has_had_tenant |= &*identity.tenant.name != NO_TENANT;
     sessions.add(to.route.session, Session::new(identity, lease, sessions.abis, share));
     Ok(())
 }
@@ -162,7 +163,9 @@ fn identify(
         return Err(Failure::new(ErrorKind::Unauthenticated, OTHER_USER).into());
     }
     if let Some(password) = sessions.password.take() {
-        return Ok(cluster::admit_peer(&io.thread.node, &password, open.token)?);
+        let identity = cluster::admit_peer(&io.thread.node, &password, open.token)?;
+        sessions.is_standby = open.tenant == cluster::FOR_LOG;
+        return Ok(identity);
     }
     let node = io.thread.node.clone();
     let local = node.registry.read().authenticate(open.tenant, open.token);

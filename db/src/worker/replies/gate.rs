@@ -91,11 +91,12 @@ impl Gate {
         self.durability = durability;
     }
 
-    /// Lets through the replies that show nothing beyond what is durable, or all of them if the
-    /// log `is_lenient`. If it has failed, errors take the place of the rest.
+    /// Lets through the replies that show nothing beyond what is durable, or beyond what is
+    /// replicated if the log `is_lenient`. If it has failed, errors take the place of the rest.
     pub(super) fn release(&mut self, is_lenient: bool) -> Vec<HeldReplies> {
-        let Durability { durable, has_failed } = self.durability;
-        let mut released = self.take(|held| held.shown <= durable || has_failed || is_lenient);
+        let Durability { durable, replicated, has_failed } = self.durability;
+        let open = if is_lenient { replicated } else { durable };
+        let mut released = self.take(|held| held.shown <= open || has_failed);
         for HeldReplies { peer, replies, shown, .. } in &mut released {
             peer.held_bytes.fetch_sub(replies.pending().len(), Relaxed);
             if has_failed && *shown > durable {

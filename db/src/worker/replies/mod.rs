@@ -127,6 +127,7 @@ impl Replies {
         self.seal(table);
         thread.tick();
         if thread.store.log.is_lenient(thread.now_ns) {
+            self.gate.advance(thread.store.log.durability());
             self.release(table, true);
         }
         // Other threads' replies wait at their own gates, since this one may now compute for seconds.

@@ -14,6 +14,7 @@ use splinter_virtual::{MICROSECOND, MILLISECOND};
 use splinter_workloads::Random;
 
 use crate::plan::pick;
+use super::servers::NAMES;
 
 /// One server's way to it.
 #[derive(Default)]
@@ -41,7 +42,7 @@ struct State {
     random: Random,
     revision: i64,
     items: BTreeMap<String, Item>,
-    lines: [Connection; 3],
+    lines: [Connection; NAMES.len()],
     sent: Vec<Sent>,
     activity: u64,
 }
@@ -64,6 +65,9 @@ impl State {
             .any(|(key, seen)| self.items.get(key).map_or(0, |it| it.revision) != *seen)
         {
             return Swapped::Conflict;
+        }
+        if writes.is_empty() {
+            return Swapped::Done(self.revision);
         }
         // Others use this etcd too.
         self.revision += self.random.random_range(1..4);
@@ -159,10 +163,39 @@ impl Model {
 
     /// A tenant's entry, or null.
     pub(super) fn assignment(&self, tenant: &str) -> Value {
+        self.value(&format!("tenants/{tenant}"))
+    }
+
+    fn value(&self, key: &str) -> Value {
         let state = self.0.lock();
-        let value =
-            state.items.get(&format!("tenants/{tenant}")).and_then(|item| item.value.as_ref());
+        let value = state.items.get(key).and_then(|item| item.value.as_ref());
         value.map_or(Value::Null, |value| serde_json::from_slice(value).expect("a server wrote it"))
+    }
+
+    pub(super) fn lists(&self, group: &str) -> bool {
+        self.0.lock().items.contains_key(&format!("servers/{group}"))
+    }
+
+    /// A group's roster, or null.
+    pub(super) fn roster(&self, group: &str) -> Value {
+        self.value(&format!("servers/{group}"))["roster"].clone()
+    }
+
+    /// The same, for a trace.
+    pub(super) fn summary(&self, group: &str) -> String {
+        let roster = self.roster(group);
+        let seats = roster["servers"].as_object().into_iter().flatten();
+        let in_sync = Vec::from_iter(seats.filter(|(_, it)| it["is_in_sync"] == true).map(|it| it.0));
+        format!("{group}: {} in epoch {}, {in_sync:?} in sync", roster["primary"], roster["epoch"])
+    }
+
+    pub(super) fn revision(&self) -> i64 {
+        self.0.lock().revision
+    }
+
+    /// Whether no swap is on its way.
+    pub(super) fn is_idle(&self) -> bool {
+        self.0.lock().sent.is_empty()
     }
 
     pub(super) fn activity(&self) -> u64 {

@@ -56,7 +56,7 @@ pub(super) struct Faults {
     stages: Stages,
     strikes: usize,
     strikes_ns: Vec<u64>,
-    starts_ns: [u64; 3],
+    pub(super) starts_ns: [u64; NAMES.len()],
 }
 
 impl Faults {
@@ -75,7 +75,7 @@ impl Faults {
             stages,
             strikes,
             strikes_ns,
-            starts_ns: [NEVER; 3],
+            starts_ns: [NEVER; _],
         }
     }
 
@@ -110,15 +110,30 @@ impl World {
             self.strike();
             is_eventful = true;
         }
-        for (server, name) in NAMES.iter().enumerate() {
-            if self.faults.starts_ns[server] <= now_ns {
-                self.trace.push((now_ns, format!("{name} starts")));
-                (self.faults.starts_ns[server], is_eventful) = (NEVER, true);
-                self.servers.start(server)?;
-                self.plan_strike(0.2);
-            }
+        if self.start_servers()? {
+            self.plan_strike(0.2);
+            is_eventful = true;
         }
         Ok(is_eventful)
+    }
+
+    /// Starts those whose time has come, and tells whether there were any.
+    pub(super) fn start_servers(&mut self) -> Verdict<bool> {
+        let (now_ns, before) = (self.now_ns(), self.trace.len());
+        for server in self.servers.numbers() {
+            if self.faults.starts_ns[server] <= now_ns {
+                self.trace.push((now_ns, format!("{} starts", NAMES[server])));
+                self.faults.starts_ns[server] = NEVER;
+                self.servers.start(server)?;
+            }
+        }
+        Ok(self.trace.len() > before)
+    }
+
+    /// Breaks a connection on each way to a server. Each end notices at once, or else then.
+    pub(super) fn reset(&mut self, server: usize, end_ns: u64) {
+        let notice_ns = [(); 2].map(|()| pick(&mut self.random, &[0, end_ns]));
+        self.servers.all[server].networks.iter().for_each(|network| _ = network.sever(notice_ns));
     }
 
     fn plan_strike(&mut self, chance: f64) {
@@ -141,7 +156,7 @@ impl World {
             (self.now_ns() + self.random.random_range(0..most_ns), self.random.random_range(0..2));
         let moving = phase(&self.faults.stages);
         let server = moving
-            .map_or_else(|| self.random.random_range(0..NAMES.len()), |(_, parties)| parties[side]);
+            .map_or_else(|| self.random.random_range(self.servers.numbers()), |(_, parties)| parties[side]);
         let whom = if matches!(fault, Fault::EtcdDown | Fault::EtcdLost) {
             ""
         } else {
@@ -170,16 +185,10 @@ impl World {
                     (end_ns, self.servers.parts(server).choose(&mut self.random))
             }
             Fault::CutOff => self.servers.cut_off(server, end_ns),
-            Fault::Reset => {
-                let notice_ns = [(); 2].map(|()| pick(&mut self.random, &[0, end_ns]));
-                self.servers.all[server]
-                    .networks
-                    .iter()
-                    .for_each(|network| _ = network.sever(notice_ns));
-            }
+            Fault::Reset => self.reset(server, end_ns),
             Fault::NoEtcd => self.etcd.cut(server, end_ns),
             Fault::EtcdDown | Fault::EtcdLost => {
-                (0..NAMES.len()).for_each(|server| self.etcd.cut(server, end_ns))
+                self.servers.numbers().for_each(|server| self.etcd.cut(server, end_ns))
             }
         }
         if fault == Fault::EtcdLost {
@@ -192,7 +201,7 @@ impl World {
     pub(super) fn heal(&mut self) -> Verdict {
         self.trace.push((self.now_ns(), "the faults stop".into()));
         (self.faults.are_on, self.faults.strikes_ns, self.faults.starts_ns) =
-            (false, Vec::new(), [NEVER; 3]);
+            (false, Vec::new(), [NEVER; _]);
         self.etcd.heal();
         self.servers.heal()
     }

@@ -1,9 +1,11 @@
-//! Three real servers, a model of etcd, and a tenant that moves under load and faults.
+//! Real servers, a model of etcd, and a tenant that moves, or whose primary changes, under load and faults.
 //!
 //! A fault often strikes just as a move passes from one phase to the next, since those are brief.
 
 mod etcd;
+mod failovers;
 mod faults;
+mod groups;
 mod servers;
 
 use std::collections::BTreeMap;
@@ -22,8 +24,9 @@ use splinter_wire::control::{Answer, Command};
 use splinter_workloads::Random;
 
 use self::etcd::Model;
+use self::failovers::Failovers;
 use self::faults::Faults;
-use self::servers::{NAMES, Servers, TENANT};
+use self::servers::{Layout, NAMES, Servers, TENANT};
 use crate::Recorder;
 use crate::history::{Operation, Request};
 use crate::host::{Part, Stop};
@@ -60,10 +63,19 @@ pub struct Run {
     pub counts: BTreeMap<String, u64>,
 }
 
-/// Runs what a seed chooses to its end, or to the first broken promise.
+/// Runs what a seed chooses for three groups of one, to its end or to the first broken promise.
 pub fn simulate(seed: u64) -> Run {
+    run(seed, false)
+}
+
+/// The same for groups with standbys.
+pub fn simulate_groups(seed: u64) -> Run {
+    run(seed, true)
+}
+
+fn run(seed: u64, has_groups: bool) -> Run {
     LazyLock::force(&crate::extension::LIBRARY);
-    let mut world = World::new(seed);
+    let mut world = World::new(seed, has_groups);
     let verdict = without_panic(|| world.play());
     let history = world.recorder.map(|(recorder, _)| recorder.history).unwrap_or_default();
     Run { verdict, history, trace: world.trace, counts: world.counts }
@@ -87,6 +99,8 @@ struct World {
     /// Each with the chance that it steps in a busy tick.
     actors: Vec<(Actor, f64)>,
     faults: Faults,
+    /// With groups, these choose the faults.
+    failovers: Option<Failovers>,
     /// The number of records that no workload reads, which make pulling take a while.
     ballast: u32,
     quiet_ticks: u32,
@@ -95,14 +109,17 @@ struct World {
 }
 
 impl World {
-    fn new(seed: u64) -> Self {
+    fn new(seed: u64, has_groups: bool) -> Self {
         let (mut plan, mut random) = (Plan::of(seed), Random::seed_from_u64(!seed));
-        (plan.sync_window_ms, plan.has_short_sessions) = (0, false);
+        // Only a group loses nothing to one crash within a window.
+        let layout = if has_groups { Layout::with_groups(&mut random) } else { Layout::SHARDS };
+        (plan.sync_window_ms, plan.has_short_sessions) = (u64::from(has_groups) * plan.sync_window_ms * 20, false);
+        let failovers = has_groups.then(|| Failovers::choose(&mut random));
         let time = Arc::new(VirtualTime::default());
         time.charge_per_yield(plan.yield_ns);
         let clock = Clock::showing(time.clone());
         let etcd = Model::new(clock.clone(), Random::from_rng(&mut random));
-        let servers = Servers::new(&plan, &clock, &etcd, Random::from_rng(&mut random));
+        let servers = Servers::new((&plan, layout), &time, &etcd, Random::from_rng(&mut random));
         let (faults, (recorder, actors, trace, counts)) =
             (Faults::choose(&mut random), Default::default());
         Self {
@@ -115,6 +132,7 @@ impl World {
             recorder,
             actors,
             faults,
+            failovers,
             ballast: 0,
             quiet_ticks: 0,
             trace,
@@ -142,7 +160,7 @@ impl World {
 
     fn play(&mut self) -> Verdict {
         self.set_up()?;
-        self.work()?;
+        if self.failovers.is_some() { self.work_in_groups() } else { self.work() }?;
         self.heal()?;
         if !self.recorder().closing_requests().is_empty() {
             self.run_until("the move to end", |world| world.is_at_rest())?;
@@ -167,7 +185,13 @@ impl World {
             self.count(what, calls);
         }
 
-        (0..NAMES.len()).for_each(|server| self.servers.stop(server, Stop::PowerLoss));
+        if self.failovers.is_some() {
+            self.check_standby(&state)?;
+        }
+        if self.servers.are_forgetful() {
+            return Ok(());
+        }
+        self.servers.numbers().for_each(|server| self.servers.stop(server, Stop::PowerLoss));
         self.heal()?;
         let later = self.audit()?;
         require!(Durable, later == state, "a last power loss turned {state:?} into {later:?}");
@@ -176,11 +200,13 @@ impl World {
 
     /// Whether etcd and the servers agree on one owner, and nobody else has a copy.
     fn is_at_rest(&self) -> bool {
-        let holders: Vec<_> =
-            (0..NAMES.len()).filter_map(|it| Some((NAMES[it], self.servers.stage(it)?))).collect();
         let assignment = self.etcd.assignment(TENANT);
-        matches!(holders[..], [(name, "held")] if assignment["owner"] == name)
+        let is_right = |server| {
+            self.servers.stage(server) == (assignment["owner"] == self.servers.group(server)).then_some("held")
+        };
+        self.servers.numbers().all(is_right)
             && assignment["moving"].is_null()
+            && (self.failovers.is_none() || (self.is_all_in_sync() && self.servers.owners().len() == 1))
     }
 
     fn add_actor(&mut self, actor: Actor) {
@@ -188,9 +214,16 @@ impl World {
     }
 
     fn set_up(&mut self) -> Verdict {
-        for server in 0..NAMES.len() {
+        for server in self.servers.numbers() {
             self.servers.start(server)?;
             self.servers.parts(server).for_each(|part| self.add_actor(Actor::Server(server, part)));
+            if self.failovers.is_some() {
+                self.run_until("a server to join", |world| world.etcd.lists(world.servers.group(server)))?;
+            }
+        }
+        if self.failovers.is_some() {
+            self.settle()?;
+            self.run_until("the groups to form", |world| world.is_all_in_sync())?;
         }
         self.settle()?;
         let link = self.servers.dial(NAMES[0]).expect("it is up");
@@ -215,8 +248,12 @@ impl World {
         self.settle()
     }
 
+    fn any_server(&mut self) -> &'static str {
+        pick(&mut self.random, &NAMES[self.servers.numbers()])
+    }
+
     fn connect(&mut self) -> splinter_client::Polled {
-        let (first, dial) = (pick(&mut self.random, &NAMES), self.servers.dialer(None));
+        let (first, dial) = (self.any_server(), self.servers.dialer(None));
         let builder = splinter_client::Builder::default()
             .tenant(TENANT)
             .compute_threads(1)
@@ -293,7 +330,7 @@ impl World {
                     + pick(&mut world.random, &[MILLISECOND, 3 * MILLISECOND, 50 * MILLISECOND]);
             }
             if operator.is_none() && due_ns <= now_ns {
-                let [asked, target] = [(); 2].map(|()| pick(&mut world.random, &NAMES));
+                let [asked, target] = [(); 2].map(|()| world.any_server());
                 let command = Command::MoveTenant { name: TENANT.into(), server: target.into() };
                 let link = world.servers.dial(asked).ok();
                 operator = link
@@ -337,17 +374,28 @@ impl World {
         }
         let owners = self.servers.owners();
         require!(OneOwner, owners.len() <= 1, "the servers {owners:?} would all serve the tenant");
-        let has_struck = self.schedule_faults()?;
+        let has_struck = match &self.failovers {
+            Some(failovers) => {
+                // After more restarts, no server may be left that has heard the first one's time.
+                let error_ns = owners.first().map_or(0, |&owner| self.servers.error_ns(owner));
+                let is_right = error_ns < 60 * SECOND || failovers.stops > 1;
+                require!(Timely, is_right, "the time on {owners:?} is off by {} s", error_ns / SECOND);
+                self.schedule_failovers()?
+            }
+            None => self.schedule_faults()?,
+        };
         self.quiet_ticks =
             if has_struck || self.signs_of_life() != before { 0 } else { self.quiet_ticks + 1 };
         let tick_ns = self.quiet_ticks.checked_sub(QUIET_TICKS_MIN).map_or(TICK_NS, |doublings| {
             let wake_ns =
                 self.servers.wake_ns().min(self.etcd.wake_ns()).min(self.faults.wake_ns());
+            let wake_ns = self.failovers.iter().filter(|_| self.faults.are_on).fold(wake_ns, |ns, it| ns.min(it.wake_ns()));
             (TICK_NS << doublings.min(20))
                 .min(TICK_NS_MAX)
                 .min(wake_ns.saturating_sub(self.now_ns()))
         });
         self.time.advance(tick_ns);
+        self.servers.set_clocks();
         Ok(())
     }
 
@@ -371,7 +419,9 @@ impl World {
     }
 
     fn settle(&mut self) -> Verdict {
-        self.run_until("quiet", |world| world.quiet_ticks > 4 * QUIET_TICKS_MIN)?;
+        // A group is never quiet.
+        let end_ns = self.failovers.as_ref().map_or(u64::MAX, |_| self.now_ns() + 300 * MILLISECOND);
+        self.run_until("quiet", |it| it.quiet_ticks > 4 * QUIET_TICKS_MIN || it.now_ns() >= end_ns)?;
         self.quiet_ticks = 0;
         Ok(())
     }

@@ -16,18 +16,46 @@ use super::etcd::Model;
 use crate::host::{Part, Stop};
 use crate::violation::Verdict;
 use crate::{Plan, Rule};
+use std::ops::Range;
+use rand::RngExt;
+use splinter_txn::VirtualTime;
+use splinter_virtual::SECOND;
+use crate::plan::pick;
 
 /// The tenant that moves.
 pub(super) const TENANT: &str = "acme";
 
 /// Each is its server's address too.
-pub(super) const NAMES: [&str; 3] = ["a", "b", "c"];
+pub(super) const NAMES: [&str; 4] = ["a", "b", "c", "d"];
+
+const HOUR_NS: u64 = 3600 * SECOND;
+
+/// Which servers there are.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Layout {
+    /// The group of each, which is named after its first.
+    pub(super) groups: &'static [&'static str],
+    pub(super) is_in_memory: bool,
+    pub(super) has_skew: bool,
+}
+
+impl Layout {
+    pub(super) const SHARDS: Self = Self { groups: &["a", "b", "c"], is_in_memory: false, has_skew: false };
+
+    pub(super) fn with_groups(random: &mut Random) -> Self {
+        let choices: [&[_]; 4] = [&["a", "a", "a"], &["a", "a", "a", "d"], &["a", "a", "c", "c"], &["a", "a"]];
+        let (groups, is_in_memory) = (pick(random, &choices), random.random_bool(0.1));
+        Self { groups, is_in_memory, has_skew: random.random_bool(0.5) }
+    }
+}
 
 pub(super) struct Server {
     machine: Option<Machine>,
     pub(super) disk: MemoryDisk,
     /// The ways to it from each server, and last from clients.
-    pub(super) networks: [Streams; 4],
+    pub(super) networks: [Streams; 5],
+    /// Its clock, which is ahead by so much and gains so many parts in a thousand.
+    time: (Arc<VirtualTime>, u64, i64),
     /// Some of its parts, or with none named all, stand still until then.
     pub(super) stall: (u64, Option<Part>),
     /// What it had of the tenant when it last ran.
@@ -35,7 +63,11 @@ pub(super) struct Server {
 }
 
 pub(super) struct Servers {
-    pub(super) all: [Server; 3],
+    pub(super) all: Vec<Server>,
+    layout: Layout,
+    has_window: bool,
+    /// The true time.
+    time: Arc<VirtualTime>,
     config: Config,
     clock: Clock,
     etcd: Model,
@@ -43,14 +75,70 @@ pub(super) struct Servers {
 }
 
 impl Servers {
-    pub(super) fn new(plan: &Plan, clock: &Clock, etcd: &Model, mut random: Random) -> Self {
-        let mut network =
-            |()| Streams::new(plan.network, Random::from_rng(&mut random), clock.clone());
-        let all = NAMES.map(|_| {
-            let (disk, networks) = (MemoryDisk::default(), [(); 4].map(&mut network));
-            Server { machine: None, disk, networks, stall: (0, None), stage: None }
-        });
-        Self { all, config: plan.config(), clock: clock.clone(), etcd: etcd.clone(), random }
+    pub(super) fn new(
+        (plan, layout): (&Plan, Layout),
+        time: &Arc<VirtualTime>,
+        etcd: &Model,
+        mut random: Random,
+    ) -> Self {
+        let clock = Clock::showing(time.clone());
+        let server = |(name, group)| {
+            let network = |()| Streams::new(plan.network, Random::from_rng(&mut random), clock.clone());
+            let (disk, networks) = (MemoryDisk::default(), [(); _].map(network));
+            let own = Arc::new(VirtualTime::default());
+            own.charge_per_yield(plan.yield_ns);
+            // A group takes its time from its first server.
+            let time = match (layout.has_skew, name == group) {
+                (false, _) => (time.clone(), 0, 0),
+                (true, true) => (own, HOUR_NS, random.random_range(-20..=20)),
+                (true, false) => (own, pick(&mut random, &[0, 2 * HOUR_NS]), random.random_range(-20..=20)),
+            };
+            Server { machine: None, disk, networks, time, stall: (0, None), stage: None }
+        };
+        let all = NAMES.iter().zip(layout.groups).map(server).collect();
+        let (config, has_window) = (plan.config(), plan.sync_window_ms > 0);
+        Self { all, layout, has_window, time: time.clone(), config, clock, etcd: etcd.clone(), random }
+    }
+
+    pub(super) fn numbers(&self) -> Range<usize> {
+        0..self.all.len()
+    }
+
+    pub(super) fn group(&self, server: usize) -> &'static str {
+        self.layout.groups[server]
+    }
+
+    pub(super) fn groups(&self) -> impl Iterator<Item = &'static str> {
+        self.numbers().map(|server| NAMES[server]).filter(|name| self.layout.groups.contains(name))
+    }
+
+    /// The servers of this one's group.
+    pub(super) fn peers(&self, server: usize) -> impl Iterator<Item = usize> {
+        self.numbers().filter(move |other| self.group(*other) == self.group(server))
+    }
+
+    /// Whether a server that stops may lose what it has acknowledged.
+    pub(super) fn are_forgetful(&self) -> bool {
+        self.layout.is_in_memory || self.has_window
+    }
+
+    /// Whether it runs, and has made up for whatever it may have lost.
+    pub(super) fn is_proven(&self, server: usize) -> bool {
+        self.all[server].machine.as_ref().is_some_and(|machine| !machine.is_doubtful())
+    }
+
+    /// Has each server's clock show what it does at the true time.
+    pub(super) fn set_clocks(&self) {
+        let now_ns = self.clock.now_ns();
+        for (own, ahead_ns, gain) in self.all.iter().filter(|_| self.layout.has_skew).map(|it| &it.time) {
+            own.set((ahead_ns + now_ns).saturating_add_signed(now_ns as i64 * gain / 1000));
+        }
+    }
+
+    /// How far the time of day on a server is from that of the groups' first servers.
+    pub(super) fn error_ns(&self, server: usize) -> u64 {
+        let right_us = self.clock.unix_us() + u64::from(self.layout.has_skew) * HOUR_NS / 1000;
+        self.all[server].machine.as_ref().map_or(0, |it| it.unix_us().abs_diff(right_us) * 1000)
     }
 
     /// How a server, or else a client, reaches the servers.
@@ -58,8 +146,8 @@ impl Servers {
         &self,
         from: Option<usize>,
     ) -> impl Fn(&str) -> io::Result<Box<dyn Link>> + Send + use<> {
-        let networks =
-            self.all.each_ref().map(|server| server.networks[from.unwrap_or(NAMES.len())].clone());
+        let network = |server: &Server| server.networks[from.unwrap_or(NAMES.len())].clone();
+        let networks = Vec::from_iter(self.all.iter().map(network));
         move |address| {
             networks[NAMES.iter().position(|name| *name == address).expect("it is a server's")]
                 .dial()
@@ -87,18 +175,17 @@ impl Servers {
         let (name, dial) = (NAMES[number], Box::new(self.dialer(Some(number))));
         let cluster_links = ClusterLinks {
             name: name.into(),
+            group: (self.layout.groups != Layout::SHARDS.groups && (name != self.group(number) || self.layout.is_in_memory))
+                .then(|| self.group(number).into()),
             address: name.into(),
             etcd: self.etcd.connect(number),
             dial,
         };
-        let (server, sources) =
-            (&mut self.all[number], (self.clock.clone(), self.random.next_u64()));
-        let machine = Machine::join(
-            &self.config,
-            sources,
-            Some(Arc::new(server.disk.clone())),
-            cluster_links,
-        );
+        self.set_clocks();
+        let server = &mut self.all[number];
+        let sources = (Clock::showing(server.time.0.clone()), self.random.next_u64());
+        let disk = (!self.layout.is_in_memory).then(|| Arc::new(server.disk.clone()) as _);
+        let machine = Machine::join(&self.config, sources, disk, cluster_links);
         server.machine =
             Some(machine.map_err(|error| {
                 Rule::Recovers.broken(format!("{name} did not start: {error}"))
@@ -123,11 +210,18 @@ impl Servers {
     }
 
     pub(super) fn step(&mut self, server: usize, part: Part) {
-        let Server { machine: Some(machine), networks, stall, .. } = &mut self.all[server] else {
+        let Server { machine: Some(machine), networks, stall, time: (own, ..), .. } = &mut self.all[server] else {
             return;
         };
         if self.clock.now_ns() >= stall.0 || stall.1.is_some_and(|stalled| stalled != part) {
+            let clock = Clock::showing(own.clone());
+            let began_ns = clock.now_ns();
             part.step(machine, networks);
+            if self.layout.has_skew && clock.now_ns() > began_ns {
+                // The time that a function has computed for passes everywhere, and no clock goes back.
+                self.time.advance((clock.now_ns() - began_ns) * 21 / 20 + 1);
+                self.set_clocks();
+            }
         }
     }
 
@@ -138,25 +232,34 @@ impl Servers {
 
     /// The servers that would serve the tenant, paused and cut-off ones too.
     pub(super) fn owners(&self) -> Vec<usize> {
-        (0..NAMES.len())
-            .filter(|it| self.all[*it].machine.as_ref().is_some_and(|it| it.serves(TENANT)))
-            .collect()
+        self.numbers().filter(|server| self.serves(*server)).collect()
+    }
+
+    pub(super) fn serves(&self, server: usize) -> bool {
+        self.all[server].machine.as_ref().is_some_and(|machine| machine.serves(TENANT))
     }
 
     fn networks(&self) -> impl Iterator<Item = &Streams> {
         self.all.iter().flat_map(|server| &server.networks)
     }
 
-    pub(super) fn cut_off(&self, server: usize, until_ns: u64) {
+    /// Cuts a server off from all but its clients.
+    pub(super) fn isolate(&self, server: usize, until_ns: u64) {
         let outwards = self.all.iter().map(|other| &other.networks[server]);
-        outwards.chain(&self.all[server].networks).for_each(|network| network.partition(until_ns));
+        let inwards = &self.all[server].networks[..NAMES.len()];
+        outwards.chain(inwards).for_each(|network| network.partition(until_ns));
         self.etcd.cut(server, until_ns);
+    }
+
+    pub(super) fn cut_off(&self, server: usize, until_ns: u64) {
+        self.isolate(server, until_ns);
+        self.all[server].networks[NAMES.len()].partition(until_ns);
     }
 
     pub(super) fn heal(&mut self) -> Verdict {
         self.networks().for_each(Streams::heal);
         self.all.iter_mut().for_each(|server| server.stall.0 = 0);
-        (0..NAMES.len()).try_for_each(|server| self.start(server))
+        self.numbers().try_for_each(|server| self.start(server))
     }
 
     pub(super) fn activity(&self) -> u64 {
