@@ -9,13 +9,15 @@ use anyhow::Result;
 use clap::Subcommand;
 use indicatif::BinaryBytes;
 use serde_json::json;
+use splinter_console::Usage;
 use splinter_console::control::ask;
 use splinter_console::moves::{await_drained, describe, move_and_wait, status};
 use splinter_console::text::{UNMEASURED, printable};
 use splinter_console::{Common, output};
-use splinter_wire::control::{ClusterStatus, Command, ServerStatus, TenantStatus};
-use splinter_console::Usage;
 use splinter_wire::control::ServerRole;
+use splinter_wire::control::{ClusterStatus, Command, ServerStatus, TenantStatus};
+use splinter_wire::control::GroupStats;
+use splinter_console::text::counted;
 
 #[derive(Subcommand)]
 pub(crate) enum ClusterCommand {
@@ -90,11 +92,21 @@ fn confirm_stopped(common: &Common, subject: &str) -> Result<()> {
     if common.json || !stdin().is_terminal() {
         return Ok(());
     }
-    output::note(format_args!("A server that is only cut off would go on serving. Type yes if {subject} stopped:"));
+    output::note(format_args!(
+        "A server that is only cut off would go on serving. Type yes if {subject} stopped:"
+    ));
     match stdin().lines().next().transpose()? {
         Some(line) if line.trim() == "yes" => Ok(()),
         _ => Err(Usage("that was not confirmed, so nothing was changed".into()).into()),
     }
+}
+
+/// A server's place in its group, for `stats` and `top`.
+pub(crate) fn describe_group(group: &GroupStats) -> String {
+    let GroupStats { name, role, epoch, lag_bytes, failovers, moves, .. } = group;
+    let (role, lag) = (role.name(), BinaryBytes(*lag_bytes));
+    let (failovers, moves) = (counted(*failovers, "failover"), counted(*moves, "move"));
+    format!("{role} of {name} in epoch {epoch}, lag {lag}, {failovers}, {moves}")
 }
 
 fn conclude(common: &Common, object: &serde_json::Value, line: &str) -> Result<()> {
@@ -111,7 +123,8 @@ fn print_status(common: &Common, status: &ClusterStatus) -> Result<()> {
             if it.trouble.is_some() { "down" } else { "up" },
             if it.is_draining { ", draining" } else { "" }
         );
-        let size = |bytes: Option<u64>| bytes.map_or(UNMEASURED.into(), |it| BinaryBytes(it).to_string());
+        let size =
+            |bytes: Option<u64>| bytes.map_or(UNMEASURED.into(), |it| BinaryBytes(it).to_string());
         [
             it.name.clone(),
             it.group.clone(),
@@ -128,8 +141,12 @@ fn print_status(common: &Common, status: &ClusterStatus) -> Result<()> {
         ["server", "group", "role", "epoch", "address", "state", "tenants", "memory", "lag"],
         status.servers.iter().map(server),
     )?;
-    let is_down =
-        |name: &str| status.servers.iter().any(|it| it.group == name && it.role == ServerRole::Primary && it.trouble.is_some());
+    let is_down = |name: &str| {
+        status
+            .servers
+            .iter()
+            .any(|it| it.group == name && it.role == ServerRole::Primary && it.trouble.is_some())
+    };
     let tenant = |it: &TenantStatus| {
         let resting = if is_down(&it.server) { "waiting for its server" } else { "in place" };
         [

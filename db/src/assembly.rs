@@ -8,8 +8,8 @@ use std::task::Waker;
 use crossbeam_channel::Receiver;
 use rand::rngs::StdRng;
 use rand::{Rng, RngExt};
-use splinter_log::{Disk, Void};
 use splinter_log::entry::TenantId;
+use splinter_log::{Disk, Void};
 use splinter_net::Carrier;
 use splinter_net::datagram::Port;
 use splinter_txn::{Clock, KeyHasher};
@@ -72,7 +72,8 @@ impl Assembly {
         let replica = cluster_links.as_ref().map(|it| Replica::open(disk.clone(), it, &recovered));
         let replica = replica.transpose()?;
         check_membership(&recovered, disk.as_deref(), cluster_links.is_some())?;
-        if config.settings.get(Key::MinCopies) > 1.0 && (cluster_links.is_none() || disk.is_none()) {
+        if config.settings.get(Key::MinCopies) > 1.0 && (cluster_links.is_none() || disk.is_none())
+        {
             let message = "min-copies above 1 needs a group; give --group, or --set min-copies=0";
             return Err(StartError::Setting(message.into()));
         }
@@ -123,7 +124,11 @@ impl Assembly {
 }
 
 /// A cluster's server that ran alone would serve what is not its own.
-fn check_membership(recovered: &Recovered, disk: Option<&dyn Disk>, is_in_cluster: bool) -> Result<(), StartError> {
+fn check_membership(
+    recovered: &Recovered,
+    disk: Option<&dyn Disk>,
+    is_in_cluster: bool,
+) -> Result<(), StartError> {
     match &recovered.membership {
         Some(stored) if stored.ousted == Some(Excluded::Removed) => {
             Err(StartError::Cluster(Excluded::REMOVAL.into()))

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use splinter_artifact::Artifact;
-use splinter_sandbox::{Library, TARGET};
 use splinter_log::entry::{Catalog, TenantId};
+use splinter_sandbox::{Library, TARGET};
 use splinter_wire::{ErrorKind, Failure, HistoryId, Rights, Version};
 
 use crate::extension::Extension;

@@ -141,7 +141,8 @@ impl Config {
         &self,
         listener: SocketAddr,
     ) -> Result<Option<ClusterLinks>, StartError> {
-        let Some(ClusterOptions { node, group, advertise, peer_authorities, etcd }) = &self.cluster else {
+        let Some(ClusterOptions { node, group, advertise, peer_authorities, etcd }) = &self.cluster
+        else {
             return Ok(None);
         };
         let fault = |option: &str, why: &dyn std::fmt::Display| {

@@ -139,7 +139,8 @@ impl Machine {
     /// Whether it would serve a tenant of this name.
     pub fn serves(&self, tenant: &str) -> bool {
         let node = &self.0.node;
-        let is_open = node.registry.read().tenant(tenant).is_ok_and(|tenant| tenant.store.is_open());
+        let is_open =
+            node.registry.read().tenant(tenant).is_ok_and(|tenant| tenant.store.is_open());
         is_open && node.cluster.as_ref().is_none_or(|cluster| cluster.lease.holds())
     }
 

@@ -143,7 +143,8 @@ impl Key {
             }
             Self::MemoryBytes => "the limit on what all tenants hold; 0 is no limit".into(),
             Self::MinCopies => {
-                "the fewest copies of an acknowledged write; 0 is 2 in a group of three, or else 1".into()
+                "the fewest copies of an acknowledged write; 0 is 2 in a group of three, or else 1"
+                    .into()
             }
             Self::Mtu => "the largest IP packet of a new datagram channel".into(),
             Self::SessionTtlS => "how long a session outlives its connection".into(),
@@ -160,7 +161,11 @@ impl Key {
     fn is_live(self) -> bool {
         !matches!(
             self,
-            Self::Workers | Self::SyncWindowMs | Self::SnapshotLogBytes | Self::MinCopies | Self::Limit(_)
+            Self::Workers
+                | Self::SyncWindowMs
+                | Self::SnapshotLogBytes
+                | Self::MinCopies
+                | Self::Limit(_)
         )
     }
 

@@ -61,6 +61,9 @@ fn print_server(server: &ServerStats) -> io::Result<()> {
     output::line(format_args!(
         "placement: k = {overload_k}, batch size {batch_size}, pushback {pushback}"
     ))?;
+    if let Some(group) = &server.group {
+        output::line(printable(&format!("cluster: {}", crate::cluster::describe_group(group))))?;
+    }
     server.disk.as_ref().map_or(Ok(()), print_disk)?;
     output::line("")?;
     let row = |(index, worker): (usize, &WorkerStats)| {

@@ -135,6 +135,7 @@ fn title(address: &str, look: &Look) -> String {
             uptime_s / 60 % 60,
             uptime_s % 60
         ));
+        parts.extend(server.group.as_ref().map(crate::cluster::describe_group));
         parts.extend(look.tenant.is_none().then(|| counted(server.tenants, "tenant")));
         parts.push(counted(server.connections, "connection"));
     }

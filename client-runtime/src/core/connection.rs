@@ -67,7 +67,17 @@ impl LinkState {
 impl Connection {
     pub(crate) fn new(can_dial: bool, port: Option<DatagramPort>) -> Self {
         let (roaming, link, cause) = Default::default();
-        Self { can_dial, is_renewable: false, roaming, port, link, failures: 0, cause, silences: 0, dial_ns: 0 }
+        Self {
+            can_dial,
+            is_renewable: false,
+            roaming,
+            port,
+            link,
+            failures: 0,
+            cause,
+            silences: 0,
+            dial_ns: 0,
+        }
     }
 
     /// Which server to dial, unless it is the first.
@@ -210,7 +220,9 @@ impl Connection {
     fn probe_ns(&self) -> [u64; 2] {
         let usual = [PROBE_AFTER_NS, PROBE_TIMEOUT_NS];
         // The next server tried may be the same one.
-        let longer = |place: usize| (CLUSTER_PROBE_NS[place] << (self.silences / 2).min(4)).min(usual[place]);
+        let longer = |place: usize| {
+            (CLUSTER_PROBE_NS[place] << (self.silences / 2).min(4)).min(usual[place])
+        };
         if self.roaming.knows_others() { [0, 1].map(longer) } else { usual }
     }
 

@@ -56,9 +56,9 @@ impl Cluster {
             _ if let Some(why) = self.ban.get() => {
                 return Admission::of(Err(Failure::new(ErrorKind::Moved, why)));
             }
-            (Ok(identity), _) if identity.is_valid() && !self.lease.holds() => {
-                Admission::later(format!("the server {:?} cannot tell whether it is still the owner", self.node))
-            }
+            (Ok(identity), _) if identity.is_valid() && !self.lease.holds() => Admission::later(
+                format!("the server {:?} cannot tell whether it is still the owner", self.node),
+            ),
             (Ok(identity), _) if identity.is_valid() => {
                 let view = identity.tenant.ownership().map_or(0, |ownership| ownership.view);
                 Admission { view, ..Admission::of(Ok(identity)) }
@@ -102,9 +102,15 @@ impl Cluster {
     }
 
     /// A standby's answer. It keeps the client waiting while there may be an election.
-    fn refer_to_primary(&self, node: &Node, why: String, directory: Option<&Directory>) -> Admission {
+    fn refer_to_primary(
+        &self,
+        node: &Node,
+        why: String,
+        directory: Option<&Directory>,
+    ) -> Admission {
         let roster = directory.and_then(|directory| self.explicit_roster_in(directory));
-        let primary = roster.and_then(|it| Some((&it.primary, &it.servers.get(&it.primary)?.address)));
+        let primary =
+            roster.and_then(|it| Some((&it.primary, &it.servers.get(&it.primary)?.address)));
         match primary.filter(|_| self.hears_primary(node.clock.now_ns())) {
             Some((name, address)) => {
                 let message = format!("{why}, whose primary is {name:?}, at {address}");

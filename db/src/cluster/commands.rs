@@ -9,6 +9,7 @@ use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure, Rights};
 
 use super::context::{AgentContext, SECOND, unreachable};
 use super::directory::{Assignment, Directory, Move};
+use super::group::Order;
 use super::messages::{Request, Scope};
 use super::peers::Urgency;
 use super::source;
@@ -21,7 +22,6 @@ use crate::registry::{
     Identity, check_name, check_room_for_token, no_tenant, no_token, tenant_exists,
 };
 use crate::stats;
-use super::group::Order;
 
 /// Until a server is this old, a command waits for it to hear from etcd.
 const STARTING_NS: u64 = 6 * SECOND;
@@ -91,7 +91,9 @@ impl AgentContext {
             Request::Standing => said(self.standing(), Vec::new()),
             Request::Seize => said(self.obey_order(Order::Seize).await?, Vec::new()),
             _ if !self.cluster().is_serving() => return Err(no_primary(self.name())),
-            Request::HandOver { to } => said(self.obey_order(Order::HandOver(to)).await?, Vec::new()),
+            Request::HandOver { to } => {
+                said(self.obey_order(Order::HandOver(to)).await?, Vec::new())
+            }
             Request::Report { revision, scope } => {
                 said(self.report(revision, &scope).await, Vec::new())
             }
@@ -377,7 +379,8 @@ impl AgentContext {
         if let Some((group, _)) = self.group_of(target)
             && !self.directory().groups.contains_key(target)
         {
-            let message = format!("tenants belong to groups, and {target:?} is a server of {group:?}");
+            let message =
+                format!("tenants belong to groups, and {target:?} is a server of {group:?}");
             return Err(Failure::new(ErrorKind::NotFound, message));
         }
         let is_listed = || self.directory().groups.contains_key(target);

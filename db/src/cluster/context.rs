@@ -185,7 +185,9 @@ impl AgentContext {
             Swapped::Done(_) => Ok(()),
             Swapped::Conflict => {
                 let news = until(|| self.directory().revision_of_group(self.name()) != seen);
-                self.within(ECHO_NS, news).await.ok_or_else(|| unreachable("this server is behind etcd"))
+                self.within(ECHO_NS, news)
+                    .await
+                    .ok_or_else(|| unreachable("this server is behind etcd"))
             }
             Swapped::Refused(why) | Swapped::Unknown(why) => Err(unreachable(why)),
         }

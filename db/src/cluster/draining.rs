@@ -58,7 +58,7 @@ impl AgentContext {
     fn next_to_leave(&self, last: &str) -> Option<(String, Assignment)> {
         let (directory, own) = (self.directory(), self.name());
         directory
-            .servers
+            .groups
             .get(own)
             .filter(|it| it.is_draining && self.cluster().acts_in(&directory))?;
         let involved = || {
@@ -116,7 +116,8 @@ impl AgentContext {
         if self.remove_standby(server).await? {
             return Ok(());
         }
-        let named = self.directory().groups.get(server).map(|it| (server.into(), it.roster(server)));
+        let named =
+            self.directory().groups.get(server).map(|it| (server.into(), it.roster(server)));
         let (server, roster) = &self.group_of(server).or(named).ok_or_else(|| no_server(server))?;
         self.check_stopped(server, roster, |name| roster.is_in_sync(name)).await?;
         // One assignment at a time, since etcd limits the size of a swap.

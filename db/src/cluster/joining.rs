@@ -7,8 +7,8 @@ use splinter_wire::{DEFAULT_TENANT, ErrorKind, Failure};
 
 use super::Cluster;
 use super::context::{AgentContext, unreachable};
-use super::group::{GROUP_SERVERS_MAX, Roster};
 use super::directory::{ClusterInfo, Directory, Group};
+use super::group::{GROUP_SERVERS_MAX, Roster};
 use super::state::JoinStatus;
 use super::waiting::until;
 use crate::catalog::{Change, TenantHead};
@@ -112,11 +112,18 @@ impl AgentContext {
             return Some((Excluded::Removed, Excluded::REMOVAL.into()));
         }
         let cluster = self.cluster();
-        let twin = cluster.roster_in(&directory).filter(|_| was_listed)?.servers.remove(&cluster.node);
+        let twin =
+            cluster.roster_in(&directory).filter(|_| was_listed)?.servers.remove(&cluster.node);
         let twin = twin.filter(|twin| twin.address != cluster.address)?;
         let why = match cluster.replica.lock().has_been(twin.incarnation) {
-            true => format!("a copy of this server's data directory has been started at {}", twin.address),
-            false => format!("a copy of this server, or another of its name, has been started at {}", twin.address),
+            true => format!(
+                "a copy of this server's data directory has been started at {}",
+                twin.address
+            ),
+            false => format!(
+                "a copy of this server, or another of its name, has been started at {}",
+                twin.address
+            ),
         };
         Some((Excluded::Copied, why))
     }
@@ -192,7 +199,9 @@ impl AgentContext {
             self.enrol(info.clone()).await?;
         }
         let listed = self.directory().groups.get(self.name()).cloned();
-        let has_roster = cluster.has_group || way == WayIn::AsLearner || listed.is_some_and(|it| it.roster.is_some());
+        let has_roster = cluster.has_group
+            || way == WayIn::AsLearner
+            || listed.is_some_and(|it| it.roster.is_some());
         if has_roster {
             self.renew_incarnation(way.incarnation())?;
         }
@@ -200,7 +209,9 @@ impl AgentContext {
             self.why_ousted(was_listed).map_or(Ok(()), |(_, why)| Err(refusal(why)))?;
             let info = draft.directory.info.as_ref().unwrap_or(&info);
             let listed = draft.directory.groups.get(self.name());
-            if self.way_in(info, draft.directory)? != way || (!has_roster && listed.is_some_and(|it| it.roster.is_some())) {
+            if self.way_in(info, draft.directory)? != way
+                || (!has_roster && listed.is_some_and(|it| it.roster.is_some()))
+            {
                 return Err(unreachable("the group has changed"));
             }
             let mut group = self.with_own_seat(listed, way);
@@ -214,7 +225,13 @@ impl AgentContext {
             // Its copy will bring the same.
             let ClusterInfo { cluster: number, secret, .. } = info;
             cluster.set_reign(Reign::COPYING);
-            cluster.set_membership(Membership { cluster: number, secret, name: self.name().into(), id, ousted: None });
+            cluster.set_membership(Membership {
+                cluster: number,
+                secret,
+                name: self.name().into(),
+                id,
+                ousted: None,
+            });
         }
         // Without the `ClusterInfo`, which etcd may have lost again, this would loop with no pause.
         self.sleep(1).await;
@@ -243,18 +260,28 @@ impl AgentContext {
         self.check_welcome(info)?;
         let cluster @ Cluster { name, node, address, .. } = self.cluster();
         let (own, is_shared) = (cluster.membership(), cluster.reign().is_shared);
-        let has_name = |(other, it): &(&String, &Group)| *other != name && it.roster(other).servers.contains_key(node);
+        let has_name = |(other, it): &(&String, &Group)| {
+            *other != name && it.roster(other).servers.contains_key(node)
+        };
         if let Some((other, _)) = directory.groups.iter().find(has_name) {
-            return Err(refusal(format!("the group {other:?} has a server {node:?}; choose another name")));
+            return Err(refusal(format!(
+                "the group {other:?} has a server {node:?}; choose another name"
+            )));
         }
-        let forced = format!("if no other has its data, run `splinter cluster promote {node} --force` against this one");
+        let forced = format!(
+            "if no other has its data, run `splinter cluster promote {node} --force` against this one"
+        );
         let Some(group) = directory.groups.get(name) else {
-            let lost = format!("etcd has lost the group {name:?}; its primary will list it again, or {forced}");
+            let lost = format!(
+                "etcd has lost the group {name:?}; its primary will list it again, or {forced}"
+            );
             return if is_shared { Err(unreachable(lost)) } else { Ok(WayIn::First) };
         };
         let (roster, is_own) = (group.roster(name), own.is_some_and(|own| own.id == group.id));
         let seat = roster.servers.get(node);
-        if let Some(seat) = seat.filter(|seat| is_own && cluster.replica.lock().has_been(seat.incarnation)) {
+        if let Some(seat) =
+            seat.filter(|seat| is_own && cluster.replica.lock().has_been(seat.incarnation))
+        {
             return Ok(WayIn::Again(seat.incarnation));
         }
         if roster.in_sync().any(|other| other != node) {
@@ -262,8 +289,12 @@ impl AgentContext {
         }
         match seat {
             // Whoever had the name is known to be gone only if this server has taken its address.
-            Some(seat) if !info.is_durable && seat.address == *address && !is_shared => Ok(WayIn::First),
-            _ if is_own => Err(unreachable(format!("this server's data directory is older than its last run; {forced}"))),
+            Some(seat) if !info.is_durable && seat.address == *address && !is_shared => {
+                Ok(WayIn::First)
+            }
+            _ if is_own => Err(unreachable(format!(
+                "this server's data directory is older than its last run; {forced}"
+            ))),
             _ => Err(refusal(format!(
                 "the cluster has a server {node:?} with other data, at {}; choose another name or, if that \
                  one is gone for good, run `splinter cluster remove {node}`",
@@ -273,14 +304,24 @@ impl AgentContext {
     }
 
     /// Passes if this server can copy the group, in place of whatever it has.
-    fn check_learner(&self, info: &ClusterInfo, group: &Group, is_own: bool) -> Result<(), Failure> {
-        let (cluster @ Cluster { name, node, .. }, roster) = (self.cluster(), group.roster(self.name()));
+    fn check_learner(
+        &self,
+        info: &ClusterInfo,
+        group: &Group,
+        is_own: bool,
+    ) -> Result<(), Failure> {
+        let (cluster @ Cluster { name, node, .. }, roster) =
+            (self.cluster(), group.roster(self.name()));
         let tenants = Vec::from_iter(self.node.registry.read().tenants().cloned());
         let is_spare = is_own || (!info.is_durable && cluster.reign().is_shared);
         let why = if !is_spare && !tenants.iter().all(|it| is_unused_default(&self.node, it)) {
-            format!("the group {name:?} has other data than this server; join it with an empty data directory")
+            format!(
+                "the group {name:?} has other data than this server; join it with an empty data directory"
+            )
         } else if !info.is_durable && (group.roster.is_none() || !cluster.has_group) {
-            format!("a server in memory can have standbys only with --group; give every one --group {name}")
+            format!(
+                "a server in memory can have standbys only with --group; give every one --group {name}"
+            )
         } else if roster.servers.len() >= GROUP_SERVERS_MAX && !roster.servers.contains_key(node) {
             format!("a group can have at most {GROUP_SERVERS_MAX} servers")
         } else {
@@ -291,8 +332,11 @@ impl AgentContext {
 
     /// Makes this run's incarnation durable, unless it is, and gives it.
     pub(super) fn renew_incarnation(&self, listed: Option<u64>) -> Result<u64, Failure> {
-        let (mut replica, new) = (self.cluster().replica.lock(), self.node.random.lock().next_u64());
-        let unwritten = |error| Failure::new(ErrorKind::Storage, format!("cannot write the file `replica`: {error}"));
+        let (mut replica, new) =
+            (self.cluster().replica.lock(), self.node.random.lock().next_u64());
+        let unwritten = |error| {
+            Failure::new(ErrorKind::Storage, format!("cannot write the file `replica`: {error}"))
+        };
         replica.renew(listed, new.max(1)).map_err(unwritten).map(|()| replica.incarnation())
     }
 
@@ -303,7 +347,8 @@ impl AgentContext {
         let mut roster = listed.map_or_else(|| own.clone(), |group| group.roster(name));
         let (before, mut seat) = (roster.servers.get(node), own.servers[node].clone());
         if way == WayIn::First {
-            (roster.primary, roster.epoch) = (node.clone(), roster.epoch.max(cluster.reign().epoch));
+            (roster.primary, roster.epoch) =
+                (node.clone(), roster.epoch.max(cluster.reign().epoch));
         } else {
             seat.is_in_sync = way != WayIn::AsLearner && before.is_some_and(|it| it.is_in_sync);
             seat.has_been_in_sync = before.is_some_and(|it| it.has_been_in_sync);

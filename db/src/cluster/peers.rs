@@ -116,7 +116,10 @@ impl PeerConnection {
                 self.challenge = None;
                 self.stream.outbox.push(
                     route(OPENING),
-                    &Open { tenant: if self.urgency == Urgency::Log { FOR_LOG } else { "" }, token: &password.to_hex() },
+                    &Open {
+                        tenant: if self.urgency == Urgency::Log { FOR_LOG } else { "" },
+                        token: &password.to_hex(),
+                    },
                     Hints::NONE,
                 );
             }

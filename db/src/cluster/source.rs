@@ -5,6 +5,7 @@ use std::sync::Arc;
 use splinter_wire::request::Sealed;
 use splinter_wire::{ErrorKind, Failure, Version};
 
+use super::commands::no_primary;
 use super::context::{AgentContext, SECOND, unreachable};
 use super::directory::Move;
 use super::messages::{Inventory, SourceTenant};
@@ -15,7 +16,6 @@ use crate::node::Node;
 use crate::ownership::{LocalOwnership, MoveStage};
 use crate::ownership::{MovePeer, whereabouts};
 use crate::tenant::Tenant;
-use super::commands::no_primary;
 
 /// The whole copy of a tenant that is here, served or sealed.
 fn copy_of(

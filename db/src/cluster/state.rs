@@ -1,7 +1,7 @@
 //! What all of a server's threads know of its cluster.
 
-use std::sync::{Arc, OnceLock};
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 use std::task::Waker;
 
 use parking_lot::{Condvar, Mutex, RwLock};
@@ -148,7 +148,10 @@ impl Cluster {
         let id = self.membership().map(|own| own.id).expect("only a member has a roster");
         let address = roster.servers[&roster.primary].address.clone();
         let is_draining = listed.is_some_and(|group| group.is_draining);
-        draft.rewrite_group(&self.name, Some(Group { id, address, is_draining, roster: Some(roster) }));
+        draft.rewrite_group(
+            &self.name,
+            Some(Group { id, address, is_draining, roster: Some(roster) }),
+        );
     }
 
     /// Gives the cluster agent a command to answer.

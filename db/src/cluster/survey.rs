@@ -8,13 +8,13 @@ use splinter_wire::{ErrorKind, Failure};
 
 use super::context::{AgentContext, MILLISECOND};
 use super::directory::{Assignment, Directory};
+use super::group::Seat;
 use super::messages::{Report, Request, Scope};
 use super::peers::Urgency;
 use super::reconcile::Action;
 use super::waiting::{all, until};
 use crate::registry::no_tenant;
 use crate::stats;
-use super::group::Seat;
 
 /// How long a server takes at most to act before it reports, and how long it is waited for.
 const SETTLING_NS: u64 = 1500 * MILLISECOND;
@@ -173,7 +173,10 @@ impl AgentContext {
     }
 
     /// Its primary has reported, and its other servers are asked.
-    async fn status_of_group(&self, (name, report): (&String, &Result<Report, Failure>)) -> Vec<ServerStatus> {
+    async fn status_of_group(
+        &self,
+        (name, report): (&String, &Result<Report, Failure>),
+    ) -> Vec<ServerStatus> {
         let Some(group) = self.directory().groups.get(name).cloned() else { return Vec::new() };
         let tenants = tenant_counts(&self.directory()).get(&**name).copied().unwrap_or(0);
         let roster = group.roster(name);
@@ -217,7 +220,8 @@ impl AgentContext {
             }
             None => self.reports(Scope::All).await,
         };
-        let mut status = all(reports.iter().map(|it| self.status_of_group(it)).collect()).await.concat();
+        let mut status =
+            all(reports.iter().map(|it| self.status_of_group(it)).collect()).await.concat();
         status.sort_by(|left, right| left.name.cmp(&right.name));
         let directory = self.directory();
         let shown = |(name, assignment): &(&String, &Assignment)| {

@@ -16,11 +16,11 @@ use crate::catalog::{Amendment, Attachment, Change, Changes, RevisionHead, Tenan
 use crate::durable::{Log, describe, unknown_outcome};
 use crate::extension::Extension;
 use crate::ledger::Ledgers;
+use crate::membership::Reign;
 use crate::node::Node;
 use crate::settings::Key;
 use crate::tenant::Tenant;
 use splinter_store::{Store, Unlogged};
-use crate::membership::Reign;
 
 /// Is told whether an amendment has been applied.
 type Continuation = Box<dyn FnOnce(&Node, Result<(), Failure>) + Send>;
@@ -103,7 +103,8 @@ impl CatalogWriter {
                 return true;
             }
             Err(Unlogged::Fenced) => {
-                let message = "this server is a standby, and only its group's primary takes changes";
+                let message =
+                    "this server is a standby, and only its group's primary takes changes";
                 (pending.continuation)(&self.node, Err(Failure::new(ErrorKind::Denied, message)));
                 return false;
             }
@@ -116,7 +117,11 @@ impl CatalogWriter {
         let durability = self.log.durability();
         // A deposed primary applies what its log has, like any standby.
         let is_kept = durability.durable >= version
-            || self.node.journal.as_ref().is_some_and(|it| it.is_following() && it.synced() >= version);
+            || self
+                .node
+                .journal
+                .as_ref()
+                .is_some_and(|it| it.is_following() && it.synced() >= version);
         // Once the mark is past it, a log that loses its end cannot take it back unnoticed.
         let is_safe = match &self.node.journal {
             Some(journal) if is_kept => journal.mark_change(),
@@ -133,7 +138,8 @@ impl CatalogWriter {
         }
         let outcome = match is_safe.then_some(()).ok_or_else(unknown_outcome) {
             Ok(()) if durability.durable < version => {
-                let message = "the server ceased to be the primary before its standbys had the change";
+                let message =
+                    "the server ceased to be the primary before its standbys had the change";
                 Err(Failure::new(ErrorKind::OutcomeUnknown, message))
             }
             outcome => outcome,
@@ -231,7 +237,9 @@ impl CatalogWriter {
 
     fn set(&self, key: &str, value: Option<&str>) {
         // It was checked when it was proposed, but perhaps by a primary of another release.
-        if let Err(error) = Key::named(key).and_then(|key| self.node.settings.lock().command(key, value)) {
+        if let Err(error) =
+            Key::named(key).and_then(|key| self.node.settings.lock().command(key, value))
+        {
             tracing::warn!("ignoring a setting of the primary: {error}");
         }
         self.node.apply_settings();

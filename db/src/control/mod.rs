@@ -167,7 +167,8 @@ impl Control {
             // The cluster agent may have ceased to wait for either.
             Job::Received(amendment, done) => {
                 self.catalog.apply(amendment);
-                return drop(done.send(()));
+                _ = done.send(());
+                return;
             }
             Job::Describe(done) => return drop(done.send(self.catalog.describe())),
             Job::Wake => return,

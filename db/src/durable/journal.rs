@@ -14,9 +14,9 @@ use splinter_wire::control::DiskStats;
 use splinter_wire::{Failure, Version};
 
 use super::marking::{CatalogChange, Marking};
-use crate::settings::{Key, Settings};
 use super::shipping::{Cuts, Shipping};
 use super::tail::Tail;
+use crate::settings::{Key, Settings};
 
 /// The most disk space that is kept reserved beyond the log's end. It also bounds the buffers.
 const AHEAD_BYTES_MAX: u64 = 8 << 20;

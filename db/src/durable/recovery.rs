@@ -63,7 +63,8 @@ pub(crate) fn recover(
 ) -> Result<Reading, Error> {
     let began_ns = clock.now_ns();
     let contents = splinter_log::replay_with_fields(disk, |version, entry, fields| {
-        let (before, is_own) = (recovered.reign, matches!(entry, Entry::Promise(_) | Entry::End(_)));
+        let (before, is_own) =
+            (recovered.reign, matches!(entry, Entry::Promise(_) | Entry::End(_)));
         recovered.apply(version, entry)?;
         if recovered.reign.is_shared && !is_own {
             recovered.extend_tail(before, version, fields);
@@ -156,7 +157,8 @@ impl Recovered {
             Entry::Promise(promise) => self.is_loose = promise.is_loose,
             entry => {
                 if let Some(it) = entry.tenant().and_then(|tenant| self.tenants.get(&tenant)) {
-                    self.records += load((&it.store, &it.ledgers), (version, entry), &mut Vec::new())?;
+                    self.records +=
+                        load((&it.store, &it.ledgers), (version, entry), &mut Vec::new())?;
                 }
             }
         }
@@ -335,7 +337,8 @@ impl Reading {
             let (records, seconds) = (recovered.records, self.time_ns as f64 / 1e9);
             tracing::info!("recovered {records} records and changes in {seconds:.3} s");
         }
-        let (mut tail, Reign { epoch, is_shared }) = (std::mem::take(&mut recovered.tail), recovered.reign);
+        let (mut tail, Reign { epoch, is_shared }) =
+            (std::mem::take(&mut recovered.tail), recovered.reign);
         let end = Position { epoch: if is_shared { epoch } else { 0 }, version: version.0 };
         if tail.end() != end {
             tail.restart(end);

@@ -93,9 +93,7 @@ impl Snapshotter {
                 }
                 None => (SnapshotStage::Scanning(file, blocks), None),
             },
-            SnapshotStage::AwaitingLog(file, version)
-                if self.journal.synced() < version =>
-            {
+            SnapshotStage::AwaitingLog(file, version) if self.journal.synced() < version => {
                 (SnapshotStage::AwaitingLog(file, version), None)
             }
             SnapshotStage::AwaitingLog(file, version) => {
@@ -169,4 +167,3 @@ impl Snapshotter {
         self.journal.writer.unpark();
     }
 }
-

@@ -70,7 +70,8 @@ impl Tail {
     pub(crate) fn push(&mut self, end: Position, entries: Vec<u8>) {
         let end_bytes = self.end_bytes() + entries.len() as u64;
         self.blocks.push_back(Block { end, entries: entries.into(), end_bytes });
-        let is_needed = |it: &Block| self.needed_after.is_some_and(|after| after.0 < it.end.version);
+        let is_needed =
+            |it: &Block| self.needed_after.is_some_and(|after| after.0 < it.end.version);
         while end_bytes - self.start_bytes > self.bytes_max
             && let Some(first) = self.blocks.pop_front_if(|first| !is_needed(first))
         {
@@ -98,7 +99,8 @@ impl Tail {
     fn find(&self, version: Version) -> (usize, Position, u64) {
         let place = self.blocks.partition_point(|block| block.end.version <= version.0);
         let before = place.checked_sub(1).map(|before| &self.blocks[before]);
-        let (start, bytes) = before.map_or((self.start, self.start_bytes), |it| (it.end, it.end_bytes));
+        let (start, bytes) =
+            before.map_or((self.start, self.start_bytes), |it| (it.end, it.end_bytes));
         (place, start, bytes)
     }
 
@@ -181,7 +183,10 @@ mod tests {
         for position in [at(0, 11), at(1, 9), at(1, 13), at(1, 20), at(2, 13), at(3, 16)] {
             assert!(!tail.continues(position), "{position:?}");
         }
-        assert_eq!([10, 11, 12].map(|it| versions_after(&tail, it)), [&[11, 12][..], &[12], &[13, 15]]);
+        assert_eq!(
+            [10, 11, 12].map(|it| versions_after(&tail, it)),
+            [&[11, 12][..], &[12], &[13, 15]]
+        );
     }
 
     #[test]

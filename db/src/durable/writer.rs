@@ -221,7 +221,11 @@ impl LogWriter {
         let is_outdated = self.log.format() < FORMAT;
         let can_convert = is_outdated && self.journal.reserve.bytes() >= self.node.memory.used();
         let is_due = std::mem::take(&mut self.room.wants_snapshot) || is_large || can_convert;
-        if !is_due || !self.journal.is_kept || files.wanted_snapshot.is_some() || now_ns < self.rotation_ns {
+        if !is_due
+            || !self.journal.is_kept
+            || files.wanted_snapshot.is_some()
+            || now_ns < self.rotation_ns
+        {
             return Ok(());
         }
         drop(files);

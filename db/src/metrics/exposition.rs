@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 
 use splinter_wire::control::{
-    self, Activity, DiskStats, FunctionStats, GroupStats, ServerRole, LATENCY_BUCKETS, ServerStats, WorkerStats,
-    latency_bound_ns,
+    self, Activity, DiskStats, FunctionStats, GroupStats, LATENCY_BUCKETS, ServerRole, ServerStats,
+    WorkerStats, latency_bound_ns,
 };
 
 use super::Detail;
@@ -79,7 +79,12 @@ fn group(out: &mut Exposition, group: &GroupStats) {
     }
     let help = "How far it is behind its primary, or its slowest standby behind it.";
     out.add("replication_lag_bytes", help, &[], group.lag_bytes);
-    out.add("failovers_total", "How often it has taken over from a failed primary.", &[], group.failovers);
+    out.add(
+        "failovers_total",
+        "How often it has taken over from a failed primary.",
+        &[],
+        group.failovers,
+    );
     out.add("moves_total", "The tenants that have moved here.", &[], group.moves);
 }
 

@@ -35,7 +35,7 @@ pub(crate) fn is_shared(one: &Work, other: &Work) -> bool {
         (Work::Chase { .. } | Work::Varied { .. }, Work::Chase { .. } | Work::Varied { .. }) => {
             true
         }
-        (Work::Endless { .. } | Work::Move { .. }, _) => false,
+        (Work::Endless { .. } | Work::Move { .. } | Work::Failover, _) => false,
         (Work::Classifier(one), Work::Classifier(other)) => one == other,
         _ => std::mem::discriminant(one) == std::mem::discriminant(other),
     }
@@ -65,7 +65,7 @@ impl Loaded {
             }
             Work::Tenants { .. } => Self::Tenants(set_up(tenants(works, keys), target)?),
             Work::Endless { .. } => Self::Endless,
-            Work::Move { .. } => unreachable!("it has servers of its own"),
+            Work::Move { .. } | Work::Failover => unreachable!("it has servers of its own"),
             Work::YcsbB { .. } => Self::YcsbB {
                 through_functions: set_up(ycsb_b(Access::Functions, keys), target)?.into(),
                 plain: set_up(ycsb_b(Access::Plain, keys), target)?.into(),

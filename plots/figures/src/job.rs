@@ -96,6 +96,8 @@ pub(crate) enum Work {
     Move {
         write_percent: u32,
     },
+    /// Plain gets and puts, while their group changes its primary.
+    Failover,
 }
 
 fn as_text<S: Serializer>(policy: &Policy, serializer: S) -> Result<S::Ok, S::Error> {
@@ -169,7 +171,8 @@ impl Job {
         trial.sides.workers.is_some()
             || trial.overload_k.is_some()
             || !trial.ships_reads
-            || matches!(trial.work, Work::Tenants { .. } | Work::Endless { .. } | Work::Move { .. })
+            || matches!(trial.work, Work::Tenants { .. } | Work::Endless { .. })
+            || self.needs_etcd()
     }
 
     /// How often its calls offer to yield while they compute, which is where they can be pushed back.
@@ -188,11 +191,12 @@ impl Job {
             | Work::Endless { .. }
             | Work::YcsbB { .. }
             | Work::Tao { .. }
-            | Work::Move { .. } => None,
+            | Work::Move { .. }
+            | Work::Failover => None,
         }
     }
 
     pub(crate) fn needs_etcd(&self) -> bool {
-        matches!(self, Self::Real(Trial { work: Work::Move { .. }, .. }))
+        matches!(self, Self::Real(Trial { work: Work::Move { .. } | Work::Failover, .. }))
     }
 }

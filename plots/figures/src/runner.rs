@@ -8,7 +8,7 @@ use splinter_console::output;
 use splinter_console::progress::Progress;
 use splinter_console::text::counted;
 use splinter_scale::{self as scale, Costs};
-use splinter_workloads::{Plan, Run};
+use splinter_workloads::{KeyValue, Plan, Run};
 
 use crate::data::{self, Loaded};
 use crate::effort::Effort;
@@ -62,6 +62,7 @@ pub(crate) fn complete(
     };
     for steps in steps.chunk_by(|one, other| share_data(&one.job, &other.job)) {
         match &steps[0].job {
+            Job::Real(trial @ Trial { work: Work::Failover, .. }) => runner.measure_failover(&steps[0], trial, site)?,
             Job::Real(trial @ Trial { work: Work::Move { write_percent }, .. }) => {
                 runner.measure_move(&steps[0], trial, *write_percent, site)?;
             }
@@ -170,10 +171,20 @@ impl Runner<'_> {
             &mut workload,
             &Plan { clients: pair.clients, ..self.plan(trial, step.repeat)? },
         )?;
+        self.finish_checked(step, &run)
+    }
+
+    fn measure_failover(&mut self, step: &Step, trial: &Trial, site: &Site) -> Result<()> {
+        let (trio, workload) = (site.trio(), KeyValue::new(self.effort.pick(20_000, 200_000), 50.0));
+        let plan = Plan { clients: trio.clients(), ..self.plan(trial, step.repeat)? };
+        self.finish_checked(step, &trio.measure(workload, &plan)?)
+    }
+
+    fn finish_checked(&mut self, step: &Step, run: &Run) -> Result<()> {
         if let Some(failure) = &run.failure {
             bail!("a check failed in a run for {}: {failure}", step.figure);
         }
-        self.finish(step, &run)
+        self.finish(step, run)
     }
 
     fn plan(&self, trial: &Trial, repeat: u32) -> Result<Plan> {

@@ -12,6 +12,7 @@ use splinter_workloads::{Error, Target};
 
 use crate::effort::{Effort, Setting};
 use crate::job::{Sides, Trial};
+use splinter_bench::Trio;
 
 /// Dropping this removes its scratch tenant.
 pub(crate) struct Site<'a> {
@@ -55,6 +56,11 @@ impl<'a> Site<'a> {
     /// Two servers and an etcd.
     pub(crate) fn pair(&self) -> Result<Pair> {
         Pair::start(&self.allowed, (None, None), None, &[])
+    }
+
+    /// Three servers in memory, and an etcd.
+    pub(crate) fn trio(&self) -> Trio<'_> {
+        Trio { allowed: &self.allowed, threads: (None, None), data_dir: None, settings: &[] }
     }
 
     /// With a server of its own, this thread is pinned to the clients' cores from here on.

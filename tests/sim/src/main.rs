@@ -128,7 +128,8 @@ fn sweep(options: &Options) -> bool {
     let (passed, failed) = (passed.into_inner(), failed.into_inner());
     let seconds = began.elapsed().as_secs_f64();
     let rate = (passed + failed) as f64 / seconds;
-    let tally = if options.cluster().is_some() { listed(&counts.lock()) } else { tally.to_string() };
+    let tally =
+        if options.cluster().is_some() { listed(&counts.lock()) } else { tally.to_string() };
     println!(
         "{tally}{passed} seeds passed and {failed} failed in {seconds:.1} s ({rate:.0} a second)"
     );

@@ -9,6 +9,7 @@ mod compare;
 mod demo;
 mod disk;
 mod endpoint;
+mod failover;
 mod graph;
 mod measure;
 mod moving;
@@ -42,6 +43,7 @@ use splinter_workloads::{
 };
 
 pub use self::demo::demo;
+pub use self::failover::{Failover, Trio};
 use self::measure::{measure, sweep};
 pub use self::options::{BenchArgs, DemoArgs, OPEN_LOOP_IN_FLIGHT, count};
 use self::options::{LoadArgs, MixArgs, Shares, WorkloadArgs};
@@ -104,6 +106,7 @@ pub fn bench(common: &Common, args: BenchArgs) -> Result<ExitCode> {
         }
         WorkloadArgs::Merge { files } => phases::merge(common, &load, &files),
         WorkloadArgs::Ycsb(args) => ycsb::measure(common, load, keys, &args),
+        WorkloadArgs::Failover { writes } => failover::measure(common, load, keys, writes),
         WorkloadArgs::Move { writes } => moving::measure(common, load, keys, writes),
         WorkloadArgs::Neighbours => neighbours::measure(common, load, keys),
         WorkloadArgs::Bank => measure(common, &load, || Ok(Bank::new(keys.unwrap_or(BANK_KEYS)))),

@@ -2,14 +2,12 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
-use splinter_console::Usage;
+use anyhow::{Context, Result};
 use splinter_console::{Common, output};
 use splinter_workloads::{Run, USUAL_IN_FLIGHT, cores};
 
-use crate::checks;
-use crate::options::{LoadArgs, Transport};
-use crate::pair::{Moves, Pair};
+use crate::options::LoadArgs;
+use crate::pair::{Moves, Pair, check_options};
 use crate::results::{Machine, Results};
 use crate::table::{self, grouped, time};
 use crate::watch;
@@ -22,13 +20,7 @@ pub(crate) fn measure(
     keys: Option<usize>,
     writes: f64,
 ) -> Result<ExitCode> {
-    checks::require_own_server(common, "move")?;
-    checks::refuse_phases(&load, "move")?;
-    checks::refuse_sweeps(&load, "move")?;
-    load.without_placement("move")?;
-    if load.transports != [Transport::Tcp] {
-        bail!(Usage("move is measured over TCP; leave --transport out".into()));
-    }
+    check_options(common, &mut load, "move")?;
     let (allowed, keys) =
         (cores::allowed().context("cannot tell which cores may be used")?, keys.unwrap_or(KEYS));
     let pair = Pair::start(

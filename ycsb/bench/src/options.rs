@@ -90,6 +90,14 @@ pub(crate) enum WorkloadArgs {
         #[arg(long, value_name = "PERCENT", default_value_t = 100.0, value_parser = real(0.0..=100.0))]
         writes: f64,
     },
+    /// A server gains two standbys, hands over to one, and that is killed; this needs `etcd` on the PATH
+    ///
+    /// --seconds is the length of the run with two standbys and no fault.
+    Failover {
+        /// The share of puts among the plain operations of the load
+        #[arg(long, value_name = "PERCENT", default_value_t = 100.0, value_parser = real(0.0..=100.0))]
+        writes: f64,
+    },
     /// Transfers between accounts; the fewer the keys, the more they conflict
     Bank,
     /// Scores, ranks and the best players of a board in an ordered table

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, bail};
 use pollster::block_on;
 use serde::{Deserialize, Serialize};
 use splinter_client::Client;
-use splinter_console::Usage;
+use splinter_console::{Common, Usage};
 use splinter_console::control::ask;
 use splinter_console::moves::{move_and_wait, status};
 use splinter_wire::{NO_TENANT, control};
@@ -22,6 +22,8 @@ use tempfile::TempDir;
 
 use crate::disk::ScratchDisk;
 use crate::server::OwnServer;
+use crate::checks;
+use crate::options::{LoadArgs, Transport};
 
 const NAMES: [&str; 2] = ["a", "b"];
 const TENANT: &str = "bench";
@@ -64,9 +66,21 @@ pub struct Pair {
     _disk: Option<ScratchDisk>,
 }
 
-fn start_etcd(cores: &[usize]) -> Result<((Confined, TempDir), String)> {
+/// Refuses the options that make no sense for a benchmark with a cluster of its own.
+pub(crate) fn check_options(common: &Common, load: &mut LoadArgs, name: &str) -> Result<()> {
+    checks::require_own_server(common, name)?;
+    checks::refuse_phases(load, name)?;
+    checks::refuse_sweeps(load, name)?;
+    load.without_placement(name)?;
+    if load.transports != [Transport::Tcp] {
+        bail!(Usage(format!("{name} is measured over TCP; leave --transport out")));
+    }
+    Ok(())
+}
+
+pub(crate) fn start_etcd(cores: &[usize]) -> Result<((Confined, TempDir), String)> {
     let missing = || {
-        Usage("a move needs the program `etcd` on the PATH; Debian has it in etcd-server".into())
+        Usage("a cluster needs the program `etcd` on the PATH; Debian has it in etcd-server".into())
     };
     let (mut command, folder) =
         (Command::new(etcd_program().ok_or_else(missing)?), tempfile::tempdir()?);

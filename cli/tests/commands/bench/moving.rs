@@ -44,3 +44,19 @@ fn without_etcd_the_user_is_told_what_is_missing() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_promotion_and_a_kill_are_measured_and_drawn_with_no_failed_call() {
+    let output = succeed(&mut splinter("bench failover --keys 5000 --seconds 0.2 --json"));
+    let run = &serde_json::from_slice::<Value>(&output.stdout).unwrap()["runs"][0];
+    assert!(run["verified"] == true && run["errors"] == 0 && run["workload"] == "failover");
+    // A standby waits its lease out.
+    assert!(run["params"]["failover"]["gaps_ms"][1].as_f64() > Some(500.0));
+
+    let folder = tempfile::tempdir().unwrap();
+    succeed(splinter("figures --quick --only failover --out").arg(folder.path()));
+    let figure = std::fs::read(folder.path().join("failover.json")).unwrap();
+    let figure: Value = serde_json::from_slice(&figure).unwrap();
+    assert_eq!(figure["figure"]["panels"][0]["marks"][1]["label"], "kill");
+}

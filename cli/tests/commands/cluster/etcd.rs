@@ -21,6 +21,13 @@ impl Etcd {
         etcd
     }
 
+    pub(super) fn at(address: &str) -> Self {
+        let mut etcd = Self { process: None, site: Site::new() };
+        etcd.site.address = address.into();
+        etcd.restart();
+        etcd
+    }
+
     pub(super) fn host(&self) -> &str {
         self.site.address.split_once(':').unwrap().0
     }

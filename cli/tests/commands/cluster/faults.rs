@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rand::SeedableRng;
 use serde_json::{Value, json};
-use splinter_client::{Place, Replace};
+use splinter_client::{Builder, Place, Replace};
 use splinter_sim::Recorder;
 use splinter_sim::history::{Operation, Outcome, Request};
 use splinter_sim::models::Kind;
@@ -18,11 +18,11 @@ use splinter_workloads::Random;
 use super::switchboard::{Party, Phase};
 use super::{Cluster, NAMES, assert_filled, builder, fill};
 use crate::crashes::SETTINGS;
-use crate::harness::wait_until;
+use crate::harness::{self, splinter, wait_until};
 use crate::history::{Run, save};
 use crate::site::REGISTERS_SOURCE;
 
-const TENANT: &str = "acme";
+pub(super) const TENANT: &str = "acme";
 
 /// How long a pause or a cut lasts. The simulator has the long ones.
 const FAULT_TIME: Duration = Duration::from_millis(150);
@@ -38,7 +38,7 @@ enum Fault {
 }
 
 impl Cluster {
-    fn signal(&self, party: Party, signal: i32) {
+    pub(super) fn signal(&self, party: Party, signal: i32) {
         let id = if let Party::Server(server) = party {
             self.server(server).id()
         } else {
@@ -67,7 +67,7 @@ impl Cluster {
     }
 
     /// Makes a move for each phase, fault and party, and lets every workload go on between two.
-    fn move_under_faults(&mut self, progress: impl Fn() -> [u64; 3]) -> usize {
+    fn move_under_faults(&mut self, progress: Progress<'_>) -> usize {
         let (mut source, mut moves) = (self.owner_of(TENANT), 0);
         for phase in
             [Phase::Offered, Phase::Sealed, Phase::Unclaimed, Phase::Pulling, Phase::Pulled]
@@ -85,14 +85,14 @@ impl Cluster {
                 self.begin_move(third, TENANT, target);
                 self.switchboard.await_trap();
                 if phase != Phase::Sealed {
-                    await_progress(&progress);
+                    await_progress(progress);
                 }
                 self.strike(fault, party);
                 self.switchboard.set_trap(None);
                 thread::sleep(FAULT_TIME);
                 self.heal(fault, party);
                 self.await_rest(third, TENANT, target);
-                await_progress(&progress);
+                await_progress(progress);
                 (source, moves) = (target, moves + 1);
             }
         }
@@ -100,7 +100,10 @@ impl Cluster {
     }
 }
 
-fn await_progress(progress: impl Fn() -> [u64; 3]) {
+/// How far each workload has come.
+pub(super) type Progress<'a> = &'a (dyn Fn() -> [u64; 3] + Sync);
+
+pub(super) fn await_progress(progress: Progress<'_>) {
     let before = progress();
     wait_until("the workloads go on", || {
         progress().iter().zip(before).all(|(now, before)| *now >= before + 20)
@@ -116,11 +119,11 @@ fn drain(recorder: &mut Recorder) {
 /// Runs and checks a workload, and gives its history as `run-scripts/judge/calls.go` describes it.
 fn exercise(
     kind: Kind,
-    address: &str,
+    (builder, address): (&Builder, &str),
     progress: &AtomicU64,
     ends: impl Fn() -> bool,
 ) -> Vec<Value> {
-    let client = builder(TENANT).connect_polled(address).unwrap();
+    let client = builder.clone().connect_polled(address).unwrap();
     let random = &mut Random::seed_from_u64(1);
     let mut recorder = Recorder::new(kind, 100, Clock::real(), random);
     recorder.add_client(client, 0..=3000);
@@ -163,47 +166,49 @@ fn described(Operation { request, outcome, began, ended, .. }: &Operation) -> Va
     json!({"function": function, "words": words, "seen": seen, "call": began.order, "return": ended.order})
 }
 
+/// Runs the three workloads until `faults` ends, and saves their histories under a name.
+pub(super) fn record(
+    name: &str,
+    builder: &Builder,
+    addresses: &[String; 3],
+    faults: impl FnOnce(Progress<'_>) + Send,
+) {
+    let clients = addresses.each_ref().map(|it| builder.clone().connect_blocking(it).unwrap());
+    let (folder, mut build) = (tempfile::tempdir().unwrap(), splinter());
+    let artifact = folder.path().join("registers.splinter");
+    harness::Outcome::of(build.args(["ext", "build", REGISTERS_SOURCE, "--out"]).arg(&artifact)).text();
+    clients[0].install(&std::fs::read(artifact).unwrap(), Replace::Never).unwrap();
+    clients[0].install(splinter_sim::EXTENSION, Replace::Never).unwrap();
+    fill(&clients[0]);
+
+    let (run, counts) = (Run::new(), <[AtomicU64; 2]>::default());
+    run.order(&clients[0]);
+    let (mut history, calls) = thread::scope(|scope| {
+        let faults = scope.spawn(|| faults(&|| [run.begun(), counts[0].load(SeqCst), counts[1].load(SeqCst)]));
+        let ends = || faults.is_finished();
+        thread::scope(|scope| {
+            let workloads = [(Kind::Bank, &counts[0]), (Kind::Ring, &counts[1])];
+            let recorders = workloads
+                .map(|(kind, count)| scope.spawn(move || exercise(kind, (builder, &addresses[0]), count, ends)));
+            (run.call_from(&clients, 8, ends), recorders.map(|it| it.join().unwrap()).concat())
+        })
+    });
+    // A write that nobody read again must be there too.
+    run.read_all(&clients[0], &mut history);
+    assert_filled(&clients[0]);
+    save(&format!("{name}.jsonl"), &history);
+    save(&format!("{name}-calls.jsonl"), &calls);
+}
+
 #[test]
 #[ignore = "run-scripts/judge/run runs it, and judges what it writes"]
 fn record_for_the_judge() {
     let mut cluster =
         Cluster::start(&Vec::from_iter(SETTINGS.iter().flat_map(|setting| ["--set", setting])));
     cluster.run(0, "tenant add acme").text();
-    cluster.server(0).run(&["ext", "install", REGISTERS_SOURCE, "--tenant", TENANT]).text();
-    let clients = [0, 1, 2].map(|server| cluster.client(server, TENANT));
-    clients[0].install(splinter_sim::EXTENSION, Replace::Never).unwrap();
-    fill(&clients[0]);
-
-    let (run, counts, address) =
-        (Run::new(), <[AtomicU64; 2]>::default(), cluster.addresses[0][0].clone());
-    run.order(&clients[0]);
-    let (moves, mut history, calls) = thread::scope(|scope| {
-        let faults = scope.spawn(|| {
-            cluster
-                .move_under_faults(|| [run.begun(), counts[0].load(SeqCst), counts[1].load(SeqCst)])
-        });
-        let ends = || faults.is_finished();
-        let (history, calls) = thread::scope(|scope| {
-            let workloads = [(Kind::Bank, &counts[0]), (Kind::Ring, &counts[1])];
-            let recorders = workloads.map(|(kind, count)| {
-                scope.spawn({
-                    let address = &address;
-                    move || exercise(kind, address, count, ends)
-                })
-            });
-            (
-                run.call_from(&clients, 8, ends),
-                recorders.map(|recorder| recorder.join().unwrap()).concat(),
-            )
-        });
-        (faults.join().unwrap(), history, calls)
+    let addresses = cluster.addresses.clone().map(|[address, _]| address);
+    record("moves", &builder(TENANT), &addresses, |progress| {
+        println!("{} moves, each with a fault", cluster.move_under_faults(progress));
+        (0..NAMES.len()).for_each(|server| cluster.start_server(server));
     });
-
-    // A write that nobody read again must be there too.
-    (0..NAMES.len()).for_each(|server| cluster.start_server(server));
-    run.read_all(&clients[0], &mut history);
-    assert_filled(&clients[0]);
-    save("moves.jsonl", &history);
-    save("calls.jsonl", &calls);
-    println!("{moves} moves, each with a fault");
 }

@@ -1,8 +1,10 @@
 //! Several servers and a real etcd, which must be on the `PATH`.
 
 mod etcd;
+mod failovers;
 mod faults;
 mod gateway;
+mod groups;
 mod joining;
 mod operating;
 mod security;
@@ -14,10 +16,11 @@ use std::sync::Arc;
 
 use serde_json::Value;
 use splinter_client::blocking::Client;
+use splinter_workloads::ServerProcess;
 
 use self::etcd::Etcd;
 use self::switchboard::{Route, Switchboard};
-use crate::harness::{Outcome, Server, WAIT_MAX, wait_until};
+use crate::harness::{Outcome, Server, WAIT_MAX, splinter, wait_until};
 use crate::site::Site;
 
 const NAMES: [&str; 3] = ["a", "b", "c"];
@@ -35,6 +38,7 @@ struct Cluster {
     /// For each server, the address at which it is reached, and that at which it reaches etcd.
     addresses: [[String; 2]; 3],
     options: Vec<String>,
+    is_in_memory: bool,
 }
 
 impl Cluster {
@@ -49,7 +53,7 @@ impl Cluster {
             ]
         });
         let options = options.iter().map(|option| option.to_string()).collect();
-        Self { servers: [None, None, None], etcd, sites, switchboard, addresses, options }
+        Self { servers: [None, None, None], etcd, sites, switchboard, addresses, options, is_in_memory: false }
     }
 
     fn start(options: &[&str]) -> Self {
@@ -59,8 +63,9 @@ impl Cluster {
     }
 
     fn serve(&self, server: usize) -> Command {
-        let ([address, etcd], mut command) =
-            (&self.addresses[server], self.sites[server].serve(&[]));
+        let ([address, etcd], site) = (&self.addresses[server], &self.sites[server]);
+        let data = (!self.is_in_memory).then(|| site.data());
+        let mut command = ServerProcess::command(splinter(), &site.address, 3, data.as_deref());
         command.args([
             "--etcd",
             &format!("http://{etcd}"),

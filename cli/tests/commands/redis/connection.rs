@@ -8,7 +8,7 @@ use crate::harness::WAIT_MAX;
 
 /// A reply, with the byte that marks its type.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Reply {
+pub(crate) enum Reply {
     Nil,
     Bytes(char, Vec<u8>),
     Items(char, Vec<Reply>),
@@ -16,7 +16,7 @@ pub(super) enum Reply {
 
 impl Reply {
     #[track_caller]
-    pub(super) fn text(&self) -> String {
+    pub(crate) fn text(&self) -> String {
         match self {
             Self::Bytes(mark, bytes) if *mark != '-' => String::from_utf8(bytes.clone()).unwrap(),
             other => panic!("{other} is no text"),
@@ -40,27 +40,27 @@ impl fmt::Display for Reply {
     }
 }
 
-pub(super) struct Connection(BufReader<TcpStream>);
+pub(crate) struct Connection(BufReader<TcpStream>);
 
 impl Connection {
-    pub(super) fn open(address: &str) -> Self {
+    pub(crate) fn open(address: &str) -> Self {
         let socket = TcpStream::connect(address).unwrap();
         socket.set_read_timeout(Some(WAIT_MAX)).unwrap();
         socket.set_nodelay(true).unwrap();
         Self(BufReader::new(socket))
     }
 
-    pub(super) fn socket(&self) -> &TcpStream {
+    pub(crate) fn socket(&self) -> &TcpStream {
         self.0.get_ref()
     }
 
-    pub(super) fn send(&mut self, words: &[&str]) {
+    pub(crate) fn send(&mut self, words: &[&str]) {
         let bulks: String =
             words.iter().map(|word| format!("${}\r\n{word}\r\n", word.len())).collect();
         self.socket().write_all(format!("*{}\r\n{bulks}", words.len()).as_bytes()).unwrap();
     }
 
-    pub(super) fn receive(&mut self) -> Reply {
+    pub(crate) fn receive(&mut self) -> Reply {
         let mut line = String::new();
         self.0.read_line(&mut line).unwrap();
         let (mark, rest) = line.strip_suffix("\r\n").expect("a whole line comes").split_at(1);
@@ -80,7 +80,7 @@ impl Connection {
         }
     }
 
-    pub(super) fn ask(&mut self, words: &[&str]) -> Reply {
+    pub(crate) fn ask(&mut self, words: &[&str]) -> Reply {
         self.send(words);
         self.receive()
     }

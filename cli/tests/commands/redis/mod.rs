@@ -1,6 +1,6 @@
 //! The Redis port over real sockets.
 
-mod connection;
+pub(crate) mod connection;
 mod differential;
 mod import;
 mod real;

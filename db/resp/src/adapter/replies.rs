@@ -4,8 +4,8 @@ use splinter_wire::{Envelope, ErrorKind, Failure, Reply, each_envelope};
 
 use super::{Adapter, ReplySlot, State};
 use crate::local::{Hello, Local};
-use crate::{Protocol, Writer};
 use crate::writer::prefix_of_moved;
+use crate::{Protocol, Writer};
 
 const DISCARDED: &str = "EXECABORT Transaction discarded because of: ";
 

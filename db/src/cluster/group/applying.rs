@@ -49,7 +49,10 @@ fn runs(entries: &[u8]) -> Result<Vec<Run<'_>>, Failure> {
 
 impl<'a> Applier<'a> {
     pub(super) fn new(context: &'a AgentContext) -> Self {
-        Self { context, log: Log::new(context.node.journal.clone(), context.node.threads.len(), false) }
+        Self {
+            context,
+            log: Log::new(context.node.journal.clone(), context.node.threads.len(), false),
+        }
     }
 
     pub(super) async fn take(&mut self, end: Position, entries: &[u8]) -> Result<(), Failure> {
@@ -91,7 +94,9 @@ impl<'a> Applier<'a> {
         for run in runs {
             match run {
                 Run::Records(entries) => self.apply_records(entries).map_err(unreadable)?,
-                Run::Catalog(changes, attachment) => self.apply_catalog(changes, attachment).await?,
+                Run::Catalog(changes, attachment) => {
+                    self.apply_catalog(changes, attachment).await?
+                }
             }
         }
         Ok(())
@@ -111,7 +116,9 @@ impl<'a> Applier<'a> {
                 // These take long for a large table, so a worker finishes them.
                 Entry::Ordered(ordered) => tenant.store.follow_order(ordered.table, version),
                 Entry::Dropped(dropped) => tenant.store.follow_drop(dropped.table, version),
-                entry => _ = load((&tenant.store, &tenant.ledgers), (version, entry), &mut retired)?,
+                entry => {
+                    _ = load((&tenant.store, &tenant.ledgers), (version, entry), &mut retired)?
+                }
             }
             if tenant.store.claim_sweeping() {
                 node.workers()[0].mailbox.send(Mail::Sweep(Arc::downgrade(tenant)));

@@ -70,17 +70,25 @@ impl AgentContext {
                 let roster = cluster.explicit_roster_in(&directory);
                 let is_own = |roster: &Roster| {
                     roster.is_led_by(&cluster.node)
-                        && cluster.replica.lock().has_been(roster.servers[&cluster.node].incarnation)
+                        && cluster
+                            .replica
+                            .lock()
+                            .has_been(roster.servers[&cluster.node].incarnation)
                 };
                 if cluster.reign() == Reign::COPYING || roster.is_some_and(|it| !is_own(it)) {
                     return Some(None);
                 }
                 let has_company = roster.is_some_and(|roster| roster.servers.len() > 1);
                 drop(directory);
-                (has_company || self.min_copies_setting() > 1).then(|| self.listed_roster()).flatten().map(Some)
+                (has_company || self.min_copies_setting() > 1)
+                    .then(|| self.listed_roster())
+                    .flatten()
+                    .map(Some)
             });
             match self.claim(&company.await?, |_| {}).await {
-                Ok(roster) => return Some(Beginning { roster, is_failover: false, may_lack_writes: false }),
+                Ok(roster) => {
+                    return Some(Beginning { roster, is_failover: false, may_lack_writes: false });
+                }
                 Err(_) => self.back_off(&mut failures).await,
             }
         }
@@ -95,7 +103,8 @@ impl AgentContext {
         let cluster = self.cluster();
         self.amend(|draft| {
             let roster = cluster.roster_in(draft.directory).filter(|roster| {
-                let may_lead = cluster.is_listed_in(draft.directory) && roster.is_in_sync(&cluster.node);
+                let may_lead =
+                    cluster.is_listed_in(draft.directory) && roster.is_in_sync(&cluster.node);
                 may_lead && roster.epoch == seen.epoch
             });
             let mut roster = roster.ok_or_else(|| unreachable("the group has changed"))?;
@@ -120,6 +129,7 @@ impl AgentContext {
         journal.set_cuts(Cuts::Private);
         self.log_reign(Reign { epoch, is_shared: false });
         self.need_log_after(None);
+        tracing::info!("on its own in its group again");
     }
 
     /// Says what the standbys still need of the tail.

@@ -76,14 +76,17 @@ impl Feeder<'_> {
             return Err(unreachable("the two servers have not heard the same from etcd"));
         }
         let (state, tail) = (&mut *state.lock(), context.journal().tail());
-        let (is_awaited, version) = (state.waits_for(&self.name), Version(request.position.version));
+        let (is_awaited, version) =
+            (state.waits_for(&self.name), Version(request.position.version));
         let follower = state.followers.get_mut(&self.name).ok_or(Malformed)?;
         let (needs_copy, end) = (!tail.continues(request.position), Version(tail.end().version));
         if !is_awaited {
             *follower = Follower::default();
         } else if needs_copy || version < follower.acked || follower.must_leave {
             follower.must_leave = true;
-            return Err(unreachable("this server's log differs, so it must first be listed as a learner"));
+            return Err(unreachable(
+                "this server's log differs, so it must first be listed as a learner",
+            ));
         }
         (follower.has_hung_up, follower.asked_ns) = (false, None);
         follower.feed = Some(Feed {
@@ -99,7 +102,8 @@ impl Feeder<'_> {
     /// Acts on the follower, unless it has been dropped or has another link by now.
     fn with<T>(&self, act: impl FnOnce(&mut Follower) -> T) -> Option<T> {
         let followers = &mut self.primary.state.lock().followers;
-        let is_own = |it: &&mut Follower| it.feed.as_ref().is_some_and(|feed| feed.link.is(&self.link));
+        let is_own =
+            |it: &&mut Follower| it.feed.as_ref().is_some_and(|feed| feed.link.is(&self.link));
         followers.get_mut(&self.name).filter(is_own).map(act)
     }
 
@@ -143,7 +147,8 @@ impl Feeder<'_> {
         let Primary { context, state, .. } = self.primary;
         loop {
             let (sent_ns, unix_us) = (context.now_ns(), context.node.unix_us());
-            let is_in_sync = state.lock().roster.is_in_sync(&self.name) && context.cluster().is_serving();
+            let is_in_sync =
+                state.lock().roster.is_in_sync(&self.name) && context.cluster().is_serving();
             self.with(|follower| {
                 follower.asked_ns.get_or_insert(sent_ns);
                 let lag_bytes = context.journal().tail().bytes_after(follower.acked);
@@ -169,9 +174,12 @@ impl Feeder<'_> {
         let version = Version(block.end.version);
         match whole {
             None => self.send(block.end, &block.entries).await?,
-            Some(whole) if version < whole => self.send(Position { epoch: 0, ..block.end }, &block.entries).await?,
+            Some(whole) if version < whole => {
+                self.send(Position { epoch: 0, ..block.end }, &block.entries).await?
+            }
             Some(_) => {
-                let (mut entries, reign) = (block.entries.to_vec(), Reign { epoch: *epoch, is_shared: true });
+                let (mut entries, reign) =
+                    (block.entries.to_vec(), Reign { epoch: *epoch, is_shared: true });
                 entry::put(version, &reign.changes().entry(), &mut entries);
                 self.send(block.end, &entries).await?;
             }

@@ -82,7 +82,8 @@ pub(super) struct Joining {
 
 impl Follower {
     pub(super) fn has_failed(&self, now_ns: u64) -> bool {
-        let is_older = |since_ns: Option<u64>, time_ns| since_ns.is_some_and(|it| now_ns >= it + time_ns);
+        let is_older =
+            |since_ns: Option<u64>, time_ns| since_ns.is_some_and(|it| now_ns >= it + time_ns);
         self.has_hung_up
             || self.must_leave
             || is_older(self.asked_ns, GRANT_NS)
@@ -93,7 +94,8 @@ impl Follower {
 impl State {
     /// Whether nothing is acknowledged without this server.
     pub(super) fn waits_for(&self, name: &str) -> bool {
-        self.roster.is_in_sync(name) || self.followers.get(name).is_some_and(|it| it.joining.is_some())
+        self.roster.is_in_sync(name)
+            || self.followers.get(name).is_some_and(|it| it.joining.is_some())
     }
 
     fn awaited(&self) -> impl Iterator<Item = &Follower> {
@@ -148,7 +150,9 @@ impl<'a> Primary<'a> {
         let is_superseded = |it: &Roster| {
             it.epoch > self.epoch || (it.epoch == self.epoch && !it.is_led_by(&cluster.node))
         };
-        if cluster.ban.get().is_some() || cluster.explicit_roster_in(&directory).is_some_and(is_superseded) {
+        if cluster.ban.get().is_some()
+            || cluster.explicit_roster_in(&directory).is_some_and(is_superseded)
+        {
             return Some("etcd lists another");
         }
         let has_successor = || self.state.lock().roster.in_sync().count() > 1;
@@ -173,7 +177,9 @@ impl<'a> Primary<'a> {
         // If this fails, the next start only renews them once more.
         drop(cluster.replica.lock().set_doubtful(false));
         if cluster.time.unix_us(&context.node.clock).is_some() {
-            tracing::warn!("this server's clock is not that of the last primary, whose time it keeps");
+            tracing::warn!(
+                "this server's clock is not that of the last primary, whose time it keeps"
+            );
         }
         context.begin_serving(is_failover);
     }
@@ -190,7 +196,8 @@ impl<'a> Primary<'a> {
 
     /// Ends when it is alone, or has handed over.
     async fn serve(&self) -> Ending {
-        let (context, cluster, journal) = (self.context, self.context.cluster(), self.context.journal());
+        let (context, cluster, journal) =
+            (self.context, self.context.cluster(), self.context.journal());
         let successor = find(|| {
             let state = self.state.lock();
             if state.roster.servers.len() == 1 && context.min_copies_setting() <= 1 {
@@ -238,7 +245,8 @@ impl<'a> Primary<'a> {
 
     fn follow_etcd(&self) {
         let (cluster, directory) = (self.context.cluster(), self.context.directory());
-        let (state, revision) = (&mut *self.state.lock(), directory.revision_of_group(&cluster.name));
+        let (state, revision) =
+            (&mut *self.state.lock(), directory.revision_of_group(&cluster.name));
         let latest = cluster.explicit_roster_in(&directory).filter(|it| it.epoch == self.epoch);
         if let Some(latest) = latest.filter(|_| revision != state.revision) {
             state.take_roster(latest, revision);
@@ -254,12 +262,17 @@ impl<'a> Primary<'a> {
     /// Begins to wait for learners that are nearly there, which slows the writers until they are.
     fn review_followers(&self) {
         let (context, now_ns) = (self.context, self.context.now_ns());
-        let (can_swap, end) = (context.directory().obstacle().is_none(), context.journal().tail().end());
+        let (can_swap, end) =
+            (context.directory().obstacle().is_none(), context.journal().tail().end());
         let State { roster, followers, .. } = &mut *self.state.lock();
         for (name, follower) in followers {
             let is_behind = follower.acked.0 < end.version;
             follower.stalled_ns = is_behind.then(|| follower.stalled_ns.unwrap_or(now_ns));
-            let is_near = follower.feed.as_ref().and_then(|it| it.near).is_some_and(|it| follower.acked >= it);
+            let is_near = follower
+                .feed
+                .as_ref()
+                .and_then(|it| it.near)
+                .is_some_and(|it| follower.acked >= it);
             let is_fit = is_near && !follower.has_failed(now_ns) && follower.echo_ns.is_some();
             if follower.joining.is_some_and(|it| it.proposed_at.is_none() && !is_fit) {
                 follower.joining = None;
@@ -272,7 +285,8 @@ impl<'a> Primary<'a> {
 
     /// Tells the workers what may be acknowledged and until when, and the log what to keep.
     fn publish(&self) {
-        let (context, journal, now_ns) = (self.context, self.context.journal(), self.context.now_ns());
+        let (context, journal, now_ns) =
+            (self.context, self.context.journal(), self.context.now_ns());
         let state = &mut *self.state.lock();
         let mut replicated = state.awaited().map(|it| it.acked).min().unwrap_or(Version(u64::MAX));
         if state.roster.in_sync().count() < state.roster.min_copies(context.min_copies_setting()) {
@@ -292,7 +306,8 @@ impl<'a> Primary<'a> {
         let needed = sent.fold(replicated, Version::min);
         context.need_log_after(Some(needed).filter(|it| it.0 < u64::MAX));
         // Clients that wait here in vain may find another primary.
-        state.lapsed_ns = (!context.cluster().lease.is_granted()).then(|| state.lapsed_ns.unwrap_or(now_ns));
+        state.lapsed_ns =
+            (!context.cluster().lease.is_granted()).then(|| state.lapsed_ns.unwrap_or(now_ns));
         if state.lapsed_ns.take_if(|since_ns| now_ns >= *since_ns + LAG_NS).is_some() {
             context.revoke_lease();
         }
@@ -300,7 +315,8 @@ impl<'a> Primary<'a> {
 
     /// Has the agent look at its times regularly, and ships the entries that nobody waits for.
     async fn keep_time(&self) -> Infallible {
-        let (context, cluster, journal) = (self.context, self.context.cluster(), self.context.journal());
+        let (context, cluster, journal) =
+            (self.context, self.context.cluster(), self.context.journal());
         loop {
             context.sleep(BEAT_NS).await;
             cluster.time.review(&context.node.clock);
@@ -315,15 +331,19 @@ impl<'a> Primary<'a> {
 
     /// The roster that etcd should have, unless it has it.
     fn wanted(&self, state: &State) -> Option<Roster> {
-        let (context, cluster, now_ns) = (self.context, self.context.cluster(), self.context.now_ns());
+        let (context, cluster, now_ns) =
+            (self.context, self.context.cluster(), self.context.now_ns());
         let is_ready = |it: &Follower| {
             let has_all = it.joining.is_some_and(|joining| it.acked >= joining.owed);
             // After a crash before that, this server would take itself for alone.
             has_all && !it.has_failed(now_ns) && context.journal().synced() >= self.begun
         };
-        let is_due = |(name, it): (&String, &Follower)| is_ready(it) || (state.waits_for(name) && it.has_failed(now_ns));
+        let is_due = |(name, it): (&String, &Follower)| {
+            is_ready(it) || (state.waits_for(name) && it.has_failed(now_ns))
+        };
         // Only a primary whose lease holds knows that it is the latest.
-        let is_forgotten = cluster.is_forgotten_in(&context.directory(), self.epoch) && cluster.lease.holds();
+        let is_forgotten =
+            cluster.is_forgotten_in(&context.directory(), self.epoch) && cluster.lease.holds();
         if !is_forgotten && !state.followers.iter().any(is_due) {
             return None;
         }
@@ -338,7 +358,8 @@ impl<'a> Primary<'a> {
         }
         // Any swap makes sure that an earlier one, for a learner that has failed since, never lands.
         let is_proposed = |it: &Follower| it.joining.is_some_and(|it| it.proposed_at.is_some());
-        (roster != state.roster || is_forgotten || state.followers.values().any(is_proposed)).then_some(roster)
+        (roster != state.roster || is_forgotten || state.followers.values().any(is_proposed))
+            .then_some(roster)
     }
 
     async fn keep_roster(&self) -> Infallible {
@@ -346,11 +367,15 @@ impl<'a> Primary<'a> {
         loop {
             until(|| self.wanted(&self.state.lock()).is_some()).await;
             let swapped = context.amend(|draft| {
-                let (state, revision) = (&mut *self.state.lock(), draft.directory.revision_of_group(&cluster.name));
-                let is_known = revision == state.revision || cluster.is_forgotten_in(draft.directory, self.epoch);
+                let (state, revision) =
+                    (&mut *self.state.lock(), draft.directory.revision_of_group(&cluster.name));
+                let is_known = revision == state.revision
+                    || cluster.is_forgotten_in(draft.directory, self.epoch);
                 let Some(roster) = self.wanted(state).filter(|_| is_known) else { return Ok(None) };
                 for (name, follower) in &mut state.followers {
-                    if let Some(joining) = follower.joining.as_mut().filter(|_| roster.is_in_sync(name)) {
+                    if let Some(joining) =
+                        follower.joining.as_mut().filter(|_| roster.is_in_sync(name))
+                    {
                         joining.proposed_at = Some(revision);
                     }
                 }

@@ -36,7 +36,11 @@ impl AgentContext {
         rosters.find(|(_, roster)| roster.servers.contains_key(server))
     }
 
-    pub(in crate::cluster) async fn promote(&self, server: &str, force: bool) -> Result<(), Failure> {
+    pub(in crate::cluster) async fn promote(
+        &self,
+        server: &str,
+        force: bool,
+    ) -> Result<(), Failure> {
         if force && server == self.cluster().node && self.group_of(server).is_none() {
             return self.obey_order(Order::Seize).await;
         }
@@ -46,7 +50,8 @@ impl AgentContext {
             return Ok(());
         }
         let (asked, request) = if force {
-            self.check_stopped(&group, &roster, |name| name != server && roster.is_in_sync(name)).await?;
+            self.check_stopped(&group, &roster, |name| name != server && roster.is_in_sync(name))
+                .await?;
             (server, Request::Seize)
         } else if roster.is_in_sync(server) {
             (&*roster.primary, Request::HandOver { to: server.into() })
@@ -60,15 +65,22 @@ impl AgentContext {
             ));
         };
         let address = roster.servers.get(asked).ok_or_else(|| no_server(asked))?.address.clone();
-        self.ask::<()>(&Destination { name: group.clone(), address, urgency: Urgency::Urgent }, &request).await?;
+        self.ask::<()>(
+            &Destination { name: group.clone(), address, urgency: Urgency::Urgent },
+            &request,
+        )
+        .await?;
         let is_done = async {
             while !self.standing_of(place, ANSWER_NS).await.is_ok_and(|it| it.is_serving) {
                 self.sleep(5 * MILLISECOND).await;
             }
             until(|| self.group_of(server).is_some_and(|(_, it)| it.primary == server)).await;
         };
-        let late = format!("the server {server:?} does not serve yet; see `splinter cluster status`");
-        self.within(PROMOTION_NS, is_done).await.ok_or(Failure::new(ErrorKind::OutcomeUnknown, late))
+        let late =
+            format!("the server {server:?} does not serve yet; see `splinter cluster status`");
+        self.within(PROMOTION_NS, is_done)
+            .await
+            .ok_or(Failure::new(ErrorKind::OutcomeUnknown, late))
     }
 
     /// Passes the order on, and waits for it to be taken.
@@ -84,7 +96,9 @@ impl AgentContext {
                 return Err(denied(format!("the server {node:?} is no standby with a whole copy")));
             }
             Order::Seize if self.standing().is_led => {
-                return Err(denied(format!("the server {node:?} hears its primary; leave out --force")));
+                return Err(denied(format!(
+                    "the server {node:?} hears its primary; leave out --force"
+                )));
             }
             Order::Seize => {}
         }
@@ -92,7 +106,9 @@ impl AgentContext {
         cluster.agent.wake_by_ref();
         let taken = self.within(PROMOTION_NS, until(|| cluster.order.lock().is_none())).await;
         *cluster.order.lock() = None;
-        taken.ok_or_else(|| unreachable(self.directory().obstacle().unwrap_or("it took too long".into())))
+        taken.ok_or_else(|| {
+            unreachable(self.directory().obstacle().unwrap_or("it took too long".into()))
+        })
     }
 
     /// Has etcd list this server as the primary and the only one in sync, whatever it says now.
@@ -100,7 +116,8 @@ impl AgentContext {
         let cluster = self.cluster();
         let renewed = self.renew_incarnation(None).ok();
         let seized = self.amend(|draft| {
-            let incarnation = renewed.filter(|_| cluster.trusts(draft.directory) && cluster.ban.get().is_none());
+            let incarnation =
+                renewed.filter(|_| cluster.trusts(draft.directory) && cluster.ban.get().is_none());
             let incarnation = incarnation.ok_or_else(|| unreachable("it is not in the cluster"))?;
             let mut roster = Roster::of(&cluster.node, &cluster.address, incarnation);
             let listed = cluster.roster_in(draft.directory).map_or(0, |it| it.epoch);
@@ -140,9 +157,13 @@ impl AgentContext {
         };
         self.check_stopped(&group, &roster, |name| name == server).await?;
         self.amend(|draft| {
-            let mut record = draft.directory.groups.get(&group).cloned().ok_or_else(|| no_server(server))?;
+            let mut record =
+                draft.directory.groups.get(&group).cloned().ok_or_else(|| no_server(server))?;
             let roster = record.roster.as_mut().filter(|roster| has_other(roster));
-            roster.ok_or_else(|| unreachable("the group has changed; try again"))?.servers.remove(server);
+            roster
+                .ok_or_else(|| unreachable("the group has changed; try again"))?
+                .servers
+                .remove(server);
             draft.set_group(&group, Some(record));
             Ok(true)
         })

@@ -63,7 +63,8 @@ impl<'a> Standby<'a> {
             // A standby whose disk hangs would only hold the primary up again.
             context.until_all_is_synced().await;
             let seize = || self.is_ordered_to_seize().then_some(None);
-            let Some(roster) = find(|| seize().or_else(|| context.listed_roster().map(Some))).await else {
+            let Some(roster) = find(|| seize().or_else(|| context.listed_roster().map(Some))).await
+            else {
                 let granted_until_ns = self.state.lock().granted_until_ns;
                 until(|| context.has_come(granted_until_ns)).await;
                 match context.seize().await {
@@ -128,7 +129,8 @@ impl<'a> Standby<'a> {
         });
         // The election is not kept waiting for a primary that is silent.
         let due_ns = self.state.lock().granted_until_ns.checked_sub(context.now_ns());
-        let answer = context.within(due_ns.map_or(GRANT_NS, |it| it.max(2 * BEAT_NS)), answer).await;
+        let answer =
+            context.within(due_ns.map_or(GRANT_NS, |it| it.max(2 * BEAT_NS)), answer).await;
         let link = context.peers.lock().take_for_log(&to, context.now_ns());
         answer.flatten().ok_or_else(|| to.unreachable("it is silent"))??;
         link.ok_or_else(|| to.unreachable("it has closed the connection"))
@@ -218,17 +220,20 @@ impl<'a> Standby<'a> {
             return None;
         }
         // A crash may have shortened its log, so it needs the word of one that has all, or of all.
-        let may_lack_writes = cluster.replica.lock().is_doubtful() && others.iter().all(|(_, it)| it.is_doubtful);
+        let may_lack_writes =
+            cluster.replica.lock().is_doubtful() && others.iter().all(|(_, it)| it.is_doubtful);
         if may_lack_writes && others.len() + 1 < roster.in_sync().count() {
             return None;
         }
         if let Some(unix_us) = others.iter().find_map(|(_, it)| it.unix_us).filter(|_| !is_proven) {
             cluster.time.follow(unix_us, &context.node.clock);
         }
-        let has_answered = |name: &str| name == cluster.node || others.iter().any(|it| it.0 == name);
+        let has_answered =
+            |name: &str| name == cluster.node || others.iter().any(|it| it.0 == name);
         let silent = Vec::from_iter(roster.in_sync().filter(|name| !has_answered(name)));
         let setting = context.min_copies_setting();
-        let change = |new: &mut Roster| silent.iter().for_each(|name| new.do_without(name, setting));
+        let change =
+            |new: &mut Roster| silent.iter().for_each(|name| new.do_without(name, setting));
         let is_failover = roster.primary != cluster.node;
         let roster = context.claim(&roster, change).await.ok()?;
         Some(Beginning { roster, is_failover, may_lack_writes })

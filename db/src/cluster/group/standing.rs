@@ -121,7 +121,8 @@ impl AgentContext {
         let is_proven = cluster.service.lock().is_proven;
         Standing {
             position: journal.map(|journal| journal.tail().end()).unwrap_or_default(),
-            is_led: (is_serving && cluster.lease.is_granted()) || cluster.hears_primary(self.now_ns()),
+            is_led: (is_serving && cluster.lease.is_granted())
+                || cluster.hears_primary(self.now_ns()),
             is_serving,
             is_doubtful: cluster.replica.lock().is_doubtful(),
             unix_us: is_proven.then(|| self.node.unix_us()),
@@ -139,7 +140,8 @@ impl AgentContext {
         if (group, address) == (self.name(), &self.cluster().address) {
             return Ok(self.standing());
         }
-        let to = Destination { name: group.into(), address: address.into(), urgency: Urgency::Urgent };
+        let to =
+            Destination { name: group.into(), address: address.into(), urgency: Urgency::Urgent };
         let answer = self.within(time_ns, self.ask(&to, &Request::Standing)).await;
         Ok(answer.ok_or_else(|| to.unreachable("it is silent"))??.0)
     }

@@ -18,7 +18,9 @@ pub(crate) struct GroupTime(AtomicU64);
 impl GroupTime {
     #[inline]
     pub(crate) fn unix_us(&self, clock: &Clock) -> Option<u64> {
-        Some(self.0.load(Relaxed)).filter(|&start_us| start_us > 0).map(|it| it + clock.now_ns() / 1000)
+        Some(self.0.load(Relaxed))
+            .filter(|&start_us| start_us > 0)
+            .map(|it| it + clock.now_ns() / 1000)
     }
 
     /// Takes the group's time as it is now.

@@ -34,8 +34,7 @@ impl Background {
     #[inline]
     pub(super) fn use_spare_time(&mut self, thread: &mut ThreadState, is_busy: bool) -> bool {
         let Self { scans, pulled_pages, scans_rest, pulled_pages_rest, .. } = self;
-        let has_scanned =
-            scans.is_ready() && scans_rest.work(thread, is_busy, |_| scans.step());
+        let has_scanned = scans.is_ready() && scans_rest.work(thread, is_busy, |_| scans.step());
         let has_installed = pulled_pages.is_ready(thread.now_ns)
             && pulled_pages_rest.work(thread, is_busy, |thread| pulled_pages.install_one(thread));
         has_scanned || has_installed

@@ -21,10 +21,10 @@ pub(crate) use self::datagrams::PORT;
 pub(super) use self::table::ConnectionTable;
 use super::scheduler::Flows;
 use super::thread::ThreadState;
+use crate::cluster::Lease;
 use crate::mail::{Handover, Mail};
 use crate::node::Node;
 use crate::session::{ConnectionStage, Sessions};
-use crate::cluster::Lease;
 
 /// A worker that polls a port lets others have its core once it has been idle for the first of
 /// these. After the second it polls only between naps.

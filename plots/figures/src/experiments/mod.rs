@@ -16,7 +16,7 @@ mod verdict;
 
 use crate::lab::Experiment;
 
-pub(crate) const ALL: [&Experiment; 23] = [
+pub(crate) const ALL: [&Experiment; 24] = [
     &claims::CLAIMS,
     &compute::CROSSOVER,
     &compute::READS,
@@ -37,6 +37,7 @@ pub(crate) const ALL: [&Experiment; 23] = [
     &adaptation::MAP,
     &adaptation::SHIFT,
     &moving::MOVE,
+    &moving::FAILOVER,
     &simulated::WITH_PAPERS_COSTS,
     &simulated::WITH_OWN_COSTS,
     &simulated::CHECK,

@@ -13,8 +13,8 @@ use splinter_virtual::NEVER;
 use splinter_virtual::{MICROSECOND, MILLISECOND};
 use splinter_workloads::Random;
 
-use crate::plan::pick;
 use super::servers::NAMES;
+use crate::plan::pick;
 
 /// One server's way to it.
 #[derive(Default)]
@@ -185,7 +185,8 @@ impl Model {
     pub(super) fn summary(&self, group: &str) -> String {
         let roster = self.roster(group);
         let seats = roster["servers"].as_object().into_iter().flatten();
-        let in_sync = Vec::from_iter(seats.filter(|(_, it)| it["is_in_sync"] == true).map(|it| it.0));
+        let in_sync =
+            Vec::from_iter(seats.filter(|(_, it)| it["is_in_sync"] == true).map(|it| it.0));
         format!("{group}: {} in epoch {}, {in_sync:?} in sync", roster["primary"], roster["epoch"])
     }
 

@@ -76,7 +76,16 @@ impl Failovers {
         let mut kinds = Vec::from_iter(ALL.into_iter().filter(|_| random.random_bool(0.4)));
         kinds.push(pick(random, &ALL));
         let (rosters, old_disks, victim) = Default::default();
-        Self { kinds, strikes_left: random.random_range(2..=7), strike_ns: 0, blow_ns: NEVER, stops: 0, rosters, old_disks, victim }
+        Self {
+            kinds,
+            strikes_left: random.random_range(2..=7),
+            strike_ns: 0,
+            blow_ns: NEVER,
+            stops: 0,
+            rosters,
+            old_disks,
+            victim,
+        }
     }
 
     pub(super) fn wake_ns(&self) -> u64 {
@@ -128,7 +137,10 @@ impl World {
             let soon_ns = now_ns + self.random.random_range(0..most_ns);
             self.failovers().strike_ns = self.failovers().strike_ns.min(soon_ns);
         }
-        if self.faults.are_on && self.failovers().blow_ns == NEVER && self.failovers().wake_ns() <= now_ns {
+        if self.faults.are_on
+            && self.failovers().blow_ns == NEVER
+            && self.failovers().wake_ns() <= now_ns
+        {
             self.failovers().strikes_left -= 1;
             let most_ns = pick(&mut self.random, &[5 * MILLISECOND, SECOND, 3 * SECOND]);
             self.failovers().strike_ns = now_ns + self.random.random_range(0..most_ns);
@@ -151,10 +163,14 @@ impl World {
         let most_ns = pick(&mut self.random, &[5 * MILLISECOND, 2 * SECOND, 4 * SECOND]);
         let end_ns = self.now_ns() + self.random.random_range(0..most_ns);
         let primary = self.servers.owners().pop().filter(|_| self.random.random_bool(0.6));
-        let server = primary.or_else(|| self.servers.numbers().choose(&mut self.random)).expect("there is one");
+        let server = primary
+            .or_else(|| self.servers.numbers().choose(&mut self.random))
+            .expect("there is one");
         let is_stop = matches!(fault, Fault::Stop(_) | Fault::Blackout);
-        let destroys = matches!(fault, Fault::Wipe | Fault::OldDisk) || (is_stop && self.servers.are_forgetful());
-        let (incarnation, has_copies) = (self.incarnation(server), self.servers.peers(server).count() > 1);
+        let destroys = matches!(fault, Fault::Wipe | Fault::OldDisk)
+            || (is_stop && self.servers.are_forgetful());
+        let (incarnation, has_copies) =
+            (self.incarnation(server), self.servers.peers(server).count() > 1);
         if destroys && (fault == Fault::Blackout || !has_copies || !self.is_all_in_sync()) {
             fault = Fault::Pause;
         } else if destroys {
@@ -162,13 +178,17 @@ impl World {
         }
         let whom = if self.servers.serves(server) { "the primary" } else { "another" };
         self.count(format!("{fault:?} of {whom}"), 1);
-        self.trace.push((self.now_ns(), format!("{fault:?} at {}, until {} us", NAMES[server], end_ns / 1000)));
+        self.trace.push((
+            self.now_ns(),
+            format!("{fault:?} at {}, until {} us", NAMES[server], end_ns / 1000),
+        ));
         self.faults.last_ns = self.faults.last_ns.max(end_ns);
         match fault {
             Fault::Stop(how) => self.stop_until(server, how, end_ns),
             Fault::Wipe | Fault::OldDisk => {
                 // An old disk can be told from the last only if the server has run since.
-                let old = self.failovers().old_disks.remove(&server).filter(|it| it.1 != incarnation);
+                let old =
+                    self.failovers().old_disks.remove(&server).filter(|it| it.1 != incarnation);
                 self.stop_until(server, Stop::PowerLoss, end_ns);
                 let old = old.filter(|_| fault == Fault::OldDisk).map(|(disk, _)| disk);
                 self.count("disks from an earlier run", old.is_some().into());
@@ -183,7 +203,8 @@ impl World {
             }
             Fault::Pause => self.servers.all[server].stall = (end_ns, None),
             Fault::Stall => {
-                self.servers.all[server].stall = (end_ns, self.servers.parts(server).choose(&mut self.random));
+                self.servers.all[server].stall =
+                    (end_ns, self.servers.parts(server).choose(&mut self.random));
             }
             Fault::CutOff => self.servers.cut_off(server, end_ns),
             Fault::Isolate => {
@@ -192,12 +213,15 @@ impl World {
                 self.servers.all[server].networks[NAMES.len()].sever([0; 2]);
             }
             Fault::OneWay => {
-                let from = self.servers.peers(server).choose(&mut self.random).expect("it is its own");
+                let from =
+                    self.servers.peers(server).choose(&mut self.random).expect("it is its own");
                 self.servers.all[server].networks[from].hold_replies(end_ns);
             }
             Fault::Reset => self.reset(server, end_ns),
             Fault::NoEtcd => self.etcd.cut(server, end_ns),
-            Fault::EtcdDown => self.servers.numbers().for_each(|server| self.etcd.cut(server, end_ns)),
+            Fault::EtcdDown => {
+                self.servers.numbers().for_each(|server| self.etcd.cut(server, end_ns))
+            }
         }
     }
 
@@ -206,7 +230,10 @@ impl World {
         self.faults.starts_ns[server] = start_ns;
         self.failovers().stops += 1;
         if self.etcd.is_idle() {
-            let old = (MemoryDisk::with_files(self.servers.all[server].disk.files()), self.incarnation(server));
+            let old = (
+                MemoryDisk::with_files(self.servers.all[server].disk.files()),
+                self.incarnation(server),
+            );
             self.failovers().old_disks.entry(server).or_insert(old);
         }
     }

@@ -155,8 +155,10 @@ impl World {
         let (end_ns, side) =
             (self.now_ns() + self.random.random_range(0..most_ns), self.random.random_range(0..2));
         let moving = phase(&self.faults.stages);
-        let server = moving
-            .map_or_else(|| self.random.random_range(self.servers.numbers()), |(_, parties)| parties[side]);
+        let server = moving.map_or_else(
+            || self.random.random_range(self.servers.numbers()),
+            |(_, parties)| parties[side],
+        );
         let whom = if matches!(fault, Fault::EtcdDown | Fault::EtcdLost) {
             ""
         } else {

@@ -22,7 +22,9 @@ impl World {
         self.run_until("the faults to end", |world| {
             let (now_ns, operations) = (world.now_ns(), world.recorder().history.len());
             // Some come now and then, to find a deposed primary or its successor at work.
-            if operations < operations_each * world.trace.len() || now_ns > fed_ns + 250 * MILLISECOND {
+            if operations < operations_each * world.trace.len()
+                || now_ns > fed_ns + 250 * MILLISECOND
+            {
                 world.feed();
                 fed_ns = now_ns;
             }
@@ -31,15 +33,20 @@ impl World {
                 due_ns = now_ns + world.random.random_range(0..rest_ns);
                 let server = world.random.random_range(world.servers.numbers());
                 let command = match world.random.random_bool(0.5) {
-                    true => Command::MoveTenant { name: TENANT.into(), server: world.servers.group(server).into() },
+                    true => Command::MoveTenant {
+                        name: TENANT.into(),
+                        server: world.servers.group(server).into(),
+                    },
                     false => Command::Promote { server: NAMES[server].into(), force: false },
                 };
                 world.trace.push((now_ns, format!("{command:?}")));
                 let asked = world.any_server();
                 let link = world.servers.dial(asked).ok();
-                operator = link.map(|link| (Operator::new(link, NO_TENANT, &command), now_ns + 3 * SECOND));
+                operator = link
+                    .map(|link| (Operator::new(link, NO_TENANT, &command), now_ns + 3 * SECOND));
             }
-            world.failovers.as_ref().is_some_and(|it| it.are_over()) && now_ns >= world.faults.last_ns
+            world.failovers.as_ref().is_some_and(|it| it.are_over())
+                && now_ns >= world.faults.last_ns
         })?;
         let epochs = self.servers.groups().filter_map(|it| self.etcd.roster(it)["epoch"].as_u64());
         self.count("epochs", epochs.sum());
@@ -52,7 +59,8 @@ impl World {
         self.run_until("the groups to be in sync", |world| world.is_at_rest())?;
         let owner = self.servers.owners()[0];
         let server = self.servers.peers(owner).choose(&mut self.random).expect("it is its own");
-        let (link, server) = (self.servers.dial(NAMES[owner]).expect("it is up"), NAMES[server].into());
+        let (link, server) =
+            (self.servers.dial(NAMES[owner]).expect("it is up"), NAMES[server].into());
         self.command(Operator::new(link, NO_TENANT, &Command::Promote { server, force: false }))?;
         self.settle()?;
         self.run_until("the groups to be in sync", |world| world.is_at_rest())?;

@@ -113,7 +113,8 @@ impl World {
         let (mut plan, mut random) = (Plan::of(seed), Random::seed_from_u64(!seed));
         // Only a group loses nothing to one crash within a window.
         let layout = if has_groups { Layout::with_groups(&mut random) } else { Layout::SHARDS };
-        (plan.sync_window_ms, plan.has_short_sessions) = (u64::from(has_groups) * plan.sync_window_ms * 20, false);
+        (plan.sync_window_ms, plan.has_short_sessions) =
+            (u64::from(has_groups) * plan.sync_window_ms * 20, false);
         let failovers = has_groups.then(|| Failovers::choose(&mut random));
         let time = Arc::new(VirtualTime::default());
         time.charge_per_yield(plan.yield_ns);
@@ -202,11 +203,13 @@ impl World {
     fn is_at_rest(&self) -> bool {
         let assignment = self.etcd.assignment(TENANT);
         let is_right = |server| {
-            self.servers.stage(server) == (assignment["owner"] == self.servers.group(server)).then_some("held")
+            self.servers.stage(server)
+                == (assignment["owner"] == self.servers.group(server)).then_some("held")
         };
         self.servers.numbers().all(is_right)
             && assignment["moving"].is_null()
-            && (self.failovers.is_none() || (self.is_all_in_sync() && self.servers.owners().len() == 1))
+            && (self.failovers.is_none()
+                || (self.is_all_in_sync() && self.servers.owners().len() == 1))
     }
 
     fn add_actor(&mut self, actor: Actor) {
@@ -218,7 +221,9 @@ impl World {
             self.servers.start(server)?;
             self.servers.parts(server).for_each(|part| self.add_actor(Actor::Server(server, part)));
             if self.failovers.is_some() {
-                self.run_until("a server to join", |world| world.etcd.lists(world.servers.group(server)))?;
+                self.run_until("a server to join", |world| {
+                    world.etcd.lists(world.servers.group(server))
+                })?;
             }
         }
         if self.failovers.is_some() {
@@ -379,7 +384,12 @@ impl World {
                 // After more restarts, no server may be left that has heard the first one's time.
                 let error_ns = owners.first().map_or(0, |&owner| self.servers.error_ns(owner));
                 let is_right = error_ns < 60 * SECOND || failovers.stops > 1;
-                require!(Timely, is_right, "the time on {owners:?} is off by {} s", error_ns / SECOND);
+                require!(
+                    Timely,
+                    is_right,
+                    "the time on {owners:?} is off by {} s",
+                    error_ns / SECOND
+                );
                 self.schedule_failovers()?
             }
             None => self.schedule_faults()?,
@@ -389,7 +399,11 @@ impl World {
         let tick_ns = self.quiet_ticks.checked_sub(QUIET_TICKS_MIN).map_or(TICK_NS, |doublings| {
             let wake_ns =
                 self.servers.wake_ns().min(self.etcd.wake_ns()).min(self.faults.wake_ns());
-            let wake_ns = self.failovers.iter().filter(|_| self.faults.are_on).fold(wake_ns, |ns, it| ns.min(it.wake_ns()));
+            let wake_ns = self
+                .failovers
+                .iter()
+                .filter(|_| self.faults.are_on)
+                .fold(wake_ns, |ns, it| ns.min(it.wake_ns()));
             (TICK_NS << doublings.min(20))
                 .min(TICK_NS_MAX)
                 .min(wake_ns.saturating_sub(self.now_ns()))
@@ -420,8 +434,11 @@ impl World {
 
     fn settle(&mut self) -> Verdict {
         // A group is never quiet.
-        let end_ns = self.failovers.as_ref().map_or(u64::MAX, |_| self.now_ns() + 300 * MILLISECOND);
-        self.run_until("quiet", |it| it.quiet_ticks > 4 * QUIET_TICKS_MIN || it.now_ns() >= end_ns)?;
+        let end_ns =
+            self.failovers.as_ref().map_or(u64::MAX, |_| self.now_ns() + 300 * MILLISECOND);
+        self.run_until("quiet", |it| {
+            it.quiet_ticks > 4 * QUIET_TICKS_MIN || it.now_ns() >= end_ns
+        })?;
         self.quiet_ticks = 0;
         Ok(())
     }

@@ -14,13 +14,13 @@ use splinter_workloads::Random;
 
 use super::etcd::Model;
 use crate::host::{Part, Stop};
+use crate::plan::pick;
 use crate::violation::Verdict;
 use crate::{Plan, Rule};
-use std::ops::Range;
 use rand::RngExt;
 use splinter_txn::VirtualTime;
 use splinter_virtual::SECOND;
-use crate::plan::pick;
+use std::ops::Range;
 
 /// The tenant that moves.
 pub(super) const TENANT: &str = "acme";
@@ -40,10 +40,12 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub(super) const SHARDS: Self = Self { groups: &["a", "b", "c"], is_in_memory: false, has_skew: false };
+    pub(super) const SHARDS: Self =
+        Self { groups: &["a", "b", "c"], is_in_memory: false, has_skew: false };
 
     pub(super) fn with_groups(random: &mut Random) -> Self {
-        let choices: [&[_]; 4] = [&["a", "a", "a"], &["a", "a", "a", "d"], &["a", "a", "c", "c"], &["a", "a"]];
+        let choices: [&[_]; 4] =
+            [&["a", "a", "a"], &["a", "a", "a", "d"], &["a", "a", "c", "c"], &["a", "a"]];
         let (groups, is_in_memory) = (pick(random, &choices), random.random_bool(0.1));
         Self { groups, is_in_memory, has_skew: random.random_bool(0.5) }
     }
@@ -83,7 +85,8 @@ impl Servers {
     ) -> Self {
         let clock = Clock::showing(time.clone());
         let server = |(name, group)| {
-            let network = |()| Streams::new(plan.network, Random::from_rng(&mut random), clock.clone());
+            let network =
+                |()| Streams::new(plan.network, Random::from_rng(&mut random), clock.clone());
             let (disk, networks) = (MemoryDisk::default(), [(); _].map(network));
             let own = Arc::new(VirtualTime::default());
             own.charge_per_yield(plan.yield_ns);
@@ -91,13 +94,24 @@ impl Servers {
             let time = match (layout.has_skew, name == group) {
                 (false, _) => (time.clone(), 0, 0),
                 (true, true) => (own, HOUR_NS, random.random_range(-20..=20)),
-                (true, false) => (own, pick(&mut random, &[0, 2 * HOUR_NS]), random.random_range(-20..=20)),
+                (true, false) => {
+                    (own, pick(&mut random, &[0, 2 * HOUR_NS]), random.random_range(-20..=20))
+                }
             };
             Server { machine: None, disk, networks, time, stall: (0, None), stage: None }
         };
         let all = NAMES.iter().zip(layout.groups).map(server).collect();
         let (config, has_window) = (plan.config(), plan.sync_window_ms > 0);
-        Self { all, layout, has_window, time: time.clone(), config, clock, etcd: etcd.clone(), random }
+        Self {
+            all,
+            layout,
+            has_window,
+            time: time.clone(),
+            config,
+            clock,
+            etcd: etcd.clone(),
+            random,
+        }
     }
 
     pub(super) fn numbers(&self) -> Range<usize> {
@@ -130,7 +144,9 @@ impl Servers {
     /// Has each server's clock show what it does at the true time.
     pub(super) fn set_clocks(&self) {
         let now_ns = self.clock.now_ns();
-        for (own, ahead_ns, gain) in self.all.iter().filter(|_| self.layout.has_skew).map(|it| &it.time) {
+        for (own, ahead_ns, gain) in
+            self.all.iter().filter(|_| self.layout.has_skew).map(|it| &it.time)
+        {
             own.set((ahead_ns + now_ns).saturating_add_signed(now_ns as i64 * gain / 1000));
         }
     }
@@ -175,7 +191,8 @@ impl Servers {
         let (name, dial) = (NAMES[number], Box::new(self.dialer(Some(number))));
         let cluster_links = ClusterLinks {
             name: name.into(),
-            group: (self.layout.groups != Layout::SHARDS.groups && (name != self.group(number) || self.layout.is_in_memory))
+            group: (self.layout.groups != Layout::SHARDS.groups
+                && (name != self.group(number) || self.layout.is_in_memory))
                 .then(|| self.group(number).into()),
             address: name.into(),
             etcd: self.etcd.connect(number),
@@ -210,7 +227,9 @@ impl Servers {
     }
 
     pub(super) fn step(&mut self, server: usize, part: Part) {
-        let Server { machine: Some(machine), networks, stall, time: (own, ..), .. } = &mut self.all[server] else {
+        let Server { machine: Some(machine), networks, stall, time: (own, ..), .. } =
+            &mut self.all[server]
+        else {
             return;
         };
         if self.clock.now_ns() >= stall.0 || stall.1.is_some_and(|stalled| stalled != part) {
