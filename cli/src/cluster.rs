@@ -12,12 +12,12 @@ use serde_json::json;
 use splinter_console::Usage;
 use splinter_console::control::ask;
 use splinter_console::moves::{await_drained, describe, move_and_wait, status};
+use splinter_console::text::counted;
 use splinter_console::text::{UNMEASURED, printable};
 use splinter_console::{Common, output};
+use splinter_wire::control::GroupStats;
 use splinter_wire::control::ServerRole;
 use splinter_wire::control::{ClusterStatus, Command, ServerStatus, TenantStatus};
-use splinter_wire::control::GroupStats;
-use splinter_console::text::counted;
 
 #[derive(Subcommand)]
 pub(crate) enum ClusterCommand {

@@ -74,7 +74,13 @@ impl Cluster {
                     self.refer(node, name, ownership, Some(directory))
                 }
                 Some(Err(refusal)) => return Admission::of(Err(refusal)),
-                None => return Admission::of(Err(refusal)),
+                // Only primaries are sure to have heard of a new tenant or token.
+                None => match self.service() {
+                    Err(why) if self.hears_primary(node.clock.now_ns()) => {
+                        return self.refer_to_primary(node, why, Some(directory));
+                    }
+                    _ => return Admission::of(Err(refusal)),
+                },
             },
         };
         let members = directory.into_iter().flat_map(|directory| directory.groups.values());

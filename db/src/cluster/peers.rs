@@ -143,6 +143,12 @@ impl PeerConnection {
         Ok(())
     }
 
+    fn fail(&mut self, failure: &Failure) {
+        for asker in std::mem::take(&mut self.waiting).into_values() {
+            drop(asker.send(Err(failure.clone())));
+        }
+    }
+
     fn deadline_ns(&self) -> Option<u64> {
         (!self.waiting.is_empty()).then_some(self.heard_ns + SILENCE_NS)
     }
@@ -219,6 +225,13 @@ impl Peers {
         })
     }
 
+    /// Has the next request go on a new connection, since a machine that restarts closes none.
+    pub(super) fn hang_up(&mut self, to: &Destination) {
+        let Some(mut line) = self.lines.remove(to) else { return };
+        self.carrier.detach(line.number, line.stream.link());
+        line.fail(&to.unreachable("it is silent"));
+    }
+
     /// Makes a link of a connection on which this server has asked for the log.
     pub(super) fn take_for_log(&mut self, to: &Destination, now_ns: u64) -> Option<LogLink> {
         let PeerConnection { number, stream, .. } = self.lines.remove(to)?;
@@ -255,9 +268,7 @@ impl Peers {
         self.lines.retain(|to, line| {
             let Err(cause) = line.exchange(&to.name, now_ns) else { return true };
             self.carrier.detach(line.number, line.stream.link());
-            for asker in std::mem::take(&mut line.waiting).into_values() {
-                drop(asker.send(Err(to.unreachable(&cause))));
-            }
+            line.fail(&to.unreachable(&cause));
             false
         });
     }

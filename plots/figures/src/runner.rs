@@ -62,7 +62,9 @@ pub(crate) fn complete(
     };
     for steps in steps.chunk_by(|one, other| share_data(&one.job, &other.job)) {
         match &steps[0].job {
-            Job::Real(trial @ Trial { work: Work::Failover, .. }) => runner.measure_failover(&steps[0], trial, site)?,
+            Job::Real(trial @ Trial { work: Work::Failover, .. }) => {
+                runner.measure_failover(&steps[0], trial, site)?
+            }
             Job::Real(trial @ Trial { work: Work::Move { write_percent }, .. }) => {
                 runner.measure_move(&steps[0], trial, *write_percent, site)?;
             }
@@ -175,7 +177,8 @@ impl Runner<'_> {
     }
 
     fn measure_failover(&mut self, step: &Step, trial: &Trial, site: &Site) -> Result<()> {
-        let (trio, workload) = (site.trio(), KeyValue::new(self.effort.pick(20_000, 200_000), 50.0));
+        let (trio, workload) =
+            (site.trio(), KeyValue::new(self.effort.pick(20_000, 200_000), 50.0));
         let plan = Plan { clients: trio.clients(), ..self.plan(trial, step.repeat)? };
         self.finish_checked(step, &trio.measure(workload, &plan)?)
     }

@@ -12,10 +12,12 @@ use splinter_client::Client;
 use splinter_console::control::ask;
 use splinter_console::moves::status;
 use splinter_console::{Common, output};
+use splinter_wire::NO_TENANT;
 use splinter_wire::control::{Command, ServerRole};
-use splinter_wire::{NO_TENANT};
 use splinter_workloads::cores::{self, CoreSet, Cores, Division};
-use splinter_workloads::{Benchmark, Interval, KeyValue, Plan, Run, Target, USUAL_IN_FLIGHT, run_with_progress};
+use splinter_workloads::{
+    Benchmark, Interval, KeyValue, Plan, Run, Target, USUAL_IN_FLIGHT, run_with_progress,
+};
 
 use crate::disk::ScratchDisk;
 use crate::options::LoadArgs;
@@ -72,7 +74,8 @@ pub struct Trio<'a> {
 impl Trio<'_> {
     fn cores(&self, part: usize) -> Vec<usize> {
         let quarter = self.allowed.len() / 4;
-        if quarter == 0 { self.allowed } else { &self.allowed[part * quarter..][..quarter] }.to_vec()
+        if quarter == 0 { self.allowed } else { &self.allowed[part * quarter..][..quarter] }
+            .to_vec()
     }
 
     /// The client threads.
@@ -80,7 +83,12 @@ impl Trio<'_> {
         self.threads.1.unwrap_or((self.allowed.len() / 4).max(1))
     }
 
-    fn start(&self, number: usize, etcd: &str, disk: Option<&ScratchDisk>) -> Result<(OwnServer, String)> {
+    fn start(
+        &self,
+        number: usize,
+        etcd: &str,
+        disk: Option<&ScratchDisk>,
+    ) -> Result<(OwnServer, String)> {
         let name = ["a", "b", "c"][number];
         let mut options = vec!["--etcd", etcd, "--node", name, "--group", "a"];
         options.extend(self.settings.iter().flat_map(|setting| ["--set", setting]));
@@ -101,7 +109,9 @@ impl Trio<'_> {
         ask(operator, Command::AddTenant { name: TENANT.into() })?;
         let target = &Target::new(Client::builder().tenant(TENANT), address);
         workload.set_up(target).context("cannot load the tenant")?;
-        let mut steady = |length| run_with_progress(&mut workload, target, &Plan { length, ..*plan }, &mut |_, _| {});
+        let mut steady = |length| {
+            run_with_progress(&mut workload, target, &Plan { length, ..*plan }, &mut |_, _| {})
+        };
         let alone = steady(plan.length.min(ALONE_MAX))?;
 
         let began = Instant::now();
@@ -119,9 +129,11 @@ impl Trio<'_> {
             let mut promotion = None;
             let run = run_with_progress(&mut workload, target, plan, &mut |time, _| {
                 let Some(time) = time.checked_sub(plan.warm_up) else { return };
-                let promote = || ask(operator, Command::Promote { server: "b".into(), force: false });
+                let promote =
+                    || ask(operator, Command::Promote { server: "b".into(), force: false });
                 if time >= PROMOTION && promotion.is_none() {
-                    (promotion, times_ms[0]) = (Some(scope.spawn(promote)), Some(time.as_secs_f64() * 1e3));
+                    (promotion, times_ms[0]) =
+                        (Some(scope.spawn(promote)), Some(time.as_secs_f64() * 1e3));
                 } else if time >= KILL && second.take().is_some() {
                     times_ms[1] = Some(time.as_secs_f64() * 1e3);
                 }
@@ -129,7 +141,9 @@ impl Trio<'_> {
             promotion.map(|it| it.join().expect("it does not panic")).transpose()?;
             anyhow::Ok(run)
         })?;
-        let [Some(promoted_ms), Some(killed_ms)] = times_ms else { bail!("the load ended too soon") };
+        let [Some(promoted_ms), Some(killed_ms)] = times_ms else {
+            bail!("the load ended too soon")
+        };
         let step_ms = INTERVAL.as_secs_f64() * 1e3;
         let gap_ms = |(from_ms, to_ms): (f64, f64)| {
             let is_within = |it: &&Interval| (from_ms..to_ms).contains(&(it.start_ms + step_ms));
@@ -141,13 +155,14 @@ impl Trio<'_> {
         let failover = Failover {
             copy_ms,
             cpu_ns_per_op: [alone.server_cpu_ns_per_op, replicated.server_cpu_ns_per_op],
-            ops_per_s: [&alone, &replicated].map(|it| it.total.ops as f64 / it.seconds),
+            ops_per_s: [&alone, &replicated].map(|it| it.total.completed() as f64 / it.seconds),
             false_failovers,
             promoted_ms,
             killed_ms,
             gaps_ms: [(promoted_ms, killed_ms), (killed_ms, f64::INFINITY)].map(gap_ms),
         };
-        (run.workload, run.params["failover"]) = ("failover".into(), serde_json::to_value(failover)?);
+        (run.workload, run.params["failover"]) =
+            ("failover".into(), serde_json::to_value(failover)?);
         run.failure = run.failure.or(alone.failure).or(replicated.failure);
         // These were read from one server at the start, and from another at the end.
         (run.server_cpu_ns_per_op, run.server_busy, run.bottleneck) = (None, None, None);
@@ -175,15 +190,24 @@ impl Failover {
     }
 }
 
-pub(crate) fn measure(common: &Common, mut load: LoadArgs, keys: Option<usize>, writes: f64) -> Result<ExitCode> {
+pub(crate) fn measure(
+    common: &Common,
+    mut load: LoadArgs,
+    keys: Option<usize>,
+    writes: f64,
+) -> Result<ExitCode> {
     check_options(common, &mut load, "failover")?;
-    let (allowed, keys) = (cores::allowed().context("cannot tell which cores may be used")?, keys.unwrap_or(KEYS));
+    let (allowed, keys) =
+        (cores::allowed().context("cannot tell which cores may be used")?, keys.unwrap_or(KEYS));
     let (threads, data_dir) = ((load.workers, load.clients), load.data_dir.as_deref());
     let trio = Trio { allowed: &allowed, threads, data_dir, settings: &load.settings };
     if allowed.len() < 4 {
-        output::note("note: with fewer than four cores, the three servers and the client share them");
+        output::note(
+            "note: with fewer than four cores, the three servers and the client share them",
+        );
     }
-    let (steps, mut runs) = (load.repeated(&load.round(1, trio.clients(), USUAL_IN_FLIGHT)), Vec::new());
+    let (steps, mut runs) =
+        (load.repeated(&load.round(1, trio.clients(), USUAL_IN_FLIGHT)), Vec::new());
     for (step, number) in steps.iter().zip(1..) {
         let run = runs.push_mut(trio.measure(KeyValue::new(keys as u64, writes), &step.plan)?);
         run.build = splinter_server::build().map(Into::into);
@@ -192,7 +216,8 @@ pub(crate) fn measure(common: &Common, mut load: LoadArgs, keys: Option<usize>, 
     }
     let mut server = Vec::from_iter((0..3).flat_map(|number| trio.cores(number)));
     server.truncate(allowed.len());
-    let (machine, cores) = (Machine::describe(allowed.len()), Cores { server: Some(server), client: trio.cores(3) });
+    let (machine, cores) =
+        (Machine::describe(allowed.len()), Cores { server: Some(server), client: trio.cores(3) });
     let results = Results { machine, cores, runs, sources: Vec::new(), trackers: None, disk: None };
     let text = format!("{}\n\n{}", summary(&results.runs, keys as f64), results.verdict());
     results.publish(common.json, &load, &text)
@@ -211,10 +236,15 @@ fn summary(runs: &[Run], records: f64) -> String {
     ];
     let row = |run: &Run| {
         let it = Failover::among(&run.params)?;
-        let ([alone, replicated], [cpu, replicated_cpu]) = (it.ops_per_s.map(grouped), it.cpu_ns_per_op.map(time));
+        let ([alone, replicated], [cpu, replicated_cpu]) =
+            (it.ops_per_s.map(grouped), it.cpu_ns_per_op.map(time));
         let [promotion, kill] = it.gaps_ms.map(|gap_ms| time(Some(gap_ms * 1e6)));
-        let (copy, false_failovers) = (grouped(records * 1e3 / it.copy_ms), it.false_failovers.to_string());
-        Some(("tcp", [copy, alone, replicated, cpu, replicated_cpu, false_failovers, promotion, kill]))
+        let (copy, false_failovers) =
+            (grouped(records * 1e3 / it.copy_ms), it.false_failovers.to_string());
+        Some((
+            "tcp",
+            [copy, alone, replicated, cpu, replicated_cpu, false_failovers, promotion, kill],
+        ))
     };
     table::render_with_transports(header, runs.iter().filter_map(row))
 }

@@ -10,9 +10,9 @@ use anyhow::{Context, Result, bail};
 use pollster::block_on;
 use serde::{Deserialize, Serialize};
 use splinter_client::Client;
-use splinter_console::{Common, Usage};
 use splinter_console::control::ask;
 use splinter_console::moves::{move_and_wait, status};
+use splinter_console::{Common, Usage};
 use splinter_wire::{NO_TENANT, control};
 use splinter_workloads::cores::{CoreSet, Cores, Division};
 use splinter_workloads::{
@@ -20,10 +20,10 @@ use splinter_workloads::{
 };
 use tempfile::TempDir;
 
-use crate::disk::ScratchDisk;
-use crate::server::OwnServer;
 use crate::checks;
+use crate::disk::ScratchDisk;
 use crate::options::{LoadArgs, Transport};
+use crate::server::OwnServer;
 
 const NAMES: [&str; 2] = ["a", "b"];
 const TENANT: &str = "bench";

@@ -61,7 +61,8 @@ impl Group {
         ["link set lo up", "link add switch up type bridge"].into_iter().for_each(ip);
         [CLIENTS, ETCD].iter().for_each(|it| ip(&format!("address add {it}/24 dev switch")));
         let etcd = Etcd::at(&format!("{ETCD}:2379"));
-        let mut group = Self { servers: [None, None, None], sites: [(); 3].map(|()| Site::new()), etcd };
+        let mut group =
+            Self { servers: [None, None, None], sites: [(); 3].map(|()| Site::new()), etcd };
         for server in 0..NAMES.len() {
             let space = namespace(server);
             ip(&format!("netns add {space}"));
@@ -77,16 +78,26 @@ impl Group {
     fn start_server(&mut self, server: usize) {
         let (site, mut inside) = (&self.sites[server], isolated("ip"));
         inside.args(["netns", "exec", &namespace(server), env!("CARGO_BIN_EXE_splinter")]);
-        let mut command: Command = ServerProcess::command(inside, &format!("{}:7450", host(server)), 2, Some(&site.data()));
+        let mut command: Command = ServerProcess::command(
+            inside,
+            &format!("{}:7450", host(server)),
+            2,
+            Some(&site.data()),
+        );
         command.args(["--plaintext", "--group", "g", "--node", NAMES[server], "--etcd"]);
-        command.arg(format!("http://{}", self.etcd.site.address)).env("SPLINTER_ADMIN_TOKEN", TOKEN);
+        command
+            .arg(format!("http://{}", self.etcd.site.address))
+            .env("SPLINTER_ADMIN_TOKEN", TOKEN);
         command.args(SETTINGS.iter().flat_map(|setting| ["--set", setting]));
         let log = fs::File::options().append(true).create(true).open(site.path("log")).unwrap();
         self.servers[server] = Some(Server::start_with(command.stderr(Stdio::from(log))));
     }
 
     fn stats_of(&self, server: usize) -> Value {
-        let operator = builder(NO_TENANT).token(TOKEN).connect_blocking(format!("{}:7450", host(server))).unwrap();
+        let operator = builder(NO_TENANT)
+            .token(TOKEN)
+            .connect_blocking(format!("{}:7450", host(server)))
+            .unwrap();
         let answer = pollster::block_on(operator.as_async().control(&control::Command::Stats, &[]));
         let Ok(Answer::Stats(stats)) = answer else { panic!("{answer:?}") };
         serde_json::to_value(stats.server.unwrap().group).unwrap()
@@ -98,7 +109,8 @@ impl Group {
         wait_until("all are in sync", || {
             let all = [0, 1, 2].map(|server| self.stats_of(server));
             primary = all.iter().position(|it| it["role"] == "primary");
-            primary.is_some() && all.iter().all(|it| it["copies"] == 3 && it["epoch"] == all[0]["epoch"])
+            primary.is_some()
+                && all.iter().all(|it| it["copies"] == 3 && it["epoch"] == all[0]["epoch"])
         });
         primary.unwrap()
     }
@@ -120,7 +132,9 @@ impl Group {
             Fault::Partition | Fault::Isolation => self.set_cut(fault, primary, "add"),
         }
         let others = [1, 2].map(|step| (primary + step) % NAMES.len());
-        wait_until("another serves", || others.iter().any(|&it| self.stats_of(it)["role"] == "primary"));
+        wait_until("another serves", || {
+            others.iter().any(|&it| self.stats_of(it)["role"] == "primary")
+        });
         await_progress(progress);
         if fault == Fault::Wipe {
             fs::remove_dir_all(self.sites[primary].data()).unwrap();
@@ -140,7 +154,8 @@ impl Drop for Group {
             drop(isolated("ip").args(["netns", "del", &namespace(server)]).output());
             let log = fs::read_to_string(site.path("log")).unwrap_or_default();
             let last = log.lines().skip(log.lines().count().saturating_sub(15));
-            last.filter(|_| std::thread::panicking()).for_each(|line| eprintln!("{}: {line}", NAMES[server]));
+            last.filter(|_| std::thread::panicking())
+                .for_each(|line| eprintln!("{}: {line}", NAMES[server]));
         }
     }
 }
@@ -151,7 +166,10 @@ fn record_for_the_judge() {
     use Fault::*;
     let count = env::var("JUDGE_FAILOVERS").map_or(5, |count| count.parse().unwrap());
     let mut group = Group::start();
-    let operator = Client::from(pollster::block_on(builder(NO_TENANT).token(TOKEN).connect(format!("{}:7450", host(0)))).unwrap());
+    let operator = Client::from(
+        pollster::block_on(builder(NO_TENANT).token(TOKEN).connect(format!("{}:7450", host(0))))
+            .unwrap(),
+    );
     let added = control::Command::AddTenant { name: TENANT.into() };
     pollster::block_on(operator.as_async().control(&added, &[])).unwrap();
     let addresses = [0, 1, 2].map(|server| format!("{}:7450", host(server)));

@@ -176,7 +176,8 @@ pub(super) fn record(
     let clients = addresses.each_ref().map(|it| builder.clone().connect_blocking(it).unwrap());
     let (folder, mut build) = (tempfile::tempdir().unwrap(), splinter());
     let artifact = folder.path().join("registers.splinter");
-    harness::Outcome::of(build.args(["ext", "build", REGISTERS_SOURCE, "--out"]).arg(&artifact)).text();
+    harness::Outcome::of(build.args(["ext", "build", REGISTERS_SOURCE, "--out"]).arg(&artifact))
+        .text();
     clients[0].install(&std::fs::read(artifact).unwrap(), Replace::Never).unwrap();
     clients[0].install(splinter_sim::EXTENSION, Replace::Never).unwrap();
     fill(&clients[0]);
@@ -184,12 +185,14 @@ pub(super) fn record(
     let (run, counts) = (Run::new(), <[AtomicU64; 2]>::default());
     run.order(&clients[0]);
     let (mut history, calls) = thread::scope(|scope| {
-        let faults = scope.spawn(|| faults(&|| [run.begun(), counts[0].load(SeqCst), counts[1].load(SeqCst)]));
+        let faults = scope
+            .spawn(|| faults(&|| [run.begun(), counts[0].load(SeqCst), counts[1].load(SeqCst)]));
         let ends = || faults.is_finished();
         thread::scope(|scope| {
             let workloads = [(Kind::Bank, &counts[0]), (Kind::Ring, &counts[1])];
-            let recorders = workloads
-                .map(|(kind, count)| scope.spawn(move || exercise(kind, (builder, &addresses[0]), count, ends)));
+            let recorders = workloads.map(|(kind, count)| {
+                scope.spawn(move || exercise(kind, (builder, &addresses[0]), count, ends))
+            });
             (run.call_from(&clients, 8, ends), recorders.map(|it| it.join().unwrap()).concat())
         })
     });

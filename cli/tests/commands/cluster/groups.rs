@@ -34,7 +34,8 @@ impl Cluster {
 
     /// Waits until the servers that run have these roles. An empty one is for any other.
     fn await_roles(&self, roles: [&str; 3]) {
-        let has_role = |(server, role): (usize, &&str)| role.is_empty() || self.own_role(server) == *role;
+        let has_role =
+            |(server, role): (usize, &&str)| role.is_empty() || self.own_role(server) == *role;
         wait_until("the servers have their roles", || roles.iter().enumerate().all(has_role));
     }
 
@@ -71,7 +72,9 @@ fn a_failover_keeps_everything_and_clients_carry_on() {
     assert_eq!((values.next(), count(&client)), (Some(Ok(None)), 1));
     assert_eq!(values.next(), Some(Ok(Some(b"1".into()))));
 
-    let redis = |server: &Server| Connection::open(server.address_of("resp")).ask(&["SET", "k", "v"]).to_string();
+    let redis = |server: &Server| {
+        Connection::open(server.address_of("resp")).ask(&["SET", "k", "v"]).to_string()
+    };
     assert_has(&redis(cluster.server(1)), &["READONLY", "whose primary is \"a\""]);
     let readiness = |server| fetch(cluster.server(server), "/readyz").0;
     assert_eq!([0, 1, 2].map(readiness), [200, 503, 503]);
@@ -79,7 +82,9 @@ fn a_failover_keeps_everything_and_clients_carry_on() {
 
     std::thread::scope(|scope| {
         let worker = scope.spawn(|| client.invoke::<Value>("queue.take", ("q", 100_000)));
-        wait_until("the worker waits", || cluster.run(0, "stats --tenant default --json").json()["waiting"]["calls"] == 1);
+        wait_until("the worker waits", || {
+            cluster.run(0, "stats --tenant default --json").json()["waiting"]["calls"] == 1
+        });
         cluster.servers[0] = None;
         assert_eq!(count(&client), 2);
         client.invoke::<u64>("queue.push", ("q", "job")).unwrap();
@@ -92,13 +97,21 @@ fn a_failover_keeps_everything_and_clients_carry_on() {
 
     let primary = cluster.await_primary_among(&[1, 2]);
     let (server, standby) = (cluster.server(primary), cluster.server(3 - primary));
-    assert_eq!(Outcome::of(standby.command(&["get", "t", "lasting"]).env("SPLINTER_TOKEN", token)).text(), "x");
+    assert_eq!(
+        Outcome::of(standby.command(&["get", "t", "lasting"]).env("SPLINTER_TOKEN", token)).text(),
+        "x"
+    );
     assert_has(server.run(&["config", "get", "slow-call-ms"]).text(), &["77"]);
     assert_has(&redis(server), &["OK"]);
     let metrics = fetch(server, "/metrics").1;
-    assert_has(&metrics, &["role=\"primary\"} 1", "splinter_failovers_total 1", "splinter_copies 2"]);
+    assert_has(
+        &metrics,
+        &["role=\"primary\"} 1", "splinter_failovers_total 1", "splinter_copies 2"],
+    );
     let status = standby.run(&["cluster", "status", "--json"]).json();
-    let row = |server: usize| ["group", "role", "lag_bytes"].map(|it| status["servers"][server][it].clone());
+    let row = |server: usize| {
+        ["group", "role", "lag_bytes"].map(|it| status["servers"][server][it].clone())
+    };
     assert_eq!(row(0), ["g".into(), "learner".into(), Value::Null]);
     assert_eq!(row(primary), [Value::from("g"), "primary".into(), 0.into()]);
 }
@@ -193,7 +206,9 @@ fn the_last_copy_acknowledges_nothing_until_another_is_back_or_the_rest_are_remo
     ["b", "c"].iter().for_each(|name| _ = cluster.run(0, &format!("cluster remove {name}")).text());
     assert_eq!(count(&client), 2);
     // It is a group of one again, which starts without etcd.
-    wait_until("it has logged that", || fs::read_to_string(cluster.sites[0].path("log")).unwrap().contains("on its own"));
+    wait_until("it has logged that", || {
+        fs::read_to_string(cluster.sites[0].path("log")).unwrap().contains("on its own")
+    });
     assert_eq!(count(&client), 3);
     cluster.etcd.kill();
     cluster.start_server(0);
@@ -210,7 +225,9 @@ fn a_group_serves_without_etcd_and_fills_a_new_one() {
     cluster.run(0, "cluster promote b").assert_fails(4, &["etcd"]);
     fs::remove_dir_all(cluster.etcd.site.data()).unwrap();
     cluster.etcd.restart();
-    wait_until("the group is listed again", || cluster.run(1, "cluster promote b").status == Some(0));
+    wait_until("the group is listed again", || {
+        cluster.run(1, "cluster promote b").status == Some(0)
+    });
     assert_filled(&client);
 }
 

@@ -53,7 +53,15 @@ impl Cluster {
             ]
         });
         let options = options.iter().map(|option| option.to_string()).collect();
-        Self { servers: [None, None, None], etcd, sites, switchboard, addresses, options, is_in_memory: false }
+        Self {
+            servers: [None, None, None],
+            etcd,
+            sites,
+            switchboard,
+            addresses,
+            options,
+            is_in_memory: false,
+        }
     }
 
     fn start(options: &[&str]) -> Self {

@@ -2,6 +2,7 @@
 
 use splinter_wire::{ErrorKind, Failure};
 
+use super::Standing;
 use super::primary::Beginning;
 use super::roster::Roster;
 use crate::cluster::commands::no_server;
@@ -10,7 +11,7 @@ use crate::cluster::messages::Request;
 use crate::cluster::peers::{Destination, Urgency};
 use crate::cluster::waiting::until;
 
-const ANSWER_NS: u64 = 2 * SECOND;
+const ANSWER_NS: u64 = SECOND;
 const PROMOTION_NS: u64 = 5 * SECOND;
 
 /// A server that seizes its group skips this many epochs, which it may not have heard of.
@@ -36,6 +37,14 @@ impl AgentContext {
         rosters.find(|(_, roster)| roster.servers.contains_key(server))
     }
 
+    /// It asks twice, since the first connection may be from before the server's restart.
+    async fn surely_standing_of(&self, place: (&str, &str)) -> Result<Standing, Failure> {
+        match self.standing_of(place, ANSWER_NS).await {
+            Err(_) => self.standing_of(place, 2 * ANSWER_NS).await,
+            answer => answer,
+        }
+    }
+
     pub(in crate::cluster) async fn promote(
         &self,
         server: &str,
@@ -46,7 +55,7 @@ impl AgentContext {
         }
         let (group, roster) = self.group_of(server).ok_or_else(|| no_server(server))?;
         let place = (&*group, &*roster.servers[server].address);
-        if self.standing_of(place, ANSWER_NS).await?.is_serving {
+        if self.surely_standing_of(place).await?.is_serving {
             return Ok(());
         }
         let (asked, request) = if force {
@@ -71,7 +80,7 @@ impl AgentContext {
         )
         .await?;
         let is_done = async {
-            while !self.standing_of(place, ANSWER_NS).await.is_ok_and(|it| it.is_serving) {
+            while !self.surely_standing_of(place).await.is_ok_and(|it| it.is_serving) {
                 self.sleep(5 * MILLISECOND).await;
             }
             until(|| self.group_of(server).is_some_and(|(_, it)| it.primary == server)).await;
@@ -141,7 +150,7 @@ impl AgentContext {
     ) -> Result<(), Failure> {
         for (name, seat) in roster.servers.iter().filter(|(name, _)| picks(name)) {
             // A server of an earlier release answers that it does not know the request.
-            let answer = self.standing_of((group, &seat.address), ANSWER_NS).await;
+            let answer = self.surely_standing_of((group, &seat.address)).await;
             if !answer.is_err_and(|failure| failure.kind == ErrorKind::Unreachable) {
                 return Err(denied(format!("the server {name:?} is running; stop it first")));
             }

@@ -143,6 +143,10 @@ impl AgentContext {
         let to =
             Destination { name: group.into(), address: address.into(), urgency: Urgency::Urgent };
         let answer = self.within(time_ns, self.ask(&to, &Request::Standing)).await;
-        Ok(answer.ok_or_else(|| to.unreachable("it is silent"))??.0)
+        let Some(answer) = answer else {
+            self.peers.lock().hang_up(&to);
+            return Err(to.unreachable("it is silent"));
+        };
+        Ok(answer?.0)
     }
 }

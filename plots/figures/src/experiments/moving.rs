@@ -45,7 +45,9 @@ pub(super) const FAILOVER: Experiment = Experiment {
         let panel = lines(samples, throughput(), |it| it.ops_per_s);
         lab.note("Each server and the client have a quarter of the cores, or share them if there are fewer than four.".into());
         vec![match samples.first().and_then(|sample| Failover::among(&sample.params)) {
-            Some(it) => panel.marked(it.promoted_ms / 1e3, "promote").marked(it.killed_ms / 1e3, "kill"),
+            Some(it) => {
+                panel.marked(it.promoted_ms / 1e3, "promote").marked(it.killed_ms / 1e3, "kill")
+            }
             None => panel,
         }]
     },

@@ -89,7 +89,7 @@ impl Failovers {
     }
 
     pub(super) fn wake_ns(&self) -> u64 {
-        self.blow_ns.min(if self.strikes_left > 0 { self.strike_ns } else { NEVER })
+        if self.blow_ns == NEVER && self.strikes_left > 0 { self.strike_ns } else { self.blow_ns }
     }
 
     pub(super) fn are_over(&self) -> bool {

@@ -193,6 +193,7 @@ impl World {
             return Ok(());
         }
         self.servers.numbers().for_each(|server| self.servers.stop(server, Stop::PowerLoss));
+        self.failovers.iter_mut().for_each(|it| it.stops += NAMES.len());
         self.heal()?;
         let later = self.audit()?;
         require!(Durable, later == state, "a last power loss turned {state:?} into {later:?}");
