@@ -65,8 +65,9 @@ fi
 
 options=(--locked --target "$triple" --target-dir "$folder" --workspace --exclude splinter-python)
 # Emulated round trips are so long that this test's twelve tries outlast a channel's two seconds.
+# And qemu-user ignores a limit on memory.
 cargo test "${options[@]}" --no-fail-fast --lib --test suite -- \
-    --skip a_reply_that_was_given_up_in_an_outage "$@"
+    --skip a_reply_that_was_given_up_in_an_outage --skip meets_the_limit_on_memory "$@"
 
 cargo build "${options[@]}" --bin splinter
 native=$target/debug/splinter emulated="qemu-aarch64 $folder/$triple/debug/splinter"

@@ -149,6 +149,12 @@ impl Machine {
         self.0.node.cluster.as_ref().is_some_and(|cluster| cluster.is_doubtful())
     }
 
+    /// Its epoch in its group, the last version that it may acknowledge, and the last that it has.
+    pub fn marks(&self) -> Option<[u64; 3]> {
+        let (cluster, journal) = (self.0.node.cluster.as_ref()?, self.0.node.journal.as_ref()?);
+        Some([cluster.reign().epoch, journal.durability().durable.0, journal.highest().0])
+    }
+
     /// The time of day by which its records expire.
     pub fn unix_us(&self) -> u64 {
         self.0.node.unix_us()

@@ -15,7 +15,7 @@ use super::World;
 use super::servers::NAMES;
 use crate::host::Stop;
 use crate::plan::pick;
-use crate::violation::Verdict;
+use crate::violation::{Verdict, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Fault {
@@ -62,7 +62,10 @@ pub(super) struct Failovers {
     /// When the clients are next given work for a fault, and when that then strikes.
     strike_ns: u64,
     blow_ns: u64,
-    pub(super) stops: usize,
+    /// A server whose clock may be wrong has been restarted, and may have had none to ask.
+    pub(super) may_have_lost_time: bool,
+    /// The servers that etcd has in sync, with their groups' epochs.
+    in_sync: Vec<(usize, u64)>,
     /// The groups' entries in etcd, as last seen, and its revision then.
     rosters: (i64, Vec<String>),
     /// A disk of each server from an earlier run, with its incarnation then.
@@ -81,7 +84,8 @@ impl Failovers {
             strikes_left: random.random_range(2..=7),
             strike_ns: 0,
             blow_ns: NEVER,
-            stops: 0,
+            may_have_lost_time: false,
+            in_sync: Vec::new(),
             rosters,
             old_disks,
             victim,
@@ -107,6 +111,39 @@ impl World {
         roster["servers"][NAMES[server]]["incarnation"].as_u64().unwrap_or(0)
     }
 
+    /// A server with its group's epoch, if it is in sync.
+    fn epoch_in_sync(&self, server: usize) -> Option<(usize, u64)> {
+        let roster = self.etcd.roster(self.servers.group(server));
+        let is_in_sync = roster["servers"][NAMES[server]]["is_in_sync"] == true;
+        Some((server, roster["epoch"].as_u64().filter(|_| is_in_sync)?))
+    }
+
+    /// The owner has its group's time, and acknowledges only what any successor has.
+    fn check_invariants(&self) -> Verdict {
+        let failovers = self.failovers.as_ref().expect("the run has groups");
+        let Some(owner) = self.servers.owners().pop() else { return Ok(()) };
+        let (name, error_s) = (NAMES[owner], self.servers.error_ns(owner) / SECOND);
+        let is_right = error_s < 60 || failovers.may_have_lost_time;
+        require!(Timely, is_right, "the time on {name} is off by {error_s} s");
+        let Some([epoch, acknowledged, _]) = self.servers.marks(owner) else { return Ok(()) };
+        for server in
+            self.servers.peers(owner).filter(|it| failovers.in_sync.contains(&(*it, epoch)))
+        {
+            let has = self.servers.marks(server).map_or(u64::MAX, |[.., has]| has);
+            let is_excused = || {
+                !self.servers.is_proven(server)
+                    || failovers.victim == Some((server, self.incarnation(server)))
+            };
+            require!(
+                Durable,
+                has >= acknowledged || is_excused(),
+                "{name} acknowledges {acknowledged}, and {} is in sync with {has}",
+                NAMES[server]
+            );
+        }
+        Ok(())
+    }
+
     /// Whether each group has all its servers in sync, as etcd says and is going to say.
     pub(super) fn is_all_in_sync(&self) -> bool {
         let victim = self.failovers.as_ref().and_then(|it| it.victim);
@@ -127,11 +164,14 @@ impl World {
         if self.failovers().rosters.0 != self.etcd.revision() {
             let rosters = Vec::from_iter(self.servers.groups().map(|it| self.etcd.summary(it)));
             self.failovers().rosters.0 = self.etcd.revision();
+            self.failovers().in_sync =
+                self.servers.numbers().filter_map(|it| self.epoch_in_sync(it)).collect();
             if std::mem::replace(&mut self.failovers().rosters.1, rosters.clone()) != rosters {
                 self.trace.push((now_ns, rosters.join("; ")));
                 is_eventful = true;
             }
         }
+        self.check_invariants()?;
         if is_eventful && self.random.random_bool(0.25) {
             let most_ns = pick(&mut self.random, &[100 * MICROSECOND, 3 * MILLISECOND]);
             let soon_ns = now_ns + self.random.random_range(0..most_ns);
@@ -228,7 +268,7 @@ impl World {
     fn stop_until(&mut self, server: usize, how: Stop, start_ns: u64) {
         self.servers.stop(server, how);
         self.faults.starts_ns[server] = start_ns;
-        self.failovers().stops += 1;
+        self.failovers().may_have_lost_time |= NAMES[server] != self.servers.group(server);
         if self.etcd.is_idle() {
             let old = (
                 MemoryDisk::with_files(self.servers.all[server].disk.files()),

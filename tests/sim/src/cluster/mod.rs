@@ -193,7 +193,7 @@ impl World {
             return Ok(());
         }
         self.servers.numbers().for_each(|server| self.servers.stop(server, Stop::PowerLoss));
-        self.failovers.iter_mut().for_each(|it| it.stops += NAMES.len());
+        self.failovers.iter_mut().for_each(|it| it.may_have_lost_time = true);
         self.heal()?;
         let later = self.audit()?;
         require!(Durable, later == state, "a last power loss turned {state:?} into {later:?}");
@@ -380,21 +380,11 @@ impl World {
         }
         let owners = self.servers.owners();
         require!(OneOwner, owners.len() <= 1, "the servers {owners:?} would all serve the tenant");
-        let has_struck = match &self.failovers {
-            Some(failovers) => {
-                // After more restarts, no server may be left that has heard the first one's time.
-                let error_ns = owners.first().map_or(0, |&owner| self.servers.error_ns(owner));
-                let is_right = error_ns < 60 * SECOND || failovers.stops > 1;
-                require!(
-                    Timely,
-                    is_right,
-                    "the time on {owners:?} is off by {} s",
-                    error_ns / SECOND
-                );
-                self.schedule_failovers()?
-            }
-            None => self.schedule_faults()?,
-        };
+        let has_struck = if self.failovers.is_some() {
+            self.schedule_failovers()
+        } else {
+            self.schedule_faults()
+        }?;
         self.quiet_ticks =
             if has_struck || self.signs_of_life() != before { 0 } else { self.quiet_ticks + 1 };
         let tick_ns = self.quiet_ticks.checked_sub(QUIET_TICKS_MIN).map_or(TICK_NS, |doublings| {

@@ -141,6 +141,10 @@ impl Servers {
         self.all[server].machine.as_ref().is_some_and(|machine| !machine.is_doubtful())
     }
 
+    pub(super) fn marks(&self, server: usize) -> Option<[u64; 3]> {
+        self.all[server].machine.as_ref()?.marks()
+    }
+
     /// Has each server's clock show what it does at the true time.
     pub(super) fn set_clocks(&self) {
         let now_ns = self.clock.now_ns();

@@ -6,7 +6,7 @@ use std::thread;
 use splinter_sim::models::Kind;
 use splinter_sim::{Fault, Plan, Rule, Violation, cluster, simulate};
 
-const SEEDS_MAX: u64 = 200;
+const SEEDS_MAX: u64 = 1000;
 
 /// Finds a seed that breaks one of `rules` with the bug, and checks that it passes without.
 #[track_caller]
@@ -92,4 +92,30 @@ fn a_move_that_revives_a_key_or_hides_one_is_caught() {
     for bug in ["move-forgets-deletes", "move-takes-unpulled-for-absent"] {
         expect_caught(bug, &rules, |seed| cluster::simulate(seed).verdict);
     }
+}
+
+/// Each of these bugs falls into one trap of replication.
+macro_rules! caught_in_groups {
+    ($($test:ident: $($rule:ident)|+,)+) => {$(
+        #[test]
+        #[ignore = "needs the planted bugs"]
+        fn $test() {
+            let (bug, rules) = (stringify!($test).replace('_', "-"), [$(Rule::$rule),+]);
+            expect_caught(&bug, &rules, |seed| cluster::simulate_groups(seed).verdict);
+        }
+    )+};
+}
+
+caught_in_groups! {
+    group_reads_without_lease: Serializable | OneOwner,
+    group_restarts_in_same_epoch: Durable | Serializable | Once | OneOwner,
+    group_promotes_learner: Durable | Serializable | Once | OneOwner,
+    group_trusts_emptied_server: Durable | Serializable | Once | OneOwner,
+    group_waits_only_for_old_set: Durable,
+    group_joins_different_tails: Durable | Serializable | Once,
+    group_serves_inherited_tail: Durable,
+    group_keeps_own_time: Timely,
+    group_window_skips_standbys: Durable | Serializable | Once,
+    group_lists_learner_early: Durable,
+    group_needs_etcd_to_serve: Live,
 }
