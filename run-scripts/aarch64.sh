@@ -64,10 +64,15 @@ if [[ ! -d $(rustc --print target-libdir --target $triple) ]]; then
 fi
 
 options=(--locked --target "$triple" --target-dir "$folder" --workspace --exclude splinter-python)
-# Emulated round trips are so long that this test's twelve tries outlast a channel's two seconds.
-# And qemu-user ignores a limit on memory.
-cargo test "${options[@]}" --no-fail-fast --lib --test suite -- \
-    --skip a_reply_that_was_given_up_in_an_outage --skip meets_the_limit_on_memory "$@"
+skipped=(
+    # Emulated round trips are so long that its twelve tries outlast a channel's two seconds.
+    a_reply_that_was_given_up_in_an_outage
+    # An emulator slows these calls' commits so much that pushing them back would not pay.
+    is_no_obstacle::pushed_back are_kept_apart::pushed_back
+    # Qemu-user ignores a limit on memory.
+    meets_the_limit_on_memory
+)
+cargo test "${options[@]}" --no-fail-fast --lib --test suite -- "${skipped[@]/#/--skip=}" "$@"
 
 cargo build "${options[@]}" --bin splinter
 native=$target/debug/splinter emulated="qemu-aarch64 $folder/$triple/debug/splinter"

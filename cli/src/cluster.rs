@@ -67,14 +67,14 @@ pub(crate) fn run(common: &Common, command: ClusterCommand) -> Result<()> {
         }
         ClusterCommand::Promote { node, force } => {
             if force {
-                confirm_stopped(common, "every other server of its group is")?;
+                confirm_stopped("every other server of its group is")?;
             }
             ask(&client, Command::Promote { server: node.clone(), force })?;
             conclude(common, &json!({ "primary": node }), &format!("{node} is its group's primary"))
         }
         ClusterCommand::Remove { node, force } => {
             if force {
-                confirm_stopped(common, &format!("{node} is"))?;
+                confirm_stopped(&format!("{node} is"))?;
             }
             ask(&client, Command::RemoveServer { server: node.clone(), force })?;
             conclude(
@@ -88,8 +88,8 @@ pub(crate) fn run(common: &Common, command: ClusterCommand) -> Result<()> {
 
 /// A server that is only cut off may go on serving, and the cluster cannot tell. In a script, `--force`
 /// itself is the operator's word.
-fn confirm_stopped(common: &Common, subject: &str) -> Result<()> {
-    if common.json || !stdin().is_terminal() {
+fn confirm_stopped(subject: &str) -> Result<()> {
+    if !stdin().is_terminal() {
         return Ok(());
     }
     output::note(format_args!(
@@ -120,7 +120,11 @@ fn print_status(common: &Common, status: &ClusterStatus) -> Result<()> {
     let server = |it: &ServerStatus| {
         let state = format!(
             "{}{}",
-            if it.trouble.is_some() { "down" } else { "up" },
+            match (&it.trouble, &it.hindrance) {
+                (Some(_), _) => "down",
+                (None, Some(_)) => "waiting",
+                (None, None) => "up",
+            },
             if it.is_draining { ", draining" } else { "" }
         );
         let size =
@@ -142,10 +146,11 @@ fn print_status(common: &Common, status: &ClusterStatus) -> Result<()> {
         status.servers.iter().map(server),
     )?;
     let is_down = |name: &str| {
-        status
-            .servers
-            .iter()
-            .any(|it| it.group == name && it.role == ServerRole::Primary && it.trouble.is_some())
+        status.servers.iter().any(|it| {
+            it.group == name
+                && it.role == ServerRole::Primary
+                && (it.trouble.is_some() || it.hindrance.is_some())
+        })
     };
     let tenant = |it: &TenantStatus| {
         let resting = if is_down(&it.server) { "waiting for its server" } else { "in place" };
@@ -172,6 +177,12 @@ fn print_status(common: &Common, status: &ClusterStatus) -> Result<()> {
         status.etcd_trouble.iter().map(|trouble| format!("this may be out of date: {trouble}"));
     of_etcd
         .chain(of_servers.clone())
+        .chain(
+            status
+                .servers
+                .iter()
+                .filter_map(|it| Some(format!("{}: {}", it.name, it.hindrance.as_ref()?))),
+        )
         .chain(of_tenants)
         .for_each(|it| output::note(format_args!("note: {it}")));
     Ok(())

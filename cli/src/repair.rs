@@ -92,7 +92,15 @@ fn check_holds_data(path: &Path) -> Result<(), Usage> {
 }
 
 fn consequences(
-    Repair { loss, tenants, revoked_tokens, leaves_cluster_as, incomplete_tenants, .. }: &Repair,
+    Repair {
+        loss,
+        tenants,
+        revoked_tokens,
+        leaves_cluster_as,
+        has_replicas,
+        incomplete_tenants,
+        ..
+    }: &Repair,
 ) -> Vec<String> {
     let extent = match loss.until {
         Some(until) if until.name == loss.from.name => {
@@ -127,8 +135,12 @@ fn consequences(
     lines.extend(incomplete_tenants.iter().map(|name| {
         format!("The tenant {name} was still arriving from another server, and may lack records.")
     }));
-    lines.extend(leaves_cluster_as.iter().map(|name| {
-        format!(
+    lines.extend(leaves_cluster_as.iter().map(|name| match has_replicas {
+        true => format!(
+            "The server leaves its group {name}. If another server of that has the data, nothing need \
+             be lost: empty this directory instead, and start the server again."
+        ),
+        false => format!(
             "The server may have given tenants away, so it leaves its cluster. Run `splinter cluster \
              remove {name} --force` before it joins again."
         )

@@ -144,9 +144,9 @@ impl Machine {
         is_open && node.cluster.as_ref().is_none_or(|cluster| cluster.lease.holds())
     }
 
-    /// Whether a crash may have taken acknowledged writes from it, which it has yet to get back.
-    pub fn is_doubtful(&self) -> bool {
-        self.0.node.cluster.as_ref().is_some_and(|cluster| cluster.is_doubtful())
+    /// Whether it has been in sync with other servers since it started.
+    pub fn is_proven(&self) -> bool {
+        self.0.node.cluster.as_ref().is_some_and(|cluster| cluster.is_proven())
     }
 
     /// Its epoch in its group, the last version that it may acknowledge, and the last that it has.

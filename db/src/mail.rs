@@ -14,6 +14,7 @@ use splinter_net::Stream;
 use splinter_wire::{Failure, Outbox, SessionId, Version};
 
 use crate::allowance::Share;
+use crate::cluster::Addresses;
 use crate::durable::Scan;
 use crate::session::{ConnectionStage, Peer, Protocol, Sessions};
 use crate::task::Work;
@@ -30,6 +31,8 @@ pub(crate) enum Mail {
     Held(HeldReplies),
     /// An extension, a token or a tenant has been removed.
     Purge,
+    /// The cluster has other servers now.
+    Addresses(Addresses),
     /// A tenant that this worker is to sweep.
     Sweep(Weak<Tenant>),
     /// The thread is to give back the free memory that it keeps for itself, by calling this.

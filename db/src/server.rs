@@ -35,6 +35,7 @@ const BACKGROUND_NICENESS: i32 = 10;
 /// How long a stop waits for calls and for clients to take their answers, and how often it looks.
 const DRAIN: Duration = Duration::from_secs(10);
 const DRAIN_RECHECK: Duration = Duration::from_millis(1);
+const HAND_OVER: Duration = Duration::from_secs(1);
 
 /// Threads that stop together.
 #[derive(Default)]
@@ -280,10 +281,22 @@ impl Server {
         self.node.ports.iter().map(|(_, address)| *address).collect()
     }
 
+    /// Has a standby take over if this is a primary, so that clients need not wait out its lease.
+    fn hand_over(&self) {
+        let Some(cluster) = self.node.cluster.as_ref().filter(|it| it.begin_leaving()) else {
+            return;
+        };
+        let began = Instant::now();
+        while !cluster.is_current(self.node.clock.now_ns()) && began.elapsed() < HAND_OVER {
+            thread::sleep(DRAIN_RECHECK);
+        }
+    }
+
     /// Takes no more requests, answers those that it has taken, and closes every connection.
     ///
     /// After ten seconds, calls that are still unfinished are dropped and have no effect.
     pub fn stop(mut self) {
+        self.hand_over();
         self.listener.stop(|| {});
         let (node, began) = (&self.node, Instant::now());
         node.is_draining.store(true, SeqCst);

@@ -143,7 +143,7 @@ impl Key {
             }
             Self::MemoryBytes => "the limit on what all tenants hold; 0 is no limit".into(),
             Self::MinCopies => {
-                "the fewest copies of an acknowledged write; 0 is 2 in a group of three, or else 1"
+                "the fewest copies of an acknowledged write; 0 is 2 from three servers on, or else 1"
                     .into()
             }
             Self::Mtu => "the largest IP packet of a new datagram channel".into(),
@@ -275,8 +275,12 @@ impl Settings {
         self.set(key, text, Origin::Stored)
     }
 
+    /// What `config set` has set, in this run or, with a data directory, before it.
     pub(crate) fn stored(&self) -> impl Iterator<Item = (&'static str, f64)> {
-        self.stored.iter().flatten().map(|(key, value)| (*key, *value))
+        let is_commanded = |origin| self.stored.is_none() && origin == Origin::Command;
+        let commanded = self.given.iter().filter(move |((_, origin), _)| is_commanded(*origin));
+        let stored = self.stored.iter().flatten().map(|(key, value)| (*key, *value));
+        stored.chain(commanded.map(|((key, _), value)| (*key, *value)))
     }
 
     /// Does `config set` or, with no value, `config unset`.

@@ -223,7 +223,7 @@ impl Connection {
         let longer = |place: usize| {
             (CLUSTER_PROBE_NS[place] << (self.silences / 2).min(4)).min(usual[place])
         };
-        if self.roaming.knows_others() { [0, 1].map(longer) } else { usual }
+        if self.roaming.has_standbys { [0, 1].map(longer) } else { usual }
     }
 
     /// Counts silence from now.
@@ -285,7 +285,7 @@ impl Connection {
     /// Lets the link go, and decides whom to dial next and when.
     pub(super) fn end(&mut self, error: &Error, now_ns: u64, random: &mut impl Rng) {
         let link = std::mem::take(&mut self.link);
-        let is_worth_retrying = !(link.is_probed && self.roaming.knows_others());
+        let is_worth_retrying = !(link.is_probed && self.roaming.has_standbys);
         let is_referred = self.roaming.move_on(link.trusted_by.is_some() && is_worth_retrying);
         let longest_ns = (BACKOFF_MIN_NS << self.failures.min(16) >> 1).min(BACKOFF_MAX_NS);
         // Clients that lost the same server must not all come back at one instant.

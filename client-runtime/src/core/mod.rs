@@ -449,6 +449,7 @@ impl<T> Core<T> {
         }
         let route = envelope.route;
         match (route.call, reply) {
+            (CallId(0), Reply::Map(map)) => io.connection.roaming.learn(map, hints.has_standbys),
             (CallId(0), notice) => self.handle_notice(notice),
             (call, Reply::Explanation(it)) => {
                 calls.explanations.note_told(call, it.text, calls.extensions.mismatch())
@@ -528,7 +529,6 @@ impl<T> Core<T> {
                 Error::new(ErrorKind::Unsupported, message)
             }
             Reply::Waiting(it) => return self.calls.note_waiting(it.call, &mut self.io),
-            Reply::Map(map) => return self.io.connection.roaming.learn(map),
             Reply::Failure(failure) if failure.kind == ErrorKind::Moved && self.can_follow() => {
                 self.io.connection.is_renewable = true;
                 return self.drop_link(&Error::refusal(failure));

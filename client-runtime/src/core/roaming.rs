@@ -12,6 +12,8 @@ const SERVERS_MAX: usize = 1024;
 pub(super) struct Roaming {
     /// Whether a server has sent a map.
     pub(super) is_in_cluster: bool,
+    /// Whether another can take over from the last one that did.
+    pub(super) has_standbys: bool,
     /// None stands for the address that the application gave.
     pub(super) address: Option<Box<str>>,
     /// The rest of the list, if the application gave one.
@@ -26,20 +28,15 @@ pub(super) struct Roaming {
 }
 
 impl Roaming {
-    pub(super) fn learn<'a>(&mut self, map: Map<'a, List<'a, &'a str>>) {
+    pub(super) fn learn<'a>(&mut self, map: Map<'a, List<'a, &'a str>>, has_standbys: bool) {
         self.is_in_cluster = true;
         let servers: Vec<_> = map.servers.flatten().take(SERVERS_MAX).map(Box::from).collect();
         // A server that cannot reach etcd knows of none.
         if !servers.is_empty() {
-            self.servers = servers;
+            (self.servers, self.has_standbys) = (servers, has_standbys);
         }
         self.referral = map.owner.map(|owner| (owner.into(), map.view > self.highest_view));
         self.highest_view = self.highest_view.max(map.view);
-    }
-
-    /// Whether its cluster has several servers.
-    pub(super) fn knows_others(&self) -> bool {
-        self.servers.len() > 1
     }
 
     /// Picks the next address once a link has ended. Tells whether to dial it with no backoff,

@@ -96,7 +96,8 @@ pub fn await_drained(client: &Client, node: &str) -> Result<()> {
         let Some(tenant) = left.max_by_key(|it| (it.moving.is_some(), it.trouble.is_some())) else {
             return Ok(());
         };
-        if !status.servers.iter().any(|it| it.name == node && it.is_draining) {
+        if !status.servers.iter().any(|it| (it.group == node || it.name == node) && it.is_draining)
+        {
             return Err(anyhow!("the server {node:?} is no longer draining"));
         }
         watch.show(tenant, status.etcd_trouble.as_ref());

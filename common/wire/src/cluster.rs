@@ -24,7 +24,7 @@ pub struct ServerStatus {
     /// As etcd lists it.
     #[serde(default)]
     pub role: ServerRole,
-    /// How often its group has had a new primary.
+    /// It rises with each new primary of its group.
     #[serde(default)]
     pub epoch: u64,
     /// How much of the primary's log it has yet to acknowledge, if it answered.
@@ -34,6 +34,9 @@ pub struct ServerStatus {
     pub address: String,
     /// Why it did not answer, if it did not.
     pub trouble: Option<String>,
+    /// What keeps it from doing its part in its group, though it answered.
+    #[serde(default)]
+    pub hindrance: Option<String>,
     /// Whether it is giving its tenants away, and takes no others.
     pub is_draining: bool,
     /// The tenants that its group owns.

@@ -16,6 +16,7 @@ const HAS_FAILED: u64 = 14;
 const TRACE: u64 = 16;
 const TIMEOUT_NS: u64 = 18;
 const WAS_WOKEN: u64 = 20;
+const HAS_STANDBYS: u64 = 22;
 
 /// The hints that this release knows. Zero stands for one that is absent.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -40,6 +41,8 @@ pub struct Hints {
     pub has_failed: bool,
     /// From a client that has run a call: it did so because a `Wait` was answered.
     pub was_woken: bool,
+    /// On a map: another server can take over from this one.
+    pub has_standbys: bool,
     /// On the reply to a call: about starting further calls of its function.
     pub advice: Option<Advice>,
 }
@@ -101,6 +104,7 @@ impl Hints {
         trace: false,
         has_failed: false,
         was_woken: false,
+        has_standbys: false,
         advice: None,
     };
 }
@@ -139,6 +143,7 @@ impl Hints {
             (TRACE, self.trace.into()),
             (TIMEOUT_NS, self.timeout_ns),
             (WAS_WOKEN, self.was_woken.into()),
+            (HAS_STANDBYS, self.has_standbys.into()),
         ] {
             if value != 0 {
                 tag.put(out);
@@ -167,6 +172,7 @@ impl Hints {
                 TRACE => hints.trace = reader.field::<u64>()? != 0,
                 TIMEOUT_NS => hints.timeout_ns = reader.field()?,
                 WAS_WOKEN => hints.was_woken = reader.field::<u64>()? != 0,
+                HAS_STANDBYS => hints.has_standbys = reader.field::<u64>()? != 0,
                 ADVICE => hints.advice = Advice::take(reader.field()?),
                 tag if tag % 2 == 0 => _ = reader.field::<u64>()?,
                 _ => _ = reader.field::<&[u8]>()?,

@@ -17,15 +17,23 @@ pub(crate) struct Admission {
     /// The address of the owner, if that is another server, and the view in which it is.
     pub(crate) owner: Option<String>,
     pub(crate) view: u64,
-    /// The addresses at which the client may ask again. Only a known client is told of any.
-    pub(crate) servers: Vec<String>,
+    /// Only a known client is told of any.
+    pub(crate) addresses: Addresses,
     /// The answer is about to change.
     pub(crate) is_imminent: bool,
 }
 
+/// Where a client may ask again.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(crate) struct Addresses {
+    pub(crate) servers: Vec<String>,
+    /// One of them can take over from this server.
+    pub(crate) has_standbys: bool,
+}
+
 impl Admission {
     fn of(outcome: Result<Identity, Failure>) -> Self {
-        Self { outcome, owner: None, view: 0, servers: Vec::new(), is_imminent: false }
+        Self { outcome, owner: None, view: 0, addresses: Addresses::default(), is_imminent: false }
     }
 
     fn later(message: String) -> Self {
@@ -75,16 +83,21 @@ impl Cluster {
                 }
                 Some(Err(refusal)) => return Admission::of(Err(refusal)),
                 // Only primaries are sure to have heard of a new tenant or token.
-                None => match self.service() {
-                    Err(why) if self.hears_primary(node.clock.now_ns()) => {
-                        return self.refer_to_primary(node, why, Some(directory));
-                    }
-                    _ => return Admission::of(Err(refusal)),
-                },
+                None => {
+                    let is_imminent = !self.is_serving();
+                    return Admission { is_imminent, ..Admission::of(Err(refusal)) };
+                }
             },
         };
-        let members = directory.into_iter().flat_map(|directory| directory.groups.values());
-        Admission { servers: members.flat_map(Group::addresses).cloned().collect(), ..admission }
+        let addresses = directory.map(|it| self.addresses_in(it)).unwrap_or_default();
+        Admission { addresses, ..admission }
+    }
+
+    pub(super) fn addresses_in(&self, directory: &Directory) -> Addresses {
+        Addresses {
+            servers: directory.groups.values().flat_map(Group::addresses).cloned().collect(),
+            has_standbys: self.explicit_roster_in(directory).is_some_and(|it| it.servers.len() > 1),
+        }
     }
 
     /// The tenant that a request is for, if the directory knows it and the token.

@@ -9,11 +9,13 @@ use std::task::Context;
 use parking_lot::Mutex;
 use splinter_net::Carrier;
 
+use super::Addresses;
 use super::ClusterLinks;
 use super::context::{AgentContext, Swaps};
 use super::directory::Directory;
 use super::etcd::News;
 use super::peers::Peers;
+use crate::mail::Mail;
 use crate::node::Node;
 use crate::ownership::MoveStage;
 
@@ -38,6 +40,8 @@ pub(crate) struct ClusterAgent {
     tasks: BTreeMap<Purpose, Task>,
     commands: u64,
     has_acted: bool,
+    /// What clients were last told.
+    addresses: Addresses,
 }
 
 impl ClusterAgent {
@@ -58,7 +62,13 @@ impl ClusterAgent {
             notes: Mutex::default(),
         });
         context.stay_ousted();
-        let mut agent = Self { context, tasks: BTreeMap::new(), commands: 0, has_acted: false };
+        let mut agent = Self {
+            context,
+            tasks: BTreeMap::new(),
+            commands: 0,
+            has_acted: false,
+            addresses: Addresses::default(),
+        };
         agent.spawn(Purpose::Membership, async |context| context.stay_member().await);
         agent.spawn(Purpose::Part, async |context| context.play_part().await);
         agent.spawn(Purpose::Pauses, async |context| context.watch_for_pauses().await);
@@ -116,7 +126,9 @@ impl ClusterAgent {
     fn read_news(&mut self) {
         let context = self.context.clone();
         let Swaps { etcd, waiting, .. } = &mut *context.swaps.lock();
+        let mut has_news = false;
         while let Some(news) = etcd.poll() {
+            has_news = true;
             let directory = &context.cluster().directory;
             match news {
                 News::All(revision, items) => {
@@ -150,6 +162,18 @@ impl ClusterAgent {
         let acts = context.cluster().acts_in(&context.directory());
         if !std::mem::replace(&mut self.has_acted, acts) && acts {
             self.stir_all();
+        }
+        if has_news && acts {
+            self.tell_addresses();
+        }
+    }
+
+    fn tell_addresses(&mut self) {
+        let addresses = self.context.cluster().addresses_in(&self.context.directory());
+        if std::mem::replace(&mut self.addresses, addresses) != self.addresses {
+            for worker in self.context.node.workers() {
+                worker.mailbox.send(Mail::Addresses(self.addresses.clone()));
+            }
         }
     }
 

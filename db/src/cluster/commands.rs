@@ -376,13 +376,7 @@ impl AgentContext {
         if assignment.owner == target && self.node.files().is_some() {
             return self.withdraw(name, assignment).await;
         }
-        if let Some((group, _)) = self.group_of(target)
-            && !self.directory().groups.contains_key(target)
-        {
-            let message =
-                format!("tenants belong to groups, and {target:?} is a server of {group:?}");
-            return Err(Failure::new(ErrorKind::NotFound, message));
-        }
+        self.check_is_no_server(target)?;
         let is_listed = || self.directory().groups.contains_key(target);
         self.within(TARGET_TIMEOUT_NS, until(is_listed)).await.ok_or_else(|| no_server(target))?;
         self.reports_of(vec![assignment.owner, target.into()], 0, Scope::None)

@@ -35,6 +35,7 @@ impl AgentContext {
         server: &str,
         is_draining: bool,
     ) -> Result<(), Failure> {
+        self.check_is_no_server(server)?;
         self.amend(|draft| {
             let servers = &draft.directory.groups;
             let member = servers.get(server).ok_or_else(|| no_server(server))?;
@@ -119,7 +120,7 @@ impl AgentContext {
         let named =
             self.directory().groups.get(server).map(|it| (server.into(), it.roster(server)));
         let (server, roster) = &self.group_of(server).or(named).ok_or_else(|| no_server(server))?;
-        self.check_stopped(server, roster, |name| roster.is_in_sync(name)).await?;
+        self.check_stopped(server, roster, |_| true).await?;
         // One assignment at a time, since etcd limits the size of a swap.
         while self
             .amend(|draft| {

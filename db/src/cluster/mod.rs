@@ -38,7 +38,7 @@ mod survey;
 mod target;
 mod waiting;
 
-pub(crate) use self::admission::Admission;
+pub(crate) use self::admission::{Addresses, Admission};
 pub(crate) use self::agent::ClusterAgent;
 pub(crate) use self::commands::concerns_cluster;
 pub use self::gateway::EtcdOptions;

@@ -172,7 +172,7 @@ impl AgentContext {
             .collect()
     }
 
-    /// Its primary has reported, and its other servers are asked.
+    /// A group with no roster may be a server of an earlier release, which only reports.
     async fn status_of_group(
         &self,
         (name, report): (&String, &Result<Report, Failure>),
@@ -181,12 +181,16 @@ impl AgentContext {
         let tenants = tenant_counts(&self.directory()).get(&**name).copied().unwrap_or(0);
         let roster = group.roster(name);
         let status = async |(server, seat): (&String, &Seat)| {
-            let (used_bytes, lag_bytes, trouble) = match report {
-                Ok(report) if *server == roster.primary => (Some(report.used_bytes), Some(0), None),
-                Err(failure) if group.roster.is_none() => (None, None, Some(failure.to_string())),
-                _ => match &self.standing_of((name, &seat.address), REPORT_NS).await {
-                    Ok(it) => (Some(it.used_bytes), Some(it.lag_bytes), None),
-                    Err(failure) => (None, None, Some(failure.to_string())),
+            let (used_bytes, lag_bytes, trouble, hindrance) = match report {
+                Ok(report) if group.roster.is_none() => {
+                    (Some(report.used_bytes), Some(0), None, None)
+                }
+                Err(failure) if group.roster.is_none() => {
+                    (None, None, Some(failure.to_string()), None)
+                }
+                _ => match self.standing_of((name, &seat.address), REPORT_NS).await {
+                    Ok(it) => (Some(it.used_bytes), it.lag_bytes, None, it.hindrance),
+                    Err(failure) => (None, None, Some(failure.to_string()), None),
                 },
             };
             ServerStatus {
@@ -197,6 +201,7 @@ impl AgentContext {
                 lag_bytes,
                 address: seat.address.clone(),
                 trouble,
+                hindrance,
                 is_draining: group.is_draining,
                 tenants,
                 used_bytes,

@@ -71,6 +71,13 @@ impl Backups {
             let message = format!("{BACKUPS_MAX} backups are being taken; try again in a minute");
             return Err(Failure::new(ErrorKind::Overloaded, message));
         }
+        if node.is_following()
+            && node.cluster.as_ref().is_some_and(|it| !it.is_current(node.clock.now_ns()))
+        {
+            let message = "this server is not in sync with a primary, so its data may be old; back up \
+                           another, or promote this one";
+            return Err(Failure::new(ErrorKind::Overloaded, message));
+        }
         let was_whole = journal.is_whole();
         // Under the lock, so that compaction removes none of them first.
         let backup = Outgoing::open(&**disk, &journal.files.lock().extents).map_err(unreadable)?;

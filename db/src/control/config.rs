@@ -8,6 +8,7 @@ use super::step::{Proposal, Step};
 use crate::catalog::Change;
 use crate::node::Node;
 use crate::settings::Key;
+use splinter_wire::ErrorKind;
 
 pub(super) fn get(node: &Node, wanted: Option<Key>) -> Answer {
     let settings = node.settings.lock();
@@ -23,6 +24,12 @@ pub(super) fn set(
     value: Option<String>,
 ) -> Result<Step, Failure> {
     let (key, mut settings) = (Key::named(&name)?, node.settings.lock().clone());
+    if key == Key::MinCopies && value.is_some() && node.cluster.is_none() {
+        return Err(Failure::new(
+            ErrorKind::Invalid,
+            "min-copies needs a group; see `serve --group`",
+        ));
+    }
     let old = settings.settable(key);
     settings.command(key, value.as_deref())?;
     let (new, note) = (settings.settable(key), settings.describe(key).note);

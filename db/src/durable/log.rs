@@ -111,6 +111,13 @@ impl Log {
         Ok(())
     }
 
+    /// Gives back the room that it has not used.
+    pub(crate) fn release_room(&mut self) {
+        if let Some(journal) = &self.journal {
+            journal.room_bytes.fetch_add(std::mem::take(&mut self.room_bytes), SeqCst);
+        }
+    }
+
     /// Has what was appended written. Doing so once a step is what groups commits.
     #[inline]
     pub(crate) fn submit(&mut self) {

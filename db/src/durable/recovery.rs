@@ -145,6 +145,7 @@ impl Recovered {
         match entry {
             Entry::Restored(_) => {
                 (self.membership, self.reign) = Default::default();
+                self.settings.remove(Key::MinCopies.name());
                 for tenant in self.tenants.values_mut() {
                     tenant.head.ownership = None;
                     tenant.store.end_arrival();

@@ -23,6 +23,8 @@ pub struct Repair {
     /// The server's name in a cluster, if it must leave that. It may have forgotten that it gave a
     /// tenant away, and would be a second owner.
     pub leaves_cluster_as: Option<String>,
+    /// Other servers of its group may have all that it has lost.
+    pub has_replicas: bool,
     /// The tenants that were still arriving from another server, and so may lack records.
     pub incomplete_tenants: Vec<String>,
     /// Those that were about to move here, of which no record is left.
@@ -55,6 +57,7 @@ impl Repair {
             expected_tenants: expected.iter().map(|head| head.id).collect(),
             revoked_tokens: left.tokens.into_keys().filter(|_| is_unsure).collect(),
             leaves_cluster_as: membership.map(|membership| membership.name),
+            has_replicas: left.reign.is_shared,
             loss,
         }))
     }

@@ -73,7 +73,7 @@ fn group(out: &mut Exposition, group: &GroupStats) {
         let labels = [("group", &*group.name), ("role", role.name())];
         out.add("role", "The server's part in its group.", &labels, u8::from(role == group.role));
     }
-    out.add("epoch", "How often its group has had a new primary.", &[], group.epoch);
+    out.add("epoch", "A number that rises with each new primary of its group.", &[], group.epoch);
     if let Some(copies) = group.copies {
         out.add("copies", "The servers of its group that are in sync.", &[], copies);
     }

@@ -6,7 +6,12 @@ use super::connections::Connections;
 use super::replies::Replies;
 use super::scheduler::Flows;
 use super::thread::ThreadState;
+use crate::cluster::Addresses;
+use crate::session::Peer;
 use crate::session::Recipient;
+use splinter_wire::reply::Map;
+use splinter_wire::{Items, Route};
+use std::sync::Arc;
 
 pub(crate) struct Io {
     pub(crate) thread: ThreadState,
@@ -31,6 +36,28 @@ impl Io {
     #[inline]
     pub(super) fn tell(&mut self, to: Recipient<'_>, message: &impl Message) {
         self.send(to, Version(0), message, Hints::NONE);
+    }
+
+    /// Tells a client of its tenant's owner and view, and of the cluster's servers.
+    pub(super) fn tell_map(
+        &mut self,
+        peer: &Arc<Peer>,
+        (owner, view): (Option<&str>, u64),
+        Addresses { servers, has_standbys }: &Addresses,
+    ) {
+        let map = Map { owner, view, servers: Items(servers.iter().map(String::as_str)) };
+        let hints = Hints { has_standbys: *has_standbys, ..Hints::NONE };
+        self.send(Recipient { peer, route: Route::default() }, Version(0), &map, hints);
+    }
+
+    /// Tells every client that servers have come or gone, so that it can find a later primary.
+    pub(super) fn tell_addresses(&mut self, addresses: &Addresses) {
+        let clients = self.connections.table.iter().map(|(_, it)| it);
+        let clients =
+            clients.filter(|it| it.sessions.has_had_tenant && it.peer.protocol.has_handshake);
+        for peer in Vec::from_iter(clients.map(|it| it.peer.clone())) {
+            self.tell_map(&peer, (None, 0), addresses);
+        }
     }
 
     /// Sends the replies that have passed the gate, to clients and to the threads that serve their

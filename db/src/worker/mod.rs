@@ -192,11 +192,11 @@ impl Worker {
     /// Gives each piece of mail to its part, and tells whether there was any.
     fn read_mail(&mut self) -> bool {
         let Self { io, scheduler, watchers, background, .. } = self;
-        let Io { thread, connections, replies } = io;
         let mut mail = Vec::new();
-        thread.handle().mailbox.take(&mut mail);
+        io.thread.handle().mailbox.take(&mut mail);
         let had_mail = !mail.is_empty();
         for mail in mail {
+            let Io { thread, connections, replies } = io;
             match mail {
                 Mail::Connection(handover) => connections.adopt(*handover, thread.now_ns),
                 Mail::Replies(peer, outbox) => {
@@ -217,6 +217,7 @@ impl Worker {
                 Mail::Sweep(tenant) => background.sweeps.add(tenant, thread.now_ns),
                 Mail::Scan(scan) => background.scans.begin(*scan),
                 Mail::PulledPage(page) => background.pulled_pages.add(page),
+                Mail::Addresses(addresses) => io.tell_addresses(&addresses),
                 Mail::Trim(trim) => trim(),
                 Mail::Wake => {}
             }

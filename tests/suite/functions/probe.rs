@@ -175,10 +175,6 @@ pub async fn audit(db: &Db, panics: bool) -> Result<i64> {
 /// Writes each table, key and value, and returns what each key held just before.
 pub async fn swap(db: &Db, writes: Vec<(&str, &[u8], &[u8])>) -> Result<Vec<Option<ReadBuf>>> {
     read_and_pause(db).await?;
-    // An emulator slows a commit far more than this, so the call would not be worth pushing back.
-    if cfg!(target_arch = "aarch64") {
-        pause(db, 20 * PAUSE).await;
-    }
     let mut earlier = Vec::new();
     for (table, key, value) in writes {
         earlier.push(db.get(Table::new(table), key).await?);

@@ -54,6 +54,10 @@ impl Cluster {
     }
 }
 
+fn refusal(mut serve: std::process::Command, status: i32) -> String {
+    Outcome::of(&mut serve).json_error(status)["message"].to_string()
+}
+
 fn count(client: &Client) -> i64 {
     client.invoke("kv.increment", ("t", b"n", 1)).unwrap()
 }
@@ -78,7 +82,7 @@ fn a_failover_keeps_everything_and_clients_carry_on() {
     assert_has(&redis(cluster.server(1)), &["READONLY", "whose primary is \"a\""]);
     let readiness = |server| fetch(cluster.server(server), "/readyz").0;
     assert_eq!([0, 1, 2].map(readiness), [200, 503, 503]);
-    cluster.run(1, "config set slow-call-ms 5").assert_fails(3, &["standby"]);
+    cluster.run(1, "config set slow-call-ms 5").assert_fails(1, &["standby"]);
 
     std::thread::scope(|scope| {
         let worker = scope.spawn(|| client.invoke::<Value>("queue.take", ("q", 100_000)));
@@ -127,6 +131,7 @@ fn a_group_is_restarted_one_server_at_a_time_with_or_without_a_disk() {
         client.install(splinter_ext::KV, Replace::Never).unwrap();
         fill(&client);
         cluster.await_roles(["primary", "standby", "standby"]);
+        cluster.run(0, "config set slow-call-ms 77").text();
         for (server, next) in [(0, "b"), (1, "c"), (2, "a")] {
             cluster.run(server, &format!("cluster promote {next}")).text();
             assert_eq!(cluster.own_role(number_of(next)), "primary");
@@ -137,7 +142,25 @@ fn a_group_is_restarted_one_server_at_a_time_with_or_without_a_disk() {
             cluster.await_roles(roles);
         }
         assert_filled(&client);
+        assert_has(cluster.run(0, "config get slow-call-ms").text(), &["77"]);
     }
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_primary_that_is_stopped_hands_over_and_its_clients_know_of_later_standbys() {
+    let mut cluster = Cluster::new(&["--group", "g"]);
+    cluster.start_server(0);
+    let client = cluster.client(0, "default");
+    fill(&client);
+    (1..3).for_each(|server| cluster.start_server(server));
+    cluster.await_roles(["primary", "standby", "standby"]);
+    assert_filled(&client);
+    cluster.signal(Party::Server(0), libc::SIGTERM);
+    let primary = cluster.await_primary_among(&[1, 2]);
+    assert_eq!(cluster.run(primary, "stats --json").json()["server"]["group"]["failovers"], 0);
+    cluster.servers[0] = None;
+    assert_filled(&client);
 }
 
 #[test]
@@ -183,6 +206,9 @@ fn a_standby_that_was_dropped_is_promoted_only_by_force_and_then_serves_what_it_
     cluster.start_server(2);
     let error = client.with_timeout(Duration::from_secs(3)).get("t", "n").unwrap_err();
     assert_eq!((error.kind(), cluster.own_role(2)), (ErrorKind::Unreachable, "learner".into()));
+    let backup = format!("backup {}", cluster.sites[2].path("backup").display());
+    cluster.run(2, &backup).assert_fails(1, &["not in sync"]);
+    cluster.run(2, "cluster remove b --force").assert_fails(1, &["promote c --force"]);
     cluster.run(2, "cluster promote c").assert_fails(1, &["not in sync", "--force"]);
     cluster.run(2, "cluster promote c --force").text();
     assert_eq!(cluster.client(2, "default").get("t", "n"), Ok(Some(b"1".into())));
@@ -199,9 +225,11 @@ fn the_last_copy_acknowledges_nothing_until_another_is_back_or_the_rest_are_remo
     let hasty = client.with_timeout(Duration::from_secs(2));
     (cluster.servers[1], cluster.servers[2]) = (None, None);
     assert!(hasty.put("t", "k", "v").is_err());
+    let status = cluster.run(0, "cluster status --json").json();
+    assert_has(&status["servers"][0]["hindrance"].to_string(), &["out of touch"]);
     cluster.start_server(1);
     assert_eq!(count(&client), 1);
-    cluster.run(0, "cluster remove b").assert_fails(3, &["running"]);
+    cluster.run(0, "cluster remove b").assert_fails(1, &["running"]);
     cluster.servers[1] = None;
     ["b", "c"].iter().for_each(|name| _ = cluster.run(0, &format!("cluster remove {name}")).text());
     assert_eq!(count(&client), 2);
@@ -222,7 +250,7 @@ fn a_group_serves_without_etcd_and_fills_a_new_one() {
     cluster.etcd.kill();
     let began = std::time::Instant::now();
     wait_until("two leases have passed", || count(&client) > 0 && began.elapsed().as_secs() >= 2);
-    cluster.run(0, "cluster promote b").assert_fails(4, &["etcd"]);
+    cluster.run(0, "cluster promote b").assert_fails(3, &["etcd"]);
     fs::remove_dir_all(cluster.etcd.site.data()).unwrap();
     cluster.etcd.restart();
     wait_until("the group is listed again", || {
@@ -258,7 +286,8 @@ fn a_server_that_has_been_alone_gains_a_standby_and_its_tenants_move_on() {
     cluster.run(0, "cluster promote b").text();
     cluster.run(0, "tenant move default c").text();
     cluster.run(2, "tenant move default b").assert_fails(1, &["server of \"a\""]);
-    cluster.run(2, "tenant move default a").text();
+    cluster.run(2, "cluster drain b").assert_fails(1, &["server of \"a\""]);
+    cluster.run(2, "cluster drain c").text();
     cluster.servers[1] = None;
     assert_filled(&builder("default").connect_blocking(&cluster.addresses[2][0]).unwrap());
 }
@@ -269,14 +298,14 @@ fn a_directory_is_never_given_up_for_a_group_or_taken_for_another_server() {
     let mut cluster = Cluster::new(&["--group", "g"]);
     cluster.start_server(0);
     cluster.sites[1].start(&[]).client().put("t", "k", "mine").unwrap();
-    Outcome::of(&mut cluster.serve(1)).assert_fails(1, &["other data", "empty data directory"]);
+    assert_has(&refusal(cluster.serve(1), 1), &["other data", "empty data directory"]);
     assert_eq!(cluster.sites[1].start(&[]).client().get("t", "k"), Ok(Some(b"mine".into())));
     cluster.servers[0] = None;
     let told = format!("--node {} --group g", NAMES[0]);
-    Outcome::of(&mut cluster.sites[0].serve(&[])).assert_fails(1, &[&told]);
+    assert_has(&refusal(cluster.sites[0].serve(&[]), 1), &[&told]);
     cluster.options.clear();
-    Outcome::of(&mut cluster.serve(0)).assert_fails(1, &[&told]);
-    Outcome::of(&mut cluster.sites[2].serve(&["min-copies=2"])).assert_fails(2, &["needs a group"]);
+    assert_has(&refusal(cluster.serve(0), 1), &[&told]);
+    assert_has(&refusal(cluster.sites[2].serve(&["min-copies=2"]), 2), &["needs a group"]);
 }
 
 #[test]

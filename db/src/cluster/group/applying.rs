@@ -47,6 +47,12 @@ fn runs(entries: &[u8]) -> Result<Vec<Run<'_>>, Failure> {
     Ok(runs)
 }
 
+impl Drop for Applier<'_> {
+    fn drop(&mut self) {
+        self.log.release_room();
+    }
+}
+
 impl<'a> Applier<'a> {
     pub(super) fn new(context: &'a AgentContext) -> Self {
         Self {

@@ -129,6 +129,7 @@ impl AgentContext {
         journal.set_cuts(Cuts::Private);
         self.log_reign(Reign { epoch, is_shared: false });
         self.need_log_after(None);
+        self.cluster().service.lock().lacks_copies = false;
         tracing::info!("on its own in its group again");
     }
 

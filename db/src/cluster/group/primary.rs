@@ -53,6 +53,8 @@ pub(super) struct State {
     pub(super) followers: BTreeMap<String, Follower>,
     /// Since when it has had no lease.
     lapsed_ns: Option<u64>,
+    /// Its own disk has synced nothing for so long that a standby should take over.
+    is_stuck: bool,
 }
 
 /// What the primary knows of another server of its group.
@@ -129,7 +131,13 @@ impl<'a> Primary<'a> {
         journal.set_following(false);
         *context.cluster().order.lock() = None;
         tracing::info!("the primary of its group in epoch {epoch}");
-        let state = State { roster, revision: 0, followers: BTreeMap::new(), lapsed_ns: None };
+        let state = State {
+            roster,
+            revision: 0,
+            followers: BTreeMap::new(),
+            lapsed_ns: None,
+            is_stuck: false,
+        };
         let primary = Self { context, epoch, begun, state: Mutex::new(state) };
         let never = |never: Infallible| match never {};
         let work = race(primary.feed_all(), race(primary.keep_roster(), primary.keep_time()));
@@ -155,8 +163,9 @@ impl<'a> Primary<'a> {
         {
             return Some("etcd lists another");
         }
-        let has_successor = || self.state.lock().roster.in_sync().count() > 1;
-        (self.context.journal().has_failed() && has_successor()).then_some("its disk has failed")
+        let state = self.state.lock();
+        let has_failed = self.context.journal().has_failed() || state.is_stuck;
+        (has_failed && state.roster.in_sync().count() > 1).then_some("its disk has failed or hangs")
     }
 
     /// Serves once the standbys have all that it has inherited, since it may be the only one with that.
@@ -289,7 +298,14 @@ impl<'a> Primary<'a> {
             (self.context, self.context.journal(), self.context.now_ns());
         let state = &mut *self.state.lock();
         let mut replicated = state.awaited().map(|it| it.acked).min().unwrap_or(Version(u64::MAX));
-        if state.roster.in_sync().count() < state.roster.min_copies(context.min_copies_setting()) {
+        let min_copies = state.roster.min_copies(context.min_copies_setting());
+        let lacks_copies = state.roster.in_sync().count() < min_copies;
+        let lacked =
+            std::mem::replace(&mut context.cluster().service.lock().lacks_copies, lacks_copies);
+        if lacks_copies && !lacked {
+            tracing::warn!("writes wait until {min_copies} servers are in sync");
+        }
+        if lacks_copies {
             replicated = replicated.min(journal.durability().durable);
         }
         let grant = |it: &Follower| it.echo_ns.map_or(0, |echo_ns| echo_ns + LEASE_NS);
@@ -317,8 +333,17 @@ impl<'a> Primary<'a> {
     async fn keep_time(&self) -> Infallible {
         let (context, cluster, journal) =
             (self.context, self.context.cluster(), self.context.journal());
+        let (mut last_synced, mut stuck_ns) = (journal.synced(), 0);
         loop {
             context.sleep(BEAT_NS).await;
+            // Counted in beats, so that a pause of the whole server is not blamed on its disk.
+            let is_still = std::mem::replace(&mut last_synced, journal.synced()) == last_synced;
+            stuck_ns =
+                if is_still && last_synced < journal.highest() { stuck_ns + BEAT_NS } else { 0 };
+            self.state.lock().is_stuck = stuck_ns > 2 * LAG_NS;
+            if stuck_ns > LAG_NS {
+                journal.hurry();
+            }
             cluster.time.review(&context.node.clock);
             if journal.highest().0 > journal.tail().end().version {
                 journal.submit();

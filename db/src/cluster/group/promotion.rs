@@ -5,6 +5,7 @@ use splinter_wire::{ErrorKind, Failure};
 use super::Standing;
 use super::primary::Beginning;
 use super::roster::Roster;
+use crate::cluster::Cluster;
 use crate::cluster::commands::no_server;
 use crate::cluster::context::{AgentContext, MILLISECOND, SECOND, unreachable};
 use crate::cluster::messages::Request;
@@ -29,12 +30,32 @@ fn denied(message: String) -> Failure {
     Failure::new(ErrorKind::Denied, message)
 }
 
+impl Cluster {
+    /// Orders a hand-over to any standby, if this is a primary that has one. Tells whether it did.
+    pub(crate) fn begin_leaving(&self) -> bool {
+        let roster = self.roster_in(&self.directory.read());
+        let standby = roster.iter().flat_map(Roster::in_sync).find(|name| *name != self.node);
+        let Some(standby) = standby.filter(|_| self.why_unready().is_none()) else { return false };
+        *self.order.lock() = Some(Order::HandOver(standby.into()));
+        self.agent.wake_by_ref();
+        true
+    }
+}
+
 impl AgentContext {
     /// The group of a server, and its roster.
     pub(in crate::cluster) fn group_of(&self, server: &str) -> Option<(String, Roster)> {
         let directory = self.directory();
         let mut rosters = directory.groups.iter().map(|(name, it)| (name.clone(), it.roster(name)));
         rosters.find(|(_, roster)| roster.servers.contains_key(server))
+    }
+
+    /// Refuses a server's name where a group's is wanted.
+    pub(in crate::cluster) fn check_is_no_server(&self, name: &str) -> Result<(), Failure> {
+        let group = self.group_of(name).filter(|_| !self.directory().groups.contains_key(name));
+        let Some((group, _)) = group else { return Ok(()) };
+        let message = format!("tenants belong to groups, and {name:?} is a server of {group:?}");
+        Err(Failure::new(ErrorKind::NotFound, message))
     }
 
     /// It asks twice, since the first connection may be from before the server's restart.
@@ -151,8 +172,16 @@ impl AgentContext {
         for (name, seat) in roster.servers.iter().filter(|(name, _)| picks(name)) {
             // A server of an earlier release answers that it does not know the request.
             let answer = self.surely_standing_of((group, &seat.address)).await;
-            if !answer.is_err_and(|failure| failure.kind == ErrorKind::Unreachable) {
-                return Err(denied(format!("the server {name:?} is running; stop it first")));
+            if !answer.as_ref().is_err_and(|failure| failure.kind == ErrorKind::Unreachable) {
+                let rescue = format!(
+                    "it has a copy of the group, so either run `splinter cluster promote {name} --force` or "
+                );
+                let is_last = answer.is_ok_and(|it| it.position.epoch > 0 && !it.is_led)
+                    && !roster.is_in_sync(name);
+                let rescue = if is_last { &rescue } else { "" };
+                return Err(denied(format!(
+                    "the server {name:?} is running; {rescue}stop it first"
+                )));
             }
         }
         Ok(())

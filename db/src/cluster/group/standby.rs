@@ -10,6 +10,7 @@ use super::applying::Applier;
 use super::link::{Ack, Beat, Follow, LogLink, Said};
 use super::primary::Beginning;
 use super::roster::Roster;
+use super::time::Delays;
 use super::{BEAT_NS, GRANT_NS, Order, Standing};
 use crate::cluster::context::{AgentContext, MILLISECOND, SECOND, unreachable};
 use crate::cluster::peers::{Destination, Urgency};
@@ -40,6 +41,7 @@ struct State {
     echo_ns: Option<u64>,
     /// The primary of this epoch has asked it to take over.
     chosen_in: Option<u64>,
+    delays: Delays,
 }
 
 impl<'a> Standby<'a> {
@@ -49,6 +51,7 @@ impl<'a> Standby<'a> {
             granted_until_ns: context.now_ns() + GRANT_NS,
             echo_ns: None,
             chosen_in: None,
+            delays: Delays::default(),
         };
         Self { context, state: Mutex::new(state) }
     }
@@ -58,7 +61,7 @@ impl<'a> Standby<'a> {
     }
 
     pub(super) async fn follow_until_elected(&self) -> Beginning {
-        let (context, mut epoch, mut last_failure) = (self.context, None, None);
+        let (context, mut epoch) = (self.context, None);
         loop {
             // A standby whose disk hangs would only hold the primary up again.
             context.until_all_is_synced().await;
@@ -74,11 +77,14 @@ impl<'a> Standby<'a> {
             };
             if epoch.replace(roster.epoch).is_some_and(|before| before != roster.epoch) {
                 // A new primary has as long to be heard as any.
-                self.state.lock().granted_until_ns = context.now_ns() + GRANT_NS;
+                let state = &mut *self.state.lock();
+                (state.granted_until_ns, state.delays) =
+                    (context.now_ns() + GRANT_NS, Delays::default());
             }
             if roster.primary != context.cluster().node
                 && let Err(failure) = self.follow(&roster).await
-                && last_failure.replace(failure.clone()) != Some(failure.clone())
+                && context.cluster().service.lock().follow_failure.replace(failure.clone())
+                    != Some(failure.clone())
             {
                 tracing::warn!("cannot follow the primary {:?}: {failure}", roster.primary);
             }
@@ -104,13 +110,15 @@ impl<'a> Standby<'a> {
     }
 
     async fn follow(&self, roster: &Roster) -> Result<(), Failure> {
-        let link = self.connect(roster).await?;
+        let Some(link) = self.connect(roster).await? else { return Ok(()) };
         tracing::info!("following {:?} in epoch {}", roster.primary, roster.epoch);
         self.state.lock().echo_ns = None;
+        self.context.cluster().service.lock().follow_failure = None;
         race(self.receive(&link, roster), async { match self.acknowledge(&link).await {} }).await
     }
 
-    async fn connect(&self, roster: &Roster) -> Result<LogLink, Failure> {
+    /// It gives no link if the roster is superseded meanwhile.
+    async fn connect(&self, roster: &Roster) -> Result<Option<LogLink>, Failure> {
         let (context, cluster) = (self.context, self.context.cluster());
         let position = context.journal().tail().end();
         if roster.epoch < position.epoch {
@@ -132,8 +140,10 @@ impl<'a> Standby<'a> {
         let answer =
             context.within(due_ns.map_or(GRANT_NS, |it| it.max(2 * BEAT_NS)), answer).await;
         let link = context.peers.lock().take_for_log(&to, context.now_ns());
-        answer.flatten().ok_or_else(|| to.unreachable("it is silent"))??;
-        link.ok_or_else(|| to.unreachable("it has closed the connection"))
+        let answer = answer.ok_or_else(|| to.unreachable("it is silent"))?.transpose()?;
+        answer
+            .map(|_| link.ok_or_else(|| to.unreachable("it has closed the connection")))
+            .transpose()
     }
 
     /// It must not be dropped before its end, since it may be in the middle of a block.
@@ -165,7 +175,8 @@ impl<'a> Standby<'a> {
 
     fn hear(&self, Beat { sent_ns, unix_us, lag_bytes, is_in_sync }: Beat) {
         let (cluster, now_ns) = (self.context.cluster(), self.context.now_ns());
-        cluster.time.follow(unix_us, &self.context.node.clock);
+        let delay_us = self.state.lock().delays.of(sent_ns, now_ns) / 1000;
+        cluster.time.follow(unix_us + delay_us, &self.context.node.clock);
         if is_in_sync {
             self.prove();
         }
@@ -213,16 +224,20 @@ impl<'a> Standby<'a> {
         }
         let others = self.canvass(&roster).await;
         // Whoever is ahead of the new primary must copy it afresh, so the longest log goes first.
-        let is_behind = others.iter().any(|(_, other)| other.position > position);
+        let is_doubtful = cluster.replica.lock().is_doubtful();
+        let is_rival =
+            |other: &Standing| other.position > position && (is_doubtful || !other.has_failed);
+        let is_behind = others.iter().any(|(_, other)| is_rival(other));
         let is_proven = cluster.service.lock().is_proven;
         let is_led = others.iter().any(|(_, other)| other.is_led);
         if (is_behind && !is_proven) || ((is_behind || is_led) && waited_ns < DEFERENCE_NS) {
             return None;
         }
-        // A crash may have shortened its log, so it needs the word of one that has all, or of all.
-        let may_lack_writes =
-            cluster.replica.lock().is_doubtful() && others.iter().all(|(_, it)| it.is_doubtful);
-        if may_lack_writes && others.len() + 1 < roster.in_sync().count() {
+        // Its disk may have been put back to an earlier moment of its last run, which only another can
+        // tell. If a crash may have shortened its log, it needs the word of one that has all, or of all.
+        let may_lack_writes = is_doubtful && others.iter().all(|(_, it)| it.is_doubtful);
+        let witnesses = if may_lack_writes { usize::MAX } else { usize::from(!is_proven) };
+        if others.len() < witnesses.min(roster.in_sync().count() - 1) {
             return None;
         }
         if let Some(unix_us) = others.iter().find_map(|(_, it)| it.unix_us).filter(|_| !is_proven) {
@@ -244,7 +259,9 @@ impl<'a> Standby<'a> {
         let (context, cluster) = (self.context, self.context.cluster());
         let ask = async |name: &str| {
             let place = (&*cluster.name, &*roster.servers[name].address);
-            Some((name.into(), context.standing_of(place, CANVASS_NS).await.ok()?))
+            let standing = context.standing_of(place, CANVASS_NS).await.ok()?;
+            // One that has been emptied knows nothing, whatever etcd has said of it so far.
+            (standing.position.epoch > 0).then(|| (name.into(), standing))
         };
         let others = roster.in_sync().filter(|name| *name != cluster.node);
         all(others.map(ask).collect()).await.into_iter().flatten().collect()

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 use splinter_net::Stream;
-use splinter_wire::STANDBY;
 use splinter_wire::control::{GroupStats, ServerRole};
+use splinter_wire::{Failure, STANDBY};
 
 use super::GROUP_SERVERS_MAX;
 use crate::cluster::Cluster;
@@ -29,6 +29,10 @@ pub(in crate::cluster) struct Service {
     pub(super) is_led_until_ns: u64,
     /// How far it is behind, or as a primary how far its slowest standby is.
     pub(super) lag_bytes: u64,
+    /// As a primary, it has fewer servers in sync than `min-copies`.
+    pub(super) lacks_copies: bool,
+    /// Why it last could not follow its primary.
+    pub(super) follow_failure: Option<Failure>,
 }
 
 /// What one server says of itself to another.
@@ -39,9 +43,13 @@ pub(in crate::cluster) struct Standing {
     pub(super) is_led: bool,
     pub(super) is_serving: bool,
     pub(super) is_doubtful: bool,
+    /// Its disk has failed, so it will not take over.
+    pub(super) has_failed: bool,
     /// The group's time, if it has that.
     pub(super) unix_us: Option<u64>,
-    pub(in crate::cluster) lag_bytes: u64,
+    /// It is not known without a primary.
+    pub(in crate::cluster) lag_bytes: Option<u64>,
+    pub(in crate::cluster) hindrance: Option<String>,
     pub(in crate::cluster) used_bytes: u64,
 }
 
@@ -63,17 +71,26 @@ impl Cluster {
         now_ns < self.service.lock().is_led_until_ns
     }
 
+    /// Whether, as a standby, it has all that has been acknowledged.
+    pub(crate) fn is_current(&self, now_ns: u64) -> bool {
+        let roster = self.roster_in(&self.directory.read());
+        self.hears_primary(now_ns) && roster.is_some_and(|it| it.is_in_sync(&self.node))
+    }
+
     pub(crate) fn why_unready(&self) -> Option<&'static str> {
         match self.service() {
             Err(_) if self.ban.get().is_some() => Some("no longer in its cluster"),
             Err(_) => Some("not the primary"),
-            Ok(_) => (!self.lease.is_granted()).then_some("out of touch with its standbys"),
+            Ok(_) if !self.lease.is_granted() => Some("out of touch with its standbys"),
+            Ok(_) => {
+                self.service.lock().lacks_copies.then_some("in sync with fewer than min-copies")
+            }
         }
     }
 
-    /// Whether a crash may have taken acknowledged writes from it, and it has yet to get them back.
-    pub(crate) fn is_doubtful(&self) -> bool {
-        self.replica.lock().is_doubtful()
+    /// Whether it has been in sync with other servers since it started.
+    pub(crate) fn is_proven(&self) -> bool {
+        self.service.lock().is_proven && !self.replica.lock().is_doubtful()
     }
 
     pub(crate) fn reign(&self) -> Reign {
@@ -119,14 +136,26 @@ impl AgentContext {
         let (cluster, journal) = (self.cluster(), self.node.journal.as_ref());
         let (is_serving, lag_bytes) = (cluster.service().is_ok(), cluster.service.lock().lag_bytes);
         let is_proven = cluster.service.lock().is_proven;
+        let hears_primary = cluster.hears_primary(self.now_ns());
+        let hindrance = match (is_serving, hears_primary) {
+            (true, _) => {
+                cluster.why_unready().map(|why| format!("requests wait, since it is {why}"))
+            }
+            (false, true) => None,
+            (false, false) => Some(match &cluster.service.lock().follow_failure {
+                Some(failure) => format!("it cannot follow its primary: {failure}"),
+                None => "it hears no primary".into(),
+            }),
+        };
         Standing {
             position: journal.map(|journal| journal.tail().end()).unwrap_or_default(),
-            is_led: (is_serving && cluster.lease.is_granted())
-                || cluster.hears_primary(self.now_ns()),
+            is_led: (is_serving && cluster.lease.is_granted()) || hears_primary,
             is_serving,
             is_doubtful: cluster.replica.lock().is_doubtful(),
+            has_failed: journal.is_some_and(|journal| journal.has_failed()),
             unix_us: is_proven.then(|| self.node.unix_us()),
-            lag_bytes,
+            lag_bytes: if is_serving { Some(0) } else { hears_primary.then_some(lag_bytes) },
+            hindrance,
             used_bytes: self.node.memory.used(),
         }
     }
@@ -136,7 +165,7 @@ impl AgentContext {
         &self,
         (group, address): (&str, &str),
         time_ns: u64,
-    ) -> Result<Standing, splinter_wire::Failure> {
+    ) -> Result<Standing, Failure> {
         if (group, address) == (self.name(), &self.cluster().address) {
             return Ok(self.standing());
         }

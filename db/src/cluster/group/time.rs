@@ -37,3 +37,33 @@ impl GroupTime {
         }
     }
 }
+
+/// Tells how much longer than the quickest each of one primary's beats has been on its way.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Delays {
+    /// When the last was sent, by the primary's steady clock, and could have arrived, by this one.
+    last_ns: Option<(u64, u64)>,
+}
+
+impl Delays {
+    pub(super) fn of(&mut self, sent_ns: u64, now_ns: u64) -> u64 {
+        let due_ns = self.last_ns.map_or(now_ns, |(last_sent_ns, last_due_ns)| {
+            // This clock may run faster than that one.
+            now_ns.min(last_due_ns + sent_ns.saturating_sub(last_sent_ns) * 21 / 20)
+        });
+        self.last_ns = Some((sent_ns, due_ns));
+        now_ns - due_ns
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_beat_that_is_read_late_is_known_for_one_and_a_slow_clock_is_no_delay() {
+        let mut delays = Delays::default();
+        let beats = [(500, 10), (600, 113), (700, 216), (800, 9000), (9500, 9010)];
+        assert_eq!(beats.map(|(sent, now)| delays.of(sent, now)), [0, 0, 0, 8679, 0]);
+    }
+}

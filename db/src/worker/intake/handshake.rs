@@ -4,13 +4,13 @@
 use rand::Rng;
 use splinter_log::entry::SessionName;
 use splinter_sandbox::{ABIS, TARGET};
-use splinter_wire::reply::{ChannelOffer, Done, Map, Opened, Welcome};
+use splinter_wire::reply::{ChannelOffer, Done, Opened, Welcome};
 use splinter_wire::request::{
     ACK_EXCEPTIONS_MAX, Ack, Hello, Introduce, MAGIC, Open, OpenChannel, Resume, WAITING_MAX,
 };
 use splinter_wire::{
-    CallId, Envelope, ErrorKind, Failure, Hints, Items, List, NO_TENANT, PROTOCOL, Request, Rights,
-    Route, Version,
+    CallId, Envelope, ErrorKind, Failure, Hints, List, NO_TENANT, PROTOCOL, Request, Rights,
+    Version,
 };
 
 use super::unanswered::Unanswered;
@@ -170,7 +170,7 @@ fn identify(
     let node = io.thread.node.clone();
     let local = node.registry.read().authenticate(open.tenant, open.token);
     let Some(cluster) = &node.cluster else { return Ok(local?) };
-    let Admission { outcome, owner, view, servers, is_imminent } =
+    let Admission { outcome, owner, view, addresses, is_imminent } =
         cluster.admit(&node, open, local);
     // A connection with sessions cannot wait, since their requests are behind this one.
     if is_imminent
@@ -181,9 +181,7 @@ fn identify(
     }
     let is_known = outcome.as_ref().err().is_none_or(|it| it.kind == ErrorKind::Moved);
     if is_known && to.peer.protocol.has_handshake {
-        let servers = Items(servers.iter().map(String::as_str));
-        let to = Recipient { route: Route::default(), ..to };
-        io.tell(to, &Map { owner: owner.as_deref(), view, servers });
+        io.tell_map(to.peer, (owner.as_deref(), view), &addresses);
     }
     Ok(outcome?)
 }

@@ -22,7 +22,7 @@ enum Fault {
     Stop(Stop),
     /// It comes back with an empty disk.
     Wipe,
-    /// It comes back with its disk as an earlier run left it.
+    /// It comes back with its disk as it was at an earlier fault.
     OldDisk,
     /// Every server of the group loses power.
     Blackout,
@@ -68,8 +68,8 @@ pub(super) struct Failovers {
     in_sync: Vec<(usize, u64)>,
     /// The groups' entries in etcd, as last seen, and its revision then.
     rosters: (i64, Vec<String>),
-    /// A disk of each server from an earlier run, with its incarnation then.
-    old_disks: BTreeMap<usize, (MemoryDisk, u64)>,
+    /// Each server's disk as it once was.
+    old_disks: BTreeMap<usize, MemoryDisk>,
     /// The server that last lost data, with its incarnation then.
     victim: Option<(usize, u64)>,
 }
@@ -201,6 +201,8 @@ impl World {
         let kinds = self.failovers().kinds.clone();
         let mut fault = *kinds.choose(&mut self.random).expect("there is one");
         let most_ns = pick(&mut self.random, &[5 * MILLISECOND, 2 * SECOND, 4 * SECOND]);
+        // A disk may hang for longer before it counts as failed.
+        let most_ns = if fault == Fault::Stall { 3 * most_ns } else { most_ns };
         let end_ns = self.now_ns() + self.random.random_range(0..most_ns);
         let primary = self.servers.owners().pop().filter(|_| self.random.random_bool(0.6));
         let server = primary
@@ -226,14 +228,11 @@ impl World {
         match fault {
             Fault::Stop(how) => self.stop_until(server, how, end_ns),
             Fault::Wipe | Fault::OldDisk => {
-                // An old disk can be told from the last only if the server has run since.
-                let old =
-                    self.failovers().old_disks.remove(&server).filter(|it| it.1 != incarnation);
                 self.stop_until(server, Stop::PowerLoss, end_ns);
-                let old = old.filter(|_| fault == Fault::OldDisk).map(|(disk, _)| disk);
-                self.count("disks from an earlier run", old.is_some().into());
+                let old =
+                    self.failovers().old_disks.remove(&server).filter(|_| fault == Fault::OldDisk);
+                self.count("disks put back", old.is_some().into());
                 self.servers.all[server].disk = old.unwrap_or_default();
-                self.failovers().old_disks.remove(&server);
             }
             Fault::Blackout => {
                 for server in Vec::from_iter(self.servers.peers(server)) {
@@ -263,18 +262,15 @@ impl World {
                 self.servers.numbers().for_each(|server| self.etcd.cut(server, end_ns))
             }
         }
+        for server in self.servers.numbers() {
+            let disk = MemoryDisk::with_files(self.servers.all[server].disk.files());
+            self.failovers().old_disks.entry(server).or_insert(disk);
+        }
     }
 
     fn stop_until(&mut self, server: usize, how: Stop, start_ns: u64) {
         self.servers.stop(server, how);
         self.faults.starts_ns[server] = start_ns;
         self.failovers().may_have_lost_time |= NAMES[server] != self.servers.group(server);
-        if self.etcd.is_idle() {
-            let old = (
-                MemoryDisk::with_files(self.servers.all[server].disk.files()),
-                self.incarnation(server),
-            );
-            self.failovers().old_disks.entry(server).or_insert(old);
-        }
     }
 }

@@ -138,7 +138,8 @@ impl Servers {
 
     /// Whether it runs, and has made up for whatever it may have lost.
     pub(super) fn is_proven(&self, server: usize) -> bool {
-        self.all[server].machine.as_ref().is_some_and(|machine| !machine.is_doubtful())
+        let is_alone = self.peers(server).count() == 1;
+        self.all[server].machine.as_ref().is_some_and(|machine| is_alone || machine.is_proven())
     }
 
     pub(super) fn marks(&self, server: usize) -> Option<[u64; 3]> {

@@ -107,8 +107,12 @@ fn a_quick_function_that_stops_yielding_is_contained() {
 fn writers_that_read_a_record_after_their_range_follow_each_other_without_conflicts() {
     let (mut rig, client) = rig();
     rig.install(splinter_ext::QUEUE);
-    for _ in 0..30 {
+    for _ in 0..40 {
         rig.run(client, Way::Server, "queue.push", ("q", "job")).status().unwrap();
+    }
+    // So that it is known to be quick.
+    for _ in 0..10 {
+        rig.run(client, Way::Server, "queue.take", ("q", 5000)).status().unwrap();
     }
     let takes = [(); 30].map(|()| rig.invoke(client, Placement::Server, "queue.take", ("q", 5000)));
     takes.into_iter().for_each(|take| rig.finish(take).status().unwrap());
