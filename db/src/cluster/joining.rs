@@ -192,9 +192,13 @@ impl AgentContext {
                 draft.set_charter(info.clone());
                 info
             });
-            self.way_in(&info, draft.directory).map(|way| (info, way))
+            match self.way_in(&info, draft.directory) {
+                // Its primary lists a group only in an etcd that has the cluster.
+                Err(failure) if !cluster.reign().is_shared => Err(failure),
+                way => Ok(way.map(|way| (info, way))),
+            }
         });
-        let (info, way) = info.await?;
+        let (info, way) = info.await??;
         if way == WayIn::First && cluster.membership().is_none() {
             self.enrol(info.clone()).await?;
         }

@@ -54,6 +54,11 @@ impl Cluster {
     }
 }
 
+#[derive(serde::Deserialize)]
+struct Job {
+    payload: Vec<u8>,
+}
+
 fn refusal(mut serve: std::process::Command, status: i32) -> String {
     Outcome::of(&mut serve).json_error(status)["message"].to_string()
 }
@@ -85,14 +90,14 @@ fn a_failover_keeps_everything_and_clients_carry_on() {
     cluster.run(1, "config set slow-call-ms 5").assert_fails(1, &["standby"]);
 
     std::thread::scope(|scope| {
-        let worker = scope.spawn(|| client.invoke::<Value>("queue.take", ("q", 100_000)));
+        let worker = scope.spawn(|| client.invoke::<Option<Job>>("queue.take", ("q", 100_000)));
         wait_until("the worker waits", || {
             cluster.run(0, "stats --tenant default --json").json()["waiting"]["calls"] == 1
         });
         cluster.servers[0] = None;
         assert_eq!(count(&client), 2);
         client.invoke::<u64>("queue.push", ("q", "job")).unwrap();
-        assert_eq!(worker.join().unwrap().unwrap()["payload"], "job");
+        assert_eq!(worker.join().unwrap().unwrap().unwrap().payload, b"job");
     });
     assert_eq!(values.next(), Some(Ok(Some(b"2".into()))));
     assert_filled(&client);
@@ -170,7 +175,9 @@ fn a_primary_that_wakes_after_a_failover_never_gives_the_old_value() {
     let mut stale = Connection::open(cluster.server(0).address_of("resp"));
     assert_has(&stale.ask(&["SET", "k", "old"]).to_string(), &["OK"]);
     cluster.signal(Party::Server(0), libc::SIGSTOP);
-    client.put("0", "k", "new").unwrap();
+    cluster.await_primary_among(&[1, 2]);
+    assert_eq!(client.get("default", "k"), Ok(Some(b"old".into())));
+    client.put("default", "k", "new").unwrap();
     // It must not depend on hearing from etcd first.
     cluster.signal(Party::Etcd, libc::SIGSTOP);
     stale.send(&["GET", "k"]);
@@ -208,7 +215,7 @@ fn a_standby_that_was_dropped_is_promoted_only_by_force_and_then_serves_what_it_
     assert_eq!((error.kind(), cluster.own_role(2)), (ErrorKind::Unreachable, "learner".into()));
     let backup = format!("backup {}", cluster.sites[2].path("backup").display());
     cluster.run(2, &backup).assert_fails(1, &["not in sync"]);
-    cluster.run(2, "cluster remove b --force").assert_fails(1, &["promote c --force"]);
+    cluster.run(2, "cluster remove g --force").assert_fails(1, &["promote c --force"]);
     cluster.run(2, "cluster promote c").assert_fails(1, &["not in sync", "--force"]);
     cluster.run(2, "cluster promote c --force").text();
     assert_eq!(cluster.client(2, "default").get("t", "n"), Ok(Some(b"1".into())));

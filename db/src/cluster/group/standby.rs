@@ -83,8 +83,13 @@ impl<'a> Standby<'a> {
             }
             if roster.primary != context.cluster().node
                 && let Err(failure) = self.follow(&roster).await
-                && context.cluster().service.lock().follow_failure.replace(failure.clone())
-                    != Some(failure.clone())
+                && context
+                    .cluster()
+                    .service
+                    .lock()
+                    .follow_failure
+                    .replace(failure.clone())
+                    .is_none()
             {
                 tracing::warn!("cannot follow the primary {:?}: {failure}", roster.primary);
             }
