@@ -83,7 +83,11 @@ impl Journal {
 
     /// Says up to which version replies need not wait for standbys. Tells whether that is news.
     pub(crate) fn set_replicated(&self, version: Version) -> bool {
-        self.replicated.swap(version.0, SeqCst) != version.0
+        let is_news = self.replicated.swap(version.0, SeqCst) != version.0;
+        if is_news && self.has_entries.load(SeqCst) {
+            self.writer.unpark();
+        }
+        is_news
     }
 
     /// Appends a short entry even if the log is following or has no room. Standbys may need such an

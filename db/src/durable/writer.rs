@@ -17,6 +17,9 @@ use crate::node::Node;
 /// that one can then no longer pass for a torn write.
 const VOUCH_AFTER_NS: u64 = 10_000_000;
 
+/// The longest that a block waits for standbys to acknowledge the one before it.
+const GATHERING_NS: u64 = 3_000_000;
+
 /// How soon to try again after a new log could not be begun.
 const ROTATION_RETRY_NS: u64 = 5_000_000_000;
 
@@ -37,6 +40,8 @@ pub(crate) struct LogWriter {
     /// The block found no room after all: its version, and when to write it again.
     unwritten: Option<(Version, u64)>,
     cut_ns: u64,
+    /// The version of that cut, if it was for standbys too.
+    shipped: Version,
     confirm_ns: Option<u64>,
     rotation_ns: u64,
 }
@@ -55,6 +60,7 @@ impl LogWriter {
             charged_bytes: 0,
             unwritten: None,
             cut_ns: 0,
+            shipped: Version(0),
             confirm_ns: None,
             rotation_ns: 0,
         };
@@ -83,6 +89,8 @@ impl LogWriter {
         self.rotate_if_due()?;
         self.make_room();
         let sync_ns = self.has_unsynced().then(|| self.next_sync_ns());
+        let is_to_ship = self.journal.has_entries.load(SeqCst) && self.journal.ships();
+        let sync_ns = sync_ns.map(|it| if is_to_ship { it.min(self.next_cut_ns()) } else { it });
         let rotation_ns = self.room.wants_snapshot.then_some(self.rotation_ns);
         Ok([sync_ns, self.confirm_ns, rotation_ns, self.room.wake_ns()].into_iter().flatten().min())
     }
@@ -94,7 +102,16 @@ impl LogWriter {
     /// Syncing twice in a window leaves each sync half of it to finish in.
     fn next_sync_ns(&self) -> u64 {
         let lenient_until_ns = self.journal.lenient_until_ns.load(SeqCst);
-        lenient_until_ns.saturating_sub(self.journal.window_ns / 2)
+        match self.journal.is_loose() {
+            true => lenient_until_ns.saturating_sub(self.journal.window_ns / 2),
+            false => self.next_cut_ns(),
+        }
+    }
+
+    /// While standbys are busy with one block the next gathers, as it does during a sync.
+    fn next_cut_ns(&self) -> u64 {
+        let is_awaited = self.journal.durability().replicated < self.shipped;
+        if is_awaited { self.cut_ns + GATHERING_NS } else { 0 }
     }
 
     fn write_what_is_due(&mut self) -> io::Result<()> {
@@ -106,7 +123,8 @@ impl LogWriter {
             || journal.wanted_bytes.load(SeqCst) > 0
             || (self.has_unsynced() && now_ns >= self.next_sync_ns());
         // A window puts off the sync, and never the standbys.
-        if is_due || (journal.has_entries.load(SeqCst) && journal.ships()) {
+        let is_to_ship = journal.has_entries.load(SeqCst) && journal.ships();
+        if is_due || (is_to_ship && now_ns >= self.next_cut_ns()) {
             journal.has_entries.store(false, SeqCst);
             let version = self.cut(false);
             if is_due {
@@ -158,7 +176,9 @@ impl LogWriter {
             self.block.append(spare);
             spare.shrink_to(BUFFER_BYTES_MAX);
         }
-        if self.journal.ship(highest, &self.block[start..]) {
+        let is_shipped = self.journal.ship(highest, &self.block[start..]);
+        self.shipped = if is_shipped { highest } else { Version(0) };
+        if is_shipped {
             self.node.cluster.as_ref().inspect(|cluster| cluster.agent.wake_by_ref());
         }
         highest

@@ -1,9 +1,12 @@
 //! Three servers in one group: joining, failing over, and what each fault leaves.
 
+use std::collections::BTreeMap;
 use std::fs;
+use std::path::Path;
 use std::time::Duration;
 
-use serde_json::Value;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::{Value, json};
 use splinter_client::blocking::Client;
 use splinter_client::{ErrorKind, Replace};
 
@@ -12,7 +15,7 @@ use super::{Cluster, NAMES, assert_filled, builder, fill, number_of};
 use crate::harness::{Outcome, Server, assert_has, wait_until};
 use crate::metrics::fetch;
 use crate::redis::connection::Connection;
-use crate::site::Site;
+use crate::site::{Site, contents};
 
 const PORTS: [&str; 4] = ["--resp", "127.0.0.1:0", "--metrics", "127.0.0.1:0"];
 
@@ -331,4 +334,34 @@ fn a_lone_server_that_was_removed_during_a_pause_acknowledges_nothing() {
     let mut said = String::new();
     drop(std::io::Read::read_to_string(&mut stale.socket(), &mut said));
     assert!(!said.contains("OK"), "{said}");
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_cluster_of_format_1_comes_up_as_groups_of_one_that_take_standbys() {
+    let fixture = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures/format-1/cluster");
+    let mut cluster = Cluster::new(&[]);
+    let keys = fs::read(fixture.join("etcd.json")).unwrap();
+    for (key, value) in serde_json::from_slice::<BTreeMap<String, String>>(&keys).unwrap() {
+        let [key, value] = [key, value].map(|it| BASE64_STANDARD.encode(it));
+        cluster.etcd.post("kv/put", &json!({ "key": key, "value": value })).unwrap();
+    }
+    for server in 0..2 {
+        let data = cluster.sites[server].data();
+        fs::create_dir(&data).unwrap();
+        for (name, bytes) in contents(&fixture.join(NAMES[server])) {
+            fs::write(data.join(name), bytes).unwrap();
+        }
+        cluster.start_server(server);
+    }
+    cluster.await_roles(["primary", "primary", ""]);
+    cluster.options = ["--group", "b"].map(String::from).into();
+    cluster.start_server(2);
+    cluster.await_roles(["primary", "primary", "standby"]);
+    cluster.servers[1] = None;
+    for (tenant, group) in [("stayed", "a"), ("moved", "b")] {
+        let token = fs::read_to_string(fixture.join(format!("{tenant}.token"))).unwrap();
+        let read = cluster.run(0, &format!("get t k --token {}", token.trim()));
+        assert_eq!((read.text(), &cluster.status_of(0, tenant)["server"]), (tenant, &group.into()));
+    }
 }

@@ -47,7 +47,7 @@ fn require_login(etcd: &Etcd) {
 
 #[test]
 #[ignore = "needs etcd"]
-fn a_tenant_moves_with_tls_and_authentication_everywhere() {
+fn a_tenant_moves_and_is_copied_with_tls_and_authentication_everywhere() {
     let mut etcd = Etcd::start();
     require_login(&etcd);
     let [cert, key] = &certify(&etcd);
@@ -106,6 +106,9 @@ fn a_tenant_moves_with_tls_and_authentication_everywhere() {
     wait_until("the servers log in again", || {
         run(0, ADMIN, "tenant move acme b").status == Some(0)
     });
+    assert_eq!(run(0, &token, "get t k").text(), "v");
+    let _standby = Server::start_with(member("d", &right).args(["--group", "b"]));
+    wait_until("it has a copy", || run(0, ADMIN, "cluster promote d").status == Some(0));
     assert_eq!(run(0, &token, "get t k").text(), "v");
     run(0, &token, "cluster status").assert_fails(1, &["only the operator"]);
     run(0, &format!("{token}0"), "get t k").assert_fails(1, &["token"]);
