@@ -346,10 +346,10 @@ fn a_cluster_of_format_1_comes_up_as_groups_of_one_that_take_standbys() {
         let [key, value] = [key, value].map(|it| BASE64_STANDARD.encode(it));
         cluster.etcd.post("kv/put", &json!({ "key": key, "value": value })).unwrap();
     }
-    for server in 0..2 {
+    for (server, name) in NAMES[..2].iter().enumerate() {
         let data = cluster.sites[server].data();
         fs::create_dir(&data).unwrap();
-        for (name, bytes) in contents(&fixture.join(NAMES[server])) {
+        for (name, bytes) in contents(&fixture.join(name)) {
             fs::write(data.join(name), bytes).unwrap();
         }
         cluster.start_server(server);

@@ -79,7 +79,8 @@ impl Connections {
     pub(super) fn follow_lease(&mut self) {
         let Some((lease, term)) = &self.lease else { return };
         let (latest, was_revoked) = (lease.term(), lease.term() != *term);
-        if !was_revoked && !(self.is_withholding && lease.holds_in(*term)) {
+        let is_back = self.is_withholding && lease.holds_in(*term);
+        if !was_revoked && !is_back {
             return;
         }
         let of_tenants = self.table.iter().filter(|(_, it)| it.sessions.has_had_tenant);

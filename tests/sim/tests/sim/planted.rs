@@ -17,6 +17,7 @@ fn expect_caught(bug: &str, rules: &[Rule], verdict: impl Fn(u64) -> Result<(), 
         with_bug.spawn_scoped(scope, || (0..SEEDS_MAX).find(is_caught)).unwrap().join().unwrap()
     });
     let seed = seed.unwrap_or_else(|| panic!("no seed broke {rules:?} with the bug {bug}"));
+    println!("{bug} was caught after {seed} other seeds");
     assert_eq!(verdict(seed), Ok(()));
 }
 
@@ -94,28 +95,29 @@ fn a_move_that_revives_a_key_or_hides_one_is_caught() {
     }
 }
 
-/// Each of these bugs falls into one trap of replication.
+/// Each of these bugs falls into one trap of replication. Some are rare, so the search begins at a seed
+/// that has caught the bug before, which only saves time.
 macro_rules! caught_in_groups {
-    ($($test:ident: $($rule:ident)|+,)+) => {$(
+    ($($test:ident from $first:literal: $($rule:ident)|+,)+) => {$(
         #[test]
         #[ignore = "needs the planted bugs"]
         fn $test() {
             let (bug, rules) = (stringify!($test).replace('_', "-"), [$(Rule::$rule),+]);
-            expect_caught(&bug, &rules, |seed| cluster::simulate_groups(seed).verdict);
+            expect_caught(&bug, &rules, |seed| cluster::simulate_groups($first + seed).verdict);
         }
     )+};
 }
 
 caught_in_groups! {
-    group_reads_without_lease: Serializable | OneOwner,
-    group_restarts_in_same_epoch: Durable | Serializable | Once | OneOwner,
-    group_promotes_learner: Durable | Serializable | Once | OneOwner,
-    group_trusts_emptied_server: Durable | Serializable | Once | OneOwner,
-    group_waits_only_for_old_set: Durable,
-    group_joins_different_tails: Durable | Serializable | Once,
-    group_serves_inherited_tail: Durable,
-    group_keeps_own_time: Timely,
-    group_window_skips_standbys: Durable | Serializable | Once,
-    group_lists_learner_early: Durable,
-    group_needs_etcd_to_serve: Live,
+    group_reads_without_lease from 0: Serializable | OneOwner,
+    group_restarts_in_same_epoch from 0: Durable | Serializable | Once | OneOwner,
+    group_promotes_learner from 0: Durable | Serializable | Once | OneOwner,
+    group_trusts_emptied_server from 0: Durable | Serializable | Once | OneOwner,
+    group_waits_only_for_old_set from 0: Durable,
+    group_joins_different_tails from 0: Durable | Serializable | Once,
+    group_serves_inherited_tail from 0: Durable,
+    group_keeps_own_time from 0: Timely,
+    group_window_skips_standbys from 0: Durable | Serializable | Once,
+    group_lists_learner_early from 0: Durable,
+    group_needs_etcd_to_serve from 0: Live,
 }
