@@ -70,6 +70,7 @@ pub(super) struct Failovers {
     rosters: (i64, Vec<String>),
     /// Each server's disk as it once was.
     old_disks: BTreeMap<usize, MemoryDisk>,
+    has_put_back: bool,
     /// The server that last lost data, with its incarnation then.
     victim: Option<(usize, u64)>,
 }
@@ -88,6 +89,7 @@ impl Failovers {
             in_sync: Vec::new(),
             rosters,
             old_disks,
+            has_put_back: false,
             victim,
         }
     }
@@ -131,7 +133,8 @@ impl World {
         {
             let has = self.servers.marks(server).map_or(u64::MAX, |[.., has]| has);
             let is_excused = || {
-                !self.servers.is_proven(server)
+                (!self.servers.is_proven(server)
+                    && (failovers.has_put_back || self.servers.are_forgetful()))
                     || failovers.victim == Some((server, self.incarnation(server)))
             };
             require!(
@@ -231,6 +234,7 @@ impl World {
                 self.stop_until(server, Stop::PowerLoss, end_ns);
                 let old =
                     self.failovers().old_disks.remove(&server).filter(|_| fault == Fault::OldDisk);
+                self.failovers().has_put_back |= old.is_some();
                 self.count("disks put back", old.is_some().into());
                 self.servers.all[server].disk = old.unwrap_or_default();
             }
