@@ -64,6 +64,8 @@ pub(super) struct Failovers {
     blow_ns: u64,
     /// A server whose clock may be wrong has been restarted, and may have had none to ask.
     pub(super) may_have_lost_time: bool,
+    /// An owner has served with such a clock.
+    pub(super) has_lost_time: bool,
     /// The servers that etcd has in sync, with their groups' epochs.
     in_sync: Vec<(usize, u64)>,
     /// The groups' entries in etcd, as last seen, and its revision then.
@@ -86,6 +88,7 @@ impl Failovers {
             strike_ns: 0,
             blow_ns: NEVER,
             may_have_lost_time: false,
+            has_lost_time: false,
             in_sync: Vec::new(),
             rosters,
             old_disks,
@@ -175,6 +178,9 @@ impl World {
             }
         }
         self.check_invariants()?;
+        let is_off = |owner| self.servers.error_ns(owner) >= 60 * SECOND;
+        let is_off = self.servers.owners().into_iter().any(is_off);
+        self.failovers().has_lost_time |= is_off;
         if is_eventful && self.random.random_bool(0.25) {
             let most_ns = pick(&mut self.random, &[100 * MICROSECOND, 3 * MILLISECOND]);
             let soon_ns = now_ns + self.random.random_range(0..most_ns);

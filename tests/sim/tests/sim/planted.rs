@@ -109,12 +109,12 @@ macro_rules! caught_in_groups {
 }
 
 caught_in_groups! {
-    group_reads_without_lease from 0: Serializable | OneOwner,
-    group_writes_on_when_deposed from 0: Durable | Serializable | Once | OneOwner,
+    group_reads_without_lease from 8: Serializable | OneOwner,
+    group_writes_on_when_deposed from 18: Durable | Serializable | Once | OneOwner,
     group_promotes_learner from 92: Durable | Serializable | Once | OneOwner,
-    group_trusts_old_disk from 0: Durable | Serializable | Once,
+    group_trusts_old_disk from 4: Durable | Serializable | Once,
     group_waits_only_for_old_set from 43: Durable,
-    group_joins_different_tails from 80: Durable | Serializable | Once,
+    group_joins_different_tails from 0: Durable | Serializable | Once,
     group_serves_inherited_tail from 25: Durable,
     group_keeps_own_time from 2: Timely,
     group_window_skips_standbys from 21: Durable | Serializable | Once,
