@@ -114,10 +114,10 @@ caught_in_groups! {
     group_promotes_learner from 92: Durable | Serializable | Once | OneOwner,
     group_trusts_old_disk from 4: Durable | Serializable | Once,
     group_waits_only_for_old_set from 43: Durable,
-    group_joins_different_tails from 0: Durable | Serializable | Once,
+    group_joins_different_tails from 80: Durable | Serializable | Once,
     group_serves_inherited_tail from 25: Durable,
     group_keeps_own_time from 2: Timely,
     group_window_skips_standbys from 21: Durable | Serializable | Once,
-    group_lists_learner_early from 0: Durable,
+    group_lists_learner_early from 1: Durable,
     group_needs_etcd_to_serve from 0: Live,
 }
