@@ -5,7 +5,6 @@ python ycsb/speed/python_calls.py SPLINTER REDIS_SERVER
 
 import argparse
 import asyncio
-import itertools
 import json
 import os
 import socket
