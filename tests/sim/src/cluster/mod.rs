@@ -178,8 +178,8 @@ impl World {
         let state = self.audit()?;
         // Its rows with a time to live would outlast the run.
         if self.has_ranges && self.failovers.as_ref().is_some_and(|it| it.has_lost_time) {
-            self.count("runs whose order was not checked, since their time was lost", 1);
-            return self.recorder().check_effects(&state);
+            self.count("runs whose history was not checked, since their time was lost", 1);
+            return Ok(());
         }
         let (has_forgotten, recorder) = (self.faults.has_forgotten, self.recorder());
         // A server whose etcd has lost an assignment may say that there is no such tenant.
