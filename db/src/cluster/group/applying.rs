@@ -66,32 +66,31 @@ impl<'a> Applier<'a> {
         if end.epoch == 0 {
             journal.note_received(end, &[]);
         }
-        // A snapshot that begins in between waits, since it must show all that older logs hold.
-        journal.catalog_steps.fetch_add(1, SeqCst);
-        let mut outcome = self.append(Version(end.version), entries).await;
-        if outcome.is_ok() {
-            outcome = self.apply(runs).await;
-            // After part of a block, only a new copy can be trusted.
-            let epoch = if outcome.is_ok() { end.epoch } else { 0 };
-            journal.note_received(Position { epoch, ..end }, entries);
-        }
+        let appended = self.context.within(LAG_NS, self.append(Version(end.version), entries));
+        appended.await.ok_or_else(|| unreachable("this server's disk does not keep up"))??;
+        let outcome = self.apply(runs).await;
+        // After part of a block, only a new copy can be trusted.
+        let epoch = if outcome.is_ok() { end.epoch } else { 0 };
+        journal.note_received(Position { epoch, ..end }, entries);
         journal.catalog_steps.fetch_add(1, SeqCst);
         outcome
     }
 
+    /// If it succeeds it leaves `catalog_steps` odd, so that a snapshot waits until the block has been
+    /// applied. It is even while there is no room, which only a snapshot may be able to make.
     async fn append(&mut self, version: Version, entries: &[u8]) -> Result<(), Failure> {
+        let steps = &self.context.journal().catalog_steps;
         loop {
-            match self.log.append_received(version, entries) {
-                Ok(()) => {
-                    self.log.submit();
-                    return Ok(());
-                }
-                Err(Unlogged::Failed(failure)) => return Err(failure),
-                Err(Unlogged::NotYet(room)) => {
-                    let made = self.context.within(LAG_NS, room).await;
-                    made.ok_or_else(|| unreachable("this server's disk does not keep up"))?;
-                }
-                Err(Unlogged::Fenced) => unreachable!("only a server's own entries are"),
+            steps.fetch_add(1, SeqCst);
+            let Err(unlogged) = self.log.append_received(version, entries) else {
+                self.log.submit();
+                return Ok(());
+            };
+            steps.fetch_add(1, SeqCst);
+            match unlogged {
+                Unlogged::Failed(failure) => return Err(failure),
+                Unlogged::NotYet(room) => room.await,
+                Unlogged::Fenced => unreachable!("only a server's own entries are"),
             }
         }
     }

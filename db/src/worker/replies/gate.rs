@@ -128,7 +128,8 @@ mod tests {
 
     /// For each reply that leaves, its version and whether an error has taken its place.
     fn release(gate: &mut Gate, durable: u64, has_failed: bool) -> Vec<(u64, bool)> {
-        gate.advance(Durability { durable: Version(durable), has_failed });
+        let replicated = Version(u64::MAX);
+        gate.advance(Durability { durable: Version(durable), replicated, has_failed });
         let is_error = |held: &mut HeldReplies| {
             String::from_utf8_lossy(held.replies.pending()).contains("disk failed")
         };

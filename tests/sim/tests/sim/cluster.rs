@@ -45,6 +45,11 @@ fn the_quick_seeds_of_groups_pass_and_strike_primaries_and_standbys() {
 }
 
 #[test]
+fn a_standby_whose_log_fills_before_its_snapshot_begins_catches_up() {
+    assert_eq!(simulate_groups(1728).verdict, Ok(()));
+}
+
+#[test]
 fn a_seed_replays_its_history_exactly() {
     let record = |seed| [simulate(seed), simulate_groups(seed)].map(|run| (run.history, run.trace));
     let again = std::thread::spawn(move || [2, 1, 0].map(record));
