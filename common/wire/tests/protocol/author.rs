@@ -121,6 +121,7 @@ impl Author {
             has_failed,
             timeout_ns,
             was_woken,
+            has_standbys: was_woken && !explain,
             advice,
         };
         self.outbox.push(route, &message, hints);
