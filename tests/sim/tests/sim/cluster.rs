@@ -31,7 +31,7 @@ fn the_quick_seeds_pass_and_strike_each_party_in_each_phase() {
 #[test]
 fn the_quick_seeds_of_groups_pass_and_strike_primaries_and_standbys() {
     let mut seen = BTreeSet::new();
-    for seed in 0..QUICK_SEEDS / 3 {
+    for seed in 0..QUICK_SEEDS / 2 {
         let run = simulate_groups(seed);
         run.verdict.unwrap_or_else(|violation| panic!("seed {seed} failed: {violation}"));
         seen.extend(run.counts.into_iter().filter(|(_, times)| *times > 0).map(|(what, _)| what));
