@@ -83,7 +83,8 @@ fn a_tenant_moves_and_is_copied_with_tls_and_authentication_everywhere() {
         command
     };
     let impostor = member("c", &wrong).spawn().unwrap();
-    let servers = ["a", "b"].map(|name| Server::start_with(&mut member(name, &right)));
+    let servers =
+        ["a", "b"].map(|name| Server::start_with(member(name, &right).args(["--group", name])));
     let run = |server: usize, token: &str, line: &str| {
         Outcome::of(
             servers[server]
