@@ -89,12 +89,12 @@ impl Room {
         if self.grant_until_ns.take_if(|until_ns| *until_ns <= now_ns).is_some() {
             journal.room_bytes.fetch_add(journal.granted_bytes.swap(0, SeqCst), SeqCst);
         }
+        let is_stale = journal.is_reserve_stale.swap(false, SeqCst);
         self.refill_spare(log, can_rotate);
         let room = journal.room_bytes.load(SeqCst);
         let is_low = self.short_until_ns.map_or(room < journal.ahead_bytes / 2, |it| it <= now_ns);
         self.short_until_ns.iter_mut().filter(|_| is_low).for_each(|it| *it = now_ns + SHORT_NS);
-        let is_due = journal.is_reserve_stale.swap(false, SeqCst) || is_low;
-        if (is_due || journal.wanted_bytes.load(SeqCst) > 0) && !is_ahead() {
+        if (is_stale || is_low || journal.wanted_bytes.load(SeqCst) > 0) && !is_ahead() {
             self.refill(log, can_rotate);
         }
     }
@@ -190,12 +190,16 @@ impl Room {
         journal.spare.wanted_bytes.store(0, SeqCst);
     }
 
-    /// Whether a snapshot is about to make room. It asks for one if that would.
+    /// Whether a snapshot is about to make room, or has since the disk was asked. It asks for one if
+    /// that would.
     fn awaits_snapshot(&mut self, can_rotate: bool) -> bool {
         let (snapshot_bytes, live_bytes) = (snapshot_bytes(&self.node), self.node.memory.used());
         let files = self.journal.files.lock();
         if files.wanted_snapshot.is_some() {
             return files.is_pressing;
+        }
+        if self.journal.is_reserve_stale.load(SeqCst) {
+            return true;
         }
         let log_bytes = files.bytes(Kind::Log);
         let excess_bytes = (log_bytes + files.bytes(Kind::Snapshot)).saturating_sub(snapshot_bytes);
@@ -219,5 +223,41 @@ impl Room {
         }
         *self.journal.trouble.lock() = Some(Failure::new(ErrorKind::Storage, message));
         self.full_until_ns = Some(now_ns + FULL_NS);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+    use rand::rngs::StdRng;
+    use splinter_log::Name;
+    use splinter_log::memory::MemoryDisk;
+    use splinter_net::memory::MemoryCarrier;
+    use splinter_txn::Clock;
+
+    use super::*;
+    use crate::Config;
+    use crate::assembly::Assembly;
+
+    #[test]
+    fn a_disk_is_asked_again_if_a_snapshot_has_ended_since_it_had_no_room() {
+        let (disk, sources) = (MemoryDisk::default(), (Clock::real(), StdRng::seed_from_u64(0)));
+        let parts = (Some(Arc::new(disk.clone()) as _), None);
+        let carrier = || Ok(Box::new(MemoryCarrier::default()) as _);
+        let Assembly { node, .. } =
+            Assembly::new(Config::default(), sources, parts, carrier).unwrap();
+        let journal = node.journal.clone().unwrap();
+        let mut room = Room::new(node, journal.clone(), String::new());
+        let log = Writer::create(&disk, Name::log(2), 0, 0).unwrap();
+        disk.set_capacity(Some(disk.used()));
+        for has_ended in [true, false] {
+            journal.wanted_bytes.store(1 << 30, SeqCst);
+            let meanwhile = || {
+                journal.is_reserve_stale.store(has_ended, SeqCst);
+                false
+            };
+            room.make(&log, meanwhile, true);
+            assert_eq!(journal.trouble.lock().is_none(), has_ended);
+        }
     }
 }
