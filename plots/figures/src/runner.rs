@@ -8,7 +8,7 @@ use splinter_console::output;
 use splinter_console::progress::Progress;
 use splinter_console::text::counted;
 use splinter_scale::{self as scale, Costs};
-use splinter_workloads::{KeyValue, Plan, Run};
+use splinter_workloads::{Plan, Run};
 
 use crate::data::{self, Loaded};
 use crate::effort::Effort;
@@ -16,6 +16,7 @@ use crate::job::{CostsOf, Job, Trial, Work};
 use crate::sample::Sample;
 use crate::site::Site;
 use crate::store::Store;
+use splinter_bench::{Failover, Pair};
 
 /// A guess, which the estimate of the time left corrects as it does those of the real runs.
 const SIMULATION_TIME: Duration = Duration::from_millis(150);
@@ -167,20 +168,20 @@ impl Runner<'_> {
         write_percent: u32,
         site: &Site,
     ) -> Result<()> {
-        let pair = site.pair()?;
-        let mut workload = pair.load(self.effort.pick(200_000, 2_000_000), write_percent.into())?;
-        let run = pair.measure(
-            &mut workload,
-            &Plan { clients: pair.clients, ..self.plan(trial, step.repeat)? },
-        )?;
+        let options = site.cluster();
+        let (pair, clients) = (Pair::start(&options)?, options.divide(Pair::SERVERS)[0].clients);
+        let mut workload =
+            pair.0.load(self.effort.pick(200_000, 2_000_000), write_percent.into())?;
+        let run =
+            pair.measure(&mut workload, &Plan { clients, ..self.plan(trial, step.repeat)? })?;
         self.finish_checked(step, &run)
     }
 
     fn measure_failover(&mut self, step: &Step, trial: &Trial, site: &Site) -> Result<()> {
-        let (trio, workload) =
-            (site.trio(), KeyValue::new(self.effort.pick(20_000, 200_000), 50.0));
-        let plan = Plan { clients: trio.clients(), ..self.plan(trial, step.repeat)? };
-        self.finish_checked(step, &trio.measure(workload, &plan)?)
+        let (options, workload) = (site.cluster(), (self.effort.pick(20_000, 200_000), 50.0));
+        let clients = options.divide(Failover::SERVERS)[0].clients;
+        let plan = Plan { clients, ..self.plan(trial, step.repeat)? };
+        self.finish_checked(step, &Failover::measure(&options, workload, &plan)?)
     }
 
     fn finish_checked(&mut self, step: &Step, run: &Run) -> Result<()> {

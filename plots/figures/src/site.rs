@@ -1,7 +1,7 @@
 //! Where trials run: on a new server for each data set, or in a tenant of someone else's.
 
 use anyhow::{Context, Result, bail};
-use splinter_bench::{Machine, OwnServer, Pair, ScratchTenant};
+use splinter_bench::{ClusterOptions, Machine, OwnServer, ScratchTenant};
 use splinter_client::Client;
 use splinter_console::Usage;
 use splinter_console::control::ask;
@@ -12,7 +12,6 @@ use splinter_workloads::{Error, Target};
 
 use crate::effort::{Effort, Setting};
 use crate::job::{Sides, Trial};
-use splinter_bench::Trio;
 
 /// Dropping this removes its scratch tenant.
 pub(crate) struct Site<'a> {
@@ -53,14 +52,9 @@ impl<'a> Site<'a> {
         Setting { effort, machine, sides: self.sides, server }
     }
 
-    /// Two servers and an etcd.
-    pub(crate) fn pair(&self) -> Result<Pair> {
-        Pair::start(&self.allowed, (None, None), None, &[])
-    }
-
-    /// Three servers in memory, and an etcd.
-    pub(crate) fn trio(&self) -> Trio<'_> {
-        Trio { allowed: &self.allowed, threads: (None, None), data_dir: None, settings: &[] }
+    /// For servers that keep their data in memory.
+    pub(crate) fn cluster(&self) -> ClusterOptions<'static> {
+        ClusterOptions { allowed: self.allowed.clone(), ..ClusterOptions::default() }
     }
 
     /// With a server of its own, this thread is pinned to the clients' cores from here on.

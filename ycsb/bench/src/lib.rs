@@ -5,6 +5,7 @@
 mod applications;
 mod call;
 mod checks;
+mod cluster;
 mod compare;
 mod demo;
 mod disk;
@@ -42,12 +43,13 @@ use splinter_workloads::{
     Aggregate, Bank, Chase, ChaseOptions, KeyValue, Leaderboard, LeaderboardOptions, Queue, TaoMix,
 };
 
+pub use self::cluster::{ClusterOptions, OwnCluster, etcd_program};
 pub use self::demo::demo;
-pub use self::failover::{Failover, Trio};
+pub use self::failover::Failover;
 use self::measure::{measure, sweep};
 pub use self::options::{BenchArgs, DemoArgs, OPEN_LOOP_IN_FLIGHT, count};
 use self::options::{LoadArgs, MixArgs, Shares, WorkloadArgs};
-pub use self::pair::{Moves, Pair, etcd_program};
+pub use self::pair::{Moves, Pair};
 pub use self::results::Machine;
 pub use self::scratch::ScratchTenant;
 pub use self::server::OwnServer;

@@ -2,15 +2,14 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use splinter_console::{Common, output};
-use splinter_workloads::{Run, USUAL_IN_FLIGHT, cores};
+use splinter_workloads::Run;
 
+use crate::cluster::{ClusterOptions, check_options};
 use crate::options::LoadArgs;
-use crate::pair::{Moves, Pair, check_options};
-use crate::results::{Machine, Results};
+use crate::pair::{Moves, Pair};
 use crate::table::{self, grouped, time};
-use crate::watch;
 
 const KEYS: usize = 5_000_000;
 
@@ -21,36 +20,15 @@ pub(crate) fn measure(
     writes: f64,
 ) -> Result<ExitCode> {
     check_options(common, &mut load, "move")?;
-    let (allowed, keys) =
-        (cores::allowed().context("cannot tell which cores may be used")?, keys.unwrap_or(KEYS));
-    let pair = Pair::start(
-        &allowed,
-        (load.workers, load.clients),
-        load.data_dir.as_deref(),
-        &load.settings,
-    )?;
-    if allowed.len() < 3 {
-        output::note("note: with fewer than three cores, both servers and the client share them");
-    }
+    let (options, keys) = (ClusterOptions::of(&load, Pair::SERVERS)?, keys.unwrap_or(KEYS));
+    let pair = Pair::start(&options)?;
     output::note(format_args!(
         "started etcd and two servers; loading {} records",
         grouped(keys as f64)
     ));
-    let (mut workload, mut runs) = (pair.load(keys as u64, writes)?, Vec::new());
-    let steps = load.repeated(&load.round(1, pair.clients, USUAL_IN_FLIGHT));
-    for (step, number) in steps.iter().zip(1..) {
-        let run = runs.push_mut(pair.measure(&mut workload, &step.plan)?);
-        run.build = splinter_server::build().map(Into::into);
-        run.label.clone_from(&load.label);
-        watch::note_end(run, "move", number, steps.len());
-        if run.failure.is_some() {
-            break;
-        }
-    }
-    let (machine, cores) = (Machine::describe(allowed.len()), pair.cores.clone());
-    let results = Results { machine, cores, runs, sources: Vec::new(), trackers: None, disk: None };
-    let text = format!("{}\n\n{}", summary(&results.runs, keys as f64), results.verdict());
-    results.publish(common.json, &load, &text)
+    let mut workload = pair.0.load(keys as u64, writes)?;
+    let measure = |plan: &_| pair.measure(&mut workload, plan);
+    options.report((common, &load, Pair::SERVERS), measure, |runs| summary(runs, keys as f64))
 }
 
 fn summary(runs: &[Run], records: f64) -> String {

@@ -1,42 +1,18 @@
-//! Two servers and an etcd of a benchmark's own, with a tenant to move between them.
+//! Moving a tenant between two servers of a benchmark's own.
 
-use std::net::TcpListener;
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::thread;
 use std::time::Instant;
-use std::{env, thread};
 
 use anyhow::{Context, Result, bail};
-use pollster::block_on;
 use serde::{Deserialize, Serialize};
-use splinter_client::Client;
-use splinter_console::control::ask;
 use splinter_console::moves::{move_and_wait, status};
-use splinter_console::{Common, Usage};
-use splinter_wire::{NO_TENANT, control};
-use splinter_workloads::cores::{CoreSet, Cores, Division};
-use splinter_workloads::{
-    Benchmark, Confined, Interval, KeyValue, Plan, Run, Target, run_with_progress,
-};
-use tempfile::TempDir;
+use splinter_workloads::{Interval, KeyValue, Plan, Run, run_with_progress};
 
-use crate::checks;
-use crate::disk::ScratchDisk;
-use crate::options::{LoadArgs, Transport};
+use crate::cluster::{ClusterOptions, NAMES, OwnCluster, TENANT};
 use crate::server::OwnServer;
-
-const NAMES: [&str; 2] = ["a", "b"];
-const TENANT: &str = "bench";
 
 /// A run is made longer by this many idle moves, to leave time for one under load.
 const SLOWDOWN: u32 = 8;
-
-/// The program `etcd`, if it is on the `PATH`.
-pub fn etcd_program() -> Option<PathBuf> {
-    env::split_paths(&env::var_os("PATH")?)
-        .map(|folder| folder.join("etcd"))
-        .find(|it| it.is_file())
-}
 
 /// What a run showed of moves. It is the `move` among the run's parameters.
 #[derive(Serialize, Deserialize)]
@@ -53,112 +29,27 @@ pub struct Moves {
     pub other_gap_ms: f64,
 }
 
-/// The two servers and their etcd, which all stop when this is dropped.
-pub struct Pair {
-    pub(crate) cores: Cores,
-    /// The client threads that suit its cores.
-    pub clients: usize,
-    operator: Client,
-    target: Target,
-    servers: Vec<OwnServer>,
-    /// After the servers, which must go first.
-    _etcd: (Confined, TempDir),
-    _disk: Option<ScratchDisk>,
-}
-
-/// Refuses the options that make no sense for a benchmark with a cluster of its own.
-pub(crate) fn check_options(common: &Common, load: &mut LoadArgs, name: &str) -> Result<()> {
-    checks::require_own_server(common, name)?;
-    checks::refuse_phases(load, name)?;
-    checks::refuse_sweeps(load, name)?;
-    load.without_placement(name)?;
-    if load.transports != [Transport::Tcp] {
-        bail!(Usage(format!("{name} is measured over TCP; leave --transport out")));
-    }
-    Ok(())
-}
-
-pub(crate) fn start_etcd(cores: &[usize]) -> Result<((Confined, TempDir), String)> {
-    let missing = || {
-        Usage("a cluster needs the program `etcd` on the PATH; Debian has it in etcd-server".into())
-    };
-    let (mut command, folder) =
-        (Command::new(etcd_program().ok_or_else(missing)?), tempfile::tempdir()?);
-    let free = [TcpListener::bind("127.0.0.1:0")?, TcpListener::bind("127.0.0.1:0")?];
-    let [url, peer_url] =
-        [free[0].local_addr()?, free[1].local_addr()?].map(|it| format!("http://{it}"));
-    command.env_clear().arg("--data-dir").arg(folder.path());
-    command.args([
-        "--listen-client-urls",
-        &url,
-        "--advertise-client-urls",
-        &url,
-        "--listen-peer-urls",
-        &peer_url,
-    ]);
-    command
-        .args(["--heartbeat-interval", "20", "--election-timeout", "200"])
-        .stdout(Stdio::null())
-        .stderr(Stdio::null());
-    drop(free);
-    Ok(((Confined::spawn(&mut command, cores).context("cannot start etcd")?, folder), url))
-}
+/// Two servers, each a group of its own.
+pub struct Pair(pub OwnCluster);
 
 impl Pair {
-    /// Each server and the clients get a third of the cores or, with fewer than three, share all.
-    pub fn start(
-        allowed: &[usize],
-        (workers, clients): (Option<usize>, Option<usize>),
-        data_dir: Option<&Path>,
-        settings: &[String],
-    ) -> Result<Self> {
-        let third = allowed.len() / 3;
-        let part = |number: usize| {
-            if third == 0 { allowed } else { &allowed[number * third..][..third] }.to_vec()
-        };
-        let (workers, clients) = (workers.unwrap_or(third.max(1)), clients.unwrap_or(third.max(1)));
-        let ((etcd, url), disk) =
-            (start_etcd(allowed)?, data_dir.map(ScratchDisk::within).transpose()?);
-        let (mut servers, mut address) = (Vec::new(), String::new());
-        for (number, name) in NAMES.into_iter().enumerate() {
-            let mut options = vec!["--etcd", &url, "--node", name];
-            options.extend(settings.iter().flat_map(|setting| ["--set", setting]));
-            let division =
-                Division { workers, clients, server_cores: part(number), client_cores: part(2) };
-            let server;
-            (server, address) = OwnServer::start(
-                &division,
-                disk.as_ref().map(|it| it.path().join(name)).as_deref(),
-                &options,
-            )?;
-            servers.push(server);
-        }
-        CoreSet::new(&part(2)).pin().context("cannot pin the client to its cores")?;
-        let operator = block_on(Client::builder().tenant(NO_TENANT).connect(&address))?;
-        ask(&operator, control::Command::AddTenant { name: TENANT.into() })?;
-        let mut server_cores = [part(0), part(1)].concat();
-        server_cores.truncate(allowed.len());
-        let (cores, target) = (
-            Cores { server: Some(server_cores), client: part(2) },
-            Target::new(Client::builder().tenant(TENANT), address),
-        );
-        Ok(Self { cores, clients, operator, target, servers, _etcd: etcd, _disk: disk })
-    }
+    /// How many there are.
+    pub const SERVERS: usize = 2;
 
-    /// Fills the tenant, and returns the workload for it.
-    pub fn load(&self, keys: u64, write_percent: f64) -> Result<KeyValue> {
-        let mut workload = KeyValue::new(keys, write_percent);
-        workload.set_up(&self.target).context("cannot load the tenant")?;
-        Ok(workload)
+    /// Starts them.
+    pub fn start(options: &ClusterOptions<'_>) -> Result<Self> {
+        let mut cluster = OwnCluster::start(options, Self::SERVERS, None)?;
+        cluster.add_server()?;
+        Ok(Self(cluster))
     }
 
     /// Moves the tenant to the other server, and gives the times at which that began and ended.
     fn move_across(&self) -> Result<[Instant; 2]> {
         let is_on_first =
-            status(&self.operator, Some(TENANT))?.tenants.iter().any(|it| it.server == NAMES[0]);
+            status(&self.0.operator, Some(TENANT))?.tenants.iter().any(|it| it.server == NAMES[0]);
         let began = Instant::now();
-        let moved = move_and_wait(&self.operator, TENANT, NAMES[usize::from(is_on_first)]);
-        moved.inspect_err(|_| self.servers.iter().for_each(OwnServer::show_log))?;
+        let moved = move_and_wait(&self.0.operator, TENANT, NAMES[usize::from(is_on_first)]);
+        moved.inspect_err(|_| self.0.servers.iter().for_each(OwnServer::show_log))?;
         Ok([began, Instant::now()])
     }
 
@@ -175,7 +66,7 @@ impl Pair {
         let plan = Plan { length, timeline: Some(interval), ..*plan };
         let (mut run, origin, [began, ended]) = thread::scope(|scope| {
             let (mut mover, mut origin) = (None, None);
-            let run = run_with_progress(workload, &self.target, &plan, &mut |time, _| {
+            let run = run_with_progress(workload, &self.0.target, &plan, &mut |time, _| {
                 origin.get_or_insert(Instant::now() - time + plan.warm_up);
                 if time >= lead {
                     mover.get_or_insert_with(|| scope.spawn(|| self.move_across()));
