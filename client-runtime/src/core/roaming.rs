@@ -12,7 +12,7 @@ const SERVERS_MAX: usize = 1024;
 pub(super) struct Roaming {
     /// Whether a server has sent a map.
     pub(super) is_in_cluster: bool,
-    /// Whether another can take over from the last one that did.
+    /// Whether another can take over from the last one that did. An owner that it names may have some.
     pub(super) has_standbys: bool,
     /// None stands for the address that the application gave.
     pub(super) address: Option<Box<str>>,
@@ -33,7 +33,7 @@ impl Roaming {
         let servers: Vec<_> = map.servers.flatten().take(SERVERS_MAX).map(Box::from).collect();
         // A server that cannot reach etcd knows of none.
         if !servers.is_empty() {
-            (self.servers, self.has_standbys) = (servers, has_standbys);
+            (self.servers, self.has_standbys) = (servers, has_standbys || map.owner.is_some());
         }
         self.referral = map.owner.map(|owner| (owner.into(), map.view > self.highest_view));
         self.highest_view = self.highest_view.max(map.view);

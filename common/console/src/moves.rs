@@ -98,7 +98,7 @@ pub fn await_drained(client: &Client, node: &str) -> Result<()> {
         };
         if !status.servers.iter().any(|it| (it.group == node || it.name == node) && it.is_draining)
         {
-            return Err(anyhow!("the server {node:?} is no longer draining"));
+            return Err(anyhow!("the group {node:?} is no longer draining"));
         }
         watch.show(tenant, status.etcd_trouble.as_ref());
     }

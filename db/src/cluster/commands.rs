@@ -186,7 +186,7 @@ impl AgentContext {
                 let server = assignment.other().unwrap_or(&assignment.owner);
                 Err(Failure::new(
                     ErrorKind::Exists,
-                    format!("the server {server:?} has yet to drop the last tenant {name:?}"),
+                    format!("the group {server:?} has yet to drop the last tenant {name:?}"),
                 ))
             }
             Some(_) => Err(tenant_exists(name)),
@@ -251,7 +251,7 @@ impl AgentContext {
             return Ok(());
         };
         let message = format!(
-            "{change} in etcd, but the server {server:?} has not confirmed it; it will when it hears from etcd"
+            "{change} in etcd, but the group {server:?} has not confirmed it; it will when it hears from etcd"
         );
         Err(Failure::new(ErrorKind::OutcomeUnknown, message))
     }
@@ -394,12 +394,12 @@ impl AgentContext {
                     ),
                     _ if assignment.is_new => {
                         format!(
-                            "the server {:?} has yet to make the tenant {name:?}",
+                            "the group {:?} has yet to make the tenant {name:?}",
                             assignment.owner
                         )
                     }
                     member if member.is_draining => {
-                        format!("the server {target:?} is draining, and takes no tenants")
+                        format!("the group {target:?} is draining, and takes no tenants")
                     }
                     _ => {
                         draft.rely_on_group(target);

@@ -244,7 +244,7 @@ impl AgentContext {
         let listed = directory.groups.get(server).filter(|_| self.cluster().trusts(&directory));
         let address = listed.map(|member| &*member.address).or(fallback);
         let address = address
-            .ok_or_else(|| unreachable(format!("the server {server:?} is not in the cluster")))?;
+            .ok_or_else(|| unreachable(format!("the group {server:?} is not in the cluster")))?;
         Ok(Destination { name: server.into(), address: address.into(), urgency })
     }
 

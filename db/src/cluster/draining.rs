@@ -128,7 +128,7 @@ impl AgentContext {
                 let names: Vec<_> = involved().filter(|(_, it)| !it.is_removed).take(NAMES_MAX).map(|(name, _)| &**name).collect();
                 if !force && !names.is_empty() {
                     let names = names.join(", ");
-                    let message = format!("the server {server:?} holds tenants, among them {names}; if it is stopped for good, use --force to give its data up");
+                    let message = format!("the group {server:?} holds tenants, among them {names}; if it is stopped for good, use --force to give its data up");
                     return Err(Failure::new(ErrorKind::NeedsForce, message));
                 }
                 let next = involved().next();

@@ -285,6 +285,7 @@ impl AgentContext {
         let seat = roster.servers.get(node);
         if let Some(seat) =
             seat.filter(|seat| is_own && cluster.replica.lock().has_been(seat.incarnation))
+            && !roster.has_outgrown(node, cluster.reign())
         {
             return Ok(WayIn::Again(seat.incarnation));
         }

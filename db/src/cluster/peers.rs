@@ -43,7 +43,7 @@ impl Destination {
         let Self { name, address, .. } = self;
         Failure::new(
             ErrorKind::Unreachable,
-            format!("the server {name:?} at {address} does not answer: {cause}"),
+            format!("the server at {address}, of the group {name:?}, does not answer: {cause}"),
         )
     }
 }

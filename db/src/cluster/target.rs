@@ -75,7 +75,7 @@ impl AgentContext {
     fn move_peer(&self, name: &str) -> Result<MovePeer, Failure> {
         let member = self.directory().groups.get(name).cloned();
         let member = member
-            .ok_or_else(|| unreachable(format!("the server {name:?} is not in the cluster")))?;
+            .ok_or_else(|| unreachable(format!("the group {name:?} is not in the cluster")))?;
         Ok(MovePeer { name: name.into(), id: member.id, address: member.address })
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -15,7 +15,7 @@ use super::{Cluster, NAMES, assert_filled, builder, fill, number_of};
 use crate::harness::{Outcome, Server, assert_has, wait_until};
 use crate::metrics::fetch;
 use crate::redis::connection::Connection;
-use crate::site::{Site, contents};
+use crate::site::{Site, contents, edit};
 
 const PORTS: [&str; 4] = ["--resp", "127.0.0.1:0", "--metrics", "127.0.0.1:0"];
 
@@ -194,6 +194,99 @@ fn a_primary_that_wakes_after_a_failover_never_gives_the_old_value() {
 
 #[test]
 #[ignore = "needs etcd"]
+fn a_standby_takes_over_from_a_primary_whose_disk_hangs() {
+    let (cluster, client) = Cluster::group(&[]);
+    let threads = fs::read_dir(format!("/proc/{}/task", cluster.server(0).process.id())).unwrap();
+    let is_writer =
+        |it: &PathBuf| fs::read(it.join("comm")).is_ok_and(|it| it == b"splinter-log\n");
+    let writer = threads.map(|it| it.unwrap().path()).find(is_writer).unwrap();
+    let writer: i32 = writer.file_name().unwrap().to_str().unwrap().parse().unwrap();
+    wait_until("the log's thread sleeps, and so holds no lock", || {
+        fs::read_to_string(format!("/proc/{writer}/stat")).unwrap().contains(") S ")
+    });
+    // SAFETY: these requests take no pointers.
+    let trace = |request| assert_eq!(unsafe { libc::ptrace(request, writer, 0, 0) }, 0);
+    [libc::PTRACE_SEIZE, libc::PTRACE_INTERRUPT].into_iter().for_each(trace);
+    // SAFETY: it is given no place to write to.
+    assert_eq!(unsafe { libc::waitpid(writer, std::ptr::null_mut(), libc::__WALL) }, writer);
+    let counted = client.invoke::<i64>("kv.increment", ("t", b"n", 1));
+    trace(libc::PTRACE_DETACH);
+    assert_eq!(counted, Ok(1));
+    cluster.await_primary_among(&[1, 2]);
+    cluster.await_roles(["standby", "", ""]);
+    assert_eq!(count(&client), 2);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_damaged_server_is_advised_to_copy_its_group_and_then_has_all() {
+    let (mut cluster, client) = Cluster::group(&[]);
+    assert_eq!(count(&client), 1);
+    cluster.servers[2].take().unwrap().stop(libc::SIGTERM);
+    let site = &cluster.sites[2];
+    edit(&site.data().join("log-0000000001"), |bytes| bytes.truncate(bytes.len() / 2));
+    site.repair(&[]).assert_fails(1, &["leaves its group g", "empty this directory"]);
+    cluster.wipe(2);
+    cluster.start_server(2);
+    cluster.await_roles(["primary", "standby", "standby"]);
+    cluster.run(0, "cluster promote c").text();
+    assert_filled(&client);
+    assert_eq!(count(&client), 2);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_server_that_is_put_back_to_when_it_was_alone_copies_its_standbys() {
+    let mut cluster = Cluster::new(&["--group", "g"]);
+    cluster.start_server(0);
+    let client = cluster.client(0, "default");
+    client.put("t", "k", "old").unwrap();
+    cluster.signal(Party::Server(0), libc::SIGSTOP);
+    let image = contents(&cluster.sites[0].data());
+    cluster.signal(Party::Server(0), libc::SIGCONT);
+    (1..3).for_each(|server| cluster.start_server(server));
+    cluster.await_roles(["primary", "standby", "standby"]);
+    client.put("t", "k", "new").unwrap();
+    cluster.servers = Default::default();
+    let data = cluster.sites[0].data();
+    image.into_iter().for_each(|(name, bytes)| fs::write(data.join(name), bytes).unwrap());
+    (0..3).for_each(|server| cluster.start_server(server));
+    cluster.await_primary_among(&[1, 2]);
+    assert_eq!(client.get("t", "k"), Ok(Some(b"new".into())));
+    cluster.await_roles(["standby", "", ""]);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_standby_takes_over_as_soon_as_it_is_listed_as_in_sync() {
+    let mut cluster = Cluster::new(&["--group", "g"]);
+    cluster.start_server(0);
+    let client = cluster.client(0, "default");
+    fill(&client);
+    cluster.start_server(1);
+    wait_until("it is listed", || {
+        fs::read_to_string(cluster.sites[0].path("log")).unwrap().contains("in sync: a, b")
+    });
+    cluster.servers[0] = None;
+    assert_filled(&cluster.client(1, "default"));
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_client_that_another_group_sends_to_a_paused_primary_finds_its_successor() {
+    let mut cluster = Cluster::new(&["--group", "g"]);
+    cluster.start_server(0);
+    cluster.client(0, "default").put("t", "k", "v").unwrap();
+    cluster.start_server(1);
+    cluster.options.clear();
+    cluster.start_server(2);
+    cluster.await_roles(["primary", "standby", "primary"]);
+    cluster.signal(Party::Server(0), libc::SIGSTOP);
+    assert_eq!(cluster.run(2, "get t k").text(), "v");
+}
+
+#[test]
+#[ignore = "needs etcd"]
 fn a_primary_that_comes_back_empty_copies_its_standbys() {
     let (mut cluster, client) = Cluster::group(&[]);
     cluster.wipe(0);
@@ -275,7 +368,8 @@ fn a_standby_is_backed_up_and_the_backup_is_a_server_of_its_own() {
     let (cluster, client) = Cluster::group(&[]);
     let (site, total) = (Site::new(), count(&client));
     let file = site.path("backup");
-    cluster.server(1).run(&["backup", file.to_str().unwrap()]).text();
+    let backup = || cluster.server(1).run(&["backup", file.to_str().unwrap()]);
+    wait_until("its primary has told it that it is in sync", || backup().status == Some(0));
     site.restore(&file).text();
     let server = site.start(&[]);
     assert_filled(&server.client());

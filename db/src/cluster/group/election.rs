@@ -70,6 +70,7 @@ impl AgentContext {
                 let roster = cluster.explicit_roster_in(&directory);
                 let is_own = |roster: &Roster| {
                     roster.is_led_by(&cluster.node)
+                        && !roster.has_outgrown(&cluster.node, cluster.reign())
                         && cluster
                             .replica
                             .lock()

@@ -344,7 +344,7 @@ impl<'a> Primary<'a> {
             if stuck_ns > LAG_NS {
                 journal.hurry();
             }
-            cluster.time.review(&context.node.clock);
+            context.review_time();
             if journal.highest().0 > journal.tail().end().version {
                 journal.submit();
             }

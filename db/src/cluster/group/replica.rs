@@ -22,6 +22,8 @@ struct Stored {
     incarnations: Vec<u64>,
     /// A crash may have taken acknowledged writes from its log, and it has not caught up since.
     is_doubtful: bool,
+    /// How far its group's time was last seen to be ahead of its own clock.
+    lead_us: i64,
 }
 
 pub(crate) struct Replica {
@@ -51,8 +53,12 @@ impl Replica {
         let path = disk.as_ref().map(|disk| disk.path(NAME)).unwrap_or_default();
         let failed = || |cause| bad_data(splinter_log::Error::at(&path)(cause));
         let found = disk.as_deref().map(read).transpose().map_err(failed())?.flatten();
-        let mut stored =
-            Stored { node: given.name.clone(), incarnations: Vec::new(), is_doubtful: false };
+        let mut stored = Stored {
+            node: given.name.clone(),
+            incarnations: Vec::new(),
+            is_doubtful: false,
+            lead_us: 0,
+        };
         if let Some(own) = &recovered.membership {
             let node = found.as_ref().map_or(&own.name, |found| &found.node);
             if (node, &*own.name) != (&given.name, given.group_name()) {
@@ -124,6 +130,14 @@ impl Replica {
         if self.stored.incarnations.is_empty() {
             self.stored.incarnations.push(0);
         }
+    }
+
+    pub(super) fn lead_us(&self) -> i64 {
+        self.stored.lead_us
+    }
+
+    pub(super) fn set_lead_us(&mut self, lead_us: i64) -> io::Result<()> {
+        self.store(Stored { lead_us, ..self.stored.clone() })
     }
 
     pub(super) fn is_doubtful(&self) -> bool {

@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use splinter_wire::control::ServerRole;
 
+use crate::membership::Reign;
+
 pub(crate) const GROUP_SERVERS_MAX: usize = 9;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -45,6 +47,12 @@ impl Roster {
 
     pub(in crate::cluster) fn in_sync(&self) -> impl Iterator<Item = &str> {
         self.servers.iter().filter(|(_, seat)| seat.is_in_sync).map(|(name, _)| &**name)
+    }
+
+    /// Whether a server's log, which ends in `reign`, is from before it had the standbys that are listed.
+    /// A primary lists none as in sync until its log says that it may have some.
+    pub(in crate::cluster) fn has_outgrown(&self, name: &str, reign: Reign) -> bool {
+        !reign.is_shared && self.in_sync().any(|other| other != name)
     }
 
     pub(in crate::cluster) fn role_of(&self, name: &str) -> ServerRole {

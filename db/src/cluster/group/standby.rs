@@ -41,6 +41,8 @@ struct State {
     echo_ns: Option<u64>,
     /// The primary of this epoch has asked it to take over.
     chosen_in: Option<u64>,
+    /// It has been listed as a learner, so only a primary that has seen its log can list it as in sync.
+    was_learner: bool,
     delays: Delays,
 }
 
@@ -51,6 +53,7 @@ impl<'a> Standby<'a> {
             granted_until_ns: context.now_ns() + GRANT_NS,
             echo_ns: None,
             chosen_in: None,
+            was_learner: false,
             delays: Delays::default(),
         };
         Self { context, state: Mutex::new(state) }
@@ -75,6 +78,7 @@ impl<'a> Standby<'a> {
                     None => continue,
                 }
             };
+            self.state.lock().was_learner |= !roster.is_in_sync(&context.cluster().node);
             if epoch.replace(roster.epoch).is_some_and(|before| before != roster.epoch) {
                 // A new primary has as long to be heard as any.
                 let state = &mut *self.state.lock();
@@ -181,13 +185,14 @@ impl<'a> Standby<'a> {
     fn hear(&self, Beat { sent_ns, unix_us, lag_bytes, is_in_sync }: Beat) {
         let (cluster, now_ns) = (self.context.cluster(), self.context.now_ns());
         let delay_us = self.state.lock().delays.of(sent_ns, now_ns) / 1000;
-        cluster.time.follow(unix_us + delay_us, &self.context.node.clock);
+        self.context.follow_time(unix_us + delay_us);
         if is_in_sync {
             self.prove();
         }
         let (state, service) = (&mut *self.state.lock(), &mut *cluster.service.lock());
         (state.granted_until_ns, state.echo_ns) = (now_ns + GRANT_NS, Some(sent_ns));
         (service.is_led_until_ns, service.lag_bytes) = (now_ns + DOUBT_NS, lag_bytes);
+        service.is_told_in_sync = is_in_sync;
     }
 
     /// Notes that it has all that a serving primary has acknowledged.
@@ -228,12 +233,16 @@ impl<'a> Standby<'a> {
             return Some(Beginning { roster, is_failover: false, may_lack_writes: false });
         }
         let others = self.canvass(&roster).await;
-        // Whoever is ahead of the new primary must copy it afresh, so the longest log goes first.
+        if state.was_learner {
+            self.prove();
+        }
         let is_doubtful = cluster.replica.lock().is_doubtful();
-        let is_rival =
-            |other: &Standing| other.position > position && (is_doubtful || !other.has_failed);
-        let is_behind = others.iter().any(|(_, other)| is_rival(other));
         let is_proven = cluster.service.lock().is_proven;
+        // Whoever is ahead of the new primary must copy it afresh, so the longest log goes first.
+        let is_rival = |other: &Standing| {
+            other.position > position && (is_doubtful || !is_proven || !other.has_failed)
+        };
+        let is_behind = others.iter().any(|(_, other)| is_rival(other));
         let is_led = others.iter().any(|(_, other)| other.is_led);
         if (is_behind && !is_proven) || ((is_behind || is_led) && waited_ns < DEFERENCE_NS) {
             return None;
@@ -245,8 +254,8 @@ impl<'a> Standby<'a> {
         if others.len() < witnesses.min(roster.in_sync().count() - 1) {
             return None;
         }
-        if let Some(unix_us) = others.iter().find_map(|(_, it)| it.unix_us).filter(|_| !is_proven) {
-            cluster.time.follow(unix_us, &context.node.clock);
+        if !is_proven {
+            context.recall_time(&roster, &others);
         }
         let has_answered =
             |name: &str| name == cluster.node || others.iter().any(|it| it.0 == name);

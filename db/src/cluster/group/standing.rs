@@ -6,6 +6,7 @@ use splinter_wire::control::{GroupStats, ServerRole};
 use splinter_wire::{Failure, STANDBY};
 
 use super::GROUP_SERVERS_MAX;
+use super::time::ClockReading;
 use crate::cluster::Cluster;
 use crate::cluster::context::AgentContext;
 use crate::cluster::messages::Request;
@@ -27,6 +28,8 @@ pub(in crate::cluster) struct Service {
     pub(in crate::cluster) moves: u64,
     /// As a standby it has lately heard its primary, until then.
     pub(super) is_led_until_ns: u64,
+    /// That one's last beat said that it is in sync. etcd's word may be late.
+    pub(super) is_told_in_sync: bool,
     /// How far it is behind, or as a primary how far its slowest standby is.
     pub(super) lag_bytes: u64,
     /// As a primary, it has fewer servers in sync than `min-copies`.
@@ -47,6 +50,7 @@ pub(in crate::cluster) struct Standing {
     pub(super) has_failed: bool,
     /// The group's time, if it has that.
     pub(super) unix_us: Option<u64>,
+    pub(super) clock: ClockReading,
     /// It is not known without a primary.
     pub(in crate::cluster) lag_bytes: Option<u64>,
     pub(in crate::cluster) hindrance: Option<String>,
@@ -73,8 +77,7 @@ impl Cluster {
 
     /// Whether, as a standby, it has all that has been acknowledged.
     pub(crate) fn is_current(&self, now_ns: u64) -> bool {
-        let roster = self.roster_in(&self.directory.read());
-        self.hears_primary(now_ns) && roster.is_some_and(|it| it.is_in_sync(&self.node))
+        self.hears_primary(now_ns) && self.service.lock().is_told_in_sync
     }
 
     pub(crate) fn why_unready(&self) -> Option<&'static str> {
@@ -136,6 +139,7 @@ impl AgentContext {
         let (cluster, journal) = (self.cluster(), self.node.journal.as_ref());
         let (is_serving, lag_bytes) = (cluster.service().is_ok(), cluster.service.lock().lag_bytes);
         let is_proven = cluster.service.lock().is_proven;
+        let is_doubtful = cluster.replica.lock().is_doubtful();
         let hears_primary = cluster.hears_primary(self.now_ns());
         let hindrance = match (is_serving, hears_primary) {
             (true, _) => {
@@ -151,9 +155,10 @@ impl AgentContext {
             position: journal.map(|journal| journal.tail().end()).unwrap_or_default(),
             is_led: (is_serving && cluster.lease.is_granted()) || hears_primary,
             is_serving,
-            is_doubtful: cluster.replica.lock().is_doubtful(),
+            is_doubtful,
             has_failed: journal.is_some_and(|journal| journal.has_failed()),
             unix_us: is_proven.then(|| self.node.unix_us()),
+            clock: self.clock_reading(),
             lag_bytes: if is_serving { Some(0) } else { hears_primary.then_some(lag_bytes) },
             hindrance,
             used_bytes: self.node.memory.used(),

@@ -62,10 +62,6 @@ pub(super) struct Failovers {
     /// When the clients are next given work for a fault, and when that then strikes.
     strike_ns: u64,
     blow_ns: u64,
-    /// A server whose clock may be wrong has been restarted, and may have had none to ask.
-    pub(super) may_have_lost_time: bool,
-    /// An owner has served with such a clock.
-    pub(super) has_lost_time: bool,
     /// The servers that etcd has in sync, with their groups' epochs.
     in_sync: Vec<(usize, u64)>,
     /// The groups' entries in etcd, as last seen, and its revision then.
@@ -87,8 +83,6 @@ impl Failovers {
             strikes_left: random.random_range(2..=7),
             strike_ns: 0,
             blow_ns: NEVER,
-            may_have_lost_time: false,
-            has_lost_time: false,
             in_sync: Vec::new(),
             rosters,
             old_disks,
@@ -128,8 +122,7 @@ impl World {
         let failovers = self.failovers.as_ref().expect("the run has groups");
         let Some(owner) = self.servers.owners().pop() else { return Ok(()) };
         let (name, error_s) = (NAMES[owner], self.servers.error_ns(owner) / SECOND);
-        let is_right = error_s < 60 || failovers.may_have_lost_time;
-        require!(Timely, is_right, "the time on {name} is off by {error_s} s");
+        require!(Timely, error_s < 60, "the time on {name} is off by {error_s} s");
         let Some([epoch, acknowledged, _]) = self.servers.marks(owner) else { return Ok(()) };
         for server in
             self.servers.peers(owner).filter(|it| failovers.in_sync.contains(&(*it, epoch)))
@@ -178,9 +171,6 @@ impl World {
             }
         }
         self.check_invariants()?;
-        let is_off = |owner| self.servers.error_ns(owner) >= 60 * SECOND;
-        let is_off = self.servers.owners().into_iter().any(is_off);
-        self.failovers().has_lost_time |= is_off;
         if is_eventful && self.random.random_bool(0.25) {
             let most_ns = pick(&mut self.random, &[100 * MICROSECOND, 3 * MILLISECOND]);
             let soon_ns = now_ns + self.random.random_range(0..most_ns);
@@ -281,6 +271,5 @@ impl World {
     fn stop_until(&mut self, server: usize, how: Stop, start_ns: u64) {
         self.servers.stop(server, how);
         self.faults.starts_ns[server] = start_ns;
-        self.failovers().may_have_lost_time |= NAMES[server] != self.servers.group(server);
     }
 }

@@ -32,12 +32,13 @@ impl World {
             if operator.is_none() && due_ns <= now_ns {
                 due_ns = now_ns + world.random.random_range(0..rest_ns);
                 let server = world.random.random_range(world.servers.numbers());
-                let command = match world.random.random_bool(0.5) {
-                    true => Command::MoveTenant {
-                        name: TENANT.into(),
-                        server: world.servers.group(server).into(),
-                    },
-                    false => Command::Promote { server: NAMES[server].into(), force: false },
+                let owner = world.etcd.assignment(TENANT)["owner"].clone();
+                let target = world.servers.groups().find(|group| owner != *group);
+                let command = match target.filter(|_| world.random.random_bool(0.7)) {
+                    Some(group) => {
+                        Command::MoveTenant { name: TENANT.into(), server: group.into() }
+                    }
+                    None => Command::Promote { server: NAMES[server].into(), force: false },
                 };
                 world.trace.push((now_ns, format!("{command:?}")));
                 let asked = world.any_server();

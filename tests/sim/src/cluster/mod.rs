@@ -103,7 +103,6 @@ struct World {
     failovers: Option<Failovers>,
     /// The number of records that no workload reads, which make pulling take a while.
     ballast: u32,
-    has_ranges: bool,
     quiet_ticks: u32,
     trace: Vec<(u64, String)>,
     counts: BTreeMap<String, u64>,
@@ -136,7 +135,6 @@ impl World {
             faults,
             failovers,
             ballast: 0,
-            has_ranges: false,
             quiet_ticks: 0,
             trace,
             counts,
@@ -176,11 +174,6 @@ impl World {
         // No record may expire between the two audits.
         self.settle()?;
         let state = self.audit()?;
-        // Its rows with a time to live would outlast the run.
-        if self.has_ranges && self.failovers.as_ref().is_some_and(|it| it.has_lost_time) {
-            self.count("runs whose history was not checked, since their time was lost", 1);
-            return Ok(());
-        }
         let (has_forgotten, recorder) = (self.faults.has_forgotten, self.recorder());
         // A server whose etcd has lost an assignment may say that there is no such tenant.
         if has_forgotten { recorder.check_effects(&state) } else { recorder.check(&state) }?;
@@ -200,7 +193,6 @@ impl World {
             return Ok(());
         }
         self.servers.numbers().for_each(|server| self.servers.stop(server, Stop::PowerLoss));
-        self.failovers.iter_mut().for_each(|it| it.may_have_lost_time = true);
         self.heal()?;
         let later = self.audit()?;
         require!(Durable, later == state, "a last power loss turned {state:?} into {later:?}");
@@ -247,7 +239,6 @@ impl World {
         let clients: Vec<_> = (0..self.plan.clients.len()).map(|_| self.connect()).collect();
         (0..clients.len()).for_each(|client| self.add_actor(Actor::Client(client)));
         let kind = pick(&mut self.random, &Kind::ALL);
-        self.has_ranges = kind == Kind::Ranges;
         let mut random = Random::seed_from_u64(self.random.next_u64());
         let mut recorder = Recorder::new(kind, PADDING, self.clock.clone(), &mut random);
         let clients = Vec::from_iter(clients.into_iter().map(|it| recorder.add_client(it, 0..=4)));
