@@ -138,6 +138,8 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    #[cfg(all(feature = "wasm", target_os = "linux"))]
+    splinter_server::compile_if_asked();
     let words: Vec<_> = env::args_os().collect();
     match parse(&words) {
         Ok(Cli { command, common }) => {

@@ -17,7 +17,7 @@ use splinter_wire::{ErrorKind, Failure, Rights};
 pub(crate) enum TokenCommand {
     /// Add a token to the tenant, and print its secret, which is never shown again
     Add {
-        /// Some of invoke, read, write, install and administer
+        /// Some of invoke, read, write, install, install-wasm and administer
         #[arg(long, value_name = "R,...", default_value_t = Rights::APPLICATION)]
         rights: Rights,
         /// Something to recognise it by in `token list`

@@ -1,6 +1,12 @@
-//! Tells the crate which target it is built for.
+//! Tells the crate which target it is built for, and whether it runs modules there.
+
+use std::env;
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-env=TARGET={}", std::env::var("TARGET").expect("cargo sets it"));
+    println!("cargo::rustc-env=TARGET={}", env::var("TARGET").expect("cargo sets it"));
+    println!("cargo::rustc-check-cfg=cfg(modules)");
+    if cfg!(feature = "wasm") && env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") {
+        println!("cargo::rustc-cfg=modules");
+    }
 }

@@ -4,7 +4,7 @@ use semver::{Version, VersionReq};
 use toml::{Table, Value};
 
 const MANIFEST: &str = include_str!("../toolkit/toolkit.toml");
-const LOCK: &str = include_str!("../toolkit/toolkit.lock");
+pub(crate) const LOCK: &str = include_str!("../toolkit/toolkit.lock");
 
 /// The crates that the first compilation builds, and that every crate is given.
 pub(crate) const STANDARD: [&str; 4] = ["blowfish", "bytemuck", "libm", "serde"];

@@ -3,9 +3,7 @@
 //! An entry is a folder named for its inputs. It is built under a lock and under another name, and
 //! renamed once it is on disk, so an entry that exists is whole, and never changes.
 
-use std::env;
-use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::DirBuilderExt;
+use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -13,24 +11,13 @@ use walkdir::WalkDir;
 
 use crate::Error;
 use crate::error::IoContext;
+use crate::cache_dir::open_private;
 
 const ENTRY_PREFIX: &str = "toolkit-";
 const PARTIAL_PREFIX: &str = "partial-toolkit-";
 
 /// How long an entry outlasts its last use. Each new toolchain or release leaves some behind.
 const UNUSED_MAX: Duration = Duration::from_secs(30 * 24 * 60 * 60);
-
-/// The folder that `SPLINTER_CACHE_DIR` names.
-pub(crate) fn chosen_dir() -> Option<PathBuf> {
-    env::var_os("SPLINTER_CACHE_DIR").filter(|dir| !dir.is_empty()).map(PathBuf::from)
-}
-
-/// The user's own cache. It holds code that will run, so a shared folder is no fallback.
-pub(crate) fn user_dir() -> Option<PathBuf> {
-    let xdg = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).filter(|dir| dir.is_absolute());
-    let home = || env::home_dir().filter(|dir| dir.is_absolute()).map(|dir| dir.join(".cache"));
-    Some(xdg.or_else(home)?.join("splinter"))
-}
 
 /// A cache that exists on disk.
 pub(crate) struct Cache {
@@ -40,8 +27,7 @@ pub(crate) struct Cache {
 impl Cache {
     /// Opens the cache in `dir`, which is created for this user alone if it is missing.
     pub(crate) fn open(dir: &Path) -> Result<Self, Error> {
-        DirBuilder::new().recursive(true).mode(0o700).create(dir).doing("create", dir)?;
-        Ok(Self { dir: dir.canonicalize().doing("open", dir)? })
+        Ok(Self { dir: open_private(dir)? })
     }
 
     /// The entry for `inputs`. If there is none, `build` fills an empty folder that becomes it.

@@ -12,7 +12,7 @@ use splinter_artifact::{Artifact, Manifest, Source};
 
 use crate::audit::{inputs, library, tokens};
 use crate::bubblewrap::Bubblewrap;
-use crate::cache::{self, Cache};
+use crate::cache::Cache;
 use crate::error::IoContext;
 use crate::interface::Function;
 use crate::limits::Limits;
@@ -61,7 +61,7 @@ impl Compiler {
     /// A compiler whose cache is in `SPLINTER_CACHE_DIR`, or else in `splinter` under
     /// `XDG_CACHE_HOME` or `~/.cache`. Nothing is touched until it compiles.
     pub fn new() -> Self {
-        let cache_dir = cache::chosen_dir().or_else(cache::user_dir);
+        let cache_dir = crate::cache_dir();
         Self { cache_dir, untrusted: false, limits: Limits::DEFAULT, arch: std::env::consts::ARCH }
     }
 
@@ -223,7 +223,7 @@ impl Build<'_> {
         findings: &tokens::Findings,
     ) -> Result<(Vec<u8>, u32), Error> {
         let Self { source, folder, .. } = self;
-        let shim = Shim::new(functions);
+        let shim = Shim::new(functions, &shim::NATIVE);
         fs::write(folder.join(shim::FILE), shim.text()).doing("write to", folder)?;
         fs::write(folder.join("shim.ld"), LINKER_SCRIPT).doing("write to", folder)?;
         let rustc = Rustc::new(self.command(true), folder, "shim", shim::FILE, plan::EDITION);

@@ -86,6 +86,11 @@ impl Diagnostics {
         self.render_with(|_| None)
     }
 
+    /// The same with no advice, for code that the rules for native extensions do not bind.
+    pub(crate) fn render_plainly(&self) -> String {
+        list(&Vec::from_iter(self.0.iter().map(|it| &it.rendered)))
+    }
+
     /// The errors, each in the words of `explain` if it has any.
     pub(crate) fn render_with(
         &self,

@@ -72,7 +72,7 @@ fn compile(source: &Source, target: &str, out_dir: &Path) -> Result<Artifact, Er
             _ => println!("cargo::warning={} is compiled for {host}, not {target}", source.name),
         }
     }
-    let cache_dir = crate::cache::chosen_dir().unwrap_or_else(|| cache_beside(out_dir));
+    let cache_dir = crate::cache_dir::chosen_dir().unwrap_or_else(|| cache_beside(out_dir));
     compiler.with_cache_dir(cache_dir).compile(source)
 }
 

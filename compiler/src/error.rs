@@ -3,6 +3,8 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use splinter_artifact::MODULE_TARGET;
+
 /// Why an extension could not be read or compiled. Each message includes its cause.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -47,6 +49,11 @@ pub enum Error {
     /// The toolchain failed through no fault of the extension.
     #[error("the Rust toolchain cannot build extensions: {0}")]
     Toolchain(String),
+    /// The toolchain has no standard library for WebAssembly.
+    #[error(
+        "this Rust toolchain cannot build WebAssembly; run `rustup target add {MODULE_TARGET}`"
+    )]
+    NoModuleTarget,
     /// Nothing says where the cache is.
     #[error("there is no folder for the compiler's cache: set SPLINTER_CACHE_DIR or HOME")]
     NoCacheDir,

@@ -20,9 +20,14 @@
 //! cache, so compiling needs a Rust toolchain and its linker but no network. With the same
 //! toolchain, the same source gives the same artifact.
 //!
+//! [`build_module`] has plain cargo build an extension for WebAssembly instead, with none of those rules.
+//!
 //! The [`Compiler`] needs Linux. The rest works on macOS and Windows too.
 
-#![cfg_attr(not(target_os = "linux"), expect(dead_code, reason = "sources are only read there"))]
+#![cfg_attr(
+    not(target_os = "linux"),
+    expect(dead_code, reason = "no native code is compiled there")
+)]
 
 mod allowed;
 mod archive;
@@ -32,23 +37,22 @@ mod audit;
 mod bubblewrap;
 #[cfg(target_os = "linux")]
 mod cache;
+mod cache_dir;
 #[cfg(target_os = "linux")]
 mod compiler;
 mod dependencies;
-#[cfg(target_os = "linux")]
 mod diagnostics;
 mod embed;
 mod error;
-#[cfg(target_os = "linux")]
 mod interface;
 #[cfg(target_os = "linux")]
 mod limits;
+mod module;
 mod package;
 mod plan;
 #[cfg(target_os = "linux")]
 mod rustc;
 mod scaffold;
-#[cfg(target_os = "linux")]
 mod shim;
 mod source;
 #[cfg(target_os = "linux")]
@@ -58,10 +62,12 @@ mod toolkit;
 #[cfg(target_os = "linux")]
 mod vendored;
 
+pub use cache_dir::cache_dir;
 #[cfg(target_os = "linux")]
 pub use compiler::Compiler;
 pub use embed::embed;
 pub use error::Error;
+pub use module::{build_module, build_module_from};
 pub use scaffold::{new_crate, refresh_api};
 pub use source::read_source;
 pub use splinter_artifact::{Artifact, Source};

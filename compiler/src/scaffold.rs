@@ -13,8 +13,10 @@ use crate::package::ROOT;
 use crate::plan::LINKED_NAMES;
 use crate::{Error, allowed, source};
 
+pub(crate) const MANIFEST: &str = include_str!("../template/extension.toml");
+
 const FILES: [(&str, &str); 3] = [
-    ("Cargo.toml", include_str!("../template/extension.toml")),
+    ("Cargo.toml", MANIFEST),
     (".gitignore", "/target\n"),
     (ROOT, include_str!("../template/lib.rs")),
 ];
@@ -78,13 +80,11 @@ pub fn refresh_api(folder: impl AsRef<Path>) -> Result<(), Error> {
     if folder.join("api").is_symlink() {
         return Err(invalid("`api` is a link, so other crates may share that copy"));
     }
-    for (old, _) in API_CRATES {
-        let old = folder.join(old);
-        match fs::remove_dir_all(&old) {
-            Err(error) if error.kind() == ErrorKind::NotFound => {}
-            removed => removed.doing("remove", &old)?,
-        }
-    }
+    replace_api(folder, name)
+}
+
+pub(crate) fn replace_api(folder: &Path, name: &str) -> Result<(), Error> {
+    API_CRATES.iter().try_for_each(|(old, _)| source::remove(&folder.join(old)))?;
     copy_api(folder, name)
 }
 

@@ -13,11 +13,15 @@ use crate::interface::{Function, Passing};
 /// The name of the shim's source file.
 pub(crate) const FILE: &str = "shim.rs";
 
-const PREAMBLE: &str = r#"#![no_std]
-extern crate alloc;
+/// The parts of a shim that depend on what it is built as.
+pub(crate) struct Tier {
+    preamble: &'static str,
+    /// The entry's last parameter, and the statements that make `bytes` the arguments.
+    entry: &'static str,
+}
 
-use splinter_api::{abi::Range, guest};
-
+pub(crate) const NATIVE: Tier = Tier {
+    preamble: r#"#![no_std]
 // The precompiled `alloc` has landing pads that call this, though nothing ever unwinds to them.
 #[unsafe(no_mangle)]
 extern "C" fn _Unwind_Resume() -> ! { unreachable!() }
@@ -26,7 +30,22 @@ extern "C" fn _Unwind_Resume() -> ! { unreachable!() }
 core::arch::global_asm!(
     ".hidden memcpy", ".hidden memmove", ".hidden memset", ".hidden memcmp", ".hidden bcmp",
     ".hidden _Unwind_Resume",
-);
+);"#,
+    entry: "bytes: Range) -> usize {",
+};
+
+/// It has `std`, since any crate may need that, and with it the handler for panics.
+pub(crate) const MODULE: Tier = Tier {
+    preamble: r#"fn begin(len: usize) -> Range {
+    std::panic::set_hook(Box::new(|it| guest::panicked(it.location(), it.payload_as_str().unwrap_or(""))));
+    guest::take_arguments(len)
+}"#,
+    entry: "len: usize) -> usize { let bytes = if task == 0 { begin(len) } else { Range::of(&[]) };",
+};
+
+const COMMON: &str = r#"extern crate alloc;
+
+use splinter_api::{abi::Range, guest};
 
 // An inherent method wins over a trait's, which tells a `Result` from a plain value by its type,
 // whatever alias it goes by.
@@ -61,12 +80,12 @@ pub(crate) struct Shim<'a> {
 
 impl<'a> Shim<'a> {
     /// The shim for `functions`, each with its number in the ABI.
-    pub(crate) fn new(functions: &[(usize, &'a Function)]) -> Self {
-        let lines = PREAMBLE.lines().map(String::from).collect();
+    pub(crate) fn new(functions: &[(usize, &'a Function)], tier: &Tier) -> Self {
+        let lines = tier.preamble.lines().chain(COMMON.lines()).map(String::from).collect();
         let mut shim = Self { lines, origins: BTreeMap::new() };
         shim.line("#[unsafe(no_mangle)]");
         shim.line(format!(r#"pub unsafe extern "C" fn {ENTRY_SYMBOL}("#));
-        shim.line("function: u32, task: usize, bytes: Range) -> usize { match function {");
+        shim.line(format!("function: u32, task: usize, {} match function {{", tier.entry));
         for (number, _) in functions {
             shim.line(format!("{number} => unsafe {{ resume_{number}(task, bytes) }},"));
         }

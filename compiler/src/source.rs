@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{ErrorKind, Read};
 use std::path::{MAIN_SEPARATOR, Path};
 
 use splinter_artifact::Source;
@@ -76,7 +76,7 @@ fn is_rust(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "rs")
 }
 
-fn stem(file: &Path) -> String {
+pub(crate) fn stem(file: &Path) -> String {
     file.file_stem().unwrap_or_default().to_string_lossy().into()
 }
 
@@ -90,7 +90,7 @@ pub(crate) fn folder_name(folder: &Path) -> Result<String, Error> {
 }
 
 /// Adds the Rust files below `folder` to `files`, in their folder `into`.
-fn read_folder(
+pub(crate) fn read_folder(
     folder: &Path,
     into: &str,
     files: &mut BTreeMap<String, String>,
@@ -193,4 +193,12 @@ pub(crate) fn write(source: &Source, folder: &Path) -> Result<(), Error> {
         fs::write(&path, text).doing("write", &path)?;
     }
     Ok(())
+}
+
+/// Removes a folder, if there is one.
+pub(crate) fn remove(folder: &Path) -> Result<(), Error> {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        removed => removed.doing("remove", folder),
+    }
 }

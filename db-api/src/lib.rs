@@ -24,8 +24,8 @@
 //! assert_eq!(store.call(async |db| add(db, "visits", 3).await), Ok(5));
 //! ```
 //!
-//! The crate has two back ends. The trusted compiler sets `cfg(splinter_guest)`, and [`Db`] then
-//! talks to its host through the C ABI. Under plain cargo it is a map in memory, for tests.
+//! The trusted compiler sets `cfg(splinter_guest)`, and [`Db`] then talks to its host through the C
+//! ABI. Built for WebAssembly, it does so through imports. Otherwise it is a map in memory, for tests.
 
 #![no_std]
 
@@ -40,25 +40,27 @@ mod db;
 #[doc(hidden)]
 pub mod describe;
 mod error;
-#[cfg(splinter_guest)]
+#[cfg(any(splinter_guest, target_family = "wasm"))]
 #[doc(hidden)]
 pub mod guest;
 mod key;
-#[cfg(not(splinter_guest))]
+#[cfg(not(any(splinter_guest, target_family = "wasm")))]
 mod memory;
+#[doc(hidden)]
+pub mod module_abi;
 #[doc(hidden)]
 pub mod query;
 mod range;
 #[doc(hidden)]
 pub mod selection;
-#[cfg(not(splinter_guest))]
+#[cfg(not(any(splinter_guest, target_family = "wasm")))]
 pub mod testing;
 #[doc(hidden)]
 pub mod tuple;
 
-#[cfg(splinter_guest)]
+#[cfg(any(splinter_guest, target_family = "wasm"))]
 use guest::store as backend;
-#[cfg(not(splinter_guest))]
+#[cfg(not(any(splinter_guest, target_family = "wasm")))]
 use memory as backend;
 
 pub use buf::{ReadBuf, WriteBuf};

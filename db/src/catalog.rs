@@ -187,14 +187,17 @@ impl Attachment {
     /// Loads an extension that has been installed already. If that fails, only its own calls do.
     pub(crate) fn loaded(name: &str, revision: u64, artifact: Arc<[u8]>, threads: usize) -> Self {
         let parsed = Artifact::parse(artifact.to_vec()).map_err(|error| error.to_string());
-        let is_foreign = parsed.as_ref().is_ok_and(|parsed| parsed.manifest().target != TARGET);
+        let manifest = parsed.as_ref().ok().map(Artifact::manifest);
+        let is_native = !manifest.is_some_and(|it| it.is_module());
+        let is_foreign = is_native && manifest.is_some_and(|it| it.target != TARGET);
         let why = match parsed.and_then(|it| Library::load(it).map_err(|error| error.to_string())) {
             Ok(library) => return Self::Extension(Arc::new(Extension::new(library, threads))),
             Err(why) => why,
         };
-        let mut message = format!(
-            "the server cannot load the extension {name:?}: {why}; install it again from its source"
-        );
+        let mut message = format!("the server cannot load the extension {name:?}: {why}");
+        if is_native {
+            message += "; install it again from its source";
+        }
         if is_foreign {
             let command = format!("splinter ext rollback {name} --to {revision}");
             message += &format!(", or have the stored source compiled with `{command}`");

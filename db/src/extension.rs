@@ -59,7 +59,9 @@ impl Extension {
         let artifact = self.library.artifact();
         let profiles: usize =
             self.functions.iter().map(|function| size_of_val(&*function.profiles)).sum();
-        (artifact.bytes().len() + artifact.library().len() + profiles + (16 << 10)) as i64
+        // A module's machine code is about this much larger.
+        let loaded = artifact.library().len() * if self.manifest().is_module() { 4 } else { 1 };
+        (artifact.bytes().len() + loaded + profiles + (16 << 10)) as i64
     }
 
     pub(crate) fn function(&self, name: &str) -> Result<(u32, &Signature), Failure> {

@@ -79,4 +79,6 @@ pub use server::Server;
 pub use settings::nearest_name;
 pub use splinter_net::datagram::Datagrams;
 #[doc(hidden)]
+#[cfg(feature = "wasm")]
+pub use splinter_sandbox::{compile_apart, compile_if_asked};
 pub use stats::build;

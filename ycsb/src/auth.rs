@@ -140,7 +140,7 @@ impl Benchmark for Logins {
     fn set_up(&mut self, target: &Target) -> Result<()> {
         target.claim(self.name(), TABLES)?;
         let client = target.blocking()?;
-        pollster::block_on(Auth::new(client.as_async().clone()).ensure_installed())?;
+        target.install("auth", splinter_auth::EXTENSION)?;
         for batch in self.batches() {
             let hashes = batch.iter().map(|(user, name)| (name, self.hash_of(*user)));
             let done: Imported =

@@ -143,7 +143,7 @@ impl Benchmark for Classifiers {
     fn set_up(&mut self, target: &Target) -> Result<()> {
         target.claim(self.name(), TABLES)?;
         let ml = Ml::new(target.blocking()?.as_async().clone());
-        block_on(ml.ensure_installed())?;
+        target.install("ml", splinter_ml::EXTENSION)?;
         for Trained { model, .. } in &self.models {
             block_on(ml.put_model(model.kind().name(), model))?;
         }

@@ -1,6 +1,7 @@
 //! The server and tenant that a workload runs in, and the bulk work that set-up and checks share.
 
 use std::ops::Range;
+use std::sync::Mutex;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,6 +11,7 @@ use splinter_client::{
 };
 
 use crate::{Error, Result};
+use splinter_artifact::Artifact;
 
 /// Has a key for each workload whose tables hold nothing but that workload's data.
 pub(crate) const CLAIMS: &str = "bench.claims";
@@ -35,6 +37,8 @@ pub struct Target {
     session: Option<blocking::Client>,
     /// The network of the channel that measured clients take.
     channel: Option<Datagrams>,
+    /// Bundled extensions are installed as WebAssembly.
+    is_wasm: bool,
 }
 
 impl Target {
@@ -48,6 +52,7 @@ impl Target {
             login: Default::default(),
             session: None,
             channel: None,
+            is_wasm: false,
         }
     }
 
@@ -101,6 +106,28 @@ impl Target {
     #[must_use]
     pub fn over(&self, network: Datagrams) -> Self {
         Self { channel: Some(network), ..self.clone() }
+    }
+
+    /// The same target, on which the workloads' functions are WebAssembly or native code.
+    #[must_use]
+    pub fn with_wasm(self, is_wasm: bool) -> Self {
+        Self { is_wasm, ..self }
+    }
+
+    /// A bundled extension as this target runs it. A module is built once.
+    pub(crate) fn on_tier(&self, bundled: &[u8]) -> Result<Artifact> {
+        static MODULES: Mutex<Vec<Artifact>> = Mutex::new(Vec::new());
+        let native = Artifact::parse(bundled.into()).expect("it was built with this");
+        if !self.is_wasm {
+            return Ok(native);
+        }
+        let mut modules = MODULES.lock().expect("building does not panic");
+        if let Some(module) = modules.iter().find(|it| it.manifest().name == native.manifest().name)
+        {
+            return Ok(module.clone());
+        }
+        let built = splinter_build::build_module_from(&native.source().expect("it has its source"));
+        Ok(modules.push_mut(built.map_err(|error| Error::Misuse(error.to_string()))?).clone())
     }
 
     /// What carries the measured clients' calls.
@@ -168,10 +195,24 @@ impl Target {
     pub(crate) fn install(&self, name: &str, artifact: &[u8]) -> Result<()> {
         let client = self.blocking()?;
         let list = Command::ListExtensions { name: None };
-        match pollster::block_on(client.as_async().control(&list, &[]))? {
-            Answer::Extensions { extensions }
-                if extensions.iter().any(|extension| extension.manifest.name == name) => {}
-            _ => drop(client.install(artifact, Replace::Never)?),
+        let Answer::Extensions { extensions } =
+            pollster::block_on(client.as_async().control(&list, &[]))?
+        else {
+            return Err(Error::Unfit("the server did not list its extensions".into()));
+        };
+        match extensions.iter().find(|extension| extension.manifest.name == name) {
+            Some(other) if other.manifest.is_module() != self.is_wasm => {
+                let (tier, remedy) = if self.is_wasm {
+                    ("native code", "leave out")
+                } else {
+                    ("WebAssembly", "add")
+                };
+                return Err(Error::Unfit(format!(
+                    "the tenant has {name} as {tier}; {remedy} --wasm"
+                )));
+            }
+            Some(_) => {}
+            None => drop(client.install(self.on_tier(artifact)?.bytes(), Replace::Never)?),
         }
         Ok(())
     }

@@ -141,7 +141,7 @@ impl Benchmark for TenantChase {
     fn set_up(&mut self, target: &Target) -> Result<()> {
         let target = target.connected()?;
         self.whole.calibrate(&target)?;
-        let bundled = Artifact::parse(splinter_ext::CHASE.into()).expect("it was built with this");
+        let bundled = target.on_tier(splinter_ext::CHASE)?;
         for group in &mut self.groups {
             for index in 0..group.len {
                 let name = group.name_of(index);
@@ -186,10 +186,10 @@ fn zipf(len: usize, skew: f64) -> WeightedAliasIndex<f64> {
     WeightedAliasIndex::new(weights.collect()).expect("there is a tenant, and the skew is finite")
 }
 
-/// The artifact with `mark` after the end of its shared object. The loader ignores the mark, but
-/// the hash differs, so the copy is loaded separately and shares no page with any other.
+/// The artifact with `mark` after the end of its library, as a module's custom section. A loader ignores
+/// that, but the hash differs, so the copy is loaded separately and shares no page with any other.
 pub fn marked(artifact: &Artifact, mark: &str) -> Artifact {
-    let library = [artifact.library(), mark.as_bytes()].concat();
+    let library = [artifact.library(), &[0, mark.len() as u8 + 1, 0], mark.as_bytes()].concat();
     let source = artifact.source().expect("a bundled artifact has its source");
     Artifact::new(artifact.manifest().clone(), &library, &source)
 }

@@ -8,7 +8,7 @@ use serde_json::json;
 use splinter_console::Usage;
 use splinter_console::input::shell_word;
 use splinter_console::text::printable;
-use splinter_console::upload::Upload;
+use splinter_console::upload::{Upload, module_for};
 use splinter_console::{Common, output};
 use splinter_wire::control::Extension;
 
@@ -43,8 +43,11 @@ pub(super) fn refresh(common: &Common, folder: &Path) -> Result<()> {
     Ok(output::line(format_args!("{} now has this release's API", printable(&path)))?)
 }
 
-pub(super) fn build(common: &Common, path: &Path, out: Option<&Path>) -> Result<()> {
-    let artifact = Upload::Source(splinter_build::read_source(path)?).compiled()?;
+pub(super) fn build(common: &Common, path: &Path, out: Option<&Path>, is_wasm: bool) -> Result<()> {
+    let artifact = match is_wasm {
+        true => module_for(path)?,
+        false => Upload::Source(splinter_build::read_source(path)?).compiled()?,
+    };
     if let Some(out) = out {
         fs::write(out, artifact.bytes())
             .map_err(|error| Usage(format!("cannot write {out:?}: {error}")))?;

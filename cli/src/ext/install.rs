@@ -6,14 +6,14 @@ use anyhow::Result;
 use pollster::block_on;
 use serde_json::json;
 use splinter_console::control::unexpected;
-use splinter_console::upload::{Upload, upload_for, while_compiling};
+use splinter_console::upload::{Upload, module_for, upload_for, while_compiling};
 use splinter_console::{Common, output};
 use splinter_wire::control::{Answer, Command, Replace};
 
 use super::print::print_extension;
 
-pub(super) fn run(common: &Common, what: &Path, force: bool) -> Result<()> {
-    let upload = upload_for(what)?;
+pub(super) fn run(common: &Common, what: &Path, force: bool, is_wasm: bool) -> Result<()> {
+    let upload = if is_wasm { Upload::Artifact(module_for(what)?) } else { upload_for(what)? };
     let client = common.connect()?;
     let (source, artifact) = match upload {
         Upload::Source(source) => {

@@ -35,6 +35,9 @@ pub(crate) enum ExtCommand {
         /// Write the compiled extension to this file, which `ext install` takes
         #[arg(long, value_name = "FILE")]
         out: Option<PathBuf>,
+        /// Build it as WebAssembly, with cargo and any crates; this also takes a `.wasm` file
+        #[arg(long)]
+        wasm: bool,
     },
     /// Install an extension, or replace the one of the same name
     Install {
@@ -43,6 +46,9 @@ pub(crate) enum ExtCommand {
         /// Replace the installed version even if that breaks its callers
         #[arg(long)]
         force: bool,
+        /// Build it here as WebAssembly, which a server takes with the right `install-wasm`
+        #[arg(long)]
+        wasm: bool,
     },
     /// List the installed extensions and their functions
     List,
@@ -81,8 +87,8 @@ pub(crate) fn run(common: &Common, command: ExtCommand) -> Result<()> {
     match command {
         ExtCommand::New { dir } => author::new(common, &dir),
         ExtCommand::Refresh { dir } => author::refresh(common, &dir),
-        ExtCommand::Build { dir, out } => author::build(common, &dir, out.as_deref()),
-        ExtCommand::Install { what, force } => install::run(common, &what, force),
+        ExtCommand::Build { dir, out, wasm } => author::build(common, &dir, out.as_deref(), wasm),
+        ExtCommand::Install { what, force, wasm } => install::run(common, &what, force, wasm),
         ExtCommand::List => list(common),
         ExtCommand::Stubs { name, python: _ } => stubs::print(common, &name),
         ExtCommand::History { name } => history::list(common, name),

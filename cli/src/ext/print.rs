@@ -16,7 +16,8 @@ pub(super) fn print_extension(prefix: &str, extension: &Extension) -> io::Result
     if let Some(trouble) = trouble {
         return output::line(printable(&format!("{prefix}{name}: {trouble}")));
     }
-    output::line(printable(&format!("{prefix}{name} ({hash:.HASH_DIGITS$})")))?;
+    let tier = if manifest.is_module() { " [wasm]" } else { "" };
+    output::line(printable(&format!("{prefix}{name} ({hash:.HASH_DIGITS$}){tier}")))?;
     for signature @ Signature { doc, read_only, server_only, .. } in &manifest.functions {
         let read_only = if *read_only { " [read-only]" } else { "" };
         let server_only = if *server_only { " [server-only]" } else { "" };

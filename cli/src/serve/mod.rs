@@ -164,6 +164,8 @@ fn serve(common: &Common, args: &ServeArgs, plan: Plan, log: &Log) -> Result<()>
     // Before the address is announced, so that a signal sent in answer to it is never missed.
     let mut signals = Signals::new([SIGINT, SIGTERM]).context("cannot watch for signals")?;
 
+    #[cfg(feature = "wasm")]
+    splinter_server::compile_apart(splinter_build::cache_dir().map(|dir| dir.join("modules")));
     let server = Server::start(config.trim_allocator(allocator::trim))?;
     if options.in_memory == Some(true) {
         tracing::warn!("this server keeps data in memory only; all of it is lost when it stops");

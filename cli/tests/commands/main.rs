@@ -37,3 +37,4 @@ mod tls;
 mod top;
 mod tutorial;
 mod waiting;
+mod wasm;

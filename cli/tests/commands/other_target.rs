@@ -90,7 +90,7 @@ fn calls_stay_on_the_server_in_every_placement_and_explain_names_both_targets() 
     }
     let json = invoke("client", "--json").json();
     assert_eq!(json["ran_on"], "server");
-    assert_has(json["explanation"][0].as_str().unwrap(), &[&apart.reason()]);
+    assert_has(&json["explanation"].to_string(), &[&apart.reason()]);
     assert_eq!(invoke("server", "--json").json()["result"], 5);
     assert!(!apart.was_code_sent.load(SeqCst));
 

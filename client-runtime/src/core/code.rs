@@ -9,9 +9,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use hashbrown::HashMap;
-use splinter_artifact::{Artifact, Hash};
+use splinter_artifact::{Artifact, Hash, Manifest};
 use splinter_net::Link;
-use splinter_sandbox::{Library, TARGET};
+use splinter_sandbox::{HAS_MODULES, Library, TARGET};
 use splinter_wire::control::{Answer, Command};
 use splinter_wire::request;
 use splinter_wire::{CallId, ErrorKind, Rights, SessionId};
@@ -141,15 +141,25 @@ impl Extensions {
             format!("the server's code is for {target:.64}, and the client runs on {TARGET}").into()
         });
         if let Some(why) = mismatch.as_ref().filter(|_| mismatch != self.mismatch) {
-            tracing::info!("every call stays on the server, since {why}");
+            tracing::info!("every call of native code stays on the server, since {why}");
         }
-        self.mismatch = mismatch;
+        if std::mem::replace(&mut self.mismatch, mismatch) != self.mismatch {
+            self.known.values_mut().for_each(|known| known.retain(|_, it| matches!(it, Known::Coming(_))));
+        }
     }
 
-    /// Why no call can run here, if this client and its server have different targets.
+    /// Why no native code can run here, if this client and its server have different targets.
     #[inline]
     pub(super) fn mismatch(&self) -> Option<&str> {
         self.mismatch.as_deref()
+    }
+
+    /// Why an extension of the server's cannot run here, if its manifest shows that.
+    fn obstacle(&self, manifest: &Manifest) -> Option<String> {
+        match self.mismatch().filter(|_| !manifest.is_module()) {
+            Some(why) => Some(why.into()),
+            None => Library::check(manifest).err().map(|it| it.to_string()),
+        }
     }
 
     pub(super) fn threads(&self) -> usize {
@@ -160,7 +170,7 @@ impl Extensions {
     #[inline]
     pub(super) fn runs_any(&self) -> bool {
         self.policy.threads > 0
-            && self.mismatch.is_none()
+            && (HAS_MODULES || self.mismatch.is_none())
             && (self.may_fetch || !self.policy.embedded.is_empty())
     }
 
@@ -248,9 +258,13 @@ impl Extensions {
         now_ns: u64,
     ) -> NextStep {
         let code = match output {
-            // It asked before this server's welcome.
-            Ok(_) if let Some(why) = self.mismatch() => Err(cannot_run(why)),
             Ok(Output::Answer(answer, attachment)) => match *answer {
+                Answer::Extensions { extensions }
+                    if let [only] = &*extensions
+                        && let Some(why) = self.obstacle(&only.manifest) =>
+                {
+                    Err(cannot_run(why))
+                }
                 Answer::Extensions { extensions } if extensions.len() == 1 => {
                     match self.policy.load_embedded(&extensions[0].hash) {
                         Some(loaded) => loaded,
@@ -288,7 +302,10 @@ impl Extensions {
         match code {
             Ok(code) => _ = known.insert(name.into(), Known::Loaded(code)),
             Err(error) if error.kind() == ErrorKind::Unsupported => {
-                tracing::warn!("calls of the extension {name:?} stay on the server: {error}");
+                // A mismatch has been logged already.
+                if self.mismatch.as_deref() != Some(error.message()) {
+                    tracing::warn!("calls of the extension {name:?} stay on the server: {error}");
+                }
                 known.insert(name.into(), Known::Refused { until_ns: now_ns + REFUSAL_NS });
                 self.has_refusals = true;
             }

@@ -4,7 +4,7 @@
 
 use rand::{Rng, RngExt};
 use splinter_net::{Descriptor, Link, Readiness, Stream, StreamChannel};
-use splinter_sandbox::{ABIS, TARGET};
+use splinter_sandbox::{ABIS, HAS_MODULES, TARGET};
 use splinter_txn::Clock;
 use splinter_wire::channel::Channel;
 use splinter_wire::request::{Hello, MAGIC, Ping};
@@ -14,6 +14,7 @@ use super::channel::{DatagramPort, PROBE};
 use super::roaming::Roaming;
 use crate::Error;
 use crate::dialer::{LINK, PORT};
+use splinter_wire::RUNS_MODULES;
 
 /// The wait before the second try at a connection. It doubles with each further one.
 const BACKOFF_MIN_NS: u64 = 4_000_000;
@@ -166,8 +167,14 @@ impl Connection {
     /// Takes a new link, which may still be connecting, and says hello on it.
     pub(super) fn begin(&mut self, link: Box<dyn Link>, frame_bytes: usize, now_ns: u64) {
         let (mut stream, oldest, newest) = (Stream::new(link, frame_bytes), PROTOCOL, PROTOCOL);
-        let hello =
-            Hello { magic: MAGIC, oldest, newest, capabilities: 0, abis: ABIS, target: TARGET };
+        let hello = Hello {
+            magic: MAGIC,
+            oldest,
+            newest,
+            capabilities: if HAS_MODULES { RUNS_MODULES } else { 0 },
+            abis: ABIS,
+            target: TARGET,
+        };
         stream.outbox.push(Route::default(), &hello, Hints::NONE);
         (self.link.stream, self.link.greeted_ns) = (Some(stream), now_ns);
         self.expect_life(now_ns);

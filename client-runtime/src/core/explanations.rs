@@ -3,7 +3,7 @@
 
 use std::collections::HashMap;
 
-use splinter_wire::CallId;
+use splinter_wire::{CallId, FOREIGN_CODE};
 use splinter_wire::control::{Decision, Placed};
 use splinter_wire::trace::Trace;
 
@@ -83,14 +83,12 @@ impl Explanations {
         }
     }
 
-    /// Takes what the server says about a call. Its reasons name no targets, so a `mismatch` replaces them.
+    /// Takes what the server says about a call. It names no targets, so a `mismatch` is put in.
     #[cold]
     pub(super) fn note_told(&mut self, call: CallId, text: &str, mismatch: Option<&str>) {
-        let Some(decision) = self.trace_of(call) else { return self.add(text) };
-        *decision = serde_json::from_str(text).ok();
-        if let (Some(decision), Some(why)) = (decision, mismatch) {
-            decision.reason = why.into();
-        }
+        let exact = |text: &str| text.replace(FOREIGN_CODE, mismatch.unwrap_or(FOREIGN_CODE));
+        let Some(decision) = self.trace_of(call) else { return self.add(&exact(text)) };
+        *decision = serde_json::from_str(text).ok().map(|it: Decision| Decision { reason: exact(&it.reason), ..it });
     }
 
     /// Notes that this client starts a call, and the queues S and C that it has compared, if any.

@@ -171,7 +171,7 @@ impl Artifact {
         &self.manifest
     }
 
-    /// The shared object.
+    /// The shared object, or the module.
     pub fn library(&self) -> &[u8] {
         &self.bytes[self.library.clone()]
     }

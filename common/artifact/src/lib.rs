@@ -5,12 +5,13 @@
 //! ```
 //!
 //! Integers are little-endian, the manifest and the source are JSON, and the library is an ELF
-//! shared object. If some functions are server-only, the library is followed, within its section,
+//! shared object or a WebAssembly module. If some functions are server-only, the library is followed, within its section,
 //! by a second that lacks them, whose length the manifest gives as `client_library_bytes`. The copy
 //! for clients has only that library, and an empty source.
 //!
 //! This crate is internal to Splinter, and its API may change in any release.
 
+mod checks;
 mod compatibility;
 mod file;
 mod manifest;
@@ -20,6 +21,6 @@ pub mod values;
 
 pub use compatibility::breaking_changes;
 pub use file::{Artifact, Error, FORMAT, Hash};
-pub use manifest::{Manifest, Parameter, Signature, Source};
+pub use manifest::{MODULE_TARGET, Manifest, Parameter, Signature, Source};
 pub use shape::{Field, Shape, Variant};
 pub use stubs::python_stubs;

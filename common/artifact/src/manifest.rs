@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::Shape;
 
+/// The target of an extension whose library is a WebAssembly module.
+pub const MODULE_TARGET: &str = "wasm32-unknown-unknown";
+
 /// The text of an extension.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Source {
@@ -31,12 +34,20 @@ pub struct Manifest {
     pub functions: Vec<Signature>,
 }
 
+impl Manifest {
+    /// Whether the library is a WebAssembly module.
+    pub fn is_module(&self) -> bool {
+        self.target == MODULE_TARGET
+    }
+}
+
 /// How a function is called.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Signature {
     /// The function's name within its extension.
     pub name: String,
     /// The first paragraph of its documentation, on one line.
+    #[serde(default)]
     pub doc: String,
     /// Its parameters, without the `Db`.
     pub parameters: Vec<Parameter>,
@@ -45,8 +56,10 @@ pub struct Signature {
     /// The shape of its result.
     pub result: Shape,
     /// It never runs on a client.
+    #[serde(default)]
     pub server_only: bool,
     /// It may not write.
+    #[serde(default)]
     pub read_only: bool,
 }
 

@@ -85,9 +85,30 @@ pub fn upload_for(what: &Path) -> Result<Upload> {
     Ok(Upload::Artifact(Artifact::parse(artifact.into())?))
 }
 
+/// The same as WebAssembly, which is built here if it has not been.
+pub fn module_for(what: &Path) -> Result<Artifact> {
+    let is_buildable =
+        what.join("Cargo.toml").exists() || what.extension().is_some_and(|it| it == "wasm");
+    let build = |build: &dyn Fn() -> _| {
+        progress::while_waiting("building WebAssembly", "cargo builds each crate once", build)
+    };
+    if is_buildable {
+        return Ok(build(&|| splinter_build::build_module(what))?);
+    }
+    let source = match upload_for(what)? {
+        Upload::Artifact(artifact) if artifact.manifest().is_module() => return Ok(artifact),
+        Upload::Artifact(artifact) => artifact.source()?,
+        Upload::Source(source) => source,
+    };
+    Ok(build(&|| splinter_build::build_module_from(&source))?)
+}
+
 fn read(path: &Path) -> Result<Upload> {
     if path.is_dir() || path.extension().is_some_and(|extension| extension == "rs") {
         return Ok(Upload::Source(splinter_build::read_source(path)?));
+    }
+    if path.extension().is_some_and(|extension| extension == "wasm") {
+        Err(Usage(format!("{path:?} is WebAssembly; add --wasm")))?;
     }
     // Checked here, so that a wrong file is named and never sent.
     let artifact = Artifact::parse(input::read(path)?).with_context(|| format!("{path:?}"))?;

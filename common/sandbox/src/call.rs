@@ -15,7 +15,7 @@ use crate::trace::Tracer;
 use crate::{Library, stack};
 
 /// A function's own message is cut to this length.
-const MESSAGE_BYTES_MAX: usize = 16 << 10;
+pub(crate) const MESSAGE_BYTES_MAX: usize = 16 << 10;
 
 /// A call keeps a buffer for arguments of up to this many words for its next use.
 const KEPT_ARGUMENT_WORDS: usize = 512;
@@ -248,6 +248,8 @@ impl Call {
             unawaited: 0,
             yielded: false,
             payload: Range::of(&[]),
+            #[cfg(modules)]
+            module: (library, rules),
         };
         let cpu_ns = (rules.is_background && rules.clock.is_real()).then(thread_cpu_ns);
         let ran = guard::with(
@@ -352,6 +354,10 @@ impl Call {
             }
             Fault::Failed { .. } => (ErrorKind::Panic, format!("{name} panicked {text}")),
             Fault::Trapped => (ErrorKind::Panic, format!("{name} aborted")),
+            #[cfg(modules)]
+            Fault::Misbehaved(kind, what) => (kind, format!("{name} {what}")),
+            #[cfg(modules)]
+            Fault::Unavailable => (ErrorKind::Other, format!("cannot run {name}: {text}")),
             Fault::Limit(which) => limit(which),
             Fault::LongRange => (ErrorKind::Limit, format!("{name}: {}", limits.long_range())),
             Fault::Overran => limit(Limit::CpuMs),

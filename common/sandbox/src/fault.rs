@@ -2,6 +2,8 @@
 
 use std::io;
 
+#[cfg(modules)]
+use splinter_wire::ErrorKind;
 use splinter_wire::Limit;
 
 /// Why a call was ended from outside its own code.
@@ -21,6 +23,12 @@ pub(crate) enum Fault {
     Waits,
     /// It broke the ABI, which code from the trusted compiler never does.
     BrokeAbi,
+    /// A module did what WebAssembly does not allow. This says what, after the function's name.
+    #[cfg(modules)]
+    Misbehaved(ErrorKind, &'static str),
+    /// Its module could not be compiled or set up. The payload says why.
+    #[cfg(modules)]
+    Unavailable,
     /// The thread could not be given a stack or a watchdog.
     System(io::ErrorKind),
     /// It called `fail`.

@@ -297,7 +297,15 @@ impl Guard {
         let must_end = watched_ns >= self.run_ns_max.load(Relaxed) || self.is_unwanted();
         if must_end && !self.abandon(context, Fault::Overran) {
             self.stack_limit.store(usize::MAX, Relaxed);
+            #[cfg(modules)]
+            crate::module::interrupt();
         }
+    }
+
+    /// Whether the watchdog wants the running call to end.
+    #[cfg(modules)]
+    pub(crate) fn is_stopped(&self) -> bool {
+        self.stack_limit.load(Relaxed) == usize::MAX
     }
 }
 

@@ -99,6 +99,12 @@ impl Heap {
         self.bytes
     }
 
+    /// Has so many bytes count as its own, which a module's call holds elsewhere.
+    #[cfg(modules)]
+    pub(crate) fn set_outside(&mut self, bytes: usize) {
+        self.bytes = FIRST_CHUNK + bytes;
+    }
+
     /// A new block, unless the heap would then be larger than `limit`.
     #[inline]
     pub(crate) fn allocate(&mut self, size: usize, align: usize, limit: usize) -> Option<*mut u8> {

@@ -76,14 +76,25 @@ fn answer_read(observed: &Observed, entry: usize, value: &mut Range) -> u32 {
 }
 
 /// Defines host functions. The guest, which only the trusted compiler makes, vouches for the
-/// ranges and pointers that it passes.
+/// ranges and pointers that it passes. For a module, its imports do.
 macro_rules! host_functions {
-    ($(fn $name:ident($call:pat_param $(, $argument:ident: $type:ty)*) -> $output:ty $body:block)*) => {$(
-        unsafe extern "C" fn $name($($argument: $type),*) -> $output {
-            // SAFETY: only a guest calls this, and its arguments are plain data.
-            unsafe { serve(|$call| $body) }
+    ($(fn $name:ident($call:pat_param $(, $argument:ident: $type:ty)*) -> $output:ty $body:block)*) => {
+        /// The work of each, which fails where the function ends the call.
+        #[expect(unsafe_op_in_unsafe_fn, reason = "the caller vouches for every range")]
+        pub(crate) mod work {
+            use super::*;
+            $(
+                #[inline(always)]
+                pub(crate) unsafe fn $name($call: &mut Running<'_> $(, $argument: $type)*) -> Result<$output, Fault> $body
+            )*
         }
-    )*};
+        $(
+            unsafe extern "C" fn $name($($argument: $type),*) -> $output {
+                // SAFETY: only a guest calls this, and its arguments are plain data.
+                unsafe { serve(|call| work::$name(call $(, $argument)*)) }
+            }
+        )*
+    };
 }
 
 host_functions! {

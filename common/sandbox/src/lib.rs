@@ -28,6 +28,8 @@ mod heap;
 mod host;
 #[cfg(target_os = "linux")]
 mod library;
+#[cfg(modules)]
+mod module;
 #[cfg(target_os = "linux")]
 mod range;
 #[cfg(target_os = "linux")]
@@ -46,6 +48,8 @@ pub use call::{Call, Rules, Step};
 pub use guard::{Background, in_background};
 #[cfg(target_os = "linux")]
 pub use library::{Library, LoadError};
+#[cfg(modules)]
+pub use module::{compile_apart, compile_if_asked};
 #[cfg(target_os = "linux")]
 pub use signals::claim_signals;
 pub use state::{Attempt, ReadAtOnce};
@@ -56,3 +60,6 @@ use unsupported::{guard, signals, stack};
 
 /// A bit for each version of the function ABI that this release runs.
 pub const ABIS: u64 = (2 << splinter_api::abi::VERSION) - 2;
+
+/// Whether this build runs WebAssembly modules.
+pub const HAS_MODULES: bool = cfg!(modules);

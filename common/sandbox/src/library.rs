@@ -11,10 +11,12 @@ use std::sync::{Arc, LazyLock, Weak};
 use hashbrown::HashMap;
 use libloading::os::unix::{Library as Handle, RTLD_LOCAL, RTLD_NOW};
 use parking_lot::Mutex;
-use splinter_api::abi;
-use splinter_artifact::{Artifact, Hash};
+use splinter_api::{abi, module_abi};
+use splinter_artifact::{Artifact, Hash, Manifest};
 
-use crate::TARGET;
+#[cfg(modules)]
+use crate::module::{self, Module};
+use crate::{HAS_MODULES, TARGET};
 
 static LOADED: LazyLock<Mutex<HashMap<Hash, Weak<Library>>>> = LazyLock::new(Mutex::default);
 
@@ -22,11 +24,19 @@ static LOADED: LazyLock<Mutex<HashMap<Hash, Weak<Library>>>> = LazyLock::new(Mut
 #[derive(Debug, thiserror::Error)]
 pub enum LoadError {
     /// It speaks another ABI.
-    #[error("it uses version {0} of the function ABI, and this release runs 1 to {v}", v = abi::VERSION)]
-    Abi(u32),
+    #[error("it uses version {0} of the function ABI, and this release runs 1 to {1}")]
+    Abi(u32, u32),
     /// It was built for another kind of machine.
     #[error("it was built for {0}, and this is {TARGET}")]
     Target(String),
+    /// It is a WebAssembly module, and this build has no engine.
+    #[error(
+        "it is WebAssembly, which needs a build with the cargo feature `wasm` (`--features wasm`)"
+    )]
+    NoEngine,
+    /// It is a module that breaks a rule, or that could not be compiled.
+    #[error("{0}")]
+    Module(String),
     /// The system refused it.
     #[error("the system could not load it: {0}")]
     System(String),
@@ -40,32 +50,71 @@ pub struct Library {
     /// Differs for every load, even of the same artifact at the same address.
     pub(crate) serial: u64,
     artifact: Artifact,
-    _handle: Handle,
+    _handle: Option<Handle>,
+    #[cfg(modules)]
+    pub(crate) module: Option<Module>,
 }
 
 impl Library {
+    /// Passes if this build can run what a manifest describes.
+    pub fn check(manifest: &Manifest) -> Result<(), LoadError> {
+        let newest = if manifest.is_module() { module_abi::VERSION } else { abi::VERSION };
+        match manifest.is_module() {
+            _ if !(1..=newest).contains(&manifest.abi) => Err(LoadError::Abi(manifest.abi, newest)),
+            true if !HAS_MODULES => Err(LoadError::NoEngine),
+            false if manifest.target != TARGET => Err(LoadError::Target(manifest.target.clone())),
+            _ => Ok(()),
+        }
+    }
+
     /// Loads an artifact, or shares the copy that is loaded.
     ///
-    /// Its code will run in this process, so it must come from the trusted compiler.
+    /// Native code will run in this process, so it must come from the trusted compiler. A module is
+    /// compiled in the background. Until then, a thread that must not wait abandons its calls.
     pub fn load(artifact: Artifact) -> Result<Arc<Self>, LoadError> {
+        let library = Self::share(artifact)?;
+        #[cfg(modules)]
+        module::compile_soon(&library);
+        Ok(library)
+    }
+
+    /// The same, but it checks and compiles a module at once, within the limits for a stranger's.
+    pub fn admit(artifact: Artifact) -> Result<Arc<Self>, LoadError> {
+        let library = Self::share(artifact)?;
+        #[cfg(modules)]
+        module::admit(&library).map_err(LoadError::Module)?;
+        Ok(library)
+    }
+
+    fn share(artifact: Artifact) -> Result<Arc<Self>, LoadError> {
         static SERIAL: AtomicU64 = AtomicU64::new(1);
-        let manifest = artifact.manifest();
-        if !(1..=abi::VERSION).contains(&manifest.abi) {
-            return Err(LoadError::Abi(manifest.abi));
-        }
-        if manifest.target != TARGET {
-            return Err(LoadError::Target(manifest.target.clone()));
-        }
+        Self::check(artifact.manifest())?;
         if let Some(library) = Self::loaded(artifact.hash()) {
             return Ok(library);
         }
-        let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
-        let system = |error: io::Error| LoadError::System(error.to_string());
-        let (handle, entry) = open(artifact.library(), serial).map_err(system)?;
-        let text = segment_around(entry as usize);
-        let library = Arc::new(Self { entry, text, serial, artifact, _handle: handle });
+        let library = Arc::new(Self::new(artifact, SERIAL.fetch_add(1, Ordering::Relaxed))?);
         LOADED.lock().insert(library.artifact.hash(), Arc::downgrade(&library));
         Ok(library)
+    }
+
+    fn new(artifact: Artifact, serial: u64) -> Result<Self, LoadError> {
+        #[cfg(modules)]
+        if artifact.manifest().is_module() {
+            // No signal ends a module where it stands, so it has no text that the guard knows.
+            let (entry, text, module) = (module::resume, 1..1, Some(Module::default()));
+            return Ok(Self { entry, text, serial, artifact, _handle: None, module });
+        }
+        let system = |error: io::Error| LoadError::System(error.to_string());
+        let (handle, entry) = open(artifact.library(), serial).map_err(system)?;
+        Ok(Self {
+            entry,
+            text: segment_around(entry as usize),
+            serial,
+            artifact,
+            _handle: Some(handle),
+            #[cfg(modules)]
+            module: None,
+        })
     }
 
     /// The library with this hash, if it is loaded.

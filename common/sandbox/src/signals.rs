@@ -9,6 +9,8 @@ use std::io;
 use std::mem::zeroed;
 use std::ptr;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 
 use splinter_txn::thread_cpu_ns;
 
@@ -27,9 +29,12 @@ pub(crate) const UNWATCHED_NS_MAX: u64 = 20_000_000;
 
 const SIGNAL_STACK_BYTES: usize = 64 << 10;
 
+#[cfg(not(modules))]
 const SIGNALS: [c_int; 3] = [libc::SIGSEGV, TRAP, TICK];
+#[cfg(modules)]
+const SIGNALS: [c_int; 5] = [libc::SIGSEGV, TRAP, TICK, libc::SIGFPE, libc::SIGILL];
 
-type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
+pub(crate) type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
 /// Our handler, once for each that it may displace. One that had displaced ours passes signals on to
 /// the copy that it found there, so a signal goes down the chain and never round it.
@@ -52,6 +57,32 @@ fn cookie(purpose: Purpose) -> *mut c_void {
     (&raw const EARLIER[purpose as usize]).cast_mut().cast()
 }
 
+/// Another handler is being installed, and must not be displaced until it has been noted.
+static IS_YIELDED: AtomicBool = AtomicBool::new(false);
+
+fn is_ours(action: &libc::sigaction) -> bool {
+    HANDLERS.iter().any(|&ours| ours as usize == action.sa_sigaction)
+}
+
+/// Lets `install` put a handler for faults in place of ours, and then takes the place back. Gives
+/// that handler too, unless none was installed.
+#[cfg(modules)]
+pub(crate) fn yield_to<T>(install: impl FnOnce() -> T) -> (T, Option<Handler>) {
+    claim_signals();
+    IS_YIELDED.store(true, SeqCst);
+    let installed = install();
+    // SAFETY: a zeroed `sigaction` is valid, and its flags name its handler's signature.
+    let handler = unsafe {
+        let mut action: libc::sigaction = zeroed();
+        libc::sigaction(libc::SIGSEGV, ptr::null(), &mut action);
+        (!is_ours(&action) && action.sa_flags & libc::SA_SIGINFO != 0)
+            .then(|| std::mem::transmute::<usize, Handler>(action.sa_sigaction))
+    };
+    IS_YIELDED.store(false, SeqCst);
+    claim_signals();
+    (installed, handler)
+}
+
 /// Puts our handlers first, unless they are. A crash reporter such as Python's `faulthandler` may be
 /// turned on or off at any time, and would end the process for a function's stack overflow.
 pub fn claim_signals() {
@@ -60,7 +91,7 @@ pub fn claim_signals() {
         unsafe {
             let mut action: libc::sigaction = zeroed();
             libc::sigaction(signal, ptr::null(), &mut action);
-            if HANDLERS.iter().any(|&ours| ours as usize == action.sa_sigaction) {
+            if is_ours(&action) || IS_YIELDED.load(SeqCst) {
                 continue;
             }
             let fits = |earlier: &OnceLock<libc::sigaction>| {
@@ -90,6 +121,11 @@ unsafe extern "C" fn handle<const COPY: usize>(
 
 /// Acts on a signal, if it is ours.
 unsafe fn take(signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) -> bool {
+    #[cfg(modules)]
+    // SAFETY: these are a handler's arguments.
+    if signal != TICK && unsafe { crate::module::take_fault(signal, info, context) } {
+        return true;
+    }
     // SAFETY: the kernel passes both, and which fields are set follows from the signal.
     guard::with(|guard| unsafe {
         let (info, context) = (&*info, &mut *context.cast::<libc::ucontext_t>());

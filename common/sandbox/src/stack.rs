@@ -42,8 +42,8 @@ fn set_up(guard: &Guard, stack_bytes: usize) -> io::Result<()> {
 }
 
 /// An aligned region with a stack and the host's table at its top.
-struct Region {
-    start: usize,
+pub(crate) struct Region {
+    pub(crate) start: usize,
     mapping: *mut libc::c_void,
 }
 
@@ -51,7 +51,7 @@ impl Region {
     /// Twice the size, so that an aligned region lies somewhere inside.
     const MAPPED: usize = 2 * REGION_BYTES;
 
-    fn new(stack_bytes: usize) -> io::Result<Self> {
+    pub(crate) fn new(stack_bytes: usize) -> io::Result<Self> {
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         // SAFETY: a new anonymous mapping disturbs nothing.
         let mapping =

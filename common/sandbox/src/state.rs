@@ -18,7 +18,7 @@ pub struct Attempt {
     pub seed: u64,
 }
 
-/// What a call has only if it waits, is traced or fails to decode something.
+/// What a call has only if it waits, is traced, fails to decode something or is suspended in a module.
 #[derive(Default)]
 pub(crate) struct Extras {
     /// A wait for no longer than this returns at once.
@@ -32,6 +32,8 @@ pub(crate) struct Extras {
     pub(crate) blame: Option<Blame>,
     /// Its failure without the details of that.
     pub(crate) bare_failure: Option<Failure>,
+    #[cfg(modules)]
+    pub(crate) suspended: Option<crate::module::Suspended>,
 }
 
 /// What the host holds for a call.
@@ -84,6 +86,9 @@ pub(crate) struct Running<'a> {
     pub(crate) yielded: bool,
     /// What the guest passed to `succeed` or `fail`.
     pub(crate) payload: Range,
+    /// What the entry of a module needs beside all this.
+    #[cfg(modules)]
+    pub(crate) module: (&'a crate::Library, &'a crate::Rules),
 }
 
 /// The name of a table that may be marked as ordered.

@@ -6,7 +6,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use splinter_artifact::Artifact;
+use splinter_artifact::{Artifact, Manifest};
 
 /// The target of this process. No server has it.
 pub const TARGET: &str = env!("TARGET");
@@ -24,6 +24,11 @@ pub struct Library {
 }
 
 impl Library {
+    /// Refuses every manifest.
+    pub fn check(_: &Manifest) -> Result<(), LoadError> {
+        Err(LoadError)
+    }
+
     /// Refuses every artifact.
     pub fn load(_: Artifact) -> Result<Arc<Self>, LoadError> {
         Err(LoadError)

@@ -41,6 +41,12 @@ pub const STANDBY: &str = "this server is a standby";
 /// The version of the protocol that this release speaks.
 pub const PROTOCOL: u32 = 1;
 
+/// A client's capability: it runs WebAssembly extensions.
+pub const RUNS_MODULES: u64 = 1;
+
+/// A server's reason for keeping a call whose native code is not for the client's target or ABI.
+pub const FOREIGN_CODE: &str = "the client cannot load this server's code";
+
 /// The address at which a server listens unless told otherwise.
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:7450";
 

@@ -149,17 +149,20 @@ impl Rights {
     pub const OPERATE: Self = Self(1 << 5);
     /// Pull tenants. Only another server of the cluster has this.
     pub const PEER: Self = Self(1 << 6);
+    /// Install and remove WebAssembly extensions. [`Self::INSTALL`] includes it.
+    pub const INSTALL_WASM: Self = Self(1 << 7);
     /// What an application needs.
     pub const APPLICATION: Self = Self::INVOKE.and(Self::READ).and(Self::WRITE);
     /// What the operator has.
     pub const ALL: Self =
         Self::APPLICATION.and(Self::INSTALL).and(Self::ADMINISTER).and(Self::OPERATE);
 
-    const NAMES: [(Self, &str); 7] = [
+    const NAMES: [(Self, &str); 8] = [
         (Self::INVOKE, "invoke"),
         (Self::READ, "read"),
         (Self::WRITE, "write"),
         (Self::INSTALL, "install"),
+        (Self::INSTALL_WASM, "install-wasm"),
         (Self::ADMINISTER, "administer"),
         (Self::OPERATE, "operate"),
         (Self::PEER, "act as a server"),
@@ -173,7 +176,8 @@ impl Rights {
     /// Whether these include all of `needed`.
     #[inline]
     pub const fn allow(self, needed: Self) -> bool {
-        self.0 & needed.0 == needed.0
+        let implied = if self.0 & Self::INSTALL.0 == 0 { 0 } else { Self::INSTALL_WASM.0 };
+        (self.0 | implied) & needed.0 == needed.0
     }
 
     /// What it takes to run a function on a client, where its reads and writes are plain ones.
@@ -183,7 +187,10 @@ impl Rights {
 
     /// The name of each right in the set.
     pub fn names(self) -> impl Iterator<Item = &'static str> {
-        Self::NAMES.into_iter().filter(move |(right, _)| self.allow(*right)).map(|(_, name)| name)
+        Self::NAMES
+            .into_iter()
+            .filter(move |(right, _)| self.0 & right.0 != 0)
+            .map(|(_, name)| name)
     }
 }
 
@@ -204,7 +211,7 @@ impl FromStr for Rights {
                     Ok(rights.and(right))
                 }
                 _ => Err(format!(
-                    "{name:?} is no right; use invoke, read, write, install or administer"
+                    "{name:?} is no right; use invoke, read, write, install, install-wasm or administer"
                 )),
             }
         })

@@ -18,9 +18,10 @@
 //! }
 //! ```
 
-mod host;
-mod runtime;
 pub(crate) mod store;
+#[cfg_attr(target_family = "wasm", path = "module/mod.rs")]
+#[cfg_attr(not(target_family = "wasm"), path = "native/mod.rs")]
+mod tier;
 
 use alloc::boxed::Box;
 use alloc::string::ToString;
@@ -29,7 +30,9 @@ use core::task::{Context, Waker};
 
 use serde::{Deserialize, Serialize};
 
-use self::host::{end, host};
+use self::tier::{end, host};
+#[cfg(target_family = "wasm")]
+pub use self::tier::{panicked, take_arguments};
 use crate::abi::{self, Range};
 use crate::codec::{self, Arguments};
 use crate::{Db, Error};

@@ -6,64 +6,18 @@ use core::marker::PhantomData;
 use core::pin::Pin;
 use core::task::{Context, Poll};
 
-use super::host::{host, host_of_version_2, host_of_version_3};
+pub(crate) use super::tier::{Draft, Value};
+use super::tier::{host, host_of_version_2, host_of_version_3};
 use crate::abi::{self, Range};
-use crate::{Error, Result, Table};
+use crate::{Result, Table};
 
 /// The host's store. The marker keeps it `!Send`, as the back end for tests is.
 pub(crate) struct Store(PhantomData<*const ()>);
 
-/// A value that the host keeps in place until the call ends.
-#[derive(Clone)]
-pub(crate) struct Value(Range);
-
-impl Value {
-    #[inline]
-    pub(crate) fn bytes(&self) -> &[u8] {
-        // SAFETY: a guest has no statics, so no `Value` outlives its call.
-        unsafe { self.0.bytes() }
-    }
-
-    /// Some of its own bytes, as a value.
-    #[inline]
-    pub(crate) fn part(&self, part: &[u8]) -> Self {
-        Self(Range::of(part))
-    }
-
-    /// Tells the host what is behind an error about this value.
-    pub(crate) fn blame(&self, error: Error, why: &dyn fmt::Display) -> Error {
-        let (said, why) = (Range::of(error.message().as_bytes()), why.to_string());
-        // SAFETY: the ranges are live slices.
-        unsafe { (host_of_version_3().blame)(self.0, said, Range::of(why.as_bytes())) };
-        error
-    }
-}
-
-/// The value of a record that the host has made and nobody else sees yet.
-pub(crate) struct Draft {
-    number: u32,
-    start: *mut u8,
-    len: usize,
-}
-
-impl Draft {
-    #[inline]
-    pub(crate) fn bytes(&self) -> &[u8] {
-        // SAFETY: the host zeroed these bytes and leaves them alone until `put_draft`.
-        unsafe { core::slice::from_raw_parts(self.start, self.len) }
-    }
-
-    #[inline]
-    pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
-        // SAFETY: as in `bytes`, and a draft cannot be cloned.
-        unsafe { core::slice::from_raw_parts_mut(self.start, self.len) }
-    }
-}
-
 /// A read that the host has been told of.
 pub(crate) struct Lookup {
     status: u32,
-    value: Range,
+    value: Value,
     /// It has not been polled.
     is_new: bool,
     /// The guest has not suspended since it asked, so a handle cannot have been honoured yet.
@@ -83,11 +37,11 @@ impl Future for Lookup {
             }
         } else if !(is_new && self.is_awaited_at_once) {
             // SAFETY: the handle is the host's own, and `value` is writable.
-            self.status = unsafe { (host().redeem)(self.status, &raw mut self.value) };
+            self.status = unsafe { (host().redeem)(self.status, self.value.slot()) };
         }
         match self.status {
             abi::ABSENT => Poll::Ready(None),
-            abi::PRESENT => Poll::Ready(Some(Value(self.value))),
+            abi::PRESENT => Poll::Ready(Some(self.value.clone())),
             _ => Poll::Pending,
         }
     }
@@ -106,24 +60,24 @@ impl Store {
     /// As `get`, for a lookup that will be awaited later.
     #[inline]
     pub(crate) fn ask(&self, table: Table<'_>, key: &[u8]) -> Lookup {
-        let mut value = Range::of(&[]);
+        let mut value = Value::EMPTY;
         // SAFETY: the ranges are live slices, and `value` is writable.
-        let status = unsafe { (host().get)(name(table), Range::of(key), &raw mut value) };
+        let status = unsafe { (host().get)(name(table), Range::of(key), value.slot()) };
         Lookup { status, value, is_new: true, is_awaited_at_once: false }
     }
 
     /// The page that answers a query.
     pub(crate) async fn range(&self, table: Table<'_>, query: &[u8]) -> Value {
-        let (mut page, mut has_waited) = (Range::of(&[]), false);
+        let (mut page, mut has_waited) = (Value::EMPTY, false);
         // SAFETY: the ranges are live slices, and `page` is writable.
-        while unsafe { (host_of_version_3().range)(name(table), Range::of(query), &raw mut page) }
+        while unsafe { (host_of_version_3().range)(name(table), Range::of(query), page.slot()) }
             != abi::PRESENT
         {
             suspend_if(true).await;
             has_waited = true;
         }
         suspend_if(!has_waited && slice_is_used_up()).await;
-        Value(page)
+        page
     }
 
     /// The host ends a call that is wrong about a table's kind.
@@ -155,18 +109,6 @@ impl Store {
     pub(crate) fn delete(&self, table: Table<'_>, key: &[u8]) {
         // SAFETY: the ranges are live slices.
         unsafe { (host().delete)(name(table), Range::of(key)) }
-    }
-
-    pub(crate) fn draft(&self, table: Table<'_>, key: &[u8], len: usize) -> Draft {
-        let mut start = core::ptr::null_mut();
-        // SAFETY: the ranges are live slices, and `start` is writable.
-        let number = unsafe { (host().draft)(name(table), Range::of(key), len, &raw mut start) };
-        Draft { number, start, len }
-    }
-
-    pub(crate) fn put_draft(&self, draft: Draft, ttl_ms: u64) {
-        // SAFETY: the draft is consumed, so the guest cannot change the record afterwards.
-        unsafe { (host().put_draft)(draft.number, ttl_ms) }
     }
 
     #[inline]
@@ -207,7 +149,7 @@ impl Store {
 }
 
 #[inline]
-fn name(table: Table<'_>) -> Range {
+pub(super) fn name(table: Table<'_>) -> Range {
     let Range { start, len } = Range::of(table.name().as_bytes());
     Range { start, len: if table.is_ordered() { len | abi::ORDERED } else { len } }
 }

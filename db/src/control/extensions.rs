@@ -1,14 +1,15 @@
 //! Installing, listing and removing extensions.
 //!
 //! The server loads an artifact that the operator sends, or one that it has compiled itself. From
-//! anyone else's artifact, and from one for another kind of machine, it takes only the source.
+//! anyone else's artifact, and from one for another kind of machine, it takes only the source. A
+//! WebAssembly module is taken from anyone, once it has been checked and compiled.
 
 use std::sync::Arc;
 
 use crossbeam_channel::Sender;
 use splinter_artifact::{Artifact, Manifest, Source};
 use splinter_build::Compiler;
-use splinter_sandbox::{Library, TARGET};
+use splinter_sandbox::{Library, LoadError, TARGET};
 use splinter_wire::control::{self, Answer, Replace};
 use splinter_wire::{ErrorKind, Failure, Limit, Rights};
 
@@ -31,31 +32,90 @@ const TENANT_BUILDS_MAX: usize = 4;
 const LIBRARIES_MAX: usize = 12_000;
 const TENANT_EXTENSIONS_MAX: usize = 256;
 
-/// A source that waits for the compiler.
+/// What must be compiled before it is installed.
+pub(crate) enum Uncompiled {
+    Source(Source),
+    Module(Box<Artifact>),
+}
+
+/// It waits for the compiler.
 pub(crate) struct Build {
     caller: Caller,
-    source: Source,
+    input: Uncompiled,
     replace: Replace,
     _place: Share,
 }
 
+/// What the compiler has passed. A module stays loaded, so that it is not compiled again.
+pub(crate) struct Built(pub(super) Artifact, pub(super) Option<Arc<Library>>);
+
 impl Build {
-    /// Compiles the source, and gives the result back to the control thread.
+    /// Compiles it, and gives the result back to the control thread.
     pub(crate) fn run(self, node: &Node) {
-        let Self { caller, source, replace, .. } = self;
-        let is_operators = caller.identity.rights.allow(Rights::OPERATE);
-        let compiler = if is_operators { Compiler::new() } else { Compiler::new().untrusted() };
-        let artifact = compiler.compile(&source).map_err(|error| {
-            use splinter_build::Error::{InvalidSource, Rejected};
-            let is_authors = matches!(error, InvalidSource { .. } | Rejected { .. });
-            Failure::new(
-                if is_authors { ErrorKind::Compile } else { ErrorKind::Unsupported },
-                error,
-            )
-        });
+        let Self { caller, input, replace, .. } = self;
+        let built = match input {
+            Uncompiled::Source(source) => {
+                compile(&caller.identity, &source).map(|it| Built(it, None))
+            }
+            Uncompiled::Module(artifact) => admit(*artifact),
+        };
         // It fails only if the server has stopped.
-        drop(node.commands.send(Job::Built { caller, artifact, replace }));
+        drop(node.commands.send(Job::Built { caller, built, replace }));
     }
+}
+
+fn compile(identity: &Identity, source: &Source) -> Result<Artifact, Failure> {
+    let is_operators = identity.rights.allow(Rights::OPERATE);
+    let compiler = if is_operators { Compiler::new() } else { Compiler::new().untrusted() };
+    compiler.compile(source).map_err(|error| {
+        use splinter_build::Error::{InvalidSource, Rejected};
+        let is_authors = matches!(error, InvalidSource { .. } | Rejected { .. });
+        Failure::new(if is_authors { ErrorKind::Compile } else { ErrorKind::Unsupported }, error)
+    })
+}
+
+fn admit(artifact: Artifact) -> Result<Built, Failure> {
+    check_room_for(&artifact)?;
+    let library = Library::admit(artifact.clone())
+        .map_err(|error| cannot_run(artifact.manifest(), &error))?;
+    Ok(Built(artifact, Some(library)))
+}
+
+fn check_room_for(artifact: &Artifact) -> Result<(), Failure> {
+    if Library::count() >= LIBRARIES_MAX && Library::loaded(artifact.hash()).is_none() {
+        let message =
+            format!("the server has its limit of {LIBRARIES_MAX} different libraries loaded");
+        return Err(Failure::new(ErrorKind::Limit, message));
+    }
+    Ok(())
+}
+
+fn cannot_run(Manifest { name, .. }: &Manifest, error: &LoadError) -> Failure {
+    let kind = if matches!(error, LoadError::Module(_)) {
+        ErrorKind::Compile
+    } else {
+        ErrorKind::Unsupported
+    };
+    Failure::new(
+        kind,
+        format!("the server cannot run {name:.64}: {error:.1000}", error = error.to_string()),
+    )
+}
+
+/// The right to install, replace or remove an extension like this one.
+fn right_for(manifest: &Manifest) -> Rights {
+    if manifest.is_module() { Rights::INSTALL_WASM } else { Rights::INSTALL }
+}
+
+/// Passes if the caller may replace or remove whatever has this name.
+fn check_right_over(identity: &Identity, name: &str) -> Result<(), Failure> {
+    let revisions =
+        identity.tenant.revisions(name).filter(|_| !identity.rights.allow(Rights::INSTALL));
+    let Some(installed) = revisions.as_ref().and_then(|it| it.oldest_first().last()) else {
+        return Ok(());
+    };
+    let artifact = Artifact::parse(installed.artifact.bytes().into());
+    identity.require(artifact.map_or(Rights::INSTALL, |it| right_for(it.manifest())))
 }
 
 fn invalid(error: impl std::fmt::Display) -> Failure {
@@ -86,23 +146,36 @@ pub(super) fn describe_unreadable(
     control::Extension { hash, bytes, trouble, manifest }
 }
 
+/// Only those who may install it see the documentation of its server-only functions.
+pub(super) fn shown_to(
+    identity: &Identity,
+    mut extension: control::Extension,
+) -> control::Extension {
+    if !identity.rights.allow(right_for(&extension.manifest)) {
+        extension
+            .manifest
+            .functions
+            .iter_mut()
+            .filter(|it| it.server_only)
+            .for_each(|it| it.doc.clear());
+    }
+    extension
+}
+
 fn unchanged(installed: &Extension) -> Step {
     Answer::Installed { extension: describe(installed), changed: false }.into()
 }
 
 pub(super) fn list(identity: &Identity, name: Option<&str>) -> Result<Step, Failure> {
     let tenant = &identity.tenant;
-    let mut extensions = match name {
+    let extensions = match name {
         Some(name) => vec![describe(&*tenant.extension(name)?)],
         None => {
             let unloadable = tenant.unloadable().into_iter().map(describe_unloadable);
             tenant.extensions().iter().map(|it| describe(it)).chain(unloadable).collect()
         }
     };
-    if !identity.rights.allow(Rights::INSTALL) {
-        let functions = extensions.iter_mut().flat_map(|it| &mut it.manifest.functions);
-        functions.filter(|it| it.server_only).for_each(|it| it.doc.clear());
-    }
+    let extensions = extensions.into_iter().map(|it| shown_to(identity, it)).collect();
     Ok(Answer::Extensions { extensions }.into())
 }
 
@@ -110,7 +183,7 @@ pub(super) fn list(identity: &Identity, name: Option<&str>) -> Result<Step, Fail
 pub(super) fn fetch(identity: &Identity, name: &str) -> Result<Step, Failure> {
     let extension = identity.tenant.extension(name)?;
     let artifact = extension.library.artifact();
-    if identity.rights.allow(Rights::INSTALL) {
+    if identity.rights.allow(right_for(artifact.manifest())) {
         return Ok(Step::Answer(Answer::Done, artifact.bytes().to_vec()));
     }
     let copy = artifact.for_clients().ok_or_else(|| {
@@ -122,7 +195,9 @@ pub(super) fn fetch(identity: &Identity, name: &str) -> Result<Step, Failure> {
     Ok(Step::Answer(Answer::Done, copy.bytes().to_vec()))
 }
 
-pub(super) fn remove(tenant: &Tenant, name: String) -> Result<Step, Failure> {
+pub(super) fn remove(identity: &Identity, name: String) -> Result<Step, Failure> {
+    let tenant = &identity.tenant;
+    check_right_over(identity, &name)?;
     if !tenant.unloadable().contains_key(&name) {
         tenant.extension(&name)?;
     }
@@ -143,12 +218,16 @@ pub(super) fn begin_install(
             let artifact = Artifact::parse(attachment).map_err(invalid)?;
             // This also refuses a client's copy, which may lack some functions.
             let source = artifact.source().map_err(invalid)?;
+            if artifact.manifest().is_module() {
+                return begin_module(identity, artifact, replace);
+            }
             if identity.rights.allow(Rights::OPERATE) && artifact.manifest().target == TARGET {
                 return install(node, identity, artifact, replace);
             }
             source
         }
     };
+    identity.require(Rights::INSTALL)?;
     let is_same = |installed: &Extension| {
         // One that lacks a build for clients gets it by being compiled again.
         let artifact = installed.library.artifact();
@@ -156,7 +235,24 @@ pub(super) fn begin_install(
     };
     Ok(match identity.tenant.extension(&source.name) {
         Ok(installed) if replace == Replace::Never || is_same(&installed) => unchanged(&installed),
-        _ => Step::Compile(source, replace),
+        _ => Step::Compile(Uncompiled::Source(source), replace),
+    })
+}
+
+fn begin_module(
+    identity: &Identity,
+    artifact: Artifact,
+    replace: Replace,
+) -> Result<Step, Failure> {
+    let manifest = artifact.manifest();
+    manifest.check().map_err(|why| invalid(format!("its manifest is refused: {why}")))?;
+    check_right_over(identity, &manifest.name)?;
+    Ok(match identity.tenant.extension(&manifest.name) {
+        Ok(installed) if replace == Replace::Never => unchanged(&installed),
+        _ => {
+            Library::check(manifest).map_err(|error| cannot_run(manifest, &error))?;
+            Step::Compile(Uncompiled::Module(artifact.into()), replace)
+        }
     })
 }
 
@@ -164,12 +260,12 @@ pub(super) fn queue_build(
     node: &Node,
     builds: &Sender<Build>,
     caller: Caller,
-    source: Source,
+    input: Uncompiled,
     replace: Replace,
 ) {
-    let (caller, failure) = match place_for_build(node, &caller.identity.tenant, &source) {
+    let (caller, failure) = match place_for_build(node, &caller.identity.tenant, &input) {
         Err(failure) => (caller, failure),
-        Ok(_place) => match builds.try_send(Build { caller, source, replace, _place }) {
+        Ok(_place) => match builds.try_send(Build { caller, input, replace, _place }) {
             Err(refused) => (refused.into_inner().caller, compiler_is_busy()),
             Ok(()) => return,
         },
@@ -177,9 +273,10 @@ pub(super) fn queue_build(
     caller.answer(Err(failure), &[]);
 }
 
-fn place_for_build(node: &Node, tenant: &Tenant, source: &Source) -> Result<Share, Failure> {
-    let (limits, bytes) = (&node.limits, source.files.values().map(String::len).sum());
-    limits.check(Limit::SourceBytes, bytes).map_err(|limit| limits.refusal(limit))?;
+fn place_for_build(node: &Node, tenant: &Tenant, input: &Uncompiled) -> Result<Share, Failure> {
+    if let Uncompiled::Source(source) = input {
+        node.limits.require(Limit::SourceBytes, source.files.values().map(String::len).sum())?;
+    }
     tenant.builds.take(1, TENANT_BUILDS_MAX).ok_or_else(compiler_is_busy)
 }
 
@@ -191,8 +288,9 @@ pub(super) fn install(
     replace: Replace,
 ) -> Result<Step, Failure> {
     // The token may have been revoked while the source was being compiled.
-    identity.require(Rights::INSTALL)?;
+    identity.require(right_for(artifact.manifest()))?;
     let (tenant, name) = (&identity.tenant, artifact.manifest().name.clone());
+    check_right_over(identity, &name)?;
     let old = tenant.extension(&name).ok();
     match &old {
         Some(old)
@@ -208,14 +306,9 @@ pub(super) fn install(
         }
         _ => {}
     }
-    if Library::count() >= LIBRARIES_MAX && Library::loaded(artifact.hash()).is_none() {
-        let message =
-            format!("the server has its limit of {LIBRARIES_MAX} different libraries loaded");
-        return Err(Failure::new(ErrorKind::Limit, message));
-    }
-    let library = Library::load(artifact).map_err(|error| {
-        Failure::new(ErrorKind::Unsupported, format!("the server cannot run {name}: {error}"))
-    })?;
+    check_room_for(&artifact)?;
+    let manifest = artifact.manifest().clone();
+    let library = Library::load(artifact).map_err(|error| cannot_run(&manifest, &error))?;
     let new = Arc::new(Extension::new(library, node.threads.len()));
     let growth_bytes = new.footprint() - old.map_or(0, |old| old.footprint());
     let revision = next_revision(node, tenant, new.library.artifact(), growth_bytes)?;

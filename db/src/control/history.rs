@@ -4,7 +4,7 @@ use splinter_artifact::Artifact;
 use splinter_wire::control::{self, Answer, Replace};
 use splinter_wire::{ErrorKind, Failure};
 
-use super::extensions::{begin_install, describe_artifact, describe_unreadable};
+use super::extensions::{begin_install, describe_artifact, describe_unreadable, shown_to};
 use super::step::Step;
 use crate::node::Node;
 use crate::registry::Identity;
@@ -19,16 +19,17 @@ fn parse(revision: &Revision) -> Result<Artifact, splinter_artifact::Error> {
     Artifact::parse(revision.artifact.bytes().into())
 }
 
-pub(super) fn list(tenant: &Tenant, name: &str) -> Result<Step, Failure> {
+pub(super) fn list(identity: &Identity, name: &str) -> Result<Step, Failure> {
     let describe = |revision: &Revision| control::Revision {
         revision: revision.id.number,
         installed_s: revision.id.installed_s,
         extension: match parse(revision) {
-            Ok(artifact) => describe_artifact(&artifact),
+            Ok(artifact) => shown_to(identity, describe_artifact(&artifact)),
             Err(error) => describe_unreadable(name.into(), revision.artifact.bytes(), error),
         },
     };
-    let revisions = revisions_of(tenant, name)?.oldest_first().rev().map(describe).collect();
+    let revisions =
+        revisions_of(&identity.tenant, name)?.oldest_first().rev().map(describe).collect();
     Ok(Answer::Revisions { revisions }.into())
 }
 

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use futures_channel::oneshot;
-use splinter_artifact::Artifact;
 use splinter_wire::control::{Answer, Replace};
 use splinter_wire::{ErrorKind, Failure, Hints, Outbox, Route, Version, reply};
 
+use super::extensions::Built;
 use crate::allowance::Share;
 use crate::catalog::Amendment;
 use crate::mail::{Mail, Mailbox};
@@ -20,10 +20,10 @@ pub(crate) enum Job {
         command: Vec<u8>,
         attachment: Vec<u8>,
     },
-    /// The compiler is done with a source.
+    /// The compiler is done with a source or a module.
     Built {
         caller: Caller,
-        artifact: Result<Artifact, Failure>,
+        built: Result<Built, Failure>,
         replace: Replace,
     },
     AgentChange(AgentChange),

@@ -15,7 +15,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, Sender};
-use splinter_artifact::Artifact;
 use splinter_log::Disk;
 use splinter_wire::control::{Answer, Command, Replace};
 use splinter_wire::{ErrorKind, Failure, Rights, request};
@@ -24,6 +23,7 @@ use self::backups::Backups;
 use self::changes::{CatalogWriter, Pending};
 use self::exports::Exports;
 pub(crate) use self::extensions::Build;
+use self::extensions::Built;
 pub(crate) use self::job::{AgentChange, Caller, Head, Job};
 use self::step::Step;
 pub(crate) use self::tenants::{check_removal, check_token_request, new_token};
@@ -58,7 +58,7 @@ pub(crate) fn submit(
 ) -> Result<(), Failure> {
     let bytes = request.command.len() + request.attachment.len();
     if bytes > SHORT_COMMAND_BYTES {
-        identity.require(Rights::INSTALL)?;
+        identity.require(Rights::INSTALL_WASM)?;
     }
     // The operator must be able to deal with a tenant that has filled its queue.
     let is_trusted = identity.rights.allow(Rights::OPERATE) || identity.rights.allow(Rights::PEER);
@@ -88,7 +88,7 @@ pub(crate) fn submit(
 /// A command that has been read.
 enum Parsed {
     Command(Command, Vec<u8>),
-    Install(Artifact, Replace),
+    Install(Built, Replace),
 }
 
 pub(crate) struct Control {
@@ -160,8 +160,8 @@ impl Control {
             Job::Command { caller, command, attachment } => {
                 (caller, parse(&command).map(|command| Parsed::Command(command, attachment)))
             }
-            Job::Built { caller, artifact, replace } => {
-                (caller, artifact.map(|artifact| Parsed::Install(artifact, replace)))
+            Job::Built { caller, built, replace } => {
+                (caller, built.map(|built| Parsed::Install(built, replace)))
             }
             Job::AgentChange(agent_change) => return self.agent_changes.push_back(agent_change),
             // The cluster agent may have ceased to wait for either.
@@ -192,7 +192,7 @@ impl Control {
             Parsed::Command(command, attachment) => identity
                 .require(needed_rights(&command))
                 .and_then(|()| self.execute(&caller, command, attachment)),
-            Parsed::Install(artifact, replace) => {
+            Parsed::Install(Built(artifact, _loaded), replace) => {
                 extensions::install(&self.node, identity, artifact, replace)
             }
         };
@@ -201,8 +201,8 @@ impl Control {
             Ok(Step::Change(proposal)) => {
                 self.catalog.pending = Some(Pending::new(caller, proposal))
             }
-            Ok(Step::Compile(source, replace)) => {
-                extensions::queue_build(&self.node, &self.builds, caller, source, replace)
+            Ok(Step::Compile(input, replace)) => {
+                extensions::queue_build(&self.node, &self.builds, caller, input, replace)
             }
             Ok(Step::Export) => self.exports.begin(&self.node, caller),
             Ok(Step::Delegate(command)) => {
@@ -233,8 +233,8 @@ impl Control {
             }
             Command::ListExtensions { name } => extensions::list(identity, name.as_deref()),
             Command::FetchExtension { name } => extensions::fetch(identity, &name),
-            Command::RemoveExtension { name } => extensions::remove(tenant, name),
-            Command::ExtensionHistory { name } => history::list(tenant, &name),
+            Command::RemoveExtension { name } => extensions::remove(identity, name),
+            Command::ExtensionHistory { name } => history::list(identity, &name),
             Command::RollBack { name, to, replace } => {
                 history::roll_back(&self.node, identity, &name, to, replace)
             }
@@ -282,10 +282,11 @@ fn needed_rights(command: &Command) -> Rights {
         // Every session needs signatures, and sees the counts of its own tenant.
         Command::Stats | Command::ListExtensions { .. } | Command::Unknown => Rights::NONE,
         Command::FetchExtension { .. } => Rights::to_run_on_client(true),
+        // For native code these go on to ask for more.
         Command::Install { .. }
         | Command::RemoveExtension { .. }
         | Command::ExtensionHistory { .. }
-        | Command::RollBack { .. } => Rights::INSTALL,
+        | Command::RollBack { .. } => Rights::INSTALL_WASM,
         // It holds the extensions' source and server-only code.
         Command::Export { .. } => Rights::READ.and(Rights::INSTALL),
         Command::AddToken { .. } | Command::ListTokens | Command::RevokeToken { .. } => {

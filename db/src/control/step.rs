@@ -1,8 +1,8 @@
 //! What the control thread is to do about a command.
 
-use splinter_artifact::Source;
 use splinter_wire::control::{Answer, Command, Replace};
 
+use super::extensions::Uncompiled;
 use crate::catalog::Amendment;
 use crate::node::Node;
 
@@ -12,8 +12,8 @@ pub(super) enum Step {
     Answer(Answer, Vec<u8>),
     /// It is answered once this has been logged and applied.
     Change(Proposal),
-    /// It goes on once this source has been compiled.
-    Compile(Source, Replace),
+    /// It goes on once this has been compiled.
+    Compile(Uncompiled, Replace),
     /// It is answered once an export has begun.
     Export,
     /// The cluster agent answers it.

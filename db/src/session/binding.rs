@@ -15,19 +15,24 @@ use crate::ledger::Lease;
 use crate::profile::FunctionProfile;
 use crate::registry::Identity;
 use crate::tenant::Tenant;
+use splinter_wire::FOREIGN_CODE;
 
 /// The version of the function ABI since which a call can see when a record expires.
 const EXPIRY_ABI: u32 = 2;
 
-/// A bit for each version of the function ABI in which a client can run this server's libraries.
+/// What code a client can run.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Abis(pub(crate) u64);
+pub(crate) struct Abis {
+    /// A bit for each version of the function ABI in which it can run this server's native libraries.
+    pub(crate) native: u64,
+    pub(crate) has_modules: bool,
+}
 
 impl Abis {
     /// A host runs every version up to its newest.
     #[inline]
-    pub(super) fn include(self, version: u32) -> bool {
-        self.0.unbounded_shr(version) != 0
+    fn include(self, version: u32) -> bool {
+        self.native.unbounded_shr(version) != 0
     }
 }
 
@@ -59,10 +64,18 @@ impl Binding {
         let (function, signature) = extension.function(function)?;
         let has_rights = identity.rights.allow(Rights::to_run_on_client(signature.read_only));
         let artifact = extension.library.artifact();
+        let is_module = artifact.manifest().is_module();
         let obstacles = [
             (signature.server_only, "the function is server-only"),
             (!has_rights, "the token may not do with plain operations what the function can"),
-            (!abis.include(artifact.manifest().abi), "the client cannot load this server's code"),
+            (
+                is_module && !abis.has_modules,
+                "the function is WebAssembly, and the client has no feature `wasm`",
+            ),
+            (
+                !is_module && !abis.include(artifact.manifest().abi),
+                FOREIGN_CODE,
+            ),
             (
                 artifact.client_hash().is_none(),
                 "its extension has server-only code and no build for clients; install it again",
@@ -160,7 +173,7 @@ impl Binding {
     #[inline]
     pub(crate) fn whole_content<'a>(&self, record: RecordRef<'a>) -> Content<'a> {
         let (value, expiry_ms) = (record.value(), record.expiry_ms());
-        if expiry_ms != NEVER && self.abis.include(EXPIRY_ABI) {
+        if expiry_ms != NEVER && (self.abis.include(EXPIRY_ABI) || self.abis.has_modules) {
             return Content::Expiring { value, expiry_ms };
         }
         Content::Value(value)

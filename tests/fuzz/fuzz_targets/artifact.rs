@@ -4,7 +4,7 @@
 
 #![no_main]
 
-use splinter_artifact::{Artifact, FORMAT, breaking_changes};
+use splinter_artifact::{Artifact, FORMAT, Signature, breaking_changes, python_stubs, values};
 use splinter_fuzz::{Damage, pieces};
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
@@ -23,6 +23,11 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let mut reversed = manifest.clone();
     reversed.functions.reverse();
     std::hint::black_box(breaking_changes(manifest, &reversed));
+    // A module's manifest comes from a stranger, and the Redis port converts arguments by it.
+    if manifest.check().is_ok() {
+        let convert = |it: &Signature| values::convert_json(&it.parameters, library).is_ok();
+        std::hint::black_box((manifest.functions.iter().all(convert), python_stubs(manifest)));
+    }
     let Ok(source) = artifact.source() else { return };
     let packed = Artifact::new(manifest.clone(), artifact.library(), &source);
     let again = Artifact::parse(packed.bytes().to_vec()).unwrap();

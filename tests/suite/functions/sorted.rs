@@ -22,12 +22,13 @@ async fn pause(db: &Db) {
 }
 
 /// What to do, two numbers, and for a range whether it is reversed, its skip and its limit.
-type Step = (String, i64, i64, bool, usize, usize);
+type Step = (String, i64, i64, bool, u64, u64);
 
 /// Takes steps on keys that are `(n,)`, and returns what each read has found.
 pub async fn script(db: &Db, steps: Vec<Step>) -> Result<Vec<Vec<(i64, i64)>>> {
     let mut found = Vec::new();
     for (verb, first, second, is_reversed, skip, limit) in steps {
+        let [skip, limit] = [skip, limit].map(|it| it.try_into().unwrap_or(usize::MAX));
         let range = db.range(TABLE).from((first,)).before((second,)).skip(skip).limit(limit);
         let range = if is_reversed { range.rev() } else { range };
         match &*verb {

@@ -12,11 +12,14 @@
 //! [`Relay`] does the same to real sockets.
 //!
 //! The same tests run on each [`Transport`], and `run-scripts/transports.sh` goes through them.
+//! `run-scripts/wasm.sh` runs them with the test extensions as WebAssembly.
 //! Taps, cables and relays act on a client's datagram channel as they do on its link.
 
 mod admin;
 mod cable;
 mod live;
+#[cfg(feature = "wasm")]
+pub mod modules;
 mod process;
 mod raw;
 mod raw_channel;
@@ -66,6 +69,9 @@ pub const FIRST_EDITION: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/first
 /// Its replacement.
 pub const SECOND_EDITION: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/second.splinter"));
 
+/// Whether those extensions are WebAssembly.
+pub const IS_WASM: bool = option_env!("SPLINTER_TEST_MODULES").is_some();
+
 /// The table that the test extensions use.
 pub const TABLE: &str = "t";
 
@@ -80,6 +86,8 @@ pub fn config(settings: &[(&str, &str)]) -> Config {
 
 /// Three workers, and a k so large that `auto` sheds every call that it may. `settings` go on top.
 pub fn tcp_config(settings: &[(&str, &str)]) -> Config {
+    #[cfg(feature = "wasm")]
+    modules::compile_once();
     let all = [("workers", "3"), ("overload-k", "1e15")].iter().chain(settings);
     all.fold(Config::new().listen("127.0.0.1:0"), |config, (key, value)| {
         config.set(key, value).expect("the setting is valid")

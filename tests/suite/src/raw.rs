@@ -10,7 +10,7 @@ use splinter_api::codec;
 use splinter_net::datagram::Datagrams;
 use splinter_net::tcp::{SocketCarrier, TcpLink};
 use splinter_net::{Carrier, Link};
-use splinter_sandbox::{ABIS, TARGET};
+use splinter_sandbox::{ABIS, HAS_MODULES, TARGET};
 use splinter_wire::control::Command;
 use splinter_wire::request::{Control, Hello, Invoke, MAGIC, Open, OpenChannel};
 use splinter_wire::{
@@ -21,6 +21,7 @@ use splinter_wire::{
 use crate::Received;
 use crate::raw_channel::RawChannel;
 use crate::{Transport, WAIT_MAX};
+use splinter_wire::RUNS_MODULES;
 
 /// The bytes of a frame with one message, whose fields and hints are `body`.
 pub fn frame(route: Route, kind: u8, body: &[u8]) -> Vec<u8> {
@@ -49,7 +50,7 @@ impl Raw {
         magic: MAGIC,
         oldest: PROTOCOL,
         newest: PROTOCOL,
-        capabilities: 0,
+        capabilities: if HAS_MODULES { RUNS_MODULES } else { 0 },
         abis: ABIS,
         target: TARGET,
     };

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Result, bail};
-use splinter_console::upload::{bundled, upload_for};
+use splinter_console::upload::{bundled, module_for, upload_for};
 use splinter_console::{Common, Usage, input};
 use splinter_workloads::{Calls, Code, Script};
 
@@ -26,7 +26,8 @@ pub(crate) fn measure(common: &Common, load: &LoadArgs, args: &CallArgs) -> Resu
         }
     };
     let title: String = title.chars().take(TITLE_CHARS_MAX).collect();
-    let (variants, code) = (variants(&args.sweeps, &script, load)?, code(&script, args)?);
+    let (variants, code) =
+        (variants(&args.sweeps, &script, load)?, code(&script, args, load.wasm)?);
     let make = || Ok(Calls::new(&title, script.clone(), code.clone(), variants[0].1.clone()));
     let variants: Vec<_> =
         variants.iter().map(|(name, values)| (name.clone(), &values[..])).collect();
@@ -50,9 +51,11 @@ fn read(file: &Path) -> Result<Script, Usage> {
 }
 
 /// What the user has named, and any other bundled extension that is called.
-fn code(script: &Script, args: &CallArgs) -> Result<Vec<Code>> {
+fn code(script: &Script, args: &CallArgs, is_wasm: bool) -> Result<Vec<Code>> {
     let paths = script.extensions.iter().chain(&args.extensions);
-    let own = paths.map(|path| upload_for(path)?.compiled()).collect::<Result<Vec<_>>>()?;
+    let own = paths
+        .map(|path| if is_wasm { module_for(path) } else { upload_for(path)?.compiled() })
+        .collect::<Result<Vec<_>>>()?;
     let is_wanted = |name: &str| {
         script.extension_names().any(|it| it == name)
             && own.iter().all(|it| it.manifest().name != name)

@@ -109,7 +109,8 @@ impl Endpoint {
                 .context("cannot join the server by memif")
         };
         let device = has_memif.then(join).transpose()?;
-        Ok(Self { target: Target::new(Client::builder(), address), device, server: Some(server) })
+        let target = Target::new(Client::builder(), address).with_wasm(load.wasm);
+        Ok(Self { target, device, server: Some(server) })
     }
 
     /// Someone else's server.

@@ -342,6 +342,9 @@ pub(crate) struct LoadArgs {
     /// Also write the results to this file, as JSON
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) out: Option<PathBuf>,
+    /// Run the functions as WebAssembly, which is built here
+    #[arg(long, global = true)]
+    pub(crate) wasm: bool,
     /// A name for the results, which `bench compare` and `plot` show
     #[arg(long, global = true, value_name = "TEXT", value_parser = label)]
     pub(crate) label: Option<String>,

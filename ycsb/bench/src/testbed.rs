@@ -122,6 +122,7 @@ impl<'a> Testbed<'a> {
         };
         output::note(format_args!("working in the tenant {tenant} at {address}"));
         let target = Target::new(common.builder()?, address)
+            .with_wasm(load.wasm)
             .in_tenant(tenant, common.token.as_deref().unwrap_or_default());
         let clients = load.clients.unwrap_or(cores::half(&allowed));
         let hosts = address.split(',').map(|it| it.rsplit_once(':').map_or(it, |(host, _)| host));
@@ -272,6 +273,9 @@ impl<'a> Testbed<'a> {
             let mut run = make_run(self, *variant, &step.plan)
                 .with_context(|| format!("the run under {name} broke off"))?;
             (run.build, run.label) = (splinter_server::build().map(Into::into), load.label.clone());
+            if load.wasm {
+                run.params["wasm"] = true.into();
+            }
             (run.server_host, run.tls) = self.remote.clone().unzip();
             run.capacity_share = step.capacity_share;
             watch::note_end(&run, &name, runs.len() + 1, count);

@@ -205,7 +205,7 @@ impl Benchmark for SocialGraph {
         target.claim(self.name(), TABLES)?;
         self.cells.restart(Process::ONLY);
         let tao = Tao::new(target.blocking()?.as_async().clone());
-        pollster::block_on(tao.ensure_installed())?;
+        target.install("tao", splinter_tao::EXTENSION)?;
         pollster::block_on(tao.load(&self.edges, FRIEND, true, |_| {}))?;
         target.pipeline(
             &self.people,

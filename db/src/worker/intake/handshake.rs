@@ -20,6 +20,7 @@ use crate::registry::{Identity, OTHER_USER};
 use crate::session::{Abis, ConnectionStage, Recipient, Session, Sessions};
 use crate::settings::Key;
 use crate::worker::io::Io;
+use splinter_wire::RUNS_MODULES;
 
 /// How long a client is kept waiting for a tenant that is about to be ready here or elsewhere.
 const HOLD_NS: u64 = 500_000_000;
@@ -94,7 +95,10 @@ fn welcome(
         return Err(Failure::new(ErrorKind::Unsupported, message));
     }
     sessions.stage = ConnectionStage::Greeted;
-    sessions.abis = Abis(if hello.target == TARGET { hello.abis } else { 0 });
+    sessions.abis = Abis {
+        native: if hello.target == TARGET { hello.abis } else { 0 },
+        has_modules: hello.capabilities & RUNS_MODULES != 0,
+    };
     let limits = io.thread.limits;
     io.tell(
         to,

@@ -11,6 +11,7 @@ use splinter_wire::request::{Change, Hello, Open, Write};
 use splinter_wire::{Items, Reply, Rights};
 
 use crate::messages::{change, code, fetch};
+use splinter_suite::IS_WASM;
 
 in_three_ways!(
     a_client_with_a_default_token_runs_its_copy_of_the_code,
@@ -55,7 +56,7 @@ fn only_a_token_that_may_install_gets_source_or_server_only_code() {
     assert!(contains(parse(ROGUE).library(), SECRET));
     for (name, artifact) in [("rogue", ROGUE), ("probe", PROBE)] {
         let whole = fetch_extension(&mut rig, Rights::APPLICATION.and(Rights::INSTALL), name);
-        assert!(attachment(&whole) == artifact && contains(artifact, COMMENT));
+        assert!(attachment(&whole) == artifact && contains(artifact, COMMENT) != IS_WASM);
         let copy = parse(attachment(&fetch_extension(&mut rig, Rights::APPLICATION, name)));
         assert!(!contains(copy.bytes(), COMMENT) && !contains(copy.bytes(), SECRET));
         assert_ne!(copy.hash(), parse(artifact).hash());

@@ -7,13 +7,13 @@ use splinter_artifact::Artifact;
 use splinter_client::control::Command;
 use splinter_client::{Client, ErrorKind, Place, Placement, Replace};
 use splinter_suite::{
-    Admin, FIRST_EDITION, LiveServer, PAUSE, ROGUE, Raw, Rig, Said, TABLE, WAIT_MAX, Way,
+    Admin, FIRST_EDITION, IS_WASM, LiveServer, PAUSE, ROGUE, Raw, Rig, Said, TABLE, WAIT_MAX, Way,
     expect_error, in_three_ways, wait_until,
 };
 use splinter_txn::thread_cpu_ns;
 
 const CPU: &str = "max-cpu-ms";
-const STACK: &str = "max-stack-bytes";
+const STACK: &str = if IS_WASM { "a module's stack" } else { "max-stack-bytes" };
 const HEAP: &str = "max-heap-bytes";
 
 in_three_ways!(

@@ -8,6 +8,7 @@ use splinter_wire::request::{Change, MultiGet, Scan, Write};
 use splinter_wire::{ErrorKind, Hints, Items, Outbox, Reply};
 
 use crate::messages::change;
+use splinter_suite::IS_WASM;
 
 const TTL_MS: u64 = 1000;
 
@@ -138,7 +139,9 @@ fn expired_records_free_their_quota_with_nobody_asking() {
 
 #[test]
 fn any_tenants_expired_records_make_room_before_a_full_server_refuses_a_write() {
-    let (mut rig, _) = Rig::with_rogue(&[("workers", "1"), ("max-memory-bytes", "4MiB")]);
+    // Code counts too, and a module is larger.
+    let memory = if IS_WASM { "5632KiB" } else { "4MiB" };
+    let (mut rig, _) = Rig::with_rogue(&[("workers", "1"), ("max-memory-bytes", memory)]);
     let keys: Vec<_> = (0..2000).map(|number| format!("{number:01000}")).collect();
     lease(&mut rig, &keys.iter().map(String::as_str).collect::<Vec<_>>());
     rig.add_tenant("other");

@@ -21,7 +21,8 @@ fn parse(artifact: &[u8]) -> Artifact {
 fn renamed(artifact: &[u8], name: &str) -> Vec<u8> {
     let artifact = parse(artifact);
     let manifest = Manifest { name: name.into(), ..artifact.manifest().clone() };
-    let library = [artifact.library(), name.as_bytes()].concat();
+    // To a module, that is a custom section.
+    let library = [artifact.library(), &[0, name.len() as u8 + 1, 0], name.as_bytes()].concat();
     Artifact::new(manifest, &library, &artifact.source().unwrap()).bytes().to_vec()
 }
 

@@ -20,6 +20,8 @@ mod interleavings;
 mod isolation;
 mod limits;
 mod messages;
+#[cfg(feature = "wasm")]
+mod modules;
 mod operations;
 mod placement;
 mod process;

@@ -70,6 +70,9 @@ struct Options {
     /// Where the servers' scratch folders go. Syncs take as long as its disk needs
     #[arg(long, default_value = ".")]
     scratch: PathBuf,
+    /// Have the first server run the dependent gets, the burning and the transfers as WebAssembly
+    #[arg(long)]
+    wasm: bool,
     /// Print every run, as JSON
     #[arg(long)]
     json: bool,
@@ -81,8 +84,11 @@ fn main() -> Result<()> {
         signal_hook::flag::register(signal, IS_INTERRUPTED.clone())?;
     }
     let paths = [&options.splinter].into_iter().chain(&options.peers);
-    let programs = paths.map(|path| Program::new(path)).collect::<Result<Vec<_>>>()?;
+    let mut programs = paths.map(|path| Program::new(path)).collect::<Result<Vec<_>>>()?;
     ensure!(programs[0].kind == Kind::Splinter, "the first server must be splinter");
+    if options.wasm {
+        programs[0].use_wasm()?;
+    }
     let division = Division::new(&cores::allowed()?, Some(1), Some(1));
     ensure!(division.caveat().is_none(), "the server and the generator need a core each");
     CoreSet::new(&division.client_cores).pin()?;

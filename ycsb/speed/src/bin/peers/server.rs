@@ -1,5 +1,6 @@
 //! Starting a server of any kind, and asking the kernel what it has used.
 
+use std::borrow::Cow;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::{SocketAddr, TcpListener};
@@ -9,6 +10,7 @@ use std::process::{Command, Stdio};
 use std::thread;
 
 use anyhow::{Context, Result, bail};
+use splinter_artifact::Artifact;
 use splinter_client::{Client, Placement, Replace};
 use splinter_speed::data::{Data, Shape};
 use splinter_speed::jobs;
@@ -49,9 +51,21 @@ pub(crate) struct Program {
     pub(crate) kind: Kind,
     /// With its version.
     pub(crate) name: String,
+    /// Splinter's `chase` and `bank`.
+    extensions: [Cow<'static, [u8]>; 2],
 }
 
 impl Program {
+    /// Has this Splinter run those two as WebAssembly.
+    pub(crate) fn use_wasm(&mut self) -> Result<()> {
+        for extension in &mut self.extensions {
+            let source = Artifact::parse(extension.to_vec())?.source()?;
+            *extension = splinter_build::build_module_from(&source)?.bytes().to_vec().into();
+        }
+        self.name += " (wasm)";
+        Ok(())
+    }
+
     pub(crate) fn new(path: &Path) -> Result<Self> {
         let output = Command::new(path).arg("--version").output();
         let output = output.with_context(|| format!("cannot run {}", path.display()))?;
@@ -70,7 +84,8 @@ impl Program {
                 path.display()
             ),
         };
-        Ok(Self { path: path.into(), kind, name: name.escape_debug().to_string() })
+        let extensions = [splinter_ext::CHASE, splinter_ext::BANK].map(Cow::from);
+        Ok(Self { path: path.into(), kind, name: name.escape_debug().to_string(), extensions })
     }
 
     fn start_splinter(&self, folder: &Path, setup: Setup<'_>) -> Result<Started> {
@@ -84,8 +99,9 @@ impl Program {
             format!("{} did not start:\n{}", self.name, fs::read_to_string(log).unwrap_or_default())
         })?;
         let client = Client::builder().connect_blocking(&address)?;
-        client.install(splinter_ext::CHASE, Replace::Never)?;
-        client.install(splinter_ext::BANK, Replace::Never)?;
+        for extension in &self.extensions {
+            client.install(extension, Replace::Never)?;
+        }
         if setup.data.shape == Shape::Board {
             client.install(splinter_ext::LEADERBOARD, Replace::Never)?;
         }

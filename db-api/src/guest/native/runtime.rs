@@ -4,7 +4,7 @@ use core::alloc::{GlobalAlloc, Layout};
 use core::fmt::{self, Write};
 use core::panic::PanicInfo;
 
-use super::host::{end, host};
+use super::{end, host};
 use crate::abi;
 
 struct CallHeap;

@@ -1,0 +1,161 @@
+//! Runs WebAssembly modules, behind the same entry as native code.
+//!
+//! ```text
+//! Call::resume ─▶ resume ─▶ an idle instance ─▶ imports ─▶ the host functions of native code
+//!                                 ▲    │ the call ends
+//!                                 └────┘ the pages that it wrote to are put back
+//! ```
+//!
+//! Nothing in a module is trusted. An instance has one call at a time, and no state but its memory and
+//! its exported globals, so once those are put back nothing of that call is left.
+
+mod cache;
+mod compiler;
+mod engine;
+mod imports;
+mod instance;
+mod outline;
+mod pages;
+mod pool;
+
+use std::cell::OnceCell;
+use std::sync::{Arc, OnceLock};
+use std::thread;
+
+use parking_lot::Mutex;
+use splinter_api::abi::{self, Range};
+use splinter_wire::Limit;
+
+pub(crate) use self::compiler::compile_soon;
+use self::compiler::{ADMISSION_CPU_S, LATER_CPU_S};
+pub use self::compiler::{compile_apart, compile_if_asked};
+pub(crate) use self::engine::{interrupt, take_fault};
+use self::instance::Saved;
+use self::pool::{Lent, Pool};
+use crate::arch::{self, Switch};
+use crate::fault::Fault;
+use crate::stack::Region;
+use crate::state::Running;
+use crate::{Library, guard};
+
+/// A library's module.
+#[derive(Default)]
+pub(crate) struct Module {
+    pool: OnceLock<Arc<Pool>>,
+    compiling: Mutex<()>,
+}
+
+impl Module {
+    /// Compiles it, unless that has been done. A failure may be the machine's, and so is not kept.
+    fn compile(&self, bytes: &[u8], cpu_s_max: u64) -> Result<&Arc<Pool>, String> {
+        let _alone = self.compiling.lock();
+        match self.pool.get() {
+            Some(pool) => Ok(pool),
+            None => compiler::compile(bytes, cpu_s_max)
+                .map(|it| self.pool.get_or_init(|| Pool::new(it))),
+        }
+    }
+}
+
+/// Checks and compiles a library's module, if it has one, and the one that its clients get.
+pub(crate) fn admit(library: &Library) -> Result<(), String> {
+    let (Some(module), artifact) = (&library.module, library.artifact()) else { return Ok(()) };
+    module.compile(artifact.library(), ADMISSION_CPU_S)?;
+    let other = artifact.for_clients().filter(|it| it.library() != artifact.library());
+    let compiled = other.map(|it| compiler::compile(it.library(), ADMISSION_CPU_S)).transpose();
+    compiled.map(drop).map_err(|why| format!("in its copy for clients, {why}"))
+}
+
+/// What a suspended call keeps.
+pub(crate) enum Suspended {
+    Instance(Lent),
+    /// Instances were short, so it has given its own back.
+    Saved(Box<Saved>),
+}
+
+thread_local! {
+    /// The engine has one limit on the stack, which a thread's stack for native code may be too small for.
+    static STACK: OnceCell<Region> = const { OnceCell::new() };
+}
+
+/// The [`abi::Entry`] of every module.
+///
+/// # Safety
+///
+/// Only the thread's guard calls it, for a library that has a module.
+pub(crate) unsafe extern "C" fn resume(function: u32, task: usize, arguments: Range) -> usize {
+    unsafe extern "C" fn on_stack(function: u32, task: usize, arguments: Range) -> usize {
+        // SAFETY: the guard has the running call, and nothing is held when it is left.
+        guard::with(|guard| unsafe {
+            run(&mut *guard.running(), (function, task, arguments))
+                .unwrap_or_else(|it| guard.escape(it))
+        })
+    }
+    let start = STACK.with(|stack| match stack.get() {
+        Some(region) => Ok(region.start),
+        None => Region::new(2 * engine::STACK_BYTES)
+            .map(|it| stack.get_or_init(|| it).start)
+            .map_err(Fault::from),
+    });
+    // SAFETY: the stack is the thread's own and is not in use, and nothing here needs dropping.
+    unsafe {
+        let start = start.unwrap_or_else(|fault| guard::with(|guard| guard.escape(fault)));
+        let mut switch = Switch { host_stack: 0, guest_stack: start + abi::HOST_OFFSET };
+        arch::enter(function, task, arguments, on_stack, &mut switch)
+    }
+}
+
+fn run(
+    call: &mut Running<'_>,
+    (function, task, arguments): (u32, usize, Range),
+) -> Result<usize, Fault> {
+    let suspended = call.state.extras.as_mut().and_then(|it| it.suspended.take());
+    let mut instance = match suspended {
+        Some(Suspended::Instance(instance)) => instance,
+        Some(Suspended::Saved(saved)) => {
+            let mut instance = lend(call)?;
+            instance.restore(*saved).map_err(|why| unavailable(call, &why))?;
+            instance
+        }
+        None => {
+            let mut instance = lend(call)?;
+            instance.begin(arguments, call.limits[Limit::HeapBytes] as usize);
+            instance
+        }
+    };
+    let task = instance.run(call, (function, task as u32, arguments.len as u32))?;
+    if task != 0 {
+        call.state.heap.set_outside(instance.bytes());
+        let keeps = pool::has_plenty();
+        let suspended = if keeps {
+            Suspended::Instance(instance)
+        } else {
+            Suspended::Saved(instance.save().into())
+        };
+        call.state.extras().suspended = Some(suspended);
+    }
+    Ok(task as usize)
+}
+
+#[inline]
+fn lend(call: &mut Running<'_>) -> Result<Lent, Fault> {
+    let (library, rules) = call.module;
+    let module = library.module.as_ref().expect("this is its entry");
+    let pool = match module.pool.get() {
+        Some(pool) => pool,
+        None if rules.clock.is_real() && !rules.is_background => return Err(Fault::Overran),
+        // On a thread of its own, so that the time is not the call's.
+        None => thread::scope(|scope| {
+            let compile = || module.compile(library.artifact().library(), LATER_CPU_S);
+            let compiling = thread::Builder::new().spawn_scoped(scope, compile);
+            compiling.map_err(|it| it.to_string())?.join().expect("compiling does not panic")
+        })
+        .map_err(|why| unavailable(call, &why))?,
+    };
+    pool.lend().map_err(|why| unavailable(call, &why))
+}
+
+#[cold]
+fn unavailable(call: &mut Running<'_>, why: &str) -> Fault {
+    imports::keep_payload(call, why.as_bytes()).err().unwrap_or(Fault::Unavailable)
+}
