@@ -10,8 +10,8 @@ use std::time::{Duration, SystemTime};
 use walkdir::WalkDir;
 
 use crate::Error;
-use crate::error::IoContext;
 use crate::cache_dir::open_private;
+use crate::error::IoContext;
 
 const ENTRY_PREFIX: &str = "toolkit-";
 const PARTIAL_PREFIX: &str = "partial-toolkit-";

@@ -144,7 +144,9 @@ impl Extensions {
             tracing::info!("every call of native code stays on the server, since {why}");
         }
         if std::mem::replace(&mut self.mismatch, mismatch) != self.mismatch {
-            self.known.values_mut().for_each(|known| known.retain(|_, it| matches!(it, Known::Coming(_))));
+            self.known
+                .values_mut()
+                .for_each(|known| known.retain(|_, it| matches!(it, Known::Coming(_))));
         }
     }
 

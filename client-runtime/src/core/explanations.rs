@@ -3,9 +3,9 @@
 
 use std::collections::HashMap;
 
-use splinter_wire::{CallId, FOREIGN_CODE};
 use splinter_wire::control::{Decision, Placed};
 use splinter_wire::trace::Trace;
+use splinter_wire::{CallId, FOREIGN_CODE};
 
 const STEPS_MAX: usize = 64;
 
@@ -88,7 +88,9 @@ impl Explanations {
     pub(super) fn note_told(&mut self, call: CallId, text: &str, mismatch: Option<&str>) {
         let exact = |text: &str| text.replace(FOREIGN_CODE, mismatch.unwrap_or(FOREIGN_CODE));
         let Some(decision) = self.trace_of(call) else { return self.add(&exact(text)) };
-        *decision = serde_json::from_str(text).ok().map(|it: Decision| Decision { reason: exact(&it.reason), ..it });
+        *decision = serde_json::from_str(text)
+            .ok()
+            .map(|it: Decision| Decision { reason: exact(&it.reason), ..it });
     }
 
     /// Notes that this client starts a call, and the queues S and C that it has compared, if any.

@@ -17,21 +17,21 @@ use splinter_api::module_abi;
 use splinter_artifact::{Artifact, MODULE_TARGET, Manifest, Source};
 
 use self::cargo::{Built, Cargo};
+use crate::archive::API_ARCHIVE;
+use crate::cache_dir::{cache_dir, open_private};
 use crate::diagnostics::{self, Diagnostics};
 use crate::error::IoContext;
 use crate::interface::{self, Function};
 use crate::plan::{self, Plan};
 use crate::shim::{self, Shim};
 use crate::{Error, allowed, read_source, scaffold, source};
-use crate::archive::API_ARCHIVE;
-use crate::cache_dir::{cache_dir, open_private};
 
 /// The stack comes first in the memory, so that an overflow traps. A call that needs more than the
 /// initial heap makes its memory grow, after which its instance cannot be used again.
 const LINKER_OPTIONS: [&str; 4] =
     ["--stack-first", "-zstack-size=262144", "--initial-heap=4194304", "--export=__stack_pointer"];
 
-const LINK_OPTIONS: [&str; 8] = [
+const LINK_OPTIONS: [&str; 9] = [
     "--crate-type=cdylib",
     "--edition=2024",
     "--error-format=json",
@@ -39,6 +39,7 @@ const LINK_OPTIONS: [&str; 8] = [
     "-Ccodegen-units=1",
     "-Clto=fat",
     "-Copt-level=3",
+    "-Coverflow-checks=on",
     "-Cstrip=symbols",
 ];
 
@@ -68,7 +69,8 @@ pub fn build_module_from(source: &Source) -> Result<Artifact, Error> {
     }
     // One package in the cache serves for every such source, so that cargo builds its dependencies once.
     let folder = &open_private(&cache_dir().ok_or(Error::NoCacheDir)?.join("wasm-package"))?;
-    let (lock, stamp) = (File::create(folder.join("lock")).doing("write to", folder)?, folder.join("api.tar.gz"));
+    let (lock, stamp) =
+        (File::create(folder.join("lock")).doing("write to", folder)?, folder.join("api.tar.gz"));
     lock.lock().doing("lock", folder)?;
     if !fs::read(&stamp).is_ok_and(|it| it == API_ARCHIVE) {
         scaffold::replace_api(folder, plan::EXTENSION)?;

@@ -72,10 +72,7 @@ impl Binding {
                 is_module && !abis.has_modules,
                 "the function is WebAssembly, and the client has no feature `wasm`",
             ),
-            (
-                !is_module && !abis.include(artifact.manifest().abi),
-                FOREIGN_CODE,
-            ),
+            (!is_module && !abis.include(artifact.manifest().abi), FOREIGN_CODE),
             (
                 artifact.client_hash().is_none(),
                 "its extension has server-only code and no build for clients; install it again",
