@@ -1,8 +1,6 @@
 #!/usr/bin/env bash
 # Tests the WebAssembly tier: the behaviour suite with its extensions as modules, the modules that
-# misbehave, and the commands. It needs clang and lld, for the example in C.
-#
-#   run-scripts/wasm.sh [FEATURE...]          more features to build with, to share a build
+# misbehave, the commands and the Python package. It needs etcd, pytest, and clang and lld.
 #
 # It takes the standard library from `rustup target add wasm32-unknown-unknown`. Without that it needs
 # micromamba, and builds the modules with conda-forge's toolchain.
@@ -12,8 +10,7 @@ cd "$(dirname "$0")/.."
 readonly TARGET=wasm32-unknown-unknown CONDA_RELEASE=1.96
 target=$(realpath -m "${CARGO_TARGET_DIR:-target}")
 modules=$target/modules toolchain=$target/tools/rust-wasm module_path=$PATH
-features=(splinter/wasm splinter-suite/wasm "$@")
-options=(--locked --workspace --features "${features[*]}")
+options=(--locked --workspace --features "splinter/wasm splinter-suite/wasm")
 
 if [[ ! -d $(rustc --print target-libdir --target $TARGET) ]]; then
     if ! command -v micromamba >/dev/null; then
@@ -49,4 +46,12 @@ native_only=(
     the_operators_artifact_for_another_machine thousands_of_extensions_are_loaded
 )
 (cd tests/suite && "$suite" --quiet "${native_only[@]/#/--skip=}")
-(cd cli && for_modules "$commands" --quiet --include-ignored wasm:: other_target::)
+(cd cli && for_modules "$commands" --quiet --include-ignored wasm:: other_target:: a_module_)
+
+# The package is put together from the workspace's build, since a wheel would build the engine again.
+cargo build --quiet "${options[@]}" --lib
+rm -rf "$modules/splinter_db"
+cp -r client-runtime/python/splinter_db "$modules"
+cp "$target/debug/libsplinter_python.so" "$modules/splinter_db/_native.so"
+TEST_WASM=1 PYTHONPATH=$modules PYTHONDONTWRITEBYTECODE=1 for_modules pytest --quiet -p no:cacheprovider \
+    client-runtime/python/tests/test_wasm.py

@@ -10,9 +10,10 @@ const FUNCTIONS_MAX: usize = 1024;
 const EXTENSION_NAME_BYTES_MAX: usize = 64;
 const NAME_BYTES_MAX: usize = 255;
 
-/// These two bound the work of converting a value by its shape.
+/// These bound the work of showing and comparing signatures, and of converting a value by its shape.
+const BYTES_MAX: usize = 512 << 10;
 const DEPTH_MAX: usize = 32;
-const MEMBERS_MAX: usize = 1024;
+const MEMBERS_MAX: usize = 256;
 
 impl Manifest {
     /// Says what is wrong with it, if anything is.
@@ -23,6 +24,12 @@ impl Manifest {
             ));
         }
         check_identifier(&self.name)?;
+        if serde_json::to_vec(self).expect("a manifest is plain data").len() > BYTES_MAX {
+            return Err(format!(
+                "its signatures and their documentation are over {} KiB",
+                BYTES_MAX >> 10
+            ));
+        }
         if !(1..=FUNCTIONS_MAX).contains(&self.functions.len()) {
             return Err(format!("an extension has 1 to {FUNCTIONS_MAX} functions"));
         }
@@ -35,7 +42,7 @@ impl Manifest {
             }
             let parameters = function.parameters.iter();
             parameters.clone().try_for_each(|it| check_identifier(&it.name))?;
-            check_members(parameters.map(|it| (&*it.name, Some(&it.shape))), 0)
+            check_members(parameters.map(|it| (None, Some(&it.shape))), 0)
                 .and_then(|()| check_shape(&function.result, 1))
                 .map_err(|why| format!("the signature of {name:?} {why}"))?;
         }
@@ -53,15 +60,19 @@ fn check_identifier(name: &str) -> Result<(), String> {
 }
 
 fn check_members<'a>(
-    mut members: impl ExactSizeIterator<Item = (&'a str, Option<&'a Shape>)>,
+    mut members: impl ExactSizeIterator<Item = (Option<&'a str>, Option<&'a Shape>)>,
     depth: usize,
 ) -> Result<(), String> {
     if members.len() > MEMBERS_MAX {
         return Err(format!("has a list of more than {MEMBERS_MAX} members"));
     }
-    members.try_for_each(|(name, shape)| match name.len() {
-        ..=NAME_BYTES_MAX => shape.map_or(Ok(()), |shape| check_shape(shape, depth + 1)),
-        _ => Err(format!("has a name of more than {NAME_BYTES_MAX} bytes")),
+    let mut names = HashSet::new();
+    members.try_for_each(|(name, shape)| match name {
+        Some(name) if name.len() > NAME_BYTES_MAX => {
+            Err(format!("has a name of more than {NAME_BYTES_MAX} bytes"))
+        }
+        Some(name) if !names.insert(name) => Err(format!("has two members named {name:?}")),
+        _ => shape.map_or(Ok(()), |shape| check_shape(shape, depth + 1)),
     })
 }
 
@@ -78,12 +89,12 @@ fn check_shape(shape: &Shape, depth: usize) -> Result<(), String> {
         }
         Shape::Option { some: item } | Shape::List { item } => inner(item),
         Shape::Map { key, value } => inner(key).and_then(|()| inner(value)),
-        Shape::Tuple { items } => check_members(items.iter().map(|it| ("", Some(it))), depth),
+        Shape::Tuple { items } => check_members(items.iter().map(|it| (None, Some(it))), depth),
         Shape::Struct { fields } => {
-            check_members(fields.iter().map(|it| (&*it.name, Some(&it.shape))), depth)
+            check_members(fields.iter().map(|it| (Some(&*it.name), Some(&it.shape))), depth)
         }
         Shape::Enum { variants } => {
-            check_members(variants.iter().map(|it| (&*it.name, it.content.as_ref())), depth)
+            check_members(variants.iter().map(|it| (Some(&*it.name), it.content.as_ref())), depth)
         }
     }
 }

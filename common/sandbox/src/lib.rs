@@ -63,3 +63,6 @@ pub const ABIS: u64 = (2 << splinter_api::abi::VERSION) - 2;
 
 /// Whether this build runs WebAssembly modules.
 pub const HAS_MODULES: bool = cfg!(modules);
+
+/// The background thread that compiles modules calls this first. It ends when none is waiting.
+pub static BEFORE_COMPILING: std::sync::OnceLock<fn()> = std::sync::OnceLock::new();

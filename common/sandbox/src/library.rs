@@ -86,6 +86,15 @@ impl Library {
         Ok(library)
     }
 
+    /// Whether its calls can run without waiting for a compiler.
+    pub fn is_ready(&self) -> Result<bool, LoadError> {
+        #[cfg(modules)]
+        if let Some(module) = &self.module {
+            return Ok(module.outcome().transpose().map_err(LoadError::Module)?.is_some());
+        }
+        Ok(true)
+    }
+
     fn share(artifact: Artifact) -> Result<Arc<Self>, LoadError> {
         static SERIAL: AtomicU64 = AtomicU64::new(1);
         Self::check(artifact.manifest())?;

@@ -10,6 +10,7 @@ use splinter_sandbox::Library;
 use splinter_wire::{ErrorKind, Failure, HistoryId, Malformed, Version};
 
 use super::actions::token_changes;
+use super::context::MILLISECOND;
 use super::context::{AgentContext, unreachable};
 use super::directory::{Assignment, Move};
 use super::messages::{Inventory, Request, SourceTenant};
@@ -145,6 +146,9 @@ impl IncomingMove<'_> {
         };
         let artifact = Artifact::parse(bytes).map_err(|error| cannot_run(&error))?;
         let library = Library::load(artifact).map_err(|error| cannot_run(&error))?;
+        while !library.is_ready().map_err(|error| cannot_run(&error))? {
+            self.context.sleep(10 * MILLISECOND).await;
+        }
         Ok(Arc::new(Extension::new(library, self.context.node.threads.len())))
     }
 

@@ -231,7 +231,10 @@ pub(super) fn begin_install(
     let is_same = |installed: &Extension| {
         // One that lacks a build for clients gets it by being compiled again.
         let artifact = installed.library.artifact();
-        artifact.client_hash().is_some() && artifact.source().is_ok_and(|its| its == source)
+        // A module may claim any source.
+        !artifact.manifest().is_module()
+            && artifact.client_hash().is_some()
+            && artifact.source().is_ok_and(|its| its == source)
     };
     Ok(match identity.tenant.extension(&source.name) {
         Ok(installed) if replace == Replace::Never || is_same(&installed) => unchanged(&installed),

@@ -286,6 +286,26 @@ fn a_client_that_another_group_sends_to_a_paused_primary_finds_its_successor() {
 }
 
 #[test]
+#[cfg(feature = "wasm")]
+#[ignore = "needs etcd and the target"]
+fn a_module_runs_on_after_a_failover_and_a_move() {
+    let mut cluster = Cluster::new(&["--group", "g"]);
+    cluster.start_server(0);
+    let client = cluster.client(0, "default");
+    cluster.start_server(1);
+    cluster.options.clear();
+    cluster.start_server(2);
+    cluster.await_roles(["primary", "standby", "primary"]);
+    cluster.run(0, "ext install kv --wasm").text();
+    assert_eq!(count(&client), 1);
+    cluster.servers[0] = None;
+    assert_eq!(count(&client), 2);
+    cluster.run(1, "tenant move default c").text();
+    assert_eq!(count(&client), 3);
+    assert_has(cluster.run(2, "ext list").text(), &["[wasm]"]);
+}
+
+#[test]
 #[ignore = "needs etcd"]
 fn a_primary_that_comes_back_empty_copies_its_standbys() {
     let (mut cluster, client) = Cluster::group(&[]);

@@ -19,7 +19,7 @@ use wasmtime::{Engine, ExternType, FuncType, InstancePre, ValType};
 use super::engine::engine;
 use super::instance::Exchange;
 use super::outline::Outline;
-use super::{cache, imports};
+use super::{cache, imports, returns};
 use crate::Library;
 
 /// The CPU time for compiling a module when it is installed, and again later on whatever machine.
@@ -127,7 +127,9 @@ fn machine_code(engine: &Engine, module: &[u8], cpu_s_max: u64) -> Result<Vec<u8
 
 pub(super) fn compile(module: &[u8], cpu_s_max: u64) -> Result<Compiled, String> {
     let (engine, outline) = (engine()?, Outline::of(module)?);
-    let code = machine_code(engine, module, cpu_s_max)?;
+    let module =
+        returns::interruptible(module, outline.imports).map_err(|error| error.to_string())?;
+    let code = machine_code(engine, &module, cpu_s_max)?;
     // SAFETY: the code is from this very engine, and never from the module's author.
     let module = unsafe { wasmtime::Module::deserialize(engine, code) };
     let module = module.map_err(|error| format!("cannot load its machine code: {error:#}"))?;
@@ -162,6 +164,7 @@ pub(crate) fn compile_soon(library: &Arc<Library>) {
 }
 
 fn compile_waiting() {
+    crate::BEFORE_COMPILING.get().inspect(|hook| hook());
     let next = || {
         let (waiting, runner) = &mut *QUEUE.lock();
         runner.take_if(|_| waiting.is_empty());
@@ -170,7 +173,7 @@ fn compile_waiting() {
     for library in std::iter::from_fn(next).filter_map(|it| it.upgrade()) {
         let (module, artifact) =
             (library.module.as_ref().expect("it was queued"), library.artifact());
-        if let Err(why) = module.compile(artifact.library(), LATER_CPU_S) {
+        if let Err(why) = module.compile(artifact, LATER_CPU_S) {
             tracing::warn!("cannot run the extension {:?}: {why:?}", artifact.manifest().name);
         }
     }

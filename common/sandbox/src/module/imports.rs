@@ -2,12 +2,14 @@
 
 use splinter_api::abi::{self, Range};
 use splinter_api::module_abi::{ABSENT, IMPORTS, ORDERED};
+use splinter_api::query::Query;
 use splinter_wire::{ErrorKind, Limit};
 use wasmtime::{Caller, Engine, Linker};
 
 use super::instance::{AttemptState, Exchange};
 use crate::call::MESSAGE_BYTES_MAX;
 use crate::fault::Fault;
+use crate::guard::{self, Guard};
 use crate::host::work;
 use crate::state::Running;
 
@@ -87,6 +89,9 @@ macro_rules! imports {
             let mut linker = Linker::new(engine);
             $(
                 let import = |mut caller: Caller<'_, Exchange> $(, $argument: $type)*| {
+                    if guard::with(Guard::is_stopped) {
+                        return Err(caller.data_mut().end(Fault::Overran));
+                    }
                     let memory = caller.data().memory.expect("a module has no start function");
                     let (memory, exchange) = memory.data_and_store_mut(&mut caller);
                     // SAFETY: the call is set while its module runs, and every range has been checked.
@@ -125,6 +130,10 @@ imports! {
 
     fn range(guest, table: u32, table_len: u32, query: u32, query_len: u32) -> i32 {
         let (table, query) = (guest.table(table, table_len)?, guest.bytes(query, query_len)?);
+        // A query for no rows is a count, and so must skip all keys.
+        if Query::decode(query.bytes()).is_some_and(|it| it.limit == 0 && it.skip != u64::MAX) {
+            return Err(Fault::BrokeAbi);
+        }
         guest.read(|call, page| work::range(call, table, query, page))
     }
 

@@ -147,7 +147,7 @@ impl Instance {
         Ok(Self {
             entry: instance.get_typed_func(&mut store, ENTRY_SYMBOL)?,
             stack_pointer: instance.get_global(&mut store, "__stack_pointer"),
-            fixed_bytes: OVERHEAD_BYTES + outline.image.len() + 8 * outline.table_entries,
+            fixed_bytes: OVERHEAD_BYTES + outline.image.len() + outline.context_bytes,
             restored_bytes: 0,
             store,
             memory,
@@ -186,6 +186,7 @@ impl Instance {
         self.store.data_mut().call = ptr::from_mut(call).cast();
         let ran = watching(&self.pages, || self.entry.call(&mut self.store, position));
         match ran {
+            Ok(_) if guard::with(Guard::is_stopped) => Err(Fault::Overran),
             Ok(task) if (task == 0) == self.store.data().attempt.has_succeeded => Ok(task),
             Ok(_) => Err(Fault::BrokeAbi),
             Err(error) => {

@@ -17,13 +17,16 @@ mod instance;
 mod outline;
 mod pages;
 mod pool;
+mod returns;
 
 use std::cell::OnceCell;
 use std::sync::{Arc, OnceLock};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use splinter_api::abi::{self, Range};
+use splinter_artifact::Artifact;
 use splinter_wire::Limit;
 
 pub(crate) use self::compiler::compile_soon;
@@ -38,29 +41,45 @@ use crate::stack::Region;
 use crate::state::Running;
 use crate::{Library, guard};
 
+const RETRY_AFTER: Duration = Duration::from_secs(60);
+
 /// A library's module.
 #[derive(Default)]
 pub(crate) struct Module {
     pool: OnceLock<Arc<Pool>>,
-    compiling: Mutex<()>,
+    /// It is locked for compiling, and has the last failure with its time.
+    failure: Mutex<Option<(Instant, String)>>,
 }
 
 impl Module {
-    /// Compiles it, unless that has been done. A failure may be the machine's, and so is not kept.
-    fn compile(&self, bytes: &[u8], cpu_s_max: u64) -> Result<&Arc<Pool>, String> {
-        let _alone = self.compiling.lock();
-        match self.pool.get() {
-            Some(pool) => Ok(pool),
-            None => compiler::compile(bytes, cpu_s_max)
-                .map(|it| self.pool.get_or_init(|| Pool::new(it))),
+    /// Compiles it, unless that has been done. A failure may be the machine's, and so is not kept for good.
+    fn compile(&self, artifact: &Artifact, cpu_s_max: u64) -> Result<&Arc<Pool>, String> {
+        let mut failure = self.failure.lock();
+        if let Some(pool) = self.pool.get() {
+            return Ok(pool);
         }
+        if let Some((_, why)) = failure.as_ref().filter(|(time, _)| time.elapsed() < RETRY_AFTER) {
+            return Err(why.clone());
+        }
+        // Otherwise a worker would work this out.
+        artifact.client_hash();
+        let compiled = compiler::compile(artifact.library(), cpu_s_max);
+        let compiled =
+            compiled.inspect_err(|why| *failure = Some((Instant::now(), why.clone())))?;
+        Ok(self.pool.get_or_init(|| Pool::new(compiled)))
+    }
+
+    /// What has come of compiling it, unless that has yet to end.
+    pub(crate) fn outcome(&self) -> Option<Result<(), String>> {
+        let failure = || Some(Err(self.failure.try_lock()?.as_ref()?.1.clone()));
+        self.pool.get().map(|_| Ok(())).or_else(failure)
     }
 }
 
 /// Checks and compiles a library's module, if it has one, and the one that its clients get.
 pub(crate) fn admit(library: &Library) -> Result<(), String> {
     let (Some(module), artifact) = (&library.module, library.artifact()) else { return Ok(()) };
-    module.compile(artifact.library(), ADMISSION_CPU_S)?;
+    module.compile(artifact, ADMISSION_CPU_S)?;
     let other = artifact.for_clients().filter(|it| it.library() != artifact.library());
     let compiled = other.map(|it| compiler::compile(it.library(), ADMISSION_CPU_S)).transpose();
     compiled.map(drop).map_err(|why| format!("in its copy for clients, {why}"))
@@ -143,10 +162,13 @@ fn lend(call: &mut Running<'_>) -> Result<Lent, Fault> {
     let module = library.module.as_ref().expect("this is its entry");
     let pool = match module.pool.get() {
         Some(pool) => pool,
-        None if rules.clock.is_real() && !rules.is_background => return Err(Fault::Overran),
+        // Only a thread that takes endless calls may wait for the compiler.
+        None if rules.clock.is_real() && !(rules.is_background && rules.run_ns_max == u64::MAX) => {
+            return Err(Fault::Overran);
+        }
         // On a thread of its own, so that the time is not the call's.
         None => thread::scope(|scope| {
-            let compile = || module.compile(library.artifact().library(), LATER_CPU_S);
+            let compile = || module.compile(library.artifact(), LATER_CPU_S);
             let compiling = thread::Builder::new().spawn_scoped(scope, compile);
             compiling.map_err(|it| it.to_string())?.join().expect("compiling does not panic")
         })

@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 
 use wasmtime::wasmparser::{
-    DataKind, Encoding, ExternalKind, Operator, Parser, Payload, TypeRef, ValType,
+    ConstExpr, DataKind, Element, ElementItems, ElementKind, Encoding, ExternalKind, Operator,
+    Parser, Payload, TypeRef, ValType,
 };
 
 const MODULE_BYTES_MAX: usize = 8 << 20;
 const INITIAL_MEMORY_BYTES_MAX: u64 = 16 << 20;
 const TABLE_ENTRIES_MAX: u64 = 1 << 16;
+const IMPORTS_MAX: u32 = 64;
+const SEGMENTS_MAX: u32 = 1024;
 const GLOBALS_MAX: usize = 1024;
 const MUTABLE_GLOBALS_MAX: usize = 16;
 
@@ -23,8 +26,12 @@ pub(super) struct Outline {
     /// The memory from `image_start` on. All else is zero.
     pub(super) image: Vec<u8>,
     pub(super) image_start: usize,
-    pub(super) table_entries: usize,
+    pub(super) imports: u32,
+    /// About what the engine keeps in each instance for its functions and tables.
+    pub(super) context_bytes: usize,
 }
+
+const PASSIVE: &str = "it has a passive segment";
 
 type Refusal = Box<dyn std::error::Error>;
 
@@ -44,6 +51,7 @@ impl Outline {
         })?;
         require(module.starts_with(b"\0asm"), || "it is not WebAssembly".into())?;
         let (mut outline, mut segments, mut memory_bytes) = (Self::default(), Vec::new(), 0);
+        let mut tables = Vec::new();
         // By index, with the name of each once that is known.
         let mut mutable = BTreeMap::new();
         for payload in Parser::new(0).parse_all(module) {
@@ -55,6 +63,10 @@ impl Outline {
                 Payload::ImportSection(imports) => {
                     for import in imports.into_imports() {
                         let import = import?;
+                        outline.imports += 1;
+                        require(outline.imports <= IMPORTS_MAX, || {
+                            format!("it has more than {IMPORTS_MAX} imports")
+                        })?;
                         require(matches!(import.ty, TypeRef::Func(_)), || {
                             format!("it imports {:?}, which is no function", import.name)
                         })?;
@@ -69,14 +81,28 @@ impl Outline {
                         })?;
                     }
                 }
-                Payload::TableSection(tables) => {
-                    let entries = tables.into_iter().try_fold(0, |sum: u64, table| {
-                        table.map(|it| sum.saturating_add(it.ty.initial))
-                    })?;
+                Payload::FunctionSection(functions) => {
+                    outline.context_bytes += 32 * functions.count() as usize
+                }
+                Payload::TableSection(all) => {
+                    tables = all
+                        .into_iter()
+                        .map(|it| it.map(|it| it.ty.initial))
+                        .collect::<Result<_, _>>()?;
+                    let entries = tables.iter().fold(0, |sum: u64, len| sum.saturating_add(*len));
                     require(entries <= TABLE_ENTRIES_MAX, || {
                         format!("its tables have more than {TABLE_ENTRIES_MAX} entries")
                     })?;
-                    outline.table_entries = entries as usize;
+                    outline.context_bytes += 8 * entries as usize;
+                }
+                Payload::ElementSection(all) => {
+                    check_segments(all.count())?;
+                    let mut entries = 0;
+                    all.into_iter()
+                        .try_for_each(|it| check_element(it?, &tables).map(|len| entries += len))?;
+                    require(entries <= TABLE_ENTRIES_MAX, || {
+                        format!("its elements have more than {TABLE_ENTRIES_MAX} entries")
+                    })?;
                 }
                 Payload::GlobalSection(globals) => {
                     require(globals.count() as usize <= GLOBALS_MAX, || {
@@ -102,15 +128,13 @@ impl Outline {
                     }
                 }
                 Payload::DataSection(all) => {
+                    check_segments(all.count())?;
                     for segment in all {
                         let segment = segment?;
-                        let DataKind::Active { offset_expr, .. } = segment.kind else { continue };
-                        let Operator::I32Const { value } =
-                            offset_expr.get_operators_reader().read()?
-                        else {
-                            Err("a data segment's offset is no constant")?
+                        let DataKind::Active { offset_expr, .. } = segment.kind else {
+                            Err(PASSIVE)?
                         };
-                        segments.push((value.cast_unsigned() as usize, segment.data));
+                        segments.push((offset_of(&offset_expr)? as usize, segment.data));
                     }
                 }
                 Payload::CodeSectionEntry(body) => {
@@ -138,6 +162,36 @@ impl Outline {
         }
         Ok(outline)
     }
+}
+
+fn check_segments(count: u32) -> Result<(), Refusal> {
+    require(count <= SEGMENTS_MAX, || format!("it has more than {SEGMENTS_MAX} segments"))
+}
+
+fn offset_of(expression: &ConstExpr<'_>) -> Result<u64, Refusal> {
+    match expression.get_operators_reader().read()? {
+        Operator::I32Const { value } => Ok(value.cast_unsigned().into()),
+        _ => Err("a segment's offset is no constant".into()),
+    }
+}
+
+/// Gives the number of its entries. One that did not fit its table would trap in every new instance.
+fn check_element(element: Element<'_>, tables: &[u64]) -> Result<u64, Refusal> {
+    let len = u64::from(match element.items {
+        ElementItems::Functions(items) => items.count(),
+        ElementItems::Expressions(_, items) => items.count(),
+    });
+    match element.kind {
+        ElementKind::Passive => Err(PASSIVE)?,
+        ElementKind::Declared => {}
+        ElementKind::Active { table_index, offset_expr } => {
+            let room = tables.get(table_index.unwrap_or(0) as usize).copied().unwrap_or(0);
+            require(offset_of(&offset_expr)? + len <= room, || {
+                "its elements lie outside their table".into()
+            })?;
+        }
+    }
+    Ok(len)
 }
 
 fn check_operator(operator: &Operator<'_>) -> Result<(), Refusal> {

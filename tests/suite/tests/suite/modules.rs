@@ -2,7 +2,7 @@
 
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use splinter_artifact::{Artifact, Manifest, Shape, Source};
+use splinter_artifact::{Artifact, Manifest, Shape, Source, Variant};
 use splinter_client::control::Command;
 use splinter_client::{Client, ErrorKind, Place, Placement, Replace, Result};
 use splinter_suite::modules::{
@@ -133,6 +133,9 @@ fn forged_handles_and_calls_out_of_turn_break_only_their_own_call() {
             broken("(drop (call $range (i32.const 0) (i32.const 1) (i32.const 0) (i32.const 3)))"),
             broken("(drop (call $ttl_ms (i32.const 0) (i32.const 1) (i32.const 0) (i32.const 2)))"),
             broken("(call $succeed (i32.const 0) (i32.const 1))"),
+            broken(
+                "(drop (call $range (i32.const 0) (i32.const 1) (i32.const 99) (i32.const 21)))",
+            ),
             broken("(return (i32.const 0))"),
             (
                 "(call $delete (i32.const 0) (i32.const 0) (i32.const 0) (i32.const 1))",
@@ -173,6 +176,21 @@ fn endless_loops_recursion_and_growth_meet_their_limits() {
             ("(drop (memory.grow (i32.const 65535)))", ErrorKind::Limit, "max-heap-bytes"),
         ],
     );
+}
+
+#[test]
+fn work_on_the_way_back_from_a_recursion_is_stopped_though_it_has_no_loop() {
+    let returning = |work: String| {
+        format!(
+            "(func $back (param i32) (if (local.get 0) (then (call $back (i32.sub (local.get 0) (i32.const 1))))) {work})"
+        )
+    };
+    let put = "(call $put (i32.const 0) (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 0) (i32.const 999999) (i64.const -1))";
+    let divide = "(i64.store (i32.const 8) (i64.div_u (i64.const -1) (i64.or (i64.load (i32.const 8)) (i64.const 3))))";
+    for work in [put.repeat(200), divide.repeat(8000)] {
+        let case = ("(call $back (i32.const 4000)) (unreachable)", ErrorKind::Limit, "max-cpu-ms");
+        expect_failures(&[("max-cpu-ms", "10")], &returning(work), &[case]);
+    }
 }
 
 #[test]
@@ -342,7 +360,11 @@ fn a_module_that_breaks_a_rule_is_refused_and_the_installed_one_stays() {
             with("(table 1 funcref) (func (table.set (i32.const 0) (ref.null func)))"),
             "changes a table",
         ),
-        (with(r#"(data "x") (func (data.drop 0))"#), "drops a segment"),
+        (with(r#"(data (i32.const 0) "x") (func (data.drop 0))"#), "drops a segment"),
+        (with(r#"(data "x")"#), "passive segment"),
+        (with("(func $f) (elem func $f)"), "passive segment"),
+        (with("(table 1 funcref) (func $f) (elem (i32.const 5) $f)"), "outside their table"),
+        (with(&r#"(import "splinter" "seed" (func (result i64)))"#.repeat(65)), "64 imports"),
         (with("(table 100000 funcref)"), "65536 entries"),
         (with(r#"(data (i32.const 65536) "x")"#), "outside its memory"),
         (with("(memory 1)"), "not valid"),
@@ -392,6 +414,11 @@ fn a_manifest_is_checked_and_a_false_signature_fails_only_its_own_calls() {
         },
         "nested",
     );
+    refused(&|it| it.functions[0].result_type = "x".repeat(1 << 20), "512 KiB");
+    let twins =
+        |count| Shape::Enum { variants: vec![Variant { name: "x".into(), content: None }; count] };
+    refused(&|it| it.functions[0].result = twins(2), "two members");
+    refused(&|it| it.functions[0].result = twins(257), "256 members");
     expect_error(install(&|it| it.abi = 2), ErrorKind::Unsupported, "version 2");
 
     install(&|it| it.functions[0].read_only = true).unwrap();
@@ -438,6 +465,22 @@ fn the_right_to_install_modules_reaches_no_native_code() {
     roll_back("hand").unwrap();
     assert_eq!(stranger.invoke("hand.run", ()), Ok(1));
     remove("hand").unwrap();
+}
+
+#[test]
+fn a_module_that_claims_a_source_does_not_keep_that_from_being_installed() {
+    let (live, source) =
+        (LiveServer::new(&[]), Artifact::parse(splinter_ext::KV.into()).unwrap().source().unwrap());
+    let impostor = Artifact::new(
+        Manifest { name: "kv".into(), ..manifest() },
+        hand("", "").library(),
+        &source,
+    );
+    live.client.install(impostor.bytes(), Replace::Never).unwrap();
+    live.client
+        .command(Command::Install { source: Some(source), replace: Replace::Always })
+        .unwrap();
+    assert_eq!(live.client.invoke("kv.increment", ("t", b"n", 1)), Ok(1));
 }
 
 #[test]
