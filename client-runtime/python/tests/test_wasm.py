@@ -12,7 +12,7 @@ pytestmark = pytest.mark.skipif("TEST_WASM" not in os.environ, reason="needs the
 UNTIL_COMPILED = """
         def until_compiled():
             client = db.with_placement("client")
-            while client.invoke_with_report("sample.spin", 1)[1].ran_on != "client":
+            while client.invoke_with_report("sample.spin", 1).ran_on != "client":
                 pass
 """
 

@@ -31,7 +31,7 @@ pub(super) struct Built {
 /// What matters of cargo's JSON messages.
 #[derive(Deserialize)]
 #[serde(tag = "reason", rename_all = "kebab-case")]
-enum Message {
+enum Event {
     CompilerArtifact {
         manifest_path: PathBuf,
         target: Target,
@@ -122,7 +122,7 @@ impl<'a> Cargo<'a> {
             (BTreeSet::new(), String::new(), None, None);
         for line in output.stdout.split(|&byte| byte == b'\n') {
             match serde_json::from_slice(line) {
-                Ok(Message::CompilerArtifact { manifest_path, target, filenames, features }) => {
+                Ok(Event::CompilerArtifact { manifest_path, target, filenames, features }) => {
                     let folders = filenames.iter().filter_map(|file| file.parent());
                     options.extend(folders.map(|it| format!("-Ldependency={}", it.display())));
                     let is_rlib = |file: &PathBuf| file.extension().is_some_and(|it| it == "rlib");
@@ -137,8 +137,8 @@ impl<'a> Cargo<'a> {
                         api = Some((rlib, target.src_path));
                     }
                 }
-                Ok(Message::CompilerMessage { message }) => said += &format!("{message}\n"),
-                Ok(Message::BuildScriptExecuted { linked_paths }) => {
+                Ok(Event::CompilerMessage { message }) => said += &format!("{message}\n"),
+                Ok(Event::BuildScriptExecuted { linked_paths }) => {
                     options.extend(linked_paths.iter().map(|it| format!("-L{it}")));
                 }
                 Err(_) => {}
