@@ -62,7 +62,12 @@ fn a_tenants_token_is_enough_and_its_trace_has_only_its_own_calls() {
     let at = format!("--server {} --tenant acme --token {token}", server.address);
     let (_, calls) = traced(&format!("call kv.get t k --placement auto {BRIEFLY} {at}")).remove(0);
     assert!(!calls.is_empty());
-    assert!(
-        calls.iter().all(|call| call["function"] == "kv.get" && call["n"] == 1 && call["k"] == 2.0)
-    );
+    for call in calls {
+        // A call whose worker lost its core may have been pushed back before its read.
+        let n_min = u64::from(call["verdict"] != "pushed_back");
+        assert!(call["function"] == "kv.get" && (n_min..=1).contains(&count(&call, "n")), "{call}");
+        // Only the operator is told k for a call that the server has not seen.
+        let k = (call["verdict"] != "started_on_client").then_some(2.0);
+        assert_eq!(call["k"].as_f64(), k, "{call}");
+    }
 }
