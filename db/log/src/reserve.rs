@@ -43,6 +43,21 @@ impl Reserve {
         file.hold(bytes)
     }
 
+    /// Holds as much of `bytes` back as there is room for.
+    pub fn hold_up_to(&self, bytes: u64) {
+        let mut held_bytes = self.bytes().min(bytes);
+        let mut step_bytes = bytes - held_bytes;
+        loop {
+            if self.hold(held_bytes + step_bytes).is_ok() {
+                held_bytes += step_bytes;
+            }
+            step_bytes /= 2;
+            if held_bytes == bytes || step_bytes < STEP_BYTES_MIN {
+                return;
+            }
+        }
+    }
+
     /// How much is held back.
     pub fn bytes(&self) -> u64 {
         self.file.lock().as_ref().and_then(|file| file.size().ok()).unwrap_or(0)
@@ -66,6 +81,25 @@ impl Reserve {
                 }
                 outcome => return outcome,
             }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::memory::MemoryDisk;
+
+    #[test]
+    fn a_reserve_that_cannot_have_all_that_it_wants_takes_what_there_is() {
+        for (held_bytes, room_bytes) in [(0, 700_000), (600_000, 900_000), (2 << 20, 2 << 20)] {
+            let disk = MemoryDisk::default();
+            let reserve = Reserve::open(Arc::new(disk.clone()));
+            disk.set_capacity(Some(room_bytes));
+            reserve.hold(held_bytes).unwrap();
+            reserve.hold_up_to(1 << 20);
+            let most = room_bytes.min(1 << 20);
+            assert!((most - 2 * STEP_BYTES_MIN..=most).contains(&reserve.bytes()));
         }
     }
 }

@@ -126,7 +126,7 @@ pub(crate) struct Journal {
     pub(super) spare: Spare,
     pub(super) reserve: Reserve,
     /// How much has been written of an unfinished snapshot, for which the reserve need not last.
-    pub(super) snapshot_written_bytes: AtomicU64,
+    pub(super) snapshot_written_bytes: Mutex<u64>,
     /// A snapshot has ended since the reserve was given its size.
     pub(super) is_reserve_stale: AtomicBool,
     pub(super) marking: Mutex<Marking>,
@@ -175,7 +175,7 @@ impl Journal {
             wanted_bytes: AtomicU64::new(0),
             spare: Spare::default(),
             reserve,
-            snapshot_written_bytes: AtomicU64::new(0),
+            snapshot_written_bytes: Mutex::new(0),
             is_reserve_stale: AtomicBool::new(true),
             marking: Mutex::new(Marking::new(disk, catalog)),
             catalog_change: Mutex::default(),

@@ -104,11 +104,6 @@ impl Room {
         log.reserve(self.issued_bytes + more + BLOCK_HEADER_BYTES as u64)
     }
 
-    /// How much of a snapshot of this size has yet to be written.
-    fn unwritten(&self, snapshot_bytes: u64) -> u64 {
-        snapshot_bytes.saturating_sub(self.journal.snapshot_written_bytes.load(SeqCst))
-    }
-
     fn refill(&mut self, log: &Writer, can_rotate: bool) {
         let journal = self.journal.clone();
         let Journal { room_bytes, granted_bytes, wanted_bytes, ahead_bytes, .. } = &*journal;
@@ -118,8 +113,10 @@ impl Room {
         let grant = if is_long { least } else { 0 };
         // Whatever the log has room for may come to be in the next snapshot too.
         let snapshot_bytes = snapshot_bytes(&self.node);
-        let held_bytes =
-            self.unwritten(snapshot_bytes) + margin_bytes(snapshot_bytes) + self.issued_bytes;
+        // Under the lock, or the files that a snapshot frees would pass for room that it does not need.
+        let written_bytes = journal.snapshot_written_bytes.lock();
+        let unwritten_bytes = snapshot_bytes.saturating_sub(*written_bytes);
+        let held_bytes = unwritten_bytes + margin_bytes(snapshot_bytes) + self.issued_bytes;
         let reserve = |more| {
             journal.reserve.hold(held_bytes + more)?;
             self.extend(log, more).map(|()| more)
@@ -127,14 +124,11 @@ impl Room {
         let plenty = [1, 4, 16].into_iter().find_map(|part| {
             reserve(least.max(grant + (ahead_bytes / part).saturating_sub(room))).ok()
         });
-        let made = plenty.map_or_else(|| reserve(least), Ok).inspect_err(|_| {
-            // It may have grown for a log that then could not. If the disk is too full for all of
-            // it, a part still lets removals through.
-            let mut bytes = held_bytes;
-            while journal.reserve.hold(bytes).is_err() && bytes / 2 > journal.reserve.bytes() {
-                bytes /= 2;
-            }
-        });
+        // It may have grown for a log that then could not. If the disk is too full for all of it, a
+        // part still lets removals through.
+        let made = plenty.map_or_else(|| reserve(least), Ok);
+        let made = made.inspect_err(|_| journal.reserve.hold_up_to(held_bytes));
+        drop(written_bytes);
         journal.spare.is_open.store(plenty.is_none(), SeqCst);
         if plenty.is_some() && self.short_until_ns.take().is_some() {
             journal.files.lock().counts.trouble = None;
@@ -153,7 +147,8 @@ impl Room {
             Err(_) if self.awaits_snapshot(can_rotate) => return,
             Err(error) => self.refuse_writes(&error, log),
         }
-        wanted_bytes.store(0, SeqCst);
+        // An entry that has asked meanwhile is dealt with in the next step.
+        _ = wanted_bytes.compare_exchange(wanted, 0, SeqCst, SeqCst);
     }
 
     fn refill_spare(&mut self, log: &Writer, can_rotate: bool) {
@@ -170,7 +165,9 @@ impl Room {
         let mut made = extend(self, plenty);
         if made.is_err() {
             // What is left of the reserve must be enough for the snapshot.
-            let needed_bytes = self.unwritten(snapshot_bytes(&self.node)) + self.issued_bytes;
+            let written_bytes = *journal.snapshot_written_bytes.lock();
+            let needed_bytes =
+                snapshot_bytes(&self.node).saturating_sub(written_bytes) + self.issued_bytes;
             if self.awaits_snapshot(can_rotate) && journal.reserve.bytes() < needed_bytes + plenty {
                 return;
             }
@@ -187,7 +184,7 @@ impl Room {
                 self.refuse_writes(&error, log);
             }
         }
-        journal.spare.wanted_bytes.store(0, SeqCst);
+        _ = journal.spare.wanted_bytes.compare_exchange(wanted, 0, SeqCst, SeqCst);
     }
 
     /// Whether a snapshot is about to make room, or has since the disk was asked. It asks for one if
@@ -239,17 +236,21 @@ mod tests {
     use crate::Config;
     use crate::assembly::Assembly;
 
-    #[test]
-    fn a_disk_is_asked_again_if_a_snapshot_has_ended_since_it_had_no_room() {
+    fn room_on_a_full_disk() -> (Room, Arc<Journal>, Writer) {
         let (disk, sources) = (MemoryDisk::default(), (Clock::real(), StdRng::seed_from_u64(0)));
         let parts = (Some(Arc::new(disk.clone()) as _), None);
         let carrier = || Ok(Box::new(MemoryCarrier::default()) as _);
         let Assembly { node, .. } =
             Assembly::new(Config::default(), sources, parts, carrier).unwrap();
         let journal = node.journal.clone().unwrap();
-        let mut room = Room::new(node, journal.clone(), String::new());
         let log = Writer::create(&disk, Name::log(2), 0, 0).unwrap();
         disk.set_capacity(Some(disk.used()));
+        (Room::new(node, journal.clone(), String::new()), journal, log)
+    }
+
+    #[test]
+    fn a_disk_is_asked_again_if_a_snapshot_has_ended_since_it_had_no_room() {
+        let (mut room, journal, log) = room_on_a_full_disk();
         for has_ended in [true, false] {
             journal.wanted_bytes.store(1 << 30, SeqCst);
             let meanwhile = || {
@@ -259,5 +260,20 @@ mod tests {
             room.make(&log, meanwhile, true);
             assert_eq!(journal.trouble.lock().is_none(), has_ended);
         }
+    }
+
+    #[test]
+    fn an_entry_that_asks_for_room_while_the_disk_is_being_asked_is_not_forgotten() {
+        let (mut room, journal, log) = room_on_a_full_disk();
+        journal.room_bytes.store(0, SeqCst);
+        // The log writer waits for this lock after it has read what is wanted.
+        let written_bytes = journal.snapshot_written_bytes.lock();
+        std::thread::scope(|scope| {
+            scope.spawn(|| room.make(&log, || false, true));
+            (0..1000).for_each(|_| std::thread::yield_now());
+            journal.wanted_bytes.store(1 << 30, SeqCst);
+            drop(written_bytes);
+        });
+        assert!(journal.wanted_bytes.load(SeqCst) > 0 || journal.refuses_writes());
     }
 }

@@ -41,8 +41,8 @@ pub(crate) struct Snapshotter {
 /// The snapshot takes the room that the reserve has held for it, a block at a time.
 fn append(journal: &Journal, file: &mut Writer, block: &mut [u8]) -> io::Result<()> {
     let bytes = block.len() as u64;
+    *journal.snapshot_written_bytes.lock() = file.end() + bytes;
     journal.reserve.release(bytes);
-    journal.snapshot_written_bytes.store(file.end() + bytes, SeqCst);
     journal.reserve.spend(bytes, || file.append(block))?;
     if file.end() - file.synced() < UNSYNCED_BYTES_MAX { Ok(()) } else { file.sync() }
 }
@@ -134,6 +134,7 @@ impl Snapshotter {
             files.extents.extract_if(.., |old| old.name.number < name.number).collect();
         files.extents.insert(0, Extent { name, len: file.end() });
         drop(files);
+        self.keep_freed_room();
         for Extent { name, .. } in old {
             if let Err(error) = self.disk.remove(&name.to_string()) {
                 tracing::warn!("cannot remove {}: {error}", self.disk.path(&name.to_string()));
@@ -155,14 +156,19 @@ impl Snapshotter {
         files.is_pressing = false;
         let unfinished = files.wanted_snapshot.map(|number| Name::snapshot(number).unfinished());
         drop(files);
+        self.keep_freed_room();
         // It may never have been made, and recovery removes one that stays.
         drop(unfinished.map(|name| self.disk.remove(&name)));
         self.restore_reserve();
     }
 
+    /// Keeps writes from getting the room of the files that are about to be removed.
+    fn keep_freed_room(&self) {
+        *self.journal.snapshot_written_bytes.lock() = 0;
+    }
+
     /// Has the log writer hold room back for the next snapshot.
     fn restore_reserve(&self) {
-        self.journal.snapshot_written_bytes.store(0, SeqCst);
         self.journal.is_reserve_stale.store(true, SeqCst);
         self.journal.writer.unpark();
     }
