@@ -18,7 +18,7 @@ use splinter_wire::{HistoryId, NO_TENANT};
 use crate::catalog::{Attachment, TenantHead};
 use crate::cluster::{Cluster, ClusterAgent, ClusterLinks, Replica};
 use crate::control::{self, Build, Control, Job};
-use crate::durable::{LogWriter, Recovered, Snapshotter, recover};
+use crate::durable::{LogWriter, Recovered, RecoveryEvictor, Snapshotter, Spilling, recover};
 use crate::ledger::Ledgers;
 use crate::membership::Excluded;
 use crate::node::Node;
@@ -40,6 +40,7 @@ pub(crate) struct Assembly {
     pub(crate) commands: Receiver<Job>,
     pub(crate) builds: Receiver<Build>,
     pub(crate) disk: Option<(LogWriter, Snapshotter)>,
+    pub(crate) spilling: Option<Spilling>,
     pub(crate) agent: Option<ClusterAgent>,
 }
 
@@ -60,15 +61,24 @@ impl Assembly {
         (disk, cluster_links): (Option<Arc<dyn Disk>>, Option<ClusterLinks>),
         carrier: impl Fn() -> io::Result<Box<dyn Carrier>>,
     ) -> Result<Self, StartError> {
-        let mut recovered = Recovered::nothing(KeyHasher::new(random.random()));
         let (is_kept, is_in_group) =
             (disk.is_some(), cluster_links.as_ref().is_some_and(|it| it.group.is_some()));
-        let disk = disk.or_else(|| is_in_group.then(|| Arc::new(Void) as Arc<dyn Disk>));
-        let reading = disk.as_deref().map(|disk| recover(disk, &mut recovered, &clock));
+        if config.settings.get(Key::SpillBytes) > 0.0 && !is_kept {
+            let message = "spill-bytes above 0 needs a data directory, and this server has none";
+            return Err(StartError::Setting(message.into()));
+        }
+        let files = disk.unwrap_or_else(|| Arc::new(Void));
+        let mut recovered = Recovered::nothing(KeyHasher::new(random.random()), files.clone());
+        let mut evictor = RecoveryEvictor::new(&*files, &recovered);
+        let disk = (is_kept || is_in_group).then_some(files);
+        let reading = disk
+            .as_deref()
+            .map(|disk| recover(disk, (&mut recovered, &mut evictor), (&clock, &config.settings)));
         let reading = reading.transpose().map_err(bad_data)?;
         if is_kept {
             recovered.restore_settings(&mut config.settings);
         }
+        let spiller = evictor.finish(&recovered, &config.settings)?;
         let replica = cluster_links.as_ref().map(|it| Replica::open(disk.clone(), it, &recovered));
         let replica = replica.transpose()?;
         check_membership(&recovered, disk.as_deref(), cluster_links.is_some())?;
@@ -119,7 +129,8 @@ impl Assembly {
         });
         let agent = outside.map(|(carrier, given)| ClusterAgent::new(node.clone(), carrier, given));
         let agent = agent.transpose().map_err(StartError::System)?;
-        Ok(Self { node, workers, wakers, control, commands, builds, disk, agent })
+        let spilling = spiller.map(|spiller| Spilling { node: node.clone(), spiller });
+        Ok(Self { node, workers, wakers, control, commands, builds, disk, spilling, agent })
     }
 }
 

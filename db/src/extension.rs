@@ -59,8 +59,10 @@ impl Extension {
         let artifact = self.library.artifact();
         let profiles: usize =
             self.functions.iter().map(|function| size_of_val(&*function.profiles)).sum();
-        // A module's machine code is about this much larger.
-        let loaded = artifact.library().len() * if self.manifest().is_module() { 4 } else { 1 };
+        let loaded = match artifact.library().len() {
+            bytes if self.manifest().is_module() => splinter_sandbox::machine_code_bytes_max(bytes),
+            bytes => bytes,
+        };
         (artifact.bytes().len() + loaded + profiles + (16 << 10)) as i64
     }
 

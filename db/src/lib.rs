@@ -27,6 +27,7 @@
 //! the marker, which records how long the log is, are there only with a
 //! [data directory](Config::data_dir). [Metrics](Config::metrics) have a thread too, and another
 //! gives free memory back to the system.
+//! With `spill-bytes` there are the spiller, and threads that read cold values.
 //! In a cluster there are three more: the cluster agent, and two that wait for etcd.
 
 mod allowance;

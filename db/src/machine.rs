@@ -15,7 +15,7 @@ use crate::assembly::Assembly;
 use crate::cluster::ClusterAgent;
 pub use crate::cluster::ClusterLinks;
 pub use crate::cluster::etcd::{Etcd, Item, News, Swap, Swapped};
-use crate::durable::Marker;
+use crate::durable::{Marker, Spilling};
 use crate::ownership::MoveStage;
 use crate::{Config, StartError};
 
@@ -89,6 +89,8 @@ impl Machine {
         self.step_all_but_disk();
         self.step_log();
         self.step_snapshot();
+        self.step_spiller();
+        while self.step_reader() {}
     }
 
     /// Steps each worker and the control machine, while the disk stands still.
@@ -179,6 +181,21 @@ impl Machine {
     /// Goes on with a snapshot, if one is being taken.
     pub fn step_snapshot(&mut self) {
         self.0.disk.as_mut().map(|(_, snapshotter)| snapshotter.step());
+    }
+
+    /// Evicts and compacts, if the server spills.
+    pub fn step_spiller(&mut self) {
+        self.0.spilling.as_mut().map(Spilling::step);
+    }
+
+    /// What it holds on its disk, if it spills.
+    pub fn spill_stats(&self) -> Option<splinter_wire::control::SpillStats> {
+        self.0.node.spill.stats()
+    }
+
+    /// Reads one cold value from the disk, and tells whether any was wanted.
+    pub fn step_reader(&mut self) -> bool {
+        self.0.node.spill.reads.read_next()
     }
 
     /// Stops without a crash: all that was logged is synced.

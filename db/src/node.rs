@@ -30,7 +30,8 @@ use crate::session::Protocol;
 use crate::settings::{Key, Settings};
 use crate::tenant::Tenant;
 use crate::tuning::Tuning;
-use splinter_store::{Quota, Store, Stores};
+use splinter_log::entry::TenantId;
+use splinter_store::{Quota, Spill, Store, Stores};
 
 /// The longest frame that is read from a connection before it has authenticated.
 const GREETING_BYTES_MAX: usize = 4096;
@@ -56,6 +57,7 @@ pub(crate) struct Node {
     pub(crate) hasher: KeyHasher,
     /// What all tenants hold together.
     pub(crate) memory: Arc<Quota>,
+    pub(crate) spill: Arc<Spill>,
     /// None if data is kept in memory only, unless standbys may follow it.
     pub(crate) journal: Option<Arc<Journal>>,
     pub(crate) registry: RwLock<Registry>,
@@ -105,6 +107,7 @@ impl Node {
             limits: config.settings.limits(),
             hasher: recovered.hasher.clone(),
             memory: recovered.memory.clone(),
+            spill: recovered.spill.clone(),
             journal: journal.map(Arc::new),
             registry: RwLock::new(Registry::new(config.admin_token)),
             settings: Mutex::new(config.settings.clone()),
@@ -170,7 +173,9 @@ impl Node {
     /// Puts the settings that can change into force.
     pub(crate) fn apply_settings(&self) {
         self.tuning.follow(&self.settings.lock());
-        self.memory.set_limit(self.setting(Key::MemoryBytes) as u64);
+        let [memory_bytes, disk_bytes] =
+            [Key::MemoryBytes, Key::SpillBytes].map(|it| self.setting(it) as u64);
+        self.spill.set_limits(memory_bytes, disk_bytes);
         self.registry.read().tenants().for_each(|tenant| self.apply_quota(tenant));
     }
 
@@ -223,6 +228,7 @@ impl Node {
         store: Store,
         ledgers: Ledgers,
     ) -> Arc<Tenant> {
+        store.spill_to(&self.spill);
         self.registry.write().add_tenant(|index| {
             let tenant = Tenant::new(head, (index, self.threads.len()), store, ledgers);
             self.apply_quota(&tenant);
@@ -289,5 +295,10 @@ impl Stores for Node {
     fn each(&self, visit: &mut dyn FnMut(&Store)) {
         let tenants: Vec<_> = self.registry.read().tenants().cloned().collect();
         tenants.iter().for_each(|tenant| visit(&tenant.store));
+    }
+
+    fn with(&self, tenant: TenantId, visit: &mut dyn FnMut(&Store)) {
+        let tenant = self.registry.read().tenant_by_id(tenant.0).cloned();
+        tenant.inspect(|tenant| visit(&tenant.store));
     }
 }

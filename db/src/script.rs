@@ -28,15 +28,25 @@ pub(crate) struct View<'a> {
 }
 
 impl<'a> View<'a> {
-    /// Reads the store, and leaves the access set as it is.
+    /// Reads the store, and leaves the access set as it is. Without `needs_value` it may find a stub.
     #[inline(always)]
-    pub(crate) fn look_up(&mut self, table: &[u8], key: &[u8]) -> Result<Found<'a>, Refusal> {
+    pub(crate) fn look_up(
+        &mut self,
+        table: &[u8],
+        key: &[u8],
+        needs_value: bool,
+    ) -> Result<Found<'a>, Refusal> {
         self.limits.require(Limit::KeyBytes, key.len())?;
         self.clock.charge(ChargedWork::Lookup, 1);
-        let mut probe = self.store.probe(table, key, self.guard);
+        let Self { store, turn, context, guard, .. } = self;
+        let mut probe = store.probe(table, key, guard);
+        if !needs_value {
+            return store
+                .read_version(probe, table, key, *turn, context, guard)
+                .map_err(Refusal::NotYet);
+        }
         probe.advance(0);
-        let found = self.store.read(&probe, || table, key, self.turn, self.context, self.guard);
-        found.map_err(Refusal::NotYet)
+        store.read(&probe, || table, key, *turn, context, guard)
     }
 }
 

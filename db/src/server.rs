@@ -18,7 +18,7 @@ use splinter_txn::Clock;
 use crate::assembly::{Assembly, bad_data};
 use crate::config::acceptor;
 use crate::control::{Build, Control, Job};
-use crate::durable::{LogWriter, Marker, Snapshotter, Unparker};
+use crate::durable::{LogWriter, Marker, Snapshotter, Spilling, Unparker};
 use crate::listeners::{Listener, Tls};
 use crate::mail::Mail;
 use crate::metrics::{self, Access, Subject};
@@ -31,6 +31,10 @@ use crate::{Config, StartError};
 
 /// Beside a busy worker, a thread this nice gets at most a tenth of the core.
 const BACKGROUND_NICENESS: i32 = 10;
+
+/// There is a thread that reads cold values for each worker up to this many, with so many reads at once.
+const READERS_MAX: usize = 8;
+const READER_DEPTH: usize = 32;
 
 /// How long a stop waits for calls and for clients to take their answers, and how often it looks.
 const DRAIN: Duration = Duration::from_secs(10);
@@ -167,11 +171,13 @@ impl Server {
         own: Listener,
         resp: Option<Listener>,
     ) -> io::Result<()> {
-        let Assembly { node, workers, wakers, control, commands, builds, disk, agent } = assembly;
+        let Assembly { node, workers, wakers, control, commands, builds, disk, spilling, agent } =
+            assembly;
         self.workers.wakers = wakers;
         if let Some((writer, snapshotter)) = disk {
             self.spawn_disk(writer, snapshotter)?;
         }
+        spilling.map_or(Ok(()), |spilling| self.spawn_spilling(spilling))?;
         for (index, worker) in workers.into_iter().enumerate() {
             self.spawn_worker(node.role(index), index, worker)?;
         }
@@ -231,6 +237,19 @@ impl Server {
         self.disk.spawn("snap", move |is_stopping| {
             run_when_woken(&journal.snapshotter, &clock, is_stopping, || snapshotter.step());
             snapshotter.give_up();
+        })
+    }
+
+    fn spawn_spilling(&mut self, mut spilling: Spilling) -> io::Result<()> {
+        for _ in 0..self.node.workers().len().min(READERS_MAX) {
+            let reads = self.node.spill.reads.clone();
+            self.disk.spawn("read", move |_| reads.serve(READER_DEPTH))?;
+        }
+        self.disk.spawn("spill", move |is_stopping| {
+            spilling.node.spill.spiller.get_or_init(thread::current);
+            while !is_stopping.load(SeqCst) {
+                thread::park_timeout(time_until(spilling.step(), &spilling.node.clock));
+            }
         })
     }
 
@@ -323,7 +342,7 @@ impl Drop for Server {
     fn drop(&mut self) {
         self.listener.stop(|| {});
         self.workers.stop(|| self.node.wake_control());
-        self.disk.stop(|| {});
+        self.disk.stop(|| self.node.spill.reads.close());
         // A slow lane or the compiler may keep the node for a while, but neither writes to the disk.
         self.directory.iter().for_each(|directory| directory.unlock());
         self.metrics.stop(|| {});

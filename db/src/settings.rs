@@ -53,6 +53,7 @@ pub(crate) enum Key {
     Pushback,
     ShipReads,
     MemoryBytes,
+    SpillBytes,
     TenantMemoryBytes,
     Connections,
     TenantConnections,
@@ -75,6 +76,7 @@ impl Key {
             Self::Pushback,
             Self::ShipReads,
             Self::MemoryBytes,
+            Self::SpillBytes,
             Self::TenantMemoryBytes,
             Self::Connections,
             Self::TenantConnections,
@@ -111,6 +113,7 @@ impl Key {
             Self::TenantConnections => "max-tenant-connections",
             Self::TenantWaiting => "max-tenant-waiting",
             Self::MemoryBytes => "max-memory-bytes",
+            Self::SpillBytes => "spill-bytes",
             Self::MinCopies => "min-copies",
             Self::Mtu => "mtu",
             Self::SessionTtlS => "session-ttl-s",
@@ -141,7 +144,8 @@ impl Key {
             Self::TenantWaiting => {
                 "the limit on one tenant's waiting calls and subscriptions".into()
             }
-            Self::MemoryBytes => "the limit on what all tenants hold; 0 is no limit".into(),
+            Self::MemoryBytes => "the limit on the memory of all tenants; 0 is no limit".into(),
+            Self::SpillBytes => "the most disk for values that do not fit in that memory".into(),
             Self::MinCopies => {
                 "the fewest copies of an acknowledged write; 0 is 2 from three servers on, or else 1"
                     .into()
@@ -162,6 +166,7 @@ impl Key {
         !matches!(
             self,
             Self::Workers
+                | Self::SpillBytes
                 | Self::SyncWindowMs
                 | Self::SnapshotLogBytes
                 | Self::MinCopies
@@ -180,7 +185,9 @@ impl Key {
             Self::Pushback | Self::ShipReads => 1.0,
             // The rest is for buffers, calls, and the allocator's own waste.
             Self::MemoryBytes => (crate::memory::available_bytes() / 4 * 3) as f64,
-            Self::TenantMemoryBytes | Self::SyncWindowMs | Self::MinCopies => 0.0,
+            Self::SpillBytes | Self::TenantMemoryBytes | Self::SyncWindowMs | Self::MinCopies => {
+                0.0
+            }
             Self::Mtu => 1500.0,
             Self::SessionTtlS => 300.0,
             Self::SlowCallMs => 100.0,
@@ -207,7 +214,8 @@ impl Key {
             }
             Self::Workers => 1..=256,
             Self::BatchSize => 1..=BATCH_MAX as u64,
-            Self::MemoryBytes | Self::TenantMemoryBytes => 0..=1 << 50,
+            Self::SpillBytes if splinter_wire::parse_size(text) != Some(0) => 256 << 10..=1 << 50,
+            Self::MemoryBytes | Self::SpillBytes | Self::TenantMemoryBytes => 0..=1 << 50,
             Self::Mtu => *MTUS.start() as u64..=*MTUS.end() as u64,
             Self::SessionTtlS => 1..=7 * 86_400,
             Self::MinCopies => 0..=crate::cluster::GROUP_SERVERS_MAX as u64,
@@ -405,6 +413,7 @@ mod tests {
             (Key::Workers, "1.5"),
             (key_bytes, "64KiB"),
             (Key::BatchSize, "0"),
+            (Key::SpillBytes, "100"),
             (Key::Pushback, "2"),
         ];
         for (key, text) in misfits.into_iter().chain(others) {

@@ -6,6 +6,7 @@ use std::fs::File;
 use std::io::Read;
 use std::sync::Arc;
 use std::sync::LazyLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 use splinter_wire::Rights;
 use splinter_wire::control::{
@@ -65,7 +66,12 @@ pub(crate) fn waiting(tenant: &Tenant) -> control::Waiting {
 }
 
 pub(crate) fn activity(tenant: &Tenant) -> Activity {
-    let slow = Activity { slow_calls: tenant.slow_calls.lock().count, ..Activity::default() };
+    let own = Activity {
+        slow_calls: tenant.slow_calls.lock().count,
+        misses: tenant.store.cold.misses.load(Relaxed),
+        disk_reads: tenant.store.cold.reads.load(Relaxed),
+        ..Activity::default()
+    };
     let of_threads = tenant.profiles().map(|profile| Activity {
         requests: profile.requests.get(),
         serving_ns: profile.serving_ns.get(),
@@ -77,9 +83,9 @@ pub(crate) fn activity(tenant: &Tenant) -> Activity {
         retrying_ns: profile.retrying_ns.get(),
         synced_replies: profile.synced_replies.get(),
         syncing_ns: profile.syncing_ns.get(),
-        slow_calls: 0,
+        ..Activity::default()
     });
-    of_threads.fold(slow, |sum, activity| sum.combined(&activity, u64::wrapping_add))
+    of_threads.fold(own, |sum, activity| sum.combined(&activity, u64::wrapping_add))
 }
 
 /// Why the heavy calls of these tenants stayed on the server, with their counts.
@@ -107,6 +113,8 @@ pub(crate) fn summary(tenant: &Tenant) -> control::Tenant {
     control::Tenant {
         name: tenant.name.to_string(),
         used_bytes: tenant.store.quota.used(),
+        memory_bytes: tenant.store.spills().then(|| tenant.store.quota.resident()),
+        disk_bytes: tenant.store.spills().then(|| tenant.store.quota.on_disk()),
         quota_bytes: tenant.store.quota.limit(),
         records: tables(tenant).iter().map(|table| table.records).sum(),
         extensions: (tenant.extensions().len() + tenant.unloadable().len()) as u64,
@@ -173,6 +181,7 @@ pub(crate) fn server(node: &Node) -> ServerStats {
         disk: node.files().map(|journal| journal.stats()),
         group: node.cluster.as_ref().map(|cluster| cluster.stats()),
         used_bytes: node.memory.used(),
+        spill: node.spill.stats(),
         overload_k: node.tuning.k(),
         batch_size: node.tuning.batch() as u64,
         pushback: node.tuning.pushes_back(),

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use smallvec::SmallVec;
 use splinter_placement::{Costs, Verdict};
 use splinter_sandbox::Call;
-use splinter_store::{Intent, NotYet, Ticket, Turn};
+use splinter_store::{Fetches, Intent, NotYet, Ticket, Turn};
 use splinter_wire::{Hints, Placement, Route};
 
 use crate::allowance::Share;
@@ -33,14 +33,22 @@ pub(crate) struct Head {
     pub(crate) timeout_ns: u64,
     /// The compute that it is expected to need still, as its worker's backlog counts it.
     pub(crate) expected_ns: u64,
-    /// Its place on a slow lane.
-    pub(crate) lane_share: Option<Box<(Share, Share)>>,
+    /// It is there once the call has gone to a slow lane, or has waited for the disk.
+    pub(crate) held: Option<Box<Held>>,
     /// It is there if its caller has asked why it ran where it did, or what it did.
     pub(crate) inquiry: Option<Box<Inquiry>>,
     /// It is there once the call has waited for a change, and for a subscription.
     pub(crate) waiting: Option<Box<Waiting>>,
     /// It is there if the call is one of several in a transaction.
     pub(crate) script: Option<Box<Script>>,
+}
+
+/// What a call keeps through all its attempts.
+#[derive(Default)]
+pub(crate) struct Held {
+    /// Its place on a slow lane.
+    pub(crate) lane_share: Option<(Share, Share)>,
+    pub(crate) fetches: Fetches,
 }
 
 /// What a caller is to be told about its call.

@@ -43,11 +43,13 @@ impl Trimmer {
 
     pub(crate) fn run(mut self, is_stopping: &AtomicBool) {
         let (mut span, mut rest_until) = ((Instant::now(), self.busy()), Instant::now());
+        // A server that spills stays at its limit, so what it wastes comes on top of that.
+        let waste_part = if self.node.spill.is_on() { 16 } else { 4 };
         while !is_stopping.load(Relaxed) {
             // Epochs advance only when someone asks, and on an idle server nobody else may.
             crossbeam_epoch::pin().flush();
             self.context.collect_garbage();
-            if Instant::now() >= rest_until && memory::is_fragmented() {
+            if Instant::now() >= rest_until && memory::is_fragmented(waste_part) {
                 let began_ns = thread_cpu_ns();
                 self.on_every_thread(memory::release_spares);
                 if !self.compact(is_stopping) {

@@ -5,11 +5,12 @@ mod spent;
 use std::io;
 
 use anyhow::Result;
+use indicatif::BinaryBytes;
 use splinter_console::control::{ask, unexpected};
 use splinter_console::text::{UNMEASURED, counted, measured_time, printable, time};
 use splinter_console::{Common, output};
 use splinter_wire::control::{
-    Answer, Command, DiskStats, FunctionStats, ServerStats, Stats, WorkerStats,
+    Answer, Command, DiskStats, FunctionStats, ServerStats, SpillStats, Stats, WorkerStats,
 };
 
 use crate::tenant;
@@ -49,6 +50,18 @@ fn print_disk(disk: &DiskStats) -> io::Result<()> {
     disk.trouble.as_deref().map_or(Ok(()), |trouble| output::line(printable(trouble)))
 }
 
+fn print_spill(spill: &SpillStats) -> io::Result<()> {
+    output::line(format_args!(
+        "spilling: {} in memory, {} on disk in segments of {}; {} evicted, {} compacted",
+        BinaryBytes(spill.memory_bytes),
+        BinaryBytes(spill.disk_bytes),
+        BinaryBytes(spill.segment_bytes),
+        BinaryBytes(spill.evicted_bytes),
+        BinaryBytes(spill.compacted_bytes),
+    ))?;
+    spill.trouble.as_deref().map_or(Ok(()), |trouble| output::line(printable(trouble)))
+}
+
 fn print_server(server: &ServerStats) -> io::Result<()> {
     let ServerStats { version, uptime_s, durability, overload_k, batch_size, .. } = server;
     output::line(printable(&format!(
@@ -65,6 +78,7 @@ fn print_server(server: &ServerStats) -> io::Result<()> {
         output::line(printable(&format!("cluster: {}", crate::cluster::describe_group(group))))?;
     }
     server.disk.as_ref().map_or(Ok(()), print_disk)?;
+    server.spill.as_ref().map_or(Ok(()), print_spill)?;
     output::line("")?;
     let row = |(index, worker): (usize, &WorkerStats)| {
         [
@@ -126,7 +140,7 @@ fn print_ports(workers: &[WorkerStats]) -> io::Result<()> {
     )
 }
 
-fn print_tenant(Stats { tenant, tables, waiting, .. }: &Stats) -> io::Result<()> {
+fn print_tenant(Stats { tenant, tables, waiting, activity, .. }: &Stats) -> io::Result<()> {
     output::line(format_args!(
         "tenant {}: {}, {}, {}",
         printable(&tenant.name),
@@ -134,6 +148,16 @@ fn print_tenant(Stats { tenant, tables, waiting, .. }: &Stats) -> io::Result<()>
         counted(tenant.extensions, "extension"),
         tenant::memory(tenant),
     ))?;
+    if let Some((memory_bytes, disk_bytes)) = tenant.memory_bytes.zip(tenant.disk_bytes) {
+        output::line(format_args!(
+            "{} in memory and {} on disk; hit rate {:.1}%, with {} for {}",
+            BinaryBytes(memory_bytes),
+            BinaryBytes(disk_bytes),
+            100.0 * activity.hit_rate(),
+            counted(activity.disk_reads, "disk read"),
+            counted(activity.misses, "request"),
+        ))?;
+    }
     if *waiting != Default::default() {
         output::line(format_args!(
             "waiting: {} and {}, in {}; {} so far",

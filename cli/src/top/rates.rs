@@ -16,6 +16,8 @@ pub(super) struct Look {
     pub(super) server: Option<ServerStats>,
     /// None if it covers all tenants.
     pub(super) tenant: Option<String>,
+    /// If the server spills, the bytes in memory and on disk.
+    residence: Option<(u64, u64)>,
     activity: Activity,
     functions: Vec<(String, FunctionStats)>,
 }
@@ -23,6 +25,13 @@ pub(super) struct Look {
 impl Look {
     pub(super) fn take(client: &Client, at_all_tenants: bool) -> Result<Self> {
         let answer = ask(client, if at_all_tenants { Command::Overview } else { Command::Stats })?;
+        let residence = match &answer {
+            Answer::Overview(it) => {
+                it.server.spill.as_ref().map(|it| (it.memory_bytes, it.disk_bytes))
+            }
+            Answer::Stats(it) => it.tenant.memory_bytes.zip(it.tenant.disk_bytes),
+            _ => None,
+        };
         let (server, tenant, activity, functions) = match answer {
             Answer::Overview(it) => (Some(it.server), None, it.activity, it.functions),
             Answer::Stats(it) => {
@@ -32,7 +41,7 @@ impl Look {
             }
             _ => return Err(unexpected()),
         };
-        Ok(Self { at: Instant::now(), server, tenant, activity, functions })
+        Ok(Self { at: Instant::now(), server, tenant, residence, activity, functions })
     }
 
     fn workers(&self) -> impl Iterator<Item = &WorkerStats> {
@@ -50,9 +59,19 @@ pub(super) struct Rates {
     pub(super) p50_below_ns: Option<u64>,
     pub(super) p99_below_ns: Option<u64>,
     pub(super) mean_sync_wait_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) spill: Option<SpillRates>,
     pub(super) workers: Vec<WorkerRates>,
     /// The busiest is first.
     pub(super) functions: Vec<FunctionRates>,
+}
+
+#[derive(Serialize)]
+pub(super) struct SpillRates {
+    pub(super) hit_rate: f64,
+    pub(super) disk_reads_per_s: f64,
+    pub(super) memory_bytes: u64,
+    pub(super) disk_bytes: u64,
 }
 
 #[derive(Serialize)]
@@ -111,6 +130,12 @@ impl Rates {
             p50_below_ns: activity.latency_ns(0.5),
             p99_below_ns: activity.latency_ns(0.99),
             mean_sync_wait_ns: activity.syncing_ns.checked_div(activity.synced_replies),
+            spill: after.residence.map(|(memory_bytes, disk_bytes)| SpillRates {
+                hit_rate: activity.hit_rate(),
+                disk_reads_per_s: activity.disk_reads as f64 / seconds,
+                memory_bytes,
+                disk_bytes,
+            }),
             workers: workers.collect(),
             functions,
         }

@@ -2,10 +2,11 @@
 
 use std::collections::VecDeque;
 
+use indicatif::BinaryBytes;
 use splinter_console::output::aligned;
 use splinter_console::text::{UNMEASURED, counted, measured_time, printable, time};
 
-use super::rates::{FunctionRates, Look, Rates, WorkerRates};
+use super::rates::{FunctionRates, Look, Rates, SpillRates, WorkerRates};
 
 const BARS: [char; 9] = [' ', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
@@ -89,7 +90,9 @@ impl View {
     ) -> Vec<String> {
         let mut lines = vec![title(address, look)];
         if let Some(rates) = &self.rates {
-            lines.extend([summary(look, rates), String::new()]);
+            lines.push(summary(look, rates));
+            lines.extend(rates.spill.as_ref().map(spill));
+            lines.push(String::new());
             if self.history.len() > 1 {
                 lines.extend(self.charts(rates, width.saturating_sub(CHART_MARGIN)));
                 lines.push(String::new());
@@ -156,6 +159,16 @@ fn summary(look: &Look, rates: &Rates) -> String {
     ));
     parts.extend(rates.mean_sync_wait_ns.map(|wait_ns| format!("sync {}", time(wait_ns))));
     parts.join("   ")
+}
+
+fn spill(spill: &SpillRates) -> String {
+    format!(
+        "hit rate {:.1}%   {} disk reads/s   {} in memory   {} on disk",
+        100.0 * spill.hit_rate,
+        rate(spill.disk_reads_per_s),
+        BinaryBytes(spill.memory_bytes),
+        BinaryBytes(spill.disk_bytes),
+    )
 }
 
 fn workers(workers: &[WorkerRates], lines_max: usize) -> Vec<String> {

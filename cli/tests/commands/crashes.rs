@@ -4,7 +4,7 @@
 //! or applied twice. It also adds to a counter that it shares, which makes for conflicts.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
-use std::{fs, thread};
+use std::{env, fs, thread};
 
 use libc::SIGKILL;
 use rand::rngs::StdRng;
@@ -17,6 +17,9 @@ use crate::site::{REGISTERS, REGISTERS_SOURCE, Site};
 
 /// Snapshots as often as may be, and pushbacks from the shortest queues.
 pub(crate) const SETTINGS: &[&str] = &["snapshot-log-bytes=4096", "overload-k=64"];
+/// The same with so little memory that every value goes to the disk, where little garbage may gather.
+pub(crate) const SPILLING: &[&str] =
+    &[SETTINGS[0], SETTINGS[1], "max-memory-bytes=2MiB", "spill-bytes=16MiB"];
 pub(crate) const PLACEMENTS: [Placement; 4] =
     [Placement::Server, Placement::Client, Placement::Asfp, Placement::Auto];
 
@@ -64,7 +67,7 @@ fn take_turn(client: &Client, caller: usize, tally: &Tally, random: &mut StdRng)
         _ => &tally.pushed_back,
     };
     place.fetch_add(1, SeqCst);
-    client.put(&own, turn, turn.to_string()).unwrap();
+    client.put(&own, turn, format!("{turn:064}")).unwrap();
     // The length of this brings on the next snapshot.
     client.put("passing", own.as_str(), [0; 16 << 10]).unwrap();
     assert_eq!(client.delete("passing", own.as_str()), Ok(true), "{own}, turn {turn}");
@@ -76,23 +79,23 @@ fn has_unfinished_snapshot(site: &Site) -> bool {
 }
 
 /// Kills servers until one leaves an unfinished snapshot behind.
-fn kill_during_snapshot(site: &Site, mut server: Server) {
+fn kill_during_snapshot(site: &Site, settings: &[&str], mut server: Server) {
     for _ in 0..TRIES_MAX {
         wait_until("a snapshot begins", || has_unfinished_snapshot(site));
         server.stop(SIGKILL);
         if has_unfinished_snapshot(site) {
             return;
         }
-        server = site.start(SETTINGS);
+        server = site.start(settings);
     }
     panic!("no kill came during a snapshot");
 }
 
 /// Starts and kills servers until one had opened a log, and had not yet announced itself.
-fn kill_during_recovery(site: &Site) {
+fn kill_during_recovery(site: &Site, settings: &[&str]) {
     let logs = site.data().canonicalize().unwrap().join("log-").display().to_string();
     let interrupts = |_| {
-        let mut process = site.serve(SETTINGS).spawn().unwrap();
+        let mut process = site.serve(settings).spawn().unwrap();
         let descriptors = format!("/proc/{}/fd", process.id());
         wait_until("recovery begins", || {
             let open = fs::read_dir(&descriptors).unwrap().flatten();
@@ -109,17 +112,23 @@ fn kill_during_recovery(site: &Site) {
 }
 
 /// Of every four rounds one ends during a snapshot, and one has its recovery killed as well.
-fn kill_in_rounds(site: &Site, mut server: Server, rounds: u32, tally: &Tally) -> Server {
+fn kill_in_rounds(
+    site: &Site,
+    settings: &[&str],
+    mut server: Server,
+    rounds: u32,
+    tally: &Tally,
+) -> Server {
     for round in 0..rounds {
         tally.await_progress();
         match round % 4 {
-            1 => kill_during_snapshot(site, server),
+            1 => kill_during_snapshot(site, settings, server),
             _ => drop(server.stop(SIGKILL)),
         }
         if round % 4 == 2 {
-            kill_during_recovery(site);
+            kill_during_recovery(site, settings);
         }
-        server = site.start(SETTINGS);
+        server = site.start(settings);
     }
     tally.await_progress();
     let places = [&tally.on_server, &tally.on_client, &tally.pushed_back];
@@ -130,10 +139,10 @@ fn kill_in_rounds(site: &Site, mut server: Server, rounds: u32, tally: &Tally) -
 fn check_final_state(client: &Client, tally: &Tally) {
     for (caller, turns) in tally.turns().into_iter().enumerate() {
         let own = format!("caller {caller}");
-        assert_eq!(client.get(REGISTERS, own.as_str()), Ok(Some(turns.to_string().into())));
+        assert_eq!(client.get(REGISTERS, own.as_str()), Ok(Some(format!("{turns:064}").into())));
         let mut records = client.scan(&own).collect::<Result<Vec<_>, _>>().unwrap();
         records.sort();
-        let put = (0..turns).map(|turn| (turn.to_be_bytes().into(), turn.to_string().into()));
+        let put = (0..turns).map(|turn| (turn.to_be_bytes().into(), format!("{turn:064}").into()));
         assert!(records.into_iter().eq(put), "a put of {own} was lost");
     }
     let shared: Vec<u64> = client.invoke("registers.read", (&SHARED[..], 0)).unwrap();
@@ -142,15 +151,15 @@ fn check_final_state(client: &Client, tally: &Tally) {
     assert_eq!(client.scan("ballast").map(Result::unwrap).count() as u64, BALLAST);
 }
 
-fn survive(rounds: u32) {
+fn survive(rounds: u32, settings: &[&str]) {
     let (site, tally) = (Site::new(), Tally::default());
-    let server = site.start(SETTINGS);
+    let server = site.start(settings);
     server.run(&["ext", "install", REGISTERS_SOURCE]).text();
     let clients = [(); CONNECTIONS].map(|()| server.client());
     // This also makes the sessions durable, since they were opened before it.
     clients[0].multiput("ballast", &(0..BALLAST).map(|key| (key, "")).collect::<Vec<_>>()).unwrap();
     let server = thread::scope(|scope| {
-        let killer = scope.spawn(|| kill_in_rounds(&site, server, rounds, &tally));
+        let killer = scope.spawn(|| kill_in_rounds(&site, settings, server, rounds, &tally));
         thread::scope(|callers| {
             for caller in 0..CALLERS {
                 let (client, tally, killer) = (&clients[caller % CONNECTIONS], &tally, &killer);
@@ -165,7 +174,7 @@ fn survive(rounds: u32) {
         killer.join().unwrap()
     });
     server.stop(SIGKILL);
-    let _server = site.start(SETTINGS);
+    let _server = site.start(settings);
     check_final_state(&clients[0], &tally);
     let Tally { on_server, on_client, pushed_back, .. } = tally;
     println!(
@@ -176,11 +185,16 @@ fn survive(rounds: u32) {
 
 #[test]
 fn a_few_rounds_of_sigkill_lose_nothing_and_repeat_nothing() {
-    survive(8);
+    survive(8, SETTINGS);
+}
+
+#[test]
+fn nor_do_they_while_records_are_evicted_and_compacted() {
+    survive(env::var("KILL_ROUNDS").map_or(8, |it| it.parse().unwrap()), SPILLING);
 }
 
 #[test]
 #[ignore = "takes up to a minute"]
 fn a_hundred_rounds_of_sigkill_lose_nothing_and_repeat_nothing() {
-    survive(100);
+    survive(100, SETTINGS);
 }

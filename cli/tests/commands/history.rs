@@ -16,7 +16,7 @@ use serde::Serialize;
 use splinter_client::blocking::Client;
 use splinter_client::{ErrorKind, Report, Result, Row};
 
-use crate::crashes::{PLACEMENTS, SETTINGS};
+use crate::crashes::{PLACEMENTS, SETTINGS, SPILLING};
 use crate::harness::{Server, WAIT_MAX, wait_until};
 use crate::proxy::{Flow, Proxy};
 use crate::site::{REGISTERS, REGISTERS_SOURCE, Site};
@@ -142,7 +142,7 @@ impl Operation {
 
     fn send(&mut self, client: &Client) -> Result<Vec<u64>> {
         let keys: Vec<_> = self.keys.iter().map(|key| format!("{}/{key}", self.group)).collect();
-        let (first, value) = (keys[0].as_str(), self.amount.to_string());
+        let (first, value) = (keys[0].as_str(), format!("{:064}", self.amount));
         let number = |value: Option<Vec<u8>>| value.map_or(0, |bytes| parse(&bytes));
         let (last, pause_us) = (keys[keys.len() - 1].as_str(), self.amount % 400);
         let span = (first, last, self.skip, self.limit);
@@ -206,9 +206,9 @@ fn invoke_for_rows(
 }
 
 /// A server that `JUDGE_SET` can give one more setting, such as one that loses writes.
-fn start(site: &Site) -> Server {
-    let extra = env::var("JUDGE_SET").ok();
-    site.start(&[SETTINGS, extra.as_deref().as_slice()].concat())
+fn start(site: &Site, spills: bool) -> Server {
+    let (extra, settings) = (env::var("JUDGE_SET").ok(), if spills { SPILLING } else { SETTINGS });
+    site.start(&[settings, extra.as_deref().as_slice()].concat())
 }
 
 /// What the callers share.
@@ -299,7 +299,8 @@ impl Run {
             }
             if fault % (CUTS_PER_KILL + 1) == 0 {
                 server.stop(SIGKILL);
-                server = start(site);
+                // Every third server has its values on the disk, and the next brings them back.
+                server = start(site, fault / (CUTS_PER_KILL + 1) % 3 == 1);
             } else {
                 let cuts = proxy.cuts();
                 proxy.cut_next(*[Flow::Requests, Flow::Replies].choose(&mut random).unwrap());
@@ -321,7 +322,7 @@ pub(crate) fn save(name: &str, lines: &[impl Serialize]) {
 #[ignore = "run-scripts/judge/run runs it, and judges what it writes"]
 fn record_for_the_judge() {
     let site = Site::new();
-    let (server, proxy) = (start(&site), Proxy::to(&site.address));
+    let (server, proxy) = (start(&site, false), Proxy::to(&site.address));
     server.run(&["ext", "install", REGISTERS_SOURCE]).text();
     let connect = |()| Client::connect(proxy.address).unwrap().with_timeout(WAIT_MAX);
     let (clients, run) = ([(); CONNECTIONS].map(connect), Run::new());
@@ -333,7 +334,7 @@ fn record_for_the_judge() {
 
     // A write that nobody read again must be there too.
     server.stop(SIGKILL);
-    let _server = start(&site);
+    let _server = start(&site, true);
     run.read_all(&clients[0], &mut history);
     save("history.jsonl", &history);
     println!("seed {}: {} kills and {} cut connections", run.seed, KILLS + 1, proxy.cuts());

@@ -32,7 +32,7 @@ fn sigterm_answers_a_call_in_flight_and_keeps_its_write() {
     assert_eq!(status, Some(0), "{log}");
     assert_has(&log, &["stopping", "stopped"]);
     assert_eq!(Outcome::wait_for(caller).text(), "[0]\n");
-    assert_eq!(site.start(&[]).run(&["get", REGISTERS, "n"]).text(), "5");
+    assert_eq!(site.start(&[]).run(&["get", REGISTERS, "n"]).text(), format!("{:064}", 5));
 }
 
 #[test]
@@ -45,7 +45,7 @@ fn a_command_outlasts_a_crash_and_its_call_takes_effect_once() {
     server.stop(SIGKILL);
     let server = site.start(&[]);
     assert_eq!(Outcome::wait_for(caller).text(), "[0]\n");
-    assert_eq!(server.run(&["get", REGISTERS, "n"]).text(), "5");
+    assert_eq!(server.run(&["get", REGISTERS, "n"]).text(), format!("{:064}", 5));
 }
 
 /// How a command ends whose server comes back with no memory of its session.

@@ -31,6 +31,7 @@ mod revisions;
 mod serve;
 mod shortage;
 mod site;
+mod spilling;
 mod tables;
 mod tao;
 mod tls;

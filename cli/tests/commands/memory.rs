@@ -24,7 +24,7 @@ fn start(settings: &[&str]) -> Server {
 }
 
 /// A size that the kernel reports: `VmRSS` is what is resident, and `VmHWM` the most that was.
-fn bytes_of(server: &Server, field: &str) -> u64 {
+pub(crate) fn bytes_of(server: &Server, field: &str) -> u64 {
     let status = std::fs::read_to_string(format!("/proc/{}/status", server.id())).unwrap();
     let line = status.lines().find_map(|line| line.strip_prefix(field)).unwrap();
     line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() << 10

@@ -66,3 +66,8 @@ pub const HAS_MODULES: bool = cfg!(modules);
 
 /// The background thread that compiles modules calls this first. It ends when none is waiting.
 pub static BEFORE_COMPILING: std::sync::OnceLock<fn()> = std::sync::OnceLock::new();
+
+/// The most machine code that a server keeps for a module of this size.
+pub fn machine_code_bytes_max(module_bytes: usize) -> usize {
+    10 * module_bytes + (128 << 10)
+}

@@ -78,7 +78,13 @@ impl Library {
         Ok(library)
     }
 
-    /// The same, but it checks and compiles a module at once, within the limits for a stranger's.
+    /// Has its module, if it has one that waits to be compiled, go before the others.
+    pub fn compile_next(self: &Arc<Self>) {
+        #[cfg(modules)]
+        module::compile_next(self);
+    }
+
+    /// As [`Library::load`], but it checks and compiles a module at once, within the limits for a stranger's.
     pub fn admit(artifact: Artifact) -> Result<Arc<Self>, LoadError> {
         let library = Self::share(artifact)?;
         #[cfg(modules)]

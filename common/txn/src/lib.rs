@@ -13,6 +13,7 @@ pub mod memory;
 mod model;
 mod observed;
 mod pages;
+mod place;
 mod ranges;
 mod record;
 mod slab;
@@ -23,6 +24,7 @@ pub use bytes::{extend, same};
 pub use clock::{ChargedWork, Clock, VirtualTime, process_cpu_ns, thread_cpu_ns};
 pub use hasher::KeyHasher;
 pub use observed::Observed;
+pub use place::{Place, ReadAt, SegmentFile};
 pub use record::{NEVER, Record, RecordRef};
 pub use splinter_api::abi::{TABLE_NAME_BYTES_MAX, expiry_ms};
 

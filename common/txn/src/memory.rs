@@ -38,7 +38,7 @@ const PIECE_BYTES_MAX: usize = 1 << 20;
 const CLASS_BYTES_MAX: usize = 64 << 10;
 const LOT_BYTES: usize = 4 << 10;
 
-/// Compaction is due when it would free this much, and a quarter of the slabs' pages.
+/// Compaction is due when it would free this much, and some part of the slabs' pages.
 const SURPLUS_BYTES_MIN: usize = 8 << 20;
 
 /// Most clients need fewer pages than this. Pieces include hash tables, which every lookup visits.
@@ -205,13 +205,14 @@ pub fn release_spares() {
     SPARES.with_borrow_mut(Spares::release);
 }
 
-/// Whether it is worth passing every record to [`relocate`](crate::RecordRef::relocate).
-pub fn is_fragmented() -> bool {
+/// Whether it is worth passing every record to [`relocate`](crate::RecordRef::relocate), if one page in
+/// `part` may be wasted.
+pub fn is_fragmented(part: usize) -> bool {
     let (pages, surplus) = SLABS
         .iter()
         .map(Mutex::lock)
         .fold((0, 0), |(pages, surplus), slab| (pages + slab.pages(), surplus + slab.surplus()));
-    surplus > SURPLUS_BYTES_MIN / PAGE_BYTES + pages / 4
+    surplus > SURPLUS_BYTES_MIN / PAGE_BYTES + pages / part
 }
 
 /// A block to move this one to, if it is on a page that compaction is emptying.

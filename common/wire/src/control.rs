@@ -174,8 +174,14 @@ pub struct Revision {
 pub struct Tenant {
     /// Its name.
     pub name: String,
-    /// The memory that its records, tables and code take.
+    /// The memory that its records, tables and code take, or would with no value on the disk.
     pub used_bytes: u64,
+    /// If its server spills, the memory that they do take.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub memory_bytes: Option<u64>,
+    /// If its server spills, its keys and values that are on the disk.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub disk_bytes: Option<u64>,
     /// The most that they may take, if there is a limit.
     pub quota_bytes: Option<u64>,
     /// The number of its records.

@@ -97,9 +97,20 @@ pub struct Activity {
     pub syncing_ns: u64,
     /// The calls that took `slow-call-ms` or longer.
     pub slow_calls: u64,
+    /// The requests that waited for a value from the disk.
+    #[serde(default)]
+    pub misses: u64,
+    /// The values that were asked of the disk.
+    #[serde(default)]
+    pub disk_reads: u64,
 }
 
 impl Activity {
+    /// The share of the requests that needed no value from the disk.
+    pub fn hit_rate(&self) -> f64 {
+        1.0 - (self.misses as f64 / self.requests.max(1) as f64).min(1.0)
+    }
+
     /// The calls that ended on the server.
     pub fn calls(&self) -> u64 {
         self.all_calls().saturating_sub(self.on_client)
@@ -134,6 +145,8 @@ impl Activity {
             synced_replies: combine(self.synced_replies, other.synced_replies),
             syncing_ns: combine(self.syncing_ns, other.syncing_ns),
             slow_calls: combine(self.slow_calls, other.slow_calls),
+            misses: combine(self.misses, other.misses),
+            disk_reads: combine(self.disk_reads, other.disk_reads),
         }
     }
 }
@@ -178,8 +191,11 @@ pub struct ServerStats {
     /// Its place in a cluster, if it has one.
     #[serde(default)]
     pub group: Option<crate::cluster::GroupStats>,
-    /// The memory that all tenants' records, tables and code take.
+    /// The memory that all tenants' records, tables and code take, or would with no value on the disk.
     pub used_bytes: u64,
+    /// Where that is, if it spills.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub spill: Option<SpillStats>,
     /// The overload parameter in force.
     pub overload_k: f64,
     /// B, the most new calls that a worker takes at once.
@@ -223,6 +239,23 @@ pub struct DiskStats {
     /// The time that it took.
     pub recovery_ns: u64,
     /// Why writes are refused, if they are.
+    pub trouble: Option<String>,
+}
+
+/// A server that keeps cold values on its disk.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SpillStats {
+    /// The memory that all tenants take.
+    pub memory_bytes: u64,
+    /// Their keys and values that are on the disk. Some are in memory too.
+    pub disk_bytes: u64,
+    /// The size of the files that hold those.
+    pub segment_bytes: u64,
+    /// What has been written to them to free memory.
+    pub evicted_bytes: u64,
+    /// What has been copied between them to free the disk.
+    pub compacted_bytes: u64,
+    /// Why no more can be written, if none can.
     pub trouble: Option<String>,
 }
 

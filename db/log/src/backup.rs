@@ -100,12 +100,14 @@ impl Backup {
         let checked = replay_until(self, Until::End, |_, entry| {
             decode_lists(entry).map_err(|_| "an entry is malformed".into())
         });
+        let checked = checked.and_then(|contents| self.check_values(&contents).map(|()| contents));
         let contents = checked.map_err(|error| self.locate(error))?;
         // A backup holds only what was synced, so not even its last log may have a tail.
         let extents = self.parts.iter().zip(&contents.files);
         let short = extents.into_iter().find(|((_, part), extent)| part.len != extent.len);
+        let files = self.parts.iter().filter(|(name, _)| Name::parse(name).is_some()).count();
         let offset = match short {
-            None if contents.files.len() == self.parts.len() => return Ok(contents),
+            None if contents.files.len() == files => return Ok(contents),
             None => HEADER_BYTES,
             Some(((_, part), extent)) => part.start + extent.len,
         };
@@ -114,6 +116,23 @@ impl Backup {
             offset,
             what: "a block is unreadable".into(),
         })
+    }
+
+    /// A damaged block of a segment does no harm if no value that the snapshot needs is among the damage.
+    fn check_values(&self, contents: &Contents) -> Result<(), Error> {
+        let (damaged, mut checked) = (contents.segments.damaged(self)?, Ok(()));
+        if !damaged.is_empty() {
+            replay_until(self, Until::End, |_, entry| {
+                let Entry::Stubs(stubs) = entry else { return Ok(()) };
+                for stub in stubs.stubs.flatten() {
+                    if let Some(segment) = damaged.get(&stub.segment).filter(|_| checked.is_ok()) {
+                        checked = segment.check(&stub);
+                    }
+                }
+                Ok(())
+            })?;
+        }
+        checked
     }
 
     /// Turns a place in one of the files into a place in the backup.
@@ -131,7 +150,7 @@ impl Backup {
         let failed = || Error::at(disk.path(""));
         let mut there = disk.list().map_err(failed())?;
         let is_retry = there.iter().any(|name| name == RESTORING);
-        there.retain(|name| Name::parse(name).is_some());
+        there.retain(|name| Name::parse_any(name).is_some());
         if !there.is_empty() && !is_retry {
             return Err(Error::NotEmpty { path: disk.path("") });
         }
@@ -157,7 +176,8 @@ impl Backup {
 fn list(block: &[u8]) -> Result<Vec<(Name, u64)>, Malformed> {
     let mut reader = Reader(block);
     let (names, lens): (List<'_, &str>, List<'_, u64>) = (reader.field()?, reader.field()?);
-    let files = names.zip(lens).map(|(name, len)| Ok((Name::parse(name?).ok_or(Malformed)?, len?)));
+    let files =
+        names.zip(lens).map(|(name, len)| Ok((Name::parse_any(name?).ok_or(Malformed)?, len?)));
     let files: Vec<_> = files.collect::<Result<_, _>>()?;
     let is_orderly = !files.is_empty() && files.is_sorted_by(|left, right| left.0 < right.0);
     if is_orderly { Ok(files) } else { Err(Malformed) }

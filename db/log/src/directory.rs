@@ -6,6 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use crate::uncached::Uncached;
 use crate::{Disk, DiskFile, Error, removal};
 
 /// An empty file, which is never removed: two processes could then each lock one of that name.
@@ -74,6 +75,15 @@ impl Disk for Directory {
 
     fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
         Ok(Box::new(OpenOptions::new().read(true).write(true).open(self.path.join(name))?))
+    }
+
+    fn open_uncached(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
+        match OpenOptions::new().read(true).custom_flags(libc::O_DIRECT).open(self.path.join(name))
+        {
+            // Some file systems have no way past their cache.
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => self.open(name),
+            file => Ok(Box::new(Uncached(file?))),
+        }
     }
 
     fn create(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {

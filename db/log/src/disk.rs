@@ -13,6 +13,11 @@ pub trait Disk: Send + Sync {
     /// Opens a file, which stays usable even if it is removed.
     fn open(&self, name: &str) -> io::Result<Box<dyn DiskFile>>;
 
+    /// The same for a file of which small parts are read now and then, and are not worth caching.
+    fn open_uncached(&self, name: &str) -> io::Result<Box<dyn DiskFile>> {
+        self.open(name)
+    }
+
     /// Makes an empty file, in place of any of that name.
     fn create(&self, name: &str) -> io::Result<Box<dyn DiskFile>>;
 
@@ -33,6 +38,11 @@ pub trait DiskFile: Send + Sync {
 
     /// Fills `buffer`.
     fn read(&self, offset: u64, buffer: &mut [u8]) -> io::Result<()>;
+
+    /// Its descriptor, if the system can have several reads of it under way for one thread.
+    fn descriptor(&self) -> Option<i32> {
+        None
+    }
 
     /// Writes all of `bytes`.
     fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()>;

@@ -52,6 +52,25 @@ pub struct Stored<'a> {
     pub row: Row<'a>,
 }
 
+/// A record in a snapshot, whose value is in a segment.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stub<'a> {
+    /// Its version.
+    pub version: u64,
+    /// Its key.
+    pub key: &'a [u8],
+    /// When it expires, in milliseconds since the Unix epoch.
+    pub expiry_ms: Option<u64>,
+    /// The segment's number.
+    pub segment: u64,
+    /// Where the value begins there.
+    pub offset: u64,
+    /// Its length.
+    pub len: u64,
+    /// Its CRC-32.
+    pub checksum: u64,
+}
+
 /// What a request that wrote was answered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Answer<'a> {
@@ -96,6 +115,7 @@ fields_in_order! {
     Row<'a> { key, value, expiry_ms }
     Write<'a> { table, row }
     Stored<'a> { version, row }
+    Stub<'a> { version, key, expiry_ms, segment, offset, len, checksum }
     Receipt<'a> { session, call, answer }
 }
 
@@ -288,6 +308,17 @@ entries! {
         /// The table.
         table: &'a [u8],
     }
+
+    /// Some of a table's records, in a snapshot, whose values are in segments.
+    Stubs<'a> = 14 {
+        /// The tenant.
+        tenant: TenantId,
+        /// The table.
+        table: &'a [u8],
+        ;
+        /// The records.
+        stubs: Rows = Stub<'a>,
+    }
 }
 
 /// Appends an entry.
@@ -315,6 +346,7 @@ impl Entry<'_> {
         match self {
             Self::Commit(Commit { tenant, .. })
             | Self::Records(Records { tenant, .. })
+            | Self::Stubs(Stubs { tenant, .. })
             | Self::Pulled(Pulled { tenant, .. })
             | Self::Kept(Kept { tenant, .. })
             | Self::Ordered(Ordered { tenant, .. })

@@ -3,7 +3,7 @@
 use std::fmt;
 
 /// The version of the files that this release writes, and the highest that it reads.
-pub const FORMAT: u32 = 3;
+pub const FORMAT: u32 = 4;
 
 /// Ends the name of a file that is not complete, and that nothing depends on.
 pub(crate) const UNFINISHED: &str = ".tmp";
@@ -22,6 +22,8 @@ pub enum Kind {
     Backup,
     /// One tenant, for another server.
     Export,
+    /// Values that have left memory.
+    Segment,
 }
 
 impl Kind {
@@ -31,6 +33,7 @@ impl Kind {
             Self::Log => "log",
             Self::Backup => "backup",
             Self::Export => "export",
+            Self::Segment => "segment",
         }
     }
 
@@ -40,6 +43,7 @@ impl Kind {
             Self::Log => b"log ",
             Self::Backup => b"back",
             Self::Export => b"expo",
+            Self::Segment => b"segm",
         }
     }
 }
@@ -64,11 +68,30 @@ impl Name {
         Self { kind: Kind::Snapshot, number }
     }
 
-    /// The name that `text` is, unless it is that of someone else's file.
+    /// A segment's name.
+    pub const fn segment(number: u64) -> Self {
+        Self { kind: Kind::Segment, number }
+    }
+
+    /// The name that `text` is, if it is a log's or a snapshot's.
     pub fn parse(text: &str) -> Option<Self> {
+        Self::parse_any(text).filter(|name| name.kind != Kind::Segment)
+    }
+
+    /// The same for a segment.
+    pub fn parse_segment(text: &str) -> Option<Self> {
+        Self::parse_any(text).filter(|name| name.kind == Kind::Segment)
+    }
+
+    pub(crate) fn parse_any(text: &str) -> Option<Self> {
         let number: u32 = text.rsplit_once('-')?.1.parse().ok()?;
-        let names = [Self::log, Self::snapshot].map(|name| name(number.into()));
+        let names = [Self::log, Self::snapshot, Self::segment].map(|name| name(number.into()));
         names.into_iter().find(|name| name.to_string() == text)
+    }
+
+    /// What a file will be called once it is complete.
+    pub fn stem(text: &str) -> &str {
+        text.strip_suffix(UNFINISHED).unwrap_or(text)
     }
 
     /// What the file is called until it is complete.

@@ -5,6 +5,7 @@ use splinter_wire::Version;
 use crate::file::{HEADER_BYTES, Source, Tail};
 use crate::layout::{RESTORING, START, UNFINISHED};
 use crate::mark::{self, Mark};
+use crate::segment::Named;
 use crate::{Disk, Entry, Error, Extent, Kind, Name, entry};
 
 /// The store keeps flags beside a version, so a higher one than this was never given.
@@ -36,6 +37,7 @@ pub struct Contents {
     pub catalog: Extent,
     /// How far the logs must reach to cover all that the snapshot shows.
     pub(crate) covering: Extent,
+    pub(crate) segments: Named,
 }
 
 /// How far the logs are read.
@@ -85,7 +87,8 @@ fn read(
     let sources = sources.collect::<Result<Vec<_>, _>>()?;
     let mark = if until == Until::Mark { read_mark(disk, &sources)? } else { Mark::NEW };
     let (files, version, catalog, covering) = (Vec::new(), Version(0), START, START);
-    let contents = Contents { files, torn_tail: None, leftovers, version, catalog, covering };
+    let (torn_tail, segments) = Default::default();
+    let contents = Contents { files, torn_tail, leftovers, version, catalog, covering, segments };
     let mut replay = Replay { apply, block: Vec::new(), contents, end: None };
     for (place, source) in sources.iter().enumerate() {
         let name = source.header.name;
@@ -231,13 +234,18 @@ impl<F: FnMut(Version, Entry<'_>, &[u8]) -> Result<(), String>> Replay<F> {
         let malformed = |_| String::from("an entry is malformed");
         for (version, bytes) in entry::split(&self.block).map_err(malformed)? {
             let entry = Entry::decode(bytes).map_err(malformed)?;
-            if version > VERSION_MAX || self.end.is_some() {
+            let is_stray = matches!(entry, Entry::Stubs(_)) && block_end.name.kind == Kind::Log;
+            if version > VERSION_MAX || self.end.is_some() || is_stray {
                 return Err("an entry is out of place".into());
             }
             match &entry {
                 Entry::End(end) => self.end = Some((offset, end.log_len)),
                 Entry::Catalog(_) if block_end.name.kind == Kind::Log => {
                     self.contents.catalog = block_end;
+                }
+                Entry::Stubs(stubs) => {
+                    let add = |stub: Result<_, _>| self.contents.segments.add(&stub?);
+                    stubs.stubs.clone().try_for_each(add).map_err(malformed)?;
                 }
                 _ => {}
             }

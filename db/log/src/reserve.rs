@@ -2,6 +2,7 @@
 
 use std::io::{self, ErrorKind};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
 use parking_lot::Mutex;
 
@@ -22,12 +23,14 @@ pub struct Reserve {
     disk: Arc<dyn Disk>,
     /// None until there is such a file.
     file: Mutex<Option<Box<dyn DiskFile>>>,
+    /// Those that are giving some up for their own use. It does not grow meanwhile, or it would take that back.
+    spenders: AtomicUsize,
 }
 
 impl Reserve {
     /// Takes over what an earlier server has held back.
     pub fn open(disk: Arc<dyn Disk>) -> Self {
-        Self { file: Mutex::new(disk.open(NAME).ok()), disk }
+        Self { file: Mutex::new(disk.open(NAME).ok()), disk, spenders: AtomicUsize::new(0) }
     }
 
     /// Holds exactly `bytes` back, or fails and holds what it did before.
@@ -37,8 +40,11 @@ impl Reserve {
             Some(file) => file,
             none => none.insert(self.disk.create(NAME)?),
         };
-        if file.size()? > bytes {
+        let size = file.size()?;
+        if size > bytes {
             file.truncate(bytes)?;
+        } else if size < bytes && self.spenders.load(SeqCst) > 0 {
+            return Err(io::Error::from_raw_os_error(libc::ENOSPC));
         }
         file.hold(bytes)
     }
@@ -73,15 +79,18 @@ impl Reserve {
 
     /// Does something that takes about `bytes`, out of the reserve if there is no other room.
     pub fn spend<T>(&self, bytes: u64, mut act: impl FnMut() -> io::Result<T>) -> io::Result<T> {
-        let mut step_bytes = bytes.max(STEP_BYTES_MIN);
-        loop {
-            match act() {
-                Err(error) if is_out_of_space(&error) && self.release(step_bytes) => {
-                    step_bytes *= 2
-                }
-                outcome => return outcome,
+        let (mut outcome, mut step_bytes) = (act(), bytes.max(STEP_BYTES_MIN));
+        if outcome.as_ref().is_err_and(is_out_of_space) {
+            self.spenders.fetch_add(1, SeqCst);
+            // It tries again even if there is nothing to give: a hold that failed took all the room for a moment.
+            let mut has_more = true;
+            while has_more && outcome.as_ref().is_err_and(is_out_of_space) {
+                has_more = self.release(step_bytes);
+                (outcome, step_bytes) = (act(), step_bytes.saturating_mul(2));
             }
+            self.spenders.fetch_sub(1, SeqCst);
         }
+        outcome
     }
 }
 
@@ -89,6 +98,18 @@ impl Reserve {
 mod tests {
     use super::*;
     use crate::memory::MemoryDisk;
+
+    #[test]
+    fn what_the_reserve_gives_up_for_a_write_is_not_taken_back_before_that() {
+        let disk = MemoryDisk::default();
+        let (reserve, file) = (Reserve::open(Arc::new(disk.clone())), disk.create("file").unwrap());
+        disk.set_capacity(Some(1 << 20));
+        let write = || {
+            reserve.hold_up_to(1 << 20);
+            file.write(0, &[1; 100_000])
+        };
+        reserve.spend(100_000, write).unwrap();
+    }
 
     #[test]
     fn a_reserve_that_cannot_have_all_that_it_wants_takes_what_there_is() {

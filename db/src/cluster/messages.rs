@@ -93,6 +93,9 @@ pub(super) struct Inventory {
     pub(super) history: u64,
     pub(super) quota_bytes: Option<u64>,
     pub(super) used_bytes: u64,
+    /// About how much of that a server which spills would keep in memory.
+    #[serde(default)]
+    pub(super) unspillable_bytes: u64,
     /// Each with the hash of its artifact, or with none if the source cannot load it.
     pub(super) extensions: Vec<(String, String)>,
     /// Those of each extension, oldest first.

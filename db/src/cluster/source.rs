@@ -71,6 +71,7 @@ pub(super) fn inspect(
         history: head.history,
         quota_bytes: head.quota_bytes,
         used_bytes: tenant.store.quota.used(),
+        unspillable_bytes: tenant.store.unspillable_bytes(guard),
         extensions: extensions
             .map(|it| (it.manifest().name.clone(), it.library.artifact().hash().to_string()))
             .chain(unloadable)

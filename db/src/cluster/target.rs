@@ -146,6 +146,8 @@ impl IncomingMove<'_> {
         };
         let artifact = Artifact::parse(bytes).map_err(|error| cannot_run(&error))?;
         let library = Library::load(artifact).map_err(|error| cannot_run(&error))?;
+        // The tenant may be waiting for it.
+        library.compile_next();
         while !library.is_ready().map_err(|error| cannot_run(&error))? {
             self.context.sleep(10 * MILLISECOND).await;
         }
@@ -188,6 +190,9 @@ impl IncomingMove<'_> {
                 "the tenant's {bytes} bytes would take the target past its limit (max-memory-bytes)"
             );
             return Err(Failure::new(ErrorKind::Quota, message));
+        }
+        if inventory.seal.is_none() {
+            self.context.node.spill.check_room(inventory.unspillable_bytes as i64)?;
         }
         let mut extensions = Vec::new();
         for (name, _) in &inventory.extensions {

@@ -80,7 +80,10 @@ impl Backups {
         }
         let was_whole = journal.is_whole();
         // Under the lock, so that compaction removes none of them first.
-        let backup = Outgoing::open(&**disk, &journal.files.lock().extents).map_err(unreadable)?;
+        let files = journal.files.lock();
+        let backup = Outgoing::open(&**disk, &[&*files.extents, &files.segments].concat());
+        drop(files);
+        let backup = backup.map_err(unreadable)?;
         if !was_whole || !journal.is_whole() {
             let message = "this server is still copying its group; try again afterwards";
             return Err(Failure::new(ErrorKind::Overloaded, message));

@@ -6,6 +6,7 @@ use splinter_wire::control::Answer;
 use super::job::Caller;
 use super::step::{Proposal, Step};
 use crate::catalog::Change;
+use crate::durable::check_fits;
 use crate::node::Node;
 use crate::settings::Key;
 use splinter_wire::ErrorKind;
@@ -33,6 +34,10 @@ pub(super) fn set(
     let old = settings.settable(key);
     settings.command(key, value.as_deref())?;
     let (new, note) = (settings.settable(key), settings.describe(key).note);
+    if key == Key::SpillBytes && new == "0" && node.spill.is_on() {
+        check_fits(node.memory.used(), settings.get(Key::MemoryBytes) as u64)
+            .map_err(|why| Failure::new(ErrorKind::Invalid, why))?;
+    }
     let command = if value.is_some() { "config set" } else { "config unset" };
     let by =
         caller.peer.address.map_or("the operator".into(), |ip| format!("the operator at {ip}"));

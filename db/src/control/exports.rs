@@ -7,20 +7,23 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crossbeam_epoch::pin;
 use rand::Rng;
 use splinter_log::export::Encoder;
-use splinter_store::{Image, ImageRecord};
+use splinter_store::{Image, ImageRecord, Whole, stored};
 use splinter_wire::control::Answer;
 use splinter_wire::{ErrorKind, Failure, Rights, Version};
 
 use super::job::Caller;
 use super::step::Step;
 use crate::catalog::Attachment;
-use crate::durable::{stored, unknown_outcome};
+use crate::durable::unknown_outcome;
 use crate::node::Node;
 use crate::registry::Identity;
 use crate::session::Peer;
 
 /// A block ends with the record or extension that takes it past this size, so it fits in a frame.
 const BLOCK_BYTES: usize = 512 << 10;
+
+/// It also ends with this many values from the disk, since other commands wait for them.
+const DISK_READS_MAX: usize = 512;
 
 /// An open export slows its tenant's commits and holds memory, so there are few and they do not
 /// last. Tenants cannot take the operator's places.
@@ -54,6 +57,8 @@ struct Export {
     extensions: Vec<Attachment>,
     ordered: Vec<Box<[u8]>>,
     records: Vec<ImageRecord>,
+    /// The values of the present block that were on the disk.
+    disk_reads: usize,
     has_ended: bool,
 }
 
@@ -175,6 +180,7 @@ impl Export {
             extensions: installed.collect(),
             ordered: ordered.map(|table| table.name.clone()).collect(),
             records: Vec::new(),
+            disk_reads: 0,
             has_ended: false,
             image,
         }
@@ -195,8 +201,12 @@ impl Export {
         if self.has_ended {
             return Ok(Vec::new());
         }
+        self.disk_reads = 0;
         for _ in 0..STEPS_MAX {
-            if self.has_ended || self.encoder.pending_bytes() >= BLOCK_BYTES {
+            if self.has_ended
+                || self.disk_reads >= DISK_READS_MAX
+                || self.encoder.pending_bytes() >= BLOCK_BYTES
+            {
                 break;
             }
             self.step()?;
@@ -211,7 +221,7 @@ impl Export {
         } else if let Some(table) = self.ordered.pop() {
             self.encoder.put_ordered(&table);
         } else if let Some(&(table, _)) = self.records.last() {
-            self.encode_records(table);
+            self.encode_records(table)?;
         } else if let Some(records) = self.identity.tenant.store.read_image(&self.image, &pin())? {
             self.records = records;
             self.records.retain(|(_, record)| record.get().expiry_ms() > self.instant_ms);
@@ -224,17 +234,20 @@ impl Export {
     }
 
     /// Encodes as many of the last records as are of this table, and as the block has room for.
-    fn encode_records(&mut self, table: usize) {
-        let (mut rows, mut bytes) = (Vec::new(), self.encoder.pending_bytes());
-        for (_, record) in self.records.iter().rev().take_while(|it| it.0 == table) {
-            if bytes >= BLOCK_BYTES {
-                break;
-            }
-            bytes += record.get().size();
-            rows.push(stored(record.get()).row);
+    fn encode_records(&mut self, table: usize) -> Result<(), Failure> {
+        let (mut records, mut bytes) = (Vec::new(), self.encoder.pending_bytes());
+        while let Some((_, record)) = self
+            .records
+            .pop_if(|it| it.0 == table && bytes < BLOCK_BYTES && self.disk_reads < DISK_READS_MAX)
+        {
+            bytes += record.get().plain_size();
+            self.disk_reads += usize::from(record.get().is_stub());
+            records.push(self.identity.tenant.store.begin_reading(record));
         }
+        let row = |record| Whole::record(record).map(|it| stored(it).row);
+        let rows = records.iter().map(row).collect::<Result<Vec<_>, _>>()?;
         self.encoder.put_records(&self.image.tables()[table].name, &rows);
-        self.records.truncate(self.records.len() - rows.len());
+        Ok(())
     }
 }
 

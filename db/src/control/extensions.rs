@@ -334,6 +334,7 @@ fn next_revision(
     let mut growth_bytes = growth_bytes - revisions.earlier_bytes();
     let quota = &tenant.store.quota;
     quota.check(growth_bytes)?;
+    node.spill.check_room(growth_bytes)?;
     let fits = |earlier: &&Revision| {
         growth_bytes += earlier.artifact.bytes().len() as i64;
         // A tenant that is over its quota has room for whatever does not grow.

@@ -73,11 +73,13 @@ pub(super) struct Buffer {
 pub(crate) struct Files {
     /// The snapshot and the logs, as far as they are durable.
     pub(crate) extents: Vec<Extent>,
+    /// The segments that the snapshot needs.
+    pub(crate) segments: Vec<Extent>,
     /// The number of the snapshot that is wanted.
     pub(super) wanted_snapshot: Option<u64>,
     /// Writes wait for that snapshot once its log is full. They do not wait for one that failed.
     pub(super) is_pressing: bool,
-    /// How much the tenants held when the last snapshot was begun or finished, whichever is more.
+    /// How much memory the tenants took when the last snapshot was begun or finished, whichever is more.
     pub(super) live_bytes_at_snapshot: u64,
     pub(super) counts: DiskStats,
 }

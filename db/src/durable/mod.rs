@@ -23,6 +23,7 @@ mod room;
 mod scan;
 mod shipping;
 mod snapshot;
+mod spilling;
 mod tail;
 mod writer;
 
@@ -32,8 +33,9 @@ pub(crate) use self::log::{Context, Log, unknown_outcome};
 pub(crate) use self::marker::Marker;
 pub(crate) use self::recovery::{Recovered, load, recover};
 pub use self::repair::Repair;
-pub(crate) use self::scan::{Scan, Scanned, stored};
+pub(crate) use self::scan::{Purpose, Scan, Scanned};
 pub(crate) use self::shipping::Cuts;
 pub(crate) use self::snapshot::Snapshotter;
+pub(crate) use self::spilling::{RecoveryEvictor, Spilling, check_fits};
 pub(crate) use self::tail::Position;
 pub(crate) use self::writer::LogWriter;

@@ -1,11 +1,11 @@
-//! Rebuilding a server from its data directory. Nothing is changed until all of it has been read.
+//! Rebuilding a server from its data directory. Only segments are changed before all of it has been read.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use rand::Rng;
 use rand::rngs::StdRng;
-use splinter_log::entry::{self, Promise, TenantId};
+use splinter_log::entry::{self, Promise, Stubs, TenantId};
 use splinter_log::mark::{self, Mark, MarkFile};
 use splinter_log::{
     BLOCK_HEADER_BYTES, Contents, Disk, Entry, Error, Kind, Name, Reserve, TornTail, Writer,
@@ -13,17 +13,17 @@ use splinter_log::{
 use splinter_txn::{Clock, KeyHasher, Record};
 use splinter_wire::{DEFAULT_TENANT, HistoryId, Malformed, Version};
 
-use super::Journal;
 use super::journal::{Files, TAIL_BYTES_MAX, unless_out_of_space};
 use super::shipping::Cuts;
 use super::tail::{Position, Tail};
+use super::{Journal, RecoveryEvictor};
 use crate::catalog::{Attachment, Change, Changes, Revoked, StoredToken, TenantHead};
 use crate::ledger::Ledgers;
 use crate::membership::{Membership, Reign};
 use crate::ownership::LocalOwnership;
 use crate::revisions::Revisions;
 use crate::settings::{Key, Settings};
-use splinter_store::{Quota, Store};
+use splinter_store::{Quota, Spill, Store, Stores};
 
 /// What the files say of one tenant.
 pub(crate) struct RecoveredTenant {
@@ -37,6 +37,7 @@ pub(crate) struct RecoveredTenant {
 pub(crate) struct Recovered {
     pub(crate) hasher: KeyHasher,
     pub(crate) memory: Arc<Quota>,
+    pub(crate) spill: Arc<Spill>,
     pub(crate) tenants: BTreeMap<TenantId, RecoveredTenant>,
     pub(crate) tokens: BTreeMap<String, StoredToken>,
     pub(crate) revoked: Revoked,
@@ -58,14 +59,21 @@ pub(crate) struct Reading {
 /// Reads a data directory into `recovered`.
 pub(crate) fn recover(
     disk: &dyn Disk,
-    recovered: &mut Recovered,
-    clock: &Clock,
+    (recovered, evictor): (&mut Recovered, &mut RecoveryEvictor),
+    (clock, settings): (&Clock, &Settings),
 ) -> Result<Reading, Error> {
     let began_ns = clock.now_ns();
+    recovered.follow_limits(settings);
     let contents = splinter_log::replay_with_fields(disk, |version, entry, fields| {
         let (before, is_own) =
             (recovered.reign, matches!(entry, Entry::Promise(_) | Entry::End(_)));
+        let was_settings = matches!(entry, Entry::Catalog(_)).then(|| recovered.settings.clone());
+        evictor.is_past_snapshot |= matches!(entry, Entry::End(_));
         recovered.apply(version, entry)?;
+        if was_settings.is_some_and(|it| it != recovered.settings) {
+            recovered.follow_limits(settings);
+        }
+        evictor.make_room(recovered, || clock.now_ns());
         if recovered.reign.is_shared && !is_own {
             recovered.extend_tail(before, version, fields);
         }
@@ -115,17 +123,30 @@ pub(crate) fn load(
             ledgers.load_ack(ack.session.key, ack.below, &except);
         }
         Entry::Closed(closed) => ledgers.load_close(closed.session.key),
+        Entry::Stubs(_) => return Err("an entry is out of place".into()),
         Entry::Catalog(_) | Entry::Promise(_) | Entry::End(_) | Entry::Restored(_) => {}
     }
     Ok(count)
 }
 
+impl Stores for Recovered {
+    fn each(&self, visit: &mut dyn FnMut(&Store)) {
+        self.tenants.values().for_each(|tenant| visit(&tenant.store));
+    }
+
+    fn with(&self, tenant: TenantId, visit: &mut dyn FnMut(&Store)) {
+        self.tenants.get(&tenant).inspect(|tenant| visit(&tenant.store));
+    }
+}
+
 impl Recovered {
-    pub(crate) fn nothing(hasher: KeyHasher) -> Self {
+    /// Its values can be kept on this disk.
+    pub(crate) fn nothing(hasher: KeyHasher, disk: Arc<dyn Disk>) -> Self {
         let (tenants, tokens, settings) = Default::default();
-        let memory = Arc::default();
+        let memory = Arc::<Quota>::default();
         Self {
             hasher,
+            spill: Arc::new(Spill::new(disk, memory.clone())),
             memory,
             tenants,
             tokens,
@@ -156,6 +177,12 @@ impl Recovered {
                 changes.into_iter().try_for_each(|it| self.change(it, catalog.attachment))?;
             }
             Entry::Promise(promise) => self.is_loose = promise.is_loose,
+            Entry::Stubs(Stubs { tenant, table, stubs }) => {
+                let stubs = stubs.collect::<Result<Vec<_>, _>>().map_err(malformed)?;
+                let tenant = self.tenants.get(&tenant).ok_or("stubs are of an unknown tenant")?;
+                tenant.store.load_stubs(table, &stubs, &self.spill.segments)?;
+                self.records += stubs.len() as u64;
+            }
             entry => {
                 if let Some(it) = entry.tenant().and_then(|tenant| self.tenants.get(&tenant)) {
                     self.records +=
@@ -262,6 +289,21 @@ impl Recovered {
         }
     }
 
+    pub(super) fn set_limits(&self, settings: &Settings) {
+        let [memory_bytes, disk_bytes] =
+            [Key::MemoryBytes, Key::SpillBytes].map(|it| settings.get(it) as u64);
+        self.spill.set_limits(memory_bytes, disk_bytes);
+    }
+
+    /// Does that for the settings that the server was given, and those that have been read so far.
+    fn follow_limits(&self, given: &Settings) {
+        let mut settings = given.clone();
+        for key in [Key::MemoryBytes, Key::SpillBytes] {
+            self.settings.get(key.name()).map(|value| settings.restore(key, value));
+        }
+        self.set_limits(&settings);
+    }
+
     /// Adds the default tenant if it is missing, and gives every tenant a new history if clients
     /// may have seen more of the old one than is left. Returns those changes.
     pub(crate) fn prepare_tenants(
@@ -300,6 +342,7 @@ impl Reading {
         // A process that was killed may have left names that are not yet durable.
         disk.sync().map_err(failed())?;
         leftovers.iter().try_for_each(|name| disk.remove(name)).map_err(failed())?;
+        recovered.spill.segments.remove_strays().map_err(failed())?;
         let mut log = match extents.pop() {
             Some(last) => Writer::reopen(disk, last.name, last.len)?,
             None => MarkFile::create(disk, Mark::NEW)
@@ -330,7 +373,8 @@ impl Reading {
             unless_out_of_space(log.append(&mut [0; BLOCK_HEADER_BYTES])).map_err(failed())?;
         }
         extents.push(log.extent());
-        let mut files = Files { extents, ..Files::default() };
+        let mut files =
+            Files { extents, segments: recovered.spill.segments.extents(), ..Files::default() };
         files.live_bytes_at_snapshot = files.bytes(Kind::Snapshot);
         (files.counts.recovered_records, files.counts.recovery_ns) =
             (recovered.records, self.time_ns);

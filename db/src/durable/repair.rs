@@ -34,7 +34,12 @@ pub struct Repair {
 impl Repair {
     /// Reads a data directory, and changes nothing. Gives none if a server can start on it.
     pub fn plan(disk: &dyn Disk) -> Result<Option<Self>, Error> {
-        let nothing = || Recovered::nothing(KeyHasher::new(rand::random()));
+        let nothing = || {
+            Recovered::nothing(
+                KeyHasher::new(rand::random()),
+                std::sync::Arc::new(splinter_log::Void),
+            )
+        };
         let Some((loss, left)) = Loss::find(disk, nothing, Recovered::apply)? else {
             return Ok(None);
         };

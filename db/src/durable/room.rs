@@ -55,7 +55,7 @@ fn margin_bytes(snapshot_bytes: u64) -> u64 {
 fn snapshot_bytes(node: &Node) -> u64 {
     let registry = node.registry.read();
     let tenants = registry.tenants().map(|tenant| TENANT_BYTES + tenant.ledgers.bytes());
-    node.memory.used() + tenants.sum::<u64>() + registry.token_count() as u64 * TOKEN_BYTES
+    node.memory.resident() + tenants.sum::<u64>() + registry.token_count() as u64 * TOKEN_BYTES
 }
 
 impl Room {
@@ -113,10 +113,13 @@ impl Room {
         let grant = if is_long { least } else { 0 };
         // Whatever the log has room for may come to be in the next snapshot too.
         let snapshot_bytes = snapshot_bytes(&self.node);
+        let segment_bytes = self.node.spill.segments.usage().largest_bytes;
         // Under the lock, or the files that a snapshot frees would pass for room that it does not need.
         let written_bytes = journal.snapshot_written_bytes.lock();
         let unwritten_bytes = snapshot_bytes.saturating_sub(*written_bytes);
-        let held_bytes = unwritten_bytes + margin_bytes(snapshot_bytes) + self.issued_bytes;
+        // A segment is freed by copying what is live of it.
+        let held_bytes =
+            unwritten_bytes + margin_bytes(snapshot_bytes) + self.issued_bytes + segment_bytes;
         let reserve = |more| {
             journal.reserve.hold(held_bytes + more)?;
             self.extend(log, more).map(|()| more)
@@ -190,7 +193,9 @@ impl Room {
     /// Whether a snapshot is about to make room, or has since the disk was asked. It asks for one if
     /// that would.
     fn awaits_snapshot(&mut self, can_rotate: bool) -> bool {
-        let (snapshot_bytes, live_bytes) = (snapshot_bytes(&self.node), self.node.memory.used());
+        let (snapshot_bytes, live_bytes) =
+            (snapshot_bytes(&self.node), self.node.memory.resident());
+        let dead_bytes = self.node.spill.segments.usage().dead_bytes;
         let files = self.journal.files.lock();
         if files.wanted_snapshot.is_some() {
             return files.is_pressing;
@@ -202,8 +207,8 @@ impl Room {
         let excess_bytes = (log_bytes + files.bytes(Kind::Snapshot)).saturating_sub(snapshot_bytes);
         // Without this, an estimate that was too low would bring on one snapshot after another.
         let changed_bytes = log_bytes + files.live_bytes_at_snapshot.saturating_sub(live_bytes);
-        self.wants_snapshot =
-            can_rotate && excess_bytes.min(changed_bytes) >= margin_bytes(snapshot_bytes) / 2;
+        self.wants_snapshot = can_rotate
+            && excess_bytes.min(changed_bytes) + dead_bytes >= margin_bytes(snapshot_bytes) / 2;
         self.wants_snapshot
     }
 

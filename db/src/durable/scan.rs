@@ -6,15 +6,15 @@ use std::sync::{Arc, Weak};
 
 use crossbeam_channel::{Receiver, Sender};
 use splinter_log::BLOCK_HEADER_BYTES;
-use splinter_log::entry::{self, Records, Row, Stored};
+use splinter_log::entry::{self, Records, Stub, Stubs};
+use splinter_store::{Segments, Store, Walk, Whole, stored};
 use splinter_txn::{NEVER, Record, RecordRef};
-use splinter_wire::{Items, Version};
+use splinter_wire::{Failure, Items, Version};
 
 use super::Journal;
 use crate::mail::Mail;
 use crate::node::Node;
 use crate::tenant::Tenant;
-use splinter_store::Walk;
 
 /// A slice ends with the record that takes it past this size.
 const SLICE_BYTES: usize = 256 << 10;
@@ -24,7 +24,16 @@ const BLOCKS_MAX: usize = 16;
 
 /// Records after room for a block's header, with a version up to which the log had been cut before
 /// any of them was read. None follows the last.
-type Batch = Option<(Version, Vec<u8>)>;
+type Batch = Result<Option<(Version, Vec<u8>)>, Failure>;
+
+/// What a scan is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// A value that is on the disk is only pointed to.
+    Snapshot,
+    /// It is read, and the scan fails if it cannot be.
+    Copy,
+}
 
 /// What a scan gives. Dropping it ends the scan.
 pub(crate) struct Scanned {
@@ -43,6 +52,8 @@ impl Scanned {
 pub(crate) struct Scan {
     node: Weak<Node>,
     journal: Arc<Journal>,
+    spill: Arc<splinter_store::Spill>,
+    purpose: Purpose,
     blocks: Sender<Batch>,
     /// Lives for as long as the scan is wanted.
     wanted: Weak<()>,
@@ -58,33 +69,74 @@ pub(crate) struct Scan {
     /// What the last segment had beyond a slice, and where the next one begins.
     left_over: Vec<Record>,
     next: Option<u64>,
+    /// A slice that waits for the disk.
+    reading: Vec<Whole>,
 }
 
-pub(crate) fn stored(record: RecordRef<'_>) -> Stored<'_> {
-    let expiry_ms = Some(record.expiry_ms()).filter(|&expiry_ms| expiry_ms != NEVER);
-    let row = Row { key: record.key(), value: Some(record.value()), expiry_ms };
-    Stored { version: record.version().0, row }
+/// A record that is on the disk, as a snapshot has it.
+fn stub<'a>(record: RecordRef<'a>, segments: &Segments) -> Option<Stub<'a>> {
+    let place = record.place()?;
+    segments.note_named(&place.file);
+    Some(Stub {
+        version: record.version().0,
+        key: record.key(),
+        expiry_ms: Some(record.expiry_ms()).filter(|&expiry_ms| expiry_ms != NEVER),
+        segment: place.file.number,
+        offset: place.offset.into(),
+        len: record.value_len() as u64,
+        checksum: place.checksum.into(),
+    })
 }
 
-/// How many of the records make a slice.
-fn slice_len<'a>(records: impl Iterator<Item = RecordRef<'a>>) -> usize {
-    let mut bytes = 0;
-    let fits = |record: &RecordRef<'_>| {
-        bytes += record.size();
-        bytes - record.size() < SLICE_BYTES
-    };
-    records.take_while(fits).count()
+impl Purpose {
+    /// How many of the records make a slice.
+    fn slice_len<'a>(self, records: impl Iterator<Item = RecordRef<'a>>) -> usize {
+        let mut bytes = 0;
+        let fits = |record: &RecordRef<'_>| {
+            let size = if self == Self::Copy { record.plain_size() } else { record.size() };
+            bytes += size;
+            bytes - size < SLICE_BYTES
+        };
+        records.take_while(fits).count()
+    }
+
+    /// Encodes a slice of a table, or else begins to read it from the disk and gives that.
+    fn put(
+        self,
+        (store, table, slice): (&Store, &[u8], &[RecordRef<'_>]),
+        segments: &Segments,
+        block: &mut Vec<u8>,
+    ) -> Vec<Whole> {
+        if self == Self::Copy && slice.iter().any(|record| record.is_stub()) {
+            return slice.iter().map(|record| store.begin_reading(record.hold())).collect();
+        }
+        let is_whole = |record: &RecordRef<'_>| self == Self::Copy || record.place().is_none();
+        let records = Items(slice.iter().copied().filter(is_whole).map(stored));
+        entry::put(Version(0), &Records { tenant: store.tenant, table, records }, block);
+        if !slice.iter().all(is_whole) {
+            let stubs = Items(slice.iter().filter_map(|&record| stub(record, segments)));
+            entry::put(Version(0), &Stubs { tenant: store.tenant, table, stubs }, block);
+        }
+        Vec::new()
+    }
 }
 
 impl Scan {
     /// Has a worker scan the tenants, and call `wake` after each block.
-    pub(crate) fn begin(node: &Arc<Node>, tenants: Vec<Arc<Tenant>>, wake: fn(&Node)) -> Scanned {
+    pub(crate) fn begin(
+        node: &Arc<Node>,
+        tenants: Vec<Arc<Tenant>>,
+        purpose: Purpose,
+        wake: fn(&Node),
+    ) -> Scanned {
         let journal = node.journal.clone().expect("only a log is begun with a scan");
         let ((sender, blocks), wanted) = (crossbeam_channel::bounded(BLOCKS_MAX), Arc::new(()));
         let scan = Self {
             node: Arc::downgrade(node),
             block_bytes: SLICE_BYTES.min(journal.ahead_bytes as usize),
             journal,
+            spill: node.spill.clone(),
+            purpose,
             blocks: sender,
             wanted: Arc::downgrade(&wanted),
             wake,
@@ -94,68 +146,77 @@ impl Scan {
             walk: None,
             left_over: Vec::new(),
             next: None,
+            reading: Vec::new(),
         };
         node.workers()[0].mailbox.send(Mail::Scan(Box::new(scan)));
         Scanned { blocks, _wanted: wanted }
     }
 
-    /// Whether the reader has yet to catch up.
+    /// Whether the reader or the disk has yet to catch up.
     pub(crate) fn must_wait(&self) -> bool {
-        self.blocks.is_full() && self.wanted.strong_count() > 0
+        (self.blocks.is_full() || !self.reading.iter().rev().all(Whole::is_ready))
+            && self.wanted.strong_count() > 0
     }
 
     /// Does one slice, and tells whether there are more.
     pub(crate) fn step(&mut self) -> bool {
-        let has_block = self.block.len() > BLOCK_HEADER_BYTES;
-        if !self.tenants.is_empty() && self.block.len() < self.block_bytes {
-            self.encode();
-            return true;
+        if self.wanted.strong_count() == 0 {
+            return false;
         }
-        let block = has_block.then(|| {
-            let mut fresh = Vec::with_capacity(2 * self.block_bytes);
-            fresh.resize(BLOCK_HEADER_BYTES, 0);
-            (self.read_after, std::mem::replace(&mut self.block, fresh))
-        });
+        let batch = if !self.tenants.is_empty() && self.block.len() < self.block_bytes {
+            let Err(failure) = self.encode() else { return true };
+            Err(failure)
+        } else {
+            Ok((self.block.len() > BLOCK_HEADER_BYTES).then(|| {
+                let mut fresh = Vec::with_capacity(2 * self.block_bytes);
+                fresh.resize(BLOCK_HEADER_BYTES, 0);
+                (self.read_after, std::mem::replace(&mut self.block, fresh))
+            }))
+        };
+        let has_block = matches!(batch, Ok(Some(_)));
         // It is refused only if the scan has been given up.
-        let is_taken = self.blocks.try_send(block).is_ok();
+        let is_taken = self.blocks.try_send(batch).is_ok();
         self.node.upgrade().inspect(|node| (self.wake)(node));
         is_taken && has_block
     }
 
-    fn encode(&mut self) {
+    fn encode(&mut self) -> Result<(), Failure> {
         let (tenant, guard) = (self.tenants.last().expect("one is left"), crossbeam_epoch::pin());
         let walk = self.walk.get_or_insert_with(|| tenant.store.walk(&guard));
         let Some((name, table, cursor)) = walk.place() else {
             (self.walk, _) = (None, self.tenants.pop());
-            return;
+            return Ok(());
         };
-        if self.left_over.is_empty() {
+        if self.left_over.is_empty() && self.reading.is_empty() {
             if self.block.len() == BLOCK_HEADER_BYTES {
                 self.read_after = Version(self.journal.tail().end().version);
             }
             // A standby may have been sent the drop already.
             if tenant.store.has_dropped(table, &guard) {
-                return walk.advance(None);
+                walk.advance(None);
+                return Ok(());
             }
         }
+        let (purpose, segments) = (self.purpose, &self.spill.segments);
         let mut put = |slice: &[RecordRef<'_>]| {
-            let records = Items(slice.iter().copied().map(stored));
-            let entry = Records { tenant: tenant.id(), table: name, records };
-            entry::put(Version(0), &entry, &mut self.block);
+            purpose.put((&tenant.store, name, slice), segments, &mut self.block)
         };
-        if self.left_over.is_empty() {
+        self.reading = if !self.reading.is_empty() {
+            put(&self.reading.iter().map(Whole::record).collect::<Result<Vec<_>, _>>()?)
+        } else if self.left_over.is_empty() {
             let records;
             (records, self.next) = table.segment_records(cursor, &guard);
-            let (slice, rest) = records.split_at(slice_len(records.iter().copied()));
-            put(slice);
+            let (slice, rest) = records.split_at(purpose.slice_len(records.iter().copied()));
             self.left_over.extend(rest.iter().map(|record| record.hold()));
+            put(slice)
         } else {
-            let len = slice_len(self.left_over.iter().rev().map(Record::get));
+            let len = purpose.slice_len(self.left_over.iter().rev().map(Record::get));
             let slice = self.left_over.split_off(self.left_over.len() - len);
-            put(&slice.iter().map(Record::get).collect::<Vec<_>>());
-        }
-        if self.left_over.is_empty() {
+            put(&slice.iter().map(Record::get).collect::<Vec<_>>())
+        };
+        if self.left_over.is_empty() && self.reading.is_empty() {
             walk.advance(self.next);
         }
+        Ok(())
     }
 }

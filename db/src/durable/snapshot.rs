@@ -12,7 +12,7 @@ use splinter_log::entry::{self, End, Promise};
 use splinter_log::{BLOCK_HEADER_BYTES, Disk, Extent, Name, Writer};
 use splinter_wire::Version;
 
-use super::{Journal, Scan, Scanned, describe};
+use super::{Journal, Purpose, Scan, Scanned, describe};
 use crate::node::Node;
 
 /// A sync of the log can wait for other files' unsynced data, so there is never much of that.
@@ -81,18 +81,20 @@ impl Snapshotter {
                 (SnapshotStage::AwaitingCatalog(steps), Some(now_ns + RECHECK_NS))
             }
             SnapshotStage::AwaitingCatalog(_) => (self.begin(name)?, None),
-            SnapshotStage::Scanning(mut file, blocks) => match blocks.next() {
-                Some(Some((_, mut block))) => {
-                    append(&self.journal, &mut file, &mut block)?;
-                    (SnapshotStage::Scanning(file, blocks), Some(now_ns))
+            SnapshotStage::Scanning(mut file, blocks) => {
+                match blocks.next().transpose().map_err(io::Error::other)? {
+                    Some(Some((_, mut block))) => {
+                        append(&self.journal, &mut file, &mut block)?;
+                        (SnapshotStage::Scanning(file, blocks), Some(now_ns))
+                    }
+                    Some(None) => {
+                        let highest = self.journal.highest();
+                        self.journal.hurry();
+                        (SnapshotStage::AwaitingLog(file, highest), Some(now_ns))
+                    }
+                    None => (SnapshotStage::Scanning(file, blocks), None),
                 }
-                Some(None) => {
-                    let highest = self.journal.highest();
-                    self.journal.hurry();
-                    (SnapshotStage::AwaitingLog(file, highest), Some(now_ns))
-                }
-                None => (SnapshotStage::Scanning(file, blocks), None),
-            },
+            }
             SnapshotStage::AwaitingLog(file, version) if self.journal.synced() < version => {
                 (SnapshotStage::AwaitingLog(file, version), None)
             }
@@ -120,7 +122,8 @@ impl Snapshotter {
         let tenants = describe(&self.node, &mut block, &mut flush)?;
         flush(&mut block)?;
         let wake = |node: &Node| node.journal.iter().for_each(|it| it.snapshotter.unpark());
-        Ok(SnapshotStage::Scanning(file, Scan::begin(&self.node, tenants, wake)))
+        self.node.spill.segments.begin_snapshot();
+        Ok(SnapshotStage::Scanning(file, Scan::begin(&self.node, tenants, Purpose::Snapshot, wake)))
     }
 
     fn finish(&self, mut file: Writer, version: Version) -> io::Result<()> {
@@ -133,6 +136,9 @@ impl Snapshotter {
         let old: Vec<_> =
             files.extents.extract_if(.., |old| old.name.number < name.number).collect();
         files.extents.insert(0, Extent { name, len: file.end() });
+        let segments = &self.node.spill.segments;
+        segments.end_snapshot(true);
+        files.segments = segments.extents();
         drop(files);
         self.keep_freed_room();
         for Extent { name, .. } in old {
@@ -140,9 +146,11 @@ impl Snapshotter {
                 tracing::warn!("cannot remove {}: {error}", self.disk.path(&name.to_string()));
             }
         }
+        segments.remove_dead();
         let mut files = self.journal.files.lock();
         (files.wanted_snapshot, files.is_pressing) = (None, false);
-        files.live_bytes_at_snapshot = files.live_bytes_at_snapshot.max(self.node.memory.used());
+        files.live_bytes_at_snapshot =
+            files.live_bytes_at_snapshot.max(self.node.memory.resident());
         files.counts.snapshots += 1;
         self.restore_reserve();
         tracing::debug!(bytes = file.end(), "wrote {name}");
@@ -152,6 +160,7 @@ impl Snapshotter {
     /// Drops the snapshot that is being written, if there is one.
     pub(crate) fn give_up(&mut self) {
         self.stage = SnapshotStage::Idle;
+        self.node.spill.segments.end_snapshot(false);
         let mut files = self.journal.files.lock();
         files.is_pressing = false;
         let unfinished = files.wanted_snapshot.map(|number| Name::snapshot(number).unfinished());

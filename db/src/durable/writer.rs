@@ -217,7 +217,7 @@ impl LogWriter {
 
     /// How long a log may be before a snapshot is worth its cost.
     fn log_bytes_max(&self) -> u64 {
-        self.journal.snapshot_log_bytes.max(self.node.memory.used())
+        self.journal.snapshot_log_bytes.max(self.node.memory.resident())
     }
 
     fn make_room(&mut self) {
@@ -232,15 +232,20 @@ impl LogWriter {
     }
 
     /// Begins a new log and asks for a snapshot, once the files are large for what they hold or
-    /// for the disk, or are of an earlier format.
+    /// for the disk, are of an earlier format, or keep dead segments.
     fn rotate_if_due(&mut self) -> io::Result<()> {
         let (files, now_ns) = (self.journal.files.lock(), self.node.clock.now_ns());
         let has_shrunk = files.live_bytes_at_snapshot
-            > 2 * self.node.memory.used() + self.journal.snapshot_log_bytes;
+            > 2 * self.node.memory.resident() + self.journal.snapshot_log_bytes;
         let is_large = has_shrunk || files.bytes(Kind::Log) >= self.log_bytes_max();
         let is_outdated = self.log.format() < FORMAT;
-        let can_convert = is_outdated && self.journal.reserve.bytes() >= self.node.memory.used();
-        let is_due = std::mem::take(&mut self.room.wants_snapshot) || is_large || can_convert;
+        let can_convert =
+            is_outdated && self.journal.reserve.bytes() >= self.node.memory.resident();
+        let frees_segments = self.node.spill.wants_snapshot.swap(false, SeqCst);
+        let is_due = std::mem::take(&mut self.room.wants_snapshot)
+            || frees_segments
+            || is_large
+            || can_convert;
         if !is_due
             || !self.journal.is_kept
             || files.wanted_snapshot.is_some()
@@ -279,7 +284,7 @@ impl LogWriter {
         self.confirm_ns = None;
         let mut files = self.journal.files.lock();
         files.extents.push(self.log.extent());
-        files.live_bytes_at_snapshot = self.node.memory.used();
+        files.live_bytes_at_snapshot = self.node.memory.resident();
         (files.wanted_snapshot, files.is_pressing) = (Some(name.number), true);
         self.journal.snapshotter.unpark();
         Ok(())

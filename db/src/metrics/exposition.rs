@@ -5,7 +5,7 @@ use std::fmt::{Display, Write};
 
 use splinter_wire::control::{
     self, Activity, DiskStats, FunctionStats, GroupStats, LATENCY_BUCKETS, ServerRole, ServerStats,
-    WorkerStats, latency_bound_ns,
+    SpillStats, WorkerStats, latency_bound_ns,
 };
 
 use super::Detail;
@@ -91,12 +91,13 @@ fn group(out: &mut Exposition, group: &GroupStats) {
 fn server(out: &mut Exposition, server: &ServerStats) {
     out.add("uptime_seconds", "How long the server has run.", &[], server.uptime_s);
     out.add("cpu_seconds_total", "The CPU time of the process.", &[], seconds(server.cpu_ns));
-    out.add("used_bytes", "The memory that all tenants hold.", &[], server.used_bytes);
+    out.add("used_bytes", "What all tenants hold, wherever it is.", &[], server.used_bytes);
     server.group.iter().for_each(|it| group(out, it));
     out.add("overload_k", "The overload parameter k.", &[], server.overload_k);
     out.add("connections", "Open connections.", &[], server.connections);
     out.add("tenants", "Tenants.", &[], server.tenants);
     server.disk.iter().for_each(|stats| disk(out, stats));
+    server.spill.iter().for_each(|stats| spill(out, stats));
     for (index, stats) in server.workers.iter().enumerate() {
         worker(out, &[("worker", &index.to_string())], stats);
     }
@@ -110,6 +111,19 @@ fn disk(out: &mut Exposition, disk: &DiskStats) {
     out.add("sync_seconds_total", "Time writing and syncing the log.", &[], seconds(disk.sync_ns));
     let is_troubled = u8::from(disk.trouble.is_some());
     out.add("disk_trouble", "Whether the log or a snapshot cannot be written.", &[], is_troubled);
+}
+
+fn spill(out: &mut Exposition, spill: &SpillStats) {
+    for (name, help, value) in [
+        ("memory_bytes", "The memory that all tenants take.", spill.memory_bytes),
+        ("disk_bytes", "Their keys and values that are on the disk.", spill.disk_bytes),
+        ("segment_bytes", "The size of the files that hold those.", spill.segment_bytes),
+        ("evicted_bytes_total", "Bytes written to free memory.", spill.evicted_bytes),
+        ("compacted_bytes_total", "Bytes copied to free the disk.", spill.compacted_bytes),
+        ("spill_trouble", "Whether no value can leave memory.", spill.trouble.is_some().into()),
+    ] {
+        out.add(name, help, &[], value);
+    }
 }
 
 fn worker(out: &mut Exposition, labels: Labels<'_>, worker: &WorkerStats) {
@@ -145,6 +159,8 @@ fn tenants(out: &mut Exposition, node: &Node, named: usize) {
     let sums = summaries.reduce(|(mut sum, activities), (summary, activity)| {
         sum.used_bytes += summary.used_bytes;
         sum.records += summary.records;
+        sum.memory_bytes = sum.memory_bytes.zip(summary.memory_bytes).map(|(a, b)| a + b);
+        sum.disk_bytes = sum.disk_bytes.zip(summary.disk_bytes).map(|(a, b)| a + b);
         (sum, activities.combined(&activity, u64::wrapping_add))
     });
     if let Some((sum, activity)) = sums {
@@ -175,7 +191,19 @@ fn kept(out: &mut Exposition, tenant: &str, reasons: &BTreeMap<String, u64>) {
 fn tenant(out: &mut Exposition, tenant: &control::Tenant, activity: &Activity) {
     let label = ("tenant", &*tenant.name);
     for (name, help, value) in [
-        ("tenant_used_bytes", "The memory that a tenant holds.", Some(tenant.used_bytes)),
+        ("tenant_used_bytes", "What a tenant holds, wherever it is.", Some(tenant.used_bytes)),
+        ("tenant_memory_bytes", "The memory that it takes.", tenant.memory_bytes),
+        ("tenant_disk_bytes", "Its keys and values that are on the disk.", tenant.disk_bytes),
+        (
+            "tenant_misses_total",
+            "Requests that waited for the disk.",
+            tenant.disk_bytes.and(Some(activity.misses)),
+        ),
+        (
+            "tenant_disk_reads_total",
+            "Values asked of the disk.",
+            tenant.disk_bytes.and(Some(activity.disk_reads)),
+        ),
         ("tenant_quota_bytes", "The most that it may.", tenant.quota_bytes),
         ("tenant_records", "Records.", Some(tenant.records)),
         ("tenant_requests_total", "Requests of every kind.", Some(activity.requests)),

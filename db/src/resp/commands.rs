@@ -80,7 +80,7 @@ impl PrivateRequests for Commands {
             // The client is shown nothing of these.
             Command::Watch(watched) => {
                 for key in watched {
-                    let found = operation.read(Address::new(TABLE, key))?;
+                    let found = operation.view().look_up(TABLE, key, false)?;
                     put_watched(key, (found.version(), found.record().is_some()), &mut out);
                 }
                 Version(0)

@@ -29,8 +29,8 @@ pub(super) fn serve(
     }
     let ((), shown) = operation.transact(|operation| {
         let keys = &mut Keys::of_transaction(operation.view());
-        transaction.begin(keys)?;
-        Ok(transaction.run_to_call(keys, |_| Ok(())).map(drop)?)
+        let ran = transaction.begin(keys).and_then(|()| transaction.run_to_call(keys, |_| Ok(())));
+        Ok(keys.settle(ran).map(drop)?)
     })?;
     operation.io.send(operation.to, shown, &Returned { result: transaction.reply() }, Hints::NONE);
     Ok(())
@@ -59,7 +59,7 @@ impl WithCalls {
             limits.require(Limit::ArgumentBytes, arguments.len()).map(|()| (binding, arguments))
         });
         self.replaced_bytes = keys.replaced_bytes;
-        next
+        keys.settle(next)
     }
 }
 
@@ -67,7 +67,8 @@ impl Steps for WithCalls {
     fn begin(&mut self, view: View<'_>) -> Result<Option<NextCall>, Refusal> {
         let (limits, keys) = (view.limits, &mut Keys::of_transaction(view));
         (self.begun, self.replaced_bytes) = (0, 0);
-        self.transaction.begin(keys)?;
+        let begun = self.transaction.begin(keys);
+        keys.settle(begun)?;
         self.run_to_call(keys, limits)
     }
 

@@ -1,7 +1,7 @@
 //! Database 0 as the commands of one transaction see it.
 
 use splinter_resp::{Keyspace, TABLE};
-use splinter_store::{Found, Refusal};
+use splinter_store::{Found, NotYet, Refusal};
 use splinter_txn::{Observed, Record, RecordRef, Update, same};
 use splinter_wire::{Limit, Limits, Version};
 
@@ -15,16 +15,24 @@ pub(super) struct Keys<'a> {
     pub(super) replaced_bytes: usize,
     /// The entry that was touched last. Most commands write the key that they have just read.
     last: Option<usize>,
+    /// The values that a transaction must wait for. Its commands go on as if those keys were absent, only
+    /// to find which others they need.
+    awaited: Option<NotYet>,
 }
 
 impl<'a> Keys<'a> {
     #[inline(always)]
     pub(super) fn of_command(view: View<'a>) -> Self {
-        Self { view, keeps_records: false, replaced_bytes: 0, last: None }
+        Self { view, keeps_records: false, replaced_bytes: 0, last: None, awaited: None }
     }
 
     pub(super) fn of_transaction(view: View<'a>) -> Self {
         Self { keeps_records: true, ..Self::of_command(view) }
+    }
+
+    /// What some of a transaction's commands have come to.
+    pub(super) fn settle<T>(&mut self, outcome: Result<T, Refusal>) -> Result<T, Refusal> {
+        self.awaited.take().map_or(outcome, |not_yet| Err(Refusal::NotYet(not_yet)))
     }
 
     #[inline(always)]
@@ -35,8 +43,22 @@ impl<'a> Keys<'a> {
     }
 
     #[inline(always)]
-    fn observe(&mut self, entry: usize, key: &[u8]) -> Result<Found<'a>, Refusal> {
-        let found = self.view.look_up(TABLE, key)?;
+    fn observe(
+        &mut self,
+        entry: usize,
+        key: &[u8],
+        needs_value: bool,
+    ) -> Result<Found<'a>, Refusal> {
+        let found = match self.view.look_up(TABLE, key, needs_value) {
+            Err(Refusal::NotYet(not_yet @ NotYet::Disk(_))) if self.keeps_records => {
+                not_yet.join(&mut self.awaited);
+                if let Some(enough) = self.awaited.take_if(|it| it.is_enough()) {
+                    return Err(Refusal::NotYet(enough));
+                }
+                Found::Absent(Version(0))
+            }
+            found => found?,
+        };
         let observed = match found.record() {
             Some(record) if self.keeps_records => Observed::Held(record.hold()),
             record => Observed::of_stamp(found.version(), record.is_some()),
@@ -71,7 +93,7 @@ impl Keyspace for Keys<'_> {
         let entry = &self.view.accesses.entries()[number];
         let record = match (entry.update(), entry.observed()) {
             (Update::Nothing, Observed::Nothing | Observed::Wanted) => {
-                self.observe(number, key)?.record()
+                self.observe(number, key, true)?.record()
             }
             (Update::Nothing, Observed::Stamped(_)) => {
                 unreachable!("a command has got a key twice")
@@ -96,7 +118,8 @@ impl Keyspace for Keys<'_> {
         if let Some(stamp) = self.view.accesses.entries()[number].observed().stamp() {
             return Ok(stamp);
         }
-        self.observe(number, key).map(|found| (found.version(), found.record().is_some()))
+        self.observe(number, key, self.keeps_records)
+            .map(|found| (found.version(), found.record().is_some()))
     }
 
     #[inline(always)]

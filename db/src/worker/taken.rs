@@ -56,7 +56,7 @@ impl Taken {
             client_ns: age_ns,
             timeout_ns,
             expected_ns: binding.profile(thread.index).compute_ns.get(),
-            lane_share: None,
+            held: None,
             inquiry: (hints.explain || hints.trace)
                 .then(|| inquiry(&binding, asked, pushes_back, hints)),
             waiting: None,

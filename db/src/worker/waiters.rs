@@ -102,13 +102,18 @@ impl<T: Waiting> Waiters<T> {
 impl<T: Waiting> Waiter<T> {
     /// Whether the wait is over. If it is not, the waker is registered with what it waits for.
     fn may_go_on(&mut self) -> bool {
-        if let NotYet::Until(event) = &mut self.not_yet {
-            if Pin::new(event).poll(&mut Context::from_waker(&self.waker)).is_pending() {
-                return false;
+        let is_over = match &mut self.not_yet {
+            NotYet::Turn => true,
+            NotYet::Until(event) => {
+                Pin::new(event).poll(&mut Context::from_waker(&self.waker)).is_ready()
             }
-            // A listener must not be polled again. A ticket that it has may still have to wait.
-            self.not_yet = NotYet::Turn;
+            NotYet::Disk(fetches) => fetches.poll(&self.waker),
+        };
+        if !is_over {
+            return false;
         }
+        // A listener must not be polled again. A ticket that it has may still have to wait.
+        self.not_yet = NotYet::Turn;
         self.work.ticket().is_none_or(|ticket| ticket.poll_turn(&self.waker).is_some())
     }
 }

@@ -1,6 +1,6 @@
 //! A bucket: one cache line with a latch, the highest version deleted from it, and six records.
 //!
-//! Readers take no lock and write nothing. A writer holds the latch of the first bucket of a
+//! Readers take no lock, and write nothing unless a record is idle. A writer holds the latch of the first bucket of a
 //! chain, and a record never moves from one slot to another.
 
 use std::ptr;
@@ -17,13 +17,16 @@ const LATCHED: u64 = 1;
 const MOVED: u64 = 2;
 const DELETED_SHIFT: u32 = 2;
 
-/// A slot is a record's address below 16 bits of its key's hash, or 0.
+/// A slot is a record's address below [`IDLE`] and 15 bits of its key's hash, or 0.
 pub(crate) const ADDRESS_MASK: u64 = (1 << 48) - 1;
+
+/// The record has not been used since the hand of a store that spills passed it.
+const IDLE: u64 = 1 << 48;
 
 #[inline]
 fn tag(hash: u64) -> u64 {
     // The lowest bits choose the bucket and the highest the segment, so these tell the most.
-    (hash >> 8) << 48
+    (hash >> 8) << 49
 }
 
 /// What is known of a key.
@@ -99,10 +102,10 @@ impl Bucket {
         (slot != 0).then(|| unsafe { RecordRef::at((slot & ADDRESS_MASK) as usize) })
     }
 
-    /// The slots whose tags match, as bits. A branch for each slot would be unpredictable.
-    #[inline]
-    fn matches(&self, hash: u64) -> impl Iterator<Item = &AtomicU64> {
-        let is_match = |slot: &AtomicU64| slot.load(Acquire) & !ADDRESS_MASK == tag(hash);
+    /// The slots whose tags match but for the `ignored` bits. A branch for each slot would be unpredictable.
+    #[inline(always)]
+    fn matches(&self, hash: u64, ignored: u64) -> impl Iterator<Item = &AtomicU64> {
+        let is_match = |slot: &AtomicU64| slot.load(Acquire) & !ignored == tag(hash);
         let mut bits =
             self.slots.iter().rfold(0, |bits, slot| bits << 1 | u32::from(is_match(slot)));
         std::iter::from_fn(move || {
@@ -115,7 +118,7 @@ impl Bucket {
     #[inline(always)]
     fn search(&self, hash: u64, key: &[u8]) -> Option<(&AtomicU64, RecordRef<'_>)> {
         for bucket in self.chain() {
-            for slot in bucket.matches(hash) {
+            for slot in bucket.matches(hash, ADDRESS_MASK | IDLE) {
                 match self.record_in(slot.load(Acquire)) {
                     Some(record) if same(record.key(), key) => return Some((slot, record)),
                     _ => {}
@@ -125,10 +128,10 @@ impl Bucket {
         None
     }
 
-    /// The slot that probably has this hash. Starts to load `lines` cache lines of its record.
+    /// The slot that probably has this hash, unless it is idle. Starts to load `lines` cache lines of its record.
     #[inline(always)]
     pub(crate) fn likely_slot(&self, hash: u64, lines: usize) -> Option<Slot<'_>> {
-        let Some(slot) = self.matches(hash).next() else {
+        let Some(slot) = self.matches(hash, ADDRESS_MASK).next() else {
             prefetch(self.overflow.load(Relaxed));
             return None;
         };
@@ -178,6 +181,31 @@ impl Bucket {
     pub(crate) fn records(&self) -> impl Iterator<Item = RecordRef<'_>> {
         let slots = self.chain().flat_map(|bucket| &bucket.slots);
         slots.filter_map(|slot| self.record_in(slot.load(Acquire)))
+    }
+
+    /// The same of those that are idle.
+    pub(crate) fn idle_records(&self) -> impl Iterator<Item = RecordRef<'_>> {
+        let slots = self.chain().flat_map(|bucket| &bucket.slots).map(|slot| slot.load(Acquire));
+        slots.filter(|slot| slot & IDLE != 0).filter_map(|slot| self.record_in(slot))
+    }
+
+    /// Marks the records of the chain as idle, and returns how many. It needs no latch.
+    pub(crate) fn mark_idle(&self) -> u64 {
+        let mark = |slot: &AtomicU64| {
+            let content = slot.load(Relaxed);
+            if content != 0 && content & IDLE == 0 {
+                _ = slot.compare_exchange(content, content | IDLE, Relaxed, Relaxed);
+            }
+            u64::from(content != 0)
+        };
+        self.chain().flat_map(|bucket| &bucket.slots).map(mark).sum()
+    }
+
+    /// Takes that mark off a key's record, and tells whether it was there.
+    pub(crate) fn note_use(&self, hash: u64, key: &[u8]) -> bool {
+        self.search(hash, key).is_some_and(|(slot, _)| {
+            slot.load(Relaxed) & IDLE != 0 && slot.fetch_and(!IDLE, Relaxed) & IDLE != 0
+        })
     }
 
     /// Takes the latch, waiting for it if need be. Fails if the bucket has moved.
@@ -259,6 +287,12 @@ impl<'g> Slot<'g> {
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Place<'g>(Option<(&'g AtomicU64, RecordRef<'g>)>);
 
+impl Place<'_> {
+    pub(crate) fn is_idle(self) -> bool {
+        self.0.is_some_and(|(slot, _)| slot.load(Relaxed) & IDLE != 0)
+    }
+}
+
 /// The right to change a bucket, until this is dropped.
 pub(crate) struct Latch<'g> {
     bucket: &'g Bucket,
@@ -320,6 +354,18 @@ impl<'g> Latch<'g> {
         slot.store(tag(hash) | record.into_address() as u64, Release);
         // SAFETY: the slot held a count, which it has now given up.
         Some(unsafe { Record::from_address(old.address()) })
+    }
+
+    /// The same for another form of the record that is there, which stays as idle as that was.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Latch::put_at`].
+    pub(crate) unsafe fn exchange_at(&mut self, place: Place<'g>, record: Record) -> Record {
+        let (slot, old) = place.0.expect("the key has a record");
+        slot.store(slot.load(Relaxed) & !ADDRESS_MASK | record.into_address() as u64, Release);
+        // SAFETY: the slot held a count, which it has now given up.
+        unsafe { Record::from_address(old.address()) }
     }
 
     /// Removes a record and returns it. Readers may still see it.

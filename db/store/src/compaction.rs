@@ -23,16 +23,9 @@ impl Store {
         let Some((_, table, cursor)) = walk.place() else { return false };
         let (records, end) = table.segment_records(cursor, guard);
         for (record, copy) in records.into_iter().filter_map(|it| Some((it, copy(it)?))) {
-            let hash = self.hasher.hash(record.key());
-            let Some(mut latch) = table.bucket(hash, guard).latch() else { continue };
-            let current = latch.found_at(latch.locate(hash, record.key())).record();
-            if current.is_some_and(|current| current.address() == record.address()) {
-                // SAFETY: the bucket is latched, and gets the copy next.
-                let indexed =
-                    unsafe { table.set_in_index(record.key(), Some(copy.get()), record.version()) };
-                self.quota.insist(indexed);
-                context.retired.extend(latch.put(hash, copy));
-            }
+            let unchanged =
+                |current: RecordRef<'_>, _| (current.address() == record.address()).then_some(copy);
+            self.exchange((table, record.key()), unchanged, &mut context.retired, guard);
         }
         walk.advance(end);
         true

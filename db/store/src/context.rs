@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use event_listener::EventListener;
-use splinter_log::entry::Body;
+use splinter_log::entry::{Body, TenantId};
 use splinter_txn::Record;
 use splinter_wire::{Failure, Version};
 
@@ -32,10 +32,13 @@ pub enum Unlogged {
     Fenced,
 }
 
-/// Every store of a server, for a commit that finds the server's memory full.
+/// Every store of a server, for whoever makes room in its memory.
 pub trait Stores: Send + Sync {
     /// Shows each to `visit`.
     fn each(&self, visit: &mut dyn FnMut(&Store));
+
+    /// Shows it that of one tenant, if there is one.
+    fn with(&self, tenant: TenantId, visit: &mut dyn FnMut(&Store));
 }
 
 /// What one thread needs to use any store.

@@ -52,7 +52,7 @@ impl Store {
         Version(self.floor.load(SeqCst))
     }
 
-    /// A key's record in a fenced store, even if it has expired.
+    /// A key's record in a fenced store, even if it has expired. It may be a stub.
     pub fn export<'g>(
         &'g self,
         table: &[u8],
@@ -77,7 +77,8 @@ impl Store {
             let hashed = records.into_iter().map(|it| (self.hasher.hash(it.key()), it));
             let mut found: Vec<_> =
                 hashed.filter(|(hash, _)| (from..=last).contains(hash)).collect();
-            let is_large = found.iter().map(|(_, it)| it.size()).sum::<usize>() > 2 * PAGE_BYTES;
+            let is_large =
+                found.iter().map(|(_, it)| it.plain_size()).sum::<usize>() > 2 * PAGE_BYTES;
             if is_large {
                 found.sort_unstable_by_key(|(hash, _)| *hash);
             }
@@ -86,7 +87,7 @@ impl Store {
                     return (page, Some(hash));
                 }
                 page.push(record);
-                (bytes, from) = (bytes + record.size(), hash);
+                (bytes, from) = (bytes + record.plain_size(), hash);
             }
             let Some(end) = end.filter(|&end| end <= last) else { return (page, None) };
             from = end;

@@ -4,6 +4,7 @@ use splinter_log::entry::Dropped;
 use splinter_txn::Record;
 use splinter_wire::{ErrorKind, Failure, Version};
 
+use crate::cold::Residence;
 use crate::commit::{Committed, Refusal, footprint};
 use crate::context::{CommitLog, Context};
 use crate::store::Store;
@@ -95,17 +96,20 @@ impl Store {
         retired: &mut Vec<Record>,
     ) -> u64 {
         let (before, mut growth_bytes) = (retired.len(), 0);
+        let mut residence = Residence::default();
         segment.warm();
         for mut latch in segment.buckets().iter().filter_map(|bucket| bucket.latch()) {
             for record in latch.bucket().records() {
                 // SAFETY: the bucket is latched, and loses the record next.
                 growth_bytes += unsafe { table.set_in_index(record.key(), None, version) };
                 growth_bytes -= footprint(Some(record));
+                residence.replace(Some(record), None);
                 retired.extend(latch.delete(self.hasher.hash(record.key()), record.key(), version));
                 segment.count_removal();
             }
         }
         self.quota.insist(growth_bytes);
+        self.quota.shift(residence);
         (retired.len() - before) as u64
     }
 }

@@ -12,6 +12,7 @@
 mod arrival;
 mod bucket;
 mod buckets;
+mod cold;
 mod commit;
 mod compaction;
 mod context;
@@ -52,6 +53,7 @@ mod watches;
 
 pub use arrival::{ArrivingKeys, TableKey};
 pub use bucket::Found;
+pub use cold::{Cold, DiskReads, Fetches, Segments, Spill, Spiller, Surroundings, Usage, Whole};
 pub use commit::{Committed, PendingReceipt, Refusal, highest_read};
 pub use context::{CommitLog, Context, Stores, Unlogged};
 pub use image::{Image, ImageRecord, ImageTable};
@@ -64,5 +66,5 @@ pub use scan::Page;
 pub use store::Store;
 pub use table::Table;
 pub use tables::check_table_name;
-pub use walk::Walk;
+pub use walk::{Walk, stored};
 pub use watches::{ReadSet, Watch};

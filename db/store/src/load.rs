@@ -1,9 +1,11 @@
 //! Filling a store that nobody commits to, as recovery and a standby do.
 
-use splinter_log::entry::Row;
-use splinter_txn::{NEVER, Record, prefetch};
+use splinter_log::Name;
+use splinter_log::entry::{Row, Stub};
+use splinter_txn::{NEVER, Place, Record, prefetch};
 use splinter_wire::Version;
 
+use crate::cold::{Residence, Segments};
 use crate::commit::footprint;
 use crate::store::Store;
 use crate::sync::atomic::Ordering::Relaxed;
@@ -17,6 +19,40 @@ impl Store {
         name: &[u8],
         rows: impl Iterator<Item = (Version, Row<'a>)> + Clone,
         retired: &mut Vec<Record>,
+    ) -> Result<(), String> {
+        self.load_with(name, rows, retired, |key, value, expiry_ms| {
+            Ok(Record::new(key, value, expiry_ms))
+        })
+    }
+
+    /// The same for stubs that replay has checked.
+    pub fn load_stubs(
+        &self,
+        name: &[u8],
+        stubs: &[Stub<'_>],
+        segments: &Segments,
+    ) -> Result<(), String> {
+        let rows = stubs.iter().map(|&Stub { version, key, expiry_ms, .. }| {
+            (Version(version), Row { key, value: Some(&[]), expiry_ms })
+        });
+        let mut stubs = stubs.iter();
+        self.load_with(name, rows, &mut Vec::new(), |key, _, expiry_ms| {
+            let &Stub { segment, offset, len, checksum, .. } =
+                stubs.next().expect("each row has one");
+            let unopened = |error| format!("cannot open {}: {error}", Name::segment(segment));
+            let file = segments.named(segment).map_err(unopened)?;
+            let place = Place { file, offset: offset as u32, checksum: checksum as u32 };
+            Ok(Record::stub(key, len as usize, expiry_ms, place))
+        })
+    }
+
+    /// `make` is given each key, value and expiry in turn.
+    fn load_with<'a>(
+        &self,
+        name: &[u8],
+        rows: impl Iterator<Item = (Version, Row<'a>)> + Clone,
+        retired: &mut Vec<Record>,
+        mut make: impl FnMut(&[u8], &[u8], u64) -> Result<Record, String>,
     ) -> Result<(), String> {
         /// How many rows ahead a bucket is prefetched.
         const LEAD: usize = 8;
@@ -32,6 +68,7 @@ impl Store {
         }
         let mut table = self.insist_on_table(name, guard);
         let (mut ahead, mut growth_bytes) = (rows.clone().skip(LEAD), 0);
+        let mut residence = Residence::default();
         for (version, Row { key, value, expiry_ms }) in rows {
             if let Some((_, later)) = ahead.next() {
                 prefetch(table.bucket(self.hasher.hash(later.key), guard));
@@ -51,7 +88,8 @@ impl Store {
             };
             let old = match value {
                 Some(value) => {
-                    let record = Record::new(key, value, expiry_ms.unwrap_or(NEVER));
+                    let record = make(key, value, expiry_ms.unwrap_or(NEVER))?;
+                    residence.replace(None, Some(record.get()));
                     record.get().stamp(version);
                     growth_bytes += footprint(Some(record.get()));
                     expiry_ms
@@ -73,6 +111,7 @@ impl Store {
             }
             drop(latch);
             growth_bytes -= footprint(old.as_ref().map(Record::get));
+            residence.replace(old.as_ref().map(Record::get), None);
             retired.extend(old);
             if segment.is_full() {
                 table.grow(hash, &self.hasher, guard);
@@ -81,6 +120,7 @@ impl Store {
             }
         }
         self.quota.insist(growth_bytes);
+        self.quota.shift(residence);
         Ok(())
     }
 }

@@ -4,6 +4,7 @@ use splinter_log::entry::{Row, Stored};
 use splinter_txn::{AccessSet, NEVER, Record, Update, prefetch};
 use splinter_wire::Version;
 
+use crate::cold::Residence;
 use crate::commit::footprint;
 use crate::not_yet::NotYet;
 use crate::store::Store;
@@ -70,12 +71,15 @@ impl Store {
         check_table_name(name).map_err(|failure| failure.to_string())?;
         let (table, mut growth_bytes) = (self.insist_on_table(name, guard), 0);
         let hashes: Vec<_> = records.iter().map(|it| self.hasher.hash(it.row.key)).collect();
+        let mut residence = Residence::default();
         let received = records.iter().enumerate().try_for_each(|(place, record)| {
             hashes.get(place + LEAD).inspect(|&&later| prefetch(table.bucket(later, guard)));
-            growth_bytes += self.receive_one(name, table, hashes[place], record, guard)?;
+            growth_bytes +=
+                self.receive_one(name, table, hashes[place], record, &mut residence, guard)?;
             Ok(())
         });
         self.quota.insist(growth_bytes);
+        self.quota.shift(residence);
         self.arrival.note_received(growth_bytes as u64);
         received
     }
@@ -88,6 +92,7 @@ impl Store {
         table: &Table,
         hash: u64,
         &Stored { version, row: Row { key, value, expiry_ms } }: &Stored<'_>,
+        residence: &mut Residence,
         guard: &Guard,
     ) -> Result<i64, String> {
         let is_sound = key.len() <= u16::MAX.into() && version >> 60 == 0;
@@ -112,6 +117,7 @@ impl Store {
         // SAFETY: the bucket is latched, and gets the record next.
         let bytes =
             bytes + unsafe { table.set_in_index(key, Some(record.get()), Version(version)) };
+        residence.replace(None, Some(record.get()));
         latch.put(hash, record);
         let segment = table.segment(hash, guard);
         segment.counts().records.fetch_add(1, Relaxed);

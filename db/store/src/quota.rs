@@ -1,10 +1,13 @@
-//! How much memory a tenant holds and how much it may, and the same for the whole server.
+//! How much a tenant holds and how much it may, and the same for the whole server.
+//!
+//! A record counts as the memory that it would take, even while its value is on the disk.
 
 use std::sync::Arc;
 
 // The quota orders nothing, so these are not modelled under loom.
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
 
+use crate::cold::Residence;
 use crossbeam_utils::CachePadded;
 use splinter_wire::{ErrorKind, Failure};
 
@@ -12,6 +15,10 @@ use splinter_wire::{ErrorKind, Failure};
 #[derive(Default)]
 pub struct Quota {
     used_bytes: CachePadded<AtomicU64>,
+    /// The sums of a [`Residence`]. Commits keep them only if the store spills.
+    saved_bytes: AtomicI64,
+    spillable_bytes: AtomicI64,
+    disk_bytes: AtomicI64,
     /// 0 stands for no limit.
     limit_bytes: AtomicU64,
     /// The server's, if this is a tenant's.
@@ -20,7 +27,9 @@ pub struct Quota {
 
 impl Quota {
     pub(crate) fn within(whole: Arc<Self>) -> Self {
-        Self { used_bytes: CachePadded::default(), limit_bytes: 0.into(), whole: Some(whole) }
+        let mut quota = Self::default();
+        quota.whole = Some(whole);
+        quota
     }
 
     /// Takes a net change in size. Only growth can be refused, so a full tenant can still delete.
@@ -44,6 +53,11 @@ impl Quota {
                 Some(_) => format!(
                     "the tenant holds {used} bytes, and {change_bytes} more would go past its \
                      memory quota of {limit}; delete something, or have the quota raised"
+                ),
+                None if self.on_disk() > 0 => format!(
+                    "the server holds all the {limit} bytes that its memory and its disk may \
+                     (max-memory-bytes, and three quarters of spill-bytes); delete something, or \
+                     have a limit raised"
                 ),
                 None => format!(
                     "the server is at its memory limit of {limit} bytes (max-memory-bytes); delete \
@@ -92,6 +106,38 @@ impl Quota {
         self.used_bytes.load(Relaxed)
     }
 
+    /// How many of them are in memory.
+    pub fn resident(&self) -> u64 {
+        self.used().saturating_sub_signed(self.saved_bytes.load(Relaxed))
+    }
+
+    /// How many of those could leave it.
+    pub(crate) fn spillable(&self) -> u64 {
+        self.spillable_bytes.load(Relaxed).max(0) as u64
+    }
+
+    pub(crate) fn unspillable(&self) -> u64 {
+        self.resident().saturating_sub(self.spillable())
+    }
+
+    /// The bytes of the keys and values that are on the disk. Some may be in memory too.
+    pub fn on_disk(&self) -> u64 {
+        self.disk_bytes.load(Relaxed).max(0) as u64
+    }
+
+    pub(crate) fn shift(&self, change: Residence) {
+        for (sum, bytes) in [
+            (&self.saved_bytes, change.saved_bytes),
+            (&self.spillable_bytes, change.spillable_bytes),
+            (&self.disk_bytes, change.disk_bytes),
+        ] {
+            if bytes != 0 {
+                sum.fetch_add(bytes, Relaxed);
+            }
+        }
+        self.whole.as_ref().inspect(|whole| whole.shift(change));
+    }
+
     /// The limit in bytes, if there is one.
     #[inline]
     pub fn limit(&self) -> Option<u64> {
@@ -106,6 +152,12 @@ impl Quota {
 
 impl Drop for Quota {
     fn drop(&mut self) {
+        // In this order, so that what is on the disk never seems to be in memory.
         self.refund(self.used() as i64);
+        self.shift(Residence {
+            saved_bytes: -self.saved_bytes.load(Relaxed),
+            spillable_bytes: -self.spillable_bytes.load(Relaxed),
+            disk_bytes: -self.disk_bytes.load(Relaxed),
+        });
     }
 }

@@ -97,7 +97,7 @@ impl Selected<'_> {
         let mut bytes = 0;
         let last = (0..self.rows.len()).position(|place| {
             self.rows.get(place + LEAD).into_iter().for_each(warm);
-            bytes += ROW_BYTES + self.rows[place].key().len() + self.rows[place].value().len();
+            bytes += ROW_BYTES + self.rows[place].key().len() + self.rows[place].value_len();
             bytes > bytes_max
         });
         if let Some(last) = last {
@@ -174,6 +174,7 @@ impl Store {
             let mut selected =
                 Selected { version: highest, is_cut: false, skipped, rows, has_stop };
             selected.cut(bytes_max);
+            self.use_rows((table, &mut selected.rows), &mut context.retired, guard)?;
             return Ok(selected);
         }
         Err(Refusal::NotYet(NotYet::soon()))

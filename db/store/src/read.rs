@@ -3,6 +3,7 @@
 use splinter_txn::{Observed, RecordRef, prefetch, same};
 
 use crate::bucket::{Bucket, Found, Slot};
+use crate::commit::Refusal;
 use crate::context::{CommitLog, Context};
 use crate::not_yet::NotYet;
 use crate::reservations::Turn;
@@ -51,10 +52,11 @@ impl<'g> Probe<'g> {
         unsafe { Observed::lent(record, self.slot.map_or(0, Slot::address)) }
     }
 
-    /// The record, if it is where the second stage expected it and is live.
+    /// The record, if it is where the second stage expected it, is live and has its value.
     #[inline(always)]
     fn hit(&self, key: &[u8], now_ms: u64) -> Option<RecordRef<'g>> {
-        self.slot?.record().filter(|record| same(record.key(), key) && record.expiry_ms() > now_ms)
+        let record = self.slot?.record()?;
+        record.answers(key, now_ms).then_some(record)
     }
 }
 
@@ -126,11 +128,29 @@ impl Store {
         turn: Option<Turn<'_>>,
         context: &mut Context<impl CommitLog>,
         guard: &'g Guard,
-    ) -> Result<Found<'g>, NotYet> {
+    ) -> Result<Found<'g>, Refusal> {
         match probe.hit(key, context.now_ms) {
             Some(record) if turn.is_none() => Ok(Found::Present(record)),
             _ => self.read_slowly(*probe, table(), key, turn, context, guard),
         }
+    }
+
+    /// Ends a lookup whose record is absent, expired, idle, a stub, not where it was expected, or to be
+    /// reserved.
+    fn read_slowly<'g>(
+        &'g self,
+        probe: Probe<'g>,
+        table: &[u8],
+        key: &[u8],
+        turn: Option<Turn<'_>>,
+        context: &mut Context<impl CommitLog>,
+        guard: &'g Guard,
+    ) -> Result<Found<'g>, Refusal> {
+        let found =
+            self.read_version(probe, table, key, turn, context, guard).map_err(Refusal::NotYet)?;
+        let (Found::Present(record), Some(spill)) = (found, self.spill()) else { return Ok(found) };
+        let used = (self.table(table, guard), record);
+        self.use_record(spill, used, &mut context.retired, guard).map(Found::Present)
     }
 
     /// Ends a lookup, unless that would mean waiting or changing anything.
@@ -140,12 +160,19 @@ impl Store {
         match probe.hit(key, now_ms) {
             Some(record) => Some(Found::Present(record)),
             None if self.is_arriving() => None,
-            None => probe.bucket?.look(probe.hash, key).ok().filter(is_live),
+            None => {
+                let found = probe.bucket?.look(probe.hash, key).ok().filter(is_live)?;
+                if let (Some(record), Some(_)) = (found.record(), self.spill()) {
+                    (!record.is_stub()).then_some(probe.bucket?)?.note_use(probe.hash, key);
+                }
+                Some(found)
+            }
         }
     }
 
-    /// Ends a lookup whose record is absent, expired, not where it was expected, or to be reserved.
-    fn read_slowly<'g>(
+    /// Ends a lookup that needs no value. It may find a stub.
+    #[inline]
+    pub fn read_version<'g>(
         &'g self,
         probe: Probe<'g>,
         table: &[u8],

@@ -18,7 +18,7 @@ const PAGE_BYTES: usize = 256 << 10;
 /// One page of a scan.
 #[derive(Default)]
 pub struct Page<'g> {
-    /// Its live records.
+    /// Its live records, of which any may be a stub.
     pub records: Vec<RecordRef<'g>>,
     /// The cursor of the next page.
     pub next: Option<u64>,
@@ -72,11 +72,11 @@ impl Store {
                 true => Some(record),
                 false => {
                     let probe = self.probe(name, record.key(), guard);
-                    self.read(&probe, || name, record.key(), turn, context, guard)?.record()
+                    self.read_version(probe, name, record.key(), turn, context, guard)?.record()
                 }
             };
             page.records.extend(record);
-            (bytes, last_hash) = (bytes + record.map_or(0, RecordRef::size), hash);
+            (bytes, last_hash) = (bytes + record.map_or(0, RecordRef::plain_size), hash);
         }
         let deleted = segment.buckets().iter().map(settled_deleted);
         let shown = page.records.iter().map(|record| record.version());

@@ -8,6 +8,7 @@ use splinter_wire::Failure;
 
 use crate::arrival::ArrivingKeys;
 use crate::bucket::Found;
+use crate::cold::Cold;
 use crate::quota::Quota;
 use crate::reservations::{Intent, KeyId, Reservations, Ticket, Written};
 use crate::sweeps::Sweeps;
@@ -27,6 +28,8 @@ pub struct Store {
     pub quota: Quota,
     /// What has yet to come, while the tenant is moving here.
     pub arrival: ArrivingKeys,
+    /// What it needs to keep values on the disk.
+    pub cold: Cold,
     pub(crate) hasher: KeyHasher,
     pub(crate) tables: Tables,
     pub(crate) reservations: Arc<Reservations>,
@@ -45,6 +48,7 @@ impl Store {
             tenant,
             quota: Quota::within(memory),
             arrival: ArrivingKeys::default(),
+            cold: Cold::default(),
             hasher,
             tables: Tables::new(),
             reservations: Arc::default(),

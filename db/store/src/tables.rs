@@ -37,6 +37,8 @@ pub(crate) struct TableMap {
     pub(crate) is_frozen: bool,
     /// The images that are being read, which commits must tell of the records that they displace.
     pub(crate) images: Vec<Arc<Image>>,
+    /// Values may be on the disk, so commits must wait for memory and count where records are.
+    pub(crate) spills: bool,
     /// None of that is so, and no table is ordered.
     pub(crate) is_plain: bool,
 }
@@ -170,8 +172,11 @@ impl<'g> Change<'g> {
         let mut map = self.map.clone();
         change(&mut map);
         let has_order = map.by_name.values().any(|table| table.is_ordered());
-        map.is_plain =
-            !has_order && !map.is_frozen && map.dropping.is_empty() && map.images.is_empty();
+        map.is_plain = !has_order
+            && !map.is_frozen
+            && !map.spills
+            && map.dropping.is_empty()
+            && map.images.is_empty();
         let replaced = self.tables.current.swap(Owned::new(map), SeqCst, self.guard);
         // SAFETY: it can no longer be reached.
         unsafe { self.guard.defer_destroy(replaced) };

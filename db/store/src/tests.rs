@@ -192,11 +192,11 @@ fn a_reader_of_a_key_that_has_not_come_is_woken_by_its_pull_and_a_scan_by_the_en
         NotYet::Until(event) => {
             Pin::new(event).poll(&mut task::Context::from_waker(Waker::noop())).is_ready()
         }
-        NotYet::Turn => panic!("it should need no ticket"),
+        _ => panic!("it should need no ticket"),
     };
     store.begin_arrival(Version(0), 0);
     let probe = store.probe(b"t", b"k", guard);
-    let mut read = || store.read(&probe, || b"t", b"k", None, &mut user.context, guard).err();
+    let mut read = || store.read_version(probe, b"t", b"k", None, &mut user.context, guard).err();
     let mut waiting = read().unwrap();
     let wanted = store.arrival.take_wanted(1, Waker::noop());
     assert!(!has_come(&mut waiting));

@@ -4,8 +4,18 @@
 
 use std::sync::Arc;
 
+use splinter_log::entry::{Row, Stored};
+use splinter_txn::{NEVER, RecordRef};
+
 use crate::table::Table;
 use crate::tables::TableMap;
+
+/// A record as files have it. It must not be a stub.
+pub fn stored(record: RecordRef<'_>) -> Stored<'_> {
+    let expiry_ms = Some(record.expiry_ms()).filter(|&expiry_ms| expiry_ms != NEVER);
+    let row = Row { key: record.key(), value: Some(record.value()), expiry_ms };
+    Stored { version: record.version().0, row }
+}
 
 /// A place in a walk.
 pub struct Walk {

@@ -1,6 +1,7 @@
 //! The data sets, each of which is loaded once for all the trials that can use it.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use splinter_auth::COST_MIN;
 use splinter_bench::OPEN_LOOP_IN_FLIGHT;
@@ -8,8 +9,9 @@ use splinter_ml::{Kind, reference};
 use splinter_tao::reference::social_graph;
 use splinter_workloads::ycsb::{Access, ClosedEconomy, CoreWorkload, Properties, Ycsb};
 use splinter_workloads::{
-    Aggregate, Applications, Benchmark, Case, Chase, ChaseOptions, Classifiers, Error, Logins, Mix,
-    Neighbour, Neighbourhood, Plan, Result, Run, SocialGraph, TaoMix, Target, TenantChase, Weights,
+    Aggregate, Applications, Benchmark, Case, Chase, ChaseOptions, Classifiers, Error, LargeValues,
+    Logins, Mix, Neighbour, Neighbourhood, Plan, Result, Run, SocialGraph, TaoMix, Target,
+    TenantChase, Weights,
 };
 
 use crate::effort::Effort;
@@ -53,6 +55,7 @@ pub(crate) enum Loaded {
     Classifier(Classifiers),
     Logins(Logins),
     Mix(Box<Mix>),
+    Spill(LargeValues),
 }
 
 impl Loaded {
@@ -78,6 +81,7 @@ impl Loaded {
                 let kinds: Vec<_> = kinds.map(|&kind| (kind, 1.0)).collect();
                 Self::Classifier(set_up(classifiers(&kinds)?, target)?)
             }
+            Work::Spill { .. } => Self::Spill(set_up(LargeValues::new(2 * keys), target)?),
             Work::Logins => Self::Logins(set_up(Logins::new(USERS, COST_MIN), target)?),
             Work::Mix => {
                 let ml = Some(classifiers(&Weights::PAPER.models())?);
@@ -134,6 +138,11 @@ impl Loaded {
                 load.run(graph)
             }
             (Self::Classifier(classifiers), _) => load.run(classifiers),
+            (Self::Spill(values), &Work::Spill { popularity, .. }) => {
+                values.popularity = popularity;
+                let warm_up = Duration::from_secs(effort.pick(1, 4));
+                Load { plan: Plan { warm_up, ..plan }, ..load }.run(values)
+            }
             (Self::Logins(logins), _) => load.run(logins),
             (Self::Mix(mix), _) => load.run(&mut **mix),
             (_, work) => unreachable!("{work:?} does not share this data"),

@@ -53,9 +53,12 @@ pub(crate) struct Setting {
 
 impl Setting {
     /// How real runs were made, in a line.
-    pub(crate) fn summary(&self, sides: Sides) -> String {
+    pub(crate) fn summary(&self, sides: Sides, spills: bool) -> String {
+        let kept = if spills { "with a data directory" } else { "in memory" };
         let server = match sides.workers {
-            Some(workers) => counted(workers as u64, "worker") + ", in memory, over loopback TCP",
+            Some(workers) => {
+                format!("{}, {kept}, over loopback TCP", counted(workers as u64, "worker"))
+            }
             None => "a server that was already running, over TCP".into(),
         };
         let caution = match (cfg!(debug_assertions), self.effort) {
@@ -78,7 +81,7 @@ impl Setting {
              real run were checked. \"ASFP\" is the paper of ATC 2020 and \"Splinter\" that of OSDI \
              2018. Both had 8 server cores, kernel bypass and a real network, so shapes can be \
              compared with theirs, but rates cannot.",
-            self.summary(self.sides),
+            self.summary(self.sides, false),
             counted(effort.repeats().into(), "window"),
             effort.window(),
             effort.warm_up(),

@@ -3,7 +3,7 @@
 use serde::{Serialize, Serializer};
 use splinter_client::Placement;
 use splinter_scale::{self as scale, CALIBRATION};
-use splinter_workloads::Policy;
+use splinter_workloads::{Policy, Popularity};
 
 #[derive(Clone, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -98,6 +98,11 @@ pub(crate) enum Work {
     },
     /// Plain gets and puts, while their group changes its primary.
     Failover,
+    /// Plain gets of large values, with memory for this share of them.
+    Spill {
+        memory_percent: u32,
+        popularity: Popularity,
+    },
 }
 
 fn as_text<S: Serializer>(policy: &Policy, serializer: S) -> Result<S::Ok, S::Error> {
@@ -111,6 +116,10 @@ impl Work {
 }
 
 impl Trial {
+    pub(crate) fn spills(&self) -> bool {
+        matches!(self.work, Work::Spill { .. })
+    }
+
     pub(crate) fn new(work: Work, placement: Placement, sides: Sides) -> Self {
         Self {
             work,
@@ -171,7 +180,10 @@ impl Job {
         trial.sides.workers.is_some()
             || trial.overload_k.is_some()
             || !trial.ships_reads
-            || matches!(trial.work, Work::Tenants { .. } | Work::Endless { .. })
+            || matches!(
+                trial.work,
+                Work::Tenants { .. } | Work::Endless { .. } | Work::Spill { .. }
+            )
             || self.needs_etcd()
     }
 
@@ -192,6 +204,7 @@ impl Job {
             | Work::YcsbB { .. }
             | Work::Tao { .. }
             | Work::Move { .. }
+            | Work::Spill { .. }
             | Work::Failover => None,
         }
     }

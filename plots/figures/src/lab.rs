@@ -63,13 +63,13 @@ impl<'a> Lab<'a> {
         let mut figure = Figure::new(name, title, panels(self)).captioned(caption);
         let jobs = self.asked.take();
         let offers = BTreeSet::from_iter(jobs.iter().filter_map(Job::offers_to_yield));
-        let sides = jobs.iter().find_map(|job| match job {
-            Job::Real(trial) => Some(trial.sides),
+        let first = jobs.iter().find_map(|job| match job {
+            Job::Real(trial) => Some(trial),
             Job::Simulated { .. } => None,
         });
         figure.notes = self.notes.take();
         figure.notes.extend(offers.into_iter().map(String::from));
-        figure.notes.extend(sides.map(|sides| self.setting.summary(sides)));
+        figure.notes.extend(first.map(|trial| self.setting.summary(trial.sides, trial.spills())));
         let errors: u64 = self.samples.values().flatten().map(|it| it.total.errors).sum();
         if errors > 0 {
             let calls = counted(errors, "call");

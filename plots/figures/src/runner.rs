@@ -144,7 +144,7 @@ impl Runner<'_> {
         });
         let trials: Vec<_> = trials.collect();
         let works: Vec<_> = trials.iter().map(|trial| &trial.work).collect();
-        let server = site.server(trials[0].sides)?;
+        let server = site.server(trials[0])?;
         let loaded = server.drive(|target| Loaded::new(&works, self.effort, target));
         let mut loaded = loaded.with_context(|| format!("cannot set {} up", steps[0].figure))?;
         for (step, trial) in steps.iter().zip(trials) {

@@ -6,12 +6,13 @@ use splinter_client::Client;
 use splinter_console::Usage;
 use splinter_console::control::ask;
 use splinter_console::{Common, output};
-use splinter_wire::control::Command;
+use splinter_wire::control::{Answer, Command};
 use splinter_workloads::cores::{self, CoreSet, Division};
 use splinter_workloads::{Error, Target};
+use tempfile::TempDir;
 
 use crate::effort::{Effort, Setting};
-use crate::job::{Sides, Trial};
+use crate::job::{Sides, Trial, Work};
 
 /// Dropping this removes its scratch tenant.
 pub(crate) struct Site<'a> {
@@ -26,6 +27,7 @@ pub(crate) struct Site<'a> {
 pub(crate) struct TrialServer {
     target: Target,
     server: Option<OwnServer>,
+    _data_dir: Option<TempDir>,
 }
 
 impl<'a> Site<'a> {
@@ -58,13 +60,16 @@ impl<'a> Site<'a> {
     }
 
     /// With a server of its own, this thread is pinned to the clients' cores from here on.
-    pub(crate) fn server(&mut self, sides: Sides) -> Result<TrialServer> {
+    pub(crate) fn server(&mut self, trial @ &Trial { sides, .. }: &Trial) -> Result<TrialServer> {
         let Some(address) = &self.common.server else {
             let division = Division::new(&self.allowed, sides.workers, Some(sides.clients));
-            let (server, address) = OwnServer::start(&division, None, &[])?;
+            let data_dir = trial.spills().then(tempfile::tempdir).transpose()?;
+            let options = if trial.spills() { &["--set", "spill-bytes=16GiB"][..] } else { &[] };
+            let (server, address) =
+                OwnServer::start(&division, data_dir.as_ref().map(TempDir::path), options)?;
             CoreSet::new(&division.client_cores).pin().context("cannot pin the client")?;
             let target = Target::new(Client::builder(), address);
-            return Ok(TrialServer { target, server: Some(server) });
+            return Ok(TrialServer { target, server: Some(server), _data_dir: data_dir });
         };
         let tenant = match (self.common.tenant.as_deref(), &mut self.scratch) {
             (None | Some(""), Some(scratch)) => scratch.name(),
@@ -74,7 +79,7 @@ impl<'a> Site<'a> {
             (Some(tenant), _) => tenant,
         };
         let target = Target::new(self.common.builder()?.tenant(tenant), address);
-        Ok(TrialServer { target, server: None })
+        Ok(TrialServer { target, server: None, _data_dir: None })
     }
 }
 
@@ -86,6 +91,16 @@ impl TrialServer {
             let k = ("overload-k", trial.overload_k.map(|k| k.to_string()));
             for (key, value) in [k, ("ship-reads", Some(trial.ships_reads.to_string()))] {
                 ask(client.as_async(), Command::SetConfig { key: key.into(), value })?;
+            }
+            if let Work::Spill { memory_percent, .. } = trial.work
+                && let Answer::Stats(stats) = ask(client.as_async(), Command::Stats)?
+            {
+                let value =
+                    Some((stats.tenant.used_bytes / 100 * u64::from(memory_percent)).to_string());
+                ask(
+                    client.as_async(),
+                    Command::SetConfig { key: "max-memory-bytes".into(), value },
+                )?;
             }
         }
         Ok(())

@@ -31,11 +31,21 @@ pub(crate) enum Part {
     Control,
     Log,
     Snapshotter,
+    /// These two only if the server spills.
+    Spiller,
+    Reader,
     /// Only in a cluster.
     Agent,
 }
 
 impl Part {
+    pub(crate) fn for_spilling(machine: Option<&Machine>) -> impl Iterator<Item = Self> + use<> {
+        machine
+            .and_then(Machine::spill_stats)
+            .into_iter()
+            .flat_map(|_| [Self::Spiller, Self::Reader])
+    }
+
     pub(crate) fn step(self, machine: &mut Machine, networks: &[Streams]) {
         match self {
             Self::Listener => {
@@ -45,6 +55,8 @@ impl Part {
             Self::Control => machine.step_control(),
             Self::Log => machine.step_log(),
             Self::Snapshotter => machine.step_snapshot(),
+            Self::Spiller => machine.step_spiller(),
+            Self::Reader => _ = machine.step_reader(),
             Self::Agent => machine.step_agent(),
         }
     }
@@ -112,14 +124,23 @@ impl Host {
     /// The parts of the running server.
     pub(crate) fn parts(&self) -> impl Iterator<Item = Part> + use<> {
         let workers = (0..self.machine.as_ref().map_or(0, Machine::worker_count)).map(Part::Worker);
-        workers.chain([Part::Listener, Part::Control, Part::Log, Part::Snapshotter])
+        workers
+            .chain([Part::Listener, Part::Control, Part::Log, Part::Snapshotter])
+            .chain(Part::for_spilling(self.machine.as_ref()))
     }
 
     /// Steps one part, if the server is running. It may crash in that step.
     pub(crate) fn step(&mut self, part: Part) {
         let Some(machine) = &mut self.machine else { return };
-        part.step(machine, std::slice::from_ref(&self.network));
+        let compacted = |machine: &Machine| machine.spill_stats().map(|it| it.compacted_bytes);
+        let before = (part == Part::Spiller).then(|| compacted(machine));
+        match part {
+            Part::Reader => self.tally.note_if(Count::ColdReads, machine.step_reader()),
+            _ => part.step(machine, std::slice::from_ref(&self.network)),
+        }
+        self.tally.note_if(Count::Compactions, before.is_some_and(|it| it != compacted(machine)));
         if let Some(crash) = self.due_crash() {
+            self.tally.note_if(Count::CrashesInSpiller, part == Part::Spiller);
             self.stop(crash);
         } else if let Some(crash) = self.ambush
             && part == Part::Snapshotter

@@ -36,6 +36,9 @@ struct Options {
     /// Run groups with standbys and a model of etcd, which fail over.
     #[arg(long, conflicts_with = "cluster")]
     groups: bool,
+    /// Take only every eighth seed, in which the servers spill.
+    #[arg(long)]
+    spilling: bool,
 }
 
 impl Options {
@@ -114,6 +117,7 @@ fn sweep(options: &Options) -> bool {
             && let Some(offset) = Some(taken.fetch_add(1, Relaxed)).filter(|it| *it < options.seeds)
         {
             let seed = options.first.wrapping_add(offset);
+            let seed = if options.spilling { seed << 3 | 7 } else { seed };
             let verdict = run(seed);
             if verdict.is_ok() { &passed } else { &failed }.fetch_add(1, Relaxed);
             if let Err(violation) = verdict {

@@ -80,6 +80,8 @@ pub struct Plan {
     pub sync_window_ms: u64,
     /// Whether the server offers the datagram channel, and clients ask for it.
     pub has_channel: bool,
+    /// The server's `spill-bytes`. With any, its memory is so small that every value goes to the disk.
+    pub spill_bytes: u64,
     /// The chance that submitting an operation brings on a fault.
     pub(crate) fault_rate: f64,
     pub(crate) operations: usize,
@@ -162,6 +164,7 @@ impl Plan {
             ballast_bytes: pick(random, &[0, 4000, 8000, 8000]),
             yield_ns: pick(random, &[4, 8, 15]) * MICROSECOND,
             has_short_sessions: random.random_bool(0.1),
+            spill_bytes: 0,
             ships_reads: true,
             batch_size: 32,
             workers: random.random_range(1..=4),
@@ -184,6 +187,10 @@ impl Plan {
         plan.batch_size = pick(random, &[1, 2, 32, 32, 128]);
         if random.random_bool(0.15) {
             plan.overload();
+        }
+        if seed % 8 == 7 {
+            plan.spill_bytes = pick(random, &[512 << 10, 2 << 20]);
+            plan.padding = plan.padding.max(100);
         }
         plan
     }
@@ -217,7 +224,8 @@ impl Plan {
             ("session-ttl-s", if self.has_short_sessions { 1 } else { 86_400 }.to_string()),
             ("mtu", self.datagrams.mtu.to_string()),
             // The default depends on the machine.
-            ("max-memory-bytes", "1GiB".into()),
+            ("max-memory-bytes", if self.spill_bytes > 0 { "1MiB" } else { "1GiB" }.into()),
+            ("spill-bytes", self.spill_bytes.to_string()),
         ];
         let set = |config: Config, (key, value): &(&str, String)| config.set(key, value);
         settings.iter().try_fold(Config::new(), set).expect("the settings are valid")

@@ -22,7 +22,7 @@ mod scans;
 mod spec;
 mod table;
 mod unused;
-mod zipfian;
+pub(crate) mod zipfian;
 
 pub use self::core_workload::CoreWorkload;
 pub use self::economy::ClosedEconomy;

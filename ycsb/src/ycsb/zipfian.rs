@@ -5,14 +5,14 @@
 //! throughout, so it would not reproduce YCSB's histogram.
 
 /// YCSB's skew.
-pub(super) const THETA: f64 = 0.99;
+pub(crate) const THETA: f64 = 0.99;
 
 /// How many terms of the zeta sum are added one by one.
 const EXACT_TERMS: u64 = 16;
 
 /// Ranks from 0, of which rank r comes in proportion to 1/(r + 1)^theta.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Zipfian {
+pub(crate) struct Zipfian {
     ranks: u64,
     theta: f64,
     zeta_2: f64,
@@ -22,7 +22,7 @@ pub(super) struct Zipfian {
 }
 
 impl Zipfian {
-    pub(super) fn new(ranks: u64, theta: f64) -> Self {
+    pub(crate) fn new(ranks: u64, theta: f64) -> Self {
         assert!(ranks > 0 && (0.0..1.0).contains(&theta), "{ranks} ranks, theta {theta}");
         let (zeta_2, zeta_n) = (zeta(2, theta), zeta(ranks, theta));
         let eta = (1.0 - (2.0 / ranks as f64).powf(1.0 - theta)) / (1.0 - zeta_2 / zeta_n);
@@ -31,7 +31,7 @@ impl Zipfian {
 
     /// Keeps the skew, over another number of ranks.
     #[inline]
-    pub(super) fn resize(&mut self, ranks: u64) {
+    pub(crate) fn resize(&mut self, ranks: u64) {
         if ranks != self.ranks {
             *self = Self::new(ranks, self.theta);
         }
@@ -39,7 +39,7 @@ impl Zipfian {
 
     /// The rank that a uniform number from 0 up to 1 stands for.
     #[inline]
-    pub(super) fn rank(&self, uniform: f64) -> u64 {
+    pub(crate) fn rank(&self, uniform: f64) -> u64 {
         let weight = uniform * self.zeta_n;
         if weight < self.zeta_2 {
             return u64::from(weight >= 1.0);

@@ -21,7 +21,7 @@ const PORTS: [&str; 4] = ["--resp", "127.0.0.1:0", "--metrics", "127.0.0.1:0"];
 
 impl Cluster {
     /// The group `g`, whose primary is `a`, with `kv` and some records.
-    fn group(options: &[&str]) -> (Self, Client) {
+    pub(super) fn group(options: &[&str]) -> (Self, Client) {
         let cluster = Self::start(&[&["--group", "g"], options].concat());
         cluster.await_roles(["primary", "standby", "standby"]);
         let client = cluster.client(2, "default");
@@ -36,7 +36,7 @@ impl Cluster {
     }
 
     /// Waits until the servers that run have these roles. An empty one is for any other.
-    fn await_roles(&self, roles: [&str; 3]) {
+    pub(super) fn await_roles(&self, roles: [&str; 3]) {
         let has_role =
             |(server, role): (usize, &&str)| role.is_empty() || self.own_role(server) == *role;
         wait_until("the servers have their roles", || roles.iter().enumerate().all(has_role));

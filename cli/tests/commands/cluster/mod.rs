@@ -8,6 +8,7 @@ mod groups;
 mod joining;
 mod operating;
 mod security;
+mod spilling;
 mod switchboard;
 mod transfers;
 

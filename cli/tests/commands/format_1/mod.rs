@@ -132,8 +132,20 @@ fn check(site: &Site, secrets: &Secrets, has_session: bool) {
 
 fn check_directory(fixture: &Path) {
     let site = Site::copy_of(&fixture.join("data"));
-    assert_eq!(site.files(), FILES);
+    assert_eq!(without_segments(&site), FILES);
     check(&site, &Secrets::of(fixture), true);
+}
+
+fn without_segments(site: &Site) -> Vec<String> {
+    site.files().into_iter().filter(|name| !name.starts_with("segment-")).collect()
+}
+
+#[test]
+fn the_snapshot_of_format_4_points_into_a_segment() {
+    let site = Site::copy_of(&fixture(4).join("data"));
+    let server = site.start(&["spill-bytes=1MiB"]);
+    check_records(&server);
+    assert_eq!(server.run(&["stats", "--json"]).json()["activity"]["disk_reads"], 1);
 }
 
 /// A restore begins a new history, so it ends every session.

@@ -8,9 +8,10 @@ use libc::SIGTERM;
 use serde_json::Value;
 
 use super::session::Session;
-use super::{BINARY_KEY, FILES, Secrets};
+use super::{BINARY_KEY, FILES, Secrets, without_segments};
 use crate::harness::{Outcome, Server, splinter, wait_until};
 use crate::site::{Site, contents};
+use crate::spilling::ALL_COLD;
 
 const TALLY_SOURCE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/tally.rs");
 
@@ -73,7 +74,7 @@ pub(super) fn make(out: &Path) {
     let (site, [log, last_log, _]) = (Site::new(), FILES);
     let artifact = site.path("tally.splinter");
     Outcome::of(splinter().args(["ext", "build", TALLY_SOURCE, "--out"]).arg(&artifact)).text();
-    let server = site.start(&["snapshot-log-bytes=8KiB"]);
+    let server = site.start(&[&["snapshot-log-bytes=8KiB"][..], &ALL_COLD].concat());
 
     // The snapshot.
     let acme = server.run(&["tenant", "add", "acme"]).text().trim().to_owned();
@@ -88,8 +89,9 @@ pub(super) fn make(out: &Path) {
     let mut session = Session::resume(&server, 0);
     assert!(session.delete(1, "claims", "ticket"));
     write_records(&server, "first", None);
+    wait_until("the long value is cold", || run(&server, "stats")["tenant"]["disk_bytes"] != 0);
     pad_until(&server, &site.data().join(log));
-    wait_until("the snapshot is finished", || site.files() == [log, FILES[2]]);
+    wait_until("the snapshot is finished", || without_segments(&site) == [log, FILES[2]]);
 
     // Its log. A folder in the way of the next snapshot keeps this log from being superseded.
     let obstacle = site.data().join("snapshot-0000000003.tmp");

@@ -103,8 +103,12 @@ fn compile_in_process(module: &[u8], cpu_s_max: u64) -> Result<Vec<u8>, String> 
     }
 }
 
-/// The machine code of a module.
-fn machine_code(engine: &Engine, module: &[u8], cpu_s_max: u64) -> Result<Vec<u8>, String> {
+/// The machine code of a module, unless that takes too long to make or is too large.
+fn machine_code(
+    engine: &Engine,
+    module: &[u8],
+    (cpu_s_max, bytes_max): (u64, usize),
+) -> Result<Vec<u8>, String> {
     let Some(cache_dir) = APART.get() else { return compile_here(engine, module) };
     let mut settings = DefaultHasher::new();
     engine.precompile_compatibility_hash().hash(&mut settings);
@@ -114,8 +118,8 @@ fn machine_code(engine: &Engine, module: &[u8], cpu_s_max: u64) -> Result<Vec<u8
         return Ok(code);
     }
     let code = compile_in_process(module, cpu_s_max)?;
-    if code.len() > 16 * module.len() + (1 << 20) {
-        return Err("its machine code is more than 16 times the size of its module".into());
+    if code.len() > bytes_max {
+        return Err("its machine code is more than 10 times the size of its module".into());
     }
     if let Some(Err(error)) = cache_dir.as_ref().map(|dir| cache::write(dir, key, &code)) {
         tracing::warn!(
@@ -127,9 +131,10 @@ fn machine_code(engine: &Engine, module: &[u8], cpu_s_max: u64) -> Result<Vec<u8
 
 pub(super) fn compile(module: &[u8], cpu_s_max: u64) -> Result<Compiled, String> {
     let (engine, outline) = (engine()?, Outline::of(module)?);
+    let bytes_max = crate::machine_code_bytes_max(module.len());
     let module =
         returns::interruptible(module, outline.imports).map_err(|error| error.to_string())?;
-    let code = machine_code(engine, &module, cpu_s_max)?;
+    let code = machine_code(engine, &module, (cpu_s_max, bytes_max))?;
     // SAFETY: the code is from this very engine, and never from the module's author.
     let module = unsafe { wasmtime::Module::deserialize(engine, code) };
     let module = module.map_err(|error| format!("cannot load its machine code: {error:#}"))?;
@@ -160,6 +165,15 @@ pub(crate) fn compile_soon(library: &Arc<Library>) {
     if *runner != Some(process::id()) {
         let spawned = thread::Builder::new().name("splinter-wasm".into()).spawn(compile_waiting);
         *runner = spawned.is_ok().then(process::id);
+    }
+}
+
+/// Moves a library that is waiting for that to the front.
+pub(crate) fn compile_next(library: &Arc<Library>) {
+    let waiting = &mut QUEUE.lock().0;
+    let place = waiting.iter().position(|it| it.as_ptr() == Arc::as_ptr(library));
+    if let Some(found) = place.and_then(|place| waiting.remove(place)) {
+        waiting.push_front(found);
     }
 }
 

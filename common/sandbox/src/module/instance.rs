@@ -23,9 +23,12 @@ const OVERHEAD_BYTES: usize = 32 << 10;
 /// An instance that has been written to beyond this is dropped after its call.
 const KEPT_BYTES_MAX: usize = 8 << 20;
 
-/// Its runs are closed after so much has been put back, so that one large call does not slow all later ones.
-const CLOSE_AFTER_BYTES: usize = 64 << 20;
+/// It is also dropped after so much has been put back, so that one large call does not slow all later ones.
+const RENEW_AFTER_BYTES: usize = 256 << 20;
 const ALWAYS_OPEN_BYTES: usize = 32 << 10;
+
+/// One instruction can fill all that the memory has grown by, so beyond this a call needs a background thread.
+const FOREGROUND_GROWTH_MAX: usize = 4 << 20;
 
 /// What the imports of an instance work with.
 pub(super) struct Exchange {
@@ -47,6 +50,8 @@ pub(super) struct AttemptState {
     pub(super) taken: Vec<Range>,
     pub(super) has_succeeded: bool,
     memory_bytes_max: usize,
+    /// A call that grows beyond this starts again elsewhere.
+    foreground_bytes_max: usize,
 }
 
 impl Default for AttemptState {
@@ -56,6 +61,7 @@ impl Default for AttemptState {
             taken: Vec::new(),
             has_succeeded: false,
             memory_bytes_max: usize::MAX,
+            foreground_bytes_max: usize::MAX,
         }
     }
 }
@@ -76,10 +82,10 @@ impl ResourceLimiter for Exchange {
         bytes: usize,
         _: Option<usize>,
     ) -> wasmtime::Result<bool> {
-        if bytes <= self.attempt.memory_bytes_max {
-            Ok(true)
-        } else {
-            Err(self.end(Limit::HeapBytes.into()))
+        match bytes {
+            _ if bytes > self.attempt.memory_bytes_max => Err(self.end(Limit::HeapBytes.into())),
+            _ if bytes > self.attempt.foreground_bytes_max => Err(self.end(Fault::Overran)),
+            _ => Ok(true),
         }
     }
 
@@ -104,7 +110,7 @@ pub(crate) struct Instance {
     pages: Pages,
     /// What it holds even if nothing is written.
     fixed_bytes: usize,
-    /// How much has been put back since its runs were closed.
+    /// How much has been put back.
     restored_bytes: usize,
 }
 
@@ -169,11 +175,13 @@ impl Instance {
     }
 
     #[inline]
-    pub(super) fn begin(&mut self, arguments: Range, heap_bytes_max: usize) {
+    pub(super) fn begin(&mut self, arguments: Range, heap_bytes_max: usize, is_foreground: bool) {
         let attempt = &mut self.store.data_mut().attempt;
         attempt.taken.clear();
         (attempt.offered, attempt.has_succeeded) = (arguments, false);
         attempt.memory_bytes_max = self.initial_bytes + heap_bytes_max;
+        attempt.foreground_bytes_max =
+            if is_foreground { self.initial_bytes + FOREGROUND_GROWTH_MAX } else { usize::MAX };
     }
 
     /// Runs the call until it is suspended or ends, and gives what the entry returns.
@@ -232,7 +240,10 @@ impl Instance {
     pub(super) fn restore(&mut self, saved: Saved) -> Result<(), String> {
         self.store.data_mut().attempt = saved.attempt;
         let pages = (saved.memory_bytes - self.initial_bytes) / WASM_PAGE_BYTES;
-        self.memory.grow(&mut self.store, pages as u64).map_err(|_| "there is no memory for it")?;
+        let grown = self.memory.grow(&mut self.store, pages as u64);
+        // It is not for the next call to be told.
+        self.store.data_mut().fault = None;
+        grown.map_err(|_| "there is no memory for it")?;
         for ((global, _), value) in self.globals.iter().zip(saved.globals) {
             global.set(&mut self.store, value).expect("it has its own type");
         }
@@ -266,10 +277,6 @@ impl Instance {
             global.set(&mut self.store, *value).expect("it has its own type");
         }
         self.restored_bytes += open_bytes;
-        if open_bytes <= ALWAYS_OPEN_BYTES || self.restored_bytes < CLOSE_AFTER_BYTES {
-            return true;
-        }
-        self.restored_bytes = 0;
-        self.pages.close().is_ok()
+        open_bytes <= ALWAYS_OPEN_BYTES || self.restored_bytes < RENEW_AFTER_BYTES
     }
 }

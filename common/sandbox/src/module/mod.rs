@@ -29,9 +29,9 @@ use splinter_api::abi::{self, Range};
 use splinter_artifact::Artifact;
 use splinter_wire::Limit;
 
-pub(crate) use self::compiler::compile_soon;
 use self::compiler::{ADMISSION_CPU_S, LATER_CPU_S};
 pub use self::compiler::{compile_apart, compile_if_asked};
+pub(crate) use self::compiler::{compile_next, compile_soon};
 pub(crate) use self::engine::{interrupt, take_fault};
 use self::instance::Saved;
 use self::pool::{Lent, Pool};
@@ -138,7 +138,12 @@ fn run(
         }
         None => {
             let mut instance = lend(call)?;
-            instance.begin(arguments, call.limits[Limit::HeapBytes] as usize);
+            let (rules, heap_bytes_max) = (call.module.1, call.limits[Limit::HeapBytes] as usize);
+            instance.begin(
+                arguments,
+                heap_bytes_max,
+                rules.clock.is_real() && !rules.is_background,
+            );
             instance
         }
     };
@@ -147,6 +152,7 @@ fn run(
         call.state.heap.set_outside(instance.bytes());
         let keeps = pool::has_plenty();
         let suspended = if keeps {
+            instance.count_as_calls();
             Suspended::Instance(instance)
         } else {
             Suspended::Saved(instance.save().into())

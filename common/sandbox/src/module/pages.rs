@@ -40,7 +40,7 @@ impl Pages {
             runs: Cell::default(),
             code,
         };
-        pages.close().map(|()| pages)
+        pages.protect(0..len, libc::PROT_READ).map(|()| pages)
     }
 
     pub(super) fn runs(&self) -> impl Iterator<Item = Range<usize>> + use<> {
@@ -56,11 +56,6 @@ impl Pages {
         // SAFETY: the run lies in the memory.
         let status = unsafe { libc::mprotect(start, run.len(), access) };
         if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
-    }
-
-    /// Makes it all read-only.
-    pub(super) fn close(&self) -> io::Result<()> {
-        self.protect(0..self.len, libc::PROT_READ).map(|()| self.runs.set(Runs::default()))
     }
 
     /// In a signal handler: makes `address` writable, if it is in the memory and is not so yet.

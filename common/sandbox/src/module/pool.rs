@@ -19,6 +19,9 @@ const INSTANCES_MAX: usize = 2048;
 const KEPT_MAX: usize = 1792;
 const KEPT_BYTES_MAX: usize = 256 << 20;
 
+/// A call that keeps an instance of up to this size leaves it counted, which spares it the shared counters.
+const SMALL_BYTES_MAX: usize = KEPT_BYTES_MAX / INSTANCES_MAX * 3 / 4;
+
 /// Threads mostly keep to lists of their own, so that an instance stays in one core's cache.
 const LISTS: usize = 8;
 
@@ -88,17 +91,33 @@ impl Pool {
     }
 }
 
-/// Drops idle instances of one pool after another, while there are too many. It asks only so many.
+/// Drops idle instances of one pool after another, while there are too many. It asks only so many, and
+/// takes a module's last instance only for the sake of memory, since making another takes long.
 #[cold]
 fn trim() {
-    let is_over = |_: &_| COUNT.load(Relaxed) > KEPT_MAX || BYTES.load(Relaxed) > KEPT_BYTES_MAX;
-    for _ in (0..64).take_while(is_over) {
+    let is_large = || BYTES.load(Relaxed) > KEPT_BYTES_MAX;
+    for asked in (0..128).take_while(|_| COUNT.load(Relaxed) > KEPT_MAX || is_large()) {
         let mut pools = POOLS.lock();
         let Some(next) = pools.pop_front() else { return };
         let Some(pool) = next.upgrade() else { continue };
         pools.push_back(next);
+        let has_spares = pool.idle.iter().map(|list| list.lock().len()).sum::<usize>() > 1;
+        let may_take_last = asked >= 64 && (is_large() || pools.len() > KEPT_MAX);
         drop(pools);
-        drop(pool.take_idle());
+        if has_spares || may_take_last {
+            drop(pool.take_idle());
+        }
+    }
+}
+
+impl Lent {
+    /// Has a large instance count against the call that keeps it, and not against those that are idle.
+    #[inline]
+    pub(super) fn count_as_calls(&mut self) {
+        let counted = self.0.as_mut().expect("it has not been dropped");
+        if counted.1 > SMALL_BYTES_MAX {
+            BYTES.fetch_sub(std::mem::take(&mut counted.1), Relaxed);
+        }
     }
 }
 

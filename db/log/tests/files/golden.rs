@@ -49,6 +49,14 @@ const HEADERS_3: [&str; 3] = [
     "73706c696e7465726c6f67200300000002000000000000000600000000000000630000000000000097f09a59",
     "73706c696e7465726261636b0300000000000000000000000000000000000000000000000000000018f986fa",
 ];
+/// Format 4 has these, segments, and an entry that points into them.
+const HEADERS_4: [&str; 3] = [
+    "73706c696e746572736e61700400000002000000000000000500000000000000000000000000000075493b1b",
+    "73706c696e7465726c6f672004000000020000000000000006000000000000006300000000000000c403935d",
+    "73706c696e7465726261636b040000000000000000000000000000000000000000000000000000004b0a8ffe",
+];
+const STUBS: &str = "120000000c000000000000000e0101740a00000002016b01ac0207504009";
+
 const TABLE_ENTRIES: [&str; 2] =
     ["040000000a000000000000000c010174", "040000000b000000000000000d010174"];
 
@@ -87,15 +95,31 @@ fn entries() -> [Vec<u8>; 2] {
 }
 
 #[test]
-fn earlier_formats_are_read_as_format_3_is() {
+fn earlier_formats_are_read_as_format_4_is() {
     let restored = |headers| {
         let (disk, [snapshot, log, backup]) = (MemoryDisk::default(), files(headers));
         restore(&hex::decode(backup + &snapshot + &log).unwrap(), &disk).unwrap();
         read(&disk).unwrap().0
     };
-    let [first, second, third] =
-        [[SNAPSHOT[0], LOG[0], BACKUP[0]], HEADERS_2, HEADERS_3].map(restored);
-    assert_eq!((first.len(), &first, &second), (11, &third, &third));
+    let [first, later @ ..] =
+        [[SNAPSHOT[0], LOG[0], BACKUP[0]], HEADERS_2, HEADERS_3, HEADERS_4].map(restored);
+    assert!(first.len() == 11 && later.iter().all(|entries| *entries == first));
+}
+
+#[test]
+fn a_stub_is_written_as_pinned() {
+    let stub = Stub {
+        version: 2,
+        key: b"k",
+        expiry_ms: Some(300),
+        segment: 7,
+        offset: 80,
+        len: 64,
+        checksum: 9,
+    };
+    let (stubs, mut entry) = (Items([stub].into_iter()), Vec::new());
+    put(Version(12), &Stubs { tenant: TenantId(1), table: b"t", stubs }, &mut entry);
+    assert_eq!(hex::encode(entry), STUBS);
 }
 
 #[test]
@@ -107,8 +131,8 @@ fn the_entries_for_tables_are_written_as_pinned() {
 }
 
 #[test]
-fn format_3_is_written_and_read_as_pinned() {
-    let [pinned_snapshot, pinned_log, pinned_backup] = files(HEADERS_3);
+fn format_4_is_written_and_read_as_pinned() {
+    let [pinned_snapshot, pinned_log, pinned_backup] = files(HEADERS_4);
     let (mut author, [snapshot, log]) = (Author::new(0), entries());
     for (name, salt, previous_len, entries, pinned) in [
         (Name::snapshot(2), 5, 0, snapshot, &pinned_snapshot),

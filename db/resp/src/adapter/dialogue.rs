@@ -86,8 +86,8 @@ impl State {
         &mut self,
         command: &Command<'_>,
     ) -> Result<(), &'static str> {
-        if !self.rights.allow(Rights::INSTALL) {
-            return Err("NOPERM FUNCTION needs a token with the right `install`");
+        if !self.rights.allow(Rights::INSTALL_WASM) {
+            return Err("NOPERM FUNCTION needs a token with the right `install` or `install-wasm`");
         }
         let list = control::Command::ListExtensions { name: None };
         match *command {
@@ -95,6 +95,10 @@ impl State {
             Command::RemoveExtension(name) => {
                 let name = str::from_utf8(name).ok().filter(|name| name.len() <= 256);
                 self.remove(Dialogue::Remove, name.ok_or(NO_LIBRARY)?.into());
+            }
+            // It would stop at the first native extension.
+            _ if !self.rights.allow(Rights::INSTALL) => {
+                return Err("NOPERM FUNCTION FLUSH needs a token with the right `install`");
             }
             _ => self.control(Dialogue::RemoveAll(Vec::new()), &list),
         }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use futures_channel::oneshot;
 use splinter_log::Entry;
 use splinter_log::entry::{self, Catalog};
-use splinter_store::Unlogged;
+use splinter_store::{NotYet, Refusal, Unlogged};
 use splinter_wire::{ErrorKind, Failure, Version};
 
 use super::LAG_NS;
@@ -79,6 +79,12 @@ impl<'a> Applier<'a> {
     /// If it succeeds it leaves `catalog_steps` odd, so that a snapshot waits until the block has been
     /// applied. It is even while there is no room, which only a snapshot may be able to make.
     async fn append(&mut self, version: Version, entries: &[u8]) -> Result<(), Failure> {
+        // What the primary has taken is applied even if nothing can leave memory.
+        while let Err(Refusal::NotYet(NotYet::Until(room))) =
+            self.context.node.spill.admit(entries.len() as i64)
+        {
+            room.await;
+        }
         let steps = &self.context.journal().catalog_steps;
         loop {
             steps.fetch_add(1, SeqCst);

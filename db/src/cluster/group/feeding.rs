@@ -14,7 +14,7 @@ use crate::catalog::{Attachment, Changes};
 use crate::cluster::context::{stopping, unreachable};
 use crate::cluster::waiting::{find, race, until};
 use crate::control::{Head, Job};
-use crate::durable::{Position, Scan};
+use crate::durable::{Position, Purpose, Scan};
 use crate::membership::Reign;
 
 /// A follower's present link.
@@ -210,10 +210,10 @@ impl Feeder<'_> {
         for block in blocks {
             self.send(part(sent), &restamped(&block, sent)).await?;
         }
-        let scanned = Scan::begin(&context.node, tenants, |node| {
+        let scanned = Scan::begin(&context.node, tenants, Purpose::Copy, |node| {
             node.cluster.iter().for_each(|cluster| cluster.agent.wake_by_ref());
         });
-        while let Some((read_after, block)) = find(|| scanned.next()).await {
+        while let Some((read_after, block)) = find(|| scanned.next()).await? {
             while sent < read_after {
                 sent = self.send_after(sent, endless).await?;
             }

@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use splinter_log::entry::{self, Stored};
-use splinter_store::Unlogged;
+use splinter_store::{Refusal, Unlogged};
 use splinter_wire::{ErrorKind, Failure, List, Reader, Version};
 
 use crate::mail::PulledPage;
@@ -44,11 +44,14 @@ impl PulledPages {
 }
 
 /// The records are installed before they are logged, so no snapshot can miss both. Gives
-/// nothing if the log is making room.
+/// nothing if the log or the spiller is making room.
 fn install(
     PulledPage { tenant, table, records, .. }: &PulledPage,
     thread: &mut ThreadState,
 ) -> Result<Option<(u64, Version)>, Failure> {
+    if let Err(Refusal::NotYet(_)) = thread.node.spill.admit(records.len() as i64) {
+        return Ok(None);
+    }
     let records: List<'_, Stored<'_>> = Reader(records).field()?;
     let rows = records.clone().collect::<Result<Vec<_>, _>>()?;
     let received = tenant.store.receive(table, &rows, &crossbeam_epoch::pin());

@@ -6,7 +6,7 @@
 use arrayvec::ArrayVec;
 use crossbeam_epoch::Guard;
 use splinter_sandbox::Call;
-use splinter_store::{Found, LastTable, Probe, Store, Turn};
+use splinter_store::{Found, LastTable, Probe, Refusal, Store, Turn};
 use splinter_txn::Observed;
 
 use crate::durable::Context;
@@ -42,6 +42,22 @@ pub(super) struct Lookups<'g> {
     tables: LastTable<'g>,
     askers: ArrayVec<Asker<'g>, BATCH_MAX>,
     lookups: ArrayVec<Lookup<'g>, LOOKUPS_MAX>,
+}
+
+/// Deals with a record that a task cannot have now. Tells whether the task should ask for no more.
+#[cold]
+fn stop(refusal: Refusal, call: &mut Call, state: &mut State) -> bool {
+    match (refusal, &mut *state) {
+        (_, State::Ended) => {}
+        (Refusal::NotYet(not_yet), State::Blocked(awaited)) => awaited.add(not_yet),
+        (Refusal::NotYet(not_yet), _) => *state = State::Blocked(not_yet),
+        (Refusal::Failed(failure, _), _) => {
+            call.fail(failure);
+            *state = State::Ended;
+        }
+        (Refusal::Conflict, _) => unreachable!("only a commit finds a conflict"),
+    }
+    matches!(state, State::Blocked(awaited) if awaited.is_enough())
 }
 
 impl<'g> Lookups<'g> {
@@ -113,8 +129,11 @@ impl<'g> Lookups<'g> {
                 }
                 Ok(Found::Present(record)) => call.observe(*number, Observed::Held(record.hold())),
                 Ok(Found::Absent(version)) => call.observe(*number, Observed::Absent(version)),
-                Err(_) if matches!(state, State::Blocked(_)) => {}
-                Err(not_yet) => **state = State::Blocked(not_yet),
+                Err(refusal) => {
+                    if stop(refusal, call, state) {
+                        break;
+                    }
+                }
             }
         }
         self.lookups.len()

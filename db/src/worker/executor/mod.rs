@@ -406,19 +406,20 @@ impl Executor {
         task.call.restart(self.runner.fresh_attempt(&io.thread));
         let usual_ns = profiles.map(|profile| profile.compute_ns.get()).max();
         task.head.expected_ns = usual_ns.unwrap_or(0).max(WORKER_RUN_NS_MAX);
-        let is_new = task.head.lane_share.is_none();
+        let is_new = task.head.held.as_ref().is_none_or(|held| held.lane_share.is_none());
         let calls = tenant.slow_lane_calls.used() + usize::from(is_new);
         let queue = Queue { calls, server_ns: calls as u64 * task.head.expected_ns, pass: None };
         if let Some(client_ns) = pushback::decide(&task, queue, &io.thread, scheduler) {
             return self.push_back(task, client_ns, io, scheduler);
         }
         let arguments = SmallVec::from_slice(task.call.arguments());
+        let held = task.head.held.get_or_insert_default();
         if is_new {
             let place = tenant.slow_lane_calls.take(1, LANE_CALLS_MAX);
             let bytes = tenant.slow_lane_bytes.take(arguments.len(), LANE_BYTES_MAX);
-            task.head.lane_share = place.zip(bytes).map(Box::new);
+            held.lane_share = place.zip(bytes);
         }
-        if task.head.lane_share.is_none() {
+        if held.lane_share.is_none() {
             let message =
                 "too many of the tenant's calls that do not yield are waiting for the slow lane";
             refuse(&task.head, Failure::new(ErrorKind::Overloaded, message), Version(0), io);

@@ -200,10 +200,13 @@ impl Runner {
     #[inline(always)]
     fn advance(&mut self, task: &mut Task, thread: &mut ThreadState, flows: &mut Flows) {
         if matches!(task.state, State::Starting) {
-            task.state = self.begin_attempt(task, thread);
+            let state = self.begin_attempt(task, thread);
+            // What it replaces holds nothing, here and below.
+            std::mem::forget(std::mem::replace(&mut task.state, state));
         }
         if matches!(task.state, State::Running) && task.call.accesses().unsettled().is_empty() {
-            task.state = self.resume(task, thread, flows);
+            let state = self.resume(task, thread, flows);
+            std::mem::forget(std::mem::replace(&mut task.state, state));
         }
     }
 

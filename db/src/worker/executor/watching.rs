@@ -28,7 +28,7 @@ impl Executor {
         {
             Ok(attempt) => {
                 let attempt = Attempted { speaks_for_others: !call.has_used_seed(), ..attempt };
-                (head.aborts, head.lane_share) = (0, None);
+                (head.aborts, head.held) = (0, None);
                 watchers::send(
                     Joiner { head, arguments: arguments.into(), attempt: Some(attempt) },
                     io,

@@ -237,7 +237,7 @@ impl<'a> Operation<'a> {
     }
 
     #[inline]
-    pub(crate) fn read(&mut self, address: Address<'_>) -> Result<Found<'a>, Unanswered> {
+    fn read(&mut self, address: Address<'_>) -> Result<Found<'a>, Unanswered> {
         self.check_address(address)?;
         let (Address { table, key, .. }, store) = (address, self.store());
         self.io.thread.clock.charge(ChargedWork::Lookup, 1);
@@ -253,12 +253,12 @@ impl<'a> Operation<'a> {
     ) -> Result<SmallVec<[Found<'a>; 8]>, Unanswered> {
         let (mut all, mut bytes, mut blocked) = (SmallVec::new(), 0, None);
         for address in addresses {
-            // It goes on, so that all the records which have not come yet are pulled together.
+            // It goes on, so that all the records which are not here yet are fetched together.
             let found = match self.read(address?) {
-                Err(Unanswered::Blocked(not_yet)) => {
-                    blocked.get_or_insert(not_yet);
-                    continue;
-                }
+                Err(Unanswered::Blocked(not_yet)) => match not_yet.join(&mut blocked).is_enough() {
+                    true => break,
+                    false => continue,
+                },
                 found => found?,
             };
             bytes += REPLY_ITEM_BYTES + found.record().map_or(0, |record| record.value().len());
@@ -324,7 +324,8 @@ impl<'a> Operation<'a> {
             return Err(Failure::new(ErrorKind::Disconnected, message).into());
         }
         let context = &mut self.io.thread.store;
-        let page = store.scan(scan.table, scan.cursor, self.turn, context, self.guard)?;
+        let mut page = store.scan(scan.table, scan.cursor, self.turn, context, self.guard)?;
+        store.read_values(&mut page.records, context)?;
         let pairs = Items(page.records.iter().map(|it| Pair { key: it.key(), value: it.value() }));
         self.io.send(self.to, page.version, &Page { next: page.next, order, pairs }, Hints::NONE);
         Ok(())

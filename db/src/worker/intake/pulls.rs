@@ -3,6 +3,7 @@
 //! All of a sealed tenant is durable, so these replies need not wait at the gate.
 
 use crossbeam_epoch::Guard;
+use splinter_store::stored;
 use splinter_txn::RecordRef;
 use splinter_wire::reply::Pulled;
 use splinter_wire::request::{Address, PullKeys, PullRange};
@@ -10,7 +11,6 @@ use splinter_wire::{ErrorKind, Failure, Items, List, Put};
 
 use super::unanswered::Unanswered;
 use crate::cluster::sealed_tenant;
-use crate::durable::stored;
 use crate::session::Recipient;
 use crate::worker::io::Io;
 
@@ -28,13 +28,14 @@ pub(super) fn serve_keys<'a>(
     for address in pull.addresses {
         let Address { table, key, .. } = address?;
         let record = tenant.store.export(table, key, guard);
-        found.push(record.map(stored));
-        bytes += record.map_or(0, RecordRef::size);
+        found.push(record);
+        bytes += record.map_or(0, RecordRef::plain_size);
         if bytes > REPLY_BYTES {
             break;
         }
     }
-    send_pulled(io, to, None, Items(found.iter().copied()));
+    tenant.store.read_values(found.iter_mut().flatten(), &mut io.thread.store)?;
+    send_pulled(io, to, None, Items(found.iter().map(|record| record.map(stored))));
     Ok(())
 }
 
@@ -48,7 +49,8 @@ pub(super) fn serve_range(
     if pull.order != io.thread.node.key_order() {
         return Err(Failure::new(ErrorKind::Invalid, "the source has restarted").into());
     }
-    let (records, next) = tenant.store.export_range(pull.table, pull.from, pull.last, guard);
+    let (mut records, next) = tenant.store.export_range(pull.table, pull.from, pull.last, guard);
+    tenant.store.read_values(&mut records, &mut io.thread.store)?;
     send_pulled(io, to, next, Items(records.iter().copied().map(stored)));
     Ok(())
 }

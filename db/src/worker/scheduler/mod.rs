@@ -208,9 +208,9 @@ impl Scheduler {
 
     /// Parked work counts against its tenant's budget.
     fn park(&mut self, mut work: Parked, not_yet: NotYet) {
+        work.prepare_for(&not_yet);
         let (flow, bytes) = work.charge();
         self.flows.count_parked(flow, bytes);
-        work.prepare_for(&not_yet);
         self.waiters.add(work, not_yet);
     }
 

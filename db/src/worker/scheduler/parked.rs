@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use splinter_store::{Intent, NotYet, Store, Ticket};
+use splinter_store::{Fetches, Intent, NotYet, Store, Ticket};
 use splinter_wire::{Envelope, Route};
 
 use crate::registry::Identity;
@@ -20,6 +20,7 @@ pub(in crate::worker) struct ParkedRequest {
     body: Box<[u8]>,
     arrived_ns: u64,
     pub(in crate::worker) ticket: Option<Ticket>,
+    fetches: Fetches,
 }
 
 impl ParkedRequest {
@@ -30,7 +31,16 @@ impl ParkedRequest {
         arrived_ns: u64,
     ) -> Self {
         let (peer, route, kind, body) = (to.peer.clone(), to.route, envelope.kind, envelope.body);
-        Self { peer, identity, route, kind, body: body.into(), arrived_ns, ticket: None }
+        Self {
+            peer,
+            identity,
+            route,
+            kind,
+            body: body.into(),
+            arrived_ns,
+            ticket: None,
+            fetches: Fetches::default(),
+        }
     }
 
     pub(in crate::worker) fn envelope(&self) -> Envelope<'_> {
@@ -47,9 +57,12 @@ impl Parked {
     /// Its tenant's flow, and what it counts against that.
     pub(super) fn charge(&self) -> (usize, isize) {
         match self {
-            Self::Task(task) => (task.head.flow(), task.call.bytes() as isize),
-            Self::Request(request) => {
-                (request.identity.tenant.index, (size_of::<Self>() + request.body.len()) as isize)
+            Self::Task(Task { head, call, .. }) => {
+                let fetched_bytes = head.held.as_ref().map_or(0, |held| held.fetches.bytes());
+                (head.flow(), (call.bytes() + fetched_bytes) as isize)
+            }
+            Self::Request(ParkedRequest { identity, body, fetches, .. }) => {
+                (identity.tenant.index, (size_of::<Self>() + body.len() + fetches.bytes()) as isize)
             }
         }
     }
@@ -62,9 +75,18 @@ impl Parked {
     }
 
     /// Gives it a ticket if it must wait for a turn. With that, later work cannot keep it waiting
-    /// for ever.
+    /// for ever. Nor can eviction, since it keeps the values that it has waited for.
     pub(super) fn prepare_for(&mut self, not_yet: &NotYet) {
         match (self, not_yet) {
+            (work, NotYet::Disk(awaited)) => {
+                let kept = match work {
+                    Self::Task(task) => &mut task.head.held.get_or_insert_default().fetches,
+                    Self::Request(request) => &mut request.fetches,
+                };
+                let is_first = kept.bytes() == 0;
+                kept.extend(awaited);
+                work.store().cold.misses.fetch_add(is_first.into(), Relaxed);
+            }
             (Self::Task(task), NotYet::Turn) => task.escalate(),
             (Self::Task(_), NotYet::Until(_)) => {}
             (Self::Request(ParkedRequest { identity, arrived_ns, ticket, .. }), not_yet) => {

@@ -5,6 +5,7 @@
 //! clients, plain writes and expiry all come through here.
 
 mod ordered;
+mod spilling;
 mod validation;
 
 use smallvec::SmallVec;
@@ -156,7 +157,7 @@ struct Commit<'a, 'g> {
 /// What a record counts against the quota.
 #[inline]
 pub(crate) fn footprint(record: Option<RecordRef<'_>>) -> i64 {
-    record.map_or(0, |record| record.size() as i64 + SLOT_BYTES)
+    record.map_or(0, |record| record.plain_size() as i64 + SLOT_BYTES)
 }
 
 impl Store {
@@ -369,6 +370,10 @@ impl<'a, 'g> Commit<'a, 'g> {
         {
             return Err(self.store.arrival.not_yet().into());
         }
+        let spills = indexes.is_some() && self.table_map.spills;
+        if spills {
+            self.await_memory(growth_bytes, seen)?;
+        }
         let charged = self.store.quota.charge(growth_bytes);
         charged.map_err(|failure| CommitError::NoRoom(failed(failure), Some(growth_bytes)))?;
         if self.store.is_arriving() {
@@ -385,6 +390,9 @@ impl<'a, 'g> Commit<'a, 'g> {
         if let Some(indexes) = indexes {
             if !self.table_map.images.is_empty() {
                 self.tell_images();
+            }
+            if spills {
+                self.count_residence();
             }
             self.install_in_indexes(indexes, version, index_bytes);
         }

@@ -12,11 +12,12 @@ mod moving;
 mod setups;
 mod shared;
 mod simulated;
+mod spilling;
 mod verdict;
 
 use crate::lab::Experiment;
 
-pub(crate) const ALL: [&Experiment; 24] = [
+pub(crate) const ALL: [&Experiment; 25] = [
     &claims::CLAIMS,
     &compute::CROSSOVER,
     &compute::READS,
@@ -38,6 +39,7 @@ pub(crate) const ALL: [&Experiment; 24] = [
     &adaptation::SHIFT,
     &moving::MOVE,
     &moving::FAILOVER,
+    &spilling::SPILL,
     &simulated::WITH_PAPERS_COSTS,
     &simulated::WITH_OWN_COSTS,
     &simulated::CHECK,

@@ -101,6 +101,8 @@ impl Servers {
             Server { machine: None, disk, networks, time, stall: (0, None), stage: None }
         };
         let all = NAMES.iter().zip(layout.groups).map(server).collect();
+        let mut plan = plan.clone();
+        plan.spill_bytes *= u64::from(!layout.is_in_memory);
         let (config, has_window) = (plan.config(), plan.sync_window_ms > 0);
         Self {
             all,
@@ -186,7 +188,9 @@ impl Servers {
     pub(super) fn parts(&self, server: usize) -> impl Iterator<Item = Part> + use<> {
         let workers = (0..self.all[server].machine.as_ref().map_or(0, Machine::worker_count))
             .map(Part::Worker);
-        workers.chain([Part::Listener, Part::Control, Part::Log, Part::Snapshotter, Part::Agent])
+        workers
+            .chain([Part::Listener, Part::Control, Part::Log, Part::Snapshotter, Part::Agent])
+            .chain(Part::for_spilling(self.all[server].machine.as_ref()))
     }
 
     pub(super) fn start(&mut self, number: usize) -> Verdict {

@@ -95,6 +95,16 @@ fn a_move_that_revives_a_key_or_hides_one_is_caught() {
     }
 }
 
+#[test]
+#[ignore = "needs the planted bugs"]
+fn a_stale_cold_value_is_caught() {
+    expect_caught("stale-cold-value", &[Rule::Serializable, Rule::Durable], |seed| {
+        let mut plan = Plan::of(8 * seed + 7);
+        (plan.model, plan.faults, plan.sync_window_ms) = (Kind::Registers, vec![Fault::Stall], 0);
+        simulate(plan).verdict
+    });
+}
+
 /// Each of these bugs falls into one trap of replication. Some are rare, so the search begins at a seed
 /// that has caught the bug before, which only saves time.
 macro_rules! caught_in_groups {

@@ -202,15 +202,20 @@ fn each_command_needs_its_rights() {
             "INCR k|SET k 1 NX|SET k 1 GET|EXPIRE k 9|GETDEL k|APPEND k 1|COPY k l|RENAME k l",
         ),
         (Rights::INVOKE, "FCALL probe.spin 0 0"),
-        (Rights::INSTALL, "FUNCTION LIST|FUNCTION DELETE absent"),
+        (Rights::INSTALL_WASM, "FUNCTION LIST|FUNCTION DELETE absent"),
     ];
-    for rights in [read, write, read.and(write), Rights::INVOKE, Rights::INSTALL] {
+    for rights in
+        [read, write, read.and(write), Rights::INVOKE, Rights::INSTALL, Rights::INSTALL_WASM]
+    {
         let (token, mut caller) = (rig.add_token(rights), Caller::new(&mut rig));
         assert_eq!(caller.ask(&mut rig, &format!("AUTH {}", token.secret)), "+OK|");
         for (needed, lines) in commands {
             let refusals = caller.ask(&mut rig, lines).matches("-NOPERM").count();
             let expected = if rights.allow(needed) { 0 } else { lines.split('|').count() };
             assert_eq!(refusals, expected, "{rights}: {lines}");
+        }
+        if !rights.allow(Rights::INSTALL) {
+            assert!(caller.ask(&mut rig, "FUNCTION FLUSH").starts_with("-NOPERM"));
         }
         for (needed, line) in [(read, "GET k"), (write, "DEL k"), (Rights::INVOKE, commands[3].1)] {
             let reply = caller.ask(&mut rig, &format!("UNWATCH|MULTI|{line}|EXEC"));
