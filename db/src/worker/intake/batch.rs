@@ -95,7 +95,8 @@ impl<'a> Batch<'a> {
     }
 
     /// Fills an empty batch with the requests from `position` on, as far as they are whole.
-    #[inline]
+    // Inlined, this loop would compete for registers with the one that serves the batch.
+    #[inline(never)]
     pub(super) fn read(
         &mut self,
         inbox: &'a Inbox,
