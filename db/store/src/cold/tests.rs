@@ -93,7 +93,10 @@ impl Rig {
         );
         loop {
             match self.stores[tenant].commit(&mut set, None, None, &mut self.context, &pin()) {
-                Ok(_) => return Ok(self.context.reclaim()),
+                Ok(_) => {
+                    self.context.reclaim();
+                    return Ok(());
+                }
                 Err(Refusal::Failed(failure, _)) => return Err(failure),
                 Err(_) => _ = self.step(),
             }
@@ -314,7 +317,7 @@ fn only_its_damaged_values_keep_a_segment_from_being_compacted() {
     rig.settle();
     rig.disk.open("segment-0000000001").unwrap().write(1000, &[0xff; 3000]).unwrap();
     let damaged = Vec::from_iter((0..4000).filter(|&key| rig.get(0, key).is_err()));
-    let is_kept = |key: &u64| key % 8 == 0 && !damaged.contains(key);
+    let is_kept = |key: &u64| key.is_multiple_of(8) && !damaged.contains(key);
     (0..4000).filter(|key| !is_kept(key)).for_each(|key| rig.write(0, key, None).unwrap());
     // With a lower limit, all garbage is worth freeing.
     rig.spill.set_limits(MIB, MIB / 2);

@@ -53,6 +53,43 @@ fn counted_step(machine: &mut Machine) {
     machine.step_worker(0);
 }
 
+/// The watchdog runs on real time. Under valgrind it could take a call for a long one, and move it to a
+/// slow lane that nothing steps. A thread gets its watchdog at its first call, so this makes one.
+fn stop_watchdog(machine: &mut Machine) -> Result<()> {
+    let (mut client, link) = MemoryLink::pair();
+    machine.accept_resp(Box::new(link));
+    exchange(&mut client, &encode("FCALL kv.get 2 none none"), "$-1\r\n", || machine.step())?;
+    // SAFETY: a zeroed set is valid, and is filled in here.
+    unsafe {
+        let mut ticks = std::mem::zeroed();
+        libc::sigaddset(&mut ticks, libc::SIGURG);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &ticks, std::ptr::null_mut());
+    }
+    Ok(())
+}
+
+fn encode(command: &str) -> String {
+    let words = command.split(' ').map(|word| format!("${}\r\n{word}\r\n", word.len()));
+    format!("*{}\r\n{}", command.split(' ').count(), words.collect::<String>())
+}
+
+/// Sends Redis commands, and steps the server until it has answered as expected.
+fn exchange(
+    client: &mut MemoryLink,
+    commands: &str,
+    expected: &str,
+    mut step: impl FnMut(),
+) -> Result<()> {
+    client.send(commands.as_bytes())?;
+    let (mut replies, mut len) = (vec![0; expected.len()], 0);
+    while len < replies.len() {
+        step();
+        len += client.receive(&mut replies[len..]).map_or(0, |received| received.len);
+    }
+    ensure!(replies == expected.as_bytes(), "it answered {}", replies.escape_ascii());
+    Ok(())
+}
+
 fn main() -> Result<()> {
     let Options { case, operations } = Options::parse();
     let (shape, work) = match case {
@@ -69,6 +106,7 @@ fn main() -> Result<()> {
     };
     let (data, mut random) = (Data { shape, keys: KEYS }, Random::seed_from_u64(1));
     let mut local = Local::new(data, 1, Clock::showing(Default::default()))?;
+    stop_watchdog(&mut local.machine)?;
     let mut drawn = std::iter::repeat_with(|| data.draw(work, &mut random));
     local.run(drawn.by_ref().take(operations / 4), || 0)?;
     let Local { machine, clients, workload } = &mut local;
@@ -80,23 +118,15 @@ fn main() -> Result<()> {
 fn run_commands(command: &str, operations: usize) -> Result<()> {
     let data = Data { shape: Shape::Links, keys: 2 };
     let mut machine = Local::new(data, 1, Clock::showing(Default::default()))?.machine;
+    stop_watchdog(&mut machine)?;
     let (mut client, link) = MemoryLink::pair();
     machine.accept_resp(Box::new(link));
-    let encode = |key: usize| {
-        let command = command.replace("KEY", &format!("key:{key:012}"));
-        let words = command.split(' ').map(|word| format!("${}\r\n{word}\r\n", word.len()));
-        format!("*{}\r\n{}", command.split(' ').count(), words.collect::<String>())
-    };
+    let for_key = |key: usize| encode(&command.replace("KEY", &format!("key:{key:012}")));
     for (step, sum) in [(Machine::step as fn(&mut Machine), ":1\r\n"), (counted_step, ":2\r\n")] {
         let expected = if command.starts_with("SET") { "+OK\r\n" } else { sum }.repeat(PIPELINE);
         for first in (0..operations).step_by(PIPELINE) {
-            client.send((first..first + PIPELINE).map(encode).collect::<String>().as_bytes())?;
-            let (mut replies, mut len) = (vec![0; expected.len()], 0);
-            while len < replies.len() {
-                step(&mut machine);
-                len += client.receive(&mut replies[len..]).map_or(0, |received| received.len);
-            }
-            ensure!(replies == expected.as_bytes(), "it answered {}", replies.escape_ascii());
+            let commands: String = (first..first + PIPELINE).map(for_key).collect();
+            exchange(&mut client, &commands, &expected, || step(&mut machine))?;
         }
     }
     Ok(())
