@@ -1,7 +1,7 @@
 //! A backup restores whole, or not at all.
 
 use splinter_log::memory::MemoryDisk;
-use splinter_log::{BLOCK_HEADER_BYTES, Error};
+use splinter_log::{BLOCK_HEADER_BYTES, Error, FORMAT};
 use splinter_wire::Version;
 
 use crate::author::{Author, FILE_HEADER_BYTES, back_up, place_of_damage, read, restore};
@@ -57,9 +57,12 @@ fn a_backup_of_any_other_length_is_refused() {
 
 #[test]
 fn a_newer_backup_is_refused_by_number() {
-    let newer = [&b"splinterback\x04\0\0\0"[..], &[9; 99]].concat();
+    let newer = [&b"splinterback"[..], &(FORMAT + 1).to_le_bytes(), &[9; 99]].concat();
     let result = restore(&newer, &MemoryDisk::default());
-    assert!(matches!(result, Err(Error::Newer { format: 4, .. })), "{result:?}");
+    assert!(
+        matches!(result, Err(Error::Newer { format, .. }) if format == FORMAT + 1),
+        "{result:?}"
+    );
 }
 
 #[test]
