@@ -65,7 +65,7 @@ macro_rules! atomics {
 
 atomics! {
     AtomicBool(bool) { swap }
-    AtomicU64(u64) { swap, fetch_add, fetch_min }
+    AtomicU64(u64) { swap, fetch_add, fetch_and, fetch_min }
     AtomicUsize(usize) { swap, fetch_add, fetch_sub }
 }
 
