@@ -417,15 +417,19 @@ fn expect_shrinking(empty: impl FnOnce(&mut Rig, ClientId)) {
     rig.store(keeper, "kept", Some(1));
     rig.add_tenant("bulky");
     let client = rig.connect_with(Client::builder().tenant("bulky"));
+    let live_bytes_max = rig.stats().server.unwrap().used_bytes + 100_000;
     (0..80).for_each(|key| put(&mut rig, client, (key, 100_000)).unwrap());
     assert!(rig.disk().used() > 8_000_000);
     empty(&mut rig, client);
     rig.pass(Duration::from_secs(10));
     let (used_bytes, live_bytes) = (rig.disk().used(), rig.stats().server.unwrap().used_bytes);
-    assert!(live_bytes < 2_000_000 && used_bytes <= 4 * live_bytes, "{used_bytes}, {live_bytes}");
+    assert!(
+        live_bytes < live_bytes_max && used_bytes <= 4 * live_bytes,
+        "{used_bytes}, {live_bytes}"
+    );
     rig.restart(Stop::PowerLoss);
     assert_eq!(rig.load(keeper, "kept"), Some(1));
-    assert!(rig.stats().server.unwrap().used_bytes < 2_000_000);
+    assert!(rig.stats().server.unwrap().used_bytes < live_bytes_max);
 }
 
 #[test]

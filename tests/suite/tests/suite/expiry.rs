@@ -4,11 +4,11 @@ use std::iter;
 use std::time::Duration;
 
 use splinter_suite::{Admin, LiveServer, PAUSE, Rig, TABLE, Way, in_three_ways, wait_until};
+use splinter_wire::control::Command;
 use splinter_wire::request::{Change, MultiGet, Scan, Write};
 use splinter_wire::{ErrorKind, Hints, Items, Outbox, Reply};
 
 use crate::messages::change;
-use splinter_suite::IS_WASM;
 
 const TTL_MS: u64 = 1000;
 
@@ -139,12 +139,12 @@ fn expired_records_free_their_quota_with_nobody_asking() {
 
 #[test]
 fn any_tenants_expired_records_make_room_before_a_full_server_refuses_a_write() {
-    // Code counts too, and a module is larger.
-    let memory = if IS_WASM { "5632KiB" } else { "4MiB" };
-    let (mut rig, _) = Rig::with_rogue(&[("workers", "1"), ("max-memory-bytes", memory)]);
+    let (mut rig, _) = Rig::with_rogue(&[("workers", "1")]);
     let keys: Vec<_> = (0..2000).map(|number| format!("{number:01000}")).collect();
     lease(&mut rig, &keys.iter().map(String::as_str).collect::<Vec<_>>());
     rig.add_tenant("other");
+    let value = Some((rig.stats().server.unwrap().used_bytes + (1 << 20)).to_string());
+    rig.command("", &Command::SetConfig { key: "max-memory-bytes".into(), value }, &[]);
     let (mut other, value) = (rig.open_raw_as("other", ""), vec![0; 60_000]);
     let keys = Vec::from_iter((0..30).map(|number| number.to_string()));
     let write = Write { changes: Items(keys.iter().map(|key| change(key, Some(&value)))) };

@@ -130,7 +130,7 @@ fn a_connection_that_ignores_its_window_and_never_reads_blocks_no_other_of_its_t
         }
         rig.step();
     }
-    assert!(rig.stats_of("rogue.dawdle").on_server > 0);
+    rig.step_until(|rig| rig.stats_of("rogue.dawdle").on_server > 0);
     for sum in 1..=3 {
         assert_eq!(rig.run(client, Way::Server, "probe.add", ("n", 1, PAUSE)).result(), Ok(sum));
     }

@@ -68,15 +68,15 @@ fn a_plain_write_at_the_quota_may_add_only_as_much_as_it_deletes() {
 
 #[test]
 fn each_tenant_has_the_default_quota_to_itself_unless_it_is_given_another() {
-    let (live, value) = (LiveServer::new(&[("tenant-memory-bytes", "4MiB")]), vec![0; 3 << 20]);
+    let (live, value) = (LiveServer::new(&[("tenant-memory-bytes", "8MiB")]), vec![0; 5 << 20]);
     let [shop, bank] = ["shop", "bank"].map(|name| live.add_tenant(name).0);
     for tenant in [&shop, &bank] {
         tenant.put(TABLE, "first", &value).unwrap();
-        expect_error(tenant.put(TABLE, "second", &value), ErrorKind::Quota, "4194304");
+        expect_error(tenant.put(TABLE, "second", &value), ErrorKind::Quota, "8388608");
     }
-    live.client.command(Command::SetQuota { name: "shop".into(), bytes: Some(8 << 20) }).unwrap();
+    live.client.command(Command::SetQuota { name: "shop".into(), bytes: Some(16 << 20) }).unwrap();
     shop.put(TABLE, "second", &value).unwrap();
-    expect_error(bank.put(TABLE, "second", &value), ErrorKind::Quota, "4194304");
+    expect_error(bank.put(TABLE, "second", &value), ErrorKind::Quota, "8388608");
 }
 
 #[test]
