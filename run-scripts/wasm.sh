@@ -52,6 +52,8 @@ native_only=(
 cargo build --quiet "${options[@]}" --lib
 rm -rf "$modules/splinter_db"
 cp -r client-runtime/python/splinter_db "$modules"
+# Python would prefer a library that maturin has left in the checkout.
+rm -f "$modules"/splinter_db/*.so
 cp "$target/debug/libsplinter_python.so" "$modules/splinter_db/_native.so"
 TEST_WASM=1 PYTHONPATH=$modules PYTHONDONTWRITEBYTECODE=1 for_modules pytest --quiet -p no:cacheprovider \
     client-runtime/python/tests/test_wasm.py
