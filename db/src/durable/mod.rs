@@ -17,6 +17,7 @@ mod journal;
 mod log;
 mod marker;
 mod marking;
+mod need;
 mod recovery;
 mod repair;
 mod room;

@@ -13,6 +13,7 @@ use splinter_log::{BLOCK_HEADER_BYTES, Kind, Writer};
 use splinter_wire::{ErrorKind, Failure};
 
 use super::Journal;
+use super::need::{Need, margin_bytes};
 use crate::node::Node;
 
 /// How long writes are refused after the disk had no room, before it is asked again.
@@ -44,11 +45,6 @@ pub(super) struct Room {
     /// When to look again whether a disk that was full has plenty of room.
     short_until_ns: Option<u64>,
     grant_until_ns: Option<u64>,
-}
-
-/// What is held back beyond a snapshot's size, for removals and for the next log.
-fn margin_bytes(snapshot_bytes: u64) -> u64 {
-    (64 << 10) + snapshot_bytes / 16
 }
 
 /// How much a snapshot would take. A record takes less there than it counts in memory.
@@ -104,6 +100,24 @@ impl Room {
         log.reserve(self.issued_bytes + more + BLOCK_HEADER_BYTES as u64)
     }
 
+    fn need(&self, log: &Writer) -> Need {
+        let (snapshot_bytes, live_bytes) =
+            (snapshot_bytes(&self.node), self.node.memory.resident());
+        let segment_bytes = self.node.spill.segments.usage().largest_bytes;
+        let files = self.journal.files.lock();
+        let first_kept = files.wanted_snapshot.unwrap_or(u64::MAX);
+        let old = files.extents.iter().filter(|file| file.name.number < first_kept);
+        let new_log_bytes = files.wanted_snapshot.map_or(0, |_| log.end());
+        Need {
+            snapshot_bytes,
+            segment_bytes,
+            old_bytes: old.map(|file| file.len).sum(),
+            new_log_bytes,
+            removed_bytes: (files.live_bytes_at_snapshot + new_log_bytes)
+                .saturating_sub(live_bytes),
+        }
+    }
+
     fn refill(&mut self, log: &Writer, can_rotate: bool) {
         let journal = self.journal.clone();
         let Journal { room_bytes, granted_bytes, wanted_bytes, ahead_bytes, .. } = &*journal;
@@ -111,17 +125,16 @@ impl Room {
         let is_long = wanted > ahead_bytes / 4;
         let least = wanted.saturating_sub(if is_long { granted_bytes.load(SeqCst) } else { room });
         let grant = if is_long { least } else { 0 };
-        // Whatever the log has room for may come to be in the next snapshot too.
-        let snapshot_bytes = snapshot_bytes(&self.node);
-        let segment_bytes = self.node.spill.segments.usage().largest_bytes;
+        let need = self.need(log);
         // Under the lock, or the files that a snapshot frees would pass for room that it does not need.
         let written_bytes = journal.snapshot_written_bytes.lock();
-        let unwritten_bytes = snapshot_bytes.saturating_sub(*written_bytes);
-        // A segment is freed by copying what is live of it.
-        let held_bytes =
-            unwritten_bytes + margin_bytes(snapshot_bytes) + self.issued_bytes + segment_bytes;
+        // Spare room adds nothing to a snapshot, but the next log needs it too.
+        let spare_bytes = journal.spare.bytes.load(SeqCst).min(self.issued_bytes);
+        let held_bytes = |more| {
+            need.held_bytes(*written_bytes, self.issued_bytes - spare_bytes + more) + spare_bytes
+        };
         let reserve = |more| {
-            journal.reserve.hold(held_bytes + more)?;
+            journal.reserve.hold(held_bytes(more))?;
             self.extend(log, more).map(|()| more)
         };
         let plenty = [1, 4, 16].into_iter().find_map(|part| {
@@ -130,7 +143,7 @@ impl Room {
         // It may have grown for a log that then could not. If the disk is too full for all of it, a
         // part still lets removals through.
         let made = plenty.map_or_else(|| reserve(least), Ok);
-        let made = made.inspect_err(|_| journal.reserve.hold_up_to(held_bytes));
+        let made = made.inspect_err(|_| journal.reserve.hold_up_to(held_bytes(0)));
         drop(written_bytes);
         journal.spare.is_open.store(plenty.is_none(), SeqCst);
         if plenty.is_some() && self.short_until_ns.take().is_some() {
@@ -168,9 +181,8 @@ impl Room {
         let mut made = extend(self, plenty);
         if made.is_err() {
             // What is left of the reserve must be enough for the snapshot.
-            let written_bytes = *journal.snapshot_written_bytes.lock();
-            let needed_bytes =
-                snapshot_bytes(&self.node).saturating_sub(written_bytes) + self.issued_bytes;
+            let (need, written_bytes) = (self.need(log), *journal.snapshot_written_bytes.lock());
+            let needed_bytes = need.unwritten_bytes(written_bytes) + self.issued_bytes;
             if self.awaits_snapshot(can_rotate) && journal.reserve.bytes() < needed_bytes + plenty {
                 return;
             }
