@@ -107,15 +107,18 @@ fn right_for(manifest: &Manifest) -> Rights {
     if manifest.is_module() { Rights::INSTALL_WASM } else { Rights::INSTALL }
 }
 
-/// Passes if the caller may replace or remove whatever has this name.
+/// Passes if the caller may replace or remove whatever has this name. Either may drop any revision.
 fn check_right_over(identity: &Identity, name: &str) -> Result<(), Failure> {
     let revisions =
         identity.tenant.revisions(name).filter(|_| !identity.rights.allow(Rights::INSTALL));
-    let Some(installed) = revisions.as_ref().and_then(|it| it.oldest_first().last()) else {
-        return Ok(());
+    let is_module = |revision: &Revision| {
+        Artifact::parse(revision.artifact.bytes().into()).is_ok_and(|it| it.manifest().is_module())
     };
-    let artifact = Artifact::parse(installed.artifact.bytes().into());
-    identity.require(artifact.map_or(Rights::INSTALL, |it| right_for(it.manifest())))
+    if revisions.iter().flat_map(|it| it.oldest_first()).all(is_module) {
+        return Ok(());
+    }
+    let message = format!("{name} has a native revision, so changing it takes the right `install`");
+    Err(Failure::new(ErrorKind::Denied, message))
 }
 
 fn invalid(error: impl std::fmt::Display) -> Failure {

@@ -451,7 +451,10 @@ fn the_right_to_install_modules_reaches_no_native_code() {
     denied(stranger.install(named_kv.bytes(), Replace::Always).map(drop));
     denied(remove("kv"));
     connect(Rights::INSTALL).install(named_kv.bytes(), Replace::Always).unwrap();
+    // Each of these could drop the native revision.
     denied(roll_back("kv"));
+    denied(remove("kv"));
+    denied(stranger.install(named_kv.bytes(), Replace::Always).map(drop));
 
     for number in [1, 2] {
         stranger
