@@ -41,9 +41,7 @@ impl<'a> View<'a> {
         let Self { store, turn, context, guard, .. } = self;
         let mut probe = store.probe(table, key, guard);
         if !needs_value {
-            return store
-                .read_version(probe, table, key, *turn, context, guard)
-                .map_err(Refusal::NotYet);
+            return store.read_version(probe, table, key, *turn, context, guard);
         }
         probe.advance(0);
         store.read(&probe, || table, key, *turn, context, guard)

@@ -18,10 +18,10 @@ use crate::site::Site;
 pub(crate) const ALL_COLD: [&str; 2] = ["max-memory-bytes=1MiB", "spill-bytes=64MiB"];
 
 /// The table that the Redis port reaches.
-const TABLE: &str = "default";
+pub(crate) const TABLE: &str = "default";
 const KEYS: u64 = 4000;
 
-fn key(number: u64) -> String {
+pub(crate) fn key(number: u64) -> String {
     format!("{number:07}")
 }
 
@@ -70,6 +70,16 @@ fn filled(site: &Site) -> Server {
 
 fn segments(site: &Site) -> Vec<String> {
     site.files().into_iter().filter(|name| name.starts_with("segment-")).collect()
+}
+
+/// Gives the name of its segment and the number of its key.
+pub(crate) fn damage_a_value(site: &Site) -> (String, u64) {
+    let name = segments(site).remove(0);
+    let bytes = fs::read(site.data().join(&name)).unwrap();
+    let at = bytes.windows(16).position(|it| it[7] == b' ' && it[..8] == it[8..]).unwrap();
+    let file = fs::File::options().write(true).open(site.data().join(&name)).unwrap();
+    std::os::unix::fs::FileExt::write_all_at(&file, b"x", at as u64 + 100).unwrap();
+    (name, str::from_utf8(&bytes[at..at + 7]).unwrap().parse().unwrap())
 }
 
 #[test]
@@ -205,12 +215,8 @@ fn spilling_can_be_turned_off_only_if_the_data_fits_and_needs_a_directory() {
 fn a_damaged_value_is_an_error_that_names_its_file_until_it_is_deleted() {
     let site = Site::new();
     let server = filled(&site);
-    let (client, name) = (server.client(), &segments(&site)[0]);
-    let bytes = fs::read(site.data().join(name)).unwrap();
-    let at = bytes.windows(16).position(|it| it[7] == b' ' && it[..8] == it[8..]).unwrap();
-    let number: u64 = str::from_utf8(&bytes[at..at + 7]).unwrap().parse().unwrap();
-    let file = fs::File::options().write(true).open(site.data().join(name)).unwrap();
-    std::os::unix::fs::FileExt::write_all_at(&file, b"x", at as u64 + 100).unwrap();
+    let (client, (name, number)) = (server.client(), damage_a_value(&site));
+    let name = &name;
 
     client.install(splinter_ext::KV, Replace::Never).unwrap();
     let call = |placement| {
@@ -232,12 +238,7 @@ fn a_damaged_value_is_an_error_that_names_its_file_until_it_is_deleted() {
     back_up().assert_fails(1, &["checksum"]);
 
     fill(&client, number..number + 1);
-    let snapshots = count(&server, "/server/disk/snapshots");
-    wait_until("a whole snapshot has been taken since", || {
-        client.put("padding", "k", [0; 100_000]).unwrap();
-        count(&server, "/server/disk/snapshots") > snapshots + 1
-    });
-    back_up().text();
+    wait_until("a backup succeeds", || back_up().status == Some(0));
     assert_filled(&client, 0..KEYS);
 }
 
@@ -249,6 +250,8 @@ fn a_missing_segment_costs_only_its_own_records() {
     fs::remove_file(site.data().join(name)).unwrap();
     assert_has(&Outcome::of(&mut site.serve(&[])).json_error(1)["message"].to_string(), &[name]);
     let server = start(&site, &ALL_COLD);
+    let back_up = || server.run(&["backup", site.path("backup").to_str().unwrap()]);
+    back_up().assert_fails(1, &[name]);
     let (client, mut lost) = (server.client(), 0);
     for number in 0..KEYS {
         match client.get(TABLE, key(number)) {
@@ -259,6 +262,7 @@ fn a_missing_segment_costs_only_its_own_records() {
             }
         }
     }
+    wait_until("a backup succeeds", || back_up().status == Some(0));
     server.stop(SIGKILL);
     assert_eq!(
         (lost > 0, start(&site, &[]).client().scan(TABLE).count() as u64),

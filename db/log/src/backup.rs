@@ -37,7 +37,9 @@ impl Outgoing {
         file::frame(&mut block, 0, HEADER_BYTES, 0)?;
         let header = Header { format: FORMAT, name: NAME, salt: 0, previous_len: 0 };
         let head = [header.encode(), block].concat();
-        let parts = names.iter().zip(files).map(|(name, file)| Ok((disk.open(name)?, file.len)));
+        let open =
+            |name| disk.open(name).map_err(|it| io::Error::new(it.kind(), format!("{name}: {it}")));
+        let parts = names.iter().zip(files).map(|(name, file)| Ok((open(name)?, file.len)));
         Ok(Self { head, parts: parts.collect::<io::Result<_>>()? })
     }
 

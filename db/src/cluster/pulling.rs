@@ -95,6 +95,9 @@ impl Pull<'_> {
             let places = wanted.await;
             match self.pull_keys(&places).await {
                 Ok(()) => failures = 0,
+                Err(failure) if failure.kind == ErrorKind::Storage => {
+                    store.arrival.note_unreadable(&places[0], failure)
+                }
                 Err(_) => self.context.back_off(&mut failures).await,
             }
             store.arrival.forget_wanted(&places);

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
 
 use rand::Rng;
 use splinter_log::Disk;
@@ -83,6 +84,11 @@ impl Backups {
         let files = journal.files.lock();
         let backup = Outgoing::open(&**disk, &[&*files.extents, &files.segments].concat());
         drop(files);
+        if backup.is_err() || node.spill.reads.has_failed() {
+            // The snapshot may point to damaged values that have since been replaced, and the next will not.
+            node.spill.wants_snapshot.store(true, SeqCst);
+            journal.writer.unpark();
+        }
         let backup = backup.map_err(unreadable)?;
         if !was_whole || !journal.is_whole() {
             let message = "this server is still copying its group; try again afterwards";

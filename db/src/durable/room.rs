@@ -107,7 +107,9 @@ impl Room {
         let files = self.journal.files.lock();
         let first_kept = files.wanted_snapshot.unwrap_or(u64::MAX);
         let old = files.extents.iter().filter(|file| file.name.number < first_kept);
-        let new_log_bytes = files.wanted_snapshot.map_or(0, |_| log.end());
+        // There are no old files any more while a snapshot that has ended removes them.
+        let is_under_way = files.wanted_snapshot.is_some() && old.clone().next().is_some();
+        let new_log_bytes = if is_under_way { log.end() } else { 0 };
         Need {
             snapshot_bytes,
             segment_bytes,

@@ -202,7 +202,11 @@ impl Scan {
             purpose.put((&tenant.store, name, slice), segments, &mut self.block)
         };
         self.reading = if !self.reading.is_empty() {
-            put(&self.reading.iter().map(Whole::record).collect::<Result<Vec<_>, _>>()?)
+            let records = self.reading.iter().map(Whole::record).collect::<Result<Vec<_>, _>>();
+            put(&records.map_err(|why| {
+                let place = format!("the table \"{}\" of {:?}", name.escape_ascii(), tenant.name);
+                Failure::new(why.kind, format!("in {place}, {why}"))
+            })?)
         } else if self.left_over.is_empty() {
             let records;
             (records, self.next) = table.segment_records(cursor, &guard);

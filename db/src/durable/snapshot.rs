@@ -147,6 +147,8 @@ impl Snapshotter {
             }
         }
         segments.remove_dead();
+        // Whoever still needs one asks again.
+        self.node.spill.wants_snapshot.store(false, SeqCst);
         let mut files = self.journal.files.lock();
         (files.wanted_snapshot, files.is_pressing) = (None, false);
         files.live_bytes_at_snapshot =

@@ -48,6 +48,7 @@ impl RecoveryEvictor {
                 stores: recovered,
                 now_ns: now_ns(),
                 reserve: None,
+                snapshot_bytes: 0,
                 is_disk_full: false,
             };
             self.spiller.step(&around);
@@ -103,8 +104,10 @@ impl Spilling {
         let (node, journal) = (&*self.node, self.node.files().expect("only a disk takes values"));
         let is_disk_full = journal.files.lock().counts.trouble.is_some();
         let (now_ns, reserve) = (node.clock.now_ns(), Some(&journal.reserve));
-        let wake_ns =
-            self.spiller.step(&Surroundings { stores: node, now_ns, reserve, is_disk_full });
+        // The catalog is left out, since counting it takes long with many tenants.
+        let snapshot_bytes = node.memory.resident();
+        let around = Surroundings { stores: node, now_ns, reserve, snapshot_bytes, is_disk_full };
+        let wake_ns = self.spiller.step(&around);
         if node.spill.wants_snapshot.load(SeqCst) {
             journal.writer.unpark();
         }

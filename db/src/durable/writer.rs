@@ -241,7 +241,7 @@ impl LogWriter {
         let is_outdated = self.log.format() < FORMAT;
         let can_convert =
             is_outdated && self.journal.reserve.bytes() >= self.node.memory.resident();
-        let frees_segments = self.node.spill.wants_snapshot.swap(false, SeqCst);
+        let frees_segments = self.node.spill.wants_snapshot.load(SeqCst);
         let is_due = std::mem::take(&mut self.room.wants_snapshot)
             || frees_segments
             || is_large

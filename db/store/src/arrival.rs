@@ -3,13 +3,16 @@
 //! A key that is present needs nothing from the source. An absent one may only not have come yet,
 //! unless it is settled: the source has said that it lacks the key, or it was deleted here. So a
 //! pulled record is installed only if its key is neither present nor settled, and an absent key is
-//! read or deleted only once it is settled. A put needs no pull.
+//! read or deleted only once it is settled. A put needs no pull, and so can replace a record that the
+//! source cannot read.
 
 use std::task::Waker;
 
 use event_listener::Event;
-use hashbrown::HashSet;
+use hashbrown::{HashMap, HashSet};
+use splinter_wire::Failure;
 
+use crate::commit::Refusal;
 use crate::not_yet::NotYet;
 use crate::quota::Quota;
 use crate::sync::Mutex;
@@ -21,6 +24,9 @@ const WANTED_MAX: usize = 1 << 16;
 
 /// What is remembered of keys that the source lacks. Reads must not use a tenant's quota up.
 const LACKING_BYTES_MAX: usize = 8 << 20;
+
+/// How many keys are remembered whose values the source cannot read.
+const UNREADABLE_MAX: usize = 1024;
 
 /// What a settled key takes beside its own bytes.
 const MARK_BYTES: usize = 64;
@@ -64,6 +70,8 @@ struct Keys {
     /// Keys that the source lacks. One that is forgotten is only asked for again.
     lacking: HashSet<TableKey>,
     lacking_bytes: usize,
+    /// Keys whose values it cannot read, each with its reason. These are asked for again too.
+    unreadable: HashMap<TableKey, Failure>,
     wanted: HashSet<TableKey>,
     /// The wanted keys that nobody is pulling yet, and who would.
     unasked: Vec<TableKey>,
@@ -118,19 +126,22 @@ impl ArrivingKeys {
     }
 
     /// Passes if a key that the store does not hold is settled. Otherwise it has the key pulled.
-    pub(crate) fn settle(&self, table: &[u8], key: &[u8]) -> Result<(), NotYet> {
+    pub(crate) fn settle(&self, table: &[u8], key: &[u8]) -> Result<(), Refusal> {
         let mut keys = self.keys.lock();
         let Some(keys) = &mut *keys else { return Ok(()) };
         let place = TableKey::new(table, key);
         if keys.deleted.contains(&place) || keys.lacking.contains(&place) {
             return Ok(());
         }
+        if let Some(failure) = keys.unreadable.get(&place) {
+            return Err(failure.clone().into());
+        }
         if keys.wanted.len() < WANTED_MAX && keys.wanted.insert(place.clone()) {
             keys.unasked.push(place);
             keys.puller.take().into_iter().for_each(Waker::wake);
         }
         // Under the lock, so the pull cannot end before this listens.
-        Err(NotYet::Until(self.progress.listen()))
+        Err(Refusal::NotYet(NotYet::Until(self.progress.listen())))
     }
 
     /// Whether the source's record of a key still counts.
@@ -161,6 +172,15 @@ impl ArrivingKeys {
         }
         *lacking_bytes += place.footprint();
         lacking.insert(place.clone());
+    }
+
+    /// Notes that the source cannot read the value of a key.
+    pub fn note_unreadable(&self, place: &TableKey, failure: Failure) {
+        let Some(Keys { unreadable, .. }) = &mut *self.keys.lock() else { return };
+        if unreadable.len() >= UNREADABLE_MAX {
+            unreadable.clear();
+        }
+        unreadable.insert(place.clone(), failure);
     }
 
     /// The keys that were deleted here, which a snapshot must keep.

@@ -5,13 +5,14 @@ use splinter_txn::{AccessSet, NEVER, Record, Update, prefetch};
 use splinter_wire::Version;
 
 use crate::cold::Residence;
+use crate::commit::Refusal;
 use crate::commit::footprint;
-use crate::not_yet::NotYet;
 use crate::store::Store;
 use crate::sync::atomic::Ordering::{Relaxed, SeqCst};
 use crate::sync::epoch::Guard;
 use crate::table::Table;
 use crate::tables::check_table_name;
+use splinter_wire::{ErrorKind, Failure};
 
 impl Store {
     /// Has the store take an absent key for one that has not come, and write above `floor`. The
@@ -35,7 +36,7 @@ impl Store {
     /// Passes if the store alone can say what a key holds, which then stays so. Otherwise it has
     /// the key pulled.
     #[cold]
-    pub(crate) fn resolve(&self, table: &[u8], key: &[u8], guard: &Guard) -> Result<(), NotYet> {
+    pub(crate) fn resolve(&self, table: &[u8], key: &[u8], guard: &Guard) -> Result<(), Refusal> {
         match self.find(table, self.hasher.hash(key), key, guard).record() {
             Some(_) => Ok(()),
             None => self.arrival.settle(table, key),
@@ -44,7 +45,7 @@ impl Store {
 
     /// The same for all that a commit validates or deletes.
     #[cold]
-    pub(crate) fn resolve_all(&self, accesses: &AccessSet, guard: &Guard) -> Result<(), NotYet> {
+    pub(crate) fn resolve_all(&self, accesses: &AccessSet, guard: &Guard) -> Result<(), Refusal> {
         let mut resolved = Ok(());
         for entry in accesses.entries() {
             if entry.observed().stamp().is_some() || matches!(entry.update(), Update::Delete) {
@@ -53,6 +54,27 @@ impl Store {
             }
         }
         resolved
+    }
+
+    /// Passes if each pulled record that has no value, since the source cannot read it, has been replaced here.
+    pub fn check_replaced(
+        &self,
+        table: &[u8],
+        records: &[Stored<'_>],
+        guard: &Guard,
+    ) -> Result<(), Failure> {
+        let mut unreadable = records.iter().filter(|it| it.row.value.is_none());
+        let Some((key, refusal)) = unreadable
+            .find_map(|it| Some((it.row.key, self.resolve(table, it.row.key, guard).err()?)))
+        else {
+            return Ok(());
+        };
+        let (table, key) = (table.escape_ascii(), key.escape_ascii());
+        let why =
+            if let Refusal::Failed(why, _) = refusal { format!(" ({why})") } else { String::new() };
+        let message =
+            format!("the source cannot read \"{key}\" of the table \"{table}\"{why}; overwrite it");
+        Err(Failure::new(ErrorKind::Storage, message))
     }
 
     /// Installs pulled records of one table, but for those that something newer has overtaken.
@@ -96,7 +118,10 @@ impl Store {
         guard: &Guard,
     ) -> Result<i64, String> {
         let is_sound = key.len() <= u16::MAX.into() && version >> 60 == 0;
-        let value = value.filter(|_| is_sound).ok_or("a pulled record is out of range")?;
+        if !is_sound {
+            return Err("a pulled record is out of range".into());
+        }
+        let Some(value) = value else { return Ok(0) };
         let record = Record::new(key, value, expiry_ms.unwrap_or(NEVER));
         record.get().stamp(Version(version));
         let bytes = footprint(Some(record.get()));

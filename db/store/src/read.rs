@@ -5,7 +5,6 @@ use splinter_txn::{Observed, RecordRef, prefetch, same};
 use crate::bucket::{Bucket, Found, Slot};
 use crate::commit::Refusal;
 use crate::context::{CommitLog, Context};
-use crate::not_yet::NotYet;
 use crate::reservations::Turn;
 use crate::store::Store;
 use crate::sync::epoch::Guard;
@@ -146,8 +145,7 @@ impl Store {
         context: &mut Context<impl CommitLog>,
         guard: &'g Guard,
     ) -> Result<Found<'g>, Refusal> {
-        let found =
-            self.read_version(probe, table, key, turn, context, guard).map_err(Refusal::NotYet)?;
+        let found = self.read_version(probe, table, key, turn, context, guard)?;
         let (Found::Present(record), Some(spill)) = (found, self.spill()) else { return Ok(found) };
         let used = (self.table(table, guard), record);
         self.use_record(spill, used, &mut context.retired, guard).map(Found::Present)
@@ -180,7 +178,7 @@ impl Store {
         turn: Option<Turn<'_>>,
         context: &mut Context<impl CommitLog>,
         guard: &'g Guard,
-    ) -> Result<Found<'g>, NotYet> {
+    ) -> Result<Found<'g>, Refusal> {
         if self.is_arriving() {
             self.resolve(table, key, guard)?;
         }

@@ -4,8 +4,8 @@ use splinter_txn::RecordRef;
 use splinter_wire::Version;
 
 use crate::bucket::{Bucket, Unsettled};
+use crate::commit::Refusal;
 use crate::context::{CommitLog, Context};
-use crate::not_yet::NotYet;
 use crate::reservations::Turn;
 use crate::store::Store;
 use crate::sync::Backoff;
@@ -44,9 +44,9 @@ impl Store {
         turn: Option<Turn<'_>>,
         context: &mut Context<impl CommitLog>,
         guard: &'g Guard,
-    ) -> Result<Page<'g>, NotYet> {
+    ) -> Result<Page<'g>, Refusal> {
         if self.is_arriving() {
-            return Err(self.arrival.not_yet());
+            return Err(self.arrival.not_yet().into());
         }
         let TableMap { by_name, dropped, .. } = self.tables.current(guard);
         let Some(table) = by_name.get(name) else {

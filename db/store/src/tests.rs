@@ -188,8 +188,8 @@ fn a_reserved_key_can_be_written_only_by_the_holder_of_the_turn() {
 fn a_reader_of_a_key_that_has_not_come_is_woken_by_its_pull_and_a_scan_by_the_end() {
     let store = new_store();
     let (mut user, guard) = (User::new(&store), &crossbeam_epoch::pin());
-    let has_come = |not_yet: &mut NotYet| match not_yet {
-        NotYet::Until(event) => {
+    let has_come = |not_yet: &mut Refusal| match not_yet {
+        Refusal::NotYet(NotYet::Until(event)) => {
             Pin::new(event).poll(&mut task::Context::from_waker(Waker::noop())).is_ready()
         }
         _ => panic!("it should need no ticket"),
@@ -207,7 +207,7 @@ fn a_reader_of_a_key_that_has_not_come_is_woken_by_its_pull_and_a_scan_by_the_en
     let mut waiting = store.scan(b"t", 0, None, &mut user.context, guard).err().unwrap();
     assert!(!has_come(&mut waiting));
     store.end_arrival();
-    assert!(has_come(&mut waiting) && has_come(&mut store.arrival.not_yet()));
+    assert!(has_come(&mut waiting) && has_come(&mut store.arrival.not_yet().into()));
 }
 
 #[test]

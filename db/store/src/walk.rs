@@ -10,10 +10,11 @@ use splinter_txn::{NEVER, RecordRef};
 use crate::table::Table;
 use crate::tables::TableMap;
 
-/// A record as files have it. It must not be a stub.
+/// A record as files have it. A stub gives a row with no value, which only a pull may send.
 pub fn stored(record: RecordRef<'_>) -> Stored<'_> {
     let expiry_ms = Some(record.expiry_ms()).filter(|&expiry_ms| expiry_ms != NEVER);
-    let row = Row { key: record.key(), value: Some(record.value()), expiry_ms };
+    let row =
+        Row { key: record.key(), value: (!record.is_stub()).then(|| record.value()), expiry_ms };
     Stored { version: record.version().0, row }
 }
 

@@ -2,10 +2,12 @@
 
 use std::{env, fs};
 
+use splinter_client::ErrorKind;
+
 use super::Cluster;
 use crate::harness::{Server, wait_until};
 use crate::memory::bytes_of;
-use crate::spilling::{ALL_COLD, assert_filled, fill};
+use crate::spilling::{ALL_COLD, TABLE, assert_filled, damage_a_value, fill, key};
 
 #[test]
 #[ignore = "needs etcd"]
@@ -73,4 +75,30 @@ fn a_tenant_whose_short_values_would_not_fit_in_the_targets_memory_stays() {
     cluster.run(target, "config set max-memory-bytes 1MiB").text();
     let line = format!("tenant move default {}", super::NAMES[target]);
     cluster.run(source, &line).assert_fails(1, &["cannot move to the disk"]);
+}
+
+#[test]
+#[ignore = "needs etcd"]
+fn a_damaged_value_holds_a_move_up_only_until_it_is_overwritten() {
+    let mut cluster = Cluster::start(&["--set", ALL_COLD[0], "--set", ALL_COLD[1]]);
+    let (client, source) = (cluster.client(0, "default"), cluster.owner_of("default"));
+    fill(&client, 0..3000);
+    let ((name, number), target) = (damage_a_value(&cluster.sites[source]), (source + 1) % 3);
+    cluster.begin_move(source, "default", target);
+    wait_until("the status names the record", || {
+        let status = cluster.status_of(target, "default").to_string();
+        [&name, &key(number), "overwrite"].iter().all(|word| status.contains(word))
+    });
+    for outcome in
+        [client.get(TABLE, key(number)).map(drop), client.delete(TABLE, key(number)).map(drop)]
+    {
+        let error = outcome.unwrap_err();
+        assert!(error.kind() == ErrorKind::Storage && error.to_string().contains(&name), "{error}");
+    }
+    assert_filled(&client, 0..number);
+    assert_filled(&client, number + 1..3000);
+    fill(&client, number..number + 1);
+    cluster.await_rest(source, "default", target);
+    cluster.start_server(target);
+    assert_filled(&client, 0..3000);
 }

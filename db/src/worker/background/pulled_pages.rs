@@ -54,7 +54,9 @@ fn install(
     }
     let records: List<'_, Stored<'_>> = Reader(records).field()?;
     let rows = records.clone().collect::<Result<Vec<_>, _>>()?;
-    let received = tenant.store.receive(table, &rows, &crossbeam_epoch::pin());
+    let guard = &crossbeam_epoch::pin();
+    tenant.store.check_replaced(table, &rows, guard)?;
+    let received = tenant.store.receive(table, &rows, guard);
     received.map_err(|why| Failure::new(ErrorKind::Invalid, why))?;
     thread.start_sweeping(tenant);
     let entry = entry::Pulled { tenant: tenant.id(), table, records };

@@ -34,7 +34,13 @@ pub(super) fn serve_keys<'a>(
             break;
         }
     }
-    tenant.store.read_values(found.iter_mut().flatten(), &mut io.thread.store)?;
+    let failure =
+        tenant.store.read_sound_values(found.iter_mut().flatten(), &mut io.thread.store)?;
+    // The reply ends before a value that cannot be read, so a failure is always that of the first key.
+    found.truncate(found.iter().take_while(|it| it.is_none_or(|it| !it.is_stub())).count());
+    if let Some(failure) = failure.filter(|_| found.is_empty()) {
+        return Err(failure.into());
+    }
     send_pulled(io, to, None, Items(found.iter().map(|record| record.map(stored))));
     Ok(())
 }
@@ -50,7 +56,7 @@ pub(super) fn serve_range(
         return Err(Failure::new(ErrorKind::Invalid, "the source has restarted").into());
     }
     let (mut records, next) = tenant.store.export_range(pull.table, pull.from, pull.last, guard);
-    tenant.store.read_values(&mut records, &mut io.thread.store)?;
+    tenant.store.read_sound_values(&mut records, &mut io.thread.store)?;
     send_pulled(io, to, next, Items(records.iter().copied().map(stored)));
     Ok(())
 }

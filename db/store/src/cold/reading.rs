@@ -15,6 +15,7 @@ use crate::not_yet::NotYet;
 use crate::store::Store;
 use crate::sync::epoch::Guard;
 use crate::table::Table;
+use splinter_wire::Failure;
 
 /// The record of a fetch that has ended. It stays alive for as long as one that has left its table.
 fn handed<'g>(
@@ -118,6 +119,25 @@ impl Store {
             true => handed(spill.reads.fetch(record, &self.cold), record, &mut context.retired),
             false => Ok(record),
         })
+    }
+
+    /// The same, but those that cannot be read stay stubs. It gives the reason for the first.
+    pub fn read_sound_values<'a, 'g: 'a, L>(
+        &self,
+        records: impl IntoIterator<Item = &'a mut RecordRef<'g>>,
+        context: &mut crate::Context<L>,
+    ) -> Result<Option<Failure>, Refusal> {
+        let (Some(spill), mut first) = (self.spill(), None) else { return Ok(None) };
+        read_all(records.into_iter().filter(|it| it.is_stub()), |stub| {
+            match handed(spill.reads.fetch(stub, &self.cold), stub, &mut context.retired) {
+                Err(Refusal::Failed(failure, _)) => {
+                    first.get_or_insert(failure);
+                    Ok(stub)
+                }
+                other => other,
+            }
+        })
+        .map(|()| first)
     }
 
     /// Begins the same for a record that is held.

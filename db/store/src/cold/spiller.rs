@@ -52,6 +52,8 @@ pub struct Surroundings<'a> {
     /// Room that lets one segment be compacted on a full disk. There is none during recovery, when no
     /// snapshot can be taken either.
     pub reserve: Option<&'a Reserve>,
+    /// How much of that must be left for a snapshot, without which no compacted segment is freed.
+    pub snapshot_bytes: u64,
     /// The log has found the disk full.
     pub is_disk_full: bool,
 }
@@ -375,7 +377,8 @@ impl Spiller {
                 false => current.with_value(value, Some(new)),
             })
         };
-        let reserve = around.reserve.filter(|_| self.is_last_resort);
+        let has_enough = |it: &&Reserve| it.bytes() >= around.snapshot_bytes + block.len() as u64;
+        let reserve = around.reserve.filter(|_| self.is_last_resort).filter(has_enough);
         if block.len() > BLOCK_HEADER_BYTES && !self.write(&mut block, reserve, around, moved) {
             rest(&victim, IDLE_NS);
             return false;

@@ -74,7 +74,8 @@ impl Rig {
     fn step(&mut self) -> bool {
         let (stores, reserve) = (&self.stores, Some(&self.reserve));
         self.now_ns += 1_000_000;
-        let around = Surroundings { stores, now_ns: self.now_ns, reserve, is_disk_full: false };
+        let (now_ns, snapshot_bytes) = (self.now_ns, self.memory.resident());
+        let around = Surroundings { stores, now_ns, reserve, snapshot_bytes, is_disk_full: false };
         self.spiller.step(&around) == self.now_ns
     }
 
@@ -298,6 +299,29 @@ fn writes_are_refused_for_the_limit_that_is_reached_and_go_on_after_deletes() {
             .step_by(4)
             .for_each(|key| assert_eq!(rig.get(0, key).unwrap().0, Some(value_of(key, len))));
     }
+}
+
+#[test]
+fn compaction_that_frees_nothing_leaves_the_reserve_enough_for_a_snapshot() {
+    let mut rig = Rig::new(2 * MIB, 16 * MIB);
+    rig.reserve.hold(3 * MIB).unwrap();
+    rig.fill(0, 11_000);
+    rig.settle();
+    // A damaged value keeps each segment alive.
+    for name in rig.disk.list().unwrap().iter().filter(|name| name.starts_with("segment-")) {
+        rig.disk.open(name).unwrap().write(1000, &[0xff; 20_000]).unwrap();
+    }
+    rig.disk.set_capacity(Some(rig.disk.used()));
+    (0..11_000).filter(|key| key % 5 > 0).for_each(|key| rig.write(0, key, None).unwrap());
+    for _ in 0..50 {
+        rig.now_ns += 1_000_000_000;
+        rig.settle();
+    }
+    assert!(
+        (rig.memory.resident()..3 * MIB).contains(&rig.reserve.bytes()),
+        "{}",
+        rig.reserve.bytes()
+    );
 }
 
 #[test]

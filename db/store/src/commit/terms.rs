@@ -60,6 +60,12 @@ pub enum Refusal {
     Failed(Failure, Version),
 }
 
+impl From<NotYet> for Refusal {
+    fn from(not_yet: NotYet) -> Self {
+        Self::NotYet(not_yet)
+    }
+}
+
 impl From<Failure> for Refusal {
     /// For a failure that depends on no record.
     fn from(failure: Failure) -> Self {

@@ -76,7 +76,7 @@ impl Store {
         guard: &Guard,
     ) -> Result<Committed, Refusal> {
         if self.is_arriving() {
-            self.resolve_all(accesses, guard).map_err(Refusal::NotYet)?;
+            self.resolve_all(accesses, guard)?;
         }
         // Waiting for another's latch while holding one could deadlock. So a commit that meets one
         // lets go, and latches its reads too, which puts every wait in the one order.
