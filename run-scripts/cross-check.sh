@@ -20,7 +20,7 @@ release=$(rustc --version | cut -d ' ' -f 2)
 tools=$CARGO_TARGET_DIR/tools-$release
 mkdir -p "$tools"
 
-# The build scripts of ring and blake3 compile C. This takes the place of their compiler, assembler
+# The build scripts of ring, blake3 and wasmtime compile C. This takes the place of their compiler, assembler
 # and archiver, and leaves empty the archive that they look for.
 no_c=$tools/no-c
 cat >"$no_c" <<'END'
@@ -61,7 +61,9 @@ for target in "${targets[@]}"; do
         options+=(-Zbuild-std=std)
     fi
     echo "$target, with the standard library from $origin (at $SECONDS s)"
-    env "CC_$target=$no_c" "CC_MASM_ASM_$target=$no_c" "AR_$target=$no_c" \
-        cargo clippy --quiet "${options[@]}" "${packages[@]}" -- -D warnings
+    for features in "" splinter/wasm; do
+        env "CC_$target=$no_c" "CC_MASM_ASM_$target=$no_c" "AR_$target=$no_c" \
+            cargo clippy --quiet "${options[@]}" "${packages[@]}" --features "$features" -- -D warnings
+    done
 done
 echo "passed (in $SECONDS s)"

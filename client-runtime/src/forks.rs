@@ -15,8 +15,9 @@ thread_local! {
     static PAUSE: RefCell<Option<RwLockWriteGuard<'static, ()>>> = const { RefCell::new(None) };
 }
 
-/// From now until the calling thread ends, a fork waits for it to be [`idle`].
+/// From now until the calling thread ends, a fork waits for it to be [`idle`], or to call this again.
 pub(crate) fn begin_work() {
+    AT_WORK.take();
     AT_WORK.set(Some(WORK.read().unwrap_or_else(PoisonError::into_inner)));
 }
 

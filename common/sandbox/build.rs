@@ -6,7 +6,7 @@ fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     println!("cargo::rustc-env=TARGET={}", env::var("TARGET").expect("cargo sets it"));
     println!("cargo::rustc-check-cfg=cfg(modules)");
-    if cfg!(feature = "wasm") && env::var("CARGO_CFG_TARGET_OS").is_ok_and(|os| os == "linux") {
+    if cfg!(feature = "wasm") {
         println!("cargo::rustc-cfg=modules");
     }
 }

@@ -34,6 +34,14 @@ pub struct Rules {
     pub is_background: bool,
 }
 
+impl Rules {
+    /// Only a client lets a call run for ever in the foreground. It sends one that is abandoned to the server.
+    #[cfg(modules)]
+    pub(crate) fn are_a_clients(&self) -> bool {
+        !self.is_background && self.run_ns_max == u64::MAX
+    }
+}
+
 /// Where [`Call::resume`] left a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {

@@ -171,12 +171,13 @@ impl Guard {
         self.run.store(self.run.load(Relaxed) + 1, Relaxed);
         self.run_ns_max.store(run_ns_max, Relaxed);
         self.stack_limit.store(self.region.get() + HOST_OFFSET - self.stack_bytes.get(), Relaxed);
-        self.text_start.store(library.text.start, Relaxed);
+        self.text_start.store(library.code.text.start, Relaxed);
         std::sync::atomic::compiler_fence(SeqCst);
-        self.text_end.store(library.text.end, Relaxed);
+        self.text_end.store(library.code.text.end, Relaxed);
         // SAFETY: the caller's promise. Host functions find `running`, which outlives this call.
-        let task =
-            unsafe { arch::enter(function, task, arguments, library.entry, self.switch.get()) };
+        let task = unsafe {
+            arch::enter(function, task, arguments, library.code.entry, self.switch.get())
+        };
         self.text_end.store(0, Relaxed);
         self.fault.take().map_or(Ok(task), Err)
     }

@@ -3,20 +3,22 @@
 //! They run on the guest's stack. Each checks for headroom first, and none may hold anything that
 //! needs dropping when it ends a call.
 
-use splinter_api::abi::{self, Host, Range};
+use splinter_api::abi::{self, Range};
 use splinter_api::query::Query;
 use splinter_txn::{Observed, Record, RecordRef, Update};
 use splinter_wire::Limit;
 
 use crate::blame::Blame;
 use crate::fault::Fault;
+#[cfg(target_os = "linux")]
 use crate::guard;
 use crate::state::{Running, table_name};
 
 /// What keeping track of a draft costs.
 const DRAFT_BYTES: usize = 64;
 
-pub(crate) const HOST: Host = Host {
+#[cfg(target_os = "linux")]
+pub(crate) const HOST: abi::Host = abi::Host {
     get,
     redeem,
     put,
@@ -48,6 +50,7 @@ pub(crate) const HOST: Host = Host {
 /// # Safety
 ///
 /// A guest called the host function, which holds nothing that needs dropping.
+#[cfg(target_os = "linux")]
 #[inline(always)]
 unsafe fn serve<T: Copy>(work: impl FnOnce(&mut Running<'_>) -> Result<T, Fault>) -> T {
     // SAFETY: the caller's promise. `work` has dropped all that it held by the time it returns.
@@ -89,6 +92,7 @@ macro_rules! host_functions {
             )*
         }
         $(
+            #[cfg(target_os = "linux")]
             unsafe extern "C" fn $name($($argument: $type),*) -> $output {
                 // SAFETY: only a guest calls this, and its arguments are plain data.
                 unsafe { serve(|call| work::$name(call $(, $argument)*)) }
@@ -260,6 +264,7 @@ host_functions! {
     }
 }
 
+#[cfg(target_os = "linux")]
 unsafe extern "C" fn fail(status: u32, code: u32, payload: Range) -> ! {
     // SAFETY: only a guest calls this, and its arguments are plain data.
     unsafe {

@@ -1,21 +1,16 @@
 //! Loading an artifact's library, once for each hash however many tenants and clients use it.
 
-use std::ffi::{c_int, c_void};
-use std::fs::File;
-use std::io::{self, Write};
-use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, LazyLock, Weak};
 
 use hashbrown::HashMap;
-use libloading::os::unix::{Library as Handle, RTLD_LOCAL, RTLD_NOW};
 use parking_lot::Mutex;
 use splinter_api::{abi, module_abi};
 use splinter_artifact::{Artifact, Hash, Manifest};
 
 #[cfg(modules)]
 use crate::module::{self, Module};
+use crate::native::Code;
 use crate::{HAS_MODULES, TARGET};
 
 static LOADED: LazyLock<Mutex<HashMap<Hash, Weak<Library>>>> = LazyLock::new(Mutex::default);
@@ -29,6 +24,9 @@ pub enum LoadError {
     /// It was built for another kind of machine.
     #[error("it was built for {0}, and this is {TARGET}")]
     Target(String),
+    /// It is native code, and this is not Linux.
+    #[error("native code runs only on Linux, and this is {TARGET}")]
+    NoLoader,
     /// It is a WebAssembly module, and this build has no engine.
     #[error(
         "it is WebAssembly, which needs a build with the cargo feature `wasm` (`--features wasm`)"
@@ -44,13 +42,10 @@ pub enum LoadError {
 
 /// A loaded extension. Its code is unloaded when the last reference goes.
 pub struct Library {
-    pub(crate) entry: abi::Entry,
-    /// The addresses of its machine code.
-    pub(crate) text: Range<usize>,
+    pub(crate) code: Code,
     /// Differs for every load, even of the same artifact at the same address.
     pub(crate) serial: u64,
     artifact: Artifact,
-    _handle: Option<Handle>,
     #[cfg(modules)]
     pub(crate) module: Option<Module>,
 }
@@ -62,6 +57,7 @@ impl Library {
         match manifest.is_module() {
             _ if !(1..=newest).contains(&manifest.abi) => Err(LoadError::Abi(manifest.abi, newest)),
             true if !HAS_MODULES => Err(LoadError::NoEngine),
+            false if cfg!(not(target_os = "linux")) => Err(LoadError::NoLoader),
             false if manifest.target != TARGET => Err(LoadError::Target(manifest.target.clone())),
             _ => Ok(()),
         }
@@ -115,18 +111,14 @@ impl Library {
     fn new(artifact: Artifact, serial: u64) -> Result<Self, LoadError> {
         #[cfg(modules)]
         if artifact.manifest().is_module() {
-            // No signal ends a module where it stands, so it has no text that the guard knows.
-            let (entry, text, module) = (module::resume, 1..1, Some(Module::default()));
-            return Ok(Self { entry, text, serial, artifact, _handle: None, module });
+            let (code, module) = (Code::of_modules(), Some(Module::default()));
+            return Ok(Self { code, serial, artifact, module });
         }
-        let system = |error: io::Error| LoadError::System(error.to_string());
-        let (handle, entry) = open(artifact.library(), serial).map_err(system)?;
+        let code = Code::load(artifact.library(), serial);
         Ok(Self {
-            entry,
-            text: segment_around(entry as usize),
+            code: code.map_err(|error| LoadError::System(error.to_string()))?,
             serial,
             artifact,
-            _handle: Some(handle),
             #[cfg(modules)]
             module: None,
         })
@@ -145,7 +137,7 @@ impl Library {
     /// Starts to load what a call of it touches first, which with many libraries is cold.
     #[inline(always)]
     pub fn warm(&self) {
-        splinter_txn::prefetch(self.entry as *const u8);
+        self.code.warm();
     }
 
     /// What it was loaded from.
@@ -163,53 +155,4 @@ impl Drop for Library {
             loaded.remove(&hash);
         }
     }
-}
-
-/// Loads a shared object from memory, leaving no file and no descriptor behind.
-fn open(object: &[u8], serial: u64) -> io::Result<(Handle, abi::Entry)> {
-    // SAFETY: the name is a C string.
-    let descriptor = unsafe { libc::memfd_create(c"splinter".as_ptr(), libc::MFD_CLOEXEC) };
-    if descriptor < 0 {
-        return Err(io::Error::last_os_error());
-    }
-    // SAFETY: the descriptor is new, and nobody else owns it.
-    let mut file = unsafe { File::from_raw_fd(descriptor) };
-    file.write_all(object)?;
-    // The dynamic loader caches libraries by path, and descriptor numbers are reused. So the serial
-    // number is encoded in redundant path components, which makes each path unique.
-    let bits = (0..=serial.ilog2()).map(|bit| if serial >> bit & 1 == 1 { ".//" } else { "./" });
-    let path = format!("/proc/self/fd/{}{}", bits.collect::<String>(), file.as_raw_fd());
-    let explain = |error: libloading::Error| {
-        let cause = std::error::Error::source(&error).map(|cause| format!(": {cause}"));
-        io::Error::other(format!("{error}{}", cause.unwrap_or_default()))
-    };
-    // SAFETY: the trusted compiler builds libraries with no initialisers, and with this entry.
-    unsafe {
-        let handle = Handle::open(Some(path), RTLD_NOW | RTLD_LOCAL).map_err(explain)?;
-        let entry = *handle.get::<abi::Entry>(abi::ENTRY_SYMBOL).map_err(explain)?;
-        Ok((handle, entry))
-    }
-}
-
-/// The loaded segment that holds `address`.
-fn segment_around(address: usize) -> Range<usize> {
-    unsafe extern "C" fn look(info: *mut libc::dl_phdr_info, _: usize, out: *mut c_void) -> c_int {
-        // SAFETY: the loader passes a description of one object, and the pointer that it was given.
-        let (info, found) = unsafe { (&*info, &mut *out.cast::<Range<usize>>()) };
-        // SAFETY: the description has this many program headers.
-        let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
-        for header in headers.iter().filter(|header| header.p_type == libc::PT_LOAD) {
-            let start = info.dlpi_addr.wrapping_add(header.p_vaddr) as usize;
-            let segment = start..start + header.p_memsz as usize;
-            if segment.contains(&found.start) {
-                *found = segment;
-                return 1;
-            }
-        }
-        0
-    }
-    let mut found = address..address;
-    // SAFETY: `look` expects this pointer, which outlives the call.
-    unsafe { libc::dl_iterate_phdr(Some(look), (&raw mut found).cast()) };
-    found
 }

@@ -84,6 +84,21 @@ fn a_restart_takes_compiled_code_from_the_cache_unless_that_is_damaged() {
 }
 
 #[test]
+fn a_module_with_too_much_machine_code_is_refused_though_that_is_in_the_cache() {
+    let site = Site::new();
+    let server = Server::start_with(site.serve(&[]).env("SPLINTER_CACHE_DIR", site.path("cache")));
+    // It takes the square root of its argument again and again.
+    let module =
+        write_module(&site, &[&b"\0\x20\0\xbe"[..], &[0x91; 15_000], b"\xbc\x0f"].concat());
+    let (plain, custom_section) =
+        (fs::read(&module).unwrap(), [&b"\0\x80\x80\x10"[..], &[0; 1 << 18]].concat());
+    fs::write(&module, [&plain[..], &custom_section].concat()).unwrap();
+    server.run(&["ext", "install", &module, "--wasm"]).text();
+    fs::write(&module, plain).unwrap();
+    server.run(&["ext", "install", &module, "--wasm"]).assert_fails(2, &["10 times the size"]);
+}
+
+#[test]
 #[ignore = "takes ten seconds"]
 fn a_module_that_compiles_slowly_costs_one_install() {
     let (site, server) = (Site::new(), Server::start());

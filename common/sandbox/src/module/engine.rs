@@ -1,31 +1,27 @@
-//! The process's one engine, and what its signal handlers do for a module that is running.
+//! The process's one engine.
 
-use std::cell::Cell;
-use std::ffi::{c_int, c_void};
-use std::ptr;
 use std::sync::OnceLock;
 
 use wasmtime::{Config, Engine, WasmFeatures};
 
-use super::pages::Pages;
-use crate::arch;
-use crate::signals::{self, Handler};
+use super::system::create_engine;
 
 /// The stack for a module's compiled code. What it keeps in its own memory comes on top.
 pub(super) const STACK_BYTES: usize = 512 << 10;
 
-/// With the engine's own handler for traps.
-static ENGINE: OnceLock<(Result<Engine, String>, Option<Handler>)> = OnceLock::new();
-
-thread_local! {
-    /// The memory of the instance that the thread is using. A signal handler may touch it.
-    static PAGES: Cell<*const Pages> = const { Cell::new(ptr::null()) };
-}
+static ENGINE: OnceLock<Result<Engine, String>> = OnceLock::new();
 
 pub(super) fn engine() -> Result<&'static Engine, String> {
     let create =
-        || Engine::new(&config()).map_err(|error| format!("there is no engine: {error:#}"));
-    ENGINE.get_or_init(|| signals::yield_to(create)).0.as_ref().map_err(Clone::clone)
+        || create_engine(&mut config()).map_err(|error| format!("there is no engine: {error:#}"));
+    ENGINE.get_or_init(create).as_ref().map_err(Clone::clone)
+}
+
+/// Has every running module ask its guard whether to go on. A signal handler may call it.
+pub(super) fn interrupt() {
+    if let Some(Ok(engine)) = ENGINE.get() {
+        engine.increment_epoch();
+    }
 }
 
 /// Only what gives the same result on every processor is allowed.
@@ -42,48 +38,6 @@ fn config() -> Config {
         .memory_may_move(false)
         // An image would keep a file open for each module.
         .memory_init_cow(false)
-        .wasm_backtrace_max_frames(None)
-        .native_unwind_info(false);
+        .wasm_backtrace_max_frames(None);
     config
-}
-
-/// Runs `action`, which may write to the memory that has these pages.
-#[inline]
-pub(super) fn watching<T>(pages: *const Pages, action: impl FnOnce() -> T) -> T {
-    PAGES.set(pages);
-    let result = action();
-    PAGES.set(ptr::null());
-    result
-}
-
-/// In a signal handler: has every running module ask its guard whether to go on.
-pub(crate) fn interrupt() {
-    if let Some((Ok(engine), _)) = ENGINE.get().filter(|_| !PAGES.get().is_null()) {
-        engine.increment_epoch();
-    }
-}
-
-/// In a signal handler: deals with a fault if it is a module's first write to a page, or its trap.
-///
-/// # Safety
-///
-/// The arguments are the handler's.
-pub(crate) unsafe fn take_fault(
-    signal: c_int,
-    info: *mut libc::siginfo_t,
-    context: *mut c_void,
-) -> bool {
-    // SAFETY: the caller's promise, and the pages outlive `watching`.
-    unsafe {
-        let Some(pages) = PAGES.get().as_ref().filter(|_| (*info).si_code > 0) else {
-            return false;
-        };
-        if signal == libc::SIGSEGV && pages.open((*info).si_addr().addr()) {
-            return true;
-        }
-        // Passing it on would give it to a crash reporter first, if one came after the engine.
-        let is_trap = pages.code.contains(&arch::program_counter(&*context.cast()));
-        let handler = ENGINE.get().and_then(|it| it.1).filter(|_| is_trap);
-        handler.map(|handler| handler(signal, info, context)).is_some()
-    }
 }

@@ -8,9 +8,8 @@ use splinter_wire::{ErrorKind, Limit};
 use wasmtime::{Global, Memory, ResourceLimiter, Store, Trap, TypedFunc, UpdateDeadline, Val};
 
 use super::compiler::Compiled;
-use super::engine::watching;
 use super::outline::Outline;
-use super::pages::Pages;
+use super::system::{Pages, watching};
 use crate::fault::Fault;
 use crate::guard::{self, Guard};
 use crate::state::Running;
@@ -260,7 +259,7 @@ impl Instance {
     pub(super) fn reset(&mut self, Outline { image, image_start, .. }: &Outline) -> bool {
         let open_bytes = self.pages.open_bytes();
         // A memory cannot shrink.
-        if self.grown_bytes() > 0 || open_bytes > KEPT_BYTES_MAX {
+        if !Pages::ARE_TRACKED || self.grown_bytes() > 0 || open_bytes > KEPT_BYTES_MAX {
             return false;
         }
         let memory = self.memory.data_mut(&mut self.store);

@@ -9,37 +9,39 @@
 //! Nothing in a module is trusted. An instance has one call at a time, and no state but its memory and
 //! its exported globals, so once those are put back nothing of that call is left.
 
-mod cache;
 mod compiler;
 mod engine;
 mod imports;
 mod instance;
 mod outline;
-mod pages;
 mod pool;
 mod returns;
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
+mod system;
 
-use std::cell::OnceCell;
 use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use splinter_api::abi::{self, Range};
+use splinter_api::abi::Range;
 use splinter_artifact::Artifact;
 use splinter_wire::Limit;
 
 use self::compiler::{ADMISSION_CPU_S, LATER_CPU_S};
-pub use self::compiler::{compile_apart, compile_if_asked};
 pub(crate) use self::compiler::{compile_next, compile_soon};
-pub(crate) use self::engine::{interrupt, take_fault};
 use self::instance::Saved;
 use self::pool::{Lent, Pool};
-use crate::arch::{self, Switch};
+use self::system::Pages;
+#[cfg(target_os = "linux")]
+pub(crate) use self::system::take_fault;
+#[cfg(target_os = "linux")]
+pub use self::system::{compile_apart, compile_if_asked};
+pub(crate) use self::system::{interrupt, resume};
+use crate::Library;
 use crate::fault::Fault;
-use crate::stack::Region;
 use crate::state::Running;
-use crate::{Library, guard};
 
 const RETRY_AFTER: Duration = Duration::from_secs(60);
 
@@ -92,38 +94,6 @@ pub(crate) enum Suspended {
     Saved(Box<Saved>),
 }
 
-thread_local! {
-    /// The engine has one limit on the stack, which a thread's stack for native code may be too small for.
-    static STACK: OnceCell<Region> = const { OnceCell::new() };
-}
-
-/// The [`abi::Entry`] of every module.
-///
-/// # Safety
-///
-/// Only the thread's guard calls it, for a library that has a module.
-pub(crate) unsafe extern "C" fn resume(function: u32, task: usize, arguments: Range) -> usize {
-    unsafe extern "C" fn on_stack(function: u32, task: usize, arguments: Range) -> usize {
-        // SAFETY: the guard has the running call, and nothing is held when it is left.
-        guard::with(|guard| unsafe {
-            run(&mut *guard.running(), (function, task, arguments))
-                .unwrap_or_else(|it| guard.escape(it))
-        })
-    }
-    let start = STACK.with(|stack| match stack.get() {
-        Some(region) => Ok(region.start),
-        None => Region::new(2 * engine::STACK_BYTES)
-            .map(|it| stack.get_or_init(|| it).start)
-            .map_err(Fault::from),
-    });
-    // SAFETY: the stack is the thread's own and is not in use, and nothing here needs dropping.
-    unsafe {
-        let start = start.unwrap_or_else(|fault| guard::with(|guard| guard.escape(fault)));
-        let mut switch = Switch { host_stack: 0, guest_stack: start + abi::HOST_OFFSET };
-        arch::enter(function, task, arguments, on_stack, &mut switch)
-    }
-}
-
 fn run(
     call: &mut Running<'_>,
     (function, task, arguments): (u32, usize, Range),
@@ -142,7 +112,7 @@ fn run(
             instance.begin(
                 arguments,
                 heap_bytes_max,
-                rules.clock.is_real() && !rules.is_background,
+                rules.clock.is_real() && !rules.is_background && !rules.are_a_clients(),
             );
             instance
         }
@@ -154,8 +124,11 @@ fn run(
         let suspended = if keeps {
             instance.count_as_calls();
             Suspended::Instance(instance)
-        } else {
+        } else if Pages::ARE_TRACKED {
             Suspended::Saved(instance.save().into())
+        } else {
+            // It would have to save its whole memory, so the server takes the call.
+            return Err(Fault::Overran);
         };
         call.state.extras().suspended = Some(suspended);
     }
@@ -185,5 +158,9 @@ fn lend(call: &mut Running<'_>) -> Result<Lent, Fault> {
 
 #[cold]
 fn unavailable(call: &mut Running<'_>, why: &str) -> Fault {
+    if call.module.1.are_a_clients() {
+        // The server may well be able to run it.
+        return Fault::Overran;
+    }
     imports::keep_payload(call, why.as_bytes()).err().unwrap_or(Fault::Unavailable)
 }

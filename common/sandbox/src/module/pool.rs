@@ -11,9 +11,11 @@ use parking_lot::Mutex;
 
 use super::compiler::Compiled;
 use super::instance::Instance;
+use super::system::Pages;
 
 /// With so many instances, a call that is suspended gives its own back. Each takes up to eight mappings.
-const INSTANCES_MAX: usize = 2048;
+/// Where pages are not tracked, the system may count all of an instance's memory.
+const INSTANCES_MAX: usize = if Pages::ARE_TRACKED { 2048 } else { 256 };
 
 /// Idle instances are dropped while all together are beyond either of these.
 const KEPT_MAX: usize = 1792;

@@ -431,6 +431,18 @@ fn a_manifest_is_checked_and_a_false_signature_fails_only_its_own_calls() {
 }
 
 #[test]
+fn a_call_that_would_be_too_large_for_a_worker_ends_on_its_client() {
+    let live = LiveServer::new(&[]);
+    live.client
+        .install(hand("", "(drop (memory.grow (i32.const 100)))").bytes(), Replace::Never)
+        .unwrap();
+    let client = live.client.with_placement(Placement::Client);
+    splinter_suite::wait_until(|| {
+        client.invoke_with_report::<u8>("hand.run", ()).1.place == splinter_client::Place::Client
+    });
+}
+
+#[test]
 fn the_right_to_install_modules_reaches_no_native_code() {
     let live = LiveServer::new(&[]);
     live.client.install(splinter_ext::KV, Replace::Never).unwrap();

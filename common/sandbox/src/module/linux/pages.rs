@@ -15,7 +15,7 @@ const RUNS_MAX: usize = 3;
 /// Offsets in the memory. An unused run is empty, and those come last.
 type Runs = [(usize, usize); RUNS_MAX];
 
-pub(super) struct Pages {
+pub(crate) struct Pages {
     start: usize,
     /// The size of the memory before any growth. What it grows by is always writable.
     len: usize,
@@ -27,10 +27,12 @@ pub(super) struct Pages {
 }
 
 impl Pages {
+    pub(crate) const ARE_TRACKED: bool = true;
+
     /// # Safety
     ///
     /// The memory is a mapping that outlives this, and is written only while this is being watched.
-    pub(super) unsafe fn new(memory: *mut u8, len: usize, code: Range<usize>) -> io::Result<Self> {
+    pub(crate) unsafe fn new(memory: *mut u8, len: usize, code: Range<usize>) -> io::Result<Self> {
         // SAFETY: it takes no pointers.
         let page_bytes = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let pages = Self {
@@ -43,11 +45,11 @@ impl Pages {
         pages.protect(0..len, libc::PROT_READ).map(|()| pages)
     }
 
-    pub(super) fn runs(&self) -> impl Iterator<Item = Range<usize>> + use<> {
+    pub(crate) fn runs(&self) -> impl Iterator<Item = Range<usize>> + use<> {
         self.runs.get().into_iter().map(|(start, end)| start..end).take_while(|it| !it.is_empty())
     }
 
-    pub(super) fn open_bytes(&self) -> usize {
+    pub(crate) fn open_bytes(&self) -> usize {
         self.runs.get().iter().map(|(start, end)| end - start).sum()
     }
 
