@@ -30,7 +30,7 @@ for_windows() (
     cargo "$@" "${options[@]}"
 )
 
-for_windows build --bin splinter
+for_windows build --bin splinter --test elsewhere
 cargo build --locked --workspace --features "splinter/wasm splinter-suite/wasm" --bin splinter
 
 # Rust's library needs this function, which Wine 8 lacks.
@@ -41,7 +41,8 @@ BOOL WINAPI ProcessPrng(PBYTE bytes, SIZE_T len) { return RtlGenRandom(bytes, le
 END
 export WINEPATH=$folder
 
-exec {started}< <(exec "$target/debug/splinter" serve --in-memory --listen 127.0.0.1:0 --json --log-level error)
+exec {started}< <(exec "$target/debug/splinter" serve --in-memory --listen 127.0.0.1:0 --json --log-level error \
+    --set max-cpu-ms=300)
 server=$!
 trap 'kill $server' EXIT
 read -r -u "$started" line
@@ -49,11 +50,10 @@ SPLINTER_SERVER=$(jq -r .address <<<"$line")
 export SPLINTER_SERVER
 
 splinter() { wine "$folder/$triple/debug/splinter.exe" "$@"; }
-splinter ext install kv
+splinter ext install kv >/dev/null
 splinter invoke kv.increment t n 7 --placement client --explain --json |
     jq --exit-status '.result == 7 and .ran_on == "server" and any(.explanation[]; contains("windows"))'
-splinter ext install "$target/modules/rogue.splinter"
-splinter config set max-cpu-ms 300
+splinter ext install "$target/modules/rogue.splinter" >/dev/null
 splinter config set overload-k 1e15
 for_windows test --test elsewhere
 echo "passed (in $SECONDS s)"

@@ -8,13 +8,13 @@ use splinter_client::{Client, ErrorKind, Place, Placement, Polled, Result};
 /// Makes calls until one ends at `place`, and gives its outcome. None does until the module is compiled.
 fn call_at(client: &mut Polled, place: Place, function: &str) -> Result<()> {
     let began = Instant::now();
-    while began.elapsed() < Duration::from_secs(120) {
-        let placement = if place == Place::Client { Placement::Client } else { Placement::Asfp };
+    while began.elapsed() < Duration::from_secs(30) {
+        let placement = if place == Place::Client { Placement::Client } else { Placement::Auto };
         client.set_placement(placement);
         client.invoke(0, function, 200);
         // A lone call is never pushed back.
         client.set_placement(Placement::Server);
-        (1..6).for_each(|tag| client.invoke(tag, "rogue.pause", 0));
+        (1..6).for_each(|tag| client.invoke(tag, "rogue.pause", 200));
         let mut outcome = None;
         while client.in_flight() > 0 {
             client.poll(None);

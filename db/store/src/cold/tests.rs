@@ -303,22 +303,22 @@ fn writes_are_refused_for_the_limit_that_is_reached_and_go_on_after_deletes() {
 
 #[test]
 fn compaction_that_frees_nothing_leaves_the_reserve_enough_for_a_snapshot() {
-    let mut rig = Rig::new(2 * MIB, 16 * MIB);
-    rig.reserve.hold(3 * MIB).unwrap();
-    rig.fill(0, 11_000);
+    let mut rig = Rig::new(4 * MIB, 64 * MIB);
+    rig.reserve.hold(5 * MIB).unwrap();
+    rig.fill(0, 40_000);
     rig.settle();
     // A damaged value keeps each segment alive.
     for name in rig.disk.list().unwrap().iter().filter(|name| name.starts_with("segment-")) {
         rig.disk.open(name).unwrap().write(1000, &[0xff; 20_000]).unwrap();
     }
     rig.disk.set_capacity(Some(rig.disk.used()));
-    (0..11_000).filter(|key| key % 5 > 0).for_each(|key| rig.write(0, key, None).unwrap());
+    (0..40_000).filter(|key| key % 4 > 0).for_each(|key| rig.write(0, key, None).unwrap());
     for _ in 0..50 {
         rig.now_ns += 1_000_000_000;
         rig.settle();
     }
     assert!(
-        (rig.memory.resident()..3 * MIB).contains(&rig.reserve.bytes()),
+        (rig.memory.resident()..5 * MIB).contains(&rig.reserve.bytes()),
         "{}",
         rig.reserve.bytes()
     );
