@@ -5,20 +5,29 @@
 //! are shared by all clients.
 
 use std::cell::RefCell;
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Mutex, MutexGuard, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 static WORK: RwLock<()> = RwLock::new(());
+
+/// Without this, a reader that comes straight back would get ahead of the writer that it has just woken.
+static FORKING: Mutex<()> = Mutex::new(());
 
 thread_local! {
     // It is the first that a thread touches, so it outlasts the destructors of the others.
     static AT_WORK: RefCell<Option<RwLockReadGuard<'static, ()>>> = const { RefCell::new(None) };
-    static PAUSE: RefCell<Option<RwLockWriteGuard<'static, ()>>> = const { RefCell::new(None) };
+    static PAUSE: RefCell<Option<(MutexGuard<'static, ()>, RwLockWriteGuard<'static, ()>)>> = const { RefCell::new(None) };
 }
 
-/// From now until the calling thread ends, a fork waits for it to be [`idle`], or to call this again.
+/// From now until the calling thread ends, a fork waits for it to be [`idle`].
 pub(crate) fn begin_work() {
-    AT_WORK.take();
     AT_WORK.set(Some(WORK.read().unwrap_or_else(PoisonError::into_inner)));
+}
+
+/// The same, after any fork that is waiting. The thread must hold no lock.
+pub(crate) fn begin_work_after_forks() {
+    AT_WORK.take();
+    drop(FORKING.lock());
+    begin_work();
 }
 
 /// Lets a fork happen while `wait` runs. The thread must hold no lock.
@@ -34,7 +43,8 @@ pub(crate) fn idle<T>(wait: impl FnOnce() -> T) -> T {
 
 /// Waits until every client's threads are idle, and keeps them so. It is for `pthread_atfork`.
 pub extern "C" fn pause() {
-    PAUSE.set(Some(WORK.write().unwrap_or_else(PoisonError::into_inner)));
+    let forking = FORKING.lock().unwrap_or_else(PoisonError::into_inner);
+    PAUSE.set(Some((forking, WORK.write().unwrap_or_else(PoisonError::into_inner))));
 }
 
 /// In the child, gives `close` each client's socket. While a child has one open, the server takes a parent

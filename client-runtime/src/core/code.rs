@@ -53,7 +53,7 @@ impl Code {
             return Err(cannot_run("it has no separate build for clients; install it again"));
         }
         // A fork must not catch that thread with a lock.
-        splinter_sandbox::BEFORE_COMPILING.get_or_init(|| crate::forks::begin_work);
+        splinter_sandbox::BEFORE_COMPILING.get_or_init(|| crate::forks::begin_work_after_forks);
         let library = Library::load(artifact).map_err(cannot_run)?;
         let functions = library.artifact().manifest().functions.iter();
         Ok(Self { usual_ns: functions.map(|_| AtomicU64::new(0)).collect(), library, hash })

@@ -210,7 +210,11 @@ impl Pull<'_> {
         while let Some(range) = take() {
             let page = self.pull_page(&range, &mut logged).await;
             let next = page.clone().unwrap_or(Some(range.from));
-            self.backlog.lock().ranges.extend(next.map(|from| Range { from, ..range }));
+            if let Some(from) = next {
+                // One that has failed lets the others go first.
+                let ranges = &mut self.backlog.lock().ranges;
+                ranges.insert(if page.is_ok() { ranges.len() } else { 0 }, Range { from, ..range });
+            }
             page?;
         }
         Ok(())

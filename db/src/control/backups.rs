@@ -25,6 +25,8 @@ pub(super) struct Backups {
     disk: Option<Arc<dyn Disk>>,
     /// By id, each with the time at which it is given up.
     open: BTreeMap<u64, (Outgoing, u64)>,
+    /// The snapshot of the last backup that had segments.
+    last_snapshot: Option<splinter_log::Name>,
 }
 
 fn unreadable(error: std::io::Error) -> Failure {
@@ -33,7 +35,7 @@ fn unreadable(error: std::io::Error) -> Failure {
 
 impl Backups {
     pub(super) fn new(disk: Option<Arc<dyn Disk>>) -> Self {
-        Self { disk, open: BTreeMap::new() }
+        Self { disk, open: BTreeMap::new(), last_snapshot: None }
     }
 
     pub(super) fn read(
@@ -83,9 +85,11 @@ impl Backups {
         // Under the lock, so that compaction removes none of them first.
         let files = journal.files.lock();
         let backup = Outgoing::open(&**disk, &[&*files.extents, &files.segments].concat());
+        let snapshot = (!files.segments.is_empty()).then_some(files.extents[0].name);
         drop(files);
-        if backup.is_err() || node.spill.reads.has_failed() {
-            // The snapshot may point to damaged values that have since been replaced, and the next will not.
+        // The snapshot may point to damaged values that have since been replaced, and the next will not. Only
+        // the client finds that out, so it shows here as a second backup of one snapshot.
+        if snapshot.is_some() && std::mem::replace(&mut self.last_snapshot, snapshot) == snapshot {
             node.spill.wants_snapshot.store(true, SeqCst);
             journal.writer.unpark();
         }

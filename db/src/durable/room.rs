@@ -48,7 +48,7 @@ pub(super) struct Room {
 }
 
 /// How much a snapshot would take. A record takes less there than it counts in memory.
-fn snapshot_bytes(node: &Node) -> u64 {
+pub(super) fn snapshot_bytes(node: &Node) -> u64 {
     let registry = node.registry.read();
     let tenants = registry.tenants().map(|tenant| TENANT_BYTES + tenant.ledgers.bytes());
     node.memory.resident() + tenants.sum::<u64>() + registry.token_count() as u64 * TOKEN_BYTES

@@ -104,8 +104,7 @@ impl Spilling {
         let (node, journal) = (&*self.node, self.node.files().expect("only a disk takes values"));
         let is_disk_full = journal.files.lock().counts.trouble.is_some();
         let (now_ns, reserve) = (node.clock.now_ns(), Some(&journal.reserve));
-        // The catalog is left out, since counting it takes long with many tenants.
-        let snapshot_bytes = node.memory.resident();
+        let snapshot_bytes = super::room::snapshot_bytes(node);
         let around = Surroundings { stores: node, now_ns, reserve, snapshot_bytes, is_disk_full };
         let wake_ns = self.spiller.step(&around);
         if node.spill.wants_snapshot.load(SeqCst) {

@@ -70,7 +70,7 @@ struct Keys {
     /// Keys that the source lacks. One that is forgotten is only asked for again.
     lacking: HashSet<TableKey>,
     lacking_bytes: usize,
-    /// Keys whose values it cannot read, each with its reason. These are asked for again too.
+    /// Keys whose values it cannot read, each with its reason. Each reader has it asked again.
     unreadable: HashMap<TableKey, Failure>,
     wanted: HashSet<TableKey>,
     /// The wanted keys that nobody is pulling yet, and who would.
@@ -133,15 +133,13 @@ impl ArrivingKeys {
         if keys.deleted.contains(&place) || keys.lacking.contains(&place) {
             return Ok(());
         }
-        if let Some(failure) = keys.unreadable.get(&place) {
-            return Err(failure.clone().into());
-        }
+        let failure = keys.unreadable.get(&place).cloned();
         if keys.wanted.len() < WANTED_MAX && keys.wanted.insert(place.clone()) {
             keys.unasked.push(place);
             keys.puller.take().into_iter().for_each(Waker::wake);
         }
         // Under the lock, so the pull cannot end before this listens.
-        Err(Refusal::NotYet(NotYet::Until(self.progress.listen())))
+        Err(failure.map_or_else(|| NotYet::Until(self.progress.listen()).into(), Refusal::from))
     }
 
     /// Whether the source's record of a key still counts.

@@ -56,25 +56,35 @@ impl Store {
         resolved
     }
 
-    /// Passes if each pulled record that has no value, since the source cannot read it, has been replaced here.
+    /// Passes if each pulled record that has no value, since the source cannot read it, has expired or has
+    /// been replaced here.
     pub fn check_replaced(
         &self,
-        table: &[u8],
-        records: &[Stored<'_>],
+        (table, records): (&[u8], &[Stored<'_>]),
+        now_ms: u64,
         guard: &Guard,
     ) -> Result<(), Failure> {
-        let mut unreadable = records.iter().filter(|it| it.row.value.is_none());
-        let Some((key, refusal)) = unreadable
-            .find_map(|it| Some((it.row.key, self.resolve(table, it.row.key, guard).err()?)))
-        else {
-            return Ok(());
+        let is_needed = |it: &&Stored<'_>| {
+            it.row.value.is_none() && it.row.expiry_ms.is_none_or(|ms| ms > now_ms)
         };
-        let (table, key) = (table.escape_ascii(), key.escape_ascii());
-        let why =
-            if let Refusal::Failed(why, _) = refusal { format!(" ({why})") } else { String::new() };
-        let message =
-            format!("the source cannot read \"{key}\" of the table \"{table}\"{why}; overwrite it");
-        Err(Failure::new(ErrorKind::Storage, message))
+        for &Stored { version, row: Row { key, .. } } in records.iter().filter(is_needed) {
+            // One that was pulled for a reader is in no log, and so does not count.
+            let is_pulled = || {
+                let found = self.find(table, self.hasher.hash(key), key, guard).record();
+                found.is_some_and(|it| it.version().0 == version)
+            };
+            let why = match self.resolve(table, key, guard) {
+                Ok(()) if !is_pulled() => continue,
+                Err(Refusal::Failed(why, _)) => format!(" ({why})"),
+                _ => String::new(),
+            };
+            let (table, key) = (table.escape_ascii(), key.escape_ascii());
+            let message = format!(
+                "the source cannot read \"{key}\" of the table \"{table}\"{why}; overwrite it"
+            );
+            return Err(Failure::new(ErrorKind::Storage, message));
+        }
+        Ok(())
     }
 
     /// Installs pulled records of one table, but for those that something newer has overtaken.

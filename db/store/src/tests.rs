@@ -8,7 +8,7 @@ use std::task::{self, Waker};
 
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
-use splinter_log::entry::TenantId;
+use splinter_log::entry::{Row, Stored, TenantId};
 use splinter_txn::{AccessSet, KeyHasher, NEVER, Observed, Record, RecordRef, Update};
 use splinter_wire::Version;
 
@@ -424,4 +424,20 @@ fn racing_transfers_keep_their_total_for_every_reader_while_the_table_changes_sh
         done.store(true, Relaxed);
         assert!(!totals.is_empty() && totals.iter().all(|&total| total == 3));
     });
+}
+
+#[test]
+fn a_record_that_its_source_cannot_read_is_done_with_only_once_it_has_expired_or_has_a_later_version()
+ {
+    let (store, guard) =
+        (Store::new(TenantId(1), hasher(), Arc::default()), &crossbeam_epoch::pin());
+    let stored =
+        |version, value| Stored { version, row: Row { key: b"k", value, expiry_ms: Some(100) } };
+    let is_done = |version, now_ms| {
+        store.check_replaced((b"t", &[stored(version, None)]), now_ms, guard).is_ok()
+    };
+    store.begin_arrival(Version(9), 0);
+    assert_eq!([is_done(5, 99), is_done(5, 100)], [false, true]);
+    store.receive(b"t", &[stored(5, Some(b"v"))], guard).unwrap();
+    assert_eq!([is_done(5, 99), is_done(4, 99)], [false, true]);
 }

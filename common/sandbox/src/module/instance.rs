@@ -29,6 +29,8 @@ const ALWAYS_OPEN_BYTES: usize = 32 << 10;
 /// One instruction can fill all that the memory has grown by, so beyond this a call needs a background thread.
 const FOREGROUND_GROWTH_MAX: usize = 4 << 20;
 
+const NO_MEMORY: Fault = Fault::Misbehaved(ErrorKind::Limit, "could not grow its memory");
+
 /// What the imports of an instance work with.
 pub(super) struct Exchange {
     /// It is set while the module runs.
@@ -90,7 +92,7 @@ impl ResourceLimiter for Exchange {
 
     /// Whether it grows must not depend on the machine.
     fn memory_grow_failed(&mut self, _: wasmtime::Error) -> wasmtime::Result<()> {
-        Err(self.end(Fault::Misbehaved(ErrorKind::Limit, "could not grow its memory")))
+        Err(self.end(NO_MEMORY))
     }
 
     fn table_growing(&mut self, _: usize, _: usize, _: Option<usize>) -> wasmtime::Result<bool> {
@@ -196,9 +198,11 @@ impl Instance {
             Ok(_) if guard::with(Guard::is_stopped) => Err(Fault::Overran),
             Ok(task) if (task == 0) == self.store.data().attempt.has_succeeded => Ok(task),
             Ok(_) => Err(Fault::BrokeAbi),
-            Err(error) => {
-                Err(self.store.data_mut().fault.take().unwrap_or_else(|| self.explain(&error)))
-            }
+            Err(error) => match self.store.data_mut().fault.take() {
+                // The server may well have enough.
+                Some(NO_MEMORY) if call.module.1.are_a_clients() => Err(Fault::Overran),
+                fault => Err(fault.unwrap_or_else(|| self.explain(&error))),
+            },
         }
     }
 

@@ -64,7 +64,8 @@ impl Guard {
             }
         });
         self.run_ns.set(thread_cpu_ns() - began_ns);
-        ran?
+        // With no thread to watch it, the server takes the call.
+        ran.unwrap_or(Err(Fault::Overran))
     }
 
     /// The CPU time of the last run.

@@ -55,7 +55,7 @@ fn install(
     let records: List<'_, Stored<'_>> = Reader(records).field()?;
     let rows = records.clone().collect::<Result<Vec<_>, _>>()?;
     let guard = &crossbeam_epoch::pin();
-    tenant.store.check_replaced(table, &rows, guard)?;
+    tenant.store.check_replaced((table, &rows), thread.store.now_ms, guard)?;
     let received = tenant.store.receive(table, &rows, guard);
     received.map_err(|why| Failure::new(ErrorKind::Invalid, why))?;
     thread.start_sweeping(tenant);

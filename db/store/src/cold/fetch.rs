@@ -159,11 +159,6 @@ impl DiskReads {
         }
     }
 
-    /// Whether any read has failed.
-    pub fn has_failed(&self) -> bool {
-        !self.state.lock().reported.is_empty()
-    }
-
     /// Has nobody wait for more.
     pub fn close(&self) {
         self.state.lock().is_closed = true;
