@@ -41,6 +41,7 @@ pub use self::system::{compile_apart, compile_if_asked};
 pub(crate) use self::system::{interrupt, resume};
 use crate::Library;
 use crate::fault::Fault;
+use crate::guard::{self, Guard};
 use crate::state::Running;
 
 const RETRY_AFTER: Duration = Duration::from_secs(60);
@@ -158,8 +159,8 @@ fn lend(call: &mut Running<'_>) -> Result<Lent, Fault> {
 
 #[cold]
 fn unavailable(call: &mut Running<'_>, why: &str) -> Fault {
-    if call.module.1.are_a_clients() {
-        // The server may well be able to run it.
+    // The watchdog can stop the making of an instance too. And a server may well run what a client cannot.
+    if guard::with(Guard::is_stopped) || call.module.1.are_a_clients() {
         return Fault::Overran;
     }
     imports::keep_payload(call, why.as_bytes()).err().unwrap_or(Fault::Unavailable)

@@ -5,13 +5,15 @@ use rand::{RngExt, SeedableRng};
 use splinter_artifact::{Artifact, Manifest, Shape, Source, Variant};
 use splinter_client::control::Command;
 use splinter_client::{Client, ErrorKind, Place, Placement, Replace, Result};
+use splinter_sandbox::{Attempt, Call, Library, Rules, Step};
 use splinter_suite::modules::{
     IMPORTS, bare, hand, interpret, interpreter, manifest, pack, type_of,
 };
 use splinter_suite::{
     Admin, ClientId, LiveServer, PAUSE, Rig, Way, expect_error, in_own_process, wait_until,
 };
-use splinter_wire::Rights;
+use splinter_txn::{Clock, KeyHasher};
+use splinter_wire::{Limits, Rights};
 
 const PLACEMENTS: [Placement; 2] = [Placement::Server, Placement::Client];
 
@@ -437,9 +439,28 @@ fn a_call_that_would_be_too_large_for_a_worker_ends_on_its_client() {
         .install(hand("", "(drop (memory.grow (i32.const 100)))").bytes(), Replace::Never)
         .unwrap();
     let client = live.client.with_placement(Placement::Client);
-    splinter_suite::wait_until(|| {
-        client.invoke_with_report::<u8>("hand.run", ()).1.place == splinter_client::Place::Client
-    });
+    wait_until(|| client.invoke_with_report::<u8>("hand.run", ()).1.place == Place::Client);
+}
+
+#[test]
+fn a_call_that_is_stopped_at_any_point_is_abandoned_and_does_not_fail() {
+    // Each call needs a new instance, and making that takes most of its time.
+    let data = format!(r#"(data (i32.const 8) "{}")"#, "x".repeat(500_000));
+    let library = Library::admit(hand(&data, "(drop (memory.grow (i32.const 1)))")).unwrap();
+    let rules = Rules {
+        limits: Limits::default(),
+        clock: Clock::real(),
+        run_ns_max: 0,
+        is_background: false,
+    };
+    let (mut call, mut abandoned) = (Call::new(KeyHasher::new([1, 2])), 0);
+    while abandoned < 100 {
+        call.start(&library, 0, &[0x80], Attempt::default());
+        match call.resume(&library, &rules, u64::MAX, &mut rules.clock.now_ns()) {
+            Step::Abandoned => abandoned += 1,
+            _ => assert_eq!(call.outcome().unwrap().err(), None),
+        }
+    }
 }
 
 #[test]
