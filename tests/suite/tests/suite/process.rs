@@ -151,6 +151,7 @@ fn cause_faults(live: &LiveServer, count: usize) {
     });
 }
 
+/// `SOAK_FAULTS` gives a lower number, which shows only a larger leak.
 #[test]
 #[ignore = "takes minutes"]
 fn memory_and_threads_are_flat_after_ten_thousand_faults_of_each_kind() {
@@ -162,7 +163,7 @@ fn memory_and_threads_are_flat_after_ten_thousand_faults_of_each_kind() {
         let threads = process_status("Threads");
         cause_faults(&live, 200);
         let before_kib = process_status("VmRSS");
-        cause_faults(&live, 10_000);
+        cause_faults(&live, std::env::var("SOAK_FAULTS").map_or(10_000, |it| it.parse().unwrap()));
         // This is less than a kilobyte for each fault of any one kind.
         let after_kib = process_status("VmRSS");
         assert!(after_kib < before_kib + (8 << 10), "from {before_kib} KiB to {after_kib} KiB");
