@@ -256,10 +256,15 @@ impl Outbox {
     /// Adds a message.
     #[inline(always)]
     pub fn push<M: Message>(&mut self, route: Route, message: &M, hints: Hints) {
-        self.push_with(route, M::KIND, |out| {
-            message.put(out);
-            hints.put(out);
-        });
+        self.push_with(
+            route,
+            M::KIND,
+            #[inline(always)]
+            |out| {
+                message.put(out);
+                hints.put(out);
+            },
+        );
     }
 
     /// Adds a message whose fields and hints `write` appends.

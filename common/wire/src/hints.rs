@@ -112,7 +112,12 @@ impl Hints {
 impl Put for Hints {
     #[inline(always)]
     fn put(&self, out: &mut Vec<u8>) {
-        if *self != Self::NONE {
+        // Unlike a derived comparison this is always inlined, so for `NONE` nothing is left of it.
+        let mut bits = u64::from(self.advice.is_some());
+        for (_, value) in self.numbers() {
+            bits |= value;
+        }
+        if bits != 0 {
             self.put_some(out);
         }
     }
@@ -128,11 +133,11 @@ impl Take<'_> for Hints {
     }
 }
 
-/// Most messages have no hints, so this code is kept off their path.
 impl Hints {
-    #[inline(never)]
-    fn put_some(self, out: &mut Vec<u8>) {
-        for (tag, value) in [
+    /// Those that are numbers, with their tags.
+    #[inline(always)]
+    fn numbers(&self) -> [(u64, u64); 11] {
+        [
             (ABORTS, self.aborts),
             (COMPUTE_NS, self.compute_ns),
             (NOW_US, self.now_us),
@@ -144,7 +149,13 @@ impl Hints {
             (TIMEOUT_NS, self.timeout_ns),
             (WAS_WOKEN, self.was_woken.into()),
             (HAS_STANDBYS, self.has_standbys.into()),
-        ] {
+        ]
+    }
+
+    /// Most messages have no hints, so this and the next are kept off their path.
+    #[inline(never)]
+    fn put_some(self, out: &mut Vec<u8>) {
+        for (tag, value) in self.numbers() {
             if value != 0 {
                 tag.put(out);
                 value.put(out);

@@ -153,8 +153,10 @@ impl Session {
     pub(crate) fn bound(&self, name: &[u8]) -> Option<Arc<Binding>> {
         self.refresh();
         let known = self.bindings.borrow();
-        let latest = known.latest.as_ref().filter(|(named, _)| same(named, name)).map(|(_, it)| it);
-        latest.or_else(|| known.by_name.get(name)).cloned()
+        match &known.latest {
+            Some((named, binding)) if same(named, name) => Some(binding.clone()),
+            _ => known.by_name.get(name).cloned(),
+        }
     }
 
     #[cold]

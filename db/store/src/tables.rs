@@ -47,11 +47,16 @@ impl TableMap {
     /// The table of this name, with that name.
     #[inline(always)]
     pub(crate) fn get(&self, name: &[u8]) -> Option<(&[u8], &Table)> {
-        let found = match self.by_name.len() <= UNHASHED_MAX {
-            true => self.by_name.iter().find(|(known, _)| same(known, name)),
-            false => self.by_name.get_key_value(name),
-        };
-        found.map(|(name, table)| (&**name, &**table))
+        if self.by_name.len() > UNHASHED_MAX {
+            return self.by_name.get_key_value(name).map(|(name, table)| (&**name, &**table));
+        }
+        // `find` would not be inlined.
+        for (known, table) in &self.by_name {
+            if same(known, name) {
+                return Some((known, table));
+            }
+        }
+        None
     }
 }
 

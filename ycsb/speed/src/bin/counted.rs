@@ -116,7 +116,8 @@ fn main() -> Result<()> {
 
 /// Sends a command for each of some keys, to make them, and then again to count it.
 fn run_commands(command: &str, operations: usize) -> Result<()> {
-    let data = Data { shape: Shape::Links, keys: 2 };
+    // With a second table, the count would depend on the random order of the two.
+    let data = Data { shape: Shape::Links, keys: 0 };
     let mut machine = Local::new(data, 1, Clock::showing(Default::default()))?.machine;
     stop_watchdog(&mut machine)?;
     let (mut client, link) = MemoryLink::pair();
