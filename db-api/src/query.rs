@@ -156,16 +156,19 @@ pub struct Page<'a> {
 }
 
 impl<'a> Page<'a> {
-    /// The length of a page's bytes.
+    /// The length of a page's bytes before its rows.
     #[inline]
-    pub fn len_of<'r>(
-        stop: Option<&[u8]>,
-        rows: impl Iterator<Item = (&'r [u8], &'r [u8])>,
-    ) -> usize {
-        16 + padded(stop.map_or(0, <[u8]>::len)) + rows.map(row_len).sum::<usize>()
+    pub fn head_len(stop: Option<&[u8]>) -> usize {
+        16 + padded(stop.map_or(0, <[u8]>::len))
     }
 
-    /// Writes a page over exactly that many zeroes.
+    /// The length of a row whose key and value together have so many bytes.
+    #[inline]
+    pub fn row_len(bytes: usize) -> usize {
+        8 + padded(bytes)
+    }
+
+    /// Writes a page over as many zeroes as its head and rows take.
     #[inline]
     pub fn write<'r>(
         skipped: u64,
@@ -177,7 +180,9 @@ impl<'a> Page<'a> {
             (stop.map_or(NO_STOP, |it| it.len() as u32), stop.unwrap_or_default());
         let ((head, mut rest), mut count) = (page.split_at_mut(16 + padded(stop.len())), 0);
         for (key, value) in rows {
-            let row = rest.split_off_mut(..row_len((key, value))).expect("it was counted");
+            let row = rest
+                .split_off_mut(..Self::row_len(key.len() + value.len()))
+                .expect("it was counted");
             row[..8]
                 .copy_from_slice(&(key.len() as u64 | (value.len() as u64) << 32).to_le_bytes());
             copy(value, &mut row[8..]);
@@ -195,7 +200,8 @@ impl<'a> Page<'a> {
         stop: Option<&[u8]>,
         rows: impl Iterator<Item = (&'r [u8], &'r [u8])> + Clone,
     ) -> Vec<u8> {
-        let mut page = alloc::vec![0; Self::len_of(stop, rows.clone())];
+        let lens = rows.clone().map(|(key, value)| Self::row_len(key.len() + value.len()));
+        let mut page = alloc::vec![0; Self::head_len(stop) + lens.sum::<usize>()];
         Self::write(skipped, stop, rows, &mut page);
         page
     }
@@ -244,11 +250,6 @@ impl ExactSizeIterator for Rows<'_> {}
 #[inline]
 fn padded(len: usize) -> usize {
     len.next_multiple_of(VALUE_ALIGN)
-}
-
-#[inline]
-fn row_len((key, value): (&[u8], &[u8])) -> usize {
-    8 + padded(key.len() + value.len())
 }
 
 /// Copies bytes to the start of `to`. Most keys are too short to be worth a call.

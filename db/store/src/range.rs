@@ -54,6 +54,8 @@ pub struct Selected<'g> {
     pub is_cut: bool,
     skipped: u64,
     rows: Vec<RecordRef<'g>>,
+    /// What they take in a page.
+    rows_len: usize,
     /// There may be keys beyond its last row.
     has_stop: bool,
 }
@@ -64,20 +66,16 @@ impl Selected<'_> {
         self.rows.last().filter(|_| self.has_stop).map(|last| last.key())
     }
 
-    #[inline(always)]
-    fn rows(&self) -> impl Iterator<Item = (&[u8], &[u8])> {
-        self.rows.iter().map(|row| (row.key(), row.value()))
-    }
-
     /// The length of its bytes, as a [`Page`].
     #[inline]
     pub fn bytes(&self) -> usize {
-        Page::len_of(self.stop(), self.rows())
+        Page::head_len(self.stop()) + self.rows_len
     }
 
     #[inline]
     fn write(&self, zeroes: &mut [u8]) {
-        Page::write(self.skipped, self.stop(), self.rows(), zeroes);
+        let rows = self.rows.iter().map(|row| (row.key(), row.value()));
+        Page::write(self.skipped, self.stop(), rows, zeroes);
     }
 
     /// Those bytes as a record with its version, which is how a read set holds them.
@@ -90,16 +88,19 @@ impl Selected<'_> {
         record
     }
 
-    /// Ends it with the row that takes it past `bytes_max`.
+    /// Measures its rows, and ends it with the one that takes it past `bytes_max`.
     fn cut(&mut self, bytes_max: usize) {
         let warm = |row: &RecordRef<'_>| prefetch(row.address() as *const u8);
         self.rows.iter().take(LEAD).for_each(warm);
-        let mut bytes = 0;
+        let (mut bytes, mut rows_len) = (0, 0);
         let last = (0..self.rows.len()).position(|place| {
             self.rows.get(place + LEAD).into_iter().for_each(warm);
-            bytes += ROW_BYTES + self.rows[place].key().len() + self.rows[place].value_len();
+            let len = self.rows[place].key().len() + self.rows[place].value_len();
+            bytes += ROW_BYTES + len;
+            rows_len += Page::row_len(len);
             bytes > bytes_max
         });
+        self.rows_len = rows_len;
         if let Some(last) = last {
             self.rows.truncate(last + 1);
             (self.is_cut, self.has_stop) = (true, true);
@@ -172,7 +173,7 @@ impl Store {
             }
             drop(tree);
             let mut selected =
-                Selected { version: highest, is_cut: false, skipped, rows, has_stop };
+                Selected { version: highest, is_cut: false, skipped, rows, rows_len: 0, has_stop };
             selected.cut(bytes_max);
             self.use_rows((table, &mut selected.rows), &mut context.retired, guard)?;
             return Ok(selected);
